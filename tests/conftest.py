@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.provider import Provider
+
+PROVIDER_PREFIXES = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
+# With these set, commands would use a server's runs and LangChain would upload traces.
+SERVICE_PREFIXES = ("PLAYHEAD_URL", "PLAYHEAD_API_KEY", "LANGCHAIN_", "LANGSMITH_")
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path_factory):
+    """Keep every test away from the developer's store, keys, providers and proxies."""
+    for name in list(os.environ):
+        if name.startswith(PROVIDER_PREFIXES + SERVICE_PREFIXES) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PLAYHEAD_STORE", str(tmp_path_factory.mktemp("store")))
+
+
+@pytest.fixture
+def provider():
+    with Provider(sampling=True) as provider:
+        yield provider
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the installed `playhead` command in `tmp_path`, with `env` added to the environment."""
+
+    def run(*arguments, env=None, input=None):
+        return subprocess.run(
+            [Path(sys.executable).with_name("playhead"), *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            input=input or "",
+            capture_output=True,
+            text=True,
+        )
+
+    return run

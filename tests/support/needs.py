@@ -1,0 +1,12 @@
+import os
+
+import pytest
+
+
+def need(condition, reason):
+    """Skip unless `condition` holds, or fail where a skip would hide a broken set-up."""
+    if condition:
+        return
+    if os.environ.get("PLAYHEAD_TEST_NO_SKIP") == "1":
+        pytest.fail(f"{reason} (PLAYHEAD_TEST_NO_SKIP=1 forbids skipping)", pytrace=False)
+    pytest.skip(reason)
