@@ -54,7 +54,7 @@ def generate(model, request):
     tail = {"usageMetadata": usage, "modelVersion": model_name, "responseId": fresh_id("")}
     if not streamed:
         return json_reply(_response(parts, tail, finishReason="STOP"))
-    # Parallel calls share a chunk: google-genai would otherwise answer each in a turn of its own.
+    # Parallel calls share the last chunk, so that they stay one model turn in a history.
     last = len(answer.calls) or 1
     chunks = [_response([part], tail) for part in parts[:-last]]
     chunks.append(_response(parts[-last:], tail, finishReason="STOP"))
