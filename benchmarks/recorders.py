@@ -1,0 +1,169 @@
+"""One way to drive every recorder. Each instance keeps its recordings in a folder of its own."""
+
+import json
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Self
+
+from benchmarks.processes import Command, Process, free_port, run, serving
+from benchmarks.workloads import Workload
+
+PLAYHEAD = Path(sys.executable).with_name("playhead")
+API_KEY = "sk-benchmark-not-a-real-key-0123456789"
+
+
+@dataclass(frozen=True)
+class Agent:
+    workload: Workload
+    uses_sdk: bool = False
+    pause_seconds: float = 1
+    """The raw client waits this long first, so that no server's start-up is timed as a request."""
+
+    def command(self, report: Path) -> Command:
+        arguments = [self.workload.to_argument(), report]
+        if self.uses_sdk:
+            return [sys.executable, "-m", "benchmarks.sdk_agent", *arguments]
+        return [sys.executable, "-m", "benchmarks.raw_client", *arguments, self.pause_seconds]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    request_seconds: list[float]
+    seconds_until_agent_starts: float
+    seconds_from_agent_start: float
+    peak_bytes: int
+
+    @property
+    def mean_request_seconds(self) -> float:
+        return fmean(self.request_seconds)
+
+
+class Recorder:
+    """The floor: an agent that talks straight to the provider."""
+
+    name = "no recorder"
+
+    def __init__(self, watch_memory: bool = False) -> None:
+        self.watch_memory = watch_memory
+        self.scratch = tempfile.TemporaryDirectory(prefix="playhead-bench-")
+        self.folder = Path(self.scratch.name)
+        self.recordings = self.folder / "recordings"
+        # Fixed for the recorder's life, because mitmproxy matches on the provider's port.
+        self.provider_port = free_port()
+        self.provider_url = f"http://127.0.0.1:{self.provider_port}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.scratch.cleanup()
+
+    def record(self, agent: Agent) -> Outcome:
+        with self._provider(agent.workload):
+            return self._run_agent(agent, self.provider_url)
+
+    def disk_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.recordings.rglob("*") if path.is_file())
+
+    def _provider(self, workload: Workload, first_call: int = 0) -> AbstractContextManager[Process]:
+        """Never started for a replay, so that a recorder that goes live fails."""
+        arguments = [workload.to_argument(), self.provider_port, first_call]
+        command = [sys.executable, "-m", "benchmarks.provider", *arguments]
+        return serving(command, self.provider_port)
+
+    def _run_agent(self, agent: Agent, origin: str, wrapper: Command = ()) -> Outcome:
+        report_file = self.folder / "report.json"
+        report_file.unlink(missing_ok=True)
+        variables = {
+            "OPENAI_BASE_URL": f"{origin}/v1",
+            "OPENAI_API_KEY": API_KEY,
+            "PLAYHEAD_STORE": str(self.recordings),
+        }
+        command = [*wrapper, *agent.command(report_file)]
+        process = run(command, variables, watch_memory=self.watch_memory)
+        report = json.loads(report_file.read_text())
+        return Outcome(
+            report["request_seconds"],
+            seconds_until_agent_starts=report["started"] - process.launched,
+            seconds_from_agent_start=process.exited - report["started"],
+            peak_bytes=process.peak_bytes,
+        )
+
+
+class Playhead(Recorder):
+    name = "Playhead"
+
+    def record(self, agent: Agent, run_id: str = "bench") -> Outcome:
+        with self._provider(agent.workload):
+            return self._wrap(agent, "record", "--name", run_id)
+
+    def replay(self, agent: Agent) -> Outcome:
+        return self._wrap(agent, "replay", "bench")
+
+    def fork_at_last_call(self, agent: Agent) -> Outcome:
+        last_call = agent.workload.calls - 1
+        with self._provider(agent.workload, first_call=last_call):
+            # Model steps and tool steps alternate.
+            return self._wrap(agent, "fork", "bench", "--at", 2 * last_call)
+
+    def tape_bytes(self) -> int:
+        tape = self.folder / "tape.jsonl"
+        self.command("export", "bench", "-o", tape)
+        return tape.stat().st_size
+
+    def command(self, *arguments: object, expected_status: int = 0) -> Process:
+        variables = {"PLAYHEAD_STORE": str(self.recordings)}
+        return run([PLAYHEAD, *arguments], variables, expected_status)
+
+    def _wrap(self, agent: Agent, *arguments: object) -> Outcome:
+        return self._run_agent(agent, self.provider_url, wrapper=[PLAYHEAD, *arguments, "--"])
+
+
+class Peer(Recorder, ABC):
+    """A recorder that runs as a server beside the agent."""
+
+    def __init__(self, program: Path) -> None:
+        super().__init__()
+        self.program = program
+        self.recordings.mkdir()
+
+    @abstractmethod
+    def arguments(self, recording: bool) -> Command: ...
+
+    def record(self, agent: Agent) -> Outcome:
+        with self._provider(agent.workload):
+            return self._serve(agent, recording=True)
+
+    def replay(self, agent: Agent) -> Outcome:
+        return self._serve(agent, recording=False)
+
+    def _serve(self, agent: Agent, recording: bool) -> Outcome:
+        port = free_port()
+        with serving([self.program, "-p", port, *self.arguments(recording)], port) as server:
+            outcome = self._run_agent(agent, f"http://127.0.0.1:{port}")
+        return replace(outcome, peak_bytes=server.peak_bytes)
+
+
+class Aimock(Peer):
+    name = "aimock"
+
+    def arguments(self, recording: bool) -> Command:
+        mode = ["--record", "--provider-openai", self.provider_url] if recording else ["--strict"]
+        return ["-f", self.recordings, *mode]
+
+
+class Mitmproxy(Peer):
+    name = "mitmproxy"
+
+    def arguments(self, recording: bool) -> Command:
+        flows = self.recordings / "flows"
+        proxy = ["-q", "--mode", f"reverse:{self.provider_url}", "--listen-host", "127.0.0.1"]
+        offline = ["--set", "server_replay_extra=kill", "--set", "connection_strategy=lazy"]
+        mode = ["-w", flows] if recording else ["-S", flows, *offline]
+        # Otherwise it would read the user's own settings and write certificates beside them.
+        return [*proxy, *mode, "--set", f"confdir={self.folder / 'settings'}"]
