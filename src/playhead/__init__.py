@@ -1,0 +1,40 @@
+"""Record an unchanged LLM agent, replay it with no model call, and fork it at any step."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from playhead.core.errors import PlayheadError, RecordingError, UsageError
+    from playhead.library.blocks import Block, TapeMismatch, diff, fork, record, replay
+    from playhead.library.tools import RecordedToolError, tool
+    from playhead.services.views import Diff
+
+__all__ = [
+    "Block",
+    "Diff",
+    "PlayheadError",
+    "RecordedToolError",
+    "RecordingError",
+    "TapeMismatch",
+    "UsageError",
+    "diff",
+    "fork",
+    "record",
+    "replay",
+    "tool",
+]
+
+_HOMES = {
+    "playhead.core.errors": ("PlayheadError", "RecordingError", "UsageError"),
+    "playhead.library.blocks": ("Block", "TapeMismatch", "diff", "fork", "record", "replay"),
+    "playhead.library.tools": ("RecordedToolError", "tool"),
+    "playhead.services.views": ("Diff",),
+}
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that the command line starts quickly.
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'playhead' has no attribute {name!r}")

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench test-real-model lock
+
+demo: .venv/product
+	$(BIN)/playhead demo
+
+test: .venv/dev examples/node/node_modules
+	$(BIN)/pytest -n auto --dist worksteal -m "not real_model"
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Downloads PyTorch and a small model, unless MODEL_SERVER names a `transformers` command.
+MODEL_SERVER ?= $(CURDIR)/.cache/model/bin/transformers
+test-real-model: .venv/dev | $(MODEL_SERVER)
+	PLAYHEAD_TEST_MODEL_SERVER=$(MODEL_SERVER) $(BIN)/pytest -m real_model -s
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements-dev.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q uv
+
+.venv/product: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(BIN)/uv pip install -q --python .venv --compile-bytecode -c requirements-dev.txt -e .
+	touch $@
+
+.venv/dev: .venv/product
+	$(BIN)/uv pip install -q --python .venv --compile-bytecode -r requirements-dev.txt
+	touch $@
+
+examples/node/node_modules: examples/node/package-lock.json
+	@if node -e 'process.exit(+(parseInt(process.versions.node) < 22))' 2>/dev/null; then \
+		npm ci --silent --prefix examples/node && touch $@; \
+	else echo "Node 22 is not on PATH, so the tests of Node clients will be skipped."; fi
+
+$(CURDIR)/.cache/model/bin/transformers:
+	$(PYTHON) -m venv .cache/model
+	.cache/model/bin/pip install -q torch "transformers[serving]" requests pillow

@@ -1,0 +1,52 @@
+"""The `playhead` command. A command imports what it needs when it runs, so `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from playhead.cli import agents, runs
+from playhead.core.errors import PlayheadError, UsageError
+
+app = typer.Typer(
+    help="Record an unchanged LLM agent, replay it with no model call, and fork it at any step.\n\n"
+    "To see it work with no key, run `playhead demo`.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (agents.demo, agents.record, agents.replay, agents.fork):
+    app.command(cls=agents.AgentCommand)(command)
+app.command("runs")(runs.list_runs)
+for report in (runs.show, runs.diff, runs.forks, runs.rm, runs.export):
+    app.command()(report)
+app.command("import")(runs.import_tapes)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"playhead {version('playhead')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="playhead")
+    except PlayheadError as error:
+        from playhead.cli.terminal import say
+
+        say(str(error), "red")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

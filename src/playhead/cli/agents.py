@@ -1,0 +1,225 @@
+"""The commands that run an agent."""
+
+import os
+import shutil
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from playhead.core.errors import UsageError
+
+_COMMAND = "playhead.command"
+
+
+class AgentCommand(TyperCommand):
+    """Keeps what follows `--` apart, so that the agent's command is never taken for RUN."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta[_COMMAND] = args[cut + 1 :]
+        if self.name != "demo" and not args[cut + 1 :] and not {"-h", "--help"} & set(args):
+            words = "fork RUN --at 1" if self.name == "fork" else self.name
+            raise UsageError(
+                f"Give the agent's command after `--`, as in `playhead {words} -- python agent.py`."
+            )
+        return super().parse_args(ctx, args[:cut])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return super().collect_usage_pieces(ctx) + ["-- CMD..."] * (self.name != "demo")
+
+
+class Pace(StrEnum):
+    instant = "instant"
+    recorded = "recorded"
+
+
+Run = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[RUN]",
+        help="A run's id or a tape file. Left out: the newest run.",
+        show_default=False,
+    ),
+]
+Name = Annotated[
+    str | None, typer.Option(metavar="ID", help="The new run's id. Left out: a generated one.")
+]
+Upstreams = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--upstream",
+        metavar="VAR=URL",
+        help="Another base-URL variable that the agent reads, and its provider.",
+    ),
+]
+Loose = Annotated[
+    bool, typer.Option("--loose", help="Serve the next step even if the request differs.")
+]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FIELD", help="A top-level request field not to compare, such as model."),
+]
+
+
+def demo() -> None:
+    """Record, replay, fork and diff a small agent, with no key."""
+    from playhead.cli.demo.tour import run_tour
+
+    raise typer.Exit(run_tour())
+
+
+def record(context: typer.Context, name: Name = None, upstream: Upstreams = None) -> None:
+    """Run an agent and record its model calls.
+
+    \b
+    playhead record --name weather-7 -- python agent.py
+    """
+    from playhead.cli.launch import launch
+    from playhead.services.agent_run import AgentRun, Options
+    from playhead.services.workspace import Workspace
+
+    command = _command(context)
+    options = Options(shell="cli", name=name, upstreams=_upstreams(upstream))
+    launch(AgentRun.record(Workspace(os.environ), options), command)
+
+
+def replay(
+    context: typer.Context,
+    run: Run = None,
+    loose: Loose = False,
+    ignore: Ignore = None,
+    pace: Annotated[
+        Pace, typer.Option(help="recorded keeps the recorded waits and chunk timing.")
+    ] = Pace.instant,
+) -> None:
+    """Run an agent against a recording, with no model call.
+
+    Exits 3 if the agent asks anything that was not recorded, or leaves steps unasked.
+
+    \b
+    playhead replay weather-7 -- python agent.py
+    playhead replay tapes/weather.jsonl --ignore model -- node agent.mjs
+    """
+    from playhead.cli.launch import launch
+    from playhead.services.agent_run import AgentRun, Options
+    from playhead.services.workspace import Workspace
+
+    command = _command(context)
+    options = Options(shell="cli", loose=loose, ignore=ignore or (), paced=pace is Pace.recorded)
+    launch(AgentRun.replay(Workspace(os.environ), run, options), command)
+
+
+def fork(
+    context: typer.Context,
+    at: Annotated[
+        int, typer.Option(metavar="STEP", help="The step to edit, or with no edit, to go live at.")
+    ],
+    run: Run = None,
+    response: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VALUE", help="A model step's new answer: text, or a message as JSON."
+        ),
+    ] = None,
+    tool_result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="A tool step's new result.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="M", help="The model for the live calls.")
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The system prompt for the live calls.")
+    ] = None,
+    no_live: Annotated[
+        bool, typer.Option("--no-live", help="After the edit, let the recording play on.")
+    ] = False,
+    name: Name = None,
+    loose: Loose = False,
+    ignore: Ignore = None,
+    upstream: Upstreams = None,
+) -> None:
+    """Replay up to a step, change it, and go on live.
+
+    The result is a new run. `playhead show RUN` numbers the steps. A value may be @FILE.
+
+    \b
+    playhead fork weather-7 --at 1 --tool-result '{"forecast": "sun"}' -- python agent.py
+    playhead fork weather-7 --at 2 --model gpt-4o -- python agent.py
+    """
+    from msgspec import UNSET
+
+    from playhead.cli.launch import launch
+    from playhead.services.agent_run import AgentRun, Options
+    from playhead.services.forks import ForkRequest
+    from playhead.services.workspace import Workspace
+
+    command = _command(context)
+    asked = ForkRequest(
+        at,
+        UNSET if response is None else _response(_value(response)),
+        UNSET if tool_result is None else _tool_result(_value(tool_result)),
+        model,
+        None if system is None else _value(system),
+        not no_live,
+    )
+    options = Options(
+        shell="cli", name=name, loose=loose, ignore=ignore or (), upstreams=_upstreams(upstream)
+    )
+    launch(AgentRun.fork(Workspace(os.environ), run, asked, options), command)
+
+
+def _command(context: typer.Context) -> list[str]:
+    command: list[str] = context.meta[_COMMAND]
+    if shutil.which(command[0]) is None:
+        hint = " Put its interpreter in front of it." if os.path.isfile(command[0]) else ""
+        raise UsageError(f"Cannot run {command[0]!r}: there is no such program.{hint}")
+    return command
+
+
+def _upstreams(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise UsageError("--upstream takes VAR=URL, as in GROQ_BASE_URL=https://api.groq.com.")
+    return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def _value(text: str) -> str:
+    if not text.startswith("@") or text.startswith("@@"):
+        return text.removeprefix("@")
+    try:
+        # The line break at the end of a file is the editor's, not the user's.
+        return Path(text[1:]).expanduser().read_text("utf-8-sig").rstrip("\n")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {text[1:]}: {error.strerror}. For text that starts with @, write @@."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{text[1:]} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _response(text: str) -> object:
+    from playhead.core.values import parse
+    from playhead.dialects.edits import looks_like_message
+
+    try:
+        value = parse(text)
+    except ValueError as error:
+        if text.lstrip().startswith("{") and ('"tool_calls"' in text or '"role"' in text):
+            raise UsageError(
+                f"--response looks like a message, but is not valid JSON: {error}."
+            ) from error
+        return text
+    return value if isinstance(value, str) or looks_like_message(value) else text
+
+
+def _tool_result(text: str) -> object:
+    from playhead.core.values import parse
+
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(
+            f"--tool-result must be JSON: {error}. Plain text needs quotes, as in '\"sun\"'."
+        ) from error

@@ -1,0 +1,1 @@
+"""`playhead demo`: a small agent, a stand-in model, and a tour of the commands."""

@@ -1,0 +1,94 @@
+"""A diff as a terminal shows it."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+
+from rich.text import Text
+
+from playhead.cli.listings import gist, step_name, value_text
+from playhead.cli.terminal import count, dollars, duration, emit, one_line
+from playhead.cli.word_diff import difference_lines, side_by_side
+from playhead.core.diff import Aligned, Comparison
+from playhead.core.values import printable
+from playhead.services.views import Diff
+
+# Further on, two runs have little to do with each other.
+_STEPS_DETAILED = 20
+_MARKS = {"changed": ("~", "yellow"), "insert": ("+", "green"), "delete": ("-", "red")}
+
+
+def print_diff(comparison: Comparison, diff: Diff) -> None:
+    a, b = printable(diff.a.run), printable(diff.b.run)
+    lines: list[Text | str] = []
+    if first := diff.first_divergence:
+        lines.append(Text(f"First divergence: {_place(first.a, first.b)}, {first.kind}", "bold"))
+        lines.append(printable(first.explanation))
+        if first.difference:
+            lines += difference_lines(first.difference, diff.a.run, diff.b.run)
+        lines += ["", *_steps(comparison)]
+    else:
+        lines.append(Text(f"{a} and {b} do not differ: {count(diff.a.steps, 'step')}.", "bold"))
+    totals = [
+        _total("steps", diff.a.steps, diff.b.steps, "{:,}".format),
+        _total("tokens", diff.a.tokens, diff.b.tokens, "{:,}".format),
+        _total("cost", diff.a.cost_usd, diff.b.cost_usd, dollars),
+        _total("time", diff.a.duration_ns, diff.b.duration_ns, lambda ns: duration(int(ns))),
+    ]
+    emit([*lines, "", *totals])
+
+
+def _steps(comparison: Comparison) -> Iterator[Text]:
+    shown = 0
+    for is_same, group in groupby(comparison.aligned, lambda each: each.op == "same"):
+        stretch = list(group)
+        if is_same and shown <= _STEPS_DETAILED:
+            span = (
+                f"step {stretch[0].a}"
+                if len(stretch) == 1
+                else f"steps {stretch[0].a} to {stretch[-1].a}"
+            )
+            yield Text(f"  {span}  same", "dim")
+        for aligned in () if is_same else stretch:
+            shown += 1
+            if shown <= _STEPS_DETAILED:
+                yield from _step(comparison, aligned)
+    if shown > _STEPS_DETAILED:
+        yield Text(
+            f"  … and {count(shown - _STEPS_DETAILED, 'more step')} that differ; --json lists"
+            " them all",
+            "dim",
+        )
+
+
+def _step(comparison: Comparison, aligned: Aligned) -> Iterator[Text]:
+    tape, index = (comparison.b, aligned.b) if aligned.a is None else (comparison.a, aligned.a)
+    assert index is not None
+    step = tape.steps[index]
+    mark, colour = _MARKS[aligned.op]
+    why = aligned.why if aligned.op == "changed" else f"only in {printable(tape.info.run)}"
+    note = ", a consequence" if aligned.consequence else ""
+    yield Text.assemble(
+        (f"{mark} {_place(aligned.a, aligned.b)}", f"bold {colour}"),
+        f"  {printable(step_name(step))}  ",
+        (f"{why}{note}", colour),
+    )
+    if aligned.op != "changed":
+        yield Text(f"    {one_line(gist(step), 100)}")
+        return
+    for what, old, new in comparison.changes(aligned):
+        yield Text(f"    {printable(what)}", "dim")
+        yield from side_by_side(value_text(old), value_text(new), indent="    ")
+
+
+def _place(a: int | None, b: int | None) -> str:
+    return f"step {a} / {b}" if None not in (a, b) and a != b else f"step {b if a is None else a}"
+
+
+def _total(label: str, a: float | None, b: float | None, show: Callable[[float], str]) -> str:
+    if a is None or b is None:
+        return (
+            f"{label:<7}{'unknown' if a is None else show(a)} →"
+            f" {'unknown' if b is None else show(b)}"
+        )
+    change = f" ({'+' if b > a else '-'}{show(abs(b - a))})" if show(a) != show(b) else ""
+    return f"{label:<7}{show(a)} → {show(b)}{change}"

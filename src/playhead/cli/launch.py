@@ -1,0 +1,107 @@
+"""Runs the agent as a child that keeps the terminal, then reports on it."""
+
+import ctypes
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import NoReturn
+
+from playhead.core.calls import Outcome
+from playhead.core.errors import UsageError
+from playhead.services.agent_run import AgentRun
+
+MISMATCH_STATUS = 3
+
+_STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
+_PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+# A signal to the process group reaches the agent anyway, and it should not be told twice.
+_SIGINT_GRACE_S = 0.3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
+    changed = os.environ | agent_run.variables
+    environment = {name: value for name, value in changed.items() if value is not None}
+    signals = _Signals()
+    try:
+        # Descriptors that the shell passed on are the agent's. Playhead's own are not inherited.
+        agent = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        agent_run.abandon()
+        raise UsageError(f"Cannot run {command[0]!r}: {error.strerror}.") from error
+    signals.pass_to(agent)
+    _load_behind_agent(agent_run)
+    from playhead.cli.summaries import print_report
+
+    status = agent.wait()
+    outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
+    report = agent_run.finish(outcome)
+    print_report(report, interrupted=signals.stopped)
+    status = status if status >= 0 else 128 - status
+    if report.mismatches and not (signals.stopped and status):
+        status = MISMATCH_STATUS
+    elif report.failures:
+        status = status or 1
+    sys.stderr.flush()
+    # All is written and closed. Unloading the libraries would only keep the user waiting.
+    os._exit(status)
+
+
+def _load_behind_agent(agent_run: AgentRun) -> None:
+    from playhead.dialects.pricing import warm_up
+
+    _keep_large_buffers()
+    if agent_run.is_live:
+        import playhead.gateway.relay  # noqa: F401
+    agent_run.start()
+    warm_up()
+    # The tape and the libraries live as long as the process, so no collection need visit them.
+    gc.freeze()
+
+
+def _keep_large_buffers() -> None:
+    """By default glibc maps each large request afresh, and page faults take half its time."""
+    with suppress(AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+
+
+class _Signals:
+    def __init__(self) -> None:
+        self.stopped = False
+        self._agent: subprocess.Popen[bytes] | None = None
+        self._early: list[int] = []
+        for number in _PASSED_ON:
+            # A signal that is ignored, as under nohup, stays ignored for the agent too.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._receive)
+
+    def pass_to(self, agent: subprocess.Popen[bytes]) -> None:
+        self._agent = agent
+        for number in self._early:
+            agent.send_signal(number)
+
+    def _receive(self, number: int, _: object) -> None:
+        self.stopped = self.stopped or number in _STOPPING
+        if self._agent is None:
+            self._early.append(number)
+        elif number not in (signal.SIGINT, signal.SIGQUIT):
+            self._agent.send_signal(number)
+        elif not _owns_terminal():
+            timer = threading.Timer(_SIGINT_GRACE_S, self._agent.send_signal, [number])
+            timer.daemon = True
+            timer.start()
+
+
+def _owns_terminal() -> bool:
+    """If so, the keyboard's signals go to the agent as well."""
+    try:
+        with open("/dev/tty") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

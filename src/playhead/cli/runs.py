@@ -1,0 +1,202 @@
+"""The commands that read, compare, move and remove runs."""
+
+import gc
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playhead.cli.agents import Run
+from playhead.core.errors import PlayheadError, UsageError
+
+if TYPE_CHECKING:
+    from playhead.core.tape import Tape
+    from playhead.services.workspace import Workspace
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class OutcomeFilter(StrEnum):
+    success = "success"
+    failure = "failure"
+    unknown = "unknown"
+
+
+def list_runs(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(help="Keep the runs that hold all of these words.", show_default=False),
+    ] = None,
+    outcome: Annotated[
+        OutcomeFilter | None, typer.Option(help="Keep the runs that ended so.")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=0, max=10**9, metavar="N", help="How many to list; 0 for all.")
+    ] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first, or search their text."""
+    with _workspace().runs() as runs:
+        page = runs.page(" ".join(words or ()), outcome, limit or None)
+    if as_json:
+        cursor = page.next_cursor and str(page.next_cursor)
+        _print_json({"runs": page.runs, "next_cursor": cursor})
+        return
+    from playhead.cli.listings import print_runs
+
+    print_runs(page.runs, filtered=bool(words or outcome), more=page.next_cursor is not None)
+
+
+def show(
+    run: Run = None,
+    step: Annotated[int | None, typer.Option(metavar="N", help="Show this step in full.")] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="With --step, show earlier messages too.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's steps."""
+    (tape,) = _load(run)
+    if step is not None and not 0 <= step < len(tape.steps):
+        extent = f"steps 0 to {len(tape.steps) - 1}" if tape.steps else "no steps"
+        raise UsageError(f"There is no step {step}: {tape.info.run!r} has {extent}.")
+    if as_json:
+        _print_tape_json(tape, step)
+        return
+    from playhead.cli.listings import print_step, print_tape
+
+    print_tape(tape) if step is None else print_step(tape, tape.steps[step], history)
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help="A run's id or a tape file.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The run to compare it with.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show where two runs part ways. Exits 1 if they differ."""
+    from playhead.core.diff import Comparison
+    from playhead.services.views import diff_view
+
+    comparison = Comparison(*_load(a, b))
+    view = diff_view(comparison)
+    if as_json:
+        _print_json(view)
+    else:
+        from playhead.cli.diff_listing import print_diff
+
+        print_diff(comparison, view)
+    raise typer.Exit(view.first_divergence is not None)
+
+
+def forks(run: Run = None, as_json: AsJson = False) -> None:
+    """List a run's forks, with how each ended and what it cost."""
+    from playhead.dialects.pool import Pool
+    from playhead.services.views import fork_view
+
+    workspace = _workspace()
+    parent = workspace.load(run, Pool())
+    with workspace.runs() as runs:
+        views = [fork_view(parent, runs.load(name, Pool())) for name in runs.forks_of(parent.info)]
+    if as_json:
+        _print_json({"parent": parent.info.run, "forks": views})
+        return
+    from playhead.cli.listings import print_forks
+
+    print_forks(parent.info.run, views)
+
+
+def rm(
+    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
+) -> None:
+    """Remove runs. Their forks stay."""
+    from playhead.cli.terminal import say
+
+    with _workspace().runs() as runs:
+        for name in names:
+            runs.remove(name)
+            say(f"removed {name}.")
+
+
+def export(
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Where to write; - for standard output."
+        ),
+    ],
+    run: Run = None,
+) -> None:
+    """Write a run as a tape file, to commit or to share."""
+    from playhead.cli.terminal import count, say
+    from playhead.store.tape_file import tape_lines, write_tape
+
+    (tape,) = _load(run)
+    if str(output) == "-":
+        sys.stdout.buffer.writelines(tape_lines(tape))
+        return
+    write_tape(tape, output)
+    say(f"exported {tape.info.run} to {output}: {count(len(tape.steps), 'step')}.")
+
+
+def import_tapes(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Tape files.", readable=False)
+    ],
+    name: Annotated[
+        str | None, typer.Option(metavar="ID", help="The run's id. Left out: the one in the file.")
+    ] = None,
+) -> None:
+    """Add tape files to the store."""
+    from playhead.cli.terminal import count, say
+
+    if name is not None and len(files) > 1:
+        raise UsageError("--name names one run. Import one file with it, or leave it out.")
+    workspace, status = _workspace(), 0
+    for path in files:
+        try:
+            summary = workspace.import_tape(path, name)
+        except PlayheadError as error:
+            say(str(error) if str(path) in str(error) else f"{path}: {error}", "red")
+            status = max(status, 2 if isinstance(error, UsageError) else 1)
+        else:
+            say(
+                f"imported {summary.run} from {path}: {count(summary.steps, 'step')}."
+                if summary
+                else f"{path} is in the store already."
+            )
+    raise typer.Exit(status)
+
+
+def _workspace() -> "Workspace":
+    from playhead.services.workspace import Workspace
+
+    return Workspace(os.environ)
+
+
+def _load(*references: str | None) -> list["Tape"]:
+    from playhead.dialects.pool import Pool
+
+    # What is loaded is needed until the command ends, so looking for garbage only takes time.
+    gc.disable()
+    workspace, pool = _workspace(), Pool()
+    return [workspace.load(reference, pool) for reference in references]
+
+
+def _print_json(value: object) -> None:
+    from playhead.core.values import encode
+
+    sys.stdout.buffer.write(encode(value) + b"\n")
+
+
+def _print_tape_json(tape: "Tape", step: int | None) -> None:
+    from playhead.core.values import encode
+    from playhead.services.views import step_views, tape_head
+
+    write = sys.stdout.buffer.write
+    write(encode(tape_head(tape))[:-1] + b',"steps":[')
+    for at, view in enumerate(step_views(tape, tape.steps if step is None else [tape.steps[step]])):
+        write((b",\n" if at else b"\n") + encode(view))
+    write(b"\n]}\n")

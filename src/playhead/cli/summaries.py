@@ -1,0 +1,108 @@
+"""What `record`, `replay` and `fork` say when the agent has ended."""
+
+import shlex
+
+from rich.text import Text
+
+from playhead.cli.terminal import console, count, dollars, say, tokens
+from playhead.cli.word_diff import difference_lines
+from playhead.core.tape import Tape
+from playhead.core.values import printable
+from playhead.gateway.refusals import Explanation
+from playhead.services.report import Report
+from playhead.services.views import fork_costs
+from playhead.store.summary import spend
+
+
+def print_report(report: Report, interrupted: bool) -> None:
+    if mismatches := report.mismatches:
+        _print_mismatch(mismatches[0])
+        if len(mismatches) > 1:
+            say(f"{count(len(mismatches) - 1, 'more request')} refused after that one.", "red")
+    for problem in (*report.session.outages, *report.failures):
+        say(problem, "red")
+    ending = " Interrupted." if interrupted else ""
+    if report.written and report.written.info.fork:
+        _print_fork(report, report.written, ending)
+    elif report.summary:
+        summary = report.summary
+        failed = f", {summary.errors} failed" if summary.errors else ""
+        cost = dollars(summary.cost_usd, "unknown cost")
+        say(
+            f"recorded {summary.run}: {count(summary.steps, 'step')}{failed},"
+            f" {tokens(summary.tokens)}, {cost}.{ending}",
+            "green",
+        )
+    elif report.session.journal is None and not report.is_silent:
+        _print_replay(report, ending)
+
+
+def _print_mismatch(mismatch: Explanation) -> None:
+    say(mismatch.headline, "red")
+    lines = difference_lines(mismatch.difference, "recorded", "got") if mismatch.difference else []
+    for line in (*lines, Text(f"  {printable(mismatch.advice)}")):
+        console(stderr=True).print(line)
+
+
+def _print_replay(report: Report, ending: str) -> None:
+    replay = report.session.replay
+    tape, served = replay.tape, replay.served
+    done = len(served) + sum(len(step.tools) for step in served)
+    done += sum(step.issuer is None for step in replay.tools.served)
+    steps = count(len(tape.steps), "step")
+    saved = spend(tape, served)
+    notes = ""
+    if unmatched := sum(not call.matched for call in replay.calls):
+        notes += f" {count(unmatched, 'request')} did not match."
+    if replay.loose and replay.refusals:
+        notes += f" {count(len(replay.refusals), 'request')} had no step to serve."
+    say(
+        f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
+        f"{tokens(saved.tokens)}, {dollars(saved.cost_usd, 'unknown cost')} saved, no model call."
+        f"{notes}{_tools(report)}{ending}",
+        "yellow" if report.mismatches or notes else "green",
+    )
+
+
+def _print_fork(report: Report, fork: Tape, ending: str) -> None:
+    origin, live_half = fork.info.fork, report.session.live_half
+    assert origin is not None
+    for what in dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped):
+        say(f"dropped from the live requests: {what}.", "yellow")
+    for step in fork.tool_steps:
+        if (
+            step.edited
+            and step.issuer
+            and live_half
+            and step.issuer.call.order not in live_half.applied
+        ):
+            say(
+                f"no live request carried the result of step {step.index}, so no model saw its"
+                " edit.",
+                "yellow",
+            )
+    cost, saved = (dollars(amount, "unknown") for amount in fork_costs(fork))
+    live = count(sum(step.source == "live" for step in fork.model_steps), "live call")
+    say(
+        f"forked {origin.parent} at step {origin.step} as {fork.info.run}: "
+        f"{count(len(fork.steps), 'step')}, {live}, cost {cost}, saved {saved}."
+        f"{_tools(report)}{ending} Compare: playhead diff "
+        f"{shlex.join([report.session.reference or origin.parent, fork.info.run])}",
+        "yellow" if report.mismatches else "green",
+    )
+
+
+def _tools(report: Report) -> str:
+    """A tool that the tape did not answer was left to the agent, which is taken to have run it."""
+    replay = report.session.replay
+    steps = report.written.tool_steps if report.written else replay.tape.tool_steps
+    answered = {step.call.name for step in replay.tools.served}
+    reached = {
+        step.call.name
+        for step in steps
+        if step.carrier and (report.written or not replay.is_unasked(step.carrier))
+    }
+    ran = sorted((reached - answered) | report.tools_run.keys())
+    return (f" Tools that ran for real: {', '.join(ran)}." if ran else "") + (
+        f" Tools answered from the tape: {', '.join(sorted(answered))}." if answered else ""
+    )

@@ -1,0 +1,85 @@
+"""Writing to a terminal. Recorded text is never read as markup or control characters."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from playhead.core.values import printable
+
+Cell = str | tuple[str, str]
+"""Text, or text and a style."""
+
+
+@cache
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(message: str, style: str = "") -> None:
+    console(stderr=True).print(Text.assemble(("playhead: ", f"bold {style}"), printable(message)))
+
+
+def paragraphs(text: str, indent: str = "") -> str:
+    """`text` with its line breaks, and no other control character."""
+    lines = text.replace("\r\n", "\n").expandtabs(4).split("\n")
+    return "\n".join(indent + printable(line) for line in lines)
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def emit(lines: Iterable[Text | str]) -> None:
+    """Print many lines. Without a terminal there is nothing to style, and Rich is slow."""
+    out = console()
+    if out.is_terminal:
+        out.print(Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines))
+    else:
+        print("\n".join(map(str, lines)))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Iterable[str] = ()) -> None:
+    """The last column takes the room that is left."""
+    cells = [[(name, "dim") for name in header]]
+    cells += [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = [max(cell_len(row[column][0]) for row in cells) for column in range(len(header))]
+    to_right = [name in right for name in header]
+    out = console()
+    room = max(out.width - sum(widths[:-1]) - 2 * len(widths) + 2, 24) if out.is_terminal else 100
+    lines = []
+    for *fixed, (last, last_style) in cells:
+        line = Text()
+        for (text, style), width, is_right in zip(fixed, widths, to_right, strict=False):
+            padding = " " * (width - cell_len(text))
+            line.append(f"{padding}{text}  " if is_right else f"{text}{padding}  ", style)
+        line.append(one_line(last, room), last_style)
+        line.rstrip()
+        lines.append(line)
+    emit(lines)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tokens(number: int | None) -> str:
+    return "unknown tokens" if number is None else count(number, "token")
+
+
+def dollars(amount: float | None, unknown: str = "-") -> str:
+    if amount is None:
+        return unknown
+    if 0 < amount < 0.0000005:
+        return "<$0.000001"
+    return f"${amount:,.{2 if amount == 0 or amount >= 1 else 4 if amount >= 0.001 else 6}f}"
+
+
+def duration(nanoseconds: int) -> str:
+    seconds = nanoseconds / 1e9
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

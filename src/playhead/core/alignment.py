@@ -1,0 +1,92 @@
+"""Pairs the items of two sequences, from the surest evidence to the weakest."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+from rapidfuzz.distance import Indel
+
+T = TypeVar("T")
+
+# A larger gap between paired items is filled in order, without comparing each with each.
+_LARGEST_SEARCH = 2_500
+
+
+class Pairing(Generic[T]):
+    def __init__(self, a: Sequence[T], b: Sequence[T]) -> None:
+        self._a, self._b = a, b
+        self.to_b: dict[T, T] = {}
+        self.to_a: dict[T, T] = {}
+
+    def pair(self, a: T, b: T) -> None:
+        self.to_b[a], self.to_a[b] = b, a
+
+    def left(self) -> tuple[list[T], list[T]]:
+        return [a for a in self._a if a not in self.to_b], [
+            b for b in self._b if b not in self.to_a
+        ]
+
+    def in_any_order(self, key: Callable[[T], Hashable], unique: bool = False) -> None:
+        """With `unique`, only where a key occurs once on each side."""
+        groups: defaultdict[Hashable, tuple[deque[T], deque[T]]] = defaultdict(
+            lambda: (deque(), deque())
+        )
+        left = self.left()
+        for side, items in enumerate(left if all(left) else ()):
+            for item in items:
+                groups[key(item)][side].append(item)
+        for ours, theirs in groups.values():
+            if not unique or len(ours) == len(theirs) == 1:
+                for a, b in zip(ours, theirs, strict=False):
+                    self.pair(a, b)
+
+    def in_order(self, key: Callable[[T], Hashable]) -> None:
+        """Along the longest common subsequence."""
+        ours, theirs = self.left()
+        if not ours or not theirs:
+            return
+        numbers: dict[Hashable, int] = {}
+        a, b = (
+            [numbers.setdefault(key(item), len(numbers)) for item in side]
+            for side in (ours, theirs)
+        )
+        for block in Indel.editops(a, b).as_matching_blocks():
+            for offset in range(block.size):
+                self.pair(ours[block.a + offset], theirs[block.b + offset])
+
+    def fill_gaps(self, kind: Callable[[T], Hashable], likeness: Callable[[T, T], float]) -> None:
+        """Pair what lies at the same place, between items that are paired already."""
+        gaps: defaultdict[Hashable, tuple[list[T], list[T]]] = defaultdict(lambda: ([], []))
+        for side, items in enumerate((self._a, self._b)):
+            before = None
+            for item in items:
+                if item in (self.to_a if side else self.to_b):
+                    before = item if side else self.to_b[item]
+                else:
+                    gaps[before, kind(item)][side].append(item)
+        for ours, theirs in gaps.values():
+            if len(ours) == len(theirs) or len(ours) * len(theirs) > _LARGEST_SEARCH:
+                candidates = list(zip(ours, theirs, strict=False))
+            else:
+                candidates = [(a, b) for a in ours for b in theirs]
+                candidates.sort(key=lambda each: -likeness(*each))
+            for a, b in candidates:
+                if a not in self.to_b and b not in self.to_a:
+                    self.pair(a, b)
+
+    def merged(self) -> Iterator[tuple[T | None, T | None]]:
+        """Every item, in the order of the first sequence."""
+        following: defaultdict[T | None, list[T]] = defaultdict(list)
+        before = None
+        for b in self._b:
+            if b in self.to_a:
+                before = b
+            else:
+                following[before].append(b)
+        due = following[None]
+        for a in self._a:
+            if a in self.to_b:
+                yield from ((None, b) for b in due)
+                due = following[self.to_b[a]]
+            yield a, self.to_b.get(a)
+        yield from ((None, b) for b in due)

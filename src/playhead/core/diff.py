@@ -1,0 +1,259 @@
+"""Where two runs part ways, and what follows from it."""
+
+from collections.abc import Hashable
+from itertools import zip_longest
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct, structs
+from rapidfuzz.distance import Indel
+
+from playhead.core.alignment import Pairing
+from playhead.core.difference import Comparer, Difference
+from playhead.core.messages import Message
+from playhead.core.outline import Numbered, Outline, Outliner, as_json
+from playhead.core.tape import ModelStep, Step, Tape, ToolStep
+from playhead.core.values import Json, fingerprint
+
+Kind: TypeAlias = Literal["input", "decision", "config", "structure"]
+
+
+class Aligned(Struct, frozen=True):
+    op: Literal["same", "changed", "insert", "delete"]
+    why: Kind | None
+    a: int | None
+    b: int | None
+    consequence: bool = False
+    """A step that it builds on had already changed."""
+
+
+class Divergence(Struct, frozen=True):
+    a: int | None
+    b: int | None
+    kind: Kind
+    explanation: str
+    difference: Difference | None
+    """`recorded` is the first run's side, and `got` the second's."""
+
+
+class Change(NamedTuple):
+    """Both sides of one changed part of a step, in full."""
+
+    what: str
+    a: Json
+    b: Json
+
+
+class Comparison:
+    def __init__(self, a: Tape, b: Tape) -> None:
+        self.a, self.b = a, b
+        dialects = [
+            {
+                s.call.sent.envelope.api.name
+                for s in tape.model_steps
+                if s.request.envelope.api.conversational
+            }
+            for tape in (a, b)
+        ]
+        portable = dialects[0] != dialects[1]
+        self._outliners = Outliner(a, portable), Outliner(b, portable)
+        self._outlines = {each.step: each for side in self._outliners for each in side.outlines}
+        self._comparer = Comparer()
+        self.aligned = self._classify(self._pair())
+        first = next((each for each in self.aligned if each.op != "same"), None)
+        self.first_divergence = self._explain(first) if first else None
+
+    def changes(self, aligned: Aligned) -> list[Change]:
+        """What is new in a changed step. A change further back in its history is not repeated."""
+        assert aligned.a is not None
+        assert aligned.b is not None
+        a, b = self.a.steps[aligned.a], self.b.steps[aligned.b]
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep):
+            changes = [
+                Change("tool", a.call.name, b.call.name),
+                Change("arguments", a.call.arguments, b.call.arguments),
+                Change("status", _tool_status(a), _tool_status(b)),
+                Change("result", self._result(a), self._result(b)),
+            ]
+        else:
+            old, new = self._outline(a), self._outline(b)
+            changes = [
+                Change(n, old.config.get(n), new.config.get(n)) for n in old.config | new.config
+            ]
+            changes += [
+                Change("system", old.system, new.system),
+                Change("input", _not_results(old.newest), _not_results(new.newest)),
+                Change("status", old.status, new.status),
+                Change("answer", old.decision, new.decision),
+            ]
+        return [change for change in changes if fingerprint(change.a) != fingerprint(change.b)]
+
+    def _pair(self) -> Pairing[Step]:
+        models = Pairing(self._outliners[0].outlines, self._outliners[1].outlines)
+        models.in_any_order(lambda o: (o.question, o.config_key, o.decision_key))
+        models.in_any_order(lambda o: (o.question, o.config_key))
+        models.in_any_order(lambda o: o.question)
+        # What is left has another history. Its newest input and its answer may still tell.
+        for key in (_input_and_decision, _decision, _input):
+            models.in_any_order(key, unique=True)
+            models.in_order(key)
+        self._pair_continuations(models)
+        models.fill_gaps(_api_kind, lambda a, b: Indel.normalized_similarity(a.gist, b.gist))
+        tools = Pairing(self.a.tool_steps, self.b.tool_steps)
+        issuers = {a.step: b.step for a, b in models.to_b.items()}
+
+        def issuer(tool: ToolStep) -> ModelStep | None:
+            return tool.issuer and issuers.get(tool.issuer, tool.issuer)
+
+        calls = {
+            t: fingerprint((t.call.name, t.call.arguments or {}))
+            for t in (*self.a.tool_steps, *self.b.tool_steps)
+        }
+        tools.in_any_order(lambda tool: (issuer(tool), calls[tool]))
+        tools.in_order(calls.__getitem__)
+        tools.in_any_order(lambda tool: (issuer(tool), tool.call.name))
+        steps: Pairing[Step] = Pairing(self.a.steps, self.b.steps)
+        for pair in issuers.items():
+            steps.pair(*pair)
+        for tool, partner in tools.to_b.items():
+            steps.pair(tool, partner)
+        return steps
+
+    def _pair_continuations(self, models: Pairing[Outline]) -> None:
+        for outline in models.left()[0]:
+            parent = outline.step.parent
+            partner = parent and models.to_b.get(self._outlines[parent])
+            children = [self._outlines[child] for child in partner.step.children] if partner else []
+            if free := [child for child in children if child not in models.to_a]:
+                models.pair(outline, free[0])
+
+    def _classify(self, pairing: Pairing[Step]) -> list[Aligned]:
+        aligned = []
+        changed: set[Step | None] = set()
+        for a, b in pairing.merged():
+            why = self._why(a, b) if a and b else "structure"
+            follows = bool(changed) and any(_builds_on(step, changed) for step in (a, b) if step)
+            if why:
+                changed.update(step for step in (a, b) if step)
+            op: Literal["same", "changed", "insert", "delete"] = (
+                "insert" if a is None else "delete" if b is None else "changed" if why else "same"
+            )
+            aligned.append(
+                Aligned(
+                    op, why, a.index if a else None, b.index if b else None, bool(why) and follows
+                )
+            )
+        return aligned
+
+    def _why(self, a: Step, b: Step) -> Kind | None:
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep):
+            if fingerprint(a.call.arguments or {}) != fingerprint(b.call.arguments or {}):
+                return "input"
+            same = a.result == b.result and type(a.result) is str
+            same = same or fingerprint(self._result(a)) == fingerprint(self._result(b))
+            return None if same and _tool_status(a) == _tool_status(b) else "decision"
+        old, new = self._outline(a), self._outline(b)
+        if old.question != new.question:
+            return "input"
+        if old.config_key != new.config_key:
+            return "config"
+        return None if old.decision_key == new.decision_key else "decision"
+
+    def _explain(self, first: Aligned) -> Divergence:
+        assert first.why is not None
+        if first.a is None or first.b is None:
+            tape, index = (self.b, first.b) if first.a is None else (self.a, first.a)
+            assert index is not None
+            text = f"Only {tape.info.run} has step {index}, {_describe(tape.steps[index])}."
+            return Divergence(first.a, first.b, "structure", text, None)
+        a, b = self.a.steps[first.a], self.b.steps[first.b]
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep):
+            change = self.changes(first)[0]
+            difference = self._comparer.values(*change)
+            what = (
+                "was called with other arguments" if first.why == "input" else "gave another result"
+            )
+            text = f"The tool {a.call.name} {what}"
+        else:
+            difference = self._model_difference(first.why, self._outline(a), self._outline(b))
+            text = {
+                "input": "The model was asked another question",
+                "config": "The same question was asked with another configuration",
+                "decision": "The same question got another answer",
+            }[first.why]
+        text += f", first at {difference.place}." if difference else "."
+        return Divergence(first.a, first.b, first.why, text, difference)
+
+    def _model_difference(self, why: Kind, old: Outline, new: Outline) -> Difference | None:
+        compare = self._comparer
+        if why == "config":
+            return compare.values("", old.config, new.config)
+        if why == "decision":
+            found = compare.values("status", old.status, new.status)
+            if isinstance(old.decision, Message) and isinstance(new.decision, Message):
+                found = found or compare.parts("content", old.decision.parts, new.decision.parts)
+                return found and structs.replace(found, role="assistant")
+            return found or compare.values("response", old.decision, new.decision)
+        if not old.step.request.envelope.api.conversational:
+            return compare.parts("request", old.newest[0][1].parts, new.newest[0][1].parts)
+        if found := compare.parts("system", old.system, new.system):
+            last = old.step.request.history.entries(0, 1)
+            in_list = last and last[0].message.role in ("system", "developer")
+            return (
+                structs.replace(found, role="system", message=0, field="content")
+                if in_list
+                else structs.replace(found, role="system")
+            )
+        sides = (
+            outliner.messages(o.step)
+            for outliner, o in zip(self._outliners, (old, new), strict=True)
+        )
+        for before, after in zip_longest(*sides):
+            index = (before or after)[0]
+            if found := compare.messages(index, before and before[1], after and after[1]):
+                return found
+        return None
+
+    def _outline(self, step: Step) -> Outline:
+        assert isinstance(step, ModelStep)
+        return self._outlines[step]
+
+    def _result(self, tool: ToolStep) -> Json:
+        return as_json(self._outliners[0].result(tool.result))
+
+
+def _input_and_decision(outline: Outline) -> Hashable:
+    return _api_kind(outline), outline.newest_key, outline.decision_key
+
+
+def _decision(outline: Outline) -> Hashable:
+    return _api_kind(outline), outline.decision_key
+
+
+def _input(outline: Outline) -> Hashable:
+    return _api_kind(outline), outline.newest_key
+
+
+def _api_kind(outline: Outline) -> str:
+    api = outline.step.request.envelope.api
+    return "" if api.conversational else api.name
+
+
+def _tool_status(tool: ToolStep) -> str:
+    return "error" if tool.failed else "ok" if tool.has_result else "no result"
+
+
+def _not_results(newest: Numbered) -> tuple[object, ...]:
+    return tuple(part for _, message in newest if message.role != "tool" for part in message.parts)
+
+
+def _builds_on(step: Step, changed: set[Step | None]) -> bool:
+    if isinstance(step, ToolStep):
+        return step.issuer in changed
+    parent = step.parent
+    return parent is not None and (parent in changed or not changed.isdisjoint(parent.tools))
+
+
+def _describe(step: Step) -> str:
+    if isinstance(step, ToolStep):
+        return f"a call of the tool {step.call.name}"
+    return f"a call to {step.model or step.request.envelope.api.name}"

@@ -1,0 +1,164 @@
+"""The first place where two values or two messages differ, down to the character."""
+
+from collections.abc import Callable
+from itertools import zip_longest
+
+from msgspec import UNSET, Struct, structs, to_builtins
+from rapidfuzz.distance import Postfix, Prefix
+
+from playhead.core.messages import (
+    Media,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Reference,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from playhead.core.secrets import MARKER_START, matches_around_markers
+from playhead.core.values import Json, as_text, encode
+
+_CONTEXT = 40
+_LONGEST_CHANGE = 120
+
+
+class Difference(Struct, frozen=True, kw_only=True):
+    message: int | None = None
+    """The index in the request's list of messages; None for any other field."""
+    role: str | None = None
+    field: str
+    at_char: int | None = None
+    recorded: str | None
+    """An excerpt around the change; None where that side has nothing."""
+    got: str | None
+
+    @property
+    def place(self) -> str:
+        place = self.field
+        if self.message is not None:
+            owner = f"message {self.message}" + (f" ({self.role})" if self.role else "")
+            place = owner if place == "message" else f"{owner}, {place}"
+        return place if self.at_char is None else f"{place}, character {self.at_char}"
+
+
+class Comparer:
+    """Compares values. A secret's marker on the recorded side matches any secret."""
+
+    def __init__(self, conceal: Callable[[str], str] = str) -> None:
+        self._conceal = conceal
+
+    def values(self, field: str, recorded: Json, got: Json) -> Difference | None:
+        if isinstance(recorded, Struct | tuple) or isinstance(got, Struct | tuple):
+            return self.values(field, _plain(recorded), _plain(got))
+        if isinstance(recorded, dict) and isinstance(got, dict):
+            for name in recorded | got:
+                inner = f"{field}.{name}" if field else name
+                if found := self.values(inner, recorded.get(name, UNSET), got.get(name, UNSET)):
+                    return found
+            return None
+        if isinstance(recorded, list) and isinstance(got, list):
+            for index, pair in enumerate(zip_longest(recorded, got, fillvalue=UNSET)):
+                if found := self.values(f"{field}[{index}]", *pair):
+                    return found
+            return None
+        if type(recorded) is type(got) and recorded == got:
+            return None
+        if isinstance(recorded, str) and isinstance(got, str):
+            return self._texts(field, recorded, got)
+        return Difference(field=field, recorded=self._whole(recorded), got=self._whole(got))
+
+    def messages(
+        self, index: int, recorded: Message | None, got: Message | None
+    ) -> Difference | None:
+        either = recorded or got
+        if either is None:
+            return None
+        found: Difference | None
+        if recorded is None or got is None:
+            found = Difference(field="message", recorded=self._gist(recorded), got=self._gist(got))
+        else:
+            found = (
+                self.values("role", recorded.role, got.role)
+                or self.parts("content", recorded.parts, got.parts)
+                or self.values("", recorded.extra, got.extra)
+            )
+        return found and structs.replace(found, message=index, role=either.role)
+
+    def parts(
+        self, field: str, recorded: tuple[Part, ...], got: tuple[Part, ...]
+    ) -> Difference | None:
+        calls = 0
+        for index, (old, new) in enumerate(zip_longest(recorded, got, fillvalue=UNSET)):
+            place = field if max(len(recorded), len(got)) == 1 else f"{field}[{index}]"
+            if isinstance(old, ToolCall) or (old is UNSET and isinstance(new, ToolCall)):
+                place, calls = f"tool_calls[{calls}]", calls + 1
+            if found := self._part(place, old, new):
+                return found
+        return None
+
+    def _part(self, place: str, recorded: Json, got: Json) -> Difference | None:
+        match recorded, got:
+            case (Text(a), Text(b)) | (Reasoning(a), Reasoning(b)) | (Media(a), Media(b)):
+                found = self.values(place, a, b)
+            case ToolCall(), ToolCall():
+                found = (
+                    self.values(f"{place}.name", recorded.name, got.name)
+                    or self.values(f"{place}.arguments", recorded.arguments, got.arguments)
+                    or self.values(f"{place}.id", recorded.id, got.id)
+                )
+            case ToolResult(), ToolResult():
+                found = (
+                    self.values(f"{place}.tool_call_id", recorded.id, got.id)
+                    or self.values(f"{place}.name", recorded.name, got.name)
+                    or self.values(place, recorded.content, got.content)
+                )
+            case (Other(a), Other(b)) | (Reference(a), Reference(b)):
+                return self.values(place, a, b)
+            case _:
+                return Difference(field=place, recorded=self._whole(recorded), got=self._whole(got))
+        return found or self.values(place, recorded.extra, got.extra)
+
+    def _texts(self, field: str, recorded: str, got: str) -> Difference | None:
+        # Masking comes before cutting, or an excerpt could end in half a secret.
+        masked = self._conceal(got)
+        if MARKER_START in recorded and (
+            matches_around_markers(recorded, masked) or matches_around_markers(recorded, got)
+        ):
+            return None
+        if masked != (masked_recorded := self._conceal(recorded)):
+            recorded, got = masked_recorded, masked
+        start = Prefix.similarity(recorded, got)
+        shared_end = Postfix.similarity(recorded[start:], got[start:])
+        return Difference(
+            field=field,
+            at_char=start,
+            recorded=_excerpt(recorded, start, len(recorded) - shared_end),
+            got=_excerpt(got, start, len(got) - shared_end),
+        )
+
+    def _whole(self, value: Json) -> str | None:
+        if value is UNSET:
+            return None
+        text = self._conceal(encode(value).decode())
+        return _excerpt(text, 0, len(text))
+
+    def _gist(self, message: Message | None) -> str | None:
+        if message is None:
+            return None
+        text = self._conceal(message.text or as_text(message.parts))
+        return _excerpt(text, 0, len(text))
+
+
+def _plain(value: Json) -> Json:
+    if value is UNSET:
+        return value
+    plain = to_builtins(value)
+    return list(plain) if isinstance(plain, tuple) else plain
+
+
+def _excerpt(text: str, change_start: int, change_end: int) -> str:
+    start = max(change_start - _CONTEXT, 0)
+    end = min(change_end, change_start + _LONGEST_CHANGE) + _CONTEXT
+    return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")

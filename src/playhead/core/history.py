@@ -1,0 +1,201 @@
+"""A request's messages, shared with earlier requests and digested turn by turn.
+
+A turn is a stretch of assistant messages and everything up to the next one. Tool results are
+paired with their calls inside a turn, so a turn's digest depends on nothing outside it, and a
+history's digest grows from its parent's at the cost of the new turns alone.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from playhead.core.messages import Message, Part, ToolCall, ToolResult
+from playhead.core.values import digest, encode, fingerprint
+
+# Clients move cache markers and append prefills within the last few turns. A change further back
+# is digested from the start.
+_MARKS_KEPT = 6
+
+
+class Entry:
+    """One message: as it was sent, and as it reads."""
+
+    __slots__ = ("calls", "digest", "from_model", "message", "raw", "results", "shape")
+
+    def __init__(self, raw: bytes, message: Message) -> None:
+        self.raw = raw
+        self.message = message
+        self.from_model = message.role == "assistant"
+        self.calls: tuple[ToolCall, ...] = ()
+        self.results: tuple[tuple[ToolResult, bytes], ...] = ()
+        outline: list[object] = [message.role, message.extra]
+        calls, results = [], []
+        for part in message.parts:
+            if type(part) is ToolCall:
+                calls.append(part)
+                outline.append((part.name, part.arguments, part.extra))
+            elif type(part) is ToolResult:
+                results.append((part, fingerprint((part.name, part.content, part.extra))))
+                outline.append(None)
+            else:
+                outline.append(part)
+        # The shape leaves out call ids and results, which the turn digests in paired order.
+        self.shape = self.digest = fingerprint(outline)
+        if calls:
+            self.calls = tuple(calls)
+        if results:
+            self.results = tuple(results)
+            self.digest = digest(self.shape + b"".join([content for _, content in results]))
+
+
+class Pair(NamedTuple):
+    """A tool result, the call that it answers, and where it stands in the history."""
+
+    position: int | None
+    """Of the call within its turn; None if the turn does not hold the call."""
+    result: ToolResult
+    digest: bytes
+    message: int
+    ordinal: int
+    """Among the results of its message."""
+
+
+class Turn(NamedTuple):
+    start: int
+    stem: bytes
+    """The digest of all that comes before this turn."""
+    anchor: bytes
+    """The digest of the one message before this turn, which outlives a sliding window."""
+    entries: Sequence[Entry]
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [call for entry in self.entries for call in entry.calls]
+
+    def echo(self) -> bytes:
+        parts: list[Part] = []
+        for entry in self.entries:
+            if entry.from_model:
+                parts += entry.message.parts
+        return Message("assistant", tuple(parts)).echo()
+
+    def pairs(self) -> list[Pair]:
+        """The turn's results, in the order sent."""
+        waiting: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
+        for position, call in enumerate(self.calls):
+            for key in {(call.id, call.name), (call.id, ""), ("", call.name)}:
+                waiting[key].append(position)
+        answered: set[int | None] = set()
+        pairs = []
+        for index, entry in enumerate(self.entries, self.start):
+            for ordinal, (result, content) in enumerate(entry.results):
+                queue = waiting[result.id, result.name]
+                while queue and queue[0] in answered:
+                    queue.popleft()
+                paired = queue.popleft() if queue else None
+                answered.add(paired)
+                pairs.append(Pair(paired, result, content, index, ordinal))
+        return pairs
+
+    def links(self) -> tuple[list[tuple[int | str, Pair]], list[str]]:
+        """Each result with what identifies its call, in call order, and the unanswered ids.
+
+        An id counts only where position cannot stand in for it.
+        """
+        pairs = self.pairs()
+        pairs.sort(key=lambda p: (-1, p.result.id) if p.position is None else (p.position, ""))
+        answered = {pair.position for pair in pairs}
+        return (
+            [(pair.result.id if pair.position is None else pair.position, pair) for pair in pairs],
+            [call.id for position, call in enumerate(self.calls) if position not in answered],
+        )
+
+    def digest(self) -> bytes:
+        shapes = b""
+        calls: tuple[ToolCall, ...] = ()
+        results: tuple[tuple[ToolResult, bytes], ...] = ()
+        for entry in self.entries:
+            shapes += entry.shape
+            calls += entry.calls
+            results += entry.results
+        if len(calls) == len(results) and all(
+            call.id == result.id and result.name in ("", call.name)
+            for call, (result, _) in zip(calls, results, strict=True)
+        ):
+            return digest(shapes + b"".join([content for _, content in results]))
+        links, unanswered = self.links()
+        labels = [label for label, _ in links]
+        contents = b"".join([pair.digest for _, pair in links])
+        if unanswered or labels != list(range(len(labels))):
+            contents += encode((labels, unanswered))
+        return digest(shapes + contents)
+
+
+class History:
+    """The first `keep` entries of `parent`, then `tail`."""
+
+    __slots__ = ("digest", "keep", "length", "parent", "recent", "tail")
+
+    def __init__(
+        self, tail: Sequence[Entry] = (), parent: History | None = None, keep: int = 0
+    ) -> None:
+        self.tail = tail
+        self.parent = parent if keep else None
+        self.keep = keep
+        self.length = keep + len(tail)
+        known: tuple[Turn, ...] = self.parent.recent if self.parent else ()
+        if self.parent and keep == self.parent.length and _opens_turn(known[-1], tail):
+            start, stem, anchor = keep, self.parent.digest, known[-1].entries[-1].digest
+        else:
+            known = tuple([turn for turn in known if turn.start < keep])
+            start, stem, anchor = known[-1][:3] if known else (0, b"", b"")
+            known = known[:-1]
+        turns = list(known)
+        for turn, stem_after in _split(self.entries(start), start, stem, anchor):
+            turns.append(turn)
+            stem = stem_after
+        self.digest: bytes = stem
+        self.recent: tuple[Turn, ...] = tuple(turns[-_MARKS_KEPT:])
+
+    def __len__(self) -> int:
+        return self.length
+
+    @property
+    def last(self) -> Entry | None:
+        return self.recent[-1].entries[-1] if self.recent else None
+
+    def entries(self, start: int = 0, stop: int | None = None) -> Sequence[Entry]:
+        if start == self.keep and stop is None:
+            return self.tail
+        stop = self.length if stop is None else min(stop, self.length)
+        stretches = []
+        node: History | None = self
+        while node is not None and stop > start:
+            if stop > node.keep:
+                stretches.append(node.tail[max(start - node.keep, 0) : stop - node.keep])
+                stop = node.keep
+            node = node.parent
+        return [entry for stretch in reversed(stretches) for entry in stretch]
+
+    def turns(self) -> Sequence[Turn]:
+        if not self.recent or self.recent[0].start == 0:
+            return self.recent
+        return [turn for turn, _ in _split(self.entries(), 0, b"", b"")]
+
+
+def _opens_turn(last: Turn, tail: Sequence[Entry]) -> bool:
+    return bool(tail) and tail[0].from_model and not last.entries[-1].from_model
+
+
+def _split(
+    entries: Sequence[Entry], start: int, stem: bytes, anchor: bytes
+) -> Iterator[tuple[Turn, bytes]]:
+    """Each turn, with the digest of the history up to its end."""
+    first, count = 0, len(entries)
+    for end in range(1, count + 1):
+        if end == count or (entries[end].from_model and not entries[end - 1].from_model):
+            turn = Turn(start + first, stem, anchor, entries[first:end])
+            stem, anchor, first = digest(stem + turn.digest()), entries[end - 1].digest, end
+            yield turn, stem

@@ -1,0 +1,69 @@
+"""What the replay machine answers, and the events that move it on."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from playhead.core.calls import Call
+from playhead.core.difference import Difference
+from playhead.core.lineage import Trail
+from playhead.core.messages import Answer
+from playhead.core.tape import ModelStep
+
+RefusalKind: TypeAlias = Literal[
+    "replay_divergence", "replay_exhausted", "not_recorded", "replay_live", "tool_unreadable"
+]
+
+
+class Serve(Struct, frozen=True):
+    """Answer from the tape."""
+
+    step: ModelStep
+    call: Call
+    """The step's own call, or one of its failed attempts."""
+    matched: bool = True
+    edit: Answer | None = None
+    again: bool = False
+    """A retry of a request that was already answered."""
+    after_edit: bool = False
+
+
+class Forward(Struct, frozen=True):
+    """Ask the provider."""
+
+
+class Refuse(Struct, frozen=True, omit_defaults=True, tag="refused"):
+    kind: RefusalKind
+    asked: str
+    """The API or tool that was called."""
+    step: int | None = None
+    difference: Difference | None = None
+    repeats: int | None = None
+    """The served step that this request matches."""
+    waits_for: int | None = None
+    """The unserved step that must come before the one that this request matches."""
+    key: bytes = b""
+
+
+Decision: TypeAlias = Serve | Forward | Refuse
+
+
+class Served(Struct, frozen=True, omit_defaults=True, tag="served"):
+    step: int
+    at_ns: int
+    matched: bool = True
+    attempt: bool = False
+    after_edit: bool = False
+    trail: Trail | None = None
+
+
+class WentLive(Struct, frozen=True, tag="live"):
+    trail: Trail
+
+
+class ToolServed(Struct, frozen=True, tag="tool"):
+    step: int
+    by_cursor: bool
+
+
+Event: TypeAlias = Served | WentLive | ToolServed | Refuse

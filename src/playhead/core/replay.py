@@ -1,0 +1,324 @@
+"""The one state machine behind recording, replaying and forking.
+
+`decide` looks at a request and changes nothing; `apply` takes the event that follows from the
+decision. A replay is therefore its tape, its rules and a list of events. It tracks a set of
+served steps rather than a cursor, because calls overlap. A recording is a fork of an empty tape.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from playhead.core.calls import Call, Request
+from playhead.core.difference import Difference
+from playhead.core.edits import Plan, Replacement
+from playhead.core.lineage import Lineage, Trail
+from playhead.core.matching import Matcher, likeness
+from playhead.core.messages import Answer
+from playhead.core.outcomes import (
+    Decision,
+    Event,
+    Forward,
+    Refuse,
+    Serve,
+    Served,
+    ToolServed,
+    WentLive,
+)
+from playhead.core.secrets import MARKER_START
+from playhead.core.tape import ModelStep, Tape
+from playhead.core.tools import ServeTool, ToolTrack
+from playhead.core.values import JsonObject
+
+_MARKER = MARKER_START.encode()
+
+
+class _Exchange(NamedTuple):
+    """An answer that the agent has had."""
+
+    step: ModelStep | None
+    """None if it was live."""
+    edited: bool
+    """It, one of its tool results, or an answer that it continues."""
+
+
+class Replay:
+    def __init__(
+        self,
+        tape: Tape,
+        *,
+        loose: bool = False,
+        ignore: Iterable[str] = (),
+        plan: Plan | None = None,
+        conceal: Callable[[str], str] = str,
+    ) -> None:
+        self.tape = tape
+        self.loose = loose
+        self.plan = plan
+        self.tools = ToolTrack(tape, plan, loose, conceal)
+        self.calls: list[Served] = []
+        self.refusals: list[Refuse] = []
+        """In order of arrival, each once however often it was retried."""
+        self._ignore = frozenset(ignore)
+        self._unserved = dict.fromkeys(tape.model_steps)
+        self._inside_tools: set[ModelStep] = set()
+        self._attempts_served: Counter[ModelStep] = Counter()
+        self._had: Lineage[_Exchange] = Lineage()
+        self._refused: set[bytes] = set()
+        self._apis = {step.request.envelope.api.name for step in tape.model_steps}
+        self._equal: defaultdict[bytes, dict[ModelStep, None]] = defaultdict(dict)
+        self._spent: defaultdict[bytes, list[ModelStep]] = defaultdict(list)
+        for step in tape.model_steps:
+            self._equal[step.request.key(self._ignore)][step] = None
+        self._replacements = [
+            Replacement.of(None, tool.call, tool.position, tool.issuer.request)
+            for tool in tape.tool_steps
+            if tool.issuer and (tool.edited or (plan and tool.index in plan.results))
+        ]
+        self._matcher = Matcher(self._ignore, self._replacements, conceal)
+
+    @property
+    def can_go_live(self) -> bool:
+        return self.plan is not None and self.plan.live_after is not None
+
+    @property
+    def served(self) -> list[ModelStep]:
+        return [step for step in self.tape.model_steps if self._counts_as_served(step)]
+
+    @property
+    def owed(self) -> list[ModelStep]:
+        """The unserved steps that the agent must ask for: all, or in a fork those to the cut."""
+        plan = self.plan
+        return [
+            step
+            for step in self._unserved
+            if step not in self._inside_tools
+            and (plan is None or (step.index <= plan.cut and not plan.is_live(step.index)))
+        ]
+
+    def decide(self, request: Request, *, retry: bool = False) -> Decision:
+        plan = self.plan
+        if plan and plan.live_after == -1:
+            return Forward()
+        key = request.key(self._ignore)
+        step = self._best(self._equal.get(key, ()), request) or self._best(
+            self._inexact_matches(request, key, served=False), request
+        )
+        if step:
+            return self._serve(step, request)
+        waiting = [*self._equal.get(key, ()), *self._inexact_matches(request, key, served=False)]
+        spent = [*self._inexact_matches(request, key, served=True), *self._spent.get(key, ())]
+        if retry and spent and not waiting:
+            edit = plan.answers.get(spent[-1].index) if plan else None
+            return Serve(spent[-1], spent[-1].call, edit=edit, again=True)
+        if plan:
+            return self._decide_in_fork(plan, request, waiting, spent)
+        if self.loose:
+            return self._decide_loosely(request, waiting)
+        return self._refuse(request, waiting, spent)
+
+    def decide_tool(self, name: str, arguments: JsonObject) -> ServeTool | Refuse | Forward:
+        return self.tools.call(name, arguments, may_run=self.can_go_live and not self.owed)
+
+    def is_unasked(self, step: ModelStep) -> bool:
+        return step in self._unserved
+
+    def event(
+        self, serve: Serve, request: Request, answer: Callable[[], Answer], now: int
+    ) -> Served:
+        """The event for serving. `answer` reads what the agent got, and is seldom needed."""
+        attempt = serve.call is not serve.step.call
+        follows = (self.loose or self.plan) and request.envelope.api.conversational and not attempt
+        trail = Trail.of(request, answer()) if follows else None
+        return Served(serve.step.index, now, serve.matched, attempt, serve.after_edit, trail)
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case Served():
+                self._apply_served(event)
+            case WentLive(trail):
+                self._had.add(trail, _Exchange(None, False))
+            case ToolServed():
+                self._inside_tools.update(self.tools.apply(event))
+            case Refuse(key=key) if key not in self._refused:
+                self._refused.add(key)
+                self.refusals.append(event)
+
+    def _apply_served(self, event: Served) -> None:
+        step = self.tape.steps[event.step]
+        assert isinstance(step, ModelStep)
+        if event.attempt:
+            self._attempts_served[step] += 1
+            return
+        key = step.request.key(self._ignore)
+        del self._unserved[step], self._equal[key][step]
+        self._spent[key].append(step)
+        self.calls.append(event)
+        if event.trail:
+            edited = event.after_edit or (self.plan is not None and self.plan.changes(step))
+            self._had.add(event.trail, _Exchange(step, edited))
+
+    def _decide_in_fork(
+        self, plan: Plan, request: Request, waiting: list[ModelStep], spent: list[ModelStep]
+    ) -> Decision:
+        previous = self._previous(request)
+        if previous and previous.edited:
+            if step := self._next_after(previous, request):
+                return self._serve(step, request, matched=False)
+            return Forward() if self.can_go_live else self._decide_loosely(request, waiting)
+        if (previous and previous.step is None) or any(plan.is_live(s.index) for s in waiting):
+            return Forward()
+        if self.owed and not self.loose:
+            return self._refuse(request, waiting, spent)
+        if self.can_go_live and not any(self._can_stand_in(s, request) for s in self.owed):
+            return Forward()
+        return self._decide_loosely(request, waiting)
+
+    def _decide_loosely(self, request: Request, waiting: list[ModelStep]) -> Decision:
+        if waiting:
+            return self._serve(waiting[0], request)
+        previous = self._previous(request)
+        step = (previous and self._next_after(previous, request)) or next(
+            (step for step in self._unserved if self._can_stand_in(step, request)), None
+        )
+        if step:
+            return self._serve(step, request, matched=False)
+        api = request.envelope.api
+        stand_ins = api.conversational and any(
+            step.request.envelope.api.conversational for step in self.tape.model_steps
+        )
+        known = stand_ins or api.name in self._apis
+        return Refuse("replay_exhausted" if known else "not_recorded", api.name, key=request.key())
+
+    def _refuse(self, request: Request, waiting: list[ModelStep], spent: list[ModelStep]) -> Refuse:
+        api, key = request.envelope.api.name, request.key()
+        repeats = spent[-1].index if spent else None
+        if api not in self._apis:
+            return Refuse("not_recorded", api, key=key)
+        left = [step for step in self._unserved if step not in self._inside_tools]
+        if not left:
+            return Refuse("replay_exhausted", api, repeats=repeats, key=key)
+        first = waiting[0].parent if waiting else None
+        while first and first.parent and not self._is_due(first):
+            first = first.parent
+        due = [step for step in left if self._is_due(step) and not self._is_live(step)]
+        nearest = first or max(
+            due or left,
+            key=lambda step: (
+                step.request.envelope.api.name == api,
+                likeness(step.request, request),
+            ),
+        )
+        difference = self._matcher.difference(nearest.request, request) or Difference(
+            field="api", recorded=nearest.request.envelope.api.name, got=api
+        )
+        waits_for = first.index if first else None
+        return Refuse("replay_divergence", api, nearest.index, difference, repeats, waits_for, key)
+
+    def _inexact_matches(self, request: Request, key: bytes, served: bool) -> Iterator[ModelStep]:
+        for step in self._inexact.get(len(request.history), ()):
+            if (
+                (step not in self._unserved) == served
+                and step.request.envelope.api.name == request.envelope.api.name
+                and step.request.key(self._ignore) != key
+                and not self._matcher.difference(step.request, request)
+            ):
+                yield step
+
+    @cached_property
+    def _inexact(self) -> dict[int, list[ModelStep]]:
+        """By length of history, the steps that a request could match under another key."""
+        by_length: defaultdict[int, list[ModelStep]] = defaultdict(list)
+        if self._replacements or any(_holds_marker(step.request) for step in self.tape.model_steps):
+            for step in self.tape.model_steps:
+                by_length[len(step.request.history)].append(step)
+        return by_length
+
+    def _best(self, equal: Iterable[ModelStep], request: Request) -> ModelStep | None:
+        best, fewest = None, 0
+        for step in equal:
+            if not self._is_due(step) or self._is_live(step):
+                continue
+            disagreements = _disagreements(step.request, request)
+            if not disagreements:
+                return step
+            if best is None or disagreements < fewest:
+                best, fewest = step, disagreements
+        return best
+
+    def _serve(self, step: ModelStep, request: Request, matched: bool = True) -> Serve:
+        plan = self.plan
+        previous = self._previous(request) if plan and plan.edits else None
+        after_edit = previous is not None and previous.edited
+        if plan and step.index in plan.answers:
+            return Serve(step, step.call, matched, plan.answers[step.index], after_edit=after_edit)
+        call = self._next_try(step) if step.attempts and matched else step.call
+        return Serve(step, call, matched, after_edit=after_edit)
+
+    def _next_try(self, step: ModelStep) -> Call:
+        # Where every try failed, the agent expects as many failures as it had.
+        attempts = [
+            attempt
+            for attempt in step.attempts
+            if attempt.response.cut != "agent" and (attempt.response.status or step.failed)
+        ]
+        return [*attempts, step.call][self._attempts_served[step]]
+
+    def _previous(self, request: Request) -> _Exchange | None:
+        found = self._had.find(
+            request,
+            continued=lambda had: (
+                had.step is not None
+                and not any(child in self._unserved for child in had.step.children)
+            ),
+        )
+        return found[0] if found else None
+
+    def _next_after(self, previous: _Exchange, request: Request) -> ModelStep | None:
+        children = previous.step.children if previous.step else []
+        return next(
+            (c for c in children if c in self._unserved and self._can_stand_in(c, request)), None
+        )
+
+    def _can_stand_in(self, step: ModelStep, request: Request) -> bool:
+        recorded, asked = step.request.envelope.api, request.envelope.api
+        fits = recorded.name == asked.name or (recorded.conversational and asked.conversational)
+        return fits and not self._is_live(step) and step not in self._inside_tools
+
+    def _is_live(self, step: ModelStep) -> bool:
+        return self.plan is not None and self.plan.is_live(step.index)
+
+    def _counts_as_served(self, step: ModelStep) -> bool:
+        return step not in self._unserved or step in self._inside_tools
+
+    def _is_due(self, step: ModelStep) -> bool:
+        parent = step.parent
+        if parent is None or self._counts_as_served(parent):
+            return True
+        # Of several identical exchanges, nothing tells which one a request continued.
+        twins = self._spent.get(parent.request.key(self._ignore), ())
+        return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
+
+
+def _disagreements(recorded: Request, got: Request) -> int:
+    """How much of what is not compared differs."""
+    old, new = recorded.envelope, got.envelope
+    count = 0
+    if old is not new:
+        names = old.uncompared.keys() | new.uncompared.keys()
+        count = 2 * sum(old.uncompared.get(name) != new.uncompared.get(name) for name in names)
+    a, b = recorded.history.last, got.history.last
+    if a and b and a is not b:
+        count += [result.id for result, _ in a.results] != [result.id for result, _ in b.results]
+    return count
+
+
+def _holds_marker(request: Request) -> bool:
+    envelope = request.envelope
+    return (
+        MARKER_START in envelope.path
+        or any(_MARKER in entry.raw for entry in request.history.tail)
+        or any(_MARKER in raw for raw in envelope.fields.values())
+        or (envelope.blob is not None and _MARKER in envelope.blob.data)
+    )

@@ -1,0 +1,214 @@
+"""A run's steps, derived from its records."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TypeAlias
+
+from playhead.core.calls import Call, Record, Request, RunInfo, Source, ToolRun
+from playhead.core.history import Turn
+from playhead.core.lineage import Lineage, Trail
+from playhead.core.messages import Answer, ToolCall, ToolResult
+from playhead.core.values import Json
+
+
+@dataclass(slots=True, eq=False)
+class ModelStep:
+    call: Call
+    attempts: list[Call]
+    answer: Answer
+    """As the agent received it."""
+    index: int = -1
+    parent: ModelStep | None = None
+    """The step whose conversation this one continues."""
+    children: list[ModelStep] = field(default_factory=list)
+    tools: list[ToolStep] = field(default_factory=list)
+
+    @property
+    def request(self) -> Request:
+        return self.call.request
+
+    @property
+    def source(self) -> Source:
+        return self.call.source
+
+    @property
+    def provider_answer(self) -> Answer:
+        response = self.call.provider_response
+        return self.call.sent.envelope.api.read_answer(response) if response else self.answer
+
+    @property
+    def model(self) -> str:
+        return self.call.sent.envelope.model or self.answer.model
+
+    @property
+    def failed(self) -> bool:
+        response = self.call.response
+        return not response.ok or response.cut == "provider" or self.answer.error is not None
+
+
+@dataclass(slots=True, eq=False)
+class ToolStep:
+    call: ToolCall
+    issuer: ModelStep | None = None
+    """None for a marked function that no answer asked for."""
+    position: int = 0
+    index: int = -1
+    reply: ToolResult | None = None
+    """The result as a later request carried it."""
+    carrier: ModelStep | None = None
+    run: ToolRun | None = None
+
+    @property
+    def edited(self) -> bool:
+        if self.issuer and self.position in self.issuer.call.edited_results:
+            return True
+        return self.run is not None and self.run.source == "edited"
+
+    @property
+    def has_result(self) -> bool:
+        return self.edited or self.reply is not None or self.run is not None
+
+    @property
+    def result(self) -> Json:
+        """What the model was told, else what the function returned."""
+        if self.issuer and self.position in self.issuer.call.edited_results:
+            return self.issuer.call.edited_results[self.position]
+        if self.reply:
+            return self.reply.content
+        return self.run.result if self.run else None
+
+    @property
+    def source(self) -> Source:
+        if self.edited:
+            return "edited"
+        if self.run:
+            return self.run.source
+        carrier = self.carrier or self.issuer
+        return "live" if carrier is None or carrier.source == "live" else "recorded"
+
+    @property
+    def failed(self) -> bool:
+        if self.edited:
+            return False
+        flagged = self.reply is not None and self.reply.extra.get("is_error") is True
+        return flagged or (self.run is not None and self.run.error is not None)
+
+
+Step: TypeAlias = ModelStep | ToolStep
+
+
+class Tape:
+    def __init__(self, info: RunInfo, records: Iterable[Record] = ()) -> None:
+        self.info = info
+        self.records = sorted(records, key=attrgetter("order"))
+        self.steps = _derive_steps(self.records)
+        self.model_steps = [step for step in self.steps if isinstance(step, ModelStep)]
+        self.tool_steps = [step for step in self.steps if isinstance(step, ToolStep)]
+
+
+def _derive_steps(records: list[Record]) -> list[Step]:
+    steps: list[Step] = []
+    lineage: Lineage[ModelStep] = Lineage()
+    awaiting_result: dict[str, ToolStep] = {}
+    awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(deque)
+    for tries in _group_tries(records):
+        if isinstance(tries, ToolRun):
+            if not _merge_run(tries, awaiting_run[tries.name]):
+                steps.append(ToolStep(ToolCall("", tries.name, tries.arguments), run=tries))
+            continue
+        call = tries.pop()
+        api = call.request.envelope.api
+        step = ModelStep(call, tries, api.read_answer(call.response))
+        steps.append(step)
+        if not api.conversational:
+            continue
+        _link(step, lineage, awaiting_result)
+        if call.response.ok:
+            lineage.add(Trail.of(call.request, step.answer), step)
+        for position, tool_call in enumerate(step.answer.message.calls):
+            tool = awaiting_result[tool_call.id] = ToolStep(tool_call, step, position)
+            awaiting_run[tool_call.name].append(tool)
+            step.tools.append(tool)
+        steps += step.tools
+    for index, each in enumerate(steps):
+        each.index = index
+    return steps
+
+
+def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
+    """Put each failed call together with the calls that sent its request again."""
+    groups: list[list[Call] | ToolRun] = []
+    failed: dict[bytes, list[list[Call]]] = {}
+    for record in records:
+        if isinstance(record, ToolRun):
+            groups.append(record)
+            continue
+        waiting = failed.get(record.request.key(), []) if failed else []
+        for tries in waiting:
+            if _is_resend(tries[-1], record):
+                waiting.remove(tries)
+                tries.append(record)
+                break
+        else:
+            tries = [record]
+            groups.append(tries)
+        if record.response.retryable or record.response.cut:
+            failed.setdefault(record.request.key(), []).append(tries)
+    return groups
+
+
+def _is_resend(failed: Call, call: Call) -> bool:
+    # The gateway may learn that a client gave up only after its retry has arrived.
+    return call.retry or (failed.response.retryable and failed.end_us <= call.start_us)
+
+
+def _link(
+    step: ModelStep, lineage: Lineage[ModelStep], awaiting_result: dict[str, ToolStep]
+) -> None:
+    start = (step.attempts[0] if step.attempts else step.call).start_us
+    found = lineage.find(
+        step.request,
+        possible=lambda earlier: earlier.call.end_us <= start or bool(earlier.call.response.cut),
+        continued=lambda earlier: bool(earlier.children),
+    )
+    turn: Turn | None = None
+    if found:
+        step.parent, turn = found
+        step.parent.children.append(step)
+    elif step.request.history.recent:
+        turn = step.request.history.recent[-1]
+    if turn is None or not awaiting_result:
+        return
+    siblings = step.parent.tools if step.parent else []
+    calls = turn.calls
+    for position, result, *_ in turn.pairs():
+        tool = awaiting_result.get(result.id) if result.id else None
+        if position is not None and position < len(siblings):
+            # Ids may be empty, reused or invented by the client; then only position tells.
+            placed = siblings[position]
+            named = tool and tool.issuer is step.parent and placed.call.id != result.id
+            if not named and placed.call.name == calls[position].name:
+                tool = placed
+        if tool and tool.reply is None:
+            tool.reply, tool.carrier = result, step
+
+
+def _merge_run(run: ToolRun, waiting: deque[ToolStep]) -> bool:
+    while waiting and (waiting[0].reply or waiting[0].run):
+        waiting.popleft()
+    unanswered = [tool for tool in waiting if not tool.reply and not tool.run]
+    # The function may have parameters with defaults that the model left out.
+    agreeing = [
+        tool
+        for tool in unanswered
+        if isinstance(asked := tool.call.arguments or {}, dict)
+        and all(run.arguments.get(name, value) == value for name, value in asked.items())
+    ]
+    chosen = agreeing or (unanswered if len(unanswered) == 1 else [])
+    if chosen:
+        chosen[0].run = run
+    return bool(chosen)

@@ -1,0 +1,104 @@
+"""Answering an agent's tools from the tape, so that they need not run."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from playhead.core.difference import Comparer, Difference
+from playhead.core.edits import Plan
+from playhead.core.outcomes import Forward, Refuse, ToolServed
+from playhead.core.tape import ModelStep, Tape, ToolStep
+from playhead.core.values import Json, JsonObject, fingerprint
+
+
+class ServeTool(Struct, frozen=True):
+    step: ToolStep
+    result: Json
+    edited: bool
+
+
+class ToolTrack:
+    def __init__(
+        self, tape: Tape, plan: Plan | None, loose: bool, conceal: Callable[[str], str]
+    ) -> None:
+        self._tape = tape
+        self._plan = plan
+        self._loose = loose
+        self._comparer = Comparer(conceal)
+        self._cursor = dict.fromkeys(tape.tool_steps)
+        self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
+        for step in tape.tool_steps:
+            self._unserved[step.call.name][step] = None
+        self.served: set[ToolStep] = set()
+
+    def next(self, name: str | None) -> ServeTool | Refuse:
+        """The next tool step in recorded order, or the next of one tool."""
+        asked = name or "tools/next"
+        step = next((step for step in self._cursor if name in (None, step.call.name)), None)
+        if self._is_live(step):
+            return Refuse("replay_live", asked)
+        if step is None:
+            return Refuse("replay_exhausted", asked, key=asked.encode())
+        return self._serve(step)
+
+    def call(self, name: str, arguments: JsonObject, may_run: bool) -> ServeTool | Refuse | Forward:
+        """The recorded call of a marked function with these arguments."""
+        nearest: tuple[ToolStep, Difference] | None = None
+        for step in self._unserved.get(name, ()):
+            difference = self._difference(step, arguments)
+            if difference is None:
+                return Forward() if self._is_live(step) else self._serve(step)
+            nearest = nearest or (step, difference)
+        if may_run:
+            return Forward()
+        if nearest and self._loose:
+            return self._serve(nearest[0])
+        key = fingerprint((name, arguments))
+        if nearest:
+            return Refuse("replay_divergence", name, nearest[0].index, nearest[1], key=key)
+        missing = Difference(field="tool", recorded=None, got=name)
+        return Refuse("replay_divergence", name, difference=missing, key=key)
+
+    def apply(self, event: ToolServed) -> list[ModelStep]:
+        """Take a tool step. Returns the model calls that were made while it ran."""
+        step = self._tape.steps[event.step]
+        assert isinstance(step, ToolStep)
+        self.served.add(step)
+        if event.by_cursor:
+            del self._cursor[step]
+        else:
+            del self._unserved[step.call.name][step]
+        return self.calls_inside(step)
+
+    def calls_inside(self, step: ToolStep) -> list[ModelStep]:
+        if step.run is None:
+            return []
+        start, end = step.run.start_us, step.run.start_us + step.run.duration_us
+        inside = []
+        for index in range(step.index + 1, len(self._tape.steps)):
+            later = self._tape.steps[index]
+            if isinstance(later, ModelStep):
+                if later.call.start_us > end:
+                    break
+                if later.call.start_us >= start and later.call.end_us <= end:
+                    inside.append(later)
+        return inside
+
+    def _difference(self, step: ToolStep, arguments: JsonObject) -> Difference | None:
+        recorded = step.run.arguments if step.run else step.call.arguments or {}
+        return self._comparer.values("arguments", recorded, arguments)
+
+    def _is_live(self, step: ToolStep | None) -> bool:
+        plan = self._plan
+        if plan is None or plan.live_after is None:
+            return False
+        return step is None or plan.is_live(step.index)
+
+    def _serve(self, step: ToolStep) -> ServeTool | Refuse:
+        if self._plan and step.index in self._plan.results:
+            return ServeTool(step, self._plan.results[step.index], True)
+        if not step.has_result:
+            return Refuse("tool_unreadable", step.call.name, step.index, key=b"%d" % step.index)
+        result = step.run.result if step.run and not step.edited else step.result
+        return ServeTool(step, result, step.edited)

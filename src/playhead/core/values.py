@@ -1,0 +1,67 @@
+"""JSON values: reading them, and telling whether two mean the same."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+from xxhash import xxh3_128_digest as digest
+
+__all__ = ["Json", "JsonObject", "as_text", "digest", "encode", "fingerprint", "parse", "printable"]
+
+Json: TypeAlias = Any
+JsonObject: TypeAlias = dict[str, Any]
+
+MAX_DEPTH = 200
+
+
+def _number(text: str) -> float | int:
+    # Python writes 1.0 where JavaScript writes 1, and both mean one.
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+_decode = msgspec.json.Decoder(float_hook=_number).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+encode = msgspec.json.Encoder().encode
+
+
+def parse(data: bytes | str) -> Json:
+    """Read JSON. Raises ValueError if it is malformed or nested past MAX_DEPTH."""
+    try:
+        value = _decode(data)
+    except RecursionError:
+        too_deep = True
+    else:
+        too_deep = len(data) > 2 * MAX_DEPTH and _too_deep(value)
+    if too_deep:
+        raise ValueError(f"JSON is nested more than {MAX_DEPTH} levels deep")
+    return value
+
+
+def _too_deep(value: Json) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        if not level:
+            break
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def fingerprint(value: object) -> bytes:
+    """A digest that ignores key order, spacing and escapes."""
+    return digest(_encode_sorted(value))
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def printable(text: str) -> str:
+    """Recorded text must not reach a terminal as control characters."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

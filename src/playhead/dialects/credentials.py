@@ -1,0 +1,42 @@
+"""Credentials that travel inside a request's body, such as those for MCP servers."""
+
+import re
+
+from playhead.core.secrets import marker
+from playhead.core.values import Json
+
+_FIELDS = frozenset({"access_token", "api_key", "apiKey", "authorization", "authorization_token"})
+_GROUPS = frozenset({"authentication", "extra_headers", "headers"})
+# In a schema, a property may have any name, and its description is no credential.
+_SCHEMAS = frozenset({"properties", "$defs", "definitions", "input_examples"})
+MENTIONED = re.compile("|".join(f'"{name}"' for name in sorted(_FIELDS | _GROUPS)).encode())
+
+
+def without_credentials(name: str, value: Json, found: dict[str, str]) -> Json:
+    """The field `name` with a marker for each credential. Adds each value to `found`."""
+    if name in _FIELDS and isinstance(value, str):
+        found.setdefault(value, name)
+        return marker(name)
+    if name in _SCHEMAS:
+        return value
+    if isinstance(value, list):
+        return [without_credentials("", inner, found) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    if name not in _GROUPS:
+        return {key: without_credentials(key, inner, found) for key, inner in value.items()}
+    secret = [key for key, inner in value.items() if isinstance(inner, str) and key != "type"]
+    for key in secret:
+        # A header such as a content type is not stored, but is no secret to search for either.
+        if name == "authentication" or is_credential_header(key):
+            found.setdefault(value[key], key)
+    return value | {key: marker(key) for key in secret}
+
+
+def is_credential_header(name: str) -> bool:
+    name = name.lower()
+    if "idempotency" in name or name == "sec-websocket-key":
+        return False
+    return bool(
+        re.search(r"auth|cookie|(?<![a-z])(api)?(key|token|secret|password)(?![a-z])", name)
+    )

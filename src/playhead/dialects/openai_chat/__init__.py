@@ -1,0 +1,1 @@
+"""OpenAI chat completions, with Azure and compatible hosts."""

@@ -1,0 +1,186 @@
+"""Turns the pieces of requests into core values, reading each distinct piece once."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from playhead.core.calls import Blob, Delivery, Envelope, Request, Setting
+from playhead.core.history import Entry, History
+from playhead.core.messages import Message, Other
+from playhead.core.values import Json, digest, encode, fingerprint, parse
+from playhead.dialects.credentials import MENTIONED, without_credentials
+from playhead.dialects.dialect import MISSHAPEN, Dialect
+from playhead.dialects.routes import RESPONSES, Route, route
+
+UNCOMPARED = frozenset(
+    {
+        "cache_control",
+        "metadata",
+        "prompt_cache_key",
+        "prompt_cache_retention",
+        "stream",
+        "stream_options",
+        "user",
+    }
+)
+_BOUNDARY = re.compile(r'multipart/.*boundary="?([^";\s]+)', re.IGNORECASE)
+
+
+class _Field(NamedTuple):
+    raw: bytes
+    setting: Setting
+    credentials: dict[str, str]
+
+
+class Pool:
+    """Methods raise ValueError for a piece that is not readable JSON."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, bytes], Entry] = {}
+        self._fields: dict[tuple[str, str, bytes], _Field] = {}
+        self._envelopes: dict[tuple[object, ...], Envelope] = {}
+
+    def entry(self, dialect: Dialect, raw: Raw | bytes) -> Entry:
+        key = dialect.name, digest(raw)
+        entry = self._entries.get(key)
+        if entry is None:
+            data = _one_line(raw)
+            item = parse(data)
+            if not isinstance(item, dict):
+                raise ValueError("a message must be an object")
+            try:
+                message = dialect.requests.read_message(item)
+            except MISSHAPEN:
+                message = Message("", (Other(item),))
+            entry = self._entries[key] = Entry(data, message)
+        return entry
+
+    def request(self, envelope: Envelope, history: History | None = None) -> Request:
+        """`history` is None where the body had no list of messages."""
+        if history is None:
+            history = History()
+            if envelope.api is RESPONSES and _is_prompt(text := envelope.fields.get("input", b"")):
+                history = History([self.entry(RESPONSES, b'{"role":"user","content":%b}' % text)])
+        return Request(envelope, history)
+
+    def envelope(
+        self,
+        upstream: str,
+        method: str,
+        target: str,
+        fields: Mapping[str, Raw | bytes],
+        list_field: str | None = None,
+        blob: Blob | None = None,
+    ) -> Envelope:
+        digests = [digest(raw) for raw in fields.values()]
+        blob_key = blob and (blob.content_type, digest(blob.data))
+        key = (upstream, method, target, list_field, blob_key, *fields, *digests)
+        envelope = self._envelopes.get(key)
+        if envelope is None:
+            found = route(method, target)
+            read = {
+                name: self._field(found.dialect, name, raw, hashed)
+                for (name, raw), hashed in zip(fields.items(), digests, strict=True)
+            }
+            envelope = _build_envelope(found, upstream, method, read, list_field, blob)
+            self._envelopes[key] = envelope
+        return envelope
+
+    def _field(self, dialect: Dialect, name: str, raw: Raw | bytes, hashed: bytes) -> _Field:
+        field = self._fields.get((dialect.name, name, hashed))
+        if field is None:
+            data = _one_line(raw)
+            value = parse(data)
+            credentials: dict[str, str] = {}
+            if MENTIONED.search(b'"%b"%b' % (name.encode(), data)):
+                cleaned = without_credentials(name, value, credentials)
+                if cleaned != value:
+                    value, data = cleaned, encode(cleaned)
+            setting = _setting(dialect.requests.normalise(name, value))
+            field = self._fields[dialect.name, name, hashed] = _Field(data, setting, credentials)
+        return field
+
+
+def _build_envelope(
+    found: Route,
+    upstream: str,
+    method: str,
+    fields: dict[str, _Field],
+    list_field: str | None,
+    blob: Blob | None,
+) -> Envelope:
+    dialect = found.dialect
+    compared = {":method": _setting(method), ":path": _setting(found.compared_path)}
+    if found.model:
+        compared["model"] = _setting(found.model)
+    if blob and blob.data:
+        compared[":body"] = _setting(_blob_text(blob))
+    elif not fields and list_field is None:
+        # Nothing else tells one provider's list of models from another's.
+        compared[":provider"] = _setting(upstream)
+    elif list_field and not dialect.conversational:
+        compared[":list"] = _setting(list_field)
+    streamed = "stream" in fields and fields["stream"].setting.value is True
+    delivery: Delivery = found.delivery or ("events" if streamed else "whole")
+    uncompared = {"": f"{upstream} {delivery}".encode()}
+    if streamed and not dialect.conversational:
+        # An opaque answer cannot be rendered for the other flag.
+        compared["stream"] = _setting(True)
+    for name, field in fields.items():
+        if field.setting.value is None or (
+            dialect is RESPONSES and name == "input" and _is_prompt(field.raw)
+        ):
+            continue
+        if name in UNCOMPARED:
+            uncompared[name] = field.setting.digest
+        else:
+            taken = name in compared or name.startswith(":")
+            compared[f"body.{name}" if taken else name] = field.setting
+    held = dialect is RESPONSES
+    return Envelope(
+        api=dialect,
+        upstream=upstream,
+        method=method,
+        path=found.path,
+        fields={name: field.raw for name, field in fields.items()},
+        list_field=list_field,
+        blob=blob,
+        compared=compared,
+        uncompared=uncompared,
+        delivery=delivery,
+        model=_text(compared, "model"),
+        previous_answer=_text(compared, "previous_response_id") if held else "",
+        conversation=_text(compared, "conversation") if held else "",
+        credentials={
+            **{value: name for name, value in found.keys},
+            **{value: name for each in fields.values() for value, name in each.credentials.items()},
+        },
+    )
+
+
+def _setting(value: Json) -> Setting:
+    return Setting(value, fingerprint(value))
+
+
+def _text(compared: dict[str, Setting], name: str) -> str:
+    setting = compared.get(name)
+    return setting.value if setting and isinstance(setting.value, str) else ""
+
+
+def _is_prompt(raw: bytes) -> bool:
+    return raw.startswith(b'"')
+
+
+def _blob_text(blob: Blob) -> str:
+    boundary = _BOUNDARY.match(blob.content_type)
+    data = blob.data.replace(b"--" + boundary[1].encode(), b"--boundary") if boundary else blob.data
+    return data.decode("latin-1")
+
+
+def _one_line(raw: Raw | bytes) -> bytes:
+    # A tape file gives each call one line.
+    data = bytes(raw)
+    return msgspec.json.format(data, indent=-1) if b"\n" in data or b"\r" in data else data

@@ -1,0 +1,76 @@
+"""What a step cost, from the price table that ships with genai-prices. Nothing is fetched."""
+
+import warnings
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from playhead.core.messages import Answer
+from playhead.core.tape import ModelStep
+from playhead.core.values import encode, parse
+from playhead.dialects.rendering import dialect_of
+
+# Some prices change by the date or the time of day, none by the minute.
+_PRICE_PERIOD_S = 1800
+
+
+def price_table() -> Any:
+    # Loading takes a tenth of a second, which most commands need not spend.
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot()
+
+
+def warm_up() -> None:
+    """Load the table and its lookups ahead of need."""
+    _price("gpt-4o", "", ("openai", "chat", "usage"), b"{}", (1, 1), 0)
+
+
+@lru_cache(maxsize=64)
+def vendor_at(url: str) -> str:
+    """Whose prices apply at an address; empty if it is nobody's that the table knows."""
+    with suppress(LookupError):
+        return str(price_table().find_provider(None, None, url).id)
+    return ""
+
+
+def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None:
+    """None if the usage or the model's price is unknown."""
+    if answer.usage is None:
+        return None
+    if answer.usage.total == 0:
+        return 0.0
+    shape = dialect_of(step.call.sent.envelope).answers.PRICING
+    period = run_start_ns // 10**9 // _PRICE_PERIOD_S
+    counts = answer.usage.input, answer.usage.output
+    for model in (answer.model, step.model):
+        cost = _price(model, step.call.vendor, shape, encode(answer.billing), counts, period)
+        if cost is not None:
+            return cost
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _price(
+    model: str,
+    vendor: str,
+    shape: tuple[str, str, str],
+    billing: bytes,
+    counts: tuple[int, int],
+    period: int,
+) -> float | None:
+    from genai_prices import Usage
+
+    table = price_table()
+    provider, flavour, field = shape
+    when = datetime.fromtimestamp(period * _PRICE_PERIOD_S, UTC)
+    try:
+        reader = table.find_provider(None, provider, None)
+        _, usage = reader.extract_usage({field: parse(billing), "model": model}, api_flavor=flavour)
+    except (LookupError, TypeError, ValueError):
+        usage = None
+    with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
+        usage = usage or Usage(input_tokens=counts[0], output_tokens=counts[1])
+        return float(table.calc(usage, model, vendor or None, None, when).total_price)
+    return None

@@ -1,0 +1,170 @@
+"""Reads request bodies at a cost that follows what is new in them.
+
+An agent resends its history on every call. So a body is first compared, as bytes, with the start
+of recent ones, and only what follows the shared part is parsed.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from playhead.core.calls import Blob, Request
+from playhead.core.history import History
+from playhead.dialects.dialect import Dialect
+from playhead.dialects.pool import Pool
+from playhead.dialects.routes import route
+
+# Below this size, parsing all of a body is as quick as looking for its predecessor.
+_WORTH_REMEMBERING = 8 * 1024
+_BODIES_KEPT = 32
+_BYTES_KEPT = 16 * 1024 * 1024
+# A moving cache marker rewrites the last few messages, so reading may resume before them.
+_ENDS_KEPT = 8
+
+_split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_split_list = msgspec.json.Decoder(list[Raw]).decode
+_BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
+_BEFORE_ITEM = re.compile(rb"\s*[\[,]\s*")
+
+
+class _Seen(NamedTuple):
+    body: bytes
+    dialect: Dialect
+    list_field: str
+    leading: dict[str, bytes]
+    """The fields that come before the messages."""
+    ends: list[int]
+    """Where each of the last few messages ends in `body`."""
+    history: History
+
+
+class RequestReader:
+    def __init__(self, pool: Pool, bytes_kept: int = _BYTES_KEPT) -> None:
+        self.pool = pool
+        self._bytes_kept = bytes_kept
+        self._recent: list[_Seen] = []
+
+    def read(
+        self, upstream: str, method: str, target: str, body: bytes, content_type: str = ""
+    ) -> Request:
+        """A body that is not a JSON object is kept, and compared, as bytes."""
+        dialect = route(method, target).dialect
+        try:
+            fields, list_field, history = self._resume(dialect, body) or self._split(dialect, body)
+            envelope = self.pool.envelope(upstream, method, target, fields, list_field)
+        except (ValueError, RecursionError):
+            blob = Blob(content_type if body else "", body)
+            history, envelope = None, self.pool.envelope(upstream, method, target, {}, None, blob)
+        return self.pool.request(envelope, history)
+
+    def _split(
+        self, dialect: Dialect, body: bytes
+    ) -> tuple[dict[str, Raw | bytes], str | None, History | None]:
+        fields = _split_object(body)
+        for name in dialect.history_fields:
+            if items := _objects(fields.get(name)):
+                break
+        else:
+            return {**fields}, None, None
+        history = History([self.pool.entry(dialect, item) for item in items])
+        if len(body) >= _WORTH_REMEMBERING and (start := _value_start(body, fields, name)):
+            names = list(fields)
+            leading = {each: bytes(fields[each]) for each in names[: names.index(name)]}
+            ends = _item_ends(body, start, items)[-_ENDS_KEPT:]
+            self._remember(_Seen(body, dialect, name, leading, ends, history))
+        del fields[name]
+        return {**fields}, name, history
+
+    def _resume(
+        self, dialect: Dialect, body: bytes
+    ) -> tuple[dict[str, Raw | bytes], str, History] | None:
+        if len(body) < _WORTH_REMEMBERING:
+            return None
+        best: _Seen | None = None
+        ends: list[int] = []
+        for seen in self._recent:
+            shared = _shared_ends(seen, body) if seen.dialect is dialect else []
+            if shared and (not ends or shared[-1] > ends[-1]):
+                best, ends = seen, shared
+                if len(shared) == len(seen.ends):
+                    break
+        if best is None:
+            return None
+        opening = b'{"%b":[0' % best.list_field.encode()
+        rest = opening + memoryview(body)[ends[-1] :]
+        fields = _split_object(rest)
+        listed = fields.pop(best.list_field)
+        if not rest.startswith(listed, len(opening) - 2):
+            return None  # The field is there twice, and the later one counts.
+        items = _split_list(listed)[1:]
+        if any(memoryview(item)[0] != ord("{") for item in items):
+            return None
+        keep = len(best.history) - len(best.ends) + len(ends)
+        history = History([self.pool.entry(dialect, item) for item in items], best.history, keep)
+        # Conversations that share no more than their opening each need a place of their own.
+        if len(ends) > 2 or len(ends) == len(best.ends):
+            self._recent = [seen for seen in self._recent if seen is not best]
+        ends = (ends + _item_ends(body, ends[-1], items))[-_ENDS_KEPT:]
+        self._remember(_Seen(body, dialect, best.list_field, best.leading, ends, history))
+        return {**best.leading, **fields}, best.list_field, history
+
+    def _remember(self, seen: _Seen) -> None:
+        recent = self._recent
+        recent.insert(0, seen)
+        del recent[_BODIES_KEPT:]
+        while len(recent) > 1 and sum([len(each.body) for each in recent]) > self._bytes_kept:
+            recent.pop()
+
+
+def _objects(raw: Raw | None) -> list[Raw]:
+    """The items of a list of objects; nothing for any other value."""
+    if raw is None or memoryview(raw)[0] != ord("["):
+        return []
+    items = _split_list(raw)
+    return items if all(memoryview(item)[0] == ord("{") for item in items) else []
+
+
+def _shared_ends(seen: _Seen, body: bytes) -> list[int]:
+    """The ends of those remembered messages up to which `body` has the same bytes."""
+    earlier, start = memoryview(seen.body), 0
+    for count, end in enumerate(seen.ends):
+        if not body.startswith(earlier[start:end], start):
+            return seen.ends[:count]
+        start = end
+    return seen.ends
+
+
+def _value_start(body: bytes, fields: dict[str, Raw], wanted: str) -> int | None:
+    """Where a field's value starts; None if a repeated name makes the order unknown."""
+    at, start = 0, None
+    for name, raw in fields.items():
+        key = _BEFORE_VALUE.match(body, at)
+        if key is None or not body.startswith(raw, key.end()):
+            return None
+        start = key.end() if name == wanted else start
+        at = key.end() + len(raw)
+    return start if body[at:].strip() == b"}" else None
+
+
+def _item_ends(body: bytes, at: int, items: Sequence[Raw]) -> list[int]:
+    ends = []
+    for item in items:
+        separator = _BEFORE_ITEM.match(body, at)
+        assert separator is not None
+        at = separator.end() + len(item)
+        ends.append(at)
+    return ends
+
+
+def request_body(request: Request) -> bytes:
+    """The body as it was sent, apart from credentials, spacing and the order of its fields."""
+    envelope = request.envelope
+    if envelope.blob:
+        return envelope.blob.data
+    body: dict[str, object] = {name: Raw(raw) for name, raw in envelope.fields.items()}
+    if envelope.list_field:
+        body[envelope.list_field] = [Raw(entry.raw) for entry in request.history.entries()]
+    return msgspec.json.encode(body)

@@ -1,0 +1,57 @@
+"""The response that a request gets for a step: the recorded bytes if they fit, else rendered."""
+
+import re
+
+from msgspec import structs
+
+from playhead.core.calls import Envelope, Response
+from playhead.core.messages import Answer
+from playhead.core.outcomes import Serve
+from playhead.core.values import JsonObject, encode
+from playhead.dialects.dialect import Dialect
+from playhead.dialects.streams import is_event_stream
+
+_JSON = {"content-type": "application/json"}
+_EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
+_WANTS_USAGE = re.compile(rb'"include_usage"\s*:\s*true')
+
+
+def dialect_of(envelope: Envelope) -> Dialect:
+    assert isinstance(envelope.api, Dialect)
+    return envelope.api
+
+
+def respond(serve: Serve, asked: Envelope) -> Response:
+    if serve.edit:
+        answer = structs.replace(serve.edit, model=asked.model or serve.step.answer.model)
+        return render(answer, asked)
+    recorded, response = serve.call.request.envelope, serve.call.response
+    same_api = recorded.api.name == asked.api.name
+    fits = same_api and recorded.delivery == asked.delivery
+    if fits or not response.ok or not asked.api.conversational:
+        return response
+    if response.cut:
+        # Rendering would pass off part of an answer as the whole.
+        return Response(200, _EVENTS if asked.delivery == "events" else _JSON, cut=response.cut)
+    answer = recorded.api.read_answer(response)
+    if answer.error is not None:
+        error = {"type": "error", "error": {"type": "api_error", "message": answer.error}}
+        return Response(500, _JSON | {"x-should-retry": "false"}, encode(error))
+    if not same_api:
+        return render(answer, asked)
+    body = dialect_of(recorded).whole_body(response)
+    if not body or (asked.delivery == "events" and is_event_stream(response.headers)):
+        return response
+    return _deliver(body, asked)
+
+
+def render(answer: Answer, asked: Envelope) -> Response:
+    return _deliver(dialect_of(asked).answers.write(answer), asked)
+
+
+def _deliver(body: JsonObject, asked: Envelope) -> Response:
+    if asked.delivery != "events":
+        return Response(200, _JSON, encode([body] if asked.delivery == "array" else body))
+    with_usage = _WANTS_USAGE.search(asked.fields.get("stream_options", b"")) is not None
+    events = dialect_of(asked).answers.unfold(body, with_usage)
+    return Response(200, _EVENTS, b"".join(events), tuple((0, len(event)) for event in events))

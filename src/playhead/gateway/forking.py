@@ -1,0 +1,137 @@
+"""The live half of a fork: turns what the agent sends into what the model should see."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from playhead.core.calls import Call, Request
+from playhead.core.edits import Replacement
+from playhead.core.errors import UsageError
+from playhead.core.history import History
+from playhead.core.tape import Tape
+from playhead.core.values import JsonObject, encode
+from playhead.dialects.dialect import Dialect, Given
+from playhead.dialects.openai_responses.rewriter import CONVERSATION_IN_PATH, CREATES_CONVERSATION
+from playhead.dialects.pool import Pool
+from playhead.dialects.rendering import dialect_of
+
+
+class Overrides(NamedTuple):
+    model: str | None = None
+    system: str | None = None
+
+
+class Rewritten(NamedTuple):
+    path: str
+    body: bytes
+    dropped: tuple[str, ...] = ()
+
+
+def conversations_made(tape: Tape) -> set[str]:
+    return {
+        step.answer.id
+        for step in tape.model_steps
+        if CREATES_CONVERSATION.search(step.request.envelope.path)
+    }
+
+
+def conversation_used(request: Request) -> str:
+    named = CONVERSATION_IN_PATH.search(request.envelope.path)
+    return request.envelope.conversation or (named[1] if named else "")
+
+
+def check_can_go_live(tape: Tape, live_after: int, overrides: Overrides) -> None:
+    """Refuse, before the agent starts, a fork that the provider's own state would spoil."""
+    made = conversations_made(tape)
+    for step in tape.model_steps:
+        envelope = step.request.envelope
+        if (held := conversation_used(step.request)) and held not in made:
+            raise UsageError(
+                f"Step {step.index} uses the conversation {held}, which the provider holds and "
+                "which began before this recording. A live fork could not rebuild it, and would "
+                "write into it. Record a run that creates its conversation, or add --no-live."
+            )
+        if step.index > live_after and (rewriter := dialect_of(envelope).rewriter):
+            settings = {name: setting.value for name, setting in envelope.compared.items()}
+            rewriter.check_overrides(settings, *overrides)
+
+
+class LiveHalf:
+    def __init__(self, tape: Tape, overrides: Overrides, pool: Pool) -> None:
+        self._overrides = overrides
+        self._pool = pool
+        self._conversations = {conversation_used(step.request) for step in tape.model_steps}
+        self._conversations = (self._conversations | conversations_made(tape)) - {""}
+        self._unread: list[Call] = []
+        self._given: list[Given] = []
+        self._replacements: list[Replacement] = []
+        self._issued: set[str] = set()
+        self.applied: set[int] = set()
+        """The calls, by order, whose edited results have reached the provider."""
+        self._owners: list[int] = []
+
+    def note(self, call: Call) -> None:
+        """Take note of an answer that the agent has had."""
+        if call.response.ok:
+            self._unread.append(call)
+
+    def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten:
+        """Raises UsageError if the request cannot be sent without harm."""
+        dialect = dialect_of(request.envelope)
+        rewriter = dialect.rewriter
+        if rewriter is None or request.envelope.blob:
+            self._guard(conversation_used(request))
+            return Rewritten(path, body)
+        self._catch_up()
+        given = [each for each in self._given if self._concerns(each.call, dialect)]
+        wire: JsonObject = msgspec.json.decode(body)
+        before = encode(wire)
+        rewriter.inline_state(wire, given)
+        if wire.get("conversation"):
+            self._guard(request.envelope.conversation)
+        self._replace_results(dialect, wire)
+        model, system = self._overrides
+        rewriter.check_overrides(wire, model, system)
+        if model is not None:
+            path = rewriter.set_model(wire, path, model)
+        if system is not None:
+            rewriter.set_system(wire, system)
+        dropped = rewriter.drop_seals(wire, path, given)
+        after = encode(wire)
+        return Rewritten(path, body if after == before else after, tuple(dropped))
+
+    def _guard(self, conversation: str) -> None:
+        if conversation in self._conversations:
+            raise UsageError(
+                f"This call would reach the conversation {conversation}, which belongs to the "
+                "recorded run. Fork at or before the step that creates it, so that the fork "
+                "gets a conversation of its own."
+            )
+
+    @staticmethod
+    def _concerns(call: Call, dialect: Dialect) -> bool:
+        api = call.request.envelope.api
+        return api is dialect or not api.conversational
+
+    def _catch_up(self) -> None:
+        for call in self._unread:
+            dialect = dialect_of(call.request.envelope)
+            self._given.append(Given(call, dialect.whole_body(call.response)))
+            tool_calls = dialect.read_answer(call.response).message.calls
+            self._issued.update(each.id for each in tool_calls if each.id)
+            for position, result in call.edited_results.items():
+                if position < len(tool_calls):
+                    edit = Replacement.of(result, tool_calls[position], position, call.request)
+                    self._replacements.append(edit)
+                    self._owners.append(call.order)
+        self._unread.clear()
+
+    def _replace_results(self, dialect: Dialect, wire: JsonObject) -> None:
+        items = wire.get(dialect.history_fields[0])
+        if not self._replacements or not isinstance(items, list) or dialect.rewriter is None:
+            return
+        turns = History([self._pool.entry(dialect, encode(item)) for item in items]).turns()
+        for replacement, owner in zip(self._replacements, self._owners, strict=True):
+            if pair := replacement.locate(turns, self._issued):
+                dialect.rewriter.set_result(items[pair.message], pair.ordinal, replacement.result)
+                self.applied.add(owner)

@@ -1,0 +1,200 @@
+"""One agent's recording, replay or fork: requests in, replies or live calls out."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from playhead.core.calls import Call, Request, Response
+from playhead.core.errors import UsageError
+from playhead.core.lineage import Trail
+from playhead.core.outcomes import Forward, Refuse, Serve, WentLive
+from playhead.core.replay import Replay
+from playhead.core.secrets import SECRET_NAME, Masker
+from playhead.dialects.credentials import is_credential_header
+from playhead.dialects.dialect import MISSHAPEN
+from playhead.dialects.reader import RequestReader
+from playhead.dialects.rendering import respond
+from playhead.gateway.forking import LiveHalf, Rewritten
+from playhead.gateway.journal import Journal
+from playhead.gateway.refusals import Explanation, Shell, error_response, explain, refusal_response
+from playhead.gateway.upstreams import Upstream
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Incoming(NamedTuple):
+    upstream: Upstream
+    method: str
+    path: str
+    """Below the upstream's base URL, with the query."""
+    headers: Headers
+    body: bytes
+    content_type: str = ""
+    retry: bool = False
+
+
+class Reply(NamedTuple):
+    response: Response
+    recorded: Call | None = None
+    """The call whose timing the reply can keep."""
+
+
+@dataclass(slots=True)
+class Live:
+    """A call on its way to the provider."""
+
+    incoming: Incoming
+    request: Request
+    outgoing: Rewritten
+    order: int
+    start_us: int
+    vendor: str = ""
+    saved: Call | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Session:
+    replay: Replay
+    reader: RequestReader
+    masker: Masker
+    upstreams: dict[str, Upstream]
+    environment: Mapping[str, str]
+    """As it was before any variable was pointed at the gateway."""
+    shell: Shell
+    reference: str = ""
+    paced: bool = False
+    fork_id: str | None = None
+    journal: Journal | None = None
+    live_half: LiveHalf | None = None
+    calls_seen: int = 0
+    key_variables: set[str] = field(default_factory=set)
+    problems: dict[str, None] = field(default_factory=dict)
+    """Calls that were turned away for a reason other than the tape, so are in no run."""
+    outages: dict[str, None] = field(default_factory=dict)
+    proxies: dict[Upstream, str | None] = field(default_factory=dict)
+    _credentials: set[bytes] = field(default_factory=set)
+
+    def receive(self, incoming: Incoming) -> Reply | Live:
+        self.calls_seen += 1
+        upstream, method, path, headers, body, content_type, retry = incoming
+        request = self.reader.read(upstream.name, method, path, body, content_type)
+        decision = self.replay.decide(request, retry=retry)
+        if self.journal or type(decision) is Refuse:
+            known = len(self.masker)
+            self._learn_credentials(headers, request)
+            if type(decision) is Refuse and len(self.masker) > known:
+                decision = self.replay.decide(request, retry=retry)
+        match decision:
+            case Serve():
+                return self._serve(decision, request)
+            case Forward():
+                return self._forward(incoming, request)
+            case Refuse():
+                return Reply(self.refuse(decision))
+
+    def refuse(self, refusal: Refuse) -> Response:
+        if refusal.kind != "replay_live":
+            self.replay.apply(refusal)
+        return refusal_response(refusal, self.replay, self.explain(refusal), self.fork_id)
+
+    def explain(self, refusal: Refuse) -> Explanation:
+        return explain(refusal, self.replay, self.shell, self.reference)
+
+    def turn_away(self, status: int, kind: str, message: str) -> Response:
+        self.problems[message] = None
+        return error_response(status, kind, message)
+
+    def answered(self, live: Live, response: Response) -> None:
+        """Commit a live call. A stream that goes on after its last event is given again."""
+        assert self.journal is not None
+        first, sent = live.saved, None
+        path, body, dropped = live.outgoing
+        if first:
+            sent = first.provider_request
+        elif body is not live.incoming.body or path != live.incoming.path:
+            sent = self.reader.read(live.incoming.upstream.name, live.incoming.method, path, body)
+        live.saved = Call(
+            order=live.order,
+            start_us=live.start_us,
+            duration_us=first.duration_us if first else self.journal.now_us() - live.start_us,
+            request=live.request,
+            response=response,
+            retry=live.incoming.retry,
+            vendor=live.vendor,
+            provider_request=sent,
+            dropped=dropped,
+        )
+        self.journal.save(live.saved)
+        if self.live_half and not first and response.ok:
+            self.live_half.note(live.saved)
+            api = live.request.envelope.api
+            if api.conversational:
+                self.replay.apply(WentLive(Trail.of(live.request, api.read_answer(response))))
+
+    def _serve(self, serve: Serve, request: Request) -> Reply:
+        response = respond(serve, request.envelope)
+        as_recorded = response is serve.call.response
+        if not serve.again:
+            api = request.envelope.api
+            self.replay.apply(
+                self.replay.event(
+                    serve,
+                    request,
+                    lambda: serve.step.answer if as_recorded else api.read_answer(response),
+                    time.time_ns(),
+                )
+            )
+            if self.journal:
+                copy = self.journal.copy_served(serve, request, response)
+                if self.live_half:
+                    self.live_half.note(copy)
+        return Reply(response, serve.call)
+
+    def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
+        assert self.journal is not None
+        if not incoming.upstream.url:
+            variable = incoming.upstream.variable
+            message = f"This call is live, but {variable} is not set. Set it to the provider's URL."
+            return Reply(self.turn_away(502, "provider_unreachable", message))
+        outgoing = Rewritten(incoming.path, incoming.body)
+        if self.live_half:
+            try:
+                outgoing = self.live_half.rewrite(request, incoming.path, incoming.body)
+            except UsageError as error:
+                return Reply(self.turn_away(409, "provider_state", str(error)))
+            except MISSHAPEN:
+                message = (
+                    f"The fork's changes cannot be applied to a {request.envelope.api.name} "
+                    "request that is not in that API's shape, so it was not sent."
+                )
+                return Reply(self.turn_away(400, "invalid_request", message))
+        return Live(incoming, request, outgoing, self.journal.next_order(), self.journal.now_us())
+
+    def _learn_credentials(self, headers: Headers, request: Request) -> None:
+        for name, value in headers:
+            if _carries_credential(name) and value not in self._credentials:
+                self._credentials.add(value)
+                self._learn(name.decode("latin-1"), value.decode("latin-1"))
+        for secret, source in request.envelope.credentials.items():
+            self._learn(source, secret)
+
+    def _learn(self, source: str, value: str) -> None:
+        bare = re.sub(r"(?i)^(bearer|basic|token|key)\s+", "", value)
+        cookies = re.findall(r"=([^;]+)", value) if source == "cookie" else []
+        for secret in cookies or [bare]:
+            self.masker.learn(source, secret)
+        self.key_variables.update(
+            name
+            for name, held in self.environment.items()
+            if held == bare and SECRET_NAME.search(name) and name.isidentifier() and name.isascii()
+        )
+
+
+@lru_cache(maxsize=256)
+def _carries_credential(header: bytes) -> bool:
+    return is_credential_header(header.decode("latin-1"))

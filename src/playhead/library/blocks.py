@@ -1,0 +1,210 @@
+"""`with playhead.record(...)`, `replay(...)` and `fork(...)`."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Literal, Self
+
+from msgspec import UNSET
+
+from playhead.core.calls import Outcome
+from playhead.core.diff import Comparison
+from playhead.core.difference import Difference
+from playhead.core.errors import RecordingError, UsageError
+from playhead.core.values import printable
+from playhead.dialects.pool import Pool
+from playhead.gateway.refusals import Explanation, quoted
+from playhead.library import redirect
+from playhead.services.agent_run import AgentRun, Options
+from playhead.services.forks import ForkRequest
+from playhead.services.report import Report
+from playhead.services.views import Diff, diff_view
+from playhead.services.workspace import RunReference, Workspace
+from playhead.store.summary import Summary
+
+# A block changes the environment, which all threads and tasks share.
+_one_block = threading.Lock()
+
+
+class TapeMismatch(AssertionError):
+    """A strict replay diverged from its tape, overran it or left it unfinished."""
+
+    def __init__(
+        self, message: str, step: int | None = None, difference: Difference | None = None
+    ) -> None:
+        super().__init__(message)
+        self.step = step
+        self.difference = difference
+
+
+class Block:
+    """Use it with `with` or `async with`."""
+
+    def __init__(self, prepare: Callable[[Workspace], AgentRun]) -> None:
+        self._prepare = prepare
+        self._agent_run: AgentRun | None = None
+        self._report: Report | None = None
+        self._saved: dict[str, str | None] = {}
+
+    @property
+    def run(self) -> str:
+        """The id of the run that is written, or in a replay of the one that is read."""
+        return (self._entered.info or self._entered.tape.info).run
+
+    @property
+    def url(self) -> str:
+        """The value of PLAYHEAD_REPLAY_URL."""
+        return self._entered.base_url
+
+    @property
+    def served(self) -> int:
+        """How many model steps the tape has answered so far."""
+        return len(self._entered.session.replay.served)
+
+    @property
+    def remaining(self) -> int:
+        return len(self._entered.tape.model_steps) - self.served
+
+    @property
+    def summary(self) -> Summary | None:
+        """Of the run that was written, once the block has ended."""
+        return self._report.summary if self._report else None
+
+    @property
+    def _entered(self) -> AgentRun:
+        if self._agent_run is None:
+            raise UsageError("This block has not started. Use it in a `with` statement.")
+        return self._agent_run
+
+    def __enter__(self) -> Self:
+        if not _one_block.acquire(blocking=False):
+            raise UsageError(
+                "Another Playhead block is open in this process. End it first: a block redirects "
+                "every thread and task, so two cannot overlap."
+            )
+        try:
+            redirect.install()
+            agent_run = self._agent_run = self._prepare(Workspace(os.environ))
+            agent_run.start()
+        except BaseException:
+            _one_block.release()
+            raise
+        self._saved = {name: os.environ.get(name) for name in agent_run.variables}
+        _set_variables(agent_run.variables)
+        redirect.begin(agent_run)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        outcome: Outcome = "success" if error is None else "failure"
+        if isinstance(error, SystemExit):
+            outcome = "failure" if error.code else "success"
+        elif error is not None and not isinstance(error, Exception):
+            outcome = "unknown"
+        try:
+            report = self._report = self._entered.finish(outcome)
+        finally:
+            redirect.end()
+            _set_variables(self._saved)
+            _one_block.release()
+        if outcome != "unknown":
+            _raise_for(report, error if outcome == "failure" else None)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.__exit__(kind, error, trace)
+
+
+def _raise_for(report: Report, error: BaseException | None) -> None:
+    refusals = report.session.replay.refusals
+    # When the code failed by itself, its own error is the reason that steps are left.
+    if report.mismatches and (refusals or error is None):
+        first = report.mismatches[0]
+        if isinstance(error, TapeMismatch):
+            return
+        raise TapeMismatch(
+            _lines(first), refusals[0].step if refusals else None, first.difference
+        ) from error
+    if report.failures and error is None:
+        raise RecordingError(" ".join(report.failures))
+    if report.store_error and error is not None:
+        error.add_note(f"Playhead: the recording is incomplete. {report.store_error}")
+
+
+def _lines(explanation: Explanation) -> str:
+    lines = [printable(explanation.headline)]
+    if difference := explanation.difference:
+        lines += [
+            f"  recorded: {quoted(difference.recorded)}",
+            f"  got:      {quoted(difference.got)}",
+        ]
+    return "\n".join([*lines, printable(explanation.advice)])
+
+
+def _set_variables(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _fields(ignore: Iterable[str]) -> list[str]:
+    return [ignore] if isinstance(ignore, str) else list(ignore)
+
+
+def record(name: str | None = None, *, upstreams: Mapping[str, str] | None = None) -> Block:
+    """Record the model calls that are made inside the block."""
+    options = Options(shell="python", name=name, upstreams=upstreams or {})
+    return Block(lambda workspace: AgentRun.record(workspace, options))
+
+
+def replay(
+    run: RunReference = None,
+    *,
+    loose: bool = False,
+    ignore: Iterable[str] = (),
+    pace: Literal["instant", "recorded"] = "instant",
+) -> Block:
+    """Answer the block's model calls from a run or a tape file. Raises TapeMismatch at its end."""
+    if pace not in ("instant", "recorded"):
+        raise UsageError(f"pace must be 'instant' or 'recorded', not {pace!r}.")
+    options = Options(shell="python", loose=loose, ignore=_fields(ignore), paced=pace == "recorded")
+    return Block(lambda workspace: AgentRun.replay(workspace, run, options))
+
+
+def fork(
+    run: RunReference = None,
+    *,
+    at: int,
+    response: object = UNSET,
+    tool_result: object = UNSET,
+    model: str | None = None,
+    system: str | None = None,
+    live: bool = True,
+    name: str | None = None,
+    loose: bool = False,
+    ignore: Iterable[str] = (),
+    upstreams: Mapping[str, str] | None = None,
+) -> Block:
+    """Replay a run up to step `at`, apply the edit, and go on live. The result is a new run."""
+    asked = ForkRequest(at, response, tool_result, model, system, live)
+    options = Options(
+        shell="python", name=name, loose=loose, ignore=_fields(ignore), upstreams=upstreams or {}
+    )
+    return Block(lambda workspace: AgentRun.fork(workspace, run, asked, options))
+
+
+def diff(a: RunReference, b: RunReference) -> Diff:
+    """Compare two runs or tape files."""
+    workspace, pool = Workspace(os.environ), Pool()
+    return diff_view(Comparison(workspace.load(a, pool), workspace.load(b, pool)))

@@ -1,0 +1,219 @@
+"""Sends to the gateway the calls of clients that did not read the block's variables.
+
+A client built before a block holds the provider's URL, and one built in an earlier block holds
+that block's. So the HTTP libraries' transports are wrapped, once, and stay wrapped. Outside a
+block they change nothing but the URLs of ended blocks, which lead to the provider again.
+"""
+
+import importlib
+import importlib.util
+import os
+import re
+import threading
+from collections.abc import Mapping, MutableMapping
+from functools import cache, wraps
+from typing import Any
+from urllib.parse import urlsplit
+
+from playhead.dialects.routes import VERSION, route
+from playhead.gateway.upstreams import PLACEHOLDER, PROVIDERS, Upstream, is_loopback
+from playhead.services.agent_run import AgentRun
+
+_SDK_AGENT = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic)\w*/|Agents/|google-genai-sdk/")
+_UNMISTAKABLE = re.compile(r"/chat/completions$|:(generateContent|streamGenerateContent)$")
+_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+# openai-agents posts these from a thread of its own, whenever it likes.
+_TRACES = "/traces/ingest"
+
+_active: AgentRun | None = None
+_ended: dict[str, Mapping[str, Upstream]] = {}
+
+
+def begin(agent_run: AgentRun) -> None:
+    global _active
+    _active = agent_run
+
+
+def end() -> None:
+    global _active
+    if _active:
+        _ended[_active.base_url] = _active.upstreams
+    _active = None
+
+
+def _destination(method: str, url: str, headers: MutableMapping[str, str]) -> str | None:
+    """Where the call should go instead; None to leave it alone."""
+    active = _active
+    if threading.current_thread().name == "playhead" or (
+        active and url.startswith(active.base_url)
+    ):
+        return None
+    provider_url = _behind_ended_block(url)
+    if provider_url:
+        _restore_keys(headers)
+    return (active and _through(active, method, provider_url or url, headers)) or provider_url
+
+
+def _behind_ended_block(url: str) -> str | None:
+    pieces = url.split("/", 5)
+    upstreams = _ended.get("/".join(pieces[:4])) if _ended and len(pieces) == 6 else None
+    upstream = upstreams.get(pieces[4]) if upstreams else None
+    if upstream is None or not upstream.url:
+        return None
+    return upstream.target(f"/{pieces[5]}".removeprefix(upstream.suffix))
+
+
+def _restore_keys(headers: MutableMapping[str, str]) -> None:
+    """A client built during a replay holds a placeholder, which no provider takes."""
+    for name in _KEY_HEADERS:
+        scheme, found, variable = headers.get(name, "").partition(PLACEHOLDER)
+        if found and variable in os.environ:
+            headers[name] = scheme + os.environ[variable]
+
+
+def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]) -> str | None:
+    parts = urlsplit(url)
+    if parts.path.endswith(_TRACES):
+        return None if active.is_live else f"{active.base_url}/discard"
+    root = _provider_root(active, method, url, headers)
+    if root is None:
+        return None
+    name, base = root
+    # The variable's own route gives the path that a client built inside the block would send.
+    segment = next(
+        (
+            s
+            for s, each in active.upstreams.items()
+            if each.url.rstrip("/") == base and each.name == name
+        ),
+        None,
+    )
+    if segment is None:
+        segment = f"direct-{len(active.upstreams)}"
+        active.upstreams[segment] = Upstream("the client's base URL", name, base)
+    return f"{active.base_url}/{segment}{active.upstreams[segment].suffix}{url[len(base) :]}"
+
+
+def _provider_root(
+    active: AgentRun, method: str, url: str, headers: Mapping[str, str]
+) -> tuple[str, str] | None:
+    """The upstream name and base URL, if this is a call to a model provider."""
+    parts = urlsplit(url)
+    known = [
+        (each.name, each.url.rstrip("/")) for each in list(active.upstreams.values()) if each.url
+    ]
+    known += [(provider.name, provider.public_url) for provider in PROVIDERS]
+    under = [(name, base) for name, base in known if url.startswith(f"{base}/")]
+    agent = headers.get("user-agent", "")
+    from_sdk = (
+        _SDK_AGENT.match(agent)
+        or "anthropic-version" in headers
+        or ("x-goog-api-key" in headers and "genai" in agent)
+    )
+    dialect = route(method, parts.path).dialect.name
+    name = (
+        "anthropic"
+        if "anthropic-version" in headers or dialect == "anthropic-messages"
+        else "gemini"
+        if "x-goog-api-key" in headers or dialect == "gemini"
+        else "openai"
+    )
+    if under:
+        return max(under, key=lambda each: (len(each[1]), each[0] == name))
+    if not from_sdk and (is_loopback(parts.hostname or "") or not _UNMISTAKABLE.search(parts.path)):
+        return None
+    # An address that no variable names: its base is taken to end at the API's version.
+    version = VERSION.search(parts.path)
+    prefix = (
+        parts.path[: version.end()] if version and not parts.path.startswith("/upload/") else ""
+    )
+    return name, f"{parts.scheme}://{parts.netloc}{prefix}"
+
+
+@cache
+def install() -> None:
+    for name, wrap in (
+        ("httpx", _wrap_httpx),
+        ("httpx2", _wrap_httpx),
+        ("aiohttp", _wrap_aiohttp),
+        ("requests", _wrap_requests),
+    ):
+        if importlib.util.find_spec(name):
+            wrap(importlib.import_module(name))
+
+
+def _wrap_httpx(httpx: Any) -> None:
+    send, send_async = (
+        httpx.HTTPTransport.handle_request,
+        httpx.AsyncHTTPTransport.handle_async_request,
+    )
+    # The client's own transport may lead to a proxy, and an async one belongs to one event loop.
+    plain = {"verify": False, "limits": httpx.Limits(max_keepalive_connections=0)}
+    direct = httpx.HTTPTransport(**plain)
+
+    def moved(request: Any) -> tuple[Any, bool]:
+        url = _destination(request.method, str(request.url), request.headers)
+        if url is None:
+            return request, False
+        copy = httpx.Request(
+            request.method,
+            url,
+            headers=request.headers,
+            stream=request.stream,
+            extensions=request.extensions,
+        )
+        copy.headers["host"] = copy.url.netloc.decode()
+        return copy, _is_gateway(url)
+
+    @wraps(send)
+    def handle_request(self: Any, request: Any) -> Any:
+        request, to_gateway = moved(request)
+        return send(direct if to_gateway else self, request)
+
+    @wraps(send_async)
+    async def handle_async_request(self: Any, request: Any) -> Any:
+        request, to_gateway = moved(request)
+        return await send_async(httpx.AsyncHTTPTransport(**plain) if to_gateway else self, request)
+
+    httpx.HTTPTransport.handle_request = handle_request
+    httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
+
+
+def _wrap_aiohttp(aiohttp: Any) -> None:
+    from multidict import CIMultiDict
+
+    send = aiohttp.ClientSession._request
+
+    @wraps(send)
+    async def request(self: Any, method: str, str_or_url: Any, **options: Any) -> Any:
+        headers: CIMultiDict[str] = CIMultiDict(self.headers)
+        headers.update(options.get("headers") or {})
+        if (_active or _ended) and (
+            url := _destination(method.upper(), str(self._build_url(str_or_url)), headers)
+        ):
+            str_or_url, options["headers"] = url, headers
+            if _is_gateway(url):
+                options["proxy"] = None
+        return await send(self, method, str_or_url, **options)
+
+    aiohttp.ClientSession._request = request
+
+
+def _wrap_requests(requests: Any) -> None:
+    send = requests.adapters.HTTPAdapter.send
+
+    @wraps(send)
+    def adapter_send(self: Any, request: Any, *arguments: Any, **options: Any) -> Any:
+        if url := _destination(request.method, request.url, request.headers):
+            request = request.copy()
+            request.url = url
+            if _is_gateway(url):
+                options["proxies"] = {}
+        return send(self, request, *arguments, **options)
+
+    requests.adapters.HTTPAdapter.send = adapter_send
+
+
+def _is_gateway(url: str) -> bool:
+    active = _active
+    return active is not None and url.startswith(active.base_url)

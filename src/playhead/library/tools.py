@@ -1,0 +1,210 @@
+"""`@playhead.tool`: a function that is recorded, and in a replay is answered without running."""
+
+import asyncio
+import inspect
+import os
+import sys
+import typing
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cached_property, wraps
+from http.client import HTTPConnection
+from typing import Any, ParamSpec, TypeVar, cast, overload
+from urllib.parse import urlsplit
+
+from playhead.core.errors import PlayheadError, UsageError
+from playhead.core.values import Json, JsonObject, as_text, encode, parse
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class RecordedToolError(PlayheadError):
+    """Stands in for a tool's recorded exception whose class cannot be found."""
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(function: Callable[P, R] | None = None, /, *, name: str | None = None) -> Any:
+    """Record a function's calls. `name` is what the model calls it, if not its own name."""
+    if function is None:
+        return lambda function: _wrap(function, name)
+    return _wrap(function, name)
+
+
+def _wrap(function: Callable[P, R], name: str | None) -> Callable[P, R]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(
+            f"{function.__name__} is a generator, so it has no result to record. Return a list."
+        )
+    marked = _Tool(function, name or function.__name__)
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if not (url := os.environ.get("PLAYHEAD_REPLAY_URL")):
+            return function(*args, **kwargs)
+        reply = _post(url, "call", marked.describe(args, kwargs))
+        if "ticket" not in reply:
+            return marked.recorded(reply)
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            _post(url, "done", _failed(reply, error))
+            raise
+        _post(url, "done", marked.returned(reply, result))
+        return result
+
+    @wraps(function)
+    async def call_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+        run = cast(Any, function)
+        if not (url := os.environ.get("PLAYHEAD_REPLAY_URL")):
+            return await run(*args, **kwargs)
+        reply = await asyncio.to_thread(_post, url, "call", marked.describe(args, kwargs))
+        if "ticket" not in reply:
+            return marked.recorded(reply)
+        try:
+            result = await run(*args, **kwargs)
+        except Exception as error:
+            await asyncio.to_thread(_post, url, "done", _failed(reply, error))
+            raise
+        await asyncio.to_thread(_post, url, "done", marked.returned(reply, result))
+        return result
+
+    return cast("Callable[P, R]", call_async if inspect.iscoroutinefunction(function) else call)
+
+
+class _Tool:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function = function
+        self._name = name
+        self._signature = inspect.signature(function)
+
+    def describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JsonObject:
+        arguments: JsonObject = {}
+        for name, value in self._signature.bind(*args, **kwargs).arguments.items():
+            if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                arguments |= value
+            elif name not in ("self", "cls") and not _is_run_context(value):
+                arguments[name] = value
+        return {"tool": self._name, "arguments": _to_json(arguments)}
+
+    def returned(self, reply: JsonObject, result: object) -> JsonObject:
+        return {"ticket": reply["ticket"], "result": _to_json(result)}
+
+    def recorded(self, reply: JsonObject) -> Any:
+        from pydantic import ValidationError
+
+        if error := reply["error"]:
+            raise _rebuild(error)
+        result = reply["result"]
+        try:
+            return self._result_type.validate_json(encode(result))
+        except ValidationError as invalid:
+            # A result read from a request, or written as an edit, may be the value's text, or
+            # a value where the function returns text.
+            with suppress(ValidationError):
+                if isinstance(result, str):
+                    return self._result_type.validate_json(result)
+                return self._result_type.validate_python(as_text(result))
+            raise UsageError(
+                f"The result of step {reply['step']} does not fit what {self._name} returns. "
+                f"Change the result or the annotation. {invalid}"
+            ) from None
+
+    @cached_property
+    def _result_type(self) -> Any:
+        from pydantic import PydanticUserError, TypeAdapter
+
+        try:
+            annotation = self._signature.return_annotation
+            holder = type("Result", (), {"__annotations__": {"result": annotation}})
+            names = (
+                inspect.unwrap(self._function).__globals__
+                | inspect.getclosurevars(self._function).nonlocals
+            )
+            known = annotation is not inspect.Signature.empty
+            hint: Any = typing.get_type_hints(holder, names, include_extras=True)["result"]
+                if known
+                else Any
+            return TypeAdapter(hint)
+        except (NameError, PydanticUserError) as error:
+            raise UsageError(
+                f"A recorded result cannot be turned into what {self._name} returns. Annotate it "
+                f"with a JSON type, a dataclass or a pydantic model that its module names. {error}"
+            ) from error
+
+
+def _is_run_context(value: object) -> bool:
+    """Frameworks pass tools a context whose ids and counters differ on every run."""
+    return any(
+        kind.__name__ in ("RunContext", "RunContextWrapper", "ToolRuntime")
+        for kind in type(value).__mro__
+    )
+
+
+def _to_json(value: object) -> Json:
+    from pydantic_core import to_jsonable_python
+
+    def unknown(thing: object) -> str:
+        # The default repr holds an address, which no replay could match.
+        kind = type(thing)
+        text = repr(thing)
+        return f"<{kind.__qualname__}>" if " at 0x" in text else text
+
+    return to_jsonable_python(_ordered(value), fallback=unknown, inf_nan_mode="strings")
+
+
+def _ordered(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        return sorted(map(_ordered, value), key=repr)
+    if type(value) is dict:
+        return {key: _ordered(inner) for key, inner in value.items()}
+    if type(value) in (list, tuple):
+        return [_ordered(inner) for inner in cast("list[object]", value)]
+    return value
+
+
+def _failed(reply: JsonObject, error: Exception) -> JsonObject:
+    kind = f"{type(error).__module__}:{type(error).__qualname__}"
+    return {
+        "ticket": reply["ticket"],
+        "error": {"type": kind, "message": str(error), "args": _to_json(error.args)},
+    }
+
+
+def _rebuild(error: JsonObject) -> Exception:
+    # Only what is imported already, and only exceptions: a tape must not choose code to run.
+    module, _, path = error["type"].partition(":")
+    kind: Any = sys.modules.get(module)
+    for name in path.split("."):
+        kind = vars(kind).get(name) if hasattr(kind, "__dict__") else None
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        return RecordedToolError(error["message"])
+    with suppress(Exception):
+        if str(rebuilt := kind(*error["args"])) == error["message"]:
+            return rebuilt
+    # The constructor takes something else, but the agent may catch the class and send the text.
+    twin = type(
+        kind.__name__,
+        (kind,),
+        {"__init__": Exception.__init__, "__str__": Exception.__str__, "__module__": module},
+    )
+    return cast(Exception, twin(error["message"]))
+
+
+def _post(url: str, route: str, body: JsonObject) -> JsonObject:
+    base = urlsplit(url)
+    with closing(HTTPConnection(base.netloc)) as connection:
+        connection.request("POST", f"{base.path}/tools/{route}", encode(body))
+        response = connection.getresponse()
+        reply: JsonObject = parse(response.read())
+    if response.status == 200:
+        return reply
+    from playhead.library.blocks import TapeMismatch
+
+    error = reply["error"]
+    if error["type"] in ("replay_divergence", "tool_unreadable"):
+        raise TapeMismatch(error["message"], error.get("step"))
+    raise PlayheadError(error["message"])

@@ -1,0 +1,187 @@
+"""One recording, replay or fork of a local agent, from the checks before it to its report."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from playhead.core.calls import Outcome, RunInfo
+from playhead.core.edits import Plan
+from playhead.core.errors import StoreError, UsageError
+from playhead.core.replay import Replay
+from playhead.core.secrets import Masker
+from playhead.core.tape import Tape
+from playhead.dialects.pool import Pool
+from playhead.dialects.reader import RequestReader
+from playhead.gateway.forking import LiveHalf
+from playhead.gateway.journal import Journal
+from playhead.gateway.refusals import Shell
+from playhead.gateway.session import Session
+from playhead.gateway.upstreams import PROVIDERS, agent_variables, check_url, find_upstreams
+from playhead.services.endpoint import endpoint
+from playhead.services.forks import ForkRequest, origin_of, plan_fork
+from playhead.services.report import Report
+from playhead.services.workspace import RunReference, Workspace, new_run
+from playhead.store.tape_file import VARIABLE_NAME
+
+if TYPE_CHECKING:
+    from playhead.gateway.app import SessionApp
+    from playhead.store.runs import Runs
+    from playhead.store.writer import RunWriter
+
+_DEFAULT_MAX_BODY_MIB = 64
+_BUILT_IN = {variable for provider in PROVIDERS for variable in provider.variables}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    shell: Shell
+    name: str | None = None
+    loose: bool = False
+    ignore: Iterable[str] = ()
+    paced: bool = False
+    upstreams: Mapping[str, str] = field(default_factory=dict)
+
+
+class AgentRun:
+    """Making one runs every check that can refuse. `start` does the rest, behind the agent."""
+
+    @classmethod
+    def record(cls, workspace: Workspace, options: Options) -> AgentRun:
+        tape = Tape(new_run(options.name))
+        return cls(workspace, options, tape, Pool(), Plan(tape, (), -1), tape.info)
+
+    @classmethod
+    def replay(cls, workspace: Workspace, run: RunReference, options: Options) -> AgentRun:
+        pool = Pool()
+        return cls(workspace, options, workspace.load(run, pool), pool, reference=run)
+
+    @classmethod
+    def fork(
+        cls, workspace: Workspace, run: RunReference, asked: ForkRequest, options: Options
+    ) -> AgentRun:
+        pool = Pool()
+        tape = workspace.load(run, pool)
+        plan = plan_fork(tape, asked)
+        info = structs.replace(new_run(options.name), fork=origin_of(tape, plan, asked.model))
+        live_half = LiveHalf(tape, asked.overrides, pool) if asked.live else None
+        return cls(workspace, options, tape, pool, plan, info, run, live_half)
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        options: Options,
+        tape: Tape,
+        pool: Pool,
+        plan: Plan | None = None,
+        info: RunInfo | None = None,
+        reference: RunReference = None,
+        live_half: LiveHalf | None = None,
+    ) -> None:
+        environment = self._environment = workspace.environment
+        self._options, self._pool, self._plan, self._live_half = options, pool, plan, live_half
+        self._reference = str(reference or "")
+        self._max_body_mib = _max_body_mib(environment)
+        self._masker = Masker(environment)
+        self.tape = tape
+        self.is_live = plan is not None and plan.live_after is not None
+        for variable, url in options.upstreams.items():
+            if not VARIABLE_NAME.fullmatch(variable):
+                raise UsageError(f"{variable!r} cannot be an environment variable's name.")
+            check_url(variable, url)
+        self.upstreams = find_upstreams(environment, options.upstreams, tape.info.upstreams)
+        self._token = secrets.token_urlsafe(18)
+        self.base_url = f"{endpoint().url}/{self._token}"
+        offline_for = None if self.is_live else tape.info
+        self.variables = agent_variables(self.base_url, self.upstreams, environment, offline_for)
+        self.info = info
+        self._runs: Runs | None = None
+        self._writer: RunWriter | None = None
+        if info:
+            from playhead.store.runs import check_name
+            from playhead.store.writer import RunWriter
+
+            check_name(info.run)
+            extra = tuple(
+                each.variable for each in self.upstreams.values() if each.variable not in _BUILT_IN
+            )
+            self.info = structs.replace(info, upstreams=extra)
+            self._runs = workspace.open_runs(create=True)
+            try:
+                self._writer = RunWriter(self._runs, self.info, self._masker)
+            except BaseException:
+                self._runs.database.close()
+                raise
+
+    def start(self) -> None:
+        from playhead.gateway.app import SessionApp
+
+        options, plan = self._options, self._plan
+        self.session = Session(
+            replay=Replay(
+                self.tape,
+                loose=options.loose,
+                ignore=options.ignore,
+                plan=plan,
+                conceal=self._masker.mask_text,
+            ),
+            reader=RequestReader(self._pool),
+            masker=self._masker,
+            upstreams=self.upstreams,
+            environment=self._environment,
+            shell=options.shell,
+            reference=self._reference,
+            paced=options.paced,
+            fork_id=self.info.fork.id if self.info and self.info.fork else None,
+            journal=Journal(self._writer, plan) if self._writer and plan else None,
+            live_half=self._live_half,
+        )
+        self._app: SessionApp = SessionApp(self.session, self.base_url, self._max_body_mib)
+        endpoint().serve(self._token, self._app)
+
+    def abandon(self) -> None:
+        """For a run whose agent never started."""
+        if self._writer and self._runs:
+            self._writer.discard()
+            self._runs.database.close()
+
+    def finish(self, outcome: Outcome) -> Report:
+        endpoint().close(self._token)
+        session = self.session
+        report = Report(session, self._app.tools.ran)
+        if self._writer is None or self._runs is None or self.info is None:
+            return report
+        info = structs.replace(
+            self.info,
+            outcome=outcome,
+            keys=tuple(sorted({*session.key_variables, *self.tape.info.keys})),
+        )
+        if info.fork:
+            diverged = bool(session.replay.owed) or any(
+                not each.matched and not each.after_edit for each in session.replay.calls
+            )
+            info = structs.replace(
+                info, fork=structs.replace(info.fork, diverged_before_cut=diverged)
+            )
+        try:
+            if self._writer.empty:
+                self._writer.discard()
+            else:
+                report.written = self._writer.tape(info, self._pool)
+                report.summary = self._writer.finish(report.written)
+        except StoreError as error:
+            report.store_error = str(error)
+        finally:
+            self._runs.database.close()
+        return report
+
+
+def _max_body_mib(environment: Mapping[str, str]) -> int:
+    setting = environment.get("PLAYHEAD_MAX_BODY_MIB", "").strip() or str(_DEFAULT_MAX_BODY_MIB)
+    if not setting.isdecimal() or int(setting) == 0:
+        raise UsageError(f"PLAYHEAD_MAX_BODY_MIB must be a whole number above 0, not {setting!r}.")
+    return int(setting)

@@ -1,0 +1,43 @@
+"""The loopback address at which this process serves its sessions."""
+
+from __future__ import annotations
+
+import os
+import socket
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from playhead.gateway.app import SessionApp
+    from playhead.gateway.server import EmbeddedServer
+
+
+class Endpoint:
+    """It takes connections from the start, so an agent can be launched before the server loads."""
+
+    def __init__(self) -> None:
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self._apps: dict[bytes, SessionApp] = {}
+        self._server: EmbeddedServer | None = None
+
+    def serve(self, token: str, app: SessionApp) -> None:
+        from playhead.gateway.server import EmbeddedServer
+
+        # The session comes first: its agent's request may be waiting on the socket already.
+        self._apps[token.encode()] = app
+        self._server = self._server or EmbeddedServer(self._listener, self._apps)
+
+    def close(self, token: str) -> None:
+        assert self._server is not None
+        self._server.run(self._apps.pop(token.encode()).close())
+
+
+@cache
+def _endpoint_of(pid: int) -> Endpoint:
+    return Endpoint()
+
+
+def endpoint() -> Endpoint:
+    # A forked process inherits the socket, but not the thread that serves it.
+    return _endpoint_of(os.getpid())

@@ -1,0 +1,189 @@
+"""Runs, diffs and forks in the shapes that `--json` prints and Python returns."""
+
+from collections.abc import Iterator
+
+from msgspec import Raw, Struct
+
+from playhead.core.calls import Call, Outcome, Request, Response
+from playhead.core.diff import Aligned, Comparison, Divergence
+from playhead.core.tape import ModelStep, Step, Tape, ToolStep
+from playhead.core.values import Json, JsonObject
+from playhead.dialects.pricing import cost_usd
+from playhead.dialects.reader import request_body
+from playhead.dialects.rendering import dialect_of
+from playhead.store.summary import Summary, spend, summarise
+
+
+class Delta(Struct, frozen=True):
+    """The second run less the first; None where either is unknown."""
+
+    steps: int
+    tokens: int | None
+    cost_usd: float | None
+    duration_ns: int
+    errors: int
+
+
+class Diff(Struct, frozen=True):
+    a: Summary
+    b: Summary
+    aligned: list[Aligned]
+    first_divergence: Divergence | None
+    delta: Delta
+
+
+class ForkView(Struct, frozen=True):
+    run: str
+    fork_id: str
+    fork_step: int
+    outcome: Outcome
+    cost_usd: float | None
+    """Of the live calls."""
+    saved_usd: float | None
+    """What the replayed calls had cost."""
+    first_divergence: Divergence | None
+    delta: Delta
+    diverged_before_cut: bool
+
+
+def diff_view(comparison: Comparison) -> Diff:
+    a, b = summarise(comparison.a), summarise(comparison.b)
+    delta = Delta(
+        b.steps - a.steps,
+        None if a.tokens is None or b.tokens is None else b.tokens - a.tokens,
+        None if a.cost_usd is None or b.cost_usd is None else round(b.cost_usd - a.cost_usd, 10),
+        b.duration_ns - a.duration_ns,
+        b.errors - a.errors,
+    )
+    return Diff(a, b, comparison.aligned, comparison.first_divergence, delta)
+
+
+def fork_costs(fork: Tape) -> tuple[float | None, float | None]:
+    """What a fork's live calls cost, and what its replayed ones saved."""
+    live = [step for step in fork.model_steps if step.source == "live"]
+    replayed = [step for step in fork.model_steps if step.source == "recorded"]
+    return spend(fork, live).cost_usd, spend(fork, replayed).cost_usd
+
+
+def fork_view(parent: Tape, fork: Tape) -> ForkView:
+    origin = fork.info.fork
+    assert origin is not None
+    diff = diff_view(Comparison(parent, fork))
+    return ForkView(
+        fork.info.run,
+        origin.id,
+        origin.step,
+        fork.info.outcome,
+        *fork_costs(fork),
+        diff.first_divergence,
+        diff.delta,
+        origin.diverged_before_cut,
+    )
+
+
+def tape_head(tape: Tape) -> JsonObject:
+    info = tape.info
+    return {
+        "run": info.run,
+        "trace_id": info.trace_id,
+        "outcome": info.outcome,
+        "fork": info.fork,
+        "summary": summarise(tape),
+    }
+
+
+def step_views(tape: Tape, steps: list[Step]) -> Iterator[JsonObject]:
+    """One at a time: with every history spelled out, they grow with the square of the run."""
+    for step in steps:
+        yield _model_view(tape, step) if isinstance(step, ModelStep) else _tool_view(tape, step)
+
+
+def status_of(step: Step) -> str:
+    if isinstance(step, ModelStep) and step.call.response.cut and step.call.response.status:
+        return "cut"
+    if step.failed:
+        return "error"
+    return "pending" if isinstance(step, ToolStep) and not step.has_result else "ok"
+
+
+def _model_view(tape: Tape, step: ModelStep) -> JsonObject:
+    call, answer = step.call, step.provider_answer
+    envelope, usage = call.sent.envelope, answer.usage
+    view = {
+        "index": step.index,
+        "kind": "llm",
+        "name": envelope.api.name,
+        "model": step.model or None,
+        "tool": None,
+        "status": status_of(step),
+        "source": step.source,
+        "request": _request(call.sent),
+        "response": _response(call.sent, call.provider_response or call.response),
+        "tokens": usage and usage.total,
+        "cost_usd": cost_usd(step, answer, tape.info.start_ns),
+        "start_ns": tape.info.start_ns + call.start_us * 1000,
+        "duration_ns": call.duration_us * 1000,
+        "input_tokens": usage and usage.input,
+        "output_tokens": usage and usage.output,
+        "method": envelope.method,
+        "path": envelope.path,
+        "http_status": call.response.status,
+        "streamed": call.request.envelope.delivery != "whole",
+        "cut": call.response.cut,
+        "error": answer.error,
+        "output": answer.message.text,
+        "continues": step.parent and step.parent.index,
+        "attempts": [_attempt(each) for each in step.attempts],
+    }
+    if call.provider_request:
+        view |= {"agent_request": _request(call.request), "dropped": call.dropped}
+    return view | ({"stale": True} if call.stale else {})
+
+
+def _attempt(call: Call) -> JsonObject:
+    response = call.response
+    return {"status": response.status, "cut": response.cut, "duration_ns": call.duration_us * 1000}
+
+
+def _tool_view(tape: Tape, step: ToolStep) -> JsonObject:
+    start, duration = tool_time_us(step)
+    view = {
+        "index": step.index,
+        "kind": "tool",
+        "name": step.call.name,
+        "model": None,
+        "tool": step.call.name,
+        "status": status_of(step),
+        "source": step.source,
+        "request": step.call.arguments,
+        "response": step.result,
+        "tokens": None,
+        "cost_usd": None,
+        "start_ns": tape.info.start_ns + start * 1000,
+        "duration_ns": None if duration is None else duration * 1000,
+        "error": step.run.error.message if step.run and step.run.error else None,
+    }
+    return view | ({"agent_response": step.reply.content} if step.edited and step.reply else {})
+
+
+def tool_time_us(step: ToolStep) -> tuple[int, int | None]:
+    """Without a record of its own, a tool has the time between the answer and the next request."""
+    if step.run:
+        return step.run.start_us, step.run.duration_us
+    start = step.issuer.call.end_us if step.issuer else 0
+    if step.carrier is None:
+        return start, None
+    return start, max([*step.carrier.attempts, step.carrier.call][0].start_us - start, 0)
+
+
+def _request(request: Request) -> Json:
+    body = request_body(request)
+    return _bytes(body) if request.envelope.blob else Raw(body)
+
+
+def _response(request: Request, response: Response) -> Json:
+    return dialect_of(request.envelope).whole_body(response) or _bytes(response.body)
+
+
+def _bytes(body: bytes) -> str | None:
+    return body.decode(errors="replace") or None

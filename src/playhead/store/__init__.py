@@ -1,0 +1,1 @@
+"""Where runs are kept: the database, tape files, and the one codec that both use."""

@@ -1,0 +1,120 @@
+"""A run as a file: a header line, then one line for each record."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from uuid import UUID, uuid4
+
+import msgspec
+from msgspec import structs
+
+from playhead.core.calls import Record, RunInfo
+from playhead.core.errors import DamagedTape, PlayheadError, UsageError
+from playhead.core.secrets import SECRET_NAME
+from playhead.core.tape import Tape
+from playhead.core.values import encode, parse
+from playhead.dialects.pool import Pool
+from playhead.store.codec import FORMAT_VERSION, Decoder, Encoder
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def tape_lines(tape: Tape) -> Iterator[bytes]:
+    header = {"playhead": FORMAT_VERSION, "records": len(tape.records)}
+    yield encode(header | msgspec.to_builtins(tape.info)) + b"\n"
+    encoder = Encoder()
+    for order, record in enumerate(tape.records):
+        yield encoder.line(structs.replace(record, order=order)) + b"\n"
+
+
+def write_tape(tape: Tape, path: Path) -> None:
+    """The file is replaced whole or not at all."""
+    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device must be written to, not replaced.
+            draft = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.writelines(tape_lines(tape))
+        if draft != path:
+            os.replace(draft, path.resolve())
+    except OSError as error:
+        if draft != path and draft.exists():
+            draft.unlink()
+        raise PlayheadError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def read_tape(path: Path, pool: Pool) -> Tape:
+    try:
+        with path.open("rb") as file:
+            return parse_tape(file, str(path), pool)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def parse_tape(lines: Iterable[bytes], name: str, pool: Pool) -> Tape:
+    decoder = Decoder(pool)
+    info, expected = None, 0
+    records: list[Record] = []
+    number = 0
+    for number, line in enumerate(lines, 1):
+        line = line.removeprefix(codecs.BOM_UTF8).strip()
+        if not line:
+            continue
+        if info is None:
+            info, expected = _read_header(line, f"{name}, line {number}")
+            continue
+        try:
+            if len(records) == expected:
+                raise ValueError(f"the header announces {expected} records, and this is one more")
+            records.append(decoder.record(line))
+            if records[-1].order != len(records) - 1:
+                raise ValueError(f"record {len(records) - 1} is due, not {records[-1].order}")
+        except ValueError as error:
+            raise _damaged(f"{name}, line {number}", str(error)) from error
+    if info is None:
+        raise _damaged(f"{name}, line 1", "the file is empty")
+    if len(records) < expected:
+        cause = f"the file ends after {len(records)} of its {expected} records"
+        raise _damaged(f"{name}, line {number + 1}", cause)
+    return Tape(info, records)
+
+
+def _read_header(line: bytes, place: str) -> tuple[RunInfo, int]:
+    try:
+        header = parse(line)
+    except ValueError:
+        header = None
+    if not isinstance(header, dict) or type(header.get("playhead")) is not int:
+        raise DamagedTape(
+            f"{place}: this is not a Playhead tape. A tape is UTF-8 text with one JSON object a "
+            'line, and starts with {"playhead": 1, ...}. `playhead export` writes one.'
+        )
+    if header["playhead"] > FORMAT_VERSION:
+        raise DamagedTape(
+            f"{place}: the tape has format version {header['playhead']}, and this Playhead reads "
+            f"up to version {FORMAT_VERSION}. Upgrade Playhead."
+        )
+    try:
+        info = msgspec.convert(header, RunInfo)
+        UUID(info.trace_id)
+        if not 0 <= info.start_ns < 2**63:
+            raise ValueError("`start_ns` is out of range")
+        # A replay sets these variables, so a tape must not name just any.
+        names = [*info.upstreams, *info.keys]
+        if not all(map(VARIABLE_NAME.fullmatch, names)) or not all(
+            map(SECRET_NAME.search, info.keys)
+        ):
+            raise ValueError("`upstreams` and `keys` must name base-URL and key variables")
+        if type(header.get("records")) is not int or header["records"] < 0:
+            raise ValueError("the header needs `records`, the number of lines that follow")
+    except ValueError as error:
+        raise _damaged(place, str(error)) from error
+    return info, header["records"]
+
+
+def _damaged(place: str, cause: str) -> DamagedTape:
+    return DamagedTape(f"{place}: the tape is damaged: {cause}. Restore it, or export it again.")
