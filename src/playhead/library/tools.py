@@ -125,9 +125,11 @@ class _Tool:
                 | inspect.getclosurevars(self._function).nonlocals
             )
             known = annotation is not inspect.Signature.empty
-            hint: Any = typing.get_type_hints(holder, names, include_extras=True)["result"]
+            hint: Any = (
+                typing.get_type_hints(holder, names, include_extras=True)["result"]
                 if known
                 else Any
+            )
             return TypeAdapter(hint)
         except (NameError, PydanticUserError) as error:
             raise UsageError(
