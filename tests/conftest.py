@@ -28,6 +28,15 @@ def provider():
 
 
 @pytest.fixture
+def steady(monkeypatch):
+    """A provider that always gives a question the same answer, with the environment set for it."""
+    with Provider() as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        yield provider
+
+
+@pytest.fixture
 def cli(tmp_path):
     """Run the installed `playhead` command in `tmp_path`, with `env` added to the environment."""
 
@@ -42,3 +51,11 @@ def cli(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def upstream(provider, monkeypatch):
+    """The provider, with this process's base URLs and keys pointed at it."""
+    for name, value in provider.env.items():
+        monkeypatch.setenv(name, value)
+    return provider
