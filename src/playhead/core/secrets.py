@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _STREAM_FIELD = re.compile(
     rb'"(?!(?:id|object|model|type|role|item_id|obfuscation)")(\w+)"\s*:\s*'
     rb'(?:"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"|(?<=index":)(\d+)|(?<=index": )(\d+))|\n'
 )
+_ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 
 
@@ -85,13 +87,14 @@ class Masker:
         """Mask inside JSON strings, however often escaped. Skips the first `since` secrets."""
         for secret in self._secrets:
             if secret.number >= since and secret.landmark in data:
-                data = re.sub(secret.spellings.encode(), secret.marker, data)
+                data = re.sub(secret.spellings.encode(), partial(_replace, secret.marker), data)
         return data
 
     def mask_bytes(self, data: bytes) -> bytes:
+        data = self.mask_json(data)
         for secret in self._secrets:
             data = data.replace(secret.value, secret.marker)
-        return self.mask_json(data)
+        return data
 
     def mask_text(self, text: str) -> str:
         return self.mask_bytes(text.encode()).decode()
@@ -113,6 +116,15 @@ class Masker:
             pieces += [body[at:start], replacement if start >= at else b""]
             at = max(at, end)
         return b"".join([*pieces, body[at:]])
+
+
+def _replace(marker: bytes, found: re.Match[bytes]) -> bytes:
+    # A match can start inside an escape, as at the n of \n. Half an escape is not JSON.
+    start = before = found.start()
+    while found.string[before - 1 : before] == b"\\":
+        before -= 1
+    escape = _ESCAPED.match(found[0]) if (start - before) % 2 else None
+    return escape[0] + marker if escape else marker
 
 
 def _worth_searching(value: str) -> bool:

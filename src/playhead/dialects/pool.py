@@ -11,7 +11,7 @@ from playhead.core.calls import Blob, Delivery, Envelope, Request, Setting
 from playhead.core.history import Entry, History
 from playhead.core.messages import Message, Other
 from playhead.core.values import Json, digest, encode, fingerprint, parse
-from playhead.dialects.credentials import MENTIONED, without_credentials
+from playhead.dialects.credentials import MENTIONED, blob_without_credentials, without_credentials
 from playhead.dialects.dialect import MISSHAPEN, Dialect
 from playhead.dialects.routes import RESPONSES, Route, route
 
@@ -113,6 +113,11 @@ def _build_envelope(
     blob: Blob | None,
 ) -> Envelope:
     dialect = found.dialect
+    credentials = {value: name for name, value in found.keys}
+    for each in fields.values():
+        credentials |= each.credentials
+    if blob:
+        blob = blob._replace(data=blob_without_credentials(blob.data, credentials))
     compared = {":method": _setting(method), ":path": _setting(found.compared_path)}
     if found.model:
         compared["model"] = _setting(found.model)
@@ -154,10 +159,7 @@ def _build_envelope(
         model=_text(compared, "model"),
         previous_answer=_text(compared, "previous_response_id") if held else "",
         conversation=_text(compared, "conversation") if held else "",
-        credentials={
-            **{value: name for name, value in found.keys},
-            **{value: name for each in fields.values() for value, name in each.credentials.items()},
-        },
+        credentials=credentials,
     )
 
 

@@ -28,8 +28,12 @@ GEMINI = Dialect("gemini", gemini_requests, gemini_answers, gemini_rewriter)
 CONVERSATIONAL = (CHAT, RESPONSES, ANTHROPIC, GEMINI)
 
 VERSION = re.compile(r"(?<!/deployments)(?<!/models)/v\d+(?:(?:alpha|beta)\d*)?(?=/)")
-KEY_PARAMETERS = frozenset({"key", "api-key", "api_key", "apikey", "access_token"})
 
+# A bare pattern for "token" would take in the cursors of paged lists, such as `page_token`.
+_KEY_PARAMETER = re.compile(
+    r"(x-)?(goog-)?((api|access|auth|client|subscription)[-_]?)?(key|token|secret|password)",
+    re.IGNORECASE,
+)
 _GENERATE = re.compile(r":(generateContent|streamGenerateContent)$")
 _ENDINGS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": ANTHROPIC}
 # Opaque routes that take a conversation, whose ids and hints vary as they do in the real call.
@@ -57,7 +61,7 @@ class Route(NamedTuple):
 def route(method: str, target: str) -> Route:
     path, _, query = target.partition("?")
     parameters = parse_qsl(query, keep_blank_values=True)
-    keys = tuple((name, value) for name, value in parameters if name.lower() in KEY_PARAMETERS)
+    keys = tuple((name, value) for name, value in parameters if _KEY_PARAMETER.fullmatch(name))
     if keys:
         parameters = [each for each in parameters if each not in keys]
         target = _join(path, parameters)

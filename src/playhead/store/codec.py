@@ -97,6 +97,8 @@ class _Line(Struct, forbid_unknown_fields=True):
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
+_split_line = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_response = msgspec.json.Decoder(_Response).decode
 _decode_range = msgspec.json.Decoder(tuple[_Count, _Count, _Count]).decode
 
 
@@ -120,6 +122,16 @@ class Encoder:
         else:
             line |= self._call(record)
         return self._masker.mask_json(encode(line))
+
+    def mask_again(self, line: bytes, since: int) -> bytes:
+        """`line` without the secrets that the masker has learnt after its first `since`."""
+        # In a stream or in base64, a search of the line itself would miss them.
+        if b'"chunks":' in line or b'"base64":' in line:
+            wire = _split_line(line)
+            for side in wire.keys() & {"response", "provider_response"}:
+                wire[side] = Raw(encode(self._response(_response(_decode_response(wire[side])))))
+            line = encode(wire)
+        return self._masker.mask_json(line, since)
 
     def _call(self, call: Call) -> JsonObject:
         requests = self._written.get(call.order)

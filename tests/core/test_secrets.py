@@ -1,0 +1,195 @@
+import json
+from base64 import b64decode
+from urllib.parse import quote
+
+import pytest
+
+import playhead
+from tests.support.exchange import compact, named_events
+from tests.support.provider import Reply
+from tests.support.wire import (
+    CHAT,
+    DONE,
+    GEMINI,
+    MESSAGES,
+    RESPONSES,
+    chat,
+    delta,
+    everything_stored,
+    exported,
+    record,
+    replaying,
+    says,
+    send,
+    steps,
+    streams,
+)
+
+CORE = "zq7plantedzq7"
+SECRET = f"sk-{CORE}-0123456789"
+MARKER = "[playhead-secret:MY_TOKEN]"
+
+
+def assert_nowhere():
+    tape = exported()
+    assert CORE not in tape
+    assert CORE.encode() not in everything_stored()
+    assert CORE not in json.dumps(steps())
+    for line in map(json.loads, tape.splitlines()[1:]):
+        assert CORE.encode() not in b64decode(line["response"].get("base64", ""))
+
+
+def mcp(**fields):
+    return {"input": "q", "tools": [{"type": "mcp", **fields}]}
+
+
+def mcp_text(body):
+    return compact(body).encode()[:-1] + b',"instructions":"\\ud83d"}'
+
+
+CARRIERS = {
+    "bearer": lambda key: (chat("q"), CHAT, {"authorization": f"Bearer {key}"}),
+    "x-api-key": lambda key: (chat("q"), MESSAGES, {"x-api-key": key}),
+    "x-goog-api-key": lambda key: (chat("q"), GEMINI, {"x-goog-api-key": key}),
+    "api-key": lambda key: (chat("q"), CHAT, {"api-key": key}),
+    "cookie": lambda key: (chat("q"), CHAT, {"cookie": f"a=b; session={key}"}),
+    "gateway-header": lambda key: (chat("q"), CHAT, {"Helicone-Auth": f"Bearer {key}"}),
+    "query": lambda key: (chat("q"), f"{GEMINI}?key={key}", {}),
+    "query-token": lambda key: (chat("q"), f"{CHAT}?token={key}", {}),
+    "query-azure": lambda key: (chat("q"), f"{CHAT}?subscription-key={key}", {}),
+    "mcp-authorization": lambda key: (mcp(authorization=key), RESPONSES, {}),
+    "mcp-header": lambda key: (mcp(headers={"Authorization": f"Bearer {key}"}), RESPONSES, {}),
+    "mcp-own-header": lambda key: (mcp(headers={"X-Signature": key}), RESPONSES, {}),
+    "mcp-token": lambda key: (chat("q", mcp_servers=[{"authorization_token": key}]), MESSAGES, {}),
+    "mcp-in-unreadable-json": lambda key: (mcp_text(mcp(authorization=key)), RESPONSES, {}),
+    "mcp-header-in-unreadable-json": lambda key: (mcp_text(mcp(headers={"X": key})), RESPONSES, {}),
+}
+
+
+@pytest.mark.parametrize("carry", CARRIERS.values(), ids=CARRIERS)
+def test_a_credential_reaches_the_provider_but_not_the_disk(upstream, carry):
+    upstream.script(says(f"Wrong key: {SECRET}"))
+    body, path, headers = carry(SECRET)
+    with playhead.record("run"):
+        assert send(body, path, headers=headers).text == f"Wrong key: {SECRET}"
+    assert SECRET in repr(upstream.requests)
+    assert_nowhere()
+    body, path, headers = carry("another")
+    with playhead.replay("run"):
+        assert send(body, path, headers=headers).text.startswith("Wrong key: [playhead-secret:")
+
+
+def pieces(text):
+    return [text[at : at + 4] for at in range(0, len(text), 4)]
+
+
+def argument_deltas(text):
+    for piece in pieces(json.dumps({"k": text})):
+        for index in (0, 1):
+            call = {"index": index, "function": {"arguments": piece}}
+            yield f"data: {compact({'choices': [{'delta': {'tool_calls': [call]}}]})}\n\n".encode()
+
+
+def anthropic_deltas(text):
+    yield {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}
+    for piece in pieces(text):
+        yield {"type": "content_block_delta", "index": 0, "delta": {"text": piece}}
+
+
+def gemini_array(text):
+    events = [{"candidates": [{"content": {"parts": [{"text": each}]}}]} for each in pieces(text)]
+    return Reply(json.dumps(events, indent=1).encode())
+
+
+ANSWERS = {
+    "text": (CHAT, says),
+    "json-in-a-string": (CHAT, lambda text: says(json.dumps({"k": json.dumps(text)}))),
+    "percent-encoded": (CHAT, lambda text: says(quote(text, safe=""))),
+    "binary": (CHAT, lambda text: Reply(b"\xff" + text.encode(), content_type="image/png")),
+    "deltas": (CHAT, lambda text: streams(*map(delta, pieces(text)), DONE)),
+    "parallel-arguments": (CHAT, lambda text: streams(*argument_deltas(text), DONE)),
+    "anthropic-deltas": (MESSAGES, lambda text: named_events(anthropic_deltas(text))),
+    "gemini-array": (GEMINI, gemini_array),
+}
+
+
+@pytest.mark.parametrize("secret", [SECRET, f'é/"{CORE}\\ +\n😀x'], ids=["plain", "escaped"])
+@pytest.mark.parametrize(("path", "answer"), ANSWERS.values(), ids=ANSWERS)
+def test_a_variable_is_masked_in_an_answer(upstream, monkeypatch, path, answer, secret):
+    monkeypatch.setenv("MY_TOKEN", secret)
+    upstream.script(answer(f"<{secret}>"))
+    record(chat("q"), path=path)
+    assert_nowhere()
+    with playhead.replay("run"):
+        assert MARKER.encode() in send(chat("q"), path).body
+
+
+@pytest.mark.parametrize("answer", ["text", "binary", "deltas"])
+def test_a_key_that_shows_up_late_is_masked_in_earlier_steps(upstream, answer):
+    upstream.script(ANSWERS[answer][1](SECRET))
+    with playhead.record("run"):
+        send(chat(f"use {SECRET}"))
+        send(chat("q"), headers={"x-api-key": SECRET})
+    assert_nowhere()
+
+
+def test_masking_never_takes_half_of_an_escape(upstream, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", f"n{CORE}0123")
+    record(chat(f"\n{CORE}0123", f"\\n{CORE}0123"))
+    contents = [message["content"] for message in steps()[0]["request"]["messages"]]
+    assert contents == [f"\n{MARKER}", f"\\{MARKER}"]
+
+
+def conversation(secret):
+    arguments = json.dumps({"token": secret})
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    result = {"role": "tool", "tool_call_id": "a", "content": f"A={secret}\nB={secret}"}
+    return chat(f"Use {secret} now", {"role": "assistant", "tool_calls": [call]}, result, x=secret)
+
+
+@pytest.mark.parametrize("later", [SECRET, "a-rotated-secret-0123456789", "short"])
+def test_a_marker_matches_whatever_secret_stands_in_its_place(upstream, monkeypatch, later):
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    record(conversation(SECRET))
+    assert_nowhere()
+    monkeypatch.setenv("MY_TOKEN", later)
+    with replaying():
+        refused = send(conversation(later) | {"messages": chat(f"Use {later} later")["messages"]})
+        assert (refused.status, send(conversation(later)).status) == (409, 200)
+    assert later == "short" or later not in refused.body.decode()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "masked"),
+    [
+        ("MAX_TOKENS", "a-value-that-is-long-enough", False),
+        ("MONKEY", "a-value-that-is-long-enough", False),
+        ("MY_KEY", "ollama", False),
+        ("MY_KEY", "12345678901234567890", False),
+        ("MY_KEY", "/home/me/.ssh/id_ed25519", False),
+        ("TOKEN_URL", "https://login.example/oauth/token", False),
+        ("MY_KEY", "postgres://me:pw@db.example/app", True),
+        ("db_password", "correct horse battery", True),
+        ("AWS_SECRET_ACCESS_KEY", "/K7MDENGbPxRfiCYEXAMPLEKEYwJalrXUtnFEMI0", True),
+    ],
+)
+def test_only_what_may_be_a_secret_is_masked(upstream, monkeypatch, name, value, masked):
+    monkeypatch.setenv(name, value)
+    record(chat(value))
+    expected = f"[playhead-secret:{name}]" if masked else value
+    assert steps()[0]["request"]["messages"][0]["content"] == expected
+
+
+def test_what_only_looks_like_a_credential_stays(upstream):
+    schema = {"properties": {"authorization": {"type": "string"}, "headers": {"title": "Headers"}}}
+    tools = [{"type": "function", "name": "f", "parameters": schema}]
+    server = {"type": "mcp", "headers": {"Content-Type": "application/json"}}
+    record({"input": "application/json", "tools": [*tools, server]}, path=RESPONSES)
+    request = steps()[0]["request"]
+    assert (request["input"], request["tools"][:1]) == ("application/json", tools)
+
+
+def test_the_providers_cookies_and_account_are_not_stored(upstream):
+    upstream.script(Reply(b"{}", headers={"set-cookie": SECRET, "openai-organization": SECRET}))
+    record(chat("q"))
+    assert_nowhere()
