@@ -25,6 +25,10 @@ _USER_JSON = frozenset(
         "variables",
     }
 )
+# In a message, a hosted tool's arguments and results are content as well.
+_TOOL_JSON = _USER_JSON | {"arguments", "attributes", "input", "output", "outputs", "result"}
+# No call uses more, and any run's total of these fits a 64-bit column.
+_MOST_TOKENS = 2**40
 
 
 def rest(item: JsonObject, *taken: str) -> JsonObject:
@@ -36,13 +40,18 @@ def rest(item: JsonObject, *taken: str) -> JsonObject:
     }
 
 
-def tidy(value: Json) -> Json:
+def tidy(value: Json, kept: frozenset[str] = _USER_JSON) -> Json:
     """`rest` at every depth of a value that the API defines, stopping at the user's own JSON."""
     if isinstance(value, dict):
-        return {k: v if k in _USER_JSON else tidy(v) for k, v in rest(value).items()}
+        return {k: v if k in kept else tidy(v, kept) for k, v in rest(value).items()}
     if isinstance(value, list):
-        return [tidy(inner) for inner in value]
+        return [tidy(inner, kept) for inner in value]
     return value
+
+
+def read_other(item: JsonObject) -> Other:
+    """A part that has no neutral form, such as the call or the result of a hosted tool."""
+    return Other(tidy(item, _TOOL_JSON))
 
 
 def read_content(content: Json, read_part: Callable[[JsonObject], Part]) -> tuple[Part, ...]:
@@ -89,7 +98,10 @@ def string(value: Json) -> str:
 
 def count_usage(inputs: list[Json], outputs: list[Json]) -> Usage | None:
     """Add up the counts that the provider gave. With none at all, usage is unknown."""
-    known = [[count for count in side if type(count) is int] for side in (inputs, outputs)]
+    known = [
+        [count for count in side if type(count) is int and 0 <= count <= _MOST_TOKENS]
+        for side in (inputs, outputs)
+    ]
     return Usage(sum(known[0]), sum(known[1])) if any(known) else None
 
 

@@ -4,6 +4,7 @@ An agent resends its history on every call. So a body is first compared, as byte
 of recent ones, and only what follows the shared part is parsed.
 """
 
+import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,6 +24,9 @@ _BODIES_KEPT = 32
 _BYTES_KEPT = 16 * 1024 * 1024
 # A moving cache marker rewrites the last few messages, so reading may resume before them.
 _ENDS_KEPT = 8
+# Stands in for the shared part of a body, under a name that no request has.
+_RESUMED_FIELD = os.urandom(8).hex()
+_RESUMED_OPENING = b'{"%b":[{}' % _RESUMED_FIELD.encode()
 
 _split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _split_list = msgspec.json.Decoder(list[Raw]).decode
@@ -93,12 +97,10 @@ class RequestReader:
                     break
         if best is None:
             return None
-        opening = b'{"%b":[0' % best.list_field.encode()
-        rest = opening + memoryview(body)[ends[-1] :]
-        fields = _split_object(rest)
-        listed = fields.pop(best.list_field)
-        if not rest.startswith(listed, len(opening) - 2):
-            return None  # The field is there twice, and the later one counts.
+        fields = _split_object(_RESUMED_OPENING + memoryview(body)[ends[-1] :])
+        listed = fields.pop(_RESUMED_FIELD)
+        if not fields.keys().isdisjoint(dialect.history_fields):
+            return None  # A later field may be the one that holds the history.
         items = _split_list(listed)[1:]
         if any(memoryview(item)[0] != ord("{") for item in items):
             return None

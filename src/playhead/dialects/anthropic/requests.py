@@ -2,7 +2,6 @@ from playhead.core.calls import Setup
 from playhead.core.messages import (
     Media,
     Message,
-    Other,
     Part,
     Reasoning,
     Text,
@@ -13,6 +12,7 @@ from playhead.core.values import Json, JsonObject
 from playhead.dialects.fields import (
     function_tool,
     read_content,
+    read_other,
     read_result,
     renamed,
     rest,
@@ -44,7 +44,7 @@ def read_message(item: JsonObject) -> Message:
 def read_block(block: JsonObject) -> Part:
     match block:
         case {"type": "text", "text": str(text)}:
-            return Text(text, rest(block, "type", "text"))
+            return Text(text, tidy(rest(block, "type", "text")) if len(block) > 2 else {})
         case {"type": "tool_use", "name": str(name)}:
             extra = rest(block, "type", "id", "name", "input")
             return ToolCall(string(block.get("id")), name, block.get("input"), extra)
@@ -63,7 +63,7 @@ def read_block(block: JsonObject) -> Part:
             inner = {name: value for name, value in rest(source).items() if value != place}
             return Media(place, rest(block) | {"source": inner})
         case _:
-            return Other(rest(block))
+            return read_other(block)
 
 
 def normalise(name: str, value: Json) -> Json:
@@ -85,7 +85,7 @@ def read_setup(settings: JsonObject) -> Setup:
 
 
 def _read_tool(tool: JsonObject) -> JsonObject:
-    if "input_schema" not in tool:
+    if tool.get("input_schema") is None:
         return tool
     extra = rest(tool, "type", "name", "description", "input_schema")
     return function_tool(tool.get("name"), tool.get("description"), tool["input_schema"], extra)

@@ -2,7 +2,6 @@ from playhead.core.calls import Setup
 from playhead.core.messages import (
     Media,
     Message,
-    Other,
     Part,
     Reasoning,
     Reference,
@@ -15,6 +14,7 @@ from playhead.dialects.fields import (
     function_tool,
     read_call,
     read_content,
+    read_other,
     read_result,
     renamed,
     rest,
@@ -53,7 +53,7 @@ def read_message(item: JsonObject) -> Message:
             return Message("tool", (ToolResult(call_id, content, "", extra),))
         case _:
             role = item.get("role") or ("user" if kind.endswith("_response") else "assistant")
-            return Message(string(role), (Other(rest(item)),))
+            return Message(string(role), (read_other(item),))
 
 
 def _run_by_agent(item: JsonObject) -> bool:
@@ -73,13 +73,13 @@ def _read_part(part: JsonObject) -> Part:
     match part:
         case {"type": "input_text" | "output_text", "text": str(text)}:
             extra = rest(part, "type", "text")
-            return Text(text, {name: value for name, value in extra.items() if value != []})
+            return Text(text, {name: tidy(value) for name, value in extra.items() if value != []})
         case {"type": "refusal", "refusal": str(text)}:
             return Text(text, rest(part, "refusal"))
     for name in _MEDIA_SOURCES:
         if isinstance(part.get(name), str):
             return Media(part[name], {"as": name, **rest(part, name)})
-    return Other(rest(part))
+    return read_other(part)
 
 
 def normalise(name: str, value: Json) -> Json:
