@@ -107,7 +107,7 @@ class _Relay:
         try:
             url, proxy, self._live.vendor = _destination(self._session, upstream, outgoing.path)
             headers = [
-                (name.decode("latin-1"), value.decode("latin-1"))
+                (name.decode("latin-1"), _header_text(value))
                 for name, value in incoming.headers
                 if name not in _HOP_BY_HOP and not (url.user and name == b"authorization")
             ]
@@ -223,6 +223,14 @@ def _destination(session: Session, upstream: Upstream, path: str) -> tuple[URL, 
     if upstream not in session.proxies:
         session.proxies[upstream] = proxy_for(upstream, session.environment)
     return url, session.proxies[upstream], vendor
+
+
+def _header_text(value: bytes) -> str:
+    # aiohttp writes headers as UTF-8.
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
 
 
 def _below(upstream: Upstream, url: str) -> str:

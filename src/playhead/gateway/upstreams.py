@@ -68,7 +68,8 @@ class Upstream(NamedTuple):
 
     @property
     def host(self) -> str:
-        return urlsplit(self.url).netloc.rpartition("@")[2]
+        """With no password, and also where the URL is malformed, so that an error can name it."""
+        return re.split("[/?#]", self.url.split("://", 1)[-1])[0].rpartition("@")[2]
 
     def target(self, path: str) -> str:
         """The provider's URL for a path, with its query, that the agent asked the gateway for."""
