@@ -70,6 +70,8 @@ def parse_tape(lines: Iterable[bytes], name: str, pool: Pool) -> Tape:
         try:
             if len(records) == expected:
                 raise ValueError(f"the header announces {expected} records, and this is one more")
+            # An answer is kept as raw JSON, which the decoder does not check for this.
+            line.decode()
             records.append(decoder.record(line))
             if records[-1].order != len(records) - 1:
                 raise ValueError(f"record {len(records) - 1} is due, not {records[-1].order}")
@@ -99,6 +101,8 @@ def _read_header(line: bytes, place: str) -> tuple[RunInfo, int]:
             f"up to version {FORMAT_VERSION}. Upgrade Playhead."
         )
     try:
+        if header["playhead"] < 1:
+            raise ValueError(f"there is no format version {header['playhead']}")
         info = msgspec.convert(header, RunInfo)
         UUID(info.trace_id)
         if not 0 <= info.start_ns < 2**63:
