@@ -1,5 +1,7 @@
 """Writing to a terminal. Recorded text is never read as markup or control characters."""
 
+import io
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -35,6 +37,8 @@ def one_line(text: str, width: int = 200) -> str:
 
 def emit(lines: Iterable[Text | str]) -> None:
     """Print many lines. Without a terminal there is nothing to style, and Rich is slow."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     out = console()
     if out.is_terminal:
         out.print(Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines))

@@ -119,7 +119,9 @@ def _provider_root(
         else "openai"
     )
     if under:
-        return max(under, key=lambda each: (len(each[1]), each[0] == name))
+        # One host may serve several APIs, and OpenAI's base URL is then the longest for all.
+        others = {provider.name for provider in PROVIDERS} - {name}
+        return max(under, key=lambda each: (each[0] not in others, len(each[1])))
     if not from_sdk and (is_loopback(parts.hostname or "") or not _UNMISTAKABLE.search(parts.path)):
         return None
     # An address that no variable names: its base is taken to end at the API's version.
