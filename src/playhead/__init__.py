@@ -4,13 +4,16 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from playhead.core.errors import PlayheadError, RecordingError, UsageError
+    from playhead.core.errors import ApiError, PlayheadError, RecordingError, UsageError
     from playhead.library.blocks import Block, TapeMismatch, diff, fork, record, replay
     from playhead.library.tools import RecordedToolError, tool
+    from playhead.services.client import Client
     from playhead.services.views import Diff
 
 __all__ = [
+    "ApiError",
     "Block",
+    "Client",
     "Diff",
     "PlayheadError",
     "RecordedToolError",
@@ -25,9 +28,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "playhead.core.errors": ("PlayheadError", "RecordingError", "UsageError"),
+    "playhead.core.errors": ("ApiError", "PlayheadError", "RecordingError", "UsageError"),
     "playhead.library.blocks": ("Block", "TapeMismatch", "diff", "fork", "record", "replay"),
     "playhead.library.tools": ("RecordedToolError", "tool"),
+    "playhead.services.client": ("Client",),
     "playhead.services.views": ("Diff",),
 }
 

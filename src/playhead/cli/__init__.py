@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import agents, runs
+from playhead.cli import agents, runs, serving
 from playhead.core.errors import PlayheadError, UsageError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app.command("runs")(runs.list_runs)
 for report in (runs.show, runs.diff, runs.forks, runs.rm, runs.export):
     app.command()(report)
 app.command("import")(runs.import_tapes)
+app.command()(serving.serve)
+app.add_typer(serving.keys, name="keys")
 
 
 def _print_version(asked: bool) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playhead.cli.agents import Run
-from playhead.core.errors import PlayheadError, UsageError
+from playhead.core.errors import PlayheadError, RunNotFound, UsageError
 
 if TYPE_CHECKING:
     from playhead.core.tape import Tape
@@ -42,8 +42,7 @@ def list_runs(
     with _workspace().runs() as runs:
         page = runs.page(" ".join(words or ()), outcome, limit or None)
     if as_json:
-        cursor = page.next_cursor and str(page.next_cursor)
-        _print_json({"runs": page.runs, "next_cursor": cursor})
+        print_json(page)
         return
     from playhead.cli.listings import print_runs
 
@@ -83,7 +82,7 @@ def diff(
     comparison = Comparison(*_load(a, b))
     view = diff_view(comparison)
     if as_json:
-        _print_json(view)
+        print_json(view)
     else:
         from playhead.cli.diff_listing import print_diff
 
@@ -94,14 +93,14 @@ def diff(
 def forks(run: Run = None, as_json: AsJson = False) -> None:
     """List a run's forks, with how each ended and what it cost."""
     from playhead.dialects.pool import Pool
-    from playhead.services.views import fork_view
+    from playhead.services.views import Forks, fork_view
 
     workspace = _workspace()
     parent = workspace.load(run, Pool())
     with workspace.runs() as runs:
         views = [fork_view(parent, runs.load(name, Pool())) for name in runs.forks_of(parent.info)]
     if as_json:
-        _print_json({"parent": parent.info.run, "forks": views})
+        print_json(Forks(parent.info.run, views))
         return
     from playhead.cli.listings import print_forks
 
@@ -110,14 +109,29 @@ def forks(run: Run = None, as_json: AsJson = False) -> None:
 
 def rm(
     names: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
+    erase: Annotated[
+        bool,
+        typer.Option(
+            "--erase",
+            help=(
+                "Also remove all that descends from them, and leave none of their text in the"
+                " store."
+            ),
+        ),
+    ] = False,
 ) -> None:
-    """Remove runs. Their forks stay."""
-    from playhead.cli.terminal import say
+    """Remove runs. Their forks stay, unless --erase is given."""
+    from playhead.cli.terminal import count, say
 
     with _workspace().runs() as runs:
         for name in names:
-            runs.remove(name)
-            say(f"removed {name}.")
+            if not erase:
+                runs.remove(name)
+                say(f"removed {name}.")
+            elif erased := runs.erase_run(name):
+                say(f"erased {count(len(erased), 'run')}: {', '.join(erased)}.")
+            else:
+                raise RunNotFound(f"There is no run {name!r}, and none that descends from one.")
 
 
 def export(
@@ -185,7 +199,7 @@ def _load(*references: str | None) -> list["Tape"]:
     return [workspace.load(reference, pool) for reference in references]
 
 
-def _print_json(value: object) -> None:
+def print_json(value: object) -> None:
     from playhead.core.values import encode
 
     sys.stdout.buffer.write(encode(value) + b"\n")
@@ -193,10 +207,11 @@ def _print_json(value: object) -> None:
 
 def _print_tape_json(tape: "Tape", step: int | None) -> None:
     from playhead.core.values import encode
-    from playhead.services.views import step_views, tape_head
+    from playhead.services.views import step_views, tape_view
 
     write = sys.stdout.buffer.write
-    write(encode(tape_head(tape))[:-1] + b',"steps":[')
+    # The steps come last, so they can be written one by one before the closing brackets.
+    write(encode(tape_view(tape, [])).removesuffix(b"]}"))
     for at, view in enumerate(step_views(tape, tape.steps if step is None else [tape.steps[step]])):
         write((b",\n" if at else b"\n") + encode(view))
     write(b"\n]}\n")

@@ -182,6 +182,12 @@ class ToolRun(Struct, frozen=True, eq=False, kw_only=True):
 Record: TypeAlias = Call | ToolRun
 
 
+class Ancestor(Struct, frozen=True, array_like=True):
+    run: str
+    trace_id: str
+    """It outlives the name, which another run may take."""
+
+
 class Origin(Struct, frozen=True, omit_defaults=True):
     """Where a fork came from."""
 
@@ -191,10 +197,9 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     """The cut."""
     live_after: int | None
     edits: int = 0
-    ancestors: tuple[str, ...] = ()
-    """Trace ids, the parent's last. They outlive a name, which another run may take."""
+    ancestors: tuple[Ancestor, ...] = ()
+    """The parent comes last."""
     model: str | None = None
-    diverged_before_cut: bool = False
 
 
 class RunInfo(Struct, frozen=True, omit_defaults=True):

@@ -27,3 +27,28 @@ class StoreError(PlayheadError):
 
 class RecordingError(PlayheadError):
     """A recording is empty or incomplete."""
+
+
+class RunEnded(UsageError):
+    """The run has ended, and takes no more steps."""
+
+
+class RunErased(UsageError):
+    """An erasure covered the run, or one that it descends from."""
+
+
+class TooLarge(UsageError):
+    """The input is past a stated limit."""
+
+
+class ApiError(PlayheadError):
+    """An error of the HTTP API: raised by a server to send it, and by a client that got it."""
+
+    def __init__(
+        self, status: int, kind: str, message: str, retry_after: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.type = kind
+        self.retry_after = retry_after
+        """In seconds."""

@@ -66,4 +66,8 @@ class ToolServed(Struct, frozen=True, tag="tool"):
     by_cursor: bool
 
 
-Event: TypeAlias = Served | WentLive | ToolServed | Refuse
+class Began(Struct, frozen=True, tag="began"):
+    """A live call or a tool has started. It changes nothing, but fixes their order."""
+
+
+Event: TypeAlias = Served | Began | WentLive | ToolServed | Refuse

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from playhead.core.calls import Response
-from playhead.gateway.asgi import Receive, Scope, Send, TooLarge, decompress, read_body
+from playhead.core.errors import ApiError
+from playhead.core.limits import MIB
+from playhead.gateway.asgi import Receive, Received, Scope, Send, read_request
 from playhead.gateway.playback import play
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Incoming, Reply, Session
 from playhead.gateway.tool_routes import ToolRoutes
+from playhead.gateway.upstreams import Upstream
 
 if TYPE_CHECKING:
     from playhead.gateway.relay import ProviderClient
 
-_MIB = 1024 * 1024
 # Replayed steps are safe in the parent run, so a fork's copies of them are written in batches.
 _COPY_DELAY_S = 0.25
 
@@ -25,7 +28,7 @@ class SessionApp:
         self.session = session
         self.tools = ToolRoutes(session)
         self._base_url = base_url
-        self._limit = max_body_mib * _MIB
+        self._limit = max_body_mib * MIB
         self._client: ProviderClient | None = None
         self._in_flight: set[asyncio.Task[object]] = set()
         self._copy_timer: asyncio.TimerHandle | None = None
@@ -33,59 +36,29 @@ class SessionApp:
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """`path` is what follows the session's base URL, still percent-encoded."""
         session = self.session
-        content_type = encoding = upgrade = b""
-        length, retry = 0, False
-        for name, value in scope["headers"]:
-            if name == b"content-length":
-                length = int(value)
-            elif name == b"content-type":
-                content_type = value
-            elif name == b"x-stainless-retry-count":
-                retry = value != b"0"
-            elif name == b"content-encoding":
-                encoding = value.lower()
-            elif name == b"upgrade":
-                upgrade = value.lower()
         try:
-            if length > self._limit:
-                raise TooLarge
-            body = await read_body(receive, self._limit)
-            if body is None:
+            received = await read_request(scope, receive, self._limit)
+            if received is None:
                 return
-            if encoding and encoding != b"identity":
-                body = decompress(body, encoding, self._limit)
-        except (TooLarge, ValueError) as error:
-            await play(Reply(self._unreadable(error)), receive, send)
+            incoming = provider_call(session.upstreams, path, scope, received)
+        except ApiError as error:
+            await play(
+                Reply(session.turn_away(error.status, error.type, str(error))), receive, send
+            )
             return
-        segment, slash, below = path[1:].partition("/")
-        upstream, below = session.upstreams.get(segment), slash + below
-        if upstream is None or upgrade == b"websocket":
-            await play(Reply(self._other_route(segment, below, body, upgrade)), receive, send)
+        if incoming is None:
+            await play(Reply(self._other_route(path, received.body)), receive, send)
             return
-        if upstream.suffix and below.startswith(f"{upstream.suffix}/"):
-            below = below[len(upstream.suffix) :]
-        if query := scope["query_string"]:
-            below = f"{below}?{query.decode('latin-1')}"
-        incoming = Incoming(
-            upstream,
-            scope["method"],
-            below,
-            scope["headers"],
-            body,
-            content_type.decode("latin-1"),
-            retry,
-        )
         outcome = session.receive(incoming)
-        base = f"{self._base_url}/{segment}{upstream.suffix}"
+        base = upstream_base(self._base_url, path, incoming)
         task = asyncio.current_task()
         assert task is not None
         self._in_flight.add(task)
         try:
-            if type(outcome) is Reply:
+            if isinstance(outcome, Reply):
                 self._commit_soon()
                 await play(outcome, receive, send, session.paced, base)
             else:
-                assert not isinstance(outcome, Reply)
                 await self._provider_client().relay(session, outcome, base, receive, send)
         except asyncio.CancelledError:
             pass  # The session has ended, and the connection ends with it.
@@ -121,23 +94,33 @@ class SessionApp:
         if self.session.journal:
             self.session.journal.writer.commit()
 
-    def _other_route(self, segment: str, below: str, body: bytes, upgrade: bytes) -> Response:
-        if upgrade == b"websocket":
-            message = "Playhead cannot record or replay a WebSocket. Use the SDK's HTTP transport."
-            return self.session.turn_away(400, "not_recorded", message)
-        if segment == "tools":
+    def _other_route(self, path: str, body: bytes) -> Response:
+        if path.startswith("/tools/"):
             self._commit_soon()
-            return self.tools.answer(below, body)
-        if segment == "discard":
+            return self.tools.answer(path.removeprefix("/tools"), body)
+        if path == "/discard":
             return Response(204)
         return error_response(404, "not_found", "No provider is behind this path.")
 
-    def _unreadable(self, error: Exception) -> Response:
-        if isinstance(error, TooLarge):
-            message = (
-                f"A request is larger than {self._limit // _MIB} MiB, and was not sent. "
-                "Raise PLAYHEAD_MAX_BODY_MIB to allow it."
-            )
-            return self.session.turn_away(413, "too_large", message)
-        message = f"A request is not in its Content-Encoding, and was not sent: {error}."
-        return self.session.turn_away(400, "invalid_request", message)
+
+def provider_call(
+    upstreams: Mapping[str, Upstream], path: str, scope: Scope, received: Received
+) -> Incoming | None:
+    """None if `path` leads to no upstream."""
+    segment, slash, below = path[1:].partition("/")
+    upstream, below = upstreams.get(segment), slash + below
+    if upstream is None:
+        return None
+    if received.websocket:
+        message = "Playhead cannot record or replay a WebSocket. Use the SDK's HTTP transport."
+        raise ApiError(400, "not_recorded", message)
+    if upstream.suffix and below.startswith(f"{upstream.suffix}/"):
+        below = below[len(upstream.suffix) :]
+    if query := scope["query_string"]:
+        below = f"{below}?{query.decode('latin-1')}"
+    return Incoming(upstream, scope["method"], below, scope["headers"], *received[:3])
+
+
+def upstream_base(base_url: str, path: str, incoming: Incoming) -> str:
+    """The base URL by which the agent reached this call's upstream."""
+    return f"{base_url}/{path[1:].partition('/')[0]}{incoming.upstream.suffix}"

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from playhead.core.calls import Call, Request, Response
 from playhead.core.errors import UsageError
 from playhead.core.lineage import Trail
-from playhead.core.outcomes import Forward, Refuse, Serve, WentLive
+from playhead.core.messages import Answer
+from playhead.core.outcomes import Began, Event, Forward, Refuse, Serve, WentLive
 from playhead.core.replay import Replay
 from playhead.core.secrets import SECRET_NAME, Masker
 from playhead.dialects.credentials import is_credential_header
@@ -81,12 +82,11 @@ class Session:
 
     def receive(self, incoming: Incoming) -> Reply | Live:
         self.calls_seen += 1
-        upstream, method, path, headers, body, content_type, retry = incoming
-        request = self.reader.read(upstream.name, method, path, body, content_type)
+        request, retry = self.read(incoming), incoming.retry
         decision = self.replay.decide(request, retry=retry)
         if self.journal or type(decision) is Refuse:
             known = len(self.masker)
-            self._learn_credentials(headers, request)
+            self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
                 decision = self.replay.decide(request, retry=retry)
         match decision:
@@ -97,9 +97,21 @@ class Session:
             case Refuse():
                 return Reply(self.refuse(decision))
 
+    def read(self, incoming: Incoming) -> Request:
+        upstream, method, path, _, body, content_type, _ = incoming
+        return self.reader.read(upstream.name, method, path, body, content_type)
+
+    def claim(self, event: Event | None) -> None:
+        """Move the replay on. Nothing may act on a decision before its event is claimed.
+
+        Where several processes share a replay, this raises if another has moved it first. None
+        stands for a decision that changes nothing, but must rest on the current state.
+        """
+        if event is not None:
+            self.replay.apply(event)
+
     def refuse(self, refusal: Refuse) -> Response:
-        if refusal.kind != "replay_live":
-            self.replay.apply(refusal)
+        self.claim(None if refusal.kind == "replay_live" else refusal)
         return refusal_response(refusal, self.replay, self.explain(refusal), self.fork_id)
 
     def explain(self, refusal: Refuse) -> Explanation:
@@ -134,48 +146,59 @@ class Session:
             self.live_half.note(live.saved)
             api = live.request.envelope.api
             if api.conversational:
-                self.replay.apply(WentLive(Trail.of(live.request, api.read_answer(response))))
+                self.went_live(WentLive(Trail.of(live.request, api.read_answer(response))))
+
+    def went_live(self, event: WentLive) -> None:
+        self.claim(event)
+
+    def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
+        """What the provider should be sent, or the error to give the agent instead."""
+        if self.live_half is None:
+            return Rewritten(path, body)
+        try:
+            return self.live_half.rewrite(request, path, body)
+        except UsageError as error:
+            return self.turn_away(409, "provider_state", str(error))
+        except MISSHAPEN:
+            message = (
+                f"The fork's changes cannot be applied to a {request.envelope.api.name} "
+                "request that is not in that API's shape, so it was not sent."
+            )
+            return self.turn_away(400, "invalid_request", message)
+
+    def begin_live(self, incoming: Incoming, request: Request) -> Reply | Live:
+        assert self.journal is not None
+        outgoing = self.rewrite(request, incoming.path, incoming.body)
+        if isinstance(outgoing, Response):
+            return Reply(outgoing)
+        self.claim(Began())
+        return Live(incoming, request, outgoing, self.journal.next_order(), self.journal.now_us())
 
     def _serve(self, serve: Serve, request: Request) -> Reply:
         response = respond(serve, request.envelope)
         as_recorded = response is serve.call.response
-        if not serve.again:
-            api = request.envelope.api
-            self.replay.apply(
-                self.replay.event(
-                    serve,
-                    request,
-                    lambda: serve.step.answer if as_recorded else api.read_answer(response),
-                    time.time_ns(),
-                )
-            )
-            if self.journal:
-                copy = self.journal.copy_served(serve, request, response)
-                if self.live_half:
-                    self.live_half.note(copy)
+        if serve.again:
+            self.claim(None)
+            return Reply(response, serve.call)
+
+        def answer() -> Answer:
+            return serve.step.answer if as_recorded else request.envelope.api.read_answer(response)
+
+        self.claim(self.replay.event(serve, request, answer, time.time_ns()))
+        if self.journal:
+            copy = self.journal.copy_served(serve, request, response)
+            if self.live_half:
+                self.live_half.note(copy)
         return Reply(response, serve.call)
 
     def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
-        assert self.journal is not None
         if not incoming.upstream.url:
             variable = incoming.upstream.variable
             message = f"This call is live, but {variable} is not set. Set it to the provider's URL."
             return Reply(self.turn_away(502, "provider_unreachable", message))
-        outgoing = Rewritten(incoming.path, incoming.body)
-        if self.live_half:
-            try:
-                outgoing = self.live_half.rewrite(request, incoming.path, incoming.body)
-            except UsageError as error:
-                return Reply(self.turn_away(409, "provider_state", str(error)))
-            except MISSHAPEN:
-                message = (
-                    f"The fork's changes cannot be applied to a {request.envelope.api.name} "
-                    "request that is not in that API's shape, so it was not sent."
-                )
-                return Reply(self.turn_away(400, "invalid_request", message))
-        return Live(incoming, request, outgoing, self.journal.next_order(), self.journal.now_us())
+        return self.begin_live(incoming, request)
 
-    def _learn_credentials(self, headers: Headers, request: Request) -> None:
+    def learn_credentials(self, headers: Headers, request: Request) -> None:
         for name, value in headers:
             if _carries_credential(name) and value not in self._credentials:
                 self._credentials.add(value)

@@ -1,20 +1,31 @@
 """`tools/next`, and the two routes behind `@playhead.tool`."""
 
 from collections import Counter
+from typing import Annotated
 
 import msgspec
-from msgspec import Raw, Struct, structs
+from msgspec import Meta, Struct
 
 from playhead.core.calls import Response, ToolError, ToolRun
-from playhead.core.outcomes import Forward, Refuse, ToolServed
+from playhead.core.outcomes import Began, Forward, Refuse, ToolServed
 from playhead.core.tools import ServeTool
 from playhead.core.values import Json, JsonObject, encode, parse
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Session
 
 
-class _Next(Struct, forbid_unknown_fields=True):
+class NextTool(Struct, forbid_unknown_fields=True):
     tool: str | None = None
+
+
+class ToolAnswer(Struct, frozen=True):
+    step: int
+    tool: str
+    arguments: Json
+    result: Json
+    edited: bool
+    error: ToolError | None
+    """What a marked function raised in place of a result."""
 
 
 class _Call(Struct, forbid_unknown_fields=True):
@@ -22,8 +33,17 @@ class _Call(Struct, forbid_unknown_fields=True):
     arguments: JsonObject
 
 
+class _Ticket(Struct, forbid_unknown_fields=True):
+    """All that is known of a running tool, so that any server can take its result."""
+
+    order: Annotated[int, Meta(ge=0, le=2**53)]
+    start_us: Annotated[int, Meta(ge=0, le=2**53)]
+    tool: str
+    arguments: JsonObject
+
+
 class _Done(Struct, forbid_unknown_fields=True):
-    ticket: int
+    ticket: _Ticket
     result: Json = None
     error: ToolError | None = None
 
@@ -31,7 +51,6 @@ class _Done(Struct, forbid_unknown_fields=True):
 class ToolRoutes:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._running: dict[int, ToolRun] = {}
         self.ran: Counter[str] = Counter()
         """The marked functions that ran for real."""
 
@@ -40,7 +59,7 @@ class ToolRoutes:
             value = parse(body) if body.strip() else {}
             match route:
                 case "/next":
-                    return self._next(msgspec.convert(value, _Next))
+                    return self._next(msgspec.convert(value, NextTool))
                 case "/call":
                     return self._call(msgspec.convert(value, _Call))
                 case "/done":
@@ -51,12 +70,12 @@ class ToolRoutes:
             )
         return error_response(404, "not_found", "There is no such route. Try POST tools/next.")
 
-    def _next(self, asked: _Next) -> Response:
+    def _next(self, asked: NextTool) -> Response:
         replay = self._session.replay
         decision = replay.tools.next(asked.tool)
         if isinstance(decision, Refuse):
             return self._session.refuse(decision)
-        replay.apply(ToolServed(decision.step.index, by_cursor=True))
+        self._session.claim(ToolServed(decision.step.index, by_cursor=True))
         return _served(decision)
 
     def _call(self, asked: _Call) -> Response:
@@ -67,47 +86,43 @@ class ToolRoutes:
             return session.refuse(decision)
         if isinstance(decision, Forward):
             assert journal is not None
-            ticket = journal.next_order()
+            session.claim(Began())
             self.ran[asked.tool] += 1
-            self._running[ticket] = ToolRun(
-                order=ticket,
-                start_us=journal.now_us(),
-                duration_us=0,
-                name=asked.tool,
-                arguments=asked.arguments,
-            )
+            ticket = _Ticket(journal.next_order(), journal.now_us(), asked.tool, asked.arguments)
             return _json({"ticket": ticket})
-        replay.apply(ToolServed(decision.step.index, by_cursor=False))
+        session.claim(ToolServed(decision.step.index, by_cursor=False))
         if journal:
             inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
             journal.copy_tool(decision, asked.tool, asked.arguments, inside)
         return _served(decision)
 
     def _done(self, done: _Done) -> Response:
-        journal = self._session.journal
-        run = self._running.pop(done.ticket, None)
-        if run is None or journal is None:
-            raise ValueError(f"no tool is running under ticket {done.ticket}")
-        duration = journal.now_us() - run.start_us
-        journal.save(
-            structs.replace(run, duration_us=duration, result=done.result, error=done.error)
+        journal, ticket = self._session.journal, done.ticket
+        if journal is None:
+            raise ValueError("no tool runs in a replay that cannot go live")
+        self._session.claim(None)
+        run = ToolRun(
+            order=ticket.order,
+            start_us=ticket.start_us,
+            duration_us=max(journal.now_us() - ticket.start_us, 0),
+            name=ticket.tool,
+            arguments=ticket.arguments,
+            result=done.result,
+            error=done.error,
         )
+        journal.save(run)
         return _json({})
 
 
 def _served(serve: ServeTool) -> Response:
     step = serve.step
+    error = step.run.error if step.run and not serve.edited else None
     return _json(
-        {
-            "step": step.index,
-            "tool": step.call.name,
-            "arguments": step.call.arguments,
-            "result": serve.result,
-            "edited": serve.edited,
-            "error": step.run.error if step.run and not serve.edited else None,
-        }
+        ToolAnswer(
+            step.index, step.call.name, step.call.arguments, serve.result, serve.edited, error
+        )
     )
 
 
-def _json(value: JsonObject | Raw) -> Response:
+def _json(value: object) -> Response:
     return Response(200, {"content-type": "application/json"}, encode(value))

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Literal, Self
@@ -109,6 +110,8 @@ class Block:
             redirect.end()
             _set_variables(self._saved)
             _one_block.release()
+        if report.not_saved:
+            warnings.warn(report.not_saved, stacklevel=2)
         if outcome != "unknown":
             _raise_for(report, error if outcome == "failure" else None)
 

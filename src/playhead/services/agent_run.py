@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,9 @@ from msgspec import structs
 
 from playhead.core.calls import Outcome, RunInfo
 from playhead.core.edits import Plan
-from playhead.core.errors import StoreError, UsageError
+from playhead.core.errors import ApiError, PlayheadError, UsageError
+from playhead.core.limits import Limits
+from playhead.core.names import check_run_name
 from playhead.core.replay import Replay
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
@@ -27,13 +30,11 @@ from playhead.services.forks import ForkRequest, origin_of, plan_fork
 from playhead.services.report import Report
 from playhead.services.workspace import RunReference, Workspace, new_run
 from playhead.store.tape_file import VARIABLE_NAME
+from playhead.store.writer import Destination, Nowhere, RunWriter
 
 if TYPE_CHECKING:
     from playhead.gateway.app import SessionApp
-    from playhead.store.runs import Runs
-    from playhead.store.writer import RunWriter
 
-_DEFAULT_MAX_BODY_MIB = 64
 _BUILT_IN = {variable for provider in PROVIDERS for variable in provider.variables}
 
 
@@ -85,7 +86,7 @@ class AgentRun:
         environment = self._environment = workspace.environment
         self._options, self._pool, self._plan, self._live_half = options, pool, plan, live_half
         self._reference = str(reference or "")
-        self._max_body_mib = _max_body_mib(environment)
+        self._max_body_mib = Limits.read(environment).max_body_mib
         self._masker = Masker(environment)
         self.tape = tape
         self.is_live = plan is not None and plan.live_after is not None
@@ -99,23 +100,27 @@ class AgentRun:
         offline_for = None if self.is_live else tape.info
         self.variables = agent_variables(self.base_url, self.upstreams, environment, offline_for)
         self.info = info
-        self._runs: Runs | None = None
         self._writer: RunWriter | None = None
+        self._not_saved: str | None = None
         if info:
-            from playhead.store.runs import check_name
-            from playhead.store.writer import RunWriter
-
-            check_name(info.run)
-            extra = tuple(
+            check_run_name(info.run)
+            extra = [
                 each.variable for each in self.upstreams.values() if each.variable not in _BUILT_IN
-            )
-            self.info = structs.replace(info, upstreams=extra)
+            ]
+            self.info = structs.replace(info, upstreams=tuple(extra))
             self._runs = workspace.open_runs(create=True)
-            try:
-                self._writer = RunWriter(self._runs, self.info, self._masker)
-            except BaseException:
-                self._runs.database.close()
-                raise
+            self._writer = RunWriter(self._begin(self.info), self._masker)
+
+    def _begin(self, info: RunInfo) -> Destination:
+        try:
+            return self._runs.begin(info)
+        except BaseException as error:
+            # A key that may only read is enough to run a fork.
+            if info.fork and isinstance(error, ApiError) and error.status == 403:
+                self._not_saved = "This fork was not saved: the key may not add runs."
+                return Nowhere()
+            self._runs.close()
+            raise
 
     def start(self) -> None:
         from playhead.gateway.app import SessionApp
@@ -145,43 +150,25 @@ class AgentRun:
 
     def abandon(self) -> None:
         """For a run whose agent never started."""
-        if self._writer and self._runs:
-            self._writer.discard()
-            self._runs.database.close()
+        if self._writer:
+            with closing(self._runs):
+                self._writer.destination.discard()
 
     def finish(self, outcome: Outcome) -> Report:
         endpoint().close(self._token)
-        session = self.session
-        report = Report(session, self._app.tools.ran)
-        if self._writer is None or self._runs is None or self.info is None:
+        report = Report(self.session, self._app.tools.ran, not_saved=self._not_saved)
+        if self._writer is None or self.info is None:
             return report
-        info = structs.replace(
-            self.info,
-            outcome=outcome,
-            keys=tuple(sorted({*session.key_variables, *self.tape.info.keys})),
-        )
-        if info.fork:
-            diverged = bool(session.replay.owed) or any(
-                not each.matched and not each.after_edit for each in session.replay.calls
-            )
-            info = structs.replace(
-                info, fork=structs.replace(info.fork, diverged_before_cut=diverged)
-            )
+        keys = sorted({*self.session.key_variables, *self.tape.info.keys})
+        info = structs.replace(self.info, outcome=outcome, keys=tuple(keys))
         try:
             if self._writer.empty:
-                self._writer.discard()
+                self._writer.destination.discard()
             else:
                 report.written = self._writer.tape(info, self._pool)
                 report.summary = self._writer.finish(report.written)
-        except StoreError as error:
+        except PlayheadError as error:
             report.store_error = str(error)
         finally:
-            self._runs.database.close()
+            self._runs.close()
         return report
-
-
-def _max_body_mib(environment: Mapping[str, str]) -> int:
-    setting = environment.get("PLAYHEAD_MAX_BODY_MIB", "").strip() or str(_DEFAULT_MAX_BODY_MIB)
-    if not setting.isdecimal() or int(setting) == 0:
-        raise UsageError(f"PLAYHEAD_MAX_BODY_MIB must be a whole number above 0, not {setting!r}.")
-    return int(setting)

@@ -1,10 +1,11 @@
 """What a user asks of a fork, checked and turned into a plan."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import UNSET
 
-from playhead.core.calls import Origin
+from playhead.core.calls import Ancestor, Origin
 from playhead.core.edits import AnswerEdit, Plan, ResultEdit
 from playhead.core.errors import UsageError
 from playhead.core.tape import Tape
@@ -28,31 +29,40 @@ class ForkRequest(NamedTuple):
 
 
 def plan_fork(tape: Tape, asked: ForkRequest) -> Plan:
-    edits: list[AnswerEdit | ResultEdit] = []
-    if asked.response is not UNSET and asked.tool_result is not UNSET:
-        raise UsageError("A step takes a response or a tool result, not both. Keep one.")
-    if asked.response is not UNSET:
-        edits.append(AnswerEdit(asked.at, read_edit(_as_json(asked.response, "response"))))
-    if asked.tool_result is not UNSET:
-        edits.append(ResultEdit(asked.at, _as_json(asked.tool_result, "tool result")))
-    if not asked.live:
-        if not edits:
-            raise UsageError(
-                "A fork that neither edits nor goes live is a replay. Add a response or a tool"
-                " result."
-            )
-        if asked.overrides != Overrides():
-            raise UsageError(
-                "A model or system prompt changes only live calls. Drop it, or let the fork go"
-                " live."
-            )
-        return Plan(tape, edits, None)
-    if asked.model is not None and not asked.model.strip():
-        raise UsageError("The model's name is empty. Name one, or leave it out.")
-    live_after = asked.at if edits else asked.at - 1
+    edited = asked.response is not UNSET or asked.tool_result is not UNSET
+    edits = [edit_of(asked.at, asked.response, asked.tool_result)] if edited else []
+    if not asked.live and not edits:
+        raise UsageError(
+            "A fork that neither edits nor goes live is a replay. Add a response or a tool result."
+        )
+    live_after = None if not asked.live else asked.at if edits else asked.at - 1
+    return checked_plan(tape, edits, live_after, asked.overrides)
+
+
+def edit_of(step: int, response: object, tool_result: object) -> AnswerEdit | ResultEdit:
+    if (response is UNSET) == (tool_result is UNSET):
+        raise UsageError(
+            f"The edit of step {step} takes either a response or a tool result. Give exactly one."
+        )
+    if response is UNSET:
+        return ResultEdit(step, _as_json(tool_result, "tool result"))
+    return AnswerEdit(step, read_edit(_as_json(response, "response")))
+
+
+def checked_plan(
+    tape: Tape,
+    edits: Sequence[AnswerEdit | ResultEdit],
+    live_after: int | None,
+    overrides: Overrides,
+) -> Plan:
     plan = Plan(tape, edits, live_after)
-    check_can_go_live(tape, live_after, asked.overrides)
-    _check_model(tape, asked.model)
+    if live_after is not None:
+        _check_model(overrides.model)
+        check_can_go_live(tape, live_after, overrides)
+    elif overrides != Overrides():
+        raise UsageError(
+            "A model or system prompt changes only live calls. Drop it, or let the fork go live."
+        )
     return plan
 
 
@@ -63,19 +73,23 @@ def _as_json(value: object, what: str) -> Json:
         raise UsageError(f"The {what} must be a JSON value: {error}.") from error
 
 
-def _check_model(tape: Tape, model: str | None) -> None:
-    apis = {step.request.envelope.api.name for step in tape.model_steps}
+def _check_model(model: str | None) -> None:
+    if model is not None and not model.strip():
+        raise UsageError("The model's name is empty. Name one, or leave it out.")
     provider, colon, _ = (model or "").partition(":")
     if colon and provider in ("openai", "anthropic", "gemini", "google"):
         raise UsageError(
-            f"A fork calls the provider that the agent calls ({', '.join(sorted(apis))}). "
-            "Name one of its models, without a provider in front."
+            "A fork calls the provider that the agent calls. Name one of its models, without a "
+            "provider in front."
         )
 
 
 def origin_of(tape: Tape, plan: Plan, model: str | None) -> Origin:
     parent = tape.info
-    ancestors = (*(parent.fork.ancestors if parent.fork else ()), parent.trace_id)
+    ancestors = (
+        *(parent.fork.ancestors if parent.fork else ()),
+        Ancestor(parent.run, parent.trace_id),
+    )
     return Origin(
         new_id("fork_"), parent.run, plan.cut, plan.live_after, plan.edits, ancestors, model
     )

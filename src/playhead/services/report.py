@@ -29,6 +29,8 @@ class Report:
     """The new run, unless this was a plain replay or nothing was called."""
     summary: Summary | None = None
     store_error: str | None = None
+    not_saved: str | None = None
+    """Why a fork that ran well was not kept."""
 
     @property
     def is_silent(self) -> bool:

@@ -1,17 +1,20 @@
 """Runs, diffs and forks in the shapes that `--json` prints and Python returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeAlias
 
 from msgspec import Raw, Struct
 
-from playhead.core.calls import Call, Outcome, Request, Response
+from playhead.core.calls import Call, Origin, Outcome, Request, Response, Source
 from playhead.core.diff import Aligned, Comparison, Divergence
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
-from playhead.core.values import Json, JsonObject
+from playhead.core.values import Json
 from playhead.dialects.pricing import cost_usd
 from playhead.dialects.reader import request_body
 from playhead.dialects.rendering import dialect_of
 from playhead.store.summary import Summary, spend, summarise
+
+Status: TypeAlias = Literal["ok", "error", "cut", "pending"]
 
 
 class Delta(Struct, frozen=True):
@@ -46,6 +49,60 @@ class ForkView(Struct, frozen=True):
     diverged_before_cut: bool
 
 
+class Forks(Struct, frozen=True):
+    parent: str
+    forks: list[ForkView]
+
+
+class Attempt(Struct, frozen=True):
+    status: int | None
+    cut: str | None
+    duration_ns: int
+
+
+class StepView(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """In a fork, `request` and `response` are the provider's side."""
+
+    index: int
+    kind: Literal["llm", "tool", "agent"]
+    name: str
+    model: str | None
+    tool: str | None
+    status: Status
+    source: Source
+    request: Json
+    response: Json
+    tokens: int | None
+    cost_usd: float | None
+    start_ns: int
+    duration_ns: int | None
+    error: str | None
+    cut: str | None
+    attempts: list[Attempt]
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    method: str | None = None
+    path: str | None = None
+    http_status: int | None = None
+    streamed: bool | None = None
+    output: str | None = None
+    continues: int | None = None
+    agent_request: Json = None
+    agent_response: Json = None
+    dropped: tuple[str, ...] = ()
+    stale: bool = False
+
+
+class TapeView(Struct):
+    run: str
+    trace_id: str
+    outcome: Outcome
+    fork: Origin | None
+    summary: Summary
+    next_cursor: str | None
+    steps: list[StepView]
+
+
 def diff_view(comparison: Comparison) -> Diff:
     a, b = summarise(comparison.a), summarise(comparison.b)
     delta = Delta(
@@ -69,6 +126,8 @@ def fork_view(parent: Tape, fork: Tape) -> ForkView:
     origin = fork.info.fork
     assert origin is not None
     diff = diff_view(Comparison(parent, fork))
+    first = diff.first_divergence
+    parts_at = None if first is None else first.b if first.a is None else first.a
     return ForkView(
         fork.info.run,
         origin.id,
@@ -77,28 +136,24 @@ def fork_view(parent: Tape, fork: Tape) -> ForkView:
         *fork_costs(fork),
         diff.first_divergence,
         diff.delta,
-        origin.diverged_before_cut,
+        parts_at is not None and parts_at < origin.step,
     )
 
 
-def tape_head(tape: Tape) -> JsonObject:
+def tape_view(tape: Tape, steps: list[StepView], next_cursor: str | None = None) -> TapeView:
     info = tape.info
-    return {
-        "run": info.run,
-        "trace_id": info.trace_id,
-        "outcome": info.outcome,
-        "fork": info.fork,
-        "summary": summarise(tape),
-    }
+    return TapeView(
+        info.run, info.trace_id, info.outcome, info.fork, summarise(tape), next_cursor, steps
+    )
 
 
-def step_views(tape: Tape, steps: list[Step]) -> Iterator[JsonObject]:
+def step_views(tape: Tape, steps: Iterable[Step]) -> Iterator[StepView]:
     """One at a time: with every history spelled out, they grow with the square of the run."""
     for step in steps:
         yield _model_view(tape, step) if isinstance(step, ModelStep) else _tool_view(tape, step)
 
 
-def status_of(step: Step) -> str:
+def status_of(step: Step) -> Status:
     if isinstance(step, ModelStep) and step.call.response.cut and step.call.response.status:
         return "cut"
     if step.failed:
@@ -106,64 +161,65 @@ def status_of(step: Step) -> str:
     return "pending" if isinstance(step, ToolStep) and not step.has_result else "ok"
 
 
-def _model_view(tape: Tape, step: ModelStep) -> JsonObject:
+def _model_view(tape: Tape, step: ModelStep) -> StepView:
     call, answer = step.call, step.provider_answer
     envelope, usage = call.sent.envelope, answer.usage
-    view = {
-        "index": step.index,
-        "kind": "llm",
-        "name": envelope.api.name,
-        "model": step.model or None,
-        "tool": None,
-        "status": status_of(step),
-        "source": step.source,
-        "request": _request(call.sent),
-        "response": _response(call.sent, call.provider_response or call.response),
-        "tokens": usage and usage.total,
-        "cost_usd": cost_usd(step, answer, tape.info.start_ns),
-        "start_ns": tape.info.start_ns + call.start_us * 1000,
-        "duration_ns": call.duration_us * 1000,
-        "input_tokens": usage and usage.input,
-        "output_tokens": usage and usage.output,
-        "method": envelope.method,
-        "path": envelope.path,
-        "http_status": call.response.status,
-        "streamed": call.request.envelope.delivery != "whole",
-        "cut": call.response.cut,
-        "error": answer.error,
-        "output": answer.message.text,
-        "continues": step.parent and step.parent.index,
-        "attempts": [_attempt(each) for each in step.attempts],
-    }
-    if call.provider_request:
-        view |= {"agent_request": _request(call.request), "dropped": call.dropped}
-    return view | ({"stale": True} if call.stale else {})
+    return StepView(
+        index=step.index,
+        kind="llm",
+        name=envelope.api.name,
+        model=step.model or None,
+        tool=None,
+        status=status_of(step),
+        source=step.source,
+        request=_request(call.sent),
+        response=_response(call.sent, call.provider_response or call.response),
+        tokens=usage.total if usage else None,
+        cost_usd=cost_usd(step, answer, tape.info.start_ns),
+        start_ns=tape.info.start_ns + call.start_us * 1000,
+        duration_ns=call.duration_us * 1000,
+        error=answer.error,
+        cut=call.response.cut,
+        attempts=[_attempt(each) for each in step.attempts],
+        input_tokens=usage.input if usage else None,
+        output_tokens=usage.output if usage else None,
+        method=envelope.method,
+        path=envelope.path,
+        http_status=call.response.status,
+        streamed=call.request.envelope.delivery != "whole",
+        output=answer.message.text,
+        continues=step.parent.index if step.parent else None,
+        agent_request=_request(call.request) if call.provider_request else None,
+        dropped=call.dropped,
+        stale=call.stale,
+    )
 
 
-def _attempt(call: Call) -> JsonObject:
-    response = call.response
-    return {"status": response.status, "cut": response.cut, "duration_ns": call.duration_us * 1000}
+def _attempt(call: Call) -> Attempt:
+    return Attempt(call.response.status, call.response.cut, call.duration_us * 1000)
 
 
-def _tool_view(tape: Tape, step: ToolStep) -> JsonObject:
+def _tool_view(tape: Tape, step: ToolStep) -> StepView:
     start, duration = tool_time_us(step)
-    view = {
-        "index": step.index,
-        "kind": "tool",
-        "name": step.call.name,
-        "model": None,
-        "tool": step.call.name,
-        "status": status_of(step),
-        "source": step.source,
-        "request": step.call.arguments,
-        "response": step.result,
-        "tokens": None,
-        "cost_usd": None,
-        "start_ns": tape.info.start_ns + start * 1000,
-        "duration_ns": None if duration is None else duration * 1000,
-        "error": step.run.error.message if step.run and step.run.error else None,
-    }
-    return view | ({"agent_response": step.reply.content} if step.edited and step.reply else {})
+    return StepView(
+        index=step.index,
+        kind="tool",
+        name=step.call.name,
+        model=None,
+        tool=step.call.name,
+        status=status_of(step),
+        source=step.source,
+        request=step.call.arguments,
+        response=step.result,
+        tokens=None,
+        cost_usd=None,
+        start_ns=tape.info.start_ns + start * 1000,
+        duration_ns=None if duration is None else duration * 1000,
+        error=step.run.error.message if step.run and step.run.error else None,
+        cut=None,
+        attempts=[],
+        agent_response=step.reply.content if step.edited and step.reply else None,
+    )
 
 
 def tool_time_us(step: ToolStep) -> tuple[int, int | None]:

@@ -2,27 +2,48 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 from uuid import uuid4
 
 from msgspec import structs
 
 from playhead.core.calls import RunInfo
 from playhead.core.errors import NameTaken, RunNotFound
+from playhead.core.limits import Limits
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.store.summary import Summary
 from playhead.store.tape_file import read_tape, tape_lines
-
-if TYPE_CHECKING:
-    from playhead.store.runs import Runs
+from playhead.store.writer import Destination, Page
 
 RunReference: TypeAlias = str | PathLike[str] | None
 """A run's id or a tape file's path. None is the newest run."""
+
+
+class RunStore(Protocol):
+    """One project's runs, in the local store or on a server."""
+
+    def begin(self, info: RunInfo) -> Destination: ...
+
+    def add(self, tape: Tape) -> Summary: ...
+
+    def load(self, name: str | None, pool: Pool) -> Tape: ...
+
+    def page(
+        self, words: str = "", outcome: str | None = None, limit: int | None = None
+    ) -> Page: ...
+
+    def forks_of(self, parent: RunInfo) -> list[str]: ...
+
+    def remove(self, name: str) -> None: ...
+
+    def erase_run(self, name: str) -> list[str]: ...
+
+    def close(self) -> None: ...
 
 
 def new_run(name: str | None) -> RunInfo:
@@ -35,20 +56,20 @@ class Workspace:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.environment = dict(environment)
 
-    def open_runs(self, *, create: bool) -> "Runs":
-        # Replaying a tape file needs no database, and should not wait for one to load.
+    def open_runs(self, *, create: bool) -> RunStore:
+        # Replaying a tape file needs neither, and should not wait for one to load.
+        if url := self.environment.get("PLAYHEAD_URL"):
+            from playhead.services.client import Client
+            from playhead.services.remote import RemoteRuns
+
+            return RemoteRuns(Client(url, self.environment.get("PLAYHEAD_API_KEY")))
         from playhead.store.database import Database, store_location
         from playhead.store.runs import Runs
 
         return Runs(Database(store_location(self.environment), create=create))
 
-    @contextmanager
-    def runs(self, *, create: bool = False) -> Iterator["Runs"]:
-        runs = self.open_runs(create=create)
-        try:
-            yield runs
-        finally:
-            runs.database.close()
+    def runs(self, *, create: bool = False) -> "closing[RunStore]":
+        return closing(self.open_runs(create=create))
 
     def load(self, reference: RunReference, pool: Pool) -> Tape:
         if isinstance(reference, PathLike) or (reference and "/" in reference):
@@ -64,14 +85,11 @@ class Workspace:
     def import_tape(self, path: Path, name: str | None) -> Summary | None:
         """None if the store has this very run already."""
         tape = read_tape(path, Pool())
-        renamed = name is not None and name != tape.info.run
+        Limits.read(self.environment).check_steps(len(tape.steps))
+        if name is not None:
+            # The copy keeps the trace id, so that an erasure finds it.
+            tape.info = structs.replace(tape.info, run=name)
         with self.runs(create=True) as runs:
-            if name is not None and renamed:
-                # Two runs in one store must not share a trace id, or their forks would mix.
-                trace_id = (
-                    str(uuid4()) if runs.has_trace(tape.info.trace_id) else tape.info.trace_id
-                )
-                tape.info = structs.replace(tape.info, run=name, trace_id=trace_id)
             try:
                 return runs.add(tape)
             except NameTaken:

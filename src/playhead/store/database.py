@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.errors import StoreError
 from playhead.store import search
@@ -16,7 +17,9 @@ from playhead.store.codec import FORMAT_VERSION
 from playhead.store.schema import metadata, versions
 
 _FILE_NAME = "store.db"
-_BUSY_TIMEOUT_S = 10
+_WAIT_S = 10
+# Any number will do, as long as every Playhead uses the same.
+_ADVISORY_LOCK = 0x706C6179
 
 
 def store_location(environment: Mapping[str, str]) -> str:
@@ -29,55 +32,82 @@ def store_location(environment: Mapping[str, str]) -> str:
 
 class Database:
     def __init__(self, location: str, *, create: bool) -> None:
-        """Without `create`, a store that does not exist reads as empty and leaves no trace."""
-        if "://" in location:
-            raise StoreError("PLAYHEAD_STORE must be a folder. This Playhead has no other store.")
-        folder = Path(location).expanduser().absolute()
-        self.name = str(folder)
-        try:
-            if create or (folder / _FILE_NAME).exists():
-                _prepare(folder)
-                self.engine = _sqlite(str(folder / _FILE_NAME))
-                with _alone_in(folder):
-                    self._install()
-            else:
-                self.engine = _sqlite(":memory:")
-                self._install()
-        except OSError as error:
-            raise self.failure(error.strerror or str(error)) from error
+        """Without `create`, a folder that holds no store reads as empty and gets none."""
+        self.is_sqlite = "://" not in location
+        if self.is_sqlite:
+            self._open_folder(Path(location).expanduser().absolute(), create)
+        else:
+            self.engine = _postgresql(location)
+            self.name = self.engine.url.set(query={}).render_as_string().replace("+psycopg", "")
+            self._install()
 
     @contextmanager
     def begin(self) -> Iterator[Connection]:
         try:
             with self.engine.begin() as connection:
                 yield connection
-        except DBAPIError as error:
-            raise self.failure(str(error.orig)) from error
+        except (DBAPIError, PoolTimeout) as error:
+            raise self.failure(error) from error
 
-    def failure(self, cause: str) -> StoreError:
-        return StoreError(
-            f"Cannot use the store at {self.name}: {cause}. Check the folder's permissions and "
-            "free space, or set PLAYHEAD_STORE to another folder."
+    @contextmanager
+    def alone(self) -> Iterator[Connection]:
+        """A transaction that overlaps no other of its kind, on any server."""
+        with self.begin() as connection:
+            lock = f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
+            yield connection
+
+    def failure(self, error: Exception) -> StoreError:
+        cause = getattr(error, "strerror", None) or " ".join(
+            str(getattr(error, "orig", error)).split()
         )
+        advice = (
+            "Check the folder's permissions and free space, or set PLAYHEAD_STORE to another"
+            " folder."
+            if self.is_sqlite
+            else "Check that the database is up, and that PLAYHEAD_STORE is right."
+        )
+        return StoreError(f"Cannot use the store at {self.name}: {cause}. {advice}")
 
     def close(self) -> None:
         self.engine.dispose()
 
+    def _open_folder(self, folder: Path, create: bool) -> None:
+        self.name = str(folder)
+        try:
+            exists = create or (folder / _FILE_NAME).exists()
+            self.engine = _sqlite(str(folder / _FILE_NAME) if exists else ":memory:")
+            if not exists:
+                self._install()
+                return
+            _prepare(folder)
+            with _only_process_in(folder):
+                self._install()
+        except OSError as error:
+            raise self.failure(error) from error
+
     def _install(self) -> None:
         with self.begin() as connection:
-            exists = inspect(connection).has_table(versions.name)
-            version = connection.scalar(select(versions.c.format)) if exists else None
-            if version is None:
+            version = _version(connection)
+            if version is None and self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                connection.exec_driver_sql("BEGIN")
-                metadata.create_all(connection)
-                search.install(connection)
-                connection.execute(versions.insert().values(format=FORMAT_VERSION))
+        if version is None:
+            with self.alone() as connection:
+                # Another server may have got there first.
+                if (version := _version(connection)) is None:
+                    metadata.create_all(connection, checkfirst=False)
+                    search.install(connection)
+                    connection.execute(versions.insert().values(format=FORMAT_VERSION))
         if version is not None and version > FORMAT_VERSION:
             raise StoreError(
                 f"The store at {self.name} has format version {version}, and this Playhead reads "
                 f"up to version {FORMAT_VERSION}. Upgrade Playhead."
             )
+
+
+def _version(connection: Connection) -> int | None:
+    exists = inspect(connection).has_table(versions.name)
+    return connection.scalar(select(versions.c.format)) if exists else None
 
 
 def _prepare(folder: Path) -> None:
@@ -90,7 +120,7 @@ def _prepare(folder: Path) -> None:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _only_process_in(folder: Path) -> Iterator[None]:
     # SQLite does not wait for a lock while it switches a new file to WAL mode.
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -102,7 +132,9 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 def _sqlite(path: str) -> Engine:
     url = URL.create("sqlite", database=path)
-    engine = create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT_S})
+    # A connection costs next to nothing, so no thread need wait for one.
+    pooling = {} if path == ":memory:" else {"max_overflow": -1}
+    engine = create_engine(url, connect_args={"timeout": _WAIT_S}, hide_parameters=True, **pooling)
     event.listen(engine, "connect", _configure)
     return engine
 
@@ -111,3 +143,22 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
     # In WAL mode, NORMAL loses no commit when a process dies, and spares each one an fsync.
     for pragma in ("synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _postgresql(location: str) -> Engine:
+    wrong = "PLAYHEAD_STORE must be a folder, or a URL such as postgresql://user@host/database."
+    if not location.startswith(("postgresql://", "postgres://")):
+        raise StoreError(wrong)
+    try:
+        url = make_url(location).set(drivername="postgresql+psycopg")
+    except (ArgumentError, ValueError):
+        raise StoreError(wrong) from None
+    patience = {} if "connect_timeout" in url.query else {"connect_timeout": _WAIT_S}
+    return create_engine(
+        url,
+        connect_args=patience,
+        hide_parameters=True,
+        pool_size=10,
+        max_overflow=10,
+        pool_timeout=_WAIT_S,
+    )

@@ -1,92 +1,147 @@
 """The runs of one project."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
-import zstandard
 from msgspec import structs
-from sqlalchemy import ColumnElement, Connection, Row, func, select
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from playhead.core.calls import Record, RunInfo
-from playhead.core.errors import DamagedTape, NameTaken, RunNotFound, UsageError
+from playhead.core.calls import Outcome, RunInfo
+from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound, StoreError
+from playhead.core.names import DEFAULT_PROJECT, check_run_name
+from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.core.values import encode
 from playhead.dialects.pool import Pool
-from playhead.store import search
+from playhead.store import removal, search
 from playhead.store.codec import Decoder, Encoder
 from playhead.store.database import Database
-from playhead.store.schema import records, runs
-from playhead.store.summary import Summary, searchable_texts, summarise
-
-DEFAULT_PROJECT = "default"
-_LONGEST_NAME = 200
-_DERIVED = ("steps", "tokens", "cost_usd", "duration_ns", "errors", "input")
+from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
+from playhead.store.lines import Held, Segment, read_run
+from playhead.store.schema import ancestry, replays, runs
+from playhead.store.summary import Summary
+from playhead.store.writer import Page
 
 _decode_info = msgspec.json.Decoder(RunInfo).decode
 
 
-class Page(NamedTuple):
-    runs: list[Summary]
-    next_cursor: int | None
-
-
-def check_name(name: str) -> None:
-    if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable() or "/" in name:
-        raise UsageError(
-            f"{name[:_LONGEST_NAME]!r} cannot be a run's name. Use 1 to {_LONGEST_NAME} printable "
-            "characters other than '/'."
-        )
-    if name[0] in "-@. " or name[-1] == " ":
-        raise UsageError(
-            "A run's name cannot start with '-', '@' or '.', or have a space at either end:"
-            f" {name!r}."
-        )
+class Found(NamedTuple):
+    pk: int
+    info: RunInfo
+    ended: bool
+    shape: Shape | None
+    """None while it may be out of date."""
 
 
 class Runs:
     def __init__(self, database: Database, project: str = DEFAULT_PROJECT) -> None:
         self.database = database
         self.project = project
+        self._listed = (runs.c.project == project) & ~runs.c.draft
 
-    def create(self, info: RunInfo) -> int:
-        """Take the name for a run that is about to be written. Returns the run's key."""
+    def close(self) -> None:
+        self.database.close()
+
+    def begin(self, info: RunInfo) -> "OpenRun":
+        """Take the name for a run that this process alone will write."""
         with self.database.begin() as connection:
-            return self._insert(connection, info)
+            return OpenRun(self, self.insert(connection, info))
 
-    def add(self, tape: Tape) -> Summary:
+    def add(self, tape: Tape, masker: Masker | None = None, ended: bool = True) -> Summary:
         """Store a whole run, or nothing."""
-        encoder, compress = Encoder(), zstandard.ZstdCompressor(write_checksum=True).compress
-        lines = [compress(encoder.line(record)) for record in tape.records]
-        summary, words = summarise(tape), _words(tape)
+        encoder = Encoder(masker)
+        lines = [encoder.line(record) for record in tape.records]
+        if masker:
+            tape = Tape(tape.info, map(Decoder(Pool()).record, lines))
+        digest = Digest.of(Held(tape, {0: len(lines)}, sum(map(len, lines))))
         with self.database.begin() as connection:
-            pk = self._insert(connection, tape.info)
-            rows = [{"run_pk": pk, "position": at, "line": line} for at, line in enumerate(lines)]
-            if rows:
-                connection.execute(records.insert(), rows)
-            self._digest(connection, pk, len(rows), summary, words)
-            connection.execute(runs.update().where(runs.c.pk == pk).values(ended=True))
-        return summary
+            pk = self.insert(connection, tape.info, ended=ended)
+            Segment(pk).write(connection, dict(enumerate(lines)), 0)
+            digest.save(connection, pk)
+        return digest.summary
 
-    def end(self, pk: int, tape: Tape) -> Summary:
-        summary, words = summarise(tape), _words(tape)
-        closing = {"info": encode(tape.info), "outcome": tape.info.outcome, "ended": True}
-        with self.database.begin() as connection:
-            connection.execute(runs.update().where(runs.c.pk == pk).values(closing))
-            self._digest(connection, pk, len(tape.records), summary, words)
-        return summary
+    def insert(
+        self, connection: Connection, info: RunInfo, *, ended: bool = False, draft: bool = False
+    ) -> int:
+        check_run_name(info.run)
+        removal.refuse_if_erased(connection, self.project, info)
+        ancestors = info.fork.ancestors if info.fork else ()
+        lineage = {
+            removal.storable(each.trace_id).lower(): removal.storable(each.run)
+            for each in ancestors
+        }
+        row = {
+            "project": self.project,
+            "name": info.run,
+            "trace_id": info.trace_id.lower(),
+            "parent_trace_id": next(reversed(lineage), None),
+            "info": encode(info),
+            "outcome": info.outcome,
+            "ended": ended,
+            "draft": draft,
+            "settled": False,
+        }
+        try:
+            pk = int(connection.execute(runs.insert().returning(runs.c.pk), row).scalar_one())
+        except IntegrityError:
+            raise NameTaken(
+                f"A run named {info.run!r} already exists. Choose another name, or remove it "
+                "first with `playhead rm`."
+            ) from None
+        for trace_id, name in lineage.items():
+            connection.execute(
+                ancestry.insert(), {"run_pk": pk, "trace_id": trace_id, "name": name}
+            )
+        return pk
 
-    def has_trace(self, trace_id: str) -> bool:
-        query = select(runs.c.pk).where(runs.c.project == self.project, runs.c.trace_id == trace_id)
+    def end(self, found: Found, outcome: Outcome, **changes: object) -> Summary | None:
+        """End a run that others wrote. None if it had ended already."""
+        info = structs.replace(found.info, outcome=outcome, **changes)
         with self.database.begin() as connection:
-            return connection.scalar(query.limit(1)) is not None
+            if not _mark_ended(connection, found.pk, info):
+                return None
+        return self.digest(found.pk, info).summary
+
+    def find(self, name: str | None) -> Found:
+        """The run of that name, or the newest."""
+        named = runs.c.name == removal.storable(name or "")
+        columns = select(runs.c.pk, runs.c.info, runs.c.ended, runs.c.settled, runs.c.shape)
+        query = columns.where(self._listed if name is None else self._listed & named)
+        with self.database.begin() as connection:
+            if row := connection.execute(query.order_by(runs.c.pk.desc()).limit(1)).first():
+                shape = decode_shape(row.shape) if row.settled else None
+                return Found(row.pk, _decode_info(row.info), row.ended, shape)
+            newest = select(runs.c.name).where(self._listed).order_by(runs.c.pk.desc())
+            raise RunNotFound(_not_found(name, connection.scalars(newest.limit(200)).all()))
+
+    def find_to_write(self, name: str) -> Found:
+        try:
+            return self.find(name)
+        except RunNotFound:
+            with self.database.begin() as connection:
+                if removal.was_erased(connection, self.project, [removal.storable(name)]):
+                    raise RunErased(
+                        f"The run {name!r} was erased, and takes no more steps."
+                    ) from None
+            raise
+
+    def read(
+        self, pk: int, info: RunInfo, pool: Pool, upto: Mapping[int, int] | None = None
+    ) -> Held:
+        with self.database.begin() as connection:
+            return read_run(connection, pk, info, pool, upto)
 
     def load(self, name: str | None, pool: Pool) -> Tape:
-        """The run of that name, or the newest."""
+        found = self.find(name)
+        return self.read(found.pk, found.info, pool).tape
+
+    def digest(self, pk: int, info: RunInfo) -> Digest:
+        digest = Digest.of(self.read(pk, info, Pool()))
         with self.database.begin() as connection:
-            row = self._find(connection, name)
-            return self._read(connection, row.pk, row.info, pool)
+            digest.save(connection, pk)
+        return digest
 
     def page(
         self,
@@ -97,163 +152,123 @@ class Runs:
     ) -> Page:
         """Newest first."""
         self._digest_open_runs()
-        shown = [runs.c.pk, runs.c.info, *(runs.c[name] for name in _DERIVED)]
-        query = select(*shown).where(runs.c.project == self.project).order_by(runs.c.pk.desc())
-        if words.strip():
-            query = query.where(search.holds(words))
+        kept: list[ColumnElement[bool]] = [self._listed, runs.c.summary.is_not(None)]
         if outcome:
-            query = query.where(runs.c.outcome == outcome)
+            kept.append(runs.c.outcome == outcome)
         if cursor is not None:
-            query = query.where(runs.c.pk < cursor)
+            kept.append(runs.c.pk < cursor)
         with self.database.begin() as connection:
+            if words.strip():
+                kept.append(search.holds(connection, words))
+            query = select(runs.c.pk, runs.c.summary).where(*kept).order_by(runs.c.pk.desc())
             rows = connection.execute(query.limit(limit and limit + 1)).all()
         rows, more = rows[:limit], rows[limit:] if limit else ()
-        return Page([_summary(row) for row in rows], rows[-1].pk if more else None)
-
-    def forks_of(self, parent: RunInfo) -> list[str]:
-        query = select(runs.c.name).order_by(runs.c.pk)
-        theirs = (runs.c.project == self.project) & (runs.c.parent_trace_id == parent.trace_id)
-        with self.database.begin() as connection:
-            return list(connection.scalars(query.where(theirs)))
-
-    def remove(self, name: str) -> None:
-        with self.database.begin() as connection:
-            self._delete(connection, self._find(connection, name).pk)
-
-    def discard(self, pk: int) -> None:
-        with self.database.begin() as connection:
-            self._delete(connection, pk)
-
-    def _named(self, name: str) -> ColumnElement[bool]:
-        # The driver cannot take every string that a command line can hold.
-        return (runs.c.project == self.project) & (
-            runs.c.name == (name if name.isprintable() else "")
+        return Page(
+            [decode_summary(row.summary) for row in rows], str(rows[-1].pk) if more else None
         )
 
-    def _find(self, connection: Connection, name: str | None) -> Row[Any, Any]:
-        ours = runs.c.project == self.project
-        newest = select(runs.c.pk, runs.c.info).order_by(runs.c.pk.desc()).limit(1)
-        row = connection.execute(newest.where(ours if name is None else self._named(name))).first()
-        if row:
-            return row
-        names = select(runs.c.name).where(ours).order_by(runs.c.pk.desc()).limit(1000)
-        raise RunNotFound(self._not_found(name, connection.scalars(names).all()))
+    def forks_of(self, parent: RunInfo) -> list[str]:
+        theirs = self._listed & (runs.c.parent_trace_id == parent.trace_id.lower())
+        with self.database.begin() as connection:
+            return list(connection.scalars(select(runs.c.name).where(theirs).order_by(runs.c.pk)))
 
-    def _not_found(self, name: str | None, names: Sequence[str]) -> str:
-        from difflib import get_close_matches
+    def remove(self, name: str) -> None:
+        self.discard(self.find(name).pk)
 
-        missing = "There is no run" + ("" if name is None else f" {name!r}")
-        if not names:
-            return (
-                f"{missing}: the store at {self.database.name} is empty. "
-                "Record one with `playhead record -- CMD`."
-            )
-        close = get_close_matches(name or "", names, 1)
-        guess = f" Did you mean {close[0]!r}?" if close else ""
-        return f"{missing}.{guess} `playhead runs` lists them."
+    def discard(self, pk: int) -> None:
+        # Alone, so that no replay of the run is created between the two halves of this.
+        with self.database.alone() as connection:
+            removal.delete_run(connection, pk)
 
-    def _insert(self, connection: Connection, info: RunInfo) -> int:
-        check_name(info.run)
-        row = {
-            "project": self.project,
-            "name": info.run,
-            "trace_id": info.trace_id,
-            "parent_trace_id": (
-                info.fork.ancestors[-1] if info.fork and info.fork.ancestors else None
-            ),
-            "info": encode(info),
-            "outcome": info.outcome,
-            "ended": False,
-        }
-        try:
-            return int(connection.execute(runs.insert().returning(runs.c.pk), row).scalar_one())
-        except IntegrityError:
-            raise NameTaken(
-                f"A run named {info.run!r} already exists. Choose another name, or remove it "
-                "first with `playhead rm`."
-            ) from None
+    def erase(self, subject: removal.Subject) -> list[str]:
+        return removal.erase(self.database, self.project, subject)
 
-    def _read(self, connection: Connection, pk: int, info: bytes, pool: Pool) -> Tape:
-        run = _decode_info(info)
-        decoder, decompress = Decoder(pool), zstandard.ZstdDecompressor().decompress
-        query = select(records.c.line).where(records.c.run_pk == pk).order_by(records.c.position)
-        read: list[Record] = []
-        try:
-            for line in connection.scalars(query).all():
-                read.append(decoder.record(decompress(line)))
-        except (ValueError, zstandard.ZstdError) as error:
-            raise DamagedTape(
-                f"Record {len(read)} of the run {run.run!r} is damaged in the store at "
-                f"{self.database.name}: {error}. Restore the store, or remove the run."
-            ) from error
-        return Tape(run, read)
+    def erase_run(self, name: str) -> list[str]:
+        return self.erase(removal.Subject("session", name))
 
     def _digest_open_runs(self) -> None:
         """Bring up to date the runs that are being written, or whose writer was killed."""
-        count = select(func.count()).where(records.c.run_pk == runs.c.pk).scalar_subquery()
         behind = select(runs.c.pk, runs.c.info).where(
-            runs.c.ended.is_(False),
-            runs.c.project == self.project,
-            runs.c.digested.is_distinct_from(count),
+            runs.c.settled.is_(False),
+            self._listed,
+            runs.c.ended | runs.c.digested.is_distinct_from(RECORD_COUNT),
         )
         with self.database.begin() as connection:
             rows = connection.execute(behind).all()
         for pk, info in rows:
-            with self.database.begin() as connection:
-                try:
-                    tape = self._read(connection, pk, info, Pool())
-                except DamagedTape:
-                    # It must still be listed, so that it can be removed.
-                    tape = Tape(_decode_info(info))
-                still_open = runs.c.ended.is_(False)
-                self._digest(
-                    connection, pk, len(tape.records), summarise(tape), _words(tape), still_open
+            try:
+                self.digest(pk, _decode_info(info))
+            except DamagedTape:
+                # It must still be listed, so that it can be removed.
+                with self.database.begin() as connection:
+                    Digest.of(Held(Tape(_decode_info(info)), {}, 0)).save(connection, pk)
+
+
+class OpenRun:
+    """Where a `RunWriter` puts its lines."""
+
+    def __init__(self, owner: Runs, pk: int, segment: int = 0) -> None:
+        self._runs = owner
+        self._segment = Segment(pk, segment)
+        self._is_shared = segment != 0
+        self._connection: Connection | None = None
+
+    def write(self, lines: Mapping[int, bytes], stored: int) -> None:
+        database, pk = self._runs.database, self._segment.run_pk
+        try:
+            connection = self._connection = self._connection or database.engine.connect()
+            self._segment.write(connection, lines, stored)
+            if self._is_shared:
+                # A call that was in flight when someone else ended the run still counts.
+                connection.execute(
+                    runs.update().where(runs.c.pk == pk, runs.c.settled).values(settled=False)
                 )
+            connection.commit()
+        except DBAPIError as error:
+            self._disconnect()
+            if isinstance(error, IntegrityError):
+                raise StoreError("The run was removed while it was being recorded.") from error
+            raise database.failure(error) from error
+        # A server has many writers, and cannot spare each a connection.
+        if self._is_shared:
+            self._disconnect()
 
-    def _digest(
-        self,
-        connection: Connection,
-        pk: int,
-        count: int,
-        summary: Summary,
-        words: str,
-        *conditions: ColumnElement[bool],
-    ) -> None:
-        derived = {name: structs.asdict(summary)[name] for name in _DERIVED}
-        update = runs.update().where(runs.c.pk == pk, *conditions)
-        # This write comes first, so that no one else changes the words between here and below.
-        before = connection.execute(
-            update.values(digested=count, **derived).returning(runs.c.words)
-        ).first()
-        if before is None:
-            return
-        if before.words:
-            search.remove(connection, pk, zstandard.decompress(before.words).decode())
-        search.add(connection, pk, words)
-        connection.execute(update.values(words=zstandard.compress(words.encode())))
+    def end(self, tape: Tape, size: int) -> Summary:
+        self._disconnect()
+        digest = Digest.of(Held(tape, {0: len(tape.records)}, size))
+        with self._runs.database.begin() as connection:
+            _mark_ended(connection, self._segment.run_pk, tape.info)
+            digest.save(connection, self._segment.run_pk)
+        return digest.summary
 
-    def _delete(self, connection: Connection, pk: int) -> None:
-        words = connection.scalar(runs.delete().where(runs.c.pk == pk).returning(runs.c.words))
-        if words:
-            search.remove(connection, pk, zstandard.decompress(words).decode())
+    def discard(self) -> None:
+        self._disconnect()
+        self._runs.discard(self._segment.run_pk)
 
-
-def _words(tape: Tape) -> str:
-    return " ".join(search.words_of(searchable_texts(tape)))
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
 
 
-def _summary(row: Row[*tuple[Any, ...]]) -> Summary:
-    info = _decode_info(row.info)
-    return Summary(
-        run=info.run,
-        trace_id=info.trace_id,
-        steps=row.steps or 0,
-        tokens=row.tokens,
-        cost_usd=row.cost_usd,
-        duration_ns=row.duration_ns or 0,
-        errors=row.errors or 0,
-        outcome=info.outcome,
-        start_ns=info.start_ns,
-        input=row.input or "",
-        parent=info.fork.parent if info.fork else None,
+def _mark_ended(connection: Connection, pk: int, info: RunInfo) -> bool:
+    writing = replays.update().where(replays.c.writes_pk == pk, replays.c.state == "live")
+    connection.execute(writing.values(state="ended"))
+    ending = runs.update().where(runs.c.pk == pk, ~runs.c.ended)
+    return (
+        connection.execute(
+            ending.values(info=encode(info), outcome=info.outcome, ended=True)
+        ).rowcount
+        > 0
     )
+
+
+def _not_found(name: str | None, names: Sequence[str]) -> str:
+    from difflib import get_close_matches
+
+    missing = "There is no run" + ("" if name is None else f" {name[:200]!r}")
+    if not names:
+        return f"{missing}: the store is empty. Record one with `playhead record -- CMD`."
+    close = get_close_matches((name or "")[:200], names, 1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return f"{missing}.{guess} `playhead runs` lists them."

@@ -1,10 +1,11 @@
-"""The store's tables."""
+"""The store's tables, the same on SQLite and PostgreSQL."""
+
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
-    Double,
     ForeignKey,
     Index,
     Integer,
@@ -17,12 +18,22 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
+
+def _key() -> Column[Any]:
+    # SQLite counts up only a column that is declared INTEGER.
+    return Column("pk", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _owner(name: str, table: str) -> Column[Any]:
+    return Column(name, ForeignKey(f"{table}.pk", ondelete="CASCADE"), primary_key=True)
+
+
 versions = Table("versions", metadata, Column("format", Integer, nullable=False))
 
 runs = Table(
     "runs",
     metadata,
-    Column("pk", Integer, primary_key=True),
+    _key(),
     Column("project", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("trace_id", Text, nullable=False),
@@ -30,28 +41,94 @@ runs = Table(
     Column("info", LargeBinary, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("ended", Boolean, nullable=False),
+    # The working copy of a fork that is not to be kept. It is not listed, and goes with its replay.
+    Column("draft", Boolean, nullable=False),
     # The rest is derived from the first `digested` records, so that a listing reads none of them.
+    Column("settled", Boolean, nullable=False),
     Column("digested", Integer),
-    Column("steps", Integer),
-    Column("tokens", BigInteger),
-    Column("cost_usd", Double),
-    Column("duration_ns", BigInteger),
-    Column("errors", Integer),
-    Column("input", Text),
+    Column("summary", LargeBinary),
+    Column("shape", LargeBinary),
     Column("words", LargeBinary),
     UniqueConstraint("project", "name"),
     Index("runs_by_project", "project", "pk"),
     Index("runs_by_trace", "trace_id"),
     Index("runs_by_parent", "parent_trace_id"),
-    Index("runs_by_ended", "ended", "project"),
+    Index("runs_by_settled", "settled", "project"),
     # A key that is never reused keeps a removed run's writer away from any later run.
     sqlite_autoincrement=True,
 )
 
+# A line refers only to earlier lines of its segment, so each writer of a run has one of its own.
 records = Table(
     "records",
     metadata,
-    Column("run_pk", ForeignKey("runs.pk", ondelete="CASCADE"), primary_key=True),
+    _owner("run_pk", "runs"),
+    Column("segment", Integer, primary_key=True, autoincrement=False),
     Column("position", Integer, primary_key=True, autoincrement=False),
     Column("line", LargeBinary, nullable=False),
+)
+
+ancestry = Table(
+    "ancestry",
+    metadata,
+    _owner("run_pk", "runs"),
+    Column("trace_id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Index("ancestry_by_trace", "trace_id"),
+    Index("ancestry_by_name", "name"),
+)
+
+# Digests of the names and trace ids that were erased: a name may itself be personal.
+erased = Table(
+    "erased",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("digest", LargeBinary, primary_key=True),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("project", Text, nullable=False),
+    Column("scope", Text, nullable=False),
+    Column("created_ns", BigInteger, nullable=False),
+    Column("revoked_ns", BigInteger),
+)
+
+rates = Table(
+    "rates",
+    metadata,
+    Column("bucket", Text, primary_key=True),
+    Column("full_at_ns", BigInteger, nullable=False),
+)
+
+replays = Table(
+    "replays",
+    metadata,
+    _key(),
+    Column("id", Text, nullable=False, unique=True),
+    Column("project", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("expires_ns", BigInteger, nullable=False),
+    Column("reads_pk", BigInteger),
+    Column("writes_pk", BigInteger),
+    Column("tape_bytes", BigInteger, nullable=False),
+    Column("own_bytes", BigInteger, nullable=False),
+    Column("definition", LargeBinary, nullable=False),
+    Index("replays_by_read", "reads_pk"),
+    Index("replays_by_write", "writes_pk"),
+    Index("replays_by_expiry", "expires_ns"),
+    sqlite_autoincrement=True,
+)
+
+# The primary key is what makes a claim atomic: of two servers, one gets each number.
+replay_events = Table(
+    "replay_events",
+    metadata,
+    _owner("replay_pk", "replays"),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("event", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
 )

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from sqlalchemy import ColumnElement, Connection, column, text
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, column, false, text
 
+from playhead.core.errors import UsageError
 from playhead.store.schema import runs
 
 # Scripts that put no space between words are indexed character by character.
@@ -12,36 +13,81 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 # Anything longer is encoded data, and its start is enough to find it by.
 _LONGEST_WORD = 32
+_MOST_TERMS = 64
+# A tsvector holds at most 1 MB.
+_WORDS_PER_VECTOR = 5_000
 
 
 def words_of(texts: Iterable[str]) -> list[str]:
     # Splitting first is several times quicker than matching all of the text.
-    distinct = " ".join(set("\n".join(texts).casefold().split()))
-    return sorted({word[:_LONGEST_WORD] for word in _WORD.findall(distinct)})
+    distinct: set[str] = set()
+    for each in texts:
+        distinct.update(each.casefold().split())
+    return sorted({word[:_LONGEST_WORD] for word in _WORD.findall(" ".join(distinct))})
 
 
 def install(connection: Connection) -> None:
+    if _is_sqlite(connection):
+        connection.exec_driver_sql(
+            "CREATE VIRTUAL TABLE run_words USING "
+            "fts5(words, content='', detail=none, columnsize=0, tokenize=ascii)"
+        )
+        return
     connection.exec_driver_sql(
-        "CREATE VIRTUAL TABLE run_words USING "
-        "fts5(words, content='', detail=none, columnsize=0, tokenize=ascii)"
+        "CREATE TABLE run_words (run_pk bigint NOT NULL REFERENCES runs ON DELETE CASCADE, "
+        "words tsvector NOT NULL); "
+        "CREATE INDEX run_words_by_run ON run_words (run_pk); "
+        "CREATE INDEX run_words_by_word ON run_words USING gin (words)"
     )
 
 
 def add(connection: Connection, run_pk: int, words: str) -> None:
-    statement = text("INSERT INTO run_words (rowid, words) VALUES (:pk, :words)")
-    connection.execute(statement, {"pk": run_pk, "words": words})
+    if _is_sqlite(connection):
+        statement = text("INSERT INTO run_words (rowid, words) VALUES (:pk, :words)")
+        connection.execute(statement, {"pk": run_pk, "words": words})
+        return
+    statement = text(
+        "INSERT INTO run_words VALUES (:pk, array_to_tsvector(string_to_array(:words, ' ')))"
+    )
+    listed = words.split()
+    for at in range(0, len(listed), _WORDS_PER_VECTOR):
+        connection.execute(
+            statement, {"pk": run_pk, "words": " ".join(listed[at : at + _WORDS_PER_VECTOR])}
+        )
 
 
 def remove(connection: Connection, run_pk: int, words: str) -> None:
-    """The index keeps no copy of a document, so it must be told the words that were added."""
-    statement = text(
+    """SQLite's index keeps no copy of a document, so it must be told the words that were added."""
+    statement = (
         "INSERT INTO run_words (run_words, rowid, words) VALUES ('delete', :pk, :words)"
+        if _is_sqlite(connection)
+        else "DELETE FROM run_words WHERE run_pk = :pk"
     )
-    connection.execute(statement, {"pk": run_pk, "words": words})
+    connection.execute(text(statement), {"pk": run_pk, "words": words})
 
 
-def holds(query: str) -> ColumnElement[bool]:
+def purge(connection: Connection) -> None:
+    """A removal only marks words as gone in SQLite's index. This rewrites it without them."""
+    if _is_sqlite(connection):
+        connection.exec_driver_sql("INSERT INTO run_words (run_words) VALUES ('optimize')")
+
+
+def holds(connection: Connection, query: str) -> ColumnElement[bool]:
     """True of the runs that have, for each word of `query`, a word that starts with it."""
-    terms = " ".join(f'"{word}"*' for word in words_of([query])) or '""'
-    found = text("SELECT rowid FROM run_words WHERE run_words MATCH :terms").bindparams(terms=terms)
-    return runs.c.pk.in_(found.columns(column("rowid")))
+    words = words_of([query])
+    if len(words) > _MOST_TERMS:
+        raise UsageError(f"A search takes at most {_MOST_TERMS} words. Leave some out.")
+    if not words:
+        return false()
+    if _is_sqlite(connection):
+        statement = "SELECT rowid FROM run_words WHERE run_words MATCH :term"
+        terms = [" ".join(f'"{word}"*' for word in words)]
+    else:
+        statement = "SELECT run_pk FROM run_words WHERE words @@ CAST(:term AS tsquery)"
+        terms = [f"'{word}':*" for word in words]
+    found = (text(statement).bindparams(bindparam("term", term, unique=True)) for term in terms)
+    return and_(*(runs.c.pk.in_(each.columns(column("pk"))) for each in found))
+
+
+def _is_sqlite(connection: Connection) -> bool:
+    return connection.dialect.name == "sqlite"

@@ -1,0 +1,130 @@
+"""The commands of whoever runs a server. They work on the store itself, not through a URL."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playhead.cli.runs import AsJson, print_json
+from playhead.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from playhead.store.keys import Keys
+
+DEFAULT_PORT = 7529
+
+keys = typer.Typer(
+    help="Create, list and revoke a server's project keys.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+
+class Scope(StrEnum):
+    read = "read"
+    ingest = "ingest"
+    full = "full"
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="P", help="0 takes a free one.")
+    ] = DEFAULT_PORT,
+    workers: Annotated[
+        int, typer.Option(min=1, max=256, metavar="N", help="How many processes.")
+    ] = 1,
+) -> None:
+    """Serve the store to a team, over HTTP."""
+    import socket
+
+    from playhead.cli.terminal import say
+    from playhead.server.process import run_server
+    from playhead.server.settings import Settings
+
+    settings = Settings.read(os.environ)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
+        ) from error
+    with _keys(create=True) as (store_keys, store):
+        if first := store_keys.create_first():
+            say(f"a full key for the project default, shown only this once: {first}", "yellow")
+    say(
+        f"serving {store} at"
+        f" http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
+        "green",
+    )
+    run_server(listener, workers, settings)
+
+
+@keys.command()
+def create(
+    project: Annotated[
+        str, typer.Option(metavar="NAME", help="Local commands use the project default.")
+    ] = "default",
+    scope: Annotated[
+        Scope,
+        typer.Option(help="read replays and forks; ingest only adds runs; full does everything."),
+    ] = Scope.read,
+) -> None:
+    """Print a new key. It cannot be shown again."""
+    with _keys(create=True) as (store_keys, _):
+        print(store_keys.create(project, scope.value))
+
+
+@keys.command("list")
+def list_keys(as_json: AsJson = False) -> None:
+    """List the keys by their ids."""
+    from playhead.cli.terminal import say, table
+
+    with _keys() as (store_keys, _):
+        found = store_keys.all()
+    if as_json:
+        print_json({"keys": found})
+    elif found:
+        rows = [
+            [
+                key.id,
+                key.project,
+                key.scope,
+                _day(key.created_ns),
+                f"revoked {_day(key.revoked_ns)}" if key.revoked_ns else "active",
+            ]
+            for key in found
+        ]
+        table(["ID", "PROJECT", "SCOPE", "CREATED", "STATE"], rows)
+    else:
+        say("no keys yet. Make one with `playhead keys create --project NAME --scope read`.")
+
+
+@keys.command()
+def revoke(
+    key: Annotated[str, typer.Argument(metavar="ID", help="A key's id, or the key itself.")],
+) -> None:
+    """Stop a key from working, at once and on every server."""
+    from playhead.cli.terminal import say
+
+    with _keys() as (store_keys, _):
+        say(f"revoked {store_keys.revoke(key)}.")
+
+
+@contextmanager
+def _keys(create: bool = False) -> Iterator[tuple["Keys", str]]:
+    from playhead.store.database import Database, store_location
+    from playhead.store.keys import Keys
+
+    with closing(Database(store_location(os.environ), create=create)) as database:
+        yield Keys(database), database.name
+
+
+def _day(nanoseconds: int) -> str:
+    return datetime.fromtimestamp(nanoseconds // 10**9).strftime("%Y-%m-%d")

@@ -1,0 +1,42 @@
+"""The limits, each of which a `PLAYHEAD_` variable of the same name can change."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from playhead.core.errors import TooLarge, UsageError
+
+MIB = 1024 * 1024
+
+
+class Limits(NamedTuple):
+    max_body_mib: int = 64
+    max_body_depth: int = 200
+    max_run_steps: int = 100_000
+    replay_seconds: int = 3600
+    project_replays: int = 64
+    project_replay_mib: int = 64
+    server_replays: int = 1024
+    server_replay_mib: int = 512
+    key_requests_per_minute: int = 6_000
+    project_requests_per_minute: int = 30_000
+    stop_seconds: int = 600
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> "Limits":
+        chosen = {}
+        for name in cls._fields:
+            variable = f"PLAYHEAD_{name.upper()}"
+            if text := environment.get(variable, "").strip():
+                if not text.isdecimal() or not 0 < int(text) <= 10**9:
+                    raise UsageError(
+                        f"{variable} must be a whole number from 1 to 10^9, not {text!r}."
+                    )
+                chosen[name] = int(text)
+        return cls(**chosen)
+
+    def check_steps(self, steps: int) -> None:
+        if steps > self.max_run_steps:
+            raise TooLarge(
+                f"A run has at most {self.max_run_steps:,} steps. Start another run, or raise "
+                "PLAYHEAD_MAX_RUN_STEPS."
+            )

@@ -1,0 +1,1 @@
+"""The team server: the HTTP API, its keys and its limits."""

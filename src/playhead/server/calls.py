@@ -1,0 +1,98 @@
+"""The data path: an SDK's call to a replay. No framework sits on it."""
+
+import asyncio
+import logging
+from functools import partial
+
+from playhead.core.errors import ApiError
+from playhead.core.limits import MIB
+from playhead.gateway.app import provider_call, upstream_base
+from playhead.gateway.asgi import Receive, Scope, Send, read_request
+from playhead.gateway.playback import UPLOAD_URL, play
+from playhead.gateway.relay import ProviderClient
+from playhead.gateway.session import Incoming, Live, Reply
+from playhead.server.access import require
+from playhead.server.host import Host
+from playhead.server.hosted import HostedSession
+from playhead.store.keys import Key
+from playhead.store.replays import WouldWait
+
+# A larger body takes long enough to read that other replays should not wait for it.
+_INLINE_BYTES = MIB
+
+_log = logging.getLogger("playhead.server")
+
+
+class Calls:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._limit = host.settings.limits.max_body_mib * MIB
+        self._client = ProviderClient()
+
+    async def close(self) -> None:
+        await self._client.http.close()
+
+    async def handle(
+        self, secret: str, replay_id: str, path: str, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        host = self._host
+        key = host.access.remembered(secret)
+        session = host.held(key, replay_id) if key and key.scope != "ingest" else None
+        if key is None or session is None:
+            key, session = await asyncio.to_thread(self._open, secret, replay_id)
+        scope["state"]["key"] = key
+        try:
+            received = await read_request(scope, receive, self._limit)
+            incoming = received and provider_call(session.upstreams, path, scope, received)
+            if not incoming:
+                return
+            outcome = await self._decide(key, session, incoming)
+        except ApiError as error:
+            # The key was taken on trust, and a revoked one must learn nothing.
+            if error.status != 401:
+                await asyncio.to_thread(host.access.check, secret)
+            raise
+        if isinstance(outcome, Live):
+            await self._client.relay(
+                session, outcome, _base(scope, replay_id, path, incoming), receive, send
+            )
+            if failure := session.writer.failure:
+                _log.error(
+                    {
+                        "event": "step_not_stored",
+                        "replay": replay_id,
+                        "cause": type(failure).__name__,
+                    }
+                )
+        else:
+            base = (
+                _base(scope, replay_id, path, incoming)
+                if UPLOAD_URL in outcome.response.headers
+                else ""
+            )
+            await play(outcome, receive, send, base=base)
+        host.note_request(replay_id, len(incoming.body))
+
+    def _open(self, secret: str, replay_id: str) -> tuple[Key, HostedSession]:
+        key = self._host.access.check(secret)
+        require(key, "read")
+        return key, self._host.session(key, replay_id)
+
+    async def _decide(self, key: Key, session: HostedSession, incoming: Incoming) -> Reply | Live:
+        receive = partial(session.receive, incoming)
+        # On SQLite a replayed call takes less time than the hop to a thread would.
+        if (
+            self._host.database.is_sqlite
+            and not session.journal
+            and len(incoming.body) < _INLINE_BYTES
+        ):
+            try:
+                return session.act(key, receive, patient=False)
+            except WouldWait:
+                pass
+        return await asyncio.to_thread(session.act, key, receive)
+
+
+def _base(scope: Scope, replay_id: str, path: str, incoming: Incoming) -> str:
+    host = dict(scope["headers"]).get(b"host", b"").decode("latin-1")
+    return upstream_base(f"{scope['scheme']}://{host}/v1/replays/{replay_id}", path, incoming)

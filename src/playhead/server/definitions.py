@@ -1,0 +1,174 @@
+"""Creating a replay, a fork or a recording: the checks, and the row that any server can serve."""
+
+import secrets
+import time
+
+import msgspec
+from msgspec import Struct, structs
+
+from playhead.core.calls import RunInfo
+from playhead.core.edits import MAX_EDITS, AnswerEdit, ResultEdit
+from playhead.core.errors import ApiError, UsageError
+from playhead.core.values import encode
+from playhead.gateway.forking import Overrides
+from playhead.server.access import require
+from playhead.server.settings import Settings
+from playhead.server.tapes import Tapes, shape_of
+from playhead.services import api
+from playhead.services.forks import checked_plan, edit_of, origin_of
+from playhead.services.workspace import new_run
+from playhead.store.digest import Shape
+from playhead.store.keys import Key
+from playhead.store.replays import ReplayRow, Replays
+from playhead.store.runs import Runs
+
+# What a process spends on each step: once for the tape's parsed form, and once for each replay.
+_TAPE_BYTES_PER_STEP = 1024
+_REPLAY_BYTES_PER_STEP = 256
+
+
+class Definition(Struct, frozen=True, kw_only=True):
+    reads: RunInfo | None = None
+    """None for a recording."""
+    shape: Shape | None = None
+    mode: api.Mode = "strict"
+    ignore: list[str] = []
+    answers: list[AnswerEdit] = []
+    results: list[ResultEdit] = []
+    live_after: int | None = None
+    overrides: Overrides = Overrides()
+    forwards: bool = False
+    """The server itself calls the provider."""
+    writes: RunInfo | None = None
+    kept: bool = False
+    """`writes` is a listed run, not a draft."""
+
+
+decode_definition = msgspec.json.Decoder(Definition).decode
+
+
+class Definitions:
+    def __init__(self, settings: Settings, replays: Replays, tapes: Tapes) -> None:
+        self._settings = settings
+        self._replays = replays
+        self._tapes = tapes
+
+    def recording(self, runs: Runs, asked: api.NewRecording) -> api.RecordingMade:
+        self._check_has_provider(runs.project)
+        info = new_run(asked.run)
+        row = self._insert(runs, Definition(live_after=-1, forwards=True, writes=info, kept=True))
+        return api.RecordingMade(row.id, info.run, row.expires_ns, api.BaseUrls.of(row.id))
+
+    def replay(self, runs: Runs, key: Key, asked: api.NewReplay) -> api.ReplayMade:
+        if asked.live:
+            require(key, "full")
+        found = runs.find(asked.run)
+        _check_options(asked)
+        shape = shape_of(runs, found)
+        definition = Definition(reads=found.info, shape=shape, mode=asked.mode, ignore=asked.ignore)
+        fork = None
+        if asked.is_fork:
+            tape = self._tapes.get(runs, found.pk, found.info, shape).tape
+            edits = [edit_of(edit.step, edit.response, edit.tool_result) for edit in asked.edits]
+            overrides = Overrides(asked.model, asked.system)
+            origin = origin_of(
+                tape, checked_plan(tape, edits, asked.live_after, overrides), asked.model
+            )
+            if asked.live:
+                self._check_has_provider(runs.project)
+            kept = asked.live or ((asked.save or asked.name is not None) and key.scope == "full")
+            info = structs.replace(
+                new_run(asked.name if kept else origin.id),
+                fork=origin,
+                upstreams=found.info.upstreams,
+                keys=found.info.keys,
+            )
+            definition = structs.replace(
+                definition,
+                answers=[edit for edit in edits if isinstance(edit, AnswerEdit)],
+                results=[edit for edit in edits if isinstance(edit, ResultEdit)],
+                live_after=asked.live_after,
+                overrides=overrides,
+                forwards=asked.live,
+                writes=info,
+                kept=kept,
+            )
+            attributes: dict[str, str | int] = {
+                "playhead.fork.id": origin.id,
+                "playhead.fork.parent": origin.parent,
+                "playhead.fork.parent_trace_id": found.info.trace_id,
+                "playhead.fork.step": origin.step,
+            }
+            fork = api.ForkMade(
+                origin.id,
+                origin.parent,
+                origin.step,
+                asked.edits,
+                asked.live_after,
+                attributes,
+                info.run if kept else None,
+            )
+        row = self._insert(runs, definition, found.pk)
+        return api.ReplayMade(
+            row.id,
+            found.info.run,
+            asked.mode,
+            shape.steps,
+            shape.llm_steps,
+            row.expires_ns,
+            shape.unreadable_tool_steps,
+            api.BaseUrls.of(row.id),
+            fork.id if fork else None,
+            fork,
+        )
+
+    def _insert(self, runs: Runs, definition: Definition, reads_pk: int | None = None) -> ReplayRow:
+        encoded, shape = encode(definition), definition.shape
+        steps, size = (shape.steps, shape.size) if shape else (0, 0)
+        # A fork copies what it replays.
+        own_bytes = (
+            len(encoded) + steps * _REPLAY_BYTES_PER_STEP + (size if definition.writes else 0)
+        )
+        expires_ns = time.time_ns() + self._settings.limits.replay_seconds * 10**9
+        with runs.database.alone() as connection:
+            written = definition.writes
+            writes_pk = (
+                runs.insert(connection, written, draft=not definition.kept) if written else None
+            )
+            row = ReplayRow(
+                f"rp_{secrets.token_hex(12)}",
+                runs.project,
+                "live",
+                expires_ns,
+                reads_pk,
+                writes_pk,
+                size + steps * _TAPE_BYTES_PER_STEP,
+                own_bytes,
+                encoded,
+            )
+            self._replays.insert(connection, row)
+        return row
+
+    def _check_has_provider(self, project: str) -> None:
+        if not self._settings.accounts.get(project):
+            raise provider_missing(project, "any provider")
+
+
+def provider_missing(project: str, provider: str) -> ApiError:
+    where = "the server's environment" if project == "default" else "PLAYHEAD_PROVIDERS"
+    message = (
+        f"The project {project} cannot call {provider}. The server's operator can add one in"
+        f" {where}."
+    )
+    return ApiError(400, "provider_not_configured", message)
+
+
+def _check_options(asked: api.NewReplay) -> None:
+    if len(asked.edits) > MAX_EDITS:
+        raise UsageError(f"A fork takes at most {MAX_EDITS} edits. Fork the fork to add more.")
+    if asked.live and asked.live_after is None:
+        raise UsageError('"live": true needs `live_after`, the last step to replay; -1 for none.')
+    if not asked.is_fork and (asked.save or asked.name or asked.model or asked.system is not None):
+        raise UsageError(
+            "`save`, `name`, `model` and `system` are for a fork. Add `edits` or `live_after`."
+        )

@@ -1,0 +1,158 @@
+"""What every request passes first: its id, its key, the limits, and at the end the log."""
+
+import asyncio
+import logging
+import os
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, cast
+
+from playhead.core.calls import Response
+from playhead.core.errors import ApiError, StoreError
+from playhead.core.limits import MIB
+from playhead.dialects.pricing import warm_up
+from playhead.gateway.asgi import Receive, Scope, Send, read_request
+from playhead.gateway.memory import keep_large_buffers
+from playhead.gateway.playback import send_whole
+from playhead.server import observing
+from playhead.server.access import offered_key
+from playhead.server.calls import Calls
+from playhead.server.depth import check_depth
+from playhead.server.errors import as_api_error, response_for
+from playhead.server.host import Host
+from playhead.server.management import management_app, openapi_document
+from playhead.server.settings import Settings
+
+_MODEL_CALL = re.compile(rb"/v1/replays/([\w-]+)(/(?:openai|anthropic|gemini)(?:/.*)?)")
+# What an agent calls while it runs, which no rate limit may slow down.
+_OF_A_REPLAY = re.compile(r"/v1/replays/[^/]+/.+")
+_REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
+_JSON = {"content-type": "application/json"}
+_SWEEP_EVERY_S = 15
+_THREADS = 16
+
+_log = logging.getLogger("playhead.server")
+
+
+class Front:
+    def __init__(self) -> None:
+        self._host = Host(Settings.read(os.environ))
+        self._limits = self._host.settings.limits
+        self._management = management_app(self._host)
+        self._openapi = Response(200, _JSON, openapi_document(self._management))
+        warm_up()
+        keep_large_buffers()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+            return
+        began, status, state = time.perf_counter(), 0, scope["state"]
+        request_id = _request_id(scope)
+
+        async def reply(message: dict[str, Any]) -> None:
+            nonlocal status
+            if not status:
+                status = message["status"]
+                # The provider's own id, which SDKs show in their errors, comes first.
+                named = any(name == b"x-request-id" for name, _ in message["headers"])
+                ours = b"x-playhead-request-id" if named else b"x-request-id"
+                message["headers"] = [*message["headers"], (ours, request_id.encode())]
+            await send(message)
+
+        try:
+            await self._route(scope, receive, reply)
+            failure = state.get("failure")
+        except Exception as error:
+            failure = error
+            if not status:
+                await send_whole(response_for(as_api_error(error)), reply)
+        if failure and as_api_error(failure).status >= 500:
+            _log.error({"event": "failure", "request_id": request_id}, exc_info=failure)
+        template = scope.get("path_template")
+        route = state.get("route") or (f"{scope['method']} {template}" if template else "other")
+        observing.note_request(
+            request_id, route, status or 499, time.perf_counter() - began, state.get("key")
+        )
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, state = scope["path"], scope["state"]
+        if call := _MODEL_CALL.fullmatch(scope["raw_path"]):
+            state["route"] = "model call"
+            secret = offered_key(scope["headers"], from_sdk=True)
+            await self._calls.handle(
+                secret, call[1].decode(), call[2].decode("latin-1"), scope, receive, send
+            )
+        elif path in ("/healthz", "/openapi.json") and scope["method"] in ("GET", "HEAD"):
+            state["route"] = f"GET {path}"
+            await send_whole(
+                await asyncio.to_thread(self._health) if path == "/healthz" else self._openapi, send
+            )
+        else:
+            await self._manage(scope, receive, send)
+
+    async def _manage(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, limits = scope["path"], self._limits
+        secret = offered_key(scope["headers"], from_sdk=path.startswith("/v1/replays/"))
+        counted = not _OF_A_REPLAY.fullmatch(path)
+        scope["state"]["secret"] = secret
+        scope["state"]["key"] = await asyncio.to_thread(self._host.access.check, secret, counted)
+        if not path.startswith("/v1/") and path != "/metrics":
+            raise ApiError(
+                404, "not_found", "There is no such route. GET /openapi.json lists them."
+            )
+        received = await read_request(scope, receive, limits.max_body_mib * MIB)
+        if received is None:
+            return
+        # A line of a tape file wraps a body, and its reader has the limit for that.
+        if (
+            len(received.body) > limits.max_body_depth
+            and path != "/v1/runs"
+            and not path.endswith("/steps")
+        ):
+            await asyncio.to_thread(check_depth, received.body, limits.max_body_depth)
+        # `curl -d` sends a form type, and a body that was compressed has another length now.
+        scope["headers"] = [(b"content-type", b"application/json")]
+        pending = [{"type": "http.request", "body": received.body or b"{}"}]
+
+        async def body_again() -> dict[str, Any]:
+            return pending.pop() if pending else await receive()
+
+        await cast(Any, self._management)(scope, body_again, send)
+
+    def _health(self) -> Response:
+        with self._host.database.begin() as connection:
+            connection.exec_driver_sql("SELECT 1 FROM versions")
+        return Response(200, _JSON, b'{"status":"ok"}')
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        self._calls = Calls(self._host)
+        sweeper = asyncio.create_task(self._sweep())
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        sweeper.cancel()
+        await self._calls.close()
+        self._host.replays.close()
+        self._host.database.close()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_EVERY_S)
+            with suppress(StoreError):
+                await asyncio.to_thread(self._host.sweep)
+
+
+def _request_id(scope: Scope) -> str:
+    for name, value in scope["headers"]:
+        if (
+            name == b"x-request-id"
+            and _REQUEST_ID.fullmatch(value)
+            and not value.startswith(b"ph_")
+        ):
+            return str(value.decode())
+    return os.urandom(8).hex()

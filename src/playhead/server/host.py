@@ -1,0 +1,83 @@
+"""What one server process holds, and the replays that it has been asked about."""
+
+import threading
+import time
+from collections import OrderedDict
+
+from playhead.core.limits import MIB
+from playhead.server.access import Access
+from playhead.server.definitions import Definitions
+from playhead.server.hosted import HostedSession, check_state
+from playhead.server.settings import Settings
+from playhead.server.tapes import Tapes
+from playhead.store.appending import Appender
+from playhead.store.database import Database
+from playhead.store.keys import Key
+from playhead.store.replays import ReplayRow, Replays
+from playhead.store.runs import Runs
+
+# For the last request of each replay, against which its next is compared.
+_BUFFER_BYTES = 64 * MIB
+
+
+class Host:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.store, create=True)
+        self.access = Access(self.database, settings.limits)
+        self.replays = Replays(self.database, settings.limits)
+        self.appender = Appender(self.database, settings.limits)
+        self.tapes = Tapes()
+        self.definitions = Definitions(settings, self.replays, self.tapes)
+        self._sessions: dict[str, HostedSession] = {}
+        self._buffers: OrderedDict[str, int] = OrderedDict()
+        self._buffered = 0
+        self._sweeping = threading.Lock()
+
+    def runs(self, key: Key) -> Runs:
+        return Runs(self.database, key.project)
+
+    def row(self, key: Key, replay_id: str) -> ReplayRow:
+        row = self.replays.find(replay_id)
+        if row is None or not _is_open_to(row, key):
+            check_state(None)
+        assert row is not None
+        return row
+
+    def held(self, key: Key, replay_id: str) -> HostedSession | None:
+        session = self._sessions.get(replay_id)
+        return session if session and _is_open_to(session.row, key) else None
+
+    def session(self, key: Key, replay_id: str) -> HostedSession:
+        if session := self.held(key, replay_id):
+            return session
+        row = self.row(key, replay_id)
+        check_state(row.state)
+        session = HostedSession(row, self.runs(key), self.replays, self.tapes, self.settings)
+        return self._sessions.setdefault(replay_id, session)
+
+    def note_request(self, replay_id: str, size: int) -> None:
+        """Keeps the buffers of the most recently called replays, within one budget."""
+        self._buffered += size - self._buffers.pop(replay_id, 0)
+        self._buffers[replay_id] = size
+        while self._buffered > _BUFFER_BYTES:
+            oldest, freed = self._buffers.popitem(last=False)
+            self._buffered -= freed
+            if session := self._sessions.get(oldest):
+                session.drop_buffers()
+
+    def forget(self, replay_id: str) -> None:
+        self._sessions.pop(replay_id, None)
+
+    def sweep(self) -> None:
+        """Let go of what has expired, ended or been withdrawn, here or on another server."""
+        with self._sweeping:
+            before = list(self._sessions)
+            for replay_id in set(before) - self.replays.sweep():
+                self.forget(replay_id)
+            self.tapes.forget_unused()
+            self.appender.forget()
+
+
+def _is_open_to(row: ReplayRow, key: Key) -> bool:
+    return row.project == key.project and row.expires_ns > time.time_ns()

@@ -1,0 +1,264 @@
+"""A replay as one server process holds it: a cache of rows that other processes move on too."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+from urllib.parse import unquote
+
+from playhead.core.calls import Call, Request, Response
+from playhead.core.edits import Plan
+from playhead.core.errors import ApiError, PlayheadError, RunEnded, UsageError
+from playhead.core.outcomes import Event, Refuse, WentLive
+from playhead.core.replay import Replay
+from playhead.core.secrets import Masker
+from playhead.core.tape import Tape
+from playhead.core.values import MAX_DEPTH
+from playhead.dialects.pool import Pool
+from playhead.dialects.reader import RequestReader
+from playhead.dialects.routes import route
+from playhead.gateway.forking import LiveHalf, Rewritten
+from playhead.gateway.journal import Journal
+from playhead.gateway.session import Incoming, Live, Reply, Session
+from playhead.gateway.tool_routes import ToolRoutes
+from playhead.gateway.upstreams import PROVIDERS, Upstream
+from playhead.server.access import require
+from playhead.server.definitions import decode_definition, provider_missing
+from playhead.server.depth import check_depth
+from playhead.server.errors import NO_REPLAY, unauthorized
+from playhead.server.settings import Settings
+from playhead.server.tapes import SharedTape, Tapes
+from playhead.store.keys import Key
+from playhead.store.replays import ReplayRow, Replays, WouldWait
+from playhead.store.runs import OpenRun, Runs
+from playhead.store.writer import RunWriter
+
+T = TypeVar("T")
+
+_UPSTREAMS = {each.name: Upstream("", each.name, "", suffix=each.suffix) for each in PROVIDERS}
+# Any other header may hold the project's key, or choose an account or an address.
+_PASSED_ON = (
+    b"accept",
+    b"anthropic-beta",
+    b"anthropic-version",
+    b"content-type",
+    b"idempotency-key",
+    b"openai-beta",
+    b"user-agent",
+    b"x-goog-api-client",
+    b"x-goog-upload-",
+    b"x-stainless-",
+)
+_REFUSALS_KEPT = 1000
+_RECORDS_PER_EVENT = 1024
+_BODY_BYTES_KEPT = 2 * 1024 * 1024
+
+
+class _MovedOn(Exception):
+    """Another process claimed an event first, so the decision must be made again."""
+
+
+class HostedSession(Session):
+    def __init__(
+        self, row: ReplayRow, runs: Runs, replays: Replays, tapes: Tapes, settings: Settings
+    ) -> None:
+        self.row, self._runs, self._replays = row, runs, replays
+        self.definition = definition = decode_definition(row.definition)
+        self.events = 0
+        self._limits = settings.limits
+        self._accounts = settings.accounts.get(row.project, {})
+        self._lock = threading.Lock()
+        self._caller = ""
+        self._patient = True
+        if definition.reads and definition.shape and row.reads_pk:
+            self._shared = tapes.get(runs, row.reads_pk, definition.reads, definition.shape)
+        else:
+            assert definition.writes is not None
+            self._shared = SharedTape(Tape(definition.writes), Pool())
+        tape, written = self._shared.tape, definition.writes
+        edits = [*definition.answers, *definition.results]
+        plan = Plan(tape, edits, definition.live_after) if written else None
+        masker = Masker(
+            {f"{name}_KEY": each.key for name, each in self._accounts.items()} if written else {}
+        )
+        super().__init__(
+            replay=Replay(
+                tape,
+                loose=definition.mode == "loose",
+                ignore=definition.ignore,
+                plan=plan,
+                conceal=masker.mask_text,
+            ),
+            reader=self._new_reader(),
+            masker=masker,
+            upstreams=_UPSTREAMS,
+            environment=settings.environment,
+            shell="http",
+            fork_id=written.fork.id if written and written.fork else None,
+        )
+        if plan and written and row.writes_pk:
+            segment = 1 + secrets.randbelow(2**31 - 1)
+            self.writer = RunWriter(OpenRun(runs, row.writes_pk, segment), masker)
+            self.journal = _SharedJournal(self, plan, written.start_ns)
+        self.tools = ToolRoutes(self)
+
+    def act(self, key: Key, action: Callable[[], T], patient: bool = True) -> T:
+        """Run `action` on the current state. Unless `patient`, raises WouldWait for any lock."""
+        require(key, "full" if self.definition.kept else "read")
+        if not self._lock.acquire(blocking=patient):
+            raise WouldWait
+        try:
+            self._caller, self._patient = key.id, patient
+            while True:
+                try:
+                    result = action()
+                except _MovedOn:
+                    continue
+                if self.journal:
+                    # The next call may reach another process, which reads the copies as rows.
+                    self.journal.close()
+                return result
+        finally:
+            self._lock.release()
+
+    def look(self, key: Key, view: Callable[[], T]) -> T:
+        with self._lock:
+            self._caller = key.id
+            with suppress(RunEnded):
+                self._catch_up()
+            return view()
+
+    def claim(self, event: Event | None) -> None:
+        refusals = self.replay.refusals
+        if isinstance(event, Refuse):
+            self.drop_buffers()
+            if len(refusals) >= _REFUSALS_KEPT or any(each.key == event.key for each in refusals):
+                event = None
+        if event and self._replays.claim(
+            self.row.pk, self.events, event, self._caller, self._patient
+        ):
+            self.events += 1
+            self.replay.apply(event)
+        elif self._catch_up() or event:
+            raise _MovedOn
+
+    def read(self, incoming: Incoming) -> Request:
+        request = super().read(incoming)
+        if request.envelope.blob or self._limits.max_body_depth < MAX_DEPTH:
+            check_depth(incoming.body, self._limits.max_body_depth)
+        return request
+
+    def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
+        self.claim(None)
+        written, row = self.definition.writes, self.row
+        if written and written.fork and row.writes_pk:
+            pool = self.reader.pool
+            self.live_half = LiveHalf(self.replay.tape, self.definition.overrides, pool)
+            for record in self._runs.read(row.writes_pk, written, pool).tape.records:
+                if isinstance(record, Call):
+                    self.live_half.note(record)
+        return super().rewrite(request, path, body)
+
+    def report(self, incoming: Incoming, response: Response, duration_us: int) -> None:
+        """Take a call that the client made to its own provider."""
+        if not self.replay.can_go_live:
+            raise UsageError("This replay has no live point, so it takes no live calls.")
+        request = self.read(incoming)
+        self.learn_credentials(incoming.headers, request)
+        live = self.begin_live(incoming, request)
+        if isinstance(live, Reply):
+            raise UsageError("`rewrite` refuses this call, so it cannot be part of the fork.")
+        live.start_us = max(live.start_us - duration_us, 0)
+        Session.answered(self, live, response)
+        if self.writer.failure:
+            raise self.writer.failure
+
+    def begin_live(self, incoming: Incoming, request: Request) -> Reply | Live:
+        self._limits.check_steps(self.events // (2 if self.fork_id else 1) + 1)
+        return super().begin_live(incoming, request)
+
+    def answered(self, live: Live, response: Response) -> None:
+        with self._lock:
+            self._patient = True
+            super().answered(live, response)
+
+    def went_live(self, event: WentLive) -> None:
+        # The agent has paid for this answer, and gets it even if the replay is gone by now.
+        with suppress(PlayheadError):
+            while True:
+                with suppress(_MovedOn):
+                    self.claim(event)
+                    return
+
+    def drop_buffers(self) -> None:
+        """Free what was kept only to read the next request faster."""
+        if self.journal is None:
+            self.reader = self._new_reader()
+        else:
+            # The writer knows messages by identity, so the pool that made them must stay.
+            self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT)
+
+    def _new_reader(self) -> RequestReader:
+        return RequestReader(Pool(self._shared.pool), _BODY_BYTES_KEPT)
+
+    def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
+        if not self.definition.forwards:
+            return Reply(self.refuse(Refuse("replay_live", request.envelope.api.name)))
+        account = self._accounts.get(incoming.upstream.name)
+        if account is None:
+            raise provider_missing(self.row.project, incoming.upstream.name)
+        path = route(incoming.method, incoming.path).path
+        if {".", ".."} & set(unquote(path.partition("?")[0]).replace("\\", "/").split("/")):
+            raise UsageError("A path with '.' or '..' segments is not forwarded.")
+        headers = [each for each in incoming.headers if each[0].startswith(_PASSED_ON)]
+        incoming = incoming._replace(
+            upstream=account.upstream, path=path, headers=headers + account.credentials
+        )
+        return self.begin_live(incoming, request)
+
+    def _catch_up(self) -> bool:
+        news = self._replays.news(self.row.pk, self.events, self._caller)
+        if not news.key_is_valid:
+            raise unauthorized()
+        check_state(news.state)
+        for event in news.events:
+            self.replay.apply(event)
+        self.events += len(news.events)
+        if news.state == "ended":
+            raise RunEnded("The run that this replay writes has ended, and takes no more steps.")
+        return bool(news.events)
+
+
+def check_state(state: str | None) -> None:
+    if state is None:
+        raise ApiError(404, "not_found", NO_REPLAY)
+    if state == "erased":
+        raise ApiError(
+            410,
+            "replay_erased",
+            "A run that this replay held was removed or erased, so it was withdrawn.",
+        )
+
+
+class _SharedJournal(Journal):
+    """Takes order and time from what all processes share: the events, and the wall clock."""
+
+    def __init__(self, session: HostedSession, plan: Plan, start_ns: int) -> None:
+        super().__init__(session.writer, plan)
+        self._session = session
+        self._last_order = -1
+        replayed = [
+            step.call.end_us
+            for step in session.replay.tape.model_steps
+            if not plan.is_live(step.index)
+        ]
+        self._start_us = start_ns // 1000 - max(replayed, default=0)
+
+    def now_us(self) -> int:
+        return max(time.time_ns() // 1000 - self._start_us, 0)
+
+    def next_order(self) -> int:
+        self._last_order = max(self._last_order + 1, self._session.events * _RECORDS_PER_EVENT)
+        return self._last_order

@@ -1,0 +1,44 @@
+"""Runs the server's workers on a socket that is already listening."""
+
+import os
+import socket
+import tempfile
+from contextlib import suppress
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from playhead.server.settings import Settings
+
+# Longer than a proxy's own, so that it is never the server that closes an idle connection.
+_KEEP_ALIVE_S = 620
+
+
+def run_server(listener: socket.socket, workers: int, settings: Settings) -> None:
+    from playhead.server.observing import LOG_CONFIG
+
+    config = uvicorn.Config(
+        "playhead.server.front:Front",
+        factory=True,
+        interface="asgi3",
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        workers=workers,
+        log_config=LOG_CONFIG,
+        access_log=False,
+        server_header=False,
+        date_header=False,
+        backlog=socket.SOMAXCONN,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=settings.limits.stop_seconds,
+    )
+    with suppress(KeyboardInterrupt):
+        if workers == 1:
+            uvicorn.Server(config).run(sockets=[listener])
+            return
+        # Each worker counts into a file there, and any of them can then report the total.
+        with tempfile.TemporaryDirectory(prefix="playhead-metrics-") as folder:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+            Multiprocess(config, sockets=[listener]).run()

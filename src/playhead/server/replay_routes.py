@@ -1,0 +1,170 @@
+"""/v1/replays and /v1/recordings."""
+
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import litestar
+from litestar import delete, get, post
+
+from playhead.core.calls import Response
+from playhead.core.errors import UsageError
+from playhead.core.values import encode
+from playhead.gateway.session import Incoming
+from playhead.gateway.tool_routes import NextTool, ToolAnswer
+from playhead.server.access import require
+from playhead.server.definitions import decode_definition
+from playhead.server.hosted import HostedSession
+from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
+from playhead.services import api
+
+_REPLAY = "/v1/replays/{replay_id:str}"
+
+
+@post("/v1/replays", guards=needs("read"), sync_to_thread=True)
+def create_replay(request: Request, data: api.NewReplay) -> api.ReplayMade:
+    """Create a replay, or with `edits` or `live_after`, a fork."""
+    return host_of(request).definitions.replay(runs_of(request), key_of(request), data)
+
+
+@post("/v1/recordings", guards=needs("full"), sync_to_thread=True)
+def create_recording(request: Request, data: api.NewRecording) -> api.RecordingMade:
+    """Open a run whose base URLs forward to the project's providers."""
+    return host_of(request).definitions.recording(runs_of(request), data)
+
+
+@get(_REPLAY, guards=needs("read"), sync_to_thread=True)
+def replay_status(request: Request, replay_id: str) -> api.ReplayStatus:
+    """How far a replay has got."""
+    session = _session(request, replay_id)
+    return session.look(key_of(request), lambda: _status(session))
+
+
+@delete(_REPLAY, guards=needs("read"), sync_to_thread=True)
+def delete_replay(request: Request, replay_id: str) -> None:
+    """Free a replay's place. A run that it wrote stays."""
+    host, key = host_of(request), key_of(request)
+    row = host.row(key, replay_id)
+    if row.definition and decode_definition(row.definition).kept:
+        require(key, "full")
+    host.replays.delete(row)
+    host.forget(replay_id)
+
+
+@post(f"{_REPLAY}/tools/next", guards=needs("read"), status_code=200, sync_to_thread=True)
+def next_tool(request: Request, replay_id: str, data: NextTool) -> litestar.Response[ToolAnswer]:
+    """The next recorded tool result."""
+    return _tool_route(request, replay_id, "next", encode(data))
+
+
+@post(
+    f"{_REPLAY}/tools/{{route:str}}",
+    guards=needs("read"),
+    include_in_schema=False,
+    sync_to_thread=True,
+)
+def marked_tool(
+    request: Request, replay_id: str, route: str, body: bytes
+) -> litestar.Response[Any]:
+    return _tool_route(request, replay_id, route, body)
+
+
+@post(f"{_REPLAY}/rewrite", guards=needs("read"), status_code=200, sync_to_thread=True)
+def rewrite(
+    request: Request, replay_id: str, data: api.Rewrite
+) -> litestar.Response[dict[str, Any]]:
+    """The body to send to the provider for a live call.
+
+    `X-Playhead-Path` has the path to call, and `X-Playhead-Dropped` what had to be left out.
+    """
+    session = _session(request, replay_id)
+    path, body = _path_of(data.path), encode(data.body)
+
+    def rewritten() -> Any:
+        return session.rewrite(session.reader.read("", "POST", path, body), path, body)
+
+    outcome = session.act(key_of(request), rewritten)
+    if isinstance(outcome, Response):
+        return passed_on(outcome)
+    headers = {"x-playhead-path": quote(outcome.path, safe="/:?&=%@+,;$*()!'")}
+    if outcome.dropped:
+        headers["x-playhead-dropped"] = "; ".join(outcome.dropped)
+    return passed_on(Response(200, headers, outcome.body))
+
+
+@post(f"{_REPLAY}/calls", guards=needs("read"), status_code=204, sync_to_thread=True)
+def add_live_call(request: Request, replay_id: str, data: api.LiveCall) -> None:
+    """Add to a fork a call that the client made to its own provider."""
+    session = _session(request, replay_id)
+    upstream = session.upstreams[data.provider]
+    incoming = Incoming(
+        upstream,
+        data.method,
+        data.path.strip(),
+        [],
+        data.request,
+        data.request_type.strip(),
+        data.retry,
+    )
+    headers = {"content-type": kind} if (kind := data.response_type.strip()) else {}
+    response = Response(
+        data.status, headers, data.response, cut=data.cut or (None if data.status else "provider")
+    )
+    session.act(
+        key_of(request), lambda: session.report(incoming, response, int(data.duration_ms * 1000))
+    )
+
+
+def _session(request: Request, replay_id: str) -> HostedSession:
+    return host_of(request).session(key_of(request), replay_id)
+
+
+def _tool_route(
+    request: Request, replay_id: str, route: str, body: bytes
+) -> litestar.Response[Any]:
+    session = _session(request, replay_id)
+    return passed_on(session.act(key_of(request), lambda: session.tools.answer(f"/{route}", body)))
+
+
+def _path_of(given: str) -> str:
+    try:
+        url = urlsplit(given)
+    except ValueError as error:
+        raise UsageError(f"`path` must be a path such as /v1/chat/completions: {error}.") from error
+    path = "/" + url.path.lstrip("/")
+    return f"{path}?{url.query}" if url.query else path
+
+
+def _status(session: HostedSession) -> api.ReplayStatus:
+    replay, row = session.replay, session.row
+    served = len(replay.served)
+    overruns = [each for each in replay.refusals if each.kind == "replay_exhausted"]
+    first = next(
+        (each for each in replay.refusals if each.kind in ("replay_divergence", "not_recorded")),
+        None,
+    )
+    return api.ReplayStatus(
+        id=row.id,
+        run=replay.tape.info.run,
+        mode=session.definition.mode,
+        served=served,
+        remaining=len(replay.tape.model_steps) - served,
+        owed=[step.index for step in replay.owed],
+        diverged=api.Diverged(first.step, first.difference, str(session.explain(first)))
+        if first
+        else None,
+        exhausted_calls=len(overruns),
+        calls=[api.CallServed(call.step, call.matched, call.at_ns) for call in replay.calls],
+        expires_at_ns=row.expires_ns,
+    )
+
+
+ROUTES = (
+    create_replay,
+    create_recording,
+    replay_status,
+    delete_replay,
+    next_tool,
+    marked_tool,
+    rewrite,
+    add_live_call,
+)

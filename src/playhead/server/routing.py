@@ -1,0 +1,47 @@
+"""What the handlers of the management API have in common."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+import litestar
+from litestar.connection import ASGIConnection
+from litestar.params import Parameter
+from litestar.types import Guard
+
+from playhead.core.calls import Response
+from playhead.core.names import LONGEST_NAME
+from playhead.server.access import require
+from playhead.server.host import Host
+from playhead.store.keys import Key
+from playhead.store.runs import Runs
+
+Request: TypeAlias = litestar.Request[Any, Any, Any]
+RunName = Annotated[str, Parameter(min_length=1, max_length=LONGEST_NAME)]
+
+
+def needs(scope: Literal["read", "ingest", "full"]) -> list[Guard]:
+    async def guard(connection: ASGIConnection[Any, Any, Any, Any], _: object) -> None:
+        require(connection.state.key, scope)
+
+    return [guard]
+
+
+def host_of(request: Request) -> Host:
+    host: Host = request.app.state.host
+    return host
+
+
+def key_of(request: Request) -> Key:
+    key: Key = request.state.key
+    return key
+
+
+def runs_of(request: Request) -> Runs:
+    return host_of(request).runs(key_of(request))
+
+
+def passed_on(response: Response) -> litestar.Response[Any]:
+    """A response that the gateway has already written out."""
+    headers = {name: value for name, value in response.headers.items() if name != "content-type"}
+    return litestar.Response(
+        response.body, status_code=response.status, headers=headers, media_type="application/json"
+    )

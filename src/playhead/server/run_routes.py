@@ -1,0 +1,182 @@
+"""/v1/runs, tapes, diffs, forks and erasures."""
+
+from io import BytesIO
+from typing import Annotated
+from uuid import UUID
+
+import litestar
+from litestar import delete, get, post
+from litestar.openapi import ResponseSpec
+from litestar.params import Parameter
+from msgspec import Raw
+
+from playhead.core.calls import Outcome
+from playhead.core.diff import Comparison
+from playhead.core.errors import RunEnded, UsageError
+from playhead.core.limits import MIB
+from playhead.core.secrets import SECRET_NAME, Masker
+from playhead.dialects.fields import new_id
+from playhead.dialects.pool import Pool
+from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
+from playhead.services import api, views
+from playhead.store.removal import Subject
+from playhead.store.summary import Summary
+from playhead.store.tape_file import VARIABLE_NAME, parse_tape, tape_lines
+from playhead.store.writer import Page
+
+_RUN = "/v1/runs/{run:str}"
+_PAGE_BYTES = 8 * MIB
+TAPE_TYPE = "application/x-ndjson"
+
+Cursor = Annotated[
+    str | None, Parameter(pattern=r"^[0-9]{1,15}$", description="A reply's `next_cursor`.")
+]
+Limit = Annotated[int, Parameter(ge=1, le=1000)]
+
+
+@get("/v1/runs", guards=needs("read"), sync_to_thread=True)
+def list_runs(
+    request: Request,
+    q: Annotated[str, Parameter(max_length=1000)] = "",
+    outcome: Outcome | None = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> Page:
+    """List runs, newest first, or those that hold all the words of `q`."""
+    return runs_of(request).page(q, outcome, limit, int(cursor) if cursor else None)
+
+
+@post("/v1/runs", guards=needs("ingest"), sync_to_thread=True)
+def import_run(request: Request, body: bytes) -> Summary:
+    """Add a tape file. If its outcome is `unknown`, the run stays open for more steps."""
+    limits = host_of(request).settings.limits
+    # Counting the lines refuses an overlong run before any of them is read.
+    limits.check_steps(body.count(b"\n{"))
+    tape = parse_tape(BytesIO(body), "The body", Pool())
+    limits.check_steps(len(tape.steps))
+    return runs_of(request).add(tape, _masker(request), ended=tape.info.outcome != "unknown")
+
+
+@post(
+    f"{_RUN}/steps",
+    guards=needs("ingest"),
+    status_code=200,
+    sync_to_thread=True,
+    responses={204: ResponseSpec(None, description="With summary=false.")},
+)
+def add_steps(
+    request: Request, run: RunName, body: bytes, summary: bool = True
+) -> litestar.Response[Summary]:
+    """Add further lines of the run's tape file. `summary=false` spares reading the run."""
+    runs = runs_of(request)
+    found = runs.find_to_write(run)
+    if found.ended:
+        raise _ended(run)
+    host_of(request).appender.append(found, body, _masker(request))
+    if summary:
+        return litestar.Response(runs.digest(found.pk, found.info).summary)
+    return litestar.Response(None, status_code=204)  # type: ignore[arg-type]
+
+
+@post(f"{_RUN}/end", guards=needs("ingest"), status_code=200, sync_to_thread=True)
+def end_run(request: Request, run: RunName, data: api.End) -> Summary:
+    """End a run, with its outcome."""
+    if not all(VARIABLE_NAME.fullmatch(name) and SECRET_NAME.search(name) for name in data.keys):
+        raise UsageError("`keys` must name variables with KEY, TOKEN, SECRET or PASSWORD in them.")
+    runs = runs_of(request)
+    found = runs.find_to_write(run)
+    summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
+    if summary is None:
+        raise _ended(run)
+    if data.discard_if_empty and summary.steps == 0:
+        runs.discard(found.pk)
+    return summary
+
+
+@delete(_RUN, guards=needs("full"), sync_to_thread=True)
+def delete_run(request: Request, run: RunName) -> None:
+    """Remove one run, and free its name. Its forks stay."""
+    runs_of(request).remove(run)
+    host_of(request).sweep()
+
+
+@get(f"{_RUN}/export", guards=needs("read"), media_type=TAPE_TYPE, sync_to_thread=True)
+def export_run(request: Request, run: RunName) -> bytes:
+    """The run as a tape file."""
+    return b"".join(tape_lines(host_of(request).tapes.named(runs_of(request), run)))
+
+
+@get("/v1/tapes/{run:str}", guards=needs("read"), sync_to_thread=True)
+def get_tape(
+    request: Request, run: RunName, limit: Limit = 1000, cursor: Cursor = None
+) -> views.TapeView:
+    """A run's steps. A page ends after `limit` steps, or once its requests pass 8 MiB."""
+    tape = host_of(request).tapes.named(runs_of(request), run)
+    start = int(cursor or 0)
+    steps, size = [], 0
+    for view in views.step_views(tape, tape.steps[start : start + limit]):
+        steps.append(view)
+        size += len(view.request) if isinstance(view.request, Raw | str) else 0
+        if size > _PAGE_BYTES:
+            break
+    end = start + len(steps)
+    return views.tape_view(tape, steps, str(end) if end < len(tape.steps) else None)
+
+
+@get("/v1/diff", guards=needs("read"), sync_to_thread=True)
+def get_diff(request: Request, a: RunName, b: RunName) -> views.Diff:
+    """Where two runs part ways."""
+    tapes, runs = host_of(request).tapes, runs_of(request)
+    return views.diff_view(Comparison(tapes.named(runs, a), tapes.named(runs, b)))
+
+
+@get("/v1/forks", guards=needs("read"), sync_to_thread=True)
+def list_forks(request: Request, run: RunName) -> views.Forks:
+    """A run's forks, with how each ended and what it cost."""
+    tapes, runs = host_of(request).tapes, runs_of(request)
+    parent = tapes.named(runs, run)
+    return views.Forks(
+        run,
+        [views.fork_view(parent, tapes.named(runs, name)) for name in runs.forks_of(parent.info)],
+    )
+
+
+@post("/v1/erasures", guards=needs("full"), sync_to_thread=True)
+def erase(request: Request, data: api.NewErasure) -> api.Erasure:
+    """Erase a run, a trace or the whole project, with all that descends from it."""
+    match data.subject:
+        case api.Session(name):
+            subject = Subject("session", name)
+        case api.Trace(trace_id):
+            subject = Subject("trace", str(UUID(trace_id.strip())))
+        case api.Project():
+            subject = Subject("project")
+    erased = runs_of(request).erase(subject)
+    host_of(request).sweep()
+    return api.Erasure(new_id("erasure_"), erased)
+
+
+def _ended(run: str) -> RunEnded:
+    return RunEnded(f"The run {run!r} has ended, and takes no more steps.")
+
+
+def _masker(request: Request) -> Masker:
+    accounts = host_of(request).settings.accounts.get(key_of(request).project, {})
+    return Masker(
+        {f"{name}_KEY": each.key for name, each in accounts.items()}
+        | {"PLAYHEAD_API_KEY": request.state.secret}
+    )
+
+
+ROUTES = (
+    list_runs,
+    import_run,
+    add_steps,
+    end_run,
+    delete_run,
+    export_run,
+    get_tape,
+    get_diff,
+    list_forks,
+    erase,
+)

@@ -1,0 +1,57 @@
+"""Tapes that this process has read. All the replays of one run share one."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from playhead.core.calls import RunInfo
+from playhead.core.errors import RunNotFound
+from playhead.core.tape import Tape
+from playhead.dialects.pool import Pool
+from playhead.store.digest import Shape
+from playhead.store.runs import Found, Runs
+
+# Beside those that replays hold: enough for a client to page through one, or to fork it.
+_RECENT = 4
+_LOCKS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class SharedTape:
+    tape: Tape
+    pool: Pool
+
+
+def shape_of(runs: Runs, found: Found) -> Shape:
+    return found.shape or runs.digest(found.pk, found.info).shape
+
+
+class Tapes:
+    def __init__(self) -> None:
+        self._held: WeakValueDictionary[tuple[object, ...], SharedTape] = WeakValueDictionary()
+        self._recent: deque[SharedTape] = deque(maxlen=_RECENT)
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+
+    def named(self, runs: Runs, name: str) -> Tape:
+        found = runs.find(name)
+        if found.shape is None:
+            return runs.read(found.pk, found.info, Pool()).tape
+        return self.get(runs, found.pk, found.info, found.shape).tape
+
+    def get(self, runs: Runs, pk: int, info: RunInfo, shape: Shape) -> SharedTape:
+        """The run as it was when it had that shape."""
+        key = (pk, info.outcome, shape.size, *shape.counts.items())
+        with self._locks[pk % _LOCKS]:
+            shared = self._held.get(key)
+            if shared is None:
+                pool = Pool()
+                held = runs.read(pk, info, pool, shape.counts)
+                if len(held.tape.records) < sum(shape.counts.values()):
+                    raise RunNotFound(f"The run {info.run!r} was removed just now.")
+                shared = self._held[key] = SharedTape(held.tape, pool)
+                self._recent.append(shared)
+        return shared
+
+    def forget_unused(self) -> None:
+        self._recent.clear()

@@ -1,0 +1,252 @@
+"""The typed client of a Playhead server."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx2
+import msgspec
+
+from playhead.core.calls import Outcome
+from playhead.core.errors import ApiError, PlayheadError, UsageError
+from playhead.core.values import Json, JsonObject, encode
+from playhead.gateway.tool_routes import ToolAnswer
+from playhead.gateway.upstreams import check_url, is_loopback
+from playhead.services import api
+from playhead.services.views import Diff, Forks, TapeView
+from playhead.store.summary import Summary
+from playhead.store.writer import Page
+
+T = TypeVar("T")
+
+_TIMEOUT = httpx2.Timeout(120, connect=10)
+_LONGEST_WAIT_S = 10
+
+
+class Client:
+    """Raises ApiError for an error reply. Waits out a short rate limit by itself."""
+
+    def __init__(self, url: str | None = None, key: str | None = None) -> None:
+        self.url = (url or os.environ.get("PLAYHEAD_URL", "")).strip().rstrip("/")
+        self._key = (key or os.environ.get("PLAYHEAD_API_KEY", "")).strip()
+        check_url("PLAYHEAD_URL", self.url)
+        if not self._key or not self._key.isascii() or not self._key.isprintable():
+            raise UsageError(
+                "PLAYHEAD_API_KEY must hold a project key to use the server at PLAYHEAD_URL. Its "
+                "operator makes one with `playhead keys create`."
+            )
+        self._http = httpx2.Client(
+            headers={"authorization": f"Bearer {self._key}"},
+            timeout=_TIMEOUT,
+            trust_env=not is_loopback(httpx2.URL(self.url).host),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def create_replay(
+        self,
+        run: str,
+        *,
+        mode: api.Mode = "strict",
+        ignore: Iterable[str] = (),
+        edits: Iterable[Mapping[str, Json]] = (),
+        live_after: int | None = None,
+        live: bool = False,
+        model: str | None = None,
+        system: str | None = None,
+        save: bool = False,
+        name: str | None = None,
+    ) -> api.ReplayMade:
+        changes = [api.Edit(**edit) for edit in edits]
+        body = api.NewReplay(
+            run, mode, list(ignore), changes, live_after, live, model, system, save, name
+        )
+        return self._call(api.ReplayMade, "POST", "/v1/replays", body)
+
+    def create_recording(self, run: str | None = None) -> api.RecordingMade:
+        return self._call(api.RecordingMade, "POST", "/v1/recordings", api.NewRecording(run))
+
+    def environment(self, made: api.ReplayMade | api.RecordingMade) -> dict[str, str]:
+        """The variables that point an agent's SDKs at a replay or a recording."""
+        urls = made.base_urls
+        return {
+            "OPENAI_BASE_URL": self.url + urls.openai,
+            "ANTHROPIC_BASE_URL": self.url + urls.anthropic,
+            "GOOGLE_GEMINI_BASE_URL": self.url + urls.gemini,
+            "PLAYHEAD_REPLAY_URL": f"{self.url}/v1/replays/{made.id}",
+        } | dict.fromkeys(
+            ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "PLAYHEAD_API_KEY"), self._key
+        )
+
+    def replay_status(self, replay_id: str) -> api.ReplayStatus:
+        return self._call(api.ReplayStatus, "GET", _path("replays", replay_id))
+
+    def delete_replay(self, replay_id: str) -> None:
+        self._send("DELETE", _path("replays", replay_id))
+
+    def next_tool(self, replay_id: str, tool: str | None = None) -> ToolAnswer:
+        return self._call(
+            ToolAnswer, "POST", _path("replays", replay_id, "tools", "next"), {"tool": tool}
+        )
+
+    def rewrite(self, replay_id: str, path: str, body: JsonObject) -> JsonObject:
+        return self._call(
+            dict[str, Any], "POST", _path("replays", replay_id, "rewrite"), api.Rewrite(path, body)
+        )
+
+    def add_live_call(self, replay_id: str, call: api.LiveCall) -> None:
+        self._send("POST", _path("replays", replay_id, "calls"), encode(call))
+
+    def runs(
+        self,
+        q: str = "",
+        *,
+        outcome: Outcome | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page:
+        return self._call(
+            Page, "GET", "/v1/runs", q=q or None, outcome=outcome, limit=limit, cursor=cursor
+        )
+
+    def all_runs(self, q: str = "", *, outcome: Outcome | None = None) -> Iterator[Summary]:
+        cursor = None
+        while True:
+            page = self.runs(q, outcome=outcome, limit=1000, cursor=cursor)
+            yield from page.runs
+            if (cursor := page.next_cursor) is None:
+                return
+
+    def tape(self, run: str) -> TapeView:
+        """With the steps of every page."""
+        tape = self._call(TapeView, "GET", _path("tapes", run))
+        while tape.next_cursor is not None:
+            page = self._call(TapeView, "GET", _path("tapes", run), cursor=tape.next_cursor)
+            tape.steps += page.steps
+            tape.next_cursor = page.next_cursor
+        return tape
+
+    def export_run(self, run: str) -> bytes:
+        """The run as a tape file."""
+        return self._send("GET", _path("runs", run, "export")).content
+
+    def import_run(self, tape_file: bytes) -> Summary:
+        """A tape whose outcome is `unknown` stays open for `add_steps`."""
+        return self._read(Summary, self._send("POST", "/v1/runs", tape_file))
+
+    def add_steps(self, run: str, lines: bytes, *, summarise: bool = True) -> Summary | None:
+        """`lines` continue the tape file that the run began with."""
+        reply = self._send(
+            "POST", _path("runs", run, "steps"), lines, summary=None if summarise else "false"
+        )
+        return self._read(Summary, reply) if summarise else None
+
+    def end_run(
+        self,
+        run: str,
+        outcome: Outcome,
+        *,
+        keys: Iterable[str] = (),
+        discard_if_empty: bool = False,
+    ) -> Summary:
+        return self._call(
+            Summary,
+            "POST",
+            _path("runs", run, "end"),
+            api.End(outcome, list(keys), discard_if_empty),
+        )
+
+    def delete_run(self, run: str) -> None:
+        self._send("DELETE", _path("runs", run))
+
+    def diff(self, a: str, b: str) -> Diff:
+        return self._call(Diff, "GET", "/v1/diff", a=a, b=b)
+
+    def forks(self, run: str) -> Forks:
+        return self._call(Forks, "GET", "/v1/forks", run=run)
+
+    def erase(
+        self, *, run: str | None = None, trace_id: str | None = None, project: bool = False
+    ) -> api.Erasure:
+        """Erase one subject, and all that descends from it."""
+        if (run is not None) + (trace_id is not None) + project != 1:
+            raise UsageError("Give exactly one of run, trace_id and project.")
+        subject = (
+            api.Session(run)
+            if run is not None
+            else api.Trace(trace_id)
+            if trace_id is not None
+            else api.Project()
+        )
+        return self._call(api.Erasure, "POST", "/v1/erasures", api.NewErasure(subject))
+
+    def _call(
+        self, shape: type[T], method: str, path: str, body: object = None, **query: Json
+    ) -> T:
+        return self._read(
+            shape, self._send(method, path, None if body is None else encode(body), **query)
+        )
+
+    def _read(self, shape: type[T], reply: httpx2.Response) -> T:
+        try:
+            return msgspec.json.decode(reply.content, type=shape)
+        except msgspec.DecodeError as error:
+            raise self._not_playhead(f"an answer that cannot be read ({error})") from error
+
+    def _send(
+        self, method: str, path: str, body: bytes | None = None, **query: Json
+    ) -> httpx2.Response:
+        given = {name: value for name, value in query.items() if value is not None}
+        deadline = time.monotonic() + _LONGEST_WAIT_S
+        while True:
+            try:
+                reply = self._http.request(method, self.url + path, content=body, params=given)
+            except httpx2.HTTPError as error:
+                raise PlayheadError(
+                    f"Cannot reach the server at {httpx2.URL(self.url).netloc.decode()}:"
+                    f" {error or type(error).__name__}. Check PLAYHEAD_URL, or unset it to use the"
+                    " local store."
+                ) from error
+            if reply.is_success:
+                return reply
+            refusal = self._refusal(reply)
+            wait = refusal.retry_after or 0
+            if refusal.type != "rate_limit" or time.monotonic() + wait > deadline:
+                raise refusal
+            time.sleep(wait)
+
+    def _refusal(self, reply: httpx2.Response) -> ApiError:
+        try:
+            error = reply.json()["error"]
+            kind, message = error["type"], error["message"]
+        except (ValueError, LookupError, TypeError):
+            raise self._not_playhead(f"HTTP {reply.status_code}") from None
+        wait = reply.headers.get("retry-after", "")
+        return ApiError(
+            reply.status_code,
+            kind,
+            message.removeprefix(f"{kind}: "),
+            int(wait) if wait.isdecimal() else None,
+        )
+
+    def _not_playhead(self, what: str) -> PlayheadError:
+        host = httpx2.URL(self.url).netloc.decode()
+        return PlayheadError(
+            f"{host} gave {what}. Check that PLAYHEAD_URL is a Playhead server, and that it is up."
+        )
+
+
+def _path(*segments: str) -> str:
+    return "/v1/" + "/".join(quote(segment, safe="", errors="replace") for segment in segments)

@@ -1,0 +1,95 @@
+"""A server's runs, behind the same methods as the local store's.
+
+The agent still talks to a gateway in this process, so provider keys and unmasked secrets never
+reach the server.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from playhead.core.calls import RunInfo
+from playhead.core.errors import ApiError, NameTaken, RunErased, RunNotFound
+from playhead.core.names import check_run_name
+from playhead.core.tape import Tape
+from playhead.dialects.pool import Pool
+from playhead.services.client import Client
+from playhead.store.summary import Summary
+from playhead.store.tape_file import parse_tape, tape_lines
+from playhead.store.writer import Page
+
+_LOCAL_ERRORS = {"not_found": RunNotFound, "name_taken": NameTaken, "run_erased": RunErased}
+_LARGEST_PAGE = 1000
+
+
+@contextmanager
+def _as_local_errors() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.type in _LOCAL_ERRORS:
+            raise _LOCAL_ERRORS[error.type](str(error)) from error
+        raise
+
+
+class RemoteRuns:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def close(self) -> None:
+        self._client.close()
+
+    @_as_local_errors()
+    def begin(self, info: RunInfo) -> "_Upload":
+        self._client.import_run(b"".join(tape_lines(Tape(info))))
+        return _Upload(self._client, info.run)
+
+    @_as_local_errors()
+    def add(self, tape: Tape) -> Summary:
+        check_run_name(tape.info.run)
+        summary = self._client.import_run(b"".join(tape_lines(tape)))
+        if tape.info.outcome == "unknown":
+            return self._client.end_run(summary.run, "unknown", keys=tape.info.keys)
+        return summary
+
+    @_as_local_errors()
+    def load(self, name: str | None, pool: Pool) -> Tape:
+        if name is None:
+            if not (newest := self._client.runs(limit=1).runs):
+                raise RunNotFound(
+                    "The server has no run yet. Record one with `playhead record -- CMD`."
+                )
+            name = newest[0].run
+        return parse_tape(self._client.export_run(name).split(b"\n"), name, pool)
+
+    def page(self, words: str = "", outcome: Any = None, limit: int | None = None) -> Page:
+        if limit and limit <= _LARGEST_PAGE:
+            return self._client.runs(words, outcome=outcome, limit=limit)
+        return Page(list(islice(self._client.all_runs(words, outcome=outcome), limit)), None)
+
+    @_as_local_errors()
+    def forks_of(self, parent: RunInfo) -> list[str]:
+        return [fork.run for fork in self._client.forks(parent.run).forks]
+
+    @_as_local_errors()
+    def remove(self, name: str) -> None:
+        self._client.delete_run(name)
+
+    def erase_run(self, name: str) -> list[str]:
+        return self._client.erase(run=name).runs
+
+
+class _Upload:
+    def __init__(self, client: Client, run: str) -> None:
+        self._client = client
+        self._run = run
+
+    def write(self, lines: Mapping[int, bytes], stored: int) -> None:
+        self._client.add_steps(self._run, b"\n".join(lines.values()), summarise=False)
+
+    def end(self, tape: Tape, size: int) -> Summary:
+        return self._client.end_run(self._run, tape.info.outcome, keys=tape.info.keys)
+
+    def discard(self) -> None:
+        self._client.end_run(self._run, "unknown", discard_if_empty=True)

@@ -1,0 +1,112 @@
+"""Takes further lines for an open run from a client, and trusts none of them."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, func, select
+
+from playhead.core.calls import Record
+from playhead.core.errors import DamagedTape, RunEnded
+from playhead.core.limits import Limits
+from playhead.core.secrets import Masker
+from playhead.dialects.pool import Pool
+from playhead.store.codec import Decoder, Encoder
+from playhead.store.database import Database
+from playhead.store.lines import Segment, read_segments
+from playhead.store.runs import Found
+from playhead.store.schema import records, runs
+
+_RUNS_KEPT = 64
+
+
+class _Numbered(Struct):
+    n: int
+
+
+class _Transcript:
+    """The uploaded lines of one run, read and written again so that only checked ones are kept."""
+
+    def __init__(self, masker: Masker) -> None:
+        self.positions: dict[int, int] = {}
+        self._decoder = Decoder(Pool())
+        self._encoder = Encoder(masker)
+
+    def add(self, line: bytes) -> bytes:
+        record: Record = self._decoder.record(line)
+        self.positions[record.order] = len(self.positions)
+        return self._encoder.line(record)
+
+
+class Appender:
+    def __init__(self, database: Database, limits: Limits) -> None:
+        self._database = database
+        self._limits = limits
+        self._lock = threading.Lock()
+        # Without these, each upload would read the whole run again.
+        self._recent: OrderedDict[int, _Transcript] = OrderedDict()
+
+    def append(self, run: Found, body: bytes, masker: Masker) -> None:
+        """All of the lines or none. One whose `n` is taken replaces that record."""
+        given = _by_number(body)
+        with self._lock:
+            transcript = self._recent.pop(run.pk, None)
+        with self._database.begin() as connection:
+            # The write also keeps other uploads to this run waiting.
+            still_open = runs.update().where(runs.c.pk == run.pk, ~runs.c.ended)
+            if not connection.execute(still_open.values(settled=False)).rowcount:
+                raise RunEnded(f"The run {run.info.run!r} has ended, and takes no more steps.")
+            last = select(func.max(records.c.position)).where(
+                records.c.run_pk == run.pk, records.c.segment == 0
+            )
+            stored = connection.scalar(select(func.coalesce(last.scalar_subquery() + 1, 0))) or 0
+            old: Sequence[bytes] = ()
+            if (
+                transcript is None
+                or len(transcript.positions) != stored
+                or given.keys() & transcript.positions.keys()
+            ):
+                transcript, old = _Transcript(masker), _stored_lines(connection, run.pk)
+            lines = dict(zip(map(_number, old), old, strict=True)) | given
+            first = len(transcript.positions)
+            self._limits.check_steps(first + len(lines))
+            changed = {}
+            for position, (number, line) in enumerate(lines.items(), first):
+                try:
+                    checked = transcript.add(line)
+                except ValueError as error:
+                    raise DamagedTape(
+                        f"The step with n = {number} cannot be read: {error}."
+                    ) from error
+                if position >= stored or checked != old[position]:
+                    changed[position] = checked
+            Segment(run.pk).write(connection, changed, stored)
+        with self._lock:
+            self._recent[run.pk] = transcript
+            if len(self._recent) > _RUNS_KEPT:
+                self._recent.popitem(last=False)
+
+    def forget(self) -> None:
+        with self._lock:
+            self._recent.clear()
+
+
+def _stored_lines(connection: Connection, run_pk: int) -> list[bytes]:
+    return dict(read_segments(connection, run_pk)).get(0, [])
+
+
+def _number(line: bytes) -> int:
+    return msgspec.json.decode(line, type=_Numbered).n
+
+
+def _by_number(body: bytes) -> dict[int, bytes]:
+    lines = {}
+    for place, line in enumerate(body.splitlines(), 1):
+        try:
+            if line.strip():
+                lines[_number(line)] = line
+        except (ValueError, RecursionError) as error:
+            raise DamagedTape(f"Line {place} is not a record of a tape file: {error}.") from error
+    return lines

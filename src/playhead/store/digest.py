@@ -1,0 +1,67 @@
+"""What is derived from a run and kept beside it: its summary, its shape and its words."""
+
+from typing import NamedTuple
+
+import msgspec
+import zstandard
+from msgspec import Struct
+from sqlalchemy import Connection, func, select
+
+from playhead.core.values import encode
+from playhead.store import search
+from playhead.store.lines import Held
+from playhead.store.schema import records, runs
+from playhead.store.summary import Summary, searchable_texts, summarise
+
+RECORD_COUNT = select(func.count()).where(records.c.run_pk == runs.c.pk).scalar_subquery()
+
+
+class Shape(Struct, frozen=True):
+    """Enough to create a replay without reading the run."""
+
+    counts: dict[int, int]
+    size: int
+    steps: int
+    llm_steps: int
+    unreadable_tool_steps: list[int]
+
+
+decode_summary = msgspec.json.Decoder(Summary).decode
+decode_shape = msgspec.json.Decoder(Shape).decode
+
+
+class Digest(NamedTuple):
+    summary: Summary
+    shape: Shape
+    words: str
+
+    @classmethod
+    def of(cls, held: Held) -> "Digest":
+        tape = held.tape
+        unreadable = [step.index for step in tape.tool_steps if not step.has_result]
+        shape = Shape(held.counts, held.size, len(tape.steps), len(tape.model_steps), unreadable)
+        return cls(summarise(tape), shape, " ".join(search.words_of(searchable_texts(tape))))
+
+    def save(self, connection: Connection, pk: int) -> None:
+        count = sum(self.shape.counts.values())
+        ours = runs.update().where(runs.c.pk == pk)
+        # Another server may have saved a newer digest meanwhile. This write also locks the row,
+        # so that no one else changes the words between here and below.
+        current = ours.where(
+            runs.c.outcome == self.summary.outcome, func.coalesce(runs.c.digested, 0) <= count
+        )
+        changed = current.values(
+            digested=count,
+            settled=runs.c.ended & (count == RECORD_COUNT),
+            summary=encode(self.summary),
+            shape=encode(self.shape),
+        )
+        if before := connection.execute(changed.returning(runs.c.words)).first():
+            unindex(connection, pk, before.words)
+            search.add(connection, pk, self.words)
+            connection.execute(ours.values(words=zstandard.compress(self.words.encode())))
+
+
+def unindex(connection: Connection, pk: int, words: bytes | None) -> None:
+    if words:
+        search.remove(connection, pk, zstandard.decompress(words).decode())

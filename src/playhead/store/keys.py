@@ -1,0 +1,77 @@
+"""Project keys. Only a digest of each is stored, so a key can be shown just once."""
+
+import hashlib
+import secrets
+import time
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+from sqlalchemy import Connection, select
+
+from playhead.core.errors import UsageError
+from playhead.core.names import DEFAULT_PROJECT, check_project_name
+from playhead.store.database import Database
+from playhead.store.removal import storable
+from playhead.store.schema import keys
+
+Scope: TypeAlias = Literal["read", "ingest", "full"]
+
+_SHOWN = select(keys.c.id, keys.c.project, keys.c.scope, keys.c.created_ns, keys.c.revoked_ns)
+
+
+class Key(Struct, frozen=True):
+    id: str
+    """The start of the key, which is no secret."""
+    project: str
+    scope: Scope
+    created_ns: int
+    revoked_ns: int | None
+
+
+def key_digest(secret: str) -> bytes:
+    # A key is long and random, so a quick digest protects it as well as a slow one.
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, project: str, scope: Scope) -> str:
+        check_project_name(project)
+        with self._database.begin() as connection:
+            return _insert(connection, project, scope)
+
+    def create_first(self) -> str | None:
+        """A full key for the default project, if the store has never had a key."""
+        with self._database.alone() as connection:
+            if connection.execute(_SHOWN.limit(1)).first():
+                return None
+            return _insert(connection, DEFAULT_PROJECT, "full")
+
+    def find(self, digest: bytes) -> Key | None:
+        with self._database.begin() as connection:
+            row = connection.execute(_SHOWN.where(keys.c.digest == digest)).first()
+        return Key(*row) if row else None
+
+    def all(self) -> list[Key]:
+        with self._database.begin() as connection:
+            return [Key(*row) for row in connection.execute(_SHOWN.order_by(keys.c.created_ns))]
+
+    def revoke(self, id_or_key: str) -> str:
+        """Returns the key's id."""
+        key_id = storable("_".join(id_or_key.strip().split("_")[:2]))
+        with self._database.begin() as connection:
+            if connection.execute(_SHOWN.where(keys.c.id == key_id)).first() is None:
+                raise UsageError("There is no such key. `playhead keys list` gives their ids.")
+            in_use = keys.update().where(keys.c.id == key_id, keys.c.revoked_ns.is_(None))
+            connection.execute(in_use.values(revoked_ns=time.time_ns()))
+        return key_id
+
+
+def _insert(connection: Connection, project: str, scope: Scope) -> str:
+    key_id = f"ph_{secrets.token_hex(5)}"
+    secret = f"{key_id}_{secrets.token_hex(24)}"
+    row = {"id": key_id, "digest": key_digest(secret), "project": project, "scope": scope}
+    connection.execute(keys.insert(), row | {"created_ns": time.time_ns()})
+    return secret

@@ -1,0 +1,91 @@
+"""A run's encoded records as rows."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+import zstandard
+from sqlalchemy import Connection, bindparam, select
+
+from playhead.core.calls import Record, RunInfo
+from playhead.core.errors import DamagedTape
+from playhead.core.tape import Tape
+from playhead.dialects.pool import Pool
+from playhead.store.codec import Decoder
+from playhead.store.schema import records
+
+_INSERT = records.insert()
+_REPLACE = (
+    records.update()
+    .where(
+        records.c.run_pk == bindparam("pk"),
+        records.c.segment == bindparam("part"),
+        records.c.position == bindparam("at"),
+    )
+    .values(line=bindparam("data"))
+)
+
+
+class Held(NamedTuple):
+    """A tape, and how much of the store it was read from."""
+
+    tape: Tape
+    counts: dict[int, int]
+    """Of lines, by segment."""
+    size: int
+
+
+class Segment:
+    def __init__(self, run_pk: int, number: int = 0) -> None:
+        self.run_pk = run_pk
+        self._number = number
+        self._compress = zstandard.ZstdCompressor(write_checksum=True).compress
+
+    def write(self, connection: Connection, lines: Mapping[int, bytes], stored: int) -> None:
+        """`lines` by position. Those below `stored` replace what is there."""
+        rows = []
+        for at, line in lines.items():
+            data = self._compress(line)
+            if at < stored:
+                connection.execute(
+                    _REPLACE, {"pk": self.run_pk, "part": self._number, "at": at, "data": data}
+                )
+            else:
+                rows.append(
+                    {"run_pk": self.run_pk, "segment": self._number, "position": at, "line": data}
+                )
+        if rows:
+            connection.execute(_INSERT, rows)
+
+
+def read_segments(connection: Connection, run_pk: int) -> Iterator[tuple[int, list[bytes]]]:
+    query = select(records.c.segment, records.c.line).where(records.c.run_pk == run_pk)
+    rows = connection.execute(query.order_by(records.c.segment, records.c.position)).all()
+    decompress = zstandard.ZstdDecompressor().decompress
+    for number, lines in groupby(rows, lambda row: row[0]):
+        yield number, [decompress(line) for _, line in lines]
+
+
+def read_run(
+    connection: Connection,
+    run_pk: int,
+    info: RunInfo,
+    pool: Pool,
+    upto: Mapping[int, int] | None = None,
+) -> Held:
+    """With `upto`, the run as it was when its segments had those lengths."""
+    read: list[Record] = []
+    counts, size = {}, 0
+    try:
+        for number, lines in read_segments(connection, run_pk):
+            if upto is not None:
+                del lines[upto.get(number, 0) :]
+            counts[number] = len(lines)
+            size += sum(map(len, lines))
+            read += map(Decoder(pool).record, lines)
+    except (ValueError, zstandard.ZstdError) as error:
+        raise DamagedTape(
+            f"The run {info.run!r} is damaged in the store: {error}. Restore the store from a "
+            "backup, or remove the run."
+        ) from error
+    return Held(Tape(info, read), counts, size)
