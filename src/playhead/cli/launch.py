@@ -1,17 +1,16 @@
 """Runs the agent as a child that keeps the terminal, then reports on it."""
 
-import ctypes
 import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from typing import NoReturn
 
 from playhead.core.calls import Outcome
 from playhead.core.errors import UsageError
+from playhead.gateway.memory import keep_large_buffers
 from playhead.services.agent_run import AgentRun
 
 MISMATCH_STATUS = 3
@@ -20,7 +19,6 @@ _STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 # A signal to the process group reaches the agent anyway, and it should not be told twice.
 _SIGINT_GRACE_S = 0.3
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
@@ -36,11 +34,14 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
     signals.pass_to(agent)
     _load_behind_agent(agent_run)
     from playhead.cli.summaries import print_report
+    from playhead.cli.terminal import say
 
     status = agent.wait()
     outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
     report = agent_run.finish(outcome)
     print_report(report, interrupted=signals.stopped)
+    if report.not_saved:
+        say(report.not_saved, "yellow")
     status = status if status >= 0 else 128 - status
     if report.mismatches and not (signals.stopped and status):
         status = MISMATCH_STATUS
@@ -54,21 +55,13 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
 def _load_behind_agent(agent_run: AgentRun) -> None:
     from playhead.dialects.pricing import warm_up
 
-    _keep_large_buffers()
+    keep_large_buffers()
     if agent_run.is_live:
         import playhead.gateway.relay  # noqa: F401
     agent_run.start()
     warm_up()
     # The tape and the libraries live as long as the process, so no collection need visit them.
     gc.freeze()
-
-
-def _keep_large_buffers() -> None:
-    """By default glibc maps each large request afresh, and page faults take half its time."""
-    with suppress(AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 class _Signals:

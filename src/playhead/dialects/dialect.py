@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from playhead.core.calls import Call, Response, Setup
 from playhead.core.messages import Answer, Message
@@ -120,7 +120,7 @@ class Dialect:
         except MISSHAPEN:
             answer = Answer()
         if error:
-            return Answer(answer.message, answer.id, answer.model, error=as_text(error))
+            return structs.replace(answer, error=as_text(error))
         return answer
 
 

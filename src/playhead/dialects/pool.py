@@ -1,7 +1,8 @@
 """Turns the pieces of requests into core values, reading each distinct piece once."""
 
 import re
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping
 from typing import NamedTuple
 
 import msgspec
@@ -38,10 +39,15 @@ class _Field(NamedTuple):
 class Pool:
     """Methods raise ValueError for a piece that is not readable JSON."""
 
-    def __init__(self) -> None:
-        self._entries: dict[tuple[str, bytes], Entry] = {}
-        self._fields: dict[tuple[str, str, bytes], _Field] = {}
-        self._envelopes: dict[tuple[object, ...], Envelope] = {}
+    def __init__(self, base: "Pool | None" = None) -> None:
+        """What `base` has read is known here too, and `base` does not grow."""
+        self._entries: MutableMapping[tuple[str, bytes], Entry] = {}
+        self._fields: MutableMapping[tuple[str, str, bytes], _Field] = {}
+        self._envelopes: MutableMapping[tuple[object, ...], Envelope] = {}
+        if base:
+            self._entries = ChainMap({}, base._entries)
+            self._fields = ChainMap({}, base._fields)
+            self._envelopes = ChainMap({}, base._envelopes)
 
     def entry(self, dialect: Dialect, raw: Raw | bytes) -> Entry:
         key = dialect.name, digest(raw)

@@ -31,16 +31,12 @@ async def play(
         headers = {n: v for n, v in headers.items() if n != "retry-after"} | {"retry-after-ms": "1"}
     if UPLOAD_URL in headers:
         headers = headers | {UPLOAD_URL: base + headers[UPLOAD_URL]}
-    lines = [(name.encode(), value.encode()) for name, value in headers.items()]
     if not paced and not response.cut:
-        if status not in (204, 304):
-            lines.append((b"content-length", b"%d" % len(response.body)))
-        await send(start(status, lines))
-        await send(chunk(response.body))
+        await send_whole(Response(status, headers, response.body), send)
         return
     loop = asyncio.get_running_loop()
     began = loop.time()
-    await send(start(status, lines))
+    await send(start(status, _lines(headers)))
     last = 0.0
     for last, data in _timed_chunks(response, duration):
         if paced:
@@ -51,6 +47,18 @@ async def play(
         await wait_for_hang_up(receive, duration - last + _HANG_UP_GRACE_S)
     elif not response.cut:
         await send(chunk(b""))
+
+
+async def send_whole(response: Response, send: Send) -> None:
+    lines = _lines(response.headers)
+    if response.status not in (204, 304):
+        lines.append((b"content-length", b"%d" % len(response.body)))
+    await send(start(response.status or 502, lines))
+    await send(chunk(response.body))
+
+
+def _lines(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 
 def _timed_chunks(response: Response, duration: float) -> Iterator[tuple[float, bytes]]:

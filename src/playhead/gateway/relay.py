@@ -13,9 +13,9 @@ from playhead.dialects.pricing import vendor_at
 from playhead.dialects.rendering import dialect_of
 from playhead.dialects.streams import is_event_stream
 from playhead.gateway.asgi import Receive, Send, chunk, start
-from playhead.gateway.playback import UPLOAD_URL, play
+from playhead.gateway.playback import UPLOAD_URL, send_whole
 from playhead.gateway.refusals import error_response
-from playhead.gateway.session import Live, Reply, Session
+from playhead.gateway.session import Live, Session
 from playhead.gateway.upstreams import Upstream, is_loopback, proxy_for
 
 _HOP_BY_HOP = frozenset(
@@ -79,9 +79,9 @@ class ProviderClient:
 
         hang_up.add_done_callback(stop)
         try:
-            await relay.run(self.http, receive)
+            await relay.run(self.http)
         except asyncio.CancelledError:
-            relay.commit(cut="agent")
+            await relay.commit(cut="agent")
         finally:
             hang_up.remove_done_callback(stop)
             hang_up.cancel()
@@ -100,7 +100,7 @@ class _Relay:
         self._committed = -1
         self._whole = False
 
-    async def run(self, http: aiohttp.ClientSession, receive: Receive) -> None:
+    async def run(self, http: aiohttp.ClientSession) -> None:
         incoming, outgoing = self._live.incoming, self._live.outgoing
         upstream = incoming.upstream
         began = asyncio.get_running_loop().time()
@@ -116,8 +116,8 @@ class _Relay:
                 incoming.method, url, headers=headers, data=outgoing.body or None, proxy=proxy
             )
         except _FAILURES as error:
-            self.commit(cut="provider")
-            await play(Reply(self._unreachable(upstream, error)), receive, self._send, paced=True)
+            await self.commit(cut="provider")
+            await send_whole(self._unreachable(upstream, error), self._send)
             return
         async with answer:
             lines = self._take_headers(answer)
@@ -127,13 +127,13 @@ class _Relay:
             else:
                 await self._pass_stream(answer, lines, began)
 
-    def commit(self, cut: Literal["agent", "provider"] | None = None) -> None:
+    async def commit(self, cut: Literal["agent", "provider"] | None = None) -> None:
         if self._committed == len(self._pieces):
             return
         self._committed = len(self._pieces)
         body = b"".join(self._pieces)
         cut = None if self._whole else cut
-        self._session.answered(
+        await self._session.commit(
             self._live, Response(self._status, self._headers, body, tuple(self._chunks), cut)
         )
 
@@ -146,7 +146,7 @@ class _Relay:
             self._whole = True
         except _FAILURES:
             pass
-        self.commit(cut="provider")
+        await self.commit(cut="provider")
         body = b"".join(self._pieces)
         if self._whole and answer.status not in (204, 304):
             lines.append((b"content-length", b"%d" % len(body)))
@@ -173,12 +173,12 @@ class _Relay:
                     after = recent[found.end() :] if found else piece
                     self._whole = ending and (b"\n" in after or b"\r" in after)
                 if self._whole:
-                    self.commit()
+                    await self.commit()
                 await self._send(chunk(piece, more=True))
             self._whole = True
         except _FAILURES:
             pass
-        self.commit(cut="provider")
+        await self.commit(cut="provider")
         if self._whole:
             await self._send(chunk(b""))
 

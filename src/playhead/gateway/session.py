@@ -121,6 +121,9 @@ class Session:
         self.problems[message] = None
         return error_response(status, kind, message)
 
+    async def commit(self, live: Live, response: Response) -> None:
+        self.answered(live, response)
+
     def answered(self, live: Live, response: Response) -> None:
         """Commit a live call. A stream that goes on after its last event is given again."""
         assert self.journal is not None

@@ -1,6 +1,7 @@
 """What every request passes first: its id, its key, the limits, and at the end the log."""
 
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -37,13 +38,16 @@ _log = logging.getLogger("playhead.server")
 
 
 class Front:
-    def __init__(self) -> None:
+    def _start(self) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         self._host = Host(Settings.read(os.environ))
         self._limits = self._host.settings.limits
         self._management = management_app(self._host)
         self._openapi = Response(200, _JSON, openapi_document(self._management))
+        self._calls = Calls(self._host)
         warm_up()
         keep_large_buffers()
+        gc.freeze()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -129,8 +133,12 @@ class Front:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-        self._calls = Calls(self._host)
+        try:
+            self._start()
+        except Exception as error:
+            # Told this way, the supervisor stops instead of starting the worker again and again.
+            await send({"type": "lifespan.startup.failed", "message": str(error)})
+            return
         sweeper = asyncio.create_task(self._sweep())
         await send({"type": "lifespan.startup.complete"})
         await receive()

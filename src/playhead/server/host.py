@@ -72,8 +72,11 @@ class Host:
     def sweep(self) -> None:
         """Let go of what has expired, ended or been withdrawn, here or on another server."""
         with self._sweeping:
-            before = list(self._sessions)
-            for replay_id in set(before) - self.replays.sweep():
+            before = dict(self._sessions)
+            live = self.replays.sweep()
+            for session in before.values():
+                session.retry_writes()
+            for replay_id in before.keys() - live:
                 self.forget(replay_id)
             self.tapes.forget_unused()
             self.appender.forget()

@@ -1,5 +1,6 @@
 """A replay as one server process holds it: a cache of rows that other processes move on too."""
 
+import asyncio
 import secrets
 import threading
 import time
@@ -9,7 +10,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from playhead.core.calls import Call, Request, Response
-from playhead.core.edits import Plan
+from playhead.core.edits import AnswerEdit, Plan, ResultEdit
 from playhead.core.errors import ApiError, PlayheadError, RunEnded, UsageError
 from playhead.core.outcomes import Event, Refuse, WentLive
 from playhead.core.replay import Replay
@@ -78,7 +79,7 @@ class HostedSession(Session):
             assert definition.writes is not None
             self._shared = SharedTape(Tape(definition.writes), Pool())
         tape, written = self._shared.tape, definition.writes
-        edits = [*definition.answers, *definition.results]
+        edits: list[AnswerEdit | ResultEdit] = [*definition.answers, *definition.results]
         plan = Plan(tape, edits, definition.live_after) if written else None
         masker = Masker(
             {f"{name}_KEY": each.key for name, each in self._accounts.items()} if written else {}
@@ -171,7 +172,7 @@ class HostedSession(Session):
         if isinstance(live, Reply):
             raise UsageError("`rewrite` refuses this call, so it cannot be part of the fork.")
         live.start_us = max(live.start_us - duration_us, 0)
-        Session.answered(self, live, response)
+        self.answered(live, response)
         if self.writer.failure:
             raise self.writer.failure
 
@@ -179,10 +180,19 @@ class HostedSession(Session):
         self._limits.check_steps(self.events // (2 if self.fork_id else 1) + 1)
         return super().begin_live(incoming, request)
 
-    def answered(self, live: Live, response: Response) -> None:
-        with self._lock:
-            self._patient = True
-            super().answered(live, response)
+    async def commit(self, live: Live, response: Response) -> None:
+        def answered() -> None:
+            with self._lock:
+                self._patient = True
+                self.answered(live, response)
+
+        # Shielded, so that an agent that hangs up cannot cancel it while it waits for a thread.
+        await asyncio.shield(asyncio.to_thread(answered))
+
+    def retry_writes(self) -> None:
+        if self.journal and self.writer.failure:
+            with self._lock:
+                self.writer.commit()
 
     def went_live(self, event: WentLive) -> None:
         # The agent has paid for this answer, and gets it even if the replay is gone by now.

@@ -64,7 +64,6 @@ def management_app(host: Host) -> Litestar:
             version("playhead"),
             description=_DESCRIPTION,
             use_handler_docstrings=True,
-            operation_id_creator=lambda handler, *_: handler.handler_name,
         ),
     )
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from playhead.server.observing import LOG_CONFIG
 from playhead.server.settings import Settings
 
 # Longer than a proxy's own, so that it is never the server that closes an idle connection.
@@ -15,8 +16,6 @@ _KEEP_ALIVE_S = 620
 
 
 def run_server(listener: socket.socket, workers: int, settings: Settings) -> None:
-    from playhead.server.observing import LOG_CONFIG
-
     config = uvicorn.Config(
         "playhead.server.front:Front",
         factory=True,

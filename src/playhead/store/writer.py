@@ -98,7 +98,7 @@ class RunWriter:
     def _mask_again(self) -> None:
         # A key that shows up in a header only now may have been in an earlier message.
         for position, line in enumerate(self._lines):
-            if (masked := self._masker.mask_json(line, since=self._secrets_known)) != line:
+            if (masked := self._encoder.mask_again(line, self._secrets_known)) != line:
                 self._set_line(position, masked)
         self._secrets_known = len(self._masker)
 

@@ -126,7 +126,7 @@ def read(body: JsonObject) -> Answer:
     wire = choice.get("message") or {}
     parts = read_message(wire).parts
     if not wire.get("content") and wire.get("refusal"):
-        parts = (Text(wire["refusal"]), *parts)
+        parts = (Text(string(wire["refusal"])), *parts)
     usage = body.get("usage") or {}
     return Answer(
         Message("assistant", tuple([p for p in parts if type(p) is not Text or p.text])),
