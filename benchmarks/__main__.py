@@ -13,7 +13,8 @@ from benchmarks import install
 from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Aimock, Mitmproxy, Peer
 from benchmarks.report import describe_machine, print_rows
-from benchmarks.sections import SECTIONS, Settings
+from benchmarks.sections import SECTIONS
+from benchmarks.settings import Settings
 
 PEERS = (
     (Aimock, install.AIMOCK_VERSION, install.install_aimock),

@@ -34,6 +34,7 @@ class Process:
 
     launched: float
     exited: float = 0
+    pid: int = 0
     peak_bytes: int = 0
     stdout: bytes = b""
 
@@ -56,7 +57,7 @@ def run(
         watchdog.daemon = True
         watchdog.start()
         while watch_memory and child.poll() is None:
-            process.peak_bytes = max(process.peak_bytes, _peak_bytes(child.pid))
+            process.peak_bytes = max(process.peak_bytes, peak_bytes(child.pid))
             time.sleep(0.002)
         child.wait()
         process.exited = time.monotonic()
@@ -69,10 +70,13 @@ def run(
 
 
 @contextmanager
-def serving(command: Command, port: int) -> Iterator[Process]:
+def serving(
+    command: Command, port: int, variables: Mapping[str, str] | None = None
+) -> Iterator[Process]:
     with tempfile.TemporaryFile() as log:
         process = Process(launched=time.monotonic())
-        child = _launch(command, {}, log, log)
+        child = _launch(command, variables or {}, log, log)
+        process.pid = child.pid
         try:
             while not _is_listening(port):
                 late = time.monotonic() - process.launched > TIMEOUT_SECONDS
@@ -80,7 +84,7 @@ def serving(command: Command, port: int) -> Iterator[Process]:
                     raise _failure(child, "never listened", log)
                 time.sleep(0.01)
             yield process
-            process.peak_bytes = _peak_bytes(child.pid)
+            process.peak_bytes = peak_bytes(child.pid)
         finally:
             child.terminate()
             child.wait()
@@ -110,7 +114,7 @@ def _is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _peak_bytes(pid: int) -> int:
+def peak_bytes(pid: int) -> int:
     """One process's peak resident memory. `getrusage` would count its children too."""
     with suppress(OSError, psutil.Error):
         if not psutil.LINUX:

@@ -77,13 +77,16 @@ class Recorder:
         return serving(command, self.provider_port)
 
     def _run_agent(self, agent: Agent, origin: str, wrapper: Command = ()) -> Outcome:
-        report_file = self.folder / "report.json"
-        report_file.unlink(missing_ok=True)
         variables = {
             "OPENAI_BASE_URL": f"{origin}/v1",
             "OPENAI_API_KEY": API_KEY,
             "PLAYHEAD_STORE": str(self.recordings),
         }
+        return self.run_agent(agent, variables, wrapper)
+
+    def run_agent(self, agent: Agent, variables: dict[str, str], wrapper: Command = ()) -> Outcome:
+        report_file = self.folder / "report.json"
+        report_file.unlink(missing_ok=True)
         command = [*wrapper, *agent.command(report_file)]
         process = run(command, variables, watch_memory=self.watch_memory)
         report = json.loads(report_file.read_text())

@@ -2,33 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
+from benchmarks import server
 from benchmarks.processes import MeasurementFailed
-from benchmarks.recorders import Agent, Peer, Playhead, Recorder
+from benchmarks.recorders import Agent, Playhead, Recorder
 from benchmarks.report import Row, print_table, show
+from benchmarks.settings import BENCHMARK_RUN, SINGLE_CALLS, TINY_RUN, Settings, medians
 from benchmarks.workloads import Workload
-
-BENCHMARK_RUN = Workload(200)
-TINY_RUN = Workload(1, "single calls", text_bytes=20)
-
-
-@dataclass(frozen=True)
-class Settings:
-    rounds: int
-    peers: list[Callable[[], Peer]]
-    has_every_peer: bool
-
-
-def medians(rounds: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    samples = defaultdict(list)
-    for figures in rounds:
-        for name, value in figures.items():
-            samples[name].append(value)
-    return {name: median(values) for name, values in samples.items()}
 
 
 def requests(
@@ -208,7 +192,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "run-2000": ("A 2,000-call tool loop with short results, raw client", long_run),
     "single": (
         "Single 2 KB calls, raw client",
-        partial(requests, Workload(1000, "single calls"), max_replay_ratio=1 / 3),
+        partial(requests, SINGLE_CALLS, max_replay_ratio=1 / 3),
     ),
     "sdk": ("The benchmark run through the openai SDK", sdk),
     "help": ("Start-up", help_text),
@@ -216,4 +200,5 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "disk": ("Disk", disk),
     "fork": ("A fork of the benchmark run at its last call", fork),
     "diff": ("Diff", diff),
+    "server": ("The server", server.measure),
 }
