@@ -13,7 +13,7 @@ Q = chat("q")
 
 @pytest.fixture
 def other_connection(monkeypatch):
-    monkeypatch.setattr(database, "_BUSY_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(database, "_WAIT_S", 0.05)
     return lambda: closing(sqlite3.connect(store_file(), isolation_level=None))
 
 
@@ -59,7 +59,7 @@ def test_a_store_that_cannot_be_made_is_refused(monkeypatch, tmp_path):
     ("statement", "message"),
     [
         ("UPDATE versions SET format = 99", "Upgrade Playhead"),
-        ("UPDATE records SET line = x'00'", "Record 0 of the run 'run' is damaged"),
+        ("UPDATE records SET line = x'00'", "The run 'run' is damaged in the store"),
     ],
 )
 def test_a_newer_or_damaged_store_is_refused(upstream, other_connection, statement, message):
