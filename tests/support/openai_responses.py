@@ -14,11 +14,13 @@ class Responses:
         self._items = {}
         # Output of `store: false` may be sent back whole, though it can't be referred to.
         self._issued_ids = set()
+        self._reasoning_of = {}
         self.conversations = {}
 
     def forget(self):
-        for held in (self._histories, self._items, self._issued_ids, self.conversations):
+        for held in (self._histories, self._items, self._issued_ids, self._reasoning_of):
             held.clear()
+        self.conversations.clear()
 
     def create_conversation(self, request):
         body = request.json or {}
@@ -42,12 +44,15 @@ class Responses:
         given = [self._resolve(item, body["model"]) for item in given]
         context = history + given
         _check_reasoning_is_followed(context)
+        self._check_item_ids(context, given)
 
         tools = [tool["name"] for tool in body.get("tools") or [] if tool["type"] == "function"]
         output = list(_output(self._model.answer(_turns(context), tools), body))
         response = _response(body, context, output)
 
         self._issued_ids.update(item["id"] for item in output)
+        if output[0]["type"] == "reasoning":
+            self._reasoning_of.update((item["id"], output[0]["id"]) for item in output[1:])
         if body.get("store") is not False:
             self._histories[response["id"]] = context + output
             self._items.update((item["id"], item) for item in output)
@@ -84,9 +89,25 @@ class Responses:
             if item_id not in self._items:
                 raise not_found
             return self._items[item_id]
-        if item_id.startswith(("msg_", "fc_")) and item_id not in self._issued_ids:
-            raise not_found
         return item
+
+    def _check_item_ids(self, context, given):
+        """An id is looked up, unless the encrypted reasoning before its item vouches for it."""
+        sent = {item.get("id") for item in context}
+        vouched = False
+        for item in given:
+            item_id = item.get("id") or ""
+            if item.get("type") == "reasoning":
+                vouched = bool(item.get("encrypted_content"))
+            elif not _is_output(item):
+                vouched = False
+            elif item_id and not vouched and item_id not in self._issued_ids:
+                raise Refusal(f"Item with id '{item_id}' not found.", 404)
+            elif (reasoning := self._reasoning_of.get(item_id)) and reasoning not in sent:
+                raise Refusal(
+                    f"Item '{item_id}' was provided without its required 'reasoning' item: "
+                    f"'{reasoning}'."
+                )
 
 
 def _conversation_id(body):
@@ -98,10 +119,13 @@ def _encrypt(nonce, model_name):
     return nonce + digest(nonce, model_name).hex()
 
 
+def _is_output(item):
+    return item.get("role") == "assistant" or item.get("type") == "function_call"
+
+
 def _check_reasoning_is_followed(items):
     for item, following in pairwise([*items, {}]):
-        is_output = following.get("role") == "assistant" or following.get("type") == "function_call"
-        if item.get("type") == "reasoning" and not is_output:
+        if item.get("type") == "reasoning" and not (_is_output(following) and following.get("id")):
             raise Refusal(
                 f"Item '{item.get('id')}' of type 'reasoning' was provided without its required "
                 "following item."

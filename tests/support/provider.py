@@ -22,6 +22,8 @@ class Provider:
 
     def __init__(self, sampling=False):
         self.requests = []
+        self.standing_reply = None
+        """If set, what every request gets once the script has run out."""
         self._scripted = deque()
         self._lock = threading.Lock()
         self._model = Model(sampling)
@@ -61,7 +63,7 @@ class Provider:
             self.requests.append(request)
             if self._scripted:
                 return self._scripted.popleft()
-            return self._dispatch(request)
+            return self.standing_reply or self._dispatch(request)
 
     def _dispatch(self, request):
         for method, ending, handle, error in self._routes():

@@ -92,7 +92,9 @@ def test_chat_result_needs_its_call(post):
         ("previous-response", 200, 400),
         ("conversation", 200, 404),
         ("item-reference", 200, 404),
-        ("item-id", 200, 404),
+        ("id-without-reasoning", 400, 404),
+        ("reasoning-without-id", 400, 400),
+        ("inlined-bare", 200, 200),
         ("inlined", 200, 200),
         ("plain-reasoning", 200, 404),
         ("lone-reasoning", 400, 400),
@@ -105,17 +107,20 @@ def test_responses_state(provider, post, continuation, held, forgotten):
     request = {"model": "m", "tools": [{"type": "function", "name": "weather"}], "reasoning": {}}
     _, first = post("/v1/responses", **request, input="Rome?", conversation=conversation)
     reasoning, call = first["output"]
+    references = [{"type": "item_reference", "id": item["id"]} for item in first["output"]]
     bare_call = {key: value for key, value in call.items() if key != "id"}
     result = {"type": "function_call_output", "call_id": call["call_id"], "output": "rain"}
     request |= {
         "previous-response": {"input": [result], "previous_response_id": first["id"]},
         "conversation": {"input": [result], "conversation": {"id": conversation}},
-        "item-reference": {"input": [{"type": "item_reference", "id": call["id"]}, result]},
-        "item-id": {"input": [call, result]},
-        "inlined": {"input": [reasoning, bare_call, result]},
-        "plain-reasoning": {"input": [{**reasoning, "encrypted_content": None}, bare_call, result]},
+        "item-reference": {"input": [*references, result]},
+        "id-without-reasoning": {"input": [call, result]},
+        "reasoning-without-id": {"input": [reasoning, bare_call, result]},
+        "inlined": {"input": [reasoning, call, result]},
+        "inlined-bare": {"input": [bare_call, result]},
+        "plain-reasoning": {"input": [{**reasoning, "encrypted_content": None}, call, result]},
         "lone-reasoning": {"input": [reasoning]},
-        "other-model": {"input": [reasoning, bare_call, result], "model": "other"},
+        "other-model": {"input": [reasoning, call, result], "model": "other"},
         "result-without-call": {"input": [result]},
     }[continuation]
 
