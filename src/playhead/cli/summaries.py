@@ -6,7 +6,7 @@ from rich.text import Text
 
 from playhead.cli.terminal import console, count, dollars, say, tokens
 from playhead.cli.word_diff import difference_lines
-from playhead.core.tape import Tape
+from playhead.core.tape import ModelStep, Tape, ToolStep
 from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation
 from playhead.services.report import Report
@@ -48,7 +48,10 @@ def _print_replay(report: Report, ending: str) -> None:
     replay = report.session.replay
     tape, served = replay.tape, replay.served
     done = len(served) + sum(len(step.tools) for step in served)
-    done += sum(step.issuer is None for step in replay.tools.served)
+    done += sum(
+        step.issuer is None and (step in replay.tools.served or step in replay.tools.inside)
+        for step in tape.tool_steps
+    )
     steps = count(len(tape.steps), "step")
     saved = spend(tape, served)
     notes = ""
@@ -65,8 +68,20 @@ def _print_replay(report: Report, ending: str) -> None:
 
 
 def _print_fork(report: Report, fork: Tape, ending: str) -> None:
-    origin, live_half = fork.info.fork, report.session.live_half
+    origin, live_half, replay = fork.info.fork, report.session.live_half, report.session.replay
     assert origin is not None
+    for inner, tool in replay.tools.inside.items():
+        asked = (
+            inner in replay.tools.served
+            if isinstance(inner, ToolStep)
+            else not replay.is_unasked(inner)
+        )
+        if inner.index == origin.step and not asked and origin.edits:
+            say(
+                f"step {inner.index} took place inside the tool {tool.call.name}, which the tape "
+                f"answered. To run that tool, fork at step {tool.index}.",
+                "yellow",
+            )
     for what in dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped):
         say(f"dropped from the live requests: {what}.", "yellow")
     for step in fork.tool_steps:
@@ -97,12 +112,19 @@ def _tools(report: Report) -> str:
     replay = report.session.replay
     steps = report.written.tool_steps if report.written else replay.tape.tool_steps
     answered = {step.call.name for step in replay.tools.served}
+    # The tools of a model call inside an answered tool were skipped with it.
+    skipped = {
+        tool.call.name
+        for step in replay.tools.inside
+        if isinstance(step, ModelStep) and replay.is_unasked(step)
+        for tool in step.tools
+    }
     reached = {
         step.call.name
         for step in steps
         if step.carrier and (report.written or not replay.is_unasked(step.carrier))
     }
-    ran = sorted((reached - answered) | report.tools_run.keys())
+    ran = sorted((reached - answered - skipped) | report.tools_run.keys())
     return (f" Tools that ran for real: {', '.join(ran)}." if ran else "") + (
         f" Tools answered from the tape: {', '.join(sorted(answered))}." if answered else ""
     )

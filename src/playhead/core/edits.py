@@ -1,6 +1,7 @@
 """What a fork changes, and how an edited tool result is found again in later requests."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from playhead.core.errors import UsageError
 from playhead.core.history import Pair, Turn
 from playhead.core.messages import Answer, ToolCall
 from playhead.core.tape import ModelStep, Tape, ToolStep
-from playhead.core.values import Json
+from playhead.core.values import Json, fingerprint
 
 MAX_EDITS = 64
 
@@ -111,6 +112,23 @@ def _check_kind(tape: Tape, edit: AnswerEdit | ResultEdit) -> None:
         )
 
 
+class Issued:
+    """The tool calls that answers gave out. Only what is unique among them identifies a call."""
+
+    def __init__(self) -> None:
+        self.ids: Counter[str] = Counter()
+        self.looks: Counter[bytes] = Counter()
+
+    def add(self, call: ToolCall, position: int) -> None:
+        self.looks[_look(call, position)] += 1
+        if call.id:
+            self.ids[call.id] += 1
+
+
+def _look(call: ToolCall, position: int | None) -> bytes:
+    return fingerprint((call.name, call.arguments or {}, position))
+
+
 class Replacement(Struct, frozen=True):
     """An edited tool result, with what is known of the call that it belongs to."""
 
@@ -119,32 +137,49 @@ class Replacement(Struct, frozen=True):
     position: int
     stem: bytes
     anchor: bytes
+    issued: Issued
 
     @classmethod
-    def of(cls, result: Json, call: ToolCall, position: int, request: Request) -> "Replacement":
+    def of(
+        cls, result: Json, call: ToolCall, position: int, request: Request, issued: Issued
+    ) -> "Replacement":
         history = request.history
         anchor = history.last.digest if history.last else b""
-        return cls(result, call, position, history.digest, anchor)
+        return cls(result, call, position, history.digest, anchor, issued)
 
-    def locate(self, turns: Sequence[Turn], issued: Collection[str] = ()) -> Pair | None:
-        """The result that this replaces. `issued` holds the call ids that answers gave out."""
-        best: tuple[tuple[bool, bool, bool], Pair] | None = None
-        for turn in turns:
-            calls = turn.calls
-            for pair in turn.pairs():
-                call = None if pair.position is None else calls[pair.position]
-                same_id = bool(self.call.id) and pair.result.id == self.call.id
-                same_stem, same_anchor = turn.stem == self.stem, turn.anchor == self.anchor
-                if call is None:
-                    fits = same_id
-                elif call.name != self.call.name:
-                    fits = False
-                else:
-                    same_arguments = (call.arguments or {}) == (self.call.arguments or {})
-                    placed = same_stem or (same_anchor and same_arguments)
-                    respelled = pair.position == self.position and call.id not in issued
-                    fits = (same_id and (placed or same_arguments)) or (placed and respelled)
-                rank = (same_id, same_stem, same_anchor)
-                if fits and (best is None or rank > best[0]):
-                    best = rank, pair
-        return best[1] if best else None
+    def locate(self, turns: Sequence[Turn]) -> Pair | None:
+        """The result that this replaces."""
+        found = [
+            (
+                (
+                    pair.result.id == self.call.id,
+                    turn.stem == self.stem,
+                    turn.anchor == self.anchor,
+                ),
+                pair,
+            )
+            for turn in turns
+            for pair in turn.pairs()
+            if self._fits(turn, pair)
+        ]
+        # A lookalike that no answer gave out is history from before the run, so the later wins.
+        return max(reversed(found), key=lambda each: each[0])[1] if found else None
+
+    def _fits(self, turn: Turn, pair: Pair) -> bool:
+        own, ids, looks = self.call, self.issued.ids, self.issued.looks
+        same_id = pair.result.id == own.id
+        named = same_id and ids[own.id] == 1
+        if pair.position is None:
+            return named
+        call = turn.calls[pair.position]
+        if call.name != own.name or (call.id in ids and not same_id):
+            return False
+        if named:
+            return turn.stem == self.stem or (call.arguments or {}) == (own.arguments or {})
+        # The id is absent, reused or the client's own.
+        look = _look(call, pair.position)
+        if look != _look(own, self.position):
+            # A client may respell the arguments, and a sliding window may put another call here.
+            return turn.stem == self.stem and pair.position == self.position and look not in looks
+        alone = looks[look] == 1 and (same_id or not own.id)
+        return alone or turn.stem == self.stem or turn.anchor == self.anchor

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from playhead.core.calls import Call, Request
 from playhead.core.difference import Difference
-from playhead.core.edits import Plan, Replacement
+from playhead.core.edits import Issued, Plan, Replacement
 from playhead.core.lineage import Lineage, Trail
 from playhead.core.matching import Matcher, likeness
 from playhead.core.messages import Answer
@@ -65,17 +65,14 @@ class Replay:
         self._inside_tools: set[ModelStep] = set()
         self._attempts_served: Counter[ModelStep] = Counter()
         self._had: Lineage[_Exchange] = Lineage()
+        self._went_live = False
         self._refused: set[bytes] = set()
         self._apis = {step.request.envelope.api.name for step in tape.model_steps}
         self._equal: defaultdict[bytes, dict[ModelStep, None]] = defaultdict(dict)
         self._spent: defaultdict[bytes, list[ModelStep]] = defaultdict(list)
         for step in tape.model_steps:
             self._equal[step.request.key(self._ignore)][step] = None
-        self._replacements = [
-            Replacement.of(None, tool.call, tool.position, tool.issuer.request)
-            for tool in tape.tool_steps
-            if tool.issuer and (tool.edited or (plan and tool.index in plan.results))
-        ]
+        self._replacements = _replacements(tape, plan)
         self._matcher = Matcher(self._ignore, self._replacements, conceal)
 
     @property
@@ -93,7 +90,7 @@ class Replay:
         return [
             step
             for step in self._unserved
-            if step not in self._inside_tools
+            if (step not in self._inside_tools or (plan and plan.changes(step)))
             and (plan is None or (step.index <= plan.cut and not plan.is_live(step.index)))
         ]
 
@@ -119,7 +116,10 @@ class Replay:
         return self._refuse(request, waiting, spent)
 
     def decide_tool(self, name: str, arguments: JsonObject) -> ServeTool | Refuse | Forward:
-        return self.tools.call(name, arguments, may_run=self.can_go_live and not self.owed)
+        may_run = (
+            self.can_go_live and not self.owed and (self._went_live or not self.tools.owes(name))
+        )
+        return self.tools.call(name, arguments, may_run)
 
     def is_unasked(self, step: ModelStep) -> bool:
         return step in self._unserved
@@ -138,6 +138,7 @@ class Replay:
             case Served():
                 self._apply_served(event)
             case WentLive(trail):
+                self._went_live = True
                 self._had.add(trail, _Exchange(None, False))
             case ToolServed():
                 self._inside_tools.update(self.tools.apply(event))
@@ -299,6 +300,20 @@ class Replay:
         # Of several identical exchanges, nothing tells which one a request continued.
         twins = self._spent.get(parent.request.key(self._ignore), ())
         return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
+
+
+def _replacements(tape: Tape, plan: Plan | None) -> list[Replacement]:
+    """The edited results, which are not compared: the tape's own and the plan's."""
+    issued = Issued()
+    replacements = [
+        Replacement.of(None, tool.call, tool.position, tool.issuer.request, issued)
+        for tool in tape.tool_steps
+        if tool.issuer and (tool.edited or (plan and tool.index in plan.results))
+    ]
+    for tool in tape.tool_steps if replacements else ():
+        if tool.issuer:
+            issued.add(tool.call, tool.position)
+    return replacements
 
 
 def _disagreements(recorded: Request, got: Request) -> int:

@@ -1,14 +1,14 @@
 """Answering an agent's tools from the tape, so that they need not run."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
 from playhead.core.difference import Comparer, Difference
 from playhead.core.edits import Plan
 from playhead.core.outcomes import Forward, Refuse, ToolServed
-from playhead.core.tape import ModelStep, Tape, ToolStep
+from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, JsonObject, fingerprint
 
 
@@ -16,6 +16,8 @@ class ServeTool(Struct, frozen=True):
     step: ToolStep
     result: Json
     edited: bool
+    inside: tuple[ToolStep, ...] = ()
+    """The marked functions that ran while it did, and have not been asked for."""
 
 
 class ToolTrack:
@@ -31,6 +33,8 @@ class ToolTrack:
         for step in tape.tool_steps:
             self._unserved[step.call.name][step] = None
         self.served: set[ToolStep] = set()
+        self.inside: dict[Step, ToolStep] = {}
+        """The steps that took place while a served tool ran, each with that tool."""
 
     def next(self, name: str | None) -> ServeTool | Refuse:
         """The next tool step in recorded order, or the next of one tool."""
@@ -60,6 +64,16 @@ class ToolTrack:
         missing = Difference(field="tool", recorded=None, got=name)
         return Refuse("replay_divergence", name, difference=missing, key=key)
 
+    def owes(self, name: str) -> bool:
+        """Whether a fork has yet to serve a call of this tool before it goes live."""
+        edited = self._plan.answers if self._plan else {}
+        return any(
+            not self._is_live(step)
+            and step not in self.inside
+            and not (step.issuer and step.issuer.index in edited)
+            for step in self._unserved.get(name, ())
+        )
+
     def apply(self, event: ToolServed) -> list[ModelStep]:
         """Take a tool step. Returns the model calls that were made while it ran."""
         step = self._tape.steps[event.step]
@@ -69,21 +83,25 @@ class ToolTrack:
             del self._cursor[step]
         else:
             del self._unserved[step.call.name][step]
+        self.inside |= dict.fromkeys(self._steps_inside(step), step)
         return self.calls_inside(step)
 
     def calls_inside(self, step: ToolStep) -> list[ModelStep]:
+        return [each for each in self._steps_inside(step) if isinstance(each, ModelStep)]
+
+    def _steps_inside(self, step: ToolStep) -> Iterator[Step]:
         if step.run is None:
-            return []
+            return
         start, end = step.run.start_us, step.run.start_us + step.run.duration_us
-        inside = []
         for index in range(step.index + 1, len(self._tape.steps)):
             later = self._tape.steps[index]
-            if isinstance(later, ModelStep):
-                if later.call.start_us > end:
-                    break
-                if later.call.start_us >= start and later.call.end_us <= end:
-                    inside.append(later)
-        return inside
+            record = later.call if isinstance(later, ModelStep) else later.run
+            if record is None or (step.issuer and later in step.issuer.tools):
+                continue
+            if record.start_us > end:
+                break
+            if record.start_us >= start and record.start_us + record.duration_us <= end:
+                yield later
 
     def _difference(self, step: ToolStep, arguments: JsonObject) -> Difference | None:
         recorded = step.run.arguments if step.run else step.call.arguments or {}
@@ -96,9 +114,14 @@ class ToolTrack:
         return step is None or plan.is_live(step.index)
 
     def _serve(self, step: ToolStep) -> ServeTool | Refuse:
+        inside = tuple(
+            each
+            for each in self._steps_inside(step)
+            if isinstance(each, ToolStep) and each not in self.served
+        )
         if self._plan and step.index in self._plan.results:
-            return ServeTool(step, self._plan.results[step.index], True)
+            return ServeTool(step, self._plan.results[step.index], True, inside)
         if not step.has_result:
             return Refuse("tool_unreadable", step.call.name, step.index, key=b"%d" % step.index)
         result = step.run.result if step.run and not step.edited else step.result
-        return ServeTool(step, result, step.edited)
+        return ServeTool(step, result, step.edited, inside)

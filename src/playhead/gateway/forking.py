@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from playhead.core.calls import Call, Request
-from playhead.core.edits import Replacement
+from playhead.core.edits import Issued, Replacement
 from playhead.core.errors import UsageError
 from playhead.core.history import History
 from playhead.core.tape import Tape
@@ -64,11 +64,10 @@ class LiveHalf:
         self._conversations = (self._conversations | conversations_made(tape)) - {""}
         self._unread: list[Call] = []
         self._given: list[Given] = []
-        self._replacements: list[Replacement] = []
-        self._issued: set[str] = set()
+        self._replacements: list[tuple[Call, Replacement]] = []
+        self._issued = Issued()
         self.applied: set[int] = set()
         """The calls, by order, whose edited results have reached the provider."""
-        self._owners: list[int] = []
 
     def note(self, call: Call) -> None:
         """Take note of an answer that the agent has had."""
@@ -118,12 +117,12 @@ class LiveHalf:
             dialect = dialect_of(call.request.envelope)
             self._given.append(Given(call, dialect.whole_body(call.response)))
             tool_calls = dialect.read_answer(call.response).message.calls
-            self._issued.update(each.id for each in tool_calls if each.id)
-            for position, result in call.edited_results.items():
-                if position < len(tool_calls):
-                    edit = Replacement.of(result, tool_calls[position], position, call.request)
-                    self._replacements.append(edit)
-                    self._owners.append(call.order)
+            for position, tool_call in enumerate(tool_calls):
+                self._issued.add(tool_call, position)
+                if position in call.edited_results:
+                    result = call.edited_results[position]
+                    edit = Replacement.of(result, tool_call, position, call.request, self._issued)
+                    self._replacements.append((call, edit))
         self._unread.clear()
 
     def _replace_results(self, dialect: Dialect, wire: JsonObject) -> None:
@@ -131,7 +130,7 @@ class LiveHalf:
         if not self._replacements or not isinstance(items, list) or dialect.rewriter is None:
             return
         turns = History([self._pool.entry(dialect, encode(item)) for item in items]).turns()
-        for replacement, owner in zip(self._replacements, self._owners, strict=True):
-            if pair := replacement.locate(turns, self._issued):
+        for owner, replacement in self._replacements:
+            if pair := replacement.locate(turns):
                 dialect.rewriter.set_result(items[pair.message], pair.ordinal, replacement.result)
-                self.applied.add(owner)
+                self.applied.add(owner.order)

@@ -6,11 +6,12 @@ from typing import Protocol
 
 from msgspec import structs
 
-from playhead.core.calls import Call, Record, Request, Response, ToolRun
+from playhead.core.calls import Call, Record, Request, Response, Source, ToolRun
 from playhead.core.edits import Plan
 from playhead.core.outcomes import Serve
-from playhead.core.tape import ModelStep
+from playhead.core.tape import ModelStep, Step
 from playhead.core.tools import ServeTool
+from playhead.core.values import fingerprint
 
 
 class Writer(Protocol):
@@ -27,7 +28,7 @@ class Journal:
         self._plan = plan
         self._orders = count()
         self._zero_ns = time.monotonic_ns()
-        self._inside_tools: dict[ModelStep, Call] = {}
+        self._inside_tools: dict[Step, Record] = {}
 
     def now_us(self) -> int:
         return (time.monotonic_ns() - self._zero_ns) // 1000
@@ -36,14 +37,17 @@ class Journal:
         return next(self._orders)
 
     def save(self, record: Record) -> None:
+        # What the agent does again by itself had only overlapped a tool.
+        for step, copy in self._inside_tools.items():
+            if _question(copy) == _question(record):
+                del self._inside_tools[step]
+                break
         self.writer.add(record)
         self.writer.commit()
 
     def copy_served(self, serve: Serve, request: Request, response: Response) -> Call:
         self._inside_tools.pop(serve.step, None)
         recorded = serve.call
-        rendered = response is not recorded.response
-        translated = request.envelope.api is not recorded.request.envelope.api
         call = Call(
             order=self.next_order(),
             start_us=recorded.start_us,
@@ -52,22 +56,20 @@ class Journal:
             response=response,
             retry=recorded.retry,
             vendor=recorded.vendor,
-            source="edited",
+            source="edited" if serve.edit else _source_of_copy(recorded),
             stale=serve.after_edit or not serve.matched or recorded.stale,
         )
         if serve.edit is None:
-            own = recorded is serve.step.call
+            sent = recorded.provider_request if serve.matched else None
+            if request.envelope.api is not recorded.request.envelope.api:
+                sent = recorded.sent
+            rendered_from = None if response is recorded.response else recorded.response
+            is_attempt = recorded is not serve.step.call
             call = structs.replace(
                 call,
-                source="edited" if recorded.source == "edited" else "recorded",
-                provider_request=recorded.sent
-                if translated
-                else recorded.provider_request
-                if serve.matched
-                else None,
-                provider_response=recorded.provider_response
-                or (recorded.response if rendered else None),
-                edited_results=self._plan.edited_results(serve.step) if own else {},
+                provider_request=sent,
+                provider_response=recorded.provider_response or rendered_from,
+                edited_results={} if is_attempt else self._plan.edited_results(serve.step),
             )
         self._copy(call)
         return call
@@ -75,6 +77,7 @@ class Journal:
     def copy_tool(
         self, serve: ServeTool, name: str, arguments: dict[str, object], inside: list[ModelStep]
     ) -> None:
+        self._inside_tools.pop(serve.step, None)
         run = serve.step.run
         self._copy(
             ToolRun(
@@ -88,17 +91,29 @@ class Journal:
                 source="edited" if serve.edited else "recorded",
             )
         )
-        for step in inside:
+        records: dict[Step, Record] = {step: step.call for step in inside}
+        records |= {step: step.run for step in serve.inside if step.run}
+        for step, record in sorted(records.items(), key=lambda each: each[1].order):
             self._inside_tools[step] = structs.replace(
-                step.call, order=self.next_order(), source="recorded"
+                record, order=self.next_order(), source=_source_of_copy(record)
             )
 
     def close(self) -> None:
         # Only now is it certain that the agent will not ask for these itself.
-        for call in self._inside_tools.values():
-            self.writer.add(call)
+        for record in self._inside_tools.values():
+            self.writer.add(record)
         self.writer.commit()
 
     def _copy(self, record: Record) -> None:
         self._zero_ns -= max(record.start_us + record.duration_us - self.now_us(), 0) * 1000
         self.writer.add(record)
+
+
+def _source_of_copy(record: Record) -> Source:
+    return "edited" if record.source == "edited" else "recorded"
+
+
+def _question(record: Record) -> bytes:
+    if isinstance(record, Call):
+        return record.request.key()
+    return fingerprint((record.name, record.arguments))

@@ -5,15 +5,17 @@ import inspect
 import os
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from http.client import HTTPConnection
 from typing import Any, ParamSpec, TypeVar, cast, overload
 from urllib.parse import urlsplit
 
+import msgspec
+
 from playhead.core.errors import PlayheadError, UsageError
-from playhead.core.values import Json, JsonObject, as_text, encode, parse
+from playhead.core.values import JsonObject, as_text, encode
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -84,11 +86,12 @@ class _Tool:
     def describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JsonObject:
         arguments: JsonObject = {}
         for name, value in self._signature.bind(*args, **kwargs).arguments.items():
-            if self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            parameter = self._signature.parameters[name]
+            if parameter.kind is inspect.Parameter.VAR_KEYWORD:
                 arguments |= value
-            elif name not in ("self", "cls") and not _is_run_context(value):
+            elif name not in ("self", "cls") and not _is_run_context(value, parameter):
                 arguments[name] = value
-        return {"tool": self._name, "arguments": _to_json(arguments)}
+        return {"tool": self._name, "arguments": {k: _to_json(v) for k, v in arguments.items()}}
 
     def returned(self, reply: JsonObject, result: object) -> JsonObject:
         return {"ticket": reply["ticket"], "result": _to_json(result)}
@@ -99,15 +102,14 @@ class _Tool:
         if error := reply["error"]:
             raise _rebuild(error)
         result = reply["result"]
+        validate = partial(self._result_type.validate_json, by_alias=True, by_name=True)
         try:
-            return self._result_type.validate_json(encode(result))
+            return validate(encode(result))
         except ValidationError as invalid:
             # A result read from a request, or written as an edit, may be the value's text, or
             # a value where the function returns text.
             with suppress(ValidationError):
-                if isinstance(result, str):
-                    return self._result_type.validate_json(result)
-                return self._result_type.validate_python(as_text(result))
+                return validate(result if isinstance(result, str) else encode(as_text(result)))
             raise UsageError(
                 f"The result of step {reply['step']} does not fit what {self._name} returns. "
                 f"Change the result or the annotation. {invalid}"
@@ -118,18 +120,10 @@ class _Tool:
         from pydantic import PydanticUserError, TypeAdapter
 
         try:
-            annotation = self._signature.return_annotation
-            holder = type("Result", (), {"__annotations__": {"result": annotation}})
-            names = (
-                inspect.unwrap(self._function).__globals__
-                | inspect.getclosurevars(self._function).nonlocals
-            )
-            known = annotation is not inspect.Signature.empty
-            hint: Any = (
-                typing.get_type_hints(holder, names, include_extras=True)["result"]
-                if known
-                else Any
-            )
+            hint = self._return_hint()
+            # Models and dataclasses take no configuration but their own.
+            with suppress(PydanticUserError):
+                return TypeAdapter(hint, config={"val_json_bytes": "base64"})
             return TypeAdapter(hint)
         except (NameError, PydanticUserError) as error:
             raise UsageError(
@@ -137,28 +131,54 @@ class _Tool:
                 f"with a JSON type, a dataclass or a pydantic model that its module names. {error}"
             ) from error
 
+    def _return_hint(self) -> Any:
+        annotation = self._signature.return_annotation
+        if annotation is inspect.Signature.empty:
+            return Any
+        # Resolved alone, because a parameter's annotation may name what only a type checker sees.
+        holder = type("Result", (), {"__annotations__": {"result": annotation}})
+        function = inspect.unwrap(self._function)
+        names = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+        return typing.get_type_hints(holder, names, include_extras=True)["result"]
 
-def _is_run_context(value: object) -> bool:
+
+def _is_run_context(value: object, parameter: inspect.Parameter) -> bool:
     """Frameworks pass tools a context whose ids and counters differ on every run."""
-    return any(
+    # LangChain's is a plain dict, which only its annotation gives away.
+    return "RunnableConfig" in str(parameter.annotation) or any(
         kind.__name__ in ("RunContext", "RunContextWrapper", "ToolRuntime")
         for kind in type(value).__mro__
     )
 
 
-def _to_json(value: object) -> Json:
-    from pydantic_core import to_jsonable_python
+def _to_json(value: object) -> msgspec.Raw:
+    """Never raises: recording must not break a tool that works."""
+    from pydantic_core import to_json
 
-    def unknown(thing: object) -> str:
-        # The default repr holds an address, which no replay could match.
-        kind = type(thing)
-        text = repr(thing)
-        return f"<{kind.__qualname__}>" if " at 0x" in text else text
+    try:
+        data = to_json(
+            _ordered(value),
+            by_alias=False,
+            round_trip=True,
+            bytes_mode="base64",
+            inf_nan_mode="strings",
+            fallback=_describe,
+        )
+    except (RecursionError, ValueError):
+        data = encode(f"<{type(value).__qualname__}>")
+    return msgspec.Raw(data)
 
-    return to_jsonable_python(_ordered(value), fallback=unknown, inf_nan_mode="strings")
+
+def _describe(value: object) -> str:
+    # The default repr holds an address, which no replay could match.
+    text = repr(value)
+    return f"<{type(value).__qualname__}>" if " at 0x" in text else text
 
 
 def _ordered(value: object) -> object:
+    if isinstance(value, Iterator):
+        # Reading it would leave nothing for the tool or its caller.
+        return _describe(value)
     if isinstance(value, set | frozenset):
         return sorted(map(_ordered, value), key=repr)
     if type(value) is dict:
@@ -201,7 +221,7 @@ def _post(url: str, route: str, body: JsonObject) -> JsonObject:
     with closing(HTTPConnection(base.netloc)) as connection:
         connection.request("POST", f"{base.path}/tools/{route}", encode(body))
         response = connection.getresponse()
-        reply: JsonObject = parse(response.read())
+        reply: JsonObject = msgspec.json.decode(response.read())
     if response.status == 200:
         return reply
     from playhead.library.blocks import TapeMismatch

@@ -20,6 +20,8 @@ def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
     block = [each for each in item["content"] if each.get("type") == "tool_result"][ordinal]
     block["content"] = as_text(result)
     block.pop("is_error", None)
+    if block.get("status") == "failed":
+        del block["status"]
 
 
 def set_model(body: JsonObject, path: str, model: str) -> str:

@@ -1,0 +1,97 @@
+"""Every real client takes what Playhead renders."""
+
+import asyncio
+import contextlib
+import io
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+import playhead
+from tests.clients.agents import AGENTS, OFFLINE_ENV
+from tests.support.provider import Provider
+from tests.support.talk import Anthropic, Chat
+
+CALLS = [{"name": "get_weather", "arguments": {"city": city}} for city in ("Oslo", "Rome")]
+VARIANTS = [
+    pytest.param(agent, variant, id=" ".join([agent.name, *variant[1:]]))
+    for agent in AGENTS
+    for variant in agent.variants
+]
+
+
+@pytest.fixture(scope="module")
+def worker():
+    """One process for all Python agents: imports are paid once, and their caches stay there."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, initializer=share_one_loop) as pool:
+        yield pool
+
+
+def share_one_loop():
+    # Frameworks cache their HTTP clients, whose connections die with the loop that made them.
+    asyncio.run = asyncio.Runner().run
+
+
+def run(agent, variant):
+    if agent.is_node:
+        return subprocess.check_output(agent.command(variant), text=True).strip()
+    sys.argv = variant
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(variant[0], run_name="__main__")
+    return printed.getvalue().strip()
+
+
+def under_the_other_stream_flag(variant):
+    without = [each for each in variant if each != "--stream"]
+    return without if without != variant else [*variant, "--stream"]
+
+
+def what_it_makes_of_each(agent, variant, store):
+    with Provider() as provider:
+        os.environ.update(provider.env | OFFLINE_ENV, PLAYHEAD_STORE=store)
+        with playhead.record("parent"):
+            recorded = run(agent, variant)
+        provider.forget()
+
+        seen = {}
+        with playhead.fork("parent", at=1, tool_result={"forecast": "sun"}) as fork:
+            seen["edited result"] = "sun" in run(agent, variant)
+        first = playhead.diff("parent", fork.run).first_divergence
+        seen["diff"] = first.a, first.kind
+        seen["live calls"] = len(provider.requests) - 2
+        # Pydantic AI ends a streamed run at the first text, whatever follows it.
+        text = None if agent.name == "pydantic-ai" else "Checking."
+        with playhead.fork("parent", at=0, response={"content": text, "tool_calls": CALLS}):
+            seen["edited calls"] = run(agent, variant).count("rain")
+        with playhead.fork("parent", at=2, response="Go out, señor."):
+            seen["edited text"] = run(agent, variant)
+        with playhead.replay("parent", loose=True):
+            seen["other flag"] = run(agent, under_the_other_stream_flag(variant)) == recorded
+
+        other = Chat if provider.requests[0].route.endswith("/messages") else Anthropic
+        with playhead.record("other"):
+            other().run(lambda city: "fog")
+        with playhead.replay("other", loose=True):
+            seen["other dialect"] = run(agent, variant)
+        return seen
+
+
+@pytest.mark.parametrize(("agent", "variant"), VARIANTS)
+def test_client_accepts_edits_and_rendered_answers(agent, variant, worker, tmp_path):
+    agent.need_runtime()
+
+    assert worker.submit(what_it_makes_of_each, agent, variant, str(tmp_path)).result() == {
+        "edited result": True,
+        "diff": (1, "decision"),
+        "live calls": 1,
+        "edited calls": 2,
+        "edited text": "Go out, señor.",
+        "other flag": True,
+        "other dialect": "The weather: fog",
+    }
