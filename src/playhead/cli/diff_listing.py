@@ -90,5 +90,7 @@ def _total(label: str, a: float | None, b: float | None, show: Callable[[float],
             f"{label:<7}{'unknown' if a is None else show(a)} →"
             f" {'unknown' if b is None else show(b)}"
         )
-    change = f" ({'+' if b > a else '-'}{show(abs(b - a))})" if show(a) != show(b) else ""
+    size = show(abs(b - a))
+    shows = show(a) != show(b) and size != show(0)
+    change = f" ({'+' if b > a else '-'}{size})" if shows else ""
     return f"{label:<7}{show(a)} → {show(b)}{change}"

@@ -1,6 +1,9 @@
 """Two texts, with the words that differ marked and the unchanged stretches folded."""
 
 import re
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, Postfix, Prefix
 from rich.text import Text
@@ -12,38 +15,63 @@ _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 _CONTEXT = 40
 _LONGEST_CHANGE = 400
 _MOST_CHANGES = 40
-# Aligning takes time with the product of both lengths. Past this, the rest is one change.
-_MOST_WORDS = 5_000
+# Aligning takes time with the product of both lengths, so it goes by this many characters.
+_WINDOW = 8_000
+
+
+class _Stretch(NamedTuple):
+    old: str
+    new: str
+
+    @property
+    def same(self) -> bool:
+        return self.old == self.new
 
 
 def word_diff(old: str, new: str) -> tuple[Text, Text]:
-    start = max(Prefix.similarity(old, new) - 2 * _CONTEXT, 0)
-    end = max(Postfix.similarity(old[start:], new[start:]) - 2 * _CONTEXT, 0)
-    sides = [_words(text[start : len(text) - end]) for text in (old, new)]
-    blocks = Indel.opcodes(*sides).as_list()
+    merged = (
+        _Stretch(*map("".join, zip(*group, strict=True)))
+        for _, group in groupby(_stretches(old, new), lambda stretch: stretch.same)
+    )
+    stretches = list(islice(merged, 2 * _MOST_CHANGES + 1))
     lines = Text(style="red"), Text(style="green")
-    for at, (tag, *spans) in enumerate(blocks[: 2 * _MOST_CHANGES]):
-        for side, line in enumerate(lines):
-            text = "".join(sides[side][spans[2 * side] : spans[2 * side + 1]])
-            if tag == "equal":
-                before, after = (
-                    (0 if at == 0 else _CONTEXT),
-                    (0 if at == len(blocks) - 1 else _CONTEXT),
-                )
-                line.append(printable(_fold(text, before, after)), "not bold default")
+    for at, stretch in enumerate(stretches[: 2 * _MOST_CHANGES]):
+        head, tail = (0 if at == edge else _CONTEXT for edge in (0, len(stretches) - 1))
+        for line, text in zip(lines, stretch, strict=True):
+            if stretch.same:
+                line.append(printable(_fold(text, head, tail)), "not bold default")
             else:
                 line.append(printable(_fold(text, _LONGEST_CHANGE, 0)), "bold underline")
-    if len(blocks) > 2 * _MOST_CHANGES:
-        for line in lines:
-            line.append("…")
+    for line in lines if len(stretches) > 2 * _MOST_CHANGES else ():
+        line.append("…")
     return lines
 
 
-def _words(text: str) -> list[str]:
-    words = _WORD.findall(text)
-    return (
-        [*words[:_MOST_WORDS], "".join(words[_MOST_WORDS:])] if len(words) > _MOST_WORDS else words
-    )
+def _stretches(old: str, new: str) -> Iterator[_Stretch]:
+    # Shared ends are taken off short of the change, so that the word it is in stays whole.
+    shared = Postfix.similarity(old, new)
+    ending = old[len(old) - max(shared - _CONTEXT, 0) :]
+    old, new = old.removesuffix(ending), new.removesuffix(ending)
+    while old and new:
+        start = max(Prefix.similarity(old, new) - _CONTEXT, 0)
+        found = [_Stretch(old[:start], old[:start])] if start else []
+        found += _align(old[start : start + _WINDOW], new[start : start + _WINDOW])
+        if max(len(old), len(new)) > start + _WINDOW:
+            # The window's end cuts each side elsewhere, so go on from where they last agreed.
+            agreed = [at for at, s in enumerate(found) if s.same and len(s.old) > _CONTEXT]
+            found = found[: agreed[-1] + 1] if agreed and agreed[-1] else found
+        yield from found
+        old = old[sum(len(stretch.old) for stretch in found) :]
+        new = new[sum(len(stretch.new) for stretch in found) :]
+    yield from (each for each in (_Stretch(old, new), _Stretch(ending, ending)) if any(each))
+
+
+def _align(old: str, new: str) -> list[_Stretch]:
+    a, b = _WORD.findall(old), _WORD.findall(new)
+    return [
+        _Stretch("".join(a[a_start:a_end]), "".join(b[b_start:b_end]))
+        for _, a_start, a_end, b_start, b_end in Indel.opcodes(a, b).as_list()
+    ]
 
 
 def _fold(text: str, head: int, tail: int) -> str:

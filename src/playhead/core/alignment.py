@@ -1,6 +1,6 @@
 """Pairs the items of two sequences, from the surest evidence to the weakest."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Generic, TypeVar
 
@@ -10,11 +10,14 @@ T = TypeVar("T")
 
 # A larger gap between paired items is filled in order, without comparing each with each.
 _LARGEST_SEARCH = 2_500
+# A common subsequence takes a bit of memory for each pair of items: here 50 MB.
+_LARGEST_ALIGNMENT = 400_000_000
 
 
 class Pairing(Generic[T]):
     def __init__(self, a: Sequence[T], b: Sequence[T]) -> None:
         self._a, self._b = a, b
+        self._left = a, b
         self.to_b: dict[T, T] = {}
         self.to_a: dict[T, T] = {}
 
@@ -22,23 +25,26 @@ class Pairing(Generic[T]):
         self.to_b[a], self.to_a[b] = b, a
 
     def left(self) -> tuple[list[T], list[T]]:
-        return [a for a in self._a if a not in self.to_b], [
-            b for b in self._b if b not in self.to_a
-        ]
+        ours, theirs = self._left
+        ours = [a for a in ours if a not in self.to_b]
+        theirs = [b for b in theirs if b not in self.to_a]
+        self._left = ours, theirs
+        return ours, theirs
 
     def in_any_order(self, key: Callable[[T], Hashable], unique: bool = False) -> None:
         """With `unique`, only where a key occurs once on each side."""
-        groups: defaultdict[Hashable, tuple[deque[T], deque[T]]] = defaultdict(
-            lambda: (deque(), deque())
-        )
-        left = self.left()
-        for side, items in enumerate(left if all(left) else ()):
-            for item in items:
-                groups[key(item)][side].append(item)
-        for ours, theirs in groups.values():
-            if not unique or len(ours) == len(theirs) == 1:
-                for a, b in zip(ours, theirs, strict=False):
-                    self.pair(a, b)
+        ours, theirs = self.left()
+        if not ours or not theirs:
+            return
+        waiting: dict[Hashable, list[T]] = {}
+        for b in reversed(theirs):
+            waiting.setdefault(key(b), []).append(b)
+        keys = list(map(key, ours))
+        counts = Counter(keys if unique else ())
+        for a, each in zip(ours, keys, strict=True):
+            partners = waiting.get(each)
+            if partners and (not unique or len(partners) == counts[each] == 1):
+                self.pair(a, partners.pop())
 
     def in_order(self, key: Callable[[T], Hashable]) -> None:
         """Along the longest common subsequence."""
@@ -46,10 +52,11 @@ class Pairing(Generic[T]):
         if not ours or not theirs:
             return
         numbers: dict[Hashable, int] = {}
-        a, b = (
-            [numbers.setdefault(key(item), len(numbers)) for item in side]
-            for side in (ours, theirs)
-        )
+        a = [numbers.setdefault(key(item), len(numbers)) for item in ours]
+        b = [numbers.get(key(item), -1) for item in theirs]
+        if len(a) * len(b) > _LARGEST_ALIGNMENT:
+            self.in_any_order(key)
+            return
         for block in Indel.editops(a, b).as_matching_blocks():
             for offset in range(block.size):
                 self.pair(ours[block.a + offset], theirs[block.b + offset])

@@ -1,7 +1,7 @@
 """Where two runs part ways, and what follows from it."""
 
 from collections.abc import Hashable
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, structs
@@ -10,7 +10,7 @@ from rapidfuzz.distance import Indel
 from playhead.core.alignment import Pairing
 from playhead.core.difference import Comparer, Difference
 from playhead.core.messages import Message
-from playhead.core.outline import Numbered, Outline, Outliner, as_json
+from playhead.core.outline import Numbered, Outline, Outliner, as_json, leading_system
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, fingerprint
 
@@ -46,17 +46,13 @@ class Change(NamedTuple):
 class Comparison:
     def __init__(self, a: Tape, b: Tape) -> None:
         self.a, self.b = a, b
-        dialects = [
-            {
-                s.call.sent.envelope.api.name
-                for s in tape.model_steps
-                if s.request.envelope.api.conversational
-            }
-            for tape in (a, b)
-        ]
-        portable = dialects[0] != dialects[1]
+        portable = _dialects(a) != _dialects(b)
         self._outliners = Outliner(a, portable), Outliner(b, portable)
         self._outlines = {each.step: each for side in self._outliners for each in side.outlines}
+        self._calls = {
+            tool: fingerprint((tool.call.name, tool.call.arguments or {}))
+            for tool in chain(a.tool_steps, b.tool_steps)
+        }
         self._comparer = Comparer()
         self.aligned = self._classify(self._pair())
         first = next((each for each in self.aligned if each.op != "same"), None)
@@ -70,7 +66,7 @@ class Comparison:
         if isinstance(a, ToolStep) and isinstance(b, ToolStep):
             changes = [
                 Change("tool", a.call.name, b.call.name),
-                Change("arguments", a.call.arguments, b.call.arguments),
+                Change("arguments", a.call.arguments or {}, b.call.arguments or {}),
                 Change("status", _tool_status(a), _tool_status(b)),
                 Change("result", self._result(a), self._result(b)),
             ]
@@ -88,8 +84,18 @@ class Comparison:
         return [change for change in changes if fingerprint(change.a) != fingerprint(change.b)]
 
     def _pair(self) -> Pairing[Step]:
+        models = self._pair_model_steps()
+        steps: Pairing[Step] = Pairing(self.a.steps, self.b.steps)
+        for pairs in (models, self._pair_tool_steps(models)):
+            for a, b in pairs.items():
+                steps.pair(a, b)
+        return steps
+
+    def _pair_model_steps(self) -> dict[ModelStep, ModelStep]:
         models = Pairing(self._outliners[0].outlines, self._outliners[1].outlines)
-        models.in_any_order(lambda o: (o.question, o.config_key, o.decision_key))
+        # Order decides between equal steps.
+        models.in_order(_whole)
+        models.in_any_order(_whole)
         models.in_any_order(lambda o: (o.question, o.config_key))
         models.in_any_order(lambda o: o.question)
         # What is left has another history. Its newest input and its answer may still tell.
@@ -98,25 +104,24 @@ class Comparison:
             models.in_order(key)
         self._pair_continuations(models)
         models.fill_gaps(_api_kind, lambda a, b: Indel.normalized_similarity(a.gist, b.gist))
-        tools = Pairing(self.a.tool_steps, self.b.tool_steps)
-        issuers = {a.step: b.step for a, b in models.to_b.items()}
+        return {a.step: b.step for a, b in models.to_b.items()}
 
+    def _pair_tool_steps(self, models: dict[ModelStep, ModelStep]) -> dict[ToolStep, ToolStep]:
         def issuer(tool: ToolStep) -> ModelStep | None:
-            return tool.issuer and issuers.get(tool.issuer, tool.issuer)
+            return tool.issuer and models.get(tool.issuer, tool.issuer)
 
-        calls = {
-            t: fingerprint((t.call.name, t.call.arguments or {}))
-            for t in (*self.a.tool_steps, *self.b.tool_steps)
-        }
+        def exchange(tool: ToolStep) -> Hashable:
+            return tool.issuer and self._outlines[tool.issuer].question, calls[tool], _raw(tool)
+
+        calls = self._calls
+        tools = Pairing(self.a.tool_steps, self.b.tool_steps)
+        tools.in_order(lambda tool: (issuer(tool), tool.position, calls[tool], _raw(tool)))
+        # Of several identical model steps, nothing told which were to be paired.
+        tools.in_any_order(exchange)
         tools.in_any_order(lambda tool: (issuer(tool), calls[tool]))
         tools.in_order(calls.__getitem__)
         tools.in_any_order(lambda tool: (issuer(tool), tool.call.name))
-        steps: Pairing[Step] = Pairing(self.a.steps, self.b.steps)
-        for pair in issuers.items():
-            steps.pair(*pair)
-        for tool, partner in tools.to_b.items():
-            steps.pair(tool, partner)
-        return steps
+        return tools.to_b
 
     def _pair_continuations(self, models: Pairing[Outline]) -> None:
         for outline in models.left()[0]:
@@ -146,10 +151,11 @@ class Comparison:
 
     def _why(self, a: Step, b: Step) -> Kind | None:
         if isinstance(a, ToolStep) and isinstance(b, ToolStep):
-            if fingerprint(a.call.arguments or {}) != fingerprint(b.call.arguments or {}):
+            if self._calls[a] != self._calls[b]:
                 return "input"
-            same = a.result == b.result and type(a.result) is str
-            same = same or fingerprint(self._result(a)) == fingerprint(self._result(b))
+            same = _raw(a) == _raw(b) or fingerprint(self._result(a)) == fingerprint(
+                self._result(b)
+            )
             return None if same and _tool_status(a) == _tool_status(b) else "decision"
         old, new = self._outline(a), self._outline(b)
         if old.question != new.question:
@@ -196,13 +202,7 @@ class Comparison:
         if not old.step.request.envelope.api.conversational:
             return compare.parts("request", old.newest[0][1].parts, new.newest[0][1].parts)
         if found := compare.parts("system", old.system, new.system):
-            last = old.step.request.history.entries(0, 1)
-            in_list = last and last[0].message.role in ("system", "developer")
-            return (
-                structs.replace(found, role="system", message=0, field="content")
-                if in_list
-                else structs.replace(found, role="system")
-            )
+            return self._system_difference(old, new) or structs.replace(found, role="system")
         sides = (
             outliner.messages(o.step)
             for outliner, o in zip(self._outliners, (old, new), strict=True)
@@ -213,12 +213,36 @@ class Comparison:
                 return found
         return None
 
+    def _system_difference(self, old: Outline, new: Outline) -> Difference | None:
+        """Its place among the messages, where both requests have their system prompt there."""
+        ours, theirs = (leading_system(o.step.call.sent.history.turns()) for o in (old, new))
+        for index, (a, b) in enumerate(zip_longest(ours, theirs) if ours and theirs else ()):
+            if found := self._comparer.messages(
+                index, a, b and structs.replace(b, role=(a or b).role)
+            ):
+                return found
+        return None
+
     def _outline(self, step: Step) -> Outline:
         assert isinstance(step, ModelStep)
         return self._outlines[step]
 
     def _result(self, tool: ToolStep) -> Json:
         return as_json(self._outliners[0].result(tool.result))
+
+
+def _dialects(tape: Tape) -> set[str]:
+    apis = {step.call.sent.envelope.api for step in tape.model_steps}
+    return {api.name for api in apis if api.conversational}
+
+
+def _raw(tool: ToolStep) -> Hashable:
+    result = tool.result
+    return result if type(result) is str else fingerprint(result)
+
+
+def _whole(outline: Outline) -> Hashable:
+    return outline.question, outline.config_key, outline.decision_key
 
 
 def _input_and_decision(outline: Outline) -> Hashable:

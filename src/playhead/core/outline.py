@@ -1,14 +1,16 @@
 """Steps as a diff sees them: without ids, reasoning, timing or a dialect's spelling."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from playhead.core.calls import Envelope, Setup
-from playhead.core.history import Entry, Turn
+from playhead.core.history import Pair, Turn
 from playhead.core.messages import (
     Media,
     Message,
@@ -20,7 +22,7 @@ from playhead.core.messages import (
     ToolResult,
     readable_text,
 )
-from playhead.core.tape import ModelStep, Tape
+from playhead.core.tape import ModelStep, Tape, ToolStep
 from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint, parse
 
 _SYSTEM_ROLES = ("system", "developer")
@@ -36,6 +38,33 @@ Numbered = list[tuple[int, Message]]
 class _Past(NamedTuple):
     digest: bytes
     system: tuple[Part, ...]
+
+    def then(self, turn: bytes) -> "_Past":
+        return _Past(digest(self.digest + turn), self.system)
+
+
+class _Edit(NamedTuple):
+    content: bytes
+    """The digest of the turn that carried the real result. It outlives a sliding window."""
+    stem: bytes | None
+    """Where that turn stood, if its content recurs in the run."""
+    ordinal: int
+    result: Json
+
+
+@dataclass(eq=False)
+class _Edits:
+    """The edited results in a step's history, which holds the real ones."""
+
+    each: list[_Edit]
+
+    def within(self, turn: Turn) -> dict[int, Json]:
+        content = turn.digest()
+        return {
+            edit.ordinal: edit.result
+            for edit in self.each
+            if edit.content == content and edit.stem in (None, turn.stem)
+        }
 
 
 @dataclass(eq=False)
@@ -64,20 +93,21 @@ class Outliner:
     def __init__(self, tape: Tape, portable: bool) -> None:
         self._portable = portable
         self._ids = {step.answer.id for step in tape.model_steps} - {""}
-        self._pasts: dict[tuple[bytes, bytes], _Past] = {}
-        self._turns: dict[tuple[Entry, ...], tuple[Numbered, bytes]] = {}
+        self._pasts: dict[tuple[_Edits | None, bytes], _Past] = {}
+        self._turns: dict[tuple[object, ...], tuple[Numbered, bytes]] = {}
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
-        self._done: dict[ModelStep, Outline] = {}
-        self._edits: dict[tuple[Entry, ...], dict[int, Json]] = {}
-        for tool in tape.tool_steps:
-            if tool.edited and tool.carrier and tool.issuer:
-                self._note_edit(tool.carrier, tool.reply, tool.result)
+        self._step_pasts: dict[ModelStep, _Past] = {}
+        self._edits = _edits_by_step(tape)
         self.outlines = [self._outline(step) for step in tape.model_steps]
 
     def messages(self, step: ModelStep) -> Numbered:
         """The whole history of a step, each message with its index as sent."""
-        turns = step.request.history.turns()
-        return [(turn.start + at, each) for turn in turns for at, each in self._turn(turn)[0]]
+        stretches: list[Numbered] = []
+        while holder := _holder(step):
+            stretches += reversed(self._turns_after(holder, step))
+            step = holder
+        stretches += reversed([self._numbered(step, turn) for turn in step.request.history.turns()])
+        return [each for stretch in reversed(stretches) for each in stretch]
 
     def result(self, content: Json) -> Json:
         if not self._portable:
@@ -86,29 +116,18 @@ class Outliner:
             (content,) = content.values()
         return as_json(content)
 
-    def _note_edit(self, carrier: ModelStep, reply: ToolResult | None, result: Json) -> None:
-        for turn in carrier.request.history.recent:
-            for at, pair in enumerate(turn.pairs()):
-                if pair.result is reply:
-                    sent_as_text = not isinstance(pair.result.content, dict)
-                    edits = self._edits.setdefault(tuple(turn.entries), {})
-                    edits[at] = as_text(result) if sent_as_text else result
-
     def _outline(self, step: ModelStep) -> Outline:
         request, sent = step.request, step.call.sent
         envelope = request.envelope
         setup, config, config_key = self._config(sent.envelope)
         decision: Json
         if envelope.api.conversational:
-            past = self._past(step)
-            leading = past.system if sent is request else _leading_system(sent.history.turns()[:1])
+            past = self._step_pasts[step] = self._past(step)
+            leading = past.system if sent is request else _system_parts(sent.history.turns())
             system = _merge_text(setup.system + leading)
-            turn = request.history.recent[-1] if request.history.recent else None
-            newest = (
-                [(turn.start + at, m) for at, m in self._turn(turn)[0] if m.role != "assistant"]
-                if turn
-                else []
-            )
+            recent = request.history.recent
+            added = self._numbered(step, recent[-1]) if recent else []
+            newest = [each for each in added if each[1].role != "assistant"]
             question = past.digest + (fingerprint(system) if system else b"")
             decision = self._answer(step.answer.message.parts)
         else:
@@ -122,19 +141,18 @@ class Outliner:
             body = envelope.api.whole_body(step.call.response)
             decision = without_ids(body) if body else digest(step.call.response.body).hex()
         status = _status(step)
-        outline = self._done[step] = Outline(
+        return Outline(
             step,
             system,
             config,
             config_key,
             question,
             newest,
-            fingerprint([message for _, message in newest]),
+            _key(newest),
             decision,
             fingerprint((status, decision if step.call.response.ok else None)),
             status,
         )
-        return outline
 
     def _config(self, envelope: Envelope) -> tuple[Setup, JsonObject, bytes]:
         if envelope not in self._configs:
@@ -153,37 +171,43 @@ class Outliner:
         return self._configs[envelope]
 
     def _past(self, step: ModelStep) -> _Past:
-        envelope, history = step.request.envelope, step.request.history
-        seed = b""
-        if step.parent in self._done and (envelope.previous_answer or envelope.conversation):
-            assert step.parent is not None
-            held = self._done[step.parent]
-            seed = held.question + held.decision_key
+        if holder := _holder(step):
+            past = self._step_pasts[holder]
+            for messages in self._turns_after(holder, step):
+                past = past.then(_key(messages))
+            return past
+        history, edits = step.request.history, self._edits.get(step)
         turns = history.recent
-        known = next(
-            (at for at in reversed(range(len(turns))) if (seed, turns[at].stem) in self._pasts),
-            None,
-        )
-        if known is None:
-            turns = tuple(history.turns())
-            past = _Past(seed, _leading_system(turns[:1]))
+        for at in reversed(range(len(turns))):
+            if known := self._pasts.get((edits, turns[at].stem)):
+                past, turns = known, turns[at:]
+                break
         else:
-            turns = turns[known:]
-            past = self._pasts[seed, turns[0].stem]
-        for turn, end in zip(
-            turns, [*(each.stem for each in turns[1:]), history.digest], strict=False
-        ):
-            past = self._pasts[seed, end] = _Past(
-                digest(past.digest + self._turn(turn)[1]), past.system
-            )
+            turns = tuple(history.turns())
+            past = _Past(b"", _system_parts(turns))
+        ends = [*(turn.stem for turn in turns[1:]), history.digest]
+        for turn, end in zip(turns, ends, strict=False):
+            past = self._pasts[edits, end] = past.then(self._turn(step, turn)[1])
         return past
 
-    def _turn(self, turn: Turn) -> tuple[Numbered, bytes]:
-        entries = tuple(turn.entries)
-        if entries not in self._turns:
-            messages = self._plain(turn, self._edits.get(entries, {}))
-            self._turns[entries] = messages, fingerprint([message for _, message in messages])
-        return self._turns[entries]
+    def _turns_after(self, holder: ModelStep, step: ModelStep) -> list[Numbered]:
+        """The turns that a request would have added, had it sent the held answer itself."""
+        first, *others = [self._numbered(step, turn) for turn in step.request.history.turns()] or [
+            []
+        ]
+        return [[(0, self._answer(holder.answer.message.parts)), *first], *others]
+
+    def _numbered(self, step: ModelStep, turn: Turn) -> Numbered:
+        return [(turn.start + at, message) for at, message in self._turn(step, turn)[0]]
+
+    def _turn(self, step: ModelStep, turn: Turn) -> tuple[Numbered, bytes]:
+        edits = self._edits[step].within(turn) if step in self._edits else {}
+        key = (fingerprint(list(edits.items())) if edits else None, turn.start == 0, *turn.entries)
+        known = self._turns.get(key)
+        if known is None:
+            messages = self._plain(turn, edits)
+            known = self._turns[key] = messages, _key(messages)
+        return known
 
     def _plain(self, turn: Turn, edits: dict[int, Json]) -> Numbered:
         """The answer as one message, then each result in call order, then the rest."""
@@ -239,6 +263,44 @@ class Outliner:
         return Message("assistant", (Text(text), *kept) if text else tuple(kept))
 
 
+def _key(messages: Numbered) -> bytes:
+    return fingerprint([message for _, message in messages])
+
+
+def _edits_by_step(tape: Tape) -> dict[ModelStep, _Edits]:
+    if not any(tool.edited for tool in tape.tool_steps):
+        return {}
+    places = {tool: place for tool in tape.tool_steps if (place := _place_of_reply(tool))}
+    turns = {(turn.digest(), tool.issuer) for tool, (turn, _, _) in places.items()}
+    recurrences = Counter(content for content, _ in turns)
+    own: defaultdict[ModelStep | None, list[_Edit]] = defaultdict(list)
+    for tool, (turn, ordinal, pair) in places.items():
+        if tool.edited:
+            stem = turn.stem if recurrences[turn.digest()] > 1 else None
+            result = tool.result if isinstance(pair.result.content, dict) else as_text(tool.result)
+            for step in {tool.carrier, *(tool.issuer.children if tool.issuer else ())}:
+                own[step].append(_Edit(turn.digest(), stem, ordinal, result))
+    edits: dict[ModelStep, _Edits] = {}
+    for step in tape.model_steps:
+        inherited = edits.get(step.parent) if step.parent else None
+        if step in own:
+            edits[step] = _Edits([*(inherited.each if inherited else ()), *own[step]])
+        elif inherited:
+            edits[step] = inherited
+    return edits
+
+
+def _place_of_reply(tool: ToolStep) -> tuple[Turn, int, Pair] | None:
+    # Equal messages are one object, so the same result may stand in several places.
+    places = [
+        (turn, at, pair)
+        for turn in reversed(tool.carrier.request.history.recent if tool.carrier else ())
+        for at, pair in enumerate(turn.pairs())
+        if pair.result is tool.reply
+    ]
+    return max(places, key=lambda place: place[2].position == tool.position, default=None)
+
+
 def as_json(content: Json) -> Json:
     """A tool's result as a value, where it is JSON in a string."""
     if isinstance(content, str) and content.lstrip()[:1] in ("{", "["):
@@ -255,13 +317,19 @@ def without_ids(value: Json) -> Json:
     return value
 
 
-def _leading_system(turns: Sequence[Turn]) -> tuple[Part, ...]:
-    parts: tuple[Part, ...] = ()
-    for entry in turns[0].entries if turns else ():
-        if entry.message.role not in _SYSTEM_ROLES:
-            break
-        parts += entry.message.parts
-    return parts
+def leading_system(turns: Sequence[Turn]) -> list[Message]:
+    messages = (entry.message for entry in (turns[0].entries if turns else ()))
+    return list(takewhile(lambda message: message.role in _SYSTEM_ROLES, messages))
+
+
+def _system_parts(turns: Sequence[Turn]) -> tuple[Part, ...]:
+    return tuple(part for message in leading_system(turns) for part in message.parts)
+
+
+def _holder(step: ModelStep) -> ModelStep | None:
+    """The step whose history the provider puts in front of this one's."""
+    envelope = step.request.envelope
+    return step.parent if envelope.previous_answer or envelope.conversation else None
 
 
 def _merge_text(parts: tuple[Part, ...]) -> tuple[Part, ...]:

@@ -1,0 +1,230 @@
+import json
+import random
+
+import pytest
+
+import playhead
+from tests.support.exchange import Reply, json_reply
+from tests.support.talk import DIALECTS, Anthropic, Chat, Gemini, Responses, calls, says
+from tests.support.wire import DONE, assistant, chat, command, delta, send, streams
+
+FAILURE = json_reply({"error": {"message": "No."}}, 400)
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+@pytest.fixture
+def diff(steady):
+    """Record two agents and compare them. An agent may be a list of requests with their replies."""
+
+    def compare(*agents):
+        runs = []
+        for agent in agents:
+            with playhead.record() as block:
+                if callable(agent):
+                    agent()
+                for request, reply, *path in () if callable(agent) else agent:
+                    steady.script(reply if isinstance(reply, Reply) else says(reply))
+                    send(chat(request) if isinstance(request, str) else request, *path)
+            runs.append(block.run)
+        return playhead.diff(*runs)
+
+    return compare
+
+
+def rows(diff):
+    return [(each.op, each.why, each.a, each.b) for each in diff.aligned]
+
+
+def singles(questions):
+    return [(question, question.upper()) for question in questions]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "kind", "place"),
+    [
+        (("abc", "x"), ("abd", "x"), "input", "message 0 (user), content, character 2"),
+        (("a", "x"), (chat("a", "b"), "x"), "input", "message 1 (user)"),
+        (
+            (chat(SYSTEM, "a"), "x"),
+            (chat(SYSTEM | {"content": "Be bold."}, "a"), "x"),
+            "input",
+            "message 0 (system), content, character 4",
+        ),
+        (
+            (chat(SYSTEM, SYSTEM, "a"), "x"),
+            (chat(SYSTEM, SYSTEM | {"content": "Be bold."}, "a"), "x"),
+            "input",
+            "message 1 (system), content, character 4",
+        ),
+        (("a", "yes"), ("a", "yet"), "decision", "content, character 2"),
+        (("a", "x"), ("a", FAILURE), "decision", "status, character 0"),
+        (("a", "x"), ("a", streams(delta("x"), drop=True)), "decision", "status, character 0"),
+        (
+            ("a", calls("Rome")),
+            ("a", calls("Riga")),
+            "decision",
+            "tool_calls[0].arguments.city, character 1",
+        ),
+        (("a", "x"), (chat("a", model="gpt-5"), "y"), "config", "model, character 4"),
+        (("a", "x"), (chat("a", temperature=0), "x"), "config", "temperature"),
+        (("a", "x"), (chat("a", tools=[Chat.TOOL]), "x"), "config", "tools[0]"),
+        (
+            ({"model": "e", "input": "ab"}, json_reply({"data": [1]}), "/embeddings"),
+            ({"model": "e", "input": "ac"}, json_reply({"data": [2]}), "/embeddings"),
+            "input",
+            "request.input, character 1",
+        ),
+    ],
+)
+def test_first_divergence_is_named_and_placed(a, b, kind, place, diff):
+    first = diff([a], [b]).first_divergence
+
+    assert (first.a, first.b, first.kind, first.difference.place) == (0, 0, kind, place)
+
+
+def test_one_character_deep_in_a_megabyte(diff):
+    prompt = "word " * 200_000
+    changed = prompt[:765_432] + "X" + prompt[765_433:]
+
+    difference = diff([(prompt, "x")], [(changed, "x")]).first_divergence.difference
+
+    assert difference.at_char == 765_432
+    assert "woXd" in difference.got
+    assert len(difference.got) < 100
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        pytest.param(singles("abc"), singles("cab"), id="order"),
+        pytest.param([("a", "x"), ("a", "y")], [("a", "y"), ("a", "x")], id="order-of-samples"),
+        pytest.param([("a", calls("Rome"))], [("a", calls("Rome"))], id="ids"),
+        pytest.param(
+            [("a", "hello")],
+            [(chat("a", stream=True), streams(delta("he"), 0.01, delta("llo"), DONE))],
+            id="chunks-and-timing",
+        ),
+        pytest.param([("a", "x")], [("a", json_reply({}, 429)), ("a", "x")], id="retry"),
+        pytest.param([("a", FAILURE)], [("a", FAILURE)], id="same-failure"),
+        pytest.param([("a", "x")], [(chat("a", user="u", metadata={"a": "b"}), "x")], id="labels"),
+    ],
+)
+def test_no_difference(a, b, diff):
+    assert diff(a, b).first_divergence is None
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [
+        ("abc", "axbc", [("same", 0, 0), ("insert", None, 1), ("same", 1, 2), ("same", 2, 3)]),
+        ("abc", "bc", [("delete", 0, None), ("same", 1, 0), ("same", 2, 1)]),
+        ("a", "aa", [("same", 0, 0), ("insert", None, 1)]),
+        ("aba", "ba", [("delete", 0, None), ("same", 1, 0), ("same", 2, 1)]),
+    ],
+)
+def test_extra_or_missing_step_shifts_nothing(a, b, expected, diff):
+    result = diff(singles(a), singles(b))
+
+    assert [(op, a, b) for op, _, a, b in rows(result)] == expected
+    assert result.first_divergence.kind == "structure"
+
+
+def test_extra_round_in_a_tool_loop_keeps_later_steps_paired(diff, steady):
+    def loop(*cities):
+        return lambda: (steady.script(*map(calls, cities), says("done")), Chat().run(str))
+
+    result = diff(loop("Paris", "Oslo", "Rome"), loop("Paris", "Riga", "Oslo", "Rome"))
+
+    first = result.first_divergence
+    assert (first.a, first.b, first.kind) == (2, 2, "decision")
+    assert {(3, 5), (4, 6), (5, 7), (6, 8)} <= {(a, b) for _, _, a, b in rows(result)}
+
+
+def test_later_changes_are_consequences_only_in_their_own_conversation(diff):
+    def agent(weather, other):
+        return lambda: (Chat().run(lambda city: weather), Chat(other, tools=False).ask())
+
+    result = diff(agent("rain", "a"), agent("sun", "b"))
+
+    assert [(each.why, each.consequence) for each in result.aligned] == [
+        (None, False),
+        ("decision", False),
+        ("input", True),
+        ("input", False),
+    ]
+
+
+def test_first_divergence_is_never_a_consequence_of_a_reordered_run(diff):
+    def turns(answer):
+        return [("a", answer), (chat("a", assistant(answer), "more"), "z")]
+
+    result = diff([("b", "B"), *turns("x")], [*turns("y"), ("b", "B")])
+
+    assert rows(result) == [
+        ("same", None, 0, 2),
+        ("changed", "decision", 1, 0),
+        ("changed", "input", 2, 1),
+    ]
+
+
+def test_identical_questions_with_their_own_tool_results_may_swap(diff):
+    def agent(*weathers):
+        return lambda: [Chat().run(lambda city, weather=each: weather) for each in weathers]
+
+    assert diff(agent("rain", "sun"), agent("sun", "rain")).first_divergence is None
+
+
+def test_marked_tools_compare_by_arguments_and_result(diff):
+    def agent(*results):
+        def run():
+            for key, result in results:
+                playhead.tool(name="read")(lambda key, result=result: result)(key)
+
+        return run
+
+    assert diff(agent((1, 1), (2, 2)), agent((2, 2), (1, 1))).first_divergence is None
+    assert rows(diff(agent((1, 1)), agent((1, 2)))) == [("changed", "decision", 0, 0)]
+    assert rows(diff(agent((1, 1)), agent((2, 1)))) == [("changed", "input", 0, 0)]
+
+
+@pytest.mark.parametrize(
+    "other", [Responses, lambda **fields: Responses(state="previous", **fields), Anthropic, Gemini]
+)
+def test_dialects_compare(other, diff):
+    def agent(client, weather):
+        return lambda: client(model="m").run(lambda city: weather)
+
+    same = diff(agent(Chat, "rain"), agent(other, "rain"))
+    first = diff(agent(Chat, "rain"), agent(other, "sun")).first_divergence
+
+    # The stand-in's Gemini words its last answer otherwise.
+    assert [each.why for each in same.aligned] == [
+        None,
+        None,
+        "decision" if other is Gemini else None,
+    ]
+    assert (first.a, first.kind) == (1, "decision")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_run_never_differs_from_itself_its_import_or_its_interleaving(seed, steady, tmp_path):
+    def agent(order):
+        choose = random.Random(seed).choice
+        questions = ["Paris", "Oslo, Rome", "Rome", "Paris"]
+        talks = [choose(DIALECTS)(choose(questions), tools=choose([True, False])) for _ in range(4)]
+        turns = talks * 3
+        order.shuffle(turns)
+        for talk in turns:
+            if talk.ask().calls:
+                talk.answer(*(json.dumps(arguments) for _, arguments in talk.calls))
+            else:
+                talk.say("Oslo")
+
+    for name in ("run", "again"):
+        with playhead.record(name):
+            agent(random.Random(f"{name} {seed}"))
+    command("export", "run", "-o", tmp_path / "run.jsonl")
+    command("import", tmp_path / "run.jsonl", "--name", "copy")
+
+    for other in ("run", tmp_path / "run.jsonl", "copy", "again"):
+        assert playhead.diff("run", other).first_divergence is None
