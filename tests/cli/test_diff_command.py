@@ -38,8 +38,11 @@ def test_changed_words_are_marked_and_the_rest_is_folded(old, new, removed, adde
     assert max(map(len, lines)) < 500
 
 
-def test_texts_that_share_nothing_stay_short():
-    assert max(map(len, word_diff(PROSE, PROSE.upper()))) < 1000
+def test_texts_that_share_nothing_are_one_short_change():
+    old, new = word_diff(PROSE, PROSE.upper())
+
+    assert (marked(old)[0], marked(new)[0]) == (PROSE[:400] + "…", PROSE[:400].upper() + "…")
+    assert max(len(old), len(new)) < 500
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Postfix, Prefix
+from rapidfuzz.distance import Indel, LCSseq, Postfix, Prefix
 from rich.text import Text
 
 from playhead.core.difference import Difference
@@ -17,6 +17,8 @@ _LONGEST_CHANGE = 400
 _MOST_CHANGES = 40
 # Aligning takes time with the product of both lengths, so it goes by this many characters.
 _WINDOW = 8_000
+# Unrelated prose has under half of its characters in common. Marking those would be noise.
+_RELATED = 0.55
 
 
 class _Stretch(NamedTuple):
@@ -67,6 +69,12 @@ def _stretches(old: str, new: str) -> Iterator[_Stretch]:
 
 
 def _align(old: str, new: str) -> list[_Stretch]:
+    shorter = min(len(old), len(new))
+    if shorter > _LONGEST_CHANGE // 2 and LCSseq.similarity(old, new) < _RELATED * shorter:
+        shared = Prefix.similarity(old, new), Postfix.similarity(old, new)
+        start, end = (size if size >= _CONTEXT // 2 else 0 for size in shared)
+        pieces = [(t[:start], t[start : len(t) - end], t[len(t) - end :]) for t in (old, new)]
+        return [stretch for stretch in map(_Stretch, *pieces) if any(stretch)]
     a, b = _WORD.findall(old), _WORD.findall(new)
     return [
         _Stretch("".join(a[a_start:a_end]), "".join(b[b_start:b_end]))

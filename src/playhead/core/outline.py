@@ -213,28 +213,28 @@ class Outliner:
         """The answer as one message, then each result in call order, then the rest."""
         echoed: list[Part] = []
         others: Numbered = []
-        leading, results = turn.start == 0, 0
+        results: list[tuple[int, ToolResult]] = []
+        leading = turn.start == 0
         for at, entry in enumerate(turn.entries):
             message = entry.message
             leading = leading and message.role in _SYSTEM_ROLES
-            results += len(entry.results)
+            for result, _ in entry.results:
+                results.append((at, result))
             if entry.from_model:
                 echoed += message.parts
             elif not leading and len(message.parts) > len(entry.results):
                 parts = tuple([self._part(p) for p in message.parts if type(p) is not ToolResult])
-                others.append(
-                    (at, Message(message.role, parts, {} if self._portable else message.extra))
-                )
+                extra = {} if self._portable else message.extra
+                others.append((at, Message(message.role, parts, extra)))
         messages: Numbered = [(0, self._answer(tuple(echoed)))] if echoed else []
-        if results:
-            pairs = list(enumerate(turn.pairs()))
-            if results > 1:
-                pairs.sort(key=lambda each: each[1].position or 0)
-            for at, pair in pairs:
-                content = self.result(edits.get(at, pair.result.content))
-                messages.append(
-                    (pair.message - turn.start, Message("tool", (ToolResult("", content),)))
-                )
+        order = list(range(len(results)))
+        if len(results) > 1:
+            pairs = turn.pairs()
+            order.sort(key=lambda ordinal: pairs[ordinal].position or 0)
+        for ordinal in order:
+            at, result = results[ordinal]
+            content = self.result(edits.get(ordinal, result.content))
+            messages.append((at, Message("tool", (ToolResult("", content),))))
         return messages + others
 
     def _part(self, part: Part) -> Part:
