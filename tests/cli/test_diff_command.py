@@ -104,4 +104,5 @@ def test_terminal_gets_colour_but_no_recorded_control_character(steady, cli):
     assert "\x1b[1;4;31ma\x1b[0m" in printed
     assert "[bold]" in printed
     assert not any(each in printed for each in ("\x1b]", "\x07", "\x1b[2J"))
+    assert printed.count("answer: as above") == 18
     assert "11 more steps that differ" in printed

@@ -9,7 +9,7 @@ from playhead.cli.listings import gist, step_name, value_text
 from playhead.cli.terminal import count, dollars, duration, emit, one_line
 from playhead.cli.word_diff import difference_lines, side_by_side
 from playhead.core.diff import Aligned, Comparison
-from playhead.core.values import printable
+from playhead.core.values import fingerprint, printable
 from playhead.services.views import Diff
 
 # Further on, two runs have little to do with each other.
@@ -39,6 +39,7 @@ def print_diff(comparison: Comparison, diff: Diff) -> None:
 
 def _steps(comparison: Comparison) -> Iterator[Text]:
     shown = 0
+    seen: set[bytes] = set()
     for is_same, group in groupby(comparison.aligned, lambda each: each.op == "same"):
         stretch = list(group)
         if is_same and shown <= _STEPS_DETAILED:
@@ -51,7 +52,7 @@ def _steps(comparison: Comparison) -> Iterator[Text]:
         for aligned in () if is_same else stretch:
             shown += 1
             if shown <= _STEPS_DETAILED:
-                yield from _step(comparison, aligned)
+                yield from _step(comparison, aligned, seen)
     if shown > _STEPS_DETAILED:
         yield Text(
             f"  … and {count(shown - _STEPS_DETAILED, 'more step')} that differ; --json lists"
@@ -60,7 +61,7 @@ def _steps(comparison: Comparison) -> Iterator[Text]:
         )
 
 
-def _step(comparison: Comparison, aligned: Aligned) -> Iterator[Text]:
+def _step(comparison: Comparison, aligned: Aligned, seen: set[bytes]) -> Iterator[Text]:
     tape, index = (comparison.b, aligned.b) if aligned.a is None else (comparison.a, aligned.a)
     assert index is not None
     step = tape.steps[index]
@@ -76,6 +77,11 @@ def _step(comparison: Comparison, aligned: Aligned) -> Iterator[Text]:
         yield Text(f"    {one_line(gist(step), 100)}")
         return
     for what, old, new in comparison.changes(aligned):
+        # A changed system prompt or list of tools comes again with every call.
+        if (key := fingerprint((what, old, new))) in seen:
+            yield Text(f"    {printable(what)}: as above", "dim")
+            continue
+        seen.add(key)
         yield Text(f"    {printable(what)}", "dim")
         yield from side_by_side(value_text(old), value_text(new), indent="    ")
 
