@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, LCSseq, Postfix, Prefix
 from rich.text import Text
 
+from playhead.core import similarity
 from playhead.core.difference import Difference
 from playhead.core.values import printable
 
@@ -51,11 +51,11 @@ def word_diff(old: str, new: str) -> tuple[Text, Text]:
 
 def _stretches(old: str, new: str) -> Iterator[_Stretch]:
     # Shared ends are taken off short of the change, so that the word it is in stays whole.
-    shared = Postfix.similarity(old, new)
+    shared = similarity.shared_end(old, new)
     ending = old[len(old) - max(shared - _CONTEXT, 0) :]
     old, new = old.removesuffix(ending), new.removesuffix(ending)
     while old and new:
-        start = max(Prefix.similarity(old, new) - _CONTEXT, 0)
+        start = max(similarity.shared_start(old, new) - _CONTEXT, 0)
         found = [_Stretch(old[:start], old[:start])] if start else []
         found += _align(old[start : start + _WINDOW], new[start : start + _WINDOW])
         if max(len(old), len(new)) > start + _WINDOW:
@@ -70,15 +70,15 @@ def _stretches(old: str, new: str) -> Iterator[_Stretch]:
 
 def _align(old: str, new: str) -> list[_Stretch]:
     shorter = min(len(old), len(new))
-    if shorter > _LONGEST_CHANGE // 2 and LCSseq.similarity(old, new) < _RELATED * shorter:
-        shared = Prefix.similarity(old, new), Postfix.similarity(old, new)
+    if shorter > _LONGEST_CHANGE // 2 and similarity.shared_count(old, new) < _RELATED * shorter:
+        shared = similarity.shared_start(old, new), similarity.shared_end(old, new)
         start, end = (size if size >= _CONTEXT // 2 else 0 for size in shared)
         pieces = [(t[:start], t[start : len(t) - end], t[len(t) - end :]) for t in (old, new)]
         return [stretch for stretch in map(_Stretch, *pieces) if any(stretch)]
     a, b = _WORD.findall(old), _WORD.findall(new)
     return [
         _Stretch("".join(a[a_start:a_end]), "".join(b[b_start:b_end]))
-        for _, a_start, a_end, b_start, b_end in Indel.opcodes(a, b).as_list()
+        for _, a_start, a_end, b_start, b_end in similarity.stretches(a, b)
     ]
 
 

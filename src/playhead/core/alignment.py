@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Generic, TypeVar
 
-from rapidfuzz.distance import Indel
+from playhead.core import similarity
 
 T = TypeVar("T")
 
@@ -57,9 +57,10 @@ class Pairing(Generic[T]):
         if len(a) * len(b) > _LARGEST_ALIGNMENT:
             self.in_any_order(key)
             return
-        for block in Indel.editops(a, b).as_matching_blocks():
-            for offset in range(block.size):
-                self.pair(ours[block.a + offset], theirs[block.b + offset])
+        for tag, a_start, a_end, b_start, b_end in similarity.stretches(a, b):
+            if tag == "equal":
+                for pair in zip(ours[a_start:a_end], theirs[b_start:b_end], strict=True):
+                    self.pair(*pair)
 
     def fill_gaps(self, kind: Callable[[T], Hashable], likeness: Callable[[T, T], float]) -> None:
         """Pair what lies at the same place, between items that are paired already."""

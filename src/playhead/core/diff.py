@@ -5,8 +5,8 @@ from itertools import chain, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, structs
-from rapidfuzz.distance import Indel
 
+from playhead.core import similarity
 from playhead.core.alignment import Pairing
 from playhead.core.difference import Comparer, Difference
 from playhead.core.messages import Message
@@ -103,7 +103,7 @@ class Comparison:
             models.in_any_order(key, unique=True)
             models.in_order(key)
         self._pair_continuations(models)
-        models.fill_gaps(_api_kind, lambda a, b: Indel.normalized_similarity(a.gist, b.gist))
+        models.fill_gaps(_api_kind, lambda a, b: similarity.shared_ratio(a.gist, b.gist))
         return {a.step: b.step for a, b in models.to_b.items()}
 
     def _pair_tool_steps(self, models: dict[ModelStep, ModelStep]) -> dict[ToolStep, ToolStep]:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import zip_longest
 
 from msgspec import UNSET, Struct, structs, to_builtins
-from rapidfuzz.distance import Postfix, Prefix
 
+from playhead.core import similarity
 from playhead.core.messages import (
     Media,
     Message,
@@ -129,8 +129,8 @@ class Comparer:
             return None
         if masked != (masked_recorded := self._conceal(recorded)):
             recorded, got = masked_recorded, masked
-        start = Prefix.similarity(recorded, got)
-        shared_end = Postfix.similarity(recorded[start:], got[start:])
+        start = similarity.shared_start(recorded, got)
+        shared_end = similarity.shared_end(recorded[start:], got[start:])
         return Difference(
             field=field,
             at_char=start,

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from msgspec import UNSET, structs
-from rapidfuzz.distance import Postfix, Prefix
 
+from playhead.core import similarity
 from playhead.core.calls import Request
 from playhead.core.difference import Comparer, Difference
 from playhead.core.edits import Replacement
@@ -113,7 +113,9 @@ def likeness(recorded: Request, got: Request) -> tuple[bool, bool, float, bool]:
     """Orders recorded requests by how likely each is to be the one that `got` was meant to be."""
     old, new = recorded.history, got.history
     a, b = _distinctive_bytes(recorded), _distinctive_bytes(got)
-    shared = (Prefix.similarity(a, b) + Postfix.similarity(a, b)) / (max(len(a), len(b)) or 1)
+    shared = (similarity.shared_start(a, b) + similarity.shared_end(a, b)) / (
+        max(len(a), len(b)) or 1
+    )
     same_stem = len(old) == len(new) and (not old or old.recent[-1].stem == new.recent[-1].stem)
     same_envelope = recorded.envelope.key(frozenset()) == got.envelope.key(frozenset())
     return old.digest == new.digest, same_stem, min(shared, 1), same_envelope

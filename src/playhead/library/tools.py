@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cached_property, partial, wraps
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPSConnection
 from typing import Any, ParamSpec, TypeVar, cast, overload
 from urllib.parse import urlsplit
 
@@ -218,8 +218,12 @@ def _rebuild(error: JsonObject) -> Exception:
 
 def _post(url: str, route: str, body: JsonObject) -> JsonObject:
     base = urlsplit(url)
-    with closing(HTTPConnection(base.netloc)) as connection:
-        connection.request("POST", f"{base.path}/tools/{route}", encode(body))
+    # A server's replay asks for the project key. The embedded gateway's address is its secret.
+    key = os.environ.get("PLAYHEAD_API_KEY") if "/v1/replays/" in base.path else None
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    connect = HTTPSConnection if base.scheme == "https" else HTTPConnection
+    with closing(connect(base.netloc)) as connection:
+        connection.request("POST", f"{base.path}/tools/{route}", encode(body), headers)
         response = connection.getresponse()
         reply: JsonObject = msgspec.json.decode(response.read())
     if response.status == 200:
