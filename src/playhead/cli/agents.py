@@ -218,7 +218,7 @@ def _tool_result(text: str) -> object:
     from playhead.core.values import parse
 
     try:
-        return parse(text)
+        return parse(text, exact=True)
     except ValueError as error:
         raise UsageError(
             f"--tool-result must be JSON: {error}. Plain text needs quotes, as in '\"sun\"'."

@@ -1,5 +1,6 @@
 """The commands that read, compare, move and remove runs."""
 
+import atexit
 import gc
 import os
 import sys
@@ -195,6 +196,7 @@ def _load(*references: str | None) -> list["Tape"]:
 
     # What is loaded is needed until the command ends, so looking for garbage only takes time.
     gc.disable()
+    atexit.register(gc.freeze)
     workspace, pool = _workspace(), Pool()
     return [workspace.load(reference, pool) for reference in references]
 

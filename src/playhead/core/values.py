@@ -24,10 +24,13 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 encode = msgspec.json.Encoder().encode
 
 
-def parse(data: bytes | str) -> Json:
-    """Read JSON. Raises ValueError if it is malformed or nested past MAX_DEPTH."""
+def parse(data: bytes | str, exact: bool = False) -> Json:
+    """Read JSON. Raises ValueError if it is malformed or nested past MAX_DEPTH.
+
+    It reads 1.0 as 1, for comparing. `exact` is for a value that is handed on to the agent.
+    """
     try:
-        value = _decode(data)
+        value = msgspec.json.decode(data) if exact else _decode(data)
     except RecursionError:
         too_deep = True
     else:

@@ -43,7 +43,9 @@ class SessionApp:
             incoming = provider_call(session.upstreams, path, scope, received)
         except ApiError as error:
             await play(
-                Reply(session.turn_away(error.status, error.type, f"{error} It was not sent.")), receive, send
+                Reply(session.turn_away(error.status, error.type, f"{error} It was not sent.")),
+                receive,
+                send,
             )
             return
         if incoming is None:

@@ -3,7 +3,7 @@
 import ctypes
 from contextlib import suppress
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def keep_large_buffers() -> None:
@@ -12,3 +12,5 @@ def keep_large_buffers() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 8 << 20)
         mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        # Threads take turns anyway, so an arena for each would only hold more memory.
+        mallopt(_M_ARENA_MAX, 1)

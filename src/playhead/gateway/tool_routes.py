@@ -56,7 +56,7 @@ class ToolRoutes:
 
     def answer(self, route: str, body: bytes) -> Response:
         try:
-            value = parse(body) if body.strip() else {}
+            value = parse(body, exact=route == "/done") if body.strip() else {}
             match route:
                 case "/next":
                     return self._next(msgspec.convert(value, NextTool))

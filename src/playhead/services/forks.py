@@ -42,7 +42,7 @@ def plan_fork(tape: Tape, asked: ForkRequest) -> Plan:
 def edit_of(step: int, response: object, tool_result: object) -> AnswerEdit | ResultEdit:
     if (response is UNSET) == (tool_result is UNSET):
         raise UsageError(
-            f"The edit of step {step} takes either a response or a tool result. Give exactly one."
+            f"The edit of step {step} takes a response or a tool result: one, and not both."
         )
     if response is UNSET:
         return ResultEdit(step, _as_json(tool_result, "tool result"))
@@ -68,7 +68,7 @@ def checked_plan(
 
 def _as_json(value: object, what: str) -> Json:
     try:
-        return parse(encode(value))
+        return parse(encode(value), exact=True)
     except (TypeError, ValueError) as error:
         raise UsageError(f"The {what} must be a JSON value: {error}.") from error
 

@@ -261,7 +261,7 @@ class Decoder:
                 duration_us=duration,
                 name=line.tool.name,
                 arguments=arguments,
-                result=parse(bytes(line.tool.result)),
+                result=parse(bytes(line.tool.result), exact=True),
                 error=line.tool.error,
                 source=line.source,
             )
