@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/product
 	$(BIN)/playhead demo
 
-test: .venv/dev examples/node/node_modules
+test: .venv/dev examples/node/node_modules clients/typescript/node_modules
 	$(BIN)/pytest -n auto --dist worksteal -m "not real_model"
 
 lint: .venv/dev
@@ -39,9 +39,9 @@ $(BIN)/uv:
 	$(BIN)/uv pip install -q --python .venv --compile-bytecode -r requirements-dev.txt
 	touch $@
 
-examples/node/node_modules: examples/node/package-lock.json
+examples/node/node_modules clients/typescript/node_modules: %/node_modules: %/package-lock.json
 	@if node -e 'process.exit(+(parseInt(process.versions.node) < 22))' 2>/dev/null; then \
-		npm ci --silent --prefix examples/node && touch $@; \
+		npm ci --silent --prefix $* && touch $@; \
 	else echo "Node 22 is not on PATH, so the tests of Node clients will be skipped."; fi
 
 $(CURDIR)/.cache/model/bin/transformers:

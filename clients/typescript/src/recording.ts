@@ -1,0 +1,35 @@
+import type { Playhead } from "./client.js";
+import { Session } from "./session.js";
+import type { Outcome, RecordingMade, Summary } from "./types.js";
+import { withOutcome } from "./verdict.js";
+
+export class Recording extends Session {
+  readonly run: string;
+  #ended: Promise<Summary> | undefined;
+
+  constructor(client: Playhead, key: string, made: RecordingMade) {
+    super(client, key, made);
+    this.run = made.run;
+  }
+
+  /** Run `agent`, then end with `success`, or with `failure` if it throws. */
+  use<T>(agent: (recording: this) => T | Promise<T>): Promise<T> {
+    return withOutcome(
+      () => agent(this),
+      (outcome) => this.end(outcome),
+    );
+  }
+
+  /** End the run and free its place. Only the first call counts. */
+  end(outcome: Outcome = "success"): Promise<Summary> {
+    return (this.#ended ??= withOutcome(
+      () => this.client.endRun(this.run, outcome),
+      () => super.close(),
+    ));
+  }
+
+  /** Unless it has ended, end with the outcome `unknown`. */
+  override async close(): Promise<void> {
+    await (this.#ended?.catch(() => {}) ?? this.end("unknown"));
+  }
+}

@@ -1,0 +1,139 @@
+/** What replays, forks and recordings share: base URLs on the server that stand for a provider. */
+
+import type { Playhead } from "./client.js";
+import { isError, PlayheadError } from "./errors.js";
+import type { RecordingMade, ReplayStatus, ToolAnswer } from "./types.js";
+
+export type ProviderName = "openai" | "anthropic";
+
+export interface SdkOptions {
+  baseURL: string;
+  apiKey: string;
+  fetch: (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
+}
+
+/** One request of an SDK. */
+export interface Call {
+  provider: ProviderName;
+  method: string;
+  /** Below the base URL, with the query. */
+  path: string;
+  headers: Headers;
+  body: Uint8Array;
+  signal: AbortSignal;
+}
+
+// Any other header may hold a provider's credentials, which SDKs take from the environment.
+const FOR_SERVER =
+  /^(accept|content-type|user-agent|idempotency-key|(anthropic|openai)-(beta|version)|x-stainless-.*)$/;
+
+export abstract class Session implements AsyncDisposable {
+  /** The replay's id. */
+  readonly id: string;
+  protected readonly client: Playhead;
+  readonly #key: string;
+  readonly #made: RecordingMade;
+
+  constructor(client: Playhead, key: string, made: RecordingMade) {
+    this.id = made.id;
+    this.client = client;
+    this.#key = key;
+    this.#made = made;
+  }
+
+  /** For `new OpenAI(...)`. */
+  openaiOptions(): SdkOptions {
+    return this.#options("openai");
+  }
+
+  /** For `new Anthropic(...)`. */
+  anthropicOptions(): SdkOptions & { authToken: null } {
+    return { ...this.#options("anthropic"), authToken: null };
+  }
+
+  /** The variables that point another process's SDKs here. */
+  env(): Record<string, string> {
+    const { url } = this.client;
+    const { openai, anthropic, gemini } = this.#made.base_urls;
+    const each = (value: string, ...names: string[]) => names.map((name) => [name, value]);
+    return Object.fromEntries([
+      ...each(url + openai, "OPENAI_BASE_URL", "OPENAI_API_BASE"),
+      ...each(url + anthropic, "ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
+      ...each(url + gemini, "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
+      ...each(this.#key, "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"),
+      // If inherited, these would win over the keys above and be sent to the server.
+      ...each(this.#key, ...["ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY"].filter(isSet)),
+      ["PLAYHEAD_API_KEY", this.#key],
+      ["PLAYHEAD_REPLAY_URL", `${url}/v1/replays/${this.id}`],
+    ]);
+  }
+
+  status(): Promise<ReplayStatus> {
+    return this.client.replayStatus(this.id);
+  }
+
+  /** The next recorded tool result. With `name`, the next of that tool. */
+  nextTool(name?: string): Promise<ToolAnswer> {
+    return this.client.nextTool(this.id, name);
+  }
+
+  /** Free the replay's place on the server. */
+  async close(): Promise<void> {
+    try {
+      await this.client.deleteReplay(this.id);
+    } catch (error) {
+      if (!isError(error, "not_found", "replay_erased")) throw error;
+    }
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  protected send({ provider, method, path, headers, body, signal }: Call): Promise<Response> {
+    const passed = [...headers].filter(([name]) => FOR_SERVER.test(name));
+    return fetch(this.#baseUrl(provider) + path, {
+      method,
+      headers: [...passed, ["authorization", `Bearer ${this.#key}`]],
+      body: body.length ? body : null,
+      signal,
+    });
+  }
+
+  #baseUrl(provider: ProviderName): string {
+    return this.client.url + this.#made.base_urls[provider];
+  }
+
+  #options(provider: ProviderName): SdkOptions {
+    const baseURL = this.#baseUrl(provider);
+    const send: SdkOptions["fetch"] = async (input, init) => {
+      const request = new Request(input, init);
+      const { url, method, headers } = request;
+      // SDKs fetch a data: URL to find out whether FormData works.
+      if (url.startsWith("data:")) return fetch(request);
+      if (!url.startsWith(`${baseURL}/`)) {
+        throw new PlayheadError(
+          "usage",
+          "This fetch calls only the `baseURL` that came with it. To choose a fork's provider, " +
+            `give fork() the option \`${provider}: { baseURL }\`.`,
+        );
+      }
+      // A Request's own signal stops following the caller's once the Request is collected.
+      const signal = init?.signal ?? (input instanceof Request ? input : request).signal;
+      const body = new Uint8Array(await request.arrayBuffer());
+      return this.send({
+        provider,
+        method,
+        path: url.slice(baseURL.length),
+        headers,
+        body,
+        signal,
+      });
+    };
+    return { baseURL, apiKey: this.#key, fetch: send };
+  }
+}
+
+function isSet(variable: string): boolean {
+  return Boolean(process.env[variable]);
+}

@@ -1,0 +1,251 @@
+/**
+ * The bodies of the HTTP API, under the API's own names.
+ * A point in time is a bigint: nanoseconds since 1970 do not fit a number. A duration does.
+ */
+
+export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+export type Outcome = "success" | "failure" | "unknown";
+export type Mode = "strict" | "loose";
+export type Cut = "agent" | "provider";
+export type ChangeKind = "input" | "decision" | "config" | "structure";
+
+export type Edit = { step: number; response: unknown } | { step: number; tool_result: unknown };
+
+export interface NewReplay {
+  run: string;
+  mode?: Mode | undefined;
+  ignore?: readonly string[] | undefined;
+  edits?: readonly Edit[] | undefined;
+  live_after?: number | null | undefined;
+  /** The server itself calls the provider past the live point. */
+  live?: boolean | undefined;
+  model?: string | undefined;
+  system?: string | undefined;
+  save?: boolean | undefined;
+  name?: string | undefined;
+}
+
+/** Paths, to be put after the server's URL. */
+export interface BaseUrls {
+  openai: string;
+  anthropic: string;
+  gemini: string;
+}
+
+export interface RecordingMade {
+  id: string;
+  run: string;
+  expires_at_ns: bigint;
+  base_urls: BaseUrls;
+}
+
+export interface ReplayMade extends RecordingMade {
+  mode: Mode;
+  steps: number;
+  llm_steps: number;
+  unreadable_tool_steps: number[];
+  fork_id?: string;
+  fork?: ForkMade;
+}
+
+export interface ForkMade {
+  id: string;
+  parent: string;
+  step: number;
+  edits: Edit[];
+  live_after: number | null;
+  /** For the spans of an agent that is traced. */
+  attributes: Record<string, string | number>;
+  /** Null if the fork is not kept. */
+  run: string | null;
+}
+
+export interface Difference {
+  message: number | null;
+  role: string | null;
+  field: string;
+  at_char: number | null;
+  recorded: string | null;
+  got: string | null;
+}
+
+export interface ReplayStatus {
+  id: string;
+  run: string;
+  mode: Mode;
+  served: number;
+  remaining: number;
+  /** The model steps that the agent must still ask for: all, or in a fork those up to the cut. */
+  owed: number[];
+  diverged: { step: number | null; difference: Difference | null; message: string } | null;
+  exhausted_calls: number;
+  calls: { step: number; matched: boolean; at_ns: bigint }[];
+  expires_at_ns: bigint;
+}
+
+export interface ToolAnswer {
+  step: number;
+  tool: string;
+  arguments: Json;
+  result: Json;
+  edited: boolean;
+  /** What the tool raised in place of a result. */
+  error: { type: string; message: string; args: Json[] } | null;
+}
+
+export interface Rewritten {
+  path: string;
+  /** JSON text, to be sent as it is. */
+  body: string;
+  /** What had to be left out of the request. */
+  dropped: string[];
+}
+
+export interface LiveCall {
+  provider: "openai" | "anthropic" | "gemini";
+  path: string;
+  /** As the agent sent it, before `rewrite`. */
+  request: Uint8Array;
+  status: number | null;
+  response?: Uint8Array;
+  method?: string;
+  request_type?: string;
+  response_type?: string;
+  duration_ms?: number;
+  cut?: Cut | null;
+  retry?: boolean;
+}
+
+export interface Summary {
+  run: string;
+  trace_id: string;
+  steps: number;
+  tokens: number | null;
+  cost_usd: number | null;
+  duration_ns: number;
+  errors: number;
+  outcome: Outcome;
+  start_ns: bigint;
+  input: string;
+  parent: string | null;
+}
+
+export interface RunPage {
+  runs: Summary[];
+  next_cursor: string | null;
+}
+
+export interface Step {
+  index: number;
+  kind: "llm" | "tool" | "agent";
+  name: string;
+  model: string | null;
+  tool: string | null;
+  status: "ok" | "error" | "cut" | "pending";
+  source: "live" | "recorded" | "edited";
+  /** In a fork, `request` and `response` are the provider's side. */
+  request: Json;
+  response: Json;
+  tokens: number | null;
+  cost_usd: number | null;
+  start_ns: bigint;
+  duration_ns: number | null;
+  error: string | null;
+  cut: Cut | null;
+  attempts: { status: number | null; cut: Cut | null; duration_ns: number }[];
+  input_tokens?: number;
+  output_tokens?: number;
+  method?: string;
+  path?: string;
+  http_status?: number;
+  streamed?: boolean;
+  output?: string;
+  continues?: number;
+  agent_request?: Json;
+  agent_response?: Json;
+  dropped?: string[];
+  stale?: boolean;
+}
+
+export interface Origin {
+  id: string;
+  parent: string;
+  step: number;
+  live_after: number | null;
+  edits?: number;
+  ancestors?: { run: string; trace_id: string }[];
+  model?: string;
+}
+
+export interface Tape {
+  run: string;
+  trace_id: string;
+  outcome: Outcome;
+  fork: Origin | null;
+  summary: Summary;
+  next_cursor: string | null;
+  steps: Step[];
+}
+
+/** The second run less the first; null where either is unknown. */
+export interface Delta {
+  steps: number;
+  tokens: number | null;
+  cost_usd: number | null;
+  duration_ns: number;
+  errors: number;
+}
+
+export interface Aligned {
+  op: "same" | "changed" | "insert" | "delete";
+  why: ChangeKind | null;
+  a: number | null;
+  b: number | null;
+  /** A step that it builds on had already changed. */
+  consequence: boolean;
+}
+
+export interface Divergence {
+  a: number | null;
+  b: number | null;
+  kind: ChangeKind;
+  explanation: string;
+  difference: Difference | null;
+}
+
+export interface Diff {
+  a: Summary;
+  b: Summary;
+  aligned: Aligned[];
+  first_divergence: Divergence | null;
+  delta: Delta;
+}
+
+export interface ForkSummary {
+  run: string;
+  fork_id: string;
+  fork_step: number;
+  outcome: Outcome;
+  /** Of the live calls. */
+  cost_usd: number | null;
+  /** What the replayed calls had cost. */
+  saved_usd: number | null;
+  first_divergence: Divergence | null;
+  delta: Delta;
+  diverged_before_cut: boolean;
+}
+
+export interface Forks {
+  parent: string;
+  forks: ForkSummary[];
+}
+
+export type Subject =
+  | { kind: "session"; session_id: string }
+  | { kind: "trace"; trace_id: string }
+  | { kind: "project" };
+
+export interface Erasure {
+  id: string;
+  runs: string[];
+}
