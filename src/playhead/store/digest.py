@@ -52,14 +52,17 @@ class Digest(NamedTuple):
         )
         changed = current.values(
             digested=count,
-            settled=runs.c.ended & (count == RECORD_COUNT),
             summary=encode(self.summary),
             shape=encode(self.shape),
         )
         if before := connection.execute(changed.returning(runs.c.words)).first():
             unindex(connection, pk, before.words)
             search.add(connection, pk, self.words)
-            connection.execute(ours.values(words=zstandard.compress(self.words.encode())))
+            # Counted only now: a statement that waits for a lock does not see the rows that the
+            # lock's holder added.
+            settled = runs.c.ended & (count == RECORD_COUNT)
+            words = zstandard.compress(self.words.encode())
+            connection.execute(ours.values(words=words, settled=settled))
 
 
 def unindex(connection: Connection, pk: int, words: bytes | None) -> None:

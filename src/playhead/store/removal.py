@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
+from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, select, true
 
@@ -12,6 +13,9 @@ from playhead.store import search
 from playhead.store.database import Database
 from playhead.store.digest import unindex
 from playhead.store.schema import ancestry, erased, replay_events, replays, runs
+
+# Any number will do, as long as every Playhead uses the same.
+_ERASURE_LOCK = 0x65726173
 
 
 class Subject(NamedTuple):
@@ -38,6 +42,8 @@ def erase(database: Database, project: str, subject: Subject) -> list[str]:
     """Returns the names of the runs that went."""
     ours = runs.c.project == project
     with database.alone() as connection:
+        if not database.is_sqlite:
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ERASURE_LOCK})")
         traces = _traces(connection, ours, subject)
         descends = runs.c.pk.in_(select(ancestry.c.run_pk).where(ancestry.c.trace_id.in_(traces)))
         covered = true() if subject.kind == "project" else runs.c.trace_id.in_(traces) | descends
@@ -60,7 +66,7 @@ def erase(database: Database, project: str, subject: Subject) -> list[str]:
 
 def _traces(connection: Connection, ours: ColumnElement[bool], subject: Subject) -> list[str]:
     if subject.kind != "session":
-        return [subject.id.lower()] if subject.kind == "trace" else []
+        return [trace_key(subject.id)] if subject.kind == "trace" else []
     name = storable(subject.id)
     # Only if no run has the name now does it mean those that had it before.
     now = select(runs.c.trace_id).where(ours, runs.c.name == name)
@@ -90,12 +96,26 @@ def was_erased(connection: Connection, project: str, ids: Iterable[str]) -> bool
 
 
 def refuse_if_erased(connection: Connection, project: str, info: RunInfo) -> None:
+    """Also holds off erasures until the transaction ends, so that none misses what it adds."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock_shared({_ERASURE_LOCK})")
+    elif not connection.connection.driver_connection.in_transaction:  # type: ignore[union-attr]
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
     ancestors = info.fork.ancestors if info.fork else ()
-    if was_erased(connection, project, [info.trace_id, *(each.trace_id for each in ancestors)]):
+    traces = [info.trace_id, *(each.trace_id for each in ancestors)]
+    if was_erased(connection, project, map(trace_key, traces)):
         raise RunErased(
             f"The run {info.run!r}, or one that it descends from, was erased from this store, so "
             "it cannot be added again."
         )
+
+
+def trace_key(trace_id: str) -> str:
+    """One spelling for each id, since a tape file may have any."""
+    try:
+        return str(UUID(trace_id))
+    except ValueError:
+        return storable(trace_id).lower()
 
 
 def storable(name: str) -> str:

@@ -21,10 +21,10 @@ from playhead.store.schema import keys, replay_events, replays, runs
 _encode_event = msgspec.msgpack.Encoder().encode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
 # One statement checks the key and the replay and takes the number, so a call costs one commit.
-_CLAIM = text(
+_CLAIM = (
     "INSERT INTO replay_events (replay_pk, number, event) SELECT pk, :number, :event FROM replays "
     "WHERE pk = :pk AND state = 'live' "
-    "AND EXISTS (SELECT 1 FROM keys WHERE id = :key AND revoked_ns IS NULL) "
+    "AND EXISTS (SELECT 1 FROM keys WHERE id = :key AND revoked_ns IS NULL) {lock} "
     "ON CONFLICT DO NOTHING"
 )
 
@@ -71,6 +71,8 @@ class Replays:
         # Each statement is then one exchange with the server, not three.
         self._direct = database.engine.execution_options(isolation_level="AUTOCOMMIT")
         self._impatient: Connection | None = None
+        # Without the lock, an event and its text could be added behind an erasure's back.
+        self._claim = text(_CLAIM.format(lock="" if database.is_sqlite else "FOR SHARE"))
 
     def insert(self, connection: Connection, row: ReplayRow) -> None:
         """Within `Database.alone`. No replay is ever evicted to make room."""
@@ -118,9 +120,9 @@ class Replays:
         values = {"pk": pk, "number": number, "event": _encode_event(event), "key": key_id}
         try:
             if not patient:
-                return self._impatient_connection().execute(_CLAIM, values).rowcount > 0
+                return self._impatient_connection().execute(self._claim, values).rowcount > 0
             with self._direct.connect() as connection:
-                return connection.execute(_CLAIM, values).rowcount > 0
+                return connection.execute(self._claim, values).rowcount > 0
         except IntegrityError:
             # The replay was deleted between the statement's check and its write.
             return False

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.calls import Outcome, RunInfo
 from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound, StoreError
@@ -69,13 +70,12 @@ class Runs:
         removal.refuse_if_erased(connection, self.project, info)
         ancestors = info.fork.ancestors if info.fork else ()
         lineage = {
-            removal.storable(each.trace_id).lower(): removal.storable(each.run)
-            for each in ancestors
+            removal.trace_key(each.trace_id): removal.storable(each.run) for each in ancestors
         }
         row = {
             "project": self.project,
             "name": info.run,
-            "trace_id": info.trace_id.lower(),
+            "trace_id": removal.trace_key(info.trace_id),
             "parent_trace_id": next(reversed(lineage), None),
             "info": encode(info),
             "outcome": info.outcome,
@@ -125,7 +125,8 @@ class Runs:
                     raise RunErased(
                         f"The run {name!r} was erased, and takes no more steps."
                     ) from None
-            raise
+            # A key that may only add runs must not be told the names of others.
+            raise RunNotFound(f"There is no run {name!r}. POST /v1/runs begins one.") from None
 
     def read(
         self, pk: int, info: RunInfo, pool: Pool, upto: Mapping[int, int] | None = None
@@ -168,7 +169,7 @@ class Runs:
         )
 
     def forks_of(self, parent: RunInfo) -> list[str]:
-        theirs = self._listed & (runs.c.parent_trace_id == parent.trace_id.lower())
+        theirs = self._listed & (runs.c.parent_trace_id == removal.trace_key(parent.trace_id))
         with self.database.begin() as connection:
             return list(connection.scalars(select(runs.c.name).where(theirs).order_by(runs.c.pk)))
 
@@ -217,14 +218,13 @@ class OpenRun:
         database, pk = self._runs.database, self._segment.run_pk
         try:
             connection = self._connection = self._connection or database.engine.connect()
-            self._segment.write(connection, lines, stored)
             if self._is_shared:
-                # A call that was in flight when someone else ended the run still counts.
-                connection.execute(
-                    runs.update().where(runs.c.pk == pk, runs.c.settled).values(settled=False)
-                )
+                # A call that was in flight when someone else ended the run still counts. This
+                # write also makes a digest wait for these lines before it counts them.
+                connection.execute(runs.update().where(runs.c.pk == pk).values(settled=False))
+            self._segment.write(connection, lines, stored)
             connection.commit()
-        except DBAPIError as error:
+        except (DBAPIError, PoolTimeout) as error:
             self._disconnect()
             if isinstance(error, IntegrityError):
                 raise StoreError("The run was removed while it was being recorded.") from error
