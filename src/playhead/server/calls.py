@@ -4,7 +4,7 @@ import asyncio
 import logging
 from functools import partial
 
-from playhead.core.errors import ApiError
+from playhead.core.errors import ApiError, UsageError
 from playhead.core.limits import MIB
 from playhead.gateway.app import provider_call, upstream_base
 from playhead.gateway.asgi import Receive, Scope, Send, read_request
@@ -28,8 +28,12 @@ class Calls:
         self._host = host
         self._limit = host.settings.limits.max_body_mib * MIB
         self._client = ProviderClient()
+        self._relaying: set[asyncio.Task[object]] = set()
 
     async def close(self) -> None:
+        # A stop that has run out of time cancels these, and each then stores what it has.
+        if self._relaying:
+            await asyncio.wait(self._relaying)
         await self._client.http.close()
 
     async def handle(
@@ -47,12 +51,15 @@ class Calls:
             if not incoming:
                 return
             outcome = await self._decide(key, session, incoming)
-        except ApiError as error:
+        except (ApiError, UsageError):
             # The key was taken on trust, and a revoked one must learn nothing.
-            if error.status != 401:
-                await asyncio.to_thread(host.access.check, secret)
+            await asyncio.to_thread(host.access.check, secret)
             raise
         if isinstance(outcome, Live):
+            task = asyncio.current_task()
+            assert task is not None
+            self._relaying.add(task)
+            task.add_done_callback(self._relaying.discard)
             await self._client.relay(
                 session, outcome, _base(scope, replay_id, path, incoming), receive, send
             )

@@ -7,11 +7,10 @@ import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, cast
 
 from playhead.core.calls import Response
-from playhead.core.errors import ApiError, StoreError
+from playhead.core.errors import ApiError
 from playhead.core.limits import MIB
 from playhead.dialects.pricing import warm_up
 from playhead.gateway.asgi import Receive, Scope, Send, read_request
@@ -19,8 +18,8 @@ from playhead.gateway.memory import keep_large_buffers
 from playhead.gateway.playback import send_whole
 from playhead.server import observing
 from playhead.server.access import offered_key
+from playhead.server.bodies import check_json_object
 from playhead.server.calls import Calls
-from playhead.server.depth import check_depth
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.management import management_app, openapi_document
@@ -29,10 +28,12 @@ from playhead.server.settings import Settings
 _MODEL_CALL = re.compile(rb"/v1/replays/([\w-]+)(/(?:openai|anthropic|gemini)(?:/.*)?)")
 # What an agent calls while it runs, which no rate limit may slow down.
 _OF_A_REPLAY = re.compile(r"/v1/replays/[^/]+/.+")
+_TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+/steps)?/?")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 _JSON = {"content-type": "application/json"}
 _SWEEP_EVERY_S = 15
 _THREADS = 16
+_INLINE_BYTES = 64 * 1024
 
 _log = logging.getLogger("playhead.server")
 
@@ -103,7 +104,10 @@ class Front:
         counted = not _OF_A_REPLAY.fullmatch(path)
         scope["state"]["secret"] = secret
         scope["state"]["key"] = await asyncio.to_thread(self._host.access.check, secret, counted)
-        if not path.startswith("/v1/") and path != "/metrics":
+        # The router would take an escaped slash for a real one, and so name another run.
+        if (not path.startswith("/v1/") and path != "/metrics") or b"%2f" in scope[
+            "raw_path"
+        ].lower():
             raise ApiError(
                 404, "not_found", "There is no such route. GET /openapi.json lists them."
             )
@@ -111,12 +115,11 @@ class Front:
         if received is None:
             return
         # A line of a tape file wraps a body, and its reader has the limit for that.
-        if (
-            len(received.body) > limits.max_body_depth
-            and path != "/v1/runs"
-            and not path.endswith("/steps")
-        ):
-            await asyncio.to_thread(check_depth, received.body, limits.max_body_depth)
+        if received.body and not _TAKES_TAPE.fullmatch(path):
+            if len(received.body) < _INLINE_BYTES:
+                check_json_object(received.body, limits.max_body_depth)
+            else:
+                await asyncio.to_thread(check_json_object, received.body, limits.max_body_depth)
         # `curl -d` sends a form type, and a body that was compressed has another length now.
         scope["headers"] = [(b"content-type", b"application/json")]
         pending = [{"type": "http.request", "body": received.body or b"{}"}]
@@ -151,8 +154,10 @@ class Front:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_EVERY_S)
-            with suppress(StoreError):
+            try:
                 await asyncio.to_thread(self._host.sweep)
+            except Exception as error:
+                _log.error({"event": "sweep_failed"}, exc_info=error)
 
 
 def _request_id(scope: Scope) -> str:

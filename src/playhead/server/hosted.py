@@ -26,8 +26,8 @@ from playhead.gateway.session import Incoming, Live, Reply, Session
 from playhead.gateway.tool_routes import ToolRoutes
 from playhead.gateway.upstreams import PROVIDERS, Upstream
 from playhead.server.access import require
+from playhead.server.bodies import check_depth, check_json_object
 from playhead.server.definitions import decode_definition, provider_missing
-from playhead.server.depth import check_depth
 from playhead.server.errors import NO_REPLAY, unauthorized
 from playhead.server.settings import Settings
 from playhead.server.tapes import SharedTape, Tapes
@@ -147,14 +147,22 @@ class HostedSession(Session):
 
     def read(self, incoming: Incoming) -> Request:
         request = super().read(incoming)
-        if request.envelope.blob or self._limits.max_body_depth < MAX_DEPTH:
-            check_depth(incoming.body, self._limits.max_body_depth)
+        envelope, depth = request.envelope, self._limits.max_body_depth
+        # A run that was recorded with a broken body must still replay.
+        if envelope.blob and envelope.api.conversational and not self._holds_broken_body():
+            check_json_object(incoming.body, depth)
+        elif envelope.blob or depth < MAX_DEPTH:
+            check_depth(incoming.body, depth)
         return request
 
     def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
         self.claim(None)
         written, row = self.definition.writes, self.row
         if written and written.fork and row.writes_pk:
+            # The edits are applied from the stored copies, so one that is missing would be lost.
+            self.writer.commit()
+            if self.writer.failure:
+                raise self.writer.failure
             pool = self.reader.pool
             self.live_half = LiveHalf(self.replay.tape, self.definition.overrides, pool)
             for record in self._runs.read(row.writes_pk, written, pool).tape.records:
@@ -209,6 +217,10 @@ class HostedSession(Session):
         else:
             # The writer knows messages by identity, so the pool that made them must stay.
             self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT)
+
+    def _holds_broken_body(self) -> bool:
+        envelopes = (step.request.envelope for step in self.replay.tape.model_steps)
+        return any(each.blob and each.api.conversational for each in envelopes)
 
     def _new_reader(self) -> RequestReader:
         return RequestReader(Pool(self._shared.pool), _BODY_BYTES_KEPT)
@@ -265,6 +277,11 @@ class _SharedJournal(Journal):
             if not plan.is_live(step.index)
         ]
         self._start_us = start_ns // 1000 - max(replayed, default=0)
+
+    def close(self) -> None:
+        super().close()
+        # This journal is closed after every call, and must not write them each time.
+        self._inside_tools.clear()
 
     def now_us(self) -> int:
         return max(time.time_ns() // 1000 - self._start_us, 0)

@@ -82,7 +82,10 @@ def openapi_document(app: Litestar) -> bytes:
         for operation in operations.values():
             operation["responses"] |= errors
     for path in _TAKE_TAPES:
-        tape = {run_routes.TAPE_TYPE: {"schema": {"type": "string"}}}
+        # Any type is taken, and tools that do not know the first can send the second.
+        tape = {
+            kind: {"schema": {"type": "string"}} for kind in (run_routes.TAPE_TYPE, "text/plain")
+        }
         document["paths"][path]["post"]["requestBody"] = {"required": True, "content": tape}
     health = {"200": {"description": "The server can use its store."}, "503": errors["503"]}
     document["paths"]["/healthz"] = {

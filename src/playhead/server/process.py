@@ -1,6 +1,7 @@
 """Runs the server's workers on a socket that is already listening."""
 
 import os
+import signal
 import socket
 import tempfile
 from contextlib import suppress
@@ -13,6 +14,14 @@ from playhead.server.settings import Settings
 
 # Longer than a proxy's own, so that it is never the server that closes an idle connection.
 _KEEP_ALIVE_S = 620
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        # Left open here, it would take connections that no worker will answer.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
 
 
 def run_server(listener: socket.socket, workers: int, settings: Settings) -> None:
@@ -35,9 +44,11 @@ def run_server(listener: socket.socket, workers: int, settings: Settings) -> Non
     )
     with suppress(KeyboardInterrupt):
         if workers == 1:
+            # uvicorn raises the signal again once it has stopped, which would read as a crash.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
             uvicorn.Server(config).run(sockets=[listener])
             return
         # Each worker counts into a file there, and any of them can then report the total.
         with tempfile.TemporaryDirectory(prefix="playhead-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-            Multiprocess(config, sockets=[listener]).run()
+            _Supervisor(config, sockets=[listener]).run()

@@ -1,6 +1,7 @@
 """/v1/replays and /v1/recordings."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import litestar
@@ -16,6 +17,8 @@ from playhead.server.definitions import decode_definition
 from playhead.server.hosted import HostedSession
 from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
 from playhead.services import api
+
+T = TypeVar("T")
 
 _REPLAY = "/v1/replays/{replay_id:str}"
 
@@ -82,7 +85,7 @@ def rewrite(
     def rewritten() -> Any:
         return session.rewrite(session.reader.read("", "POST", path, body), path, body)
 
-    outcome = session.act(key_of(request), rewritten)
+    outcome = _act(request, session, rewritten)
     if isinstance(outcome, Response):
         return passed_on(outcome)
     headers = {"x-playhead-path": quote(outcome.path, safe="/:?&=%@+,;$*()!'")}
@@ -109,20 +112,26 @@ def add_live_call(request: Request, replay_id: str, data: api.LiveCall) -> None:
     response = Response(
         data.status, headers, data.response, cut=data.cut or (None if data.status else "provider")
     )
-    session.act(
-        key_of(request), lambda: session.report(incoming, response, int(data.duration_ms * 1000))
-    )
+    _act(request, session, lambda: session.report(incoming, response, int(data.duration_ms * 1000)))
 
 
 def _session(request: Request, replay_id: str) -> HostedSession:
     return host_of(request).session(key_of(request), replay_id)
 
 
+def _act(request: Request, session: HostedSession, action: Callable[[], T]) -> T:
+    def with_key_masked() -> T:
+        session.masker.learn("PLAYHEAD_API_KEY", request.state.secret)
+        return action()
+
+    return session.act(key_of(request), with_key_masked)
+
+
 def _tool_route(
     request: Request, replay_id: str, route: str, body: bytes
 ) -> litestar.Response[Any]:
     session = _session(request, replay_id)
-    return passed_on(session.act(key_of(request), lambda: session.tools.answer(f"/{route}", body)))
+    return passed_on(_act(request, session, lambda: session.tools.answer(f"/{route}", body)))
 
 
 def _path_of(given: str) -> str:

@@ -2,7 +2,6 @@
 
 from io import BytesIO
 from typing import Annotated
-from uuid import UUID
 
 import litestar
 from litestar import delete, get, post
@@ -148,7 +147,7 @@ def erase(request: Request, data: api.NewErasure) -> api.Erasure:
         case api.Session(name):
             subject = Subject("session", name)
         case api.Trace(trace_id):
-            subject = Subject("trace", str(UUID(trace_id.strip())))
+            subject = Subject("trace", trace_id.strip())
         case api.Project():
             subject = Subject("project")
     erased = runs_of(request).erase(subject)

@@ -69,7 +69,12 @@ class Client:
         save: bool = False,
         name: str | None = None,
     ) -> api.ReplayMade:
-        changes = [api.Edit(**edit) for edit in edits]
+        try:
+            changes = msgspec.convert(list(edits), list[api.Edit])
+        except msgspec.ValidationError as error:
+            raise UsageError(
+                f"An edit has `step`, and `response` or `tool_result`. {error}."
+            ) from error
         body = api.NewReplay(
             run, mode, list(ignore), changes, live_after, live, model, system, save, name
         )
@@ -229,7 +234,9 @@ class Client:
 
     def _refusal(self, reply: httpx2.Response) -> ApiError:
         try:
-            error = reply.json()["error"]
+            body = reply.json()
+            # A provider's error has the same fields, but no `type` at the top.
+            error = body["error"] if body["type"] == "error" else {}
             kind, message = error["type"], error["message"]
         except (ValueError, LookupError, TypeError):
             raise self._not_playhead(f"HTTP {reply.status_code}") from None
