@@ -139,6 +139,8 @@ class Call(Struct, frozen=True, eq=False, kw_only=True):
     """The SDK marked it as a retry."""
     vendor: str = ""
     """Whose prices apply, where the provider's address told."""
+    api_headers: dict[str, str] = {}
+    """Those of the request that select a version or a feature of the API."""
     source: Source = "live"
     provider_request: Request | None = None
     provider_response: Response | None = None
@@ -200,6 +202,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     ancestors: tuple[Ancestor, ...] = ()
     """The parent comes last."""
     model: str | None = None
+    is_try: bool = False
+    """Made by the playground: each call stands alone, on the parent's history."""
 
 
 class RunInfo(Struct, frozen=True, omit_defaults=True):

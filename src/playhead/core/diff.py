@@ -44,8 +44,10 @@ class Change(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, a: Tape, b: Tape) -> None:
+    def __init__(self, a: Tape, b: Tape, pairs: dict[ModelStep, ModelStep] | None = None) -> None:
+        """With `pairs`, only those model steps and their tool calls are compared."""
         self.a, self.b = a, b
+        self._pairs = pairs
         portable = _dialects(a) != _dialects(b)
         self._outliners = Outliner(a, portable), Outliner(b, portable)
         self._outlines = {each.step: each for side in self._outliners for each in side.outlines}
@@ -84,8 +86,10 @@ class Comparison:
         return [change for change in changes if fingerprint(change.a) != fingerprint(change.b)]
 
     def _pair(self) -> Pairing[Step]:
-        models = self._pair_model_steps()
-        steps: Pairing[Step] = Pairing(self.a.steps, self.b.steps)
+        models, ours = self._pairs or self._pair_model_steps(), self.a.steps
+        if self._pairs:
+            ours = [s for s in ours if (s.issuer if isinstance(s, ToolStep) else s) in models]
+        steps: Pairing[Step] = Pairing(ours, self.b.steps)
         for pairs in (models, self._pair_tool_steps(models)):
             for a, b in pairs.items():
                 steps.pair(a, b)
@@ -114,7 +118,8 @@ class Comparison:
             return tool.issuer and self._outlines[tool.issuer].question, calls[tool], _raw(tool)
 
         calls = self._calls
-        tools = Pairing(self.a.tool_steps, self.b.tool_steps)
+        ours = [tool for tool in self.a.tool_steps if not self._pairs or tool.issuer in models]
+        tools = Pairing(ours, self.b.tool_steps)
         tools.in_order(lambda tool: (issuer(tool), tool.position, calls[tool], _raw(tool)))
         # Of several identical model steps, nothing told which were to be paired.
         tools.in_any_order(exchange)
@@ -153,6 +158,8 @@ class Comparison:
         if isinstance(a, ToolStep) and isinstance(b, ToolStep):
             if self._calls[a] != self._calls[b]:
                 return "input"
+            if self.a.is_try or self.b.is_try:
+                return None
             same = _raw(a) == _raw(b) or fingerprint(self._result(a)) == fingerprint(
                 self._result(b)
             )

@@ -104,13 +104,14 @@ Step: TypeAlias = ModelStep | ToolStep
 class Tape:
     def __init__(self, info: RunInfo, records: Iterable[Record] = ()) -> None:
         self.info = info
+        self.is_try = info.fork is not None and info.fork.is_try
         self.records = sorted(records, key=attrgetter("order"))
-        self.steps = _derive_steps(self.records)
+        self.steps = _derive_steps(self.records, self.is_try)
         self.model_steps = [step for step in self.steps if isinstance(step, ModelStep)]
         self.tool_steps = [step for step in self.steps if isinstance(step, ToolStep)]
 
 
-def _derive_steps(records: list[Record]) -> list[Step]:
+def _derive_steps(records: list[Record], is_try: bool) -> list[Step]:
     steps: list[Step] = []
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
@@ -126,7 +127,9 @@ def _derive_steps(records: list[Record]) -> list[Step]:
         steps.append(step)
         if not api.conversational:
             continue
-        _link(step, lineage, awaiting_result)
+        # A try's calls continue the parent's answers, not each other's, and it runs no tool.
+        if not is_try:
+            _link(step, lineage, awaiting_result)
         if call.response.ok:
             lineage.add(Trail.of(call.request, step.answer), step)
         for position, tool_call in enumerate(step.answer.message.calls):

@@ -1,4 +1,4 @@
-"""What every wire format provides. A format is three modules, one for each Protocol here."""
+"""What every wire format provides. A format is four modules, one for each Protocol that it fills."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from playhead.core.calls import Call, Response, Setup
 from playhead.core.messages import Answer, Message
 from playhead.core.values import Json, JsonObject, as_text, parse
+from playhead.dialects.prompt import Prompts
 from playhead.dialects.streams import is_event_stream, read_events
 
 # What reading raises when JSON is not of the shape that its API documents.
@@ -82,6 +83,12 @@ class Dialect:
     answers: AnswerFormat
     rewriter: Rewriter | None = None
     """None for an opaque route."""
+    _prompts: Prompts | None = None
+
+    @property
+    def prompts(self) -> Prompts:
+        assert self._prompts is not None, "an opaque call is never translated"
+        return self._prompts
 
     @property
     def conversational(self) -> bool:

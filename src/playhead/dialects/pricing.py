@@ -1,18 +1,21 @@
 """What a step cost, from the price table that ships with genai-prices. Nothing is fetched."""
 
+import time
 import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from playhead.core.messages import Answer
+from playhead.core.messages import Answer, Usage
 from playhead.core.tape import ModelStep
 from playhead.core.values import encode, parse
 from playhead.dialects.rendering import dialect_of
 
 # Some prices change by the date or the time of day, none by the minute.
 _PRICE_PERIOD_S = 1800
+# For a million tokens in, and a million out.
+_DEAR_USD = (5, 25)
 
 
 def price_table() -> Any:
@@ -33,6 +36,21 @@ def vendor_at(url: str) -> str:
     with suppress(LookupError):
         return str(price_table().find_provider(None, None, url).id)
     return ""
+
+
+@lru_cache(maxsize=256)
+def maker_of(model: str) -> str:
+    """Empty if the table does not know the name."""
+    with suppress(LookupError):
+        return str(price_table().find_provider(model.lower(), None, None).id)
+    return ""
+
+
+def estimate_usd(model: str, usage: Usage) -> float:
+    """A model that has no known price is taken to be a dear one."""
+    counts = usage.input, usage.output
+    known = _price(model, "", ("", "", ""), b"{}", counts, int(time.time()) // _PRICE_PERIOD_S)
+    return (counts[0] * _DEAR_USD[0] + counts[1] * _DEAR_USD[1]) / 1e6 if known is None else known
 
 
 def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None:
@@ -60,7 +78,7 @@ def _price(
     counts: tuple[int, int],
     period: int,
 ) -> float | None:
-    from genai_prices import Usage
+    from genai_prices import Usage as Counts
 
     table = price_table()
     provider, flavour, field = shape
@@ -71,6 +89,6 @@ def _price(
     except (LookupError, TypeError, ValueError):
         usage = None
     with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
-        usage = usage or Usage(input_tokens=counts[0], output_tokens=counts[1])
+        usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])
         return float(table.calc(usage, model, vendor or None, None, when).total_price)
     return None

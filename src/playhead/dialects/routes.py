@@ -7,6 +7,10 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from playhead.core.calls import Delivery
 from playhead.dialects import opaque
+from playhead.dialects.gemini import prompts as gemini_prompts
+from playhead.dialects.anthropic import prompts as anthropic_prompts
+from playhead.dialects.openai_responses import prompts as responses_prompts
+from playhead.dialects.openai_chat import prompts as chat_prompts
 from playhead.dialects.anthropic import answers as anthropic_answers
 from playhead.dialects.anthropic import requests as anthropic_requests
 from playhead.dialects.anthropic import rewriter as anthropic_rewriter
@@ -21,10 +25,18 @@ from playhead.dialects.openai_responses import answers as responses_answers
 from playhead.dialects.openai_responses import requests as responses_requests
 from playhead.dialects.openai_responses import rewriter as responses_rewriter
 
-CHAT = Dialect("openai-chat", chat_requests, chat_answers, chat_rewriter)
-RESPONSES = Dialect("openai-responses", responses_requests, responses_answers, responses_rewriter)
-ANTHROPIC = Dialect("anthropic-messages", anthropic_requests, anthropic_answers, anthropic_rewriter)
-GEMINI = Dialect("gemini", gemini_requests, gemini_answers, gemini_rewriter)
+CHAT = Dialect("openai-chat", chat_requests, chat_answers, chat_rewriter, chat_prompts)
+RESPONSES = Dialect(
+    "openai-responses", responses_requests, responses_answers, responses_rewriter, responses_prompts
+)
+ANTHROPIC = Dialect(
+    "anthropic-messages",
+    anthropic_requests,
+    anthropic_answers,
+    anthropic_rewriter,
+    anthropic_prompts,
+)
+GEMINI = Dialect("gemini", gemini_requests, gemini_answers, gemini_rewriter, gemini_prompts)
 CONVERSATIONAL = (CHAT, RESPONSES, ANTHROPIC, GEMINI)
 
 VERSION = re.compile(r"(?<!/deployments)(?<!/models)/v\d+(?:(?:alpha|beta)\d*)?(?=/)")

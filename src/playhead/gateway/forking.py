@@ -1,19 +1,23 @@
 """The live half of a fork: turns what the agent sends into what the model should see."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec import structs
 
 from playhead.core.calls import Call, Request
 from playhead.core.edits import Issued, Replacement
 from playhead.core.errors import UsageError
 from playhead.core.history import History
 from playhead.core.tape import Tape
-from playhead.core.values import JsonObject, encode
+from playhead.core.values import JsonObject, encode, parse
 from playhead.dialects.dialect import Dialect, Given
 from playhead.dialects.openai_responses.rewriter import CONVERSATION_IN_PATH, CREATES_CONVERSATION
 from playhead.dialects.pool import Pool
+from playhead.dialects.reader import RequestReader
 from playhead.dialects.rendering import dialect_of
+from playhead.dialects.translation import target_of, translate
 
 
 class Overrides(NamedTuple):
@@ -25,6 +29,8 @@ class Rewritten(NamedTuple):
     path: str
     body: bytes
     dropped: tuple[str, ...] = ()
+    provider: str | None = None
+    """Set if the request was translated into another dialect."""
 
 
 def conversations_made(tape: Tape) -> set[str]:
@@ -56,10 +62,31 @@ def check_can_go_live(tape: Tape, live_after: int, overrides: Overrides) -> None
             rewriter.check_overrides(settings, *overrides)
 
 
+def other_providers(tape: Tape, model: str | None) -> set[str]:
+    """The providers that calls would be translated for, with this model."""
+    envelopes = {step.request.envelope for step in tape.model_steps} if model else ()
+    asked = {(dialect_of(each), each.model) for each in envelopes if each.api.conversational}
+    targets = [(dialect, target_of(model or "", dialect, name).dialect) for dialect, name in asked]
+    return {target.prompts.PROVIDER for dialect, target in targets if target is not dialect}
+
+
+def _answers_from_before(tape: Tape) -> Iterator[Given]:
+    """A run may open with history that is older than it. That was signed for the first model too."""
+    for step in tape.model_steps:
+        sent = step.call.sent
+        if step.parent is None and sent.envelope.api.conversational:
+            items = [parse(entry.raw) for entry in sent.history.entries() if entry.from_model]
+            if items:
+                answer = dialect_of(sent.envelope).prompts.echoed_answers(items)
+                yield Given(structs.replace(step.call, source="recorded"), answer)
+
+
 class LiveHalf:
     def __init__(self, tape: Tape, overrides: Overrides, pool: Pool) -> None:
         self._overrides = overrides
         self._pool = pool
+        self._reader = RequestReader(pool)
+        self._inherited = [] if overrides == Overrides() else list(_answers_from_before(tape))
         self._conversations = {conversation_used(step.request) for step in tape.model_steps}
         self._conversations = (self._conversations | conversations_made(tape)) - {""}
         self._unread: list[Call] = []
@@ -83,19 +110,31 @@ class LiveHalf:
             return Rewritten(path, body)
         self._catch_up()
         given = [each for each in self._given if self._concerns(each.call, dialect)]
+        model, system = self._overrides
+        target = None if model is None else target_of(model, dialect, request.envelope.model)
+        translates = target is not None and target.dialect is not dialect
+        if translates:
+            # No provider holds an answer that came from another.
+            given = [
+                Given(structs.replace(each.call, source="recorded"), each.answer) for each in given
+            ]
         wire: JsonObject = msgspec.json.decode(body)
         before = encode(wire)
         rewriter.inline_state(wire, given)
         if wire.get("conversation"):
             self._guard(request.envelope.conversation)
         self._replace_results(dialect, wire)
-        model, system = self._overrides
         rewriter.check_overrides(wire, model, system)
-        if model is not None:
-            path = rewriter.set_model(wire, path, model)
         if system is not None:
             rewriter.set_system(wire, system)
-        dropped = rewriter.drop_seals(wire, path, given)
+        if target and translates:
+            whole = self._reader.read(request.envelope.upstream, "POST", path, encode(wire))
+            path, wire, lost = translate(whole, target)
+            return Rewritten(path, encode(wire), tuple(lost), target.dialect.prompts.PROVIDER)
+        if target:
+            path = rewriter.set_model(wire, path, target.model)
+        inherited = [each for each in self._inherited if each.call.sent.envelope.api is dialect]
+        dropped = rewriter.drop_seals(wire, path, inherited + given)
         after = encode(wire)
         return Rewritten(path, body if after == before else after, tuple(dropped))
 

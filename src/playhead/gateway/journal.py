@@ -56,6 +56,7 @@ class Journal:
             response=response,
             retry=recorded.retry,
             vendor=recorded.vendor,
+            api_headers=recorded.api_headers,
             source="edited" if serve.edit else _source_of_copy(recorded),
             stale=serve.after_edit or not serve.matched or recorded.stale,
         )

@@ -83,11 +83,11 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
 def _advice(refusal: Refuse, run: str, shell: Shell) -> str:
     difference, step = refusal.difference, refusal.step
     fork = {
-        "cli": f"playhead fork {shlex.quote(run)} --at {step} -- CMD",
-        "python": f"playhead.fork({run!r}, at={step})",
-        "http": f'a fork with "live_after": {(step or 0) - 1}',
+        "cli": f"`playhead fork {shlex.quote(run)} --at {step} -- CMD`",
+        "python": f"`playhead.fork({run!r}, at={step})`",
+        "http": f'`"live_after": {(step or 0) - 1}`',
     }[shell]
-    advice = f"If the change is meant, record again, or go live from here with `{fork}`."
+    advice = f"If the change is meant, record again, or go live from here with {fork}."
     if difference and difference.message is None:
         field = difference.field.partition(".")[0].partition("[")[0]
         if field not in _NOT_FIELDS:

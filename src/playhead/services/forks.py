@@ -76,12 +76,6 @@ def _as_json(value: object, what: str) -> Json:
 def _check_model(model: str | None) -> None:
     if model is not None and not model.strip():
         raise UsageError("The model's name is empty. Name one, or leave it out.")
-    provider, colon, _ = (model or "").partition(":")
-    if colon and provider in ("openai", "anthropic", "gemini", "google"):
-        raise UsageError(
-            "A fork calls the provider that the agent calls. Name one of its models, without a "
-            "provider in front."
-        )
 
 
 def origin_of(tape: Tape, plan: Plan, model: str | None) -> Origin:

@@ -46,9 +46,9 @@ class RunStore(Protocol):
     def close(self) -> None: ...
 
 
-def new_run(name: str | None) -> RunInfo:
+def new_run(name: str | None, prefix: str = "run") -> RunInfo:
     return RunInfo(
-        f"run-{secrets.token_hex(4)}" if name is None else name, str(uuid4()), time.time_ns()
+        f"{prefix}-{secrets.token_hex(4)}" if name is None else name, str(uuid4()), time.time_ns()
     )
 
 

@@ -88,6 +88,9 @@ class _Line(Struct, forbid_unknown_fields=True):
     tool: _Tool | None = None
     retry: bool = False
     vendor: str = ""
+    api_headers: dict[
+        Literal["anthropic-beta", "anthropic-version", "openai-beta"], _HeaderValue
+    ] = {}
     source: Source = "live"
     provider_request: _Request | None = None
     provider_response: _Response | None = None
@@ -143,6 +146,7 @@ class Encoder:
             "provider_response": call.provider_response and self._response(call.provider_response),
             "retry": call.retry,
             "vendor": call.vendor,
+            "api_headers": call.api_headers,
             "edited_results": call.edited_results,
             "stale": call.stale,
             "dropped": call.dropped,
@@ -275,6 +279,7 @@ class Decoder:
             response=_response(line.response),
             retry=line.retry,
             vendor=line.vendor,
+            api_headers=dict(line.api_headers.items()),
             source=line.source,
             provider_request=self._request(sent) if (sent := line.provider_request) else None,
             provider_response=_response(answer) if (answer := line.provider_response) else None,

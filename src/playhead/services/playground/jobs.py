@@ -1,0 +1,253 @@
+"""Turns recorded steps into the requests to send. All that can be refused is refused here."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import structs
+
+from playhead.core.calls import Request
+from playhead.core.errors import TooLarge, UsageError
+from playhead.core.messages import Text, Usage
+from playhead.core.secrets import MARKER_START
+from playhead.core.tape import ModelStep, Tape
+from playhead.core.values import Json, JsonObject, encode, parse
+from playhead.dialects.dialect import MISSHAPEN, Dialect
+from playhead.dialects.pool import Pool
+from playhead.dialects.pricing import estimate_usd
+from playhead.dialects.prompt import Prompt, Speech, Tuning
+from playhead.dialects.reader import RequestReader, request_body
+from playhead.dialects.rendering import dialect_of
+from playhead.dialects.routes import route
+from playhead.gateway import forking
+from playhead.gateway.forking import LiveHalf, conversation_used, conversations_made
+from playhead.services.playground.overrides import Overrides, Turn
+
+_BYTES_PER_TOKEN = 4
+# Another model, or the same one on another day, may well say more.
+_OUTPUT_ALLOWANCE = 2
+_LEAST_OUTPUT = 256
+_ROLES = {"user": "user", "assistant": "assistant", "model": "assistant"}
+
+
+class Job(NamedTuple):
+    step: ModelStep
+    upstream: str
+    path: str
+    headers: dict[str, str]
+    request: Request
+    """Its messages are shared with the other jobs', so the bodies are built only to be sent."""
+    credentials_body: bytes | None
+    """The body itself, if it holds credentials that `request` leaves out."""
+    dropped: tuple[str, ...]
+    estimate_usd: float
+
+    @property
+    def body(self) -> bytes:
+        return self.credentials_body or request_body(self.request)
+
+
+def plan_jobs(tape: Tape, overrides: Overrides, max_usd: float, way_out: str) -> list[Job]:
+    """`way_out` tells the user how to raise the cap."""
+    jobs = list(_jobs(tape, _chosen_steps(tape, overrides), overrides))
+    if (estimate := sum(job.estimate_usd for job in jobs)) > max_usd:
+        raise TooLarge(
+            f"This would cost an estimated ${estimate:,.{2 if estimate >= 0.1 else 6}f}, and the cap is "
+            f"${max_usd:g}. Nothing was sent. Pick one step or a cheaper model, or {way_out}."
+        )
+    return jobs
+
+
+def _chosen_steps(tape: Tape, overrides: Overrides) -> list[ModelStep]:
+    steps = [step for step in tape.model_steps if step.request.envelope.api.conversational]
+    if not steps:
+        raise UsageError(f"{tape.info.run} has no conversational model step to send again.")
+    if overrides.step is None:
+        return steps[:1] if overrides.messages else steps
+    if chosen := [step for step in steps if step.index == overrides.step]:
+        return chosen
+    listed = ", ".join(str(step.index) for step in steps[:20]) + ", …" * (len(steps) > 20)
+    raise UsageError(
+        f"step: {overrides.step} is not a conversational model step. Those are {listed}."
+    )
+
+
+def _jobs(tape: Tape, chosen: list[ModelStep], overrides: Overrides) -> Iterator[Job]:
+    reader = RequestReader(Pool())
+    live_half = LiveHalf(tape, forking.Overrides(overrides.model, overrides.system), reader.pool)
+    made, wanted = conversations_made(tape), set(chosen)
+    for step in tape.model_steps[: tape.model_steps.index(chosen[-1]) + 1]:
+        call = step.call
+        if step in wanted:
+            try:
+                yield _job(step, overrides, live_half, reader, made)
+            except UsageError as error:
+                raise UsageError(f"Step {step.index}: {error}") from None
+            except MISSHAPEN as error:
+                raise UsageError(
+                    f"Step {step.index} is not in its API's shape, so no override can be applied."
+                ) from error
+        # The provider's side is the history that the later steps had.
+        response = call.provider_response or call.response
+        live_half.note(
+            structs.replace(
+                call,
+                request=call.sent,
+                response=response,
+                provider_request=None,
+                source="recorded",
+                edited_results={},
+            )
+        )
+
+
+def _job(
+    step: ModelStep,
+    overrides: Overrides,
+    live_half: LiveHalf,
+    reader: RequestReader,
+    made: set[str],
+) -> Job:
+    request = step.call.sent
+    envelope = request.envelope
+    if envelope.blob:
+        raise UsageError("its request is not readable JSON. Pick another with `step`.")
+    upstream, path, body, recorded = (
+        envelope.upstream,
+        envelope.path,
+        request_body(request),
+        dialect_of(envelope),
+    )
+    dropped: tuple[str, ...] = ()
+    if overrides.messages:
+        body = encode(_with_messages(request, recorded, overrides.messages))
+        request = reader.read(upstream, "POST", path, body)
+    if (held := conversation_used(request)) and held not in made:
+        raise UsageError(
+            f"it continues the conversation {held}, which began before this recording, and sending "
+            "it again would write into that. Give `messages` in its place."
+        )
+    # With nothing to change or to rebuild, the provider gets the very request that it had.
+    if (
+        overrides.model is not None
+        or overrides.system is not None
+        or _rests_on_provider(request, body)
+    ):
+        rewritten = live_half.rewrite(request, path, body)
+        path, body, dropped = rewritten[:3]
+        upstream = rewritten.provider or upstream
+    found = route("POST", path)
+    prompts = found.dialect.prompts
+    wire: JsonObject = parse(body, exact=True)
+    path = prompts.without_stream(wire, path)
+    model = found.model or wire.get("model") or ""
+    headers = prompts.HEADERS | (step.call.api_headers if found.dialect is recorded else {})
+    prompts.tune(
+        wire,
+        model,
+        Tuning(
+            overrides.temperature, overrides.max_tokens, overrides.extra, model != envelope.model
+        ),
+        headers,
+    )
+    _check_tools(wire, found.dialect, overrides.allow_hosted_tools)
+    body = encode(wire)
+    sent = reader.read(upstream, "POST", path, body)
+    if _holds_marker(body):
+        dropped += ("secrets in the messages, which are sent as their markers",)
+    estimate = _estimate(step, overrides, model, wire, len(body))
+    return Job(
+        step,
+        upstream,
+        path,
+        headers,
+        sent,
+        body if sent.envelope.credentials else None,
+        dropped,
+        estimate,
+    )
+
+
+def _holds_marker(data: bytes) -> bool:
+    return MARKER_START.encode() in data
+
+
+def _rests_on_provider(request: Request, body: bytes) -> bool:
+    envelope = request.envelope
+    return bool(envelope.previous_answer or envelope.conversation) or b'"item_reference"' in body
+
+
+def _with_messages(request: Request, dialect: Dialect, turns: list[Turn]) -> JsonObject:
+    """The recorded request with another conversation, and its own system prompt unless one is given."""
+    prompt = Prompt(request.envelope.model)
+    system = [turn.content for turn in turns if turn.role.lower() in ("system", "developer")]
+    for index, turn in enumerate(turns):
+        if (role := _ROLES.get(turn.role.lower())) is not None:
+            prompt.speeches.append(
+                Speech("user" if role == "user" else "assistant", [Text(turn.content)])
+            )
+        elif turn.role.lower() not in ("system", "developer"):
+            raise UsageError(
+                f"messages[{index}].role must be system, user or assistant, not {turn.role[:40]!r}."
+            )
+    if not prompt.speeches:
+        raise UsageError(
+            "messages needs a user message. For a system prompt alone, use systemPrompt."
+        )
+    wire: JsonObject = parse(request_body(request), exact=True)
+    field = dialect.history_fields[0]
+    leading = []
+    for entry in request.history.entries():
+        if entry.message.role not in ("system", "developer"):
+            break
+        leading.append(parse(entry.raw, exact=True))
+    wire[field] = leading + dialect.prompts.write(prompt)[1][field]
+    for handle in ("previous_response_id", "conversation"):
+        wire.pop(handle, None)
+    if system and dialect.rewriter:
+        dialect.rewriter.check_overrides(wire, None, "")
+        dialect.rewriter.set_system(wire, "\n\n".join(system))
+    return wire
+
+
+def _check_tools(wire: JsonObject, dialect: Dialect, allow_hosted: bool) -> None:
+    settings = {name: value for name, value in wire.items() if name not in dialect.history_fields}
+    servers = {"mcp_servers": wire.get("mcp_servers"), "tools": wire.get("tools")}
+    hosted = list(dict.fromkeys(_hosted_tools(servers)))
+    if hosted and not allow_hosted:
+        raise UsageError(
+            f"it declares {', '.join(hosted)}, which the provider runs and which can act elsewhere. "
+            "Set allowHostedTools (--allow-hosted-tools) to send it all the same."
+        )
+    for name, value in settings.items():
+        if name not in ("system", "instructions", "systemInstruction") and _holds_marker(
+            encode(value)
+        ):
+            raise UsageError(
+                f"a credential in `{name}` was masked when it was recorded. Override `{name}` with a value that has it."
+            )
+
+
+def _hosted_tools(servers: JsonObject) -> Iterator[str]:
+    def named(tool: Json) -> str:
+        return f"the MCP server {tool.get('server_label') or tool.get('name') or tool.get('connector_id') or ''}".rstrip()
+
+    yield from map(named, servers["mcp_servers"] or ())
+    for tool in servers["tools"] or ():
+        if tool.get("type") in ("mcp", "connector") or "connector_id" in tool:
+            yield named(tool)
+        yield from map(named, tool.get("mcpServers") or tool.get("mcp_servers") or ())
+
+
+def _estimate(
+    step: ModelStep, overrides: Overrides, model: str, wire: JsonObject, size: int
+) -> float:
+    usage = step.provider_answer.usage
+    recorded = usage.input if usage and not overrides.messages else size // _BYTES_PER_TOKEN
+    inputs = recorded + len(overrides.system or "") // _BYTES_PER_TOKEN
+    outputs = overrides.max_tokens or max(
+        _OUTPUT_ALLOWANCE * (usage.output if usage else 0), _LEAST_OUTPUT
+    )
+    choices = wire.get("n") or (wire.get("generationConfig") or {}).get("candidateCount")
+    return estimate_usd(
+        model, Usage(inputs, outputs * (choices if type(choices) is int and choices > 0 else 1))
+    )

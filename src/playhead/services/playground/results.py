@@ -1,0 +1,162 @@
+"""What a try found, step by step."""
+
+from collections import defaultdict, deque
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from playhead.core.diff import Comparison
+from playhead.core.messages import ToolCall
+from playhead.core.tape import ModelStep, Tape
+from playhead.core.values import Json, fingerprint
+from playhead.core.words import stretches
+from playhead.dialects.pricing import cost_usd
+from playhead.services.views import Diff, diff_view
+from playhead.store.summary import Summary
+
+
+class Called(Struct, frozen=True):
+    name: str
+    arguments: Json
+
+
+class Side(Struct, frozen=True):
+    model: str
+    output: str
+    tool_calls: list[Called]
+    error: str | None
+    tokens: int | None
+    cost_usd: float | None
+    latency_ns: int
+
+
+class Words(Struct, frozen=True):
+    op: Literal["same", "delete", "insert"]
+    text: str
+
+
+class ToolChange(Struct, frozen=True):
+    op: Literal["added", "dropped", "changed"]
+    name: str
+    a: Json
+    b: Json
+
+
+class StepDelta(Struct, frozen=True):
+    tokens: int | None
+    cost_usd: float | None
+    latency_ns: int
+
+
+class StepResult(Struct, frozen=True):
+    step: int
+    """In the original."""
+    replay_step: int
+    decision_changed: bool
+    """Its tool calls changed, or where neither side makes any, its text."""
+    original: Side
+    replay: Side
+    word_diff: list[Words]
+    tool_changes: list[ToolChange]
+    delta: StepDelta
+    dropped: tuple[str, ...]
+    """What could not be carried over."""
+
+
+class TryDiff(Diff, frozen=True):
+    first_changed_step: int | None
+    steps: list[StepResult]
+
+
+class RunOutput(Summary, frozen=True):
+    output: str
+
+
+class TryResult(Struct, frozen=True, rename="camel"):
+    trace_id: str
+    replay_trace_id: str
+    original: RunOutput
+    replay: RunOutput
+    diff: TryDiff
+
+
+def try_result(original: Tape, replay: Tape) -> TryResult:
+    # Each call was saved under the number of the step that it repeats.
+    pairs = {
+        old: new
+        for new in replay.model_steps
+        if isinstance(old := original.steps[new.call.order], ModelStep)
+    }
+    steps = [_step(original, replay, *pair) for pair in pairs.items()]
+    diff = diff_view(Comparison(original, replay, pairs))
+    first = next((step.step for step in steps if step.decision_changed), None)
+    return TryResult(
+        original.info.trace_id,
+        replay.info.trace_id,
+        RunOutput(*structs.astuple(diff.a), output=steps[-1].original.output),
+        RunOutput(*structs.astuple(diff.b), output=steps[-1].replay.output),
+        TryDiff(*structs.astuple(diff), first_changed_step=first, steps=steps),
+    )
+
+
+def _step(original: Tape, replay: Tape, a: ModelStep, b: ModelStep) -> StepResult:
+    old, new = _side(original, a), _side(replay, b)
+    changes = _tool_changes(a.answer.message.calls, b.answer.message.calls)
+    same_text = old.output == new.output or bool(old.tool_calls)
+    words = []
+    for before, after in stretches(old.output, new.output):
+        sides = (
+            [Words("same", before)]
+            if before == after
+            else [Words("delete", before), Words("insert", after)]
+        )
+        words += [each for each in sides if each.text]
+    delta = StepDelta(
+        None if old.tokens is None or new.tokens is None else new.tokens - old.tokens,
+        None
+        if old.cost_usd is None or new.cost_usd is None
+        else round(new.cost_usd - old.cost_usd, 10),
+        new.latency_ns - old.latency_ns,
+    )
+    changed = bool(changes) or not same_text or a.failed
+    return StepResult(a.index, b.index, changed, old, new, words, changes, delta, b.call.dropped)
+
+
+def _side(tape: Tape, step: ModelStep) -> Side:
+    answer = step.provider_answer
+    return Side(
+        step.model,
+        answer.message.text,
+        [Called(call.name, call.arguments) for call in answer.message.calls],
+        answer.error,
+        answer.usage.total if answer.usage else None,
+        cost_usd(step, answer, tape.info.start_ns),
+        step.call.duration_us * 1000,
+    )
+
+
+def _tool_changes(old: list[ToolCall], new: list[ToolCall]) -> list[ToolChange]:
+    """The order of sibling calls is no change."""
+    unmatched: defaultdict[bytes, deque[ToolCall]] = defaultdict(deque)
+    for call in new:
+        unmatched[fingerprint((call.name, call.arguments or {}))].append(call)
+    gone = []
+    for call in old:
+        if same := unmatched[fingerprint((call.name, call.arguments or {}))]:
+            same.popleft()
+        else:
+            gone.append(call)
+    fresh: defaultdict[str, deque[ToolCall]] = defaultdict(deque)
+    for call in (call for calls in unmatched.values() for call in calls):
+        fresh[call.name].append(call)
+    changes = [
+        ToolChange("changed", call.name, call.arguments, fresh[call.name].popleft().arguments)
+        if fresh[call.name]
+        else ToolChange("dropped", call.name, call.arguments, None)
+        for call in gone
+    ]
+    return changes + [
+        ToolChange("added", call.name, None, call.arguments)
+        for calls in fresh.values()
+        for call in calls
+    ]

@@ -1,0 +1,153 @@
+"""Sends the jobs a few at a time, and saves each answer as it arrives."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+
+from playhead.core.calls import Call, Response
+from playhead.core.errors import PlayheadError, UsageError
+from playhead.core.secrets import Masker
+from playhead.core.tape import ModelStep
+from playhead.dialects.pricing import cost_usd
+from playhead.gateway.accounts import Account
+from playhead.gateway.provider_client import ProviderClient, Unreachable
+from playhead.services.playground.jobs import Job
+from playhead.store.writer import RunWriter
+
+AT_ONCE = 8
+_MOST_TRIES = 5
+_POLL_S = 1
+
+
+class ProviderFailed(PlayheadError):
+    """The provider failed, took too long or is not configured."""
+
+
+@dataclass
+class Sending:
+    client: ProviderClient
+    accounts: Mapping[str, Account]
+    environment: Mapping[str, str]
+    writer: RunWriter
+    masker: Masker
+    max_usd: float
+    seconds: float
+    overridden: Sequence[str]
+    """Words by which a provider's refusal would name an override."""
+    on_progress: Callable[[], None]
+    done: list[Job] = field(default_factory=list)
+    _failure: PlayheadError | None = None
+    _spent: float = 0
+
+    async def run(self, jobs: Sequence[Job]) -> None:
+        """After a failure no more are sent, but those in flight are paid for, and are awaited."""
+        self._began = time.monotonic()
+        waiting = iter(jobs)
+
+        async def work() -> None:
+            for job in waiting:
+                if self._failure:
+                    return
+                try:
+                    await self._send(job)
+                except PlayheadError as error:
+                    self._failure = self._failure or error
+
+        try:
+            async with asyncio.timeout(self.seconds), asyncio.TaskGroup() as workers:
+                for _ in range(AT_ONCE):
+                    workers.create_task(work())
+        except TimeoutError:
+            raise ProviderFailed(
+                f"The provider had not answered every step after {self.seconds:g} s."
+            ) from None
+        if self._failure:
+            raise self._failure
+
+    async def _send(self, job: Job) -> None:
+        if self._spent > self.max_usd:
+            raise UsageError(
+                f"The calls so far cost ${self._spent:.2f}, which is past the cap, so the rest were not sent."
+            )
+        for tries in range(1, _MOST_TRIES + 1):
+            start = self._now_us()
+            response = await self._ask(job, "POST", job.path, job.body)
+            wait = _retry_after(response, tries) if response.status == 429 else None
+            if wait is None or tries == _MOST_TRIES or self._now_us() / 1e6 + wait > self.seconds:
+                break
+            await asyncio.sleep(wait)
+            if self._failure:
+                return
+        api = job.request.envelope.api
+        while "background" in job.request.envelope.compared and (
+            queued := api.whole_body(response)
+        ).get("status") in ("queued", "in_progress"):
+            await asyncio.sleep(_POLL_S)
+            response = await self._ask(
+                job, "GET", f"{job.path.partition('?')[0]}/{queued.get('id')}", b""
+            )
+        answer = api.read_answer(response)
+        if not response.ok or answer.error is not None or not api.whole_body(response):
+            raise self._refusal(
+                job,
+                response,
+                self.masker.mask_text(answer.error or "an answer that is not JSON")[:500],
+            )
+        vendor = self.client.vendor(self.accounts[job.upstream].upstream)
+        call = Call(
+            order=job.step.index,
+            start_us=start,
+            duration_us=self._now_us() - start,
+            request=job.request,
+            response=response,
+            vendor=vendor,
+            api_headers=job.headers,
+            dropped=job.dropped,
+        )
+        self._spent += (
+            cost_usd(ModelStep(call, [], answer), answer, time.time_ns()) or job.estimate_usd
+        )
+        self.writer.add(call)
+        self.done.append(job)
+        self.on_progress()
+        self.writer.commit()
+
+    async def _ask(self, job: Job, method: str, path: str, body: bytes) -> Response:
+        account = self.accounts[job.upstream]
+        headers = [(name.encode(), value.encode()) for name, value in job.headers.items()]
+        headers += [(b"content-type", b"application/json"), *account.credentials]
+        try:
+            return await self.client.fetch(
+                account.upstream, method, path, headers, body, self.environment
+            )
+        except Unreachable as error:
+            raise ProviderFailed(
+                f"Step {job.step.index}: {self.masker.mask_text(str(error))}"
+            ) from error
+
+    def _refusal(self, job: Job, response: Response, reason: str) -> PlayheadError:
+        named = any(word.lower() in reason.lower() for word in self.overridden)
+        if response.status in (400, 404, 422) and named:
+            return UsageError(
+                f"Step {job.step.index}: {job.upstream} cannot take an override: {reason}"
+            )
+        return ProviderFailed(
+            f"Step {job.step.index}: {job.upstream} answered {response.status}: {reason}"
+        )
+
+    def _now_us(self) -> int:
+        return int((time.monotonic() - self._began) * 1e6)
+
+
+def _retry_after(response: Response, tries: int) -> float:
+    headers = response.headers
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return float(2 ** (tries - 2))
