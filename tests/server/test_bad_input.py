@@ -117,9 +117,10 @@ def test_generated_requests_get_replies_within_the_schema(team):
     operations = [result.ok() for result in schema.get_all_operations()]
     # Those that delete come last, so that the others find something.
     operations.sort(key=lambda each: each.method == "delete" or "erasures" in each.path)
-    for operation in operations:
-        real = {"replay_id": team.replay(**SUNNY) if "{replay_id}" in operation.path else ""}
-        real |= {"run": "open" if operation.method == "post" else "weather"}
+    replays = [team.replay(**SUNNY) for _ in operations]
+    for operation, replay in zip(operations, replays, strict=True):
+        writes = operation.method == "post" and "{run}" in operation.path
+        real = {"replay_id": replay, "run": "open" if writes else "weather"}
 
         @seed(4)
         @settings(

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import openai
+import psycopg
 import pytest
 
 from tests.server.caller import SUNNY, Caller, follow_up, verdict, with_header
@@ -61,6 +62,18 @@ def test_an_edit_served_by_one_server_is_applied_by_the_other(pair):
     a.record()
     fork = a.replay(**SUNNY, live=True)
     assert b.ask(fork, follow_up(a.ask(fork))).text == "The weather: sun"
+
+
+def test_a_fork_never_goes_live_without_its_edit(pair, model):
+    a, b = pair
+    a.record()
+    fork = a.replay(**SUNNY, live=True)
+    second = follow_up(a.ask(fork))
+    # As if the first server had died between claiming the step and storing its copy.
+    with psycopg.connect(a.server.store) as connection:
+        copies = "DELETE FROM records WHERE run_pk = (SELECT writes_pk FROM replays WHERE id = %s)"
+        connection.execute(copies, [fork])
+    assert (verdict(b.ask(fork, second)), len(model.requests)) == ((503, "store_unavailable"), 2)
 
 
 def race(callers, times, action):

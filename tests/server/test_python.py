@@ -55,6 +55,11 @@ def test_a_provider_key_stays_on_this_machine(remote, steady):
     assert remote.key not in repr(steady.requests)
 
 
+def test_a_run_with_a_broken_request_replays_on_the_server(remote):
+    (recorded,) = record(b'{"model":')
+    assert remote.ask(remote.replay("run"), b'{"model":').body == recorded.body
+
+
 def test_a_read_key_forks_and_says_that_it_did_not_save(remote, monkeypatch):
     remote.record()
     monkeypatch.setenv("PLAYHEAD_API_KEY", remote.with_scope("read").key)

@@ -52,12 +52,11 @@ def test_a_real_sdk_records_replays_and_forks(local, model, script, monkeypatch,
     ):
         recorded = agent(full, full.create_recording("run"))
         assert ("rain" in recorded, full.end_run("run", "success").steps) == (True, 3)
+        assert "sun" in agent(full, full.create_replay("run", **SUNNY, live=True), "--stream")
         for arguments in ([], ["--stream"]):
             replay = reader.create_replay("run")
             assert agent(reader, replay, *arguments) == recorded
             assert reader.replay_status(replay.id).remaining == 0
-        assert len(model.requests) == 2
-        assert "sun" in agent(full, full.create_replay("run", **SUNNY, live=True), "--stream")
         assert len(model.requests) == 3
 
 

@@ -183,6 +183,16 @@ def test_a_sweep_takes_only_what_has_expired(database):
     assert (replays.sweep(), replays.find(old.id)) == ({new.id}, None)
 
 
+def test_erasures_can_overlap(runs):
+    def add_and_erase(name):
+        runs.add(tape(name, "a"))
+        return runs.erase_run(name)
+
+    many = [f"run-{number}" for number in range(60)]
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(add_and_erase, many)) == [[name] for name in many]
+
+
 def test_no_event_outlives_the_removal_of_its_run(database, runs):
     runs.add(tape("run", "a"))
     replays, key_id = Replays(database, Limits()), Keys(database).create("a", "read")[:13]

@@ -159,15 +159,14 @@ class HostedSession(Session):
         self.claim(None)
         written, row = self.definition.writes, self.row
         if written and written.fork and row.writes_pk:
-            # The edits are applied from the stored copies, so one that is missing would be lost.
             self.writer.commit()
-            if self.writer.failure:
-                raise self.writer.failure
             pool = self.reader.pool
             self.live_half = LiveHalf(self.replay.tape, self.definition.overrides, pool)
-            for record in self._runs.read(row.writes_pk, written, pool).tape.records:
-                if isinstance(record, Call):
-                    self.live_half.note(record)
+            records = self._runs.read(row.writes_pk, written, pool).tape.records
+            calls = [record for record in records if isinstance(record, Call)]
+            self._check_edits_are_in(calls)
+            for call in calls:
+                self.live_half.note(call)
         return super().rewrite(request, path, body)
 
     def report(self, incoming: Incoming, response: Response, duration_us: int) -> None:
@@ -217,6 +216,20 @@ class HostedSession(Session):
         else:
             # The writer knows messages by identity, so the pool that made them must stay.
             self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT)
+
+    def _check_edits_are_in(self, copies: list[Call]) -> None:
+        """A server may die between serving a step and storing the copy that carries its edits."""
+        replay, plan = self.replay, self.replay.plan
+        assert plan is not None
+        served = (step for step in replay.tape.model_steps if not replay.is_unasked(step))
+        expected = sum(1 for step in served if plan.edited_results(step))
+        if sum(1 for call in copies if call.edited_results) < expected:
+            message = (
+                "A replayed step of this fork is not in the store yet, so its edit cannot be"
+                " applied and this call was not sent. Try again; if that fails, create the fork"
+                " again."
+            )
+            raise ApiError(503, "store_unavailable", message, 1)
 
     def _holds_broken_body(self) -> bool:
         envelopes = (step.request.envelope for step in self.replay.tape.model_steps)

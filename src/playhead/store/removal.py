@@ -1,6 +1,7 @@
 """Removing one run, and erasing a run with all that descends from it."""
 
 import hashlib
+import time
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 from uuid import UUID
@@ -16,6 +17,7 @@ from playhead.store.schema import ancestry, erased, replay_events, replays, runs
 
 # Any number will do, as long as every Playhead uses the same.
 _ERASURE_LOCK = 0x65726173
+_LOG_WAIT_S = 10
 
 
 class Subject(NamedTuple):
@@ -76,13 +78,17 @@ def _traces(connection: Connection, ours: ColumnElement[bool], subject: Subject)
 
 def _empty_log(database: Database) -> None:
     # The write-ahead log still has the pages as they were before.
-    with database.begin() as connection:
-        busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-    if busy:
-        raise StoreError(
-            f"The runs are gone, but another process is reading the store at {database.name}, so "
-            "their text may remain in its log file. Repeat the erasure when that process is done."
-        )
+    deadline = time.monotonic() + _LOG_WAIT_S
+    while time.monotonic() < deadline:
+        with database.begin() as connection:
+            if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                return
+        # SQLite waits for readers and writers by itself, but not for another checkpoint.
+        time.sleep(0.01)
+    raise StoreError(
+        f"The runs are gone, but another process is reading the store at {database.name}, so "
+        "their text may remain in its log file. Repeat the erasure when that process is done."
+    )
 
 
 def was_erased(connection: Connection, project: str, ids: Iterable[str]) -> bool:
