@@ -98,11 +98,12 @@ def _print_fork(report: Report, fork: Tape, ending: str) -> None:
             )
     cost, saved = (dollars(amount, "unknown") for amount in fork_costs(fork))
     live = count(sum(step.source == "live" for step in fork.model_steps), "live call")
+    both = shlex.join([report.session.reference or origin.parent, fork.info.run])
+    compare = "" if report.not_saved else f" Compare: playhead diff {both}"
     say(
         f"forked {origin.parent} at step {origin.step} as {fork.info.run}: "
         f"{count(len(fork.steps), 'step')}, {live}, cost {cost}, saved {saved}."
-        f"{_tools(report)}{ending} Compare: playhead diff "
-        f"{shlex.join([report.session.reference or origin.parent, fork.info.run])}",
+        f"{_tools(report)}{ending}{compare}",
         "yellow" if report.mismatches else "green",
     )
 

@@ -68,10 +68,10 @@ def read_message(item: JsonObject) -> Message:
 def _read_tool_call(call: JsonObject) -> ToolCall:
     if call.get("type") == "custom":
         custom = call["custom"]
-        extra = rest(call, "id", "custom") | rest(custom, "name", "input")
+        extra = rest(call, "id", "index", "custom") | rest(custom, "name", "input")
         return ToolCall(string(call.get("id")), string(custom["name"]), custom.get("input"), extra)
     function = call["function"]
-    extra = rest(call, "id", "function") | rest(function, "name", "arguments")
+    extra = rest(call, "id", "index", "function") | rest(function, "name", "arguments")
     if extra.get("type") == "function":
         del extra["type"]
     return read_call(call.get("id"), function.get("name"), function.get("arguments"), extra)
