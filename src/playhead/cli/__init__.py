@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import agents, runs, serving
+from playhead.cli import agents, runs, serving, trying
 from playhead.core.errors import PlayheadError, UsageError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (agents.demo, agents.record, agents.replay, agents.fork):
     app.command(cls=agents.AgentCommand)(command)
+app.command("try")(trying.try_runs)
 app.command("runs")(runs.list_runs)
 for report in (runs.show, runs.diff, runs.forks, runs.rm, runs.export):
     app.command()(report)

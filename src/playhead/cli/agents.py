@@ -159,10 +159,10 @@ def fork(
     command = _command(context)
     asked = ForkRequest(
         at,
-        UNSET if response is None else _response(_value(response)),
-        UNSET if tool_result is None else _tool_result(_value(tool_result)),
+        UNSET if response is None else _response(value_of(response)),
+        UNSET if tool_result is None else _tool_result(value_of(tool_result)),
         model,
-        None if system is None else _value(system),
+        None if system is None else value_of(system),
         not no_live,
     )
     options = Options(
@@ -185,7 +185,7 @@ def _upstreams(pairs: list[str] | None) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 
-def _value(text: str) -> str:
+def value_of(text: str) -> str:
     if not text.startswith("@") or text.startswith("@@"):
         return text.removeprefix("@")
     try:

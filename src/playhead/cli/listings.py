@@ -18,13 +18,14 @@ from playhead.cli.terminal import (
     tokens,
 )
 from playhead.core import messages
+from playhead.core.calls import Summary
 from playhead.core.messages import Message, Part
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, as_text, printable
 from playhead.dialects.pricing import cost_usd
 from playhead.dialects.reader import request_body
 from playhead.services.views import ForkView, status_of, tool_time_us
-from playhead.store.summary import Summary, summarise
+from playhead.store.summary import summarise
 
 _COLOURS = {
     "success": "green",

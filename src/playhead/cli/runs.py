@@ -80,7 +80,8 @@ def diff(
     from playhead.core.diff import Comparison
     from playhead.services.views import diff_view
 
-    comparison = Comparison(*_load(a, b))
+    first, second = _load(a, b)
+    comparison = Comparison(first, second)
     view = diff_view(comparison)
     if as_json:
         print_json(view)

@@ -1,9 +1,6 @@
 """Two texts, with the words that differ marked and the unchanged stretches folded."""
 
-import re
-from collections.abc import Iterator
-from itertools import groupby, islice
-from typing import NamedTuple
+from itertools import islice
 
 from rich.text import Text
 

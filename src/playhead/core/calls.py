@@ -216,3 +216,18 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     keys: tuple[str, ...] = ()
     """The variables that the agent took its keys from."""
     fork: Origin | None = None
+
+
+class Summary(Struct, frozen=True):
+    run: str
+    trace_id: str
+    steps: int
+    tokens: int | None
+    cost_usd: float | None
+    duration_ns: int
+    errors: int
+    outcome: Outcome
+    start_ns: int
+    input: str
+    """The start of the first model call's last user message."""
+    parent: str | None

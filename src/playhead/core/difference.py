@@ -1,6 +1,5 @@
 """The first place where two values or two messages differ, down to the character."""
 
-from collections.abc import Callable
 from itertools import zip_longest
 
 from msgspec import UNSET, Struct, structs, to_builtins
@@ -17,7 +16,7 @@ from playhead.core.messages import (
     ToolCall,
     ToolResult,
 )
-from playhead.core.secrets import MARKER_START, matches_around_markers
+from playhead.core.secrets import MARKER_START, Masker
 from playhead.core.values import Json, as_text, encode
 
 _CONTEXT = 40
@@ -46,8 +45,9 @@ class Difference(Struct, frozen=True, kw_only=True):
 class Comparer:
     """Compares values. A secret's marker on the recorded side matches any secret."""
 
-    def __init__(self, conceal: Callable[[str], str] = str) -> None:
-        self._conceal = conceal
+    def __init__(self, masker: Masker | None = None) -> None:
+        self._masker = Masker({}) if masker is None else masker
+        self._conceal = self._masker.mask_text
 
     def values(self, field: str, recorded: Json, got: Json) -> Difference | None:
         if isinstance(recorded, Struct | tuple) or isinstance(got, Struct | tuple):
@@ -121,12 +121,10 @@ class Comparer:
         return found or self.values(place, recorded.extra, got.extra)
 
     def _texts(self, field: str, recorded: str, got: str) -> Difference | None:
+        if MARKER_START in recorded and self._masker.matches(recorded, got):
+            return None
         # Masking comes before cutting, or an excerpt could end in half a secret.
         masked = self._conceal(got)
-        if MARKER_START in recorded and (
-            matches_around_markers(recorded, masked) or matches_around_markers(recorded, got)
-        ):
-            return None
         if masked != (masked_recorded := self._conceal(recorded)):
             recorded, got = masked_recorded, masked
         start = similarity.shared_start(recorded, got)

@@ -1,11 +1,21 @@
 """The limits, each of which a `PLAYHEAD_` variable of the same name can change."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from playhead.core.errors import TooLarge, UsageError
 
 MIB = 1024 * 1024
+
+
+def playground_max_usd(environment: Mapping[str, str]) -> float:
+    text = environment.get("PLAYHEAD_PLAYGROUND_MAX_USD", "").strip() or "10"
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        raise UsageError(
+            f"PLAYHEAD_PLAYGROUND_MAX_USD must be an amount such as 2.50, not {text!r}."
+        )
+    return float(text)
 
 
 class Limits(NamedTuple):
@@ -20,6 +30,7 @@ class Limits(NamedTuple):
     key_requests_per_minute: int = 6_000
     project_requests_per_minute: int = 30_000
     stop_seconds: int = 600
+    playground_seconds: int = 300
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "Limits":

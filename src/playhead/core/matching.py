@@ -4,7 +4,7 @@ Equal keys settle the usual case. This is for the rest: it explains a mismatch, 
 the two differences that a key cannot express, a masked secret and an edited tool result.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from msgspec import UNSET, structs
@@ -15,6 +15,7 @@ from playhead.core.difference import Comparer, Difference
 from playhead.core.edits import Replacement
 from playhead.core.history import History, Turn
 from playhead.core.messages import Message, Part, ToolCall, ToolResult
+from playhead.core.secrets import Masker
 
 
 class Matcher:
@@ -22,11 +23,11 @@ class Matcher:
         self,
         ignore: frozenset[str],
         replacements: Sequence[Replacement],
-        conceal: Callable[[str], str],
+        masker: Masker | None,
     ) -> None:
         self._ignore = ignore
         self._replacements = replacements
-        self._comparer = Comparer(conceal)
+        self._comparer = Comparer(masker)
         # Pairs of digests found to match, so that a long run is not compared again on each step.
         self._agreed: set[tuple[bytes, bytes]] = set()
 

@@ -26,7 +26,7 @@ from playhead.core.outcomes import (
     ToolServed,
     WentLive,
 )
-from playhead.core.secrets import MARKER_START
+from playhead.core.secrets import MARKER_START, Masker
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.tools import ServeTool, ToolTrack
 from playhead.core.values import JsonObject
@@ -51,12 +51,12 @@ class Replay:
         loose: bool = False,
         ignore: Iterable[str] = (),
         plan: Plan | None = None,
-        conceal: Callable[[str], str] = str,
+        masker: Masker | None = None,
     ) -> None:
         self.tape = tape
         self.loose = loose
         self.plan = plan
-        self.tools = ToolTrack(tape, plan, loose, conceal)
+        self.tools = ToolTrack(tape, plan, loose, masker)
         self.calls: list[Served] = []
         self.refusals: list[Refuse] = []
         """In order of arrival, each once however often it was retried."""
@@ -73,7 +73,7 @@ class Replay:
         for step in tape.model_steps:
             self._equal[step.request.key(self._ignore)][step] = None
         self._replacements = _replacements(tape, plan)
-        self._matcher = Matcher(self._ignore, self._replacements, conceal)
+        self._matcher = Matcher(self._ignore, self._replacements, masker)
 
     @property
     def can_go_live(self) -> bool:

@@ -3,7 +3,8 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -14,6 +15,7 @@ _MARKER = r"\[playhead-secret:[\w.-]+\]"
 # A shorter value, such as a key of "ollama", would be found in ordinary text.
 _SHORTEST = 16
 SECRET_NAME = re.compile(r"(?<![A-Z0-9])(KEY|TOKEN|SECRET|PASSWORD)(?![A-Z0-9])", re.IGNORECASE)
+_TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
 _NUMBER = re.compile(r"[-+]?[\d.,_]+")
 _PATH = re.compile(r"(~|\.{1,2})?/[\w .@/-]*|[\w.-]+/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*")
 _BASE64 = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+/]+=*")
@@ -30,22 +32,6 @@ def marker(source: str) -> str:
     return MARKER_START + re.sub(r"[^\w.-]", "_", source, flags=re.ASCII) + "]"
 
 
-def matches_around_markers(recorded: str, got: str) -> bool:
-    """Whether `got` is `recorded` with one secret, masked or not, in each marker's place."""
-    stand_in = rf"(?:{_MARKER}|(?:(?!{re.escape(MARKER_START)})\S)+)"
-    first, *rest = re.split(_MARKER, recorded)
-    if not rest or not got.startswith(first) or not got.endswith(rest[-1]):
-        return False
-    at, end = len(first), len(got) - len(rest[-1])
-    for literal in rest[:-1]:
-        masked = re.compile(_MARKER).match(got, at)
-        found = got.find(literal, masked.end() if masked else at + 1, end)
-        if found < 0 or not re.fullmatch(stand_in, got[at:found]):
-            return False
-        at = found + len(literal)
-    return re.fullmatch(stand_in, got[at:end]) is not None
-
-
 class _Secret(NamedTuple):
     number: int
     value: bytes
@@ -58,12 +44,74 @@ class _Secret(NamedTuple):
 class Masker:
     """Replaces known secrets with markers that name their source."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, variables: Mapping[str, str], watched: Mapping[str, str] | None = None
+    ) -> None:
+        """`watched` are variables that may change, which `refresh` reads again."""
         self._secrets: list[_Secret] = []
         self._seen: set[str] = set()
-        for name, value in environment.items():
+        self._watched = watched
+        self._variables: dict[str, str] = {}
+        self._stand_ins: dict[bytes, bytes] = {}
+        self._learn_variables(variables)
+
+    def refresh(self) -> None:
+        # Another thread may remove a variable meanwhile. The next look will do.
+        with suppress(KeyError):
+            self._learn_variables(self._watched or {})
+
+    def _learn_variables(self, variables: Mapping[str, str]) -> None:
+        for name in variables:
             if SECRET_NAME.search(name):
-                self.learn(name, value)
+                self._variables[marker(name)] = variables[name].strip()
+                self.learn(name, variables[name])
+
+    def matches(self, recorded: str, got: str) -> bool:
+        """Whether `got` is `recorded` with a secret in each marker's place."""
+        first, *others = re.split(f"({_MARKER})", recorded)
+        markers, literals = others[::2], others[1::2]
+        if not markers or not got.startswith(first) or not got.endswith(literals[-1]):
+            return False
+        self.refresh()
+        at, found = len(first), {}
+        for index, (held, literal) in enumerate(zip(markers, literals, strict=True)):
+            last = len(got) - len(literal) if index == len(markers) - 1 else None
+            for value in self._may_stand_for(held, got, at, literal, last):
+                if got.startswith(value + literal, at) and last in (None, at + len(value)):
+                    found[held] = value
+                    at += len(value) + len(literal)
+                    break
+            else:
+                return False
+        for held, value in found.items():
+            self.learn(held[len(MARKER_START) : -1], value)
+            # Any other character would need escaping, to a depth that only the answer knows.
+            if _TOKEN.fullmatch(value):
+                self._stand_ins[held.encode()] = value.encode()
+        return True
+
+    def _may_stand_for(
+        self, held: str, got: str, at: int, literal: str, last: int | None
+    ) -> Iterator[str]:
+        if masked := re.compile(_MARKER).match(got, at):
+            yield masked[0]
+        yield from (secret.value.decode() for secret in self._secrets)
+        # Where the variable is set, its secret is known, and anything else is another question.
+        if current := self._variables.get(held):
+            yield current
+            return
+        end = got.find(literal, at + _SHORTEST) if last is None else last
+        if end - at >= _SHORTEST and _TOKEN.fullmatch(got, at, end):
+            yield got[at:end]
+
+    def restore(self, answer: bytes) -> bytes:
+        """Put back the secrets that the agent itself has sent in their markers' places.
+
+        No other is ever put in: a tape must not be able to ask for one by name.
+        """
+        for held, value in self._stand_ins.items():
+            answer = answer.replace(held, value)
+        return answer
 
     def __len__(self) -> int:
         return len(self._secrets)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeAlias
 
-from playhead.core.calls import Call, Record, Request, RunInfo, Source, ToolRun
+from playhead.core.calls import Call, Record, Request, RunInfo, Source, Summary, ToolRun
 from playhead.core.history import Turn
 from playhead.core.lineage import Lineage, Trail
 from playhead.core.messages import Answer, ToolCall, ToolResult
@@ -104,6 +104,8 @@ Step: TypeAlias = ModelStep | ToolStep
 class Tape:
     def __init__(self, info: RunInfo, records: Iterable[Record] = ()) -> None:
         self.info = info
+        self.stored_summary: Summary | None = None
+        """Where the store has it, which spares pricing every step again."""
         self.is_try = info.fork is not None and info.fork.is_try
         self.records = sorted(records, key=attrgetter("order"))
         self.steps = _derive_steps(self.records, self.is_try)

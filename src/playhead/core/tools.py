@@ -1,13 +1,14 @@
 """Answering an agent's tools from the tape, so that they need not run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from playhead.core.difference import Comparer, Difference
 from playhead.core.edits import Plan
 from playhead.core.outcomes import Forward, Refuse, ToolServed
+from playhead.core.secrets import Masker
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, JsonObject, fingerprint
 
@@ -21,13 +22,11 @@ class ServeTool(Struct, frozen=True):
 
 
 class ToolTrack:
-    def __init__(
-        self, tape: Tape, plan: Plan | None, loose: bool, conceal: Callable[[str], str]
-    ) -> None:
+    def __init__(self, tape: Tape, plan: Plan | None, loose: bool, masker: Masker | None) -> None:
         self._tape = tape
         self._plan = plan
         self._loose = loose
-        self._comparer = Comparer(conceal)
+        self._comparer = Comparer(masker)
         self._cursor = dict.fromkeys(tape.tool_steps)
         self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
         for step in tape.tool_steps:

@@ -1,4 +1,4 @@
-"""What every wire format provides. A format is four modules, one for each Protocol that it fills."""
+"""What every wire format provides. A format is four modules, one for each Protocol."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct, structs
 
-from playhead.core.calls import Call, Response, Setup
+from playhead.core.calls import Call, Envelope, Response, Setup
 from playhead.core.messages import Answer, Message
 from playhead.core.values import Json, JsonObject, as_text, parse
 from playhead.dialects.prompt import Prompts
@@ -103,6 +103,11 @@ class Dialect:
             return self.requests.read_setup(settings)
         except MISSHAPEN:
             return Setup(parameters=settings)
+
+    def end_events(self, envelope: Envelope) -> int:
+        """Where a stream has no last event of its own, each candidate ends by itself."""
+        count = envelope.setup().parameters.get("candidateCount") if self.conversational else 1
+        return count if type(count) is int and count > 0 else 1
 
     def whole_body(self, response: Response) -> JsonObject:
         """The answer as one JSON object; empty if it is not one."""

@@ -9,6 +9,8 @@ from playhead.core.messages import Answer
 from playhead.core.outcomes import Serve
 from playhead.core.values import JsonObject, encode
 from playhead.dialects.dialect import Dialect
+from playhead.dialects.fields import new_id
+from playhead.dialects.routes import route
 from playhead.dialects.streams import is_event_stream
 
 _JSON = {"content-type": "application/json"}
@@ -35,14 +37,29 @@ def respond(serve: Serve, asked: Envelope) -> Response:
         return Response(200, _EVENTS if asked.delivery == "events" else _JSON, cut=response.cut)
     answer = recorded.api.read_answer(response)
     if answer.error is not None:
-        error = {"type": "error", "error": {"type": "api_error", "message": answer.error}}
-        return Response(500, _JSON | {"x-should-retry": "false"}, encode(error))
+        return _failure(500, answer.error)
     if not same_api:
         return render(answer, asked)
     body = dialect_of(recorded).whole_body(response)
     if not body or (asked.delivery == "events" and is_event_stream(response.headers)):
         return response
     return _deliver(body, asked)
+
+
+def translate_back(path: str, response: Response, asked: Envelope) -> Response:
+    """The answer of another provider, called at `path`, as the agent's client expects it."""
+    dialect = route("POST", path).dialect
+    if not response.ok:
+        return response
+    answer = dialect.read_answer(response)
+    if answer.error is not None or not dialect.whole_body(response):
+        return _failure(502, answer.error or "The provider's answer is not JSON.")
+    return render(structs.replace(answer, id=new_id("")), asked)
+
+
+def _failure(status: int, message: str) -> Response:
+    error = {"type": "error", "error": {"type": "api_error", "message": message}}
+    return Response(status, _JSON | {"x-should-retry": "false"}, encode(error))
 
 
 def render(answer: Answer, asked: Envelope) -> Response:

@@ -7,21 +7,21 @@ from urllib.parse import parse_qsl, unquote, urlencode
 
 from playhead.core.calls import Delivery
 from playhead.dialects import opaque
-from playhead.dialects.gemini import prompts as gemini_prompts
-from playhead.dialects.anthropic import prompts as anthropic_prompts
-from playhead.dialects.openai_responses import prompts as responses_prompts
-from playhead.dialects.openai_chat import prompts as chat_prompts
 from playhead.dialects.anthropic import answers as anthropic_answers
+from playhead.dialects.anthropic import prompts as anthropic_prompts
 from playhead.dialects.anthropic import requests as anthropic_requests
 from playhead.dialects.anthropic import rewriter as anthropic_rewriter
 from playhead.dialects.dialect import Dialect, RequestFormat
 from playhead.dialects.gemini import answers as gemini_answers
+from playhead.dialects.gemini import prompts as gemini_prompts
 from playhead.dialects.gemini import requests as gemini_requests
 from playhead.dialects.gemini import rewriter as gemini_rewriter
 from playhead.dialects.openai_chat import answers as chat_answers
+from playhead.dialects.openai_chat import prompts as chat_prompts
 from playhead.dialects.openai_chat import requests as chat_requests
 from playhead.dialects.openai_chat import rewriter as chat_rewriter
 from playhead.dialects.openai_responses import answers as responses_answers
+from playhead.dialects.openai_responses import prompts as responses_prompts
 from playhead.dialects.openai_responses import requests as responses_requests
 from playhead.dialects.openai_responses import rewriter as responses_rewriter
 

@@ -85,8 +85,8 @@ def read_prompt(request: Request, model: str) -> Prompt:
     envelope = request.envelope
     setup = envelope.setup()
     parameters = dict(setup.parameters)
-    held = envelope.previous_answer or envelope.conversation
-    if held := held or parameters.get("cachedContent") or parameters.get("prompt"):
+    continued = envelope.previous_answer or envelope.conversation
+    if held := continued or parameters.get("cachedContent") or parameters.get("prompt"):
         raise _held(as_text(held))
     if isinstance(parameters.get("stop"), str):
         parameters["stop"] = [parameters["stop"]]
@@ -126,11 +126,13 @@ def json_schema(schema: Json) -> Json:
     if not isinstance(schema, dict):
         return schema
     return {
-        name: value.lower()
-        if name == "type" and isinstance(value, str)
-        else value
-        if name in ("const", "default", "enum", "examples")
-        else json_schema(value)
+        name: (
+            value.lower()
+            if name == "type" and isinstance(value, str)
+            else value
+            if name in ("const", "default", "enum", "examples")
+            else json_schema(value)
+        )
         for name, value in schema.items()
     }
 
@@ -161,7 +163,8 @@ def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
     for position, result, *_ in sorted(turn.pairs(), key=lambda pair: pair.position or 0):
         if position is None:
             raise UsageError(
-                f"The result of the tool call {result.id} has no call before it, and other APIs need one."
+                f"The result of the tool call {result.id} has no call before it, and other APIs"
+                " need one."
             )
         content = result.content
         if isinstance(content, tuple):

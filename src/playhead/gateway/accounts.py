@@ -31,6 +31,11 @@ class Account(NamedTuple):
         key, header = self.key.encode(), _KEY_HEADERS.get(self.upstream.name)
         return [(header, key) if header else (b"authorization", b"Bearer " + key)]
 
+    def headers(self, api_headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+        """For a JSON request that Playhead has built itself."""
+        given = [(name.encode(), value.encode()) for name, value in api_headers.items()]
+        return [*given, (b"content-type", b"application/json"), *self.credentials]
+
 
 def account_at(provider: str, url: str, key: str, source: str) -> Account:
     """An empty `url` is the public API. `source` is where the user gave it."""

@@ -17,7 +17,7 @@ from playhead.gateway.tool_routes import ToolRoutes
 from playhead.gateway.upstreams import Upstream
 
 if TYPE_CHECKING:
-    from playhead.gateway.relay import ProviderClient
+    from playhead.gateway.provider_client import ProviderClient
 
 # Replayed steps are safe in the parent run, so a fork's copies of them are written in batches.
 _COPY_DELAY_S = 0.25
@@ -61,7 +61,9 @@ class SessionApp:
                 self._commit_soon()
                 await play(outcome, receive, send, session.paced, base)
             else:
-                await self._provider_client().relay(session, outcome, base, receive, send)
+                from playhead.gateway.relay import relay
+
+                await relay(self._provider_client(), session, outcome, base, receive, send)
         except asyncio.CancelledError:
             pass  # The session has ended, and the connection ends with it.
         finally:
@@ -78,13 +80,13 @@ class SessionApp:
         if self.session.journal:
             self.session.journal.close()
         if self._client:
-            await self._client.http.close()
+            await self._client.close()
 
     def _provider_client(self) -> ProviderClient:
         if self._client is None:
-            from playhead.gateway.relay import ProviderClient
+            from playhead.gateway.provider_client import ProviderClient
 
-            self._client = ProviderClient()
+            self._client = ProviderClient(self.session.environment)
         return self._client
 
     def _commit_soon(self) -> None:

@@ -71,7 +71,7 @@ def other_providers(tape: Tape, model: str | None) -> set[str]:
 
 
 def _answers_from_before(tape: Tape) -> Iterator[Given]:
-    """A run may open with history that is older than it. That was signed for the first model too."""
+    """A run may open with older history, which was signed for its first model too."""
     for step in tape.model_steps:
         sent = step.call.sent
         if step.parent is None and sent.envelope.api.conversational:
@@ -107,6 +107,8 @@ class LiveHalf:
         rewriter = dialect.rewriter
         if rewriter is None or request.envelope.blob:
             self._guard(conversation_used(request))
+            if rewriter:
+                self._refuse_to_skip_changes()
             return Rewritten(path, body)
         self._catch_up()
         given = [each for each in self._given if self._concerns(each.call, dialect)]
@@ -137,6 +139,14 @@ class LiveHalf:
         dropped = rewriter.drop_seals(wire, path, inherited + given)
         after = encode(wire)
         return Rewritten(path, body if after == before else after, tuple(dropped))
+
+    def _refuse_to_skip_changes(self) -> None:
+        self._catch_up()
+        if self._replacements or self._overrides != Overrides():
+            raise UsageError(
+                "This request is not valid JSON, as when a string is cut inside an emoji, so the "
+                "fork's changes cannot be applied to it. It was not sent."
+            )
 
     def _guard(self, conversation: str) -> None:
         if conversation in self._conversations:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import structs
+
 from playhead.core.calls import Call, Request, Response
 from playhead.core.errors import UsageError
 from playhead.core.lineage import Trail
@@ -20,12 +22,16 @@ from playhead.dialects.credentials import is_credential_header
 from playhead.dialects.dialect import MISSHAPEN
 from playhead.dialects.reader import RequestReader
 from playhead.dialects.rendering import respond
+from playhead.dialects.routes import route
+from playhead.gateway.accounts import Account
 from playhead.gateway.forking import LiveHalf, Rewritten
 from playhead.gateway.journal import Journal
 from playhead.gateway.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.gateway.upstreams import Upstream
 
 Headers = list[tuple[bytes, bytes]]
+
+_API_HEADERS = frozenset({b"anthropic-beta", b"anthropic-version", b"openai-beta"})
 
 
 class Incoming(NamedTuple):
@@ -55,6 +61,8 @@ class Live:
     order: int
     start_us: int
     vendor: str = ""
+    provider_response: Response | None = None
+    """Where the agent is given a translation of it."""
     saved: Call | None = None
 
 
@@ -64,6 +72,8 @@ class Session:
     reader: RequestReader
     masker: Masker
     upstreams: dict[str, Upstream]
+    accounts: Mapping[str, Account]
+    """For the calls that are translated for another provider than the agent's."""
     environment: Mapping[str, str]
     """As it was before any variable was pointed at the gateway."""
     shell: Shell
@@ -77,7 +87,6 @@ class Session:
     problems: dict[str, None] = field(default_factory=dict)
     """Calls that were turned away for a reason other than the tape, so are in no run."""
     outages: dict[str, None] = field(default_factory=dict)
-    proxies: dict[Upstream, str | None] = field(default_factory=dict)
     _credentials: set[bytes] = field(default_factory=set)
 
     def receive(self, incoming: Incoming) -> Reply | Live:
@@ -128,7 +137,7 @@ class Session:
         """Commit a live call. A stream that goes on after its last event is given again."""
         assert self.journal is not None
         first, sent = live.saved, None
-        path, body, dropped = live.outgoing
+        path, body, dropped, _ = live.outgoing
         if first:
             sent = first.provider_request
         elif body is not live.incoming.body or path != live.incoming.path:
@@ -141,7 +150,9 @@ class Session:
             response=response,
             retry=live.incoming.retry,
             vendor=live.vendor,
+            api_headers=_api_headers(live.incoming.headers),
             provider_request=sent,
+            provider_response=live.provider_response,
             dropped=dropped,
         )
         self.journal.save(live.saved)
@@ -174,6 +185,12 @@ class Session:
         outgoing = self.rewrite(request, incoming.path, incoming.body)
         if isinstance(outgoing, Response):
             return Reply(outgoing)
+        if outgoing.provider:
+            if (account := self.accounts.get(outgoing.provider)) is None:
+                message = f"The fork's model is one of {outgoing.provider}, which has no key here."
+                return Reply(self.turn_away(400, "provider_not_configured", message))
+            headers = account.headers(route("POST", outgoing.path).dialect.prompts.HEADERS)
+            incoming = incoming._replace(upstream=account.upstream, headers=headers)
         self.claim(Began())
         return Live(incoming, request, outgoing, self.journal.next_order(), self.journal.now_us())
 
@@ -182,7 +199,7 @@ class Session:
         as_recorded = response is serve.call.response
         if serve.again:
             self.claim(None)
-            return Reply(response, serve.call)
+            return Reply(self._with_secrets(response), serve.call)
 
         def answer() -> Answer:
             return serve.step.answer if as_recorded else request.envelope.api.read_answer(response)
@@ -192,7 +209,11 @@ class Session:
             copy = self.journal.copy_served(serve, request, response)
             if self.live_half:
                 self.live_half.note(copy)
-        return Reply(response, serve.call)
+        return Reply(self._with_secrets(response), serve.call)
+
+    def _with_secrets(self, response: Response) -> Response:
+        body = self.masker.restore(response.body)
+        return response if body is response.body else structs.replace(response, body=body)
 
     def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
         if not incoming.upstream.url:
@@ -219,6 +240,14 @@ class Session:
             for name, held in self.environment.items()
             if held == bare and SECRET_NAME.search(name) and name.isidentifier() and name.isascii()
         )
+
+
+def _api_headers(headers: Headers) -> dict[str, str]:
+    kept: dict[str, str] = {}
+    for name, value in headers:
+        if name in _API_HEADERS and value.isascii() and (text := value.decode()).isprintable():
+            kept[name.decode()] = ",".join(filter(None, (kept.get(name.decode()), text)))
+    return kept
 
 
 @lru_cache(maxsize=256)

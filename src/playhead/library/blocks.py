@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from msgspec import UNSET
 
-from playhead.core.calls import Outcome
+from playhead.core.calls import Outcome, Summary
 from playhead.core.diff import Comparison
 from playhead.core.difference import Difference
 from playhead.core.errors import RecordingError, UsageError
@@ -22,7 +22,6 @@ from playhead.services.forks import ForkRequest
 from playhead.services.report import Report
 from playhead.services.views import Diff, diff_view
 from playhead.services.workspace import RunReference, Workspace
-from playhead.store.summary import Summary
 
 # A block changes the environment, which all threads and tasks share.
 _one_block = threading.Lock()

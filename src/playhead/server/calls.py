@@ -9,7 +9,8 @@ from playhead.core.limits import MIB
 from playhead.gateway.app import provider_call, upstream_base
 from playhead.gateway.asgi import Receive, Scope, Send, read_request
 from playhead.gateway.playback import UPLOAD_URL, play
-from playhead.gateway.relay import ProviderClient
+from playhead.gateway.provider_client import ProviderClient
+from playhead.gateway.relay import relay
 from playhead.gateway.session import Incoming, Live, Reply
 from playhead.server.access import require
 from playhead.server.host import Host
@@ -27,14 +28,14 @@ class Calls:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._limit = host.settings.limits.max_body_mib * MIB
-        self._client = ProviderClient()
+        self.client = ProviderClient(host.settings.environment)
         self._relaying: set[asyncio.Task[object]] = set()
 
     async def close(self) -> None:
         # A stop that has run out of time cancels these, and each then stores what it has.
         if self._relaying:
             await asyncio.wait(self._relaying)
-        await self._client.http.close()
+        await self.client.close()
 
     async def handle(
         self, secret: str, replay_id: str, path: str, scope: Scope, receive: Receive, send: Send
@@ -60,8 +61,13 @@ class Calls:
             assert task is not None
             self._relaying.add(task)
             task.add_done_callback(self._relaying.discard)
-            await self._client.relay(
-                session, outcome, _base(scope, replay_id, path, incoming), receive, send
+            await relay(
+                self.client,
+                session,
+                outcome,
+                _base(scope, replay_id, path, incoming),
+                receive,
+                send,
             )
             if failure := session.writer.failure:
                 _log.error(

@@ -10,7 +10,7 @@ from playhead.core.calls import RunInfo
 from playhead.core.edits import MAX_EDITS, AnswerEdit, ResultEdit
 from playhead.core.errors import ApiError, UsageError
 from playhead.core.values import encode
-from playhead.gateway.forking import Overrides
+from playhead.gateway.forking import Overrides, other_providers
 from playhead.server.access import require
 from playhead.server.settings import Settings
 from playhead.server.tapes import Tapes, shape_of
@@ -76,6 +76,14 @@ class Definitions:
             )
             if asked.live:
                 self._check_has_provider(runs.project)
+            for provider in other_providers(tape, asked.model):
+                if not asked.live:
+                    raise UsageError(
+                        f"`model` is one of {provider}, and only the server can translate calls for"
+                        ' it. Add "live": true.'
+                    )
+                if provider not in self._settings.accounts[runs.project]:
+                    raise provider_missing(runs.project, provider)
             kept = asked.live or ((asked.save or asked.name is not None) and key.scope == "full")
             info = structs.replace(
                 new_run(asked.name if kept else origin.id),

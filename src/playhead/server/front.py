@@ -16,7 +16,7 @@ from playhead.dialects.pricing import warm_up
 from playhead.gateway.asgi import Receive, Scope, Send, read_request
 from playhead.gateway.memory import keep_large_buffers
 from playhead.gateway.playback import send_whole
-from playhead.server import observing
+from playhead.server import observing, playground
 from playhead.server.access import offered_key
 from playhead.server.bodies import check_json_object
 from playhead.server.calls import Calls
@@ -73,7 +73,13 @@ class Front:
         except Exception as error:
             failure = error
             if not status:
-                await send_whole(response_for(as_api_error(error)), reply)
+                in_envelope = scope["path"] == playground.PATH
+                await send_whole(
+                    playground.failure_response(error, request_id)
+                    if in_envelope
+                    else response_for(as_api_error(error)),
+                    reply,
+                )
         if failure and as_api_error(failure).status >= 500:
             _log.error({"event": "failure", "request_id": request_id}, exc_info=failure)
         template = scope.get("path_template")
@@ -90,6 +96,9 @@ class Front:
             await self._calls.handle(
                 secret, call[1].decode(), call[2].decode("latin-1"), scope, receive, send
             )
+        elif path == playground.PATH:
+            state["route"] = f"POST {path}"
+            await playground.handle(self._host, self._calls.client, scope, receive, send)
         elif path in ("/healthz", "/openapi.json") and scope["method"] in ("GET", "HEAD"):
             state["route"] = f"GET {path}"
             await send_whole(

@@ -19,7 +19,9 @@ from playhead.core.tape import Tape
 from playhead.core.values import MAX_DEPTH
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
+from playhead.dialects.rendering import dialect_of
 from playhead.dialects.routes import route
+from playhead.dialects.translation import target_of
 from playhead.gateway.forking import LiveHalf, Rewritten
 from playhead.gateway.journal import Journal
 from playhead.gateway.session import Incoming, Live, Reply, Session
@@ -69,7 +71,6 @@ class HostedSession(Session):
         self.definition = definition = decode_definition(row.definition)
         self.events = 0
         self._limits = settings.limits
-        self._accounts = settings.accounts.get(row.project, {})
         self._lock = threading.Lock()
         self._caller = ""
         self._patient = True
@@ -81,20 +82,19 @@ class HostedSession(Session):
         tape, written = self._shared.tape, definition.writes
         edits: list[AnswerEdit | ResultEdit] = [*definition.answers, *definition.results]
         plan = Plan(tape, edits, definition.live_after) if written else None
-        masker = Masker(
-            {f"{name}_KEY": each.key for name, each in self._accounts.items()} if written else {}
-        )
+        masker = Masker(settings.provider_keys(row.project) if written else {})
         super().__init__(
             replay=Replay(
                 tape,
                 loose=definition.mode == "loose",
                 ignore=definition.ignore,
                 plan=plan,
-                conceal=masker.mask_text,
+                masker=masker,
             ),
             reader=self._new_reader(),
             masker=masker,
             upstreams=_UPSTREAMS,
+            accounts=settings.accounts.get(row.project, {}),
             environment=settings.environment,
             shell="http",
             fork_id=written.fork.id if written and written.fork else None,
@@ -241,7 +241,9 @@ class HostedSession(Session):
     def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
         if not self.definition.forwards:
             return Reply(self.refuse(Refuse("replay_live", request.envelope.api.name)))
-        account = self._accounts.get(incoming.upstream.name)
+        account = self.accounts.get(incoming.upstream.name)
+        if account is None and self._is_translated(request):
+            return self.begin_live(incoming, request)
         if account is None:
             raise provider_missing(self.row.project, incoming.upstream.name)
         path = route(incoming.method, incoming.path).path
@@ -252,6 +254,12 @@ class HostedSession(Session):
             upstream=account.upstream, path=path, headers=headers + account.credentials
         )
         return self.begin_live(incoming, request)
+
+    def _is_translated(self, request: Request) -> bool:
+        model, envelope = self.definition.overrides.model, request.envelope
+        if model is None or envelope.blob or not envelope.api.conversational:
+            return False
+        return target_of(model, dialect_of(envelope), envelope.model).dialect is not envelope.api
 
     def _catch_up(self) -> bool:
         news = self._replays.news(self.row.pk, self.events, self._caller)

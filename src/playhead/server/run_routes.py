@@ -9,7 +9,7 @@ from litestar.openapi import ResponseSpec
 from litestar.params import Parameter
 from msgspec import Raw
 
-from playhead.core.calls import Outcome
+from playhead.core.calls import Outcome, Summary
 from playhead.core.diff import Comparison
 from playhead.core.errors import RunEnded, UsageError
 from playhead.core.limits import MIB
@@ -19,7 +19,6 @@ from playhead.dialects.pool import Pool
 from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
 from playhead.services import api, views
 from playhead.store.removal import Subject
-from playhead.store.summary import Summary
 from playhead.store.tape_file import VARIABLE_NAME, parse_tape, tape_lines
 from playhead.store.writer import Page
 
@@ -160,11 +159,8 @@ def _ended(run: str) -> RunEnded:
 
 
 def _masker(request: Request) -> Masker:
-    accounts = host_of(request).settings.accounts.get(key_of(request).project, {})
-    return Masker(
-        {f"{name}_KEY": each.key for name, each in accounts.items()}
-        | {"PLAYHEAD_API_KEY": request.state.secret}
-    )
+    keys = host_of(request).settings.provider_keys(key_of(request).project)
+    return Masker(keys | {"PLAYHEAD_API_KEY": request.state.secret})
 
 
 ROUTES = (

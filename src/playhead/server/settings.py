@@ -3,40 +3,29 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from playhead.core.errors import UsageError
-from playhead.core.limits import Limits
+from playhead.core.limits import Limits, playground_max_usd
 from playhead.core.names import DEFAULT_PROJECT
-from playhead.gateway.upstreams import PROVIDERS, Upstream, check_url, find_upstreams
+from playhead.gateway.accounts import Account, account_at, accounts_in
+from playhead.gateway.upstreams import PROVIDERS
 from playhead.store.database import store_location
-
-_KEY_VARIABLES = {
-    "openai": ("OPENAI_API_KEY",),
-    "anthropic": ("ANTHROPIC_API_KEY",),
-    "gemini": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-}
-
-
-class Account(NamedTuple):
-    upstream: Upstream
-    key: str
-
-    @property
-    def credentials(self) -> list[tuple[bytes, bytes]]:
-        if not self.key:
-            return []
-        key = self.key.encode()
-        header = {"anthropic": b"x-api-key", "gemini": b"x-goog-api-key"}.get(self.upstream.name)
-        return [(header, key) if header else (b"authorization", b"Bearer " + key)]
 
 
 class _Entry(Struct, forbid_unknown_fields=True):
     url: str = ""
     key_env: str = ""
+
+
+class _Project(Struct, forbid_unknown_fields=True):
+    openai: _Entry | None = None
+    anthropic: _Entry | None = None
+    gemini: _Entry | None = None
+    playground_max_usd: Annotated[float, Meta(ge=0)] | None = None
 
 
 class Settings(NamedTuple):
@@ -45,55 +34,61 @@ class Settings(NamedTuple):
     accounts: dict[str, dict[str, Account]]
     """By project, then by provider."""
     environment: Mapping[str, str]
+    caps_usd: dict[str, float]
+    default_cap_usd: float
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "Settings":
-        accounts = {DEFAULT_PROJECT: _from_environment(environment)}
+        accounts, caps = {DEFAULT_PROJECT: accounts_in(environment)}, {}
         if path := environment.get("PLAYHEAD_PROVIDERS"):
-            for project, named in _from_file(Path(path), environment).items():
-                accounts[project] = accounts.get(project, {}) | named
+            for name, project in _read_projects(Path(path)).items():
+                accounts[name] = accounts.get(name, {}) | _accounts(
+                    name, project, path, environment
+                )
+                if project.playground_max_usd is not None:
+                    caps[name] = project.playground_max_usd
+        accounts = {
+            project: {name: _unnamed(each) for name, each in held.items()}
+            for project, held in accounts.items()
+        }
+        limits, default_cap = Limits.read(environment), playground_max_usd(environment)
         return cls(
-            store_location(environment), Limits.read(environment), accounts, dict(environment)
+            store_location(environment), limits, accounts, dict(environment), caps, default_cap
         )
 
-
-def _from_environment(environment: Mapping[str, str]) -> dict[str, Account]:
-    accounts = {}
-    for provider in PROVIDERS:
-        url = next(filter(None, map(environment.get, provider.variables)), "")
-        key = next(filter(None, map(environment.get, _KEY_VARIABLES[provider.name])), "")
-        if url or key:
-            accounts[provider.name] = _account(provider.name, url, key, provider.variables[0])
-    return accounts
+    def provider_keys(self, project: str) -> dict[str, str]:
+        """As variables for a `Masker`."""
+        return {f"{name}_KEY": each.key for name, each in self.accounts.get(project, {}).items()}
 
 
-def _from_file(path: Path, environment: Mapping[str, str]) -> dict[str, dict[str, Account]]:
+def _read_projects(path: Path) -> dict[str, _Project]:
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-        projects = msgspec.convert(
-            table, dict[str, dict[Literal["openai", "anthropic", "gemini"], _Entry]]
-        )
+        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), dict[str, _Project])
     except (OSError, ValueError) as error:
         raise UsageError(
             f"Cannot read PLAYHEAD_PROVIDERS, {path}: {getattr(error, 'strerror', None) or error}."
             " It holds tables such as [PROJECT.openai], each with `key_env` and perhaps `url`."
         ) from error
-    accounts: dict[str, dict[str, Account]] = {}
-    for project, providers in projects.items():
-        for name, entry in providers.items():
-            place = f"[{project}.{name}] in {path}"
+
+
+def _accounts(
+    name: str, project: _Project, path: str, environment: Mapping[str, str]
+) -> dict[str, Account]:
+    accounts = {}
+    for provider in PROVIDERS:
+        if entry := getattr(project, provider.name):
+            place = f"[{name}.{provider.name}] in {path}"
             if entry.key_env and not environment.get(entry.key_env):
                 raise UsageError(f"The `key_env` of {place} names a variable that is not set.")
             key = environment.get(entry.key_env, "")
-            accounts.setdefault(project, {})[name] = _account(
-                name, entry.url, key, f"The url of {place}"
+            accounts[provider.name] = account_at(
+                provider.name, entry.url, key, f"The url of {place}"
             )
     return accounts
 
 
-def _account(provider: str, url: str, key: str, source: str) -> Account:
-    if url:
-        check_url(source, url)
-    variable = next(each.variables[0] for each in PROVIDERS if each.name == provider)
-    upstream = find_upstreams({variable: url}, {})[provider]
-    return Account(upstream._replace(variable="the server's setting for it"), key.strip())
+def _unnamed(account: Account) -> Account:
+    # An error reaches a caller, who cannot change the server's variables.
+    return account._replace(
+        upstream=account.upstream._replace(variable="the server's setting for it")
+    )

@@ -37,7 +37,9 @@ class Tapes:
         found = runs.find(name)
         if found.shape is None:
             return runs.read(found.pk, found.info, Pool()).tape
-        return self.get(runs, found.pk, found.info, found.shape).tape
+        tape = self.get(runs, found.pk, found.info, found.shape).tape
+        tape.stored_summary = found.summary
+        return tape
 
     def get(self, runs: Runs, pk: int, info: RunInfo, shape: Shape) -> SharedTape:
         """The run as it was when it had that shape."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -20,15 +21,22 @@ from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
-from playhead.gateway.forking import LiveHalf
+from playhead.gateway.accounts import KEY_VARIABLES, Account, accounts_in
+from playhead.gateway.forking import LiveHalf, other_providers
 from playhead.gateway.journal import Journal
 from playhead.gateway.refusals import Shell
 from playhead.gateway.session import Session
-from playhead.gateway.upstreams import PROVIDERS, agent_variables, check_url, find_upstreams
+from playhead.gateway.upstreams import (
+    PLACEHOLDER,
+    PROVIDERS,
+    agent_variables,
+    check_url,
+    find_upstreams,
+)
 from playhead.services.endpoint import endpoint
 from playhead.services.forks import ForkRequest, origin_of, plan_fork
 from playhead.services.report import Report
-from playhead.services.workspace import RunReference, Workspace, new_run
+from playhead.services.workspace import RunReference, Workspace, new_run, secrets_in
 from playhead.store.tape_file import VARIABLE_NAME
 from playhead.store.writer import Destination, Nowhere, RunWriter
 
@@ -68,9 +76,15 @@ class AgentRun:
         pool = Pool()
         tape = workspace.load(run, pool)
         plan = plan_fork(tape, asked)
+        accounts = accounts_in(workspace.environment) if other_providers(tape, asked.model) else {}
+        for provider in other_providers(tape, asked.model) - accounts.keys():
+            raise UsageError(
+                f"{asked.model} is a model of {provider}. Set {KEY_VARIABLES[provider][-1]} to"
+                " call it."
+            )
         info = structs.replace(new_run(options.name), fork=origin_of(tape, plan, asked.model))
         live_half = LiveHalf(tape, asked.overrides, pool) if asked.live else None
-        return cls(workspace, options, tape, pool, plan, info, run, live_half)
+        return cls(workspace, options, tape, pool, plan, info, run, live_half, accounts)
 
     def __init__(
         self,
@@ -82,12 +96,16 @@ class AgentRun:
         info: RunInfo | None = None,
         reference: RunReference = None,
         live_half: LiveHalf | None = None,
+        accounts: Mapping[str, Account] | None = None,
     ) -> None:
         environment = self._environment = workspace.environment
         self._options, self._pool, self._plan, self._live_half = options, pool, plan, live_half
         self._reference = str(reference or "")
         self._max_body_mib = Limits.read(environment).max_body_mib
-        self._masker = Masker(environment)
+        self._accounts = accounts or {}
+        # Code inside a block may set further variables, as `load_dotenv` does.
+        watched = os.environ if options.shell == "python" else None
+        self._masker = Masker(secrets_in(environment), watched)
         self.tape = tape
         self.is_live = plan is not None and plan.live_after is not None
         for variable, url in options.upstreams.items():
@@ -99,6 +117,9 @@ class AgentRun:
         self.base_url = f"{endpoint().url}/{self._token}"
         offline_for = None if self.is_live else tape.info
         self.variables = agent_variables(self.base_url, self.upstreams, environment, offline_for)
+        for name, value in self.variables.items():
+            if value and value.startswith(PLACEHOLDER):
+                self._masker.learn(name, value)
         self.info = info
         self._writer: RunWriter | None = None
         self._not_saved: str | None = None
@@ -132,11 +153,12 @@ class AgentRun:
                 loose=options.loose,
                 ignore=options.ignore,
                 plan=plan,
-                conceal=self._masker.mask_text,
+                masker=self._masker,
             ),
             reader=RequestReader(self._pool),
             masker=self._masker,
             upstreams=self.upstreams,
+            accounts=self._accounts,
             environment=self._environment,
             shell=options.shell,
             reference=self._reference,

@@ -10,20 +10,30 @@ from urllib.parse import quote
 import httpx2
 import msgspec
 
-from playhead.core.calls import Outcome
+from playhead.core.calls import Outcome, Summary
 from playhead.core.errors import ApiError, PlayheadError, UsageError
 from playhead.core.values import Json, JsonObject, encode
 from playhead.gateway.tool_routes import ToolAnswer
 from playhead.gateway.upstreams import check_url, is_loopback
 from playhead.services import api
+from playhead.services.playground.results import TryResult
 from playhead.services.views import Diff, Forks, TapeView
-from playhead.store.summary import Summary
 from playhead.store.writer import Page
 
 T = TypeVar("T")
 
-_TIMEOUT = httpx2.Timeout(120, connect=10)
+_TIMEOUT = httpx2.Timeout(600, connect=10)
 _LONGEST_WAIT_S = 10
+_PLAYGROUND = "/api/v1/playground/replay"
+_OVERRIDES = {
+    "system_prompt": "systemPrompt",
+    "max_tokens": "maxTokens",
+    "allow_hosted_tools": "allowHostedTools",
+}
+
+
+class _Success(msgspec.Struct):
+    data: TryResult
 
 
 class Client:
@@ -197,6 +207,14 @@ class Client:
         )
         return self._call(api.Erasure, "POST", "/v1/erasures", api.NewErasure(subject))
 
+    def try_run(self, trace_id: str, **overrides: Json) -> TryResult:
+        """The playground. Its own overrides may be spelt as `max_tokens` or `maxTokens`."""
+        body = {
+            "traceId": trace_id,
+            "overrides": {_OVERRIDES.get(n, n): v for n, v in overrides.items()},
+        }
+        return self._call(_Success, "POST", _PLAYGROUND, body).data
+
     def _call(
         self, shape: type[T], method: str, path: str, body: object = None, **query: Json
     ) -> T:
@@ -228,7 +246,10 @@ class Client:
                 return reply
             refusal = self._refusal(reply)
             wait = refusal.retry_after or 0
-            if refusal.type != "rate_limit" or time.monotonic() + wait > deadline:
+            if (
+                refusal.type not in ("rate_limit", "RATE_LIMITED")
+                or time.monotonic() + wait > deadline
+            ):
                 raise refusal
             time.sleep(wait)
 
@@ -237,8 +258,8 @@ class Client:
             body = reply.json()
             # A provider's error has the same fields, but no `type` at the top.
             error = body["error"] if body["type"] == "error" else {}
-            kind, message = error["type"], error["message"]
-        except (ValueError, LookupError, TypeError):
+            kind, message = error.get("type") or error["code"], error["message"]
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise self._not_playhead(f"HTTP {reply.status_code}") from None
         wait = reply.headers.get("retry-after", "")
         return ApiError(

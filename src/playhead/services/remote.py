@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from playhead.core.calls import RunInfo
+from playhead.core.calls import RunInfo, Summary
 from playhead.core.errors import ApiError, NameTaken, RunErased, RunNotFound
 from playhead.core.names import check_run_name
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.services.client import Client
-from playhead.store.summary import Summary
 from playhead.store.tape_file import parse_tape, tape_lines
 from playhead.store.writer import Page
 

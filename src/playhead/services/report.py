@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from playhead.core.calls import Summary
 from playhead.core.tape import Tape
 from playhead.gateway.refusals import Explanation
 from playhead.gateway.session import Session
-from playhead.store.summary import Summary
 
 _NO_CALLS = (
     "The agent made no call through Playhead. Most likely its base URL is hard-coded, or it "

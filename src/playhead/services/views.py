@@ -5,14 +5,14 @@ from typing import Literal, TypeAlias
 
 from msgspec import Raw, Struct
 
-from playhead.core.calls import Call, Origin, Outcome, Request, Response, Source
+from playhead.core.calls import Call, Origin, Outcome, Request, Response, Source, Summary
 from playhead.core.diff import Aligned, Comparison, Divergence
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json
 from playhead.dialects.pricing import cost_usd
 from playhead.dialects.reader import request_body
 from playhead.dialects.rendering import dialect_of
-from playhead.store.summary import Summary, spend, summarise
+from playhead.store.summary import spend, summarise
 
 Status: TypeAlias = Literal["ok", "error", "cut", "pending"]
 

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -11,12 +11,11 @@ from uuid import uuid4
 
 from msgspec import structs
 
-from playhead.core.calls import RunInfo
+from playhead.core.calls import RunInfo, Summary
 from playhead.core.errors import NameTaken, RunNotFound
 from playhead.core.limits import Limits
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
-from playhead.store.summary import Summary
 from playhead.store.tape_file import read_tape, tape_lines
 from playhead.store.writer import Destination, Page
 
@@ -50,6 +49,22 @@ def new_run(name: str | None, prefix: str = "run") -> RunInfo:
     return RunInfo(
         f"{prefix}-{secrets.token_hex(4)}" if name is None else name, str(uuid4()), time.time_ns()
     )
+
+
+def secrets_in(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables to mask. An agent may load the nearest `.env` file after it has started."""
+    here = Path.cwd()
+    file = next(
+        (path for folder in (here, *here.parents) if _is_file(path := folder / ".env")), None
+    )
+    if file is None:
+        return dict(environment)
+    from dotenv import dotenv_values
+
+    with suppress(OSError, ValueError):
+        loaded = dotenv_values(file, encoding="utf-8-sig")
+        return {name: value for name, value in loaded.items() if value} | dict(environment)
+    return dict(environment)
 
 
 class Workspace:
@@ -99,7 +114,7 @@ class Workspace:
                 raise
 
 
-def _is_file(name: str) -> bool:
+def _is_file(name: str | Path) -> bool:
     try:
         return Path(name).is_file()
     except (OSError, ValueError):

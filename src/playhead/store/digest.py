@@ -7,11 +7,12 @@ import zstandard
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
+from playhead.core.calls import Summary
 from playhead.core.values import encode
 from playhead.store import search
 from playhead.store.lines import Held
 from playhead.store.schema import records, runs
-from playhead.store.summary import Summary, searchable_texts, summarise
+from playhead.store.summary import searchable_texts, summarise
 
 RECORD_COUNT = select(func.count()).where(records.c.run_pk == runs.c.pk).scalar_subquery()
 

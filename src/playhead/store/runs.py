@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from playhead.core.calls import Outcome, RunInfo
+from playhead.core.calls import Outcome, RunInfo, Summary
 from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound, StoreError
 from playhead.core.names import DEFAULT_PROJECT, check_run_name
 from playhead.core.secrets import Masker
@@ -22,7 +22,6 @@ from playhead.store.database import Database
 from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
 from playhead.store.lines import Held, Segment, read_run
 from playhead.store.schema import ancestry, replays, runs
-from playhead.store.summary import Summary
 from playhead.store.writer import Page
 
 _decode_info = msgspec.json.Decoder(RunInfo).decode
@@ -33,7 +32,8 @@ class Found(NamedTuple):
     info: RunInfo
     ended: bool
     shape: Shape | None
-    """None while it may be out of date."""
+    summary: Summary | None
+    """Both are None while they may be out of date."""
 
 
 class Runs:
@@ -107,14 +107,23 @@ class Runs:
     def find(self, name: str | None) -> Found:
         """The run of that name, or the newest."""
         named = runs.c.name == removal.storable(name or "")
-        columns = select(runs.c.pk, runs.c.info, runs.c.ended, runs.c.settled, runs.c.shape)
+        columns = select(
+            runs.c.pk, runs.c.info, runs.c.ended, runs.c.settled, runs.c.shape, runs.c.summary
+        )
         query = columns.where(self._listed if name is None else self._listed & named)
         with self.database.begin() as connection:
             if row := connection.execute(query.order_by(runs.c.pk.desc()).limit(1)).first():
                 shape = decode_shape(row.shape) if row.settled else None
-                return Found(row.pk, _decode_info(row.info), row.ended, shape)
+                summary = decode_summary(row.summary) if row.settled else None
+                return Found(row.pk, _decode_info(row.info), row.ended, shape, summary)
             newest = select(runs.c.name).where(self._listed).order_by(runs.c.pk.desc())
             raise RunNotFound(_not_found(name, connection.scalars(newest.limit(200)).all()))
+
+    def name_of(self, trace_id: str) -> str | None:
+        query = select(runs.c.name).where(self._listed, runs.c.trace_id == trace_id)
+        with self.database.begin() as connection:
+            name: str | None = connection.scalar(query.order_by(runs.c.pk).limit(1))
+        return name
 
     def find_to_write(self, name: str) -> Found:
         try:
@@ -136,7 +145,9 @@ class Runs:
 
     def load(self, name: str | None, pool: Pool) -> Tape:
         found = self.find(name)
-        return self.read(found.pk, found.info, pool).tape
+        tape = self.read(found.pk, found.info, pool).tape
+        tape.stored_summary = found.summary
+        return tape
 
     def digest(self, pk: int, info: RunInfo) -> Digest:
         digest = Digest.of(self.read(pk, info, Pool()))

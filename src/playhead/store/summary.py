@@ -3,30 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from playhead.core.calls import Outcome
+from playhead.core.calls import Summary
 from playhead.core.messages import readable_text
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.values import as_text
 from playhead.dialects.pricing import cost_usd
 
 _INPUT_SHOWN = 200
-
-
-class Summary(Struct, frozen=True):
-    run: str
-    trace_id: str
-    steps: int
-    tokens: int | None
-    cost_usd: float | None
-    duration_ns: int
-    errors: int
-    outcome: Outcome
-    start_ns: int
-    input: str
-    """The start of the first model call's last user message."""
-    parent: str | None
 
 
 class Spend(NamedTuple):
@@ -62,6 +45,8 @@ def _is_metered(step: ModelStep) -> bool:
 
 
 def summarise(tape: Tape) -> Summary:
+    if tape.stored_summary:
+        return tape.stored_summary
     info, records = tape.info, tape.records
     tokens, cost = spend(tape, tape.model_steps) if tape.model_steps else (None, None)
     start = min((record.start_us for record in records), default=0)

@@ -5,13 +5,13 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from playhead.core.calls import Record, RunInfo
+from playhead.core.calls import Record, RunInfo, Summary
 from playhead.core.errors import PlayheadError
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.store.codec import Decoder, Encoder
-from playhead.store.summary import Summary, summarise
+from playhead.store.summary import summarise
 
 
 class Page(Struct, frozen=True):
@@ -66,6 +66,7 @@ class RunWriter:
         self._waiting.append(record)
 
     def commit(self) -> None:
+        self._masker.refresh()
         if len(self._masker) > self._secrets_known:
             self._mask_again()
         for record in self._waiting:

@@ -146,7 +146,8 @@ def set_temperature(body: JsonObject, model: str, tuning: Tuning, effort: Json) 
     )
     if reasons and tuning.temperature != 1:
         raise UsageError(
-            f"temperature: {model} takes none while it reasons. Leave it out, or choose another model."
+            f"temperature: {model} takes none while it reasons. Leave it out, or choose another"
+            " model."
         )
     body["temperature"] = tuning.temperature
 

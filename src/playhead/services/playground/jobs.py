@@ -46,15 +46,17 @@ class Job(NamedTuple):
         return self.credentials_body or request_body(self.request)
 
 
-def plan_jobs(tape: Tape, overrides: Overrides, max_usd: float, way_out: str) -> list[Job]:
-    """`way_out` tells the user how to raise the cap."""
-    jobs = list(_jobs(tape, _chosen_steps(tape, overrides), overrides))
+def plan_jobs(tape: Tape, overrides: Overrides) -> list[Job]:
+    return list(_jobs(tape, _chosen_steps(tape, overrides), overrides))
+
+
+def check_cost(jobs: list[Job], max_usd: float, way_out: str) -> None:
     if (estimate := sum(job.estimate_usd for job in jobs)) > max_usd:
         raise TooLarge(
-            f"This would cost an estimated ${estimate:,.{2 if estimate >= 0.1 else 6}f}, and the cap is "
-            f"${max_usd:g}. Nothing was sent. Pick one step or a cheaper model, or {way_out}."
+            f"This would cost an estimated ${estimate:,.{2 if estimate >= 0.1 else 6}f}, and the"
+            f" cap is ${max_usd:g}. Nothing was sent. Pick one step or a cheaper model, or"
+            f" {way_out}."
         )
-    return jobs
 
 
 def _chosen_steps(tape: Tape, overrides: Overrides) -> list[ModelStep]:
@@ -177,7 +179,7 @@ def _rests_on_provider(request: Request, body: bytes) -> bool:
 
 
 def _with_messages(request: Request, dialect: Dialect, turns: list[Turn]) -> JsonObject:
-    """The recorded request with another conversation, and its own system prompt unless one is given."""
+    """The recorded request with other messages. Its system prompt stays unless they have one."""
     prompt = Prompt(request.envelope.model)
     system = [turn.content for turn in turns if turn.role.lower() in ("system", "developer")]
     for index, turn in enumerate(turns):
@@ -215,21 +217,23 @@ def _check_tools(wire: JsonObject, dialect: Dialect, allow_hosted: bool) -> None
     hosted = list(dict.fromkeys(_hosted_tools(servers)))
     if hosted and not allow_hosted:
         raise UsageError(
-            f"it declares {', '.join(hosted)}, which the provider runs and which can act elsewhere. "
-            "Set allowHostedTools (--allow-hosted-tools) to send it all the same."
+            f"it declares {', '.join(hosted)}, which the provider runs and which can act elsewhere."
+            " Set allowHostedTools (--allow-hosted-tools) to send it all the same."
         )
     for name, value in settings.items():
         if name not in ("system", "instructions", "systemInstruction") and _holds_marker(
             encode(value)
         ):
             raise UsageError(
-                f"a credential in `{name}` was masked when it was recorded. Override `{name}` with a value that has it."
+                f"a credential in `{name}` was masked when it was recorded. Override `{name}` with"
+                " a value that has it."
             )
 
 
 def _hosted_tools(servers: JsonObject) -> Iterator[str]:
     def named(tool: Json) -> str:
-        return f"the MCP server {tool.get('server_label') or tool.get('name') or tool.get('connector_id') or ''}".rstrip()
+        name = tool.get("server_label") or tool.get("name") or tool.get("connector_id")
+        return f"the MCP server {name}" if name else "an MCP server"
 
     yield from map(named, servers["mcp_servers"] or ())
     for tool in servers["tools"] or ():

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from playhead.core.calls import Summary
 from playhead.core.diff import Comparison
 from playhead.core.messages import ToolCall
 from playhead.core.tape import ModelStep, Tape
@@ -12,7 +13,6 @@ from playhead.core.values import Json, fingerprint
 from playhead.core.words import stretches
 from playhead.dialects.pricing import cost_usd
 from playhead.services.views import Diff, diff_view
-from playhead.store.summary import Summary
 
 
 class Called(Struct, frozen=True):
@@ -93,9 +93,9 @@ def try_result(original: Tape, replay: Tape) -> TryResult:
     return TryResult(
         original.info.trace_id,
         replay.info.trace_id,
-        RunOutput(*structs.astuple(diff.a), output=steps[-1].original.output),
-        RunOutput(*structs.astuple(diff.b), output=steps[-1].replay.output),
-        TryDiff(*structs.astuple(diff), first_changed_step=first, steps=steps),
+        RunOutput(**structs.asdict(diff.a), output=steps[-1].original.output),
+        RunOutput(**structs.asdict(diff.b), output=steps[-1].replay.output),
+        TryDiff(**structs.asdict(diff), first_changed_step=first, steps=steps),
     )
 
 

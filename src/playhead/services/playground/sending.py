@@ -13,7 +13,7 @@ from playhead.core.secrets import Masker
 from playhead.core.tape import ModelStep
 from playhead.dialects.pricing import cost_usd
 from playhead.gateway.accounts import Account
-from playhead.gateway.provider_client import ProviderClient, Unreachable
+from playhead.gateway.provider_client import ProviderClient, Unreachable, vendor_of
 from playhead.services.playground.jobs import Job
 from playhead.store.writer import RunWriter
 
@@ -30,7 +30,6 @@ class ProviderFailed(PlayheadError):
 class Sending:
     client: ProviderClient
     accounts: Mapping[str, Account]
-    environment: Mapping[str, str]
     writer: RunWriter
     masker: Masker
     max_usd: float
@@ -70,7 +69,8 @@ class Sending:
     async def _send(self, job: Job) -> None:
         if self._spent > self.max_usd:
             raise UsageError(
-                f"The calls so far cost ${self._spent:.2f}, which is past the cap, so the rest were not sent."
+                f"The calls so far cost ${self._spent:.2f}, which is past the cap, so the rest were"
+                " not sent."
             )
         for tries in range(1, _MOST_TRIES + 1):
             start = self._now_us()
@@ -96,7 +96,7 @@ class Sending:
                 response,
                 self.masker.mask_text(answer.error or "an answer that is not JSON")[:500],
             )
-        vendor = self.client.vendor(self.accounts[job.upstream].upstream)
+        vendor = vendor_of(self.accounts[job.upstream].upstream)
         call = Call(
             order=job.step.index,
             start_us=start,
@@ -117,11 +117,9 @@ class Sending:
 
     async def _ask(self, job: Job, method: str, path: str, body: bytes) -> Response:
         account = self.accounts[job.upstream]
-        headers = [(name.encode(), value.encode()) for name, value in job.headers.items()]
-        headers += [(b"content-type", b"application/json"), *account.credentials]
         try:
             return await self.client.fetch(
-                account.upstream, method, path, headers, body, self.environment
+                account.upstream, method, path, account.headers(job.headers), body
             )
         except Unreachable as error:
             raise ProviderFailed(

@@ -15,7 +15,7 @@ from playhead.dialects.fields import new_id
 from playhead.dialects.pool import Pool
 from playhead.gateway.accounts import Account
 from playhead.gateway.provider_client import ProviderClient
-from playhead.services.playground.jobs import Job, plan_jobs
+from playhead.services.playground.jobs import Job, check_cost, plan_jobs
 from playhead.services.playground.overrides import Overrides
 from playhead.services.playground.results import TryResult, try_result
 from playhead.services.playground.sending import ProviderFailed, Sending
@@ -33,7 +33,6 @@ class Means:
 
     store: _Store
     accounts: Mapping[str, Account]
-    environment: Mapping[str, str]
     secrets: Mapping[str, str]
     """Variables whose values are to be masked, if their names say so."""
     max_usd: float
@@ -48,11 +47,13 @@ class Try:
 
     def __init__(self, tape: Tape, overrides: Overrides, means: Means) -> None:
         self._tape, self._overrides, self._means = tape, overrides, means
-        self.jobs: list[Job] = plan_jobs(tape, overrides, means.max_usd, means.raise_cap)
+        self.jobs: list[Job] = plan_jobs(tape, overrides)
+        check_cost(self.jobs, means.max_usd, means.raise_cap)
         for job in self.jobs:
             if job.upstream not in means.accounts:
                 raise ProviderFailed(
-                    f"Step {job.step.index} needs {job.upstream}, which is not configured. {means.add_provider}"
+                    f"Step {job.step.index} needs {job.upstream}, which is not configured."
+                    f" {means.add_provider}"
                 )
 
     async def run(
@@ -85,7 +86,6 @@ class Try:
         sending = Sending(
             client,
             means.accounts,
-            means.environment,
             writer,
             masker,
             means.max_usd,
@@ -97,7 +97,10 @@ class Try:
             await sending.run(self.jobs)
         except PlayheadError as error:
             if await asyncio.to_thread(_finish, writer, info, "failure"):
-                saved = f"{len(sending.done)} of the {len(self.jobs)} steps were answered, and are saved as the run {info.run}."
+                saved = (
+                    f"{len(sending.done)} of the {len(self.jobs)} steps were answered, and are"
+                    f" saved as the run {info.run}."
+                )
                 raise type(error)(f"{str(error).rstrip('.')}. {saved}") from error
             raise
         except BaseException:

@@ -1,0 +1,139 @@
+"""Tries as a terminal shows them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from statistics import median
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
+from rich.text import Text
+
+from playhead.cli.terminal import (
+    Cell,
+    console,
+    count,
+    dollars,
+    duration,
+    emit,
+    one_line,
+    say,
+    table,
+)
+from playhead.cli.word_diff import side_by_side
+from playhead.core.values import as_text, printable
+from playhead.services.playground.batch import Tried
+from playhead.services.playground.results import Side, StepResult, TryResult
+
+_STEPS_DETAILED = 20
+_MARKS = {"added": ("+", "green"), "dropped": ("-", "red")}
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[int, int], None]]:
+    out = console(stderr=True)
+    with Progress(
+        "sending steps",
+        BarColumn(),
+        MofNCompleteColumn(),
+        console=out,
+        transient=True,
+        disable=not out.is_terminal,
+    ) as bar:
+        task = bar.add_task("", total=None)
+
+        def advance(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if not out.is_terminal and done == 0:
+                say(f"sending {count(total, 'step')}.")
+
+        yield advance
+
+
+def print_tries(tries: Sequence[Tried], with_results: bool) -> None:
+    for tried in tries:
+        label = f"{tried.run} with {tried.overrides.model}" if tried.overrides.model else tried.run
+        if tried.error:
+            say(f"{label}: {tried.error}", "red")
+        elif tried.result and with_results:
+            emit([*_one_try(label, tried.result, detailed=len(tries) == 1), ""])
+    if with_results and any(each.result for each in tries):
+        _print_table(tries)
+
+
+def _one_try(label: str, result: TryResult, detailed: bool) -> Iterator[Text | str]:
+    first, steps = result.diff.first_changed_step, result.diff.steps
+    verdict = (
+        "no decision changes" if first is None else f"the decision first changes at step {first}"
+    )
+    yield Text.assemble(
+        (f"{printable(label)}: {verdict}.", "bold"), f" Saved as {result.replay.run}."
+    )
+    if dropped := dict.fromkeys(what for step in steps for what in step.dropped):
+        yield Text(f"  not carried over: {printable('; '.join(dropped))}", "yellow")
+    changed = [
+        step
+        for step in steps
+        if step.decision_changed or step.original.output != step.replay.output
+    ]
+    for step in changed[: _STEPS_DETAILED if detailed else 0]:
+        yield from _step(step)
+    if detailed and len(changed) > _STEPS_DETAILED:
+        yield Text(
+            f"  … and {count(len(changed) - _STEPS_DETAILED, 'more step')}; --json has them all",
+            "dim",
+        )
+
+
+def _step(step: StepResult) -> Iterator[Text]:
+    old, new = step.original, step.replay
+    used = ("-" if side.tokens is None else f"{side.tokens:,}" for side in (old, new))
+    figures = (
+        f"tokens {' → '.join(used)}, cost {dollars(old.cost_usd)} → {dollars(new.cost_usd)}, "
+        f"latency {duration(old.latency_ns)} → {duration(new.latency_ns)}"
+    )
+    yield Text.assemble((f"~ step {step.step}", "bold yellow"), "  ", (figures, "dim"))
+    if old.output != new.output or old.error:
+        yield from side_by_side(
+            f"(failed: {old.error})" if old.error else old.output, new.output, indent="    "
+        )
+    for change in step.tool_changes:
+        old_call, new_call = (f"{change.name}({as_text(side)})" for side in (change.a, change.b))
+        if change.op == "changed":
+            yield from side_by_side(old_call, new_call, indent="    ")
+        else:
+            mark, colour = _MARKS[change.op]
+            yield Text(
+                f"    {mark} {one_line(new_call if change.op == 'added' else old_call)}", colour
+            )
+
+
+def _print_table(tries: Sequence[Tried]) -> None:
+    recorded = {
+        (each.run, step.step): step.original
+        for each in tries
+        if each.result
+        for step in each.result.diff.steps
+    }
+    rows: list[list[Cell]] = [[("(recorded)", "dim"), "", "", *_figures(list(recorded.values()))]]
+    for model, group in groupby(tries, lambda each: each.overrides.model):
+        steps = [step for each in group if each.result for step in each.result.diff.steps]
+        if steps:
+            decisions = sum(not step.decision_changed for step in steps)
+            calls = sum(not step.tool_changes for step in steps)
+            name = printable(model or "(same model)")
+            rows.append(
+                [
+                    name,
+                    f"{decisions}/{len(steps)}",
+                    f"{calls}/{len(steps)}",
+                    *_figures([step.replay for step in steps]),
+                ]
+            )
+    numbers = ["DECISIONS KEPT", "TOOL CALLS KEPT", "COST"]
+    table(["MODEL", *numbers, "MEDIAN LATENCY"], rows, numbers)
+
+
+def _figures(sides: Sequence[Side]) -> list[Cell]:
+    costs = [side.cost_usd for side in sides]
+    cost = None if None in costs else sum(filter(None, costs), 0.0)
+    return [dollars(cost), duration(int(median(side.latency_ns for side in sides)))]

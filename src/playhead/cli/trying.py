@@ -1,0 +1,107 @@
+"""`playhead try`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from playhead.cli.agents import value_of
+from playhead.cli.runs import AsJson, print_json
+from playhead.core.errors import UsageError
+
+_OPTIONS = {
+    "systemPrompt": "--system",
+    "maxTokens": "--max-tokens",
+    "temperature": "--temperature",
+    "model": "--model",
+    "step": "--step",
+    "messages": "--messages",
+}
+
+
+def try_runs(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN]...",
+            help="Ids or tape files. Left out: the newest run.",
+            show_default=False,
+        ),
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="M", help="Repeat it to compare several. PROVIDER:NAME calls another provider."
+        ),
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The system prompt, or @FILE.")
+    ] = None,
+    temperature: Annotated[float | None, typer.Option(metavar="T", help="0 to 2.")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="The limit on each answer.")
+    ] = None,
+    step: Annotated[int | None, typer.Option(metavar="N", help="Only this model step.")] = None,
+    messages: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="Another conversation for that step, or @FILE."),
+    ] = None,
+    allow_hosted_tools: Annotated[
+        bool,
+        typer.Option(
+            "--allow-hosted-tools", help="Send steps that declare MCP servers or connectors."
+        ),
+    ] = False,
+    max_cost: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="USD", help="The cap on the estimate for all of it; 10 by default."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a run's model calls again with overrides, and compare. No agent and no tool is run.
+
+    \b
+    playhead try weather-7 --system 'Answer in French.'
+    playhead try run-1 run-2 --model gpt-4o-mini --model anthropic:claude-haiku-4-5
+    """
+    from playhead.cli.try_listing import print_tries, progress
+    from playhead.core.values import parse
+    from playhead.services.playground.batch import try_all
+    from playhead.services.playground.overrides import read_overrides
+    from playhead.services.workspace import Workspace
+
+    try:
+        turns = None if messages is None else parse(value_of(messages))
+    except ValueError as error:
+        raise UsageError(
+            f"--messages must be a JSON list of {{role, content}}: {error}."
+        ) from error
+    given = {
+        "systemPrompt": None if system is None else value_of(system),
+        "temperature": temperature,
+        "maxTokens": max_tokens,
+        "step": step,
+        "messages": turns,
+        "allowHostedTools": allow_hosted_tools,
+    }
+    models: list[str | None] = [*model] if model else [None]
+    try:
+        variants = [
+            read_overrides({n: v for n, v in (given | {"model": name}).items() if v is not None})
+            for name in models
+        ]
+    except UsageError as error:
+        field, _, cause = str(error).partition(":")
+        raise UsageError(f"{_OPTIONS.get(field, field)}:{cause}") from None
+    with progress() as advance:
+        tried = try_all(Workspace(os.environ), runs or [None], variants, max_cost, advance)
+    if as_json:
+        results = [each.result for each in tried if each.result]
+        print_json(results[0] if len(tried) == len(results) == 1 else {"results": results})
+    print_tries(tried, with_results=not as_json)
+    failures = [each.error for each in tried if each.error]
+    raise typer.Exit(
+        max((2 if isinstance(error, UsageError) else 1 for error in failures), default=0)
+    )

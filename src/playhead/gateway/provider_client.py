@@ -1,0 +1,153 @@
+"""The pooled connection to providers."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import aiohttp
+from yarl import URL
+
+from playhead.core.calls import Response
+from playhead.core.errors import PlayheadError
+from playhead.dialects.pricing import vendor_at
+from playhead.gateway.playback import UPLOAD_URL
+from playhead.gateway.upstreams import Upstream, is_loopback, proxy_for
+
+HOP_BY_HOP = frozenset(
+    {
+        b"accept-encoding",
+        b"connection",
+        b"content-encoding",
+        b"content-length",
+        b"expect",
+        b"host",
+        b"keep-alive",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"trailer",
+        b"transfer-encoding",
+        b"upgrade",
+    }
+)
+# Clients act on these. The rest may name an account or set a cookie, and are not stored.
+_KEPT = frozenset(
+    {
+        "content-disposition",
+        "content-type",
+        "openai-poll-after-ms",
+        "request-id",
+        "retry-after",
+        "retry-after-ms",
+        "x-goog-upload-chunk-granularity",
+        "x-goog-upload-status",
+        "x-request-id",
+        "x-should-retry",
+        UPLOAD_URL,
+    }
+)
+_CONNECT_TIMEOUT_S = 30
+FAILURES = (aiohttp.ClientError, OSError, ValueError)
+
+
+class Unreachable(PlayheadError):
+    """The provider gave no answer."""
+
+    def __init__(self, upstream: Upstream, error: Exception) -> None:
+        # Other errors may quote the URL or the proxy, either of which can hold a password.
+        plain = isinstance(error, aiohttp.ClientOSError | aiohttp.ServerDisconnectedError)
+        cause = str(error) if plain else type(error).__name__
+        advice = f"Check that it is up, and that {upstream.variable} is right."
+        if not upstream.url.lower().startswith(("http://", "https://")):
+            advice = f"{upstream.variable} must start with http:// or https://."
+        where = f" at {upstream.host}" if upstream.host else ""
+        super().__init__(f"Playhead got no answer from {upstream.name}{where}: {cause}. {advice}")
+
+
+class ProviderClient:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        """`environment` has the proxy settings."""
+        self._environment = environment
+        self._proxies: dict[Upstream, str | None] = {}
+        # The agent's own client decides how long an answer may take and how many run at once.
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT_S),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def open(
+        self,
+        upstream: Upstream,
+        method: str,
+        path: str,
+        headers: list[tuple[bytes, bytes]],
+        body: bytes,
+    ) -> aiohttp.ClientResponse:
+        """Returns once the answer's headers have arrived."""
+        try:
+            url = _address(upstream, path)
+            if upstream not in self._proxies:
+                self._proxies[upstream] = proxy_for(upstream, self._environment)
+            sent = [
+                (name.decode("latin-1"), _header_text(value))
+                for name, value in headers
+                if name not in HOP_BY_HOP and not (url.user and name == b"authorization")
+            ]
+            # Redirects are followed here: an agent that followed one would leave the gateway.
+            answer = await self._http.request(
+                method, url, headers=sent, data=body or None, proxy=self._proxies[upstream]
+            )
+        except FAILURES as error:
+            raise Unreachable(upstream, error) from error
+        answer.status = answer.status if 200 <= answer.status < 600 else 502
+        return answer
+
+    async def fetch(
+        self,
+        upstream: Upstream,
+        method: str,
+        path: str,
+        headers: list[tuple[bytes, bytes]],
+        body: bytes,
+    ) -> Response:
+        async with await self.open(upstream, method, path, headers, body) as answer:
+            try:
+                return Response(answer.status, kept_headers(answer), await answer.read())
+            except FAILURES as error:
+                raise Unreachable(upstream, error) from error
+
+
+def kept_headers(answer: aiohttp.ClientResponse) -> dict[str, str]:
+    return {
+        lower: value
+        for name, value in answer.headers.items()
+        if (lower := name.lower()) in _KEPT and value.isascii() and value.isprintable()
+    }
+
+
+@lru_cache(maxsize=64)
+def vendor_of(upstream: Upstream) -> str:
+    """For an upstream that has answered, and so has a valid URL."""
+    url = _address(upstream, "/")
+    return (
+        ""
+        if is_loopback(url.host or "")
+        else vendor_at(f"{url.scheme}://{upstream.host}{url.path}")
+    )
+
+
+@lru_cache(maxsize=64)
+def _address(upstream: Upstream, path: str) -> URL:
+    return URL(upstream.target(path), encoded=True)
+
+
+def _header_text(value: bytes) -> str:
+    # aiohttp writes headers as UTF-8.
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")

@@ -1,0 +1,143 @@
+"""POST /api/v1/playground/replay, which has an envelope and error codes of its own."""
+
+import asyncio
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from playhead.core.calls import Response
+from playhead.core.errors import ApiError, RunNotFound
+from playhead.core.limits import MIB
+from playhead.core.values import JsonObject, encode, parse
+from playhead.gateway.asgi import Receive, Scope, Send, read_request
+from playhead.gateway.playback import send_whole
+from playhead.gateway.provider_client import ProviderClient
+from playhead.server.access import offered_key, require
+from playhead.server.bodies import check_json_object
+from playhead.server.errors import as_api_error, response_for
+from playhead.server.host import Host
+from playhead.services.playground.overrides import TryRequest, is_rfc_uuid
+from playhead.services.playground.overrides import read_request as read_try
+from playhead.services.playground.results import TryResult
+from playhead.services.playground.sending import ProviderFailed
+from playhead.services.playground.trying import Means, Try
+from playhead.store.keys import Key
+
+PATH = "/api/v1/playground/replay"
+
+_CODES = {
+    400: "VALIDATION_ERROR",
+    401: "AUTH_REQUIRED",
+    403: "FORBIDDEN",
+    404: "NOT_FOUND",
+    405: "METHOD_NOT_ALLOWED",
+    429: "RATE_LIMITED",
+    500: "INTERNAL_ERROR",
+    502: "REPLAY_GATEWAY_FAILED",
+}
+_SAME_AS = {409: 400, 410: 404, 413: 400, 503: 500}
+
+
+class TrySuccess(Struct):
+    success: Literal[True]
+    data: TryResult
+
+
+class TryError(Struct, rename="camel"):
+    code: str
+    message: str
+    request_id: str
+
+
+class TryFailure(Struct):
+    success: Literal[False]
+    error: TryError
+
+
+async def handle(
+    host: Host, client: ProviderClient, scope: Scope, receive: Receive, send: Send
+) -> None:
+    secret = offered_key(scope["headers"], from_sdk=False)
+    key = scope["state"]["key"] = await asyncio.to_thread(host.access.check, secret, True)
+    if scope["method"] != "POST":
+        raise ApiError(405, "method_not_allowed", "This route takes POST.")
+    require(key, "full")
+    received = await read_request(scope, receive, host.settings.limits.max_body_mib * MIB)
+    if received is None:
+        return
+    job = await asyncio.to_thread(_prepare, host, key, secret, received.body)
+    work = asyncio.ensure_future(job.run(client))
+    hang_up = asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait((work, hang_up), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        hang_up.cancel()
+        # Nobody is waiting for the rest, so it is not paid for.
+        work.cancel()
+        await asyncio.wait([work])
+    if not work.cancelled():
+        body = encode(TrySuccess(True, work.result()))
+        await send_whole(Response(200, {"content-type": "application/json"}, body), send)
+
+
+def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
+    settings, runs = host.settings, host.runs(key)
+    check_json_object(body, settings.limits.max_body_depth)
+    try:
+        trace_id, overrides = read_try(parse(body))
+    except ValueError as error:
+        raise ApiError(400, "invalid_request", f"The body is not JSON: {error}.") from error
+    name = runs.name_of(trace_id)
+    if name is None and not is_rfc_uuid(trace_id):
+        message = "traceId: expected a UUID of version 1 to 8, such as the `trace_id` of a run."
+        raise ApiError(400, "invalid_request", message)
+    if name is None:
+        raise RunNotFound("No run of this project has that traceId. GET /v1/runs lists them.")
+    means = Means(
+        store=runs,
+        accounts=settings.accounts.get(key.project, {}),
+        secrets=settings.provider_keys(key.project) | {"PLAYHEAD_API_KEY": secret},
+        max_usd=settings.caps_usd.get(key.project, settings.default_cap_usd),
+        seconds=settings.limits.playground_seconds,
+        raise_cap="ask the server's operator to raise PLAYHEAD_PLAYGROUND_MAX_USD",
+        add_provider="The server's operator can add it.",
+    )
+    return Try(host.tapes.named(runs, name), overrides, means)
+
+
+def failure_response(error: Exception, request_id: str) -> Response:
+    known = (
+        ApiError(502, "", str(error)) if isinstance(error, ProviderFailed) else as_api_error(error)
+    )
+    status = _SAME_AS.get(known.status, known.status)
+    headers = response_for(known).headers | ({"allow": "POST"} if status == 405 else {})
+    return Response(
+        status, headers, encode(TryFailure(False, TryError(_CODES[status], str(known), request_id)))
+    )
+
+
+def describe(document: JsonObject) -> None:
+    """Add the route to an OpenAPI document."""
+    template = "#/components/schemas/Playground{name}"
+    shapes, components = msgspec.json.schema_components(
+        (TryRequest, TrySuccess, TryFailure), ref_template=template
+    )
+    request, success, failure = ({"application/json": {"schema": shape}} for shape in shapes)
+    document["components"]["schemas"] |= {
+        f"Playground{name}": each for name, each in components.items()
+    }
+    responses = {
+        str(status): {"description": code, "content": failure} for status, code in _CODES.items()
+    }
+    document["paths"][PATH] = {
+        "post": {
+            "operationId": "playgroundReplay",
+            "description": "Send a trace's model steps again with overrides, and compare.",
+            "requestBody": {"required": True, "content": request},
+            "responses": {
+                "200": {"description": "Both runs and their diff.", "content": success},
+                **responses,
+            },
+        }
+    }

@@ -1,0 +1,75 @@
+"""Tries of several runs with several sets of overrides, from this machine and with its keys."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import count
+from typing import NamedTuple
+
+from playhead.core.errors import PlayheadError
+from playhead.core.limits import Limits, playground_max_usd
+from playhead.dialects.pool import Pool
+from playhead.gateway.accounts import accounts_in
+from playhead.gateway.provider_client import ProviderClient
+from playhead.services.playground.jobs import check_cost
+from playhead.services.playground.overrides import Overrides
+from playhead.services.playground.results import TryResult
+from playhead.services.playground.trying import Means, Try
+from playhead.services.workspace import RunReference, Workspace, secrets_in
+
+_RAISE_CAP = "raise --max-cost"
+
+
+class Tried(NamedTuple):
+    run: str
+    overrides: Overrides
+    result: TryResult | None = None
+    error: PlayheadError | None = None
+
+
+def try_all(
+    workspace: Workspace,
+    runs: Sequence[RunReference],
+    variants: Sequence[Overrides],
+    max_usd: float | None,
+    on_progress: Callable[[int, int], None],
+) -> list[Tried]:
+    """Checks all of them before it sends any. One that then fails does not stop the others."""
+    environment = workspace.environment
+    tapes = [workspace.load(run, Pool()) for run in runs]
+    with closing(workspace.open_runs(create=True)) as store:
+        means = Means(
+            store=store,
+            accounts=accounts_in(
+                environment, {name for tape in tapes for name in tape.info.upstreams}
+            ),
+            secrets=secrets_in(environment),
+            max_usd=playground_max_usd(environment) if max_usd is None else max_usd,
+            seconds=Limits.read(environment).playground_seconds,
+            raise_cap=_RAISE_CAP,
+            add_provider="Set its key, such as OPENAI_API_KEY, or its base URL.",
+        )
+        tries = [
+            (Tried(tape.info.run, each), Try(tape, each, means))
+            for each in variants
+            for tape in tapes
+        ]
+        jobs = [job for _, each in tries for job in each.jobs]
+        check_cost(jobs, means.max_usd, _RAISE_CAP)
+        done = count(1)
+
+        async def run_all() -> list[Tried]:
+            client, results = ProviderClient(environment), []
+            try:
+                for tried, each in tries:
+                    try:
+                        result = await each.run(client, lambda: on_progress(next(done), len(jobs)))
+                        results.append(tried._replace(result=result))
+                    except PlayheadError as error:
+                        results.append(tried._replace(error=error))
+            finally:
+                await client.close()
+            return results
+
+        on_progress(0, len(jobs))
+        return asyncio.run(run_all())
