@@ -193,3 +193,70 @@ def test_the_providers_cookies_and_account_are_not_stored(upstream):
     upstream.script(Reply(b"{}", headers={"set-cookie": SECRET, "openai-organization": SECRET}))
     record(chat("q"))
     assert_nowhere()
+
+
+INVOICE = "invoice-2026-000123"
+
+
+@pytest.mark.parametrize(
+    ("variable", "sent", "status"),
+    [
+        pytest.param(INVOICE, INVOICE, 200, id="the-same"),
+        pytest.param(INVOICE, "invoice-2026-000124", 409, id="not-the-variable"),
+        pytest.param("x", "x", 200, id="a-short-dummy"),
+        pytest.param(None, "invoice-2026-000124", 200, id="unset-and-like-a-secret"),
+        pytest.param(None, "other", 409, id="unset-and-short"),
+        pytest.param(None, 'other","delete_all":"yes-please', 409, id="unset-and-more-json"),
+    ],
+)
+def test_a_marker_matches_only_a_secret(upstream, monkeypatch, variable, sent, status):
+    monkeypatch.setenv("OBJECT_KEY", INVOICE)
+    record(chat(f'{{"doc":"{INVOICE}"}}'))
+    monkeypatch.delenv("OBJECT_KEY")
+    if variable:
+        monkeypatch.setenv("OBJECT_KEY", variable)
+    with replaying():
+        got = send(chat(f'{{"doc":"{sent}"}}'))
+    assert got.status == status
+
+
+@pytest.mark.parametrize(
+    ("question", "served"),
+    [
+        pytest.param(f"Use {SECRET}", f"Using {SECRET}", id="the-agent-sent-it"),
+        pytest.param("Guess", f"Using {MARKER}", id="only-the-tape-names-it"),
+    ],
+)
+def test_an_answer_gets_back_only_a_secret_that_the_agent_sent(
+    upstream, monkeypatch, question, served
+):
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    upstream.script(says(f"Using {SECRET}"))
+    record(chat(question))
+    with playhead.replay("run"):
+        got = send(chat(question))
+    assert got.text == served
+    assert_nowhere()
+
+
+def test_a_variable_that_is_set_inside_the_block_is_masked(upstream, monkeypatch):
+    with playhead.record("run"):
+        monkeypatch.setenv("MY_TOKEN", SECRET)
+        send(chat(SECRET))
+    assert steps()[0]["request"]["messages"][0]["content"] == MARKER
+
+
+def test_the_values_of_a_dotenv_file_are_masked(upstream, monkeypatch, tmp_path):
+    (tmp_path / ".env").write_bytes(f'\ufeffexport MY_TOKEN="{SECRET}"\r\n'.encode())
+    monkeypatch.chdir(tmp_path)
+    record(chat(SECRET))
+    assert steps()[0]["request"]["messages"][0]["content"] == MARKER
+
+
+@pytest.mark.parametrize("url", [f"localhost:1/v1?api-key={SECRET}", f"me:{SECRET}@127.0.0.1:1/v1"])
+def test_a_base_url_with_no_scheme_is_named_but_not_quoted(monkeypatch, url):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    (got,) = record(chat("q"))
+    assert got.status == 502
+    assert "OPENAI_BASE_URL must start with http:// or https://" in got.error["message"]
+    assert CORE not in got.body.decode()

@@ -109,7 +109,7 @@ def test_a_stored_call_reads_back_the_same(seed):
 @quick(60)
 @given(seed=seeds)
 def test_keys_are_equal_exactly_when_no_difference_is_found(seed):
-    chance, matcher = random.Random(seed), Matcher(frozenset(), [], str)
+    chance, matcher = random.Random(seed), Matcher(frozenset(), [], None)
     messages = [message(chance) for _ in range(6)]
     for _ in range(50):
         changed = edited(chance, messages)

@@ -319,7 +319,7 @@ BAD_FORKS = [
     ({"at": 1, "live": False}, "is a replay"),
     ({"at": 1, "tool_result": 1, "live": False, "model": "m"}, "only live calls"),
     ({"at": 1, "model": " "}, "name is empty"),
-    ({"at": 1, "model": "anthropic:claude"}, "without a provider"),
+    ({"at": 1, "model": "anthropic:"}, "names no model"),
     ({"at": 1, "name": "parent"}, "parent"),
 ]
 
