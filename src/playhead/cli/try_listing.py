@@ -55,8 +55,9 @@ def print_tries(tries: Sequence[Tried], with_results: bool) -> None:
         if tried.error:
             say(f"{label}: {tried.error}", "red")
         elif tried.result and with_results:
-            emit([*_one_try(label, tried.result, detailed=len(tries) == 1), ""])
+            emit(list(_one_try(label, tried.result, detailed=len(tries) == 1)))
     if with_results and any(each.result for each in tries):
+        emit([""])
         _print_table(tries)
 
 

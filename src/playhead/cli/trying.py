@@ -1,6 +1,7 @@
 """`playhead try`."""
 
 import os
+import re
 from typing import Annotated
 
 import typer
@@ -93,8 +94,8 @@ def try_runs(
             for name in models
         ]
     except UsageError as error:
-        field, _, cause = str(error).partition(":")
-        raise UsageError(f"{_OPTIONS.get(field, field)}:{cause}") from None
+        message = re.sub(r"^\w+", lambda field: _OPTIONS.get(field[0], field[0]), str(error))
+        raise UsageError(message) from None
     with progress() as advance:
         tried = try_all(Workspace(os.environ), runs or [None], variants, max_cost, advance)
     if as_json:

@@ -125,16 +125,16 @@ def json_schema(schema: Json) -> Json:
         return [json_schema(inner) for inner in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        name: (
-            value.lower()
-            if name == "type" and isinstance(value, str)
-            else value
-            if name in ("const", "default", "enum", "examples")
-            else json_schema(value)
-        )
-        for name, value in schema.items()
-    }
+    return {name: _schema_value(name, value) for name, value in schema.items()}
+
+
+def _schema_value(name: str, value: Json) -> Json:
+    if name == "type" and isinstance(value, str):
+        return value.lower()
+    if name == "properties" and isinstance(value, dict):
+        # These names are the user's, and one may well be `default`.
+        return {field: json_schema(inner) for field, inner in value.items()}
+    return value if name in ("const", "default", "enum", "examples") else json_schema(value)
 
 
 def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:

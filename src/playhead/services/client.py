@@ -256,8 +256,9 @@ class Client:
     def _refusal(self, reply: httpx2.Response) -> ApiError:
         try:
             body = reply.json()
-            # A provider's error has the same fields, but no `type` at the top.
-            error = body["error"] if body["type"] == "error" else {}
+            # A provider's error has the same fields, but neither of these at the top.
+            is_ours = body.get("type") == "error" or body.get("success") is False
+            error = body["error"] if is_ours else {}
             kind, message = error.get("type") or error["code"], error["message"]
         except (ValueError, LookupError, TypeError, AttributeError):
             raise self._not_playhead(f"HTTP {reply.status_code}") from None

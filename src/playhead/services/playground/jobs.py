@@ -1,6 +1,7 @@
 """Turns recorded steps into the requests to send. All that can be refused is refused here."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import NamedTuple
 
 from msgspec import structs
@@ -26,7 +27,7 @@ _BYTES_PER_TOKEN = 4
 # Another model, or the same one on another day, may well say more.
 _OUTPUT_ALLOWANCE = 2
 _LEAST_OUTPUT = 256
-_ROLES = {"user": "user", "assistant": "assistant", "model": "assistant"}
+_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
 class Job(NamedTuple):
@@ -51,12 +52,19 @@ def plan_jobs(tape: Tape, overrides: Overrides) -> list[Job]:
 
 
 def check_cost(jobs: list[Job], max_usd: float, way_out: str) -> None:
-    if (estimate := sum(job.estimate_usd for job in jobs)) > max_usd:
+    estimate = sum(job.estimate_usd for job in jobs)
+    if not estimate <= max_usd:
         raise TooLarge(
-            f"This would cost an estimated ${estimate:,.{2 if estimate >= 0.1 else 6}f}, and the"
-            f" cap is ${max_usd:g}. Nothing was sent. Pick one step or a cheaper model, or"
-            f" {way_out}."
+            f"This would cost an estimated {usd(estimate)}, and the cap is {usd(max_usd)}. Nothing"
+            f" was sent. Pick one step or a cheaper model, or {way_out}."
         )
+
+
+def usd(amount: float) -> str:
+    """In cents, or to three figures where cents would hide it."""
+    if 0 < amount < 0.1:
+        return f"${Decimal(f'{amount:.3g}'):f}"
+    return f"${amount:,.2f}"
 
 
 def _chosen_steps(tape: Tape, overrides: Overrides) -> list[ModelStep]:
@@ -113,12 +121,8 @@ def _job(
     envelope = request.envelope
     if envelope.blob:
         raise UsageError("its request is not readable JSON. Pick another with `step`.")
-    upstream, path, body, recorded = (
-        envelope.upstream,
-        envelope.path,
-        request_body(request),
-        dialect_of(envelope),
-    )
+    upstream, path, recorded = envelope.upstream, envelope.path, dialect_of(envelope)
+    body = request_body(request)
     dropped: tuple[str, ...] = ()
     if overrides.messages:
         body = encode(_with_messages(request, recorded, overrides.messages))
@@ -129,11 +133,8 @@ def _job(
             "it again would write into that. Give `messages` in its place."
         )
     # With nothing to change or to rebuild, the provider gets the very request that it had.
-    if (
-        overrides.model is not None
-        or overrides.system is not None
-        or _rests_on_provider(request, body)
-    ):
+    changed = overrides.model is not None or overrides.system is not None
+    if changed or _rests_on_provider(request, body):
         rewritten = live_half.rewrite(request, path, body)
         path, body, dropped = rewritten[:3]
         upstream = rewritten.provider or upstream
@@ -143,30 +144,17 @@ def _job(
     path = prompts.without_stream(wire, path)
     model = found.model or wire.get("model") or ""
     headers = prompts.HEADERS | (step.call.api_headers if found.dialect is recorded else {})
-    prompts.tune(
-        wire,
-        model,
-        Tuning(
-            overrides.temperature, overrides.max_tokens, overrides.extra, model != envelope.model
-        ),
-        headers,
-    )
+    is_new_model = model != envelope.model
+    tuning = Tuning(overrides.temperature, overrides.max_tokens, overrides.extra, is_new_model)
+    prompts.tune(wire, model, tuning, headers)
     _check_tools(wire, found.dialect, overrides.allow_hosted_tools)
     body = encode(wire)
     sent = reader.read(upstream, "POST", path, body)
     if _holds_marker(body):
         dropped += ("secrets in the messages, which are sent as their markers",)
     estimate = _estimate(step, overrides, model, wire, len(body))
-    return Job(
-        step,
-        upstream,
-        path,
-        headers,
-        sent,
-        body if sent.envelope.credentials else None,
-        dropped,
-        estimate,
-    )
+    credentials_body = body if sent.envelope.credentials else None
+    return Job(step, upstream, path, headers, sent, credentials_body, dropped, estimate)
 
 
 def _holds_marker(data: bytes) -> bool:
@@ -181,16 +169,20 @@ def _rests_on_provider(request: Request, body: bytes) -> bool:
 def _with_messages(request: Request, dialect: Dialect, turns: list[Turn]) -> JsonObject:
     """The recorded request with other messages. Its system prompt stays unless they have one."""
     prompt = Prompt(request.envelope.model)
-    system = [turn.content for turn in turns if turn.role.lower() in ("system", "developer")]
+    system = []
     for index, turn in enumerate(turns):
-        if (role := _ROLES.get(turn.role.lower())) is not None:
-            prompt.speeches.append(
-                Speech("user" if role == "user" else "assistant", [Text(turn.content)])
-            )
-        elif turn.role.lower() not in ("system", "developer"):
-            raise UsageError(
-                f"messages[{index}].role must be system, user or assistant, not {turn.role[:40]!r}."
-            )
+        match turn.role.lower():
+            case "system" | "developer":
+                system.append(turn.content)
+            case "user":
+                prompt.speeches.append(Speech("user", [Text(turn.content)]))
+            case "assistant" | "model":
+                prompt.speeches.append(Speech("assistant", [Text(turn.content)]))
+            case _:
+                raise UsageError(
+                    f"messages[{index}].role: must be system, user or assistant, not"
+                    f" {turn.role[:40]!r}."
+                )
     if not prompt.speeches:
         raise UsageError(
             "messages needs a user message. For a system prompt alone, use systemPrompt."
@@ -212,31 +204,30 @@ def _with_messages(request: Request, dialect: Dialect, turns: list[Turn]) -> Jso
 
 
 def _check_tools(wire: JsonObject, dialect: Dialect, allow_hosted: bool) -> None:
-    settings = {name: value for name, value in wire.items() if name not in dialect.history_fields}
-    servers = {"mcp_servers": wire.get("mcp_servers"), "tools": wire.get("tools")}
-    hosted = list(dict.fromkeys(_hosted_tools(servers)))
+    hosted = list(dict.fromkeys(_hosted_tools(wire)))
     if hosted and not allow_hosted:
         raise UsageError(
             f"it declares {', '.join(hosted)}, which the provider runs and which can act elsewhere."
             " Set allowHostedTools (--allow-hosted-tools) to send it all the same."
         )
-    for name, value in settings.items():
-        if name not in ("system", "instructions", "systemInstruction") and _holds_marker(
-            encode(value)
-        ):
+    prose = (*dialect.history_fields, *_SYSTEM_FIELDS)
+    for name, value in wire.items():
+        if name not in prose and _holds_marker(encode(value)):
             raise UsageError(
                 f"a credential in `{name}` was masked when it was recorded. Override `{name}` with"
                 " a value that has it."
             )
 
 
-def _hosted_tools(servers: JsonObject) -> Iterator[str]:
+def _hosted_tools(wire: JsonObject) -> Iterator[str]:
     def named(tool: Json) -> str:
         name = tool.get("server_label") or tool.get("name") or tool.get("connector_id")
         return f"the MCP server {name}" if name else "an MCP server"
 
-    yield from map(named, servers["mcp_servers"] or ())
-    for tool in servers["tools"] or ():
+    yield from map(named, wire.get("mcp_servers") or ())
+    tools = wire.get("tools") or []
+    # Gemini takes one tool in place of a list.
+    for tool in [tools] if isinstance(tools, dict) else tools:
         if tool.get("type") in ("mcp", "connector") or "connector_id" in tool:
             yield named(tool)
         yield from map(named, tool.get("mcpServers") or tool.get("mcp_servers") or ())

@@ -23,6 +23,17 @@ _RESERVED = frozenset(
         "stream_options",
     }
 )
+_RULES = {
+    "traceId": "a UUID, such as the `trace_id` of a run",
+    "overrides": "an object",
+    "model": "a name of 1 to 200 characters",
+    "systemPrompt": "a string of at most 50,000 characters",
+    "temperature": "a number from 0 to 2",
+    "maxTokens": "a whole number from 1 to 128,000",
+    "messages": "a list of one or more {role, content}, both strings, with no other keys",
+    "step": "a whole number, 0 or more",
+    "allowHostedTools": "true or false",
+}
 
 
 class Turn(Struct, frozen=True, forbid_unknown_fields=True):
@@ -86,7 +97,9 @@ def read_overrides(given: JsonObject) -> Overrides:
 
 
 def _invalid(error: msgspec.ValidationError) -> UsageError:
-    cause, _, place = str(error).partition(" - at `$.")
-    if place.startswith("traceId"):
-        cause = "expected a UUID, such as the `trace_id` of a run"
-    return UsageError(f"{place.rstrip('`')}: {cause}." if place else f"{cause}.")
+    cause, _, place = str(error).rpartition(" - at `$.")
+    place = place.rstrip("`")
+    field = re.split(r"[.\[]", place.removeprefix("overrides."))[0]
+    if cause and field in _RULES:
+        return UsageError(f"{place}: must be {_RULES[field]}.")
+    return UsageError(f"{str(error)[:200]}. The body takes `traceId` and `overrides`.")

@@ -1,10 +1,11 @@
 """Sends the jobs a few at a time, and saves each answer as it arrives."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
 from playhead.core.calls import Call, Response
@@ -14,8 +15,7 @@ from playhead.core.tape import ModelStep
 from playhead.dialects.pricing import cost_usd
 from playhead.gateway.accounts import Account
 from playhead.gateway.provider_client import ProviderClient, Unreachable, vendor_of
-from playhead.services.playground.jobs import Job
-from playhead.store.writer import RunWriter
+from playhead.services.playground.jobs import Job, usd
 
 AT_ONCE = 8
 _MOST_TRIES = 5
@@ -30,14 +30,14 @@ class ProviderFailed(PlayheadError):
 class Sending:
     client: ProviderClient
     accounts: Mapping[str, Account]
-    writer: RunWriter
+    save: Callable[[Call], None]
     masker: Masker
     max_usd: float
     seconds: float
     overridden: Sequence[str]
     """Words by which a provider's refusal would name an override."""
     on_progress: Callable[[], None]
-    done: list[Job] = field(default_factory=list)
+    answered: int = 0
     _failure: PlayheadError | None = None
     _spent: float = 0
 
@@ -69,8 +69,8 @@ class Sending:
     async def _send(self, job: Job) -> None:
         if self._spent > self.max_usd:
             raise UsageError(
-                f"The calls so far cost ${self._spent:.2f}, which is past the cap, so the rest were"
-                " not sent."
+                f"The calls so far cost {usd(self._spent)}, which is past the cap of"
+                f" {usd(self.max_usd)}, so the rest were not sent."
             )
         for tries in range(1, _MOST_TRIES + 1):
             start = self._now_us()
@@ -81,21 +81,13 @@ class Sending:
             await asyncio.sleep(wait)
             if self._failure:
                 return
+        if "background" in job.request.envelope.compared:
+            response = await self._completed(job, response)
         api = job.request.envelope.api
-        while "background" in job.request.envelope.compared and (
-            queued := api.whole_body(response)
-        ).get("status") in ("queued", "in_progress"):
-            await asyncio.sleep(_POLL_S)
-            response = await self._ask(
-                job, "GET", f"{job.path.partition('?')[0]}/{queued.get('id')}", b""
-            )
         answer = api.read_answer(response)
         if not response.ok or answer.error is not None or not api.whole_body(response):
-            raise self._refusal(
-                job,
-                response,
-                self.masker.mask_text(answer.error or "an answer that is not JSON")[:500],
-            )
+            reason = self.masker.mask_text(answer.error or "an answer that is not JSON")
+            raise self._refusal(job, response, reason[:500])
         vendor = vendor_of(self.accounts[job.upstream].upstream)
         call = Call(
             order=job.step.index,
@@ -107,13 +99,18 @@ class Sending:
             api_headers=job.headers,
             dropped=job.dropped,
         )
-        self._spent += (
-            cost_usd(ModelStep(call, [], answer), answer, time.time_ns()) or job.estimate_usd
-        )
-        self.writer.add(call)
-        self.done.append(job)
+        cost = cost_usd(ModelStep(call, [], answer), answer, time.time_ns())
+        self._spent += job.estimate_usd if cost is None else cost
+        self.save(call)
+        self.answered += 1
         self.on_progress()
-        self.writer.commit()
+
+    async def _completed(self, job: Job, response: Response) -> Response:
+        api, path = job.request.envelope.api, job.path.partition("?")[0]
+        while (body := api.whole_body(response)).get("status") in ("queued", "in_progress"):
+            await asyncio.sleep(_POLL_S)
+            response = await self._ask(job, "GET", f"{path}/{body.get('id')}", b"")
+        return response
 
     async def _ask(self, job: Job, method: str, path: str, body: bytes) -> Response:
         account = self.accounts[job.upstream]
@@ -127,7 +124,9 @@ class Sending:
             ) from error
 
     def _refusal(self, job: Job, response: Response, reason: str) -> PlayheadError:
-        named = any(word.lower() in reason.lower() for word in self.overridden)
+        named = any(
+            re.search(rf"(?i)(?<!\w){re.escape(word)}(?!\w)", reason) for word in self.overridden
+        )
         if response.status in (400, 404, 422) and named:
             return UsageError(
                 f"Step {job.step.index}: {job.upstream} cannot take an override: {reason}"

@@ -3,35 +3,29 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from msgspec import structs
 
-from playhead.core.calls import Ancestor, Origin, Outcome, RunInfo
+from playhead.core.calls import Ancestor, Origin, RunInfo
 from playhead.core.errors import PlayheadError
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.dialects.fields import new_id
-from playhead.dialects.pool import Pool
 from playhead.gateway.accounts import Account
 from playhead.gateway.provider_client import ProviderClient
 from playhead.services.playground.jobs import Job, check_cost, plan_jobs
 from playhead.services.playground.overrides import Overrides
 from playhead.services.playground.results import TryResult, try_result
+from playhead.services.playground.saving import Saving, Store
 from playhead.services.playground.sending import ProviderFailed, Sending
 from playhead.services.workspace import new_run
-from playhead.store.writer import Destination, RunWriter
-
-
-class _Store(Protocol):
-    def begin(self, info: RunInfo) -> Destination: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Means:
     """What a try may use."""
 
-    store: _Store
+    store: Store
     accounts: Mapping[str, Account]
     secrets: Mapping[str, str]
     """Variables whose values are to be masked, if their names say so."""
@@ -60,68 +54,60 @@ class Try:
         self, client: ProviderClient, on_progress: Callable[[], None] = lambda: None
     ) -> TryResult:
         """If it is cancelled or fails, the answers that it has are saved all the same."""
-        means, overrides, parent = self._means, self._overrides, self._tape.info
-        ancestors = (
-            *(parent.fork.ancestors if parent.fork else ()),
-            Ancestor(parent.run, parent.trace_id),
-        )
-        origin = Origin(
-            new_id("try_"),
-            parent.run,
-            self.jobs[0].step.index,
-            -1,
-            0,
-            ancestors,
-            overrides.model,
-            is_try=True,
-        )
-        info = structs.replace(
-            new_run(None, "try"), fork=origin, upstreams=parent.upstreams, keys=parent.keys
-        )
-        masker = Masker(means.secrets)
-        for job in self.jobs:
-            for secret, source in job.request.envelope.credentials.items():
-                masker.learn(source, secret)
-        writer = RunWriter(await asyncio.to_thread(means.store.begin, info), masker)
+        means, info = self._means, self._new_run()
+        # A masker is not to be shared between threads.
+        saving = Saving(means.store, info, self._masker())
         sending = Sending(
-            client,
-            means.accounts,
-            writer,
-            masker,
-            means.max_usd,
-            means.seconds,
-            _names(overrides),
-            on_progress,
+            client=client,
+            accounts=means.accounts,
+            save=saving.add,
+            masker=self._masker(),
+            max_usd=means.max_usd,
+            seconds=means.seconds,
+            overridden=_names(self._overrides),
+            on_progress=on_progress,
         )
         try:
+            await saving.begun()
             await sending.run(self.jobs)
         except PlayheadError as error:
-            if await asyncio.to_thread(_finish, writer, info, "failure"):
-                saved = (
-                    f"{len(sending.done)} of the {len(self.jobs)} steps were answered, and are"
-                    f" saved as the run {info.run}."
-                )
-                raise type(error)(f"{str(error).rstrip('.')}. {saved}") from error
-            raise
+            if not await saving.end("failure"):
+                raise
+            raise type(error)(
+                f"{str(error).rstrip('.')}. The answers to {sending.answered} of the"
+                f" {len(self.jobs)} steps are saved as the run {info.run}."
+            ) from error
         except BaseException:
-            _finish(writer, info, "unknown")
+            await saving.end("unknown")
             raise
-        replay = await asyncio.to_thread(_finish, writer, info, "success")
+        replay = await saving.end("success")
         assert replay is not None
         return await asyncio.to_thread(try_result, self._tape, replay)
 
+    def _new_run(self) -> RunInfo:
+        parent, first = self._tape.info, self.jobs[0].step.index
+        older = parent.fork.ancestors if parent.fork else ()
+        ancestors = (*older, Ancestor(parent.run, parent.trace_id))
+        model = self._overrides.model
+        origin = Origin(new_id("try_"), parent.run, first, -1, 0, ancestors, model, is_try=True)
+        return structs.replace(
+            new_run(None, "try"), fork=origin, upstreams=parent.upstreams, keys=parent.keys
+        )
 
-def _finish(writer: RunWriter, info: RunInfo, outcome: Outcome) -> Tape | None:
-    if writer.empty:
-        writer.destination.discard()
-        return None
-    tape = writer.tape(structs.replace(info, outcome=outcome), Pool())
-    writer.finish(tape)
-    return tape
+    def _masker(self) -> Masker:
+        masker = Masker(self._means.secrets)
+        for job in self.jobs:
+            for secret, source in job.request.envelope.credentials.items():
+                masker.learn(source, secret)
+        return masker
 
 
 def _names(overrides: Overrides) -> list[str]:
     names = list(overrides.extra)
-    names += ["temperature"] * (overrides.temperature is not None)
-    names += ["_tokens", "OutputTokens"] * (overrides.max_tokens is not None)
-    return names + ([overrides.model.rpartition(":")[2]] if overrides.model else [])
+    if overrides.temperature is not None:
+        names.append("temperature")
+    if overrides.max_tokens is not None:
+        names += ["max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"]
+    if overrides.model:
+        names.append(overrides.model.rpartition(":")[2])
+    return list(filter(None, names))
