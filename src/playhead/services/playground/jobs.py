@@ -27,6 +27,8 @@ _BYTES_PER_TOKEN = 4
 # Another model, or the same one on another day, may well say more.
 _OUTPUT_ALLOWANCE = 2
 _LEAST_OUTPUT = 256
+# No provider gives more.
+_MOST_CHOICES = 128
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
@@ -93,9 +95,7 @@ def _jobs(tape: Tape, chosen: list[ModelStep], overrides: Overrides) -> Iterator
             except UsageError as error:
                 raise UsageError(f"Step {step.index}: {error}") from None
             except MISSHAPEN as error:
-                raise UsageError(
-                    f"Step {step.index} is not in its API's shape, so no override can be applied."
-                ) from error
+                raise _misshapen(step, overrides) from error
         # The provider's side is the history that the later steps had.
         response = call.provider_response or call.response
         live_half.note(
@@ -108,6 +108,15 @@ def _jobs(tape: Tape, chosen: list[ModelStep], overrides: Overrides) -> Iterator
                 edited_results={},
             )
         )
+
+
+def _misshapen(step: ModelStep, overrides: Overrides) -> UsageError:
+    if overrides.extra:
+        names = ", ".join(overrides.extra)[:200]
+        return UsageError(f"Step {step.index} is not in its API's shape with {names} as given.")
+    return UsageError(
+        f"Step {step.index} is not in its API's shape, so no override can be applied."
+    )
 
 
 def _job(
@@ -243,6 +252,6 @@ def _estimate(
         _OUTPUT_ALLOWANCE * (usage.output if usage else 0), _LEAST_OUTPUT
     )
     choices = wire.get("n") or (wire.get("generationConfig") or {}).get("candidateCount")
-    return estimate_usd(
-        model, Usage(inputs, outputs * (choices if type(choices) is int and choices > 0 else 1))
-    )
+    if type(choices) is int and choices > 1:
+        outputs *= min(choices, _MOST_CHOICES)
+    return estimate_usd(model, Usage(inputs, outputs))

@@ -23,6 +23,16 @@ _RESERVED = frozenset(
         "stream_options",
     }
 )
+# The providers' own names for an override. Given both, one would be lost.
+_SAME_AS = {
+    "instructions": "systemPrompt",
+    "system": "systemPrompt",
+    "systemInstruction": "systemPrompt",
+    "max_completion_tokens": "maxTokens",
+    "max_output_tokens": "maxTokens",
+    "max_tokens": "maxTokens",
+    "maxOutputTokens": "maxTokens",
+}
 _RULES = {
     "traceId": "a UUID, such as the `trace_id` of a run",
     "overrides": "an object",
@@ -90,6 +100,9 @@ def read_overrides(given: JsonObject) -> Overrides:
     }
     if reserved := sorted(_RESERVED & extra.keys()):
         raise UsageError(f"{reserved[0]}: the playground sets this itself. Leave it out.")
+    for name in extra:
+        if _SAME_AS.get(name) in given:
+            raise UsageError(f"{name}: {_SAME_AS[name]} sets this too. Give only one of them.")
     model, system, temperature, max_tokens, messages, step, allow = (
         None if value is UNSET else value for value in msgspec.structs.astuple(known)
     )
