@@ -75,6 +75,10 @@ def what_it_makes_of_each(agent, variant, store):
             seen["other flag"] = run(agent, under_the_other_stream_flag(variant)) == recorded
 
         other = Chat if provider.requests[0].route.endswith("/messages") else Anthropic
+        model = "gpt-4o" if other is Chat else "claude-haiku-4-5"
+        with playhead.fork("parent", at=0, model=model):
+            answered = "rain" in run(agent, variant)
+        seen["other provider"] = answered and provider.requests[-1].json["model"] == model
         with playhead.record("other"):
             other().run(lambda city: "fog")
         with playhead.replay("other", loose=True):
@@ -93,5 +97,6 @@ def test_client_accepts_edits_and_rendered_answers(agent, variant, worker, tmp_p
         "edited calls": 2,
         "edited text": "Go out, señor.",
         "other flag": True,
+        "other provider": True,
         "other dialect": "The weather: fog",
     }

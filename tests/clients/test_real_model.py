@@ -1,5 +1,6 @@
 """A model that really samples, so that equal answers can only come from the tape."""
 
+import json
 import os
 import socket
 import subprocess
@@ -8,6 +9,8 @@ import time
 from contextlib import contextmanager
 
 import pytest
+
+from tests.support.provider import Provider
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 AGENT = f"""
@@ -60,13 +63,28 @@ def _listens(port):
 
 def test_sampled_answers_replay_with_the_model_stopped(cli, tmp_path):
     agent = ["--", sys.executable, "-c", AGENT]
-    with model_server(tmp_path / "server.log") as url:
-        env = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
+    system = "You are a pirate. Begin every answer with Arr."
+    with Provider() as others, model_server(tmp_path / "server.log") as url:
+        env = others.env | {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none"}
         recorded = cli("record", "--name", "story", *agent, env=env)
+        tried = cli("try", "story", "--system", system, "--json", env=env)
     assert recorded.returncode == 0, recorded.stderr
 
-    replayed = cli("replay", "story", *agent, env={"OPENAI_BASE_URL": url})
+    replayed = cli("replay", "story", *agent, env=env)
 
     print(recorded.stdout, recorded.stderr, replayed.stdout, replayed.stderr, sep="")
     assert len(set(recorded.stdout.splitlines())) > 1, "the model did not sample"
     assert (replayed.returncode, replayed.stdout) == (0, recorded.stdout)
+
+    assert tried.returncode == 0, tried.stderr
+    result = json.loads(tried.stdout)
+    print(*(step["replay"] for step in result["diff"]["steps"]), sep="\n")
+    before, after = (
+        json.loads(cli("show", run, "--json").stdout)["steps"]
+        for run in ("story", result["replay"]["run"])
+    )
+    assert [step["request"]["messages"][0]["content"] for step in after] == [system] * 4
+    # The model's own count shows that it read another prompt.
+    assert after[0]["input_tokens"] != before[0]["input_tokens"]
+    assert all(step["output"] for step in after)
+    assert result["diff"]["first_changed_step"] is not None

@@ -1,3 +1,4 @@
+import json
 from base64 import b64encode
 from dataclasses import replace
 
@@ -43,6 +44,7 @@ ROUTES = [
     ("GET /v1/diff?a={run}&b={run}", None, "read", 200, 404),
     ("GET /v1/forks?run={run}", None, "read", 200, 404),
     ("POST /v1/erasures", SESSION, "full", 201, 201),
+    ("POST /api/v1/playground/replay", "trace", "full", 200, 404),
     ("GET /metrics", None, "read", 200, 200),
 ]
 
@@ -64,6 +66,7 @@ def test_who_may_call(local, join, route, body, scope, allowed, foreign):
             recording="{recording}" in template and local.recording(f"recording-{name}"),
         )
         files = {"tape": with_header(tape, run=name), "line": tape.splitlines()[1]}
+        files["trace"] = {"traceId": json.loads(tape.splitlines()[0])["trace_id"]}
         return caller.call(method, path, files[body] if isinstance(body, str) else body).status
 
     revoked = local.with_scope("full")

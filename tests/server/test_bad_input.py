@@ -117,6 +117,8 @@ def test_generated_requests_get_replies_within_the_schema(team):
     operations = [result.ok() for result in schema.get_all_operations()]
     # Those that delete come last, so that the others find something.
     operations.sort(key=lambda each: each.method == "delete" or "erasures" in each.path)
+    assert "/api/v1/playground/replay" in [each.path for each in operations]
+    trace = team.get("/v1/tapes/weather")["trace_id"]
     replays = [team.replay(**SUNNY) for _ in operations]
     for operation, replay in zip(operations, replays, strict=True):
         writes = operation.method == "post" and "{run}" in operation.path
@@ -140,7 +142,7 @@ def test_generated_requests_get_replies_within_the_schema(team):
 
             call()
             # A made-up name finds nothing, and so reaches little of the server.
-            names = real | {"a": "weather", "b": "child"}
+            names = real | {"a": "weather", "b": "child", "traceId": trace}
             for part in (case.path_parameters, case.query, case.body):
                 if isinstance(part, dict):
                     part.update({name: names[name] for name in part.keys() & names.keys()})
