@@ -6,6 +6,9 @@ import { query, route, Transport } from "./transport.js";
 import type * as api from "./types.js";
 import { heldToTape, withOutcome } from "./verdict.js";
 
+// Longer than the server lets a try take.
+const TRY_TIMEOUT_MS = 600_000;
+
 export interface ClientOptions {
   /** Defaults to PLAYHEAD_URL. */
   url?: string | undefined;
@@ -177,6 +180,17 @@ export class Playhead {
 
   async forks(run: string): Promise<api.Forks> {
     return this.#http.json("GET", route("forks") + query({ run }));
+  }
+
+  /** Send a trace's model steps again with overrides. Aborting stops the spending. */
+  async tryRun(
+    traceId: string,
+    overrides: api.TryOverrides = {},
+    { signal = AbortSignal.timeout(TRY_TIMEOUT_MS) }: { signal?: AbortSignal } = {},
+  ): Promise<api.TryResult> {
+    const body = JSON.stringify({ traceId, overrides });
+    const reply = await this.#http.send("POST", "/api/v1/playground/replay", body, signal);
+    return this.#http.read<{ data: api.TryResult }>(reply).data;
   }
 
   /** Erase a subject, and all that descends from it. */

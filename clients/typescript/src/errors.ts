@@ -8,7 +8,10 @@ interface Facts extends ErrorOptions {
 
 export class PlayheadError extends Error {
   override name = "PlayheadError";
-  /** The API's `error.type`, or `usage`, `unreachable`, `bad_reply` or `upload_failed`. */
+  /**
+   * The API's `error.type`, the playground's `error.code`, or `usage`, `unreachable`, `bad_reply`
+   * or `upload_failed`.
+   */
   readonly type: string;
   /** Null if there was no reply. */
   readonly status: number | null;

@@ -8,6 +8,7 @@ const OPAQUE = new Set([
   "arguments",
   "result",
   "edits",
+  "tool_changes",
   "error",
 ]);
 

@@ -6,6 +6,9 @@ import { objectIn, parseReply } from "./json.js";
 
 const TIMEOUT_MS = 120_000;
 const LONGEST_WAIT_MS = 10_000;
+const RATE_LIMITS = ["rate_limit", "RATE_LIMITED"];
+
+type Body = string | Uint8Array;
 
 export interface Reply {
   status: number;
@@ -46,29 +49,30 @@ export class Transport {
   }
 
   /** Waits out a short rate limit. */
-  async send(method: string, path: string, body?: string | Uint8Array): Promise<Reply> {
+  async send(method: string, path: string, body?: Body, signal?: AbortSignal): Promise<Reply> {
     const deadline = performance.now() + LONGEST_WAIT_MS;
     for (;;) {
-      const reply = await this.#once(method, path, body);
+      const reply = await this.#once(method, path, body, signal);
       if (reply.status < 300) return reply;
       const error = refusalIn(reply) ?? this.#notPlayhead(reply);
       const waitMs = (error.retryAfter || 1) * 1000;
-      if (error.type !== "rate_limit" || performance.now() + waitMs > deadline) throw error;
+      if (!RATE_LIMITS.includes(error.type) || performance.now() + waitMs > deadline) throw error;
       await sleep(waitMs);
     }
   }
 
-  async #once(method: string, path: string, body?: string | Uint8Array): Promise<Reply> {
+  async #once(method: string, path: string, body?: Body, signal?: AbortSignal): Promise<Reply> {
     try {
       const response = await fetch(this.url + path, {
         method,
         body,
         headers: { authorization: `Bearer ${this.#key}` },
         redirect: "manual",
-        signal: AbortSignal.timeout(TIMEOUT_MS),
+        signal: signal ?? AbortSignal.timeout(TIMEOUT_MS),
       });
       return { status: response.status, headers: response.headers, text: await response.text() };
     } catch (cause) {
+      signal?.throwIfAborted();
       const { message } = ((cause as Error).cause ?? cause) as Error;
       throw new PlayheadError(
         "unreachable",
@@ -90,7 +94,10 @@ export class Transport {
 }
 
 export function refusalIn({ status, headers, text }: Reply): PlayheadError | null {
-  const { type, message, ...details } = (objectIn(text)?.error ?? {}) as Record<string, unknown>;
+  const body = objectIn(text);
+  const error = (body?.error ?? {}) as Record<string, unknown>;
+  // The playground's envelope has a `code` in place of the `type`.
+  const { type = body?.success === false ? error.code : undefined, message, ...details } = error;
   if (typeof type !== "string" || typeof message !== "string") return null;
   const wait = headers.get("retry-after") ?? "";
   const bare = message.startsWith(`${type}: `) ? message.slice(type.length + 2) : message;

@@ -175,6 +175,7 @@ export interface Origin {
   edits?: number;
   ancestors?: { run: string; trace_id: string }[];
   model?: string;
+  is_try?: boolean;
 }
 
 export interface Tape {
@@ -248,4 +249,51 @@ export type Subject =
 export interface Erasure {
   id: string;
   runs: string[];
+}
+
+export interface TryOverrides {
+  /** `PROVIDER:NAME` calls another provider. */
+  model?: string;
+  systemPrompt?: string;
+  temperature?: number;
+  maxTokens?: number;
+  /** Another conversation for `step`, or else for the first step. */
+  messages?: readonly { role: string; content: string }[];
+  step?: number;
+  allowHostedTools?: boolean;
+  /** The rest go to the provider as parameters. */
+  [parameter: string]: unknown;
+}
+
+export interface TrySide {
+  model: string;
+  output: string;
+  tool_calls: { name: string; arguments: Json }[];
+  error: string | null;
+  tokens: number | null;
+  cost_usd: number | null;
+  latency_ns: number;
+}
+
+export interface TryStep {
+  /** In the original. */
+  step: number;
+  replay_step: number;
+  /** Its tool calls changed, or where neither side makes any, its text. */
+  decision_changed: boolean;
+  original: TrySide;
+  replay: TrySide;
+  word_diff: { op: "same" | "delete" | "insert"; text: string }[];
+  tool_changes: { op: "added" | "dropped" | "changed"; name: string; a: Json; b: Json }[];
+  delta: { tokens: number | null; cost_usd: number | null; latency_ns: number };
+  /** What could not be carried over. */
+  dropped: string[];
+}
+
+export interface TryResult {
+  traceId: string;
+  replayTraceId: string;
+  original: Summary & { output: string };
+  replay: Summary & { output: string };
+  diff: Diff & { first_changed_step: number | null; steps: TryStep[] };
 }
