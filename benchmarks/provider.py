@@ -1,4 +1,4 @@
-"""A stand-in provider: `python -m benchmarks.provider WORKLOAD PORT FIRST_CALL`.
+"""A stand-in provider: `python -m benchmarks.provider WORKLOAD PORT FIRST_CALL [DELAY_SECONDS]`.
 
 It gives the workload's answers in order and discards request bodies unread, so that it costs
 little more than the socket does.
@@ -19,7 +19,8 @@ BUFFER = memoryview(bytearray(1 << 20))
 
 
 class Connection(asyncio.BufferedProtocol):
-    def __init__(self, responses: Iterator[bytes]) -> None:
+    def __init__(self, responses: Iterator[bytes], delay: float) -> None:
+        self.delay = delay
         self.responses = responses
         self.parser = httptools.HttpRequestParser(self)
 
@@ -33,16 +34,23 @@ class Connection(asyncio.BufferedProtocol):
         self.parser.feed_data(BUFFER[:nbytes])
 
     def on_message_complete(self) -> None:
-        self.transport.write(next(self.responses))
+        response = next(self.responses)
+        if self.delay:
+            asyncio.get_running_loop().call_later(self.delay, self.transport.write, response)
+        else:
+            self.transport.write(response)
 
 
-async def serve(workload: Workload, port: int, first_call: int) -> None:
+async def serve(workload: Workload, port: int, first_call: int, delay: float = 0) -> None:
     answers = map(workload.answer, range(first_call, workload.calls))
     responses = iter([RESPONSE % (len(answer), answer) for answer in answers])
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Connection(responses), "127.0.0.1", port)
+    server = await loop.create_server(lambda: Connection(responses, delay), "127.0.0.1", port)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(Workload.from_argument(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])))
+    workload, port, first_call, *delay = sys.argv[1:]
+    uvloop.run(
+        serve(Workload.from_argument(workload), int(port), int(first_call), *map(float, delay))
+    )

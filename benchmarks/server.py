@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from statistics import median
 from uuid import uuid4
@@ -44,7 +44,7 @@ def measure(settings: Settings) -> Iterator[Row]:
         for database, workers in setups:
             label = f"{database}, {workers} worker{'s' * (workers > 1)}"
             targets = database == "SQLite"
-            with _store(local, database) as store, _server(store, workers) as (client, pid):
+            with _store(local, database) as store, team_server(store, workers) as (client, pid):
                 for tape in tapes.values():
                     client.import_run(tape)
                 figures = medians(_one_round(local, client) for _ in range(settings.rounds))
@@ -103,12 +103,15 @@ def _store(local: Playhead, database: str) -> Iterator[str]:
 
 
 @contextmanager
-def _server(store: str, workers: int) -> Iterator[tuple[Client, int]]:
+def team_server(
+    store: str, workers: int, providers: Mapping[str, str] | None = None
+) -> Iterator[tuple[Client, int]]:
     # One project stands in for the sixteen that it takes to fill a server.
     variables = {
         "PLAYHEAD_STORE": store,
         "PLAYHEAD_PROJECT_REPLAYS": str(REPLAYS),
         "PLAYHEAD_PROJECT_REPLAY_MIB": "512",
+        **(providers or {}),
     }
     key = run([PLAYHEAD, "keys", "create", "--scope", "full"], variables).stdout.decode().strip()
     port = free_port()
