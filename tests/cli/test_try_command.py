@@ -234,7 +234,7 @@ def test_changes_to_tool_calls(steady, cities, changes):
     assert diff["first_changed_step"] == (0 if changes else None)
 
 
-def test_a_try_is_printed_and_can_be_shown_and_diffed_later(steady):
+def test_a_try_is_printed_and_can_be_shown_and_diffed_later(steady, tmp_path):
     weather(steady)
     steady.script(talk.says("The weather: snow"))
 
@@ -243,7 +243,9 @@ def test_a_try_is_printed_and_can_be_shown_and_diffed_later(steady):
     run = re.match(r"run: the decision first changes at step 2\. Saved as (\S+)\.", printed.out)[1]
     assert all(word in printed.out for word in ("rain", "snow", "tokens", "cost", "latency"))
     assert steps(run)[-1]["output"] == "The weather: snow"
-    assert playhead.diff("run", run).first_divergence is not None
+    assert playhead.diff("run", run).first_divergence.a == 2
+    command("export", run, "-o", tmp_path / "try.jsonl")
+    assert playhead.diff("run", tmp_path / "try.jsonl").first_divergence.a == 2
     assert steady.env["OPENAI_API_KEY"].encode() not in everything_stored()
 
 

@@ -144,6 +144,8 @@ class Call(Struct, frozen=True, eq=False, kw_only=True):
     source: Source = "live"
     provider_request: Request | None = None
     provider_response: Response | None = None
+    repeats: int | None = None
+    """In a try: the parent's step that this call sends again."""
     edited_results: dict[int, Json] = {}
     """Replacements for the results of this answer's tool calls, by position."""
     stale: bool = False

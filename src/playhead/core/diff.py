@@ -43,11 +43,21 @@ class Change(NamedTuple):
     b: Json
 
 
+def repeated_steps(original: Tape, tried: Tape) -> dict[ModelStep, ModelStep]:
+    """Empty unless `tried` is a try of `original`."""
+    fork = tried.info.fork
+    parents = [each.trace_id for each in fork.ancestors[-1:]] if fork and fork.is_try else []
+    if original.info.trace_id not in parents:
+        return {}
+    repeats = {step.call.repeats: step for step in tried.model_steps}
+    return {step: repeats[step.index] for step in original.model_steps if step.index in repeats}
+
+
 class Comparison:
-    def __init__(self, a: Tape, b: Tape, pairs: dict[ModelStep, ModelStep] | None = None) -> None:
-        """With `pairs`, only those model steps and their tool calls are compared."""
+    def __init__(self, a: Tape, b: Tape) -> None:
+        """Against its own try, a run is compared only on the steps that were sent again."""
         self.a, self.b = a, b
-        self._pairs = pairs
+        self._pairs = repeated_steps(a, b)
         portable = _dialects(a) != _dialects(b)
         self._outliners = Outliner(a, portable), Outliner(b, portable)
         self._outlines = {each.step: each for side in self._outliners for each in side.outlines}

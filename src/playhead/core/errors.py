@@ -52,3 +52,7 @@ class ApiError(PlayheadError):
         self.type = kind
         self.retry_after = retry_after
         """In seconds."""
+
+
+class ProviderFailed(PlayheadError):
+    """The provider failed, took too long or is not configured."""

@@ -13,6 +13,7 @@ _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.TooLarge, 413, "too_large"),
     (errors.UsageError, 400, "invalid_request"),
     (errors.DamagedTape, 400, "invalid_tape"),
+    (errors.ProviderFailed, 502, "provider_failed"),
 )
 NO_REPLAY = (
     "There is no such replay. It may have expired or been deleted. POST /v1/replays makes another."

@@ -80,7 +80,7 @@ class Front:
                     else response_for(as_api_error(error)),
                     reply,
                 )
-        if failure and as_api_error(failure).status >= 500:
+        if failure and as_api_error(failure).status in (500, 503):
             _log.error({"event": "failure", "request_id": request_id}, exc_info=failure)
         template = scope.get("path_template")
         route = state.get("route") or (f"{scope['method']} {template}" if template else "other")

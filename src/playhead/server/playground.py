@@ -20,7 +20,6 @@ from playhead.server.host import Host
 from playhead.services.playground.overrides import TryRequest, is_rfc_uuid
 from playhead.services.playground.overrides import read_request as read_try
 from playhead.services.playground.results import TryResult
-from playhead.services.playground.sending import ProviderFailed
 from playhead.services.playground.trying import Means, Try
 from playhead.store.keys import Key
 
@@ -107,9 +106,7 @@ def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
 
 
 def failure_response(error: Exception, request_id: str) -> Response:
-    known = (
-        ApiError(502, "", str(error)) if isinstance(error, ProviderFailed) else as_api_error(error)
-    )
+    known = as_api_error(error)
     status = _SAME_AS.get(known.status, known.status)
     headers = response_for(known).headers | ({"allow": "POST"} if status == 405 else {})
     return Response(

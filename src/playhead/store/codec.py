@@ -94,6 +94,7 @@ class _Line(Struct, forbid_unknown_fields=True):
     source: Source = "live"
     provider_request: _Request | None = None
     provider_response: _Response | None = None
+    repeats: _Count | None = None
     edited_results: dict[int, Json] = {}
     stale: bool = False
     dropped: tuple[str, ...] = ()
@@ -152,6 +153,8 @@ class Encoder:
             "dropped": call.dropped,
         }
         given = {name: value for name, value in optional.items() if value}
+        if call.repeats is not None:
+            given["repeats"] = call.repeats
         return {**requests, "response": self._response(call.response), **given}
 
     def _request(self, request: Request) -> JsonObject:
@@ -283,6 +286,7 @@ class Decoder:
             source=line.source,
             provider_request=self._request(sent) if (sent := line.provider_request) else None,
             provider_response=_response(answer) if (answer := line.provider_response) else None,
+            repeats=line.repeats,
             edited_results=line.edited_results,
             stale=line.stale,
             dropped=line.dropped,

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from playhead.core.calls import Summary
-from playhead.core.diff import Comparison
+from playhead.core.diff import Comparison, repeated_steps
 from playhead.core.messages import ToolCall
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.values import Json, fingerprint
@@ -81,14 +81,9 @@ class TryResult(Struct, frozen=True, rename="camel"):
 
 
 def try_result(original: Tape, replay: Tape) -> TryResult:
-    # Each call was saved under the number of the step that it repeats.
-    pairs = {
-        old: new
-        for new in replay.model_steps
-        if isinstance(old := original.steps[new.call.order], ModelStep)
-    }
+    pairs = repeated_steps(original, replay)
     steps = [_step(original, replay, *pair) for pair in pairs.items()]
-    diff = diff_view(Comparison(original, replay, pairs))
+    diff = diff_view(Comparison(original, replay))
     first = next((step.step for step in steps if step.decision_changed), None)
     return TryResult(
         original.info.trace_id,

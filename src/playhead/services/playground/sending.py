@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
 from playhead.core.calls import Call, Response
-from playhead.core.errors import PlayheadError, UsageError
+from playhead.core.errors import PlayheadError, ProviderFailed, UsageError
 from playhead.core.secrets import Masker
 from playhead.core.tape import ModelStep
 from playhead.dialects.pricing import cost_usd
@@ -20,10 +20,6 @@ from playhead.services.playground.jobs import Job, usd
 AT_ONCE = 8
 _MOST_TRIES = 5
 _POLL_S = 1
-
-
-class ProviderFailed(PlayheadError):
-    """The provider failed, took too long or is not configured."""
 
 
 @dataclass
@@ -91,6 +87,7 @@ class Sending:
         vendor = vendor_of(self.accounts[job.upstream].upstream)
         call = Call(
             order=job.step.index,
+            repeats=job.step.index,
             start_us=start,
             duration_us=self._now_us() - start,
             request=job.request,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from playhead.core.calls import Ancestor, Origin, RunInfo
-from playhead.core.errors import PlayheadError
+from playhead.core.errors import PlayheadError, ProviderFailed
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.dialects.fields import new_id
@@ -17,7 +17,7 @@ from playhead.services.playground.jobs import Job, check_cost, plan_jobs
 from playhead.services.playground.overrides import Overrides
 from playhead.services.playground.results import TryResult, try_result
 from playhead.services.playground.saving import Saving, Store
-from playhead.services.playground.sending import ProviderFailed, Sending
+from playhead.services.playground.sending import Sending
 from playhead.services.workspace import new_run
 
 
