@@ -152,7 +152,7 @@ class Encoder:
             "stale": call.stale,
             "dropped": call.dropped,
         }
-        given = {name: value for name, value in optional.items() if value}
+        given: JsonObject = {name: value for name, value in optional.items() if value}
         if call.repeats is not None:
             given["repeats"] = call.repeats
         return {**requests, "response": self._response(call.response), **given}
