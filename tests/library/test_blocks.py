@@ -141,3 +141,32 @@ def test_a_client_built_earlier_keeps_its_own_provider_where_two_share_a_host(up
     with playhead.record("run"):
         client.messages.create(**CLAUDE)
     assert [step["path"] for step in steps()] == ["/v1/messages"]
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        pytest.param(lambda client: client.chat.completions.create(**Q), id="chat"),
+        pytest.param(lambda client: client.responses.create(model="m", input="q"), id="responses"),
+        pytest.param(lambda client: client.embeddings.create(model="m", input="q"), id="embed"),
+    ],
+)
+def test_an_sdk_is_recognised_under_a_frameworks_user_agent(provider, ask):
+    headers = {"User-Agent": "pydantic-ai/1.0"}
+    client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key="k", default_headers=headers)
+    with playhead.record("run"):
+        recorded = ask(client)
+    with playhead.replay("run"):
+        assert ask(client) == recorded
+    assert len(provider.requests) == 1
+
+
+def test_a_header_marks_only_a_model_sdk(provider):
+    with playhead.record("run"):
+        for path, headers in [
+            ("/v1/messages", {"x-stainless-lang": "python"}),
+            ("/storage/v1/b", {"x-goog-api-client": "gl-python/3.12"}),
+            ("/v1beta/cachedContents", {"x-goog-api-client": "google-genai-sdk/1.0"}),
+        ]:
+            httpx.post(provider.url + path, json={}, headers=headers)
+    assert [step["name"] for step in steps()] == ["cachedContents"]

@@ -21,6 +21,10 @@ from playhead.services.agent_run import AgentRun
 
 _SDK_AGENT = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic)\w*/|Agents/|google-genai-sdk/")
 _UNMISTAKABLE = re.compile(r"/chat/completions$|:(generateContent|streamGenerateContent)$")
+_MODEL_ROUTE = re.compile(
+    r"/(completions|embeddings|moderations|responses(/(resp_.+|compact|input_tokens))?"
+    r"|audio/(speech|transcriptions|translations)|images/(edits|generations|variations))$"
+)
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 # openai-agents posts these from a thread of its own, whenever it likes.
 _TRACES = "/traces/ingest"
@@ -104,25 +108,13 @@ def _provider_root(
     ]
     known += [(provider.name, provider.public_url) for provider in PROVIDERS]
     under = [(name, base) for name, base in known if url.startswith(f"{base}/")]
-    agent = headers.get("user-agent", "")
-    from_sdk = (
-        _SDK_AGENT.match(agent)
-        or "anthropic-version" in headers
-        or ("x-goog-api-key" in headers and "genai" in agent)
-    )
-    dialect = route(method, parts.path).dialect.name
-    name = (
-        "anthropic"
-        if "anthropic-version" in headers or dialect == "anthropic-messages"
-        else "gemini"
-        if "x-goog-api-key" in headers or dialect == "gemini"
-        else "openai"
-    )
+    name = _provider_name(method, parts.path, headers)
     if under:
         # One host may serve several APIs, and OpenAI's base URL is then the longest for all.
         others = {provider.name for provider in PROVIDERS} - {name}
         return max(under, key=lambda each: (each[0] not in others, len(each[1])))
-    if not from_sdk and (is_loopback(parts.hostname or "") or not _UNMISTAKABLE.search(parts.path)):
+    unmistakable = _UNMISTAKABLE.search(parts.path) and not is_loopback(parts.hostname or "")
+    if not (unmistakable or _is_from_model_sdk(parts.path, headers)):
         return None
     # An address that no variable names: its base is taken to end at the API's version.
     version = VERSION.search(parts.path)
@@ -130,6 +122,25 @@ def _provider_root(
         parts.path[: version.end()] if version and not parts.path.startswith("/upload/") else ""
     )
     return name, f"{parts.scheme}://{parts.netloc}{prefix}"
+
+
+def _provider_name(method: str, path: str, headers: Mapping[str, str]) -> str:
+    dialect = route(method, path).dialect.name
+    if "anthropic-version" in headers or dialect == "anthropic-messages":
+        return "anthropic"
+    if "x-goog-api-key" in headers or dialect == "gemini":
+        return "gemini"
+    return "openai"
+
+
+def _is_from_model_sdk(path: str, headers: Mapping[str, str]) -> bool:
+    """Frameworks replace the user agent, so the SDKs' other headers count too."""
+    if _SDK_AGENT.match(headers.get("user-agent", "")) or "anthropic-version" in headers:
+        return True
+    if "genai" in headers.get("x-goog-api-client", ""):
+        return True
+    # Stainless generates OpenAI's SDK, but also those of vendors that serve no model.
+    return "x-stainless-lang" in headers and _MODEL_ROUTE.search(path) is not None
 
 
 @cache
