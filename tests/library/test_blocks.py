@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import multiprocessing
 import os
 
 import anthropic
@@ -170,3 +171,13 @@ def test_a_header_marks_only_a_model_sdk(provider):
         ]:
             httpx.post(provider.url + path, json={}, headers=headers)
     assert [step["name"] for step in steps()] == ["cachedContents"]
+
+
+def test_a_replay_warns_of_workers_that_it_cannot_redirect(upstream):
+    record(Q)
+    with (
+        multiprocessing.get_context("spawn").Pool(1),
+        pytest.warns(UserWarning, match="Start the pool inside the block"),
+        playhead.replay("run"),
+    ):
+        send(Q)

@@ -1,6 +1,7 @@
 """`with playhead.record(...)`, `replay(...)` and `fork(...)`."""
 
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -42,8 +43,9 @@ class TapeMismatch(AssertionError):
 class Block:
     """Use it with `with` or `async with`."""
 
-    def __init__(self, prepare: Callable[[Workspace], AgentRun]) -> None:
+    def __init__(self, prepare: Callable[[Workspace], AgentRun], *, replays: bool = True) -> None:
         self._prepare = prepare
+        self._replays = replays
         self._agent_run: AgentRun | None = None
         self._report: Report | None = None
         self._saved: dict[str, str | None] = {}
@@ -79,6 +81,8 @@ class Block:
         return self._agent_run
 
     def __enter__(self) -> Self:
+        if self._replays:
+            _warn_of_workers()
         if not _one_block.acquire(blocking=False):
             raise UsageError(
                 "Another Playhead block is open in this process. End it first: a block redirects "
@@ -127,6 +131,16 @@ class Block:
         self.__exit__(kind, error, trace)
 
 
+def _warn_of_workers() -> None:
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.active_children():
+        warnings.warn(
+            "Worker processes that started before this block are not redirected, so their model "
+            "calls go to the provider. Start the pool inside the block.",
+            stacklevel=3,
+        )
+
+
 def _raise_for(report: Report, error: BaseException | None) -> None:
     refusals = report.session.replay.refusals
     # When the code failed by itself, its own error is the reason that steps are left.
@@ -168,7 +182,7 @@ def _fields(ignore: Iterable[str]) -> list[str]:
 def record(name: str | None = None, *, upstreams: Mapping[str, str] | None = None) -> Block:
     """Record the model calls that are made inside the block."""
     options = Options(shell="python", name=name, upstreams=upstreams or {})
-    return Block(lambda workspace: AgentRun.record(workspace, options))
+    return Block(lambda workspace: AgentRun.record(workspace, options), replays=False)
 
 
 def replay(
