@@ -341,3 +341,50 @@ def test_call_that_only_overlapped_a_tool_is_kept_once(at, steady):
 
     assert playhead.diff("parent", fork.run).first_divergence is None
     assert len(steady.requests) == 3 - at
+
+
+class Order:
+    def __init__(self, number):
+        self.number = number
+
+
+class SlottedOrder:
+    __slots__ = ("_number",)
+
+    def __init__(self, number):
+        self._number = number
+
+
+class Shop:
+    def __init__(self, address):
+        self.address = address
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    "build",
+    [Order, SlottedOrder, lambda n: Order([Order(n)]), lambda n: {Order(n + i) for i in range(9)}],
+    ids=["attributes", "slots", "nested", "set"],
+)
+def test_plain_object_is_compared_by_its_state(build):
+    totals = iter([10, 20])
+    total = playhead.tool(name="total")(lambda order: next(totals))
+
+    with playhead.record("run"):
+        total(build(1)), total(build(2))
+    with playhead.replay("run"):
+        assert [total(build(2)), total(build(1))] == [20, 10]
+
+
+def test_handles_and_credentials_are_not_stored():
+    order = Order(1)
+    order.api_key = "hunter2"
+
+    with playhead.record("run"):
+        playhead.tool(lambda *values: None)(order, Shop("a"), Order(threading.Lock()))
+    with playhead.replay("run"):
+        arguments = post("PLAYHEAD_REPLAY_URL", "/tools/next", {})["arguments"]
+
+    assert arguments == {"values": ["Order(number=1)", "<Shop>", "<Order>"]}

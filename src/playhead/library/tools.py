@@ -16,6 +16,7 @@ import msgspec
 
 from playhead.core.errors import PlayheadError, UsageError
 from playhead.core.values import JsonObject, as_text, encode
+from playhead.library.plain_objects import is_handle, spelled_out
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -170,17 +171,22 @@ def _to_json(value: object) -> msgspec.Raw:
 
 
 def _describe(value: object) -> str:
+    placeholder = f"<{type(value).__qualname__}>"
+    if is_handle(value):
+        return placeholder
+    if state := spelled_out(value):
+        return state
     # The default repr holds an address, which no replay could match.
     text = repr(value)
-    return f"<{type(value).__qualname__}>" if " at 0x" in text else text
+    return placeholder if " at 0x" in text else text
 
 
 def _ordered(value: object) -> object:
     if isinstance(value, Iterator):
         # Reading it would leave nothing for the tool or its caller.
-        return _describe(value)
+        return f"<{type(value).__qualname__}>"
     if isinstance(value, set | frozenset):
-        return sorted(map(_ordered, value), key=repr)
+        return sorted(map(_ordered, value), key=lambda each: spelled_out(each) or repr(each))
     if type(value) is dict:
         return {key: _ordered(inner) for key, inner in value.items()}
     if type(value) in (list, tuple):
