@@ -334,3 +334,38 @@ def test_bad_fork_is_refused_before_the_agent_starts(steady):
             playhead.fork("parent", **arguments),
         ):
             pytest.fail(f"the agent started with {arguments}")
+
+
+def test_edit_that_no_model_saw_is_warned_of(steady):
+    def agent():
+        Chat().ask()
+        Chat("The tool said: rain.", tools=False).ask()
+
+    record(steady, agent)
+
+    with pytest.warns(UserWarning, match="step 1") as said, playhead.fork(at=1, tool_result="sun"):
+        agent()
+
+    assert [str(each.message) for each in said] == [
+        "no live request carried the result of step 1, so no model saw its edit."
+    ]
+
+
+def test_fork_with_no_live_call_says_so_and_nothing_of_inherited_edits(steady):
+    record(steady, lambda: Chat().run())
+    with playhead.fork("parent", at=1, tool_result="sun"):
+        Chat().run()
+
+    with pytest.warns(UserWarning, match="live") as said, playhead.fork(at=2, response="hi"):
+        Chat().run()
+
+    assert [str(each.message) for each in said] == [
+        "the fork made no live call: the agent asked no model anything new."
+    ]
+
+
+def test_fork_one_past_the_last_step_is_refused(steady):
+    record(steady, lambda: Chat().run())
+
+    with pytest.raises(playhead.UsageError, match="has steps 0 to 2"), playhead.fork(at=3):
+        pass

@@ -313,6 +313,7 @@ class TestWorkInsideATool:
 
     def test_edit_there_is_not_passed_over_in_silence(self, agent, ran):
         with (
+            pytest.warns(UserWarning, match="inside the tool get_weather"),
             pytest.raises(playhead.TapeMismatch, match="never asked for step 2"),
             playhead.fork("parent", at=2, response="sun"),
         ):
@@ -335,12 +336,15 @@ def test_call_that_only_overlapped_a_tool_is_kept_once(at, steady):
         started.wait(5)
         Chat("a", tools=False).ask()
         asked.set()
+        pool.shutdown()
+        Chat("b", tools=False).ask()
     with playhead.fork("parent", at=at) as fork:
         wait()
         Chat("a", tools=False).ask()
+        Chat("b", tools=False).ask()
 
     assert playhead.diff("parent", fork.run).first_divergence is None
-    assert len(steady.requests) == 3 - at
+    assert len(steady.requests) == 5 - at
 
 
 class Order:

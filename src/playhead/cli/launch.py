@@ -34,14 +34,11 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
     signals.pass_to(agent)
     _load_behind_agent(agent_run)
     from playhead.cli.summaries import print_report
-    from playhead.cli.terminal import say
 
     status = agent.wait()
     outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
     report = agent_run.finish(outcome)
     print_report(report, interrupted=signals.stopped)
-    if report.not_saved:
-        say(report.not_saved, "yellow")
     status = status if status >= 0 else 128 - status
     if report.mismatches and not (signals.stopped and status):
         status = MISMATCH_STATUS

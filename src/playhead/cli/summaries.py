@@ -6,7 +6,7 @@ from rich.text import Text
 
 from playhead.cli.terminal import console, count, dollars, say, tokens
 from playhead.cli.word_diff import difference_lines
-from playhead.core.tape import ModelStep, Tape, ToolStep
+from playhead.core.tape import ModelStep, Tape
 from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation
 from playhead.services.report import Report
@@ -21,6 +21,8 @@ def print_report(report: Report, interrupted: bool) -> None:
             say(f"{count(len(mismatches) - 1, 'more request')} refused after that one.", "red")
     for problem in (*report.session.outages, *report.failures):
         say(problem, "red")
+    for notice in report.notices:
+        say(notice, "yellow")
     ending = " Interrupted." if interrupted else ""
     if report.written and report.written.info.fork:
         _print_fork(report, report.written, ending)
@@ -68,34 +70,8 @@ def _print_replay(report: Report, ending: str) -> None:
 
 
 def _print_fork(report: Report, fork: Tape, ending: str) -> None:
-    origin, live_half, replay = fork.info.fork, report.session.live_half, report.session.replay
+    origin = fork.info.fork
     assert origin is not None
-    for inner, tool in replay.tools.inside.items():
-        asked = (
-            inner in replay.tools.served
-            if isinstance(inner, ToolStep)
-            else not replay.is_unasked(inner)
-        )
-        if inner.index == origin.step and not asked and origin.edits:
-            say(
-                f"step {inner.index} took place inside the tool {tool.call.name}, which the tape "
-                f"answered. To run that tool, fork at step {tool.index}.",
-                "yellow",
-            )
-    for what in dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped):
-        say(f"dropped from the live requests: {what}.", "yellow")
-    for step in fork.tool_steps:
-        if (
-            step.edited
-            and step.issuer
-            and live_half
-            and step.issuer.call.order not in live_half.applied
-        ):
-            say(
-                f"no live request carried the result of step {step.index}, so no model saw its"
-                " edit.",
-                "yellow",
-            )
     cost, saved = (dollars(amount, "unknown") for amount in fork_costs(fork))
     live = count(sum(step.source == "live" for step in fork.model_steps), "live call")
     both = shlex.join([report.session.reference or origin.parent, fork.info.run])

@@ -114,8 +114,8 @@ class Block:
             redirect.end()
             _set_variables(self._saved)
             _one_block.release()
-        if report.not_saved:
-            warnings.warn(report.not_saved, stacklevel=2)
+        for notice in report.notices:
+            warnings.warn(printable(notice), stacklevel=2)
         if outcome != "unknown":
             _raise_for(report, error if outcome == "failure" else None)
 

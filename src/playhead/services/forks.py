@@ -35,6 +35,11 @@ def plan_fork(tape: Tape, asked: ForkRequest) -> Plan:
         raise UsageError(
             "A fork that neither edits nor goes live is a replay. Add a response or a tool result."
         )
+    if not edits and asked.at >= len(tape.steps) > 0:
+        raise UsageError(
+            f"The fork cannot go live at step {asked.at}: {tape.info.run!r} has steps 0 to "
+            f"{len(tape.steps) - 1}."
+        )
     live_after = None if not asked.live else asked.at if edits else asked.at - 1
     return checked_plan(tape, edits, live_after, asked.overrides)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from playhead.core.tape import Tape
+from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.gateway.refusals import Explanation
 from playhead.gateway.session import Session
 from playhead.store.summary import Summary
@@ -70,6 +70,45 @@ class Report:
             saved = " Nothing was saved." if self.session.journal else ""
             failures.append(self._no_calls + saved)
         return failures
+
+    @property
+    def notices(self) -> list[str]:
+        """Where a fork did less than was asked, without failing."""
+        notices = [self.not_saved] if self.not_saved else []
+        fork, plan = self.written, self.session.replay.plan
+        if fork is None or fork.info.fork is None or plan is None:
+            return notices
+        for index in sorted({*plan.answers, *plan.results}):
+            if reason := self._why_unapplied(self.session.replay.tape.steps[index], fork):
+                notices.append(reason)
+        dropped = dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped)
+        notices += [f"dropped from the live requests: {what}." for what in dropped]
+        went_live = any(step.source == "live" for step in fork.model_steps)
+        if plan.live_after is not None and not went_live and not self.mismatches:
+            notices.append("the fork made no live call: the agent asked no model anything new.")
+        return notices
+
+    def _why_unapplied(self, edited: Step, fork: Tape) -> str | None:
+        replay, live_half = self.session.replay, self.session.live_half
+        if edited in replay.tools.served:
+            return None
+        answer = edited.issuer if isinstance(edited, ToolStep) else edited
+        if answer is None or replay.is_unasked(answer):
+            if tool := replay.tools.inside.get(answer or edited):
+                return (
+                    f"step {edited.index} took place inside the tool {tool.call.name}, which the "
+                    f"tape answered. To run that tool, fork at step {tool.index}."
+                )
+            return f"the agent never asked for step {edited.index}, so its edit was not applied."
+        if isinstance(edited, ModelStep) or live_half is None:
+            return None
+        # The fork numbers its steps anew, but a replayed step keeps its recorded time.
+        copies = {s.call.order for s in fork.model_steps if s.call.start_us == answer.call.start_us}
+        if copies & live_half.applied:
+            return None
+        return (
+            f"no live request carried the result of step {edited.index}, so no model saw its edit."
+        )
 
     @property
     def _no_calls(self) -> str:
