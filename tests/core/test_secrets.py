@@ -1,6 +1,6 @@
 import json
 from base64 import b64decode
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -61,6 +61,18 @@ CARRIERS = {
     "mcp-header": lambda key: (mcp(headers={"Authorization": f"Bearer {key}"}), RESPONSES, {}),
     "mcp-own-header": lambda key: (mcp(headers={"X-Signature": key}), RESPONSES, {}),
     "mcp-token": lambda key: (chat("q", mcp_servers=[{"authorization_token": key}]), MESSAGES, {}),
+    "mcp-query": lambda key: (mcp(server_url=f"https://h/?api_key={quote(key)}"), RESPONSES, {}),
+    "mcp-password": lambda key: (mcp(server_url=f"https://u:{quote(key, '')}@h"), RESPONSES, {}),
+    "mcp-url": lambda key: (
+        chat("q", mcp_servers=[{"url": f"https://h/?myApiKey={quote(key)}"}]),
+        MESSAGES,
+        {},
+    ),
+    "azure-data-source": lambda key: (
+        chat("q", data_sources=[{"parameters": {"authentication": {"key": key}}}]),
+        CHAT,
+        {},
+    ),
     "mcp-in-unreadable-json": lambda key: (mcp_text(mcp(authorization=key)), RESPONSES, {}),
     "mcp-header-in-unreadable-json": lambda key: (mcp_text(mcp(headers={"X": key})), RESPONSES, {}),
 }
@@ -72,7 +84,7 @@ def test_a_credential_reaches_the_provider_but_not_the_disk(upstream, carry):
     body, path, headers = carry(SECRET)
     with playhead.record("run"):
         assert send(body, path, headers=headers).text == f"Wrong key: {SECRET}"
-    assert SECRET in repr(upstream.requests)
+    assert SECRET in unquote(repr(upstream.requests))
     assert_nowhere()
     body, path, headers = carry("another")
     with playhead.replay("run"):
@@ -193,3 +205,18 @@ def test_the_providers_cookies_and_account_are_not_stored(upstream):
     upstream.script(Reply(b"{}", headers={"set-cookie": SECRET, "openai-organization": SECRET}))
     record(chat("q"))
     assert_nowhere()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda role: {"input": "q", "prompt": {"id": "p", "variables": {"authorization": role}}},
+        lambda role: mcp(server_url=f"https://h/?api_key=k&role={role}"),
+    ],
+    ids=["prompt-variable", "rest-of-a-url"],
+)
+def test_what_is_no_credential_is_compared(upstream, body):
+    upstream.script(Reply(b"{}"))
+    record(body("admin"), path=RESPONSES)
+    with replaying():
+        assert [send(body(role), RESPONSES).status for role in ("guest", "admin")] == [409, 200]

@@ -2,9 +2,11 @@
 
 import json
 import re
+from urllib.parse import unquote
 
 from playhead.core.secrets import marker
 from playhead.core.values import Json
+from playhead.dialects.fields import USER_JSON
 
 _FIELDS = frozenset({"access_token", "api_key", "apiKey", "authorization", "authorization_token"})
 _GROUPS = frozenset({"authentication", "extra_headers", "headers"})
@@ -12,27 +14,52 @@ _GROUPS = frozenset({"authentication", "extra_headers", "headers"})
 _SCHEMAS = frozenset({"properties", "$defs", "definitions", "input_examples"})
 # Not stored either, but a value such as a content type is no secret to search for.
 _HARMLESS_HEADER = re.compile(r"accept(-.*)?|content-.*|user-agent|.*-version", re.IGNORECASE)
-MENTIONED = re.compile("|".join(f'"{name}"' for name in sorted(_FIELDS | _GROUPS)).encode())
+_MCP_SERVERS = frozenset({"mcp_servers", "mcpServers"})
+# Azure defines the `parameters` of these itself, and puts credentials there.
+_DATA_SOURCES = frozenset({"data_sources", "dataSources"})
+_URL_PASSWORD = re.compile(r"^(\w+://[^/?#@:]*:)([^/?#]+)(?=@)")
+_URL_KEY = re.compile(
+    r"(?<=[?&])([\w.-]*(?:apikey|token|secret|password)|(?:[\w.-]*[-_])?(?:key|auth|sig))=([^&#]+)",
+    re.IGNORECASE,
+)
+_NAMES = _FIELDS | _GROUPS | _MCP_SERVERS | {"server_url"}
+MENTIONED = re.compile("|".join(f'"{name}"' for name in sorted(_NAMES)).encode())
 
 
-def without_credentials(name: str, value: Json, found: dict[str, str]) -> Json:
+def without_credentials(name: str, value: Json, found: dict[str, str], within: str = "") -> Json:
     """The field `name` with a marker for each credential. Adds each value to `found`."""
-    if name in _FIELDS and isinstance(value, str):
-        found.setdefault(value, name)
-        return marker(name)
-    if name in _SCHEMAS:
+    if isinstance(value, str):
+        if name in _FIELDS:
+            found.setdefault(value, name)
+            return marker(name)
+        is_server = name == "server_url" or (name == "url" and within in _MCP_SERVERS)
+        return _url_without_credentials(value, found) if is_server else value
+    if name in _SCHEMAS or (name in USER_JSON and within not in _DATA_SOURCES):
         return value
+    if name in _MCP_SERVERS or name in _DATA_SOURCES:
+        within = name
     if isinstance(value, list):
-        return [without_credentials("", inner, found) for inner in value]
+        return [without_credentials("", inner, found, within) for inner in value]
     if not isinstance(value, dict):
         return value
     if name not in _GROUPS:
-        return {key: without_credentials(key, inner, found) for key, inner in value.items()}
+        return {key: without_credentials(key, inner, found, within) for key, inner in value.items()}
     secret = [key for key, inner in value.items() if isinstance(inner, str) and key != "type"]
     for key in secret:
         if not _HARMLESS_HEADER.fullmatch(key):
             found.setdefault(value[key], key)
     return value | {key: marker(key) for key in secret}
+
+
+def _url_without_credentials(url: str, found: dict[str, str]) -> str:
+    """The rest of the URL keeps its spelling, and is compared."""
+
+    def hide(source: str, secret: str) -> str:
+        found.setdefault(unquote(secret), source)
+        return marker(source)
+
+    url = _URL_PASSWORD.sub(lambda part: part[1] + hide("password", part[2]), url)
+    return _URL_KEY.sub(lambda part: f"{part[1]}={hide(part[1], part[2])}", url)
 
 
 def blob_without_credentials(data: bytes, found: dict[str, str]) -> bytes:

@@ -7,7 +7,7 @@ from playhead.core.messages import Other, Part, Text, ToolCall, Usage
 from playhead.core.values import Json, JsonObject, as_text, parse
 
 # Under these names lies the user's own JSON, where a null or a "cache_control" is content.
-_USER_JSON = frozenset(
+USER_JSON = frozenset(
     {
         "allowed_tools",
         "input_examples",
@@ -26,7 +26,7 @@ _USER_JSON = frozenset(
     }
 )
 # In a message, a hosted tool's arguments and results are content as well.
-_TOOL_JSON = _USER_JSON | {"arguments", "attributes", "input", "output", "outputs", "result"}
+_TOOL_JSON = USER_JSON | {"arguments", "attributes", "input", "output", "outputs", "result"}
 # No call uses more, and any run's total of these fits a 64-bit column.
 _MOST_TOKENS = 2**40
 
@@ -40,7 +40,7 @@ def rest(item: JsonObject, *taken: str) -> JsonObject:
     }
 
 
-def tidy(value: Json, kept: frozenset[str] = _USER_JSON) -> Json:
+def tidy(value: Json, kept: frozenset[str] = USER_JSON) -> Json:
     """`rest` at every depth of a value that the API defines, stopping at the user's own JSON."""
     if isinstance(value, dict):
         return {k: v if k in kept else tidy(v, kept) for k, v in rest(value).items()}
