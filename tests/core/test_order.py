@@ -106,3 +106,11 @@ def test_tool_steps_follow_their_answer_in_call_order(upstream):
         ("z", None),
         ("openai-chat", None),
     ]
+
+
+def test_a_canned_history_does_not_wait_for_a_call_that_starts_alike(upstream):
+    canned = chat("a", assistant("fixture"), "more")
+    upstream.script(says("a1"), says("c"))
+    record(A1, canned)
+    with playhead.replay("run"):
+        assert [outcome(send(body)) for body in (canned, A1)] == ["c", "a1"]

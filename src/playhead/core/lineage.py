@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from playhead.core.calls import Request
 from playhead.core.history import Turn
-from playhead.core.messages import Answer
+from playhead.core.messages import Answer, Reference
 
 T = TypeVar("T")
 
@@ -39,6 +39,20 @@ class Trail(Struct, frozen=True, array_like=True):
             answer.id,
             request.envelope.conversation,
         )
+
+
+def carries(request: Request, answer: Answer) -> bool:
+    """Whether `request` holds or names `answer`, and does not merely start as its question did."""
+    if request.envelope.previous_answer or request.envelope.conversation:
+        return True
+    echo, ids = answer.message.echo(), {call.id for call in answer.message.calls} - {""}
+    return any(
+        turn.echo() == echo
+        or any(call.id in ids for call in turn.calls)
+        or any(type(part) is Reference for entry in turn.entries for part in entry.message.parts)
+        for turn in reversed(request.history.recent)
+        if turn.entries[0].from_model
+    )
 
 
 class Lineage(Generic[T]):

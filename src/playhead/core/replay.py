@@ -13,7 +13,7 @@ from typing import NamedTuple
 from playhead.core.calls import Call, Request
 from playhead.core.difference import Difference
 from playhead.core.edits import Issued, Plan, Replacement
-from playhead.core.lineage import Lineage, Trail
+from playhead.core.lineage import Lineage, Trail, carries
 from playhead.core.matching import Matcher, likeness
 from playhead.core.messages import Answer
 from playhead.core.outcomes import (
@@ -65,6 +65,7 @@ class Replay:
         self._inside_tools: set[ModelStep] = set()
         self._attempts_served: Counter[ModelStep] = Counter()
         self._had: Lineage[_Exchange] = Lineage()
+        self._carries_parent: dict[ModelStep, bool] = {}
         self._went_live = False
         self._refused: set[bytes] = set()
         self._apis = {step.request.envelope.api.name for step in tape.model_steps}
@@ -296,6 +297,10 @@ class Replay:
     def _is_due(self, step: ModelStep) -> bool:
         parent = step.parent
         if parent is None or self._counts_as_served(parent):
+            return True
+        if step not in self._carries_parent:
+            self._carries_parent[step] = carries(step.request, parent.answer)
+        if not self._carries_parent[step]:
             return True
         # Of several identical exchanges, nothing tells which one a request continued.
         twins = self._spent.get(parent.request.key(self._ignore), ())
