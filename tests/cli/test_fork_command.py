@@ -110,6 +110,9 @@ def test_marked_tool_under_the_command_line(cli, steady):
     assert [each.stdout for each in (recorded, replayed, forked)] == ["ran\n", "", ""]
     assert [each.returncode for each in (recorded, replayed, forked)] == [0, 0, 3]
     assert "4 steps" in replayed.stderr
-    assert replayed.stderr.endswith("no model call. Tools answered from the tape: get_weather.\n")
+    assert replayed.stderr.endswith(
+        "no model call. Tools answered from the tape: get_weather. "
+        "Not asked for, and presumed to be inside those tools: step 2.\n"
+    )
     assert "inside the tool get_weather" in forked.stderr
     assert "fork at step 1" in forked.stderr

@@ -9,7 +9,7 @@ from playhead.cli.word_diff import difference_lines
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation
-from playhead.services.report import Report
+from playhead.services.report import Report, named_steps
 from playhead.services.views import fork_costs
 from playhead.store.summary import spend
 
@@ -102,6 +102,9 @@ def _tools(report: Report) -> str:
         if step.carrier and (report.written or not replay.is_unasked(step.carrier))
     }
     ran = sorted((reached - answered - skipped) | report.tools_run.keys())
-    return (f" Tools that ran for real: {', '.join(ran)}." if ran else "") + (
-        f" Tools answered from the tape: {', '.join(sorted(answered))}." if answered else ""
-    )
+    text = f" Tools that ran for real: {', '.join(ran)}." if ran else ""
+    if answered:
+        text += f" Tools answered from the tape: {', '.join(sorted(answered))}."
+    if presumed := report.presumed:
+        text += f" Not asked for, and presumed to be inside those tools: {named_steps(presumed)}."
+    return text

@@ -21,6 +21,12 @@ _UPSTREAM_OPTION = {
 _STEPS_LISTED = 8
 
 
+def named_steps(indexes: list[int]) -> str:
+    listed = ", ".join(map(str, indexes[:_STEPS_LISTED]))
+    more = f" and {len(indexes) - _STEPS_LISTED} more" if len(indexes) > _STEPS_LISTED else ""
+    return f"step{'s' * (len(indexes) > 1)} {listed}{more}"
+
+
 @dataclass
 class Report:
     session: Session
@@ -49,11 +55,9 @@ class Report:
             return [self.session.explain(refusal) for refusal in replay.refusals]
         if not (owed := replay.owed):
             return []
-        listed = ", ".join(str(step.index) for step in owed[:_STEPS_LISTED])
-        more = f" and {len(owed) - _STEPS_LISTED} more" if len(owed) > _STEPS_LISTED else ""
         headline = (
             f"the replay of {replay.tape.info.run} is unfinished: the agent never asked for "
-            f"step{'s' * (len(owed) > 1)} {listed}{more}."
+            f"{named_steps([step.index for step in owed])}."
         )
         advice = (
             self._no_calls if self.is_silent else "If it is meant to stop earlier, record it again."
@@ -70,6 +74,16 @@ class Report:
             saved = " Nothing was saved." if self.session.journal else ""
             failures.append(self._no_calls + saved)
         return failures
+
+    @property
+    def presumed(self) -> list[int]:
+        """The model steps that count as served only because a served tool was running then."""
+        replay = self.session.replay
+        return sorted(
+            step.index
+            for step in replay.tools.inside
+            if isinstance(step, ModelStep) and replay.is_unasked(step)
+        )
 
     @property
     def notices(self) -> list[str]:
