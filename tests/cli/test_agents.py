@@ -191,3 +191,16 @@ def test_a_refusal_shows_both_sides_in_colour(upstream, cli, monkeypatch):
     replayed = cli("replay", *agent("ask('Weather in Oslo?')"), env=colour)
     assert re.search(r"31mParis.*32mOslo", replayed.stderr, re.DOTALL)
     assert "playhead fork run --at 0 -- CMD" in replayed.stderr
+
+
+def test_parallel_calls_outgrow_the_soft_limit_on_open_files(upstream):
+    upstream.standing_reply = streams(0.5, delta("x"), DONE)
+    code = """
+import resource
+from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor(40) as threads:
+    statuses = set(threads.map(lambda n: post(str(n)).status, range(40)))
+print(resource.getrlimit(resource.RLIMIT_NOFILE)[0], statuses)
+"""
+    limited = ["sh", "-c", 'ulimit -Sn 64; exec "$@"', "sh", PLAYHEAD, "record", *agent(code)]
+    assert subprocess.run(limited, capture_output=True, text=True).stdout == "64 {200}\n"

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from playhead.core.calls import Outcome
 from playhead.core.errors import UsageError
-from playhead.gateway.memory import keep_large_buffers
+from playhead.gateway.memory import allow_many_connections, keep_large_buffers
 from playhead.services.agent_run import AgentRun
 
 MISMATCH_STATUS = 3
@@ -52,6 +52,8 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
 def _load_behind_agent(agent_run: AgentRun) -> None:
     from playhead.dialects.pricing import warm_up
 
+    # Only now, so that the agent keeps the limit that it was given.
+    allow_many_connections()
     keep_large_buffers()
     if agent_run.is_live:
         import playhead.gateway.relay  # noqa: F401

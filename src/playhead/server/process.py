@@ -9,6 +9,7 @@ from contextlib import suppress
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from playhead.gateway.memory import allow_many_connections
 from playhead.server.observing import LOG_CONFIG
 from playhead.server.settings import Settings
 
@@ -25,6 +26,7 @@ class _Supervisor(Multiprocess):
 
 
 def run_server(listener: socket.socket, workers: int, settings: Settings) -> None:
+    allow_many_connections()
     config = uvicorn.Config(
         "playhead.server.front:Front",
         factory=True,
