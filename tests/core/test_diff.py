@@ -6,7 +6,18 @@ import pytest
 import playhead
 from tests.support.exchange import Reply, json_reply
 from tests.support.talk import DIALECTS, Anthropic, Chat, Gemini, Responses, calls, says
-from tests.support.wire import DONE, assistant, chat, command, delta, send, streams
+from tests.support.wire import (
+    DONE,
+    GEMINI,
+    MESSAGES,
+    RESPONSES,
+    assistant,
+    chat,
+    command,
+    delta,
+    send,
+    streams,
+)
 
 FAILURE = json_reply({"error": {"message": "No."}}, 400)
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -228,3 +239,60 @@ def test_run_never_differs_from_itself_its_import_or_its_interleaving(seed, stea
 
     for other in ("run", tmp_path / "run.jsonl", "copy", "again"):
         assert playhead.diff("run", other).first_divergence is None
+
+
+@pytest.mark.parametrize("field", ["conversation", "previous_response_id"])
+def test_history_held_from_before_the_run_is_part_of_the_question(field, diff):
+    def agent(handle):
+        return [({"input": "go on", field: handle}, json_reply({"output": []}), RESPONSES)]
+
+    first = diff(agent("alice"), agent("bob")).first_divergence
+
+    assert first.kind == "input"
+    assert "bob" in str(first.difference.got)
+    assert diff(agent("alice"), agent("alice")).first_divergence is None
+
+
+def test_error_flag_of_a_result_in_the_history_is_part_of_the_question(diff):
+    def agent(**flag):
+        result = {"type": "tool_result", "tool_use_id": "t", "content": "r", **flag}
+        return [(chat({"role": "user", "content": [result]}), json_reply({}), MESSAGES)]
+
+    assert diff(agent(is_error=False), agent(is_error=True)).first_divergence.kind == "input"
+    assert diff(agent(is_error=False), agent()).first_divergence is None
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "reasons"),
+    [
+        (
+            "/chat/completions",
+            lambda why: {"choices": [{"finish_reason": why}]},
+            ("stop", "length", "content_filter"),
+        ),
+        (
+            RESPONSES,
+            lambda why: {"output": [], "incomplete_details": {"reason": why}},
+            (None, "max_output_tokens", "content_filter"),
+        ),
+        (
+            MESSAGES,
+            lambda why: {"content": [], "stop_reason": why},
+            ("end_turn", "max_tokens", "refusal"),
+        ),
+        (
+            GEMINI,
+            lambda why: {"candidates": [{"finishReason": why}]},
+            ("STOP", "MAX_TOKENS", "SAFETY"),
+        ),
+    ],
+)
+def test_why_an_answer_ended_is_part_of_the_decision(path, body, reasons, diff):
+    whole, *others = ([("a", json_reply(body(why)), path)] for why in reasons)
+
+    found = [diff(whole, other).first_divergence for other in others]
+
+    assert [(each.kind, each.difference.got) for each in found] == [
+        ("decision", "truncated"),
+        ("decision", "blocked"),
+    ]

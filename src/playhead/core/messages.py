@@ -97,6 +97,8 @@ class Answer(Struct, frozen=True):
     """The provider's own usage report, which prices need in full."""
     truncated: bool = False
     """The model ran out of output tokens."""
+    blocked: bool = False
+    """The provider withheld or broke off the answer, as a content filter does."""
     error: str | None = None
 
 

@@ -92,7 +92,12 @@ class Outliner:
 
     def __init__(self, tape: Tape, portable: bool) -> None:
         self._portable = portable
-        self._ids = {step.answer.id for step in tape.model_steps} - {""}
+        # What a call merely looks up by its id was made before the run.
+        self._ids = {
+            step.answer.id
+            for step in tape.model_steps
+            if step.answer.id not in step.request.envelope.path.partition("?")[0].split("/")
+        } - {""}
         self._pasts: dict[tuple[_Edits | None, bytes], _Past] = {}
         self._turns: dict[tuple[object, ...], tuple[Numbered, bytes]] = {}
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
@@ -107,6 +112,7 @@ class Outliner:
             stretches += reversed(self._turns_after(holder, step))
             step = holder
         stretches += reversed([self._numbered(step, turn) for turn in step.request.history.turns()])
+        stretches.append(self._held_before(step))
         return [each for stretch in reversed(stretches) for each in stretch]
 
     def result(self, content: Json) -> Json:
@@ -122,12 +128,13 @@ class Outliner:
         setup, config, config_key = self._config(sent.envelope)
         decision: Json
         if envelope.api.conversational:
-            past = self._step_pasts[step] = self._past(step)
+            past, held = self._past(step), self._held_before(step)
+            past = self._step_pasts[step] = past.then(_key(held)) if held else past
             leading = past.system if sent is request else _system_parts(sent.history.turns())
             system = _merge_text(setup.system + leading)
             recent = request.history.recent
             added = self._numbered(step, recent[-1]) if recent else []
-            newest = [each for each in added if each[1].role != "assistant"]
+            newest = held + [each for each in added if each[1].role != "assistant"]
             question = past.digest + (fingerprint(system) if system else b"")
             decision = self._answer(step.answer.message.parts)
         else:
@@ -190,6 +197,14 @@ class Outliner:
             past = self._pasts[edits, end] = past.then(self._turn(step, turn)[1])
         return past
 
+    def _held_before(self, step: ModelStep) -> Numbered:
+        """Stands for history that the provider holds and the tape does not."""
+        envelope = step.request.envelope
+        handle = envelope.previous_answer or envelope.conversation
+        if not handle or handle in self._ids or _holder(step):
+            return []
+        return [(0, Message("held", (Reference(handle),)))]
+
     def _turns_after(self, holder: ModelStep, step: ModelStep) -> list[Numbered]:
         """The turns that a request would have added, had it sent the held answer itself."""
         first, *others = [self._numbered(step, turn) for turn in step.request.history.turns()] or [
@@ -234,7 +249,9 @@ class Outliner:
         for ordinal in order:
             at, result = results[ordinal]
             content = self.result(edits.get(ordinal, result.content))
-            messages.append((at, Message("tool", (ToolResult("", content),))))
+            failed = result.extra.get("is_error") is True and ordinal not in edits
+            extra = {"is_error": True} if failed and not self._portable else {}
+            messages.append((at, Message("tool", (ToolResult("", content, extra=extra),))))
         return messages + others
 
     def _part(self, part: Part) -> Part:
@@ -344,4 +361,6 @@ def _status(step: ModelStep) -> str:
         return f"HTTP {response.status}"
     if response.cut:
         return f"cut by the {response.cut}"
-    return "error" if step.failed else "ok"
+    if step.failed:
+        return "error"
+    return "truncated" if step.answer.truncated else "blocked" if step.answer.blocked else "ok"

@@ -88,7 +88,8 @@ def read(body: JsonObject) -> Answer:
         string(body.get("model")),
         count_usage([usage.get(name) for name in _INPUT_COUNTS], [usage.get("output_tokens")]),
         usage,
-        truncated=body.get("stop_reason") == "max_tokens",
+        truncated=body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
+        blocked=body.get("stop_reason") == "refusal",
     )
 
 
@@ -101,6 +102,8 @@ def write(answer: Answer) -> JsonObject:
             call = {"type": "tool_use", "id": part.id or new_id("toolu_"), "name": part.name}
             content.append(call | {"input": arguments_object(part)})
     finished = "tool_use" if answer.message.calls else "end_turn"
+    if answer.blocked:
+        finished = "refusal"
     usage = answer.usage or Usage(0, 0)
     return {
         "id": f"msg_{answer.id}",

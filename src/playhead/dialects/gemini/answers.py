@@ -11,6 +11,8 @@ from playhead.dialects.streams import data_event, extend, settle
 STREAM_END = re.compile(rb'"finishReason": ?"[A-Z]')
 PRICING = ("google", "default", "usageMetadata")
 
+_OWN_ENDINGS = (None, "", "FINISH_REASON_UNSPECIFIED", "STOP", "MAX_TOKENS")
+
 # The value that the API takes in place of a signature on a call that no model made.
 UNSIGNED = b64encode(b"skip_thought_signature_validator").decode()
 
@@ -57,6 +59,8 @@ def read(body: JsonObject) -> Answer:
         ),
         usage,
         truncated=candidate.get("finishReason") == "MAX_TOKENS",
+        blocked=candidate.get("finishReason") not in _OWN_ENDINGS
+        or bool((body.get("promptFeedback") or {}).get("blockReason")),
     )
 
 
@@ -70,7 +74,7 @@ def write(answer: Answer) -> JsonObject:
             call = {"id": part.id or None, "name": part.name, "args": arguments_object(part)}
             parts.append({"functionCall": rest(call), **signature})
             signature = {}
-    finish = "MAX_TOKENS" if answer.truncated else "STOP"
+    finish = "MAX_TOKENS" if answer.truncated else "SAFETY" if answer.blocked else "STOP"
     usage = answer.usage or Usage(0, 0)
     return {
         "candidates": [

@@ -134,7 +134,8 @@ def read(body: JsonObject) -> Answer:
         string(body.get("model")),
         count_usage([usage.get("prompt_tokens")], [usage.get("completion_tokens")]),
         usage,
-        truncated=choice.get("finish_reason") == "length",
+        truncated=choice.get("finish_reason") in ("length", "model_length"),
+        blocked=choice.get("finish_reason") == "content_filter",
     )
 
 
@@ -152,6 +153,8 @@ def write(answer: Answer) -> JsonObject:
     if calls:
         message["tool_calls"] = calls
     finish = "length" if answer.truncated else "tool_calls" if calls else "stop"
+    if answer.blocked:
+        finish = "content_filter"
     usage = answer.usage or Usage(0, 0)
     return {
         "id": f"chatcmpl-{answer.id}",

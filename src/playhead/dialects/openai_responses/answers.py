@@ -98,13 +98,15 @@ def _part_events(part: JsonObject) -> Iterator[tuple[str, JsonObject]]:
 def read(body: JsonObject) -> Answer:
     parts = [part for item in body.get("output") or () for part in read_message(item).parts]
     usage = body.get("usage") or {}
+    reason = (body.get("incomplete_details") or {}).get("reason")
     return Answer(
         Message("assistant", tuple(parts)),
         string(body.get("id")),
         string(body.get("model")),
         count_usage([usage.get("input_tokens")], [usage.get("output_tokens")]),
         usage,
-        truncated=(body.get("incomplete_details") or {}).get("reason") == "max_output_tokens",
+        truncated=reason == "max_output_tokens",
+        blocked=reason == "content_filter",
     )
 
 
@@ -119,15 +121,16 @@ def write(answer: Answer) -> JsonObject:
             item = {"id": f"fc_{answer.id}{index}", "type": "function_call", "status": "completed"}
             call = {"call_id": part.id or new_id("call_"), "name": part.name}
             output.append(item | call | {"arguments": arguments_text(part)})
+    reason = "max_output_tokens" if answer.truncated else "content_filter" if answer.blocked else ""
     usage = answer.usage or Usage(0, 0)
     return {
         "id": f"resp_{answer.id}",
         "object": "response",
         "created_at": int(time.time()),
         "model": answer.model,
-        "status": "incomplete" if answer.truncated else "completed",
+        "status": "incomplete" if reason else "completed",
         "error": None,
-        "incomplete_details": {"reason": "max_output_tokens"} if answer.truncated else None,
+        "incomplete_details": {"reason": reason} if reason else None,
         "output": output,
         "parallel_tool_calls": True,
         "tool_choice": "auto",
