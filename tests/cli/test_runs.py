@@ -119,3 +119,31 @@ def test_recorded_text_is_never_control_characters_or_markup(upstream):
 def test_a_terminal_that_lacks_a_character_still_gets_the_listing(two_runs, cli):
     shown = cli("show", "tokyo", env={"PYTHONIOENCODING": "ascii"})
     assert (shown.returncode, shown.stderr) == (0, "")
+
+
+LATIN = "caf\udce9"
+
+
+@pytest.mark.usefixtures("two_runs")
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("export run -o .", "is a folder"),
+        ("fork run --at 1 --tool-result @~nobody-at-all/x -- true", "Cannot read"),
+        (f"fork run --at 2 --model {LATIN} -- true", "not UTF-8"),
+        (f"fork run --at 2 --system {LATIN} -- true", "not UTF-8"),
+        (f"runs {LATIN}", "not UTF-8"),
+        (f"show {LATIN}", "not UTF-8"),
+        (f"forks {LATIN}", "not UTF-8"),
+        (f"diff run {LATIN}", "not UTF-8"),
+        (f"rm {LATIN}", "not UTF-8"),
+        (f"import {LATIN}", "Cannot read"),
+        (f"keys create --project {LATIN}", "not UTF-8"),
+        (f"keys revoke {LATIN}", "not UTF-8"),
+    ],
+    ids=ascii,
+)
+def test_an_unusable_argument_is_a_wrong_call(arguments, said):
+    refused = command(*arguments.split())
+    assert refused.status == 2
+    assert said in refused.err

@@ -14,6 +14,18 @@ from playhead.core.errors import UsageError
 _COMMAND = "playhead.command"
 
 
+def utf8(value: Any) -> Any:
+    """Python passes other bytes on as surrogates, which neither JSON nor a database takes."""
+    for text in value if isinstance(value, list | tuple) else [value or ""]:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise UsageError(
+                f"The argument {os.fsencode(text)!r} is not UTF-8 text. Convert it to UTF-8."
+            ) from None
+    return value
+
+
 class AgentCommand(TyperCommand):
     """Keeps what follows `--` apart, so that the agent's command is never taken for RUN."""
 
@@ -25,7 +37,7 @@ class AgentCommand(TyperCommand):
             raise UsageError(
                 f"Give the agent's command after `--`, as in `playhead {words} -- python agent.py`."
             )
-        return super().parse_args(ctx, args[:cut])
+        return super().parse_args(ctx, utf8(args[:cut]))
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return super().collect_usage_pieces(ctx) + ["-- CMD..."] * (self.name != "demo")
@@ -40,6 +52,7 @@ Run = Annotated[
     str | None,
     typer.Argument(
         metavar="[RUN]",
+        callback=utf8,
         help="A run's id or a tape file. Left out: the newest run.",
         show_default=False,
     ),
@@ -190,7 +203,7 @@ def _value(text: str) -> str:
         return text.removeprefix("@")
     try:
         # The line break at the end of a file is the editor's, not the user's.
-        return Path(text[1:]).expanduser().read_text("utf-8-sig").rstrip("\n")
+        return Path(os.path.expanduser(text[1:])).read_text("utf-8-sig").rstrip("\n")
     except OSError as error:
         raise UsageError(
             f"Cannot read {text[1:]}: {error.strerror}. For text that starts with @, write @@."

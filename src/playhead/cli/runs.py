@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playhead.cli.agents import Run
+from playhead.cli.agents import Run, utf8
 from playhead.core.errors import PlayheadError, RunNotFound, UsageError
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ class OutcomeFilter(StrEnum):
 def list_runs(
     words: Annotated[
         list[str] | None,
-        typer.Argument(help="Keep the runs that hold all of these words.", show_default=False),
+        typer.Argument(
+            help="Keep the runs that hold all of these words.", callback=utf8, show_default=False
+        ),
     ] = None,
     outcome: Annotated[
         OutcomeFilter | None, typer.Option(help="Keep the runs that ended so.")
@@ -72,8 +74,12 @@ def show(
 
 
 def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help="A run's id or a tape file.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The run to compare it with.")],
+    a: Annotated[
+        str, typer.Argument(metavar="A", callback=utf8, help="A run's id or a tape file.")
+    ],
+    b: Annotated[
+        str, typer.Argument(metavar="B", callback=utf8, help="The run to compare it with.")
+    ],
     as_json: AsJson = False,
 ) -> None:
     """Show where two runs part ways. Exits 1 if they differ."""
@@ -109,7 +115,9 @@ def forks(run: Run = None, as_json: AsJson = False) -> None:
 
 
 def rm(
-    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
+    names: Annotated[
+        list[str], typer.Argument(metavar="RUN...", callback=utf8, help="The runs' ids.")
+    ],
     erase: Annotated[
         bool,
         typer.Option(
@@ -161,7 +169,10 @@ def import_tapes(
         list[Path], typer.Argument(metavar="FILE...", help="Tape files.", readable=False)
     ],
     name: Annotated[
-        str | None, typer.Option(metavar="ID", help="The run's id. Left out: the one in the file.")
+        str | None,
+        typer.Option(
+            metavar="ID", callback=utf8, help="The run's id. Left out: the one in the file."
+        ),
     ] = None,
 ) -> None:
     """Add tape files to the store."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from playhead.cli.agents import utf8
 from playhead.cli.runs import AsJson, print_json
 from playhead.core.errors import UsageError
 
@@ -31,7 +32,9 @@ class Scope(StrEnum):
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(metavar="H", callback=utf8, help="The address to listen on.")
+    ] = "127.0.0.1",
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="P", help="0 takes a free one.")
     ] = DEFAULT_PORT,
@@ -69,7 +72,8 @@ def serve(
 @keys.command()
 def create(
     project: Annotated[
-        str, typer.Option(metavar="NAME", help="Local commands use the project default.")
+        str,
+        typer.Option(metavar="NAME", callback=utf8, help="Local commands use the project default."),
     ] = "default",
     scope: Annotated[
         Scope,
@@ -108,7 +112,9 @@ def list_keys(as_json: AsJson = False) -> None:
 
 @keys.command()
 def revoke(
-    key: Annotated[str, typer.Argument(metavar="ID", help="A key's id, or the key itself.")],
+    key: Annotated[
+        str, typer.Argument(metavar="ID", callback=utf8, help="A key's id, or the key itself.")
+    ],
 ) -> None:
     """Stop a key from working, at once and on every server."""
     from playhead.cli.terminal import say

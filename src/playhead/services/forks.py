@@ -62,6 +62,7 @@ def checked_plan(
 ) -> Plan:
     plan = Plan(tape, edits, live_after)
     if live_after is not None:
+        _as_json(list(overrides), "model or system prompt")
         _check_model(overrides.model)
         check_can_go_live(tape, live_after, overrides)
     elif overrides != Overrides():

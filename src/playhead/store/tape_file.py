@@ -31,6 +31,8 @@ def tape_lines(tape: Tape) -> Iterator[bytes]:
 
 def write_tape(tape: Tape, path: Path) -> None:
     """The file is replaced whole or not at all."""
+    if os.path.isdir(path):
+        raise UsageError(f"Cannot write {path}: it is a folder. Name a file.")
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
     try:
         if path.exists() and not path.is_file():
