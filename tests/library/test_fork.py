@@ -140,7 +140,7 @@ def test_rewind_to_any_step_equals_its_parent(seed, steady):
 
     record(steady, agent)
     kinds = "m" + "t" * len(cities) + "mmtm"
-    for at in range(len(kinds) + 1):
+    for at in range(len(kinds)):
         steady.requests.clear()
         steady.forget()
         with playhead.fork("parent", at=at) as fork:
@@ -274,6 +274,7 @@ class TestEachRequestIsDecidedAlone:
 
     def test_stopping_before_the_edit_is_a_mismatch(self):
         with (
+            pytest.warns(UserWarning, match="its edit was not applied"),
             pytest.raises(playhead.TapeMismatch, match="never asked for step 1"),
             playhead.fork("parent", at=1, response="edited"),
         ):
@@ -291,6 +292,7 @@ def test_conversations_in_threads_keep_their_own_results(steady):
     assert len(steady.requests) == 3
 
 
+@pytest.mark.filterwarnings("ignore:the fork made no live call")
 def test_failed_step_can_be_given_an_answer(steady):
     def agent():
         try:

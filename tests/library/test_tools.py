@@ -206,6 +206,7 @@ class TestBesideAModel:
         ],
         ids=["replay", "before-the-live-point", "at-the-edit"],
     )
+    @pytest.mark.filterwarnings("ignore:no live request carried")
     def test_call_with_no_match_is_a_divergence_and_does_not_run(self, block, get_weather, ran):
         with pytest.raises(playhead.TapeMismatch, match="Rome") as mismatch, block():
             Chat("Paris, Oslo").run(lambda city: get_weather("Rome"))
@@ -265,6 +266,7 @@ def test_next_refuses(body, status, kind, steady):
     assert (refused.value.status, refused.value.error["type"]) == (status, kind)
 
 
+@pytest.mark.filterwarnings("ignore:the fork made no live call")
 def test_edit_that_does_not_fit_the_annotation_is_explained():
     @playhead.tool
     def refund() -> Receipt:
