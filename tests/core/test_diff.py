@@ -1,5 +1,6 @@
 import json
 import random
+import tracemalloc
 
 import pytest
 
@@ -15,7 +16,9 @@ from tests.support.wire import (
     chat,
     command,
     delta,
+    exported,
     send,
+    steps,
     streams,
 )
 
@@ -296,3 +299,43 @@ def test_why_an_answer_ended_is_part_of_the_decision(path, body, reasons, diff):
         ("decision", "truncated"),
         ("decision", "blocked"),
     ]
+
+
+def record_with_changing_system(provider, name, count, seed=0):
+    choose, history, sent = random.Random(seed).choice, [], []
+    fixed = [SYSTEM] * (seed % 2)
+    with playhead.record(name):
+        for number in range(count):
+            hour = choose([number, number, 0]) if seed else number
+            system = [*fixed, SYSTEM | {"content": f"It is {hour} o'clock."}]
+            sent.append(chat(*system, *history, f"q{number}"))
+            provider.script(says(f"a{number}"))
+            history = [*sent[-1]["messages"][len(system) :], assistant(send(sent[-1]).text)]
+    return sent
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_system_prompt_that_changes_on_every_step_is_kept_apart(seed, steady, tmp_path):
+    sent = record_with_changing_system(steady, "run", 20, seed)
+    (tmp_path / "copy.jsonl").write_text(exported())
+    command("import", tmp_path / "copy.jsonl", "--name", "copy")
+
+    assert [step["request"] for step in steps("copy")] == sent
+    assert playhead.diff("run", "copy").first_divergence is None
+    with playhead.replay("copy"):
+        for number, body in enumerate(sent):
+            assert send(body).text == f"a{number}"
+
+
+def test_diff_memory_is_linear_under_a_changing_system_prompt(steady):
+    def peak(count):
+        record_with_changing_system(steady, f"run-{count}", count)
+        playhead.diff(f"run-{count}", f"run-{count}")
+        tracemalloc.start()
+        try:
+            playhead.diff(f"run-{count}", f"run-{count}")
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(200) < 5 * peak(50)

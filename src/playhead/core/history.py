@@ -3,12 +3,16 @@
 A turn is a stretch of assistant messages and everything up to the next one. Tool results are
 paired with their calls inside a turn, so a turn's digest depends on nothing outside it, and a
 history's digest grows from its parent's at the cost of the new turns alone.
+
+The leading system messages may change on every call, so they stay out of that chain. Their own
+digest goes in front of it.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from playhead.core.messages import Message, Part, ToolCall, ToolResult
@@ -17,12 +21,14 @@ from playhead.core.values import digest, encode, fingerprint
 # Clients move cache markers and append prefills within the last few turns. A change further back
 # is digested from the start.
 _MARKS_KEPT = 6
+_DIGEST_SIZE = 16
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class Entry:
     """One message: as it was sent, and as it reads."""
 
-    __slots__ = ("calls", "digest", "from_model", "message", "raw", "results", "shape")
+    __slots__ = ("calls", "digest", "from_model", "is_system", "message", "raw", "results", "shape")
 
     def __init__(self, raw: bytes, message: Message) -> None:
         self.raw = raw
@@ -41,6 +47,7 @@ class Entry:
                 outline.append(None)
             else:
                 outline.append(part)
+        self.is_system = message.role in _SYSTEM_ROLES and not calls and not results
         # The shape leaves out call ids and results, which the turn digests in paired order.
         self.shape = self.digest = fingerprint(outline)
         if calls:
@@ -134,26 +141,40 @@ class Turn(NamedTuple):
 
 
 class History:
-    """The first `keep` entries of `parent`, then `tail`."""
+    """The first `keep` entries of `parent`, then `tail`.
 
-    __slots__ = ("digest", "keep", "length", "parent", "recent", "tail")
+    A `head` takes the place of the parent's leading system messages, and is as long as they are.
+    """
+
+    __slots__ = ("digest", "head", "keep", "length", "parent", "recent", "system", "tail")
 
     def __init__(
-        self, tail: Sequence[Entry] = (), parent: History | None = None, keep: int = 0
+        self,
+        tail: Sequence[Entry] = (),
+        parent: History | None = None,
+        keep: int = 0,
+        head: Sequence[Entry] = (),
     ) -> None:
         self.tail = tail
-        self.parent = parent if keep else None
+        self.parent = parent = parent if keep else None
         self.keep = keep
+        self.head = head
         self.length = keep + len(tail)
-        known: tuple[Turn, ...] = self.parent.recent if self.parent else ()
-        if self.parent and keep == self.parent.length and _opens_turn(known[-1], tail):
-            start, stem, anchor = keep, self.parent.digest, known[-1].entries[-1].digest
+        self.system: Sequence[Entry] = head or (parent.system if parent else ())
+        if keep <= len(self.system):
+            self.system = tuple(takewhile(_is_system, chain(self.system[:keep], tail)))
+        known: tuple[Turn, ...] = parent.recent if parent else ()
+        stem = parent.digest if parent else b""
+        if head:
+            known, stem = _under(head, known), _system_digest(head) + without_system(stem)
+        if parent and known and keep == parent.length and _opens_turn(known[-1], tail):
+            start, anchor = keep, known[-1].entries[-1].digest
         else:
             known = tuple([turn for turn in known if turn.start < keep])
             start, stem, anchor = known[-1][:3] if known else (0, b"", b"")
             known = known[:-1]
         turns = list(known)
-        for turn, stem_after in _split(self.entries(start), start, stem, anchor):
+        for turn, stem_after in _split(self.entries(start), start, stem, anchor, self.system):
             turns.append(turn)
             stem = stem_after
         self.digest: bytes = stem
@@ -166,10 +187,17 @@ class History:
     def last(self) -> Entry | None:
         return self.recent[-1].entries[-1] if self.recent else None
 
+    @property
+    def added(self) -> Sequence[Entry]:
+        """The entries that do not come from the parent."""
+        return [*self.head, *self.tail] if self.head else self.tail
+
     def entries(self, start: int = 0, stop: int | None = None) -> Sequence[Entry]:
         if start == self.keep and stop is None:
             return self.tail
         stop = self.length if stop is None else min(stop, self.length)
+        # An ancestor may have other system messages.
+        system, start = self.system[start:stop], max(start, len(self.system))
         stretches = []
         node: History | None = self
         while node is not None and stop > start:
@@ -177,25 +205,54 @@ class History:
                 stretches.append(node.tail[max(start - node.keep, 0) : stop - node.keep])
                 stop = node.keep
             node = node.parent
+        stretches.append(system)
         return [entry for stretch in reversed(stretches) for entry in stretch]
 
     def turns(self) -> Sequence[Turn]:
         if not self.recent or self.recent[0].start == 0:
             return self.recent
-        return [turn for turn, _ in _split(self.entries(), 0, b"", b"")]
+        return [turn for turn, _ in _split(self.entries(), 0, b"", b"", self.system)]
 
 
 def _opens_turn(last: Turn, tail: Sequence[Entry]) -> bool:
     return bool(tail) and tail[0].from_model and not last.entries[-1].from_model
 
 
+def without_system(stem: bytes) -> bytes:
+    """Of a history's digest or a turn's stem, the part that the system prompt does not change."""
+    return stem[-_DIGEST_SIZE:]
+
+
+def _is_system(entry: Entry) -> bool:
+    return entry.is_system
+
+
+def _system_digest(system: Sequence[Entry]) -> bytes:
+    return digest(b"".join([entry.digest for entry in system])) if system else b""
+
+
+def _under(system: Sequence[Entry], turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
+    """`turns` below other system messages; none if they hold or adjoin the old ones."""
+    if turns[0].start <= len(system):
+        return ()
+    front = _system_digest(system)
+    return tuple(
+        [Turn(t.start, front + without_system(t.stem), t.anchor, t.entries) for t in turns]
+    )
+
+
 def _split(
-    entries: Sequence[Entry], start: int, stem: bytes, anchor: bytes
+    entries: Sequence[Entry], start: int, stem: bytes, anchor: bytes, system: Sequence[Entry]
 ) -> Iterator[tuple[Turn, bytes]]:
     """Each turn, with the digest of the history up to its end."""
     first, count = 0, len(entries)
+    front = stem[:-_DIGEST_SIZE] if start else _system_digest(system)
+    chained = without_system(stem)
     for end in range(1, count + 1):
         if end == count or (entries[end].from_model and not entries[end - 1].from_model):
-            turn = Turn(start + first, stem, anchor, entries[first:end])
-            stem, anchor, first = digest(stem + turn.digest()), entries[end - 1].digest, end
+            turn = rest = Turn(start + first, stem, anchor, entries[first:end])
+            if system and not turn.start:
+                rest = Turn(len(system), stem, anchor, entries[len(system) : end])
+            chained = digest(chained + rest.digest())
+            stem, anchor, first = front + chained, entries[end - 1].digest, end
             yield turn, stem

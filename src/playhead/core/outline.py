@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from playhead.core.calls import Envelope, Setup
-from playhead.core.history import Pair, Turn
+from playhead.core.history import History, Pair, Turn, without_system
 from playhead.core.messages import (
     Media,
     Message,
@@ -25,7 +25,6 @@ from playhead.core.messages import (
 from playhead.core.tape import ModelStep, Tape, ToolStep
 from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint, parse
 
-_SYSTEM_ROLES = ("system", "developer")
 _VARIES = re.compile(r"id|created|usage|system_fingerprint|encrypted_\w+|\w+_(id|at)|\w+Time")
 # Parameters that mean the same in every dialect.
 _PORTABLE = ("temperature", "top_p", "stop")
@@ -63,7 +62,7 @@ class _Edits:
         return {
             edit.ordinal: edit.result
             for edit in self.each
-            if edit.content == content and edit.stem in (None, turn.stem)
+            if edit.content == content and edit.stem in (None, without_system(turn.stem))
         }
 
 
@@ -98,7 +97,7 @@ class Outliner:
             for step in tape.model_steps
             if step.answer.id not in step.request.envelope.path.partition("?")[0].split("/")
         } - {""}
-        self._pasts: dict[tuple[_Edits | None, bytes], _Past] = {}
+        self._pasts: dict[tuple[_Edits | None, bytes], bytes] = {}
         self._turns: dict[tuple[object, ...], tuple[Numbered, bytes]] = {}
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
         self._step_pasts: dict[ModelStep, _Past] = {}
@@ -130,7 +129,7 @@ class Outliner:
         if envelope.api.conversational:
             past, held = self._past(step), self._held_before(step)
             past = self._step_pasts[step] = past.then(_key(held)) if held else past
-            leading = past.system if sent is request else _system_parts(sent.history.turns())
+            leading = past.system if sent is request else _system_parts(sent.history)
             system = _merge_text(setup.system + leading)
             recent = request.history.recent
             added = self._numbered(step, recent[-1]) if recent else []
@@ -186,15 +185,16 @@ class Outliner:
         history, edits = step.request.history, self._edits.get(step)
         turns = history.recent
         for at in reversed(range(len(turns))):
-            if known := self._pasts.get((edits, turns[at].stem)):
-                past, turns = known, turns[at:]
+            if known := self._pasts.get((edits, without_system(turns[at].stem))):
+                turns = turns[at:]
                 break
         else:
-            turns = tuple(history.turns())
-            past = _Past(b"", _system_parts(turns))
+            known, turns = b"", tuple(history.turns())
+        past = _Past(known, _system_parts(history))
         ends = [*(turn.stem for turn in turns[1:]), history.digest]
         for turn, end in zip(turns, ends, strict=False):
-            past = self._pasts[edits, end] = past.then(self._turn(step, turn)[1])
+            past = past.then(self._turn(step, turn)[1])
+            self._pasts[edits, without_system(end)] = past.digest
         return past
 
     def _held_before(self, step: ModelStep) -> Numbered:
@@ -232,7 +232,7 @@ class Outliner:
         leading = turn.start == 0
         for at, entry in enumerate(turn.entries):
             message = entry.message
-            leading = leading and message.role in _SYSTEM_ROLES
+            leading = leading and entry.is_system
             for result, _ in entry.results:
                 results.append((at, result))
             if entry.from_model:
@@ -293,7 +293,7 @@ def _edits_by_step(tape: Tape) -> dict[ModelStep, _Edits]:
     own: defaultdict[ModelStep | None, list[_Edit]] = defaultdict(list)
     for tool, (turn, ordinal, pair) in places.items():
         if tool.edited:
-            stem = turn.stem if recurrences[turn.digest()] > 1 else None
+            stem = without_system(turn.stem) if recurrences[turn.digest()] > 1 else None
             result = tool.result if isinstance(pair.result.content, dict) else as_text(tool.result)
             for step in {tool.carrier, *(tool.issuer.children if tool.issuer else ())}:
                 own[step].append(_Edit(turn.digest(), stem, ordinal, result))
@@ -335,12 +335,12 @@ def without_ids(value: Json) -> Json:
 
 
 def leading_system(turns: Sequence[Turn]) -> list[Message]:
-    messages = (entry.message for entry in (turns[0].entries if turns else ()))
-    return list(takewhile(lambda message: message.role in _SYSTEM_ROLES, messages))
+    entries = turns[0].entries if turns else ()
+    return [entry.message for entry in takewhile(lambda entry: entry.is_system, entries)]
 
 
-def _system_parts(turns: Sequence[Turn]) -> tuple[Part, ...]:
-    return tuple(part for message in leading_system(turns) for part in message.parts)
+def _system_parts(history: History) -> tuple[Part, ...]:
+    return tuple(part for entry in history.system for part in entry.message.parts)
 
 
 def _holder(step: ModelStep) -> ModelStep | None:

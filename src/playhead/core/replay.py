@@ -338,7 +338,7 @@ def _holds_marker(request: Request) -> bool:
     envelope = request.envelope
     return (
         MARKER_START in envelope.path
-        or any(_MARKER in entry.raw for entry in request.history.tail)
+        or any(_MARKER in entry.raw for entry in request.history.added)
         or any(_MARKER in raw for raw in envelope.fields.values())
         or (envelope.blob is not None and _MARKER in envelope.blob.data)
     )

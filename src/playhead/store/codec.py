@@ -180,7 +180,10 @@ class Encoder:
         keep = 0
         if history.parent in self._numbers and history.parent is not None:
             keep = history.keep
-            pieces.append((self._numbers[history.parent], 0, keep))
+            for entry in history.head:
+                place = self._places.get(entry)
+                pieces.append((*place, place[1] + 1) if place else Raw(entry.raw))
+            pieces.append((self._numbers[history.parent], len(history.head), keep))
         entries = history.entries(keep)
         at = 0
         while at < len(entries):
@@ -196,6 +199,8 @@ class Encoder:
         # Backwards, so that a repeated message points at its first place, with the most after it.
         for at in range(len(entries) - 1, -1, -1):
             self._places[entries[at]] = number, keep + at
+        for at, entry in enumerate(history.head):
+            self._places[entry] = number, at
         return pieces
 
     def _response(self, response: Response) -> JsonObject:
@@ -304,6 +309,7 @@ class Decoder:
 
     def _history(self, envelope: Envelope, pieces: list[Raw]) -> History:
         parent, keep = None, 0
+        head: list[Entry] = []
         tail: list[Entry] = []
         for piece in pieces:
             if memoryview(piece)[0] != ord("["):
@@ -317,14 +323,27 @@ class Decoder:
                 raise ValueError(f"a request may hold at most {MAX_MESSAGES:,} messages")
             if start == 0 and parent is None and not tail:
                 parent, keep = source, stop
+            elif start == keep + len(tail) == len(source.system) and (
+                system := _only_system(parent, keep, tail)
+            ):
+                # The same conversation under another system prompt.
+                head, tail, parent, keep = system, [], source, stop
             else:
                 tail += source.entries(start, stop)
-        return History(tail, parent, keep)
+        return History(tail, parent, keep, head)
 
     def _earlier(self, number: int) -> Request:
         if number >= len(self._requests):
             raise ValueError(f"it repeats request {number}, which does not come before it")
         return self._requests[number]
+
+
+def _only_system(parent: History | None, keep: int, tail: list[Entry]) -> list[Entry]:
+    """The messages so far, if all of them are system messages."""
+    if parent and keep > len(parent.system):
+        return []
+    entries = [*(parent.system[:keep] if parent else ()), *tail]
+    return entries if all(entry.is_system for entry in entries) else []
 
 
 def _response(wire: _Response) -> Response:

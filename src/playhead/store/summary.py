@@ -92,7 +92,7 @@ def first_input(tape: Tape) -> str:
 def searchable_texts(tape: Tape) -> Iterator[str]:
     yield tape.info.run
     requests = [step.call.sent for step in tape.model_steps]
-    for entry in {entry for request in requests for entry in request.history.tail}:
+    for entry in {entry for request in requests for entry in request.history.added}:
         yield from map(readable_text, entry.message.parts)
     for envelope in {request.envelope for request in requests}:
         yield f"{envelope.model} {envelope.api.name}"
