@@ -97,6 +97,7 @@ def test_fork_of_a_fork_goes_live_and_a_rewind_changes_nothing(name, steady):
         (SIGNING, {"model": "gemini-3-other"}, b"++++////", "thought signatures of another"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:dropped from")
 def test_seals_go_along_or_their_loss_is_said(client, change, seal, said, steady):
     record(steady, client)
     steady.forget()

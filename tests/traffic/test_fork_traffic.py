@@ -78,6 +78,7 @@ def continues_itself(run):
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.filterwarnings("ignore:no live request|the fork made no|dropped from")
 def test_every_conversation_forks_at_every_step(api, steady, monkeypatch):
     # The recorded paths hold their own version.
     monkeypatch.setenv("OPENAI_BASE_URL", steady.url)
