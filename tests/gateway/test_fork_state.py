@@ -11,6 +11,8 @@ from playhead.dialects.pool import Pool
 from playhead.services.workspace import Workspace
 from tests.support.talk import Anthropic, Gemini, Refused, Responses, post, weather_call
 
+pytestmark = pytest.mark.filterwarnings("ignore:dropped from")
+
 REASONING = {"reasoning": {"effort": "low"}}
 THINKING = partial(Anthropic, thinking={"type": "enabled", "budget_tokens": 1024})
 SIGNING = partial(Gemini, model="gemini-3-pro")
@@ -97,7 +99,6 @@ def test_fork_of_a_fork_goes_live_and_a_rewind_changes_nothing(name, steady):
         (SIGNING, {"model": "gemini-3-other"}, b"++++////", "thought signatures of another"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:dropped from")
 def test_seals_go_along_or_their_loss_is_said(client, change, seal, said, steady):
     record(steady, client)
     steady.forget()
