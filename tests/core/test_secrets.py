@@ -1,6 +1,6 @@
 import json
 from base64 import b64decode
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -61,6 +61,18 @@ CARRIERS = {
     "mcp-header": lambda key: (mcp(headers={"Authorization": f"Bearer {key}"}), RESPONSES, {}),
     "mcp-own-header": lambda key: (mcp(headers={"X-Signature": key}), RESPONSES, {}),
     "mcp-token": lambda key: (chat("q", mcp_servers=[{"authorization_token": key}]), MESSAGES, {}),
+    "mcp-query": lambda key: (mcp(server_url=f"https://h/?api_key={quote(key)}"), RESPONSES, {}),
+    "mcp-password": lambda key: (mcp(server_url=f"https://u:{quote(key, '')}@h"), RESPONSES, {}),
+    "mcp-url": lambda key: (
+        chat("q", mcp_servers=[{"url": f"https://h/?myApiKey={quote(key)}"}]),
+        MESSAGES,
+        {},
+    ),
+    "azure-data-source": lambda key: (
+        chat("q", data_sources=[{"parameters": {"authentication": {"key": key}}}]),
+        CHAT,
+        {},
+    ),
     "mcp-in-unreadable-json": lambda key: (mcp_text(mcp(authorization=key)), RESPONSES, {}),
     "mcp-header-in-unreadable-json": lambda key: (mcp_text(mcp(headers={"X": key})), RESPONSES, {}),
 }
@@ -72,7 +84,7 @@ def test_a_credential_reaches_the_provider_but_not_the_disk(upstream, carry):
     body, path, headers = carry(SECRET)
     with playhead.record("run"):
         assert send(body, path, headers=headers).text == f"Wrong key: {SECRET}"
-    assert SECRET in repr(upstream.requests)
+    assert SECRET in unquote(repr(upstream.requests))
     assert_nowhere()
     body, path, headers = carry("another")
     with playhead.replay("run"):
@@ -260,3 +272,18 @@ def test_a_base_url_with_no_scheme_is_named_but_not_quoted(monkeypatch, url):
     assert got.status == 502
     assert "OPENAI_BASE_URL must start with http:// or https://" in got.error["message"]
     assert CORE not in got.body.decode()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda role: {"input": "q", "prompt": {"id": "p", "variables": {"authorization": role}}},
+        lambda role: mcp(server_url=f"https://h/?api_key=k&role={role}"),
+    ],
+    ids=["prompt-variable", "rest-of-a-url"],
+)
+def test_what_is_no_credential_is_compared(upstream, body):
+    upstream.script(Reply(b"{}"))
+    record(body("admin"), path=RESPONSES)
+    with replaying():
+        assert [send(body(role), RESPONSES).status for role in ("guest", "admin")] == [409, 200]

@@ -11,6 +11,8 @@ from playhead.dialects.pool import Pool
 from playhead.services.workspace import Workspace
 from tests.support.talk import Anthropic, Gemini, Refused, Responses, post, weather_call
 
+pytestmark = pytest.mark.filterwarnings("ignore:dropped from")
+
 REASONING = {"reasoning": {"effort": "low"}}
 THINKING = partial(Anthropic, thinking={"type": "enabled", "budget_tokens": 1024})
 SIGNING = partial(Gemini, model="gemini-3-pro")

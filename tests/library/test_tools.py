@@ -206,6 +206,7 @@ class TestBesideAModel:
         ],
         ids=["replay", "before-the-live-point", "at-the-edit"],
     )
+    @pytest.mark.filterwarnings("ignore:no live request carried")
     def test_call_with_no_match_is_a_divergence_and_does_not_run(self, block, get_weather, ran):
         with pytest.raises(playhead.TapeMismatch, match="Rome") as mismatch, block():
             Chat("Paris, Oslo").run(lambda city: get_weather("Rome"))
@@ -265,6 +266,7 @@ def test_next_refuses(body, status, kind, steady):
     assert (refused.value.status, refused.value.error["type"]) == (status, kind)
 
 
+@pytest.mark.filterwarnings("ignore:the fork made no live call")
 def test_edit_that_does_not_fit_the_annotation_is_explained():
     @playhead.tool
     def refund() -> Receipt:
@@ -313,6 +315,7 @@ class TestWorkInsideATool:
 
     def test_edit_there_is_not_passed_over_in_silence(self, agent, ran):
         with (
+            pytest.warns(UserWarning, match="inside the tool get_weather"),
             pytest.raises(playhead.TapeMismatch, match="never asked for step 2"),
             playhead.fork("parent", at=2, response="sun"),
         ):
@@ -335,9 +338,59 @@ def test_call_that_only_overlapped_a_tool_is_kept_once(at, steady):
         started.wait(5)
         Chat("a", tools=False).ask()
         asked.set()
+        pool.shutdown()
+        Chat("b", tools=False).ask()
     with playhead.fork("parent", at=at) as fork:
         wait()
         Chat("a", tools=False).ask()
+        Chat("b", tools=False).ask()
 
     assert playhead.diff("parent", fork.run).first_divergence is None
-    assert len(steady.requests) == 3 - at
+    assert len(steady.requests) == 5 - at
+
+
+class Order:
+    def __init__(self, number):
+        self.number = number
+
+
+class SlottedOrder:
+    __slots__ = ("_number",)
+
+    def __init__(self, number):
+        self._number = number
+
+
+class Shop:
+    def __init__(self, address):
+        self.address = address
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    "build",
+    [Order, SlottedOrder, lambda n: Order([Order(n)]), lambda n: {Order(n + i) for i in range(9)}],
+    ids=["attributes", "slots", "nested", "set"],
+)
+def test_plain_object_is_compared_by_its_state(build):
+    totals = iter([10, 20])
+    total = playhead.tool(name="total")(lambda order: next(totals))
+
+    with playhead.record("run"):
+        total(build(1)), total(build(2))
+    with playhead.replay("run"):
+        assert [total(build(2)), total(build(1))] == [20, 10]
+
+
+def test_handles_and_credentials_are_not_stored():
+    order = Order(1)
+    order.api_key = "hunter2"
+
+    with playhead.record("run"):
+        playhead.tool(lambda *values: None)(order, Shop("a"), Order(threading.Lock()))
+    with playhead.replay("run"):
+        arguments = post("PLAYHEAD_REPLAY_URL", "/tools/next", {})["arguments"]
+
+    assert arguments == {"values": ["Order(number=1)", "<Shop>", "<Order>"]}

@@ -1,6 +1,8 @@
 """The `playhead` command. A command imports what it needs when it runs, so `--help` is quick."""
 
+import os
 import sys
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -45,8 +47,19 @@ def _options(
     pass
 
 
+def _check_text(arguments: list[str]) -> None:
+    """Python passes other bytes on as surrogates, which neither JSON nor a database takes."""
+    for text in takewhile(lambda argument: argument != "--", arguments):
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            message = f"The argument {os.fsencode(text)!r} is not UTF-8 text. Convert it to UTF-8."
+            raise UsageError(message) from None
+
+
 def main() -> None:
     try:
+        _check_text(sys.argv[1:])
         app(prog_name="playhead")
     except PlayheadError as error:
         from playhead.cli.terminal import say

@@ -25,7 +25,7 @@ class AgentCommand(TyperCommand):
             raise UsageError(
                 f"Give the agent's command after `--`, as in `playhead {words} -- python agent.py`."
             )
-        return super().parse_args(ctx, args[:cut])
+        return super().parse_args(ctx, utf8(args[:cut]))
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return super().collect_usage_pieces(ctx) + ["-- CMD..."] * (self.name != "demo")
@@ -190,7 +190,7 @@ def value_of(text: str) -> str:
         return text.removeprefix("@")
     try:
         # The line break at the end of a file is the editor's, not the user's.
-        return Path(text[1:]).expanduser().read_text("utf-8-sig").rstrip("\n")
+        return Path(os.path.expanduser(text[1:])).read_text("utf-8-sig").rstrip("\n")
     except OSError as error:
         raise UsageError(
             f"Cannot read {text[1:]}: {error.strerror}. For text that starts with @, write @@."

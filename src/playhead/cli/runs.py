@@ -162,7 +162,8 @@ def import_tapes(
         list[Path], typer.Argument(metavar="FILE...", help="Tape files.", readable=False)
     ],
     name: Annotated[
-        str | None, typer.Option(metavar="ID", help="The run's id. Left out: the one in the file.")
+        str | None,
+        typer.Option(metavar="ID", help="The run's id. Left out: the one in the file."),
     ] = None,
 ) -> None:
     """Add tape files to the store."""

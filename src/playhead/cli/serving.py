@@ -69,7 +69,8 @@ def serve(
 @keys.command()
 def create(
     project: Annotated[
-        str, typer.Option(metavar="NAME", help="Local commands use the project default.")
+        str,
+        typer.Option(metavar="NAME", help="Local commands use the project default."),
     ] = "default",
     scope: Annotated[
         Scope,

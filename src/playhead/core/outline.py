@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from playhead.core.calls import Envelope, Setup
-from playhead.core.history import Pair, Turn
+from playhead.core.history import History, Pair, Turn, without_system
 from playhead.core.messages import (
     Media,
     Message,
@@ -25,7 +25,6 @@ from playhead.core.messages import (
 from playhead.core.tape import ModelStep, Tape, ToolStep
 from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint, parse
 
-_SYSTEM_ROLES = ("system", "developer")
 _VARIES = re.compile(r"id|created|usage|system_fingerprint|encrypted_\w+|\w+_(id|at)|\w+Time")
 # Parameters that mean the same in every dialect.
 _PORTABLE = ("temperature", "top_p", "stop")
@@ -63,7 +62,7 @@ class _Edits:
         return {
             edit.ordinal: edit.result
             for edit in self.each
-            if edit.content == content and edit.stem in (None, turn.stem)
+            if edit.content == content and edit.stem in (None, without_system(turn.stem))
         }
 
 
@@ -92,8 +91,13 @@ class Outliner:
 
     def __init__(self, tape: Tape, portable: bool) -> None:
         self._portable = portable
-        self._ids = {step.answer.id for step in tape.model_steps} - {""}
-        self._pasts: dict[tuple[_Edits | None, bytes], _Past] = {}
+        # What a call merely looks up by its id was made before the run.
+        self._ids = {
+            step.answer.id
+            for step in tape.model_steps
+            if step.answer.id not in step.request.envelope.path.partition("?")[0].split("/")
+        } - {""}
+        self._pasts: dict[tuple[_Edits | None, bytes], bytes] = {}
         self._turns: dict[tuple[object, ...], tuple[Numbered, bytes]] = {}
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
         self._step_pasts: dict[ModelStep, _Past] = {}
@@ -107,6 +111,7 @@ class Outliner:
             stretches += reversed(self._turns_after(holder, step))
             step = holder
         stretches += reversed([self._numbered(step, turn) for turn in step.request.history.turns()])
+        stretches.append(self._held_before(step))
         return [each for stretch in reversed(stretches) for each in stretch]
 
     def result(self, content: Json) -> Json:
@@ -122,12 +127,13 @@ class Outliner:
         setup, config, config_key = self._config(sent.envelope)
         decision: Json
         if envelope.api.conversational:
-            past = self._step_pasts[step] = self._past(step)
-            leading = past.system if sent is request else _system_parts(sent.history.turns())
+            past, held = self._past(step), self._held_before(step)
+            past = self._step_pasts[step] = past.then(_key(held)) if held else past
+            leading = past.system if sent is request else _system_parts(sent.history)
             system = _merge_text(setup.system + leading)
             recent = request.history.recent
             added = self._numbered(step, recent[-1]) if recent else []
-            newest = [each for each in added if each[1].role != "assistant"]
+            newest = held + [each for each in added if each[1].role != "assistant"]
             question = past.digest + (fingerprint(system) if system else b"")
             decision = self._answer(step.answer.message.parts)
         else:
@@ -179,16 +185,25 @@ class Outliner:
         history, edits = step.request.history, self._edits.get(step)
         turns = history.recent
         for at in reversed(range(len(turns))):
-            if known := self._pasts.get((edits, turns[at].stem)):
-                past, turns = known, turns[at:]
+            if known := self._pasts.get((edits, without_system(turns[at].stem))):
+                turns = turns[at:]
                 break
         else:
-            turns = tuple(history.turns())
-            past = _Past(b"", _system_parts(turns))
+            known, turns = b"", tuple(history.turns())
+        past = _Past(known, _system_parts(history))
         ends = [*(turn.stem for turn in turns[1:]), history.digest]
         for turn, end in zip(turns, ends, strict=False):
-            past = self._pasts[edits, end] = past.then(self._turn(step, turn)[1])
+            past = past.then(self._turn(step, turn)[1])
+            self._pasts[edits, without_system(end)] = past.digest
         return past
+
+    def _held_before(self, step: ModelStep) -> Numbered:
+        """Stands for history that the provider holds and the tape does not."""
+        envelope = step.request.envelope
+        handle = envelope.previous_answer or envelope.conversation
+        if not handle or handle in self._ids or _holder(step):
+            return []
+        return [(0, Message("held", (Reference(handle),)))]
 
     def _turns_after(self, holder: ModelStep, step: ModelStep) -> list[Numbered]:
         """The turns that a request would have added, had it sent the held answer itself."""
@@ -217,7 +232,7 @@ class Outliner:
         leading = turn.start == 0
         for at, entry in enumerate(turn.entries):
             message = entry.message
-            leading = leading and message.role in _SYSTEM_ROLES
+            leading = leading and entry.is_system
             for result, _ in entry.results:
                 results.append((at, result))
             if entry.from_model:
@@ -234,7 +249,9 @@ class Outliner:
         for ordinal in order:
             at, result = results[ordinal]
             content = self.result(edits.get(ordinal, result.content))
-            messages.append((at, Message("tool", (ToolResult("", content),))))
+            failed = result.extra.get("is_error") is True and ordinal not in edits
+            extra = {"is_error": True} if failed and not self._portable else {}
+            messages.append((at, Message("tool", (ToolResult("", content, extra=extra),))))
         return messages + others
 
     def _part(self, part: Part) -> Part:
@@ -276,7 +293,7 @@ def _edits_by_step(tape: Tape) -> dict[ModelStep, _Edits]:
     own: defaultdict[ModelStep | None, list[_Edit]] = defaultdict(list)
     for tool, (turn, ordinal, pair) in places.items():
         if tool.edited:
-            stem = turn.stem if recurrences[turn.digest()] > 1 else None
+            stem = without_system(turn.stem) if recurrences[turn.digest()] > 1 else None
             result = tool.result if isinstance(pair.result.content, dict) else as_text(tool.result)
             for step in {tool.carrier, *(tool.issuer.children if tool.issuer else ())}:
                 own[step].append(_Edit(turn.digest(), stem, ordinal, result))
@@ -318,12 +335,12 @@ def without_ids(value: Json) -> Json:
 
 
 def leading_system(turns: Sequence[Turn]) -> list[Message]:
-    messages = (entry.message for entry in (turns[0].entries if turns else ()))
-    return list(takewhile(lambda message: message.role in _SYSTEM_ROLES, messages))
+    entries = turns[0].entries if turns else ()
+    return [entry.message for entry in takewhile(lambda entry: entry.is_system, entries)]
 
 
-def _system_parts(turns: Sequence[Turn]) -> tuple[Part, ...]:
-    return tuple(part for message in leading_system(turns) for part in message.parts)
+def _system_parts(history: History) -> tuple[Part, ...]:
+    return tuple(part for entry in history.system for part in entry.message.parts)
 
 
 def _holder(step: ModelStep) -> ModelStep | None:
@@ -344,4 +361,6 @@ def _status(step: ModelStep) -> str:
         return f"HTTP {response.status}"
     if response.cut:
         return f"cut by the {response.cut}"
-    return "error" if step.failed else "ok"
+    if step.failed:
+        return "error"
+    return "truncated" if step.answer.truncated else "blocked" if step.answer.blocked else "ok"
