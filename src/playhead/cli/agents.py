@@ -25,7 +25,7 @@ class AgentCommand(TyperCommand):
             raise UsageError(
                 f"Give the agent's command after `--`, as in `playhead {words} -- python agent.py`."
             )
-        return super().parse_args(ctx, utf8(args[:cut]))
+        return super().parse_args(ctx, args[:cut])
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return super().collect_usage_pieces(ctx) + ["-- CMD..."] * (self.name != "demo")
