@@ -137,7 +137,7 @@ LATIN = "caf\udce9"
         (f"forks {LATIN}", "not UTF-8"),
         (f"diff run {LATIN}", "not UTF-8"),
         (f"rm {LATIN}", "not UTF-8"),
-        (f"import {LATIN}", "Cannot read"),
+        (f"import {LATIN}", "not UTF-8"),
         (f"keys create --project {LATIN}", "not UTF-8"),
         (f"keys revoke {LATIN}", "not UTF-8"),
     ],

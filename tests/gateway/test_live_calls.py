@@ -37,7 +37,7 @@ def test_a_fork_drops_thinking_that_is_older_than_the_run(upstream):
     body = chat("Hi", earlier, "And?", model="claude-sonnet-5-5", max_tokens=9)
     upstream.script(says("first"), says("second"))
     record(body, path="/v1/messages")
-    with playhead.fork("run", at=0, system="Be brief."):
+    with pytest.warns(match="thinking blocks"), playhead.fork("run", at=0, system="Be brief."):
         send(body, "/v1/messages")
     assert upstream.requests[1].json["messages"][1]["content"] == [
         {"type": "text", "text": "Hello."}
