@@ -11,7 +11,7 @@ from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation
 from playhead.services.report import Report, named_steps
 from playhead.services.views import fork_costs
-from playhead.store.summary import spend
+from playhead.store.summary import spend, summarise
 
 
 def print_report(report: Report, interrupted: bool) -> None:
@@ -55,7 +55,7 @@ def _print_replay(report: Report, ending: str) -> None:
         for step in tape.tool_steps
     )
     steps = count(len(tape.steps), "step")
-    saved = spend(tape, served)
+    saved = summarise(tape) if len(served) == len(tape.model_steps) else spend(tape, served)
     notes = ""
     if unmatched := sum(not call.matched for call in replay.calls):
         notes += f" {count(unmatched, 'request')} did not match."
