@@ -39,7 +39,7 @@ class Pace(StrEnum):
 Run = Annotated[
     str | None,
     typer.Argument(
-        metavar="[RUN]",
+        metavar="RUN",
         help="A run's id or a tape file. Left out: the newest run.",
         show_default=False,
     ),

@@ -29,7 +29,9 @@ class OutcomeFilter(StrEnum):
 def list_runs(
     words: Annotated[
         list[str] | None,
-        typer.Argument(help="Keep the runs that hold all of these words.", show_default=False),
+        typer.Argument(
+            metavar="WORD", help="Keep the runs that hold all of these words.", show_default=False
+        ),
     ] = None,
     outcome: Annotated[
         OutcomeFilter | None, typer.Option(help="Keep the runs that ended so.")
@@ -110,7 +112,7 @@ def forks(run: Run = None, as_json: AsJson = False) -> None:
 
 
 def rm(
-    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs' ids.")],
+    names: Annotated[list[str], typer.Argument(metavar="RUN", help="The runs' ids.")],
     erase: Annotated[
         bool,
         typer.Option(
@@ -159,7 +161,7 @@ def export(
 
 def import_tapes(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Tape files.", readable=False)
+        list[Path], typer.Argument(metavar="FILE", help="Tape files.", readable=False)
     ],
     name: Annotated[
         str | None,

@@ -24,7 +24,7 @@ def try_runs(
     runs: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RUN]...",
+            metavar="RUN",
             help="Ids or tape files. Left out: the newest run.",
             show_default=False,
         ),

@@ -114,9 +114,8 @@ class Front:
         scope["state"]["secret"] = secret
         scope["state"]["key"] = await asyncio.to_thread(self._host.access.check, secret, counted)
         # The router would take an escaped slash for a real one, and so name another run.
-        if (not path.startswith("/v1/") and path != "/metrics") or b"%2f" in scope[
-            "raw_path"
-        ].lower():
+        escapes_slash = b"%2f" in scope["raw_path"].lower()
+        if escapes_slash or not (path.startswith("/v1/") or path == "/metrics"):
             raise ApiError(
                 404, "not_found", "There is no such route. GET /openapi.json lists them."
             )
