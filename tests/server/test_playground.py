@@ -5,6 +5,7 @@ import sqlite3
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from http.client import HTTPConnection
@@ -17,7 +18,7 @@ from tests.clients.agents import EXAMPLES
 from tests.server.caller import SUNNY, Caller
 from tests.support.exchange import Reply, json_reply
 from tests.support.team_server import TeamServer
-from tests.support.wire import chat, command, says, user
+from tests.support.wire import chat, command, says, send, user
 
 PATH = "/api/v1/playground/replay"
 INVALID, NOT_FOUND = (400, "VALIDATION_ERROR"), (404, "NOT_FOUND")
@@ -332,3 +333,26 @@ def test_a_live_fork_with_another_provider(local, model, script, other, route, m
 
     assert [request.route.endswith(route) for request in model.requests] == [True] * 3
     assert local.key not in str([request.headers for request in model.requests])
+
+
+@pytest.mark.parametrize("name", ["maxTokens", "max_tokens", "max_completion_tokens"])
+def test_the_cap_counts_an_output_limit_under_any_name(local, model, name):
+    trace = recorded(local, "q")
+    got = attempt(local, trace, model="o1-pro", **{name: 128_000})
+    assert (refusal(got), len(model.requests)) == (INVALID, 1)
+    assert "an estimated $76." in got.error["message"]
+
+
+def test_an_erasure_stops_a_try(local, model):
+    trace, held = recorded(local, *map(str, range(60))), threading.Event()
+    model.requests.clear()
+    model.script(*[Reply([held, 0.05, says("late").body])] * 60)
+    with ThreadPoolExecutor(1) as pool:
+        trying = pool.submit(attempt, local, trace)
+        eventually(lambda: len(model.requests) == 8)
+        local.erase("weather")
+        held.set()
+    sent = len(model.requests)
+    for _ in range(60 - sent):
+        send(chat("use up the script"), base=f"{model.url}/v1")
+    assert (refusal(trying.result()), sent <= 24) == (NOT_FOUND, True)

@@ -21,13 +21,32 @@ class ServeTool(Struct, frozen=True):
     """The marked functions that ran while it did, and have not been asked for."""
 
 
+def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
+    """The tool calls that the agent will be given. One that only an edit makes has no index."""
+    edits = plan.answers if plan else {}
+    for step in tape.steps:
+        if isinstance(step, ToolStep):
+            if not (step.issuer and step.issuer.index in edits):
+                yield step
+        elif step.index in edits:
+            recorded = list(step.tools)
+            for call in edits[step.index].message.calls:
+                asked = call.name, call.arguments or {}
+                same = next(
+                    (t for t in recorded if (t.call.name, t.call.arguments or {}) == asked), None
+                )
+                if same:
+                    recorded.remove(same)
+                yield same or ToolStep(call, step)
+
+
 class ToolTrack:
     def __init__(self, tape: Tape, plan: Plan | None, loose: bool, masker: Masker | None) -> None:
         self._tape = tape
         self._plan = plan
         self._loose = loose
         self._comparer = Comparer(masker)
-        self._cursor = dict.fromkeys(tape.tool_steps)
+        self._cursor = dict.fromkeys(_calls_in_order(tape, plan))
         self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
         for step in tape.tool_steps:
             self._unserved[step.call.name][step] = None
@@ -41,6 +60,10 @@ class ToolTrack:
         step = next((step for step in self._cursor if name in (None, step.call.name)), None)
         if self._is_live(step):
             return Refuse("replay_live", asked)
+        if step and step.index < 0 and step.issuer:
+            if self._is_live(None):
+                return Refuse("replay_live", asked)
+            return Refuse("tool_unreadable", step.call.name, step.issuer.index, key=asked.encode())
         if step is None:
             return Refuse("replay_exhausted", asked, key=asked.encode())
         return self._serve(step)

@@ -157,10 +157,14 @@ class Session:
         )
         self.journal.save(live.saved)
         if self.live_half and not first and response.ok:
-            self.live_half.note(live.saved)
+            self.note_given(live.saved)
             api = live.request.envelope.api
             if api.conversational:
                 self.went_live(WentLive(Trail.of(live.request, api.read_answer(response))))
+
+    def note_given(self, call: Call) -> None:
+        if self.live_half:
+            self.live_half.note(call)
 
     def went_live(self, event: WentLive) -> None:
         self.claim(event)
@@ -207,8 +211,7 @@ class Session:
         self.claim(self.replay.event(serve, request, answer, time.time_ns()))
         if self.journal:
             copy = self.journal.copy_served(serve, request, response)
-            if self.live_half:
-                self.live_half.note(copy)
+            self.note_given(copy)
         return Reply(self._with_secrets(response), serve.call)
 
     def _with_secrets(self, response: Response) -> Response:

@@ -34,6 +34,7 @@ from playhead.server.errors import NO_REPLAY, unauthorized
 from playhead.server.settings import Settings
 from playhead.server.tapes import SharedTape, Tapes
 from playhead.store.keys import Key
+from playhead.store.lines import Follower
 from playhead.store.replays import ReplayRow, Replays, WouldWait
 from playhead.store.runs import OpenRun, Runs
 from playhead.store.writer import RunWriter
@@ -103,6 +104,10 @@ class HostedSession(Session):
             segment = 1 + secrets.randbelow(2**31 - 1)
             self.writer = RunWriter(OpenRun(runs, row.writes_pk, segment), masker)
             self.journal = _SharedJournal(self, plan, written.start_ns)
+            if written.fork:
+                self.live_half = LiveHalf(tape, definition.overrides, self.reader.pool)
+                self._follower = Follower(row.writes_pk, self.reader.pool)
+                self._edited_copies = 0
         self.tools = ToolRoutes(self)
 
     def act(self, key: Key, action: Callable[[], T], patient: bool = True) -> T:
@@ -157,17 +162,18 @@ class HostedSession(Session):
 
     def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
         self.claim(None)
-        written, row = self.definition.writes, self.row
-        if written and written.fork and row.writes_pk:
+        if self.live_half:
             self.writer.commit()
-            pool = self.reader.pool
-            self.live_half = LiveHalf(self.replay.tape, self.definition.overrides, pool)
-            records = self._runs.read(row.writes_pk, written, pool).tape.records
-            calls = [record for record in records if isinstance(record, Call)]
-            self._check_edits_are_in(calls)
-            for call in calls:
+            with self._runs.database.begin() as connection:
+                records = self._follower.news(connection)
+            for call in (record for record in records if isinstance(record, Call)):
                 self.live_half.note(call)
+                self._edited_copies += bool(call.edited_results)
+            self._check_edits_are_in()
         return super().rewrite(request, path, body)
+
+    def note_given(self, call: Call) -> None:
+        """Every process's calls are read back from the store, so that they come in order."""
 
     def report(self, incoming: Incoming, response: Response, duration_us: int) -> None:
         """Take a call that the client made to its own provider."""
@@ -217,13 +223,13 @@ class HostedSession(Session):
             # The writer knows messages by identity, so the pool that made them must stay.
             self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT)
 
-    def _check_edits_are_in(self, copies: list[Call]) -> None:
+    def _check_edits_are_in(self) -> None:
         """A server may die between serving a step and storing the copy that carries its edits."""
         replay, plan = self.replay, self.replay.plan
         assert plan is not None
         served = (step for step in replay.tape.model_steps if not replay.is_unasked(step))
         expected = sum(1 for step in served if plan.edited_results(step))
-        if sum(1 for call in copies if call.edited_results) < expected:
+        if self._edited_copies < expected:
             message = (
                 "A replayed step of this fork is not in the store yet, so its edit cannot be"
                 " applied and this call was not sent. Try again; if that fails, create the fork"

@@ -7,7 +7,7 @@ import litestar
 from litestar import delete, get, post
 from litestar.openapi import ResponseSpec
 from litestar.params import Parameter
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from playhead.core.calls import Outcome, Summary
 from playhead.core.diff import Comparison
@@ -16,9 +16,11 @@ from playhead.core.limits import MIB
 from playhead.core.secrets import SECRET_NAME, Masker
 from playhead.dialects.fields import new_id
 from playhead.dialects.pool import Pool
+from playhead.server.access import require
 from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
 from playhead.services import api, views
 from playhead.store.removal import Subject
+from playhead.store.runs import Found
 from playhead.store.tape_file import VARIABLE_NAME, parse_tape, tape_lines
 from playhead.store.writer import Page
 
@@ -28,6 +30,10 @@ TAPE_TYPE = "application/x-ndjson"
 
 Cursor = Annotated[
     str | None, Parameter(pattern=r"^[0-9]{1,15}$", description="A reply's `next_cursor`.")
+]
+TraceId = Annotated[
+    str | None,
+    Parameter(max_length=64, description="Refuses the call if the name has passed to another run."),
 ]
 Limit = Annotated[int, Parameter(ge=1, le=1000)]
 
@@ -63,32 +69,32 @@ def import_run(request: Request, body: bytes) -> Summary:
     responses={204: ResponseSpec(None, description="With summary=false.")},
 )
 def add_steps(
-    request: Request, run: RunName, body: bytes, summary: bool = True
+    request: Request, run: RunName, body: bytes, summary: bool = True, trace_id: TraceId = None
 ) -> litestar.Response[Summary]:
     """Add further lines of the run's tape file. `summary=false` spares reading the run."""
     runs = runs_of(request)
-    found = runs.find_to_write(run)
+    found = _writable(request, run, trace_id)
     if found.ended:
         raise _ended(run)
     host_of(request).appender.append(found, body, _masker(request))
     if summary:
-        return litestar.Response(runs.digest(found.pk, found.info).summary)
+        return litestar.Response(_shown(request, runs.digest(found.pk, found.info).summary))
     return litestar.Response(None, status_code=204)  # type: ignore[arg-type]
 
 
 @post(f"{_RUN}/end", guards=needs("ingest"), status_code=200, sync_to_thread=True)
-def end_run(request: Request, run: RunName, data: api.End) -> Summary:
+def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = None) -> Summary:
     """End a run, with its outcome."""
     if not all(VARIABLE_NAME.fullmatch(name) and SECRET_NAME.search(name) for name in data.keys):
         raise UsageError("`keys` must name variables with KEY, TOKEN, SECRET or PASSWORD in them.")
     runs = runs_of(request)
-    found = runs.find_to_write(run)
+    found = _writable(request, run, trace_id)
     summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
     if summary is None:
         raise _ended(run)
     if data.discard_if_empty and summary.steps == 0:
         runs.discard(found.pk)
-    return summary
+    return _shown(request, summary)
 
 
 @delete(_RUN, guards=needs("full"), sync_to_thread=True)
@@ -152,6 +158,19 @@ def erase(request: Request, data: api.NewErasure) -> api.Erasure:
     erased = runs_of(request).erase(subject)
     host_of(request).sweep()
     return api.Erasure(new_id("erasure_"), erased)
+
+
+def _writable(request: Request, run: str, trace_id: str | None) -> Found:
+    runs, key = runs_of(request), key_of(request)
+    found = runs.find_to_write(run, trace_id)
+    if key.scope != "full" and not found.ended and runs.is_written_by_server(found):
+        require(key, "full")
+    return found
+
+
+def _shown(request: Request, summary: Summary) -> Summary:
+    """A key that may only add runs reads no one's prompt."""
+    return summary if key_of(request).scope == "full" else structs.replace(summary, input="")
 
 
 def _ended(run: str) -> RunEnded:

@@ -43,7 +43,7 @@ class Tapes:
 
     def get(self, runs: Runs, pk: int, info: RunInfo, shape: Shape) -> SharedTape:
         """The run as it was when it had that shape."""
-        key = (pk, info.outcome, shape.size, *shape.counts.items())
+        key = (pk, info.outcome, shape.revision, *shape.counts.items())
         with self._locks[pk % _LOCKS]:
             shared = self._held.get(key)
             if shared is None:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import secrets
+import shlex
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from playhead.core.calls import Outcome, RunInfo
 from playhead.core.edits import Plan
-from playhead.core.errors import ApiError, PlayheadError, UsageError
+from playhead.core.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
 from playhead.core.limits import Limits
 from playhead.core.names import check_run_name
 from playhead.core.replay import Replay
@@ -37,7 +40,7 @@ from playhead.services.endpoint import endpoint
 from playhead.services.forks import ForkRequest, origin_of, plan_fork
 from playhead.services.report import Report
 from playhead.services.workspace import RunReference, Workspace, new_run, secrets_in
-from playhead.store.tape_file import VARIABLE_NAME
+from playhead.store.tape_file import VARIABLE_NAME, write_tape
 from playhead.store.writer import Destination, Nowhere, RunWriter
 
 if TYPE_CHECKING:
@@ -191,6 +194,22 @@ class AgentRun:
                 report.summary = self._writer.finish(report.written)
         except PlayheadError as error:
             report.store_error = str(error)
+            # A run that someone removed is not to live on in a file.
+            if report.written and not isinstance(error, RunErased | RunNotFound):
+                report.store_error += _rescue(report.written)
         finally:
             self._runs.close()
         return report
+
+
+def _rescue(tape: Tape) -> str:
+    """Keep in a file what the store did not take. Returns the sentence that says where."""
+    try:
+        path = Path(tempfile.mkdtemp(prefix="playhead-"), "run.jsonl")
+        write_tape(tape, path)
+    except (OSError, PlayheadError):
+        return ""
+    return (
+        f" The whole run is in a file: `playhead import {shlex.quote(str(path))} --name NEW`"
+        " adds it."
+    )

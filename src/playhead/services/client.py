@@ -23,6 +23,7 @@ from playhead.store.writer import Page
 T = TypeVar("T")
 
 _TIMEOUT = httpx2.Timeout(600, connect=10)
+_UPLOAD_TIMEOUT = httpx2.Timeout(5)
 _LONGEST_WAIT_S = 10
 _PLAYGROUND = "/api/v1/playground/replay"
 _OVERRIDES = {
@@ -50,7 +51,6 @@ class Client:
             )
         self._http = httpx2.Client(
             headers={"authorization": f"Bearer {self._key}"},
-            timeout=_TIMEOUT,
             trust_env=not is_loopback(httpx2.URL(self.url).host),
         )
 
@@ -161,11 +161,14 @@ class Client:
         """A tape whose outcome is `unknown` stays open for `add_steps`."""
         return self._read(Summary, self._send("POST", "/v1/runs", tape_file))
 
-    def add_steps(self, run: str, lines: bytes, *, summarise: bool = True) -> Summary | None:
+    def add_steps(
+        self, run: str, lines: bytes, *, summarise: bool = True, trace_id: str | None = None
+    ) -> Summary | None:
         """`lines` continue the tape file that the run began with."""
-        reply = self._send(
-            "POST", _path("runs", run, "steps"), lines, summary=None if summarise else "false"
-        )
+        query = {"summary": None if summarise else "false", "trace_id": trace_id}
+        # An agent may be waiting for this upload to get its answer.
+        timeout = _TIMEOUT if summarise else _UPLOAD_TIMEOUT
+        reply = self._send("POST", _path("runs", run, "steps"), lines, timeout, **query)
         return self._read(Summary, reply) if summarise else None
 
     def end_run(
@@ -175,12 +178,14 @@ class Client:
         *,
         keys: Iterable[str] = (),
         discard_if_empty: bool = False,
+        trace_id: str | None = None,
     ) -> Summary:
         return self._call(
             Summary,
             "POST",
             _path("runs", run, "end"),
             api.End(outcome, list(keys), discard_if_empty),
+            trace_id=trace_id,
         )
 
     def delete_run(self, run: str) -> None:
@@ -229,13 +234,20 @@ class Client:
             raise self._not_playhead(f"an answer that cannot be read ({error})") from error
 
     def _send(
-        self, method: str, path: str, body: bytes | None = None, **query: Json
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        timeout: Any = _TIMEOUT,
+        **query: Json,
     ) -> httpx2.Response:
         given = {name: value for name, value in query.items() if value is not None}
         deadline = time.monotonic() + _LONGEST_WAIT_S
         while True:
             try:
-                reply = self._http.request(method, self.url + path, content=body, params=given)
+                reply = self._http.request(
+                    method, self.url + path, content=body, params=given, timeout=timeout
+                )
             except httpx2.HTTPError as error:
                 raise PlayheadError(
                     f"Cannot reach the server at {httpx2.URL(self.url).netloc.decode()}:"

@@ -42,7 +42,7 @@ class RemoteRuns:
     @_as_local_errors()
     def begin(self, info: RunInfo) -> "_Upload":
         self._client.import_run(b"".join(tape_lines(Tape(info))))
-        return _Upload(self._client, info.run)
+        return _Upload(self._client, info)
 
     @_as_local_errors()
     def add(self, tape: Tape) -> Summary:
@@ -80,15 +80,21 @@ class RemoteRuns:
 
 
 class _Upload:
-    def __init__(self, client: Client, run: str) -> None:
+    def __init__(self, client: Client, info: RunInfo) -> None:
         self._client = client
-        self._run = run
+        self._run, self._trace_id = info.run, info.trace_id
 
+    @_as_local_errors()
     def write(self, lines: Mapping[int, bytes], stored: int) -> None:
-        self._client.add_steps(self._run, b"\n".join(lines.values()), summarise=False)
+        self._client.add_steps(
+            self._run, b"\n".join(lines.values()), summarise=False, trace_id=self._trace_id
+        )
 
+    @_as_local_errors()
     def end(self, tape: Tape, size: int) -> Summary:
-        return self._client.end_run(self._run, tape.info.outcome, keys=tape.info.keys)
+        return self._client.end_run(
+            self._run, tape.info.outcome, keys=tape.info.keys, trace_id=self._trace_id
+        )
 
     def discard(self) -> None:
-        self._client.end_run(self._run, "unknown", discard_if_empty=True)
+        self._client.end_run(self._run, "unknown", discard_if_empty=True, trace_id=self._trace_id)

@@ -25,6 +25,7 @@ class Shape(Struct, frozen=True):
     steps: int
     llm_steps: int
     unreadable_tool_steps: list[int]
+    revision: bytes = b""
 
 
 decode_summary = msgspec.json.Decoder(Summary).decode
@@ -40,7 +41,14 @@ class Digest(NamedTuple):
     def of(cls, held: Held) -> "Digest":
         tape = held.tape
         unreadable = [step.index for step in tape.tool_steps if not step.has_result]
-        shape = Shape(held.counts, held.size, len(tape.steps), len(tape.model_steps), unreadable)
+        shape = Shape(
+            held.counts,
+            held.size,
+            len(tape.steps),
+            len(tape.model_steps),
+            unreadable,
+            held.revision,
+        )
         return cls(summarise(tape), shape, " ".join(search.words_of(searchable_texts(tape))))
 
     def save(self, connection: Connection, pk: int) -> None:

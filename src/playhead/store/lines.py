@@ -5,11 +5,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 import zstandard
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, case, literal, select
 
 from playhead.core.calls import Record, RunInfo
 from playhead.core.errors import DamagedTape
 from playhead.core.tape import Tape
+from playhead.core.values import digest
 from playhead.dialects.pool import Pool
 from playhead.store.codec import Decoder
 from playhead.store.schema import records
@@ -33,6 +34,8 @@ class Held(NamedTuple):
     counts: dict[int, int]
     """Of lines, by segment."""
     size: int
+    revision: bytes = b""
+    """Differs when a line of an open run has been replaced."""
 
 
 class Segment:
@@ -75,17 +78,41 @@ def read_run(
 ) -> Held:
     """With `upto`, the run as it was when its segments had those lengths."""
     read: list[Record] = []
-    counts, size = {}, 0
+    counts, size, revision = {}, 0, b""
     try:
         for number, lines in read_segments(connection, run_pk):
             if upto is not None:
                 del lines[upto.get(number, 0) :]
             counts[number] = len(lines)
             size += sum(map(len, lines))
+            revision = digest(revision + b"".join(map(digest, lines)))
             read += map(Decoder(pool).record, lines)
     except (ValueError, zstandard.ZstdError) as error:
         raise DamagedTape(
             f"The run {info.run!r} is damaged in the store: {error}. Restore the store from a "
             "backup, or remove the run."
         ) from error
-    return Held(Tape(info, read), counts, size)
+    return Held(Tape(info, read), counts, size, revision)
+
+
+class Follower:
+    """Reads the records that a run has gained since the last look."""
+
+    def __init__(self, run_pk: int, pool: Pool) -> None:
+        self._run_pk = run_pk
+        self._pool = pool
+        self._decoders: dict[int, Decoder] = {}
+        self._counts: dict[int, int] = {}
+
+    def news(self, connection: Connection) -> list[Record]:
+        segment, position = records.c.segment, records.c.position
+        known = case(self._counts, value=segment, else_=0) if self._counts else literal(0)
+        query = select(segment, records.c.line).where(
+            records.c.run_pk == self._run_pk, position >= known
+        )
+        read = []
+        for number, line in connection.execute(query.order_by(segment, position)).all():
+            decoder = self._decoders.setdefault(number, Decoder(self._pool))
+            read.append(decoder.record(zstandard.decompress(line)))
+            self._counts[number] = self._counts.get(number, 0) + 1
+        return sorted(read, key=lambda record: record.order)

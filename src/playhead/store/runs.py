@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.calls import Outcome, RunInfo, Summary
-from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound, StoreError
+from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound
 from playhead.core.names import DEFAULT_PROJECT, check_run_name
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
@@ -125,9 +125,13 @@ class Runs:
             name: str | None = connection.scalar(query.order_by(runs.c.pk).limit(1))
         return name
 
-    def find_to_write(self, name: str) -> Found:
+    def find_to_write(self, name: str, trace_id: str | None = None) -> Found:
+        """With `trace_id`, a later run that has taken the name is not mistaken for it."""
         try:
-            return self.find(name)
+            found = self.find(name)
+            if trace_id and removal.trace_key(trace_id) != removal.trace_key(found.info.trace_id):
+                raise RunErased(f"The run {name!r} was removed, and another has its name now.")
+            return found
         except RunNotFound:
             with self.database.begin() as connection:
                 if removal.was_erased(connection, self.project, [removal.storable(name)]):
@@ -136,6 +140,11 @@ class Runs:
                     ) from None
             # A key that may only add runs must not be told the names of others.
             raise RunNotFound(f"There is no run {name!r}. POST /v1/runs begins one.") from None
+
+    def is_written_by_server(self, found: Found) -> bool:
+        writers = select(replays.c.pk).where(replays.c.writes_pk == found.pk).limit(1)
+        with self.database.begin() as connection:
+            return connection.scalar(writers) is not None
 
     def read(
         self, pk: int, info: RunInfo, pool: Pool, upto: Mapping[int, int] | None = None
@@ -238,10 +247,10 @@ class OpenRun:
         except (DBAPIError, PoolTimeout) as error:
             self._disconnect()
             if isinstance(error, IntegrityError):
-                raise StoreError("The run was removed while it was being recorded.") from error
+                raise RunErased("The run was removed while it was being recorded.") from error
             raise database.failure(error) from error
         # A server has many writers, and cannot spare each a connection.
-        if self._is_shared:
+        if self._is_shared or not database.is_sqlite:
             self._disconnect()
 
     def end(self, tape: Tape, size: int) -> Summary:

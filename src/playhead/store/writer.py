@@ -1,5 +1,6 @@
 """Writes a run while it happens, to the local store or to a server."""
 
+import time
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -12,6 +13,9 @@ from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.store.codec import Decoder, Encoder
 from playhead.store.summary import summarise
+
+_STALL_S = 1
+_PATIENCE = 6
 
 
 class Page(Struct, frozen=True):
@@ -55,6 +59,7 @@ class RunWriter:
         self._lines: list[bytes] = []
         self._positions: dict[int, int] = {}
         self._stored = 0
+        self._next_try = 0.0
         self._unwritten: set[int] = set()
 
     @property
@@ -73,7 +78,8 @@ class RunWriter:
             position = self._positions.setdefault(record.order, len(self._lines))
             self._set_line(position, self._encoder.line(record))
         self._waiting.clear()
-        if not self._unwritten:
+        began = time.monotonic()
+        if not self._unwritten or began < self._next_try:
             return
         try:
             self.destination.write(
@@ -81,12 +87,16 @@ class RunWriter:
             )
         except PlayheadError as error:
             self.failure = error
+            # A store that stalls must not hold up every one of the agent's calls.
+            if (waited := time.monotonic() - began) > _STALL_S:
+                self._next_try = began + _PATIENCE * waited
         else:
             self.failure, self._stored = None, len(self._lines)
             self._unwritten.clear()
 
     def tape(self, info: RunInfo, pool: Pool) -> Tape:
         """The run as it is stored, masks included."""
+        self._next_try = 0.0
         self.commit()
         return Tape(info, map(Decoder(pool).record, self._lines))
 

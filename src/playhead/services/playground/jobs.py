@@ -1,5 +1,6 @@
 """Turns recorded steps into the requests to send. All that can be refused is refused here."""
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
@@ -27,6 +28,9 @@ _BYTES_PER_TOKEN = 4
 # Another model, or the same one on another day, may well say more.
 _OUTPUT_ALLOWANCE = 2
 _LEAST_OUTPUT = 256
+_MOST_OUTPUT = 10**7
+# The providers' own names for `maxTokens`.
+_OUTPUT_LIMIT = re.compile(r"max_?(completion_|output_?)?tokens", re.IGNORECASE)
 # No provider gives more.
 _MOST_CHOICES = 128
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -248,8 +252,15 @@ def _estimate(
     usage = step.provider_answer.usage
     recorded = usage.input if usage and not overrides.messages else size // _BYTES_PER_TOKEN
     inputs = recorded + len(overrides.system or "") // _BYTES_PER_TOKEN
-    outputs = overrides.max_tokens or max(
-        _OUTPUT_ALLOWANCE * (usage.output if usage else 0), _LEAST_OUTPUT
+    nested = overrides.extra.get("generationConfig") or overrides.extra.get("generation_config")
+    limits = (overrides.extra | (nested if isinstance(nested, dict) else {})).items()
+    limit = next(
+        (v for n, v in limits if _OUTPUT_LIMIT.fullmatch(n) and type(v) is int and v > 0), 0
+    )
+    outputs = (
+        overrides.max_tokens
+        or min(limit, _MOST_OUTPUT)
+        or max(_OUTPUT_ALLOWANCE * (usage.output if usage else 0), _LEAST_OUTPUT)
     )
     choices = wire.get("n") or (wire.get("generationConfig") or {}).get("candidateCount")
     if type(choices) is int and choices > 1:

@@ -7,6 +7,7 @@ from typing import Protocol
 from msgspec import structs
 
 from playhead.core.calls import Call, Outcome, RunInfo
+from playhead.core.errors import RunErased, RunNotFound
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
@@ -30,6 +31,9 @@ class Saving:
         await asyncio.shield(asyncio.wrap_future(self._writer))
 
     def add(self, call: Call) -> None:
+        """Raises if the run has been removed, so that nothing more is sent for it."""
+        if isinstance(failure := self._writer.result().failure, RunErased | RunNotFound):
+            raise failure
         self._writes.append(self._thread.submit(self._write, call))
 
     async def end(self, outcome: Outcome) -> Tape | None:
