@@ -62,7 +62,7 @@ def main() -> None:
         _check_text(sys.argv[1:])
         app(prog_name="playhead")
     except PlayheadError as error:
-        from playhead.cli.terminal import say
+        from playhead.cli.terminal import exit_status, say
 
         say(str(error), "red")
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        sys.exit(exit_status(error))

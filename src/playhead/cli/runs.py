@@ -169,7 +169,7 @@ def import_tapes(
     ] = None,
 ) -> None:
     """Add tape files to the store."""
-    from playhead.cli.terminal import count, say
+    from playhead.cli.terminal import count, exit_status, say
 
     if name is not None and len(files) > 1:
         raise UsageError("--name names one run. Import one file with it, or leave it out.")
@@ -179,7 +179,7 @@ def import_tapes(
             summary = workspace.import_tape(path, name)
         except PlayheadError as error:
             say(str(error) if str(path) in str(error) else f"{path}: {error}", "red")
-            status = max(status, 2 if isinstance(error, UsageError) else 1)
+            status = max(status, exit_status(error))
         else:
             say(
                 f"imported {summary.run} from {path}: {count(summary.steps, 'step')}."

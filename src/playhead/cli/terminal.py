@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from playhead.core.errors import UsageError
 from playhead.core.values import printable
 
 Cell = str | tuple[str, str]
@@ -87,3 +88,7 @@ def duration(nanoseconds: int) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def exit_status(error: Exception) -> int:
+    return 2 if isinstance(error, UsageError) else 1

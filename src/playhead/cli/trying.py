@@ -67,6 +67,7 @@ def try_runs(
     playhead try weather-7 --system 'Answer in French.'
     playhead try run-1 run-2 --model gpt-4o-mini --model anthropic:claude-haiku-4-5
     """
+    from playhead.cli.terminal import exit_status
     from playhead.cli.try_listing import print_tries, progress
     from playhead.core.values import parse
     from playhead.services.playground.batch import try_all
@@ -103,6 +104,4 @@ def try_runs(
         print_json(results[0] if len(tried) == len(results) == 1 else {"results": results})
     print_tries(tried, with_results=not as_json)
     failures = [each.error for each in tried if each.error]
-    raise typer.Exit(
-        max((2 if isinstance(error, UsageError) else 1 for error in failures), default=0)
-    )
+    raise typer.Exit(max(map(exit_status, failures), default=0))

@@ -219,6 +219,12 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """The variables that the agent took its keys from."""
     fork: Origin | None = None
 
+    @property
+    def lineage(self) -> tuple[Ancestor, ...]:
+        """Its ancestors and then itself, which are the ancestors of a run made from it."""
+        older = self.fork.ancestors if self.fork else ()
+        return (*older, Ancestor(self.run, self.trace_id))
+
 
 class Summary(Struct, frozen=True):
     run: str

@@ -62,8 +62,7 @@ class Comparison:
         self._outliners = Outliner(a, portable), Outliner(b, portable)
         self._outlines = {each.step: each for side in self._outliners for each in side.outlines}
         self._calls = {
-            tool: fingerprint((tool.call.name, tool.call.arguments or {}))
-            for tool in chain(a.tool_steps, b.tool_steps)
+            tool: fingerprint(tool.call.asks) for tool in chain(a.tool_steps, b.tool_steps)
         }
         self._comparer = Comparer()
         self.aligned = self._classify(self._pair())

@@ -126,7 +126,7 @@ class Issued:
 
 
 def _look(call: ToolCall, position: int | None) -> bytes:
-    return fingerprint((call.name, call.arguments or {}, position))
+    return fingerprint((*call.asks, position))
 
 
 class Replacement(Struct, frozen=True):

@@ -33,6 +33,11 @@ class ToolCall(Struct, frozen=True, omit_defaults=True, tag="tool_call"):
     arguments: Json
     extra: JsonObject = {}
 
+    @property
+    def asks(self) -> tuple[str, Json]:
+        """What makes two calls the same request, whatever their ids."""
+        return self.name, self.arguments or {}
+
 
 class ToolResult(Struct, frozen=True, omit_defaults=True, tag="tool_result"):
     id: str
@@ -70,7 +75,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
 
     def echo(self) -> bytes:
         """A digest of what survives when a client sends an answer back as history."""
-        calls = [(call.name, call.arguments or {}) for call in self.calls]
+        calls = [call.asks for call in self.calls]
         return fingerprint(calls or "".join(self.text.split()))
 
 

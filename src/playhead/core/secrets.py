@@ -14,7 +14,8 @@ _MARKER = r"\[playhead-secret:[\w.-]+\]"
 
 # A shorter value, such as a key of "ollama", would be found in ordinary text.
 _SHORTEST = 16
-SECRET_NAME = re.compile(r"(?<![A-Z0-9])(KEY|TOKEN|SECRET|PASSWORD)(?![A-Z0-9])", re.IGNORECASE)
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SECRET_NAME = re.compile(r"(?<![A-Z0-9])(KEY|TOKEN|SECRET|PASSWORD)(?![A-Z0-9])", re.IGNORECASE)
 _TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
 _NUMBER = re.compile(r"[-+]?[\d.,_]+")
 _PATH = re.compile(r"(~|\.{1,2})?/[\w .@/-]*|[\w.-]+/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*")
@@ -26,6 +27,10 @@ _STREAM_FIELD = re.compile(
 )
 _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+
+
+def is_key_variable(name: str) -> bool:
+    return bool(VARIABLE_NAME.fullmatch(name) and _SECRET_NAME.search(name))
 
 
 def marker(source: str) -> str:
@@ -62,7 +67,7 @@ class Masker:
 
     def _learn_variables(self, variables: Mapping[str, str]) -> None:
         for name in variables:
-            if SECRET_NAME.search(name):
+            if _SECRET_NAME.search(name):
                 self._variables[marker(name)] = variables[name].strip()
                 self.learn(name, variables[name])
 

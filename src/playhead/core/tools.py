@@ -31,10 +31,8 @@ def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
         elif step.index in edits:
             recorded = list(step.tools)
             for call in edits[step.index].message.calls:
-                asked = call.name, call.arguments or {}
-                same = next(
-                    (t for t in recorded if (t.call.name, t.call.arguments or {}) == asked), None
-                )
+                asked = call.asks
+                same = next((t for t in recorded if t.call.asks == asked), None)
                 if same:
                     recorded.remove(same)
                 yield same or ToolStep(call, step)

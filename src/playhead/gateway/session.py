@@ -17,7 +17,7 @@ from playhead.core.lineage import Trail
 from playhead.core.messages import Answer
 from playhead.core.outcomes import Began, Event, Forward, Refuse, Serve, WentLive
 from playhead.core.replay import Replay
-from playhead.core.secrets import SECRET_NAME, Masker
+from playhead.core.secrets import Masker, is_key_variable
 from playhead.dialects.credentials import is_credential_header
 from playhead.dialects.dialect import MISSHAPEN
 from playhead.dialects.reader import RequestReader
@@ -241,7 +241,7 @@ class Session:
         self.key_variables.update(
             name
             for name, held in self.environment.items()
-            if held == bare and SECRET_NAME.search(name) and name.isidentifier() and name.isascii()
+            if held == bare and is_key_variable(name)
         )
 
 

@@ -13,7 +13,7 @@ from playhead.core.calls import Outcome, Summary
 from playhead.core.diff import Comparison
 from playhead.core.errors import RunEnded, UsageError
 from playhead.core.limits import MIB
-from playhead.core.secrets import SECRET_NAME, Masker
+from playhead.core.secrets import Masker, is_key_variable
 from playhead.dialects.fields import new_id
 from playhead.dialects.pool import Pool
 from playhead.server.access import require
@@ -21,7 +21,7 @@ from playhead.server.routing import Request, RunName, host_of, key_of, needs, ru
 from playhead.services import api, views
 from playhead.store.removal import Subject
 from playhead.store.runs import Found
-from playhead.store.tape_file import VARIABLE_NAME, parse_tape, tape_lines
+from playhead.store.tape_file import parse_tape, tape_lines
 from playhead.store.writer import Page
 
 _RUN = "/v1/runs/{run:str}"
@@ -85,7 +85,7 @@ def add_steps(
 @post(f"{_RUN}/end", guards=needs("ingest"), status_code=200, sync_to_thread=True)
 def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = None) -> Summary:
     """End a run, with its outcome."""
-    if not all(VARIABLE_NAME.fullmatch(name) and SECRET_NAME.search(name) for name in data.keys):
+    if not all(map(is_key_variable, data.keys)):
         raise UsageError("`keys` must name variables with KEY, TOKEN, SECRET or PASSWORD in them.")
     runs = runs_of(request)
     found = _writable(request, run, trace_id)

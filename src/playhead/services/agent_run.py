@@ -20,7 +20,7 @@ from playhead.core.errors import ApiError, PlayheadError, RunErased, RunNotFound
 from playhead.core.limits import Limits
 from playhead.core.names import check_run_name
 from playhead.core.replay import Replay
-from playhead.core.secrets import Masker
+from playhead.core.secrets import VARIABLE_NAME, Masker
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
@@ -40,7 +40,7 @@ from playhead.services.endpoint import endpoint
 from playhead.services.forks import ForkRequest, origin_of, plan_fork
 from playhead.services.report import Report
 from playhead.services.workspace import RunReference, Workspace, new_run, secrets_in
-from playhead.store.tape_file import VARIABLE_NAME, write_tape
+from playhead.store.tape_file import write_tape
 from playhead.store.writer import Destination, Nowhere, RunWriter
 
 if TYPE_CHECKING:
@@ -79,8 +79,9 @@ class AgentRun:
         pool = Pool()
         tape = workspace.load(run, pool)
         plan = plan_fork(tape, asked)
-        accounts = accounts_in(workspace.environment) if other_providers(tape, asked.model) else {}
-        for provider in other_providers(tape, asked.model) - accounts.keys():
+        others = other_providers(tape, asked.model)
+        accounts = accounts_in(workspace.environment) if others else {}
+        for provider in others - accounts.keys():
             raise UsageError(
                 f"{asked.model} is a model of {provider}. Set {KEY_VARIABLES[provider][-1]} to"
                 " call it."

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import UNSET
 
-from playhead.core.calls import Ancestor, Origin
+from playhead.core.calls import Origin
 from playhead.core.edits import AnswerEdit, Plan, ResultEdit
 from playhead.core.errors import UsageError
 from playhead.core.tape import Tape
@@ -86,10 +86,6 @@ def _check_model(model: str | None) -> None:
 
 def origin_of(tape: Tape, plan: Plan, model: str | None) -> Origin:
     parent = tape.info
-    ancestors = (
-        *(parent.fork.ancestors if parent.fork else ()),
-        Ancestor(parent.run, parent.trace_id),
-    )
     return Origin(
-        new_id("fork_"), parent.run, plan.cut, plan.live_after, plan.edits, ancestors, model
+        new_id("fork_"), parent.run, plan.cut, plan.live_after, plan.edits, parent.lineage, model
     )

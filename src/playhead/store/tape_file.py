@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from uuid import UUID, uuid4
@@ -12,13 +11,11 @@ from msgspec import structs
 
 from playhead.core.calls import Record, RunInfo
 from playhead.core.errors import DamagedTape, PlayheadError, UsageError
-from playhead.core.secrets import SECRET_NAME
+from playhead.core.secrets import VARIABLE_NAME, is_key_variable
 from playhead.core.tape import Tape
 from playhead.core.values import encode, parse
 from playhead.dialects.pool import Pool
 from playhead.store.codec import FORMAT_VERSION, Decoder, Encoder
-
-VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def tape_lines(tape: Tape) -> Iterator[bytes]:
@@ -110,9 +107,8 @@ def _read_header(line: bytes, place: str) -> tuple[RunInfo, int]:
         if not 0 <= info.start_ns < 2**63:
             raise ValueError("`start_ns` is out of range")
         # A replay sets these variables, so a tape must not name just any.
-        names = [*info.upstreams, *info.keys]
-        if not all(map(VARIABLE_NAME.fullmatch, names)) or not all(
-            map(SECRET_NAME.search, info.keys)
+        if not all(map(VARIABLE_NAME.fullmatch, info.upstreams)) or not all(
+            map(is_key_variable, info.keys)
         ):
             raise ValueError("`upstreams` and `keys` must name base-URL and key variables")
         if type(header.get("records")) is not int or header["records"] < 0:

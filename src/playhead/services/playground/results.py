@@ -134,10 +134,10 @@ def _tool_changes(old: list[ToolCall], new: list[ToolCall]) -> list[ToolChange]:
     """The order of sibling calls is no change."""
     unmatched: defaultdict[bytes, deque[ToolCall]] = defaultdict(deque)
     for call in new:
-        unmatched[fingerprint((call.name, call.arguments or {}))].append(call)
+        unmatched[fingerprint(call.asks)].append(call)
     gone = []
     for call in old:
-        if same := unmatched[fingerprint((call.name, call.arguments or {}))]:
+        if same := unmatched[fingerprint(call.asks)]:
             same.popleft()
         else:
             gone.append(call)

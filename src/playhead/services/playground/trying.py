@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from playhead.core.calls import Ancestor, Origin, RunInfo
+from playhead.core.calls import Origin, RunInfo
 from playhead.core.errors import PlayheadError, ProviderFailed
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
@@ -86,10 +86,10 @@ class Try:
 
     def _new_run(self) -> RunInfo:
         parent, first = self._tape.info, self.jobs[0].step.index
-        older = parent.fork.ancestors if parent.fork else ()
-        ancestors = (*older, Ancestor(parent.run, parent.trace_id))
         model = self._overrides.model
-        origin = Origin(new_id("try_"), parent.run, first, -1, 0, ancestors, model, is_try=True)
+        origin = Origin(
+            new_id("try_"), parent.run, first, -1, 0, parent.lineage, model, is_try=True
+        )
         return structs.replace(
             new_run(None, "try"), fork=origin, upstreams=parent.upstreams, keys=parent.keys
         )
