@@ -12,6 +12,7 @@ from playhead.core.calls import Outcome
 from playhead.core.errors import UsageError
 from playhead.gateway.memory import allow_many_connections, keep_large_buffers
 from playhead.services.agent_run import AgentRun
+from playhead.services.children import environment_with, exit_code
 
 MISMATCH_STATUS = 3
 
@@ -22,8 +23,7 @@ _SIGINT_GRACE_S = 0.3
 
 
 def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
-    changed = os.environ | agent_run.variables
-    environment = {name: value for name, value in changed.items() if value is not None}
+    environment = environment_with(agent_run.variables)
     signals = _Signals()
     try:
         # Descriptors that the shell passed on are the agent's. Playhead's own are not inherited.
@@ -39,7 +39,7 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
     outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
     report = agent_run.finish(outcome)
     print_report(report, interrupted=signals.stopped)
-    status = status if status >= 0 else 128 - status
+    status = exit_code(status)
     if report.mismatches and not (signals.stopped and status):
         status = MISMATCH_STATUS
     elif report.failures:

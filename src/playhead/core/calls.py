@@ -125,6 +125,34 @@ class Response(Struct, frozen=True):
         return self.status in (408, 409, 429) or self.status >= 500
 
 
+LOST = "[playhead-lost]"
+"""In a request from a trace, ends a string of which the trace lacks the rest, or all."""
+LOST_MESSAGES = "[playhead-lost-messages]"
+"""The text of a user message that stands for any number of messages that the trace lacks."""
+
+
+class Gap(Struct, frozen=True):
+    """Something that a trace lacks."""
+
+    part: Literal["request", "tools", "answer", "result"]
+    what: str
+    """Completes "The trace lacks ...", with the cause."""
+    remedy: str
+    """A sentence that names the setting that would keep it."""
+
+
+class Traced(Struct, frozen=True, omit_defaults=True):
+    """Marks a record that was read from a span."""
+
+    trace_id: str
+    exact: bool = False
+    """The span held the request as it was sent."""
+    gaps: tuple[Gap, ...] = ()
+
+    def gap(self, part: str) -> Gap | None:
+        return next((gap for gap in self.gaps if gap.part == part), None)
+
+
 class Call(Struct, frozen=True, eq=False, kw_only=True):
     """One HTTP exchange. `request` and `response` are the agent's side of it."""
 
@@ -152,6 +180,7 @@ class Call(Struct, frozen=True, eq=False, kw_only=True):
     """The answer was given before a change to its question."""
     dropped: tuple[str, ...] = ()
     """What had to be left out of `provider_request`."""
+    trace: Traced | None = None
 
     @property
     def end_us(self) -> int:
@@ -171,7 +200,7 @@ class ToolError(Struct, frozen=True):
 
 
 class ToolRun(Struct, frozen=True, eq=False, kw_only=True):
-    """One call of a function marked with `@playhead.tool`."""
+    """One call of a function marked with `@playhead.tool`, or the span of a tool or an agent."""
 
     order: int
     start_us: int
@@ -181,6 +210,9 @@ class ToolRun(Struct, frozen=True, eq=False, kw_only=True):
     result: Json = None
     error: ToolError | None = None
     source: Source = "live"
+    kind: Literal["tool", "agent"] = "tool"
+    call_id: str = ""
+    trace: Traced | None = None
 
 
 Record: TypeAlias = Call | ToolRun

@@ -7,14 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.errors import StoreError
-from playhead.store import search
-from playhead.store.codec import FORMAT_VERSION
-from playhead.store.schema import metadata, versions
+from playhead.store.migrations import STORE_VERSION, upgrade, version_of
 
 _FILE_NAME = "store.db"
 _WAIT_S = 10
@@ -88,26 +86,17 @@ class Database:
 
     def _install(self) -> None:
         with self.begin() as connection:
-            version = _version(connection)
-            if version is None and self.is_sqlite:
+            version = version_of(connection)
+            if not version and self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        if version is None:
+        if version < STORE_VERSION:
             with self.alone() as connection:
-                # Another server may have got there first.
-                if (version := _version(connection)) is None:
-                    metadata.create_all(connection, checkfirst=False)
-                    search.install(connection)
-                    connection.execute(versions.insert().values(format=FORMAT_VERSION))
-        if version is not None and version > FORMAT_VERSION:
+                version = upgrade(connection)
+        if version > STORE_VERSION:
             raise StoreError(
                 f"The store at {self.name} has format version {version}, and this Playhead reads "
-                f"up to version {FORMAT_VERSION}. Upgrade Playhead."
+                f"up to version {STORE_VERSION}. Upgrade Playhead."
             )
-
-
-def _version(connection: Connection) -> int | None:
-    exists = inspect(connection).has_table(versions.name)
-    return connection.scalar(select(versions.c.format)) if exists else None
 
 
 def _prepare(folder: Path) -> None:

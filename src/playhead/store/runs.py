@@ -21,7 +21,7 @@ from playhead.store.codec import Decoder, Encoder
 from playhead.store.database import Database
 from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
 from playhead.store.lines import Held, Segment, read_run
-from playhead.store.schema import ancestry, replays, runs
+from playhead.store.schema import ancestry, goldens, replays, runs
 from playhead.store.writer import Page
 
 _decode_info = msgspec.json.Decoder(RunInfo).decode
@@ -192,6 +192,19 @@ class Runs:
         theirs = self._listed & (runs.c.parent_trace_id == removal.trace_key(parent.trace_id))
         with self.database.begin() as connection:
             return list(connection.scalars(select(runs.c.name).where(theirs).order_by(runs.c.pk)))
+
+    def goldens(self) -> list[str]:
+        query = select(runs.c.name).join(goldens).where(self._listed).order_by(runs.c.pk)
+        with self.database.begin() as connection:
+            return list(connection.scalars(query))
+
+    def set_golden(self, name: str, golden: bool) -> None:
+        pk = self.find(name).pk
+        with self.database.alone() as connection:
+            connection.execute(goldens.delete().where(goldens.c.run_pk == pk))
+            if golden:
+                still_there = select(runs.c.pk).where(runs.c.pk == pk)
+                connection.execute(goldens.insert().from_select(["run_pk"], still_there))
 
     def remove(self, name: str) -> None:
         self.discard(self.find(name).pk)

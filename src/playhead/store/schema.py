@@ -86,6 +86,8 @@ erased = Table(
     Column("digest", LargeBinary, primary_key=True),
 )
 
+goldens = Table("goldens", metadata, _owner("run_pk", "runs"))
+
 keys = Table(
     "keys",
     metadata,

@@ -1,0 +1,1 @@
+"""Reads runs that other tools recorded: traces, cassettes and HAR files."""
