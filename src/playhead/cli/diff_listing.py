@@ -5,11 +5,11 @@ from itertools import groupby
 
 from rich.text import Text
 
-from playhead.cli.listings import gist, step_name, value_text
 from playhead.cli.terminal import count, dollars, duration, emit, one_line
 from playhead.cli.word_diff import difference_lines, side_by_side
 from playhead.core.diff import Aligned, Comparison
 from playhead.core.values import fingerprint, printable
+from playhead.core.wording import gist, step_name, value_text
 from playhead.services.views import Diff
 
 # Further on, two runs have little to do with each other.

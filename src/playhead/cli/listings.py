@@ -17,11 +17,10 @@ from playhead.cli.terminal import (
     table,
     tokens,
 )
-from playhead.core import messages
 from playhead.core.calls import Summary
-from playhead.core.messages import Message, Part
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
-from playhead.core.values import Json, as_text, printable
+from playhead.core.values import as_text, printable
+from playhead.core.wording import gist, step_name, value_text
 from playhead.dialects.pricing import cost_usd
 from playhead.dialects.reader import request_body
 from playhead.services.views import ForkView, status_of, tool_time_us
@@ -140,13 +139,6 @@ def print_tape(tape: Tape) -> None:
     table(header, rows, _NUMBERS)
 
 
-def step_name(step: Step) -> str:
-    if isinstance(step, ToolStep):
-        return step.call.name
-    api = step.request.envelope.api
-    return step.model if api.conversational and step.model else api.name
-
-
 def _status(step: Step) -> Cell:
     status = status_of(step)
     tries = len(step.attempts) + 1 if isinstance(step, ModelStep) else 1
@@ -164,43 +156,6 @@ def _measures(tape: Tape, step: Step) -> list[str]:
         dollars(cost),
         duration(step.call.duration_us * 1000),
     ]
-
-
-def gist(step: Step) -> str:
-    if isinstance(step, ToolStep):
-        if step.run and step.run.error and not step.edited:
-            return f"{step.run.error.type.partition(':')[2]}: {step.run.error.message}"
-        return value_text(step.result) if step.has_result else ""
-    parts = [part for part in step.answer.message.parts if not isinstance(part, messages.Reasoning)]
-    envelope = step.request.envelope
-    return step.answer.error or value_text(tuple(parts)) or f"{envelope.method} {envelope.path}"
-
-
-def value_text(value: Json) -> str:
-    if isinstance(value, Message):
-        return value_text(value.parts)
-    return "\n".join(map(_part_text, value)) if isinstance(value, tuple) else as_text(value)
-
-
-def _part_text(part: Part) -> str:
-    match part:
-        case messages.Text(text):
-            return text
-        case messages.Reasoning(text):
-            return f"[reasoning] {text}"
-        case messages.Media(source) if source.startswith("data:") or len(source) > 500:
-            kind = source[5:60].partition(";")[0] if source.startswith("data:") else "inline"
-            return f"[media: {kind}, {len(source) * 3 // 4:,} bytes]"
-        case messages.Media(source):
-            return f"[media: {source}]"
-        case messages.ToolCall(name=name, arguments=arguments):
-            return f"{name}({'' if arguments is None else as_text(arguments)})"
-        case messages.ToolResult(content=content):
-            return value_text(content)
-        case messages.Reference(item):
-            return f"[reference to {item}]"
-        case messages.Other(value):
-            return as_text(value)
 
 
 def print_step(tape: Tape, step: Step, history: bool) -> None:

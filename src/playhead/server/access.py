@@ -1,5 +1,6 @@
 """Who is calling, and what they may do."""
 
+import hmac
 from typing import Literal
 
 from playhead.core.errors import ApiError
@@ -7,9 +8,12 @@ from playhead.core.limits import Limits
 from playhead.gateway.session import Headers
 from playhead.server.errors import unauthorized
 from playhead.store.database import Database
-from playhead.store.keys import Key, Keys, key_digest
+from playhead.store.keys import Key, Keys, Passes, key_digest, pass_digest
 from playhead.store.rates import take_request
+from playhead.store.replays import ReplayRow
 
+_TICKET = "ph_replay_"
+_MOST_REMEMBERED = 10_000
 _SDK_HEADERS = (b"x-api-key", b"x-goog-api-key", b"api-key")
 _ALLOWS = {
     "read": "replay, fork or read runs",
@@ -43,23 +47,61 @@ class Access:
         self._database = database
         self._limits = limits
         self._keys = Keys(database)
+        self.passes = Passes(database)
         self._seen: dict[bytes, Key] = {}
 
-    def remembered(self, secret: str) -> Key | None:
+    def remembered(self, secret: str, replay_id: str) -> Key | None:
         """Only for a call whose claim checks the key again."""
-        return self._seen.get(key_digest(secret))
+        return self._seen.get(_digest(secret, replay_id))
 
-    def check(self, secret: str, count: bool = False) -> Key:
-        digest = key_digest(secret)
-        key = self._keys.find(digest) if secret else None
+    def check(self, secret: str, count: bool = False, replay_id: str = "") -> Key:
+        """On the routes of a replay, `replay_id` lets its tickets stand in for a key."""
+        digest = _digest(secret, replay_id)
+        if secret.startswith(_TICKET):
+            key = self.passes.find(secret, _for_replay(replay_id))
+        else:
+            key = self._keys.find(digest) if secret else None
         if key is None or key.revoked_ns:
             self._seen.pop(digest, None)
-            raise unauthorized()
+            raise _stale_ticket() if secret.startswith(_TICKET) else unauthorized()
         self._seen[digest] = key
         if count:
-            buckets = {
-                f"key {key.id}": self._limits.key_requests_per_minute,
-                f"project {key.project}": self._limits.project_requests_per_minute,
-            }
-            take_request(self._database, buckets)
+            self.count(key)
         return key
+
+    def count(self, key: Key) -> None:
+        buckets = {
+            f"key {key.id}": self._limits.key_requests_per_minute,
+            f"project {key.project}": self._limits.project_requests_per_minute,
+        }
+        take_request(self._database, buckets)
+
+    def ticket(self, key: Key, replay: ReplayRow, seed: str) -> str:
+        """Acts as `key` for one replay alone. The same secret `seed` gives the same ticket."""
+        ticket = _TICKET + hmac.new(seed.encode(), replay.id.encode(), "sha256").hexdigest()[:40]
+        self.passes.grant(ticket, _for_replay(replay.id), key, replay.expires_ns)
+        return ticket
+
+    def sweep(self) -> None:
+        self.passes.sweep()
+        # Tickets come and go with their replays, and would pile up here.
+        if len(self._seen) > _MOST_REMEMBERED:
+            self._seen.clear()
+
+
+def _for_replay(replay_id: str) -> str:
+    return f"replay {replay_id}"
+
+
+def _digest(secret: str, replay_id: str) -> bytes:
+    if secret.startswith(_TICKET):
+        return pass_digest(secret, _for_replay(replay_id))
+    return key_digest(secret)
+
+
+def _stale_ticket() -> ApiError:
+    message = (
+        "This ticket is good for one replay alone, while that replay and the key behind it last."
+        " The console's Replay page gives new lines."
+    )
+    return ApiError(401, "unauthorized", message)

@@ -41,7 +41,7 @@ class Calls:
         self, secret: str, replay_id: str, path: str, scope: Scope, receive: Receive, send: Send
     ) -> None:
         host = self._host
-        key = host.access.remembered(secret)
+        key = host.access.remembered(secret, replay_id)
         session = host.held(key, replay_id) if key and key.scope != "ingest" else None
         if key is None or session is None:
             key, session = await asyncio.to_thread(self._open, secret, replay_id)
@@ -54,7 +54,7 @@ class Calls:
             outcome = await self._decide(key, session, incoming)
         except (ApiError, UsageError):
             # The key was taken on trust, and a revoked one must learn nothing.
-            await asyncio.to_thread(host.access.check, secret)
+            await asyncio.to_thread(host.access.check, secret, replay_id=replay_id)
             raise
         if isinstance(outcome, Live):
             task = asyncio.current_task()
@@ -87,7 +87,7 @@ class Calls:
         host.note_request(replay_id, len(incoming.body))
 
     def _open(self, secret: str, replay_id: str) -> tuple[Key, HostedSession]:
-        key = self._host.access.check(secret)
+        key = self._host.access.check(secret, replay_id=replay_id)
         require(key, "read")
         return key, self._host.session(key, replay_id)
 

@@ -6,8 +6,9 @@ import logging
 import os
 import re
 import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from playhead.core.calls import Response
 from playhead.core.errors import ApiError
@@ -16,6 +17,7 @@ from playhead.dialects.pricing import warm_up
 from playhead.gateway.asgi import Receive, Scope, Send, read_request
 from playhead.gateway.memory import keep_large_buffers
 from playhead.gateway.playback import send_whole
+from playhead.gateway.provider_client import ProviderClient
 from playhead.server import observing, playground
 from playhead.server.access import offered_key
 from playhead.server.bodies import check_json_object
@@ -26,8 +28,9 @@ from playhead.server.management import management_app, openapi_document
 from playhead.server.settings import Settings
 
 _MODEL_CALL = re.compile(rb"/v1/replays/([\w-]+)(/(?:openai|anthropic|gemini)(?:/.*)?)")
-# What an agent calls while it runs, which no rate limit may slow down.
-_OF_A_REPLAY = re.compile(r"/v1/replays/[^/]+/.+")
+# What lies below a replay is called while an agent runs, and no rate limit may slow it down.
+_OF_A_REPLAY = re.compile(r"/v1/replays/([^/]+)(/.+)?")
+_OF_THE_CONSOLE = re.compile(r"/|/dashboard(/.*)?", re.DOTALL)
 _TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+/steps)?/?")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 _JSON = {"content-type": "application/json"}
@@ -38,7 +41,13 @@ _INLINE_BYTES = 64 * 1024
 _log = logging.getLogger("playhead.server")
 
 
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+
 class Front:
+    def __init__(self, console: Callable[[Host, ProviderClient], App] | None = None) -> None:
+        self._new_console = console
+
     def _start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         self._host = Host(Settings.read(os.environ))
@@ -46,6 +55,7 @@ class Front:
         self._management = management_app(self._host)
         self._openapi = Response(200, _JSON, openapi_document(self._management))
         self._calls = Calls(self._host)
+        self._console = self._new_console and self._new_console(self._host, self._calls.client)
         warm_up()
         keep_large_buffers()
         gc.freeze()
@@ -104,15 +114,20 @@ class Front:
             await send_whole(
                 await asyncio.to_thread(self._health) if path == "/healthz" else self._openapi, send
             )
+        elif self._console and _OF_THE_CONSOLE.fullmatch(path):
+            await self._console(scope, receive, send)
         else:
             await self._manage(scope, receive, send)
 
     async def _manage(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, limits = scope["path"], self._limits
         secret = offered_key(scope["headers"], from_sdk=path.startswith("/v1/replays/"))
-        counted = not _OF_A_REPLAY.fullmatch(path)
+        replay = _OF_A_REPLAY.fullmatch(path)
+        replay_id, below = replay.groups() if replay else ("", None)
         scope["state"]["secret"] = secret
-        scope["state"]["key"] = await asyncio.to_thread(self._host.access.check, secret, counted)
+        scope["state"]["key"] = await asyncio.to_thread(
+            self._host.access.check, secret, not below, replay_id
+        )
         # The router would take an escaped slash for a real one, and so name another run.
         escapes_slash = b"%2f" in scope["raw_path"].lower()
         if escapes_slash or not (path.startswith("/v1/") or path == "/metrics"):

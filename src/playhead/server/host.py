@@ -80,6 +80,7 @@ class Host:
                 self.forget(replay_id)
             self.tapes.forget_unused()
             self.appender.forget()
+            self.access.sweep()
 
 
 def _is_open_to(row: ReplayRow, key: Key) -> bool:

@@ -13,12 +13,14 @@ from playhead.core.calls import Outcome, Summary
 from playhead.core.diff import Comparison
 from playhead.core.errors import RunEnded, UsageError
 from playhead.core.limits import MIB
+from playhead.core.names import LONGEST_NAME
 from playhead.core.secrets import Masker, is_key_variable
 from playhead.dialects.fields import new_id
 from playhead.dialects.pool import Pool
 from playhead.server.access import require
 from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
 from playhead.services import api, views
+from playhead.store.listing import Filter
 from playhead.store.removal import Subject
 from playhead.store.runs import Found
 from playhead.store.tape_file import parse_tape, tape_lines
@@ -43,11 +45,14 @@ def list_runs(
     request: Request,
     q: Annotated[str, Parameter(max_length=1000)] = "",
     outcome: Outcome | None = None,
+    model: Annotated[str, Parameter(max_length=LONGEST_NAME)] = "",
+    golden: bool | None = None,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page:
     """List runs, newest first, or those that hold all the words of `q`."""
-    return runs_of(request).page(q, outcome, limit, int(cursor) if cursor else None)
+    kept = Filter(q, outcome, model, golden)
+    return runs_of(request).search(kept, limit, int(cursor) if cursor else None).page
 
 
 @post("/v1/runs", guards=needs("ingest"), sync_to_thread=True)

@@ -129,12 +129,13 @@ class Client:
         q: str = "",
         *,
         outcome: Outcome | None = None,
+        model: str | None = None,
+        golden: bool | None = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page:
-        return self._call(
-            Page, "GET", "/v1/runs", q=q or None, outcome=outcome, limit=limit, cursor=cursor
-        )
+        kept = {"q": q or None, "outcome": outcome, "model": model, "golden": golden}
+        return self._call(Page, "GET", "/v1/runs", **kept, limit=limit, cursor=cursor)
 
     def all_runs(self, q: str = "", *, outcome: Outcome | None = None) -> Iterator[Summary]:
         cursor = None

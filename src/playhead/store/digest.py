@@ -8,10 +8,11 @@ from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
 from playhead.core.calls import Summary
+from playhead.core.names import LONGEST_NAME
 from playhead.core.values import encode
 from playhead.store import search
 from playhead.store.lines import Held
-from playhead.store.schema import records, runs
+from playhead.store.schema import records, run_models, runs
 from playhead.store.summary import searchable_texts, summarise
 
 RECORD_COUNT = select(func.count()).where(records.c.run_pk == runs.c.pk).scalar_subquery()
@@ -36,6 +37,7 @@ class Digest(NamedTuple):
     summary: Summary
     shape: Shape
     words: str
+    models: set[str]
 
     @classmethod
     def of(cls, held: Held) -> "Digest":
@@ -49,7 +51,9 @@ class Digest(NamedTuple):
             unreadable,
             held.revision,
         )
-        return cls(summarise(tape), shape, " ".join(search.words_of(searchable_texts(tape))))
+        words = " ".join(search.words_of(searchable_texts(tape)))
+        models = {step.model[:LONGEST_NAME] for step in tape.model_steps}
+        return cls(summarise(tape), shape, words, {m for m in models if m and m.isprintable()})
 
     def save(self, connection: Connection, pk: int) -> None:
         count = sum(self.shape.counts.values())
@@ -64,9 +68,12 @@ class Digest(NamedTuple):
             summary=encode(self.summary),
             shape=encode(self.shape),
         )
-        if before := connection.execute(changed.returning(runs.c.words)).first():
+        if before := connection.execute(changed.returning(runs.c.words, runs.c.project)).first():
             unindex(connection, pk, before.words)
             search.add(connection, pk, self.words)
+            connection.execute(run_models.delete().where(run_models.c.run_pk == pk))
+            if rows := [{"run_pk": pk, "project": before.project, "model": m} for m in self.models]:
+                connection.execute(run_models.insert(), rows)
             # Counted only now: a statement that waits for a lock does not see the rows that the
             # lock's holder added.
             settled = runs.c.ended & (count == RECORD_COUNT)

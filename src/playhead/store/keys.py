@@ -6,17 +6,18 @@ import time
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, text
 
 from playhead.core.errors import UsageError
 from playhead.core.names import DEFAULT_PROJECT, check_project_name
 from playhead.store.database import Database
 from playhead.store.removal import storable
-from playhead.store.schema import keys
+from playhead.store.schema import keys, passes
 
 Scope: TypeAlias = Literal["read", "ingest", "full"]
 
 _SHOWN = select(keys.c.id, keys.c.project, keys.c.scope, keys.c.created_ns, keys.c.revoked_ns)
+_GRANT = text("INSERT INTO passes VALUES (:digest, :key, :expires) ON CONFLICT DO NOTHING")
 
 
 class Key(Struct, frozen=True):
@@ -49,14 +50,25 @@ class Keys:
                 return None
             return _insert(connection, DEFAULT_PROJECT, "full")
 
+    def default_full(self) -> Key:
+        """The default project's oldest full key, else a new one whose secret nobody gets."""
+        usable = _SHOWN.where(
+            keys.c.project == DEFAULT_PROJECT, keys.c.scope == "full", keys.c.revoked_ns.is_(None)
+        ).order_by(keys.c.created_ns)
+        with self._database.alone() as connection:
+            if connection.execute(usable).first() is None:
+                _insert(connection, DEFAULT_PROJECT, "full")
+            return Key(*connection.execute(usable.limit(1)).one())
+
     def find(self, digest: bytes) -> Key | None:
         with self._database.begin() as connection:
             row = connection.execute(_SHOWN.where(keys.c.digest == digest)).first()
         return Key(*row) if row else None
 
-    def all(self) -> list[Key]:
+    def all(self, project: str | None = None) -> list[Key]:
+        query = _SHOWN if project is None else _SHOWN.where(keys.c.project == project)
         with self._database.begin() as connection:
-            return [Key(*row) for row in connection.execute(_SHOWN.order_by(keys.c.created_ns))]
+            return [Key(*row) for row in connection.execute(query.order_by(keys.c.created_ns))]
 
     def revoke(self, id_or_key: str) -> str:
         """Returns the key's id."""
@@ -67,6 +79,46 @@ class Keys:
             in_use = keys.update().where(keys.c.id == key_id, keys.c.revoked_ns.is_(None))
             connection.execute(in_use.values(revoked_ns=time.time_ns()))
         return key_id
+
+
+class Passes:
+    """Secrets that stand in for a key. Each serves one purpose, and dies with its key."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def grant(self, secret: str, purpose: str, key: Key, expires_ns: int) -> None:
+        row = {"digest": pass_digest(secret, purpose), "key": key.id, "expires": expires_ns}
+        with self._database.begin() as connection:
+            connection.execute(_GRANT, row)
+
+    def find(self, secret: str, purpose: str) -> Key | None:
+        query = _SHOWN.join(passes).where(
+            passes.c.digest == pass_digest(secret, purpose),
+            passes.c.expires_ns > time.time_ns(),
+            keys.c.revoked_ns.is_(None),
+        )
+        with self._database.begin() as connection:
+            row = connection.execute(query).first()
+        return Key(*row) if row else None
+
+    def take(self, secret: str, purpose: str) -> Key | None:
+        """Use a pass up. Of two who try at once, one gets the key."""
+        key = self.find(secret, purpose)
+        taking = passes.delete().where(passes.c.digest == pass_digest(secret, purpose))
+        with self._database.begin() as connection:
+            return key if key and connection.execute(taking).rowcount else None
+
+    def sweep(self) -> None:
+        expired = passes.c.expires_ns <= time.time_ns()
+        with self._database.begin() as connection:
+            # Looking first spares SQLite its write lock.
+            if connection.execute(select(passes.c.key_id).where(expired).limit(1)).first():
+                connection.execute(passes.delete().where(expired))
+
+
+def pass_digest(secret: str, purpose: str) -> bytes:
+    return key_digest(purpose) + key_digest(secret)
 
 
 def _insert(connection: Connection, project: str, scope: Scope) -> str:

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from sqlalchemy import Connection, inspect, select
 
 from playhead.store import search
-from playhead.store.schema import metadata, versions
+from playhead.store.schema import metadata, runs, versions
 
 
 def _add_tables_of_version_2(connection: Connection) -> None:
     metadata.create_all(connection)
+    for index in runs.indexes:
+        index.create(connection, checkfirst=True)
+    # The next listing digests every run again, and so learns its models.
+    connection.execute(runs.update().values(settled=False, digested=None))
 
 
 # The first takes a store from version 1 to version 2.

@@ -2,8 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, select, true
@@ -42,15 +42,10 @@ def delete_run(connection: Connection, pk: int) -> None:
 
 def erase(database: Database, project: str, subject: Subject) -> list[str]:
     """Returns the names of the runs that went."""
-    ours = runs.c.project == project
     with database.alone() as connection:
         if not database.is_sqlite:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ERASURE_LOCK})")
-        traces = _traces(connection, ours, subject)
-        descends = runs.c.pk.in_(select(ancestry.c.run_pk).where(ancestry.c.trace_id.in_(traces)))
-        covered = true() if subject.kind == "project" else runs.c.trace_id.in_(traces) | descends
-        found = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).where(ours, covered)
-        rows = connection.execute(found.order_by(runs.c.pk)).all()
+        traces, rows = covered_by(connection, project, subject)
         marks = {_mark(each) for row in rows for each in (row.name, row.trace_id)}
         marks.update(map(_mark, traces))
         marks -= set(connection.scalars(select(erased.c.digest).where(erased.c.project == project)))
@@ -64,6 +59,19 @@ def erase(database: Database, project: str, subject: Subject) -> list[str]:
     if database.is_sqlite:
         _empty_log(database)
     return [row.name for row in rows if not row.draft]
+
+
+def covered_by(
+    connection: Connection, project: str, subject: Subject
+) -> tuple[list[str], Sequence[Any]]:
+    """The subject's trace ids, and the rows of the runs that its erasure takes."""
+    ours = runs.c.project == project
+    traces = _traces(connection, ours, subject)
+    descends = runs.c.pk.in_(select(ancestry.c.run_pk).where(ancestry.c.trace_id.in_(traces)))
+    covered = true() if subject.kind == "project" else runs.c.trace_id.in_(traces) | descends
+    found = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).where(ours, covered)
+    rows = connection.execute(found.order_by(runs.c.pk)).all()
+    return traces, rows
 
 
 def _traces(connection: Connection, ours: ColumnElement[bool], subject: Subject) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -16,7 +16,7 @@ from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.core.values import encode
 from playhead.dialects.pool import Pool
-from playhead.store import removal, search
+from playhead.store import listing, removal
 from playhead.store.codec import Decoder, Encoder
 from playhead.store.database import Database
 from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
@@ -172,21 +172,14 @@ class Runs:
         cursor: int | None = None,
     ) -> Page:
         """Newest first."""
+        return self.search(listing.Filter(words, outcome), limit, cursor).page
+
+    def search(
+        self, kept: listing.Filter, limit: int | None, cursor: int | None = None
+    ) -> listing.Listing:
         self._digest_open_runs()
-        kept: list[ColumnElement[bool]] = [self._listed, runs.c.summary.is_not(None)]
-        if outcome:
-            kept.append(runs.c.outcome == outcome)
-        if cursor is not None:
-            kept.append(runs.c.pk < cursor)
         with self.database.begin() as connection:
-            if words.strip():
-                kept.append(search.holds(connection, words))
-            query = select(runs.c.pk, runs.c.summary).where(*kept).order_by(runs.c.pk.desc())
-            rows = connection.execute(query.limit(limit and limit + 1)).all()
-        rows, more = rows[:limit], rows[limit:] if limit else ()
-        return Page(
-            [decode_summary(row.summary) for row in rows], str(rows[-1].pk) if more else None
-        )
+            return listing.newest(connection, self.project, kept, limit, cursor)
 
     def forks_of(self, parent: RunInfo) -> list[str]:
         theirs = self._listed & (runs.c.parent_trace_id == removal.trace_key(parent.trace_id))

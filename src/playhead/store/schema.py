@@ -51,6 +51,7 @@ runs = Table(
     Column("words", LargeBinary),
     UniqueConstraint("project", "name"),
     Index("runs_by_project", "project", "pk"),
+    Index("runs_by_outcome", "project", "outcome", "pk"),
     Index("runs_by_trace", "trace_id"),
     Index("runs_by_parent", "parent_trace_id"),
     Index("runs_by_settled", "settled", "project"),
@@ -88,6 +89,17 @@ erased = Table(
 
 goldens = Table("goldens", metadata, _owner("run_pk", "runs"))
 
+# The models that each run called, derived like its summary.
+run_models = Table(
+    "run_models",
+    metadata,
+    _owner("run_pk", "runs"),
+    Column("model", Text, primary_key=True),
+    Column("project", Text, nullable=False),
+    Index("run_models_by_model", "project", "model", "run_pk"),
+    sqlite_with_rowid=False,
+)
+
 keys = Table(
     "keys",
     metadata,
@@ -97,6 +109,16 @@ keys = Table(
     Column("scope", Text, nullable=False),
     Column("created_ns", BigInteger, nullable=False),
     Column("revoked_ns", BigInteger),
+)
+
+# Secrets that stand in for a key for a while: sign-in links, sessions and a replay's tickets.
+passes = Table(
+    "passes",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("key_id", ForeignKey("keys.id", ondelete="CASCADE"), nullable=False),
+    Column("expires_ns", BigInteger, nullable=False),
+    Index("passes_by_expiry", "expires_ns"),
 )
 
 rates = Table(

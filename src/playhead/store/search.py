@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, column, false, text
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, column, false, table, text
 
 from playhead.core.errors import UsageError
 from playhead.store.schema import runs
+
+Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")
 
 # Scripts that put no space between words are indexed character by character.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -72,21 +75,28 @@ def purge(connection: Connection) -> None:
         connection.exec_driver_sql("INSERT INTO run_words (run_words) VALUES ('optimize')")
 
 
-def holds(connection: Connection, query: str) -> ColumnElement[bool]:
-    """True of the runs that have, for each word of `query`, a word that starts with it."""
-    words = words_of([query])
+def narrow(
+    connection: Connection, query: Query, typed: str
+) -> tuple[Query, ColumnElement[int] | None]:
+    """Keeps the runs that have, for each word of `typed`, a word that starts with it.
+
+    Also gives the column that has their keys in order, if the index can be read that way.
+    """
+    words = words_of([typed])
     if len(words) > _MOST_TERMS:
         raise UsageError(f"A search takes at most {_MOST_TERMS} words. Leave some out.")
     if not words:
-        return false()
+        return query.where(false()), None
     if _is_sqlite(connection):
-        statement = "SELECT rowid FROM run_words WHERE run_words MATCH :term"
-        terms = [" ".join(f'"{word}"*' for word in words)]
-    else:
-        statement = "SELECT run_pk FROM run_words WHERE words @@ CAST(:term AS tsquery)"
-        terms = [f"'{word}':*" for word in words]
-    found = (text(statement).bindparams(bindparam("term", term, unique=True)) for term in terms)
-    return and_(*(runs.c.pk.in_(each.columns(column("pk"))) for each in found))
+        index = table("run_words", column("rowid"), column("run_words"))
+        matches = index.c.run_words.match(" ".join(f'"{word}"*' for word in words))
+        # The sum keeps SQLite from looking runs up in the index, which reads it anew for each.
+        return query.join(index, runs.c.pk == index.c.rowid + 0).where(matches), index.c.rowid
+    statement = "SELECT run_pk FROM run_words WHERE words @@ CAST(:term AS tsquery)"
+    found = (
+        text(statement).bindparams(bindparam("term", f"'{word}':*", unique=True)) for word in words
+    )
+    return query.where(*(runs.c.pk.in_(each.columns(column("pk"))) for each in found)), None
 
 
 def _is_sqlite(connection: Connection) -> bool:
