@@ -250,6 +250,8 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     keys: tuple[str, ...] = ()
     """The variables that the agent took its keys from."""
     fork: Origin | None = None
+    imported_from: str = ""
+    """A digest of the path of the cassette or HAR file that it was read from."""
 
     @property
     def lineage(self) -> tuple[Ancestor, ...]:

@@ -22,6 +22,7 @@ class Limits(NamedTuple):
     max_body_mib: int = 64
     max_body_depth: int = 200
     max_run_steps: int = 100_000
+    max_import_mib: int = 1024
     replay_seconds: int = 3600
     project_replays: int = 64
     project_replay_mib: int = 64

@@ -1,11 +1,11 @@
 """Finding known secrets in what is about to be stored, and matching around their markers."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -130,11 +130,9 @@ class Masker:
             return
         landmark = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
         spellings = "".join(map(_spellings, value))
-        self._secrets.append(
-            _Secret(len(self), value.encode(), marker(source).encode(), landmark, spellings)
-        )
+        secret = _Secret(len(self), value.encode(), marker(source).encode(), landmark, spellings)
         # A secret that contains another must go first, or part of it would stay.
-        self._secrets.sort(key=lambda secret: -len(secret.value))
+        insort(self._secrets, secret, key=lambda each: -len(each.value))
 
     def mask_json(self, data: bytes, since: int = 0) -> bytes:
         """Mask inside JSON strings, however often escaped. Skips the first `since` secrets."""
@@ -192,6 +190,7 @@ def _worth_searching(value: str) -> bool:
     return url is None or url["password"] is not None
 
 
+@lru_cache(maxsize=256)
 def _spellings(char: str) -> str:
     if char.isascii() and char.isalnum():
         return char

@@ -22,6 +22,9 @@ _URL_KEY = re.compile(
     r"(?<=[?&])([\w.-]*(?:apikey|token|secret|password)|(?:[\w.-]*[-_])?(?:key|auth|sig))=([^&#]+)",
     re.IGNORECASE,
 )
+_NOT_CREDENTIALS = frozenset(
+    {":authority", "authority", "proxy-authenticate", "sec-websocket-key", "www-authenticate"}
+)
 _NAMES = _FIELDS | _GROUPS | _MCP_SERVERS | {"server_url"}
 MENTIONED = re.compile("|".join(f'"{name}"' for name in sorted(_NAMES)).encode())
 
@@ -76,8 +79,17 @@ def blob_without_credentials(data: bytes, found: dict[str, str]) -> bytes:
 
 def is_credential_header(name: str) -> bool:
     name = name.lower()
-    if "idempotency" in name or name == "sec-websocket-key":
+    if "idempotency" in name or name in _NOT_CREDENTIALS:
         return False
     return bool(
         re.search(r"auth|cookie|(?<![a-z])(api)?(key|token|secret|password)(?![a-z])", name)
     )
+
+
+def secrets_within(header: str, value: str) -> list[str]:
+    """A credential header's value without its scheme, or the values of its cookies."""
+    if header == "set-cookie":
+        # Attributes such as the domain follow the one cookie.
+        return re.findall(r"(?m)^[^=;\n]*=\"?([^;\"\n]+)", value)
+    cookies = re.findall(r'="?([^;"]+)', value) if header == "cookie" else []
+    return cookies or [re.sub(r"(?i)^(bearer|basic|token|key)\s+", "", value)]

@@ -1,15 +1,16 @@
 """The few ASGI moves that the gateway needs."""
 
 import asyncio
-import zlib
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
-import zstandard
-
+from playhead.core.encodings import decompress
 from playhead.core.errors import ApiError
 from playhead.core.limits import MIB
+from playhead.gateway.headers import RETRY_COUNT
+
+_RETRY_COUNT = RETRY_COUNT.encode()
 
 Scope: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
@@ -33,7 +34,7 @@ async def read_request(scope: Scope, receive: Receive, limit: int) -> Received |
             _check_size(int(value), limit)
         elif name == b"content-type":
             content_type = value
-        elif name == b"x-stainless-retry-count":
+        elif name == _RETRY_COUNT:
             retry = value != b"0"
         elif name == b"content-encoding":
             encoding = value.lower()
@@ -65,22 +66,11 @@ def _check_size(size: int, limit: int) -> None:
 
 
 def _decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
-    """At most one byte past `limit`."""
     try:
-        if encoding == b"zstd":
-            reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
-            return reader.read(limit + 1)
-        if encoding not in (b"gzip", b"deflate"):
-            raise ValueError("only gzip, deflate and zstd are read")
-        # 47 takes either header.
-        inflater = zlib.decompressobj(wbits=47)
-        plain = inflater.decompress(body, limit + 1)
-        if not inflater.eof and len(plain) <= limit:
-            raise ValueError("it ends early")
-    except (ValueError, zlib.error, zstandard.ZstdError) as error:
+        return decompress(body, encoding.decode("latin-1"), limit)
+    except ValueError as error:
         message = f"A request's body cannot be read in its Content-Encoding: {error}."
         raise ApiError(400, "invalid_request", message) from error
-    return plain
 
 
 def start(status: int, headers: Iterable[tuple[bytes, bytes]]) -> dict[str, Any]:

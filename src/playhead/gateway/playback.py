@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from playhead.core.calls import Response
 from playhead.gateway.asgi import Receive, Send, chunk, start, wait_for_hang_up
+from playhead.gateway.headers import UPLOAD_URL
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Reply
 
-# Its value is kept as a path, and must lead back to the gateway that serves it.
-UPLOAD_URL = "x-goog-upload-url"
 # How long after its recorded moment an agent has to hang up again.
 _HANG_UP_GRACE_S = 1.0
 

@@ -9,7 +9,7 @@ from yarl import URL
 from playhead.core.calls import Response
 from playhead.core.errors import PlayheadError
 from playhead.dialects.pricing import vendor_at
-from playhead.gateway.playback import UPLOAD_URL
+from playhead.gateway.headers import kept_headers
 from playhead.gateway.upstreams import Upstream, is_loopback, proxy_for
 
 HOP_BY_HOP = frozenset(
@@ -27,22 +27,6 @@ HOP_BY_HOP = frozenset(
         b"trailer",
         b"transfer-encoding",
         b"upgrade",
-    }
-)
-# Clients act on these. The rest may name an account or set a cookie, and are not stored.
-_KEPT = frozenset(
-    {
-        "content-disposition",
-        "content-type",
-        "openai-poll-after-ms",
-        "request-id",
-        "retry-after",
-        "retry-after-ms",
-        "x-goog-upload-chunk-granularity",
-        "x-goog-upload-status",
-        "x-request-id",
-        "x-should-retry",
-        UPLOAD_URL,
     }
 )
 _CONNECT_TIMEOUT_S = 30
@@ -116,17 +100,11 @@ class ProviderClient:
     ) -> Response:
         async with await self.open(upstream, method, path, headers, body) as answer:
             try:
-                return Response(answer.status, kept_headers(answer), await answer.read())
+                return Response(
+                    answer.status, kept_headers(answer.headers.items()), await answer.read()
+                )
             except FAILURES as error:
                 raise Unreachable(upstream, error) from error
-
-
-def kept_headers(answer: aiohttp.ClientResponse) -> dict[str, str]:
-    return {
-        lower: value
-        for name, value in answer.headers.items()
-        if (lower := name.lower()) in _KEPT and value.isascii() and value.isprintable()
-    }
 
 
 @lru_cache(maxsize=64)

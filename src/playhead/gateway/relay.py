@@ -2,26 +2,25 @@
 
 import asyncio
 from typing import Literal
-from urllib.parse import urlsplit
 
 import aiohttp
 
 from playhead.core.calls import Envelope, Response
 from playhead.dialects.rendering import dialect_of, translate_back
 from playhead.dialects.streams import is_event_stream
+from playhead.gateway.addresses import path_below
 from playhead.gateway.asgi import Receive, Send, chunk, start
-from playhead.gateway.playback import UPLOAD_URL, send_whole
+from playhead.gateway.headers import UPLOAD_URL, kept_headers
+from playhead.gateway.playback import send_whole
 from playhead.gateway.provider_client import (
     FAILURES,
     HOP_BY_HOP,
     ProviderClient,
     Unreachable,
-    kept_headers,
     vendor_of,
 )
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Live, Session
-from playhead.gateway.upstreams import Upstream
 
 _LONGEST_END_EVENT = 64
 
@@ -145,11 +144,11 @@ class _Relay:
         await send_whole(response, self._send)
 
     def _take_headers(self, answer: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
-        self._status, self._headers = answer.status, kept_headers(answer)
+        self._status, self._headers = answer.status, kept_headers(answer.headers.items())
         lines = [(name.lower(), value) for name, value in answer.raw_headers]
         lines = [line for line in lines if line[0] not in HOP_BY_HOP]
         if url := self._headers.get(UPLOAD_URL):
-            path = self._headers[UPLOAD_URL] = _below(self._live.incoming.upstream, url)
+            path = self._headers[UPLOAD_URL] = path_below(self._live.incoming.upstream.url, url)
             lines = [line for line in lines if line[0] != UPLOAD_URL.encode()]
             lines.append((UPLOAD_URL.encode(), (self._base + path).encode("latin-1")))
         return lines
@@ -171,9 +170,3 @@ class _StreamEnd:
             recent = recent[found.end() :]
         self._carried = recent[-_LONGEST_END_EVENT:]
         return not self._awaited and (b"\n" in recent or b"\r" in recent)
-
-
-def _below(upstream: Upstream, url: str) -> str:
-    parts = urlsplit(url)
-    path = parts.path.removeprefix(urlsplit(upstream.url).path.rstrip("/"))
-    return f"{path}?{parts.query}" if parts.query else path

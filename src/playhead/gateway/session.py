@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,20 +17,19 @@ from playhead.core.messages import Answer
 from playhead.core.outcomes import Began, Event, Forward, Refuse, Serve, WentLive
 from playhead.core.replay import Replay
 from playhead.core.secrets import Masker, is_key_variable
-from playhead.dialects.credentials import is_credential_header
+from playhead.dialects.credentials import is_credential_header, secrets_within
 from playhead.dialects.dialect import MISSHAPEN
 from playhead.dialects.reader import RequestReader
 from playhead.dialects.rendering import respond
 from playhead.dialects.routes import route
 from playhead.gateway.accounts import Account
 from playhead.gateway.forking import LiveHalf, Rewritten
+from playhead.gateway.headers import api_headers
 from playhead.gateway.journal import Journal
 from playhead.gateway.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.gateway.upstreams import Upstream
 
 Headers = list[tuple[bytes, bytes]]
-
-_API_HEADERS = frozenset({b"anthropic-beta", b"anthropic-version", b"openai-beta"})
 
 
 class Incoming(NamedTuple):
@@ -150,7 +148,7 @@ class Session:
             response=response,
             retry=live.incoming.retry,
             vendor=live.vendor,
-            api_headers=_api_headers(live.incoming.headers),
+            api_headers=api_headers(live.incoming.headers),
             provider_request=sent,
             provider_response=live.provider_response,
             dropped=dropped,
@@ -234,23 +232,14 @@ class Session:
             self._learn(source, secret)
 
     def _learn(self, source: str, value: str) -> None:
-        bare = re.sub(r"(?i)^(bearer|basic|token|key)\s+", "", value)
-        cookies = re.findall(r"=([^;]+)", value) if source == "cookie" else []
-        for secret in cookies or [bare]:
+        secrets = secrets_within(source, value)
+        for secret in secrets:
             self.masker.learn(source, secret)
         self.key_variables.update(
             name
             for name, held in self.environment.items()
-            if held == bare and is_key_variable(name)
+            if held in secrets and is_key_variable(name)
         )
-
-
-def _api_headers(headers: Headers) -> dict[str, str]:
-    kept: dict[str, str] = {}
-    for name, value in headers:
-        if name in _API_HEADERS and value.isascii() and (text := value.decode()).isprintable():
-            kept[name.decode()] = ",".join(filter(None, (kept.get(name.decode()), text)))
-    return kept
 
 
 @lru_cache(maxsize=256)

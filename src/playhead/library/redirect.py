@@ -8,26 +8,17 @@ block they change nothing but the URLs of ended blocks, which lead to the provid
 import importlib
 import importlib.util
 import os
-import re
 import threading
 from collections.abc import Mapping, MutableMapping
 from functools import cache, wraps
 from typing import Any
 from urllib.parse import urlsplit
 
-from playhead.dialects.routes import VERSION, route
-from playhead.gateway.upstreams import PLACEHOLDER, PROVIDERS, Upstream, is_loopback
+from playhead.gateway.addresses import TRACES, provider_root
+from playhead.gateway.upstreams import PLACEHOLDER, Upstream
 from playhead.services.agent_run import AgentRun
 
-_SDK_AGENT = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic)\w*/|Agents/|google-genai-sdk/")
-_UNMISTAKABLE = re.compile(r"/chat/completions$|:(generateContent|streamGenerateContent)$")
-_MODEL_ROUTE = re.compile(
-    r"/(completions|embeddings|moderations|responses(/(resp_.+|compact|input_tokens))?"
-    r"|audio/(speech|transcriptions|translations)|images/(edits|generations|variations))$"
-)
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-# openai-agents posts these from a thread of its own, whenever it likes.
-_TRACES = "/traces/ingest"
 
 _active: AgentRun | None = None
 _ended: dict[str, Mapping[str, Upstream]] = {}
@@ -77,9 +68,9 @@ def _restore_keys(headers: MutableMapping[str, str]) -> None:
 
 def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]) -> str | None:
     parts = urlsplit(url)
-    if parts.path.endswith(_TRACES):
+    if parts.path.endswith(TRACES):
         return None if active.is_live else f"{active.base_url}/discard"
-    root = _provider_root(active, method, url, headers)
+    root = provider_root(list(active.upstreams.values()), method, url, headers)
     if root is None:
         return None
     name, base = root
@@ -96,51 +87,6 @@ def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]
         segment = f"direct-{len(active.upstreams)}"
         active.upstreams[segment] = Upstream("the client's base URL", name, base)
     return f"{active.base_url}/{segment}{active.upstreams[segment].suffix}{url[len(base) :]}"
-
-
-def _provider_root(
-    active: AgentRun, method: str, url: str, headers: Mapping[str, str]
-) -> tuple[str, str] | None:
-    """The upstream name and base URL, if this is a call to a model provider."""
-    parts = urlsplit(url)
-    known = [
-        (each.name, each.url.rstrip("/")) for each in list(active.upstreams.values()) if each.url
-    ]
-    known += [(provider.name, provider.public_url) for provider in PROVIDERS]
-    under = [(name, base) for name, base in known if url.startswith(f"{base}/")]
-    name = _provider_name(method, parts.path, headers)
-    if under:
-        # One host may serve several APIs, and OpenAI's base URL is then the longest for all.
-        others = {provider.name for provider in PROVIDERS} - {name}
-        return max(under, key=lambda each: (each[0] not in others, len(each[1])))
-    unmistakable = _UNMISTAKABLE.search(parts.path) and not is_loopback(parts.hostname or "")
-    if not (unmistakable or _is_from_model_sdk(parts.path, headers)):
-        return None
-    # An address that no variable names: its base is taken to end at the API's version.
-    version = VERSION.search(parts.path)
-    prefix = (
-        parts.path[: version.end()] if version and not parts.path.startswith("/upload/") else ""
-    )
-    return name, f"{parts.scheme}://{parts.netloc}{prefix}"
-
-
-def _provider_name(method: str, path: str, headers: Mapping[str, str]) -> str:
-    dialect = route(method, path).dialect.name
-    if "anthropic-version" in headers or dialect == "anthropic-messages":
-        return "anthropic"
-    if "x-goog-api-key" in headers or dialect == "gemini":
-        return "gemini"
-    return "openai"
-
-
-def _is_from_model_sdk(path: str, headers: Mapping[str, str]) -> bool:
-    """Frameworks replace the user agent, so the SDKs' other headers count too."""
-    if _SDK_AGENT.match(headers.get("user-agent", "")) or "anthropic-version" in headers:
-        return True
-    if "genai" in headers.get("x-goog-api-client", ""):
-        return True
-    # Stainless generates OpenAI's SDK, but also those of vendors that serve no model.
-    return "x-stainless-lang" in headers and _MODEL_ROUTE.search(path) is not None
 
 
 @cache

@@ -8,7 +8,8 @@ from playhead.core.errors import ApiError, UsageError
 from playhead.core.limits import MIB
 from playhead.gateway.app import provider_call, upstream_base
 from playhead.gateway.asgi import Receive, Scope, Send, read_request
-from playhead.gateway.playback import UPLOAD_URL, play
+from playhead.gateway.headers import UPLOAD_URL
+from playhead.gateway.playback import play
 from playhead.gateway.provider_client import ProviderClient
 from playhead.gateway.relay import relay
 from playhead.gateway.session import Incoming, Live, Reply
