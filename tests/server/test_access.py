@@ -43,6 +43,8 @@ ROUTES = [
     ("GET /v1/tapes/{run}", None, "read", 200, 404),
     ("GET /v1/diff?a={run}&b={run}", None, "read", 200, 404),
     ("GET /v1/forks?run={run}", None, "read", 200, 404),
+    (f"GET /v1/trials?trace_id={'a' * 32}", None, "read", 200, 200),
+    ("GET /v1/blame?run={run}", None, "read", 404, 404),
     ("POST /v1/erasures", SESSION, "full", 201, 201),
     ("POST /api/v1/playground/replay", "trace", "full", 200, 404),
     ("GET /metrics", None, "read", 200, 200),

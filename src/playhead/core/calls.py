@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct, structs
 
 from playhead.core.history import History
 from playhead.core.messages import Answer, Part
@@ -224,6 +224,38 @@ class Ancestor(Struct, frozen=True, array_like=True):
     """It outlives the name, which another run may take."""
 
 
+class Spent(Struct, frozen=True):
+    """On live calls."""
+
+    calls: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    usd: Annotated[float, Meta(ge=0, le=10**9)] = 0.0
+    estimated: bool = False
+    """`usd` holds an estimate for a call whose usage or price is unknown."""
+
+    def __add__(self, other: Spent) -> Spent:
+        estimated = self.estimated or other.estimated
+        return Spent(self.calls + other.calls, self.usd + other.usd, estimated)
+
+    @property
+    def known_usd(self) -> float | None:
+        return None if self.estimated else round(self.usd, 10)
+
+
+class Verdict(Struct, frozen=True):
+    passed: bool | None
+    """None if the trial says nothing about the agent."""
+    spent: Spent
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    """Marks a fork that is one of many in an experiment."""
+
+    experiment: Annotated[str, Meta(pattern=r"^[0-9a-f-]{1,64}$")]
+    kind: Literal["blame", "edited", "unedited"]
+    verdict: Verdict | None = None
+    """Stored with the run's end, so a trial that was killed has none."""
+
+
 class Origin(Struct, frozen=True, omit_defaults=True):
     """Where a fork came from."""
 
@@ -238,6 +270,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     is_try: bool = False
     """Made by the playground: each call stands alone, on the parent's history."""
+    trial: Trial | None = None
 
 
 class RunInfo(Struct, frozen=True, omit_defaults=True):
@@ -258,6 +291,16 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
         """Its ancestors and then itself, which are the ancestors of a run made from it."""
         older = self.fork.ancestors if self.fork else ()
         return (*older, Ancestor(self.run, self.trace_id))
+
+    @property
+    def trial(self) -> Trial | None:
+        return self.fork.trial if self.fork else None
+
+    def judged(self, verdict: Verdict) -> RunInfo:
+        assert self.fork is not None
+        assert self.fork.trial is not None
+        trial = structs.replace(self.fork.trial, verdict=verdict)
+        return structs.replace(self, fork=structs.replace(self.fork, trial=trial))
 
 
 class Summary(Struct, frozen=True):

@@ -11,7 +11,7 @@ from msgspec import Raw, structs
 
 from playhead.core.calls import Outcome, Summary
 from playhead.core.diff import Comparison
-from playhead.core.errors import RunEnded, UsageError
+from playhead.core.errors import ApiError, RunEnded, UsageError
 from playhead.core.limits import MIB
 from playhead.core.names import LONGEST_NAME
 from playhead.core.secrets import Masker, is_key_variable
@@ -19,7 +19,7 @@ from playhead.dialects.fields import new_id
 from playhead.dialects.pool import Pool
 from playhead.server.access import require
 from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
-from playhead.services import api, views
+from playhead.services import api, blame, views
 from playhead.store.listing import Filter
 from playhead.store.removal import Subject
 from playhead.store.runs import Found
@@ -94,6 +94,10 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
         raise UsageError("`keys` must name variables with KEY, TOKEN, SECRET or PASSWORD in them.")
     runs = runs_of(request)
     found = _writable(request, run, trace_id)
+    if data.verdict:
+        if found.info.trial is None:
+            raise UsageError(f"The run {run!r} is not a trial. Leave `verdict` out.")
+        found = found._replace(info=found.info.judged(data.verdict))
     summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
     if summary is None:
         raise _ended(run)
@@ -150,6 +154,21 @@ def list_forks(request: Request, run: RunName) -> views.Forks:
     )
 
 
+@get("/v1/trials", guards=needs("read"), sync_to_thread=True)
+def list_trials(request: Request, trace_id: Annotated[str, Parameter(max_length=64)]) -> api.Trials:
+    """The headers of the trials that were made of a run, oldest first."""
+    return api.Trials(runs_of(request).trials_of(trace_id))
+
+
+@get("/v1/blame", guards=needs("read"), sync_to_thread=True)
+def get_blame(request: Request, run: RunName) -> blame.Curve:
+    """The success rate by step in a run's latest search, and the step to blame."""
+    runs = runs_of(request)
+    if found := blame.curve(runs, host_of(request).tapes.named(runs, run)):
+        return found
+    raise ApiError(404, "not_found", f"The run {run!r} has no trials. `playhead blame` runs them.")
+
+
 @post("/v1/erasures", guards=needs("full"), sync_to_thread=True)
 def erase(request: Request, data: api.NewErasure) -> api.Erasure:
     """Erase a run, a trace or the whole project, with all that descends from it."""
@@ -197,5 +216,7 @@ ROUTES = (
     get_tape,
     get_diff,
     list_forks,
+    list_trials,
+    get_blame,
     erase,
 )

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct
 
-from playhead.core.calls import Outcome
+from playhead.core.calls import Outcome, RunInfo, Verdict
 from playhead.core.difference import Difference
 from playhead.core.names import LONGEST_NAME
 
@@ -143,6 +143,12 @@ class End(Body, frozen=True):
     keys: Annotated[list[Name], Meta(max_length=100)] = []
     """The variables that the agent took its keys from."""
     discard_if_empty: bool = False
+    verdict: Verdict | None = None
+    """For a trial."""
+
+
+class Trials(Struct, frozen=True):
+    trials: list[RunInfo]
 
 
 class Session(Body, frozen=True, tag="session", tag_field="kind"):

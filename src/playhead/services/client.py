@@ -10,12 +10,13 @@ from urllib.parse import quote
 import httpx2
 import msgspec
 
-from playhead.core.calls import Outcome, Summary
+from playhead.core.calls import Outcome, Summary, Verdict
 from playhead.core.errors import ApiError, PlayheadError, UsageError
 from playhead.core.values import Json, JsonObject, encode
 from playhead.gateway.tool_routes import ToolAnswer
 from playhead.gateway.upstreams import check_url, is_loopback
 from playhead.services import api
+from playhead.services.blame import Curve
 from playhead.services.playground.results import TryResult
 from playhead.services.views import Diff, Forks, TapeView
 from playhead.store.writer import Page
@@ -179,13 +180,14 @@ class Client:
         *,
         keys: Iterable[str] = (),
         discard_if_empty: bool = False,
+        verdict: Verdict | None = None,
         trace_id: str | None = None,
     ) -> Summary:
         return self._call(
             Summary,
             "POST",
             _path("runs", run, "end"),
-            api.End(outcome, list(keys), discard_if_empty),
+            api.End(outcome, list(keys), discard_if_empty, verdict),
             trace_id=trace_id,
         )
 
@@ -197,6 +199,13 @@ class Client:
 
     def forks(self, run: str) -> Forks:
         return self._call(Forks, "GET", "/v1/forks", run=run)
+
+    def trials(self, trace_id: str) -> api.Trials:
+        return self._call(api.Trials, "GET", "/v1/trials", trace_id=trace_id)
+
+    def blame(self, run: str) -> Curve:
+        """What the trials of the run's latest `playhead blame` say."""
+        return self._call(Curve, "GET", "/v1/blame", run=run)
 
     def erase(
         self, *, run: str | None = None, trace_id: str | None = None, project: bool = False

@@ -71,6 +71,9 @@ class RemoteRuns:
     def forks_of(self, parent: RunInfo) -> list[str]:
         return [fork.run for fork in self._client.forks(parent.run).forks]
 
+    def trials_of(self, trace_id: str) -> list[RunInfo]:
+        return self._client.trials(trace_id).trials
+
     @_as_local_errors()
     def remove(self, name: str) -> None:
         self._client.delete_run(name)
@@ -92,8 +95,10 @@ class _Upload:
 
     @_as_local_errors()
     def end(self, tape: Tape, size: int) -> Summary:
+        info = tape.info
+        verdict = info.trial.verdict if info.trial else None
         return self._client.end_run(
-            self._run, tape.info.outcome, keys=tape.info.keys, trace_id=self._trace_id
+            self._run, info.outcome, keys=info.keys, verdict=verdict, trace_id=self._trace_id
         )
 
     def discard(self) -> None:

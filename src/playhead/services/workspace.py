@@ -38,6 +38,8 @@ class RunStore(Protocol):
 
     def forks_of(self, parent: RunInfo) -> list[str]: ...
 
+    def trials_of(self, trace_id: str) -> list[RunInfo]: ...
+
     def remove(self, name: str) -> None: ...
 
     def erase_run(self, name: str) -> list[str]: ...
@@ -91,7 +93,12 @@ class Workspace:
             return read_tape(Path(reference), pool)
         try:
             with self.runs() as runs:
-                return runs.load(reference, pool)
+                tape = runs.load(reference, pool)
+                if reference is None and tape.info.fork and tape.info.trial:
+                    # An experiment's many trials stand for the run that they are about.
+                    with suppress(RunNotFound):
+                        return runs.load(tape.info.fork.parent, pool)
+                return tape
         except RunNotFound:
             if reference and (reference.endswith(".jsonl") or _is_file(reference)):
                 return read_tape(Path(reference), pool)

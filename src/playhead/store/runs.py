@@ -182,9 +182,17 @@ class Runs:
             return listing.newest(connection, self.project, kept, limit, cursor)
 
     def forks_of(self, parent: RunInfo) -> list[str]:
-        theirs = self._listed & (runs.c.parent_trace_id == removal.trace_key(parent.trace_id))
+        return [info.run for info in self._children(parent.trace_id)]
+
+    def trials_of(self, trace_id: str) -> list[RunInfo]:
+        """Oldest first. The parent itself need not be in the store."""
+        return [info for info in self._children(trace_id) if info.trial]
+
+    def _children(self, trace_id: str) -> list[RunInfo]:
+        theirs = self._listed & (runs.c.parent_trace_id == removal.trace_key(trace_id))
         with self.database.begin() as connection:
-            return list(connection.scalars(select(runs.c.name).where(theirs).order_by(runs.c.pk)))
+            infos = connection.scalars(select(runs.c.info).where(theirs).order_by(runs.c.pk))
+            return list(map(_decode_info, infos))
 
     def goldens(self) -> list[str]:
         query = select(runs.c.name).join(goldens).where(self._listed).order_by(runs.c.pk)
