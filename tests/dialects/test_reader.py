@@ -116,5 +116,10 @@ def test_keys_are_equal_exactly_when_no_difference_is_found(seed):
         a, b = (
             read(json.dumps({"messages": [user("q"), *m]}).encode()) for m in (messages, changed)
         )
-        assert (a.key() == b.key()) == (matcher.difference(a, b) is None), (messages, changed)
+        assert (a.key() == b.key()) == (
+            matcher.compare(
+                Call(order=0, start_us=0, duration_us=0, request=a, response=Response(200)), b
+            ).difference
+            is None
+        ), (messages, changed)
         messages = changed

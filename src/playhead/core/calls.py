@@ -191,6 +191,9 @@ class Call(Struct, frozen=True, eq=False, kw_only=True):
         """What the model saw."""
         return self.provider_request or self.request
 
+    def trace_gap(self, part: str) -> Gap | None:
+        return self.trace.gap(part) if self.trace else None
+
 
 class ToolError(Struct, frozen=True):
     type: str

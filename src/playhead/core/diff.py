@@ -10,7 +10,8 @@ from playhead.core import similarity
 from playhead.core.alignment import Pairing
 from playhead.core.difference import Comparer, Difference
 from playhead.core.messages import Message
-from playhead.core.outline import Numbered, Outline, Outliner, as_json, leading_system
+from playhead.core.outline import Outline, Outliner, leading_system
+from playhead.core.plain import Numbered, as_json
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, fingerprint
 
@@ -244,7 +245,7 @@ class Comparison:
         return self._outlines[step]
 
     def _result(self, tool: ToolStep) -> Json:
-        return as_json(self._outliners[0].result(tool.result))
+        return as_json(self._outliners[0].plain.result(tool.result))
 
 
 def _dialects(tape: Tape) -> set[str]:

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from msgspec import UNSET, Struct, structs, to_builtins
 
 from playhead.core import similarity
+from playhead.core.calls import LOST
 from playhead.core.messages import (
     Media,
     Message,
@@ -16,8 +17,9 @@ from playhead.core.messages import (
     ToolCall,
     ToolResult,
 )
+from playhead.core.renaming import Renaming
 from playhead.core.secrets import MARKER_START, Masker
-from playhead.core.values import Json, as_text, encode
+from playhead.core.values import Json, JsonObject, as_text, encode
 
 _CONTEXT = 40
 _LONGEST_CHANGE = 120
@@ -43,16 +45,42 @@ class Difference(Struct, frozen=True, kw_only=True):
 
 
 class Comparer:
-    """Compares values. A secret's marker on the recorded side matches any secret."""
+    """Compares values. A secret's marker on the recorded side matches any secret.
 
-    def __init__(self, masker: Masker | None = None) -> None:
+    `renaming` gains the names that the comparison needs. With `partial`, LOST matches any text.
+    """
+
+    def __init__(
+        self,
+        masker: Masker | None = None,
+        renaming: Renaming | None = None,
+        *,
+        partial: bool = False,
+        in_system: bool = False,
+    ) -> None:
         self._masker = Masker({}) if masker is None else masker
-        self._conceal = self._masker.mask_text
+        self.conceal = self._masker.mask_text
+        self.renaming = renaming
+        self._partial = partial
+        self._in_system = in_system
+
+    def exact(self) -> "Comparer":
+        """For what holds no volatile value, whatever it looks like."""
+        return Comparer(self._masker, partial=self._partial) if self.renaming else self
+
+    def in_system(self) -> "Comparer":
+        if self.renaming is None:
+            return self
+        return Comparer(self._masker, self.renaming, partial=self._partial, in_system=True)
 
     def values(self, field: str, recorded: Json, got: Json) -> Difference | None:
+        if self._partial and recorded == LOST:
+            return None
         if isinstance(recorded, Struct | tuple) or isinstance(got, Struct | tuple):
             return self.values(field, _plain(recorded), _plain(got))
         if isinstance(recorded, dict) and isinstance(got, dict):
+            if self.renaming and recorded.keys() != got.keys():
+                recorded = _with_new_keys(self.renaming, recorded, got)
             for name in recorded | got:
                 inner = f"{field}.{name}" if field else name
                 if found := self.values(inner, recorded.get(name, UNSET), got.get(name, UNSET)):
@@ -63,6 +91,15 @@ class Comparer:
                 if found := self.values(f"{field}[{index}]", *pair):
                     return found
             return None
+        if self.renaming and type(recorded) is type(got) and type(got) in (str, int, float):
+            # A secret may look like an id, and the recorded side has its marker instead.
+            theirs = self.conceal(got) if MARKER_START in str(recorded) else str(got)
+            expected = self.renaming.align(str(recorded), theirs, self._in_system)
+            if expected is None:
+                return Difference(field=field, recorded=self._whole(recorded), got=self._whole(got))
+            if expected == str(got):
+                return None
+            recorded = expected if isinstance(got, str) or recorded == got else recorded
         if type(recorded) is type(got) and recorded == got:
             return None
         if isinstance(recorded, str) and isinstance(got, str):
@@ -100,6 +137,10 @@ class Comparer:
 
     def _part(self, place: str, recorded: Json, got: Json) -> Difference | None:
         match recorded, got:
+            case Reasoning(), Reasoning() if recorded == got:
+                return None  # It may be signed, so it is served without any new name.
+            case Media(a), Media(b) if a.startswith("data:"):
+                found = self.exact().values(place, a, b)
             case (Text(a), Text(b)) | (Reasoning(a), Reasoning(b)) | (Media(a), Media(b)):
                 found = self.values(place, a, b)
             case ToolCall(), ToolCall():
@@ -123,9 +164,11 @@ class Comparer:
     def _texts(self, field: str, recorded: str, got: str) -> Difference | None:
         if MARKER_START in recorded and self._masker.matches(recorded, got):
             return None
+        if self._partial and LOST in recorded and _fills(recorded, self.conceal(got)):
+            return None
         # Masking comes before cutting, or an excerpt could end in half a secret.
-        masked = self._conceal(got)
-        if masked != (masked_recorded := self._conceal(recorded)):
+        masked = self.conceal(got)
+        if masked != (masked_recorded := self.conceal(recorded)):
             recorded, got = masked_recorded, masked
         start = similarity.shared_start(recorded, got)
         shared_end = similarity.shared_end(recorded[start:], got[start:])
@@ -139,14 +182,33 @@ class Comparer:
     def _whole(self, value: Json) -> str | None:
         if value is UNSET:
             return None
-        text = self._conceal(encode(value).decode())
+        text = self.conceal(encode(value).decode())
         return _excerpt(text, 0, len(text))
 
     def _gist(self, message: Message | None) -> str | None:
         if message is None:
             return None
-        text = self._conceal(message.text or as_text(message.parts))
+        text = self.conceal(message.text or as_text(message.parts))
         return _excerpt(text, 0, len(text))
+
+
+def _with_new_keys(renaming: Renaming, recorded: JsonObject, got: JsonObject) -> JsonObject:
+    fresh = (name for name in got if name not in recorded)
+    names = [old if old in got else renaming.align(old, next(fresh, old)) for old in recorded]
+    renamed = {new or old: recorded[old] for old, new in zip(recorded, names, strict=True)}
+    return renamed if len(renamed) == len(recorded) else recorded
+
+
+def _fills(recorded: str, got: str) -> bool:
+    first, *middle, last = recorded.split(LOST)
+    if not got.startswith(first):
+        return False
+    at = len(first)
+    for piece in middle:
+        if (at := got.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return got.endswith(last, at)
 
 
 def _plain(value: Json) -> Json:

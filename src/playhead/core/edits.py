@@ -38,6 +38,14 @@ class Plan:
         self.edits = len(edits)
         first_live = len(tape.steps) if live_after is None else live_after + 1
         self.cut = min([first_live, *self.answers, *self.results])
+        self.repairs = False
+
+    @classmethod
+    def repairing(cls, tape: Tape) -> "Plan":
+        """Serves each request that still matches. Any other goes live, and none is owed."""
+        plan = cls(tape, (), len(tape.steps) - 1)
+        plan.repairs = True
+        return plan
 
     def changes(self, step: ModelStep) -> bool:
         return step.index in self.answers or any(t.index in self.results for t in step.tools)
@@ -90,6 +98,11 @@ def _check(tape: Tape, edits: Sequence[AnswerEdit | ResultEdit], live_after: int
 
 def _check_kind(tape: Tape, edit: AnswerEdit | ResultEdit) -> None:
     step = tape.steps[edit.step]
+    if step.kind == "agent":
+        raise UsageError(
+            f"Step {edit.step} is the span of an agent, which nothing answers. Edit one of the "
+            "model or tool steps after it."
+        )
     if isinstance(edit, AnswerEdit) and isinstance(step, ToolStep):
         other = f", or edit the answer of step {step.issuer.index}" if step.issuer else ""
         raise UsageError(

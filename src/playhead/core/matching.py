@@ -1,21 +1,54 @@
 """Comparing a request with a recorded one in full.
 
 Equal keys settle the usual case. This is for the rest: it explains a mismatch, and it accepts
-the two differences that a key cannot express, a masked secret and an edited tool result.
+the differences that a key cannot express: a masked secret, an edited tool result, a volatile
+value, and what a trace lacks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 from msgspec import UNSET, structs
 
 from playhead.core import similarity
-from playhead.core.calls import Request
+from playhead.core.agreed import Agreed
+from playhead.core.calls import Call, Request
 from playhead.core.difference import Comparer, Difference
 from playhead.core.edits import Replacement
-from playhead.core.history import History, Turn
+from playhead.core.history import History, Turn, without_system
 from playhead.core.messages import Message, Part, ToolCall, ToolResult
+from playhead.core.partial import PartialMatcher
+from playhead.core.renaming import Name, Renaming
 from playhead.core.secrets import Masker
+from playhead.core.volatile import KINDS, Volatile
+
+
+class Match(NamedTuple):
+    difference: Difference | None
+    names: tuple[Name, ...] = ()
+    """What the request newly calls volatile values."""
+    clash: str | None = None
+
+    @classmethod
+    def of(cls, difference: Difference | None, compare: Comparer) -> "Match":
+        draft = compare.renaming
+        if draft is None:
+            return cls(difference)
+        return cls(difference, tuple(draft.names), draft.clash and compare.conceal(draft.clash))
+
+
+def volatile_cure(
+    refused: Match, renaming: Renaming | None, compare: Callable[[Renaming], Match]
+) -> tuple[str, ...]:
+    """The built-in kinds that would remove the first difference, were they volatile too."""
+    own = renaming.volatile.kinds if renaming else ()
+    lenient = compare(Renaming(Volatile([*own, *KINDS])))
+    changed = [name for name in lenient.names if name.old != name.new and name.kind not in own]
+    first, left = refused.difference, lenient.difference
+    if first and left and first.place == left.place:
+        return ()
+    return tuple(dict.fromkeys(name.kind for name in changed))
 
 
 class Matcher:
@@ -24,29 +57,55 @@ class Matcher:
         ignore: frozenset[str],
         replacements: Sequence[Replacement],
         masker: Masker | None,
+        renaming: Renaming | None = None,
     ) -> None:
         self._ignore = ignore
         self._replacements = replacements
-        self._comparer = Comparer(masker)
-        # Pairs of digests found to match, so that a long run is not compared again on each step.
-        self._agreed: set[tuple[bytes, bytes]] = set()
+        self._masker = masker
+        self._renaming = renaming
+        self._agreed = Agreed(renaming)
+        self.partial = PartialMatcher(ignore, renaming)
 
-    def difference(self, recorded: Request, got: Request) -> Difference | None:
-        old, new = recorded.envelope, got.envelope
+    def compare(self, recorded: Call, got: Request) -> Match:
+        draft = self._renaming and self._renaming.draft()
+        compare = Comparer(self._masker, draft, partial=recorded.trace is not None)
+        if is_partial(recorded, got):
+            found = self.partial.difference(recorded, got, compare)
+        else:
+            found = self._requests(recorded, got, compare)
+        return Match.of(found, compare)
+
+    def _requests(self, recorded: Call, got: Request, compare: Comparer) -> Difference | None:
+        old, new = recorded.request.envelope, got.envelope
         for name in old.compared | new.compared:
             before, after = old.compared.get(name), new.compared.get(name)
-            if name in self._ignore or (before and after and before.digest == after.digest):
+            digests = (before.digest if before else b"", after.digest if after else b"")
+            # A span does not say where its request went.
+            skipped = name in self._ignore or (name == ":path" and recorded.trace)
+            if skipped or self._agreed.holds(*digests):
                 continue
+            comparer = compare.exact() if name == "model" else compare
+            is_system = bool(before and old.api.read_setup({name: before.value}).system)
+            if is_system:
+                comparer = comparer.in_system()
             values = before.value if before else UNSET, after.value if after else UNSET
-            if found := self._comparer.values(name.removeprefix(":"), *values):
+            if found := comparer.values(name.removeprefix(":"), *values):
                 return found
+            self._agreed.note(*digests, compare.renaming, system=is_system)
         if not self._ignore.isdisjoint(old.api.history_fields):
             return None
-        return self._histories(recorded.history, got.history)
+        return self._histories(recorded.request.history, got.history, compare)
 
-    def _histories(self, recorded: History, got: History) -> Difference | None:
-        if recorded.digest == got.digest:
+    def _histories(self, recorded: History, got: History, compare: Comparer) -> Difference | None:
+        if recorded.digest == got.digest and not compare.renaming:
             return None
+        system = len(recorded.system) if len(recorded.system) == len(got.system) else 0
+        for index in range(system):
+            ours, theirs = recorded.system[index], got.system[index]
+            if not self._agreed.holds(ours.digest, theirs.digest):
+                if found := compare.in_system().messages(index, ours.message, theirs.message):
+                    return found
+                self._agreed.note(ours.digest, theirs.digest, compare.renaming, system=True)
         old, new = self._unsettled_turns(recorded, got)
         exempt = {
             (pair.message, pair.ordinal)
@@ -58,25 +117,28 @@ class Matcher:
         start = 0
         for a, b in zip_longest(old, new):
             if not before and not after:
-                if a and b and a.digest() == b.digest():
+                if a and b and not compare.renaming and a.digest() == b.digest():
                     continue
                 start = (a or b).start
             blank = {label for label, pair in a.links()[0] if pair[3:] in exempt} if a else set()
             before += _canonical(a, blank) if a else []
             after += _canonical(b, blank) if b else []
         for index, sides in enumerate(zip_longest(before, after), start):
-            if found := self._comparer.messages(index, *sides):
+            if index >= system and (found := compare.messages(index, *sides)):
                 return found
-        self._agreed.add((recorded.digest, got.digest))
+        self._agreed.note(
+            without_system(recorded.digest), without_system(got.digest), compare.renaming
+        )
         return None
 
     def _unsettled_turns(
         self, recorded: History, got: History
     ) -> tuple[Sequence[Turn], Sequence[Turn]]:
-        for back in range(1, min(len(recorded.recent), len(got.recent)) + 1):
-            stems = recorded.recent[-back].stem, got.recent[-back].stem
-            if stems[0] == stems[1] or stems in self._agreed:
-                return recorded.recent[-back:], got.recent[-back:]
+        if len(recorded.system) == len(got.system):
+            for back in range(1, min(len(recorded.recent), len(got.recent)) + 1):
+                stems = recorded.recent[-back].stem, got.recent[-back].stem
+                if self._agreed.holds(*map(without_system, stems)):
+                    return recorded.recent[-back:], got.recent[-back:]
         return recorded.turns(), got.turns()
 
     @staticmethod
@@ -84,6 +146,15 @@ class Matcher:
         # With earlier turns skipped, a later call that merely looks the same must not pass for it.
         skipped = bool(turns) and turns[0].start > 0
         return not skipped or any(turn.stem == replacement.stem for turn in turns)
+
+
+def is_partial(recorded: Call, got: Request) -> bool:
+    """Whether only part of `got` can be compared with the call."""
+    trace, api = recorded.trace, recorded.request.envelope.api
+    if trace is None:
+        return False
+    lacks = trace.gap("request") or trace.gap("tools")
+    return not trace.exact or bool(lacks) or api is not got.envelope.api or not api.conversational
 
 
 def _canonical(turn: Turn, blank: set[int | str]) -> list[Message]:

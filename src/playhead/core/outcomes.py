@@ -8,10 +8,16 @@ from playhead.core.calls import Call
 from playhead.core.difference import Difference
 from playhead.core.lineage import Trail
 from playhead.core.messages import Answer
+from playhead.core.renaming import Name
 from playhead.core.tape import ModelStep
 
 RefusalKind: TypeAlias = Literal[
-    "replay_divergence", "replay_exhausted", "not_recorded", "replay_live", "tool_unreadable"
+    "replay_divergence",
+    "replay_exhausted",
+    "not_recorded",
+    "replay_live",
+    "tool_unreadable",
+    "answer_unreadable",
 ]
 
 
@@ -26,6 +32,7 @@ class Serve(Struct, frozen=True):
     again: bool = False
     """A retry of a request that was already answered."""
     after_edit: bool = False
+    names: tuple[Name, ...] = ()
 
 
 class Forward(Struct, frozen=True):
@@ -43,6 +50,10 @@ class Refuse(Struct, frozen=True, omit_defaults=True, tag="refused"):
     waits_for: int | None = None
     """The unserved step that must come before the one that this request matches."""
     key: bytes = b""
+    volatile: tuple[str, ...] = ()
+    """The kinds of value that would remove this difference if they were volatile."""
+    clash: str | None = None
+    """Why the volatile values cannot be renamed one to one."""
 
 
 Decision: TypeAlias = Serve | Forward | Refuse
@@ -55,15 +66,17 @@ class Served(Struct, frozen=True, omit_defaults=True, tag="served"):
     attempt: bool = False
     after_edit: bool = False
     trail: Trail | None = None
+    names: tuple[Name, ...] = ()
 
 
 class WentLive(Struct, frozen=True, tag="live"):
     trail: Trail
 
 
-class ToolServed(Struct, frozen=True, tag="tool"):
+class ToolServed(Struct, frozen=True, omit_defaults=True, tag="tool"):
     step: int
     by_cursor: bool
+    names: tuple[Name, ...] = ()
 
 
 class Began(Struct, frozen=True, tag="began"):

@@ -1,37 +1,27 @@
 """Steps as a diff sees them: without ids, reasoning, timing or a dialect's spelling."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
 from playhead.core.calls import Envelope, Setup
-from playhead.core.history import History, Pair, Turn, without_system
+from playhead.core.history import Pair, Turn, without_system
 from playhead.core.messages import (
-    Media,
     Message,
     Other,
     Part,
     Reference,
-    Text,
-    ToolCall,
-    ToolResult,
     readable_text,
 )
+from playhead.core.plain import Numbered, Plain, merge_text, system_parts, without_ids
 from playhead.core.tape import ModelStep, Tape, ToolStep
-from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint, parse
+from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint
 
-_VARIES = re.compile(r"id|created|usage|system_fingerprint|encrypted_\w+|\w+_(id|at)|\w+Time")
 # Parameters that mean the same in every dialect.
 _PORTABLE = ("temperature", "top_p", "stop")
-# The wrappers that clients put around a result where the API takes only an object.
-_WRAPPERS = ("result", "return_value", "output")
-
-Numbered = list[tuple[int, Message]]
 
 
 class _Past(NamedTuple):
@@ -91,6 +81,7 @@ class Outliner:
 
     def __init__(self, tape: Tape, portable: bool) -> None:
         self._portable = portable
+        self.plain = Plain(portable)
         # What a call merely looks up by its id was made before the run.
         self._ids = {
             step.answer.id
@@ -114,13 +105,6 @@ class Outliner:
         stretches.append(self._held_before(step))
         return [each for stretch in reversed(stretches) for each in stretch]
 
-    def result(self, content: Json) -> Json:
-        if not self._portable:
-            return content
-        if isinstance(content, dict) and len(content) == 1 and next(iter(content)) in _WRAPPERS:
-            (content,) = content.values()
-        return as_json(content)
-
     def _outline(self, step: ModelStep) -> Outline:
         request, sent = step.request, step.call.sent
         envelope = request.envelope
@@ -129,13 +113,13 @@ class Outliner:
         if envelope.api.conversational:
             past, held = self._past(step), self._held_before(step)
             past = self._step_pasts[step] = past.then(_key(held)) if held else past
-            leading = past.system if sent is request else _system_parts(sent.history)
-            system = _merge_text(setup.system + leading)
+            leading = past.system if sent is request else system_parts(sent.history)
+            system = merge_text(setup.system + leading)
             recent = request.history.recent
             added = self._numbered(step, recent[-1]) if recent else []
             newest = held + [each for each in added if each[1].role != "assistant"]
             question = past.digest + (fingerprint(system) if system else b"")
-            decision = self._answer(step.answer.message.parts)
+            decision = self.plain.answer(step.answer.message.parts)
         else:
             system = ()
             asked = dict(setup.parameters)
@@ -190,7 +174,7 @@ class Outliner:
                 break
         else:
             known, turns = b"", tuple(history.turns())
-        past = _Past(known, _system_parts(history))
+        past = _Past(known, system_parts(history))
         ends = [*(turn.stem for turn in turns[1:]), history.digest]
         for turn, end in zip(turns, ends, strict=False):
             past = past.then(self._turn(step, turn)[1])
@@ -210,7 +194,7 @@ class Outliner:
         first, *others = [self._numbered(step, turn) for turn in step.request.history.turns()] or [
             []
         ]
-        return [[(0, self._answer(holder.answer.message.parts)), *first], *others]
+        return [[(0, self.plain.answer(holder.answer.message.parts)), *first], *others]
 
     def _numbered(self, step: ModelStep, turn: Turn) -> Numbered:
         return [(turn.start + at, message) for at, message in self._turn(step, turn)[0]]
@@ -220,64 +204,9 @@ class Outliner:
         key = (fingerprint(list(edits.items())) if edits else None, turn.start == 0, *turn.entries)
         known = self._turns.get(key)
         if known is None:
-            messages = self._plain(turn, edits)
+            messages = self.plain.turn(turn, edits)
             known = self._turns[key] = messages, _key(messages)
         return known
-
-    def _plain(self, turn: Turn, edits: dict[int, Json]) -> Numbered:
-        """The answer as one message, then each result in call order, then the rest."""
-        echoed: list[Part] = []
-        others: Numbered = []
-        results: list[tuple[int, ToolResult]] = []
-        leading = turn.start == 0
-        for at, entry in enumerate(turn.entries):
-            message = entry.message
-            leading = leading and entry.is_system
-            for result, _ in entry.results:
-                results.append((at, result))
-            if entry.from_model:
-                echoed += message.parts
-            elif not leading and len(message.parts) > len(entry.results):
-                parts = tuple([self._part(p) for p in message.parts if type(p) is not ToolResult])
-                extra = {} if self._portable else message.extra
-                others.append((at, Message(message.role, parts, extra)))
-        messages: Numbered = [(0, self._answer(tuple(echoed)))] if echoed else []
-        order = list(range(len(results)))
-        if len(results) > 1:
-            pairs = turn.pairs()
-            order.sort(key=lambda ordinal: pairs[ordinal].position or 0)
-        for ordinal in order:
-            at, result = results[ordinal]
-            content = self.result(edits.get(ordinal, result.content))
-            failed = result.extra.get("is_error") is True and ordinal not in edits
-            extra = {"is_error": True} if failed and not self._portable else {}
-            messages.append((at, Message("tool", (ToolResult("", content, extra=extra),))))
-        return messages + others
-
-    def _part(self, part: Part) -> Part:
-        match part:
-            case Text(text) if self._portable:
-                return Text(text)
-            case Media(source) if self._portable:
-                return Media(source)
-            case _:
-                return part
-
-    def _answer(self, parts: tuple[Part, ...]) -> Message:
-        text = ""
-        kept: list[Part] = []
-        for part in parts:
-            if type(part) is Text:
-                text += part.text
-            elif type(part) is ToolCall:
-                kept.append(ToolCall("", part.name, part.arguments or {}))
-            elif type(part) is Media:
-                kept.append(Media(part.source))
-            elif type(part) is Reference:
-                kept.append(Reference(""))
-            elif type(part) is Other and not self._portable:
-                kept.append(Other(without_ids(part.value)))
-        return Message("assistant", (Text(text), *kept) if text else tuple(kept))
 
 
 def _key(messages: Numbered) -> bytes:
@@ -318,41 +247,15 @@ def _place_of_reply(tool: ToolStep) -> tuple[Turn, int, Pair] | None:
     return max(places, key=lambda place: place[2].position == tool.position, default=None)
 
 
-def as_json(content: Json) -> Json:
-    """A tool's result as a value, where it is JSON in a string."""
-    if isinstance(content, str) and content.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError):
-            return parse(content)
-    return content
-
-
-def without_ids(value: Json) -> Json:
-    if isinstance(value, dict):
-        return {k: without_ids(v) for k, v in value.items() if not _VARIES.fullmatch(k)}
-    if isinstance(value, list) and value and isinstance(value[0], dict | list):
-        return [without_ids(inner) for inner in value]
-    return value
-
-
 def leading_system(turns: Sequence[Turn]) -> list[Message]:
     entries = turns[0].entries if turns else ()
     return [entry.message for entry in takewhile(lambda entry: entry.is_system, entries)]
-
-
-def _system_parts(history: History) -> tuple[Part, ...]:
-    return tuple(part for entry in history.system for part in entry.message.parts)
 
 
 def _holder(step: ModelStep) -> ModelStep | None:
     """The step whose history the provider puts in front of this one's."""
     envelope = step.request.envelope
     return step.parent if envelope.previous_answer or envelope.conversation else None
-
-
-def _merge_text(parts: tuple[Part, ...]) -> tuple[Part, ...]:
-    texts = [part.text for part in parts if isinstance(part, Text)]
-    others = [part for part in parts if not isinstance(part, Text)]
-    return (Text("\n\n".join(texts)), *others) if texts else tuple(others)
 
 
 def _status(step: ModelStep) -> str:

@@ -5,17 +5,18 @@ decision. A replay is therefore its tape, its rules and a list of events. It tra
 served steps rather than a cursor, because calls overlap. A recording is a fork of an empty tape.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+import msgspec
 
 from playhead.core.calls import Call, Request
 from playhead.core.difference import Difference
-from playhead.core.edits import Issued, Plan, Replacement
+from playhead.core.edits import Plan
 from playhead.core.lineage import Lineage, Trail, carries
-from playhead.core.matching import Matcher, likeness
-from playhead.core.messages import Answer
+from playhead.core.matching import likeness
+from playhead.core.messages import Answer, Reasoning
 from playhead.core.outcomes import (
     Decision,
     Event,
@@ -26,12 +27,13 @@ from playhead.core.outcomes import (
     ToolServed,
     WentLive,
 )
-from playhead.core.secrets import MARKER_START, Masker
+from playhead.core.renaming import Name, Renaming, texts_in
+from playhead.core.secrets import Masker
+from playhead.core.step_index import Matched, StepIndex
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.tools import ServeTool, ToolTrack
 from playhead.core.values import JsonObject
-
-_MARKER = MARKER_START.encode()
+from playhead.core.volatile import Volatile
 
 
 class _Exchange(NamedTuple):
@@ -52,11 +54,13 @@ class Replay:
         ignore: Iterable[str] = (),
         plan: Plan | None = None,
         masker: Masker | None = None,
+        volatile: Volatile | None = None,
     ) -> None:
         self.tape = tape
         self.loose = loose
         self.plan = plan
-        self.tools = ToolTrack(tape, plan, loose, masker)
+        self.renaming = Renaming(volatile) if volatile else None
+        self.tools = ToolTrack(tape, plan, loose, masker, self.renaming)
         self.calls: list[Served] = []
         self.refusals: list[Refuse] = []
         """In order of arrival, each once however often it was retried."""
@@ -68,13 +72,7 @@ class Replay:
         self._carries_parent: dict[ModelStep, bool] = {}
         self._went_live = False
         self._refused: set[bytes] = set()
-        self._apis = {step.request.envelope.api.name for step in tape.model_steps}
-        self._equal: defaultdict[bytes, dict[ModelStep, None]] = defaultdict(dict)
-        self._spent: defaultdict[bytes, list[ModelStep]] = defaultdict(list)
-        for step in tape.model_steps:
-            self._equal[step.request.key(self._ignore)][step] = None
-        self._replacements = _replacements(tape, plan)
-        self._matcher = Matcher(self._ignore, self._replacements, masker)
+        self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming)
 
     @property
     def can_go_live(self) -> bool:
@@ -90,7 +88,7 @@ class Replay:
         plan = self.plan
         return [
             step
-            for step in self._unserved
+            for step in (() if plan and plan.repairs else self._unserved)
             if (step not in self._inside_tools or (plan and plan.changes(step)))
             and (plan is None or (step.index <= plan.cut and not plan.is_live(step.index)))
         ]
@@ -99,17 +97,18 @@ class Replay:
         plan = self.plan
         if plan and plan.live_after == -1:
             return Forward()
-        key = request.key(self._ignore)
-        step = self._best(self._equal.get(key, ()), request) or self._best(
-            self._inexact_matches(request, key, served=False), request
-        )
-        if step:
-            return self._serve(step, request)
-        waiting = [*self._equal.get(key, ()), *self._inexact_matches(request, key, served=False)]
-        spent = [*self._inexact_matches(request, key, served=True), *self._spent.get(key, ())]
+        for matches in self._steps.unserved_matches(request):
+            if found := self._best(matches, request):
+                return self._serve(found.step, request, names=found.names)
+        waiting = [each.step for tier in self._steps.unserved_matches(request) for each in tier]
+        repeated = self._steps.served_matches(request)
+        spent = [each.step for each in repeated]
         if retry and spent and not waiting:
-            edit = plan.answers.get(spent[-1].index) if plan else None
-            return Serve(spent[-1], spent[-1].call, edit=edit, again=True)
+            step, names = repeated[-1]
+            edit = plan.answers.get(step.index) if plan else None
+            return Serve(step, step.call, edit=edit, again=True, names=names)
+        if plan and plan.repairs:
+            return Forward()
         if plan:
             return self._decide_in_fork(plan, request, waiting, spent)
         if self.loose:
@@ -117,7 +116,8 @@ class Replay:
         return self._refuse(request, waiting, spent)
 
     def decide_tool(self, name: str, arguments: JsonObject) -> ServeTool | Refuse | Forward:
-        may_run = (
+        repairs = self.plan is not None and self.plan.repairs
+        may_run = repairs or (
             self.can_go_live and not self.owed and (self._went_live or not self.tools.owes(name))
         )
         return self.tools.call(name, arguments, may_run)
@@ -132,7 +132,9 @@ class Replay:
         attempt = serve.call is not serve.step.call
         follows = (self.loose or self.plan) and request.envelope.api.conversational and not attempt
         trail = Trail.of(request, answer()) if follows else None
-        return Served(serve.step.index, now, serve.matched, attempt, serve.after_edit, trail)
+        return Served(
+            serve.step.index, now, serve.matched, attempt, serve.after_edit, trail, serve.names
+        )
 
     def apply(self, event: Event) -> None:
         match event:
@@ -153,9 +155,11 @@ class Replay:
         if event.attempt:
             self._attempts_served[step] += 1
             return
-        key = step.request.key(self._ignore)
-        del self._unserved[step], self._equal[key][step]
-        self._spent[key].append(step)
+        del self._unserved[step]
+        self._steps.spend(step)
+        if self.renaming:
+            said = [part for part in step.answer.message.parts if type(part) is not Reasoning]
+            self.renaming.settle(event.names, texts_in(msgspec.to_builtins(said)))
         self.calls.append(event)
         if event.trail:
             edited = event.after_edit or (self.plan is not None and self.plan.changes(step))
@@ -187,16 +191,13 @@ class Replay:
         if step:
             return self._serve(step, request, matched=False)
         api = request.envelope.api
-        stand_ins = api.conversational and any(
-            step.request.envelope.api.conversational for step in self.tape.model_steps
-        )
-        known = stand_ins or api.name in self._apis
+        known = self._steps.holds_api(api, any_conversation=True)
         return Refuse("replay_exhausted" if known else "not_recorded", api.name, key=request.key())
 
     def _refuse(self, request: Request, waiting: list[ModelStep], spent: list[ModelStep]) -> Refuse:
         api, key = request.envelope.api.name, request.key()
         repeats = spent[-1].index if spent else None
-        if api not in self._apis:
+        if not self._steps.holds_api(request.envelope.api):
             return Refuse("not_recorded", api, key=key)
         left = [step for step in self._unserved if step not in self._inside_tools]
         if not left:
@@ -212,51 +213,50 @@ class Replay:
                 likeness(step.request, request),
             ),
         )
-        difference = self._matcher.difference(nearest.request, request) or Difference(
+        match, cure = self._steps.explain(nearest, request)
+        difference = match.difference or Difference(
             field="api", recorded=nearest.request.envelope.api.name, got=api
         )
         waits_for = first.index if first else None
-        return Refuse("replay_divergence", api, nearest.index, difference, repeats, waits_for, key)
+        return Refuse(
+            "replay_divergence",
+            api,
+            nearest.index,
+            difference,
+            repeats,
+            waits_for,
+            key,
+            cure,
+            match.clash,
+        )
 
-    def _inexact_matches(self, request: Request, key: bytes, served: bool) -> Iterator[ModelStep]:
-        for step in self._inexact.get(len(request.history), ()):
-            if (
-                (step not in self._unserved) == served
-                and step.request.envelope.api.name == request.envelope.api.name
-                and step.request.key(self._ignore) != key
-                and not self._matcher.difference(step.request, request)
-            ):
-                yield step
-
-    @cached_property
-    def _inexact(self) -> dict[int, list[ModelStep]]:
-        """By length of history, the steps that a request could match under another key."""
-        by_length: defaultdict[int, list[ModelStep]] = defaultdict(list)
-        if self._replacements or any(_holds_marker(step.request) for step in self.tape.model_steps):
-            for step in self.tape.model_steps:
-                by_length[len(step.request.history)].append(step)
-        return by_length
-
-    def _best(self, equal: Iterable[ModelStep], request: Request) -> ModelStep | None:
+    def _best(self, matches: Iterable[Matched], request: Request) -> Matched | None:
         best, fewest = None, 0
-        for step in equal:
-            if not self._is_due(step) or self._is_live(step):
+        for matched in matches:
+            if not self._is_due(matched.step) or self._is_live(matched.step):
                 continue
-            disagreements = _disagreements(step.request, request)
+            disagreements = _disagreements(matched.step.call, request)
             if not disagreements:
-                return step
+                return matched
             if best is None or disagreements < fewest:
-                best, fewest = step, disagreements
+                best, fewest = matched, disagreements
         return best
 
-    def _serve(self, step: ModelStep, request: Request, matched: bool = True) -> Serve:
+    def _serve(
+        self, step: ModelStep, request: Request, matched: bool = True, names: tuple[Name, ...] = ()
+    ) -> Decision:
         plan = self.plan
         previous = self._previous(request) if plan and plan.edits else None
         after_edit = previous is not None and previous.edited
-        if plan and step.index in plan.answers:
-            return Serve(step, step.call, matched, plan.answers[step.index], after_edit=after_edit)
-        call = self._next_try(step) if step.attempts and matched else step.call
-        return Serve(step, call, matched, after_edit=after_edit)
+        edit = plan.answers.get(step.index) if plan else None
+        call = self._next_try(step) if step.attempts and matched and not edit else step.call
+        if call.trace and call.trace.gap("answer") and not edit:
+            if plan and plan.repairs:
+                return Forward()
+            return Refuse(
+                "answer_unreadable", request.envelope.api.name, step.index, key=request.key()
+            )
+        return Serve(step, call, matched, edit, after_edit=after_edit, names=names)
 
     def _next_try(self, step: ModelStep) -> Call:
         # Where every try failed, the agent expects as many failures as it had.
@@ -303,26 +303,15 @@ class Replay:
         if not self._carries_parent[step]:
             return True
         # Of several identical exchanges, nothing tells which one a request continued.
-        twins = self._spent.get(parent.request.key(self._ignore), ())
+        twins = self._steps.served_twins(parent)
         return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
 
 
-def _replacements(tape: Tape, plan: Plan | None) -> list[Replacement]:
-    """The edited results, which are not compared: the tape's own and the plan's."""
-    issued = Issued()
-    replacements = [
-        Replacement.of(None, tool.call, tool.position, tool.issuer.request, issued)
-        for tool in tape.tool_steps
-        if tool.issuer and (tool.edited or (plan and tool.index in plan.results))
-    ]
-    for tool in tape.tool_steps if replacements else ():
-        if tool.issuer:
-            issued.add(tool.call, tool.position)
-    return replacements
-
-
-def _disagreements(recorded: Request, got: Request) -> int:
+def _disagreements(call: Call, got: Request) -> int:
     """How much of what is not compared differs."""
+    if call.trace and not call.trace.exact:
+        return 0
+    recorded = call.request
     old, new = recorded.envelope, got.envelope
     count = 0
     if old is not new:
@@ -332,13 +321,3 @@ def _disagreements(recorded: Request, got: Request) -> int:
     if a and b and a is not b:
         count += [result.id for result, _ in a.results] != [result.id for result, _ in b.results]
     return count
-
-
-def _holds_marker(request: Request) -> bool:
-    envelope = request.envelope
-    return (
-        MARKER_START in envelope.path
-        or any(_MARKER in entry.raw for entry in request.history.added)
-        or any(_MARKER in raw for raw in envelope.fields.values())
-        or (envelope.blob is not None and _MARKER in envelope.blob.data)
-    )

@@ -11,6 +11,7 @@ FORK_ID = "playhead.fork.id"
 FORK_PARENT = "playhead.fork.parent"
 FORK_PARENT_TRACE_ID = "playhead.fork.parent_trace_id"
 FORK_STEP = "playhead.fork.step"
+FORK_REPLAYED_CALLS = "playhead.fork.replayed_calls"
 
 SESSION_ATTRIBUTES = (
     "session.id",
@@ -65,6 +66,7 @@ class ForkMark(Struct, frozen=True, array_like=True):
     parent: str
     parent_trace_id: str
     step: int
+    replayed_calls: int = 0
 
 
 class Span(Struct, frozen=True, kw_only=True):
@@ -72,6 +74,8 @@ class Span(Struct, frozen=True, kw_only=True):
     """32 lower-case hex digits."""
     span_id: str
     parent_id: str = ""
+    scope: str = ""
+    """The instrumentation's name. Two spans of one scope are never taken for one call."""
     start_ns: int = 0
     end_ns: int = 0
     failed: bool = False

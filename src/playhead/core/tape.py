@@ -6,13 +6,23 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
-from playhead.core.calls import Call, Record, Request, RunInfo, Source, Summary, ToolRun
+from playhead.core.calls import (
+    LOST,
+    Call,
+    Record,
+    Request,
+    RunInfo,
+    Source,
+    Summary,
+    ToolRun,
+    Traced,
+)
 from playhead.core.history import Turn
 from playhead.core.lineage import Lineage, Trail
 from playhead.core.messages import Answer, ToolCall, ToolResult
-from playhead.core.values import Json
+from playhead.core.values import Json, as_text
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +36,12 @@ class ModelStep:
     """The step whose conversation this one continues."""
     children: list[ModelStep] = field(default_factory=list)
     tools: list[ToolStep] = field(default_factory=list)
+
+    kind: ClassVar[Literal["llm"]] = "llm"
+
+    @property
+    def trace(self) -> Traced | None:
+        return self.call.trace
 
     @property
     def request(self) -> Request:
@@ -52,6 +68,8 @@ class ModelStep:
 
 @dataclass(slots=True, eq=False)
 class ToolStep:
+    """Also the span of an agent, which has a name, an input and an output like a tool."""
+
     call: ToolCall
     issuer: ModelStep | None = None
     """None for a marked function that no answer asked for."""
@@ -63,6 +81,19 @@ class ToolStep:
     run: ToolRun | None = None
 
     @property
+    def kind(self) -> Literal["tool", "agent"]:
+        return self.run.kind if self.run else "tool"
+
+    @property
+    def trace(self) -> Traced | None:
+        return self.run.trace if self.run else None
+
+    @property
+    def has_own_result(self) -> bool:
+        """Its record or span says what it returned."""
+        return self.run is not None and not (self.trace and self.trace.gap("result"))
+
+    @property
     def edited(self) -> bool:
         if self.issuer and self.position in self.issuer.call.edited_results:
             return True
@@ -70,14 +101,19 @@ class ToolStep:
 
     @property
     def has_result(self) -> bool:
-        return self.edited or self.reply is not None or self.run is not None
+        carried = self.reply is not None and not (self._is_traced and _is_lost(self.reply))
+        return self.edited or carried or self.has_own_result
+
+    @property
+    def _is_traced(self) -> bool:
+        return self.carrier is not None and self.carrier.call.trace_gap("request") is not None
 
     @property
     def result(self) -> Json:
         """What the model was told, else what the function returned."""
         if self.issuer and self.position in self.issuer.call.edited_results:
             return self.issuer.call.edited_results[self.position]
-        if self.reply:
+        if self.reply and not (self.has_own_result and self._is_traced and _is_lost(self.reply)):
             return self.reply.content
         return self.run.result if self.run else None
 
@@ -98,6 +134,10 @@ class ToolStep:
         return flagged or (self.run is not None and self.run.error is not None)
 
 
+def _is_lost(result: ToolResult) -> bool:
+    return LOST in as_text(result.content)
+
+
 Step: TypeAlias = ModelStep | ToolStep
 
 
@@ -110,7 +150,9 @@ class Tape:
         self.records = sorted(records, key=attrgetter("order"))
         self.steps = _derive_steps(self.records, self.is_try)
         self.model_steps = [step for step in self.steps if isinstance(step, ModelStep)]
-        self.tool_steps = [step for step in self.steps if isinstance(step, ToolStep)]
+        self.tool_steps = [
+            step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
+        ]
 
 
 def _derive_steps(records: list[Record], is_try: bool) -> list[Step]:
@@ -120,7 +162,10 @@ def _derive_steps(records: list[Record], is_try: bool) -> list[Step]:
     awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(deque)
     for tries in _group_tries(records):
         if isinstance(tries, ToolRun):
-            if not _merge_run(tries, awaiting_run[tries.name]):
+            named = awaiting_result.get(tries.call_id) if tries.call_id else None
+            if named and named.run is None and named.call.name == tries.name:
+                named.run = tries
+            elif tries.kind == "agent" or not _merge_run(tries, awaiting_run[tries.name]):
                 steps.append(ToolStep(ToolCall("", tries.name, tries.arguments), run=tries))
             continue
         call = tries.pop()
@@ -177,7 +222,10 @@ def _link(
     start = (step.attempts[0] if step.attempts else step.call).start_us
     found = lineage.find(
         step.request,
-        possible=lambda earlier: earlier.call.end_us <= start or bool(earlier.call.response.cut),
+        # A span of a stream may be closed long after its answer was read.
+        possible=lambda earlier: (
+            earlier.call.end_us <= start or bool(earlier.call.response.cut or earlier.trace)
+        ),
         continued=lambda earlier: bool(earlier.children),
     )
     turn: Turn | None = None

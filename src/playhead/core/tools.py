@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import Struct
 
 from playhead.core.difference import Comparer, Difference
 from playhead.core.edits import Plan
+from playhead.core.matching import Match, volatile_cure
 from playhead.core.outcomes import Forward, Refuse, ToolServed
+from playhead.core.renaming import Name, Renaming, texts_in
 from playhead.core.secrets import Masker
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, JsonObject, fingerprint
@@ -19,6 +22,7 @@ class ServeTool(Struct, frozen=True):
     edited: bool
     inside: tuple[ToolStep, ...] = ()
     """The marked functions that ran while it did, and have not been asked for."""
+    names: tuple[Name, ...] = ()
 
 
 def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
@@ -26,7 +30,7 @@ def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
     edits = plan.answers if plan else {}
     for step in tape.steps:
         if isinstance(step, ToolStep):
-            if not (step.issuer and step.issuer.index in edits):
+            if step.kind == "tool" and not (step.issuer and step.issuer.index in edits):
                 yield step
         elif step.index in edits:
             recorded = list(step.tools)
@@ -39,11 +43,19 @@ def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
 
 
 class ToolTrack:
-    def __init__(self, tape: Tape, plan: Plan | None, loose: bool, masker: Masker | None) -> None:
+    def __init__(
+        self,
+        tape: Tape,
+        plan: Plan | None,
+        loose: bool,
+        masker: Masker | None,
+        renaming: Renaming | None,
+    ) -> None:
         self._tape = tape
         self._plan = plan
         self._loose = loose
-        self._comparer = Comparer(masker)
+        self._masker = masker
+        self._renaming = renaming
         self._cursor = dict.fromkeys(_calls_in_order(tape, plan))
         self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
         for step in tape.tool_steps:
@@ -68,19 +80,29 @@ class ToolTrack:
 
     def call(self, name: str, arguments: JsonObject, may_run: bool) -> ServeTool | Refuse | Forward:
         """The recorded call of a marked function with these arguments."""
-        nearest: tuple[ToolStep, Difference] | None = None
+        nearest: tuple[ToolStep, Match] | None = None
         for step in self._unserved.get(name, ()):
-            difference = self._difference(step, arguments)
-            if difference is None:
-                return Forward() if self._is_live(step) else self._serve(step)
-            nearest = nearest or (step, difference)
+            match = self._compare(step, arguments, self._renaming)
+            if match.difference is None:
+                return Forward() if self._is_live(step) else self._serve(step, match.names)
+            nearest = nearest or (step, match)
         if may_run:
             return Forward()
         if nearest and self._loose:
             return self._serve(nearest[0])
         key = fingerprint((name, arguments))
         if nearest:
-            return Refuse("replay_divergence", name, nearest[0].index, nearest[1], key=key)
+            step, match = nearest
+            cure = volatile_cure(match, self._renaming, partial(self._compare, step, arguments))
+            return Refuse(
+                "replay_divergence",
+                name,
+                step.index,
+                match.difference,
+                key=key,
+                volatile=cure,
+                clash=match.clash,
+            )
         missing = Difference(field="tool", recorded=None, got=name)
         return Refuse("replay_divergence", name, difference=missing, key=key)
 
@@ -99,6 +121,8 @@ class ToolTrack:
         step = self._tape.steps[event.step]
         assert isinstance(step, ToolStep)
         self.served.add(step)
+        if self._renaming:
+            self._renaming.settle(event.names, texts_in(self._result(step)))
         if event.by_cursor:
             del self._cursor[step]
         else:
@@ -123,9 +147,17 @@ class ToolTrack:
             if record.start_us >= start and record.start_us + record.duration_us <= end:
                 yield later
 
-    def _difference(self, step: ToolStep, arguments: JsonObject) -> Difference | None:
-        recorded = step.run.arguments if step.run else step.call.arguments or {}
-        return self._comparer.values("arguments", recorded, arguments)
+    def _compare(self, step: ToolStep, arguments: JsonObject, renaming: Renaming | None) -> Match:
+        # A span's arguments are as its instrumentation spelled them; the model's are as asked.
+        own = step.run is not None and not (step.trace and step.issuer)
+        recorded = step.run.arguments if step.run and own else step.call.arguments or {}
+        compare = Comparer(self._masker, renaming and renaming.draft())
+        return Match.of(compare.values("arguments", recorded, arguments), compare)
+
+    def _result(self, step: ToolStep) -> Json:
+        return (
+            step.run.result if step.run and step.has_own_result and not step.edited else step.result
+        )
 
     def _is_live(self, step: ToolStep | None) -> bool:
         plan = self._plan
@@ -133,15 +165,17 @@ class ToolTrack:
             return False
         return step is None or plan.is_live(step.index)
 
-    def _serve(self, step: ToolStep) -> ServeTool | Refuse:
+    def _serve(self, step: ToolStep, names: tuple[Name, ...] = ()) -> ServeTool | Refuse:
         inside = tuple(
             each
             for each in self._steps_inside(step)
             if isinstance(each, ToolStep) and each not in self.served
         )
         if self._plan and step.index in self._plan.results:
-            return ServeTool(step, self._plan.results[step.index], True, inside)
+            return ServeTool(step, self._plan.results[step.index], True, inside, names)
         if not step.has_result:
             return Refuse("tool_unreadable", step.call.name, step.index, key=b"%d" % step.index)
-        result = step.run.result if step.run and not step.edited else step.result
-        return ServeTool(step, result, step.edited, inside)
+        result = self._result(step)
+        if self._renaming:
+            result = self._renaming.draft(names).apply(result)
+        return ServeTool(step, result, step.edited, inside, names)

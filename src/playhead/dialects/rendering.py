@@ -29,7 +29,8 @@ def respond(serve: Serve, asked: Envelope) -> Response:
         return render(answer, asked)
     recorded, response = serve.call.request.envelope, serve.call.response
     same_api = recorded.api.name == asked.api.name
-    fits = same_api and recorded.delivery == asked.delivery
+    # A trace holds an answer whole, even if it was streamed.
+    fits = same_api and asked.delivery == ("whole" if serve.call.trace else recorded.delivery)
     if fits or not response.ok or not asked.api.conversational:
         return response
     if response.cut:
@@ -43,7 +44,7 @@ def respond(serve: Serve, asked: Envelope) -> Response:
     body = dialect_of(recorded).whole_body(response)
     if not body or (asked.delivery == "events" and is_event_stream(response.headers)):
         return response
-    return _deliver(body, asked)
+    return deliver(body, asked)
 
 
 def translate_back(path: str, response: Response, asked: Envelope) -> Response:
@@ -63,10 +64,10 @@ def _failure(status: int, message: str) -> Response:
 
 
 def render(answer: Answer, asked: Envelope) -> Response:
-    return _deliver(dialect_of(asked).answers.write(answer), asked)
+    return deliver(dialect_of(asked).answers.write(answer), asked)
 
 
-def _deliver(body: JsonObject, asked: Envelope) -> Response:
+def deliver(body: JsonObject, asked: Envelope) -> Response:
     if asked.delivery != "events":
         return Response(200, _JSON, encode([body] if asked.delivery == "array" else body))
     with_usage = _WANTS_USAGE.search(asked.fields.get("stream_options", b"")) is not None

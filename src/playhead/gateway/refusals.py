@@ -1,6 +1,7 @@
 """Refusals and errors, worded for the person who reads them."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from playhead.core.calls import Response
@@ -15,6 +16,7 @@ _STATUS = {
     "replay_divergence": 409,
     "replay_live": 409,
     "tool_unreadable": 409,
+    "answer_unreadable": 409,
     "replay_exhausted": 410,
     "not_recorded": 400,
 }
@@ -56,11 +58,11 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
                 f"this request matches a later step of {run}, but step {refusal.waits_for}, whose"
                 " conversation it continues, has not been served."
             )
-            return Explanation(headline, refusal.difference, _advice(refusal, run, shell))
+            return Explanation(headline, refusal.difference, _advice(refusal, replay, run, shell))
         case "replay_divergence":
             place = refusal.difference.place if refusal.difference else "the request"
             headline = f"step {refusal.step} of {run} differs at {place}.{repeats}"
-            return Explanation(headline, refusal.difference, _advice(refusal, run, shell))
+            return Explanation(headline, refusal.difference, _advice(refusal, replay, run, shell))
         case "replay_exhausted":
             headline = f"{run} has no step left for this call to {refusal.asked}.{repeats}"
             return Explanation(headline, None, again)
@@ -73,6 +75,16 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
                 f"step {refusal.step} of {run}, a call of {refusal.asked}, has no recorded result."
             )
             return Explanation(headline, None, "Give it one in a fork, or record the run again.")
+        case "answer_unreadable":
+            assert refusal.step is not None
+            gaps = replay.tape.steps[refusal.step].trace
+            gap = gaps.gap("answer") if gaps else None
+            assert gap is not None
+            headline = f"step {refusal.step} of {run} cannot be served: its trace lacks {gap.what}."
+            advice = (
+                f"{gap.remedy} For this run, go live there with {_fork(run, refusal.step, shell)}."
+            )
+            return Explanation(headline, None, advice)
         case "replay_live":
             headline = (
                 f"this call to {refusal.asked} is past the live point, so no tape answers it."
@@ -80,14 +92,36 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
             return Explanation(headline, None, "Make the call for real.")
 
 
-def _advice(refusal: Refuse, run: str, shell: Shell) -> str:
-    difference, step = refusal.difference, refusal.step
-    fork = {
+def volatile_setting(kinds: Sequence[str], shell: Shell) -> str:
+    listed = encode(kinds).decode().replace('","', '", "')
+    in_file = f"or `volatile = {listed}` under [tool.playhead] in pyproject.toml"
+    return {
+        "cli": (
+            f"`{shlex.join(word for kind in kinds for word in ('--volatile', kind))}`, {in_file}"
+        ),
+        "python": f"`volatile={listed}`, {in_file}",
+        "http": f'`"volatile": {listed}`',
+    }[shell]
+
+
+def _fork(run: str, step: int | None, shell: Shell) -> str:
+    return {
         "cli": f"`playhead fork {shlex.quote(run)} --at {step} -- CMD`",
         "python": f"`playhead.fork({run!r}, at={step})`",
         "http": f'`"live_after": {(step or 0) - 1}`',
     }[shell]
+
+
+def _advice(refusal: Refuse, replay: Replay, run: str, shell: Shell) -> str:
+    difference, fork = refusal.difference, _fork(run, refusal.step, shell)
     advice = f"If the change is meant, record again, or go live from here with {fork}."
+    if refusal.clash:
+        return f"Volatile values are renamed one to one, and {refusal.clash}. {advice}"
+    if refusal.volatile:
+        own = replay.renaming.volatile.kinds if replay.renaming else ()
+        setting = volatile_setting([*own, *refusal.volatile], shell)
+        what = " and ".join(f"a {kind}" for kind in refusal.volatile)
+        return f"What changed is {what}. If that changes on every run, add {setting}. {advice}"
     if difference and difference.message is None:
         field = difference.field.partition(".")[0].partition("[")[0]
         if field not in _NOT_FIELDS:

@@ -20,6 +20,7 @@ from playhead.core.secrets import Masker, is_key_variable
 from playhead.dialects.credentials import is_credential_header, secrets_within
 from playhead.dialects.dialect import MISSHAPEN
 from playhead.dialects.reader import RequestReader
+from playhead.dialects.renamed import renamed
 from playhead.dialects.rendering import respond
 from playhead.dialects.routes import route
 from playhead.gateway.accounts import Account
@@ -198,6 +199,8 @@ class Session:
 
     def _serve(self, serve: Serve, request: Request) -> Reply:
         response = respond(serve, request.envelope)
+        if self.replay.renaming and not serve.edit:
+            response = renamed(response, request.envelope, self.replay.renaming.draft(serve.names))
         as_recorded = response is serve.call.response
         if serve.again:
             self.claim(None)

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from playhead.core.calls import Response, ToolError, ToolRun
 from playhead.core.outcomes import Began, Forward, Refuse, ToolServed
+from playhead.core.renaming import Renaming
 from playhead.core.tools import ServeTool
 from playhead.core.values import Json, JsonObject, encode, parse
 from playhead.gateway.refusals import error_response
@@ -76,7 +77,7 @@ class ToolRoutes:
         if isinstance(decision, Refuse):
             return self._session.refuse(decision)
         self._session.claim(ToolServed(decision.step.index, by_cursor=True))
-        return _served(decision)
+        return _served(decision, replay.renaming)
 
     def _call(self, asked: _Call) -> Response:
         session = self._session
@@ -90,11 +91,11 @@ class ToolRoutes:
             self.ran[asked.tool] += 1
             ticket = _Ticket(journal.next_order(), journal.now_us(), asked.tool, asked.arguments)
             return _json({"ticket": ticket})
-        session.claim(ToolServed(decision.step.index, by_cursor=False))
+        session.claim(ToolServed(decision.step.index, False, decision.names))
         if journal:
             inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
             journal.copy_tool(decision, asked.tool, asked.arguments, inside)
-        return _served(decision)
+        return _served(decision, replay.renaming)
 
     def _done(self, done: _Done) -> Response:
         journal, ticket = self._session.journal, done.ticket
@@ -114,13 +115,12 @@ class ToolRoutes:
         return _json({})
 
 
-def _served(serve: ServeTool) -> Response:
+def _served(serve: ServeTool, renaming: Renaming | None) -> Response:
     step = serve.step
     error = step.run.error if step.run and not serve.edited else None
+    arguments = renaming.apply(step.call.arguments) if renaming else step.call.arguments
     return _json(
-        ToolAnswer(
-            step.index, step.call.name, step.call.arguments, serve.result, serve.edited, error
-        )
+        ToolAnswer(step.index, step.call.name, arguments, serve.result, serve.edited, error)
     )
 
 

@@ -21,6 +21,7 @@ from playhead.core.calls import (
     Source,
     ToolError,
     ToolRun,
+    Traced,
 )
 from playhead.core.history import Entry, History
 from playhead.core.secrets import Masker
@@ -78,6 +79,8 @@ class _Tool(Struct, forbid_unknown_fields=True):
     arguments: Raw
     result: Raw
     error: ToolError | None = None
+    kind: Literal["tool", "agent"] = "tool"
+    call_id: str = ""
 
 
 class _Line(Struct, forbid_unknown_fields=True):
@@ -98,6 +101,7 @@ class _Line(Struct, forbid_unknown_fields=True):
     edited_results: dict[int, Json] = {}
     stale: bool = False
     dropped: tuple[str, ...] = ()
+    trace: Traced | None = None
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
@@ -120,9 +124,13 @@ class Encoder:
         line: JsonObject = {"n": record.order, "time_us": (record.start_us, record.duration_us)}
         if record.source != "live":
             line["source"] = record.source
+        if record.trace:
+            line["trace"] = record.trace
         if isinstance(record, ToolRun):
             tool = {"name": record.name, "arguments": record.arguments, "result": record.result}
-            line["tool"] = tool | ({"error": record.error} if record.error else {})
+            kind = record.kind != "tool" and record.kind
+            optional = {"error": record.error, "kind": kind, "call_id": record.call_id}
+            line["tool"] = tool | {name: value for name, value in optional.items() if value}
         else:
             line |= self._call(record)
         return self._masker.mask_json(encode(line))
@@ -276,6 +284,9 @@ class Decoder:
                 result=parse(bytes(line.tool.result), exact=True),
                 error=line.tool.error,
                 source=line.source,
+                kind=line.tool.kind,
+                call_id=line.tool.call_id,
+                trace=line.trace,
             )
         if line.request is None or line.response is None:
             raise ValueError("it needs `request` and `response`, or `tool`")
@@ -295,6 +306,7 @@ class Decoder:
             edited_results=line.edited_results,
             stale=line.stale,
             dropped=line.dropped,
+            trace=line.trace,
         )
 
     def _request(self, wire: _Request) -> Request:

@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 from playhead.core.errors import UsageError
 from playhead.core.messages import Text, ToolCall
-from playhead.core.outline import as_json
+from playhead.core.plain import as_json
 from playhead.core.values import JsonObject
 from playhead.dialects.fields import arguments_object, rest
 from playhead.dialects.gemini.answers import UNSIGNED
