@@ -8,7 +8,7 @@ import shlex
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,7 @@ from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
 from playhead.gateway.accounts import KEY_VARIABLES, Account, accounts_in
-from playhead.gateway.forking import LiveHalf, other_providers
+from playhead.gateway.forking import LiveHalf, Overrides, other_providers
 from playhead.gateway.journal import Journal
 from playhead.gateway.refusals import Shell
 from playhead.gateway.session import Session
@@ -39,7 +39,7 @@ from playhead.gateway.upstreams import (
 from playhead.services.endpoint import endpoint
 from playhead.services.forks import ForkRequest, origin_of, plan_fork
 from playhead.services.report import Report
-from playhead.services.workspace import RunReference, Workspace, new_run, secrets_in
+from playhead.services.workspace import RunReference, RunStore, Workspace, new_run, secrets_in
 from playhead.store.tape_file import write_tape
 from playhead.store.writer import Destination, Nowhere, RunWriter
 
@@ -59,54 +59,63 @@ class Options:
     upstreams: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Script:
+    """What an agent runs against, and what is made of its run. With a tape alone, a replay."""
+
+    tape: Tape
+    pool: Pool
+    """The one that read the tape. It serves one run at a time."""
+    reference: RunReference = None
+    """How the user named the tape."""
+    plan: Plan | None = None
+    info: RunInfo | None = None
+    """Of the run to write."""
+    overrides: Overrides | None = None
+    """Set if live calls follow served ones."""
+    stored: bool = True
+    """Otherwise no store is opened, and the new run is only in the report."""
+
+    @classmethod
+    def load(cls, workspace: Workspace, run: RunReference) -> Script:
+        pool = Pool()
+        return cls(workspace.load(run, pool), pool, run)
+
+    @classmethod
+    def recording(cls, name: str | None, *, stored: bool = True) -> Script:
+        tape = Tape(new_run(name))
+        return cls(tape, Pool(), plan=Plan(tape, (), -1), info=tape.info, stored=stored)
+
+    def forked(self, asked: ForkRequest, name: str | None) -> Script:
+        plan = plan_fork(self.tape, asked)
+        info = structs.replace(new_run(name), fork=origin_of(self.tape, plan, asked.model))
+        overrides = asked.overrides if asked.live else None
+        return replace(self, plan=plan, info=info, overrides=overrides)
+
+
 class AgentRun:
     """Making one runs every check that can refuse. `start` does the rest, behind the agent."""
 
     @classmethod
     def record(cls, workspace: Workspace, options: Options) -> AgentRun:
-        tape = Tape(new_run(options.name))
-        return cls(workspace, options, tape, Pool(), Plan(tape, (), -1), tape.info)
+        return cls(workspace, options, Script.recording(options.name))
 
     @classmethod
     def replay(cls, workspace: Workspace, run: RunReference, options: Options) -> AgentRun:
-        pool = Pool()
-        return cls(workspace, options, workspace.load(run, pool), pool, reference=run)
+        return cls(workspace, options, Script.load(workspace, run))
 
     @classmethod
     def fork(
         cls, workspace: Workspace, run: RunReference, asked: ForkRequest, options: Options
     ) -> AgentRun:
-        pool = Pool()
-        tape = workspace.load(run, pool)
-        plan = plan_fork(tape, asked)
-        others = other_providers(tape, asked.model)
-        accounts = accounts_in(workspace.environment) if others else {}
-        for provider in others - accounts.keys():
-            raise UsageError(
-                f"{asked.model} is a model of {provider}. Set {KEY_VARIABLES[provider][-1]} to"
-                " call it."
-            )
-        info = structs.replace(new_run(options.name), fork=origin_of(tape, plan, asked.model))
-        live_half = LiveHalf(tape, asked.overrides, pool) if asked.live else None
-        return cls(workspace, options, tape, pool, plan, info, run, live_half, accounts)
+        return cls(workspace, options, Script.load(workspace, run).forked(asked, options.name))
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        options: Options,
-        tape: Tape,
-        pool: Pool,
-        plan: Plan | None = None,
-        info: RunInfo | None = None,
-        reference: RunReference = None,
-        live_half: LiveHalf | None = None,
-        accounts: Mapping[str, Account] | None = None,
-    ) -> None:
+    def __init__(self, workspace: Workspace, options: Options, script: Script) -> None:
+        tape, plan, info = script.tape, script.plan, script.info
         environment = self._environment = workspace.environment
-        self._options, self._pool, self._plan, self._live_half = options, pool, plan, live_half
-        self._reference = str(reference or "")
+        self._options, self._script = options, script
         self._max_body_mib = Limits.read(environment).max_body_mib
-        self._accounts = accounts or {}
+        self._accounts = _accounts_for(script, environment)
         # Code inside a block may set further variables, as `load_dotenv` does.
         watched = os.environ if options.shell == "python" else None
         self._masker = Masker(secrets_in(environment), watched)
@@ -125,6 +134,7 @@ class AgentRun:
             if value and value.startswith(PLACEHOLDER):
                 self._masker.learn(name, value)
         self.info = info
+        self._runs: RunStore | None = None
         self._writer: RunWriter | None = None
         self._not_saved: str | None = None
         if info:
@@ -133,10 +143,12 @@ class AgentRun:
                 each.variable for each in self.upstreams.values() if each.variable not in _BUILT_IN
             ]
             self.info = structs.replace(info, upstreams=tuple(extra))
-            self._runs = workspace.open_runs(create=True)
+            self._runs = workspace.open_runs(create=True) if script.stored else None
             self._writer = RunWriter(self._begin(self.info), self._masker)
 
     def _begin(self, info: RunInfo) -> Destination:
+        if self._runs is None:
+            return Nowhere()
         try:
             return self._runs.begin(info)
         except BaseException as error:
@@ -150,7 +162,8 @@ class AgentRun:
     def start(self) -> None:
         from playhead.gateway.app import SessionApp
 
-        options, plan = self._options, self._plan
+        options, script = self._options, self._script
+        plan, overrides = script.plan, script.overrides
         self.session = Session(
             replay=Replay(
                 self.tape,
@@ -159,24 +172,24 @@ class AgentRun:
                 plan=plan,
                 masker=self._masker,
             ),
-            reader=RequestReader(self._pool),
+            reader=RequestReader(script.pool),
             masker=self._masker,
             upstreams=self.upstreams,
             accounts=self._accounts,
             environment=self._environment,
             shell=options.shell,
-            reference=self._reference,
+            reference=str(script.reference or ""),
             paced=options.paced,
             fork_id=self.info.fork.id if self.info and self.info.fork else None,
             journal=Journal(self._writer, plan) if self._writer and plan else None,
-            live_half=self._live_half,
+            live_half=LiveHalf(self.tape, overrides, script.pool) if overrides else None,
         )
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._max_body_mib)
         endpoint().serve(self._token, self._app)
 
     def abandon(self) -> None:
         """For a run whose agent never started."""
-        if self._writer:
+        if self._writer and self._runs:
             with closing(self._runs):
                 self._writer.destination.discard()
 
@@ -191,7 +204,7 @@ class AgentRun:
             if self._writer.empty:
                 self._writer.destination.discard()
             else:
-                report.written = self._writer.tape(info, self._pool)
+                report.written = self._writer.tape(info, self._script.pool)
                 report.summary = self._writer.finish(report.written)
         except PlayheadError as error:
             report.store_error = str(error)
@@ -199,8 +212,21 @@ class AgentRun:
             if report.written and not isinstance(error, RunErased | RunNotFound):
                 report.store_error += _rescue(report.written)
         finally:
-            self._runs.close()
+            if self._runs:
+                self._runs.close()
         return report
+
+
+def _accounts_for(script: Script, environment: Mapping[str, str]) -> Mapping[str, Account]:
+    """For a fork whose model is another provider's."""
+    model = script.overrides.model if script.overrides else None
+    others = other_providers(script.tape, model)
+    accounts = accounts_in(environment) if others else {}
+    for provider in others - accounts.keys():
+        raise UsageError(
+            f"{model} is a model of {provider}. Set {KEY_VARIABLES[provider][-1]} to call it."
+        )
+    return accounts
 
 
 def _rescue(tape: Tape) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
-from functools import cache
+import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,24 +20,26 @@ class Endpoint:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self._apps: dict[bytes, SessionApp] = {}
         self._server: EmbeddedServer | None = None
+        self._starting = threading.Lock()
 
     def serve(self, token: str, app: SessionApp) -> None:
         from playhead.gateway.server import EmbeddedServer
 
         # The session comes first: its agent's request may be waiting on the socket already.
         self._apps[token.encode()] = app
-        self._server = self._server or EmbeddedServer(self._listener, self._apps)
+        with self._starting:
+            self._server = self._server or EmbeddedServer(self._listener, self._apps)
 
     def close(self, token: str) -> None:
         assert self._server is not None
         self._server.run(self._apps.pop(token.encode()).close())
 
 
-@cache
-def _endpoint_of(pid: int) -> Endpoint:
-    return Endpoint()
+_endpoints: dict[int, Endpoint] = {}
 
 
 def endpoint() -> Endpoint:
     # A forked process inherits the socket, but not the thread that serves it.
-    return _endpoint_of(os.getpid())
+    pid = os.getpid()
+    # Of threads that race for the first, all get the same.
+    return _endpoints.get(pid) or _endpoints.setdefault(pid, Endpoint())
