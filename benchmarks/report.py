@@ -13,13 +13,13 @@ import psutil
 
 from benchmarks.processes import run
 
-Unit = Literal["ms", "s", "MB"]
-SCALES: dict[Unit, float] = {"ms": 1e3, "s": 1, "MB": 1e-6}
+Unit = Literal["ms", "s", "MB", "%", ""]
+SCALES: dict[Unit, float] = {"ms": 1e3, "s": 1, "MB": 1e-6, "%": 100, "": 1}
 
 
 @dataclass(frozen=True)
 class Row:
-    """Values are in seconds or bytes; `unit` only says how to show them."""
+    """Values are seconds, bytes, shares or counts; `unit` only says how to show them."""
 
     measure: str
     unit: Unit
@@ -27,11 +27,17 @@ class Row:
     against: tuple[str, float] | None = None
     max_ratio: float | None = None
     under: float | None = None
+    at_least: float | None = None
+    at_most: float | None = None
 
     @property
     def verdict(self) -> str:
         if self.under is not None:
             return "met" if self.ours < self.under else "MISSED"
+        if self.at_least is not None:
+            return "met" if self.ours >= self.at_least else "MISSED"
+        if self.at_most is not None:
+            return "met" if self.ours <= self.at_most else "MISSED"
         if self.max_ratio is None:
             return ""
         if self.against is None:
@@ -45,14 +51,16 @@ class Row:
             against, ratio = f"{name}: {show(value, self.unit)}", f"{self.ours / value:.3f}"
         if self.max_ratio is not None:
             target = f"ratio at most {self.max_ratio:.3g}"
-        if self.under is not None:
-            target = f"under {self.under * SCALES[self.unit]:g} {self.unit}"
+        bounds = {"under": self.under, "at least": self.at_least, "at most": self.at_most}
+        for words, bound in bounds.items():
+            if bound is not None:
+                target = f"{words} {bound * SCALES[self.unit]:g} {self.unit}"
         return [self.measure, show(self.ours, self.unit), against, ratio, target, self.verdict]
 
 
 def show(value: float, unit: Unit) -> str:
     scaled = value * SCALES[unit]
-    return f"{scaled:.{3 if abs(scaled) < 10 else 1}f} {unit}"
+    return f"{scaled:.{3 if abs(scaled) < 10 and unit != '%' else 1}f} {unit}".rstrip()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import log2
 from random import Random
+from statistics import fmean
 from typing import Literal, NamedTuple, TypeAlias
 
 from playhead.core.changepoint import Belief, Rival, Tally
@@ -14,7 +15,6 @@ SURE = 0.97
 _WITNESSES = 2
 _HOPELESS_WITNESSES = 6
 _SHARES = [(at + 0.5) / 10 for at in range(10)]
-_K = 1.0
 
 
 class Finding(NamedTuple):
@@ -62,9 +62,8 @@ class Search:
             belief = Belief(self.size, tally)
         suspects = belief.quantiles(_SHARES)
         points = {0, self.size, *suspects, *(point + 1 for point in suspects)}
-        # By its own calls alone, the best trial is nearly always the last, and the search would
-        # creep back from the end. What it leaves open is paid for where the suspects are.
-        overhead = 1 + _K * sum(self._calls[point] for point in suspects) / len(suspects)
+        # Each trial also runs the agent. Counting calls alone takes more trials, and saves no call.
+        overhead = 1 + fmean(self._calls[point] for point in suspects) / 2
         return max(
             sorted(points), key=lambda at: belief.foresee(at)[1] / (self._calls[at] + overhead)
         )
@@ -86,9 +85,12 @@ class Search:
 
         if kind == "start":
             return 0 if short(0, _HOPELESS_WITNESSES) else None
+        if kind != "step":
+            return None
         guilty = self._belief.likeliest()[0]
-        sides = (guilty + 1, guilty) if kind == "step" else ()
-        return next((point for point in sides if short(point, _WITNESSES)), None)
+        if short(guilty, _WITNESSES) or not self._tally[guilty][0]:
+            return guilty
+        return guilty + 1 if short(guilty + 1, _WITNESSES) else None
 
 
 def _with(tally: Tally, point: int, success: bool) -> tuple[int, int]:
