@@ -62,6 +62,13 @@ Ignore = Annotated[
     list[str] | None,
     typer.Option(metavar="FIELD", help="A top-level request field not to compare, such as model."),
 ]
+Volatile = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KIND",
+        help="Values that change on every run: date, time, uuid, path or a regular expression.",
+    ),
+]
 
 
 def demo() -> None:
@@ -81,7 +88,7 @@ def record(context: typer.Context, name: Name = None, upstream: Upstreams = None
     from playhead.services.agent_run import AgentRun, Options
     from playhead.services.workspace import Workspace
 
-    command = _command(context)
+    command = agent_command(context)
     options = Options(shell="cli", name=name, upstreams=_upstreams(upstream))
     launch(AgentRun.record(Workspace(os.environ), options), command)
 
@@ -91,6 +98,7 @@ def replay(
     run: Run = None,
     loose: Loose = False,
     ignore: Ignore = None,
+    volatile: Volatile = None,
     pace: Annotated[
         Pace, typer.Option(help="recorded keeps the recorded waits and chunk timing.")
     ] = Pace.instant,
@@ -107,8 +115,14 @@ def replay(
     from playhead.services.agent_run import AgentRun, Options
     from playhead.services.workspace import Workspace
 
-    command = _command(context)
-    options = Options(shell="cli", loose=loose, ignore=ignore or (), paced=pace is Pace.recorded)
+    command = agent_command(context)
+    options = Options(
+        shell="cli",
+        loose=loose,
+        ignore=ignore or (),
+        volatile=volatile or (),
+        paced=pace is Pace.recorded,
+    )
     launch(AgentRun.replay(Workspace(os.environ), run, options), command)
 
 
@@ -139,6 +153,7 @@ def fork(
     name: Name = None,
     loose: Loose = False,
     ignore: Ignore = None,
+    volatile: Volatile = None,
     upstream: Upstreams = None,
 ) -> None:
     """Replay up to a step, change it, and go on live.
@@ -156,7 +171,7 @@ def fork(
     from playhead.services.forks import ForkRequest
     from playhead.services.workspace import Workspace
 
-    command = _command(context)
+    command = agent_command(context)
     asked = ForkRequest(
         at,
         UNSET if response is None else _response(value_of(response)),
@@ -166,12 +181,17 @@ def fork(
         not no_live,
     )
     options = Options(
-        shell="cli", name=name, loose=loose, ignore=ignore or (), upstreams=_upstreams(upstream)
+        shell="cli",
+        name=name,
+        loose=loose,
+        ignore=ignore or (),
+        volatile=volatile or (),
+        upstreams=_upstreams(upstream),
     )
     launch(AgentRun.fork(Workspace(os.environ), run, asked, options), command)
 
 
-def _command(context: typer.Context) -> list[str]:
+def agent_command(context: typer.Context) -> list[str]:
     command: list[str] = context.meta[_COMMAND]
     if shutil.which(command[0]) is None:
         hint = " Put its interpreter in front of it." if os.path.isfile(command[0]) else ""

@@ -120,7 +120,8 @@ def revoke(
 
 @contextmanager
 def _keys(create: bool = False) -> Iterator[tuple["Keys", str]]:
-    from playhead.store.database import Database, store_location
+    from playhead.store.database import Database
+    from playhead.store.files import store_location
     from playhead.store.keys import Keys
 
     with closing(Database(store_location(os.environ), create=create)) as database:

@@ -288,6 +288,8 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     fork: Origin | None = None
     imported_from: str = ""
     """A digest of the path of the cassette or HAR file that it was read from."""
+    teardown: int = 0
+    """In a test's tape: how many of the last model steps were asked while it was torn down."""
 
     @property
     def lineage(self) -> tuple[Ancestor, ...]:
@@ -319,3 +321,5 @@ class Summary(Struct, frozen=True):
     input: str
     """The start of the first model call's last user message."""
     parent: str | None
+    stale_steps: int = 0
+    """How many answers were given before a change to their question."""

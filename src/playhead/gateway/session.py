@@ -14,7 +14,7 @@ from playhead.core.calls import Call, Request, Response
 from playhead.core.errors import UsageError
 from playhead.core.lineage import Trail
 from playhead.core.messages import Answer
-from playhead.core.outcomes import Began, Event, Forward, Refuse, Serve, WentLive
+from playhead.core.outcomes import Began, Decision, Event, Forward, Refuse, Serve, WentLive
 from playhead.core.replay import Replay
 from playhead.core.secrets import Masker, is_key_variable
 from playhead.dialects.credentials import is_credential_header, secrets_within
@@ -50,6 +50,13 @@ class Reply(NamedTuple):
     """The call whose timing the reply can keep."""
 
 
+class Miss(NamedTuple):
+    """A request that matched no step."""
+
+    request: Request
+    decision: Serve | Refuse
+
+
 @dataclass(slots=True)
 class Live:
     """A call on its way to the provider."""
@@ -81,6 +88,8 @@ class Session:
     fork_id: str | None = None
     journal: Journal | None = None
     live_half: LiveHalf | None = None
+    misses: list[Miss] | None = None
+    """A list, where they are to be kept."""
     calls_seen: int = 0
     key_variables: set[str] = field(default_factory=set)
     problems: dict[str, None] = field(default_factory=dict)
@@ -92,11 +101,13 @@ class Session:
         self.calls_seen += 1
         request, retry = self.read(incoming), incoming.retry
         decision = self.replay.decide(request, retry=retry)
-        if self.journal or type(decision) is Refuse:
+        if self.journal or _missed(decision):
             known = len(self.masker)
             self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
                 decision = self.replay.decide(request, retry=retry)
+        if self.misses is not None and (miss := _missed(decision)):
+            self.misses.append(Miss(request, miss))
         match decision:
             case Serve():
                 return self._serve(decision, request)
@@ -243,6 +254,12 @@ class Session:
             for name, held in self.environment.items()
             if held in secrets and is_key_variable(name)
         )
+
+
+def _missed(decision: Decision) -> Serve | Refuse | None:
+    if isinstance(decision, Forward) or (isinstance(decision, Serve) and decision.matched):
+        return None
+    return decision
 
 
 @lru_cache(maxsize=256)

@@ -174,8 +174,8 @@ def _set_variables(variables: Mapping[str, str | None]) -> None:
             os.environ[name] = value
 
 
-def _fields(ignore: Iterable[str]) -> list[str]:
-    return [ignore] if isinstance(ignore, str) else list(ignore)
+def listed(words: Iterable[str]) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)
 
 
 def record(name: str | None = None, *, upstreams: Mapping[str, str] | None = None) -> Block:
@@ -189,12 +189,19 @@ def replay(
     *,
     loose: bool = False,
     ignore: Iterable[str] = (),
+    volatile: Iterable[str] = (),
     pace: Literal["instant", "recorded"] = "instant",
 ) -> Block:
     """Answer the block's model calls from a run or a tape file. Raises TapeMismatch at its end."""
     if pace not in ("instant", "recorded"):
         raise UsageError(f"pace must be 'instant' or 'recorded', not {pace!r}.")
-    options = Options(shell="python", loose=loose, ignore=_fields(ignore), paced=pace == "recorded")
+    options = Options(
+        shell="python",
+        loose=loose,
+        ignore=listed(ignore),
+        volatile=listed(volatile),
+        paced=pace == "recorded",
+    )
     return Block(lambda workspace: AgentRun.replay(workspace, run, options))
 
 
@@ -210,12 +217,18 @@ def fork(
     name: str | None = None,
     loose: bool = False,
     ignore: Iterable[str] = (),
+    volatile: Iterable[str] = (),
     upstreams: Mapping[str, str] | None = None,
 ) -> Block:
     """Replay a run up to step `at`, apply the edit, and go on live. The result is a new run."""
     asked = ForkRequest(at, response, tool_result, model, system, live)
     options = Options(
-        shell="python", name=name, loose=loose, ignore=_fields(ignore), upstreams=upstreams or {}
+        shell="python",
+        name=name,
+        loose=loose,
+        ignore=listed(ignore),
+        volatile=listed(volatile),
+        upstreams=upstreams or {},
     )
     return Block(lambda workspace: AgentRun.fork(workspace, run, asked, options))
 

@@ -13,7 +13,7 @@ from playhead.core.limits import Limits, playground_max_usd
 from playhead.core.names import DEFAULT_PROJECT
 from playhead.gateway.accounts import Account, account_at, accounts_in
 from playhead.gateway.upstreams import PROVIDERS
-from playhead.store.database import store_location
+from playhead.store.files import store_location
 
 
 class _Entry(Struct, forbid_unknown_fields=True):

@@ -22,6 +22,7 @@ from playhead.core.names import check_run_name
 from playhead.core.replay import Replay
 from playhead.core.secrets import VARIABLE_NAME, Masker
 from playhead.core.tape import Tape
+from playhead.core.volatile import Volatile
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
 from playhead.gateway.accounts import KEY_VARIABLES, Account, accounts_in
@@ -38,6 +39,7 @@ from playhead.gateway.upstreams import (
 )
 from playhead.services.endpoint import endpoint
 from playhead.services.forks import ForkRequest, origin_of, plan_fork
+from playhead.services.project import Settings, read_settings
 from playhead.services.report import Report
 from playhead.services.workspace import RunReference, RunStore, Workspace, new_run, secrets_in
 from playhead.store.tape_file import write_tape
@@ -55,6 +57,9 @@ class Options:
     name: str | None = None
     loose: bool = False
     ignore: Iterable[str] = ()
+    volatile: Iterable[str] = ()
+    folder: Path = Path()
+    """Where to start looking for the project's settings, which add to these."""
     paced: bool = False
     upstreams: Mapping[str, str] = field(default_factory=dict)
 
@@ -114,6 +119,10 @@ class AgentRun:
         tape, plan, info = script.tape, script.plan, script.info
         environment = self._environment = workspace.environment
         self._options, self._script = options, script
+        # A recording matches nothing, so wrong settings need not stop it.
+        settings = read_settings(options.folder) if tape.records else Settings()
+        self.ignore = (*settings.ignore, *options.ignore)
+        self.volatile = Volatile((*settings.volatile, *options.volatile))
         self._max_body_mib = Limits.read(environment).max_body_mib
         self._accounts = _accounts_for(script, environment)
         # Code inside a block may set further variables, as `load_dotenv` does.
@@ -168,7 +177,8 @@ class AgentRun:
             replay=Replay(
                 self.tape,
                 loose=options.loose,
-                ignore=options.ignore,
+                ignore=self.ignore,
+                volatile=self.volatile,
                 plan=plan,
                 masker=self._masker,
             ),
@@ -182,6 +192,7 @@ class AgentRun:
             paced=options.paced,
             fork_id=self.info.fork.id if self.info and self.info.fork else None,
             journal=Journal(self._writer, plan) if self._writer and plan else None,
+            misses=[],
             live_half=LiveHalf(self.tape, overrides, script.pool) if overrides else None,
         )
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._max_body_mib)

@@ -80,7 +80,8 @@ class Workspace:
             from playhead.services.remote import RemoteRuns
 
             return RemoteRuns(Client(url, self.environment.get("PLAYHEAD_API_KEY")))
-        from playhead.store.database import Database, store_location
+        from playhead.store.database import Database
+        from playhead.store.files import store_location
         from playhead.store.runs import Runs
 
         return Runs(Database(store_location(self.environment), create=create))

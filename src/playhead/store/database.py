@@ -3,7 +3,7 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,20 +12,13 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.errors import StoreError
+from playhead.store.files import make_private_folder
 from playhead.store.migrations import STORE_VERSION, upgrade, version_of
 
 _FILE_NAME = "store.db"
 _WAIT_S = 10
 # Any number will do, as long as every Playhead uses the same.
 _ADVISORY_LOCK = 0x706C6179
-
-
-def store_location(environment: Mapping[str, str]) -> str:
-    if chosen := environment.get("PLAYHEAD_STORE"):
-        return chosen
-    here = Path.cwd()
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-    return str(root / ".playhead")
 
 
 class Database:
@@ -100,10 +93,7 @@ class Database:
 
 
 def _prepare(folder: Path) -> None:
-    # A folder that already exists may hold the user's own files, so its mode and rules stay.
-    if not folder.is_dir():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+    make_private_folder(folder)
     if not (folder / _FILE_NAME).exists():
         (folder / _FILE_NAME).touch(mode=0o600)
 

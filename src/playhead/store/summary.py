@@ -63,7 +63,12 @@ def summarise(tape: Tape) -> Summary:
         start_ns=info.start_ns,
         input=first_input(tape)[:_INPUT_SHOWN].replace("\0", ""),
         parent=info.fork.parent if info.fork else None,
+        stale_steps=stale_steps(tape),
     )
+
+
+def stale_steps(tape: Tape) -> int:
+    return sum(step.call.stale for step in tape.model_steps)
 
 
 def first_input(tape: Tape) -> str:

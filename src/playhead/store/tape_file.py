@@ -1,21 +1,21 @@
 """A run as a file: a header line, then one line for each record."""
 
 import codecs
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from uuid import UUID, uuid4
+from uuid import UUID
 
 import msgspec
 from msgspec import structs
 
 from playhead.core.calls import Record, RunInfo
-from playhead.core.errors import DamagedTape, PlayheadError, UsageError
+from playhead.core.errors import DamagedTape, UsageError
 from playhead.core.secrets import VARIABLE_NAME, is_key_variable
 from playhead.core.tape import Tape
 from playhead.core.values import encode, parse
 from playhead.dialects.pool import Pool
 from playhead.store.codec import FORMAT_VERSION, Decoder, Encoder
+from playhead.store.files import replace_file
 
 
 def tape_lines(tape: Tape) -> Iterator[bytes]:
@@ -27,23 +27,7 @@ def tape_lines(tape: Tape) -> Iterator[bytes]:
 
 
 def write_tape(tape: Tape, path: Path) -> None:
-    """The file is replaced whole or not at all."""
-    if os.path.isdir(path):
-        raise UsageError(f"Cannot write {path}: it is a folder. Name a file.")
-    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
-    try:
-        if path.exists() and not path.is_file():
-            # A pipe or a device must be written to, not replaced.
-            draft = path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            file.writelines(tape_lines(tape))
-        if draft != path:
-            os.replace(draft, path.resolve())
-    except OSError as error:
-        if draft != path and draft.exists():
-            draft.unlink()
-        raise PlayheadError(f"Cannot write {path}: {error.strerror}.") from error
+    replace_file(path, tape_lines(tape))
 
 
 def read_tape(path: Path, pool: Pool) -> Tape:

@@ -68,7 +68,7 @@ class TryDiff(Diff, frozen=True):
     steps: list[StepResult]
 
 
-class RunOutput(Summary, frozen=True):
+class RunOutput(Summary, frozen=True, kw_only=True):
     output: str
 
 

@@ -1,0 +1,50 @@
+"""Where the store's folder is, and writing files safely. It needs no database."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from uuid import uuid4
+
+from playhead.core.errors import PlayheadError, UsageError
+
+
+def store_location(environment: Mapping[str, str]) -> str:
+    if chosen := environment.get("PLAYHEAD_STORE"):
+        return chosen
+    here = Path.cwd()
+    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    return str(root / ".playhead")
+
+
+def make_private_folder(folder: Path) -> None:
+    # A folder that already exists may hold the user's own files, so its mode and rules stay.
+    if not folder.is_dir():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def replace_file(path: Path, pieces: Iterable[bytes], mode: int = 0o666) -> None:
+    """The file is replaced whole or not at all. `mode` is for one that is new."""
+    if os.path.isdir(path):
+        raise UsageError(f"Cannot write {path}: it is a folder. Name a file.")
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".playhead-{uuid4().hex[:8]}")
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device must be written to, not replaced.
+            with path.open("wb") as file:
+                file.writelines(pieces)
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(mode)
+        try:
+            with draft.open("wb") as file:
+                file.writelines(pieces)
+            if target.exists():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise PlayheadError(f"Cannot write {path}: {error.strerror}.") from error
