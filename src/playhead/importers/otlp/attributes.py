@@ -1,0 +1,116 @@
+"""Reading attributes that hold JSON or a flattened list, and may have been cut or dropped."""
+
+import json
+import re
+from contextlib import suppress
+
+import msgspec
+
+from playhead.core.calls import LOST
+from playhead.core.values import MAX_DEPTH, Json, JsonObject, parse
+from playhead.importers.otlp.decoded import RawSpan
+
+REDACTED = "__REDACTED__"
+
+_BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
+_JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
+# What a user or a model wrote may be broken JSON without having been cut.
+_FREE_TEXT = (".content", ".text")
+_decode_at = json.JSONDecoder().raw_decode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def load(value: Json) -> Json:
+    """An attribute's JSON, which may be text or already structured. Raises ValueError."""
+    if type(value) is not str:
+        return value
+    # Counting brackets is much quicker than measuring the depth.
+    if value.count("[") + value.count("{") <= MAX_DEPTH:
+        return msgspec.json.decode(value)
+    return parse(value, exact=True)
+
+
+def load_object(value: Json) -> JsonObject:
+    """Empty unless the attribute holds a whole object."""
+    with suppress(ValueError):
+        if type(found := load(value)) is dict:
+            return found
+    return {}
+
+
+def load_list(value: Json) -> list[Json]:
+    """The whole items of a list. If it was cut or is malformed, a None stands for the rest."""
+    items = []
+    try:
+        if type(found := load(value)) is list:
+            return found
+    except ValueError:
+        end = 0
+        with suppress(ValueError, RecursionError):
+            while before := _BEFORE_ITEM.match(value, end):
+                _, end = _decode_at(value, before.end())
+                items.append(load(value[before.end() : end]))
+    return [*items, None]
+
+
+def is_cut_json(text: str) -> bool:
+    if not _JSON_OPENING.match(text):
+        return False
+    try:
+        _skim(text.removesuffix(LOST))
+    except (ValueError, RecursionError) as error:
+        return "truncated" in str(error)
+    return False
+
+
+def length_limit(span: RawSpan) -> int | None:
+    """The length at which the span's strings were cut, if it gives that away.
+
+    It does so if its longest string is JSON that stops short, or if different strings share
+    that length and it is a round number.
+    """
+    texts = {name: text for name, text in span.attributes.items() if type(text) is str}
+    limit = max(map(len, texts.values()), default=0)
+    longest = {name: text for name, text in texts.items() if len(text) == limit}
+    is_round = limit >= 100 and (limit % 100 == 0 or (limit + 1) % 128 <= 1)
+    if is_round and len(set(longest.values())) > 1:
+        return limit
+    for name, text in longest.items():
+        if (not name.endswith(_FREE_TEXT) or text.startswith('[{"type": ')) and is_cut_json(text):
+            return limit
+    return None
+
+
+def flattened(span: RawSpan, prefix: str) -> list[JsonObject | None]:
+    """The items under `prefix`N., with a None wherever the attribute limit may have taken some."""
+    items = numbered(span.attributes, prefix)
+    if not span.dropped_attributes:
+        return list(items.values())
+    if not items:
+        return [None]
+    # Python's SDK evicts the oldest attributes, and the others turn away the newest. So an item
+    # that reaches that end of the span may be a part of one, and may have lost its neighbours.
+    names, language = list(span.attributes), span.resource.get("telemetry.sdk.language")
+    edges = [names[0], names[-1]] if not language else [names[0 if language == "python" else -1]]
+    doubted = numbered(dict.fromkeys(edges), prefix)
+    found: list[JsonObject | None] = []
+    expected = 0
+    for number, item in items.items():
+        if (number != expected or number in doubted) and found[-1:] != [None]:
+            found.append(None)
+        if number not in doubted:
+            found.append(item)
+        expected = number + 1
+    return found
+
+
+def numbered(attributes: JsonObject, prefix: str) -> dict[int, JsonObject]:
+    """Groups the attributes named `prefix`N.rest by N, in order."""
+    items: dict[int, JsonObject] = {}
+    start = len(prefix)
+    for name, value in attributes.items():
+        if name.startswith(prefix):
+            number, _, rest = name[start:].partition(".")
+            if number.isdecimal() and len(number) < 10:
+                items.setdefault(int(number), {})[rest] = value
+    return dict(sorted(items.items()))

@@ -1,0 +1,159 @@
+"""OpenInference, as far as its flattened attributes go."""
+
+from playhead.core.spans import Content, Exchange
+from playhead.core.values import Json, JsonObject, as_text
+from playhead.importers.otlp import exchanges, openinference_exact, remedies
+from playhead.importers.otlp.attributes import (
+    REDACTED,
+    flattened,
+    length_limit,
+    load_object,
+    numbered,
+)
+from playhead.importers.otlp.decoded import STATUS_OK, RawSpan
+from playhead.importers.otlp.exchanges import DROPPED, Facts
+from playhead.importers.otlp.work import work
+
+_PARAMETERS = {
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "max_tokens": "max_tokens",
+    "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "stop": "stop",
+    "stop_sequences": "stop",
+    "seed": "seed",
+    "frequency_penalty": "frequency_penalty",
+    "presence_penalty": "presence_penalty",
+}
+_HIDDEN = "because that was hidden or not recorded"
+_UNHIDE_VECTORS = "Unset OPENINFERENCE_HIDE_OUTPUTS and OPENINFERENCE_HIDE_EMBEDDINGS_VECTORS."
+
+
+def read(span: RawSpan) -> Content | None:
+    kind, attributes = span.text("openinference.span.kind").upper(), span.attributes
+    if kind in ("LLM", "EMBEDDING"):
+        return _model_call(span, kind)
+    if kind not in ("TOOL", "AGENT"):
+        return None
+    return work(
+        span,
+        "tool" if kind == "TOOL" else "agent",
+        span.text(f"{kind.lower()}.name"),
+        attributes.get("input.value"),
+        attributes.get("output.value"),
+        call_id=span.text("tool.id", "tool_call.id"),
+    )
+
+
+def _model_call(span: RawSpan, kind: str) -> Exchange | None:
+    api = openinference_exact.api_of(span)
+    # The instrumentation of OpenAI's SDK marks any request as LLM, even a listing of files.
+    named = "llm.model_name", "embedding.model_name", "llm.invocation_parameters"
+    if api is None and openinference_exact.wraps_sdk(span) and not span.text(*named):
+        return None
+    exact = api and openinference_exact.read(span, api)
+    if exact and not any(gap.part == "answer" for gap in exact.gaps):
+        return exact
+    written = _embeddings(span) if kind == "EMBEDDING" else _chat(span)
+    if exact and written.gaps:
+        return exact
+    return written
+
+
+def _facts(span: RawSpan, settings: JsonObject) -> Facts:
+    answer_model = span.text("llm.response.model_name", "llm.model_name", "embedding.model_name")
+    # The Agents SDK's spans give the answer's fields, with the provider's defaults filled in and
+    # the model's dated name. Those are not what was asked.
+    if "created_at" in settings:
+        model, settings = "", {}
+    else:
+        named = settings.get("model") or settings.get("model_name")
+        model = span.text("llm.request.model_name") or str(named or answer_model)
+    parameters = {
+        name: value
+        for key, name in _PARAMETERS.items()
+        if key in settings and (value := exchanges.parameter(name, settings[key])) is not None
+    }
+    provider = span.text("llm.provider", "llm.system")
+    return Facts(provider, model, parameters, "", answer_model, openinference_exact.tokens(span))
+
+
+def _chat(span: RawSpan) -> Exchange:
+    limit = length_limit(span)
+    settings = load_object(span.attributes.get("llm.invocation_parameters"))
+    request = exchanges.transcript(span, "request", limit)
+    inputs = [item and _message(item) for item in flattened(span, "llm.input_messages.")]
+    request.add_all(inputs, *DROPPED)
+    if not inputs:
+        request.lose(_HIDDEN)
+    answer = exchanges.transcript(span, "answer", limit)
+    outputs = [item and _message(item) for item in flattened(span, "llm.output_messages.")]
+    if len(outputs) > 1 and None not in outputs and settings.get("n", 1) in (1, None):
+        outputs = [_joined(outputs)]
+    streamed = settings.get("stream") and span.status != STATUS_OK
+    reason = span.text("llm.finish_reason") or ("" if streamed else "stop")
+    choices = answer.choices([o and o | {"finish_reason": reason} for o in outputs], *DROPPED)
+    if not outputs:
+        answer.lose(_HIDDEN)
+    tools = [
+        item and (load_object(item.get("tool.json_schema")) or None)
+        for item in flattened(span, "llm.tools.")
+    ]
+    return exchanges.chat(span, _facts(span, settings), request, tools, answer, choices)
+
+
+def _message(item: JsonObject) -> JsonObject:
+    parts = [_part(part) for part in numbered(item, "message.contents.").values()]
+    text = item.get("message.content")
+    if text is not None and all(part["type"] != "text" for part in parts):
+        parts.insert(0, {"type": "text", "text": text})
+    calls = [
+        {
+            "id": call.get("tool_call.id"),
+            "name": call.get("tool_call.function.name"),
+            "arguments": call.get("tool_call.function.arguments"),
+        }
+        for call in numbered(item, "message.tool_calls.").values()
+    ]
+    if name := item.get("message.function_call_name"):
+        calls.append({"name": name, "arguments": item.get("message.function_call_arguments_json")})
+    # Calls are listed among the contents too, for their order.
+    parts = [part for part in parts if not (calls and part["type"] == "tool_use")]
+    call_id = item.get("message.tool_call_id")
+    role = "tool" if call_id else item.get("message.role")
+    if role == "tool" and not call_id:
+        # Gemini takes only an object for a result, so its SDK wraps the tool's own.
+        match load_object(text):
+            case {"result": result, **others} if not others:
+                parts = [{"type": "text", "text": as_text(result)}]
+    content = parts or ("" if role == "tool" else None)
+    return {"role": role, "content": content, "tool_calls": calls, "tool_call_id": call_id}
+
+
+def _part(part: JsonObject) -> JsonObject:
+    kind = part.get("message_content.type") or "text"
+    if kind in ("image", "audio", "document"):
+        url = part.get(f"message_content.{kind}.{kind}.url")
+        # A hidden image loses its attribute.
+        return {"type": kind, "url": url or (REDACTED if kind == "image" else None)}
+    return {"type": kind, "text": part.get("message_content.text", "")}
+
+
+def _joined(items: list[Json]) -> JsonObject:
+    """One answer of the Responses API is listed item by item."""
+    return {
+        "content": [part for item in items for part in item["content"] or ()],
+        "tool_calls": [call for item in items for call in item["tool_calls"]],
+    }
+
+
+def _embeddings(span: RawSpan) -> Exchange:
+    items = flattened(span, "embedding.embeddings.")
+    texts = [item and item.get("embedding.text") for item in items]
+    vectors = [item and item.get("embedding.vector") for item in items]
+    facts = _facts(span, load_object(span.attributes.get("embedding.invocation_parameters")))
+    request = exchanges.transcript(span, "request", length_limit(span))
+    remedy = remedies.COUNT if None in items else _UNHIDE_VECTORS
+    return exchanges.embeddings(span, facts, request, texts, vectors, remedy)
