@@ -147,7 +147,7 @@ def export(
     ],
     run: Run = None,
 ) -> None:
-    """Write a run as a tape file, to commit or to share."""
+    """Write a run as a tape file, or as a page if FILE ends in .html."""
     from playhead.cli.terminal import count, say
     from playhead.store.tape_file import tape_lines, write_tape
 
@@ -155,7 +155,13 @@ def export(
     if str(output) == "-":
         sys.stdout.buffer.writelines(tape_lines(tape))
         return
-    write_tape(tape, output)
+    if output.suffix.lower() in (".html", ".htm"):
+        from playhead.console.export import run_as_html
+        from playhead.store.files import replace_file
+
+        replace_file(output, [run_as_html(tape)])
+    else:
+        write_tape(tape, output)
     say(f"exported {tape.info.run} to {output}: {count(len(tape.steps), 'step')}.")
 
 

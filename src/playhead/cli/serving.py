@@ -1,6 +1,7 @@
 """The commands of whoever runs a server. They work on the store itself, not through a URL."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
@@ -13,6 +14,7 @@ from playhead.cli.runs import AsJson, print_json
 from playhead.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from playhead.store.database import Database
     from playhead.store.keys import Keys
 
 DEFAULT_PORT = 7529
@@ -39,10 +41,12 @@ def serve(
         int, typer.Option(min=1, max=256, metavar="N", help="How many processes.")
     ] = 1,
 ) -> None:
-    """Serve the store to a team, over HTTP."""
+    """Serve the console and the HTTP API, to yourself or to a team."""
     import socket
 
     from playhead.cli.terminal import say
+    from playhead.console.sessions import new_link
+    from playhead.gateway.upstreams import is_loopback
     from playhead.server.process import run_server
     from playhead.server.settings import Settings
 
@@ -55,15 +59,21 @@ def serve(
         raise UsageError(
             f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port."
         ) from error
-    with _keys(create=True) as (store_keys, store):
+    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    with _keys(create=True) as (store_keys, database):
         if first := store_keys.create_first():
             say(f"a full key for the project default, shown only this once: {first}", "yellow")
-    say(
-        f"serving {store} at"
-        f" http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
-        "green",
-    )
-    run_server(listener, workers, settings)
+        say(f"serving {database.name} at {url}", "green")
+        # No browser opens the address that means "every address".
+        url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        # Output that is no terminal may be a log, whose readers must not get in from afar.
+        if sys.stderr.isatty() or is_loopback(host):
+            say(
+                f"open the console; this link signs you in once: {url}{new_link(database)}", "green"
+            )
+        else:
+            say(f"the console is at {url}/dashboard. Sign in with a key.", "green")
+    run_server("playhead.console.app:server", listener, workers, settings)
 
 
 @keys.command()
@@ -119,13 +129,13 @@ def revoke(
 
 
 @contextmanager
-def _keys(create: bool = False) -> Iterator[tuple["Keys", str]]:
+def _keys(create: bool = False) -> Iterator[tuple["Keys", "Database"]]:
     from playhead.store.database import Database
     from playhead.store.files import store_location
     from playhead.store.keys import Keys
 
     with closing(Database(store_location(os.environ), create=create)) as database:
-        yield Keys(database), database.name
+        yield Keys(database), database
 
 
 def _day(nanoseconds: int) -> str:

@@ -5,8 +5,8 @@ import time
 from collections import OrderedDict
 
 from playhead.core.limits import MIB
-from playhead.server.access import Access
-from playhead.server.definitions import Definitions
+from playhead.server.access import Access, require
+from playhead.server.definitions import Definitions, decode_definition
 from playhead.server.hosted import HostedSession, check_state
 from playhead.server.settings import Settings
 from playhead.server.tapes import Tapes
@@ -56,6 +56,13 @@ class Host:
         session = HostedSession(row, self.runs(key), self.replays, self.tapes, self.settings)
         return self._sessions.setdefault(replay_id, session)
 
+    def delete_replay(self, key: Key, replay_id: str) -> None:
+        row = self.row(key, replay_id)
+        if row.definition and decode_definition(row.definition).kept:
+            require(key, "full")
+        self.replays.delete(row)
+        self.forget(replay_id)
+
     def note_request(self, replay_id: str, size: int) -> None:
         """Keeps the buffers of the most recently called replays, within one budget."""
         self._buffered += size - self._buffers.pop(replay_id, 0)
@@ -78,7 +85,7 @@ class Host:
                 session.retry_writes()
             for replay_id in before.keys() - live:
                 self.forget(replay_id)
-            self.tapes.forget_unused()
+            self.tapes.forget_unused(self.database)
             self.appender.forget()
             self.access.sweep()
 

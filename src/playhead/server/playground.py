@@ -9,6 +9,7 @@ from msgspec import Struct
 from playhead.core.calls import Response
 from playhead.core.errors import ApiError, RunNotFound
 from playhead.core.limits import MIB
+from playhead.core.tape import Tape
 from playhead.core.values import JsonObject, encode, parse
 from playhead.gateway.asgi import Receive, Scope, Send, read_request
 from playhead.gateway.playback import send_whole
@@ -17,7 +18,7 @@ from playhead.server.access import offered_key, require
 from playhead.server.bodies import check_json_object
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
-from playhead.services.playground.overrides import TryRequest, is_rfc_uuid
+from playhead.services.playground.overrides import Overrides, TryRequest, is_rfc_uuid
 from playhead.services.playground.overrides import read_request as read_try
 from playhead.services.playground.results import TryResult
 from playhead.services.playground.trying import Means, Try
@@ -66,6 +67,13 @@ async def handle(
     if received is None:
         return
     job = await asyncio.to_thread(_prepare, host, key, secret, received.body)
+    if result := await run_while_awaited(job, client, receive):
+        body = encode(TrySuccess(True, result))
+        await send_whole(Response(200, {"content-type": "application/json"}, body), send)
+
+
+async def run_while_awaited(job: Try, client: ProviderClient, receive: Receive) -> TryResult | None:
+    """None if the caller hung up first."""
     work = asyncio.ensure_future(job.run(client))
     hang_up = asyncio.ensure_future(receive())
     try:
@@ -75,9 +83,7 @@ async def handle(
         # Nobody is waiting for the rest, so it is not paid for.
         work.cancel()
         await asyncio.wait([work])
-    if not work.cancelled():
-        body = encode(TrySuccess(True, work.result()))
-        await send_whole(Response(200, {"content-type": "application/json"}, body), send)
+    return None if work.cancelled() else work.result()
 
 
 def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
@@ -93,8 +99,13 @@ def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
         raise ApiError(400, "invalid_request", message)
     if name is None:
         raise RunNotFound("No run of this project has that traceId. GET /v1/runs lists them.")
+    return new_try(host, key, secret, host.tapes.named(runs, name), overrides)
+
+
+def new_try(host: Host, key: Key, secret: str, tape: Tape, overrides: Overrides) -> Try:
+    settings = host.settings
     means = Means(
-        store=runs,
+        store=host.runs(key),
         accounts=settings.accounts.get(key.project, {}),
         secrets=settings.provider_keys(key.project) | {"PLAYHEAD_API_KEY": secret},
         max_usd=settings.caps_usd.get(key.project, settings.default_cap_usd),
@@ -102,7 +113,7 @@ def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
         raise_cap="ask the server's operator to raise PLAYHEAD_PLAYGROUND_MAX_USD",
         add_provider="The server's operator can add it.",
     )
-    return Try(host.tapes.named(runs, name), overrides, means)
+    return Try(tape, overrides, means)
 
 
 def failure_response(error: Exception, request_id: str) -> Response:

@@ -25,10 +25,11 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def run_server(listener: socket.socket, workers: int, settings: Settings) -> None:
+def run_server(factory: str, listener: socket.socket, workers: int, settings: Settings) -> None:
+    """`factory` names the function, as `module:name`, that gives each worker its `Front`."""
     allow_many_connections()
     config = uvicorn.Config(
-        "playhead.server.front:Front",
+        factory,
         factory=True,
         interface="asgi3",
         loop="uvloop",

@@ -12,8 +12,6 @@ from playhead.core.errors import UsageError
 from playhead.core.values import encode
 from playhead.gateway.session import Incoming
 from playhead.gateway.tool_routes import NextTool, ToolAnswer
-from playhead.server.access import require
-from playhead.server.definitions import decode_definition
 from playhead.server.hosted import HostedSession
 from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
 from playhead.services import api
@@ -39,18 +37,13 @@ def create_recording(request: Request, data: api.NewRecording) -> api.RecordingM
 def replay_status(request: Request, replay_id: str) -> api.ReplayStatus:
     """How far a replay has got."""
     session = _session(request, replay_id)
-    return session.look(key_of(request), lambda: _status(session))
+    return session.look(key_of(request), lambda: status_of(session))
 
 
 @delete(_REPLAY, guards=needs("read"), sync_to_thread=True)
 def delete_replay(request: Request, replay_id: str) -> None:
     """Free a replay's place. A run that it wrote stays."""
-    host, key = host_of(request), key_of(request)
-    row = host.row(key, replay_id)
-    if row.definition and decode_definition(row.definition).kept:
-        require(key, "full")
-    host.replays.delete(row)
-    host.forget(replay_id)
+    host_of(request).delete_replay(key_of(request), replay_id)
 
 
 @post(f"{_REPLAY}/tools/next", guards=needs("read"), status_code=200, sync_to_thread=True)
@@ -143,7 +136,7 @@ def _path_of(given: str) -> str:
     return f"{path}?{url.query}" if url.query else path
 
 
-def _status(session: HostedSession) -> api.ReplayStatus:
+def status_of(session: HostedSession) -> api.ReplayStatus:
     replay, row = session.replay, session.row
     served = len(replay.served)
     overruns = [each for each in replay.refusals if each.kind == "replay_exhausted"]

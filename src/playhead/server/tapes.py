@@ -1,7 +1,7 @@
 """Tapes that this process has read. All the replays of one run share one."""
 
 import threading
-from collections import deque
+import time
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -9,11 +9,15 @@ from playhead.core.calls import RunInfo
 from playhead.core.errors import RunNotFound
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
+from playhead.store.database import Database
 from playhead.store.digest import Shape
+from playhead.store.listing import still_stored
 from playhead.store.runs import Found, Runs
 
 # Beside those that replays hold: enough for a client to page through one, or to fork it.
 _RECENT = 4
+# Someone who reads a long run in the console should not wait for it to load again.
+_KEPT_S = 600
 _LOCKS = 16
 
 
@@ -30,7 +34,9 @@ def shape_of(runs: Runs, found: Found) -> Shape:
 class Tapes:
     def __init__(self) -> None:
         self._held: WeakValueDictionary[tuple[object, ...], SharedTape] = WeakValueDictionary()
-        self._recent: deque[SharedTape] = deque(maxlen=_RECENT)
+        self._recent: dict[int, tuple[float, SharedTape]] = {}
+        """By run, the last that was asked for coming last."""
+        self._remembering = threading.Lock()
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
     def named(self, runs: Runs, name: str) -> Tape:
@@ -52,8 +58,19 @@ class Tapes:
                 if len(held.tape.records) < sum(shape.counts.values()):
                     raise RunNotFound(f"The run {info.run!r} was removed just now.")
                 shared = self._held[key] = SharedTape(held.tape, pool)
-                self._recent.append(shared)
+        with self._remembering:
+            self._recent.pop(pk, None)
+            self._recent[pk] = time.monotonic(), shared
+            if len(self._recent) > _RECENT:
+                del self._recent[next(iter(self._recent))]
         return shared
 
-    def forget_unused(self) -> None:
-        self._recent.clear()
+    def forget_unused(self, database: Database) -> None:
+        """Also lets go of what was removed or erased, by any process."""
+        with self._remembering:
+            asked, oldest = list(self._recent), time.monotonic() - _KEPT_S
+        gone = set(asked) - still_stored(database, asked) if asked else set()
+        with self._remembering:
+            self._recent = {
+                pk: each for pk, each in self._recent.items() if each[0] > oldest and pk not in gone
+            }

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from playhead.core.calls import RunInfo, Summary
 from playhead.store import search
+from playhead.store.database import Database
 from playhead.store.digest import decode_summary
 from playhead.store.removal import storable, trace_key
 from playhead.store.schema import ancestry, goldens, run_models, runs
@@ -42,14 +43,14 @@ class Listing(NamedTuple):
 def newest(
     connection: Connection, project: str, kept: Filter, limit: int | None, cursor: int | None
 ) -> Listing:
-    is_golden = runs.c.pk.in_(select(goldens.c.run_pk))
-    query = select(runs.c.pk, runs.c.summary, runs.c.ended, is_golden).where(_listed(project))
+    marked = runs.c.pk.in_(select(goldens.c.run_pk))
+    query = select(runs.c.pk, runs.c.summary, runs.c.ended, marked).where(_listed(project))
     # Going by the order of the index that narrows most lets the database stop at the limit.
     order: ColumnElement[int] = runs.c.pk
     if kept.outcome:
         query = query.where(runs.c.outcome == kept.outcome)
     if kept.golden is not None:
-        query = query.where(is_golden if kept.golden else ~is_golden)
+        query = query.where(marked if kept.golden else ~marked)
     if kept.model:
         called = (run_models.c.project == project) & (run_models.c.model == storable(kept.model))
         query, order = query.join(run_models).where(called), run_models.c.run_pk
@@ -96,6 +97,15 @@ def descendants(
         # Told the project, SQLite would go through all of its runs.
         if row.project == project and not row.draft
     ]
+
+
+def is_golden(connection: Connection, pk: int) -> bool:
+    return connection.scalar(select(goldens.c.run_pk).where(goldens.c.run_pk == pk)) is not None
+
+
+def still_stored(database: Database, pks: list[int]) -> set[int]:
+    with database.begin() as connection:
+        return set(connection.scalars(select(runs.c.pk).where(runs.c.pk.in_(pks))))
 
 
 def _listed(project: str) -> ColumnElement[bool]:

@@ -194,6 +194,11 @@ class Runs:
             infos = connection.scalars(select(runs.c.info).where(theirs).order_by(runs.c.pk))
             return list(map(_decode_info, infos))
 
+    def descendants(self, ancestor: RunInfo) -> list[tuple[RunInfo, Summary | None]]:
+        self._digest_open_runs()
+        with self.database.begin() as connection:
+            return listing.descendants(connection, self.project, ancestor)
+
     def goldens(self) -> list[str]:
         query = select(runs.c.name).join(goldens).where(self._listed).order_by(runs.c.pk)
         with self.database.begin() as connection:

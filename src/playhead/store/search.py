@@ -4,7 +4,18 @@ import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, column, false, table, text
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    TextualSelect,
+    bindparam,
+    column,
+    false,
+    select,
+    table,
+    text,
+)
 
 from playhead.core.errors import UsageError
 from playhead.store.schema import runs
@@ -19,6 +30,7 @@ _LONGEST_WORD = 32
 _MOST_TERMS = 64
 # A tsvector holds at most 1 MB.
 _WORDS_PER_VECTOR = 5_000
+_FEW = 1_000
 
 
 def words_of(texts: Iterable[str]) -> list[str]:
@@ -92,11 +104,33 @@ def narrow(
         matches = index.c.run_words.match(" ".join(f'"{word}"*' for word in words))
         # The sum keeps SQLite from looking runs up in the index, which reads it anew for each.
         return query.join(index, runs.c.pk == index.c.rowid + 0).where(matches), index.c.rowid
-    statement = "SELECT run_pk FROM run_words WHERE words @@ CAST(:term AS tsquery)"
-    found = (
-        text(statement).bindparams(bindparam("term", f"'{word}':*", unique=True)) for word in words
+    holders = {word: _holders(word) for word in sorted(words, key=len, reverse=True)}
+    rare = _rare_word(connection, holders)
+    kept: dict[str, TextualSelect | list[int]] = {**holders, **rare}
+    return query.where(*map(runs.c.pk.in_, kept.values())), None
+
+
+def _holders(word: str) -> TextualSelect:
+    statement = text("SELECT run_pk FROM run_words WHERE words @@ CAST(:term AS tsquery)")
+    return statement.bindparams(bindparam("term", f"'{word}':*", unique=True)).columns(
+        column("run_pk")
     )
-    return query.where(*(runs.c.pk.in_(each.columns(column("pk"))) for each in found)), None
+
+
+def _rare_word(connection: Connection, holders: dict[str, TextualSelect]) -> dict[str, list[int]]:
+    """One word that few runs have, with those runs, if there is such a word.
+
+    PostgreSQL cannot tell how rare a prefix is, and would read every run's words in search of it.
+    """
+    connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
+    rare = {}
+    for word, found in holders.items():
+        pks = list(connection.scalars(select(found.subquery()).limit(_FEW)))
+        if len(pks) < _FEW:
+            rare[word] = pks
+            break
+    connection.exec_driver_sql("SET LOCAL enable_seqscan = DEFAULT")
+    return rare
 
 
 def _is_sqlite(connection: Connection) -> bool:

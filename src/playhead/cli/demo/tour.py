@@ -1,4 +1,4 @@
-"""Runs the real commands, one after another, in a store that is thrown away."""
+"""Runs the real commands, one after another, and leaves their runs in the local store."""
 
 import os
 import shlex
@@ -6,6 +6,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
+from itertools import chain
+from itertools import count as count_from
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +16,9 @@ from rich.text import Text
 
 from playhead.cli.demo.model import StandInModel
 from playhead.cli.terminal import console, count, say
+from playhead.store.database import Database
+from playhead.store.files import store_location
+from playhead.store.runs import Runs
 
 
 class _Stop(NamedTuple):
@@ -24,19 +30,19 @@ class _Stop(NamedTuple):
 _AGENT = "-- python agent.py"
 _SUN = '{"forecast": "sun", "celsius": 24}'
 _TOUR = (
-    _Stop("Record an agent.", f"record --name weather {_AGENT}"),
-    _Stop("See its steps.", "show weather"),
-    _Stop("Replay it: the same answer, and no model call.", f"replay weather {_AGENT}"),
+    _Stop("Record an agent.", f"record --name WEATHER {_AGENT}"),
+    _Stop("See its steps.", "show WEATHER"),
+    _Stop("Replay it: the same answer, and no model call.", f"replay WEATHER {_AGENT}"),
     _Stop(
         "Change the prompt: the replay refuses.",
-        f"replay weather {_AGENT} 'What should I wear in Rome?'",
+        f"replay WEATHER {_AGENT} 'What should I wear in Rome?'",
         3,
     ),
     _Stop(
         "Fork it: what if the tool had said sun?",
-        f"fork weather --at 1 --tool-result '{_SUN}' --name sunny {_AGENT}",
+        f"fork WEATHER --at 1 --tool-result '{_SUN}' --name SUNNY {_AGENT}",
     ),
-    _Stop("Compare the two runs.", "diff weather sunny", 1),
+    _Stop("Compare the two runs.", "diff WEATHER SUNNY", 1),
 )
 
 
@@ -46,21 +52,25 @@ def run_tour() -> int:
         "The model here is a local stand-in that answers as gpt-4o-mini. No key is used and nothing"
         " is spent."
     )
+    store = store_location(os.environ)
+    weather, sunny = _free_names(store)
     with tempfile.TemporaryDirectory() as folder, StandInModel() as model:
         shutil.copy(Path(__file__).with_name("agent.py"), folder)
         environment = os.environ | {
-            "PLAYHEAD_STORE": f"{folder}/store",
+            "PLAYHEAD_STORE": store
+            if "://" in store
+            else os.path.abspath(os.path.expanduser(store)),
+            "PLAYHEAD_URL": "",
             "OPENAI_BASE_URL": model.url,
         }
         for number, stop in enumerate(_TOUR, 1):
+            command = stop.command.replace("WEATHER", weather).replace("SUNNY", sunny)
             out.print(
                 Text.assemble(
-                    (f"\n{number}. {stop.title}\n", "bold"), (f"$ playhead {stop.command}", "cyan")
+                    (f"\n{number}. {stop.title}\n", "bold"), (f"$ playhead {command}", "cyan")
                 )
             )
-            words = [
-                sys.executable if word == "python" else word for word in shlex.split(stop.command)
-            ]
+            words = [sys.executable if word == "python" else word for word in shlex.split(command)]
             before = model.calls
             status = subprocess.call(
                 [sys.executable, "-m", "playhead", *words], cwd=folder, env=environment
@@ -77,5 +87,15 @@ def run_tour() -> int:
                 say(f"the demo expected exit status {stop.status} here, and got {status}.", "red")
                 return 1
         model.shutdown()
-    out.print("\nNow try your own agent: playhead record -- python agent.py")
+    out.print(f"\nThe runs {weather} and {sunny} stay in the store.")
+    out.print("See them in a browser: playhead serve")
+    out.print("Record your own agent: playhead record -- python agent.py")
     return 0
+
+
+def _free_names(store: str) -> tuple[str, str]:
+    with closing(Runs(Database(store, create=False))) as runs:
+        taken = {each.run for each in runs.page("demo").runs}
+    endings = chain([""], (f"-{number}" for number in count_from(2)))
+    pairs = ((f"demo-weather{ending}", f"demo-sunny{ending}") for ending in endings)
+    return next(pair for pair in pairs if taken.isdisjoint(pair))

@@ -1,0 +1,144 @@
+"""Fork from here."""
+
+from typing import Any
+
+from litestar import get, post
+from msgspec import UNSET
+
+from playhead.console import lines
+from playhead.console.pages.common import (
+    Html,
+    Request,
+    field,
+    has_provider,
+    origin_of,
+    page,
+    step_of,
+    tape_named,
+    whole_number,
+)
+from playhead.console.pages.replays import start
+from playhead.console.rendering import indented
+from playhead.core.errors import ApiError, PlayheadError, UsageError
+from playhead.core.tape import ModelStep, Step, Tape
+from playhead.core.values import Json, parse
+from playhead.core.wording import value_text
+from playhead.dialects.edits import looks_like_message
+from playhead.server.errors import as_api_error
+from playhead.server.routing import RunName, key_of
+from playhead.services.forks import ForkRequest, plan_fork
+
+_PATH = "/runs/{run:str}/fork"
+_FIELDS = ("edit", "kind", "live", "live_after", "model")
+
+
+@get(_PATH, sync_to_thread=True)
+def fork_page(request: Request, run: RunName, step: int = 0, live: str = "") -> Html:
+    tape = tape_named(request, run)
+    chosen = step_of(tape, step)
+    edit, kind = _recorded(chosen)
+    live = "after" if _is_editable(chosen) and live != "at" else "at"
+    form = {"edit": edit, "kind": kind, "live": live, "live_after": str(step), "model": ""}
+    return _page(request, tape, chosen, form)
+
+
+@post(_PATH, sync_to_thread=True)
+def fork(request: Request, run: RunName, step: int = 0) -> Html:
+    tape = tape_named(request, run)
+    chosen, form = step_of(tape, step), {name: field(request, name) for name in _FIELDS}
+    try:
+        asked = _asked(chosen, form)
+        live_after = plan_fork(tape, asked).live_after
+        if form["live"] == "after":
+            live_after = whole_number(request, "live_after", "The live point")
+            live_after = step if live_after is None else live_after
+        if field(request, "want") == "lines":
+            return start(request, _on_server(run, asked, live_after))
+        if form["live"] == "after" and live_after != step:
+            raise UsageError(
+                f"The command goes live right after the edit. Choose step {step} as the live"
+                " point, or get the environment lines."
+            )
+    except PlayheadError as error:
+        return _page(request, tape, chosen, form, as_api_error(error))
+    return _page(request, tape, chosen, form, command=lines.fork_command(run, asked))
+
+
+def _page(
+    request: Request,
+    tape: Tape,
+    step: Step,
+    form: dict[str, str],
+    error: ApiError | None = None,
+    command: str = "",
+) -> Html:
+    return page(
+        request,
+        "fork.html",
+        error,
+        tape=tape,
+        step=step,
+        editable=_is_editable(step),
+        form=form,
+        command=command,
+        origin=origin_of(request),
+        can_go_live=key_of(request).scope == "full" and has_provider(request),
+    )
+
+
+def _is_editable(step: Step) -> bool:
+    if isinstance(step, ModelStep):
+        return step.request.envelope.api.conversational
+    return step.kind == "tool"
+
+
+def _recorded(step: Step) -> tuple[str, str]:
+    """What the step gave, as its user would write it, and whether that is text or JSON."""
+    if not isinstance(step, ModelStep):
+        result = step.result if step.has_result else ""
+        if isinstance(result, str | tuple):
+            return value_text(result), "text"
+        return indented(result), "json"
+    message = step.answer.message
+    if not message.calls:
+        return message.text, "text"
+    calls = [{"name": call.name, "arguments": call.arguments or {}} for call in message.calls]
+    return indented({"content": message.text or None, "tool_calls": calls}), "json"
+
+
+def _asked(step: Step, form: dict[str, str]) -> ForkRequest:
+    model = form["model"].strip() or None
+    if model and (not model.isprintable() or model.startswith("-")):
+        raise UsageError("That is not a model's name.")
+    asked = ForkRequest(step.index, model=model, live=form["live"] != "never")
+    if form["live"] == "at":
+        return asked
+    edit: Json = form["edit"]
+    if form["kind"] == "json":
+        try:
+            edit = parse(edit, exact=True)
+        except ValueError as error:
+            raise UsageError(
+                f"The edit is not JSON: {error}. Correct it, or choose Text."
+            ) from error
+    if isinstance(step, ModelStep):
+        # JSON that is no message is the text of a structured answer.
+        is_text = not isinstance(edit, str) and not looks_like_message(edit)
+        return asked._replace(response=form["edit"] if is_text else edit)
+    return asked._replace(tool_result=edit)
+
+
+def _on_server(run: str, asked: ForkRequest, live_after: int | None) -> dict[str, Any]:
+    edit = {"response": asked.response, "tool_result": asked.tool_result}
+    edit = {name: value for name, value in edit.items() if value is not UNSET}
+    return {
+        "run": run,
+        "edits": [{"step": asked.at, **edit}] if edit else [],
+        "live_after": live_after,
+        "live": asked.live,
+        "model": asked.model,
+        "save": True,
+    }
+
+
+ROUTES = (fork_page, fork)

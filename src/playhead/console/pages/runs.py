@@ -1,0 +1,164 @@
+"""The list of runs, one run, and removing one."""
+
+import time
+from typing import Any, Literal
+from urllib.parse import quote
+
+import litestar
+from litestar import get, post
+
+from playhead.console.export import run_as_html
+from playhead.console.family import fork_tree
+from playhead.console.pages.common import (
+    Html,
+    Request,
+    Typed,
+    field,
+    origin_of,
+    page,
+    redirect,
+    step_of,
+    tape_named,
+)
+from playhead.console.rendering import url
+from playhead.console.timeline import timeline_of
+from playhead.core.calls import Summary
+from playhead.core.errors import ApiError, RunErased
+from playhead.core.tape import ModelStep
+from playhead.dialects.reader import request_body
+from playhead.server.routing import RunName, host_of, needs, runs_of
+from playhead.server.run_routes import Cursor
+from playhead.services import blame
+from playhead.store import listing, removal
+from playhead.store.summary import summarise
+from playhead.store.tape_file import tape_lines
+
+View = Literal["step", "history", "raw"]
+
+_RUN = "/runs/{run:str}"
+_PAGE = 50
+# A run whose writer was killed never ends, so silence has to tell.
+_QUIET_NS = 15 * 60 * 10**9
+
+
+@get("/", sync_to_thread=True)
+def runs_page(
+    request: Request,
+    q: Typed = "",
+    outcome: Literal["", "success", "failure", "unknown"] = "",
+    model: Typed = "",
+    golden: bool = False,
+    cursor: Cursor = None,
+) -> Html:
+    runs, kept = runs_of(request), listing.Filter(q, outcome, model, golden or None)
+    found = runs.search(kept, _PAGE, int(cursor) if cursor else None)
+    with runs.database.begin() as connection:
+        models = listing.models_of(connection, found.rows)
+        choices = listing.all_models(connection, runs.project)
+    return page(
+        request,
+        "runs.html",
+        kept=kept,
+        found=found,
+        models=models,
+        choices=choices,
+        cursor=cursor,
+        in_progress=_in_progress,
+        origin=origin_of(request),
+    )
+
+
+@get(_RUN, sync_to_thread=True)
+def run_page(request: Request, run: RunName, step: int | None = None, view: View = "step") -> Html:
+    runs = runs_of(request)
+    found, tape = runs.find(run), tape_named(request, run)
+    summary, timeline = summarise(tape), timeline_of(tape)
+    if step is None and tape.steps:
+        step = timeline.first
+    with runs.database.begin() as connection:
+        golden = listing.is_golden(connection, found.pk)
+    return page(
+        request,
+        "run.html",
+        tape=tape,
+        summary=summary,
+        timeline=timeline,
+        selected=None if step is None else step_of(tape, step),
+        view=view,
+        golden=golden,
+        running=_in_progress(summary, found.ended),
+        forks=fork_tree(tape.info, runs.descendants(tape.info)),
+        curve=blame.curve(runs, tape),
+    )
+
+
+@get(f"{_RUN}/steps/{{step:int}}", sync_to_thread=True)
+def step_panel(request: Request, run: RunName, step: int, view: View = "step") -> Html:
+    tape = tape_named(request, run)
+    context: dict[str, Any] = {
+        "timeline": timeline_of(tape),
+        "selected": step_of(tape, step),
+        "view": view,
+    }
+    return page(request, "step_panel.html", tape=tape, **context)
+
+
+@get(f"{_RUN}/steps/{{step:int}}/{{side:str}}", sync_to_thread=True)
+def step_bytes(
+    request: Request, run: RunName, step: int, side: Literal["request", "response"]
+) -> Html:
+    chosen = step_of(tape_named(request, run), step)
+    if not isinstance(chosen, ModelStep):
+        raise ApiError(404, "not_found", f"Step {step} is no model call, so it has no bytes.")
+    call = chosen.call
+    answer = call.provider_response or call.response
+    body = request_body(call.sent) if side == "request" else answer.body
+    return _download(body, f"{run}-{step}-{side}.txt")
+
+
+@get(f"{_RUN}/export", sync_to_thread=True)
+def export(request: Request, run: RunName, format: Literal["html", "jsonl"] = "html") -> Html:
+    tape = tape_named(request, run)
+    body = run_as_html(tape) if format == "html" else b"".join(tape_lines(tape))
+    return _download(body, f"{run}.{format}")
+
+
+@post(f"{_RUN}/golden", guards=needs("full"), sync_to_thread=True)
+def mark_golden(request: Request, run: RunName) -> Html:
+    runs_of(request).set_golden(run, field(request, "golden") == "true")
+    return redirect(url("runs", run))
+
+
+@get(f"{_RUN}/erase", guards=needs("full"), sync_to_thread=True)
+def erase_page(request: Request, run: RunName) -> Html:
+    runs = runs_of(request)
+    info = runs.find(run).info
+    with runs.database.begin() as connection:
+        _, rows = removal.covered_by(connection, runs.project, removal.Subject("session", run))
+    return page(request, "erase.html", info=info, names=[r.name for r in rows if not r.draft])
+
+
+@post(f"{_RUN}/erase", guards=needs("full"), sync_to_thread=True)
+def erase(request: Request, run: RunName) -> Html:
+    runs = runs_of(request)
+    if runs.find(run).info.trace_id != field(request, "trace_id"):
+        raise RunErased("That run is gone already, and another has its name. Nothing was erased.")
+    if field(request, "reach") == "alone":
+        runs.remove(run)
+    else:
+        runs.erase_run(run)
+    host_of(request).sweep()
+    return redirect(url())
+
+
+def _in_progress(summary: Summary, ended: bool) -> bool:
+    quiet_ns = time.time_ns() - summary.start_ns - summary.duration_ns
+    return not ended and summary.outcome == "unknown" and quiet_ns < _QUIET_NS
+
+
+def _download(body: bytes, name: str) -> Html:
+    headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
+    return litestar.Response(body, headers=headers, media_type="application/octet-stream")
+
+
+ROUTES = (runs_page, run_page, step_panel, step_bytes, export, mark_golden, erase_page, erase)

@@ -1,0 +1,131 @@
+"""Templates, static files and the filters through which recorded text reaches a page."""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+import msgspec
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from playhead.console.asking import asked_by
+from playhead.core import figures, wording
+from playhead.core.calls import Request
+from playhead.core.history import History
+from playhead.core.messages import Media, ToolCall
+from playhead.core.values import Json, digest, encode, parse
+from playhead.dialects.reader import request_body
+
+ROOT = "/dashboard"
+
+_FOLDER = Path(__file__).parent
+# What would vanish from a page, or reorder the text around it.
+_HIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# No SVG, which can hold scripts and links.
+_RASTER = re.compile(r"data:image/(png|jpe?g|gif|webp);base64,[A-Za-z0-9+/=\r\n]+")
+# Indenting multiplies the size of deeply nested JSON.
+_LONGEST_INDENTED = 100_000
+
+
+@cache
+def assets() -> dict[str, str]:
+    return {path.name: path.read_text("utf-8") for path in sorted(_FOLDER.glob("static/*.*"))}
+
+
+@cache
+def assets_url() -> str:
+    """It changes with their content, so a browser may keep them for good."""
+    return f"{ROOT}/static/{digest(encode(assets())).hex()[:10]}"
+
+
+def url(*segments: object, **query: object) -> str:
+    path = "/".join([ROOT, *(quote(str(each), safe="") for each in segments)])
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def visible(text: str) -> str:
+    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str, width: int = 160) -> str:
+    line = " ".join(text[: width * 4].split())
+    return visible(line if len(line) <= width else line[: width - 1] + "…")
+
+
+def indented(value: Json) -> str:
+    """JSON laid out for reading, also where a string holds it. Other text stays as it is."""
+    text = value if isinstance(value, str) else encode(value).decode()
+    if len(text) <= _LONGEST_INDENTED and text.startswith(("{", "[")):
+        with suppress(ValueError):
+            parse(text)
+            return msgspec.json.format(text)
+    return text
+
+
+def is_safe_image(media: Media) -> bool:
+    return _RASTER.fullmatch(media.source) is not None
+
+
+def _prose(message: object) -> Markup:
+    """A message of ours, whose backticks mark code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(visible(str(message)))))
+
+
+def _moment(nanoseconds: int) -> Markup:
+    """The browser rewrites it in its own time zone."""
+    seconds = min(max(nanoseconds // 10**9, 0), 2**35)
+    iso = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return Markup(f'<time datetime="{iso}">{iso[:10]} {iso[11:16]} UTC</time>')
+
+
+def _every_time(*_: object, caller: Callable[[], Markup]) -> Markup:
+    return caller()
+
+
+def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
+    """`once` wraps content that recurs in a run, so that an export can write it one time."""
+    environment = Environment(
+        loader=FileSystemLoader(_FOLDER / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals |= {
+        "url": url,
+        "once": once,
+        "assets_url": assets_url,
+        "asked_by": asked_by,
+    }
+    environment.tests |= {
+        "safe_image": is_safe_image,
+        "tool_call": lambda part: isinstance(part, ToolCall),
+    }
+    environment.filters |= {
+        "count": figures.count,
+        "dollars": lambda amount: figures.dollars(amount, "\N{EN DASH}"),
+        "duration": figures.duration,
+        "number": lambda value: "\N{EN DASH}" if value is None else f"{value:,}",
+        "decoded": lambda data: data.decode(errors="backslashreplace"),
+        "body": request_body,
+        "without_messages": lambda request: Request(request.envelope, History()),
+        "type": lambda value: type(value).__name__,
+        "gist": lambda step: one_line(wording.gist(step)),
+        "step_name": lambda step: one_line(wording.step_name(step), 80),
+        "value_text": wording.value_text,
+        "visible": visible,
+        "one_line": one_line,
+        "indented": indented,
+        "prose": _prose,
+        "moment": _moment,
+    }
+    return environment
+
+
+environment = cache(new_environment)

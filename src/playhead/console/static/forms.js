@@ -1,0 +1,61 @@
+// The fork's and the playground's forms. They are sent in place, so that nothing typed is lost.
+import { errorIn, parse, swapRegions, trouble } from "./live.js";
+
+const form = document.querySelector("[data-inline]");
+
+function enableWhatApplies() {
+  const values = new FormData(form);
+  for (const control of form.querySelectorAll("[data-when]")) {
+    const [name, wanted] = control.dataset.when.split("=");
+    control.disabled = !wanted.split(",").includes(values.get(name));
+  }
+}
+
+function editMessages({ target }) {
+  const turns = [...form.querySelectorAll(".turn")];
+  if (target.matches("[data-remove]") && turns.length > 1) target.closest(".turn").remove();
+  if (!target.matches("[data-add]")) return;
+  const turn = turns.at(-1).cloneNode(true);
+  const spoke = turns.at(-1).querySelector("select").value;
+  turn.querySelector("select").value = spoke === "user" ? "assistant" : "user";
+  turn.querySelector("textarea").value = "";
+  target.before(turn);
+  turn.querySelector("textarea").focus();
+}
+
+async function send(event) {
+  event.preventDefault();
+  // A second click must not pay twice.
+  if (form.ariaBusy === "true") return;
+  const button = event.submitter;
+  const label = button.textContent;
+  const body = new URLSearchParams(new FormData(form, button));
+  form.ariaBusy = "true";
+  button.textContent = form.dataset.inline;
+  try {
+    const response = await fetch(form.action, { method: "POST", body });
+    const page = parse(await response.text());
+    if (page.getElementById("result")) {
+      swapRegions(page);
+      if (response.redirected) history.replaceState(null, "", response.url);
+      document.getElementById("result").scrollIntoView({ block: "nearest" });
+    } else if (page.getElementById("sign-in")) trouble("Sign in again in another tab, then retry.");
+    else if (response.redirected) location.assign(response.url);
+    else trouble(errorIn(page) ?? `The server answered ${response.status}.`);
+  } catch {
+    trouble("The server did not answer.");
+  } finally {
+    form.ariaBusy = "false";
+    button.textContent = label;
+  }
+}
+
+if (form) {
+  form.addEventListener("change", enableWhatApplies);
+  form.addEventListener("click", editMessages);
+  form.addEventListener("submit", send);
+  form.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
+    if (key === "Enter" && (ctrlKey || metaKey)) form.querySelector(".primary").click();
+  });
+  enableWhatApplies();
+}

@@ -1,0 +1,30 @@
+// Lights up the steps that a replay has served, and puts a divergence below its step.
+const progress = document.getElementById("progress");
+
+function light() {
+  let newest;
+  for (const [index, mark] of Object.entries(JSON.parse(progress.dataset.marks))) {
+    const row = document.getElementById(`step-${index}`);
+    if (row.dataset.mark !== mark) (newest = row).dataset.mark = mark;
+  }
+  const divergence = progress.querySelector("template");
+  if (divergence && !document.getElementById("divergence")) {
+    const row = document.getElementById(divergence.dataset.after);
+    if (row) row.dataset.mark ??= "diverged";
+    (row ?? document.querySelector(".scale")).after(document.importNode(divergence.content, true));
+    newest = document.getElementById("divergence");
+  }
+  newest?.scrollIntoView({ block: "nearest" });
+}
+
+const tabs = [...document.querySelectorAll("[role=tab]")];
+function choose(chosen) {
+  for (const tab of tabs) {
+    tab.ariaSelected = tab === chosen;
+    document.getElementById(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
+  }
+}
+tabs.forEach((tab) => tab.addEventListener("click", () => choose(tab)));
+
+progress.addEventListener("updated", light);
+light();
