@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import agents, runs, serving, trying
+from playhead.cli import agents, blaming, runs, serving, trying
 from playhead.core.errors import PlayheadError, UsageError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for command in (agents.demo, agents.record, agents.replay, agents.fork):
     app.command(cls=agents.AgentCommand)(command)
+app.command(cls=agents.AgentCommand)(blaming.blame)
 app.command("try")(trying.try_runs)
 app.command("runs")(runs.list_runs)
 for report in (runs.show, runs.diff, runs.forks, runs.rm, runs.export):

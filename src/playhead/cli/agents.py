@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from playhead.cli.trial_options import Check, Jobs, MaxCalls, MaxCost, Timeout
 from playhead.core.errors import UsageError
 
 _COMMAND = "playhead.command"
@@ -89,7 +90,7 @@ def record(context: typer.Context, name: Name = None, upstream: Upstreams = None
     from playhead.services.workspace import Workspace
 
     command = agent_command(context)
-    options = Options(shell="cli", name=name, upstreams=_upstreams(upstream))
+    options = Options(shell="cli", name=name, upstreams=upstreams_of(upstream))
     launch(AgentRun.record(Workspace(os.environ), options), command)
 
 
@@ -155,6 +156,22 @@ def fork(
     ignore: Ignore = None,
     volatile: Volatile = None,
     upstream: Upstreams = None,
+    samples: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=1000,
+            metavar="N",
+            help="Run the fork and an unedited rewind N times each, and compare their success"
+            " rates. The options below go with it.",
+        ),
+    ] = None,
+    check: Check = None,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
+    jobs: Jobs = None,
+    timeout: Timeout = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
 ) -> None:
     """Replay up to a step, change it, and go on live.
 
@@ -163,6 +180,7 @@ def fork(
     \b
     playhead fork weather-7 --at 1 --tool-result '{"forecast": "sun"}' -- python agent.py
     playhead fork weather-7 --at 2 --model gpt-4o -- python agent.py
+    playhead fork bad-run --at 4 --system @prompt.txt --samples 20 -- python agent.py
     """
     from msgspec import UNSET
 
@@ -186,20 +204,34 @@ def fork(
         loose=loose,
         ignore=ignore or (),
         volatile=volatile or (),
-        upstreams=_upstreams(upstream),
+        upstreams=upstreams_of(upstream),
     )
+    if samples:
+        from playhead.cli.blaming import open_lab, sample
+
+        with open_lab(run, command, options, check, jobs, timeout) as lab:
+            sample(lab, asked, samples, max_cost, max_calls, as_json)
+    if as_json or {check, max_cost, max_calls, jobs, timeout} != {None}:
+        raise UsageError(
+            "--check, --max-cost, --max-calls, --jobs, --timeout and --json go with --samples. Add"
+            " --samples N, or leave them out."
+        )
     launch(AgentRun.fork(Workspace(os.environ), run, asked, options), command)
 
 
 def agent_command(context: typer.Context) -> list[str]:
     command: list[str] = context.meta[_COMMAND]
-    if shutil.which(command[0]) is None:
-        hint = " Put its interpreter in front of it." if os.path.isfile(command[0]) else ""
-        raise UsageError(f"Cannot run {command[0]!r}: there is no such program.{hint}")
+    check_program(command[0])
     return command
 
 
-def _upstreams(pairs: list[str] | None) -> dict[str, str]:
+def check_program(name: str) -> None:
+    if shutil.which(name) is None:
+        hint = " Put its interpreter in front of it." if os.path.isfile(name) else ""
+        raise UsageError(f"Cannot run {name!r}: there is no such program.{hint}")
+
+
+def upstreams_of(pairs: list[str] | None) -> dict[str, str]:
     if any("=" not in pair for pair in pairs or ()):
         raise UsageError("--upstream takes VAR=URL, as in GROQ_BASE_URL=https://api.groq.com.")
     return dict(pair.split("=", 1) for pair in pairs or ())

@@ -16,7 +16,7 @@ from playhead.store.summary import spend, summarise
 
 def print_report(report: Report, interrupted: bool) -> None:
     if mismatches := report.mismatches:
-        _print_mismatch(mismatches[0])
+        print_mismatch(mismatches[0])
         if len(mismatches) > 1:
             say(f"{count(len(mismatches) - 1, 'more request')} refused after that one.", "red")
     for problem in (*report.session.outages, *report.failures):
@@ -39,7 +39,7 @@ def print_report(report: Report, interrupted: bool) -> None:
         _print_replay(report, ending)
 
 
-def _print_mismatch(mismatch: Explanation) -> None:
+def print_mismatch(mismatch: Explanation) -> None:
     say(mismatch.headline, "red")
     lines = difference_lines(mismatch.difference, "recorded", "got") if mismatch.difference else []
     for line in (*lines, Text(f"  {printable(mismatch.advice)}")):

@@ -301,11 +301,13 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     def trial(self) -> Trial | None:
         return self.fork.trial if self.fork else None
 
-    def judged(self, verdict: Verdict) -> RunInfo:
+    def as_trial(self, trial: Trial) -> RunInfo:
         assert self.fork is not None
-        assert self.fork.trial is not None
-        trial = structs.replace(self.fork.trial, verdict=verdict)
         return structs.replace(self, fork=structs.replace(self.fork, trial=trial))
+
+    def judged(self, verdict: Verdict) -> RunInfo:
+        assert self.trial is not None
+        return self.as_trial(structs.replace(self.trial, verdict=verdict))
 
 
 class Summary(Struct, frozen=True):

@@ -46,11 +46,17 @@ def maker_of(model: str) -> str:
     return ""
 
 
+def known_usd(model: str, usage: Usage) -> float | None:
+    counts = usage.input, usage.output
+    return _price(model, "", ("", "", ""), b"{}", counts, int(time.time()) // _PRICE_PERIOD_S)
+
+
 def estimate_usd(model: str, usage: Usage) -> float:
     """A model that has no known price is taken to be a dear one."""
-    counts = usage.input, usage.output
-    known = _price(model, "", ("", "", ""), b"{}", counts, int(time.time()) // _PRICE_PERIOD_S)
-    return (counts[0] * _DEAR_USD[0] + counts[1] * _DEAR_USD[1]) / 1e6 if known is None else known
+    known = known_usd(model, usage)
+    return (
+        (usage.input * _DEAR_USD[0] + usage.output * _DEAR_USD[1]) / 1e6 if known is None else known
+    )
 
 
 def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None:

@@ -24,6 +24,7 @@ from playhead.dialects.renamed import renamed
 from playhead.dialects.rendering import respond
 from playhead.dialects.routes import route
 from playhead.gateway.accounts import Account
+from playhead.gateway.budget import Meter
 from playhead.gateway.forking import LiveHalf, Rewritten
 from playhead.gateway.headers import api_headers
 from playhead.gateway.journal import Journal
@@ -88,6 +89,7 @@ class Session:
     fork_id: str | None = None
     journal: Journal | None = None
     live_half: LiveHalf | None = None
+    meter: Meter | None = None
     misses: list[Miss] | None = None
     """A list, where they are to be kept."""
     calls_seen: int = 0
@@ -146,12 +148,8 @@ class Session:
     def answered(self, live: Live, response: Response) -> None:
         """Commit a live call. A stream that goes on after its last event is given again."""
         assert self.journal is not None
-        first, sent = live.saved, None
-        path, body, dropped, _ = live.outgoing
-        if first:
-            sent = first.provider_request
-        elif body is not live.incoming.body or path != live.incoming.path:
-            sent = self.reader.read(live.incoming.upstream.name, live.incoming.method, path, body)
+        first = live.saved
+        sent = first.provider_request if first else self._changed(live.incoming, live.outgoing)
         live.saved = Call(
             order=live.order,
             start_us=live.start_us,
@@ -163,9 +161,11 @@ class Session:
             api_headers=api_headers(live.incoming.headers),
             provider_request=sent,
             provider_response=live.provider_response,
-            dropped=dropped,
+            dropped=live.outgoing.dropped,
         )
         self.journal.save(live.saved)
+        if self.meter:
+            self.meter.settle(live.saved)
         if self.live_half and not first and response.ok:
             self.note_given(live.saved)
             api = live.request.envelope.api
@@ -206,7 +206,20 @@ class Session:
             headers = account.headers(route("POST", outgoing.path).dialect.prompts.HEADERS)
             incoming = incoming._replace(upstream=account.upstream, headers=headers)
         self.claim(Began())
-        return Live(incoming, request, outgoing, self.journal.next_order(), self.journal.now_us())
+        order = self.journal.next_order()
+        if self.meter:
+            sent = self._changed(incoming, outgoing) or request
+            if refusal := self.meter.admit(order, sent, len(outgoing.body)):
+                # No SDK retries a 402.
+                return Reply(self.turn_away(402, "spending_cap", f"{refusal} It was not sent."))
+        return Live(incoming, request, outgoing, order, self.journal.now_us())
+
+    def _changed(self, incoming: Incoming, outgoing: Rewritten) -> Request | None:
+        """What the provider is sent, where that is not the agent's request."""
+        path, body, _, _ = outgoing
+        if body is incoming.body and path == incoming.path:
+            return None
+        return self.reader.read(incoming.upstream.name, incoming.method, path, body)
 
     def _serve(self, serve: Serve, request: Request) -> Reply:
         response = respond(serve, request.envelope)

@@ -6,7 +6,7 @@ import os
 import secrets
 import shlex
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from playhead.core.calls import Outcome, RunInfo
+from playhead.core.calls import Outcome, RunInfo, Verdict
 from playhead.core.edits import Plan
 from playhead.core.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
 from playhead.core.limits import Limits
@@ -26,6 +26,7 @@ from playhead.core.volatile import Volatile
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
 from playhead.gateway.accounts import KEY_VARIABLES, Account, accounts_in
+from playhead.gateway.budget import Meter
 from playhead.gateway.forking import LiveHalf, Overrides, other_providers
 from playhead.gateway.journal import Journal
 from playhead.gateway.refusals import Shell
@@ -80,6 +81,8 @@ class Script:
     """Set if live calls follow served ones."""
     stored: bool = True
     """Otherwise no store is opened, and the new run is only in the report."""
+    meter: Meter | None = None
+    """Caps the live calls."""
 
     @classmethod
     def load(cls, workspace: Workspace, run: RunReference) -> Script:
@@ -162,7 +165,7 @@ class AgentRun:
             return self._runs.begin(info)
         except BaseException as error:
             # A key that may only read is enough to run a fork.
-            if info.fork and isinstance(error, ApiError) and error.status == 403:
+            if info.fork and not info.trial and isinstance(error, ApiError) and error.status == 403:
                 self._not_saved = "This fork was not saved: the key may not add runs."
                 return Nowhere()
             self._runs.close()
@@ -193,6 +196,7 @@ class AgentRun:
             fork_id=self.info.fork.id if self.info and self.info.fork else None,
             journal=Journal(self._writer, plan) if self._writer and plan else None,
             misses=[],
+            meter=script.meter,
             live_half=LiveHalf(self.tape, overrides, script.pool) if overrides else None,
         )
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._max_body_mib)
@@ -204,7 +208,8 @@ class AgentRun:
             with closing(self._runs):
                 self._writer.destination.discard()
 
-    def finish(self, outcome: Outcome) -> Report:
+    def finish(self, outcome: Outcome, judge: Callable[[Report], Verdict] | None = None) -> Report:
+        """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
         endpoint().close(self._token)
         report = Report(self.session, self._app.tools.ran, not_saved=self._not_saved)
         if self._writer is None or self.info is None:
@@ -216,6 +221,8 @@ class AgentRun:
                 self._writer.destination.discard()
             else:
                 report.written = self._writer.tape(info, self._script.pool)
+                if judge:
+                    report.written.info = info.judged(judge(report))
                 report.summary = self._writer.finish(report.written)
         except PlayheadError as error:
             report.store_error = str(error)

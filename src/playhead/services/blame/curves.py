@@ -102,13 +102,13 @@ class Evidence:
             confidence=round(confidence, 4),
             likeliest_step=self.steps[point] if is_open else None,
             range=(self.steps[first], self.steps[last]) if is_open else None,
-            before=None if step is None else rate_of(t for t in counted if t.step <= step),
-            after=None if step is None else rate_of(t for t in counted if t.step > step),
+            before=None if step is None else _rate(t for t in counted if t.step <= step),
+            after=None if step is None else _rate(t for t in counted if t.step > step),
             trials=len(counted),
             uncounted=[each.run for each in self.tried if each.passed is None],
             live_calls=self.spent.calls,
             cost_usd=None if self.unfinished else self.spent.known_usd,
-            points=[_point(at, runs) for at, runs in sorted(by_step.items())],
+            points=[point_of(at, runs) for at, runs in sorted(by_step.items())],
         )
 
 
@@ -124,12 +124,12 @@ def searches(stored: Sequence[RunInfo]) -> list[str]:
     return [info.trial.experiment for info in stored if info.trial and info.trial.kind == "blame"]
 
 
-def rate_of(trials: Iterable[Tried]) -> Rate:
+def _rate(trials: Iterable[Tried]) -> Rate:
     return Rate.of(each.passed for each in trials if each.passed is not None)
 
 
-def _point(step: int, runs: list[Tried]) -> Point:
-    rate = rate_of(runs)
+def point_of(step: int, runs: list[Tried]) -> Point:
+    rate = _rate(runs)
     return Point(rate.successes, rate.trials, rate.rate, rate.interval, step, runs)
 
 

@@ -1,0 +1,196 @@
+"""What `blame` and `fork --samples` say before, during and after their trials."""
+
+import shlex
+
+from rich.text import Text
+
+from playhead.cli.terminal import emit, paragraphs, say, table
+from playhead.core.figures import count, dollars
+from playhead.core.rates import Rate
+from playhead.core.tape import ModelStep
+from playhead.core.values import printable
+from playhead.core.wording import step_name
+from playhead.gateway.budget import Budget
+from playhead.services.blame.lab import Lab, Result, Stop
+from playhead.services.blame.sampling import Samples
+from playhead.services.blame.searching import Blame, Blaming, Decision
+
+_DECISION_SHOWN = 600
+_COLUMNS = ["SUCCEEDED", "RATE", "95% INTERVAL"]
+_NO_STEP = {
+    "start": (
+        "it fails from the start",
+        (
+            "Even trials that do it all again seldom succeed. Look at the prompt, the tools, the"
+            " task and the check."
+        ),
+    ),
+    "luck": (
+        "it was bad luck",
+        (
+            "The same recorded answers pass at one time and fail at another. Look at what the tape"
+            " does not hold: the check, the tools that are not marked, the machine."
+        ),
+    ),
+    "decline": (
+        "its chance of success declines gradually",
+        "No one decision accounts for the fall. The rates below show where it takes place.",
+    ),
+}
+_WAYS_ON = {
+    "cap": "Run it again with a higher cap to go on.",
+    "interrupted": "Run it again to go on.",
+    "mishaps": "Put that right, and run it again to go on.",
+    "patience": "Run it again to go on.",
+}
+
+
+def announce(lab: Lab, budget: Budget) -> None:
+    always, after_cut = lab.real_tools()
+    if always:
+        say(f"tools that will run for real in every trial: {', '.join(always)}.", "yellow")
+    if after_cut:
+        say(f"tools that may run for real after the cut: {', '.join(after_cut)}.", "yellow")
+    if not always and not after_cut:
+        say("the run has no tools. The agent's own code runs for real in every trial.")
+    caps = [dollars(budget.max_usd)] if budget.max_usd is not None else []
+    caps += [count(budget.max_calls, "live call")] if budget.max_calls is not None else []
+    say(f"trials of {lab.reference} may spend {' or '.join(caps)} in all.")
+
+
+def announce_resuming(blaming: Blaming) -> None:
+    if earlier := len(blaming.evidence.tried):
+        say(
+            f"resuming from {count(earlier, 'stored trial')}. Their {_spent(blaming.budget)} count"
+            " towards the cap. If the agent or the check has changed since, add --fresh."
+        )
+
+
+def print_progress(result: Result, budget: Budget, more: str = "") -> None:
+    passed, reason = result.judgement
+    order = result.order
+    what = f"at step {order.asked.at}" if order.trial.kind == "blame" else order.trial.kind
+    what = what if order.asked.live else "the whole replay"
+    ended = f"not counted: {reason}" if passed is None else "succeeded." if passed else "failed."
+    say(
+        f"{result.run}, {what}, {ended} So far {_spent(budget)}{more}.",
+        "yellow" if passed is None else "",
+    )
+
+
+def print_search_progress(blaming: Blaming, result: Result) -> None:
+    evidence = blaming.evidence
+    finding = evidence.search.finding()
+    first, last = finding.left
+    left = _steps(evidence.steps[first], evidence.steps[last])
+    is_open = finding.kind in ("step", "undecided")
+    print_progress(result, blaming.budget, f"; suspect: {left}" if is_open else "")
+
+
+def print_stop(stop: Stop | None, can_resume: bool) -> None:
+    if stop:
+        way_on = f" {_WAYS_ON[stop.cause]}" if can_resume else ""
+        say(f"{stop.message}{way_on}", "red" if stop.cause == "mishaps" else "yellow")
+
+
+def print_blame(found: Blame, lab: Lab) -> None:
+    run, sure = printable(found.run), _percent(min(found.confidence, 0.99))
+    if found.step is not None:
+        step = lab.tape.steps[found.step]
+        what = "answer" if isinstance(step, ModelStep) else "result"
+        name = printable(step_name(step))
+        _headline(f"Step {found.step}, the {what} of {name}, made {run} fail ({sure} sure).")
+        _print_decision("Recorded", found.recorded)
+        _print_decision("In a trial that succeeded", found.alternative)
+        assert found.before is not None
+        assert found.after is not None
+        rows = [
+            [f"Step {found.step} done again", *_cells(found.before)],
+            [f"Step {found.step} kept", *_cells(found.after)],
+        ]
+        table(["TRIALS", *_COLUMNS], rows, _COLUMNS[:2])
+        emit([""])
+    elif found.range:
+        _headline(f"The trials do not single out a step of {run} yet.")
+        likeliest = f" The likeliest is step {found.likeliest_step}, at {sure}."
+        emit(
+            [
+                (
+                    "If one is guilty, it is"
+                    f" {_steps(*found.range, 'one of ')}.{likeliest * bool(found.trials)}"
+                ),
+                "",
+            ]
+        )
+    else:
+        cause, advice = _NO_STEP[found.finding]
+        _headline(f"No single step made {run} fail ({sure} sure). Most likely {cause}.")
+        emit([advice, ""])
+    if found.points:
+        end = len(lab.tape.steps)
+        rows = [["end" if p.step == end else str(p.step), *_cells(p)] for p in found.points]
+        table(["REWOUND TO", *_COLUMNS], rows, ["REWOUND TO", *_COLUMNS[:2]])
+        emit([""])
+    emit([_totals(found)])
+    if found.alternative:
+        emit(
+            [
+                printable(
+                    f"Compare: playhead diff {shlex.join([lab.reference, found.alternative.run])}"
+                )
+            ]
+        )
+
+
+def print_samples(found: Samples) -> None:
+    rows = [["Edited", *_cells(found.edited)], ["Unedited", *_cells(found.unedited)]]
+    table([f"AT STEP {found.step}", *_COLUMNS], rows, _COLUMNS[:2])
+    emit([""])
+    if difference := found.difference:
+        low, high = (f"{100 * each:+.0f}" for each in difference.interval)
+        way = "helped" if difference.estimate > 0 else "hurt"
+        _headline(
+            f"The change {way}: luck is unlikely to explain the difference."
+            if found.beyond_luck
+            else "Luck can explain the result: these trials do not show that the change matters."
+        )
+        points = f"{100 * difference.estimate:+.0f} percentage points"
+        emit([f"Difference: {points} (95% interval {low} to {high})."])
+    emit([_totals(found)])
+
+
+def _headline(text: str) -> None:
+    emit([Text(text, "bold"), ""])
+
+
+def _print_decision(label: str, decision: Decision | None) -> None:
+    if decision:
+        text = decision.text[:_DECISION_SHOWN] + "…" * (len(decision.text) > _DECISION_SHOWN)
+        place = printable(f"{label} ({decision.run}, step {decision.step}):")
+        emit([Text(place, "dim"), paragraphs(text, "  "), ""])
+
+
+def _cells(rate: Rate) -> list[str]:
+    low, high = map(_percent, rate.interval)
+    share = "-" if rate.rate is None else _percent(rate.rate)
+    return [f"{rate.successes} of {rate.trials}", share, f"{low} to {high}"]
+
+
+def _totals(found: Blame | Samples) -> str:
+    uncounted = f" and {len(found.uncounted)} not counted" if found.uncounted else ""
+    calls, cost = count(found.live_calls, "live call"), dollars(found.cost_usd, "unknown cost")
+    return f"{count(found.trials, 'trial')}{uncounted}, {calls}, {cost}."
+
+
+def _spent(budget: Budget) -> str:
+    spent = budget.spent
+    guess = "an estimated " if spent.estimated else ""
+    return f"{count(spent.calls, 'live call')} and {guess}{dollars(spent.usd)}"
+
+
+def _steps(first: int, last: int, lead: str = "") -> str:
+    return f"step {first}" if first == last else f"{lead}steps {first} to {last}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}"

@@ -1,0 +1,195 @@
+"""Runs the trials of an experiment as stored forks, under one budget."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, structs
+
+from playhead.core.calls import Outcome, Trial, Verdict
+from playhead.core.edits import Plan
+from playhead.core.errors import PlayheadError, UsageError
+from playhead.core.figures import count, dollars
+from playhead.core.tape import Tape
+from playhead.dialects.pool import Pool
+from playhead.gateway.budget import Budget, Meter
+from playhead.services.agent_run import AgentRun, Options, Script
+from playhead.services.blame.judging import Judgement, Subject, judge, mishap
+from playhead.services.children import Children, Finished
+from playhead.services.forks import ForkRequest, origin_of
+from playhead.services.report import Report
+from playhead.services.workspace import RunReference, Workspace, new_run
+
+_MISHAPS_IN_A_ROW = 3
+_INTERRUPTED = Judgement(None, "it was interrupted.")
+
+
+class Order(NamedTuple):
+    """A trial to run. A fork at the step after the last is the whole replay."""
+
+    asked: ForkRequest
+    trial: Trial
+
+
+class Result(NamedTuple):
+    order: Order
+    run: str
+    judgement: Judgement
+
+
+class Stop(Struct, frozen=True):
+    """Why an experiment ended before its answer was in."""
+
+    cause: Literal["cap", "interrupted", "mishaps", "patience"]
+    message: str
+
+
+class RealTools(NamedTuple):
+    always: list[str]
+    """Not marked, so that they run before the cut too."""
+    after_cut: list[str]
+
+
+class Lab:
+    def __init__(
+        self, workspace: Workspace, run: RunReference, subject: Subject, options: Options, jobs: int
+    ) -> None:
+        self.workspace, self.subject, self.options = workspace, subject, options
+        self._jobs = jobs
+        self._pool = Pool()
+        self.tape: Tape = workspace.load(run, self._pool)
+        self.reference = str(run or self.tape.info.run)
+        self.children = Children()
+        """Stopping them interrupts the experiment."""
+        if not self.tape.model_steps:
+            raise UsageError(f"{self.reference} has no model call to try again. Name another run.")
+
+    def real_tools(self) -> RealTools:
+        """A live answer may also call a tool that the recorded run was only offered."""
+        steps = self.tape.tool_steps
+        always = {step.call.name for step in steps if step.run is None}
+        envelopes = {step.request.envelope for step in self.tape.model_steps}
+        offered = [tool for e in envelopes if e.api.conversational for tool in e.setup().tools]
+        names = [tool.get("name") or tool.get("type") for tool in offered if isinstance(tool, dict)]
+        others = {step.call.name for step in steps if step.run and step.run.kind == "tool"}
+        always |= {step.call.name for step in steps if step.run and step.run.trace} & others
+        return RealTools(
+            sorted(always), sorted((others | set(map(str, filter(None, names)))) - always)
+        )
+
+    def replay(self) -> tuple[Report, Finished]:
+        """A strict replay, which is not stored."""
+        agent_run = AgentRun(self.workspace, self.options, self._own_script())
+        agent = self._run_agent(agent_run)
+        return agent_run.finish("unknown"), agent
+
+    def run(
+        self,
+        budget: Budget,
+        choose: Callable[[list[Order]], Order | None],
+        take: Callable[[Result], None],
+    ) -> Stop | None:
+        """`choose` is told what is running, and gives the next trial if one is needed."""
+        running: dict[Future[Result], Order] = {}
+        stop, mishaps = None, 0
+        with ThreadPoolExecutor(self._jobs) as workers, self.children:
+            while True:
+                while not stop and len(running) < self._jobs:
+                    if (order := choose([*running.values()])) is None:
+                        break
+                    if hindrance := self._hindrance(budget, order, [*running.values()]):
+                        # What is running may yet leave enough, or settle the question.
+                        stop = None if running else hindrance
+                        break
+                    running[workers.submit(self._try, order, Meter(budget))] = order
+                if not running:
+                    return stop
+                for result in _ended(running):
+                    take(result)
+                    passed, reason = result.judgement
+                    mishaps = mishaps + 1 if passed is None else 0
+                    if mishaps >= _MISHAPS_IN_A_ROW and not (
+                        budget.refusal or self.children.stopped
+                    ):
+                        stop = Stop(
+                            "mishaps",
+                            f"{mishaps} trials in a row said nothing about the agent. The last:"
+                            f" {reason}",
+                        )
+
+    def _hindrance(self, budget: Budget, order: Order, running: list[Order]) -> Stop | None:
+        if self.children.stopped:
+            return Stop("interrupted", "Interrupted.")
+        if budget.refusal:
+            return Stop("cap", budget.refusal)
+        # A trial that the cap cuts short is paid for, and tells nothing.
+        own = budget.expected(order.asked.at)
+        if cap := budget.shortfall(sum((budget.expected(o.asked.at) for o in running), own)):
+            cost = f" and {dollars(own.usd)}" if own.usd else ""
+            needs = f"about {count(own.calls, 'live call')}{cost}"
+            return Stop("cap", f"The next trial, of {needs}, would pass {cap}.")
+        return None
+
+    def _try(self, order: Order, meter: Meter) -> Result:
+        name = new_run(None, f"trial-{order.asked.at}").run
+        try:
+            agent_run = AgentRun(self.workspace, self.options, self._script(order, name, meter))
+        except UsageError:
+            raise
+        except PlayheadError as error:
+            return Result(order, name, Judgement(None, str(error)))
+        agent = self._run_agent(agent_run)
+        judgement: Judgement | None = None
+
+        def give_verdict(report: Report) -> Verdict:
+            nonlocal judgement
+            judgement = self._judge(report, name, agent, meter)
+            return Verdict(judgement.passed, meter.spent)
+
+        outcome: Outcome = "failure" if agent.status else "success"
+        cut_short = self.children.stopped or meter.refused
+        report = agent_run.finish("unknown" if cut_short else outcome, give_verdict)
+        if judgement is None or report.store_error:
+            # The trial is empty or its verdict was not stored, so no later search could count it.
+            judgement = Judgement(None, mishap(report, agent) or "the agent made no model call.")
+        return Result(order, name, judgement)
+
+    def _judge(self, report: Report, name: str, agent: Finished, meter: Meter) -> Judgement:
+        if meter.refused:
+            return Judgement(None, "the cap cut it short.")
+        reason = mishap(report, agent)
+        judgement = (
+            Judgement(None, reason) if reason else judge(self.subject, self.children, name, agent)
+        )
+        return _INTERRUPTED if self.children.stopped else judgement
+
+    def _script(self, order: Order, name: str, meter: Meter) -> Script:
+        script = self._own_script()
+        if order.asked.live:
+            script = script.forked(order.asked, name)
+        else:
+            plan = Plan(self.tape, (), None)
+            info = structs.replace(new_run(name), fork=origin_of(self.tape, plan, None))
+            script = replace(script, plan=plan, info=info)
+        assert script.info is not None
+        return replace(script, info=script.info.as_trial(order.trial), meter=meter)
+
+    def _own_script(self) -> Script:
+        return Script(self.tape, Pool(self._pool), self.reference)
+
+    def _run_agent(self, agent_run: AgentRun) -> Finished:
+        agent_run.start()
+        try:
+            return self.children.run(
+                self.subject.command, agent_run.variables, self.subject.timeout
+            )
+        except UsageError:
+            agent_run.finish("unknown")
+            raise
+
+
+def _ended(running: dict[Future[Result], Order]) -> Iterator[Result]:
+    for future in wait(running, return_when=FIRST_COMPLETED).done:
+        del running[future]
+        yield future.result()
