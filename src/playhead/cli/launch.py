@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from playhead.core.calls import Outcome
 from playhead.core.errors import UsageError
+from playhead.core.gaps import gaps_of
 from playhead.gateway.memory import allow_many_connections, keep_large_buffers
 from playhead.services.agent_run import AgentRun
 from playhead.services.children import environment_with, exit_code
@@ -24,6 +25,11 @@ _SIGINT_GRACE_S = 0.3
 
 def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
     environment = environment_with(agent_run.variables)
+    if lacks := gaps_of(agent_run.tape):
+        from playhead.cli.terminal import say
+
+        for lack in lacks:
+            say(str(lack), "yellow")
     signals = _Signals()
     try:
         # Descriptors that the shell passed on are the agent's. Playhead's own are not inherited.

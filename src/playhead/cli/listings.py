@@ -18,6 +18,7 @@ from playhead.cli.terminal import (
     tokens,
 )
 from playhead.core.calls import Summary
+from playhead.core.gaps import gaps_of
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import as_text, printable
 from playhead.core.wording import gist, step_name, value_text
@@ -31,6 +32,7 @@ _COLOURS = {
     "failure": "red",
     "error": "red",
     "cut": "yellow",
+    "lost": "yellow",
     "edited": "magenta",
     "live": "cyan",
 }
@@ -124,11 +126,10 @@ def print_tape(tape: Tape) -> None:
     rows = []
     for step in tape.steps:
         source = [_coloured(step.source)] if fork else []
-        kind = "llm" if isinstance(step, ModelStep) else "tool"
         rows.append(
             [
                 str(step.index),
-                kind,
+                step.kind,
                 printable(step_name(step)),
                 *source,
                 _status(step),
@@ -137,6 +138,8 @@ def print_tape(tape: Tape) -> None:
             ]
         )
     table(header, rows, _NUMBERS)
+    if lacks := gaps_of(tape):
+        emit(["", *(Text(printable(str(lack)), "yellow") for lack in lacks)])
 
 
 def _status(step: Step) -> Cell:
@@ -177,6 +180,9 @@ def print_step(tape: Tape, step: Step, history: bool) -> None:
     )
     for heading, body in sections:
         lines += ["", Text(printable(heading), "cyan"), *([paragraphs(body, "  ")] if body else [])]
+    for lack in gaps_of(tape):
+        if step.index in lack.steps:
+            lines += ["", Text(printable(str(lack)), "yellow")]
     emit(lines)
 
 

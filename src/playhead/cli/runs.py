@@ -89,8 +89,17 @@ def diff(
         print_json(view)
     else:
         from playhead.cli.diff_listing import print_diff
+        from playhead.cli.terminal import say
+        from playhead.core.gaps import gaps_of
 
         print_diff(comparison, view)
+        for tape in (first, second):
+            if gaps_of(tape):
+                say(
+                    f"the trace of {tape.info.run} lacks parts that could not be compared."
+                    " `playhead show` lists them.",
+                    "yellow",
+                )
     raise typer.Exit(view.first_divergence is not None)
 
 

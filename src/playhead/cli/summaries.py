@@ -6,10 +6,11 @@ from rich.text import Text
 
 from playhead.cli.terminal import console, count, dollars, say, tokens
 from playhead.cli.word_diff import difference_lines
+from playhead.core.figures import named_steps
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation
-from playhead.services.report import Report, named_steps
+from playhead.services.report import Report
 from playhead.services.views import fork_costs
 from playhead.store.summary import spend, summarise
 
@@ -51,9 +52,11 @@ def _print_replay(report: Report, ending: str) -> None:
     tape, served = replay.tape, replay.served
     done = len(served) + sum(len(step.tools) for step in served)
     done += sum(
-        step.issuer is None and (step in replay.tools.served or step in replay.tools.inside)
+        step.issuer is None
+        and bool(step.trace or step in replay.tools.served or step in replay.tools.inside)
         for step in tape.tool_steps
     )
+    done += sum(step.kind == "agent" for step in tape.steps)
     steps = count(len(tape.steps), "step")
     saved = summarise(tape) if len(served) == len(tape.model_steps) else spend(tape, served)
     notes = ""

@@ -144,7 +144,7 @@ class Gap(Struct, frozen=True):
 class Traced(Struct, frozen=True, omit_defaults=True):
     """Marks a record that was read from a span."""
 
-    trace_id: str
+    trace_id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     exact: bool = False
     """The span held the request as it was sent."""
     gaps: tuple[Gap, ...] = ()

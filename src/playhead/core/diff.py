@@ -1,6 +1,6 @@
 """Where two runs part ways, and what follows from it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from itertools import chain, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -8,9 +8,12 @@ from msgspec import Struct, structs
 
 from playhead.core import similarity
 from playhead.core.alignment import Pairing
+from playhead.core.calls import Call, Request
 from playhead.core.difference import Comparer, Difference
+from playhead.core.matching import is_partial
 from playhead.core.messages import Message
 from playhead.core.outline import Outline, Outliner, leading_system
+from playhead.core.partial import PartialMatcher
 from playhead.core.plain import Numbered, as_json
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, fingerprint
@@ -59,7 +62,9 @@ class Comparison:
         """Against its own try, a run is compared only on the steps that were sent again."""
         self.a, self.b = a, b
         self._pairs = repeated_steps(a, b)
-        portable = _dialects(a) != _dialects(b)
+        traces = (step.trace for step in chain(a.model_steps, b.model_steps))
+        portable = _dialects(a) != _dialects(b) or any(each and not each.exact for each in traces)
+        self._partial = PartialMatcher()
         self._outliners = Outliner(a, portable), Outliner(b, portable)
         self._outlines = {each.step: each for side in self._outliners for each in side.outlines}
         self._calls = {
@@ -84,9 +89,12 @@ class Comparison:
             ]
         else:
             old, new = self._outline(a), self._outline(b)
-            changes = [
-                Change(n, old.config.get(n), new.config.get(n)) for n in old.config | new.config
-            ]
+            names = (
+                {}
+                if self._holds_the_same(old, new, self._partial.settings)
+                else old.config | new.config
+            )
+            changes = [Change(n, old.config.get(n), new.config.get(n)) for n in names]
             changes += [
                 Change("system", old.system, new.system),
                 Change("input", _not_results(old.newest), _not_results(new.newest)),
@@ -99,8 +107,19 @@ class Comparison:
         models, ours = self._pairs or self._pair_model_steps(), self.a.steps
         if self._pairs:
             ours = [s for s in ours if (s.issuer if isinstance(s, ToolStep) else s) in models]
-        steps: Pairing[Step] = Pairing(ours, self.b.steps)
-        for pairs in (models, self._pair_tool_steps(models)):
+        agents = Pairing(
+            *(
+                [s for s in side if isinstance(s, ToolStep) and s.kind == "agent"]
+                for side in (ours, self.b.steps)
+            )
+        )
+        agents.in_order(lambda step: step.call.name)
+        # Only a trace shows where an agent began, so one that a run lacks is no difference.
+        lone = {*chain(*agents.left())}
+        steps: Pairing[Step] = Pairing(
+            *([s for s in side if s not in lone] for side in (ours, self.b.steps))
+        )
+        for pairs in (models, self._pair_tool_steps(models), agents.to_b):
             for a, b in pairs.items():
                 steps.pair(a, b)
         return steps
@@ -165,6 +184,8 @@ class Comparison:
         return aligned
 
     def _why(self, a: Step, b: Step) -> Kind | None:
+        if a.kind == "agent":
+            return None  # Whatever it did differently shows in the steps inside it.
         if isinstance(a, ToolStep) and isinstance(b, ToolStep):
             if self._calls[a] != self._calls[b]:
                 return "input"
@@ -175,11 +196,30 @@ class Comparison:
             )
             return None if same and _tool_status(a) == _tool_status(b) else "decision"
         old, new = self._outline(a), self._outline(b)
-        if old.question != new.question:
+        if old.question != new.question and not self._holds_the_same(
+            old, new, self._partial.question
+        ):
             return "input"
-        if old.config_key != new.config_key:
+        if old.config_key != new.config_key and not self._holds_the_same(
+            old, new, self._partial.settings
+        ):
             return "config"
         return None if old.decision_key == new.decision_key else "decision"
+
+    def _holds_the_same(
+        self,
+        old: Outline,
+        new: Outline,
+        compare: Callable[[Call, Request, Comparer], Difference | None],
+    ) -> bool:
+        """Whether a step from a trace agrees with the other in all that the trace holds."""
+        a, b = old.step.call, new.step.call
+        return any(
+            is_partial(traced, other.sent)
+            and not (other.stale and compare == self._partial.question)
+            and compare(traced, other.sent, Comparer(partial=True)) is None
+            for traced, other in ((a, b), (b, a))
+        )
 
     def _explain(self, first: Aligned) -> Divergence:
         assert first.why is not None
@@ -208,6 +248,8 @@ class Comparison:
 
     def _model_difference(self, why: Kind, old: Outline, new: Outline) -> Difference | None:
         compare = self._comparer
+        if why == "config" and is_partial(old.step.call, new.step.call.sent):
+            return self._partial.settings(old.step.call, new.step.call.sent, compare)
         if why == "config":
             return compare.values("", old.config, new.config)
         if why == "decision":

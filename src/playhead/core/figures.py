@@ -22,3 +22,9 @@ def duration(nanoseconds: int) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def named_steps(indexes: list[int], most: int = 8) -> str:
+    listed = ", ".join(map(str, indexes[:most]))
+    more = f" and {len(indexes) - most} more" if len(indexes) > most else ""
+    return f"step{'s' * (len(indexes) > 1)} {listed}{more}"

@@ -266,4 +266,6 @@ def _status(step: ModelStep) -> str:
         return f"cut by the {response.cut}"
     if step.failed:
         return "error"
+    if step.call.trace_gap("answer"):
+        return "not in the trace"
     return "truncated" if step.answer.truncated else "blocked" if step.answer.blocked else "ok"

@@ -13,7 +13,7 @@ from playhead.core.history import History, Turn, without_system
 from playhead.core.messages import Media, Message, Part, Text, ToolCall, ToolResult
 from playhead.core.plain import Numbered, Plain, merge_text, system_parts
 from playhead.core.renaming import Renaming
-from playhead.core.values import Json, JsonObject, digest, fingerprint
+from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint
 
 # Parameters that every API which has them means alike.
 _SHARED = (
@@ -96,8 +96,12 @@ class PartialMatcher:
         system = self._system(old)
         # A system prompt may have been lost together with the first messages.
         if "system" not in ignored and (system or not before.has_hole):
-            found = compare.in_system().parts("system", system, self._system(new))
-            if found:
+            asked = self._system(new)
+            found = compare.in_system().parts(
+                "system", _portable(merge_text(system)), _portable(merge_text(asked))
+            )
+            # Some instrumentations join the blocks of a system prompt with nothing between them.
+            if found and compare.in_system().parts("system", _portable(system), _portable(asked)):
                 return structs.replace(found, role="system")
         if before.has_hole:
             return _around_holes(_listed(before), _listed(after), compare)
@@ -114,9 +118,7 @@ class PartialMatcher:
         return (_listed(old, a), _listed(new, b)) if a and b else (_listed(old), _listed(new))
 
     def _system(self, request: Request) -> tuple[Part, ...]:
-        return _portable(
-            merge_text(self._setup(request.envelope)[0].system + system_parts(request.history))
-        )
+        return self._setup(request.envelope)[0].system + system_parts(request.history)
 
     def _setup(self, envelope: Envelope) -> tuple[Setup, frozenset[str]]:
         """With the ignored names, also under the names that all APIs share."""
@@ -180,8 +182,10 @@ def _portable_part(part: Part) -> Part | None:
                     return ToolResult("", _PLAIN.result(text))
                 case parts:
                     return ToolResult("", parts or "")
+        case ToolResult(content=dict() | list()):
+            return part
         case ToolResult(content=content):
-            return ToolResult("", "" if content is None else content)
+            return ToolResult("", "" if content is None else as_text(content))
         case ToolCall():
             return part
         case _:

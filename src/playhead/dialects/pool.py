@@ -27,6 +27,7 @@ UNCOMPARED = frozenset(
         "user",
     }
 )
+_MANY_ENVELOPES = 1000
 _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";\s]+)', re.IGNORECASE)
 
 
@@ -48,6 +49,16 @@ class Pool:
             self._entries = ChainMap({}, base._entries)
             self._fields = ChainMap({}, base._fields)
             self._envelopes = ChainMap({}, base._envelopes)
+
+    def sharing_settings(self) -> "Pool":
+        """A pool that shares all but its messages with this one, and adds to it."""
+        pool = Pool()
+        pool._fields, pool._envelopes = self._fields, self._envelopes
+        return pool
+
+    @property
+    def is_large(self) -> bool:
+        return len(self._envelopes) > _MANY_ENVELOPES
 
     def entry(self, dialect: Dialect, raw: Raw | bytes) -> Entry:
         key = dialect.name, digest(raw)

@@ -6,6 +6,7 @@ import time
 import msgspec
 from msgspec import Struct, structs
 
+from playhead.core import spans
 from playhead.core.calls import RunInfo
 from playhead.core.edits import MAX_EDITS, AnswerEdit, ResultEdit
 from playhead.core.errors import ApiError, UsageError
@@ -33,6 +34,7 @@ class Definition(Struct, frozen=True, kw_only=True):
     shape: Shape | None = None
     mode: api.Mode = "strict"
     ignore: list[str] = []
+    volatile: list[api.VolatileKind] = []
     answers: list[AnswerEdit] = []
     results: list[ResultEdit] = []
     live_after: int | None = None
@@ -65,15 +67,20 @@ class Definitions:
         found = runs.find(asked.run)
         _check_options(asked)
         shape = shape_of(runs, found)
-        definition = Definition(reads=found.info, shape=shape, mode=asked.mode, ignore=asked.ignore)
+        definition = Definition(
+            reads=found.info,
+            shape=shape,
+            mode=asked.mode,
+            ignore=asked.ignore,
+            volatile=asked.volatile,
+        )
         fork = None
         if asked.is_fork:
             tape = self._tapes.get(runs, found.pk, found.info, shape).tape
             edits = [edit_of(edit.step, edit.response, edit.tool_result) for edit in asked.edits]
             overrides = Overrides(asked.model, asked.system)
-            origin = origin_of(
-                tape, checked_plan(tape, edits, asked.live_after, overrides), asked.model
-            )
+            plan = checked_plan(tape, edits, asked.live_after, overrides)
+            origin = origin_of(tape, plan, asked.model)
             if asked.live:
                 self._check_has_provider(runs.project)
             for provider in other_providers(tape, asked.model):
@@ -86,7 +93,7 @@ class Definitions:
                     raise provider_missing(runs.project, provider)
             kept = asked.live or ((asked.save or asked.name is not None) and key.scope == "full")
             info = structs.replace(
-                new_run(asked.name if kept else origin.id),
+                new_run(asked.name if kept else f"draft of {origin.id}"),
                 fork=origin,
                 upstreams=found.info.upstreams,
                 keys=found.info.keys,
@@ -102,10 +109,11 @@ class Definitions:
                 kept=kept,
             )
             attributes: dict[str, str | int] = {
-                "playhead.fork.id": origin.id,
-                "playhead.fork.parent": origin.parent,
-                "playhead.fork.parent_trace_id": found.info.trace_id,
-                "playhead.fork.step": origin.step,
+                spans.FORK_ID: origin.id,
+                spans.FORK_PARENT: origin.parent,
+                spans.FORK_PARENT_TRACE_ID: found.info.trace_id,
+                spans.FORK_STEP: origin.step,
+                spans.FORK_REPLAYED_CALLS: sum(not plan.is_live(s.index) for s in tape.model_steps),
             }
             fork = api.ForkMade(
                 origin.id,
@@ -128,6 +136,7 @@ class Definitions:
             api.BaseUrls.of(row.id),
             fork.id if fork else None,
             fork,
+            shape.gaps,
         )
 
     def _insert(self, runs: Runs, definition: Definition, reads_pk: int | None = None) -> ReplayRow:

@@ -18,7 +18,7 @@ from playhead.gateway.asgi import Receive, Scope, Send, read_request
 from playhead.gateway.memory import keep_large_buffers
 from playhead.gateway.playback import send_whole
 from playhead.gateway.provider_client import ProviderClient
-from playhead.server import observing, playground
+from playhead.server import observing, otlp, playground
 from playhead.server.access import offered_key
 from playhead.server.bodies import check_json_object
 from playhead.server.calls import Calls
@@ -83,13 +83,7 @@ class Front:
         except Exception as error:
             failure = error
             if not status:
-                in_envelope = scope["path"] == playground.PATH
-                await send_whole(
-                    playground.failure_response(error, request_id)
-                    if in_envelope
-                    else response_for(as_api_error(error)),
-                    reply,
-                )
+                await send_whole(_failure_response(error, scope, request_id), reply)
         if failure and as_api_error(failure).status in (500, 503):
             _log.error({"event": "failure", "request_id": request_id}, exc_info=failure)
         template = scope.get("path_template")
@@ -109,6 +103,9 @@ class Front:
         elif path == playground.PATH:
             state["route"] = f"POST {path}"
             await playground.handle(self._host, self._calls.client, scope, receive, send)
+        elif path in otlp.SIGNALS:
+            state["route"] = f"POST {path}"
+            await otlp.handle(self._host, scope, receive, send)
         elif path in ("/healthz", "/openapi.json") and scope["method"] in ("GET", "HEAD"):
             state["route"] = f"GET {path}"
             await send_whole(
@@ -179,8 +176,19 @@ class Front:
             await asyncio.sleep(_SWEEP_EVERY_S)
             try:
                 await asyncio.to_thread(self._host.sweep)
+                until = time.monotonic() + _SWEEP_EVERY_S
+                while await asyncio.to_thread(self._host.settle) and time.monotonic() < until:
+                    pass
             except Exception as error:
                 _log.error({"event": "sweep_failed"}, exc_info=error)
+
+
+def _failure_response(error: Exception, scope: Scope, request_id: str) -> Response:
+    if scope["path"] == playground.PATH:
+        return playground.failure_response(error, request_id)
+    if scope["path"] in otlp.SIGNALS:
+        return otlp.failure_response(error, scope)
+    return response_for(as_api_error(error))
 
 
 def _request_id(scope: Scope) -> str:

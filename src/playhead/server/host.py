@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 
 from playhead.core.limits import MIB
+from playhead.core.secrets import Masker
 from playhead.server.access import Access, require
 from playhead.server.definitions import Definitions, decode_definition
 from playhead.server.hosted import HostedSession, check_state
@@ -14,10 +15,12 @@ from playhead.store.appending import Appender
 from playhead.store.database import Database
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow, Replays
-from playhead.store.runs import Runs
+from playhead.store.runs import Runs, unsettled_projects
+from playhead.store.spans import SpanStore
 
 # For the last request of each replay, against which its next is compared.
 _BUFFER_BYTES = 64 * MIB
+_SETTLED_AT_ONCE = 200
 
 
 class Host:
@@ -27,6 +30,7 @@ class Host:
         self.access = Access(self.database, settings.limits)
         self.replays = Replays(self.database, settings.limits)
         self.appender = Appender(self.database, settings.limits)
+        self.spans = SpanStore(self.database, settings.limits)
         self.tapes = Tapes()
         self.definitions = Definitions(settings, self.replays, self.tapes)
         self._sessions: dict[str, HostedSession] = {}
@@ -35,7 +39,19 @@ class Host:
         self._sweeping = threading.Lock()
 
     def runs(self, key: Key) -> Runs:
-        return Runs(self.database, key.project)
+        return Runs(self.database, key.project, _SETTLED_AT_ONCE)
+
+    def masker(self, key: Key, secret: str) -> Masker:
+        """For what a client uploads."""
+        return Masker(self.settings.provider_keys(key.project) | {"PLAYHEAD_API_KEY": secret})
+
+    def settle(self) -> bool:
+        """Digest some of the runs that spans have added to. Returns whether more are waiting."""
+        counts = [
+            Runs(self.database, project).settle(_SETTLED_AT_ONCE)
+            for project in unsettled_projects(self.database)
+        ]
+        return _SETTLED_AT_ONCE in counts
 
     def row(self, key: Key, replay_id: str) -> ReplayRow:
         row = self.replays.find(replay_id)
@@ -76,6 +92,10 @@ class Host:
     def forget(self, replay_id: str) -> None:
         self._sessions.pop(replay_id, None)
 
+    def after_removal(self) -> None:
+        self.sweep()
+        self.spans.forget(everything=True)
+
     def sweep(self) -> None:
         """Let go of what has expired, ended or been withdrawn, here or on another server."""
         with self._sweeping:
@@ -87,6 +107,7 @@ class Host:
                 self.forget(replay_id)
             self.tapes.forget_unused(self.database)
             self.appender.forget()
+            self.spans.sweep()
             self.access.sweep()
 
 

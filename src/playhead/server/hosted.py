@@ -17,6 +17,7 @@ from playhead.core.replay import Replay
 from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.core.values import MAX_DEPTH
+from playhead.core.volatile import Volatile
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
 from playhead.dialects.rendering import dialect_of
@@ -91,6 +92,7 @@ class HostedSession(Session):
                 ignore=definition.ignore,
                 plan=plan,
                 masker=masker,
+                volatile=Volatile(definition.volatile),
             ),
             reader=self._new_reader(),
             masker=masker,

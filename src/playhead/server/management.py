@@ -11,7 +11,7 @@ from litestar.openapi import OpenAPIConfig
 
 from playhead.core.errors import ApiError
 from playhead.core.values import JsonObject, encode
-from playhead.server import observing, playground, replay_routes, run_routes
+from playhead.server import observing, otlp, playground, replay_routes, run_routes
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.routing import Request, needs, passed_on
@@ -92,6 +92,7 @@ def openapi_document(app: Litestar) -> bytes:
         "get": {"operationId": "health", "security": [], "responses": health}
     }
     playground.describe(document)
+    otlp.describe(document)
     return encode(document)
 
 

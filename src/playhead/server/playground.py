@@ -4,7 +4,7 @@ import asyncio
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from playhead.core.calls import Response
 from playhead.core.errors import ApiError, RunNotFound
@@ -23,6 +23,7 @@ from playhead.services.playground.overrides import read_request as read_try
 from playhead.services.playground.results import TryResult
 from playhead.services.playground.trying import Means, Try
 from playhead.store.keys import Key
+from playhead.store.removal import trace_key
 
 PATH = "/api/v1/playground/replay"
 
@@ -99,7 +100,10 @@ def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
         raise ApiError(400, "invalid_request", message)
     if name is None:
         raise RunNotFound("No run of this project has that traceId. GET /v1/runs lists them.")
-    return new_try(host, key, secret, host.tapes.named(runs, name), overrides)
+    tape = host.tapes.named(runs, name)
+    if trace_id != trace_key(tape.info.trace_id):
+        overrides = structs.replace(overrides, otel_trace_id=trace_id.replace("-", ""))
+    return new_try(host, key, secret, tape, overrides)
 
 
 def new_try(host: Host, key: Key, secret: str, tape: Tape, overrides: Overrides) -> Try:

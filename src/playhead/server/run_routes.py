@@ -110,7 +110,7 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
 def delete_run(request: Request, run: RunName) -> None:
     """Remove one run, and free its name. Its forks stay."""
     runs_of(request).remove(run)
-    host_of(request).sweep()
+    host_of(request).after_removal()
 
 
 @get(f"{_RUN}/export", guards=needs("read"), media_type=TAPE_TYPE, sync_to_thread=True)
@@ -180,7 +180,7 @@ def erase(request: Request, data: api.NewErasure) -> api.Erasure:
         case api.Project():
             subject = Subject("project")
     erased = runs_of(request).erase(subject)
-    host_of(request).sweep()
+    host_of(request).after_removal()
     return api.Erasure(new_id("erasure_"), erased)
 
 
@@ -202,8 +202,7 @@ def _ended(run: str) -> RunEnded:
 
 
 def _masker(request: Request) -> Masker:
-    keys = host_of(request).settings.provider_keys(key_of(request).project)
-    return Masker(keys | {"PLAYHEAD_API_KEY": request.state.secret})
+    return host_of(request).masker(key_of(request), request.state.secret)
 
 
 ROUTES = (

@@ -55,7 +55,7 @@ class Tapes:
             if shared is None:
                 pool = Pool()
                 held = runs.read(pk, info, pool, shape.counts)
-                if len(held.tape.records) < sum(shape.counts.values()):
+                if sum(held.counts.values()) < sum(shape.counts.values()):
                     raise RunNotFound(f"The run {info.run!r} was removed just now.")
                 shared = self._held[key] = SharedTape(held.tape, pool)
         with self._remembering:

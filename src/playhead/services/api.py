@@ -6,11 +6,14 @@ from msgspec import UNSET, Meta, Struct
 
 from playhead.core.calls import Outcome, RunInfo, Verdict
 from playhead.core.difference import Difference
+from playhead.core.gaps import Lack
 from playhead.core.names import LONGEST_NAME
 
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 StepNumber = Annotated[int, Meta(ge=0, le=2**31)]
 Mode = Literal["strict", "loose"]
+# A regular expression from a caller could take any time to run.
+VolatileKind = Literal["date", "time", "uuid", "path"]
 
 
 class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -35,6 +38,7 @@ class NewReplay(Body, frozen=True):
     save: bool = False
     """Keep the fork as a run, if the key may. A fork with `live` is always kept."""
     name: Name | None = None
+    volatile: list[VolatileKind] = []
 
     @property
     def is_fork(self) -> bool:
@@ -81,6 +85,8 @@ class ReplayMade(Struct, frozen=True, omit_defaults=True):
     base_urls: BaseUrls
     fork_id: str | None = None
     fork: ForkMade | None = None
+    gaps: list[Lack] = []
+    """What the run's trace lacks."""
 
 
 class RecordingMade(Struct, frozen=True):

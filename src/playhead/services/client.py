@@ -79,6 +79,7 @@ class Client:
         system: str | None = None,
         save: bool = False,
         name: str | None = None,
+        volatile: Iterable[api.VolatileKind] = (),
     ) -> api.ReplayMade:
         try:
             changes = msgspec.convert(list(edits), list[api.Edit])
@@ -87,7 +88,17 @@ class Client:
                 f"An edit has `step`, and `response` or `tool_result`. {error}."
             ) from error
         body = api.NewReplay(
-            run, mode, list(ignore), changes, live_after, live, model, system, save, name
+            run,
+            mode,
+            list(ignore),
+            changes,
+            live_after,
+            live,
+            model,
+            system,
+            save,
+            name,
+            list(volatile),
         )
         return self._call(api.ReplayMade, "POST", "/v1/replays", body)
 

@@ -4,19 +4,23 @@ The agent still talks to a gateway in this process, so provider keys and unmaske
 reach the server.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from playhead.core.calls import RunInfo, Summary
 from playhead.core.errors import ApiError, NameTaken, RunErased, RunNotFound
+from playhead.core.limits import Limits
 from playhead.core.names import check_run_name
+from playhead.core.secrets import Masker
+from playhead.core.spans import Span
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.services.client import Client
 from playhead.store.tape_file import parse_tape, tape_lines
-from playhead.store.writer import Page
+from playhead.store.writer import Page, SpansAdded
 
 _LOCAL_ERRORS = {"not_found": RunNotFound, "name_taken": NameTaken, "run_erased": RunErased}
 _LARGEST_PAGE = 1000
@@ -51,6 +55,34 @@ class RemoteRuns:
         if tape.info.outcome == "unknown":
             return self._client.end_run(summary.run, "unknown", keys=tape.info.keys)
         return summary
+
+    @_as_local_errors()
+    def add_spans(self, spans: Sequence[Span], masker: Masker, limits: Limits) -> SpansAdded:
+        """They are masked and made into runs here, so that no local secret reaches the server."""
+        from playhead.store.database import Database
+        from playhead.store.runs import Runs
+
+        with (
+            TemporaryDirectory() as folder,
+            closing(Runs(Database(folder, create=True))) as scratch,
+        ):
+            made = scratch.add_spans(spans, masker, limits)
+            added, taken = [], []
+            for summary in made.runs:
+                tape = scratch.load(summary.run, Pool())
+                try:
+                    added.append(self.add(tape))
+                except NameTaken:
+                    if list(tape_lines(self.load(summary.run, Pool()))) != list(tape_lines(tape)):
+                        taken.append(summary)
+        if not taken:
+            return SpansAdded(added, made.rejected, made.why)
+        why = (
+            f"The server has another run named {taken[0].run!r}. To add spans to a run there, send "
+            "them to its /v1/traces."
+        )
+        rejected = made.rejected + sum(each.steps for each in taken)
+        return SpansAdded(added, rejected, f"{made.why} {why}".strip())
 
     @_as_local_errors()
     def load(self, name: str | None, pool: Pool) -> Tape:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from playhead.core.calls import Summary
+from playhead.core.figures import named_steps
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.gateway.refusals import Explanation
 from playhead.gateway.session import Session
@@ -18,13 +19,6 @@ _UPSTREAM_OPTION = {
     "python": "`upstreams={VAR: URL}`.",
     "http": ".",
 }
-_STEPS_LISTED = 8
-
-
-def named_steps(indexes: list[int]) -> str:
-    listed = ", ".join(map(str, indexes[:_STEPS_LISTED]))
-    more = f" and {len(indexes) - _STEPS_LISTED} more" if len(indexes) > _STEPS_LISTED else ""
-    return f"step{'s' * (len(indexes) > 1)} {listed}{more}"
 
 
 @dataclass

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from playhead.core.calls import Call, Origin, Outcome, Request, Response, Source, Summary
 from playhead.core.diff import Aligned, Comparison, Divergence
+from playhead.core.gaps import Lack, gaps_of
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json
 from playhead.dialects.pricing import cost_usd
@@ -14,7 +15,7 @@ from playhead.dialects.reader import request_body
 from playhead.dialects.rendering import dialect_of
 from playhead.store.summary import spend, summarise
 
-Status: TypeAlias = Literal["ok", "error", "cut", "pending"]
+Status: TypeAlias = Literal["ok", "error", "cut", "pending", "lost"]
 
 
 class Delta(Struct, frozen=True):
@@ -91,6 +92,7 @@ class StepView(Struct, frozen=True, kw_only=True, omit_defaults=True):
     agent_response: Json = None
     dropped: tuple[str, ...] = ()
     stale: bool = False
+    otel_trace_id: str | None = None
 
 
 class TapeView(Struct):
@@ -99,6 +101,7 @@ class TapeView(Struct):
     outcome: Outcome
     fork: Origin | None
     summary: Summary
+    gaps: list[Lack]
     next_cursor: str | None
     steps: list[StepView]
 
@@ -143,7 +146,14 @@ def fork_view(parent: Tape, fork: Tape) -> ForkView:
 def tape_view(tape: Tape, steps: list[StepView], next_cursor: str | None = None) -> TapeView:
     info = tape.info
     return TapeView(
-        info.run, info.trace_id, info.outcome, info.fork, summarise(tape), next_cursor, steps
+        info.run,
+        info.trace_id,
+        info.outcome,
+        info.fork,
+        summarise(tape),
+        gaps_of(tape),
+        next_cursor,
+        steps,
     )
 
 
@@ -158,7 +168,9 @@ def status_of(step: Step) -> Status:
         return "cut"
     if step.failed:
         return "error"
-    return "pending" if isinstance(step, ToolStep) and not step.has_result else "ok"
+    if isinstance(step, ModelStep):
+        return "lost" if step.call.trace_gap("answer") else "ok"
+    return "ok" if step.has_result or step.kind == "agent" else "lost" if step.trace else "pending"
 
 
 def _model_view(tape: Tape, step: ModelStep) -> StepView:
@@ -192,6 +204,7 @@ def _model_view(tape: Tape, step: ModelStep) -> StepView:
         agent_request=_request(call.request) if call.provider_request else None,
         dropped=call.dropped,
         stale=call.stale,
+        otel_trace_id=step.trace.trace_id if step.trace else None,
     )
 
 
@@ -203,10 +216,10 @@ def _tool_view(tape: Tape, step: ToolStep) -> StepView:
     start, duration = tool_time_us(step)
     return StepView(
         index=step.index,
-        kind="tool",
+        kind=step.kind,
         name=step.call.name,
         model=None,
-        tool=step.call.name,
+        tool=step.call.name if step.kind == "tool" else None,
         status=status_of(step),
         source=step.source,
         request=step.call.arguments,
@@ -219,6 +232,7 @@ def _tool_view(tape: Tape, step: ToolStep) -> StepView:
         cut=None,
         attempts=[],
         agent_response=step.reply.content if step.edited and step.reply else None,
+        otel_trace_id=step.trace.trace_id if step.trace else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from os import PathLike
 from pathlib import Path
@@ -14,10 +14,12 @@ from msgspec import structs
 from playhead.core.calls import RunInfo, Summary
 from playhead.core.errors import NameTaken, RunNotFound
 from playhead.core.limits import Limits
+from playhead.core.secrets import Masker
+from playhead.core.spans import Span
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.store.tape_file import read_tape, tape_lines
-from playhead.store.writer import Destination, Page
+from playhead.store.writer import Destination, Page, SpansAdded
 
 RunReference: TypeAlias = str | PathLike[str] | None
 """A run's id or a tape file's path. None is the newest run."""
@@ -29,6 +31,8 @@ class RunStore(Protocol):
     def begin(self, info: RunInfo) -> Destination: ...
 
     def add(self, tape: Tape) -> Summary: ...
+
+    def add_spans(self, spans: Sequence[Span], masker: Masker, limits: Limits) -> SpansAdded: ...
 
     def load(self, name: str | None, pool: Pool) -> Tape: ...
 

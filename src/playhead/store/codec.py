@@ -112,7 +112,7 @@ _decode_range = msgspec.json.Decoder(tuple[_Count, _Count, _Count]).decode
 
 class Encoder:
     def __init__(self, masker: Masker | None = None) -> None:
-        self._masker = Masker({}) if masker is None else masker
+        self.masker = Masker({}) if masker is None else masker
         self._histories: list[History] = []
         self._numbers: dict[History, int] = {}
         self._places: dict[Entry, tuple[int, int]] = {}
@@ -133,7 +133,7 @@ class Encoder:
             line["tool"] = tool | {name: value for name, value in optional.items() if value}
         else:
             line |= self._call(record)
-        return self._masker.mask_json(encode(line))
+        return self.masker.mask_json(encode(line))
 
     def mask_again(self, line: bytes, since: int) -> bytes:
         """`line` without the secrets that the masker has learnt after its first `since`."""
@@ -143,7 +143,7 @@ class Encoder:
             for side in wire.keys() & {"response", "provider_response"}:
                 wire[side] = Raw(encode(self._response(_response(_decode_response(wire[side])))))
             line = encode(wire)
-        return self._masker.mask_json(line, since)
+        return self.masker.mask_json(line, since)
 
     def _call(self, call: Call) -> JsonObject:
         requests = self._written.get(call.order)
@@ -225,13 +225,13 @@ class Encoder:
                 wire[name] = value
         body = response.body
         if is_event_stream(response.headers) or body.startswith(b"["):
-            body = self._masker.mask_stream(body)
+            body = self.masker.mask_stream(body)
         return wire | self._body(body)
 
     def _body(self, data: bytes) -> JsonObject:
         if not data:
             return {}
-        data = self._masker.mask_bytes(data)
+        data = self.masker.mask_bytes(data)
         try:
             if data[:1] + data[-1:] == b"{}" and b"\n" not in data and b"\r" not in data:
                 parse(data)

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from zlib import crc32
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -41,10 +42,10 @@ class Database:
             raise self.failure(error) from error
 
     @contextmanager
-    def alone(self) -> Iterator[Connection]:
+    def alone(self, kind: str = "") -> Iterator[Connection]:
         """A transaction that overlaps no other of its kind, on any server."""
         with self.begin() as connection:
-            lock = f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK})"
+            lock = f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK + (crc32(kind.encode()) << 31)})"
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
             yield connection
 

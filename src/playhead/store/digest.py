@@ -8,6 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
 from playhead.core.calls import Summary
+from playhead.core.gaps import Lack, gaps_of
 from playhead.core.names import LONGEST_NAME
 from playhead.core.values import encode
 from playhead.store import search
@@ -27,6 +28,7 @@ class Shape(Struct, frozen=True):
     llm_steps: int
     unreadable_tool_steps: list[int]
     revision: bytes = b""
+    gaps: list[Lack] = []
 
 
 decode_summary = msgspec.json.Decoder(Summary).decode
@@ -50,6 +52,7 @@ class Digest(NamedTuple):
             len(tape.model_steps),
             unreadable,
             held.revision,
+            gaps_of(tape),
         )
         words = " ".join(search.words_of(searchable_texts(tape)))
         models = {step.model[:LONGEST_NAME] for step in tape.model_steps}
@@ -61,9 +64,11 @@ class Digest(NamedTuple):
         # Another server may have saved a newer digest meanwhile. This write also locks the row,
         # so that no one else changes the words between here and below.
         current = ours.where(
-            runs.c.outcome == self.summary.outcome, func.coalesce(runs.c.digested, 0) <= count
+            (runs.c.outcome == self.summary.outcome) | runs.c.span_epoch.is_not(None),
+            (func.coalesce(runs.c.digested, 0) <= count) | (count == RECORD_COUNT),
         )
         changed = current.values(
+            outcome=self.summary.outcome,
             digested=count,
             summary=encode(self.summary),
             shape=encode(self.shape),

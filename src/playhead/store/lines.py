@@ -12,8 +12,10 @@ from playhead.core.errors import DamagedTape
 from playhead.core.tape import Tape
 from playhead.core.values import digest
 from playhead.dialects.pool import Pool
+from playhead.store.assembly import assemble
 from playhead.store.codec import Decoder
 from playhead.store.schema import records
+from playhead.store.sightings import Sighting, is_sighting, read_sightings
 
 _INSERT = records.insert()
 _REPLACE = (
@@ -78,6 +80,7 @@ def read_run(
 ) -> Held:
     """With `upto`, the run as it was when its segments had those lengths."""
     read: list[Record] = []
+    sightings: list[Sighting] = []
     counts, size, revision = {}, 0, b""
     try:
         for number, lines in read_segments(connection, run_pk):
@@ -86,13 +89,17 @@ def read_run(
             counts[number] = len(lines)
             size += sum(map(len, lines))
             revision = digest(revision + b"".join(map(digest, lines)))
-            read += map(Decoder(pool).record, lines)
+            if lines and is_sighting(lines[0]):
+                sightings += read_sightings(lines, pool)
+            else:
+                read += map(Decoder(pool).record, lines)
     except (ValueError, zstandard.ZstdError) as error:
         raise DamagedTape(
             f"The run {info.run!r} is damaged in the store: {error}. Restore the store from a "
             "backup, or remove the run."
         ) from error
-    return Held(Tape(info, read), counts, size, revision)
+    tape = assemble(info, sightings) if sightings else Tape(info, read)
+    return Held(tape, counts, size, revision)
 
 
 class Follower:

@@ -9,6 +9,7 @@ from playhead.store.schema import metadata, runs, versions
 
 
 def _add_tables_of_version_2(connection: Connection) -> None:
+    connection.exec_driver_sql("ALTER TABLE runs ADD COLUMN span_epoch INTEGER")
     metadata.create_all(connection)
     for index in runs.indexes:
         index.create(connection, checkfirst=True)

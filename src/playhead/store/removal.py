@@ -2,22 +2,26 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Connection, select, true
+from sqlalchemy import Connection, literal, select, text
 
 from playhead.core.calls import RunInfo
 from playhead.core.errors import RunErased, StoreError
+from playhead.core.names import session_run_name, trace_run_name, traced_run_id
 from playhead.store import search
 from playhead.store.database import Database
 from playhead.store.digest import unindex
-from playhead.store.schema import ancestry, erased, replay_events, replays, runs
+from playhead.store.schema import ancestry, erased, replay_events, replays, runs, traces
 
 # Any number will do, as long as every Playhead uses the same.
 _ERASURE_LOCK = 0x65726173
 _LOG_WAIT_S = 10
+_MARKS_PER_QUERY = 10_000
+_MARK = text("INSERT INTO erased VALUES (:project, :digest) ON CONFLICT DO NOTHING")
+_ROWS = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).order_by(runs.c.pk)
 
 
 class Subject(NamedTuple):
@@ -45,43 +49,62 @@ def erase(database: Database, project: str, subject: Subject) -> list[str]:
     with database.alone() as connection:
         if not database.is_sqlite:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ERASURE_LOCK})")
-        traces, rows = covered_by(connection, project, subject)
-        marks = {_mark(each) for row in rows for each in (row.name, row.trace_id)}
-        marks.update(map(_mark, traces))
-        marks -= set(connection.scalars(select(erased.c.digest).where(erased.c.project == project)))
-        if marks:
-            connection.execute(
-                erased.insert(), [{"project": project, "digest": each} for each in marks]
-            )
-        for row in rows:
-            delete_run(connection, row.pk)
+        rows = _erase(connection, project, *covered_by(connection, project, subject))
         search.purge(connection)
     if database.is_sqlite:
         _empty_log(database)
     return [row.name for row in rows if not row.draft]
 
 
+def erase_traces(connection: Connection, project: str, trace_ids: Collection[str]) -> None:
+    """For traces that turn out to belong to an erased session, and the runs made of them so far."""
+    ids = [traced_run_id(trace_run_name(each)) for each in trace_ids]
+    _erase(connection, project, list(trace_ids), _rows_under(connection, project, ids))
+
+
+def _erase(
+    connection: Connection, project: str, ids: list[str], rows: Sequence[Any]
+) -> Sequence[Any]:
+    marked = [*ids, *(each for row in rows for each in (row.name, row.trace_id))]
+    for row in rows:
+        marked += connection.scalars(select(traces.c.trace_id).where(traces.c.run_pk == row.pk))
+        delete_run(connection, row.pk)
+    if marks := [{"project": project, "digest": each} for each in set(map(_mark, marked))]:
+        connection.execute(_MARK, marks)
+    return rows
+
+
 def covered_by(
     connection: Connection, project: str, subject: Subject
 ) -> tuple[list[str], Sequence[Any]]:
     """The subject's trace ids, and the rows of the runs that its erasure takes."""
+    if subject.kind == "project":
+        return [], connection.execute(_ROWS.where(runs.c.project == project)).all()
     ours = runs.c.project == project
-    traces = _traces(connection, ours, subject)
-    descends = runs.c.pk.in_(select(ancestry.c.run_pk).where(ancestry.c.trace_id.in_(traces)))
-    covered = true() if subject.kind == "project" else runs.c.trace_id.in_(traces) | descends
-    found = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).where(ours, covered)
-    rows = connection.execute(found.order_by(runs.c.pk)).all()
-    return traces, rows
+    if subject.kind == "trace":
+        key = trace_key(subject.id)
+        otel_id = key.replace("-", "")
+        holders = select(runs.c.trace_id).join(traces).where(ours, traces.c.trace_id == otel_id)
+        ids = [key, otel_id, *connection.scalars(holders)]
+    else:
+        name = session_run_name(subject.id)
+        # Only if no run has the name now does it mean those that had it before.
+        now = select(runs.c.trace_id).where(ours, runs.c.name == name)
+        before = select(ancestry.c.trace_id).join(runs).where(ours, ancestry.c.name == name)
+        ids = list(connection.scalars(now)) or list(connection.scalars(before.distinct()))
+        # The session's spans may still be on their way.
+        ids.append(traced_run_id(name))
+    # A trace may have been forked under its own name, before its session was known.
+    held = select(literal(trace_run_name("")) + traces.c.trace_id).join(runs)
+    earlier = ancestry.c.name.in_(held.where(ours, runs.c.trace_id.in_(ids)))
+    ids += connection.scalars(select(ancestry.c.trace_id).where(earlier).distinct())
+    return ids, _rows_under(connection, project, ids)
 
 
-def _traces(connection: Connection, ours: ColumnElement[bool], subject: Subject) -> list[str]:
-    if subject.kind != "session":
-        return [trace_key(subject.id)] if subject.kind == "trace" else []
-    name = storable(subject.id)
-    # Only if no run has the name now does it mean those that had it before.
-    now = select(runs.c.trace_id).where(ours, runs.c.name == name)
-    before = select(ancestry.c.trace_id).join(runs).where(ours, ancestry.c.name == name).distinct()
-    return list(connection.scalars(now)) or list(connection.scalars(before))
+def _rows_under(connection: Connection, project: str, ids: list[str]) -> Sequence[Any]:
+    descends = runs.c.pk.in_(select(ancestry.c.run_pk).where(ancestry.c.trace_id.in_(ids)))
+    covered = runs.c.trace_id.in_(ids) | descends
+    return connection.execute(_ROWS.where(runs.c.project == project, covered)).all()
 
 
 def _empty_log(database: Database) -> None:
@@ -99,25 +122,35 @@ def _empty_log(database: Database) -> None:
     )
 
 
-def was_erased(connection: Connection, project: str, ids: Iterable[str]) -> bool:
-    marked = erased.c.digest.in_([_mark(each) for each in ids])
-    return (
-        connection.scalar(
-            select(erased.c.digest).where(erased.c.project == project, marked).limit(1)
-        )
-        is not None
-    )
+def has_erasures(connection: Connection, project: str) -> bool:
+    marks = select(erased.c.digest).where(erased.c.project == project)
+    return connection.scalar(marks.limit(1)) is not None
 
 
-def refuse_if_erased(connection: Connection, project: str, info: RunInfo) -> None:
-    """Also holds off erasures until the transaction ends, so that none misses what it adds."""
+def erased_among(connection: Connection, project: str, ids: Iterable[str]) -> set[str]:
+    by_mark = {_mark(each): each for each in ids}
+    marks, found = list(by_mark), set[str]()
+    for at in range(0, len(marks), _MARKS_PER_QUERY):
+        asked = erased.c.digest.in_(marks[at : at + _MARKS_PER_QUERY])
+        query = select(erased.c.digest).where(erased.c.project == project, asked)
+        found.update(by_mark[each] for each in connection.scalars(query))
+    return found
+
+
+def hold_off_erasures(connection: Connection) -> None:
+    """Until the transaction ends, so that none misses what it adds."""
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock_shared({_ERASURE_LOCK})")
     elif not connection.connection.driver_connection.in_transaction:  # type: ignore[union-attr]
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-    ancestors = info.fork.ancestors if info.fork else ()
-    traces = [info.trace_id, *(each.trace_id for each in ancestors)]
-    if was_erased(connection, project, map(trace_key, traces)):
+
+
+def refuse_if_erased(
+    connection: Connection, project: str, info: RunInfo, otel_ids: Iterable[str] = ()
+) -> None:
+    hold_off_erasures(connection)
+    own = [trace_key(each.trace_id) for each in info.lineage]
+    if erased_among(connection, project, [*own, *otel_ids]):
         raise RunErased(
             f"The run {info.run!r}, or one that it descends from, was erased from this store, so "
             "it cannot be added again."

@@ -3,16 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import msgspec
 from msgspec import structs
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.calls import Outcome, RunInfo, Summary
-from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound
-from playhead.core.names import DEFAULT_PROJECT, check_run_name
+from playhead.core.errors import DamagedTape, RunErased, RunNotFound
+from playhead.core.limits import Limits
+from playhead.core.names import DEFAULT_PROJECT
 from playhead.core.secrets import Masker
+from playhead.core.spans import Span
 from playhead.core.tape import Tape
 from playhead.core.values import encode
 from playhead.dialects.pool import Pool
@@ -21,10 +22,10 @@ from playhead.store.codec import Decoder, Encoder
 from playhead.store.database import Database
 from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
 from playhead.store.lines import Held, Segment, read_run
-from playhead.store.schema import ancestry, goldens, replays, runs
-from playhead.store.writer import Page
-
-_decode_info = msgspec.json.Decoder(RunInfo).decode
+from playhead.store.run_rows import decode_info, insert_run, link_traces
+from playhead.store.schema import goldens, replays, runs, traces
+from playhead.store.spans import SpanStore
+from playhead.store.writer import Page, SpansAdded
 
 
 class Found(NamedTuple):
@@ -37,7 +38,11 @@ class Found(NamedTuple):
 
 
 class Runs:
-    def __init__(self, database: Database, project: str = DEFAULT_PROJECT) -> None:
+    def __init__(
+        self, database: Database, project: str = DEFAULT_PROJECT, most_settled: int | None = None
+    ) -> None:
+        """`most_settled` bounds a listing's wait, where something else digests the other runs."""
+        self._most_settled = most_settled
         self.database = database
         self.project = project
         self._listed = (runs.c.project == project) & ~runs.c.draft
@@ -60,41 +65,24 @@ class Runs:
         with self.database.begin() as connection:
             pk = self.insert(connection, tape.info, ended=ended)
             Segment(pk).write(connection, dict(enumerate(lines)), 0)
+            link_traces(connection, self.project, pk, tape)
             digest.save(connection, pk)
         return digest.summary
+
+    def add_spans(self, spans: Sequence[Span], masker: Masker, limits: Limits) -> SpansAdded:
+        added = SpanStore(self.database, limits).add(self.project, spans, masker)
+        grown = select(runs.c.pk, runs.c.info).where(self._listed, runs.c.settled.is_(False))
+        with self.database.begin() as connection:
+            rows = connection.execute(grown.order_by(runs.c.pk)).all()
+        summaries = [
+            self.digest(pk, decode_info(info)).summary for pk, info in rows if pk in added.runs
+        ]
+        return SpansAdded(summaries, added.rejected.total(), added.why)
 
     def insert(
         self, connection: Connection, info: RunInfo, *, ended: bool = False, draft: bool = False
     ) -> int:
-        check_run_name(info.run)
-        removal.refuse_if_erased(connection, self.project, info)
-        ancestors = info.fork.ancestors if info.fork else ()
-        lineage = {
-            removal.trace_key(each.trace_id): removal.storable(each.run) for each in ancestors
-        }
-        row = {
-            "project": self.project,
-            "name": info.run,
-            "trace_id": removal.trace_key(info.trace_id),
-            "parent_trace_id": next(reversed(lineage), None),
-            "info": encode(info),
-            "outcome": info.outcome,
-            "ended": ended,
-            "draft": draft,
-            "settled": False,
-        }
-        try:
-            pk = int(connection.execute(runs.insert().returning(runs.c.pk), row).scalar_one())
-        except IntegrityError:
-            raise NameTaken(
-                f"A run named {info.run!r} already exists. Choose another name, or remove it "
-                "first with `playhead rm`."
-            ) from None
-        for trace_id, name in lineage.items():
-            connection.execute(
-                ancestry.insert(), {"run_pk": pk, "trace_id": trace_id, "name": name}
-            )
-        return pk
+        return insert_run(connection, self.project, info, {"ended": ended, "draft": draft})
 
     def end(self, found: Found, outcome: Outcome, **changes: object) -> Summary | None:
         """End a run that others wrote. None if it had ended already."""
@@ -115,15 +103,25 @@ class Runs:
             if row := connection.execute(query.order_by(runs.c.pk.desc()).limit(1)).first():
                 shape = decode_shape(row.shape) if row.settled else None
                 summary = decode_summary(row.summary) if row.settled else None
-                return Found(row.pk, _decode_info(row.info), row.ended, shape, summary)
+                return Found(row.pk, decode_info(row.info), row.ended, shape, summary)
             newest = select(runs.c.name).where(self._listed).order_by(runs.c.pk.desc())
             raise RunNotFound(_not_found(name, connection.scalars(newest.limit(200)).all()))
 
     def name_of(self, trace_id: str) -> str | None:
+        """The run with that `trace_id`, or else the first that holds that OpenTelemetry trace."""
         query = select(runs.c.name).where(self._listed, runs.c.trace_id == trace_id)
+        traced = (
+            select(runs.c.name)
+            .join(traces)
+            .where(
+                traces.c.project == self.project,
+                ~runs.c.draft,
+                traces.c.trace_id == trace_id.replace("-", ""),
+            )
+        )
         with self.database.begin() as connection:
             name: str | None = connection.scalar(query.order_by(runs.c.pk).limit(1))
-        return name
+            return name or connection.scalar(traced.order_by(traces.c.run_pk).limit(1))
 
     def find_to_write(self, name: str, trace_id: str | None = None) -> Found:
         """With `trace_id`, a later run that has taken the name is not mistaken for it."""
@@ -134,7 +132,7 @@ class Runs:
             return found
         except RunNotFound:
             with self.database.begin() as connection:
-                if removal.was_erased(connection, self.project, [removal.storable(name)]):
+                if removal.erased_among(connection, self.project, [removal.storable(name)]):
                     raise RunErased(
                         f"The run {name!r} was erased, and takes no more steps."
                     ) from None
@@ -177,7 +175,7 @@ class Runs:
     def search(
         self, kept: listing.Filter, limit: int | None, cursor: int | None = None
     ) -> listing.Listing:
-        self._digest_open_runs()
+        self.settle(self._most_settled and limit and max(limit, self._most_settled))
         with self.database.begin() as connection:
             return listing.newest(connection, self.project, kept, limit, cursor)
 
@@ -192,10 +190,10 @@ class Runs:
         theirs = self._listed & (runs.c.parent_trace_id == removal.trace_key(trace_id))
         with self.database.begin() as connection:
             infos = connection.scalars(select(runs.c.info).where(theirs).order_by(runs.c.pk))
-            return list(map(_decode_info, infos))
+            return list(map(decode_info, infos))
 
     def descendants(self, ancestor: RunInfo) -> list[tuple[RunInfo, Summary | None]]:
-        self._digest_open_runs()
+        self.settle(self._most_settled)
         with self.database.begin() as connection:
             return listing.descendants(connection, self.project, ancestor)
 
@@ -226,22 +224,23 @@ class Runs:
     def erase_run(self, name: str) -> list[str]:
         return self.erase(removal.Subject("session", name))
 
-    def _digest_open_runs(self) -> None:
-        """Bring up to date the runs that are being written, or whose writer was killed."""
+    def settle(self, most: int | None = None) -> int:
+        """Digest the runs that have grown since, newest first. Returns how many there were."""
         behind = select(runs.c.pk, runs.c.info).where(
             runs.c.settled.is_(False),
             self._listed,
             runs.c.ended | runs.c.digested.is_distinct_from(RECORD_COUNT),
         )
         with self.database.begin() as connection:
-            rows = connection.execute(behind).all()
+            rows = connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()
         for pk, info in rows:
             try:
-                self.digest(pk, _decode_info(info))
+                self.digest(pk, decode_info(info))
             except DamagedTape:
                 # It must still be listed, so that it can be removed.
                 with self.database.begin() as connection:
-                    Digest.of(Held(Tape(_decode_info(info)), {}, 0)).save(connection, pk)
+                    Digest.of(Held(Tape(decode_info(info)), {}, 0)).save(connection, pk)
+        return len(rows)
 
 
 class OpenRun:
@@ -288,6 +287,12 @@ class OpenRun:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+def unsettled_projects(database: Database) -> Sequence[str]:
+    behind = select(runs.c.project).where(runs.c.settled.is_(False), runs.c.ended)
+    with database.begin() as connection:
+        return connection.scalars(behind.distinct()).all()
 
 
 def _mark_ended(connection: Connection, pk: int, info: RunInfo) -> bool:

@@ -14,9 +14,11 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
+_WAITING = text("stepless_ns IS NOT NULL")
 
 
 def _key() -> Column[Any]:
@@ -49,6 +51,8 @@ runs = Table(
     Column("summary", LargeBinary),
     Column("shape", LargeBinary),
     Column("words", LargeBinary),
+    # Set for a run built from spans. It counts the times that spans were taken out of it.
+    Column("span_epoch", Integer),
     UniqueConstraint("project", "name"),
     Index("runs_by_project", "project", "pk"),
     Index("runs_by_outcome", "project", "outcome", "pk"),
@@ -77,6 +81,22 @@ ancestry = Table(
     Column("name", Text, nullable=False),
     Index("ancestry_by_trace", "trace_id"),
     Index("ancestry_by_name", "name"),
+)
+
+# The OpenTelemetry traces that each run holds.
+traces = Table(
+    "traces",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    _owner("run_pk", "runs"),
+    Column("project", Text, nullable=False),
+    # Of the attribute that named the run; null where the run came as a tape file.
+    Column("rank", Integer),
+    # Since when the trace has waited for its first step.
+    Column("stepless_ns", BigInteger),
+    Index("traces_by_run", "run_pk"),
+    Index("traces_by_waiting", "stepless_ns", sqlite_where=_WAITING, postgresql_where=_WAITING),
+    sqlite_with_rowid=False,
 )
 
 # Digests of the names and trace ids that were erased: a name may itself be personal.

@@ -23,6 +23,13 @@ class Page(Struct, frozen=True):
     next_cursor: str | None
 
 
+class SpansAdded(Struct, frozen=True):
+    runs: list[Summary]
+    """Those that are new or have grown."""
+    rejected: int
+    why: str
+
+
 class Destination(Protocol):
     def write(self, lines: Mapping[int, bytes], stored: int) -> None:
         """`lines` by position, in order. Those below `stored` replace what is there."""

@@ -147,7 +147,7 @@ def erase(request: Request, run: RunName) -> Html:
         runs.remove(run)
     else:
         runs.erase_run(run)
-    host_of(request).sweep()
+    host_of(request).after_removal()
     return redirect(url())
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from playhead.core.calls import Request
+from playhead.core.calls import LOST, Request
 from playhead.core.errors import TooLarge, UsageError
 from playhead.core.messages import Text, Usage
 from playhead.core.secrets import MARKER_START
@@ -19,7 +19,8 @@ from playhead.dialects.pricing import estimate_usd
 from playhead.dialects.prompt import Prompt, Speech, Tuning
 from playhead.dialects.reader import RequestReader, request_body
 from playhead.dialects.rendering import dialect_of
-from playhead.dialects.routes import route
+from playhead.dialects.routes import ANTHROPIC, CHAT, GEMINI, route
+from playhead.dialects.translation import Target, translate
 from playhead.gateway import forking
 from playhead.gateway.forking import LiveHalf, conversation_used, conversations_made
 from playhead.services.playground.overrides import Overrides, Turn
@@ -34,6 +35,8 @@ _OUTPUT_LIMIT = re.compile(r"max_?(completion_|output_?)?tokens", re.IGNORECASE)
 # No provider gives more.
 _MOST_CHOICES = 128
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+# What a trace does not hold as it was sent is kept as a chat completion.
+_OWN_DIALECTS = {"anthropic": ANTHROPIC, "gemini": GEMINI}
 
 
 class Job(NamedTuple):
@@ -75,6 +78,8 @@ def usd(amount: float) -> str:
 
 def _chosen_steps(tape: Tape, overrides: Overrides) -> list[ModelStep]:
     steps = [step for step in tape.model_steps if step.request.envelope.api.conversational]
+    if overrides.otel_trace_id:
+        steps = [s for s in steps if s.trace and s.trace.trace_id == overrides.otel_trace_id]
     if not steps:
         raise UsageError(f"{tape.info.run} has no conversational model step to send again.")
     if overrides.step is None:
@@ -130,13 +135,12 @@ def _job(
     reader: RequestReader,
     made: set[str],
 ) -> Job:
-    request = step.call.sent
+    request, dropped = _whole_request(step, overrides, reader)
     envelope = request.envelope
     if envelope.blob:
         raise UsageError("its request is not readable JSON. Pick another with `step`.")
     upstream, path, recorded = envelope.upstream, envelope.path, dialect_of(envelope)
     body = request_body(request)
-    dropped: tuple[str, ...] = ()
     if overrides.messages:
         body = encode(_with_messages(request, recorded, overrides.messages))
         request = reader.read(upstream, "POST", path, body)
@@ -149,7 +153,7 @@ def _job(
     changed = overrides.model is not None or overrides.system is not None
     if changed or _rests_on_provider(request, body):
         rewritten = live_half.rewrite(request, path, body)
-        path, body, dropped = rewritten[:3]
+        path, body, dropped = rewritten.path, rewritten.body, dropped + rewritten.dropped
         upstream = rewritten.provider or upstream
     found = route("POST", path)
     prompts = found.dialect.prompts
@@ -162,12 +166,39 @@ def _job(
     prompts.tune(wire, model, tuning, headers)
     _check_tools(wire, found.dialect, overrides.allow_hosted_tools)
     body = encode(wire)
+    if step.trace and LOST.encode() in body:
+        raise UsageError("its trace lacks part of the system prompt. Give `systemPrompt`.")
     sent = reader.read(upstream, "POST", path, body)
     if _holds_marker(body):
         dropped += ("secrets in the messages, which are sent as their markers",)
     estimate = _estimate(step, overrides, model, wire, len(body))
     credentials_body = body if sent.envelope.credentials else None
     return Job(step, upstream, path, headers, sent, credentials_body, dropped, estimate)
+
+
+def _whole_request(
+    step: ModelStep, overrides: Overrides, reader: RequestReader
+) -> tuple[Request, tuple[str, ...]]:
+    """The step's request in its provider's dialect, and what that could not take."""
+    request, trace = step.call.sent, step.trace
+    if trace is None:
+        return request, ()
+    for part, given, field in (
+        ("request", overrides.messages, "messages"),
+        ("tools", "tools" in overrides.extra, "tools"),
+    ):
+        if (gap := trace.gap(part)) and not given:
+            raise UsageError(
+                f"its trace lacks {gap.what}, so the model would be asked another question. Give"
+                f" `{field}`, or pick another `step`. {gap.remedy}"
+            )
+    envelope = request.envelope
+    if trace.exact or (envelope.model and envelope.upstream not in _OWN_DIALECTS):
+        return request, ()
+    # Some traces name the model only in the answer.
+    target = Target(_OWN_DIALECTS.get(envelope.upstream, CHAT), step.model)
+    path, body, lost = translate(request, target)
+    return reader.read(envelope.upstream, "POST", path, encode(body)), tuple(lost)
 
 
 def _holds_marker(data: bytes) -> bool:

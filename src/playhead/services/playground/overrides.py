@@ -75,6 +75,8 @@ class Overrides(Struct, frozen=True):
     step: int | None = None
     allow_hosted_tools: bool = False
     extra: JsonObject = {}
+    otel_trace_id: str | None = None
+    """Picks the steps of one of the run's traces."""
 
 
 def is_rfc_uuid(trace_id: str) -> bool:

@@ -1,0 +1,45 @@
+"""What a run's trace lacks, gathered so that each cause is told once."""
+
+from collections import defaultdict
+from typing import Literal
+
+from msgspec import Struct
+
+from playhead.core.calls import Gap
+from playhead.core.figures import named_steps
+from playhead.core.tape import Tape, ToolStep
+
+_EFFECTS = {
+    "request": "A replay cannot compare that part, and the playground cannot send it.",
+    "tools": "A replay cannot compare them, and the playground cannot send them.",
+    "answer": "A replay stops there.",
+    "result": "The tape cannot answer that tool.",
+}
+
+
+class Lack(Struct, frozen=True):
+    steps: list[int]
+    part: Literal["request", "tools", "answer", "result"]
+    what: str
+    effect: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return (
+            f"At {named_steps(self.steps)}, the trace lacks {self.what}. {self.effect}"
+            f" {self.remedy}"
+        )
+
+
+def gaps_of(tape: Tape) -> list[Lack]:
+    steps: defaultdict[Gap, list[int]] = defaultdict(list)
+    for step in tape.steps:
+        # Nothing is served for an agent, and the next request may carry what a tool's span lacks.
+        if isinstance(step, ToolStep) and (step.kind == "agent" or step.has_result):
+            continue
+        for gap in step.trace.gaps if step.trace else ():
+            steps[gap].append(step.index)
+    return [
+        Lack(indexes, gap.part, gap.what, _EFFECTS[gap.part], gap.remedy)
+        for gap, indexes in steps.items()
+    ]

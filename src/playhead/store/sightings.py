@@ -1,0 +1,160 @@
+"""A span as it is stored: where it stands in its trace, and the record that it holds.
+
+Spans are only ever appended, in order of arrival. `assembly` makes a tape of them on reading.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct, structs
+from xxhash import xxh3_64_intdigest
+
+from playhead.core.calls import Call, Record, Response, ToolRun, Traced
+from playhead.core.secrets import Masker
+from playhead.core.spans import Events, Exchange, ForkMark, Span, Work
+from playhead.core.values import encode
+from playhead.dialects.pool import Pool
+from playhead.dialects.reader import RequestReader
+from playhead.store.codec import MAX_MESSAGES, Decoder, Encoder
+
+_JSON = {"content-type": "application/json"}
+_BODY_BYTES_KEPT = 1024 * 1024
+_LATEST_NS = 2**62
+
+
+class Header(Struct, frozen=True, array_like=True, omit_defaults=True):
+    key: int
+    """Equal for two deliveries of one span."""
+    trace_id: str
+    span_id: str
+    parent_id: str
+    scope: str
+    start_ns: int
+    end_ns: int
+    is_root: bool
+    failed: bool
+    session: tuple[int, str] | None = None
+    fork: ForkMark | None = None
+    from_log: bool = False
+    event_gaps_ns: list[int] | None = None
+    """For log records: the first message's time, and each later one's distance from the last."""
+
+
+class Sighting(NamedTuple):
+    header: Header
+    record: Record | None
+    """Its times count from the epoch."""
+
+
+_split = msgspec.json.Decoder(tuple[Header, Raw]).decode
+_pack = msgspec.msgpack.Encoder().encode
+
+
+def is_sighting(line: bytes) -> bool:
+    return line[:1] == b"["
+
+
+def read_header(line: bytes) -> Header:
+    return _split(line)[0]
+
+
+def read_sightings(lines: list[bytes], pool: Pool) -> list[Sighting]:
+    """Those of one segment."""
+    decoder = Decoder(pool)
+    return [
+        Sighting(header, None if len(raw) == len(b"null") else decoder.record(bytes(raw)))
+        for header, raw in map(_split, lines)
+    ]
+
+
+def header_of(span: Span) -> Header:
+    gaps = None
+    if isinstance(span.content, Events):
+        gaps = [b - a for a, b in pairwise([0, *(at for at, _ in span.content.messages)])]
+    start = min(max(span.start_ns, 0), _LATEST_NS)
+    return Header(
+        xxh3_64_intdigest(_pack(span)),
+        span.trace_id,
+        span.span_id,
+        span.parent_id,
+        span.scope,
+        start,
+        min(max(span.end_ns, start), _LATEST_NS),
+        span.is_root,
+        span.failed,
+        span.session,
+        span.fork,
+        span.from_log,
+        gaps,
+    )
+
+
+class Transcript:
+    """Writes the lines of one segment. Each holds only the messages that are new in it."""
+
+    def __init__(self, pool: Pool, masker: Masker) -> None:
+        self.count = 0
+        self._reader = RequestReader(pool, _BODY_BYTES_KEPT)
+        self._masker = masker
+        self._encoder = Encoder(masker)
+
+    def use(self, masker: Masker) -> None:
+        """Each request may bring secrets of its own."""
+        self._masker = self._encoder.masker = masker
+
+    def line(self, header: Header, content: Exchange | Work | Events | Record | None) -> bytes:
+        """Raises ValueError, and changes nothing, for content that could not be read back."""
+        record = self._record(header, content)
+        head = self._masker.mask_json(encode(header))
+        line = b"null" if record is None else self._encoder.line(record)
+        if isinstance(record, ToolRun):
+            Decoder(self._reader.pool).record(line)
+        self.count += 1
+        return b"[%b,%b]" % (head, line)
+
+    def _record(
+        self, header: Header, content: Exchange | Work | Events | Record | None
+    ) -> Record | None:
+        start, duration = header.start_ns // 1000, (header.end_ns - header.start_ns) // 1000
+        if isinstance(content, Events):
+            content = _as_exchange(content)
+        if isinstance(content, Exchange):
+            request = self._reader.read(content.upstream, "POST", content.path, content.request)
+            if len(request.history) > MAX_MESSAGES:
+                raise ValueError(f"a request may hold at most {MAX_MESSAGES:,} messages")
+            for secret, source in request.envelope.credentials.items():
+                self._masker.learn(source, secret)
+            status = content.status if 200 <= content.status <= 599 else 500
+            return Call(
+                order=self.count,
+                start_us=start,
+                duration_us=duration,
+                request=request,
+                response=Response(status, _JSON, content.response),
+                vendor=content.vendor,
+                trace=Traced(header.trace_id, content.exact, content.gaps),
+            )
+        if isinstance(content, Work):
+            return ToolRun(
+                order=self.count,
+                start_us=start,
+                duration_us=duration,
+                name=content.name,
+                arguments=content.arguments,
+                result=content.result,
+                error=content.error,
+                kind=content.kind,
+                call_id=content.call_id,
+                trace=Traced(header.trace_id, gaps=content.gaps),
+            )
+        return content and structs.replace(content, order=self.count)
+
+
+def _as_exchange(events: Events) -> Exchange:
+    return Exchange(
+        upstream="openai",
+        path="/chat/completions",
+        request=b'{"messages":[%b]}' % b",".join([message for _, message in events.messages]),
+        response=encode({"choices": events.choices}) if events.choices else b"",
+    )

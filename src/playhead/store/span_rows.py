@@ -1,0 +1,205 @@
+"""The rows behind one commit of spans: their runs, their traces and their lines."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from sqlalchemy import Connection, select
+
+from playhead.core.calls import Ancestor, Origin, Record, RunInfo
+from playhead.core.errors import RunErased
+from playhead.core.names import traced_run_id
+from playhead.core.secrets import Masker
+from playhead.core.spans import Content, ForkMark
+from playhead.dialects.pool import Pool
+from playhead.store import removal
+from playhead.store.lines import Segment, read_segments
+from playhead.store.routing import Home, named_by
+from playhead.store.run_rows import decode_info, insert_run, run_row
+from playhead.store.schema import records, runs, traces
+from playhead.store.sightings import Header, Transcript, read_sightings
+
+Item: TypeAlias = tuple[Header, Content | Record | None]
+
+_ERASED = "their run was erased"
+_NEW_RUNS = runs.insert().returning(runs.c.name, runs.c.pk)
+
+
+class Ingested(NamedTuple):
+    runs: set[int]
+    """The keys of the runs that gained spans."""
+    rejected: Counter[str]
+    """The spans that were not kept, by the reason."""
+    warnings: dict[str, str]
+    """By the session that each is about."""
+
+    @property
+    def why(self) -> str:
+        causes = [f"{count:,} not kept: {why}." for why, count in self.rejected.most_common(3)]
+        return " ".join([*causes, *list(self.warnings.values())[:3]])
+
+
+class Run(NamedTuple):
+    pk: int
+    epoch: int | None
+    """None for a run that is not built from spans."""
+
+
+def has_step(items: Iterable[Item]) -> bool:
+    return any(content is not None and not header.from_log for header, content in items)
+
+
+class SpanRows:
+    def __init__(
+        self, connection: Connection, project: str, masker: Masker, done: Ingested
+    ) -> None:
+        self.connection = connection
+        self.masker = masker
+        self.done = done
+        self._project = project
+
+    def home_named(self, header: Header) -> Home | None:
+        home = named_by(header)
+        return home and Home(home.rank, self.masker.mask_text(home.name))
+
+    def homes_of(self, trace_ids: Collection[str]) -> dict[str, dict[Home, int]]:
+        """By trace, the runs that hold its spans, each with its key."""
+        query = select(traces.c.trace_id, traces.c.rank, runs.c.name, runs.c.pk).join(runs)
+        query = query.where(
+            traces.c.project == self._project,
+            traces.c.trace_id.in_(trace_ids),
+            traces.c.rank.is_not(None),
+        )
+        homes: defaultdict[str, dict[Home, int]] = defaultdict(dict)
+        for trace_id, rank, name, pk in self.connection.execute(query):
+            homes[trace_id][Home(rank, name)] = pk
+        return dict(homes)
+
+    def runs_named(self, names: Collection[str]) -> dict[str, Run]:
+        query = select(runs.c.name, runs.c.pk, runs.c.span_epoch).where(
+            runs.c.project == self._project, runs.c.name.in_(names)
+        )
+        return {name: Run(pk, epoch) for name, pk, epoch in self.connection.execute(query)}
+
+    def admitted(
+        self, by_run: dict[str, list[Item]], taken: Collection[str]
+    ) -> dict[str, list[Item]]:
+        """Leaves out the spans of what was erased, and those whose run's name is another's."""
+        for name in [name for name in by_run if name in taken]:
+            why = f"a run that was not built from spans has the name {name!r}"
+            self.done.rejected[why] += len(by_run.pop(name))
+        if not removal.has_erasures(self.connection, self._project):
+            return by_run
+        ids = {name: traced_run_id(name) for name in by_run}
+        seen = {header.trace_id for items in by_run.values() for header, _ in items}
+        erased = removal.erased_among(self.connection, self._project, [*ids.values(), *seen])
+        kept = {}
+        for name, items in by_run.items():
+            if ids[name] in erased:
+                self._refuse(items)
+            elif left := [item for item in items if item[0].trace_id not in erased]:
+                kept[name] = left
+                self.done.rejected.update([_ERASED] * (len(items) - len(left)))
+            else:
+                self.done.rejected[_ERASED] += len(items)
+        return kept
+
+    def _refuse(self, items: list[Item]) -> None:
+        # The later spans of these traces may name no session, and must not make a run either.
+        removal.erase_traces(self.connection, self._project, {each.trace_id for each, _ in items})
+        self.done.rejected[_ERASED] += len(items)
+
+    def create(self, by_run: Mapping[str, list[Item]]) -> dict[str, Run]:
+        rows, created = {}, {}
+        for name, items in by_run.items():
+            # The start and the outcome are derived on reading, as the steps are.
+            info = RunInfo(name, traced_run_id(name), 0)
+            is_draft = not has_step(items)
+            flags = {"ended": True, "draft": is_draft, "settled": is_draft, "span_epoch": 0}
+            mark = next((each.fork for each, _ in items if each.fork), None)
+            if mark is None:
+                rows[name] = run_row(self._project, info, info.trace_id) | flags
+                continue
+            try:
+                info = RunInfo(info.run, info.trace_id, 0, fork=self._origin(mark))
+                created[name] = Run(insert_run(self.connection, self._project, info, flags), 0)
+            except RunErased:
+                self._refuse(items)
+        if rows:
+            inserted = self.connection.execute(_NEW_RUNS, list(rows.values()))
+            created |= {name: Run(pk, 0) for name, pk in inserted}
+        return created
+
+    def _origin(self, mark: ForkMark) -> Origin:
+        ours = runs.c.project == self._project
+        if mark.parent_trace_id:
+            same = runs.c.trace_id == removal.trace_key(mark.parent_trace_id)
+        else:
+            same = runs.c.name == removal.storable(mark.parent)
+        stored = self.connection.scalar(select(runs.c.info).where(ours, same).order_by(runs.c.pk))
+        gone = Ancestor(mark.parent, mark.parent_trace_id or traced_run_id(mark.parent))
+        lineage = decode_info(stored).lineage if stored else (gone,)
+        return Origin(mark.id, lineage[-1].run, mark.step, None, ancestors=lineage)
+
+    def take_out(self, pk: int, trace_ids: Collection[str]) -> list[Item]:
+        """Remove these traces' spans from a run, and the run if nothing else is in it."""
+        connection, pool = self.connection, Pool()
+        leaving: list[Item] = []
+        staying: list[Item] = []
+        for number, lines in list(read_segments(connection, pk)):
+            seen = read_sightings(lines, pool)
+            kept = [each for each in seen if each.header.trace_id not in trace_ids]
+            leaving += [each for each in seen if each.header.trace_id in trace_ids]
+            staying += kept
+            if len(kept) < len(seen):
+                theirs = (records.c.run_pk == pk) & (records.c.segment == number)
+                connection.execute(records.delete().where(theirs))
+                transcript = Transcript(pool, self.masker)
+                again = {at: transcript.line(*each) for at, each in enumerate(kept)}
+                Segment(pk, number).write(connection, again, 0)
+        self.done.runs.add(pk)
+        if not staying:
+            removal.delete_run(connection, pk)
+            return leaving
+        connection.execute(
+            traces.delete().where(traces.c.run_pk == pk, traces.c.trace_id.in_(trace_ids))
+        )
+        is_draft = not has_step(staying)
+        connection.execute(
+            runs.update()
+            .where(runs.c.pk == pk)
+            .values(
+                span_epoch=runs.c.span_epoch + 1, digested=None, draft=is_draft, settled=is_draft
+            )
+        )
+        return leaving
+
+    def write(
+        self,
+        lines: list[dict[str, Any]],
+        links: Mapping[tuple[str, int], tuple[int, bool]],
+        grown: Mapping[int, bool],
+    ) -> None:
+        """`links` have a rank, and like `grown` say whether the run now has a step."""
+        execute, now = self.connection.execute, time.time_ns()
+        if lines:
+            execute(records.insert(), lines)
+        rows = [
+            {
+                "project": self._project,
+                "trace_id": trace_id,
+                "run_pk": pk,
+                "rank": rank,
+                "stepless_ns": None if stepped else now,
+            }
+            for (trace_id, pk), (rank, stepped) in links.items()
+        ]
+        if rows:
+            execute(traces.insert(), rows)
+        if stepped_runs := [pk for pk, stepped in grown.items() if stepped]:
+            execute(
+                runs.update().where(runs.c.pk.in_(stepped_runs)).values(draft=False, settled=False)
+            )
+        if others := [pk for pk, stepped in grown.items() if not stepped]:
+            execute(runs.update().where(runs.c.pk.in_(others)).values(settled=runs.c.draft))
