@@ -34,10 +34,17 @@ def parse(data: bytes | str, exact: bool = False) -> Json:
     except RecursionError:
         too_deep = True
     else:
-        too_deep = len(data) > 2 * MAX_DEPTH and _too_deep(value)
+        too_deep = len(data) > 2 * MAX_DEPTH and _may_be_deep(data) and _too_deep(value)
     if too_deep:
         raise ValueError(f"JSON is nested more than {MAX_DEPTH} levels deep")
     return value
+
+
+def _may_be_deep(data: bytes | str) -> bool:
+    # Past this size the data is mostly text, and walking its value is the quicker check.
+    if len(data) > 2048 or isinstance(data, str):
+        return True
+    return data.count(b"{") + data.count(b"[") > MAX_DEPTH
 
 
 def _too_deep(value: Json) -> bool:
