@@ -118,8 +118,7 @@ def measure(settings: Settings) -> Iterator[Row]:
 
 
 def calibration(done: list[Searched], low: float, high: float) -> tuple[float, float]:
-    """The mean confidence and the share that was right, had a cap ended a search on first reaching
-    that band."""
+    """The mean confidence and the share that is right, where a search first reaches that band."""
     claims = []
     for case, findings, _ in done:
         named = (f for f in findings if f.kind in ("step", "undecided"))

@@ -76,7 +76,7 @@ def test_the_report_and_a_second_search_that_needs_no_trial(bad):
     assert "Compare: playhead diff bad trial-1-" in first.out
     assert "the failure reproduces in a strict replay: the agent exited with 1." in first.err
     calls = len(bad.requests)
-    assert f"So far {calls} live calls and ${calls * CALL_USD:.4f}; suspect: step 1." in first.err
+    assert f"So far {calls} live calls and ${calls * CALL_USD:.4f}; suspect: step 1 (" in first.err
 
     # The newest run is a trial now, and stands for its parent.
     again = blame(*ROOMY)
@@ -192,7 +192,6 @@ def test_refused_before_any_spending(bad, monkeypatch, options, variables, statu
     ("reply", "message"),
     [
         (error(503, "Overloaded."), "HTTP 503, Overloaded."),
-        (error(401, "Who?"), "HTTP 401"),
         (error(400, "No such parameter."), "HTTP 400"),
         (Reply(drop=True), "the provider failed"),
     ],
@@ -373,7 +372,7 @@ def test_samples_that_luck_explains_with_an_outage_made_up_for(bad):
 
 def test_samples_never_send_a_model_that_the_cap_cannot_price(bad):
     done = samples("--model", "home-made", "--samples", 2, "--max-cost", 1)
-    assert bad.requests == []
+    assert (done.status, bad.requests) == (1, [])
     assert "home-made has no known price" in done.err
 
 

@@ -81,20 +81,24 @@ def print_progress(result: Result, budget: Budget, more: str = "") -> None:
 def print_search_progress(blaming: Blaming, result: Result) -> None:
     evidence = blaming.evidence
     finding = evidence.search.finding()
-    first, last = finding.left
-    left = _steps(evidence.steps[first], evidence.steps[last])
-    is_open = finding.kind in ("step", "undecided")
-    print_progress(result, blaming.budget, f"; suspect: {left}" if is_open else "")
+    first, last = (evidence.steps[point] for point in finding.left)
+    if finding.nobody > 0.5:
+        suspect = f"no single step ({_chance(finding.nobody)})"
+    elif finding.confidence > 0.5:
+        suspect = f"step {evidence.steps[finding.point]} ({_chance(finding.confidence)})"
+    else:
+        suspect = _steps(first, last)
+    print_progress(result, blaming.budget, f"; suspect: {suspect}")
 
 
 def print_stop(stop: Stop | None, can_resume: bool) -> None:
     if stop:
-        way_on = f" {_WAYS_ON[stop.cause]}" if can_resume else ""
-        say(f"{stop.message}{way_on}", "red" if stop.cause == "mishaps" else "yellow")
+        way_on = _WAYS_ON.get(stop.cause, "") if can_resume else ""
+        say(f"{stop.message} {way_on}".strip(), "yellow")
 
 
 def print_blame(found: Blame, lab: Lab) -> None:
-    run, sure = printable(found.run), _percent(min(found.confidence, 0.99))
+    run, sure = printable(found.run), _chance(found.confidence)
     if found.step is not None:
         step = lab.tape.steps[found.step]
         what = "answer" if isinstance(step, ModelStep) else "result"
@@ -112,16 +116,14 @@ def print_blame(found: Blame, lab: Lab) -> None:
         emit([""])
     elif found.range:
         _headline(f"The trials do not single out a step of {run} yet.")
-        likeliest = f" The likeliest is step {found.likeliest_step}, at {sure}."
-        emit(
-            [
-                (
-                    "If one is guilty, it is"
-                    f" {_steps(*found.range, 'one of ')}.{likeliest * bool(found.trials)}"
-                ),
-                "",
-            ]
-        )
+        lines = [f"If one is guilty, it is {_steps(*found.range, 'one of ')}."]
+        if found.trials:
+            none = _chance(found.chance_of_none)
+            lines.append(
+                f"The chance is {sure} for step {found.likeliest_step}, the likeliest, and {none}"
+                " for no single step."
+            )
+        emit([*lines, ""])
     else:
         cause, advice = _NO_STEP[found.finding]
         _headline(f"No single step made {run} fail ({sure} sure). Most likely {cause}.")
@@ -190,6 +192,11 @@ def _spent(budget: Budget) -> str:
 
 def _steps(first: int, last: int, lead: str = "") -> str:
     return f"step {first}" if first == last else f"{lead}steps {first} to {last}"
+
+
+def _chance(chance: float) -> str:
+    """Rounding must not make a certainty of it."""
+    return _percent(min(chance, 0.99))
 
 
 def _percent(share: float) -> str:

@@ -163,5 +163,5 @@ def _split(check: str) -> list[str]:
 
 
 def _exit(stop: "Stop | None") -> NoReturn:
-    statuses = {"interrupted": _INTERRUPTED_STATUS, "mishaps": 1}
+    statuses = {"interrupted": _INTERRUPTED_STATUS, "mishaps": 1, "no_price": 1}
     raise typer.Exit(statuses.get(stop.cause, 0) if stop else 0)

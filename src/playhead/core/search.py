@@ -25,6 +25,8 @@ class Finding(NamedTuple):
     """The chance that `point` is guilty; for a rival, that none is."""
     left: tuple[int, int]
     """The first and last of the points that hold 95% of the chance, if one is guilty."""
+    nobody: float
+    """The chance that none is."""
 
 
 class Search:
@@ -47,9 +49,10 @@ class Search:
         point, chance = belief.likeliest()
         first, last = belief.quantiles((0.025, 0.975))
         kind = self._leader()
-        if kind == "undecided" or self._unwitnessed(kind) is not None:
-            return Finding("undecided", point, chance, (first, last))
-        return Finding(kind, point, chance if kind == "step" else belief.nobody, (first, last))
+        if self._unwitnessed(kind) is not None:
+            kind = "undecided"
+        confidence = belief.nobody if kind in belief.rivals else chance
+        return Finding(kind, point, confidence, (first, last), belief.nobody)
 
     def next_point(self, running: Iterable[int] = ()) -> int | None:
         """None once the answer is in. `running` are the points of trials that have not ended."""

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 from playhead.core.calls import Call, Envelope, Request, Spent
 from playhead.core.errors import UsageError
@@ -17,6 +18,11 @@ _UNBILLED = re.compile(r"token|conversations|files", re.IGNORECASE)
 _ASK_FOR_CALLS = "so --max-cost alone cannot hold the spending. Give --max-calls."
 
 
+class Refusal(NamedTuple):
+    cause: Literal["cap", "no_price"]
+    message: str
+
+
 class Budget:
     """A call is counted at its estimate before it is sent, and at its cost once it is answered."""
 
@@ -24,7 +30,7 @@ class Budget:
         """`tape` is the run that the trials rewind, and tells what their calls will be like."""
         self.max_usd, self.max_calls = max_usd, max_calls
         self.spent = Spent()
-        self.refusal: str | None = None
+        self.refusal: Refusal | None = None
         """Why a call was turned away, once one was."""
         self._lock = threading.Lock()
         self._start_ns = tape.info.start_ns
@@ -64,15 +70,15 @@ class Budget:
                     held = Spent(1, self._estimate(call.sent.envelope, size))
                     self.spent += self._charge(call, held)
 
-    def hold(self, envelope: Envelope, size: int) -> Spent | str:
+    def hold(self, envelope: Envelope, size: int) -> Spent | Refusal:
         """Count a call that is about to be sent, or say why it must not be."""
         with self._lock:
             held = Spent(1, self._estimate(envelope, size))
             if self.max_calls is None and not self._has_price(envelope):
                 name = envelope.model or envelope.api.name
-                self.refusal = f"{name} has no known price, {_ASK_FOR_CALLS}"
+                self.refusal = Refusal("no_price", f"{name} has no known price, {_ASK_FOR_CALLS}")
             elif cap := self.shortfall(held):
-                self.refusal = f"The next live call would pass {cap}."
+                self.refusal = Refusal("cap", f"The next live call would pass {cap}.")
             else:
                 self.spent += held
                 return held
@@ -132,9 +138,9 @@ class Meter:
     def admit(self, order: int, sent: Request, size: int) -> str | None:
         """Why the call must not be sent; None if it may."""
         held = self._budget.hold(sent.envelope, size)
-        if isinstance(held, str):
+        if isinstance(held, Refusal):
             self.refused = True
-            return held
+            return held.message
         self._held[order] = self._counted[order] = held
         return None
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from playhead.core.calls import RunInfo, Spent
 from playhead.core.rates import Rate
 from playhead.core.search import Kind, Search
-from playhead.core.tape import ModelStep, Step, Tape
+from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.services.workspace import RunStore
 
 
@@ -36,6 +36,7 @@ class Curve(Struct, frozen=True, kw_only=True):
     """The step to blame, if the finding is `step`."""
     confidence: float
     """That `step` is guilty; that none is; or while undecided, that `likeliest_step` is."""
+    chance_of_none: float
     likeliest_step: int | None
     range: tuple[int, int] | None
     """The steps that are left. Both are None once the finding is that no step is guilty."""
@@ -87,7 +88,7 @@ class Evidence:
             self.search.add(point, tried.passed)
 
     def curve(self) -> Curve:
-        kind, point, confidence, (first, last) = self.search.finding()
+        kind, point, confidence, (first, last), nobody = self.search.finding()
         step = self.steps[point] if kind == "step" else None
         is_open = kind in ("step", "undecided")
         counted = [each for each in self.tried if each.passed is not None]
@@ -100,6 +101,7 @@ class Evidence:
             finding=kind,
             step=step,
             confidence=round(confidence, 4),
+            chance_of_none=round(nobody, 4),
             likeliest_step=self.steps[point] if is_open else None,
             range=(self.steps[first], self.steps[last]) if is_open else None,
             before=None if step is None else _rate(t for t in counted if t.step <= step),
@@ -133,8 +135,11 @@ def point_of(step: int, runs: list[Tried]) -> Point:
     return Point(rate.successes, rate.trials, rate.rate, rate.interval, step, runs)
 
 
+def is_marked(step: ToolStep) -> bool:
+    """The tape answers it in a replay. A span tells of a tool, but not that."""
+    return step.run is not None and step.trace is None
+
+
 def _can_be_redone(step: Step) -> bool:
     """Any other step runs for real in every trial, wherever the cut is."""
-    if isinstance(step, ModelStep) or step.edited:
-        return True
-    return step.run is not None and step.run.kind == "tool" and step.run.trace is None
+    return isinstance(step, ModelStep) or step.edited or is_marked(step)

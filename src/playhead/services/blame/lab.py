@@ -15,6 +15,7 @@ from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.gateway.budget import Budget, Meter
 from playhead.services.agent_run import AgentRun, Options, Script
+from playhead.services.blame.curves import is_marked
 from playhead.services.blame.judging import Judgement, Subject, judge, mishap
 from playhead.services.children import Children, Finished
 from playhead.services.forks import ForkRequest, origin_of
@@ -41,7 +42,7 @@ class Result(NamedTuple):
 class Stop(Struct, frozen=True):
     """Why an experiment ended before its answer was in."""
 
-    cause: Literal["cap", "interrupted", "mishaps", "patience"]
+    cause: Literal["cap", "no_price", "interrupted", "mishaps", "patience"]
     message: str
 
 
@@ -67,16 +68,13 @@ class Lab:
 
     def real_tools(self) -> RealTools:
         """A live answer may also call a tool that the recorded run was only offered."""
-        steps = self.tape.tool_steps
-        always = {step.call.name for step in steps if step.run is None}
+        called = self.tape.tool_steps
+        always = {step.call.name for step in called if not is_marked(step)}
         envelopes = {step.request.envelope for step in self.tape.model_steps}
         offered = [tool for e in envelopes if e.api.conversational for tool in e.setup().tools]
-        names = [tool.get("name") or tool.get("type") for tool in offered if isinstance(tool, dict)]
-        others = {step.call.name for step in steps if step.run and step.run.kind == "tool"}
-        always |= {step.call.name for step in steps if step.run and step.run.trace} & others
-        return RealTools(
-            sorted(always), sorted((others | set(map(str, filter(None, names)))) - always)
-        )
+        names = {str(t.get("name") or t.get("type") or "") for t in offered if isinstance(t, dict)}
+        names |= {step.call.name for step in called}
+        return RealTools(sorted(always), sorted(names - always - {""}))
 
     def replay(self) -> tuple[Report, Finished]:
         """A strict replay, which is not stored."""
@@ -122,7 +120,7 @@ class Lab:
         if self.children.stopped:
             return Stop("interrupted", "Interrupted.")
         if budget.refusal:
-            return Stop("cap", budget.refusal)
+            return Stop(*budget.refusal)
         # A trial that the cap cuts short is paid for, and tells nothing.
         own = budget.expected(order.asked.at)
         if cap := budget.shortfall(sum((budget.expected(o.asked.at) for o in running), own)):
