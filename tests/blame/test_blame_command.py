@@ -64,6 +64,7 @@ def test_a_real_sdk_from_the_recording_to_the_guilty_step(cli, player, tmp_path)
     assert (found["before"]["rate"], found["after"]["rate"]) == (1, 0)
     # The check's verdict is not the run's outcome, which is the agent's own.
     assert {trial["outcome"] for trial in trials} == {"success"}
+    assert "success, check failed" in command("forks").out
     parts = playhead.diff("bad", found["alternative"]["run"]).first_divergence
     assert (parts.a, parts.kind) == (0, "decision")
 
@@ -340,6 +341,14 @@ def test_a_tape_file_that_is_in_no_store(bad):
     begun = blame("./bad.jsonl", "--max-calls", 2, "--json").json
     resumed = blame("./bad.jsonl", "--max-calls", 2, "--json").json
     assert (begun["trials"], resumed) == (1, begun)
+
+
+def test_a_trial_does_not_stand_for_a_run_that_only_took_its_parents_name(bad):
+    command("export", "bad", "-o", "bad.jsonl")
+    command("rm", "bad")
+    bad.record("other")
+    blame("./bad.jsonl", "--max-calls", 1)
+    assert command("show", "--json").json["run"].startswith("trial-")
 
 
 def samples(*options):

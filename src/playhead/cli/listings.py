@@ -89,13 +89,19 @@ def print_forks(parent: str, forks: Sequence[ForkView]) -> None:
             [
                 (printable(fork.run), "bold"),
                 str(fork.fork_step),
-                _coloured(fork.outcome),
+                _fork_outcome(fork),
                 dollars(fork.cost_usd),
                 dollars(fork.saved_usd),
                 where + " (diverged before the cut)" * fork.diverged_before_cut,
             ]
         )
     table(["FORK", "CUT", "OUTCOME", "COST", "SAVED", "FIRST DIVERGENCE"], rows, _NUMBERS)
+
+
+def _fork_outcome(fork: ForkView) -> Cell:
+    if fork.passed in (None, fork.outcome == "success"):
+        return _coloured(fork.outcome)
+    return f"{fork.outcome}, check {'passed' if fork.passed else 'failed'}", "yellow"
 
 
 def print_tape(tape: Tape) -> None:

@@ -48,6 +48,8 @@ class ForkView(Struct, frozen=True):
     first_divergence: Divergence | None
     delta: Delta
     diverged_before_cut: bool
+    passed: bool | None = None
+    """The verdict on a trial that counts."""
 
 
 class Forks(Struct, frozen=True):
@@ -140,6 +142,7 @@ def fork_view(parent: Tape, fork: Tape) -> ForkView:
         diff.first_divergence,
         diff.delta,
         parts_at is not None and parts_at < origin.step,
+        origin.trial.verdict.passed if origin.trial and origin.trial.verdict else None,
     )
 
 

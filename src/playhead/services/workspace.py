@@ -102,7 +102,9 @@ class Workspace:
                 if reference is None and tape.info.fork and tape.info.trial:
                     # An experiment's many trials stand for the run that they are about.
                     with suppress(RunNotFound):
-                        return runs.load(tape.info.fork.parent, pool)
+                        parent = runs.load(tape.info.fork.parent, pool)
+                        if parent.info.lineage == tape.info.fork.ancestors:
+                            return parent
                 return tape
         except RunNotFound:
             if reference and (reference.endswith(".jsonl") or _is_file(reference)):
