@@ -1,15 +1,26 @@
+import gc
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.provider import Provider
+from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
 
 PROVIDER_PREFIXES = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
 # With these set, commands would use a server's runs and LangChain would upload traces.
 SERVICE_PREFIXES = ("PLAYHEAD_URL", "PLAYHEAD_API_KEY", "LANGCHAIN_", "LANGSMITH_")
+
+
+def pytest_configure():
+    # Looking for garbage among the SDKs' classes, again and again, is slow.
+    gc.set_threshold(50_000)
+    # The test of a real model downloads it.
+    if "PLAYHEAD_TEST_MODEL_SERVER" not in os.environ:
+        os.environ.update(quick_starts())
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -41,14 +52,8 @@ def cli(tmp_path):
     """Run the installed `playhead` command in `tmp_path`, with `env` added to the environment."""
 
     def run(*arguments, env=None, input=None):
-        return subprocess.run(
-            [Path(sys.executable).with_name("playhead"), *map(str, arguments)],
-            cwd=tmp_path,
-            env={**os.environ, **(env or {})},
-            input=input or "",
-            capture_output=True,
-            text=True,
-        )
+        variables = {**os.environ, **(env or {})}
+        return COMMANDS.run([PLAYHEAD, *map(str, arguments)], variables, tmp_path, input or "")
 
     return run
 

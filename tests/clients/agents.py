@@ -7,22 +7,28 @@ a further argument.
 import json
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from tests.support.needs import need
+from tests.support.warm import Warm
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 
-# Without -P this folder is on the path, and this module hides the Agents SDK's `agents`.
-PYTHON_DRIVER = [sys.executable, "-P", str(HERE / "driver.py")]
 NODE_DRIVER = ["node", str(HERE / "driver.mjs")]
 
 # The Agents SDK would post traces to OpenAI, whatever the base URL.
 OFFLINE_ENV = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+
+SDKS = Warm(
+    "sdks",
+    """agents anthropic anthropic.resources google.genai langchain_anthropic langchain_openai
+    langgraph.prebuilt openai.resources pydantic_ai.models.anthropic pydantic_ai.models.google
+    pydantic_ai.models.openai""",
+    OFFLINE_ENV,
+)
 
 PLAIN_AND_STREAMED = ([], ["--stream"])
 SYNC_AND_ASYNC = ([], ["--stream"], ["--async"], ["--async", "--stream"])
@@ -41,7 +47,7 @@ class Agent:
     def command(self, *variants):
         """The command that runs `variants`, or else all of them, in order in one process."""
         return [
-            *(NODE_DRIVER if self.is_node else PYTHON_DRIVER),
+            *(NODE_DRIVER if self.is_node else SDKS.command(HERE / "driver.py")),
             *map(json.dumps, variants or self.variants),
         ]
 

@@ -4,8 +4,6 @@ import json
 import os
 import re
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import closing, suppress
@@ -16,7 +14,8 @@ import httpx2
 from playhead.store.database import Database
 from playhead.store.keys import Keys
 
-PLAYHEAD = Path(sys.executable).with_name("playhead")
+from .warm import COMMANDS, PLAYHEAD
+
 _NOT_INHERITED = ("PLAYHEAD_", "OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
 _PATIENCE_S = 60
 
@@ -34,14 +33,11 @@ class TeamServer:
         }
         self._folder = tempfile.TemporaryDirectory(prefix="playhead-server-")
         self._log = Path(self._folder.name, "log")
-        with self._log.open("ab") as log:
-            self.process = subprocess.Popen(
+        with self._log.open("ab") as log, open(os.devnull) as nothing:
+            self.process = COMMANDS.start(
                 [PLAYHEAD, "serve", "--port", "0", "--workers", str(workers)],
-                env={**inherited, "PLAYHEAD_STORE": self.store, **(env or {})},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
+                {**inherited, "PLAYHEAD_STORE": self.store, **(env or {})},
+                (nothing, log, log),
             )
 
     def __enter__(self):

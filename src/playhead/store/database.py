@@ -6,11 +6,13 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Dialect, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.util import LRUCache
 
 from playhead.core.errors import StoreError
 from playhead.store.files import make_private_folder
@@ -20,6 +22,9 @@ _FILE_NAME = "store.db"
 _WAIT_S = 10
 # Any number will do, as long as every Playhead uses the same.
 _ADVISORY_LOCK = 0x706C6179
+
+_dialects: dict[str, Dialect] = {}
+_compiled: LRUCache[Any, Any] = LRUCache(500)
 
 
 class Database:
@@ -79,10 +84,17 @@ class Database:
             raise self.failure(error) from error
 
     def _install(self) -> None:
+        if self.is_sqlite:
+            # Each block opens the store anew, and compiling its statements would take longer than
+            # running them. The cache tells dialects apart by identity.
+            self.engine.dialect = _dialects.get("sqlite", self.engine.dialect)
+            self.engine.update_execution_options(compiled_cache=_compiled)
         with self.begin() as connection:
             version = version_of(connection)
             if not version and self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        # Only once it has connected is a dialect ready for use.
+        _dialects.setdefault(self.engine.name, self.engine.dialect)
         if version < STORE_VERSION:
             with self.alone() as connection:
                 version = upgrade(connection)

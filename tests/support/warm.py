@@ -1,0 +1,127 @@
+"""The warm processes from which tests start commands, servers and agents. See `forks`."""
+
+import atexit
+import os
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import certifi
+
+from . import forks
+
+PLAYHEAD = Path(sys.executable).with_name("playhead")
+# Without -P this folder is on the path, and its modules hide libraries of the same names.
+_PYTHON = [sys.executable, "-P"]
+# What Python or a library reads as it loads. A fork would not see a change to these.
+_READ_AT_START = ("PYTHON", "LANG=", "LC_", "SSL_CERT", "TZ", "TMPDIR", "PROMETHEUS")
+
+
+@cache
+def _scratch():
+    folder = tempfile.TemporaryDirectory(prefix="playhead-tests-")
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
+
+
+@cache
+def quick_starts():
+    """Variables that spare each new client and each Node process some work."""
+    # No test calls a public host, and loading the usual trust store takes longer than most calls.
+    bundle, path = Path(certifi.where()).read_text(), _scratch() / "certificate.pem"
+    path.write_text(bundle[: bundle.index(ssl.PEM_FOOTER) + len(ssl.PEM_FOOTER)] + "\n")
+    return {
+        "SSL_CERT_FILE": str(path),
+        "NODE_EXTRA_CA_CERTS": str(path),
+        "NODE_COMPILE_CACHE": str(_scratch() / "node"),
+    }
+
+
+class Warm:
+    """It starts when it is first needed, and ends with this process."""
+
+    def __init__(self, name, modules, env=None):
+        self._name, self._modules, self._env = name, modules.split(), env or {}
+        self._settings = _start_settings(os.environ | quick_starts())
+        self._starting = threading.Lock()
+        self._address = None
+
+    @property
+    def address(self):
+        with self._starting:
+            self._address = self._address or self._start()
+        return self._address
+
+    def _start(self):
+        address = str(_scratch() / self._name)
+        inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+        with socket.create_server(address, family=socket.AF_UNIX) as listener:
+            process = subprocess.Popen(
+                [*_PYTHON, forks.__file__, "serve", str(listener.fileno()), *self._modules],
+                env=inherited | self._settings | self._env,
+                stdin=subprocess.PIPE,
+                # A fork keeps what Python found out about this stream, such as whether it seeks.
+                stdout=subprocess.PIPE,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+        atexit.register(process.communicate)
+        return address
+
+    def command(self, script, *arguments):
+        """For another program to start. The script gets its streams, and ends when it does."""
+        return [*_PYTHON, "-S", forks.__file__, self.address, str(script), *arguments]
+
+    def start(self, arguments, env, streams, cwd=None):
+        """`arguments` begin with a script's path. `streams` are three open files."""
+        if _start_settings(env) == self._settings:
+            return forks.Fork(self.address, arguments, env, cwd, [it.fileno() for it in streams])
+        pipes = dict(zip(("stdin", "stdout", "stderr"), streams, strict=True))
+        return subprocess.Popen(
+            [*_PYTHON, *arguments], env=env, cwd=cwd, start_new_session=True, **pipes
+        )
+
+    def run(self, arguments, env, cwd=None, input=""):
+        """As `subprocess.run` with text and captured output."""
+        (stdin, feed), (out, stdout), (err, stderr) = _pipe(), _pipe(), _pipe()
+        with stdin, stdout, stderr:
+            process = self.start(arguments, env, (stdin, stdout, stderr), cwd)
+        with out, err, ThreadPoolExecutor(3) as threads:
+            threads.submit(_write_all, feed, input)
+            try:
+                printed = list(threads.map(lambda stream: stream.read(), (out, err)))
+                return subprocess.CompletedProcess(arguments, process.wait(), *printed)
+            except BaseException:
+                # A test that timed out must not wait for the pipes to close.
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+
+
+def _start_settings(env):
+    return {name: value for name, value in env.items() if f"{name}=".startswith(_READ_AT_START)}
+
+
+def _pipe():
+    reading, writing = os.pipe()
+    return open(reading), open(writing, "w")
+
+
+def _write_all(file, text):
+    with file:
+        file.write(text)
+
+
+# Not prometheus_client, which must load after the server has told it of its workers.
+COMMANDS = Warm(
+    "commands",
+    """aiohttp dotenv genai_prices.data httptools httpx2 jinja2 litestar litestar.openapi msgspec
+    psycopg rapidfuzz rich.console sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite typer
+    uvicorn uvloop yaml zstandard""",
+)
