@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 import litestar
 from litestar import Litestar
 from litestar.datastructures import State
-from litestar.exceptions import HTTPException
+from litestar.exceptions import HTTPException, ValidationException
 
 from playhead.console import sessions
 from playhead.console.pages import account, comparing, forks, keys, replays, runs
@@ -122,7 +122,10 @@ async def _read_form(request: Request, limit: int) -> dict[str, list[str]]:
 
 
 def _on_error(request: Request, error: Exception) -> litestar.Response[Any]:
-    if isinstance(error, HTTPException) and error.status_code < 500:
+    if isinstance(error, ValidationException) and isinstance(error.extra, list):
+        names = ", ".join(f"`{each['key']}`" for each in error.extra)
+        known = ApiError(400, "", f"The address has a wrong value for {names}.")
+    elif isinstance(error, HTTPException) and error.status_code < 500:
         known = ApiError(error.status_code, "", "The console has no page at this address.")
     else:
         request.state.failure = error

@@ -1,16 +1,16 @@
 """Two runs or two texts, side by side."""
 
-from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import Literal, NamedTuple
 
-from playhead.core.diff import Aligned, Comparison
+from playhead.core.diff import Aligned, Change, Comparison
 from playhead.core.tape import Step
 from playhead.core.values import Json, fingerprint
 from playhead.core.wording import value_text
 from playhead.core.words import stretches
 
-CHANGES_PER_PAGE = 100
+_OF_THE_STEP = ("answer", "arguments", "input", "result", "status", "tool")
+_CHANGES_PER_PAGE = 100
 _CONTEXT = 120
 _MOST_STRETCHES = 2000
 
@@ -29,20 +29,30 @@ class Pair(NamedTuple):
     aligned: Aligned
     a: Step | None
     b: Step | None
-    changes: list[tuple[str, Sides | None]]
-    """None for a change that an earlier step on the page shows."""
+    changes: list[Change]
+    folds: bool
+    """It is the same, or differs only by a change that an earlier pair shows."""
 
 
-def sides(old: str, new: str) -> Sides:
+def sides(a: Json, b: Json) -> Sides:
     """Word by word, with the middle of a long shared stretch folded."""
+    old, new = _text(a), _text(b)
     result, used = Sides([], []), [0, 0]
-    for stretch in islice(stretches(old, new), _MOST_STRETCHES):
+    found = list(islice(stretches(old, new), _MOST_STRETCHES))
+    for number, stretch in enumerate(found):
+        # A lone space between changed words would cut one change into confetti.
+        same = stretch.same and not (stretch.old == " " and 0 < number < len(found) - 1)
         for at, text in enumerate(stretch):
             used[at] += len(text)
-            result[at].extend(_shared(text) if stretch.same else [Piece("changed", text)])
+            result[at].extend(_shared(text) if same else [Piece("changed", text)])
     for pieces, text, length in zip(result, (old, new), used, strict=True):
         pieces.append(Piece("changed", text[length:]))
-    return Sides(*([piece for piece in pieces if piece.text] for pieces in result))
+    return Sides(*map(_joined, result))
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    groups = groupby((piece for piece in pieces if piece.text), lambda piece: piece.kind)
+    return [Piece(kind, "".join(piece.text for piece in group)) for kind, group in groups]
 
 
 def _shared(text: str) -> list[Piece]:
@@ -55,33 +65,32 @@ def _shared(text: str) -> list[Piece]:
     ]
 
 
-def page_starts(comparison: Comparison) -> list[int]:
-    """Where in `aligned` each page begins, and where the last ends."""
-    changed = [at for at, each in enumerate(comparison.aligned) if each.op != "same"]
-    return [0, *changed[CHANGES_PER_PAGE::CHANGES_PER_PAGE], len(comparison.aligned)]
-
-
-def stretches_of_steps(comparison: Comparison, start: int, stop: int) -> Iterator[list[Pair]]:
-    """Stretches of equal steps and of differing ones alternate."""
+def pairs_of(comparison: Comparison) -> list[Pair]:
     seen: set[bytes] = set()
-
-    def pair(aligned: Aligned) -> Pair:
-        changes: list[tuple[str, Sides | None]] = []
-        for what, old, new in comparison.changes(aligned) if aligned.op == "changed" else ():
-            # A changed system prompt or list of tools comes again with every call.
-            key = fingerprint((what, old, new))
-            changes.append((what, None if key in seen else sides(_text(old), _text(new))))
-            seen.add(key)
-        a, b = aligned.a, aligned.b
-        return Pair(
-            aligned,
-            None if a is None else comparison.a.steps[a],
-            None if b is None else comparison.b.steps[b],
-            changes,
+    pairs = []
+    for aligned in comparison.aligned:
+        every = comparison.changes(aligned) if aligned.op == "changed" else []
+        # A changed system prompt or list of tools comes again with every call.
+        changes = [c for c in every if c.what in _OF_THE_STEP or fingerprint(c) not in seen]
+        seen.update(map(fingerprint, changes))
+        a = None if aligned.a is None else comparison.a.steps[aligned.a]
+        b = None if aligned.b is None else comparison.b.steps[aligned.b]
+        only_carries = (
+            aligned.op == "changed" and not changes and bool(every or aligned.consequence)
         )
+        pairs.append(Pair(aligned, a, b, changes, aligned.op == "same" or only_carries))
+    return pairs
 
-    for _, group in groupby(comparison.aligned[start:stop], lambda each: each.op == "same"):
-        yield [pair(each) for each in group]
+
+def pages_of(pairs: list[Pair]) -> list[list[Pair]]:
+    shown = [at for at, pair in enumerate(pairs) if not pair.folds]
+    starts = [0, *shown[_CHANGES_PER_PAGE::_CHANGES_PER_PAGE], len(pairs)]
+    return [pairs[start:stop] for start, stop in pairwise(starts)]
+
+
+def stretches_of(pairs: list[Pair]) -> list[list[Pair]]:
+    """Stretches that fold and that do not alternate."""
+    return [list(group) for _, group in groupby(pairs, lambda pair: pair.folds)]
 
 
 def _text(value: Json) -> str:

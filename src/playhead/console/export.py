@@ -17,7 +17,7 @@ from playhead.core.tape import Tape
 from playhead.store.summary import summarise
 
 _STYLES = ("base.css", "run.css")
-_SCRIPTS = ("theme.js", "page.js", "export.js", "run.js")
+_SCRIPTS = ("theme.js", "page.js", "export.js", "run.js", "bars.js")
 # Anything shorter costs less than a reference to it.
 _SHORTEST_SHARED = 120
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import UNSET
@@ -47,8 +48,9 @@ def not_redirected(upstreams: tuple[str, ...]) -> list[str]:
     return [name for name in upstreams if name not in _REDIRECTED]
 
 
-def replay_command(run: str, loose: bool) -> str:
-    return f"playhead replay {shlex.quote(run)}{' --loose' * loose} {_AGENT}"
+def replay_command(run: str, loose: bool, volatile: Iterable[str]) -> str:
+    flags = ["--loose"] * loose + [f"--volatile={kind}" for kind in volatile]
+    return f"{shlex.join(['playhead', 'replay', run, *flags])} {_AGENT}"
 
 
 def fork_command(run: str, asked: ForkRequest) -> str:

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from playhead.console.asking import asked_by
 from playhead.core import figures, wording
-from playhead.core.calls import Request
+from playhead.core.calls import LOST, LOST_MESSAGES, Request
 from playhead.core.history import History
 from playhead.core.messages import Media, ToolCall
 from playhead.core.values import Json, digest, encode, parse
@@ -52,9 +52,14 @@ def visible(text: str) -> str:
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def with_losses_named(text: str) -> str:
+    text = text.replace(LOST_MESSAGES, "[messages that the trace lacks]")
+    return visible(text.replace(LOST, "[… not in the trace]"))
+
+
 def one_line(text: str, width: int = 160) -> str:
     line = " ".join(text[: width * 4].split())
-    return visible(line if len(line) <= width else line[: width - 1] + "…")
+    return with_losses_named(line if len(line) <= width else line[: width - 1] + "…")
 
 
 def indented(value: Json) -> str:
@@ -78,6 +83,8 @@ def _prose(message: object) -> Markup:
 
 def _moment(nanoseconds: int) -> Markup:
     """The browser rewrites it in its own time zone."""
+    if not nanoseconds:
+        return Markup("no date")
     seconds = min(max(nanoseconds // 10**9, 0), 2**35)
     iso = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
     return Markup(f'<time datetime="{iso}">{iso[:10]} {iso[11:16]} UTC</time>')
@@ -120,6 +127,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "step_name": lambda step: one_line(wording.step_name(step), 80),
         "value_text": wording.value_text,
         "visible": visible,
+        "recorded": with_losses_named,
         "one_line": one_line,
         "indented": indented,
         "prose": _prose,

@@ -1,16 +1,20 @@
 """A run as its page lays it out: the waterfall's rows and the charts."""
 
+import math
+from collections import Counter, defaultdict
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from playhead.console.rendering import one_line
+from playhead.core.gaps import Lack, gaps_of
 from playhead.core.tape import ModelStep, Step, Tape
 from playhead.core.wording import gist, step_name
 from playhead.dialects.pricing import cost_usd
 from playhead.services.views import status_of, tool_time_us
 
 # The bars of a short run would otherwise be as wide as the chart.
-_LEAST_SLOTS = 24
+_LEAST_SLOTS = 12
+_MOST_BARS = 100
 
 
 class Row(NamedTuple):
@@ -30,6 +34,7 @@ class Chart(NamedTuple):
     path: str
     """Bars in a box that is `Timeline.slots` wide and 100 high."""
     peak: float | None
+    bars: int
 
 
 class Timeline:
@@ -44,14 +49,22 @@ class Timeline:
         fork, failed = tape.info.fork, (step.index for step in tape.steps if step.failed)
         self.first = fork.step if fork and 0 <= fork.step < len(self.rows) else next(failed, 0)
         """The step to open at: a fork's cut, else the first error."""
+        named = {(tool.reply.id, tool.call.name) for tool in tape.tool_steps if tool.reply}
+        uses = Counter(call_id for call_id, _ in named)
+        self.tool_names = {call_id: name for call_id, name in named if uses[call_id] == 1}
+        """By the id that a result carries, where that leaves no doubt."""
+        self.lacks = gaps_of(tape)
+        self.lacks_at: defaultdict[int, list[Lack]] = defaultdict(list)
+        for lack in self.lacks:
+            for index in lack.steps:
+                self.lacks_at[index].append(lack)
         talks = [step for step in tape.model_steps if step.request.envelope.api.conversational]
         self._before = dict(zip(talks[1:], talks, strict=False))
 
-    def bar(self, row: Row) -> tuple[float, float]:
-        """Its left edge and width in percent, and wide enough to see."""
-        width = max(100 * (row.duration_us or 0) / self.span_us, 1)
-        left = 100 * (row.start_us - self.start_us) / self.span_us
-        return round(min(left, 100 - width), 2), round(width, 2)
+    def times(self, row: Row) -> str:
+        """Its start and end, in microseconds since the first step's start."""
+        start = row.start_us - self.start_us
+        return f"{start} {start + (row.duration_us or 0)}"
 
     def baseline(self, step: ModelStep) -> ModelStep | None:
         """The step whose request tells what is new in this one."""
@@ -86,10 +99,15 @@ def _row(tape: Tape, step: Step) -> Row:
 
 
 def _chart(values: list[float | None]) -> Chart:
+    """In a long run, a bar stands for several steps and is as high as the highest."""
     peak = max((value for value in values if value is not None), default=None)
-    bars = (
-        f"M{at}.1 100v-{max(100 * value / peak, 2):.0f}h.8V100"
-        for at, value in enumerate(values)
+    each = math.ceil(len(values) / _MOST_BARS) or 1
+    highest = {
+        at: max(v or 0 for v in values[at : at + each]) for at in range(0, len(values), each)
+    }
+    bars = [
+        f"M{at + 0.1 * each:.1f} 100v-{max(100 * value / peak, 2):.0f}h{0.8 * each:.1f}V100"
+        for at, value in highest.items()
         if value and peak
-    )
-    return Chart("".join(bars), peak)
+    ]
+    return Chart("".join(bars), peak, len(bars))

@@ -8,9 +8,11 @@ from weakref import WeakValueDictionary
 from playhead.core.calls import RunInfo
 from playhead.core.errors import RunNotFound
 from playhead.core.tape import Tape
+from playhead.core.values import encode
 from playhead.dialects.pool import Pool
 from playhead.store.database import Database
 from playhead.store.digest import Shape
+from playhead.store.lines import digest_of_lines
 from playhead.store.listing import still_stored
 from playhead.store.runs import Found, Runs
 
@@ -42,20 +44,33 @@ class Tapes:
     def named(self, runs: Runs, name: str) -> Tape:
         found = runs.find(name)
         if found.shape is None:
-            return runs.read(found.pk, found.info, Pool()).tape
+            with runs.database.begin() as connection:
+                state = encode(found.info), digest_of_lines(connection, found.pk)
+            return self._shared(runs, found.pk, found.info, state, None).tape
         tape = self.get(runs, found.pk, found.info, found.shape).tape
         tape.stored_summary = found.summary
         return tape
 
     def get(self, runs: Runs, pk: int, info: RunInfo, shape: Shape) -> SharedTape:
         """The run as it was when it had that shape."""
-        key = (pk, info.outcome, shape.revision, *shape.counts.items())
+        state = (info.outcome, shape.revision, *shape.counts.items())
+        return self._shared(runs, pk, info, state, shape.counts)
+
+    def _shared(
+        self,
+        runs: Runs,
+        pk: int,
+        info: RunInfo,
+        state: tuple[object, ...],
+        upto: dict[int, int] | None,
+    ) -> SharedTape:
+        key = (pk, *state)
         with self._locks[pk % _LOCKS]:
             shared = self._held.get(key)
             if shared is None:
                 pool = Pool()
-                held = runs.read(pk, info, pool, shape.counts)
-                if sum(held.counts.values()) < sum(shape.counts.values()):
+                held = runs.read(pk, info, pool, upto)
+                if upto and sum(held.counts.values()) < sum(upto.values()):
                     raise RunNotFound(f"The run {info.run!r} was removed just now.")
                 shared = self._held[key] = SharedTape(held.tape, pool)
         with self._remembering:

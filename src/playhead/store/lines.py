@@ -71,6 +71,13 @@ def read_segments(connection: Connection, run_pk: int) -> Iterator[tuple[int, li
         yield number, [decompress(line) for _, line in lines]
 
 
+def digest_of_lines(connection: Connection, run_pk: int) -> bytes:
+    """It changes with any record of a run, and takes far less time than reading them."""
+    query = select(records.c.line).where(records.c.run_pk == run_pk)
+    lines = connection.scalars(query.order_by(records.c.segment, records.c.position))
+    return digest(b"".join(map(digest, lines)))
+
+
 def read_run(
     connection: Connection,
     run_pk: int,

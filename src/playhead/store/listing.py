@@ -22,6 +22,7 @@ class Filter(NamedTuple):
     outcome: str | None = None
     model: str = ""
     golden: bool | None = None
+    trials: bool = True
 
 
 class Listed(NamedTuple):
@@ -49,6 +50,8 @@ def newest(
     order: ColumnElement[int] = runs.c.pk
     if kept.outcome:
         query = query.where(runs.c.outcome == kept.outcome)
+    if not kept.trials:
+        query = query.where(runs.c.trial.is_not(True))
     if kept.golden is not None:
         query = query.where(marked if kept.golden else ~marked)
     if kept.model:

@@ -10,6 +10,7 @@ from playhead.store.schema import metadata, runs, versions
 
 def _add_tables_of_version_2(connection: Connection) -> None:
     connection.exec_driver_sql("ALTER TABLE runs ADD COLUMN span_epoch INTEGER")
+    connection.exec_driver_sql("ALTER TABLE runs ADD COLUMN trial BOOLEAN")
     metadata.create_all(connection)
     for index in runs.indexes:
         index.create(connection, checkfirst=True)

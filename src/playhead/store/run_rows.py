@@ -23,6 +23,7 @@ def run_row(project: str, info: RunInfo, trace_key: str) -> JsonObject:
         "info": encode(info),
         "outcome": info.outcome,
         "settled": False,
+        "trial": info.trial is not None,
     }
 
 

@@ -45,6 +45,8 @@ runs = Table(
     Column("ended", Boolean, nullable=False),
     # The working copy of a fork that is not to be kept. It is not listed, and goes with its replay.
     Column("draft", Boolean, nullable=False),
+    # One of the many forks of an experiment, which would crowd a list.
+    Column("trial", Boolean),
     # The rest is derived from the first `digested` records, so that a listing reads none of them.
     Column("settled", Boolean, nullable=False),
     Column("digested", Integer),

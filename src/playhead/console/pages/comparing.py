@@ -60,14 +60,14 @@ def diff_page(
         comparison = Comparison(tape_named(request, a), tape_named(request, b))
     except RunNotFound as error:
         return page(request, "diff.html", as_api_error(error), **context)
-    starts = differences.page_starts(comparison)
-    part = min(part, len(starts) - 1)
+    parts = differences.pages_of(differences.pairs_of(comparison))
+    part = min(part, len(parts))
     context |= {
         "diff": diff_view(comparison),
-        "stretches": differences.stretches_of_steps(comparison, *starts[part - 1 : part + 1]),
+        "stretches": differences.stretches_of(parts[part - 1]),
         "sides": differences.sides,
         "part": part,
-        "parts": len(starts) - 1,
+        "parts": len(parts),
     }
     return page(request, "diff.html", **context)
 

@@ -1,5 +1,6 @@
 """Fork from here."""
 
+from contextlib import suppress
 from typing import Any
 
 from litestar import get, post
@@ -96,6 +97,9 @@ def _recorded(step: Step) -> tuple[str, str]:
     """What the step gave, as its user would write it, and whether that is text or JSON."""
     if not isinstance(step, ModelStep):
         result = step.result if step.has_result else ""
+        with suppress(ValueError):
+            if isinstance(result, str) and isinstance(parse(result), dict):
+                return indented(result), "json"
         if isinstance(result, str | tuple):
             return value_text(result), "text"
         return indented(result), "json"
@@ -118,8 +122,9 @@ def _asked(step: Step, form: dict[str, str]) -> ForkRequest:
         try:
             edit = parse(edit, exact=True)
         except ValueError as error:
+            cause = str(error).removeprefix("JSON is malformed: ")
             raise UsageError(
-                f"The edit is not JSON: {error}. Correct it, or choose Text."
+                f"The edit is not JSON: {cause}. Correct it, or choose Text."
             ) from error
     if isinstance(step, ModelStep):
         # JSON that is no message is the text of a structured answer.

@@ -22,6 +22,7 @@ from playhead.console.rendering import url
 from playhead.console.timeline import timeline_of
 from playhead.core.calls import Outcome
 from playhead.core.errors import ApiError, PlayheadError, UsageError
+from playhead.core.volatile import KINDS
 from playhead.server.errors import as_api_error
 from playhead.server.hosted import HostedSession
 from playhead.server.replay_routes import status_of
@@ -33,12 +34,22 @@ _REPLAY = "/replays/{replay_id:str}"
 
 @get("/replay", sync_to_thread=True)
 def choose_page(request: Request, run: Typed = "") -> Html:
-    return page(request, "new_replay.html", recent=recent_runs(request), run=run, mode="strict")
+    return _choices(request, {"run": run, "mode": "strict", "volatile": []})
+
+
+def _choices(request: Request, asked: dict[str, Any], error: ApiError | None = None) -> Html:
+    return page(
+        request, "new_replay.html", error, recent=recent_runs(request), kinds=KINDS, **asked
+    )
 
 
 @post("/replay", sync_to_thread=True)
 def create(request: Request) -> Html:
-    asked = {"run": field(request, "run"), "mode": field(request, "mode") or "strict"}
+    asked = {
+        "run": field(request, "run"),
+        "mode": field(request, "mode") or "strict",
+        "volatile": request.state.form.get("volatile", []),
+    }
     if replaced := field(request, "replaces"):
         # It may have expired while the page was open.
         with suppress(ApiError):
@@ -46,8 +57,7 @@ def create(request: Request) -> Html:
     try:
         return start(request, asked)
     except PlayheadError as error:
-        failure = as_api_error(error)
-        return page(request, "new_replay.html", failure, recent=recent_runs(request), **asked)
+        return _choices(request, asked, as_api_error(error))
 
 
 def start(request: Request, fields: dict[str, Any]) -> Html:
@@ -63,6 +73,7 @@ def start(request: Request, fields: dict[str, Any]) -> Html:
 @get(_REPLAY, sync_to_thread=True)
 def replay_page(request: Request, replay_id: str) -> Html:
     session = _session(request, replay_id)
+    definition = session.definition
     tape, seed = session.replay.tape, sessions.secret_of(request)
     ticket = host_of(request).access.ticket(key_of(request), session.row, seed)
     return page(
@@ -71,7 +82,9 @@ def replay_page(request: Request, replay_id: str) -> Html:
         tape=tape,
         timeline=timeline_of(tape),
         snippets=lines.replay_snippets(origin_of(request), replay_id, ticket),
-        command=lines.replay_command(tape.info.run, session.definition.mode == "loose"),
+        command=lines.replay_command(
+            tape.info.run, definition.mode == "loose", definition.volatile
+        ),
         missed=lines.not_redirected(tape.info.upstreams),
         **_progress(request, session),
     )
@@ -124,7 +137,7 @@ def _progress(request: Request, session: HostedSession) -> dict[str, Any]:
         "definition": session.definition,
         "status": status,
         "marks": marks,
-        "sides": difference and sides(difference.recorded or "", difference.got or ""),
+        "sides": difference and sides(difference.recorded, difference.got),
     }
 
 

@@ -50,7 +50,11 @@ def runs_page(
     golden: bool = False,
     cursor: Cursor = None,
 ) -> Html:
-    runs, kept = runs_of(request), listing.Filter(q, outcome, model, golden or None)
+    # Blaming a run makes a hundred trials, which that run's page has.
+    runs, kept = (
+        runs_of(request),
+        listing.Filter(q, outcome, model, golden or None, trials=bool(q or golden)),
+    )
     found = runs.search(kept, _PAGE, int(cursor) if cursor else None)
     with runs.database.begin() as connection:
         models = listing.models_of(connection, found.rows)

@@ -5,7 +5,7 @@ const rowOf = (index) => document.getElementById(`step-${index}`);
 const query = new URLSearchParams(location.search);
 let selected = Number(panel.dataset.selected || (query.get("step") ?? panel.dataset.first ?? 0));
 let view = query.get("view") ?? "step";
-let loading;
+let loading, showing;
 
 panel.load ??= async (index, view, signal) => {
   const response = await fetch(`${panel.dataset.source}/${index}?view=${view}`, { signal });
@@ -48,10 +48,10 @@ async function show() {
 function select(index, wanted = view) {
   if (!rowOf(index)) return;
   [selected, view] = [index, wanted];
+  showing = show();
   const row = mark();
   row.scrollIntoView({ block: "nearest" });
   if (!panel.contains(document.activeElement)) row.focus({ preventScroll: true });
-  show();
   history.replaceState(null, "", `?step=${index}${view === "step" ? "" : `&view=${view}`}`);
 }
 
@@ -90,6 +90,16 @@ for (const kind of ["pointermove", "pointerleave"]) {
     }
   });
 }
+
+// A key that is typed ahead of the panel must act on the step that is coming, not on the last.
+async function typeAhead(event) {
+  const isPlain = !(event.ctrlKey || event.metaKey || event.altKey);
+  if (!isPlain || !/^[123fp]$/.test(event.key) || panel.dataset.selected === String(selected)) return;
+  event.stopPropagation();
+  await showing;
+  panel.querySelector(`[data-key="${event.key}"]`)?.click();
+}
+addEventListener("keydown", typeAhead, { capture: true });
 
 document.addEventListener("walk", ({ detail }) => select(selected + detail));
 document.addEventListener("keydown", (event) => {
