@@ -38,6 +38,10 @@ ROUTES = [
     ("POST /v1/runs", "tape", "ingest", 201, 201),
     ("POST /v1/runs/{open}/steps", "line", "ingest", 200, 404),
     ("POST /v1/runs/{open}/end", {"outcome": "success"}, "ingest", 200, 404),
+    ("PUT /v1/runs/{run}", "own tape", "full", 200, 404),
+    ("GET /v1/goldens", None, "read", 200, 200),
+    ("PUT /v1/goldens/{run}", None, "full", 200, 404),
+    ("DELETE /v1/goldens/{run}", None, "full", 200, 404),
     ("DELETE /v1/runs/{run}", None, "full", 204, 404),
     ("GET /v1/runs/{run}/export", None, "read", 200, 404),
     ("GET /v1/tapes/{run}", None, "read", 200, 404),
@@ -68,6 +72,7 @@ def test_who_may_call(local, join, route, body, scope, allowed, foreign):
             recording="{recording}" in template and local.recording(f"recording-{name}"),
         )
         files = {"tape": with_header(tape, run=name), "line": tape.splitlines()[1]}
+        files["own tape"] = tape
         files["trace"] = {"traceId": json.loads(tape.splitlines()[0])["trace_id"]}
         return caller.call(method, path, files[body] if isinstance(body, str) else body).status
 

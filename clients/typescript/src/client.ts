@@ -169,6 +169,24 @@ export class Playhead {
     return this.#http.json("POST", route("runs", run, "end"), { outcome });
   }
 
+  /** The tape must have the run's id and trace id. */
+  async replaceRun(run: string, tapeFile: string | Uint8Array): Promise<api.Summary> {
+    return this.#http.read(await this.#http.send("PUT", route("runs", run), tapeFile));
+  }
+
+  /** The runs that `playhead test` replays by default. */
+  async goldens(): Promise<api.Goldens> {
+    return this.#http.json("GET", route("goldens"));
+  }
+
+  async addGolden(run: string): Promise<api.Goldens> {
+    return this.#http.json("PUT", route("goldens", run));
+  }
+
+  async removeGolden(run: string): Promise<api.Goldens> {
+    return this.#http.json("DELETE", route("goldens", run));
+  }
+
   /** Remove one run. Its forks stay. */
   async deleteRun(run: string): Promise<void> {
     await this.#http.send("DELETE", route("runs", run));

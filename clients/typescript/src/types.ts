@@ -128,6 +128,12 @@ export interface Summary {
   start_ns: bigint;
   input: string;
   parent: string | null;
+  /** How many answers were given before a change to their question. */
+  stale_steps: number;
+}
+
+export interface Goldens {
+  runs: Summary[];
 }
 
 export interface RunPage {

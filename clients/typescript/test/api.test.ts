@@ -22,6 +22,20 @@ test("runs and tapes are read across pages", async () => {
   assert.equal((await client.diff(a.run, b.run)).first_divergence?.kind, "decision");
 });
 
+test("a run stays golden when it is replaced", async () => {
+  const { run } = await record();
+
+  await client.addGolden(run);
+  await client.replaceRun(run, await client.exportRun(run));
+
+  const { runs } = await reader.goldens();
+  assert.deepEqual(
+    runs.map((each) => [each.run, each.stale_steps]),
+    [[run, 0]],
+  );
+  assert.deepEqual(await client.removeGolden(run), { runs: [] });
+});
+
 test("a run with an awkward name is exported, removed, imported and erased", async () => {
   const run = "a b%2F?#é";
   await (await client.record(run)).use(chat);

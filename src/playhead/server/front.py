@@ -31,7 +31,7 @@ _MODEL_CALL = re.compile(rb"/v1/replays/([\w-]+)(/(?:openai|anthropic|gemini)(?:
 # What lies below a replay is called while an agent runs, and no rate limit may slow it down.
 _OF_A_REPLAY = re.compile(r"/v1/replays/([^/]+)(/.+)?")
 _OF_THE_CONSOLE = re.compile(r"/|/dashboard(/.*)?", re.DOTALL)
-_TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+/steps)?/?")
+_TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+(/steps)?)?/?")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 _JSON = {"content-type": "application/json"}
 _SWEEP_EVERY_S = 15

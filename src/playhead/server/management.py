@@ -39,7 +39,7 @@ _ERRORS = {
     429: "A rate limit, or no room for a replay. See Retry-After.",
     503: "The store is not available.",
 }
-_TAKE_TAPES = ("/v1/runs", "/v1/runs/{run}/steps")
+_TAKE_TAPES = {"/v1/runs": "post", "/v1/runs/{run}": "put", "/v1/runs/{run}/steps": "post"}
 _DESCRIPTION = (
     "Model calls go to a replay's `base_urls`, in each provider's own format, and are not "
     "described here."
@@ -81,12 +81,12 @@ def openapi_document(app: Litestar) -> bytes:
     for operations in document["paths"].values():
         for operation in operations.values():
             operation["responses"] |= errors
-    for path in _TAKE_TAPES:
+    for path, method in _TAKE_TAPES.items():
         # Any type is taken, and tools that do not know the first can send the second.
         tape = {
             kind: {"schema": {"type": "string"}} for kind in (run_routes.TAPE_TYPE, "text/plain")
         }
-        document["paths"][path]["post"]["requestBody"] = {"required": True, "content": tape}
+        document["paths"][path][method]["requestBody"] = {"required": True, "content": tape}
     health = {"200": {"description": "The server can use its store."}, "503": errors["503"]}
     document["paths"]["/healthz"] = {
         "get": {"operationId": "health", "security": [], "responses": health}

@@ -4,7 +4,7 @@ from io import BytesIO
 from typing import Annotated
 
 import litestar
-from litestar import delete, get, post
+from litestar import delete, get, post, put
 from litestar.openapi import ResponseSpec
 from litestar.params import Parameter
 from msgspec import Raw, structs
@@ -15,6 +15,7 @@ from playhead.core.errors import ApiError, RunEnded, UsageError
 from playhead.core.limits import MIB
 from playhead.core.names import LONGEST_NAME
 from playhead.core.secrets import Masker, is_key_variable
+from playhead.core.tape import Tape
 from playhead.dialects.fields import new_id
 from playhead.dialects.pool import Pool
 from playhead.server.access import require
@@ -27,6 +28,7 @@ from playhead.store.tape_file import parse_tape, tape_lines
 from playhead.store.writer import Page
 
 _RUN = "/v1/runs/{run:str}"
+_GOLDEN = "/v1/goldens/{run:str}"
 _PAGE_BYTES = 8 * MIB
 TAPE_TYPE = "application/x-ndjson"
 
@@ -58,12 +60,19 @@ def list_runs(
 @post("/v1/runs", guards=needs("ingest"), sync_to_thread=True)
 def import_run(request: Request, body: bytes) -> Summary:
     """Add a tape file. If its outcome is `unknown`, the run stays open for more steps."""
-    limits = host_of(request).settings.limits
-    # Counting the lines refuses an overlong run before any of them is read.
-    limits.check_steps(body.count(b"\n{"))
-    tape = parse_tape(BytesIO(body), "The body", Pool())
-    limits.check_steps(len(tape.steps))
+    tape = _tape_in(request, body)
     return runs_of(request).add(tape, _masker(request), ended=tape.info.outcome != "unknown")
+
+
+@put(_RUN, operation_id="ReplaceRun", guards=needs("full"), sync_to_thread=True)
+def replace_run(request: Request, run: RunName, body: bytes) -> Summary:
+    """Replace a run with a tape file. Its first form is kept as `{run}.original`."""
+    tape = _tape_in(request, body)
+    if tape.info.run != run:
+        raise UsageError(f"The tape is of the run {tape.info.run!r}. Send it to that run's path.")
+    summary = runs_of(request).replace(tape, _masker(request))
+    host_of(request).sweep()
+    return summary
 
 
 @post(
@@ -169,6 +178,26 @@ def get_blame(request: Request, run: RunName) -> blame.Curve:
     raise ApiError(404, "not_found", f"The run {run!r} has no trials. `playhead blame` runs them.")
 
 
+@get("/v1/goldens", guards=needs("read"), sync_to_thread=True)
+def list_goldens(request: Request) -> api.Goldens:
+    """The runs that `playhead test` replays by default."""
+    return api.Goldens(runs_of(request).goldens())
+
+
+@put(_GOLDEN, operation_id="AddGolden", guards=needs("full"), sync_to_thread=True)
+def add_golden(request: Request, run: RunName) -> api.Goldens:
+    """Make a run golden."""
+    return _set_golden(request, run, True)
+
+
+@delete(
+    _GOLDEN, operation_id="RemoveGolden", guards=needs("full"), status_code=200, sync_to_thread=True
+)
+def remove_golden(request: Request, run: RunName) -> api.Goldens:
+    """Make a run an ordinary one again."""
+    return _set_golden(request, run, False)
+
+
 @post("/v1/erasures", guards=needs("full"), sync_to_thread=True)
 def erase(request: Request, data: api.NewErasure) -> api.Erasure:
     """Erase a run, a trace or the whole project, with all that descends from it."""
@@ -182,6 +211,21 @@ def erase(request: Request, data: api.NewErasure) -> api.Erasure:
     erased = runs_of(request).erase(subject)
     host_of(request).after_removal()
     return api.Erasure(new_id("erasure_"), erased)
+
+
+def _set_golden(request: Request, run: str, golden: bool) -> api.Goldens:
+    runs = runs_of(request)
+    runs.set_golden(run, golden)
+    return api.Goldens(runs.goldens())
+
+
+def _tape_in(request: Request, body: bytes) -> Tape:
+    limits = host_of(request).settings.limits
+    # Counting the lines refuses an overlong run before any of them is read.
+    limits.check_steps(body.count(b"\n{"))
+    tape = parse_tape(BytesIO(body), "The body", Pool())
+    limits.check_steps(len(tape.steps))
+    return tape
 
 
 def _writable(request: Request, run: str, trace_id: str | None) -> Found:
@@ -210,6 +254,7 @@ ROUTES = (
     import_run,
     add_steps,
     end_run,
+    replace_run,
     delete_run,
     export_run,
     get_tape,
@@ -217,5 +262,8 @@ ROUTES = (
     list_forks,
     list_trials,
     get_blame,
+    list_goldens,
+    add_golden,
+    remove_golden,
     erase,
 )

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct
 
-from playhead.core.calls import Outcome, RunInfo, Verdict
+from playhead.core.calls import Outcome, RunInfo, Summary, Verdict
 from playhead.core.difference import Difference
 from playhead.core.gaps import Lack
 from playhead.core.names import LONGEST_NAME
@@ -173,6 +173,10 @@ class Project(Body, frozen=True, tag="project", tag_field="kind"):
 
 class NewErasure(Body, frozen=True):
     subject: Session | Trace | Project
+
+
+class Goldens(Struct, frozen=True):
+    runs: list[Summary]
 
 
 class Erasure(Struct, frozen=True):

@@ -202,6 +202,19 @@ class Client:
             trace_id=trace_id,
         )
 
+    def replace_run(self, run: str, tape_file: bytes) -> Summary:
+        """The tape must have the run's id and trace id."""
+        return self._read(Summary, self._send("PUT", _path("runs", run), tape_file))
+
+    def goldens(self) -> list[Summary]:
+        return self._call(api.Goldens, "GET", "/v1/goldens").runs
+
+    def add_golden(self, run: str) -> list[Summary]:
+        return self._call(api.Goldens, "PUT", _path("goldens", run)).runs
+
+    def remove_golden(self, run: str) -> list[Summary]:
+        return self._call(api.Goldens, "DELETE", _path("goldens", run)).runs
+
     def delete_run(self, run: str) -> None:
         self._send("DELETE", _path("runs", run))
 

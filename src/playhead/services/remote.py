@@ -85,6 +85,17 @@ class RemoteRuns:
         return SpansAdded(added, rejected, f"{made.why} {why}".strip())
 
     @_as_local_errors()
+    def replace(self, tape: Tape) -> Summary:
+        return self._client.replace_run(tape.info.run, b"".join(tape_lines(tape)))
+
+    def goldens(self) -> list[Summary]:
+        return self._client.goldens()
+
+    @_as_local_errors()
+    def set_golden(self, name: str, golden: bool) -> None:
+        (self._client.add_golden if golden else self._client.remove_golden)(name)
+
+    @_as_local_errors()
     def load(self, name: str | None, pool: Pool) -> Tape:
         if name is None:
             if not (newest := self._client.runs(limit=1).runs):

@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.calls import Outcome, RunInfo, Summary
-from playhead.core.errors import DamagedTape, RunErased, RunNotFound
+from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound
 from playhead.core.limits import Limits
 from playhead.core.names import DEFAULT_PROJECT
 from playhead.core.secrets import Masker
@@ -18,13 +18,13 @@ from playhead.core.tape import Tape
 from playhead.core.values import encode
 from playhead.dialects.pool import Pool
 from playhead.store import listing, removal
-from playhead.store.codec import Decoder, Encoder
 from playhead.store.database import Database
 from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
 from playhead.store.lines import Held, Segment, read_run
-from playhead.store.run_rows import decode_info, insert_run, link_traces
+from playhead.store.run_rows import decode_info, insert_run
 from playhead.store.schema import goldens, replays, runs, traces
 from playhead.store.spans import SpanStore
+from playhead.store.whole_runs import WholeRun
 from playhead.store.writer import Page, SpansAdded
 
 
@@ -57,17 +57,19 @@ class Runs:
 
     def add(self, tape: Tape, masker: Masker | None = None, ended: bool = True) -> Summary:
         """Store a whole run, or nothing."""
-        encoder = Encoder(masker)
-        lines = [encoder.line(record) for record in tape.records]
-        if masker:
-            tape = Tape(tape.info, map(Decoder(Pool()).record, lines))
-        digest = Digest.of(Held(tape, {0: len(lines)}, sum(map(len, lines))))
+        whole = WholeRun(tape, masker)
         with self.database.begin() as connection:
-            pk = self.insert(connection, tape.info, ended=ended)
-            Segment(pk).write(connection, dict(enumerate(lines)), 0)
-            link_traces(connection, self.project, pk, tape)
-            digest.save(connection, pk)
-        return digest.summary
+            whole.insert(connection, self.project, ended=ended)
+        return whole.digest.summary
+
+    def replace(self, tape: Tape, masker: Masker | None = None) -> Summary:
+        """Give the run of that name and trace id other records."""
+        found, whole = self.find(tape.info.run), WholeRun(tape, masker)
+        if removal.trace_key(found.info.trace_id) != removal.trace_key(tape.info.trace_id):
+            raise NameTaken(f"The run {tape.info.run!r} is another one: its trace id differs.")
+        with self.database.alone() as connection:
+            whole.replace(connection, self.project, found.pk, found.info)
+        return whole.digest.summary
 
     def add_spans(self, spans: Sequence[Span], masker: Masker, limits: Limits) -> SpansAdded:
         added = SpanStore(self.database, limits).add(self.project, spans, masker)
@@ -197,10 +199,9 @@ class Runs:
         with self.database.begin() as connection:
             return listing.descendants(connection, self.project, ancestor)
 
-    def goldens(self) -> list[str]:
-        query = select(runs.c.name).join(goldens).where(self._listed).order_by(runs.c.pk)
-        with self.database.begin() as connection:
-            return list(connection.scalars(query))
+    def goldens(self) -> list[Summary]:
+        """Oldest first."""
+        return self.search(listing.Filter(golden=True), None).page.runs[::-1]
 
     def set_golden(self, name: str, golden: bool) -> None:
         pk = self.find(name).pk
