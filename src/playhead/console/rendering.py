@@ -78,7 +78,7 @@ def is_safe_image(media: Media) -> bool:
 
 def _prose(message: object) -> Markup:
     """A message of ours, whose backticks mark code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(visible(str(message)))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(visible(str(message))))))
 
 
 def _moment(nanoseconds: int) -> Markup:

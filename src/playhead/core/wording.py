@@ -17,8 +17,11 @@ def gist(step: Step) -> str:
     if isinstance(step, ToolStep):
         if step.run and step.run.error and not step.edited:
             return f"{step.run.error.type.partition(':')[2]}: {step.run.error.message}"
-        return value_text(step.result) if step.has_result else ""
+        is_silent = not step.has_result or (step.kind == "agent" and step.result is None)
+        return "" if is_silent else value_text(step.result)
     parts = [part for part in step.answer.message.parts if not isinstance(part, messages.Reasoning)]
+    # What only the provider can read must not push the words out of a line.
+    parts.sort(key=lambda part: isinstance(part, messages.Other))
     envelope = step.request.envelope
     return step.answer.error or value_text(tuple(parts)) or f"{envelope.method} {envelope.path}"
 

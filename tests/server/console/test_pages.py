@@ -31,7 +31,18 @@ from tests.server.console.visitor import (
 )
 from tests.support import spans, traffic
 from tests.support.exchange import Reply
-from tests.support.wire import assistant, chat, command, record, says, user
+from tests.support.wire import (
+    GEMINI,
+    MESSAGES,
+    assistant,
+    chat,
+    command,
+    record,
+    says,
+    send,
+    user,
+    variable_for,
+)
 
 PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="
 
@@ -185,7 +196,7 @@ def test_a_forks_lines_go_live_with_the_edit_and_its_run_is_ended(local, visitor
 @pytest.mark.parametrize(
     ("path", "fields", "status", "cause"),
     [
-        ("/runs/wether", None, 404, "Did you mean 'weather'?"),
+        ("/runs/wether", None, 404, "mean 'weather'. playhead runs lists"),
         ("/runs/weather?step=3", None, 404, "steps 0 to 2"),
         ("/runs/weather?step=x", None, 400, "step"),
         ("/runs/weather/steps/1/request", None, 404, "no model call"),
@@ -279,6 +290,21 @@ def test_what_a_trace_lacks_is_told_on_the_run_and_its_replay(local, visitor):
     assert "playhead-lost" not in text_of(visitor.get("/runs/traced?step=4"))
     editable = [b"<textarea" in visitor.get(f"/runs/traced/fork?step={n}").body for n in (0, 1)]
     assert editable == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("tab", "path", "body", "header", "variable"),
+    [
+        (2, MESSAGES, chat("q", max_tokens=9), "x-api-key", "ANTHROPIC_API_KEY"),
+        (3, GEMINI, {"contents": []}, "x-goog-api-key", "GOOGLE_API_KEY"),
+    ],
+)
+def test_the_lines_of_the_other_sdks(local, visitor, tab, path, body, header, variable):
+    provider = "anthropic" if path == MESSAGES else "gemini"
+    recorded = local.call("POST", f"/v1/replays/{local.recording('run')}/{provider}{path}", body)
+    lines = exported_by(snippets_of(visitor.follow(visitor.post("/replay", run="run")))[tab])
+    got = send(body, path, base=lines[variable_for(path)], headers={header: lines[variable]})
+    assert (got.status, got.body) == (200, recorded.body)
 
 
 def test_a_replay_can_let_dates_differ(local, visitor):

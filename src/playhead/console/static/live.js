@@ -1,6 +1,7 @@
 // Keeps the regions of a page up to date, by asking the server for the page again.
 const LEAST_WAIT_MS = 1000;
-const shown = new Map();
+// As the server sent them, so this script runs before those that change the page.
+const shown = new Map([...document.querySelectorAll("[data-region]")].map((each) => [each.id, each.outerHTML]));
 let asked = 0;
 
 export const trouble = (detail) => document.dispatchEvent(new CustomEvent("trouble", { detail }));
