@@ -113,4 +113,4 @@ def numbered(attributes: JsonObject, prefix: str) -> dict[int, JsonObject]:
             number, _, rest = name[start:].partition(".")
             if number.isdecimal() and len(number) < 10:
                 items.setdefault(int(number), {})[rest] = value
-    return dict(sorted(items.items()))
+    return dict(sorted(items.items())) if len(items) > 1 else items

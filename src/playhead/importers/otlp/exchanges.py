@@ -29,6 +29,7 @@ _VENDORS = {
     "x": "x-ai",
     "xai": "x-ai",
 }
+_ANTHROPIC_HOSTED = ("advisor", "code_execution", "tool_search_tool", "web_fetch", "web_search")
 _FIRST_WORD = re.compile(r"[a-z]*")
 _STATUS_IN_TEXT = re.compile(
     r"(?:[\w.]+(?:: |\(['\"]))?(?:Error code: |status_code: )?([45]\d\d)\b"
@@ -107,6 +108,9 @@ def chat(
     elif called_tools or request.uses_tools or answer.uses_tools:
         what = "the tools' definitions, which were not recorded"
         gaps.append(Gap("tools", what, remedies.capture(span, "tools")))
+    if tools and "anthropic" in span.scope and any(map(_is_hosted, tools)):
+        # OpenLLMetry leaves such a tool's work out of an answer, and no sign of having done so.
+        answer.lacks_hosted_parts()
     if not choices and not answer.gaps:
         answer.lose(NOT_CAPTURED)
     response = {
@@ -200,8 +204,14 @@ def _upstream(scope: str, vendor: str) -> str:
     return "gemini" if vendor == "google" else "openai"
 
 
+def _is_hosted(tool: Json) -> bool:
+    if type(tool) is not dict or "input_schema" in tool or tool.get("parameters"):
+        return False
+    return str(tool.get("name")).startswith(_ANTHROPIC_HOSTED)
+
+
 def _function(tool: Json) -> JsonObject | None:
-    """None for a hosted tool."""
+    """None for a tool that has no name, as OpenAI's hosted ones do not."""
     if type(tool) is not dict:
         return None
     inner = tool["function"] if type(tool.get("function")) is dict else tool

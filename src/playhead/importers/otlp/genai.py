@@ -1,5 +1,7 @@
 """OpenTelemetry's current GenAI conventions, which OpenLLMetry and Anthropic's SDK follow too."""
 
+from itertools import chain, repeat
+
 from playhead.core.calls import LOST
 from playhead.core.spans import Content, Exchange, Work
 from playhead.core.values import Json, JsonObject
@@ -7,7 +9,7 @@ from playhead.importers.otlp import exchanges, remedies
 from playhead.importers.otlp.attributes import load_list
 from playhead.importers.otlp.decoded import RawSpan
 from playhead.importers.otlp.exchanges import CUT, DROPPED, LEFT_OUT, NOT_CAPTURED, Facts, Tokens
-from playhead.importers.otlp.transcript import Transcript
+from playhead.importers.otlp.transcript import TOOL_REASONS, Transcript
 from playhead.importers.otlp.work import work
 
 INPUT = "gen_ai.input.messages"
@@ -27,7 +29,6 @@ _PARAMETERS = {
     "gen_ai.request.presence_penalty": "presence_penalty",
     "gen_ai.request.choice.count": "n",
 }
-_TOOL_REASONS = ("tool_call", "tool_calls", "tool_use")
 _TOO_LARGE = "because the content was larger than the SDK records", remedies.ANTHROPIC_SIZE
 
 
@@ -87,17 +88,19 @@ def read_chat(span: RawSpan) -> Exchange:
         read_request(attributes, request)
     else:
         request.lose(*(LEFT_OUT if outputs and not span.dropped_attributes else missing))
-    reasons = finish_reasons(span)
-    for output, reason in zip(outputs, reasons, strict=False):
+    reasons = _finish_reasons(span)
+    # Some providers give no reason. Only in a stream does that mean that the end is missing.
+    streamed = attributes.get("gen_ai.is_streaming") or attributes.get("gen_ai.request.stream")
+    for output, reason in zip(outputs, chain(reasons, repeat(None)), strict=False):
         if type(output) is dict and not output.get("finish_reason"):
-            output["finish_reason"] = reason
+            output["finish_reason"] = reason or ("" if streamed else "stop")
     choices = answer.choices(outputs, *CUT)
     if not outputs and attributes.get(INPUT) and not span.dropped_attributes:
         _note_no_answer(span, answer, finished=bool(reasons))
     elif not outputs:
         answer.lose(*missing)
     tools = load_list(attributes[_TOOLS]) if attributes.get(_TOOLS) else []
-    called = any(reason in _TOOL_REASONS for reason in reasons)
+    called = any(reason in TOOL_REASONS for reason in reasons)
     return exchanges.chat(span, read_facts(span), request, tools, answer, choices, called)
 
 
@@ -107,7 +110,7 @@ def read_request(attributes: JsonObject, request: Transcript) -> None:
     request.add_all(load_list(attributes.get(INPUT)), *CUT)
 
 
-def finish_reasons(span: RawSpan) -> list[Json]:
+def _finish_reasons(span: RawSpan) -> list[Json]:
     attributes = span.attributes
     reasons = attributes.get("anthropic.message.stop_reason") or attributes.get(
         "gen_ai.response.finish_reasons"

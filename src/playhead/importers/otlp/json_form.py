@@ -33,7 +33,11 @@ _decode_at = json.JSONDecoder().raw_decode
 
 def decode_request(body: bytes, signal: Signal) -> Iterator[Decoded]:
     try:
-        yield from _items(json.loads(body) if body else {}, signal)
+        request = json.loads(body) if body else {}
+        yield from _items(request, signal)
+        # Unknown fields are ignored, but here that would silently drop all that was sent.
+        if _LISTS[signal][0] not in request and any(key.startswith("resource") for key in request):
+            raise ValueError(f"it has no {_LISTS[signal][0]}")
     except MALFORMED as error:
         raise UsageError(f"The body is not an OTLP request in JSON: {error}.") from None
 

@@ -1,11 +1,14 @@
 """OpenInference, as far as its flattened attributes go."""
 
+import re
+
 from playhead.core.spans import Content, Exchange
 from playhead.core.values import Json, JsonObject, as_text
 from playhead.importers.otlp import exchanges, openinference_exact, remedies
 from playhead.importers.otlp.attributes import (
     REDACTED,
     flattened,
+    is_cut_json,
     length_limit,
     load_object,
     numbered,
@@ -27,7 +30,8 @@ _PARAMETERS = {
     "frequency_penalty": "frequency_penalty",
     "presence_penalty": "presence_penalty",
 }
-_HIDDEN = "because that was hidden or not recorded"
+_HOSTED_ITEM = re.compile(r'"type": ?"((?!function_call"|tool_call")\w+_call|server_tool_use)"')
+_HIDDEN = "because of a setting that hides content"
 _UNHIDE_VECTORS = "Unset OPENINFERENCE_HIDE_OUTPUTS and OPENINFERENCE_HIDE_EMBEDDINGS_VECTORS."
 
 
@@ -54,20 +58,19 @@ def _model_call(span: RawSpan, kind: str) -> Exchange | None:
     if api is None and openinference_exact.wraps_sdk(span) and not span.text(*named):
         return None
     exact = api and openinference_exact.read(span, api)
-    if exact and not any(gap.part == "answer" for gap in exact.gaps):
+    # An answer that was cut, or streamed in JavaScript, may still be whole in its flattened form.
+    if exact and (exact.status != 200 or not openinference_exact.lacks_body(span, exact)):
         return exact
     written = _embeddings(span) if kind == "EMBEDDING" else _chat(span)
-    if exact and written.gaps:
-        return exact
-    return written
+    return exact if exact and written.gaps else written
 
 
 def _facts(span: RawSpan, settings: JsonObject) -> Facts:
     answer_model = span.text("llm.response.model_name", "llm.model_name", "embedding.model_name")
     # The Agents SDK's spans give the answer's fields, with the provider's defaults filled in and
-    # the model's dated name. Those are not what was asked.
-    if "created_at" in settings:
-        model, settings = "", {}
+    # the model's dated name. Those are not what was asked, nor is llm.model_name.
+    if "created_at" in settings or is_cut_json(span.text("llm.invocation_parameters")):
+        model, settings = span.text("llm.request.model_name"), {}
     else:
         named = settings.get("model") or settings.get("model_name")
         model = span.text("llm.request.model_name") or str(named or answer_model)
@@ -86,6 +89,8 @@ def _chat(span: RawSpan) -> Exchange:
     request = exchanges.transcript(span, "request", limit)
     inputs = [item and _message(item) for item in flattened(span, "llm.input_messages.")]
     request.add_all(inputs, *DROPPED)
+    if not settings and is_cut_json(span.text("llm.invocation_parameters")):
+        request.lacks("the parameters, which were cut", remedies.LENGTH)
     if not inputs:
         request.lose(_HIDDEN)
     answer = exchanges.transcript(span, "answer", limit)
@@ -97,6 +102,8 @@ def _chat(span: RawSpan) -> Exchange:
     choices = answer.choices([o and o | {"finish_reason": reason} for o in outputs], *DROPPED)
     if not outputs:
         answer.lose(_HIDDEN)
+    elif _HOSTED_ITEM.search(span.text("output.value")):
+        answer.lacks_hosted_parts()
     tools = [
         item and (load_object(item.get("tool.json_schema")) or None)
         for item in flattened(span, "llm.tools.")

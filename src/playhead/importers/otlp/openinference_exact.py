@@ -10,7 +10,7 @@ from playhead.core.spans import Exchange
 from playhead.core.values import JsonObject, encode
 from playhead.importers.otlp import exchanges, remedies
 from playhead.importers.otlp.attributes import REDACTED, is_cut_json, load, load_object
-from playhead.importers.otlp.decoded import RawSpan
+from playhead.importers.otlp.decoded import STATUS_OK, RawSpan
 from playhead.importers.otlp.exchanges import Tokens
 
 Api: TypeAlias = Literal[
@@ -110,6 +110,11 @@ def read(span: RawSpan, api: Api) -> Exchange | None:
     return exchanges.exchange(span, provider, api, request, response, gaps, exact=True)
 
 
+def lacks_body(span: RawSpan, exchange: Exchange) -> bool:
+    lacks_answer = any(gap.part == "answer" for gap in exchange.gaps)
+    return lacks_answer and not load_object(span.text("output.value"))
+
+
 def tokens(span: RawSpan) -> Tokens:
     return Tokens(
         span.count("llm.token_count.prompt"),
@@ -138,7 +143,7 @@ def _response(span: RawSpan, api: Api) -> tuple[bytes, Gap | None]:
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return _without_answer(span, api), _why_lost(span, text)
     if answer.choices:
-        whole = all(choice.finish_reason for choice in answer.choices)
+        whole = span.status == STATUS_OK or all(each.finish_reason for each in answer.choices)
     else:
         whole = bool(answer.output or answer.stop_reason or answer.data or answer.input_tokens)
     if not whole:

@@ -27,10 +27,12 @@ _REASONING = frozenset(
 _IMAGES = frozenset({"image", "image_url", "input_image", "anthropic_image"})
 _MEDIA = _IMAGES | {"blob", "uri", "file", "input_file", "input_audio", "audio", "document"}
 _MEDIA |= {"anthropic_document", "binary", "image-url", "document-url", "audio-url", "video-url"}
+_MEDIA |= {"video_url"}
 # In a tool result, any other "type" is taken to be the tool's own data.
-_BLOCKS = _IMAGES | {"document", "input_file"}
+_BLOCKS = _IMAGES | {"document", "input_file", "search_result", "tool_reference"}
 _KNOWN = _TEXTS | _CALLS | _RESULTS | _REASONING | _MEDIA
 _HOSTED_IDS = ("srvtoolu_", "mcptoolu_")
+TOOL_REASONS = ("tool_call", "tool_calls", "tool_use")
 _FINISH_REASONS = {
     "length": "length",
     "max_tokens": "length",
@@ -97,6 +99,8 @@ class Transcript:
             reason = str(item.get("finish_reason", "stop") or "").lower()
             if reason in ("", "error"):
                 self.unfinished()
+            elif reason in TOOL_REASONS and "tool_calls" not in message:
+                self.lacks_hosted_parts()
             if type(content := message["content"]) is list:
                 if any(part["type"] != "text" for part in content):
                     self.lacks("the answer's media", remedies.WHOLE_CALLS)
@@ -105,6 +109,9 @@ class Transcript:
             reason = _FINISH_REASONS.get(reason, usual)
             choices.append({"index": len(choices), "message": message, "finish_reason": reason})
         return choices
+
+    def lacks_hosted_parts(self) -> None:
+        self.lacks("parts of the answer, such as a hosted tool's work", remedies.WHOLE_CALLS)
 
     def unfinished(self) -> None:
         self.lacks("the end of the answer, whose stream was left unfinished", remedies.UNFINISHED)
@@ -137,15 +144,17 @@ class Transcript:
                 if text := self.text(part.get("content", part.get("text"))):
                     content.append({"type": "text", "text": text})
             elif kind in _CALLS and not str(part.get("id")).startswith(_HOSTED_IDS):
-                calls.append(self._call(part.get("id"), part))
+                # Some providers put a blank `function_call` in every answer.
+                if part.get("name") != "":
+                    calls.append(self._call(part.get("id"), part))
             elif kind in _RESULTS and role != "assistant":
                 messages.append(self._result(part.get("id", part.get("tool_use_id")), _held(part)))
             elif kind in _MEDIA:
-                content.append(self._media(part))
+                content += self._media(part)
             elif kind == "refusal":
                 refusal = self.text(part.get("content", part.get("refusal")))
             elif kind not in _REASONING and self.side == "answer":
-                self.lacks("parts of the answer, such as a hosted tool's", remedies.WHOLE_CALLS)
+                self.lacks_hosted_parts()
         for call in item.get("tool_calls") or ():
             calls.append(self._call(call.get("id"), call.get("function", call)))
         if content or calls or not messages:
@@ -188,26 +197,29 @@ class Transcript:
     def _result_content(self, result: Json) -> Json:
         if type(result) is not list or not result or not all(map(_is_content, result)):
             return self.text(result)
-        return _simplest(
-            [
-                {"type": "text", "text": self.text(part["text"])}
-                if part["type"] in _TEXTS
-                else self._media(part)
-                for part in result
-            ]
-        )
+        content: list[JsonObject] = []
+        for part in result:
+            if part["type"] in _TEXTS:
+                content.append({"type": "text", "text": self.text(part["text"])})
+            elif part["type"] in _MEDIA:
+                content += self._media(part)
+        return _simplest(content) or ""
 
-    def _media(self, part: JsonObject) -> JsonObject:
+    def _media(self, part: JsonObject) -> list[JsonObject]:
+        """Nothing for a document given as text, which only Anthropic's API can say."""
         kind = part["type"]
         inner = part.get("source") or part.get(kind) or part
         fields = inner if type(inner) is dict else part
+        if kind == "document" and fields.get("type") in ("text", "content"):
+            return []
         media_type = str(fields.get("mime_type") or fields.get("media_type") or "")
         data = fields.get("content") or fields.get("data")
         source = next(
             filter(None, map(fields.get, ("url", "uri", "image_url", "file_data", "file_id"))), None
         )
         if kind == "input_audio" and data:
-            return {"type": kind, kind: {"data": self.text(data), "format": fields.get("format")}}
+            audio = {"data": self.text(data), "format": fields.get("format")}
+            return [{"type": kind, kind: audio}]
         if data and not source:
             source = data if data == REDACTED else f"data:{media_type};base64,{data}"
         if source == REDACTED:
@@ -219,10 +231,10 @@ class Transcript:
         else:
             source = self.text(source)
         if source == fields.get("file_id"):
-            return {"type": "file", "file": {"file_id": source}}
+            return [{"type": "file", "file": {"file_id": source}}]
         if kind in _IMAGES or "image" in f"{kind} {part.get('modality')} {media_type}":
-            return {"type": "image_url", "image_url": {"url": source}}
-        return {"type": "file", "file": {"file_data": source}}
+            return [{"type": "image_url", "image_url": {"url": source}}]
+        return [{"type": "file", "file": {"file_data": source}}]
 
 
 def is_part(value: Json) -> bool:
