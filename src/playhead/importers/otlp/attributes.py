@@ -13,6 +13,7 @@ from playhead.importers.otlp.decoded import RawSpan
 REDACTED = "__REDACTED__"
 
 _BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
+_NUMBERED = re.compile(r"\.(\d+)\.")
 _JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
 # What a user or a model wrote may be broken JSON without having been cut.
 _FREE_TEXT = (".content", ".text")
@@ -88,11 +89,7 @@ def flattened(span: RawSpan, prefix: str) -> list[JsonObject | None]:
         return list(items.values())
     if not items:
         return [None]
-    # Python's SDK evicts the oldest attributes, and the others turn away the newest. So an item
-    # that reaches that end of the span may be a part of one, and may have lost its neighbours.
-    names, language = list(span.attributes), span.resource.get("telemetry.sdk.language")
-    edges = [names[0], names[-1]] if not language else [names[0 if language == "python" else -1]]
-    doubted = numbered(dict.fromkeys(edges), prefix)
+    doubted = numbered(dict.fromkeys(_edges(span)), prefix)
     found: list[JsonObject | None] = []
     expected = 0
     for number, item in items.items():
@@ -102,6 +99,18 @@ def flattened(span: RawSpan, prefix: str) -> list[JsonObject | None]:
             found.append(item)
         expected = number + 1
     return found
+
+
+def _edges(span: RawSpan) -> list[str]:
+    """The attributes whose neighbours may have been dropped, leaving their item incomplete.
+
+    Most SDKs turn away the newest attributes. Older ones for Python evict the oldest, which shows
+    where a span starts in the middle of a list.
+    """
+    first = next(iter(span.attributes))
+    if (listed := _NUMBERED.search(first)) and listed[1] != "0":
+        return [first]
+    return [first, next(filter(_NUMBERED.search, reversed(span.attributes)), first)]
 
 
 def numbered(attributes: JsonObject, prefix: str) -> dict[int, JsonObject]:

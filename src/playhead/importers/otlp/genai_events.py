@@ -69,7 +69,7 @@ def read_span(span: RawSpan) -> Exchange | None:
     if not events or genai.INPUT in span.attributes:
         return None
     request, answer = exchanges.transcript(span, "request"), exchanges.transcript(span, "answer")
-    # Python's SDK evicts the oldest events, and the others turn away the newest.
+    # An SDK drops either the oldest events or the newest, and the answer is the newest.
     answered = any(event.name == _CHOICE for event in events)
     if span.dropped_events and answered:
         request.lose(*_TOO_MANY)

@@ -93,13 +93,10 @@ def _chat(span: RawSpan) -> Exchange:
         request.lacks("the parameters, which were cut", remedies.LENGTH)
     if not inputs:
         request.lose(_HIDDEN)
-    answer = exchanges.transcript(span, "answer", limit)
-    outputs = [item and _message(item) for item in flattened(span, "llm.output_messages.")]
-    if len(outputs) > 1 and None not in outputs and settings.get("n", 1) in (1, None):
-        outputs = [_joined(outputs)]
-    streamed = settings.get("stream") and span.status != STATUS_OK
-    reason = span.text("llm.finish_reason") or ("" if streamed else "stop")
-    choices = answer.choices([o and o | {"finish_reason": reason} for o in outputs], *DROPPED)
+    outputs = _provider_outputs(span)
+    answer = exchanges.transcript(span, "answer", None if outputs else limit)
+    outputs = outputs or _flattened_outputs(span, settings)
+    choices = answer.choices(outputs, *DROPPED)
     if not outputs:
         answer.lose(_HIDDEN)
     elif _HOSTED_ITEM.search(span.text("output.value")):
@@ -109,6 +106,27 @@ def _chat(span: RawSpan) -> Exchange:
         for item in flattened(span, "llm.tools.")
     ]
     return exchanges.chat(span, _facts(span, settings), request, tools, answer, choices)
+
+
+def _provider_outputs(span: RawSpan) -> list[Json]:
+    """A short answer stays whole in output.value when a long request does not."""
+    if not openinference_exact.wraps_sdk(span):
+        return []
+    match load_object(span.attributes.get("output.value")):
+        case {"choices": [{"message": dict(message), "finish_reason": str(reason)}]}:
+            return [] if message.get("refusal") else [message | {"finish_reason": reason}]
+        case {"content": list(blocks), "stop_reason": str(reason)}:
+            return [{"content": blocks, "finish_reason": reason}]
+    return []
+
+
+def _flattened_outputs(span: RawSpan, settings: JsonObject) -> list[Json]:
+    outputs = [item and _message(item) for item in flattened(span, "llm.output_messages.")]
+    if len(outputs) > 1 and None not in outputs and settings.get("n", 1) in (1, None):
+        outputs = [_joined(outputs)]
+    streamed = settings.get("stream") and span.status != STATUS_OK
+    reason = span.text("llm.finish_reason") or ("" if streamed else "stop")
+    return [output and output | {"finish_reason": reason} for output in outputs]
 
 
 def _message(item: JsonObject) -> JsonObject:

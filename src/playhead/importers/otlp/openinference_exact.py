@@ -171,7 +171,7 @@ def _why_lost(span: RawSpan, text: str) -> Gap:
     if is_cut_json(text):
         return Gap("answer", "the end of the answer, which was cut", remedies.LENGTH)
     if span.dropped_attributes:
-        return Gap("answer", f"the answer, {exchanges.DROPPED[0]}", remedies.COUNT)
+        return Gap("answer", f"the answer, {exchanges.DROPPED[0]}", remedies.COUNT_OR_UNFLATTEN)
     return Gap("answer", "the answer, which was not read through the SDK", remedies.UNFINISHED)
 
 

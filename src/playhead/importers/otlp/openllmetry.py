@@ -7,17 +7,22 @@ from playhead.core.values import Json, JsonObject
 from playhead.importers.otlp import exchanges, genai
 from playhead.importers.otlp.attributes import flattened, length_limit, load, load_object, numbered
 from playhead.importers.otlp.decoded import RawSpan
-from playhead.importers.otlp.exchanges import DROPPED, LEFT_OUT, NOT_CAPTURED
-from playhead.importers.otlp.transcript import is_part
+from playhead.importers.otlp.exchanges import DROPPED, LEFT_OUT, NOT_CAPTURED, Facts
+from playhead.importers.otlp.transcript import Transcript, is_part
 from playhead.importers.otlp.work import work
 
 _MARKS = ("gen_ai.prompt.0.content", "gen_ai.prompt.0.role", "gen_ai.completion.0.role")
 _CALLS = ("chat", "completion", "embedding")
+_RESPONSES = "openai.response"
+_HOSTED_CALLS = ("computer_call", "file_search_call", "web_search_call")
+_UPGRADE = (
+    "Upgrade opentelemetry-instrumentation-openai to a version that writes gen_ai.input.messages."
+)
 
 
 def read_work(span: RawSpan) -> Work | None:
     kind, attributes = span.text("traceloop.span.kind"), span.attributes
-    if kind not in ("tool", "agent", "workflow") or "gen_ai.tool.call.result" in attributes:
+    if kind not in ("tool", "agent", "workflow"):
         return None
     return work(
         span,
@@ -37,7 +42,7 @@ def is_indexed(span: RawSpan) -> bool:
     if attributes.get("llm.request.type") in _CALLS or not attributes.keys().isdisjoint(_MARKS):
         return True
     # The older instrumentation of the Responses API names no type of request.
-    return span.name == "openai.response" and "gen_ai.operation.name" not in attributes
+    return span.name == _RESPONSES and "gen_ai.operation.name" not in attributes
 
 
 def read_indexed(span: RawSpan) -> Exchange:
@@ -47,27 +52,34 @@ def read_indexed(span: RawSpan) -> Exchange:
     if span.text("llm.request.type") == "embedding":
         texts = [prompt and prompt.get("content") for prompt in prompts]
         return exchanges.embeddings(span, facts, request, texts, [])
-    request.add_all([prompt and _message(prompt, in_request=True) for prompt in prompts], *DROPPED)
-    answer = exchanges.transcript(span, "answer", limit)
-    completions = flattened(span, "gen_ai.completion.")
-    outputs = [
-        completion and _answer(span, completion)
-        for completion in completions
-        # Anthropic's thinking is listed as if it were another choice.
-        if completion is None or completion.get("role") != "thinking"
-    ]
-    if "anthropic" in facts.provider.lower() and len(outputs) > 1 and None not in outputs:
-        outputs = [_joined(outputs)]
-    has_answer = any(
-        output is None or output["content"] or output["tool_calls"] for output in outputs
-    )
-    if not prompts:
-        request.lose(*(LEFT_OUT if has_answer else (NOT_CAPTURED, "")))
-    elif not outputs:
-        answer.lose(*LEFT_OUT)
-    choices = answer.choices(outputs, *DROPPED) if prompts or has_answer else []
     tools = [tool and _tool(tool) for tool in flattened(span, "llm.request.functions.")]
+    for prompt in prompts:
+        request.add_all([prompt and _message(prompt, in_request=True)], *DROPPED)
+        if tools and span.name == _RESPONSES and prompt and prompt.get("role") != "system":
+            request.lose("since tool calls and their results are left out", _UPGRADE)
+    answer = exchanges.transcript(span, "answer", limit)
+    choices = answer.choices(_outputs(span, facts, answer), *DROPPED)
+    if not prompts:
+        request.lose(*(LEFT_OUT if choices else (NOT_CAPTURED, "")))
+    elif not choices and not answer.gaps:
+        answer.lose(*LEFT_OUT)
     return exchanges.chat(span, facts, request, tools, answer, choices)
+
+
+def _outputs(span: RawSpan, facts: Facts, answer: Transcript) -> list[Json]:
+    outputs: list[Json] = []
+    for item in flattened(span, "gen_ai.completion."):
+        if item is None:
+            return [None]
+        output = _answer(span, item)
+        if any(call.get("name") in _HOSTED_CALLS for call in output["tool_calls"]):
+            answer.lacks_hosted_parts()
+        # Anthropic's thinking is listed as if it were another choice.
+        elif item.get("role") != "thinking" and (output["content"] or output["tool_calls"]):
+            outputs.append(output)
+    if "anthropic" in facts.provider.lower() and len(outputs) > 1:
+        return [_joined(outputs)]
+    return outputs
 
 
 def _message(item: JsonObject, in_request: bool) -> JsonObject:
@@ -76,7 +88,7 @@ def _message(item: JsonObject, in_request: bool) -> JsonObject:
         # A list of parts is recorded as its JSON.
         with suppress(ValueError):
             parts = load(content)
-            if all(map(is_part, parts)):
+            if any(map(is_part, parts)):
                 content = parts
     calls = list(numbered(item, "tool_calls.").values())
     if "function_call.name" in item:

@@ -7,6 +7,10 @@ LENGTH = (
     "Raise or unset OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT and OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
 )
 COUNT = "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, which is 128 unless set."
+COUNT_OR_UNFLATTEN = (
+    f"{COUNT} Or set OPENINFERENCE_HIDE_INPUT_MESSAGES=true, which leaves the request in"
+    " input.value."
+)
 EVENT_COUNT = "Raise OTEL_SPAN_EVENT_COUNT_LIMIT, which is 128 unless set."
 UNFINISHED = "No setting keeps it: the agent must read the stream to its end."
 WHOLE_CALLS = (

@@ -192,7 +192,11 @@ class Transcript:
                 if (waiting := self._unanswered.popleft()) in self._call_ids:
                     self._call_ids.remove(call_id := waiting)
                     break
-        return {"role": "tool", "tool_call_id": call_id, "content": self._result_content(result)}
+        content = self._result_content(result)
+        # Results in JSON are compared as values, and the start of one is not a value.
+        if type(content) is str and content.endswith(LOST) and content.startswith(("{", "[")):
+            content = LOST
+        return {"role": "tool", "tool_call_id": call_id, "content": content}
 
     def _result_content(self, result: Json) -> Json:
         if type(result) is not list or not result or not all(map(_is_content, result)):
