@@ -145,7 +145,9 @@ def _common_tools(held: Json, asked: Json) -> tuple[list[Json], list[Json]]:
     """Both lists with only those fields of each tool that the trace holds."""
     old: list[Json] = []
     new: list[Json] = []
-    for a, b in zip_longest(held, asked):
+    # A hosted tool of OpenAI's has no name, and instrumentations leave it out.
+    named = ([tool for tool in tools if "name" in tool] for tools in (held, asked))
+    for a, b in zip_longest(*named):
         names = [name for name in _TOOL_FIELDS if a is None or name in a]
         old += [] if a is None else [{name: a[name] for name in names}]
         new += [] if b is None else [{name: b[name] for name in names if name in b}]

@@ -107,6 +107,9 @@ def _message(item: JsonObject, in_request: bool) -> JsonObject:
 
 def _answer(span: RawSpan, item: JsonObject) -> JsonObject:
     message = _message(item, in_request=False) | {"role": "assistant"}
+    if item.get("finish_reason") == "content_filter":
+        # Its text has been replaced with the word FILTERED.
+        message["content"] = None
     if item.get("refusal"):
         message["content"] = [{"type": "refusal", "content": item["refusal"]}]
     streamed = span.attributes.get("llm.is_streaming")
