@@ -35,7 +35,7 @@ def without_line(data, index):
 
 DAMAGE = {
     "empty": (lambda data: b"", 1, "the file is empty"),
-    "not-a-tape": (lambda data: b"interactions: []\n", 1, "not a Playhead tape"),
+    "not-a-tape": (lambda data: b"<html>\n", 1, "not a Playhead tape"),
     "utf-16": (lambda data: data.decode().encode("utf-16"), 1, "UTF-8"),
     "no-header": (lambda data: without_line(data, 0), 1, "not a Playhead tape"),
     "newer": (lambda data: data.replace(b'"playhead":1', b'"playhead":2'), 1, "Upgrade"),

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import agents, blaming, runs, serving, trying
+from playhead.cli import agents, blaming, importing, runs, serving, trying
 from playhead.core.errors import PlayheadError, UsageError
 
 app = typer.Typer(
@@ -26,7 +26,7 @@ app.command("try")(trying.try_runs)
 app.command("runs")(runs.list_runs)
 for report in (runs.show, runs.diff, runs.forks, runs.rm, runs.export):
     app.command()(report)
-app.command("import")(runs.import_tapes)
+app.command("import")(importing.import_files)
 app.command()(serving.serve)
 app.add_typer(serving.keys, name="keys")
 

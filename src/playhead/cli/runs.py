@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playhead.cli.agents import Run
-from playhead.core.errors import PlayheadError, RunNotFound, UsageError
+from playhead.core.errors import RunNotFound, UsageError
 
 if TYPE_CHECKING:
     from playhead.core.tape import Tape
@@ -172,36 +172,6 @@ def export(
     else:
         write_tape(tape, output)
     say(f"exported {tape.info.run} to {output}: {count(len(tape.steps), 'step')}.")
-
-
-def import_tapes(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE", help="Tape files.", readable=False)
-    ],
-    name: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="The run's id. Left out: the one in the file."),
-    ] = None,
-) -> None:
-    """Add tape files to the store."""
-    from playhead.cli.terminal import count, exit_status, say
-
-    if name is not None and len(files) > 1:
-        raise UsageError("--name names one run. Import one file with it, or leave it out.")
-    workspace, status = _workspace(), 0
-    for path in files:
-        try:
-            summary = workspace.import_tape(path, name)
-        except PlayheadError as error:
-            say(str(error) if str(path) in str(error) else f"{path}: {error}", "red")
-            status = max(status, exit_status(error))
-        else:
-            say(
-                f"imported {summary.run} from {path}: {count(summary.steps, 'step')}."
-                if summary
-                else f"{path} is in the store already."
-            )
-    raise typer.Exit(status)
 
 
 def _workspace() -> "Workspace":

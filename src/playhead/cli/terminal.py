@@ -29,6 +29,15 @@ def say(message: str, style: str = "") -> None:
     console(stderr=True).print(Text.assemble(("playhead: ", f"bold {style}"), printable(message)))
 
 
+def say_all(messages: Iterable[tuple[str, str]]) -> None:
+    """Many messages, each with its style. Without a terminal, Rich would only be slow."""
+    if console(stderr=True).is_terminal:
+        for message, style in messages:
+            say(message, style)
+    else:
+        sys.stderr.write("".join(f"playhead: {printable(text)}\n" for text, _ in messages))
+
+
 def paragraphs(text: str, indent: str = "") -> str:
     """`text` with its line breaks, and no other control character."""
     lines = text.replace("\r\n", "\n").expandtabs(4).split("\n")

@@ -29,8 +29,12 @@ _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 
 
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
 def is_key_variable(name: str) -> bool:
-    return bool(VARIABLE_NAME.fullmatch(name) and _SECRET_NAME.search(name))
+    return bool(VARIABLE_NAME.fullmatch(name)) and is_secret_name(name)
 
 
 def marker(source: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 from playhead.core.secrets import marker
@@ -65,6 +66,13 @@ def _url_without_credentials(url: str, found: dict[str, str]) -> str:
     return _URL_KEY.sub(lambda part: f"{part[1]}={hide(part[1], part[2])}", url)
 
 
+def keys_in_url(url: str) -> dict[str, str]:
+    """Each credential, with its source."""
+    found: dict[str, str] = {}
+    _url_without_credentials(url, found)
+    return found
+
+
 def blob_without_credentials(data: bytes, found: dict[str, str]) -> bytes:
     """For JSON that only a lenient parser reads: it may hold NaN, or half of an emoji."""
     if not MENTIONED.search(data):
@@ -77,6 +85,7 @@ def blob_without_credentials(data: bytes, found: dict[str, str]) -> bytes:
         return data
 
 
+@lru_cache(maxsize=1024)
 def is_credential_header(name: str) -> bool:
     name = name.lower()
     if "idempotency" in name or name in _NOT_CREDENTIALS:

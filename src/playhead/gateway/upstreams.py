@@ -8,6 +8,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from playhead.core.calls import RunInfo
 from playhead.core.errors import UsageError
+from playhead.core.secrets import VARIABLE_NAME
 from playhead.dialects.routes import VERSION
 
 PLACEHOLDER = "playhead-placeholder-for-"
@@ -106,6 +107,13 @@ def find_upstreams(
         if variable not in covered:
             found[variable] = Upstream(variable, variable, given.get(variable, ""))
     return found
+
+
+def check_upstreams(extra: Mapping[str, str]) -> None:
+    for variable, url in extra.items():
+        if not VARIABLE_NAME.fullmatch(variable):
+            raise UsageError(f"{variable!r} cannot be an environment variable's name.")
+        check_url(variable, url)
 
 
 def check_url(variable: str, url: str) -> None:

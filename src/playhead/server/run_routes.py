@@ -49,11 +49,14 @@ def list_runs(
     outcome: Outcome | None = None,
     model: Annotated[str, Parameter(max_length=LONGEST_NAME)] = "",
     golden: bool | None = None,
+    trace_id: Annotated[
+        str, Parameter(max_length=4000, description="One or more, with commas between them.")
+    ] = "",
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page:
     """List runs, newest first, or those that hold all the words of `q`."""
-    kept = Filter(q, outcome, model, golden)
+    kept = Filter(q, outcome, model, golden, trace_ids=trace_id.split(",") if trace_id else ())
     return runs_of(request).search(kept, limit, int(cursor) if cursor else None).page
 
 

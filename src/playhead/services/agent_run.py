@@ -20,7 +20,7 @@ from playhead.core.errors import ApiError, PlayheadError, RunErased, RunNotFound
 from playhead.core.limits import Limits
 from playhead.core.names import check_run_name
 from playhead.core.replay import Replay
-from playhead.core.secrets import VARIABLE_NAME, Masker
+from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.core.volatile import Volatile
 from playhead.dialects.pool import Pool
@@ -35,7 +35,7 @@ from playhead.gateway.upstreams import (
     PLACEHOLDER,
     PROVIDERS,
     agent_variables,
-    check_url,
+    check_upstreams,
     find_upstreams,
 )
 from playhead.services.endpoint import endpoint
@@ -133,10 +133,7 @@ class AgentRun:
         self._masker = Masker(secrets_in(environment), watched)
         self.tape = tape
         self.is_live = plan is not None and plan.live_after is not None
-        for variable, url in options.upstreams.items():
-            if not VARIABLE_NAME.fullmatch(variable):
-                raise UsageError(f"{variable!r} cannot be an environment variable's name.")
-            check_url(variable, url)
+        check_upstreams(options.upstreams)
         self.upstreams = find_upstreams(environment, options.upstreams, tape.info.upstreams)
         self._token = secrets.token_urlsafe(18)
         self.base_url = f"{endpoint().url}/{self._token}"

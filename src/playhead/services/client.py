@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -143,10 +143,12 @@ class Client:
         outcome: Outcome | None = None,
         model: str | None = None,
         golden: bool | None = None,
+        trace_ids: Sequence[str] = (),
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page:
         kept = {"q": q or None, "outcome": outcome, "model": model, "golden": golden}
+        kept["trace_id"] = ",".join(trace_ids) or None
         return self._call(Page, "GET", "/v1/runs", **kept, limit=limit, cursor=cursor)
 
     def all_runs(self, q: str = "", *, outcome: Outcome | None = None) -> Iterator[Summary]:

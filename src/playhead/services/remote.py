@@ -11,7 +11,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from playhead.core.calls import RunInfo, Summary
-from playhead.core.errors import ApiError, NameTaken, RunErased, RunNotFound
+from playhead.core.errors import (
+    ApiError,
+    NameTaken,
+    PlayheadError,
+    RunErased,
+    RunNotFound,
+    UsageError,
+)
 from playhead.core.limits import Limits
 from playhead.core.names import check_run_name
 from playhead.core.secrets import Masker
@@ -49,12 +56,29 @@ class RemoteRuns:
         return _Upload(self._client, info)
 
     @_as_local_errors()
-    def add(self, tape: Tape) -> Summary:
+    def add(self, tape: Tape, masker: Masker | None = None) -> Summary:
         check_run_name(tape.info.run)
-        summary = self._client.import_run(b"".join(tape_lines(tape)))
+        summary = self._client.import_run(b"".join(tape_lines(tape, masker)))
         if tape.info.outcome == "unknown":
             return self._client.end_run(summary.run, "unknown", keys=tape.info.keys)
         return summary
+
+    def add_all(self, tapes: Sequence[tuple[Tape, Masker]]) -> list[Summary | PlayheadError]:
+        return [self._try_to_add(tape, masker) for tape, masker in tapes]
+
+    def _try_to_add(self, tape: Tape, masker: Masker) -> Summary | PlayheadError:
+        try:
+            return self.add(tape, masker)
+        except UsageError as error:
+            return error
+        except ApiError as error:
+            # Any other refusal would meet the next run too.
+            if error.status in (400, 413):
+                return error
+            raise
+
+    def with_traces(self, trace_ids: Sequence[str]) -> list[Summary]:
+        return self._client.runs(trace_ids=trace_ids, limit=_LARGEST_PAGE).runs
 
     @_as_local_errors()
     def add_spans(self, spans: Sequence[Span], masker: Masker, limits: Limits) -> SpansAdded:

@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 from uuid import uuid4
 
-from msgspec import structs
-
 from playhead.core.calls import RunInfo, Summary
-from playhead.core.errors import NameTaken, RunNotFound
+from playhead.core.errors import PlayheadError, RunNotFound
 from playhead.core.limits import Limits
 from playhead.core.secrets import Masker
 from playhead.core.spans import Span
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
-from playhead.store.tape_file import read_tape, tape_lines
+from playhead.store.tape_file import read_tape
 from playhead.store.writer import Destination, Page, SpansAdded
 
 RunReference: TypeAlias = str | PathLike[str] | None
@@ -33,6 +31,11 @@ class RunStore(Protocol):
     def add(self, tape: Tape) -> Summary: ...
 
     def add_spans(self, spans: Sequence[Span], masker: Masker, limits: Limits) -> SpansAdded: ...
+    def add_all(self, tapes: Sequence[tuple[Tape, Masker]]) -> list[Summary | PlayheadError]:
+        """In a run's place, the error that kept it out. Raises if the store itself fails."""
+
+    def with_traces(self, trace_ids: Sequence[str]) -> list[Summary]:
+        """The runs that have one of at most 100 trace ids, newest first."""
 
     def replace(self, tape: Tape) -> Summary: ...
 
@@ -116,22 +119,6 @@ class Workspace:
             if reference and (reference.endswith(".jsonl") or _is_file(reference)):
                 return read_tape(Path(reference), pool)
             raise
-
-    def import_tape(self, path: Path, name: str | None) -> Summary | None:
-        """None if the store has this very run already."""
-        tape = read_tape(path, Pool())
-        Limits.read(self.environment).check_steps(len(tape.steps))
-        if name is not None:
-            # The copy keeps the trace id, so that an erasure finds it.
-            tape.info = structs.replace(tape.info, run=name)
-        with self.runs(create=True) as runs:
-            try:
-                return runs.add(tape)
-            except NameTaken:
-                held = runs.load(tape.info.run, Pool())
-                if list(tape_lines(held))[1:] == list(tape_lines(tape))[1:]:
-                    return None
-                raise
 
 
 def _is_file(name: str | Path) -> bool:

@@ -1,5 +1,6 @@
 """What is derived from a run and kept beside it: its summary, its shape and its words."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +11,7 @@ from sqlalchemy import Connection, func, select
 from playhead.core.calls import Summary
 from playhead.core.gaps import Lack, gaps_of
 from playhead.core.names import LONGEST_NAME
-from playhead.core.values import encode
+from playhead.core.values import JsonObject, encode
 from playhead.store import search
 from playhead.store.lines import Held
 from playhead.store.schema import records, run_models, runs
@@ -67,23 +68,36 @@ class Digest(NamedTuple):
             (runs.c.outcome == self.summary.outcome) | runs.c.span_epoch.is_not(None),
             (func.coalesce(runs.c.digested, 0) <= count) | (count == RECORD_COUNT),
         )
-        changed = current.values(
-            outcome=self.summary.outcome,
-            digested=count,
-            summary=encode(self.summary),
-            shape=encode(self.shape),
-        )
+        columns = self.columns()
+        words = columns.pop("words")
+        changed = current.values(columns | {"outcome": self.summary.outcome})
         if before := connection.execute(changed.returning(runs.c.words, runs.c.project)).first():
             unindex(connection, pk, before.words)
-            search.add(connection, pk, self.words)
             connection.execute(run_models.delete().where(run_models.c.run_pk == pk))
-            if rows := [{"run_pk": pk, "project": before.project, "model": m} for m in self.models]:
-                connection.execute(run_models.insert(), rows)
+            index(connection, before.project, {pk: self})
             # Counted only now: a statement that waits for a lock does not see the rows that the
             # lock's holder added.
             settled = runs.c.ended & (count == RECORD_COUNT)
-            words = zstandard.compress(self.words.encode())
             connection.execute(ours.values(words=words, settled=settled))
+
+    def columns(self) -> JsonObject:
+        return {
+            "digested": sum(self.shape.counts.values()),
+            "summary": encode(self.summary),
+            "shape": encode(self.shape),
+            "words": zstandard.compress(self.words.encode()),
+        }
+
+
+def index(connection: Connection, project: str, digests: Mapping[int, Digest]) -> None:
+    """`digests` are by their runs' keys."""
+    search.add(connection, {pk: digest.words for pk, digest in digests.items()})
+    if rows := [
+        {"run_pk": pk, "project": project, "model": model}
+        for pk, digest in digests.items()
+        for model in digest.models
+    ]:
+        connection.execute(run_models.insert(), rows)
 
 
 def unindex(connection: Connection, pk: int, words: bytes | None) -> None:

@@ -10,11 +10,13 @@ from playhead.core.errors import PlayheadError, UsageError
 
 
 def store_location(environment: Mapping[str, str]) -> str:
-    if chosen := environment.get("PLAYHEAD_STORE"):
-        return chosen
+    return environment.get("PLAYHEAD_STORE") or str(repository_root() / ".playhead")
+
+
+def repository_root() -> Path:
+    """Outside a repository, the current folder."""
     here = Path.cwd()
-    root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
-    return str(root / ".playhead")
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
 
 
 def make_private_folder(folder: Path) -> None:

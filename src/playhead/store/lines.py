@@ -63,6 +63,17 @@ class Segment:
             connection.execute(_INSERT, rows)
 
 
+def write_runs(connection: Connection, lines: Mapping[int, list[bytes]]) -> None:
+    """All the lines of new runs, by their keys."""
+    compress = zstandard.ZstdCompressor(write_checksum=True).compress
+    if rows := [
+        {"run_pk": pk, "segment": 0, "position": at, "line": compress(line)}
+        for pk, its_lines in lines.items()
+        for at, line in enumerate(its_lines)
+    ]:
+        connection.execute(_INSERT, rows)
+
+
 def read_segments(connection: Connection, run_pk: int) -> Iterator[tuple[int, list[bytes]]]:
     query = select(records.c.segment, records.c.line).where(records.c.run_pk == run_pk)
     rows = connection.execute(query.order_by(records.c.segment, records.c.position)).all()

@@ -1,6 +1,7 @@
 """Lists of runs, read from what is derived beside them. None reads a run's records."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +24,7 @@ class Filter(NamedTuple):
     model: str = ""
     golden: bool | None = None
     trials: bool = True
+    trace_ids: Sequence[str] = ()
 
 
 class Listed(NamedTuple):
@@ -52,6 +54,10 @@ def newest(
         query = query.where(runs.c.outcome == kept.outcome)
     if not kept.trials:
         query = query.where(runs.c.trial.is_not(True))
+    if kept.trace_ids:
+        # Asked directly, SQLite would go through the project's runs in order.
+        theirs = select(runs.c.pk).where(runs.c.trace_id.in_(list(map(trace_key, kept.trace_ids))))
+        query = query.where(runs.c.pk.in_(theirs.correlate(None)))
     if kept.golden is not None:
         query = query.where(marked if kept.golden else ~marked)
     if kept.model:

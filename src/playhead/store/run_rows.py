@@ -1,5 +1,7 @@
 """The rows that give a new run its name and its ancestry."""
 
+from collections.abc import Sequence
+
 import msgspec
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
@@ -13,6 +15,7 @@ from playhead.store import removal
 from playhead.store.schema import ancestry, runs, traces
 
 decode_info = msgspec.json.Decoder(RunInfo).decode
+NEW_RUNS = runs.insert().returning(runs.c.name, runs.c.pk)
 
 
 def run_row(project: str, info: RunInfo, trace_key: str) -> JsonObject:
@@ -28,22 +31,40 @@ def run_row(project: str, info: RunInfo, trace_key: str) -> JsonObject:
 
 
 def insert_run(connection: Connection, project: str, info: RunInfo, flags: JsonObject) -> int:
-    check_run_name(info.run)
-    removal.refuse_if_erased(connection, project, info)
-    ancestors = info.fork.ancestors if info.fork else ()
-    lineage = {removal.trace_key(each.trace_id): removal.storable(each.run) for each in ancestors}
-    row = run_row(project, info, removal.trace_key(info.trace_id)) | flags
-    row["parent_trace_id"] = next(reversed(lineage), None)
+    return insert_runs(connection, project, [(info, flags)])[0]
+
+
+def insert_runs(
+    connection: Connection, project: str, added: Sequence[tuple[RunInfo, JsonObject]]
+) -> list[int]:
+    """Each run comes with further columns. An error names the first, whichever caused it."""
+    first = added[0][0]
+    rows, lineages, ids = [], {}, set[str]()
+    for info, columns in added:
+        check_run_name(info.run)
+        lineage = lineages[info.run] = {
+            removal.trace_key(each.trace_id): removal.storable(each.run)
+            for each in (info.fork.ancestors if info.fork else ())
+        }
+        own = removal.trace_key(info.trace_id)
+        ids.update(lineage, [own])
+        parent = {"parent_trace_id": next(reversed(lineage), None)}
+        rows.append(run_row(project, info, own) | parent | columns)
+    removal.refuse_if_erased(connection, project, first, ids)
     try:
-        pk = int(connection.execute(runs.insert().returning(runs.c.pk), row).scalar_one())
+        pks = {name: int(pk) for name, pk in connection.execute(NEW_RUNS, rows)}
     except IntegrityError:
         raise NameTaken(
-            f"A run named {info.run!r} already exists. Choose another name, or remove it "
+            f"A run named {first.run!r} already exists. Choose another name, or remove it "
             "first with `playhead rm`."
         ) from None
-    for trace_id, name in lineage.items():
-        connection.execute(ancestry.insert(), {"run_pk": pk, "trace_id": trace_id, "name": name})
-    return pk
+    if ancestors := [
+        {"run_pk": pks[run], "trace_id": trace_id, "name": name}
+        for run, lineage in lineages.items()
+        for trace_id, name in lineage.items()
+    ]:
+        connection.execute(ancestry.insert(), ancestors)
+    return [pks[info.run] for info, _ in added]
 
 
 def link_traces(connection: Connection, project: str, pk: int, tape: Tape) -> None:

@@ -9,7 +9,14 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.core.calls import Outcome, RunInfo, Summary
-from playhead.core.errors import DamagedTape, NameTaken, RunErased, RunNotFound
+from playhead.core.errors import (
+    DamagedTape,
+    NameTaken,
+    PlayheadError,
+    RunErased,
+    RunNotFound,
+    UsageError,
+)
 from playhead.core.limits import Limits
 from playhead.core.names import DEFAULT_PROJECT
 from playhead.core.secrets import Masker
@@ -24,7 +31,7 @@ from playhead.store.lines import Held, Segment, read_run
 from playhead.store.run_rows import decode_info, insert_run
 from playhead.store.schema import goldens, replays, runs, traces
 from playhead.store.spans import SpanStore
-from playhead.store.whole_runs import WholeRun
+from playhead.store.whole_runs import WholeRun, insert_all
 from playhead.store.writer import Page, SpansAdded
 
 
@@ -70,6 +77,25 @@ class Runs:
         with self.database.alone() as connection:
             whole.replace(connection, self.project, found.pk, found.info)
         return whole.digest.summary
+
+    def add_all(self, tapes: Sequence[tuple[Tape, Masker]]) -> list[Summary | PlayheadError]:
+        return self._try_to_add([WholeRun(tape, masker) for tape, masker in tapes])
+
+    def _try_to_add(self, added: list[WholeRun]) -> list[Summary | PlayheadError]:
+        if not added:
+            return []
+        try:
+            with self.database.begin() as connection:
+                insert_all(connection, self.project, added)
+            return [run.digest.summary for run in added]
+        except UsageError as error:
+            if len(added) == 1:
+                return [error]
+        half = len(added) // 2
+        return self._try_to_add(added[:half]) + self._try_to_add(added[half:])
+
+    def with_traces(self, trace_ids: Sequence[str]) -> list[Summary]:
+        return self.search(listing.Filter(trace_ids=trace_ids), None).page.runs
 
     def add_spans(self, spans: Sequence[Span], masker: Masker, limits: Limits) -> SpansAdded:
         added = SpanStore(self.database, limits).add(self.project, spans, masker)

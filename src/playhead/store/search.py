@@ -1,7 +1,7 @@
 """Word search: one document for each run, holding its distinct words and nothing else."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from sqlalchemy import (
@@ -56,19 +56,22 @@ def install(connection: Connection) -> None:
     )
 
 
-def add(connection: Connection, run_pk: int, words: str) -> None:
+def add(connection: Connection, documents: Mapping[int, str]) -> None:
+    """`documents` are the words of runs, by their keys."""
     if _is_sqlite(connection):
-        statement = text("INSERT INTO run_words (rowid, words) VALUES (:pk, :words)")
-        connection.execute(statement, {"pk": run_pk, "words": words})
-        return
-    statement = text(
-        "INSERT INTO run_words VALUES (:pk, array_to_tsvector(string_to_array(:words, ' ')))"
-    )
-    listed = words.split()
-    for at in range(0, len(listed), _WORDS_PER_VECTOR):
-        connection.execute(
-            statement, {"pk": run_pk, "words": " ".join(listed[at : at + _WORDS_PER_VECTOR])}
+        statement = "INSERT INTO run_words (rowid, words) VALUES (:pk, :words)"
+        rows = [{"pk": pk, "words": words} for pk, words in documents.items()]
+    else:
+        statement = (
+            "INSERT INTO run_words VALUES (:pk, array_to_tsvector(string_to_array(:words, ' ')))"
         )
+        rows = [
+            {"pk": pk, "words": " ".join(listed[at : at + _WORDS_PER_VECTOR])}
+            for pk, listed in zip(documents, map(str.split, documents.values()), strict=True)
+            for at in range(0, len(listed), _WORDS_PER_VECTOR)
+        ]
+    if rows:
+        connection.execute(text(statement), rows)
 
 
 def remove(connection: Connection, run_pk: int, words: str) -> None:

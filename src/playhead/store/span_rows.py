@@ -16,14 +16,13 @@ from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.lines import Segment, read_segments
 from playhead.store.routing import Home, named_by
-from playhead.store.run_rows import decode_info, insert_run, run_row
+from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
 from playhead.store.schema import records, runs, traces
 from playhead.store.sightings import Header, Transcript, read_sightings
 
 Item: TypeAlias = tuple[Header, Content | Record | None]
 
 _ERASED = "their run was erased"
-_NEW_RUNS = runs.insert().returning(runs.c.name, runs.c.pk)
 
 
 class Ingested(NamedTuple):
@@ -127,7 +126,7 @@ class SpanRows:
             except RunErased:
                 self._refuse(items)
         if rows:
-            inserted = self.connection.execute(_NEW_RUNS, list(rows.values()))
+            inserted = self.connection.execute(NEW_RUNS, list(rows.values()))
             created |= {name: Run(pk, 0) for name, pk in inserted}
         return created
 

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from playhead.core.calls import Record, RunInfo
 from playhead.core.errors import DamagedTape, UsageError
-from playhead.core.secrets import VARIABLE_NAME, is_key_variable
+from playhead.core.secrets import VARIABLE_NAME, Masker, is_key_variable
 from playhead.core.tape import Tape
 from playhead.core.values import encode, parse
 from playhead.dialects.pool import Pool
@@ -18,10 +18,10 @@ from playhead.store.codec import FORMAT_VERSION, Decoder, Encoder
 from playhead.store.files import replace_file
 
 
-def tape_lines(tape: Tape) -> Iterator[bytes]:
+def tape_lines(tape: Tape, masker: Masker | None = None) -> Iterator[bytes]:
     header = {"playhead": FORMAT_VERSION, "records": len(tape.records)}
     yield encode(header | msgspec.to_builtins(tape.info)) + b"\n"
-    encoder = Encoder()
+    encoder = Encoder(masker)
     for order, record in enumerate(tape.records):
         yield encoder.line(structs.replace(record, order=order)) + b"\n"
 

@@ -1,22 +1,25 @@
 """Storing a run that is complete, as a new one or in another's place."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 from sqlalchemy import Connection, select
 
 from playhead.core.calls import RunInfo
 from playhead.core.errors import RunErased
 from playhead.core.names import LONGEST_NAME
-from playhead.core.secrets import Masker
+from playhead.core.secrets import MARKER_START, Masker
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.codec import Decoder, Encoder
-from playhead.store.digest import Digest
-from playhead.store.lines import Held, Segment, read_run
-from playhead.store.run_rows import insert_run, link_traces
+from playhead.store.digest import Digest, index
+from playhead.store.lines import Held, read_run, write_runs
+from playhead.store.run_rows import insert_runs, link_traces
 from playhead.store.schema import goldens, runs
 
 _ORIGINAL = ".original"
+_MARKER = MARKER_START.encode()
 
 
 class WholeRun:
@@ -24,16 +27,15 @@ class WholeRun:
 
     def __init__(self, tape: Tape, masker: Masker | None = None) -> None:
         encoder = Encoder(masker)
-        self._lines = lines = [encoder.line(record) for record in tape.records]
-        self._tape = Tape(tape.info, map(Decoder(Pool()).record, lines)) if masker else tape
-        self.digest = Digest.of(Held(self._tape, {0: len(lines)}, sum(map(len, lines))))
+        self.lines = lines = [encoder.line(record) for record in tape.records]
+        # What is derived from the run must not hold a secret either.
+        if masker and any(_MARKER in line for line in lines):
+            tape = Tape(tape.info, map(Decoder(Pool()).record, lines))
+        self.tape = tape
+        self.digest = Digest.of(Held(tape, {0: len(lines)}, sum(map(len, lines))))
 
     def insert(self, connection: Connection, project: str, *, ended: bool = True) -> int:
-        pk = insert_run(connection, project, self._tape.info, {"ended": ended, "draft": False})
-        Segment(pk).write(connection, dict(enumerate(self._lines)), 0)
-        link_traces(connection, project, pk, self._tape)
-        self.digest.save(connection, pk)
-        return pk
+        return insert_all(connection, project, [self], ended)[0]
 
     def replace(self, connection: Connection, project: str, pk: int, info: RunInfo) -> None:
         """The run `pk` stays golden if it was, and its first form is kept as `NAME.original`."""
@@ -51,3 +53,17 @@ class WholeRun:
             connection.execute(goldens.insert(), {"run_pk": successor})
         if original:
             original.insert(connection, project)
+
+
+def insert_all(
+    connection: Connection, project: str, added: Sequence[WholeRun], ended: bool = True
+) -> list[int]:
+    """Many runs take no more statements than one."""
+    flags = {"ended": ended, "settled": ended, "draft": False}
+    rows = [(run.tape.info, flags | run.digest.columns()) for run in added]
+    by_pk = dict(zip(insert_runs(connection, project, rows), added, strict=True))
+    write_runs(connection, {pk: run.lines for pk, run in by_pk.items()})
+    index(connection, project, {pk: run.digest for pk, run in by_pk.items()})
+    for pk, run in by_pk.items():
+        link_traces(connection, project, pk, run.tape)
+    return list(by_pk)

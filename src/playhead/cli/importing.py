@@ -1,0 +1,121 @@
+"""`playhead import`."""
+
+import gc
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from playhead.cli.agents import Upstreams, upstreams_of
+from playhead.cli.runs import AsJson, print_json
+from playhead.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from playhead.services.importing import Result
+
+_TOTALS = {
+    "imported": "imported",
+    "present": "in the store already",
+    "skipped": "skipped",
+    "failed": "failed",
+}
+
+
+def import_files(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE", help="Files, or folders to search for them.", readable=False
+        ),
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="The run's id. Left out: the one in the file, or the file's name."
+        ),
+    ] = None,
+    upstream: Upstreams = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add tape files, VCR cassettes, HAR files and OTLP JSON traces to the store."""
+    from playhead.cli.terminal import count, exit_status, say, say_all
+    from playhead.services.importing import Importer, find_sources
+    from playhead.services.workspace import Workspace
+
+    sources = find_sources(paths)
+    results: list[Result] = []
+    said: set[str] = set()
+    # Reading makes many objects and no cycle, so looking for garbage often only takes time.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with closing(Importer(Workspace(os.environ), name, upstreams_of(upstream))) as importer:
+        for batch in _with_progress(importer.add(sources), len(sources)):
+            results += [result for result in batch if result.kind != "read"]
+            say_all(line for result in batch for line in _lines(result, said))
+    kinds: Counter[str] = Counter(result.kind for result in results)
+    if as_json:
+        runs = {summary.run: summary for result in results for summary in result.runs}
+        print_json({"runs": list(runs.values()), "files": list(map(_file_view, results))})
+    if kinds["skipped"] == len(results):
+        raise UsageError(
+            f"Found nothing to import among {count(len(results), 'file')}: no tape file, no OTLP "
+            "JSON, and no VCR cassette or HAR file with a model call. Name a file to see why."
+        )
+    if len(results) > 1:
+        totals = [f"{kinds[kind]:,} {words}" for kind, words in _TOTALS.items() if kinds[kind]]
+        say(f"{count(len(results), 'file')}: {', '.join(totals)}.")
+    errors = [result.error for result in results if result.error and result.kind == "failed"]
+    raise typer.Exit(max(map(exit_status, errors), default=0))
+
+
+def _with_progress(batches: Iterable[list["Result"]], total: int) -> Iterator[list["Result"]]:
+    from playhead.cli.terminal import console
+
+    if not console(stderr=True).is_terminal:
+        yield from batches
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    done: set[Path] = set()
+    columns = "importing", BarColumn(), MofNCompleteColumn(), "files", TimeElapsedColumn()
+    with Progress(*columns, console=console(stderr=True), transient=True) as progress:
+        task = progress.add_task("", total=total)
+        for batch in batches:
+            done.update(result.path for result in batch)
+            progress.update(task, completed=len(done))
+            yield batch
+
+
+def _lines(result: "Result", said: set[str]) -> Iterator[tuple[str, str]]:
+    """Each with its style. `said` are the runs that earlier lines have reported."""
+    from playhead.cli.terminal import count
+
+    path = str(result.path)
+    for run in result.runs if result.kind != "present" else ():
+        first = f"imported {run.run} from {path}: {count(run.steps, 'step')}."
+        yield f"{path} is part of {run.run}." if run.run in said else first, ""
+        said.add(run.run)
+    if result.kind == "present":
+        named = "".join(f", as {run.run}" for run in result.runs)
+        yield f"{path} is in the store already{named}.", ""
+    elif result.kind == "failed":
+        cause = str(result.error)
+        yield (
+            cause if cause.startswith((f"{path},", f"Cannot read {path}")) else f"{path}: {cause}",
+            "red",
+        )
+    if result.remark:
+        yield f"{path}: {result.remark}", "yellow"
+
+
+def _file_view(result: "Result") -> dict[str, object]:
+    return {
+        "path": os.fsencode(result.path).decode(errors="replace"),
+        "result": result.kind,
+        "runs": [summary.run for summary in result.runs],
+        "message": str(result.error or result.remark).encode(errors="replace").decode() or None,
+    }

@@ -1,0 +1,76 @@
+"""HTTP traffic that another tool captured, in terms that every file format is read into."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from playhead.core.encodings import decompress
+from playhead.core.errors import PlayheadError
+
+Headers: TypeAlias = dict[str, str]
+"""By lower-case name. A header that came several times has one value a line."""
+
+_MAGIC = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+
+
+class Unreadable(PlayheadError):
+    """A file cannot be imported. The message gives the cause, and not the file's name."""
+
+
+class OtherFormat(Unreadable):
+    """A file only resembles one of the formats."""
+
+
+class Side(Struct):
+    """A request or an answer."""
+
+    headers: Headers
+    body: bytes = b""
+    is_partial: bool = False
+    """The file says that the body was longer."""
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type", "").partition("\n")[0]
+
+    def plain_body(self, limit: int) -> bytes:
+        """Soon after `limit` bytes it stops. Raises ValueError, with the cause."""
+        encodings = self.headers.get("content-encoding")
+        if not encodings or not self.body:
+            return self.body
+        try:
+            return decompress(self.body, encodings, limit)
+        except ValueError as error:
+            # Most tools save the body decoded, and still keep the header.
+            is_text = "json" in self.content_type or self.content_type.startswith("text/")
+            if _is_utf8(self.body) or not (is_text or self.body.startswith(_MAGIC)):
+                return self.body
+            raise ValueError(f"a body cannot be read in its Content-Encoding: {error}") from error
+
+
+class Captured(Struct, kw_only=True):
+    place: str
+    """Where it is in its file, for messages."""
+    method: str
+    url: str
+    request: Side
+    status: int | None
+    """None if the connection ended before a status arrived."""
+    response: Side
+    start_us: int = 0
+    """Since 1970; 0 if the file does not tell."""
+    duration_us: int = 0
+    broken_by: Literal["agent", "provider"] | None = None
+
+
+def add_header(headers: Headers, name: str, value: str) -> None:
+    name = name.lower()
+    headers[name] = f"{headers[name]}\n{value}" if name in headers else value
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
