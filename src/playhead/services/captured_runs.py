@@ -12,6 +12,7 @@ from xxhash import xxh3_128
 
 from playhead.core.calls import Call, Envelope, Response, RunInfo
 from playhead.core.errors import TooLarge
+from playhead.core.figures import count
 from playhead.core.limits import MIB, Limits
 from playhead.core.secrets import Masker, is_key_variable
 from playhead.core.tape import Tape
@@ -75,8 +76,8 @@ class CapturedRuns:
         calls = self._model_calls(traffic)
         if not calls:
             raise NoModelCall(
-                f"none of its {len(traffic):,} HTTP calls is to a model provider. If yours has an "
-                "unusual address, name it with --upstream VARIABLE=URL."
+                f"it has {count(len(traffic), 'HTTP call')}, and none to a model provider. If yours"
+                " has an unusual address, name it with --upstream VARIABLE=URL."
             )
         self._limits.check_steps(len(calls))
         builder = _Builder(self._limits, calls)
