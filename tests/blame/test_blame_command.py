@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
-from itertools import count, cycle
+from itertools import cycle
 
 import pytest
 
@@ -14,7 +14,7 @@ from tests.blame.conftest import AGENT, CALL_USD, answer
 from tests.support.exchange import Reply, json_reply
 from tests.support.talk import Chat
 from tests.support.team_server import PLAYHEAD, TeamServer
-from tests.support.wire import command, steps
+from tests.support.wire import chat, command, record, steps, streams, user
 
 ROOMY = "--max-calls", 200
 NOT_WRONG = "--check", "sh -c '! grep -q wrong'"
@@ -283,35 +283,53 @@ def test_a_model_without_a_price_needs_a_cap_on_calls(player, monkeypatch):
     assert (found["trials"], found["cost_usd"]) == (1, None)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_search_resumes(bad, number):
-    calls, reached, release = count(1), threading.Event(), threading.Event()
+@pytest.mark.parametrize("drop", [False, True])
+def test_a_recorded_stream_without_token_counts_needs_a_cap_on_calls(player, drop):
+    player.script(streams("wrong", drop=drop))
+    record(chat(user("Go on."), stream=True), name="bad")
+    refused = blame("bad", "--max-cost", 2)
+    assert (refused.status, "with no token counts" in refused.err) == (2, True)
+
+
+def interrupting(player, interrupt):
+    """Leaves the second call of some trial unanswered, and calls `interrupt` then."""
+    release = threading.Event()
 
     def play(turn):
-        # Inside a later trial, once it has spent something.
-        if turn == 2 and next(calls) > 1 and len(bad.requests[-2].json["messages"]) == 3:
-            reached.set()
-            return Reply([release])
-        return "right"
+        if [len(each.json["messages"]) for each in player.requests[-2:]] != [3, 5]:
+            return "right"
+        player.play = lambda turn: "right"
+        interrupt()
+        return Reply([release])
 
-    bad.play = play
-    arguments = [PLAYHEAD, "blame", "bad", "--json", *map(str, (*ROOMY, *AGENT))]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as search:
-        assert reached.wait(60)
-        search.send_signal(number)
-        printed = search.stdout.read()
-    release.set()
-    bad.play = lambda turn: "right"
-    if number == signal.SIGTERM:
-        assert (search.returncode, json.loads(printed)["stopped"]["cause"]) == (130, "interrupted")
+    player.play = play
+    return release
+
+
+def resumed_without_the_last_trial():
     *before, cut_short = [trial["run"] for trial in forks()]
-
     found = blame("bad", *ROOMY, "--json").json
-
     counted = {each["run"] for point in found["points"] for each in point["runs"]}
     assert (found["step"], found["uncounted"], counted >= {*before}) == (1, [cut_short], True)
-    # A call that was in flight at a kill -9 is in no store.
-    assert found["live_calls"] == len(bad.requests) - (number == signal.SIGKILL)
+    return found
+
+
+def test_a_search_resumes_after_a_signal(bad):
+    main = threading.main_thread().ident
+    release = interrupting(bad, lambda: signal.pthread_kill(main, signal.SIGTERM))
+    done = blame("bad", *ROOMY, "--json")
+    release.set()
+    assert (done.status, json.loads(done.out)["stopped"]["cause"]) == (130, "interrupted")
+    assert resumed_without_the_last_trial()["live_calls"] == len(bad.requests)
+
+
+def test_a_search_resumes_after_kill_9(bad):
+    release = interrupting(bad, lambda: search.kill())
+    with subprocess.Popen([PLAYHEAD, "blame", "bad", *map(str, (*ROOMY, *AGENT))]) as search:
+        assert search.wait() == -signal.SIGKILL
+    release.set()
+    # The call that was in flight is in no store.
+    assert resumed_without_the_last_trial()["live_calls"] == len(bad.requests) - 1
 
 
 def test_on_a_server(bad, monkeypatch, tmp_path):

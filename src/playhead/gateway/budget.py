@@ -36,16 +36,18 @@ class Budget:
         self._start_ns = tape.info.start_ns
         self._dearest: dict[str, float] = {}
         self._longest_answer = 0
-        self._recorded: dict[int, float] = {}
-        for step in tape.model_steps:
-            cost = None if step.source == "edited" else self._cost(step)
-            if cost is None and max_calls is None and _was_answered(step):
-                lacks = "known price" if _usage(step) else "token counts in its answer"
+        costs = {step: self._cost(step) for step in tape.model_steps if step.source != "edited"}
+        self._recorded = {step.index: costs.get(step) or 0 for step in tape.model_steps}
+        for step, cost in costs.items() if max_calls is None else ():
+            envelope, response = step.call.sent.envelope, step.call.response
+            # The model's whole answers tell what one that was cut may cost.
+            is_covered = response.cut and envelope.model in self._dearest
+            if cost is None and response.ok and not is_covered:
+                lacks = "known price" if _usage(step) and not response.cut else "token counts"
                 raise UsageError(
-                    f"Step {step.index} calls {step.model or step.request.envelope.api.name}, with"
-                    f" no {lacks}, {_ASK_FOR_CALLS}"
+                    f"Step {step.index} calls {step.model or envelope.api.name}, with no {lacks},"
+                    f" {_ASK_FOR_CALLS}"
                 )
-            self._recorded[step.index] = cost or 0
 
     def expected(self, step: int) -> Spent:
         """What the recorded run spent from that step on."""
@@ -152,10 +154,6 @@ class Meter:
 
 def _is_billed(envelope: Envelope) -> bool:
     return envelope.method == "POST" and not _UNBILLED.search(envelope.api.name)
-
-
-def _was_answered(step: ModelStep) -> bool:
-    return step.source != "edited" and step.call.response.ok and not step.call.response.cut
 
 
 def _usage(step: ModelStep) -> Usage | None:

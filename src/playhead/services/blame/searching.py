@@ -145,5 +145,5 @@ def _counterpart(step: Step, trial: Tape) -> Step | None:
         live = [each for each in trial.model_steps if each.source == "live"]
         same = [each for each in live if each.request.key() == step.request.key()]
         return next(iter(same or live), None)
-    tools = [each for each in trial.tool_steps if each.source == "live"]
-    return next((each for each in tools if each.call.asks == step.call.asks), None)
+    tools = [t for t in trial.tool_steps if t.source == "live" and t.call.name == step.call.name]
+    return next(iter([each for each in tools if each.call.asks == step.call.asks] or tools), None)
