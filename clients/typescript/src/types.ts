@@ -240,6 +240,8 @@ export interface ForkSummary {
   first_divergence: Divergence | null;
   delta: Delta;
   diverged_before_cut: boolean;
+  /** The verdict on a trial that counts. */
+  passed: boolean | null;
 }
 
 export interface Forks {

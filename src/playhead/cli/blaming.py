@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from playhead.services.blame.lab import Lab, Stop
     from playhead.services.forks import ForkRequest
 
-_STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
+_OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>")
 _INTERRUPTED_STATUS = 128 + signal.SIGINT
 
 
@@ -122,6 +122,7 @@ def open_lab(
     timeout: float | None,
 ) -> Iterator["Lab"]:
     """Inside, a signal ends the trials, which have no terminal to hear it from."""
+    from playhead.cli.launch import STOPPING
     from playhead.gateway.memory import keep_large_buffers
     from playhead.services.blame.judging import Subject
     from playhead.services.blame.lab import Lab
@@ -135,7 +136,7 @@ def open_lab(
         # The signal may arrive while this thread holds the children's lock.
         threading.Thread(target=lab.children.stop).start()
 
-    heard = [number for number in _STOPPING if signal.getsignal(number) is not signal.SIG_IGN]
+    heard = [number for number in STOPPING if signal.getsignal(number) is not signal.SIG_IGN]
     handlers = {number: signal.signal(number, interrupt) for number in heard}
     try:
         yield lab
@@ -151,9 +152,7 @@ def _split(check: str) -> list[str]:
         raise UsageError(f"--check cannot be split into words: {error}.") from error
     if not words:
         raise UsageError("--check is empty. Name a command, or leave it out.")
-    unquoted = shlex.shlex(check, punctuation_chars=True)
-    unquoted.whitespace_split, unquoted.commenters = True, ""
-    if operator := next((w for w in unquoted if not w.strip(unquoted.punctuation_chars)), None):
+    if operator := next((w for w in words if w in _OPERATORS and f" {w} " in check), None):
         raise UsageError(
             f"--check is not run through a shell, so {operator} would be a plain argument. Put"
             " the command in a script, or write --check \"sh -c '...'\"."

@@ -17,8 +17,8 @@ from playhead.services.children import environment_with, exit_code
 
 MISMATCH_STATUS = 3
 
-_STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
-_PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
+_PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 # A signal to the process group reaches the agent anyway, and it should not be told twice.
 _SIGINT_GRACE_S = 0.3
 
@@ -85,7 +85,7 @@ class _Signals:
             agent.send_signal(number)
 
     def _receive(self, number: int, _: object) -> None:
-        self.stopped = self.stopped or number in _STOPPING
+        self.stopped = self.stopped or number in STOPPING
         if self._agent is None:
             self._early.append(number)
         elif number not in (signal.SIGINT, signal.SIGQUIT):
