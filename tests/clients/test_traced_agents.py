@@ -16,6 +16,7 @@ from tests.clients import traced_agents as agents
 from tests.server.caller import Caller
 from tests.support.provider import Provider
 from tests.support.team_server import TeamServer
+from tests.support.warm import quick_starts
 from tests.support.wire import command
 
 OPENINFERENCE, OPENLLMETRY = "openinference.instrumentation", "opentelemetry.instrumentation"
@@ -96,7 +97,7 @@ def traces(tmp_path_factory):
         with Provider(sampling=True) as provider:
             ran = subprocess.run(
                 [sys.executable, "-P", agents.__file__, json.dumps(jobs)],
-                env={"PATH": os.environ["PATH"]} | provider.env | exporter,
+                env={"PATH": os.environ["PATH"]} | quick_starts() | provider.env | exporter,
                 capture_output=True,
                 text=True,
             )

@@ -188,10 +188,15 @@ DEEP = '[{"role":"user","parts":[{"type":"text","content":' + "[" * 300 + "]" * 
         (THREE[:-20], [user("a"), assistant("b"), HOLE], "VALUE_LENGTH_LIMIT"),
         (DEEP, [HOLE], "VALUE_LENGTH_LIMIT"),
         (THREE.replace('"b"', r'"\ud83d"'), [user("a"), HOLE], "VALUE_LENGTH_LIMIT"),
+        (
+            [said("tool", {"type": "tool_call_response", "id": "c1", "response": "rain"})],
+            [HOLE, RESULT],
+            "OpenInference",
+        ),
         ([said("user"), said("user", "c")], [HOLE, user("c")], "OpenInference"),
         ([said("user", {"type": "text"})], [user(LOST)], "CAPTURE_MESSAGE_CONTENT"),
     ],
-    ids=["cut", "deep", "surrogate", "emptied", "no-text"],
+    ids=["cut", "deep", "surrogate", "held-by-the-provider", "emptied", "no-text"],
 )
 def test_lost_messages_show_and_the_whole_ones_stay(inputs, expected, setting):
     exchange = content(chat_span(inputs, HI))
@@ -266,6 +271,11 @@ def test_the_attribute_limit_may_take_messages_from_either_end(kept, expected):
 def test_some_of_the_tools_are_not_passed_off_as_all():
     exchange = content(GENAI | {"gen_ai.tool.definitions": json.dumps([TOOL, TOOL])[:-5]})
     assert ("tools" in json.loads(exchange.request), lacking(exchange)) == (False, ["tools"])
+
+
+def test_the_answers_id_is_found_in_a_frameworks_output():
+    output = {"content": [{"id": "msg_1"}], "response_metadata": {"id": "resp_2"}}
+    assert json.loads(content(FLATTENED | {"output.value": output}).response)["id"] == "resp_2"
 
 
 def test_an_echoed_answer_is_not_taken_for_the_request():

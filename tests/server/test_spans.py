@@ -279,3 +279,10 @@ def test_replies_follow_the_specification(local):
     assert (broken.status, broken.headers["content-type"]) == (400, "application/x-protobuf")
     refused = post(local.with_scope("read"), traces())
     assert (refused.status, "scope" in refused.json["message"]) == (403, True)
+
+
+def test_a_number_past_64_bits_does_not_sink_its_batch(local):
+    given = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": {"n": 10**30}}
+
+    assert export(local, span(trace_id(), 0, given | {"session.id": "big"}), one_call("s")) == {}
+    assert sorted(local.names()) == ["big", "s"]

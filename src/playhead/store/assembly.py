@@ -20,7 +20,7 @@ _LOST = LOST.encode()
 _NO_TOOLS = Gap(
     "tools",
     "the tool definitions, which log records do not carry",
-    "Set OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental.",
+    "Use an instrumentation that records gen_ai.tool.definitions, or OpenInference.",
 )
 
 

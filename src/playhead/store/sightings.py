@@ -48,7 +48,6 @@ class Sighting(NamedTuple):
 
 
 _split = msgspec.json.Decoder(tuple[Header, Raw]).decode
-_pack = msgspec.msgpack.Encoder().encode
 
 
 def is_sighting(line: bytes) -> bool:
@@ -74,7 +73,7 @@ def header_of(span: Span) -> Header:
         gaps = [b - a for a, b in pairwise([0, *(at for at, _ in span.content.messages)])]
     start = min(max(span.start_ns, 0), _LATEST_NS)
     return Header(
-        xxh3_64_intdigest(_pack(span)),
+        xxh3_64_intdigest(encode(span)),
         span.trace_id,
         span.span_id,
         span.parent_id,

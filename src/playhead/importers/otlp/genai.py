@@ -85,7 +85,7 @@ def read_chat(span: RawSpan) -> Exchange:
     elif attributes.get(INPUT):
         if span.dropped_attributes and not attributes.get(_SYSTEM):
             request.lose(*DROPPED)
-        read_request(attributes, request)
+        _read_request(attributes, request)
     else:
         request.lose(*(LEFT_OUT if outputs and not span.dropped_attributes else missing))
     reasons = _finish_reasons(span)
@@ -104,10 +104,19 @@ def read_chat(span: RawSpan) -> Exchange:
     return exchanges.chat(span, read_facts(span), request, tools, answer, choices, called)
 
 
-def read_request(attributes: JsonObject, request: Transcript) -> None:
+def _read_request(attributes: JsonObject, request: Transcript) -> None:
     if system := attributes.get(_SYSTEM):
         _read_system(system, request)
-    request.add_all(load_list(attributes.get(INPUT)), *CUT)
+    items = load_list(attributes[INPUT])
+    for at, item in enumerate(items[:2]):
+        role = item.get("role") if type(item) is dict else None
+        if role == "tool":
+            # A result with no call before it follows a previous_response_id.
+            request.add_all([*items[:at], None], "which the provider held", remedies.WHOLE_CALLS)
+            items = items[at:]
+        if role != "system":
+            break
+    request.add_all(items, *CUT)
 
 
 def _finish_reasons(span: RawSpan) -> list[Json]:

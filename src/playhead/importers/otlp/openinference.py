@@ -31,6 +31,8 @@ _PARAMETERS = {
     "presence_penalty": "presence_penalty",
 }
 _HOSTED_ITEM = re.compile(r'"type": ?"((?!function_call"|tool_call")\w+_call|server_tool_use)"')
+_OPENAI_ID = re.compile(r'"id": ?"((?:chatcmpl-|resp_)[\w-]+)"')
+_ANTHROPIC_ID = re.compile(r'"id": ?"(msg_\w+)"')
 _HIDDEN = "because of a setting that hides content"
 _UNHIDE_VECTORS = "Unset OPENINFERENCE_HIDE_OUTPUTS and OPENINFERENCE_HIDE_EMBEDDINGS_VECTORS."
 
@@ -79,8 +81,15 @@ def _facts(span: RawSpan, settings: JsonObject) -> Facts:
         for key, name in _PARAMETERS.items()
         if key in settings and (value := exchanges.parameter(name, settings[key])) is not None
     }
-    provider = span.text("llm.provider", "llm.system")
-    return Facts(provider, model, parameters, "", answer_model, openinference_exact.tokens(span))
+    provider, tokens = span.text("llm.provider", "llm.system"), openinference_exact.tokens(span)
+    return Facts(provider, model, parameters, _answer_id(span), answer_model, tokens)
+
+
+def _answer_id(span: RawSpan) -> str:
+    """It has no attribute, but shows when another instrumentation traced the same call."""
+    output = span.text("output.value")
+    found = _OPENAI_ID.search(output) or _ANTHROPIC_ID.search(output)
+    return found[1] if found else ""
 
 
 def _chat(span: RawSpan) -> Exchange:
