@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
-from benchmarks import blame, ingest, playground, server
+from benchmarks import blame, console, ingest, playground, server
 from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Agent, Playhead, Recorder
 from benchmarks.report import Row, print_table, show
@@ -204,4 +204,5 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "ingest": ("OTLP ingest, the server on one core", ingest.measure),
     "blame": ("Blame, on simulated agents", blame.measure),
     "playground": ("The playground, through the server", playground.measure),
+    "console": ("The console", console.measure),
 }

@@ -26,6 +26,8 @@ export interface RunQuery {
   /** Words that a run must all hold. */
   q?: string;
   outcome?: api.Outcome;
+  model?: string;
+  golden?: boolean;
   /** Runs in a page. */
   limit?: number;
   cursor?: string | null;

@@ -122,7 +122,9 @@ export function route(...segments: string[]): string {
   return `/v1/${segments.map(encodeURIComponent).join("/")}`;
 }
 
-export function query(values: Record<string, string | number | null | undefined>): string {
+export function query(
+  values: Record<string, string | number | boolean | null | undefined>,
+): string {
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(values)) {
     if (value != null) search.set(name, String(value));
