@@ -237,8 +237,9 @@ LINES = json.dumps(TRACES), json.dumps(LOGS)
         '{{"resourceMetrics":[]}}\n{}\n{}\n'.format(*LINES),
         json.dumps(TRACES, indent=2) + "\n" + json.dumps(LOGS, indent="\t"),
         json.dumps(TRACES | LOGS, indent=1),
+        json.dumps([TRACES, LOGS]),
     ],
-    ids=["lines", "windows", "metrics", "indented", "one-document"],
+    ids=["lines", "windows", "metrics", "indented", "one-document", "list"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(text):
     assert is_otlp(text.encode()[:64])

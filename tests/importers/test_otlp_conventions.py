@@ -201,7 +201,11 @@ DEEP = '[{"role":"user","parts":[{"type":"text","content":' + "[" * 300 + "]" * 
 def test_lost_messages_show_and_the_whole_ones_stay(inputs, expected, setting):
     exchange = content(chat_span(inputs, HI))
 
-    assert (messages(exchange), lacking(exchange)) == (expected, ["request"])
+    assert (messages(exchange), lacking(exchange)[0], answer(exchange)) == (
+        expected,
+        "request",
+        [assistant("Hi")],
+    )
     assert setting in exchange.gaps[0].remedy
 
 

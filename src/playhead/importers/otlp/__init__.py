@@ -20,7 +20,9 @@ from playhead.importers.otlp.decoded import (
 
 __all__ = ["Batch", "failure", "is_otlp", "read_batch", "read_file", "reply"]
 
-_OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*\}\s*)*\{\s*"resource(?:Spans|Logs|Metrics)"')
+_OPENING = re.compile(
+    rb'(?:\xef\xbb\xbf)?[\s\[]*(?:\{\s*\}\s*)*\{\s*"resource(?:Spans|Logs|Metrics)"'
+)
 
 
 class Batch(NamedTuple):

@@ -7,6 +7,7 @@ which JavaScript leaves wherever it cuts a string inside a character.
 import json
 import re
 from collections.abc import Iterator
+from itertools import product
 
 from playhead.core.calls import LOST
 from playhead.core.errors import UsageError
@@ -52,8 +53,8 @@ def decode_file(data: bytes) -> Iterator[Decoded]:
         end = 0
         try:
             while start := _NOT_SPACE.search(document, end):
-                request, end = _decode_at(document, start.start())
-                for signal in _LISTS:
+                found, end = _decode_at(document, start.start())
+                for request, signal in product(found if type(found) is list else [found], _LISTS):
                     yield from _items(request, signal)
                 any_read = True
         except json.JSONDecodeError as error:
