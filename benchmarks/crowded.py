@@ -49,8 +49,7 @@ def fill(store: str, template: str, count: int) -> None:
                     for n, pk in zip(numbers, pks, strict=True)
                 ]
                 connection.execute(schema.run_models.insert(), models)
-                for pk, text in zip(pks, texts, strict=True):
-                    search.add(connection, pk, text)
+                search.add(connection, dict(zip(pks, texts, strict=True)))
                 if first == 0:
                     goldens = [{"run_pk": pk} for pk in pks[:RARE_RUNS]]
                     connection.execute(schema.goldens.insert(), goldens)

@@ -14,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.server.caller import ASK, Caller, follow_up, with_header
 from tests.server.console.visitor import CLOSERS, HOSTILE
+from tests.support import spans
 from tests.support.needs import need
 from tests.support.team_server import TeamServer
 from tests.support.wire import assistant, chat
@@ -236,6 +237,31 @@ def test_the_playground_keys_and_an_export_on_a_phone(page, local, tmp_path):
     assert views_of_step_1(page) == served
     assert [HOSTILE in each for each in served[:2]] == [False, True]
     audit(page)
+
+
+def test_the_waterfall_shows_what_overlaps_in_a_long_run(page, local):
+    trace = spans.trace_id()
+    # Each second, two calls begin together. The later calls have the larger contexts.
+    calls = [
+        spans.chat_span(
+            [spans.said("user", f"question {number}")],
+            spans.said("assistant", "Yes."),
+            session__id="long",
+            gen_ai__usage__input_tokens=1000 + number,
+        )
+        for number in range(100)
+    ]
+    timed = [spans.span(trace, n // 2 * 1000 + n % 2, each, ms=900) for n, each in enumerate(calls)]
+    local.post("/v1/traces", spans.traces(*timed))
+    sign_in(page, local, "/runs/long")
+    page.wait_for_load_state()
+    chart = page.get_by_role("img", name="Context by step: peak 1,099 tokens")
+    chart.click(position={"x": chart.bounding_box()["width"] * 0.905, "y": 20})
+    expect(page.locator("#step")).to_contain_text("question 90")
+    expect(page.locator(".axis span").last).to_have_text("45.9 s")
+    earlier, first, second = (page.locator(f"#step-{n} u").bounding_box() for n in (87, 88, 89))
+    assert earlier["x"] + earlier["width"] < first["x"] <= second["x"] < first["x"] + first["width"]
+    assert first["width"] > page.locator("#step-88 .lane").bounding_box()["width"] / 20
 
 
 def views_of_step_1(page):

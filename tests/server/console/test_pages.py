@@ -243,6 +243,17 @@ def test_a_diff_folds_what_only_carries_a_change(local, visitor):
     assert re.search(r"\d+ unchanged characters .* 3 steps with nothing new", text_of(got))
 
 
+def test_a_long_diff_is_paged_and_drops_no_step(local, visitor):
+    for name in ("a", "b"):
+        trace, named = spans.trace_id(), {"session__id": name}
+        asked = [[spans.said("user", f"question-{number}")] for number in range(105)]
+        calls = [spans.chat_span(each, spans.said("assistant", name), **named) for each in asked]
+        local.post("/v1/traces", spans.traces(*(spans.span(trace, *c) for c in enumerate(calls))))
+    parts = [visitor.get(f"/diff?a=a&b=b&part={part}").body for part in (1, 2, 3)]
+    steps = [list(map(int, re.findall(rb"/runs/b\?step=(\d+)", each))) for each in parts]
+    assert steps == [list(range(100)), *[list(range(100, 105))] * 2]
+
+
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(*[st.lists(st.sampled_from(["a", " ", "é\n", "same " * 90]), max_size=12).map("".join)] * 2)
 def test_both_sides_of_a_word_diff_are_whole(old, new):
