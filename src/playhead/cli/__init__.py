@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli import agents, blaming, importing, runs, serving, trying
+from playhead.cli import agents, blaming, importing, runs, serving, testing, trying
 from playhead.core.errors import PlayheadError, UsageError
 
 app = typer.Typer(
@@ -22,6 +22,10 @@ app = typer.Typer(
 for command in (agents.demo, agents.record, agents.replay, agents.fork):
     app.command(cls=agents.AgentCommand)(command)
 app.command(cls=agents.AgentCommand)(blaming.blame)
+app.command("test", cls=agents.AgentCommand)(testing.run_suite)
+app.command(cls=agents.AgentCommand)(testing.doctor)
+app.command()(testing.accept)
+app.add_typer(testing.golden, name="golden")
 app.command("try")(trying.try_runs)
 app.command("runs")(runs.list_runs)
 for report in (runs.show, runs.diff, runs.forks, runs.rm, runs.export):

@@ -25,7 +25,7 @@ from playhead.core.wording import gist, step_name, value_text
 from playhead.dialects.pricing import cost_usd
 from playhead.dialects.reader import request_body
 from playhead.services.views import ForkView, status_of, tool_time_us
-from playhead.store.summary import summarise
+from playhead.store.summary import stale_steps, summarise
 
 _COLOURS = {
     "success": "green",
@@ -114,6 +114,8 @@ def print_tape(tape: Tape) -> None:
     ]
     if fork:
         facts.append(f"fork of {printable(fork.parent)} at step {fork.step}")
+    if stale := stale_steps(tape):
+        facts.append(f"{count(stale, 'step')} answered before a change to the question")
     outcome = summary.outcome, _COLOURS.get(summary.outcome, "")
     emit(
         [Text.assemble((printable(summary.run), "bold"), "  ", outcome, "  ", ", ".join(facts)), ""]

@@ -135,6 +135,7 @@ def rm(
 ) -> None:
     """Remove runs. Their forks stay, unless --erase is given."""
     from playhead.cli.terminal import count, say
+    from playhead.services.tape_tests.last_report import save_report
 
     with _workspace().runs() as runs:
         for name in names:
@@ -142,6 +143,8 @@ def rm(
                 runs.remove(name)
                 say(f"removed {name}.")
             elif erased := runs.erase_run(name):
+                # What the last test run kept for `accept` may hold their text too.
+                save_report(os.environ, [])
                 say(f"erased {count(len(erased), 'run')}: {', '.join(erased)}.")
             else:
                 raise RunNotFound(f"There is no run {name!r}, and none that descends from one.")

@@ -12,7 +12,7 @@ from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation
 from playhead.services.report import Report
 from playhead.services.views import fork_costs
-from playhead.store.summary import spend, summarise
+from playhead.store.summary import spend, stale_steps, summarise
 
 
 def print_report(report: Report, interrupted: bool) -> None:
@@ -67,9 +67,14 @@ def _print_replay(report: Report, ending: str) -> None:
     say(
         f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
         f"{tokens(saved.tokens)}, {dollars(saved.cost_usd, 'unknown cost')} saved, no model call."
-        f"{notes}{_tools(report)}{ending}",
+        f"{notes}{_stale(tape)}{_tools(report)}{ending}",
         "yellow" if report.mismatches or notes else "green",
     )
+
+
+def _stale(tape: Tape) -> str:
+    stale = stale_steps(tape)
+    return f" Answered before a change to the question: {count(stale, 'step')}." if stale else ""
 
 
 def _print_fork(report: Report, fork: Tape, ending: str) -> None:

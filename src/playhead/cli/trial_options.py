@@ -8,7 +8,7 @@ _MOST_JOBS = 64
 _LARGEST = 10**6
 
 
-def _positive(value: float | None) -> float | None:
+def positive(value: float | None) -> float | None:
     if value is not None and not 0 < value <= _LARGEST:
         raise typer.BadParameter(f"it must be above 0, and at most {_LARGEST:,}.")
     return value
@@ -24,7 +24,7 @@ Check = Annotated[
 ]
 MaxCost = Annotated[
     float | None,
-    typer.Option(metavar="USD", callback=_positive, help="The cap on what all trials cost."),
+    typer.Option(metavar="USD", callback=positive, help="The cap on what all trials cost."),
 ]
 MaxCalls = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="The cap on the live calls of all trials.")
@@ -41,6 +41,6 @@ Jobs = Annotated[
 Timeout = Annotated[
     float | None,
     typer.Option(
-        metavar="SECONDS", callback=_positive, help="A trial whose agent takes longer has failed."
+        metavar="SECONDS", callback=positive, help="A trial whose agent takes longer has failed."
     ),
 ]

@@ -36,6 +36,15 @@ class Explanation(NamedTuple):
             sides = f" Recorded: {recorded}. Got: {got}."
         return f"{printable(self.headline)}{sides} {printable(self.advice)}"
 
+    def in_lines(self) -> str:
+        lines = [printable(self.headline)]
+        if difference := self.difference:
+            lines += [
+                f"  recorded: {quoted(difference.recorded)}",
+                f"  got:      {quoted(difference.got)}",
+            ]
+        return "\n".join(filter(None, [*lines, printable(self.advice)]))
+
 
 def quoted(excerpt: str | None) -> str:
     return "nothing" if excerpt is None else f"«{printable(excerpt)}»"

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
@@ -16,16 +15,12 @@ from playhead.core.difference import Difference
 from playhead.core.errors import RecordingError, UsageError
 from playhead.core.values import printable
 from playhead.dialects.pool import Pool
-from playhead.gateway.refusals import Explanation, quoted
-from playhead.library import redirect
-from playhead.services.agent_run import AgentRun, Options
+from playhead.library.takeover import Takeover
+from playhead.services.agent_run import AgentRun, Options, listed
 from playhead.services.forks import ForkRequest
 from playhead.services.report import Report
 from playhead.services.views import Diff, diff_view
 from playhead.services.workspace import RunReference, Workspace
-
-# A block changes the environment, which all threads and tasks share.
-_one_block = threading.Lock()
 
 
 class TapeMismatch(AssertionError):
@@ -45,9 +40,8 @@ class Block:
     def __init__(self, prepare: Callable[[Workspace], AgentRun], *, replays: bool = True) -> None:
         self._prepare = prepare
         self._replays = replays
-        self._agent_run: AgentRun | None = None
+        self._takeover: Takeover | None = None
         self._report: Report | None = None
-        self._saved: dict[str, str | None] = {}
 
     @property
     def run(self) -> str:
@@ -75,28 +69,14 @@ class Block:
 
     @property
     def _entered(self) -> AgentRun:
-        if self._agent_run is None:
+        if self._takeover is None:
             raise UsageError("This block has not started. Use it in a `with` statement.")
-        return self._agent_run
+        return self._takeover.agent_run
 
     def __enter__(self) -> Self:
         if self._replays:
             _warn_of_workers()
-        if not _one_block.acquire(blocking=False):
-            raise UsageError(
-                "Another Playhead block is open in this process. End it first: a block redirects "
-                "every thread and task, so two cannot overlap."
-            )
-        try:
-            redirect.install()
-            agent_run = self._agent_run = self._prepare(Workspace(os.environ))
-            agent_run.start()
-        except BaseException:
-            _one_block.release()
-            raise
-        self._saved = {name: os.environ.get(name) for name in agent_run.variables}
-        _set_variables(agent_run.variables)
-        redirect.begin(agent_run)
+        self._takeover = Takeover(self._prepare)
         return self
 
     def __exit__(
@@ -107,12 +87,8 @@ class Block:
             outcome = "failure" if error.code else "success"
         elif error is not None and not isinstance(error, Exception):
             outcome = "unknown"
-        try:
-            report = self._report = self._entered.finish(outcome)
-        finally:
-            redirect.end()
-            _set_variables(self._saved)
-            _one_block.release()
+        assert self._takeover is not None
+        report = self._report = self._takeover.end(outcome)
         for notice in report.notices:
             warnings.warn(printable(notice), stacklevel=2)
         if outcome != "unknown":
@@ -148,34 +124,12 @@ def _raise_for(report: Report, error: BaseException | None) -> None:
         if isinstance(error, TapeMismatch):
             return
         raise TapeMismatch(
-            _lines(first), refusals[0].step if refusals else None, first.difference
+            first.in_lines(), refusals[0].step if refusals else None, first.difference
         ) from error
     if report.failures and error is None:
         raise RecordingError(" ".join(report.failures))
     if report.store_error and error is not None:
         error.add_note(f"Playhead: the recording is incomplete. {report.store_error}")
-
-
-def _lines(explanation: Explanation) -> str:
-    lines = [printable(explanation.headline)]
-    if difference := explanation.difference:
-        lines += [
-            f"  recorded: {quoted(difference.recorded)}",
-            f"  got:      {quoted(difference.got)}",
-        ]
-    return "\n".join([*lines, printable(explanation.advice)])
-
-
-def _set_variables(variables: Mapping[str, str | None]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-
-
-def listed(words: Iterable[str]) -> list[str]:
-    return [words] if isinstance(words, str) else list(words)
 
 
 def record(name: str | None = None, *, upstreams: Mapping[str, str] | None = None) -> Block:

@@ -6,11 +6,15 @@ block they change nothing but the URLs of ended blocks, which lead to the provid
 """
 
 import importlib
-import importlib.util
 import os
+import ssl
+import sys
 import threading
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
+from copy import copy
 from functools import cache, wraps
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -91,53 +95,77 @@ def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]
 
 @cache
 def install() -> None:
-    for name, wrap in (
-        ("httpx", _wrap_httpx),
-        ("httpx2", _wrap_httpx),
-        ("aiohttp", _wrap_aiohttp),
-        ("requests", _wrap_requests),
-    ):
-        if importlib.util.find_spec(name):
+    # Importing the libraries that the process does not use would take longer than most suites.
+    sys.meta_path.insert(0, _WrapOnImport())
+    for name, wrap in _WRAPPERS.items():
+        if sys.modules.get(name):
             wrap(importlib.import_module(name))
 
 
+class _WrapOnImport:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _WRAPPERS:
+            return None
+        finders = (each for each in sys.meta_path if each is not self)
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
+        if spec and spec.loader:
+            loader: Any = copy(spec.loader)
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                _WRAPPERS[name](module)
+
+            loader.exec_module, spec.loader = exec_module, loader
+        return spec
+
+
+@cache
 def _wrap_httpx(httpx: Any) -> None:
     send, send_async = (
         httpx.HTTPTransport.handle_request,
         httpx.AsyncHTTPTransport.handle_async_request,
     )
-    # The client's own transport may lead to a proxy, and an async one belongs to one event loop.
-    plain = {"verify": False, "limits": httpx.Limits(max_keepalive_connections=0)}
-    direct = httpx.HTTPTransport(**plain)
+    # The client's own transport may lead to a proxy. The gateway speaks no TLS.
+    no_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # An async connection belongs to one event loop, which nothing here sees the end of.
+    one_off = httpx.Limits(max_keepalive_connections=0)
+
+    @cache
+    def direct(pid: int) -> Any:
+        """A forked process must not share its parent's connections."""
+        return httpx.HTTPTransport(verify=no_tls, limits=httpx.Limits(keepalive_expiry=None))
 
     def moved(request: Any) -> tuple[Any, bool]:
         url = _destination(request.method, str(request.url), request.headers)
         if url is None:
             return request, False
-        copy = httpx.Request(
+        redirected = httpx.Request(
             request.method,
             url,
             headers=request.headers,
             stream=request.stream,
             extensions=request.extensions,
         )
-        copy.headers["host"] = copy.url.netloc.decode()
-        return copy, _is_gateway(url)
+        redirected.headers["host"] = redirected.url.netloc.decode()
+        return redirected, is_gateway(url)
 
     @wraps(send)
     def handle_request(self: Any, request: Any) -> Any:
         request, to_gateway = moved(request)
-        return send(direct if to_gateway else self, request)
+        return send(direct(os.getpid()) if to_gateway else self, request)
 
     @wraps(send_async)
     async def handle_async_request(self: Any, request: Any) -> Any:
         request, to_gateway = moved(request)
-        return await send_async(httpx.AsyncHTTPTransport(**plain) if to_gateway else self, request)
+        transport = httpx.AsyncHTTPTransport(verify=no_tls, limits=one_off) if to_gateway else self
+        return await send_async(transport, request)
 
     httpx.HTTPTransport.handle_request = handle_request
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
 
 
+@cache
 def _wrap_aiohttp(aiohttp: Any) -> None:
     from multidict import CIMultiDict
 
@@ -151,13 +179,14 @@ def _wrap_aiohttp(aiohttp: Any) -> None:
             url := _destination(method.upper(), str(self._build_url(str_or_url)), headers)
         ):
             str_or_url, options["headers"] = url, headers
-            if _is_gateway(url):
+            if is_gateway(url):
                 options["proxy"] = None
         return await send(self, method, str_or_url, **options)
 
     aiohttp.ClientSession._request = request
 
 
+@cache
 def _wrap_requests(requests: Any) -> None:
     send = requests.adapters.HTTPAdapter.send
 
@@ -166,13 +195,21 @@ def _wrap_requests(requests: Any) -> None:
         if url := _destination(request.method, request.url, request.headers):
             request = request.copy()
             request.url = url
-            if _is_gateway(url):
+            if is_gateway(url):
                 options["proxies"] = {}
         return send(self, request, *arguments, **options)
 
     requests.adapters.HTTPAdapter.send = adapter_send
 
 
-def _is_gateway(url: str) -> bool:
+def is_gateway(url: str) -> bool:
     active = _active
     return active is not None and url.startswith(active.base_url)
+
+
+_WRAPPERS: Mapping[str, Callable[[Any], None]] = {
+    "httpx": _wrap_httpx,
+    "httpx2": _wrap_httpx,
+    "aiohttp": _wrap_aiohttp,
+    "requests": _wrap_requests,
+}

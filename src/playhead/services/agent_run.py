@@ -65,6 +65,11 @@ class Options:
     upstreams: Mapping[str, str] = field(default_factory=dict)
 
 
+def listed(words: Iterable[str]) -> list[str]:
+    """An option that takes several may be given one."""
+    return [words] if isinstance(words, str) else list(words)
+
+
 @dataclass(frozen=True)
 class Script:
     """What an agent runs against, and what is made of its run. With a tape alone, a replay."""
@@ -199,6 +204,18 @@ class AgentRun:
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._max_body_mib)
         endpoint().serve(self._token, self._app)
 
+    def reroute(self, base_urls: Mapping[str, str | None]) -> None:
+        """Forward as if the variables had been so at the start. None is unset."""
+        changed = {**self._environment, **base_urls}
+        self._environment = {name: value for name, value in changed.items() if value is not None}
+        extra, recorded = self._options.upstreams, self.tape.info.upstreams
+        self.upstreams |= find_upstreams(self._environment, extra, recorded)
+
+    @property
+    def report(self) -> Report:
+        """Of the run so far."""
+        return Report(self.session, self._app.tools.ran, not_saved=self._not_saved)
+
     def abandon(self) -> None:
         """For a run whose agent never started."""
         if self._writer and self._runs:
@@ -208,7 +225,7 @@ class AgentRun:
     def finish(self, outcome: Outcome, judge: Callable[[Report], Verdict] | None = None) -> Report:
         """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
         endpoint().close(self._token)
-        report = Report(self.session, self._app.tools.ran, not_saved=self._not_saved)
+        report = self.report
         if self._writer is None or self.info is None:
             return report
         keys = sorted({*self.session.key_variables, *self.tape.info.keys})

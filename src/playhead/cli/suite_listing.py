@@ -1,0 +1,145 @@
+"""What `test`, `accept` and `doctor` show."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec import structs
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
+from rich.text import Text
+
+from playhead.cli.launch import MISMATCH_STATUS
+from playhead.cli.runs import print_json
+from playhead.cli.terminal import console, emit, say
+from playhead.core.errors import PlayheadError
+from playhead.core.figures import count, duration
+from playhead.core.values import encode, printable
+from playhead.services.tape_tests.accepting import Accepted
+from playhead.services.tape_tests.causes import Cause, causes_of
+from playhead.services.tape_tests.doctor import Diagnosis
+from playhead.services.tape_tests.results import MISMATCHES, Result
+from playhead.services.tape_tests.wording import Line, cause_lines, report_lines
+
+_INTERNAL = ("changes", "refused", "suspected")
+_CAUSES_SHOWN = 5
+
+
+@contextmanager
+def progress(cases: Sequence[object]) -> Iterator[Callable[[Result], None]]:
+    """A terminal gets a bar and the failures. A log gets a line for each case."""
+    out, ended = console(stderr=True), 0
+    with Progress(
+        "replaying",
+        BarColumn(),
+        MofNCompleteColumn(),
+        console=out,
+        transient=True,
+        disable=not out.is_terminal,
+    ) as bar:
+        task = bar.add_task("", total=len(cases))
+
+        def done(result: Result) -> None:
+            nonlocal ended
+            ended += 1
+            bar.advance(task)
+            passed = result.status == "passed"
+            if not (passed and out.is_terminal):
+                status = f"{result.status:<10}", "green" if passed else "red"
+                number = f"{ended:>{len(str(len(cases)))}}/{len(cases)} "
+                out.print(Text.assemble(number, status, f" {printable(result.name)}"))
+
+        yield done
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    failures = {result.status for result in results} - {"passed"}
+    return int(bool(failures)) if failures.isdisjoint(MISMATCHES) else MISMATCH_STATUS
+
+
+def print_suite(
+    results: Sequence[Result], causes: Sequence[Cause], seconds: float, as_json: bool
+) -> None:
+    statuses = Counter(result.status for result in results)
+    passed = statuses.pop("passed", 0)
+    if as_json:
+        cases = [structs.asdict(result) for result in results]
+        print_json(
+            {
+                "passed": passed,
+                "failed": statuses.total(),
+                "cases": [{n: v for n, v in case.items() if n not in _INTERNAL} for case in cases],
+                "causes": [*map(_cause_view, causes)],
+            }
+        )
+        return
+    kinds = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
+    failed = f", {statuses.total():,} failed ({kinds})" if statuses else ""
+    total = f"{passed:,} passed{failed} in {duration(int(seconds * 1e9))}."
+    gap = [Line("")] * bool(causes)
+    _print([*gap, *report_lines(results, causes, "cli"), Line(total, "red" if failed else "green")])
+
+
+def _cause_view(cause: Cause) -> dict[str, object]:
+    return {
+        "id": cause.id,
+        "title": cause.title,
+        "cases": [result.name for result in cause.results],
+        "changes": [{"place": c.place, "old": c.old, "new": c.new} for c in cause.changes],
+    }
+
+
+def say_empty(named: bool, allowed: bool) -> None:
+    message = "there is no tape there." if named else "no run is golden."
+    if allowed:
+        say(message, "yellow")
+        return
+    way = "Tape files end in .jsonl" if named else "Name tapes, or use `playhead golden add RUN`"
+    raise PlayheadError(f"The suite is empty: {message} {way}. With --allow-empty that passes.")
+
+
+def print_causes(causes: Sequence[Cause]) -> None:
+    _print(line for cause in causes for line in (*cause_lines(cause), Line("")))
+
+
+def say_accepted(accepted: Accepted, causes_left: int, dry_run: bool) -> None:
+    for reason in accepted.skipped:
+        say(reason, "red")
+    if not accepted.steps:
+        return
+    steps = f"{count(sum(accepted.steps.values()), 'step')} in {count(len(accepted.steps), 'tape')}"
+    if dry_run:
+        say(f"this would rewrite {steps}.")
+        return
+    message = f"rewrote {steps}, now marked as answered before the change. No model was called."
+    if any(shelf.runs for shelf in accepted.steps):
+        message += " A stored run's first form is kept as RUN.original."
+    if causes_left:
+        message += f" Left to accept: {count(causes_left, 'cause')}."
+    say(message, "green")
+
+
+def print_diagnosis(diagnosis: Diagnosis, kinds: Sequence[str]) -> None:
+    lines = []
+    if diagnosis.proposal:
+        width = max(map(len, diagnosis.proposal))
+        lines.append(Line("These values vary:", "bold"))
+        for kind, example in diagnosis.proposal.items():
+            lines.append(Line(printable(f"    {kind:<{width}}  {example}")))
+    if kinds:
+        listed = ", ".join(encode(kind).decode() for kind in kinds)
+        lines += map(Line, ["", "[tool.playhead]", printable(f"volatile = [{listed}]"), ""])
+    with_them = " with these settings" * bool(kinds)
+    if causes := causes_of(diagnosis.results):
+        lines.append(
+            Line(f"A strict replay{with_them} still fails, for what no setting should hide:")
+        )
+        lines += [line for cause in causes[:_CAUSES_SHOWN] for line in cause_lines(cause)]
+    elif kinds:
+        lines.append(Line("A strict replay passes with these settings.", "green"))
+    else:
+        lines.append(Line("Nothing more varies: a strict replay passes as it is.", "green"))
+    _print(lines)
+
+
+def _print(lines: Iterable[Line]) -> None:
+    emit(Text(*line) for line in lines)

@@ -1,0 +1,215 @@
+"""The commands that keep recorded runs as a regression suite."""
+
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from playhead.cli.agents import Ignore, Volatile, agent_command
+from playhead.cli.runs import AsJson, print_json
+from playhead.cli.trial_options import positive
+from playhead.core.errors import UsageError
+
+golden = typer.Typer(
+    help="Choose the runs that `playhead test` replays by default.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Names = Annotated[list[str], typer.Argument(metavar="RUN", help="The runs' ids.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, max=256, metavar="N", help="Cases at a time. Left out: one for each core."),
+]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", callback=positive, help="The time that a case may take.")
+]
+_TIMEOUT_S = 300
+
+
+def run_suite(
+    context: typer.Context,
+    tapes: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN | FILE | FOLDER]...",
+            help="The tapes to replay. Left out: the golden runs.",
+            show_default=False,
+        ),
+    ] = None,
+    update: Annotated[
+        bool,
+        typer.Option(
+            "--update", help="Go live where a tape no longer matches, and rewrite it if all passes."
+        ),
+    ] = False,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    jobs: Jobs = None,
+    timeout: Timeout = _TIMEOUT_S,
+    ignore: Ignore = None,
+    volatile: Volatile = None,
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="Pass if there is no tape.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Replay many tapes, and report failures by cause.
+
+    The command runs once for each tape. In its arguments, {run} becomes the run's id, and {input}
+    the last user message of its first model call.
+
+    \b
+    playhead test tapes/ -- python agent.py {input}
+    playhead test --junit report.xml -- node agent.mjs {input}
+    """
+    from playhead.cli import suite_listing
+    from playhead.services.tape_tests.causes import causes_of
+    from playhead.services.tape_tests.junit import junit_xml
+    from playhead.services.tape_tests.last_report import save_report
+    from playhead.services.tape_tests.suite import Suite, shelves_of
+    from playhead.services.workspace import Workspace
+    from playhead.store.files import replace_file
+
+    workspace, began = Workspace(os.environ), time.monotonic()
+    suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
+    with shelves_of(workspace, tapes or ()) as shelves, suite_listing.progress(shelves) as done:
+        results = suite.run(shelves, "update" if update else "replay", done)
+    causes, seconds = causes_of(results), time.monotonic() - began
+    if results or as_json:
+        suite_listing.print_suite(results, causes, seconds, as_json)
+    save_report(workspace.environment, results)
+    if junit:
+        replace_file(junit, [junit_xml(results, causes, seconds)])
+    if not results:
+        suite_listing.say_empty(bool(tapes), allow_empty)
+    raise typer.Exit(suite_listing.exit_status(results))
+
+
+def accept(
+    cause: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[CAUSE]",
+            help="Its id in the report, if there are several.",
+            show_default=False,
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be accepted, and change nothing.")
+    ] = False,
+) -> None:
+    """Write an edit that broke tapes into them, with no model call.
+
+    It takes one cause from the last run of pytest or `playhead test`. The recorded answers stay,
+    and their steps are marked as answered before the change.
+    """
+    from playhead.cli import suite_listing
+    from playhead.services.tape_tests.accepting import Acceptance
+    from playhead.services.workspace import Workspace
+
+    acceptance = Acceptance(Workspace(os.environ))
+    chosen = acceptance.cause(cause)
+    suite_listing.print_causes([chosen] if chosen else acceptance.causes)
+    if chosen:
+        accepted = acceptance.accept(chosen, dry_run=dry_run)
+        suite_listing.say_accepted(accepted, len(acceptance.causes) - 1, dry_run)
+        raise typer.Exit(bool(accepted.skipped))
+    if not dry_run:
+        raise UsageError(
+            f"The last test run has {len(acceptance.causes)} causes. Name one, as in `playhead"
+            f" accept {acceptance.causes[0].id}`."
+        )
+
+
+def doctor(
+    context: typer.Context,
+    tapes: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN | FILE | FOLDER]...",
+            help="The tapes to try. Left out: the newest run, or with pytest each test's own.",
+            show_default=False,
+        ),
+    ] = None,
+    write: Annotated[
+        bool, typer.Option("--write", "--yes", help="Write the settings without asking.")
+    ] = False,
+    jobs: Jobs = None,
+    timeout: Timeout = _TIMEOUT_S,
+    ignore: Ignore = None,
+    volatile: Volatile = None,
+) -> None:
+    """Find the values that change on every run, with no model call.
+
+    It runs the agent against its tape a few times, and offers the settings that make it match.
+
+    \b
+    playhead doctor weather-7 -- python agent.py
+    playhead doctor -- pytest
+    """
+    from playhead.cli import suite_listing
+    from playhead.cli.terminal import say
+    from playhead.services.project import add_volatile, settings_file
+    from playhead.services.tape_tests.cases import shown_path
+    from playhead.services.tape_tests.doctor import examine
+    from playhead.services.tape_tests.suite import Suite, shelves_of
+    from playhead.services.workspace import Workspace
+
+    workspace = Workspace(os.environ)
+    suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
+    with shelves_of(workspace, tapes or [None]) as shelves:
+        diagnosis = examine(suite, shelves, lambda stage: say(f"{stage}…"))
+    kinds = [*dict.fromkeys([*(volatile or ()), *diagnosis.proposal])]
+    suite_listing.print_diagnosis(diagnosis, kinds)
+    if (status := suite_listing.exit_status(diagnosis.results)) or not kinds:
+        raise typer.Exit(status)
+    path = settings_file(Path())
+    shown = shown_path(os.path.abspath(path))
+    if write or (sys.stdin.isatty() and typer.confirm(f"Write them to {shown}?", True, err=True)):
+        add_volatile(path, kinds)
+        say(f"wrote {shown}.", "green")
+    else:
+        say(f"add them to {shown}, or run this again with --write.")
+
+
+@golden.command("add")
+def add_goldens(names: Names) -> None:
+    """Make runs golden."""
+    _set_golden(names, True)
+
+
+@golden.command("remove")
+def remove_goldens(names: Names) -> None:
+    """Make runs ordinary again. They stay in the store."""
+    _set_golden(names, False)
+
+
+@golden.command("list")
+def list_goldens(as_json: AsJson = False) -> None:
+    """List the golden runs, oldest first."""
+    from playhead.cli.listings import print_runs
+    from playhead.cli.terminal import say
+    from playhead.services.api import Goldens
+    from playhead.services.workspace import Workspace
+
+    with Workspace(os.environ).runs() as runs:
+        goldens = runs.goldens()
+    if as_json:
+        print_json(Goldens(goldens))
+    elif goldens:
+        print_runs(goldens, filtered=False, more=False)
+    else:
+        say("no run is golden yet. Choose one with `playhead golden add RUN`.")
+
+
+def _set_golden(names: list[str], is_golden: bool) -> None:
+    from playhead.cli.terminal import say
+    from playhead.services.workspace import Workspace
+
+    with Workspace(os.environ).runs() as runs:
+        for name in names:
+            runs.set_golden(name, is_golden)
+            say(f"{name} is {'' if is_golden else 'not '}golden.")

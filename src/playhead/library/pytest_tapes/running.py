@@ -1,0 +1,208 @@
+"""Runs each marked test, with its fixtures, against its tape."""
+
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from inspect import signature
+from typing import Any, NoReturn
+
+import pytest
+
+from playhead.core.errors import PlayheadError
+from playhead.core.values import encode
+from playhead.library.pytest_tapes.paths import Tapes
+from playhead.library.takeover import Takeover
+from playhead.pytest_plugin import MARKER, RESULT
+from playhead.services.agent_run import Options, listed
+from playhead.services.tape_tests.cases import Case, Mode, Shelf, shown_path
+from playhead.services.tape_tests.probes import Probe
+from playhead.services.tape_tests.results import Result, Verdict
+from playhead.services.tape_tests.wording import verdict_text
+
+_OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
+_FAILED_BY_ITSELF = Verdict("exit", "the test failed by itself.")
+# Skipped, or expected to fail: that is nothing to report, and nothing to record.
+_SET_ASIDE = Verdict("exit", "the test did not count.")
+
+
+@dataclass
+class _Running:
+    item: pytest.Item
+    case: Case
+    takeover: Takeover
+    verdict: Verdict | None = None
+    """Set once the test can no longer pass."""
+    raised: tuple[BaseException, Verdict] | None = None
+
+
+class Runner:
+    def __init__(self, session: pytest.Session, tapes: Tapes) -> None:
+        self._tapes = tapes
+        self._probe = Probe.asked_in(os.environ)
+        self._mode: Mode = "probe" if self._probe else session.config.getoption("tape")
+        self._running: _Running | None = None
+        self._result: Result | None = None
+        self._clear_after: dict[object, Callable[[], None]] = {}
+
+    # Innermost, because other plugins tear down what their own wrappers must have set up.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._abandon()
+        if item.get_closest_marker(MARKER) is None:
+            if self._probe:
+                pytest.skip("playhead doctor runs only the tests that have a tape")
+            return (yield)
+        shelf = Shelf(self._tapes.path_of(item))
+        case = Case(item.nodeid, shelf, self._mode, self._options(item))
+        try:
+            running = self._running = _Running(item, case, Takeover(case.prepare))
+        except PlayheadError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        return (yield from _explained(running))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        if (running := self._running) is None:
+            return (yield)
+        agent_run = running.case.agent_run
+        calls = agent_run.session.calls_seen
+        value = yield
+        if fixturedef.scope == "function":
+            running.takeover.follow_base_urls()
+            return value
+        self._clear_after[fixturedef] = running.takeover.keep_changes()
+        if agent_run.is_live and agent_run.session.calls_seen > calls:
+            warnings.warn(
+                f"The {fixturedef.scope} fixture {fixturedef.argname} called a model. Its calls go"
+                f" into the tape of {running.item.name}, which then replays only as the first test"
+                " to use it. Give the fixture function scope.",
+                stacklevel=1,
+            )
+        return value
+
+    def pytest_fixture_post_finalizer(self, fixturedef: object) -> None:
+        if clear := self._clear_after.pop(fixturedef, None):
+            clear()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        if (running := self._running) is None:
+            return (yield)
+        yield from _explained(running)
+        case = running.case
+        if verdict := case.refusal() or case.shortfall(case.agent_run.report, torn_down=False):
+            _fail(running, verdict)
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        if (running := self._running) is None:
+            return (yield)
+        case, failed_before = running.case, running.verdict
+        case.begin_teardown()
+        try:
+            yield
+        except _OUTCOMES:
+            running.verdict = running.verdict or case.refusal() or _FAILED_BY_ITSELF
+            self._conclude(running)
+            raise
+        result = self._conclude(running)
+        if result.status != "passed" and not failed_before:
+            pytest.fail(verdict_text(result), pytrace=False)
+        return None
+
+    # Outermost, to see each outcome as other plugins have left it.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if result := self._result:
+            setattr(report, RESULT, encode(result).decode())
+            self._result = None
+        running = self._running
+        if running and not report.passed and not running.verdict:
+            error, verdict = running.raised or (None, None)
+            if not (call.excinfo and call.excinfo.value is error):
+                verdict = running.case.refusal()
+            running.verdict = (verdict or _FAILED_BY_ITSELF) if report.failed else _SET_ASIDE
+        return report
+
+    # After an interruption, fixtures are torn down when the session ends, and may call a model.
+    def pytest_unconfigure(self) -> None:
+        self._abandon()
+
+    def _abandon(self) -> None:
+        if self._running:
+            running, self._running = self._running, None
+            running.takeover.end("unknown")
+
+    def _conclude(self, running: _Running) -> Result:
+        self._running, case = None, running.case
+        report = running.takeover.end("failure" if running.verdict else "success")
+        verdict = running.verdict or case.refusal() or case.shortfall(report) or Verdict()
+        result = case.conclude(report, verdict)
+        self._result = None if verdict is _SET_ASIDE else result
+        return result
+
+    def _options(self, item: pytest.Item) -> Options:
+        options = Options(shell="python", folder=item.path.parent)
+        for marker in reversed(list(item.iter_markers(MARKER))):
+            try:
+                options = _with_marker(options, *marker.args, **marker.kwargs)
+            except TypeError:
+                takes = ", ".join(list(signature(_with_marker).parameters)[1:])
+                message = f"The marker `{MARKER}` takes {takes}: a path, and the rest by name."
+                raise pytest.fail.Exception(message, pytrace=False) from None
+        if probe := self._probe:
+            options = _with_marker(options, ignore=probe.ignore, volatile=probe.volatile)
+            options = replace(options, loose=options.loose or probe.loose)
+        return options
+
+
+def _with_marker(
+    options: Options,
+    path: Any = "",
+    *,
+    ignore: Any = (),
+    volatile: Any = (),
+    loose: bool | None = None,
+    upstreams: Any = None,
+) -> Options:
+    """A test's marker adds to those of its class and its module."""
+    os.fspath(path or "")
+    return replace(
+        options,
+        ignore=(*options.ignore, *listed(ignore)),
+        volatile=(*options.volatile, *listed(volatile)),
+        loose=options.loose if loose is None else loose,
+        upstreams={**options.upstreams, **(upstreams or {})},
+    )
+
+
+def _explained(running: _Running) -> Generator[None, None, None]:
+    """The SDK's error for a refusal, or whatever became of it, gives way to the refusal itself."""
+    try:
+        return (yield)
+    except _OUTCOMES as error:
+        if isinstance(error, pytest.exit.Exception) or not (verdict := running.case.refusal()):
+            raise
+        _fail(running, verdict, _where(error, running.item))
+
+
+def _fail(running: _Running, verdict: Verdict, where: str = "") -> NoReturn:
+    error = pytest.fail.Exception(verdict_text(verdict) + where, pytrace=False)
+    running.raised = error, verdict
+    raise error from None
+
+
+def _where(error: BaseException, item: pytest.Item) -> str:
+    root = os.path.join(item.config.rootpath, "")
+    places = [
+        f"\nThe test stopped at {shown_path(file)}:{line}."
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (file := frame.f_code.co_filename).startswith(root) and "site-packages" not in file
+    ]
+    return places[-1] if places else ""

@@ -1,0 +1,1 @@
+"""Recorded runs as a regression suite: verdicts, their causes, and repair."""

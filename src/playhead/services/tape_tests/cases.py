@@ -1,0 +1,210 @@
+"""One test against one tape: what it runs against, its verdict, and the tape's repair."""
+
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from msgspec import structs
+
+from playhead.core.edits import Plan
+from playhead.core.errors import PlayheadError
+from playhead.core.outcomes import Refuse
+from playhead.core.tape import Tape
+from playhead.dialects.pool import Pool
+from playhead.gateway.forking import Overrides
+from playhead.gateway.refusals import volatile_setting
+from playhead.services.agent_run import AgentRun, Options, Script
+from playhead.services.report import Report
+from playhead.services.tape_tests import findings
+from playhead.services.tape_tests.results import Result, Verdict, Written
+from playhead.services.workspace import RunStore, Workspace, new_run
+from playhead.store.stable_tape import write_stable_tape
+from playhead.store.summary import spend, stale_steps
+from playhead.store.tape_file import read_tape
+
+Mode: TypeAlias = Literal["replay", "new", "update", "all", "probe"]
+"""`probe` is a replay that notes whatever may vary."""
+
+# A request holds the history before it, so the last few show what those in between would.
+_FIRST_PROBED, _LAST_PROBED = 12, 3
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Where a tape is kept."""
+
+    tape: str
+    """A file's absolute path, or a stored run's id."""
+    runs: RunStore | None = None
+
+    @property
+    def shown(self) -> str:
+        return self.tape if self.runs else shown_path(self.tape)
+
+    def load(self, pool: Pool) -> Tape:
+        return self.runs.load(self.tape, pool) if self.runs else read_tape(Path(self.tape), pool)
+
+
+NO_TAPE = Shelf("")
+"""For a command that may have tapes of its own."""
+
+
+def shown_path(path: str) -> str:
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+class Case:
+    """A case whose tape cannot be had runs against an empty one, so that nothing goes live."""
+
+    def __init__(self, name: str, shelf: Shelf, mode: Mode, options: Options) -> None:
+        self.name, self.shelf, self._mode, self._options = name, shelf, mode, options
+        self._began = time.monotonic()
+        self._teardown_from: int | None = None
+        self.tape: Tape | None = None
+        self.obstacle: Verdict | None = None
+        self._pool = Pool()
+        if shelf is NO_TAPE:
+            return
+        if shelf.runs or os.path.lexists(shelf.tape):
+            try:
+                self.tape = shelf.load(self._pool)
+            except PlayheadError as error:
+                self.obstacle = None if mode == "all" else Verdict("error", str(error))
+        elif mode in ("replay", "probe") or options.shell == "cli":
+            advice = "Record it with `pytest --tape=new`."
+            self.obstacle = Verdict("missing", f"there is no tape at {shelf.shown}.", None, advice)
+
+    def prepare(self, workspace: Workspace) -> AgentRun:
+        try:
+            self.agent_run = AgentRun(workspace, self._options, self._script())
+        except PlayheadError as error:
+            if self.obstacle:
+                raise
+            self.obstacle = Verdict("error", str(error))
+            self.agent_run = AgentRun(workspace, Options(shell="cli"), self._script())
+        return self.agent_run
+
+    def begin_teardown(self) -> None:
+        journal = self.agent_run.session.journal
+        self._teardown_from = journal.next_order() if journal else None
+
+    def refusal(self) -> Verdict | None:
+        """For the first request that was turned away."""
+        session = self.agent_run.session
+        if self.obstacle:
+            return self.obstacle if session.replay.refusals else None
+        if session.replay.refusals and not session.replay.loose:
+            refusal = session.replay.refusals[0]
+            headline, difference, advice = session.explain(refusal)
+            if refusal.kind in ("replay_exhausted", "not_recorded"):
+                return Verdict("overrun", headline, None, self._if_meant)
+            if refusal.kind == "replay_divergence":
+                advice = self._about_values(refusal) + self._if_meant
+            return Verdict("divergence", headline, difference, advice)
+        # A tape of an outage must not take the place of one that has answers.
+        problems = [*session.problems, *session.outages]
+        return Verdict("error", " ".join(problems)) if problems else None
+
+    def shortfall(self, report: Report, *, torn_down: bool = True) -> Verdict | None:
+        """For an agent that ended well by its own account."""
+        tape, replay = self.tape, report.session.replay
+        if self.obstacle or tape is None:
+            return self.obstacle
+        if self.agent_run.is_live:
+            if torn_down and report.is_silent and tape.records:
+                advice = "If it is meant to make none, remove the tape first."
+                return Verdict("incomplete", "the agent made no model call.", None, advice)
+            return None
+        due = tape.model_steps[: len(tape.model_steps) - (0 if torn_down else tape.info.teardown)]
+        if replay.loose or set(due).isdisjoint(replay.owed):
+            return None
+        headline, _, advice = report.mismatches[0]
+        return Verdict("incomplete", headline, None, advice if report.is_silent else self._if_meant)
+
+    def conclude(self, report: Report, verdict: Verdict) -> Result:
+        """A case that passed and may go live gets its tape written."""
+        result = Result(name=self.name, tape=self.shelf.tape, **structs.asdict(verdict))
+        if self.tape:
+            result.steps, result.stale_steps = len(self.tape.steps), stale_steps(self.tape)
+        if self._mode == "probe":
+            self._probe(result)
+        elif verdict.status == "divergence":
+            self._explain(result)
+        elif verdict.status == "passed" and self.agent_run.is_live:
+            try:
+                self._write(report, result)
+            except PlayheadError as error:
+                result.status, result.message = "error", str(error)
+        result.seconds = round(time.monotonic() - self._began, 6)
+        return result
+
+    def _script(self) -> Script:
+        tape, mode = self.tape, self._mode
+        if self.obstacle or self.shelf is NO_TAPE:
+            return Script(Tape(new_run(None)), self._pool, self.shelf.shown)
+        if tape is None or mode == "all":
+            name = Path(self.shelf.tape).stem.lstrip("-@. ").strip() or None
+            return Script.recording(tape.info.run if tape else name, stored=False)
+        script = Script(tape, self._pool, self.shelf.shown, stored=False)
+        if mode != "update":
+            return script
+        return replace(script, plan=Plan.repairing(tape), info=tape.info, overrides=Overrides())
+
+    @property
+    def _if_meant(self) -> str:
+        flag = "--update" if self._options.shell == "cli" else "--tape=update"
+        return f"If the change is meant, run again with `{flag}`."
+
+    def _about_values(self, refusal: Refuse) -> str:
+        if refusal.clash:
+            return f"Volatile values are renamed one to one, and {refusal.clash}. "
+        if not refusal.volatile:
+            return ""
+        kinds = [*self.agent_run.volatile.kinds, *refusal.volatile]
+        setting = volatile_setting(kinds, self._options.shell)
+        return f"If that value changes on every run, add {setting}. "
+
+    def _explain(self, result: Result) -> None:
+        session = self.agent_run.session
+        for miss in (session.misses or [])[:1]:
+            if miss.decision is session.replay.refusals[0]:
+                result.changes, result.refused = findings.changes_in(self.agent_run, miss)
+
+    def _probe(self, result: Result) -> None:
+        agent_run, replay = self.agent_run, self.agent_run.session.replay
+        misses = agent_run.session.misses or []
+        misses = misses[:_FIRST_PROBED] + misses[_FIRST_PROBED:][-_LAST_PROBED:]
+        for miss in misses if replay.loose else misses[:1]:
+            result.changes += findings.changes_in(agent_run, miss)[0]
+        result.suspected = findings.values_about_to_change(agent_run.tape, agent_run.volatile)
+        for refusal in replay.refusals:
+            if refusal.difference and not result.changes:
+                where = f"in {refusal.difference.place}"
+                result.suspected |= dict.fromkeys(refusal.volatile, where)
+
+    def _write(self, report: Report, result: Result) -> None:
+        old, agent_run = self.tape, self.agent_run
+        assert agent_run.info is not None
+        new = report.written or Tape(agent_run.info)
+        begun = self._teardown_from
+        late = sum(begun is not None and step.call.order > begun for step in new.model_steps)
+        new.info = structs.replace(new.info, outcome="success", teardown=late)
+        live = [step for step in new.model_steps if step.source == "live"]
+        is_same = (
+            old is not None
+            and (len(old.records), old.info.teardown) == (len(new.records), late)
+            and all(record.source != "live" for record in new.records)
+        )
+        if is_same:
+            return
+        changed = True
+        if self.shelf.runs:
+            self.shelf.runs.replace(new)
+        else:
+            changed = write_stable_tape(new, old, Path(self.shelf.tape))
+        decisions = [*findings.changed_decisions(old, new, agent_run.volatile)] if old else []
+        cost = spend(new, live).cost_usd
+        result.written = Written(old is None, changed, len(live), cost, decisions)
+        result.steps, result.stale_steps = len(new.steps), stale_steps(new)

@@ -1,0 +1,106 @@
+"""Finding the values that change on every run, by running the agent against its tapes.
+
+A loose replay lets the agent go on past each difference, so one run shows them all. A strict one
+then checks the proposal. Neither can go live.
+"""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from playhead.core.errors import UsageError
+from playhead.core.values import encode
+from playhead.services.tape_tests.cases import NO_TAPE, Shelf
+from playhead.services.tape_tests.probes import PROBE_VARIABLE, Probe
+from playhead.services.tape_tests.results import Result
+from playhead.services.tape_tests.suite import Suite
+from playhead.services.tape_tests.varying import setting
+
+# An answer that names an old value can stop the agent, and so hide the values after it.
+_MOST_ROUNDS = 6
+
+
+class Diagnosis(NamedTuple):
+    proposal: dict[str, str]
+    """Each setting to add, with an example of what it frees."""
+    results: list[Result]
+    """Of the strict replay with those settings."""
+
+
+@dataclass
+class _Family:
+    example: str
+    evident: bool = False
+    samples: set[str] = field(default_factory=set)
+
+
+class _Evidence:
+    def __init__(self) -> None:
+        self._families: dict[tuple[str, int], _Family] = {}
+        self._successors: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+        self.suspected: dict[str, str] = {}
+
+    def add(self, results: Sequence[Result]) -> None:
+        for result in results:
+            self.suspected = result.suspected | self.suspected
+            seen = defaultdict(set)
+            for change in result.changes:
+                if value := change.varies:
+                    example = f"{change.old} is now {change.new}, in {change.place}"
+                    family = self._families.setdefault(value.family, _Family(example))
+                    family.samples.update(value.samples)
+                    spot = result.name, change.place, change.before, change.old
+                    earlier = self._successors[spot]
+                    family.evident |= value.evident or bool(earlier and change.new not in earlier)
+                    seen[spot].add(change.new)
+            for spot, values in seen.items():
+                self._successors[spot] |= values
+
+    @property
+    def proposal(self) -> dict[str, str]:
+        return self.suspected | {
+            setting(lead, family.samples): family.example
+            for (lead, _), family in self._families.items()
+            if family.evident
+        }
+
+
+def examine(suite: Suite, shelves: Sequence[Shelf], tell: Callable[[str], None]) -> Diagnosis:
+    evidence, proposal = _Evidence(), dict[str, str]()
+    for number in range(_MOST_ROUNDS):
+        tell(f"looking for {'more ' * bool(number)}values that vary")
+        evidence.add(_run(suite, shelves, proposal, loose=True))
+        if number and evidence.proposal == proposal:
+            break
+        proposal = evidence.proposal
+        tell("checking with a strict replay")
+        results = _run(suite, shelves, proposal, loose=False)
+        if all(result.status == "passed" for result in results):
+            break
+        # Only a strict replay refuses the arguments of a marked tool.
+        evidence.add(results)
+    return Diagnosis(proposal, results)
+
+
+def _run(
+    suite: Suite, shelves: Sequence[Shelf], kinds: Iterable[str], *, loose: bool
+) -> list[Result]:
+    options = replace(suite.options, loose=loose, volatile=(*suite.options.volatile, *kinds))
+    with tempfile.TemporaryDirectory(prefix="playhead-") as folder:
+        reply_to = str(Path(folder, "results.json"))
+        probe = Probe(loose, tuple(options.volatile), tuple(options.ignore), reply_to)
+        variables = {PROBE_VARIABLE: encode(probe).decode()}
+        suite = replace(suite, options=options, variables=variables)
+        first = suite.run(shelves[:1] or [NO_TAPE], "probe")
+        # If the command is pytest, its tests have replayed tapes of their own.
+        if own := probe.replied():
+            return own
+        if not shelves:
+            raise UsageError(
+                "There is no tape to try: name a run, a tape file or a folder of them, or give a"
+                " pytest command that runs tests marked `tape`."
+            )
+        return [*first, *suite.run(shelves[1:], "probe")]

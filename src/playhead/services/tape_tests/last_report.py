@@ -1,0 +1,40 @@
+"""The failures of the last suite, kept for `playhead accept`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from playhead.core.errors import PlayheadError, UsageError
+from playhead.core.values import encode
+from playhead.services.tape_tests.results import Result
+from playhead.store.files import make_private_folder, replace_file, store_location
+
+
+def save_report(environment: Mapping[str, str], results: Sequence[Result]) -> None:
+    """With nothing to accept, no file or folder is left."""
+    path = _path(environment)
+    try:
+        if failed := [result for result in results if result.changes and result.refused]:
+            make_private_folder(path.parent)
+            replace_file(path, [encode(failed)], 0o600)
+        elif path.is_file():
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise PlayheadError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def load_report(environment: Mapping[str, str]) -> list[Result]:
+    try:
+        return msgspec.json.decode(_path(environment).read_bytes(), type=list[Result])
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            "There is no edit to accept: the last test run here reported none. Run `pytest` or"
+            " `playhead test` first."
+        ) from error
+
+
+def _path(environment: Mapping[str, str]) -> Path:
+    location = store_location(environment)
+    folder = store_location({}) if "://" in location else location
+    return Path(folder).expanduser() / "last-test.json"
