@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench test-real-model lock
+.PHONY: demo test lint bench test-real-model lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
 
-test: .venv/dev examples/node/node_modules clients/typescript/node_modules
+# Where PYTHONDONTWRITEBYTECODE is set, each process would compile the source again.
+test: .venv/dev node-packages
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --dist worksteal -m "not real_model"
 
 lint: .venv/dev
@@ -39,9 +41,11 @@ $(BIN)/uv:
 	$(BIN)/uv pip install -q --python .venv --compile-bytecode -r requirements-dev.txt
 	touch $@
 
+node-packages: examples/node/node_modules clients/typescript/node_modules
+
 examples/node/node_modules clients/typescript/node_modules: %/node_modules: %/package-lock.json
 	@if node -e 'process.exit(+(parseInt(process.versions.node) < 22))' 2>/dev/null; then \
-		npm ci --silent --prefix $* && touch $@; \
+		npm ci --silent --no-audit --no-fund --prefix $* && touch $@; \
 	else echo "Node 22 is not on PATH, so the tests of Node clients will be skipped."; fi
 
 $(CURDIR)/.cache/model/bin/transformers:

@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
+import gc
 import io
+import json
 import multiprocessing
 import os
 import runpy
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 
 import pytest
 
 import playhead
-from tests.clients.agents import AGENTS, OFFLINE_ENV
+from tests.clients.agents import AGENTS, HERE, OFFLINE_ENV
 from tests.support.provider import Provider
 from tests.support.talk import Anthropic, Chat
 
@@ -29,18 +32,35 @@ VARIANTS = [
 def worker():
     """One process for all Python agents: imports are paid once, and their caches stay there."""
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, initializer=share_one_loop) as pool:
+    with ProcessPoolExecutor(1, spawn, initializer=prepare_worker) as pool:
         yield pool
 
 
-def share_one_loop():
+def prepare_worker():
     # Frameworks cache their HTTP clients, whose connections die with the loop that made them.
     asyncio.run = asyncio.Runner().run
+    gc.set_threshold(50_000)
+
+
+@cache
+def node_worker():
+    """The same for Node's agents. It ends with the process that started it."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(["node", HERE / "worker.mjs"], stdin=pipe, stdout=pipe, text=True)
+
+
+def run_in_node(variant):
+    node = node_worker()
+    print(json.dumps({"argv": variant, "env": dict(os.environ)}), file=node.stdin, flush=True)
+    if not (printed := node.stdout.readline()):
+        node_worker.cache_clear()
+        raise subprocess.CalledProcessError(node.wait(), variant)
+    return json.loads(printed).strip()
 
 
 def run(agent, variant):
     if agent.is_node:
-        return subprocess.check_output(agent.command(variant), text=True).strip()
+        return run_in_node(variant)
     sys.argv = variant
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         runpy.run_path(variant[0], run_name="__main__")
