@@ -11,6 +11,7 @@ from benchmarks.processes import ROOT, Command
 
 AIMOCK_VERSION = "1.44.0"
 MITMPROXY_VERSION = "12.3.2"
+PYTEST_RECORDING_VERSION = "0.15.0"
 
 
 class PeerUnavailable(Exception):
@@ -36,6 +37,14 @@ def install_mitmproxy() -> Path:
 
     _once(folder, install)
     return folder / "bin" / "mitmdump"
+
+
+def install_pytest_recording() -> Path:
+    """A folder to put on the path. It runs on this environment's pytest and vcrpy."""
+    folder = ROOT / ".cache" / "peers" / f"pytest-recording-{PYTEST_RECORDING_VERSION}"
+    command = [_find("uv"), "pip", "install", "--python", sys.executable, "--no-deps", "--target"]
+    _once(folder, lambda: _run([*command, folder, f"pytest-recording=={PYTEST_RECORDING_VERSION}"]))
+    return folder
 
 
 def _once(folder: Path, install: Callable[[], None]) -> None:

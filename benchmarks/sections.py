@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
-from benchmarks import blame, console, ingest, playground, server
+from benchmarks import blame, console, ingest, playground, server, tape_tests
 from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Agent, Playhead, Recorder
 from benchmarks.report import Row, print_table, show
@@ -200,6 +200,9 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "disk": ("Disk", disk),
     "fork": ("A fork of the benchmark run at its last call", fork),
     "diff": ("Diff", diff),
+    "pytest-short": ("200 three-step tests under pytest", tape_tests.short_tests),
+    "pytest-long": ("The benchmark run as one test under pytest", tape_tests.long_test),
+    "pytest-plugin": ("What the pytest plugin adds", tape_tests.overhead),
     "server": ("The server", server.measure),
     "ingest": ("OTLP ingest, the server on one core", ingest.measure),
     "blame": ("Blame, on simulated agents", blame.measure),

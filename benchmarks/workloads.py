@@ -26,6 +26,8 @@ class Workload:
     seed: int = 0
     rerun: bool = False
     """The same run made again: every id is new and one tool result, halfway, differs."""
+    loop_calls: int = 0
+    """If set, a text answer ends a loop after this many calls, and another begins."""
 
     def to_argument(self) -> str:
         return json.dumps(asdict(self))
@@ -46,7 +48,7 @@ class Workload:
         return [self._tool(number) for number in range(10)]
 
     def reply(self, call: int) -> Json:
-        if self.shape == "single calls" or call == self.calls - 1:
+        if self.shape == "single calls" or (call + 1) % (self.loop_calls or self.calls) == 0:
             return {"role": "assistant", "content": self._text(f"reply {call}", 200)}
         function = {
             "name": self.tools[call % len(self.tools)]["function"]["name"],
