@@ -315,6 +315,7 @@ REFUSED = {
     ),
     "cut": (lambda text: text[: text.index("    status:")], "interaction 1: its response has no"),
     "cut-in-a-text": (lambda text: text[:60], "unexpected end of stream"),
+    "bad-method": (lambda text: text.replace("POST", "POST."), "is not an HTTP method"),
     "joined": (lambda text: text + text, "a key comes twice"),
     "two-documents": (lambda text: f"{text}---\n{text}", "several YAML documents"),
     "merge-conflict": (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), "line "),

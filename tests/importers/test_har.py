@@ -66,6 +66,7 @@ def as_a_browser_reads(data):
         pytest.param({"text": STREAM.decode(), "size": 9999}, id="edited"),
         pytest.param(base64(STREAM), id="base64"),
         pytest.param(base64(gzip.compress(STREAM)), id="base64-still-compressed"),
+        pytest.param({"text": as_a_browser_reads(STREAM), "size": 93}, id="chromium"),
         pytest.param({"text": as_a_browser_reads(STREAM), "size": len(STREAM)}, id="windows-1252"),
         pytest.param(
             {"text": STREAM.decode("latin-1"), "size": 50, "compression": len(STREAM) - 50},

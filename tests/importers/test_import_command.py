@@ -25,7 +25,7 @@ def folder(tmp_path, upstream):
     cassette(folder / ".hidden" / "old.yaml")
     har(folder / "Browser.HAR", entry("c"))
     (folder / "broken.yaml").write_text("interactions:\n- [")
-    (folder / "notes.md").write_text("interactions: none\n")
+    (folder / "notes.md").write_text("# Cassettes\n```yaml\ninteractions:\n- request:\n```\n")
     (folder / "pact.json").write_text('{"interactions": [{"request": {"path": "/"}}]}')
     (folder / "picture.png").write_bytes(bytes(range(256)))
     (folder / "circle").symlink_to(folder)

@@ -1,7 +1,8 @@
 """Real conversations, forked at every step and rendered under the other stream flag."""
 
 import json
-from contextlib import suppress
+import os
+from contextlib import closing, suppress
 from functools import cache
 
 import pytest
@@ -10,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 import playhead
 from playhead.core.calls import Response
 from playhead.dialects.routes import route
+from playhead.store.database import Database
 from tests.support import traffic
 from tests.support.wire import command
 
@@ -77,6 +79,14 @@ def continues_itself(run):
     return any(mark in call["request"] for call in run["calls"][1:] for mark in marks)
 
 
+@pytest.fixture
+def open_store():
+    """While one connection stays open, SQLite does not make and remove its log for each block."""
+    with closing(Database(os.environ["PLAYHEAD_STORE"], create=True)):
+        yield
+
+
+@pytest.mark.usefixtures("open_store")
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.filterwarnings("ignore:no live request|the fork made no|dropped from")
 def test_every_conversation_forks_at_every_step(api, steady, monkeypatch):

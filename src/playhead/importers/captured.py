@@ -1,5 +1,6 @@
 """HTTP traffic that another tool captured, in terms that every file format is read into."""
 
+import re
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from playhead.core.errors import PlayheadError
 Headers: TypeAlias = dict[str, str]
 """By lower-case name. A header that came several times has one value a line."""
 
+_METHOD = re.compile(r"[A-Z_-]*")
 _MAGIC = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 
 
@@ -61,6 +63,10 @@ class Captured(Struct, kw_only=True):
     """Since 1970; 0 if the file does not tell."""
     duration_us: int = 0
     broken_by: Literal["agent", "provider"] | None = None
+
+    def __post_init__(self) -> None:
+        if not _METHOD.fullmatch(self.method):
+            raise ValueError(f"{self.method[:20]!r} is not an HTTP method")
 
 
 def add_header(headers: Headers, name: str, value: str) -> None:

@@ -137,16 +137,18 @@ def _side(message: _Message, cookie_header: str, content: _Content, sizes: list[
         except ValueError:
             return Side(headers, is_partial=True)
     else:
-        body = _as_sent(text, sizes)
+        body = _as_sent(text, sizes, headers)
     return Side(headers, body, len(body) < min(sizes) or bool(content.params and not body))
 
 
-def _as_sent(text: str, sizes: list[int]) -> bytes:
+def _as_sent(text: str, sizes: list[int], headers: Headers) -> bytes:
     """A body with no charset, as an event stream often is, may be saved as a character a byte."""
-    if len(text) in sizes and not text.isascii():
+    # For such a stream, Chromium gives the size of the garbled text.
+    lacks_charset = headers.get("content-type", "").lower() == "text/event-stream"
+    if (lacks_charset or len(text) in sizes) and not text.isascii():
         with suppress(UnicodeError):
             data = text.translate(_AS_LATIN_1).encode("latin-1")
-            # Some tools count the characters of a text that they decoded rightly.
+            # A text that was decoded rightly does not come out of that as UTF-8.
             if "\0" in text or data.decode():
                 return data
     try:

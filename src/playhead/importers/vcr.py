@@ -8,13 +8,17 @@ from playhead.core.values import MAX_DEPTH, encode
 from playhead.importers.captured import Captured, Headers, OtherFormat, Side, Unreadable, add_header
 from playhead.importers.documents import load_json, load_yaml
 
-_YAML = re.compile(rb"""(?:\A|[\r\n])[ {]*["']?interactions["']? *:\s*[-\[&!#]""")
+# Only other lines of YAML may come first, or a page that quotes a cassette would count as one.
+_YAML = re.compile(
+    rb"""(?:(?:[#% -].*+|\w++:.*+|\r?)\n)*?[ {]*+["']?interactions["']? *:\s*[-\[&!#]"""
+)
 _JSON = re.compile(rb'\s*\{.*?"interactions"\s*:\s*\[', re.DOTALL)
+_STATUS = re.compile(r"([1-9][0-9][0-9])(\.0)?")
 _CREATED = re.compile(rb'"created(?:_at)?": ?(\d{10})\b')
 
 
 def is_cassette(start: bytes) -> bool:
-    return bool(_YAML.search(start) or _JSON.match(start))
+    return bool(_YAML.match(start) or _JSON.match(start))
 
 
 def read_cassette(data: bytes) -> list[Captured]:
@@ -52,7 +56,7 @@ def _interaction(place: str, interaction: Any) -> Captured:
         response = {**response, "status": response["status_code"], "body": response.get("content")}
     status = response.get("status")
     code = status.get("code") if isinstance(status, dict) else status
-    if not re.fullmatch(r"[1-9][0-9][0-9]", str(code)):
+    if not (digits := _STATUS.fullmatch(str(code))):
         raise ValueError("its response has no valid `status`")
     if "body" not in response and "parsed_body" not in response:
         raise ValueError("its response has no `body`")
@@ -62,7 +66,7 @@ def _interaction(place: str, interaction: Any) -> Captured:
         method=_field(request, "method", str).upper(),
         url=_field(request, "uri", str),
         request=_side(request),
-        status=int(str(code)),
+        status=int(digits[1]),
         response=answer,
         start_us=_seconds(answer) * 10**6,
     )

@@ -153,9 +153,11 @@ class Importer:
             added = self._runs.add_spans(spans, Masker(self._secrets), self._limits)
         shared = files.share_out(added)
         # The store does not tell which file's spans it means.
-        suspects = [file for file in shared if file.has_step and not file.runs] or shared[-1:]
+        suspects = {file.path for file in shared if file.has_step and not file.runs} or {
+            file.path for file in shared[-1:]
+        }
         for file in shared:
-            why = added.why if file in suspects else ""
+            why = added.why if file.path in suspects else ""
             if file.problem or (why and added.rejected):
                 yield Result(
                     file.path, "failed", file.runs, Unreadable(f"{file.problem} {why}".strip())
@@ -288,6 +290,8 @@ def _format_of(source: Source, start: bytes) -> Format:
         return "tape"
     if source.named and suffix in (".yaml", ".yml"):
         return "cassette"
+    if not start.strip():
+        raise OtherFormat("it is empty.")
     raise OtherFormat(
         "it is not a tape file, a VCR cassette, a HAR file or OTLP JSON. These are read as UTF-8 "
         "text, and not compressed."
