@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
-from benchmarks import blame, console, ingest, playground, server, tape_tests
+from benchmarks import blame, console, importing, ingest, playground, server, tape_tests
 from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Agent, Playhead, Recorder
 from benchmarks.report import Row, print_table, show
@@ -205,6 +205,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "pytest-plugin": ("What the pytest plugin adds", tape_tests.overhead),
     "server": ("The server", server.measure),
     "ingest": ("OTLP ingest, the server on one core", ingest.measure),
+    "import": ("Importing cassettes", importing.measure),
     "blame": ("Blame, on simulated agents", blame.measure),
     "playground": ("The playground, through the server", playground.measure),
     "console": ("The console", console.measure),

@@ -59,7 +59,9 @@ def print_runs(runs: Sequence[Summary], filtered: bool, more: bool) -> None:
     rows = [
         [
             (printable(run.run), "bold"),
-            datetime.fromtimestamp(run.start_ns // 10**9).strftime("%Y-%m-%d %H:%M"),
+            datetime.fromtimestamp(run.start_ns // 10**9).strftime("%Y-%m-%d %H:%M")
+            if run.start_ns
+            else "-",
             _coloured(run.outcome),
             _number(run.steps),
             _number(run.tokens),
