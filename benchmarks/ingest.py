@@ -147,6 +147,8 @@ def _store_bytes(folder: str) -> int:
 
 def _send(client: Client, bodies: list[bytes]) -> float:
     headers = {"authorization": f"Bearer {client._key}", "content-type": "application/x-protobuf"}
+    # The port opens before the server has loaded.
+    client.runs()
     with closing(HTTPConnection(client.url.removeprefix("http://"))) as connection:
         began = time.perf_counter()
         for body in bodies:
