@@ -12,6 +12,7 @@ import uvloop
 from playhead.gateway.app import SessionApp
 from playhead.gateway.asgi import Receive, Scope, Send
 from playhead.gateway.playback import play
+from playhead.gateway.protocol import Protocol
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Reply
 
@@ -27,7 +28,7 @@ class EmbeddedServer:
         self._loop = uvloop.new_event_loop()
         config = uvicorn.Config(
             self._handle,
-            http="httptools",
+            http=Protocol,
             ws="none",
             interface="asgi3",
             lifespan="off",

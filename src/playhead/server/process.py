@@ -10,6 +10,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from playhead.gateway.memory import allow_many_connections
+from playhead.gateway.protocol import Protocol
 from playhead.server.observing import LOG_CONFIG
 from playhead.server.settings import Settings
 
@@ -33,7 +34,7 @@ def run_server(factory: str, listener: socket.socket, workers: int, settings: Se
         factory=True,
         interface="asgi3",
         loop="uvloop",
-        http="httptools",
+        http=Protocol,
         ws="none",
         lifespan="on",
         workers=workers,

@@ -1,0 +1,56 @@
+"""uvicorn's HTTP protocol, with fewer copies and system calls for each request."""
+
+import asyncio
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+# uvicorn stops reading at 64 KiB, which most of an agent's requests are past.
+_BODY_BYTES_BUFFERED = 1024 * 1024
+
+
+class Protocol(HttpToolsProtocol):
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        joining: Any = _Joining(self.transport, self.loop)
+        self.cycle.transport = joining
+
+    def on_body(self, body: bytes) -> None:
+        cycle: Any = self.cycle
+        if cycle.body or cycle.response_complete or len(body) > _BODY_BYTES_BUFFERED:
+            super().on_body(body)
+        else:
+            # uvicorn would copy it into a buffer, and out again.
+            cycle.body = body
+            cycle.message_event.set()
+
+
+class _Joining:
+    """Sends a reply's head together with its body, so that the client wakes once."""
+
+    __slots__ = ("_head", "_is_first", "_loop", "_transport")
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport = transport
+        self._loop = loop
+        self._is_first = True
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if self._is_first:
+            self._is_first, self._head = False, data
+            self._loop.call_soon(self._flush)
+        else:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
+
+    def _flush(self) -> None:
+        if self._head and not self._transport.is_closing():
+            self.write(b"")
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
