@@ -46,6 +46,7 @@ INPUTS = {
         f"100,000 events, {dialect.name}": (Traffic(dialect, 1, True, events=100_000), "events")
         for dialect in MODELS
     },
+    "2,000 steps, a new system prompt at each": (Traffic(CHAT, 1000, clock=True), "calls"),
     "1,000 parallel calls": (Traffic(CHAT, 1000, parallel=True), "calls"),
     "1,000 parallel streams": (Traffic(ANTHROPIC, 1000, True, parallel=True), "calls"),
 }

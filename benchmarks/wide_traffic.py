@@ -150,7 +150,9 @@ def providing(traffic: Traffic) -> Iterator[dict[str, str]]:
     """Gives the variables that lead to the provider."""
     answers = list(map(traffic.answer, range(traffic.calls)))
     loop = uvloop.new_event_loop()
-    listening = loop.create_server(lambda: _Provider(answers.__getitem__), "127.0.0.1", 0, backlog=4096)
+    listening = loop.create_server(
+        lambda: _Provider(answers.__getitem__), "127.0.0.1", 0, backlog=4096
+    )
     server = loop.run_until_complete(listening)
     thread = threading.Thread(target=loop.run_forever)
     thread.start()

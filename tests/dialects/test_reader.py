@@ -90,6 +90,36 @@ def test_what_was_read_before_never_changes_a_reading(path, field, seed):
         assert facts(read(body, path, reader)) == facts(read(body, path))
 
 
+@quick(20)
+@given(seed=seeds)
+def test_a_changing_system_prompt_never_changes_a_reading(seed):
+    chance, reader, messages = random.Random(seed), RequestReader(Pool()), [LONG] * 9
+    for now in range(30):
+        messages = [*messages[:9], *edited(chance, messages[9:])]
+        system = [{"role": "system", "content": "t" * now}] * chance.choice([1, 1, 1, 0, 2])
+        listed = json.dumps([*chance.choice([system] * 9 + [[user("u")], [0]]), *messages])
+        opening = chance.choice(
+            ['"messages"'] * 6
+            + [f'"system":"{now}","messages"', '"messages":[],"tools"', '"a":[],"messages":[],"a"']
+        )
+        body = f"{{{opening}:{listed}}}".encode()
+        assert facts(read(body, CHAT, reader)) == facts(read(body))
+
+
+def test_history_is_not_read_again_under_another_system_prompt():
+    reader = RequestReader(Pool())
+    first, second = (
+        read(
+            json.dumps({"messages": [{"role": "system", "content": now}, *[LONG] * 12]}).encode(),
+            CHAT,
+            reader,
+        )
+        for now in ("9:59", "10:00")
+    )
+    assert [entry.message.text for entry in second.history.added] == ["10:00"]
+    assert second.history.parent is first.history
+
+
 @quick(30)
 @given(seed=seeds)
 def test_a_stored_call_reads_back_the_same(seed):

@@ -122,6 +122,14 @@ class Replay:
         )
         return self.tools.call(name, arguments, may_run)
 
+    def is_routine(self, request: Request) -> bool:
+        """Whether serving it takes neither a full comparison nor rendering, as far as is known."""
+        step = None if self.renaming else self._steps.first_equal(request)
+        if step is None or not self._is_due(step):
+            return False
+        delivery = "whole" if step.trace else step.request.envelope.delivery
+        return delivery == request.envelope.delivery
+
     def is_unasked(self, step: ModelStep) -> bool:
         return step in self._unserved
 

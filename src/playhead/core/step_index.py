@@ -57,6 +57,9 @@ class StepIndex:
         self._spent[key].append(step)
         self._served.add(step)
 
+    def first_equal(self, request: Request) -> ModelStep | None:
+        return next(iter(self._equal.get(request.key(self._ignore), ())), None)
+
     def served_twins(self, step: ModelStep) -> Iterable[ModelStep]:
         return self._spent.get(step.request.key(self._ignore), ())
 

@@ -1,19 +1,21 @@
 """Reads request bodies at a cost that follows what is new in them.
 
 An agent resends its history on every call. So a body is first compared, as bytes, with the start
-of recent ones, and only what follows the shared part is parsed.
+of recent ones, and only what follows the shared part is parsed. Where the system prompt changes on
+every call, the shared part is looked for behind it.
 """
 
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from playhead.core.calls import Blob, Request
-from playhead.core.history import History
+from playhead.core.history import Entry, History
 from playhead.dialects.dialect import Dialect
 from playhead.dialects.pool import Pool
 from playhead.dialects.routes import route
@@ -24,6 +26,8 @@ _BODIES_KEPT = 32
 _BYTES_KEPT = 16 * 1024 * 1024
 # A moving cache marker rewrites the last few messages, so reading may resume before them.
 _ENDS_KEPT = 8
+# Enough of the first message to tell it from the system prompt before it.
+_LANDMARK = 256
 # Stands in for the shared part of a body, under a name that no request has.
 _RESUMED_FIELD = os.urandom(8).hex()
 _RESUMED_OPENING = b'{"%b":[{}' % _RESUMED_FIELD.encode()
@@ -43,6 +47,20 @@ class _Seen(NamedTuple):
     ends: list[int]
     """Where each of the last few messages ends in `body`."""
     history: History
+    after_system: int
+    """Where the leading system messages end in `body`, or else the list opens."""
+
+
+class _Shared(NamedTuple):
+    """What a body has in common with an earlier one."""
+
+    seen: _Seen
+    ends: list[int]
+    """In the new body, as is `after_system`."""
+    after_system: int
+    leading: dict[str, bytes]
+    system: Sequence[Entry] = ()
+    """Where it is not the earlier one's."""
 
 
 class RequestReader:
@@ -77,8 +95,11 @@ class RequestReader:
         if len(body) >= _WORTH_REMEMBERING and (start := _value_start(body, fields, name)):
             names = list(fields)
             leading = {each: bytes(fields[each]) for each in names[: names.index(name)]}
-            ends = _item_ends(body, start, items)[-_ENDS_KEPT:]
-            self._remember(_Seen(body, dialect, name, leading, ends, history))
+            ends = _item_ends(body, start, items)
+            after_system = [start + 1, *ends][len(history.system)]
+            self._remember(
+                _Seen(body, dialect, name, leading, ends[-_ENDS_KEPT:], history, after_system)
+            )
         del fields[name]
         return {**fields}, name, history
 
@@ -87,16 +108,10 @@ class RequestReader:
     ) -> tuple[dict[str, Raw | bytes], str, History] | None:
         if len(body) < _WORTH_REMEMBERING:
             return None
-        best: _Seen | None = None
-        ends: list[int] = []
-        for seen in self._recent:
-            shared = _shared_ends(seen, body) if seen.dialect is dialect else []
-            if shared and (not ends or shared[-1] > ends[-1]):
-                best, ends = seen, shared
-                if len(shared) == len(seen.ends):
-                    break
-        if best is None:
+        shared = self._same_start(dialect, body) or self._same_behind_system(dialect, body)
+        if shared is None:
             return None
+        best, ends = shared.seen, shared.ends
         fields = _split_object(_RESUMED_OPENING + memoryview(body)[ends[-1] :])
         listed = fields.pop(_RESUMED_FIELD)
         if not fields.keys().isdisjoint(dialect.history_fields):
@@ -105,13 +120,57 @@ class RequestReader:
         if any(memoryview(item)[0] != ord("{") for item in items):
             return None
         keep = len(best.history) - len(best.ends) + len(ends)
-        history = History([self.pool.entry(dialect, item) for item in items], best.history, keep)
+        tail = [self.pool.entry(dialect, item) for item in items]
+        history = History(tail, best.history, keep, shared.system)
         # Conversations that share no more than their opening each need a place of their own.
         if len(ends) > 2 or len(ends) == len(best.ends):
             self._recent = [seen for seen in self._recent if seen is not best]
-        ends = (ends + _item_ends(body, ends[-1], items))[-_ENDS_KEPT:]
-        self._remember(_Seen(body, dialect, best.list_field, best.leading, ends, history))
-        return {**best.leading, **fields}, best.list_field, history
+        ends = ends + _item_ends(body, ends[-1], items)
+        system = len(history.system)
+        after_system = ends[system - 1 - len(history)] if keep <= system else shared.after_system
+        field, leading = best.list_field, shared.leading
+        self._remember(
+            _Seen(body, dialect, field, leading, ends[-_ENDS_KEPT:], history, after_system)
+        )
+        return {**leading, **fields}, field, history
+
+    def _same_start(self, dialect: Dialect, body: bytes) -> _Shared | None:
+        best: _Shared | None = None
+        for seen in self._recent:
+            ends = _shared_ends(seen, body) if seen.dialect is dialect else []
+            if ends and (best is None or ends[-1] > best.ends[-1]):
+                best = _Shared(seen, ends, seen.after_system, seen.leading)
+                if len(ends) == len(seen.ends):
+                    break
+        return best
+
+    def _same_behind_system(self, dialect: Dialect, body: bytes) -> _Shared | None:
+        for seen in self._recent:
+            start = seen.after_system
+            if seen.dialect is not dialect or seen.ends[0] < start + _WORTH_REMEMBERING:
+                continue
+            at = body.find(seen.body[start : start + _LANDMARK], 0, 2 * start + _WORTH_REMEMBERING)
+            if at < 0 or not (ends := _shared_ends(seen, body, start, at)):
+                continue
+            with suppress(ValueError):
+                if opening := self._opening(seen, body[:at] + b"]}"):
+                    return _Shared(seen, ends, at, *opening)
+        return None
+
+    def _opening(self, seen: _Seen, closed: bytes) -> tuple[dict[str, bytes], list[Entry]] | None:
+        """The leading fields and system messages, if the shared part follows just those."""
+        fields = _split_object(closed)
+        if list(fields)[-1:] != [seen.list_field] or not _value_start(
+            closed, fields, seen.list_field
+        ):
+            return None
+        items = _split_list(fields.pop(seen.list_field))
+        system = [self.pool.entry(seen.dialect, item) for item in items]
+        if len(system) != len(seen.history.system) or not all(each.is_system for each in system):
+            return None
+        if not fields.keys().isdisjoint(seen.dialect.history_fields):
+            return None
+        return {name: bytes(raw) for name, raw in fields.items()}, system
 
     def _remember(self, seen: _Seen) -> None:
         recent = self._recent
@@ -129,14 +188,19 @@ def _objects(raw: Raw | None) -> list[Raw]:
     return items if all(memoryview(item)[0] == ord("{") for item in items) else []
 
 
-def _shared_ends(seen: _Seen, body: bytes) -> list[int]:
-    """The ends of those remembered messages up to which `body` has the same bytes."""
-    earlier, start = memoryview(seen.body), 0
-    for count, end in enumerate(seen.ends):
-        if not body.startswith(earlier[start:end], start):
-            return seen.ends[:count]
+def _shared_ends(seen: _Seen, body: bytes, start: int = 0, at: int = 0) -> list[int]:
+    """The ends of those remembered messages up to which `body` has the same bytes.
+
+    The earlier body is taken from `start`, and this one from `at`.
+    """
+    earlier, shift = memoryview(seen.body), at - start
+    ends = []
+    for end in seen.ends:
+        if not body.startswith(earlier[start:end], start + shift):
+            break
+        ends.append(end + shift)
         start = end
-    return seen.ends
+    return ends
 
 
 def _value_start(body: bytes, fields: dict[str, Raw], wanted: str) -> int | None:

@@ -113,7 +113,8 @@ class HostedSession(Session):
         self.tools = ToolRoutes(self)
 
     def act(self, key: Key, action: Callable[[], T], patient: bool = True) -> T:
-        """Run `action` on the current state. Unless `patient`, raises WouldWait for any lock."""
+        """Run `action` on the current state. Unless `patient`, raises WouldWait for any lock
+        and any long work."""
         require(key, "full" if self.definition.kept else "read")
         if not self._lock.acquire(blocking=patient):
             raise WouldWait
@@ -154,6 +155,8 @@ class HostedSession(Session):
 
     def read(self, incoming: Incoming) -> Request:
         request = super().read(incoming)
+        if not self._patient and not self.replay.is_routine(request):
+            raise WouldWait
         envelope, depth = request.envelope, self._limits.max_body_depth
         # A run that was recorded with a broken body must still replay.
         if envelope.blob and envelope.api.conversational and not self._holds_broken_body():

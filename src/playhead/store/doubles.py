@@ -92,12 +92,7 @@ def _beside(span: _Span, groups: list[list[_Span]]) -> list[_Span] | None:
     ]
     if named := [group for group in fitting if span.id and group[-1].id == span.id]:
         return named[0]
-    # Only an id can show that two traces saw one call.
-    unnamed = (
-        group
-        for group in fitting
-        if not (span.id and group[-1].id) and group[-1].header.trace_id == span.header.trace_id
-    )
+    unnamed = (group for group in fitting if not (span.id and group[-1].id))
     return next((group for group in unnamed if _coincide(group[-1], span)), None)
 
 
@@ -126,4 +121,6 @@ def _coincide(outer: _Span, inner: _Span) -> bool:
         last = a.history.last, b.history.last
         if whole and last[0] and last[1] and last[0].message.text != last[1].message.text:
             return False
+    if outer.header.trace_id != inner.header.trace_id:
+        return outer.answer is not None and inner.answer is not None
     return outer.header.parent_id == inner.header.parent_id or outer.answer is not None
