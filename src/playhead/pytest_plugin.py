@@ -1,6 +1,8 @@
 """The pytest plugin. Every suite loads it, so it imports the rest only for a marked test."""
 
+import sys
 from collections.abc import Generator
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import pytest
@@ -8,6 +10,17 @@ import pytest
 MARKER = "tape"
 RESULT = "playhead_result"
 UNUSED = "playhead_unused"
+
+
+class _AsInstalled:
+    """pytest compiles each module of a plugin's package anew, to rewrite its assertions."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("playhead.") else None
+
+
+sys.meta_path.insert(0, _AsInstalled)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

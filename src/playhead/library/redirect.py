@@ -136,30 +136,48 @@ def _wrap_httpx(httpx: Any) -> None:
         """A forked process must not share its parent's connections."""
         return httpx.HTTPTransport(verify=no_tls, limits=httpx.Limits(keepalive_expiry=None))
 
-    def moved(request: Any) -> tuple[Any, bool]:
-        url = _destination(request.method, str(request.url), request.headers)
-        if url is None:
-            return request, False
-        redirected = httpx.Request(
-            request.method,
-            url,
-            headers=request.headers,
-            stream=request.stream,
-            extensions=request.extensions,
-        )
+    def destined(request: Any) -> tuple[str, bool]:
+        """The URL to call, and whether it is another than the client asked for."""
+        url = str(request.url)
+        other = _destination(request.method, url, request.headers)
+        return other or url, other is not None
+
+    def answered(run: AgentRun, request: Any, url: str) -> Any:
+        answer = run.answer(request.method, url, request.headers.raw, request.content)
+        if answer is None:
+            return None
+        stream = httpx.ByteStream(answer.body)
+        return httpx.Response(answer.status, headers=answer.headers, stream=stream)
+
+    def moved(request: Any, url: str) -> Any:
+        options = {"stream": request.stream, "extensions": request.extensions}
+        redirected = httpx.Request(request.method, url, headers=request.headers, **options)
         redirected.headers["host"] = redirected.url.netloc.decode()
-        return redirected, is_gateway(url)
+        return redirected
 
     @wraps(send)
     def handle_request(self: Any, request: Any) -> Any:
-        request, to_gateway = moved(request)
-        return send(direct(os.getpid()) if to_gateway else self, request)
+        url, is_moved = destined(request)
+        if run := _answering_at_once(url):
+            request.read()
+            if response := answered(run, request, url):
+                return response
+        if not is_moved:
+            return send(self, request)
+        return send(direct(os.getpid()) if is_gateway(url) else self, moved(request, url))
 
     @wraps(send_async)
     async def handle_async_request(self: Any, request: Any) -> Any:
-        request, to_gateway = moved(request)
-        transport = httpx.AsyncHTTPTransport(verify=no_tls, limits=one_off) if to_gateway else self
-        return await send_async(transport, request)
+        url, is_moved = destined(request)
+        if run := _answering_at_once(url):
+            await request.aread()
+            if response := answered(run, request, url):
+                return response
+        if not is_moved:
+            return await send_async(self, request)
+        if is_gateway(url):
+            self = httpx.AsyncHTTPTransport(verify=no_tls, limits=one_off)
+        return await send_async(self, moved(request, url))
 
     httpx.HTTPTransport.handle_request = handle_request
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
@@ -200,6 +218,11 @@ def _wrap_requests(requests: Any) -> None:
         return send(self, request, *arguments, **options)
 
     requests.adapters.HTTPAdapter.send = adapter_send
+
+
+def _answering_at_once(url: str) -> AgentRun | None:
+    active = _active
+    return active if active and url.startswith(active.base_url) and active.answers_at_once else None
 
 
 def is_gateway(url: str) -> bool:

@@ -9,12 +9,13 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from playhead.core.calls import Outcome, RunInfo, Verdict
+from playhead.core.calls import Call, Outcome, RunInfo, Verdict
 from playhead.core.edits import Plan
 from playhead.core.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
 from playhead.core.limits import Limits
@@ -30,7 +31,7 @@ from playhead.gateway.budget import Meter
 from playhead.gateway.forking import LiveHalf, Overrides, other_providers
 from playhead.gateway.journal import Journal
 from playhead.gateway.refusals import Shell
-from playhead.gateway.session import Session
+from playhead.gateway.session import Headers, Session
 from playhead.gateway.upstreams import (
     PLACEHOLDER,
     PROVIDERS,
@@ -48,6 +49,7 @@ from playhead.store.writer import Destination, Nowhere, RunWriter
 
 if TYPE_CHECKING:
     from playhead.gateway.app import SessionApp
+    from playhead.gateway.direct import Answered
 
 _BUILT_IN = {variable for provider in PROVIDERS for variable in provider.variables}
 
@@ -203,6 +205,17 @@ class AgentRun:
         )
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._max_body_mib)
         endpoint().serve(self._token, self._app)
+
+    @cached_property
+    def answers_at_once(self) -> bool:
+        """No answer needs a connection: to arrive piece by piece, or to be cut."""
+        responses = (record.response for record in self.tape.records if isinstance(record, Call))
+        whole = all(response.status and not response.cut for response in responses)
+        return whole and not self.is_live and not self._options.paced
+
+    def answer(self, method: str, url: str, headers: Headers, body: bytes) -> Answered | None:
+        """For a call from this process to a run that `answers_at_once`."""
+        return endpoint().exchange(self._token, method, url[len(self.base_url) :], headers, body)
 
     def reroute(self, base_urls: Mapping[str, str | None]) -> None:
         """Forward as if the variables had been so at the start. None is unset."""

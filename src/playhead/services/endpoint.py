@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from playhead.gateway.app import SessionApp
+    from playhead.gateway.direct import Answered
     from playhead.gateway.server import EmbeddedServer
+    from playhead.gateway.session import Headers
 
 
 class Endpoint:
@@ -29,6 +31,17 @@ class Endpoint:
         self._apps[token.encode()] = app
         with self._starting:
             self._server = self._server or EmbeddedServer(self._listener, self._apps)
+
+    def exchange(
+        self, token: str, method: str, target: str, headers: Headers, body: bytes
+    ) -> Answered | None:
+        """None if the session has ended, or is another process's."""
+        from playhead.gateway.direct import exchange
+
+        app = self._apps.get(token.encode())
+        if app is None or self._server is None:
+            return None
+        return self._server.run(exchange(app, method, target, headers, body))
 
     def close(self, token: str) -> None:
         assert self._server is not None
