@@ -42,7 +42,8 @@ def install_mitmproxy() -> Path:
 def install_pytest_recording() -> Path:
     """A folder to put on the path. It runs on this environment's pytest and vcrpy."""
     folder = ROOT / ".cache" / "peers" / f"pytest-recording-{PYTEST_RECORDING_VERSION}"
-    command = [_find("uv"), "pip", "install", "--python", sys.executable, "--no-deps", "--target"]
+    command = [_find("uv"), "pip", "install", "--python", sys.executable, "--no-deps"]
+    command += ["--compile-bytecode", "--target"]
     _once(folder, lambda: _run([*command, folder, f"pytest-recording=={PYTEST_RECORDING_VERSION}"]))
     return folder
 

@@ -170,6 +170,10 @@ def _wrap_httpx(httpx: Any) -> None:
     async def handle_async_request(self: Any, request: Any) -> Any:
         url, is_moved = destined(request)
         if run := _answering_at_once(url):
+            from anyio.lowlevel import checkpoint
+
+            # Other tasks, and a timeout, get their turn as they would while a call is under way.
+            await checkpoint()
             await request.aread()
             if response := answered(run, request, url):
                 return response

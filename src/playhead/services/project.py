@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from playhead.core.errors import UsageError
 from playhead.core.volatile import Volatile
-from playhead.store.files import replace_file
+from playhead.store.files import folders_above, replace_file
 
 _FILE_NAME = "pyproject.toml"
 
@@ -47,14 +47,13 @@ def add_volatile(path: Path, kinds: Sequence[str]) -> None:
 
 
 def _files_above(folder: Path) -> list[str]:
-    """Nearest first, up to the repository's root. Each test looks, and pathlib would be slow."""
-    files, here = [], os.path.abspath(folder)
-    while True:
-        if os.path.isfile(file := os.path.join(here, _FILE_NAME)):
-            files.append(file)
-        if os.path.exists(os.path.join(here, ".git")) or here == os.path.dirname(here):
-            return files
-        here = os.path.dirname(here)
+    """Nearest first, up to the repository's root."""
+    files = []
+    for here in folders_above(folder):
+        files.append(os.path.join(here, _FILE_NAME))
+        if os.path.exists(os.path.join(here, ".git")):
+            break
+    return [*filter(os.path.isfile, files)]
 
 
 def _settings_in(file: str) -> Settings | None:

@@ -1,9 +1,12 @@
 """The runs that a command can name: those in the store, and tape files."""
 
+import os
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from functools import lru_cache
+from io import StringIO
 from os import PathLike
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -16,6 +19,7 @@ from playhead.core.secrets import Masker
 from playhead.core.spans import Span
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
+from playhead.store.files import folders_above, store_location
 from playhead.store.tape_file import read_tape
 from playhead.store.writer import Destination, Page, SpansAdded
 
@@ -68,18 +72,18 @@ def new_run(name: str | None, prefix: str = "run") -> RunInfo:
 
 def secrets_in(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables to mask. An agent may load the nearest `.env` file after it has started."""
-    here = Path.cwd()
-    file = next(
-        (path for folder in (here, *here.parents) if _is_file(path := folder / ".env")), None
-    )
-    if file is None:
-        return dict(environment)
+    files = (os.path.join(folder, ".env") for folder in folders_above("."))
+    if file := next(filter(os.path.isfile, files), None):
+        with suppress(OSError, ValueError):
+            return _variables_in(Path(file).read_text("utf-8-sig")) | dict(environment)
+    return dict(environment)
+
+
+@lru_cache(maxsize=1)
+def _variables_in(dotenv: str) -> dict[str, str]:
     from dotenv import dotenv_values
 
-    with suppress(OSError, ValueError):
-        loaded = dotenv_values(file, encoding="utf-8-sig")
-        return {name: value for name, value in loaded.items() if value} | dict(environment)
-    return dict(environment)
+    return {name: value for name, value in dotenv_values(stream=StringIO(dotenv)).items() if value}
 
 
 class Workspace:
@@ -94,7 +98,6 @@ class Workspace:
 
             return RemoteRuns(Client(url, self.environment.get("PLAYHEAD_API_KEY")))
         from playhead.store.database import Database
-        from playhead.store.files import store_location
         from playhead.store.runs import Runs
 
         return Runs(Database(store_location(self.environment), create=create))

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from uuid import uuid4
 
@@ -15,8 +15,16 @@ def store_location(environment: Mapping[str, str]) -> str:
 
 def repository_root() -> Path:
     """Outside a repository, the current folder."""
-    here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    roots = (each for each in folders_above(".") if os.path.exists(os.path.join(each, ".git")))
+    return Path(next(roots, os.getcwd()))
+
+
+def folders_above(start: str | Path) -> Iterator[str]:
+    """From `start` itself to the root. Each tape test looks there, and pathlib would be slow."""
+    folder, below = os.path.abspath(start), None
+    while folder != below:
+        yield folder
+        folder, below = os.path.dirname(folder), folder
 
 
 def make_private_folder(folder: Path) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -24,8 +25,9 @@ class Tapes:
     def __init__(self, children: Children) -> None:
         self._children = children
         self._names: dict[object, Counter[str]] = {}
+        self.path_of = cache(self._path_of)
 
-    def path_of(self, item: pytest.Item) -> str:
+    def _path_of(self, item: pytest.Item) -> str:
         folder = os.path.dirname(item.path)
         for marker in item.iter_markers(MARKER):
             path = marker.args[0] if marker.args else marker.kwargs.get("path")

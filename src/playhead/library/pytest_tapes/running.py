@@ -12,6 +12,7 @@ import pytest
 
 from playhead.core.errors import PlayheadError
 from playhead.core.values import encode
+from playhead.dialects.pool import Pool
 from playhead.library.pytest_tapes.paths import Tapes
 from playhead.library.takeover import Takeover
 from playhead.pytest_plugin import MARKER, RESULT
@@ -21,6 +22,8 @@ from playhead.services.tape_tests.probes import Probe
 from playhead.services.tape_tests.results import Result, Verdict
 from playhead.services.tape_tests.wording import verdict_text
 
+# Tapes share their prompts and tools, which a pool reads once. It also keeps all else.
+_TESTS_PER_POOL = 25
 _OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 _FAILED_BY_ITSELF = Verdict("exit", "the test failed by itself.")
 # Skipped, or expected to fail: that is nothing to report, and nothing to record.
@@ -44,6 +47,7 @@ class Runner:
         self._mode: Mode = "probe" if self._probe else session.config.getoption("tape")
         self._running: _Running | None = None
         self._result: Result | None = None
+        self._pools = (pool for pool in iter(Pool, None) for _ in range(_TESTS_PER_POOL))
         self._clear_after: dict[object, Callable[[], None]] = {}
 
     # Innermost, because other plugins tear down what their own wrappers must have set up.
@@ -55,7 +59,7 @@ class Runner:
                 pytest.skip("playhead doctor runs only the tests that have a tape")
             return (yield)
         shelf = Shelf(self._tapes.path_of(item))
-        case = Case(item.nodeid, shelf, self._mode, self._options(item))
+        case = Case(item.nodeid, shelf, self._mode, self._options(item), next(self._pools))
         try:
             running = self._running = _Running(item, case, Takeover(case.prepare))
         except PlayheadError as error:

@@ -58,13 +58,13 @@ def shown_path(path: str) -> str:
 class Case:
     """A case whose tape cannot be had runs against an empty one, so that nothing goes live."""
 
-    def __init__(self, name: str, shelf: Shelf, mode: Mode, options: Options) -> None:
+    def __init__(self, name: str, shelf: Shelf, mode: Mode, options: Options, pool: Pool) -> None:
         self.name, self.shelf, self._mode, self._options = name, shelf, mode, options
         self._began = time.monotonic()
         self._teardown_from: int | None = None
         self.tape: Tape | None = None
         self.obstacle: Verdict | None = None
-        self._pool = Pool()
+        self._pool = pool
         if shelf is NO_TAPE:
             return
         if shelf.runs or os.path.lexists(shelf.tape):

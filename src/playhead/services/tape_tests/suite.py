@@ -104,7 +104,7 @@ class Suite:
         return [case.result() for case in cases]
 
     def _run_case(self, shelf: Shelf, mode: Mode, children: Children) -> Result:
-        case = Case(shelf.shown, shelf, mode, self.options)
+        case = Case(shelf.shown, shelf, mode, self.options, Pool())
         agent_run = case.prepare(self.workspace)
         agent_run.start()
         finished, own = None, case.obstacle
