@@ -8,6 +8,7 @@ from yarl import URL
 
 from playhead.core.calls import Response
 from playhead.core.errors import PlayheadError
+from playhead.core.limits import MIB, Limits
 from playhead.dialects.pricing import vendor_at
 from playhead.gateway.headers import kept_headers
 from playhead.gateway.upstreams import Upstream, is_loopback, proxy_for
@@ -47,10 +48,21 @@ class Unreachable(PlayheadError):
         super().__init__(f"Playhead got no answer from {upstream.name}{where}: {cause}. {advice}")
 
 
+class Overlong(PlayheadError):
+    """The provider's answer is past the limit, and may never end."""
+
+    def __init__(self, upstream: Upstream, limit: int) -> None:
+        super().__init__(
+            f"An answer from {upstream.name} grew past {limit // MIB} MiB, so Playhead hung up. If "
+            "it is meant to be that large, raise PLAYHEAD_MAX_BODY_MIB."
+        )
+
+
 class ProviderClient:
     def __init__(self, environment: Mapping[str, str]) -> None:
-        """`environment` has the proxy settings."""
+        """`environment` has the proxy settings and the limits."""
         self._environment = environment
+        self._limit = Limits.read(environment).max_body_mib * MIB
         self._proxies: dict[Upstream, str | None] = {}
         # The agent's own client decides how long an answer may take and how many run at once.
         self._http = aiohttp.ClientSession(
@@ -99,12 +111,23 @@ class ProviderClient:
         body: bytes,
     ) -> Response:
         async with await self.open(upstream, method, path, headers, body) as answer:
+            content = bytearray()
             try:
-                return Response(
-                    answer.status, kept_headers(answer.headers.items()), await answer.read()
-                )
+                while await self.read_more(upstream, answer, content):
+                    pass
             except FAILURES as error:
                 raise Unreachable(upstream, error) from error
+            return Response(answer.status, kept_headers(answer.headers.items()), bytes(content))
+
+    async def read_more(
+        self, upstream: Upstream, answer: aiohttp.ClientResponse, body: bytearray
+    ) -> bytes:
+        """The next piece, decompressed, which is also added to `body`. Empty at the end."""
+        piece = await answer.content.readany()
+        if len(body) + len(piece) > self._limit:
+            raise Overlong(upstream, self._limit)
+        body += piece
+        return piece
 
 
 @lru_cache(maxsize=64)

@@ -15,6 +15,7 @@ from playhead.gateway.playback import send_whole
 from playhead.gateway.provider_client import (
     FAILURES,
     HOP_BY_HOP,
+    Overlong,
     ProviderClient,
     Unreachable,
     vendor_of,
@@ -23,12 +24,16 @@ from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Live, Session
 
 _LONGEST_END_EVENT = 64
+# A stream may go on for ever after its last event, and each commit writes all of it again.
+_MOST_EARLY_COMMITS = 8
+# The timing of a piece takes more memory than a short piece does.
+_MOST_TIMED_CHUNKS = 200_000
 
 
 async def relay(
     client: ProviderClient, session: Session, live: Live, base: str, receive: Receive, send: Send
 ) -> None:
-    call = _Relay(session, live, base, send)
+    call = _Relay(client, session, live, base, send)
     task = asyncio.current_task()
     assert task is not None
     hang_up = asyncio.ensure_future(receive())
@@ -38,7 +43,7 @@ async def relay(
 
     hang_up.add_done_callback(stop)
     try:
-        await call.run(client)
+        await call.run()
     except asyncio.CancelledError:
         await call.commit(cut="agent")
     finally:
@@ -47,20 +52,30 @@ async def relay(
 
 
 class _Relay:
-    def __init__(self, session: Session, live: Live, base: str, send: Send) -> None:
+    def __init__(
+        self, client: ProviderClient, session: Session, live: Live, base: str, send: Send
+    ) -> None:
+        self._client = client
         self._session = session
         self._live = live
         self._base = base
         self._send = send
         self._status: int | None = None
         self._headers: dict[str, str] = {}
-        self._pieces: list[bytes] = []
+        self._body = bytearray()
         self._chunks: list[tuple[int, int]] = []
         self._committed = -1
         self._whole = False
+        self._is_streaming = False
 
-    async def run(self, client: ProviderClient) -> None:
-        live = self._live
+    async def run(self) -> None:
+        try:
+            await self._pass_on()
+        except Overlong as error:
+            await self._give_up(self._session.turn_away(413, "too_large", str(error)))
+
+    async def _pass_on(self) -> None:
+        client, live = self._client, self._live
         upstream, outgoing = live.incoming.upstream, live.outgoing
         call = upstream, live.incoming.method, outgoing.path, live.incoming.headers, outgoing.body
         began = asyncio.get_running_loop().time()
@@ -87,10 +102,9 @@ class _Relay:
                 await self._pass_stream(answer, lines, began)
 
     async def commit(self, cut: Literal["agent", "provider"] | None = None) -> None:
-        if self._committed == len(self._pieces):
+        if self._committed == len(self._body):
             return
-        self._committed = len(self._pieces)
-        body = b"".join(self._pieces)
+        self._committed, body = len(self._body), bytes(self._body)
         cut = None if self._whole else cut
         await self._session.commit(
             self._live, Response(self._status, self._headers, body, tuple(self._chunks), cut)
@@ -100,13 +114,13 @@ class _Relay:
         self, answer: aiohttp.ClientResponse, lines: list[tuple[bytes, bytes]]
     ) -> None:
         try:
-            while piece := await answer.content.readany():
-                self._pieces.append(piece)
+            while await self._read_more(answer):
+                pass
             self._whole = True
         except FAILURES:
             pass
         await self.commit(cut="provider")
-        body = b"".join(self._pieces)
+        body = bytes(self._body)
         if self._whole and answer.status not in (204, 304):
             lines.append((b"content-length", b"%d" % len(body)))
         await self._send(start(answer.status, lines))
@@ -116,15 +130,17 @@ class _Relay:
         self, answer: aiohttp.ClientResponse, lines: list[tuple[bytes, bytes]], began: float
     ) -> None:
         await self._send(start(answer.status, lines))
-        loop = asyncio.get_running_loop()
+        self._is_streaming = True
+        loop, commits = asyncio.get_running_loop(), 0
         end = _StreamEnd(self._live.request.envelope) if is_event_stream(self._headers) else None
         try:
-            while piece := await answer.content.readany():
-                self._pieces.append(piece)
-                self._chunks.append((round((loop.time() - began) * 1000), len(piece)))
+            while piece := await self._read_more(answer):
+                earlier = self._chunks.pop()[1] if len(self._chunks) == _MOST_TIMED_CHUNKS else 0
+                self._chunks.append((round((loop.time() - began) * 1000), earlier + len(piece)))
                 # Clients stop at the last event, without waiting for the body to end.
                 self._whole = self._whole or (end is not None and end.is_in(piece))
-                if self._whole:
+                if self._whole and commits < _MOST_EARLY_COMMITS:
+                    commits += 1
                     await self.commit()
                 await self._send(chunk(piece, more=True))
             self._whole = True
@@ -137,9 +153,20 @@ class _Relay:
     async def _pass_translated(self, answer: Response) -> None:
         live = self._live
         live.provider_response = answer
-        response = translate_back(live.outgoing.path, answer, live.request.envelope)
+        await self._answer(translate_back(live.outgoing.path, answer, live.request.envelope))
+
+    async def _read_more(self, answer: aiohttp.ClientResponse) -> bytes:
+        return await self._client.read_more(self._live.incoming.upstream, answer, self._body)
+
+    async def _give_up(self, error: Response) -> None:
+        if self._is_streaming:
+            await self.commit(cut="provider")
+        else:
+            await self._answer(error)
+
+    async def _answer(self, response: Response) -> None:
         self._status, self._headers, self._whole = response.status, response.headers, True
-        self._pieces.append(response.body)
+        self._body = bytearray(response.body)
         await self.commit()
         await send_whole(response, self._send)
 

@@ -70,7 +70,9 @@ class Upstream(NamedTuple):
     @property
     def host(self) -> str:
         """With no password, and also where the URL is malformed, so that an error can name it."""
-        return re.split("[/?#]", self.url.split("://", 1)[-1])[0].rpartition("@")[2]
+        host = re.split("[/?#]", self.url.split("://", 1)[-1])[0].rpartition("@")[2]
+        # A password that holds a slash ends the address early, and stands where a port would.
+        return host if re.search(r"(^[^:]*|:\d+|\])$", host) else ""
 
     def target(self, path: str) -> str:
         """The provider's URL for a path, with its query, that the agent asked the gateway for."""

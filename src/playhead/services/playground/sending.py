@@ -14,7 +14,7 @@ from playhead.core.secrets import Masker
 from playhead.core.tape import ModelStep
 from playhead.dialects.pricing import cost_usd
 from playhead.gateway.accounts import Account
-from playhead.gateway.provider_client import ProviderClient, Unreachable, vendor_of
+from playhead.gateway.provider_client import Overlong, ProviderClient, Unreachable, vendor_of
 from playhead.services.playground.jobs import Job, usd
 
 AT_ONCE = 8
@@ -115,7 +115,7 @@ class Sending:
             return await self.client.fetch(
                 account.upstream, method, path, account.headers(job.headers), body
             )
-        except Unreachable as error:
+        except (Unreachable, Overlong) as error:
             raise ProviderFailed(
                 f"Step {job.step.index}: {self.masker.mask_text(str(error))}"
             ) from error
