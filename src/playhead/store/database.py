@@ -2,7 +2,10 @@
 
 import fcntl
 import os
+import re
+import select
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +13,7 @@ from typing import Any
 from zlib import crc32
 
 from sqlalchemy import URL, Connection, Dialect, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.util import LRUCache
 
@@ -20,8 +23,11 @@ from playhead.store.migrations import STORE_VERSION, upgrade, version_of
 
 _FILE_NAME = "store.db"
 _WAIT_S = 10
+_MIGRATION_WAIT_S = 30
 # Any number will do, as long as every Playhead uses the same.
 _ADVISORY_LOCK = 0x706C6179
+# A mistyped URL or a libpq string is no folder: one named after it would show its password.
+_NO_FOLDER = re.compile(r"://|^postgres(ql)?:|(^|\s)password\s*=")
 
 _dialects: dict[str, Dialect] = {}
 _compiled: LRUCache[Any, Any] = LRUCache(500)
@@ -30,7 +36,8 @@ _compiled: LRUCache[Any, Any] = LRUCache(500)
 class Database:
     def __init__(self, location: str, *, create: bool) -> None:
         """Without `create`, a folder that holds no store reads as empty and gets none."""
-        self.is_sqlite = "://" not in location
+        self.is_sqlite = not _NO_FOLDER.search(location)
+        self.is_read_only = False
         if self.is_sqlite:
             self._open_folder(Path(location).expanduser().absolute(), create)
         else:
@@ -58,12 +65,15 @@ class Database:
         cause = getattr(error, "strerror", None) or " ".join(
             str(getattr(error, "orig", error)).split()
         )
-        advice = (
-            "Check the folder's permissions and free space, or set PLAYHEAD_STORE to another"
-            " folder."
-            if self.is_sqlite
-            else "Check that the database is up, and that PLAYHEAD_STORE is right."
-        )
+        if not self.is_sqlite:
+            advice = "Check that the database is up, and that PLAYHEAD_STORE is right."
+        elif "locked" in cause:
+            advice = "Another process is holding it. Try again when that has ended."
+        else:
+            advice = (
+                "Check the folder's permissions and free space, or set PLAYHEAD_STORE to another"
+                " folder."
+            )
         return StoreError(f"Cannot use the store at {self.name}: {cause}. {advice}")
 
     def close(self) -> None:
@@ -72,11 +82,14 @@ class Database:
     def _open_folder(self, folder: Path, create: bool) -> None:
         self.name = str(folder)
         try:
-            exists = create or (folder / _FILE_NAME).exists()
-            self.engine = _sqlite(str(folder / _FILE_NAME) if exists else ":memory:")
-            if not exists:
+            file = folder / _FILE_NAME
+            if not (create or file.exists()):
+                self.engine = _sqlite(":memory:")
                 self._install()
                 return
+            is_writable = all(os.access(each, os.W_OK) for each in (folder, file))
+            self.is_read_only = file.exists() and not is_writable
+            self.engine = _read_only(file) if self.is_read_only else _sqlite(str(file))
             _prepare(folder)
             with _only_process_in(folder):
                 self._install()
@@ -116,14 +129,32 @@ def _only_process_in(folder: Path) -> Iterator[None]:
     # SQLite does not wait for a lock while it switches a new file to WAL mode.
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        deadline = time.monotonic() + _MIGRATION_WAIT_S
+        while not _takes_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise TimeoutError("its folder is locked")
+            time.sleep(0.002)
         yield
     finally:
         os.close(descriptor)
 
 
-def _sqlite(path: str) -> Engine:
-    url = URL.create("sqlite", database=path)
+def _takes_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _read_only(file: Path) -> Engine:
+    # To read in WAL mode SQLite must create the log. Where there is none, the file holds it all.
+    has_log = Path(f"{file}-wal").exists()
+    return _sqlite(file.as_uri(), uri="true", mode="ro", immutable="0" if has_log else "1")
+
+
+def _sqlite(path: str, **query: str) -> Engine:
+    url = URL.create("sqlite", database=path, query=query)
     # A connection costs next to nothing, so no thread need wait for one.
     pooling = {} if path == ":memory:" else {"max_overflow": -1}
     engine = create_engine(url, connect_args={"timeout": _WAIT_S}, hide_parameters=True, **pooling)
@@ -145,8 +176,10 @@ def _postgresql(location: str) -> Engine:
         url = make_url(location).set(drivername="postgresql+psycopg")
     except (ArgumentError, ValueError):
         raise StoreError(wrong) from None
+    if "@" in f"{url.host}{url.database}":
+        raise StoreError("PLAYHEAD_STORE has more than one @. In a password, write it as %40.")
     patience = {} if "connect_timeout" in url.query else {"connect_timeout": _WAIT_S}
-    return create_engine(
+    engine = create_engine(
         url,
         connect_args=patience,
         hide_parameters=True,
@@ -154,3 +187,13 @@ def _postgresql(location: str) -> Engine:
         max_overflow=10,
         pool_timeout=_WAIT_S,
     )
+    event.listen(engine, "checkout", _drop_if_closed)
+    return engine
+
+
+def _drop_if_closed(connection: Any, *_: object) -> None:
+    """An idle connection hears nothing until the database ends it. Unlike a ping, this is free."""
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    if poll.poll(0):
+        raise DisconnectionError

@@ -62,6 +62,10 @@ class Segment:
         if rows:
             connection.execute(_INSERT, rows)
 
+    def cut(self, connection: Connection, length: int) -> None:
+        ours = (records.c.run_pk == self.run_pk) & (records.c.segment == self._number)
+        connection.execute(records.delete().where(ours, records.c.position >= length))
+
 
 def write_runs(connection: Connection, lines: Mapping[int, list[bytes]]) -> None:
     """All the lines of new runs, by their keys."""

@@ -186,8 +186,9 @@ class Runs:
 
     def digest(self, pk: int, info: RunInfo) -> Digest:
         digest = Digest.of(self.read(pk, info, Pool()))
-        with self.database.begin() as connection:
-            digest.save(connection, pk)
+        if not self.database.is_read_only:
+            with self.database.begin() as connection:
+                digest.save(connection, pk)
         return digest
 
     def page(
@@ -253,6 +254,8 @@ class Runs:
 
     def settle(self, most: int | None = None) -> int:
         """Digest the runs that have grown since, newest first. Returns how many there were."""
+        if self.database.is_read_only:
+            return 0
         behind = select(runs.c.pk, runs.c.info).where(
             runs.c.settled.is_(False),
             self._listed,
@@ -278,6 +281,7 @@ class OpenRun:
         self._segment = Segment(pk, segment)
         self._is_shared = segment != 0
         self._connection: Connection | None = None
+        self._is_in_doubt = False
 
     def write(self, lines: Mapping[int, bytes], stored: int) -> None:
         database, pk = self._runs.database, self._segment.run_pk
@@ -287,9 +291,14 @@ class OpenRun:
                 # A call that was in flight when someone else ended the run still counts. This
                 # write also makes a digest wait for these lines before it counts them.
                 connection.execute(runs.update().where(runs.c.pk == pk).values(settled=False))
+            if self._is_in_doubt:
+                self._segment.cut(connection, stored)
             self._segment.write(connection, lines, stored)
             connection.commit()
+            self._is_in_doubt = False
         except (DBAPIError, PoolTimeout) as error:
+            # The commit may have gone through, and only its reply been lost.
+            self._is_in_doubt = True
             self._disconnect()
             if isinstance(error, IntegrityError):
                 raise RunErased("The run was removed while it was being recorded.") from error
