@@ -119,7 +119,7 @@ def measure(settings: Settings) -> Iterator[Row]:
 def _one_round(bodies: list[bytes]) -> dict[str, float]:
     with TemporaryDirectory() as folder, team_server(f"{folder}/store", 1) as (client, pid):
         psutil.Process(pid).cpu_affinity([0])
-        wall = _send(client, bodies)
+        wall = send(client, bodies)
         if not client.runs(limit=1).runs[0].tokens:
             raise MeasurementFailed("The spans made no run with tokens.")
         return {"wall": wall, "floor": _floor(bodies, Path(folder, "floor.db"))}
@@ -129,7 +129,7 @@ def _long_run(workload: Workload) -> dict[str, float]:
     bodies = list(batches(workload, openinference, workload.calls, 1))
     with TemporaryDirectory() as folder, team_server(folder, 1) as (client, _):
         before = _store_bytes(folder)
-        seconds = _send(client, bodies)
+        seconds = send(client, bodies)
         grown = _store_bytes(folder) - before
         if client.runs().runs[0].steps != 2 * workload.calls - 1:
             raise MeasurementFailed("The long run lost steps.")
@@ -145,7 +145,7 @@ def _store_bytes(folder: str) -> int:
     return os.path.getsize(f"{folder}/store.db")
 
 
-def _send(client: Client, bodies: list[bytes]) -> float:
+def send(client: Client, bodies: list[bytes]) -> float:
     headers = {"authorization": f"Bearer {client._key}", "content-type": "application/x-protobuf"}
     # The port opens before the server has loaded.
     client.runs()

@@ -7,7 +7,17 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
-from benchmarks import blame, console, importing, ingest, playground, server, tape_tests, wide
+from benchmarks import (
+    blame,
+    console,
+    importing,
+    ingest,
+    playground,
+    server,
+    tape_tests,
+    wide,
+    wide_server,
+)
 from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Agent, Playhead, Recorder
 from benchmarks.report import Row, print_table, show
@@ -207,6 +217,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "ingest": ("OTLP ingest, the server on one core", ingest.measure),
     "import": ("Importing cassettes", importing.measure),
     "wide": ("Ten times the usual input", wide.measure),
+    "wide-server": ("Large runs on the server", wide_server.measure),
     "blame": ("Blame, on simulated agents", blame.measure),
     "playground": ("The playground, through the server", playground.measure),
     "console": ("The console", console.measure),

@@ -79,15 +79,16 @@ class Traffic:
         uvloop.run(self._run(url.port, url.path))
 
     async def _run(self, port: int, base: str) -> None:
-        loop = asyncio.get_running_loop()
+        loop, key = asyncio.get_running_loop(), os.environ["OPENAI_API_KEY"]
 
         async def send(requests: Iterator[tuple[int, tuple[str, bytes]]]) -> None:
             transport, client = await loop.create_connection(_Client, "127.0.0.1", port)
             for call, (path, body) in requests:
                 client.done = loop.create_future()
                 head = (
-                    f"POST {base}{path} HTTP/1.1\r\nhost: here\r\nx-call: {call}\r\n"
-                    f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
+                    f"POST {base}{path} HTTP/1.1\r\nhost: here\r\nx-stainless-call:"
+                    f" {call}\r\nauthorization: Bearer {key}\r\ncontent-type:"
+                    f" application/json\r\ncontent-length: {len(body)}\r\n\r\n"
                 )
                 transport.writelines([head.encode(), body])
                 if (status := await client.done) != 200:
@@ -138,7 +139,7 @@ class _Provider(asyncio.Protocol):
         self.transport = transport
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"x-call":
+        if name.lower() == b"x-stainless-call":
             self.call = int(value)
 
     def on_message_complete(self) -> None:
