@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 
 import pytest
 
@@ -23,13 +24,19 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="session")
+def folder_of_stores(tmp_path_factory):
+    # pytest would list all the folders so far to number each new one.
+    return tmp_path_factory.mktemp("stores")
+
+
 @pytest.fixture(autouse=True)
-def isolated_environment(monkeypatch, tmp_path_factory):
+def isolated_environment(monkeypatch, folder_of_stores):
     """Keep every test away from the developer's store, keys, providers and proxies."""
     for name in list(os.environ):
         if name.startswith(PROVIDER_PREFIXES + SERVICE_PREFIXES) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("PLAYHEAD_STORE", str(tmp_path_factory.mktemp("store")))
+    monkeypatch.setenv("PLAYHEAD_STORE", tempfile.mkdtemp(dir=folder_of_stores))
 
 
 @pytest.fixture

@@ -8,12 +8,13 @@ import playhead
 from tests.support.talk import Anthropic, Chat
 from tests.support.wire import command, exported, steps
 
-ENV = {"PYTHONPATH": str(Path(__file__).parents[2])}
+ROOT = Path(__file__).parents[2]
 THINKING = {"type": "enabled", "budget_tokens": 1024}
 
 
 def python(code):
-    return "--", sys.executable, "-c", f"from tests.support.talk import *\n{code}"
+    prelude = f"import sys; sys.path.append({str(ROOT)!r}); from tests.support.talk import *"
+    return "--", sys.executable, "-c", f"{prelude}\n{code}"
 
 
 AGENT = python("print(Chat().run())")
@@ -40,7 +41,7 @@ def test_weather_example(cli, steady, tmp_path):
     (tmp_path / "sun.json").write_text('{"forecast": "sun"}')
 
     edit = "--at", 1, "--tool-result", "@sun.json", "--name", "sunny"
-    forked = cli("fork", "weather-7", *edit, *AGENT, env=ENV)
+    forked = cli("fork", "weather-7", *edit, *AGENT)
 
     assert (forked.returncode, forked.stdout) == (0, 'The weather: {"forecast":"sun"}\n')
     assert "forked weather-7 at step 1 as sunny: 3 steps, 1 live call" in forked.stderr
@@ -68,7 +69,7 @@ def test_weather_example(cli, steady, tmp_path):
     [('{"celsius": 24}', '{"celsius": 24}'), ('{"role": "assistant", "content": "Hi"}', "Hi")],
 )
 def test_response_is_text_unless_it_is_a_message(response, printed, cli, steady):
-    forked = cli("fork", "--at", 0, "--response", response, "--no-live", *AGENT, env=ENV)
+    forked = cli("fork", "--at", 0, "--response", response, "--no-live", *AGENT)
 
     assert (forked.returncode, forked.stdout, steady.requests) == (0, f"{printed}\n", [])
 
@@ -83,7 +84,7 @@ def test_response_is_text_unless_it_is_a_message(response, printed, cli, steady)
     ],
 )
 def test_bad_edit_is_a_wrong_call(arguments, fix, cli):
-    refused = cli("fork", "weather-7", *arguments, *python("print('started')"), env=ENV)
+    refused = cli("fork", "weather-7", *arguments, *python("print('started')"))
 
     assert (refused.returncode, refused.stdout) == (2, "")
     assert fix in refused.stderr
@@ -95,7 +96,7 @@ def test_overrides_reach_the_provider_and_what_they_cost_is_said(cli, steady):
         Anthropic(thinking=THINKING).run()
 
     agent = python(f"Anthropic(thinking={json.dumps(THINKING)}).run()")
-    forked = cli("fork", "--at", 2, "--model", "m", "--system", "Hi.", *agent, env=ENV)
+    forked = cli("fork", "--at", 2, "--model", "m", "--system", "Hi.", *agent)
 
     assert forked.returncode == 0
     assert "dropped from the live requests: thinking blocks" in forked.stderr
@@ -103,9 +104,9 @@ def test_overrides_reach_the_provider_and_what_they_cost_is_said(cli, steady):
 
 
 def test_marked_tool_under_the_command_line(cli, steady):
-    recorded = cli("record", "--name", "run", *MARKED, env=ENV)
-    replayed = cli("replay", "run", *MARKED, env=ENV)
-    forked = cli("fork", "run", "--at", 2, "--response", "sun", *MARKED, env=ENV)
+    recorded = cli("record", "--name", "run", *MARKED)
+    replayed = cli("replay", "run", *MARKED)
+    forked = cli("fork", "run", "--at", 2, "--response", "sun", *MARKED)
 
     assert [each.stdout for each in (recorded, replayed, forked)] == ["ran\n", "", ""]
     assert [each.returncode for each in (recorded, replayed, forked)] == [0, 0, 3]

@@ -1,22 +1,19 @@
 """Every real client takes what Playhead renders."""
 
-import asyncio
 import contextlib
-import gc
 import io
 import json
-import multiprocessing
 import os
+import pickle
 import runpy
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 
 import pytest
 
 import playhead
-from tests.clients.agents import AGENTS, HERE, OFFLINE_ENV
+from tests.clients.agents import AGENTS, HERE, OFFLINE_ENV, SDKS
 from tests.support.provider import Provider
 from tests.support.talk import Anthropic, Chat
 
@@ -31,15 +28,18 @@ VARIANTS = [
 @pytest.fixture(scope="module")
 def worker():
     """One process for all Python agents: imports are paid once, and their caches stay there."""
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, initializer=prepare_worker) as pool:
-        yield pool
+    jobs, results = os.pipe(), os.pipe()
+    with open(jobs[0]) as stdin, open(results[1], "w") as stdout:
+        process = SDKS.start([HERE / "worker.py"], os.environ, (stdin, stdout, sys.__stderr__))
+    with open(jobs[1], "wb") as sent, open(results[0], "rb") as received:
 
+        def submit(*job):
+            pickle.dump(job, sent)
+            sent.flush()
+            return pickle.load(received)
 
-def prepare_worker():
-    # Frameworks cache their HTTP clients, whose connections die with the loop that made them.
-    asyncio.run = asyncio.Runner().run
-    gc.set_threshold(50_000)
+        yield submit
+    process.wait()
 
 
 @cache
@@ -110,7 +110,7 @@ def what_it_makes_of_each(agent, variant, store):
 def test_client_accepts_edits_and_rendered_answers(agent, variant, worker, tmp_path):
     agent.need_runtime()
 
-    assert worker.submit(what_it_makes_of_each, agent, variant, str(tmp_path)).result() == {
+    assert worker(what_it_makes_of_each, agent, variant, str(tmp_path)) == {
         "edited result": True,
         "diff": (1, "decision"),
         "live calls": 1,

@@ -45,6 +45,8 @@ def test_client(provider, tmp_path):
             "node",
             "--experimental-strip-types",
             "--test",
+            # One process, so that the SDKs load once.
+            "--experimental-test-isolation=none",
             "--test-reporter=spec",
             "--test-timeout=50000",
             "test/*.test.ts",

@@ -1,7 +1,7 @@
-"""Starts Python scripts as forks of a process that has imported their libraries already.
+"""Starts Python scripts as forks of a process that has imported their modules already.
 
-A fork is a real process, with its own pid, environment, streams and exit status. Only libraries
-are loaded beforehand, never Playhead, so its own imports still run in the order that a user gets.
+A fork is a real process, with its own pid, environment, streams and exit status. A test of what
+is loaded when, or of what happens meanwhile, needs `subprocess` instead.
 
 Run as a script, this file is either that process, or a stand-in for one of its forks.
 """

@@ -118,10 +118,11 @@ def _write_all(file, text):
         file.write(text)
 
 
-# Not prometheus_client, which must load after the server has told it of its workers.
 COMMANDS = Warm(
     "commands",
-    """aiohttp dotenv genai_prices.data httptools httpx2 jinja2 litestar litestar.openapi msgspec
-    psycopg rapidfuzz rich.console sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite typer
-    uvicorn uvloop yaml zstandard""",
+    """dotenv genai_prices.data httptools playhead.cli.launch playhead.cli.listings
+    playhead.cli.summaries playhead.console.app playhead.gateway.relay playhead.gateway.server
+    playhead.server.process
+    playhead.services.remote playhead.store.runs psycopg sqlalchemy.dialects.postgresql
+    sqlalchemy.dialects.sqlite uvloop""",
 )
