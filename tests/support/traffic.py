@@ -47,11 +47,16 @@ def ask(block, call, request=None):
 def with_one_character_changed(request):
     """In the last text of the prompt; where it has no text, in the model's name."""
     body = json.loads(request)
-    places = [place for name in _PROMPT_FIELDS if name in body for place in _texts(body, name)]
+    places = prompt_texts(body)
     holder, key = places[-1] if places else (body, "model")
     text = holder[key]
     holder[key] = text[:-1] + ("¿" if text[-1:] != "¿" else "?")
     return json.dumps(body)
+
+
+def prompt_texts(body):
+    """Where each text stands: its holder, and its key there."""
+    return [place for name in _PROMPT_FIELDS if name in body for place in _texts(body, name)]
 
 
 def _texts(holder, key, name=None):
