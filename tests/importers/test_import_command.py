@@ -107,6 +107,13 @@ def test_a_changed_file_is_told_from_another_of_its_name(tmp_path):
     assert "imported y.run" in imported("y")
 
 
+def test_the_current_folder_does_not_tell_files_apart(tmp_path, monkeypatch):
+    for folder in "xy":
+        monkeypatch.chdir(cassette(tmp_path / folder / "run.yaml", interaction(folder)).parent)
+        imported("run.yaml")
+    assert names() == ["run", "y.run"]
+
+
 def test_tape_files_that_hold_one_name_both_import(tmp_path, upstream):
     for folder in "ab":
         upstream.script(says(folder))

@@ -113,7 +113,8 @@ class Importer:
         self._secrets = {n: v for n, v in secrets_in(environment).items() if is_secret_name(n)}
         self._captured = CapturedRuns(environment, upstreams, self._secrets)
         self._names_given: set[str] = set()
-        self._root = repository_root()
+        root = repository_root()
+        self._checkout = f"{root}{os.sep}" if (root / ".git").exists() else ""
 
     @cached_property
     def _runs(self) -> RunStore:
@@ -201,7 +202,7 @@ class Importer:
 
     def _place_of(self, path: Path) -> str:
         """The same in every checkout, and it gives away no folder's name."""
-        place = os.path.realpath(path).removeprefix(f"{self._root}{os.sep}")
+        place = os.path.realpath(path).removeprefix(self._checkout)
         return digest(os.fsencode(place)).hex()[:16]
 
     def _store(self, batch: list[_Read | Result]) -> list[Result]:
