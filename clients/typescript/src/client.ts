@@ -167,8 +167,10 @@ export class Playhead {
     return this.#http.read(await this.#http.send("POST", route("runs", run, "steps"), lines));
   }
 
-  async endRun(run: string, outcome: api.Outcome): Promise<api.Summary> {
-    return this.#http.json("POST", route("runs", run, "end"), { outcome });
+  /** With `traceId`, a later run that has taken the name is left alone. */
+  async endRun(run: string, outcome: api.Outcome, traceId?: string | null): Promise<api.Summary> {
+    const path = route("runs", run, "end") + query({ trace_id: traceId });
+    return this.#http.json("POST", path, { outcome });
   }
 
   /** The tape must have the run's id and trace id. */

@@ -87,7 +87,8 @@ export class Fork extends Session {
   #endRun(outcome: Outcome): Promise<Summary | null> {
     let summary: Summary | null = null;
     const end = async () => {
-      if (this.run !== null) summary = await this.client.endRun(this.run, outcome);
+      if (this.run === null) return;
+      summary = await this.client.endRun(this.run, outcome, this.info.fork?.trace_id);
     };
     return withOutcome(() => this.#live?.stop(), end).then(() => summary);
   }

@@ -5,11 +5,13 @@ import { withOutcome } from "./verdict.js";
 
 export class Recording extends Session {
   readonly run: string;
+  readonly #traceId: string;
   #ended: Promise<Summary> | undefined;
 
   constructor(client: Playhead, key: string, made: RecordingMade) {
     super(client, key, made);
     this.run = made.run;
+    this.#traceId = made.trace_id;
   }
 
   /** Run `agent`, then end with `success`, or with `failure` if it throws. */
@@ -23,7 +25,7 @@ export class Recording extends Session {
   /** End the run and free its place. Only the first call counts. */
   end(outcome: Outcome = "success"): Promise<Summary> {
     return (this.#ended ??= withOutcome(
-      () => this.client.endRun(this.run, outcome),
+      () => this.client.endRun(this.run, outcome, this.#traceId),
       () => super.close(),
     ));
   }

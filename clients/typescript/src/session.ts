@@ -2,7 +2,7 @@
 
 import type { Playhead } from "./client.js";
 import { isError, PlayheadError } from "./errors.js";
-import type { RecordingMade, ReplayStatus, ToolAnswer } from "./types.js";
+import type { ReplayStatus, SessionMade, ToolAnswer } from "./types.js";
 
 export type ProviderName = "openai" | "anthropic";
 
@@ -32,9 +32,9 @@ export abstract class Session implements AsyncDisposable {
   readonly id: string;
   protected readonly client: Playhead;
   readonly #key: string;
-  readonly #made: RecordingMade;
+  readonly #made: SessionMade;
 
-  constructor(client: Playhead, key: string, made: RecordingMade) {
+  constructor(client: Playhead, key: string, made: SessionMade) {
     this.id = made.id;
     this.client = client;
     this.#key = key;

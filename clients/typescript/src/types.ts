@@ -32,14 +32,18 @@ export interface BaseUrls {
   gemini: string;
 }
 
-export interface RecordingMade {
+export interface SessionMade {
   id: string;
   run: string;
   expires_at_ns: bigint;
   base_urls: BaseUrls;
 }
 
-export interface ReplayMade extends RecordingMade {
+export interface RecordingMade extends SessionMade {
+  trace_id: string;
+}
+
+export interface ReplayMade extends SessionMade {
   mode: Mode;
   steps: number;
   llm_steps: number;
@@ -58,6 +62,8 @@ export interface ForkMade {
   attributes: Record<string, string | number>;
   /** Null if the fork is not kept. */
   run: string | null;
+  /** That run's. */
+  trace_id: string | null;
 }
 
 export interface Difference {

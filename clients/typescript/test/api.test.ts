@@ -48,6 +48,22 @@ test("a run with an awkward name is exported, removed, imported and erased", asy
   assert.deepEqual((await client.erase({ kind: "session", session_id: run })).runs, [run]);
 });
 
+test("a removed run's end leaves alone a later run of its name", async () => {
+  const { run: parent } = await record();
+  const sessions = [
+    await client.record("taken-twice"),
+    await client.fork(parent, { at: 1, toolResult: "sun", live: "server", name: "forked-twice" }),
+  ];
+  for (const session of sessions) {
+    await client.deleteRun(session.run!);
+    const later = await client.record(session.run!);
+
+    await assert.rejects(session.end("failure"), { type: "run_erased" });
+
+    assert.equal((await later.end()).outcome, "success");
+  }
+});
+
 test("times are exact, and the agent's own data is left alone", async (t) => {
   const body = `{"next_cursor":null,"steps":[{"start_ns":1798888888123456789,"request":{"at_ns":5}}]}`;
   const url = await scripted(t, (response) => response.end(body));

@@ -72,6 +72,8 @@ class ForkMade(Struct, frozen=True):
     """For the spans of an agent that is traced."""
     run: str | None
     """The run that the fork is kept as; None if it is not kept."""
+    trace_id: str | None = None
+    """That run's."""
 
 
 class ReplayMade(Struct, frozen=True, omit_defaults=True):
@@ -94,6 +96,7 @@ class RecordingMade(Struct, frozen=True):
     run: str
     expires_at_ns: int
     base_urls: BaseUrls
+    trace_id: str
 
 
 class Diverged(Struct, frozen=True):
