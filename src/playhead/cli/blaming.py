@@ -122,7 +122,7 @@ def open_lab(
     timeout: float | None,
 ) -> Iterator["Lab"]:
     """Inside, a signal ends the trials, which have no terminal to hear it from."""
-    from playhead.cli.launch import STOPPING
+    from playhead.cli.launch import when_stopped
     from playhead.gateway.memory import keep_large_buffers
     from playhead.services.blame.judging import Subject
     from playhead.services.blame.lab import Lab
@@ -132,17 +132,9 @@ def open_lab(
     lab = Lab(Workspace(os.environ), run, subject, options, jobs or 1)
     keep_large_buffers()
 
-    def interrupt(*_: object) -> None:
-        # The signal may arrive while this thread holds the children's lock.
-        threading.Thread(target=lab.children.stop).start()
-
-    heard = [number for number in STOPPING if signal.getsignal(number) is not signal.SIG_IGN]
-    handlers = {number: signal.signal(number, interrupt) for number in heard}
-    try:
+    # The signal may arrive while this thread holds the children's lock.
+    with when_stopped(lambda _: threading.Thread(target=lab.children.stop).start()):
         yield lab
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def _split(check: str) -> list[str]:

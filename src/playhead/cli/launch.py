@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from playhead.core.calls import Outcome
@@ -21,6 +23,18 @@ STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 # A signal to the process group reaches the agent anyway, and it should not be told twice.
 _SIGINT_GRACE_S = 0.3
+
+
+@contextmanager
+def when_stopped(act: Callable[[int], object]) -> Iterator[None]:
+    """For commands whose children have no terminal, and so hear no signal by themselves."""
+    heard = [number for number in STOPPING if signal.getsignal(number) is not signal.SIG_IGN]
+    handlers = {number: signal.signal(number, lambda got, _: act(got)) for number in heard}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,13 @@ Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", callback=positive, help="The time that a case may take.")
 ]
 _TIMEOUT_S = 300
+
+
+def _ended_by_signals() -> AbstractContextManager[None]:
+    """By an exception, so that the cases that are running are killed on the way out."""
+    from playhead.cli.launch import when_stopped
+
+    return when_stopped(lambda number: sys.exit(128 + number))
 
 
 def run_suite(
@@ -75,7 +83,11 @@ def run_suite(
 
     workspace, began = Workspace(os.environ), time.monotonic()
     suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
-    with shelves_of(workspace, tapes or ()) as shelves, suite_listing.progress(shelves) as done:
+    with (
+        _ended_by_signals(),
+        shelves_of(workspace, tapes or ()) as shelves,
+        suite_listing.progress(shelves) as done,
+    ):
         results = suite.run(shelves, "update" if update else "replay", done)
     causes, seconds = causes_of(results), time.monotonic() - began
     if results or as_json:
@@ -160,7 +172,7 @@ def doctor(
 
     workspace = Workspace(os.environ)
     suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
-    with shelves_of(workspace, tapes or [None]) as shelves:
+    with _ended_by_signals(), shelves_of(workspace, tapes or [None]) as shelves:
         diagnosis = examine(suite, shelves, lambda stage: say(f"{stage}…"))
     kinds = [*dict.fromkeys([*(volatile or ()), *diagnosis.proposal])]
     suite_listing.print_diagnosis(diagnosis, kinds)
