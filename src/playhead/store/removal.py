@@ -14,13 +14,14 @@ from playhead.core.names import session_run_name, trace_run_name, traced_run_id
 from playhead.store import search
 from playhead.store.database import Database
 from playhead.store.digest import unindex
-from playhead.store.schema import ancestry, erased, replay_events, replays, runs, traces
+from playhead.store.schema import ancestry, erased, removed, replay_events, replays, runs, traces
 
 # Any number will do, as long as every Playhead uses the same.
 _ERASURE_LOCK = 0x65726173
 _LOG_WAIT_S = 10
 _MARKS_PER_QUERY = 10_000
 _MARK = text("INSERT INTO erased VALUES (:project, :digest) ON CONFLICT DO NOTHING")
+_NOTE = text("INSERT INTO removed VALUES (:project, :digest, :trace_id) ON CONFLICT DO NOTHING")
 _ROWS = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).order_by(runs.c.pk)
 
 
@@ -44,16 +45,27 @@ def delete_run(connection: Connection, pk: int) -> None:
         unindex(connection, each, words)
 
 
+def note_removal(connection: Connection, project: str, info: RunInfo) -> None:
+    values = {"digest": _name_digest(info.run), "trace_id": trace_key(info.trace_id)}
+    connection.execute(_NOTE, {"project": project, **values})
+
+
 def erase(database: Database, project: str, subject: Subject) -> list[str]:
-    """Returns the names of the runs that went."""
+    """Returns the names of the runs that went, or else the subject's if it was removed before."""
     with database.alone() as connection:
         if not database.is_sqlite:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ERASURE_LOCK})")
-        rows = _erase(connection, project, *covered_by(connection, project, subject))
+        ids, rows = covered_by(connection, project, subject)
+        _erase(connection, project, ids, rows)
+        gone = removed.delete().where(removed.c.project == project)
+        if subject.kind != "project":
+            gone = gone.where(removed.c.trace_id.in_(ids))
+        was_removed = connection.execute(gone).rowcount and subject.kind == "session"
         search.purge(connection)
     if database.is_sqlite:
         _empty_log(database)
-    return [row.name for row in rows if not row.draft]
+    names = [row.name for row in rows if not row.draft]
+    return names or ([subject.id] if was_removed else [])
 
 
 def erase_traces(connection: Connection, project: str, trace_ids: Collection[str]) -> None:
@@ -62,24 +74,23 @@ def erase_traces(connection: Connection, project: str, trace_ids: Collection[str
     _erase(connection, project, list(trace_ids), _rows_under(connection, project, ids))
 
 
-def _erase(
-    connection: Connection, project: str, ids: list[str], rows: Sequence[Any]
-) -> Sequence[Any]:
+def _erase(connection: Connection, project: str, ids: list[str], rows: Sequence[Any]) -> None:
     marked = [*ids, *(each for row in rows for each in (row.name, row.trace_id))]
     for row in rows:
         marked += connection.scalars(select(traces.c.trace_id).where(traces.c.run_pk == row.pk))
         delete_run(connection, row.pk)
     if marks := [{"project": project, "digest": each} for each in set(map(_mark, marked))]:
         connection.execute(_MARK, marks)
-    return rows
 
 
 def covered_by(
     connection: Connection, project: str, subject: Subject
 ) -> tuple[list[str], Sequence[Any]]:
     """The subject's trace ids, and the rows of the runs that its erasure takes."""
+    gone = select(removed.c.trace_id).where(removed.c.project == project)
     if subject.kind == "project":
-        return [], connection.execute(_ROWS.where(runs.c.project == project)).all()
+        rows = connection.execute(_ROWS.where(runs.c.project == project)).all()
+        return list(connection.scalars(gone)), rows
     ours = runs.c.project == project
     if subject.kind == "trace":
         key = trace_key(subject.id)
@@ -91,7 +102,9 @@ def covered_by(
         # Only if no run has the name now does it mean those that had it before.
         now = select(runs.c.trace_id).where(ours, runs.c.name == name)
         before = select(ancestry.c.trace_id).join(runs).where(ours, ancestry.c.name == name)
-        ids = list(connection.scalars(now)) or list(connection.scalars(before.distinct()))
+        ids = list(connection.scalars(now)) or list(
+            connection.scalars(before.union(gone.where(removed.c.digest == _name_digest(name))))
+        )
         # The session's spans may still be on their way.
         ids.append(traced_run_id(name))
     # A trace may have been forked under its own name, before its session was known.
@@ -168,6 +181,10 @@ def trace_key(trace_id: str) -> str:
 def storable(name: str) -> str:
     """A driver cannot take every string that a command line or a URL can hold; no run has those."""
     return name if name.isprintable() else ""
+
+
+def _name_digest(name: str) -> bytes:
+    return hashlib.sha256(name.encode()).digest()
 
 
 def _mark(identifier: str) -> bytes:

@@ -239,7 +239,10 @@ class Runs:
                 connection.execute(goldens.insert().from_select(["run_pk"], still_there))
 
     def remove(self, name: str) -> None:
-        self.discard(self.find(name).pk)
+        found = self.find(name)
+        with self.database.alone() as connection:
+            removal.delete_run(connection, found.pk)
+            removal.note_removal(connection, self.project, found.info)
 
     def discard(self, pk: int) -> None:
         # Alone, so that no replay of the run is created between the two halves of this.

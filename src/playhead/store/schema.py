@@ -109,6 +109,15 @@ erased = Table(
     Column("digest", LargeBinary, primary_key=True),
 )
 
+# The runs that were removed, by a digest of the name, so that a later erasure can mark them.
+removed = Table(
+    "removed",
+    metadata,
+    Column("project", Text, primary_key=True),
+    Column("digest", LargeBinary, primary_key=True),
+    Column("trace_id", Text, primary_key=True),
+)
+
 goldens = Table("goldens", metadata, _owner("run_pk", "runs"))
 
 # The models that each run called, derived like its summary.
