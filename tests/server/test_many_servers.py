@@ -64,16 +64,35 @@ def test_an_edit_served_by_one_server_is_applied_by_the_other(pair):
     assert b.ask(fork, follow_up(a.ask(fork))).text == "The weather: sun"
 
 
-def test_a_fork_never_goes_live_without_its_edit(pair, model):
+DELETE_COPIES = "DELETE FROM records WHERE run_pk = (SELECT writes_pk FROM replays WHERE id = %s)"
+
+
+def test_a_fork_never_goes_live_without_its_edit(pair):
     a, b = pair
     a.record()
-    fork = a.replay(**SUNNY, live=True)
+    fork = a.replay(**SUNNY, live=True, name="sunny")
     second = follow_up(a.ask(fork))
     # As if the first server had died between claiming the step and storing its copy.
     with psycopg.connect(a.server.store) as connection:
-        copies = "DELETE FROM records WHERE run_pk = (SELECT writes_pk FROM replays WHERE id = %s)"
-        connection.execute(copies, [fork])
-    assert (verdict(b.ask(fork, second)), len(model.requests)) == ((503, "store_unavailable"), 2)
+        connection.execute(DELETE_COPIES, [fork])
+    assert b.ask(fork, second).text == "The weather: sun"
+    assert b.steps("sunny", "source") == [("recorded",), ("edited",), ("live",)]
+
+
+def test_a_retry_stores_the_copy_that_a_dead_server_did_not(pair):
+    a, b = pair
+    a.record()
+    fork = a.replay(live_after=1, live=True, name="again")
+    first = a.ask(fork)
+    with psycopg.connect(a.server.store) as connection:
+        lost = connection.execute(f"{DELETE_COPIES} RETURNING *", [fork]).fetchone()
+    assert b.ask(fork, headers={"x-stainless-retry-count": "1"}).body == first.body
+    assert b.steps("again", "kind") == [("llm",), ("tool",)]
+    # The first server was only slow after all.
+    with psycopg.connect(a.server.store) as connection:
+        connection.execute("INSERT INTO records VALUES (%s, %s, %s, %s)", lost)
+    assert b.ask(fork, follow_up(first)).status == 200
+    assert b.steps("again", "kind") == [("llm",), ("tool",), ("llm",)]
 
 
 def race(callers, times, action):

@@ -37,6 +37,7 @@ class Calls:
         if self._relaying:
             await asyncio.wait(self._relaying)
         await self.client.close()
+        await asyncio.to_thread(self._host.retry_writes)
 
     async def handle(
         self, secret: str, replay_id: str, path: str, scope: Scope, receive: Receive, send: Send

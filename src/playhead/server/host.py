@@ -77,7 +77,9 @@ class Host:
         if row.definition and decode_definition(row.definition).kept:
             require(key, "full")
         self.replays.delete(row)
-        self.forget(replay_id)
+        # The sweep lets go of one that has steps to store.
+        if not (session := self._sessions.get(replay_id)) or not session.retry_writes():
+            self.forget(replay_id)
 
     def note_request(self, replay_id: str, size: int) -> None:
         """Keeps the buffers of the most recently called replays, within one budget."""
@@ -96,14 +98,17 @@ class Host:
         self.sweep()
         self.spans.forget(everything=True)
 
+    def retry_writes(self) -> set[str]:
+        """Returns the replays that still hold steps which the store has not taken."""
+        return {name for name, session in dict(self._sessions).items() if session.retry_writes()}
+
     def sweep(self) -> None:
         """Let go of what has expired, ended or been withdrawn, here or on another server."""
         with self._sweeping:
             before = dict(self._sessions)
             live = self.replays.sweep()
-            for session in before.values():
-                session.retry_writes()
-            for replay_id in before.keys() - live:
+            owing = self.retry_writes()
+            for replay_id in before.keys() - live - owing:
                 self.forget(replay_id)
             self.tapes.forget_unused(self.database)
             self.appender.forget()

@@ -11,11 +11,11 @@ from urllib.parse import unquote
 
 from playhead.core.calls import Call, Request, Response
 from playhead.core.edits import AnswerEdit, Plan, ResultEdit
-from playhead.core.errors import ApiError, PlayheadError, RunEnded, UsageError
-from playhead.core.outcomes import Event, Refuse, WentLive
+from playhead.core.errors import ApiError, PlayheadError, RunEnded, StoreError, UsageError
+from playhead.core.outcomes import Event, Refuse, Serve, Served, WentLive
 from playhead.core.replay import Replay
 from playhead.core.secrets import Masker
-from playhead.core.tape import Tape
+from playhead.core.tape import ModelStep, Tape
 from playhead.core.values import MAX_DEPTH
 from playhead.core.volatile import Volatile
 from playhead.dialects.pool import Pool
@@ -76,6 +76,8 @@ class HostedSession(Session):
         self._lock = threading.Lock()
         self._caller = ""
         self._patient = True
+        self._uncopied: dict[int, Served] = {}
+        """The served steps whose copies this process has not read yet, by the copy's order."""
         if definition.reads and definition.shape and row.reads_pk:
             self._shared = tapes.get(runs, row.reads_pk, definition.reads, definition.shape)
         else:
@@ -109,7 +111,6 @@ class HostedSession(Session):
             if written.fork:
                 self.live_half = LiveHalf(tape, definition.overrides, self.reader.pool)
                 self._follower = Follower(row.writes_pk, self.reader.pool)
-                self._edited_copies = 0
         self.tools = ToolRoutes(self)
 
     def act(self, key: Key, action: Callable[[], T], patient: bool = True) -> T:
@@ -148,8 +149,7 @@ class HostedSession(Session):
         if event and self._replays.claim(
             self.row.pk, self.events, event, self._caller, self._patient
         ):
-            self.events += 1
-            self.replay.apply(event)
+            self._apply(event)
         elif self._catch_up() or event:
             raise _MovedOn
 
@@ -168,13 +168,7 @@ class HostedSession(Session):
     def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
         self.claim(None)
         if self.live_half:
-            self.writer.commit()
-            with self._runs.database.begin() as connection:
-                records = self._follower.news(connection)
-            for call in (record for record in records if isinstance(record, Call)):
-                self.live_half.note(call)
-                self._edited_copies += bool(call.edited_results)
-            self._check_edits_are_in()
+            self._restore_edits()
         return super().rewrite(request, path, body)
 
     def note_given(self, call: Call) -> None:
@@ -207,10 +201,12 @@ class HostedSession(Session):
         # Shielded, so that an agent that hangs up cannot cancel it while it waits for a thread.
         await asyncio.shield(asyncio.to_thread(answered))
 
-    def retry_writes(self) -> None:
+    def retry_writes(self) -> bool:
+        """Whether steps are still waiting for the store."""
         if self.journal and self.writer.failure:
             with self._lock:
-                self.writer.commit()
+                self.writer.commit(at_once=True)
+        return self.journal is not None and isinstance(self.writer.failure, StoreError)
 
     def went_live(self, event: WentLive) -> None:
         # The agent has paid for this answer, and gets it even if the replay is gone by now.
@@ -228,19 +224,51 @@ class HostedSession(Session):
             # The writer knows messages by identity, so the pool that made them must stay.
             self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT)
 
-    def _check_edits_are_in(self) -> None:
-        """A server may die between serving a step and storing the copy that carries its edits."""
-        replay, plan = self.replay, self.replay.plan
+    def _apply(self, event: Event) -> None:
+        self.events += 1
+        self.replay.apply(event)
+        if self.live_half and isinstance(event, Served) and not event.attempt:
+            self._uncopied[self.events * _RECORDS_PER_EVENT] = event
+
+    def _follow(self) -> None:
+        assert self.live_half is not None
+        self.writer.commit()
+        with self._runs.database.begin() as connection:
+            records = self._follower.news(connection)
+        for call in (record for record in records if isinstance(record, Call)):
+            self.live_half.note(call)
+        stored = self._follower.orders
+        self._uncopied = {at: served for at, served in self._uncopied.items() if at not in stored}
+
+    def _serve(self, serve: Serve, request: Request) -> Reply:
+        reply = super()._serve(serve, request)
+        if serve.again and self.live_half:
+            # The first try may have failed because its server died before it stored the copy.
+            self._follow()
+            for order, served in self._uncopied.items():
+                if served.step == serve.step.index:
+                    self._copy_late(order, serve, request, reply.response)
+        return reply
+
+    def _restore_edits(self) -> None:
+        """A copy carries its step's edits, and may have been lost with the server that made it."""
+        self._follow()
+        plan, edited = self.replay.plan, set[int]()
         assert plan is not None
-        served = (step for step in replay.tape.model_steps if not replay.is_unasked(step))
-        expected = sum(1 for step in served if plan.edited_results(step))
-        if self._edited_copies < expected:
-            message = (
-                "A replayed step of this fork is not in the store yet, so its edit cannot be"
-                " applied and this call was not sent. Try again; if that fails, create the fork"
-                " again."
-            )
-            raise ApiError(503, "store_unavailable", message, 1)
+        for order, served in self._uncopied.items():
+            step = self.replay.tape.steps[served.step]
+            if isinstance(step, ModelStep) and plan.edited_results(step):
+                edited.add(order)
+                self._copy_late(order, Serve(step, step.call), step.request, step.call.response)
+        if edited:
+            self._follow()
+        if edited & self._uncopied.keys():
+            raise StoreError("A replayed step that carries an edit could not be stored.")
+
+    def _copy_late(self, order: int, serve: Serve, request: Request, response: Response) -> None:
+        assert isinstance(self.journal, _SharedJournal)
+        self.journal.reserved = order
+        self.journal.copy_served(serve, request, response)
 
     def _holds_broken_body(self) -> bool:
         envelopes = (step.request.envelope for step in self.replay.tape.model_steps)
@@ -278,8 +306,7 @@ class HostedSession(Session):
             raise unauthorized()
         check_state(news.state)
         for event in news.events:
-            self.replay.apply(event)
-        self.events += len(news.events)
+            self._apply(event)
         if news.state == "ended":
             raise RunEnded("The run that this replay writes has ended, and takes no more steps.")
         return bool(news.events)
@@ -303,6 +330,8 @@ class _SharedJournal(Journal):
         super().__init__(session.writer, plan)
         self._session = session
         self._last_order = -1
+        self.reserved: int | None = None
+        """The next record's order, if it stands in for a lost one."""
         replayed = [
             step.call.end_us
             for step in session.replay.tape.model_steps
@@ -319,5 +348,8 @@ class _SharedJournal(Journal):
         return max(time.time_ns() // 1000 - self._start_us, 0)
 
     def next_order(self) -> int:
+        order, self.reserved = self.reserved, None
+        if order is not None:
+            return order
         self._last_order = max(self._last_order + 1, self._session.events * _RECORDS_PER_EVENT)
         return self._last_order

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import traceback
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -43,7 +44,9 @@ def note_request(request_id: str, route: str, status: int, seconds: float, key: 
     if key:
         line |= {"project": key.project, "key_id": key.id}
     # The logging module would take a tenth of a replayed call's time.
-    sys.stderr.write(_line("info", line) + "\n")
+    # A log that cannot be written, as on a full disk, is no reason to drop the connection.
+    with suppress(OSError):
+        sys.stderr.write(_line("info", line) + "\n")
 
 
 @lru_cache(maxsize=1024)

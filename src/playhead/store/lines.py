@@ -120,8 +120,20 @@ def read_run(
             f"The run {info.run!r} is damaged in the store: {error}. Restore the store from a "
             "backup, or remove the run."
         ) from error
+    if len(counts) > 1:
+        read = _first_of_each(read, set())
     tape = assemble(info, sightings) if sightings else Tape(info, read)
     return Held(tape, counts, size, revision)
+
+
+def _first_of_each(read: list[Record], seen: set[int]) -> list[Record]:
+    """A server that takes another's copy of a step for lost may have stored it a second time."""
+    kept = []
+    for record in read:
+        if record.source == "live" or record.order not in seen:
+            seen.add(record.order)
+            kept.append(record)
+    return kept
 
 
 class Follower:
@@ -132,6 +144,8 @@ class Follower:
         self._pool = pool
         self._decoders: dict[int, Decoder] = {}
         self._counts: dict[int, int] = {}
+        self.orders: set[int] = set()
+        """Of the records read so far."""
 
     def news(self, connection: Connection) -> list[Record]:
         segment, position = records.c.segment, records.c.position
@@ -144,4 +158,4 @@ class Follower:
             decoder = self._decoders.setdefault(number, Decoder(self._pool))
             read.append(decoder.record(zstandard.decompress(line)))
             self._counts[number] = self._counts.get(number, 0) + 1
-        return sorted(read, key=lambda record: record.order)
+        return sorted(_first_of_each(read, self.orders), key=lambda record: record.order)

@@ -77,7 +77,8 @@ class RunWriter:
         """Queue a record, or a fuller form of an earlier one."""
         self._waiting.append(record)
 
-    def commit(self) -> None:
+    def commit(self, at_once: bool = False) -> None:
+        """After a write that stalled, the next few are put off, unless `at_once`."""
         self._masker.refresh()
         if len(self._masker) > self._secrets_known:
             self._mask_again()
@@ -86,7 +87,7 @@ class RunWriter:
             self._set_line(position, self._encoder.line(record))
         self._waiting.clear()
         began = time.monotonic()
-        if not self._unwritten or began < self._next_try:
+        if not self._unwritten or (began < self._next_try and not at_once):
             return
         try:
             self.destination.write(
@@ -103,8 +104,7 @@ class RunWriter:
 
     def tape(self, info: RunInfo, pool: Pool) -> Tape:
         """The run as it is stored, masks included."""
-        self._next_try = 0.0
-        self.commit()
+        self.commit(at_once=True)
         return Tape(info, map(Decoder(pool).record, self._lines))
 
     def finish(self, tape: Tape) -> Summary:
