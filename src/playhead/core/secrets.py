@@ -1,6 +1,7 @@
 """Finding known secrets in what is about to be stored, and matching around their markers."""
 
 import re
+from base64 import b64encode
 from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
+from urllib.parse import unquote
 
 MARKER_START = "[playhead-secret:"
 _MARKER = r"\[playhead-secret:[\w.-]+\]"
@@ -15,18 +17,29 @@ _MARKER = r"\[playhead-secret:[\w.-]+\]"
 # A shorter value, such as a key of "ollama", would be found in ordinary text.
 _SHORTEST = 16
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SECRET_NAME = re.compile(r"(?<![A-Z0-9])(KEY|TOKEN|SECRET|PASSWORD)(?![A-Z0-9])", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(?<![A-Z0-9])(KEY|TOKEN|SECRET|(PG)?PASSWORD)(?![A-Z0-9])", re.IGNORECASE
+)
 _TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
 _NUMBER = re.compile(r"[-+]?[\d.,_]+")
 _PATH = re.compile(r"(~|\.{1,2})?/[\w .@/-]*|[\w.-]+/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*")
 _BASE64 = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+/]+=*")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/@:]*:(?P<password>[^/]+)@)?", re.IGNORECASE)
+URL_PASSWORD = re.compile(r"^([\w+]+://[^/?#@:]*:)([^/?#]+)(?=@)")
+URL_KEY = re.compile(
+    r"(?<=[?&])([\w.-]*(?:apikey|token|secret|password)|(?:[\w.-]*[-_])?(?:key|auth|sig))=([^&#]+)",
+    re.IGNORECASE,
+)
 _STREAM_FIELD = re.compile(
     rb'"(?!(?:id|object|model|type|role|item_id|obfuscation)")(\w+)"\s*:\s*'
     rb'(?:"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"|(?<=index":)(\d+)|(?<=index": )(\d+))|\n'
 )
 _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+
+
+def may_hold_secret(name: str, value: str) -> bool:
+    return is_secret_name(name) or "://" in value
 
 
 def is_secret_name(name: str) -> bool:
@@ -63,6 +76,9 @@ class Masker:
         self._variables: dict[str, str] = {}
         self._stand_ins: dict[bytes, bytes] = {}
         self._learn_variables(variables)
+        for name, value in variables.items():
+            if "://" in value:
+                self._learn_url(name, value.strip())
 
     def refresh(self) -> None:
         # Another thread may remove a variable meanwhile. The next look will do.
@@ -74,6 +90,17 @@ class Masker:
             if _SECRET_NAME.search(name):
                 self._variables[marker(name)] = variables[name].strip()
                 self.learn(name, variables[name])
+
+    def _learn_url(self, name: str, url: str) -> None:
+        found = {key[1]: unquote(key[2]) for key in URL_KEY.finditer(url)}
+        if login := URL_PASSWORD.match(url):
+            found["password"] = unquote(login[2])
+            # This is how the gateway itself sends it, and so how a provider would quote it.
+            basic = unquote(login[0].partition("://")[2])
+            self.learn(f"{name}.basic", b64encode(basic.encode(errors="replace")).decode())
+        for part, secret in found.items():
+            self._variables[marker(f"{name}.{part}")] = secret
+            self.learn(f"{name}.{part}", secret)
 
     def matches(self, recorded: str, got: str) -> bool:
         """Whether `got` is `recorded` with a secret in each marker's place."""

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
-from playhead.core.secrets import marker
+from playhead.core.secrets import URL_KEY, URL_PASSWORD, marker
 from playhead.core.values import Json
 from playhead.dialects.fields import USER_JSON
 
@@ -18,11 +18,6 @@ _HARMLESS_HEADER = re.compile(r"accept(-.*)?|content-.*|user-agent|.*-version", 
 _MCP_SERVERS = frozenset({"mcp_servers", "mcpServers"})
 # Azure defines the `parameters` of these itself, and puts credentials there.
 _DATA_SOURCES = frozenset({"data_sources", "dataSources"})
-_URL_PASSWORD = re.compile(r"^(\w+://[^/?#@:]*:)([^/?#]+)(?=@)")
-_URL_KEY = re.compile(
-    r"(?<=[?&])([\w.-]*(?:apikey|token|secret|password)|(?:[\w.-]*[-_])?(?:key|auth|sig))=([^&#]+)",
-    re.IGNORECASE,
-)
 _NOT_CREDENTIALS = frozenset(
     {":authority", "authority", "proxy-authenticate", "sec-websocket-key", "www-authenticate"}
 )
@@ -62,8 +57,8 @@ def _url_without_credentials(url: str, found: dict[str, str]) -> str:
         found.setdefault(unquote(secret), source)
         return marker(source)
 
-    url = _URL_PASSWORD.sub(lambda part: part[1] + hide("password", part[2]), url)
-    return _URL_KEY.sub(lambda part: f"{part[1]}={hide(part[1], part[2])}", url)
+    url = URL_PASSWORD.sub(lambda part: part[1] + hide("password", part[2]), url)
+    return URL_KEY.sub(lambda part: f"{part[1]}={hide(part[1], part[2])}", url)
 
 
 def keys_in_url(url: str) -> dict[str, str]:

@@ -10,6 +10,7 @@ from playhead.core import spans
 from playhead.core.calls import RunInfo
 from playhead.core.edits import MAX_EDITS, AnswerEdit, ResultEdit
 from playhead.core.errors import ApiError, UsageError
+from playhead.core.secrets import Masker
 from playhead.core.values import encode
 from playhead.gateway.forking import Overrides, other_providers
 from playhead.server.access import require
@@ -46,6 +47,7 @@ class Definition(Struct, frozen=True, kw_only=True):
     """`writes` is a listed run, not a draft."""
 
 
+_decode_new_replay = msgspec.json.Decoder(api.NewReplay).decode
 decode_definition = msgspec.json.Decoder(Definition).decode
 
 
@@ -59,9 +61,16 @@ class Definitions:
         self._check_has_provider(runs.project)
         info = new_run(asked.run)
         row = self._insert(runs, Definition(live_after=-1, forwards=True, writes=info, kept=True))
-        return api.RecordingMade(row.id, info.run, row.expires_ns, api.BaseUrls.of(row.id))
+        urls = api.BaseUrls.of(row.id)
+        return api.RecordingMade(row.id, info.run, row.expires_ns, urls, info.trace_id)
 
-    def replay(self, runs: Runs, key: Key, asked: api.NewReplay) -> api.ReplayMade:
+    def replay(
+        self, runs: Runs, key: Key, asked: api.NewReplay, masker: Masker | None = None
+    ) -> api.ReplayMade:
+        # A fork's edits and overrides are stored with it.
+        masker = Masker(self._settings.provider_keys(runs.project)) if masker is None else masker
+        if (masked := masker.mask_json(given := encode(asked))) != given:
+            asked = structs.replace(_decode_new_replay(masked), run=asked.run)
         if asked.live:
             require(key, "full")
         found = runs.find(asked.run)
@@ -123,6 +132,7 @@ class Definitions:
                 asked.live_after,
                 attributes,
                 info.run if kept else None,
+                info.trace_id if kept else None,
             )
         row = self._insert(runs, definition, found.pk)
         return api.ReplayMade(

@@ -24,7 +24,9 @@ _REPLAY = "/v1/replays/{replay_id:str}"
 @post("/v1/replays", guards=needs("read"), sync_to_thread=True)
 def create_replay(request: Request, data: api.NewReplay) -> api.ReplayMade:
     """Create a replay, or with `edits` or `live_after`, a fork."""
-    return host_of(request).definitions.replay(runs_of(request), key_of(request), data)
+    host, key = host_of(request), key_of(request)
+    masker = host.masker(key, request.state.secret)
+    return host.definitions.replay(runs_of(request), key, data, masker)
 
 
 @post("/v1/recordings", guards=needs("full"), sync_to_thread=True)

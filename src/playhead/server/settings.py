@@ -58,7 +58,9 @@ class Settings(NamedTuple):
 
     def provider_keys(self, project: str) -> dict[str, str]:
         """As variables for a `Masker`."""
-        return {f"{name}_KEY": each.key for name, each in self.accounts.get(project, {}).items()}
+        accounts = self.accounts.get(project, {}).items()
+        keys = {f"{name}_KEY": each.key for name, each in accounts}
+        return keys | {f"{name}_URL": each.upstream.url for name, each in accounts}
 
 
 def _read_projects(path: Path) -> dict[str, _Project]:

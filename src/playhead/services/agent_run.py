@@ -43,7 +43,14 @@ from playhead.services.endpoint import endpoint
 from playhead.services.forks import ForkRequest, origin_of, plan_fork
 from playhead.services.project import Settings, read_settings
 from playhead.services.report import Report
-from playhead.services.workspace import RunReference, RunStore, Workspace, new_run, secrets_in
+from playhead.services.workspace import (
+    RunReference,
+    RunStore,
+    Workspace,
+    masked_info,
+    new_run,
+    secrets_in,
+)
 from playhead.store.tape_file import write_tape
 from playhead.store.writer import Destination, Nowhere, RunWriter
 
@@ -137,7 +144,7 @@ class AgentRun:
         self._accounts = _accounts_for(script, environment)
         # Code inside a block may set further variables, as `load_dotenv` does.
         watched = os.environ if options.shell == "python" else None
-        self._masker = Masker(secrets_in(environment), watched)
+        self._masker = Masker(secrets_in(environment) | dict(options.upstreams), watched)
         self.tape = tape
         self.is_live = plan is not None and plan.live_after is not None
         check_upstreams(options.upstreams)
@@ -158,7 +165,7 @@ class AgentRun:
             extra = [
                 each.variable for each in self.upstreams.values() if each.variable not in _BUILT_IN
             ]
-            self.info = structs.replace(info, upstreams=tuple(extra))
+            self.info = masked_info(structs.replace(info, upstreams=tuple(extra)), self._masker)
             self._runs = workspace.open_runs(create=True) if script.stored else None
             self._writer = RunWriter(self._begin(self.info), self._masker)
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 from uuid import uuid4
 
+from msgspec import structs
+
 from playhead.core.calls import RunInfo, Summary
 from playhead.core.errors import PlayheadError, RunNotFound
 from playhead.core.limits import Limits
@@ -68,6 +70,14 @@ def new_run(name: str | None, prefix: str = "run") -> RunInfo:
     return RunInfo(
         f"{prefix}-{secrets.token_hex(4)}" if name is None else name, str(uuid4()), time.time_ns()
     )
+
+
+def masked_info(info: RunInfo, masker: Masker) -> RunInfo:
+    """The model is all that a run's header takes from a fork's or a try's overrides."""
+    if info.fork is None or info.fork.model is None:
+        return info
+    fork = structs.replace(info.fork, model=masker.mask_text(info.fork.model))
+    return structs.replace(info, fork=fork)
 
 
 def secrets_in(environment: Mapping[str, str]) -> dict[str, str]:

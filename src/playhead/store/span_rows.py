@@ -15,7 +15,7 @@ from playhead.core.spans import Content, ForkMark
 from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.lines import Segment, read_segments
-from playhead.store.routing import Home, named_by
+from playhead.store.routing import Home
 from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
 from playhead.store.schema import records, runs, traces
 from playhead.store.sightings import Header, Transcript, read_sightings
@@ -57,10 +57,6 @@ class SpanRows:
         self.masker = masker
         self.done = done
         self._project = project
-
-    def home_named(self, header: Header) -> Home | None:
-        home = named_by(header)
-        return home and Home(home.rank, self.masker.mask_text(home.name))
 
     def homes_of(self, trace_ids: Collection[str]) -> dict[str, dict[Home, int]]:
         """By trace, the runs that hold its spans, each with its key."""

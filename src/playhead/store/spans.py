@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import zstandard
+from msgspec import structs
 from sqlalchemy import select
 
 from playhead.core.limits import MIB, Limits
@@ -18,9 +19,9 @@ from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.database import Database
 from playhead.store.lines import read_segments
-from playhead.store.routing import Home, home_of, outgrown, own_home
+from playhead.store.routing import Home, home_of, named_by, outgrown, own_home
 from playhead.store.schema import runs, traces
-from playhead.store.sightings import Transcript, header_of, read_header
+from playhead.store.sightings import Header, Transcript, header_of, read_header
 from playhead.store.span_rows import Ingested, Item, Run, SpanRows, has_step
 
 # SQLite has one writer, and replays wait for it too.
@@ -45,6 +46,16 @@ class _Open:
     used: float = 0
 
 
+def _masked(header: Header, masker: Masker) -> Header:
+    """Runs are named after these ids, in a spelling in which a secret could not be found."""
+    if session := header.session:
+        header = structs.replace(header, session=(session[0], masker.mask_text(session[1])))
+    if fork := header.fork:
+        own, parent = masker.mask_text(fork.id), masker.mask_text(fork.parent)
+        header = structs.replace(header, fork=structs.replace(fork, id=own, parent=parent))
+    return header
+
+
 class SpanStore:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
@@ -59,7 +70,8 @@ class SpanStore:
         """When it returns, the spans are committed. After a failure, send them all again."""
         done = Ingested(set(), Counter(), {})
         for at in range(0, len(spans), _SPANS_PER_COMMIT):
-            items = [(header_of(span), span.content) for span in spans[at : at + _SPANS_PER_COMMIT]]
+            batch = spans[at : at + _SPANS_PER_COMMIT]
+            items = [(_masked(header_of(span), masker), span.content) for span in batch]
             with self._lock:
                 try:
                     with self._database.alone(f"spans of {project}") as connection:
@@ -89,7 +101,7 @@ class SpanStore:
             self._settings = Pool()
 
     def _add(self, rows: SpanRows, items: Sequence[Item], may_move: bool = True) -> None:
-        named = [rows.home_named(header) for header, _ in items]
+        named = [named_by(header) for header, _ in items]
         ids = {header.trace_id for header, _ in items}
         stored = rows.homes_of(ids)
         first = {trace: min(stored.get(trace) or [own_home(trace)]) for trace in ids}

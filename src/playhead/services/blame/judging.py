@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from playhead.core.errors import UsageError
+from playhead.core.secrets import Masker
 from playhead.core.tape import ModelStep, Tape
 from playhead.services.children import Children, Finished
 from playhead.services.report import Report
@@ -33,7 +34,14 @@ class Judgement(NamedTuple):
     reason: str
 
 
-def judge(subject: Subject, children: Children, run: str, agent: Finished) -> Judgement:
+def masked(finished: Finished, masker: Masker) -> Finished:
+    """Only standard error is quoted in reports."""
+    return finished._replace(stderr=masker.mask_text(finished.stderr))
+
+
+def judge(
+    subject: Subject, children: Children, run: str, agent: Finished, masker: Masker
+) -> Judgement:
     if agent.timed_out:
         return Judgement(False, f"the agent ran for more than {subject.timeout:g} s.")
     if subject.check is None:
@@ -46,7 +54,9 @@ def judge(subject: Subject, children: Children, run: str, agent: Finished) -> Ju
     if check.timed_out:
         return Judgement(None, f"the check ran for more than {subject.timeout:g} s.")
     tells = check.status not in _CANNOT_TELL and check.status not in _KILLED
-    return Judgement(check.status == 0 if tells else None, ending("the check", check))
+    return Judgement(
+        check.status == 0 if tells else None, ending("the check", masked(check, masker))
+    )
 
 
 def ending(who: str, finished: Finished) -> str:

@@ -16,7 +16,7 @@ from playhead.dialects.pool import Pool
 from playhead.gateway.budget import Budget, Meter
 from playhead.services.agent_run import AgentRun, Options, Script
 from playhead.services.blame.curves import is_marked
-from playhead.services.blame.judging import Judgement, Subject, judge, mishap
+from playhead.services.blame.judging import Judgement, Subject, judge, masked, mishap
 from playhead.services.children import Children, Finished
 from playhead.services.forks import ForkRequest, origin_of
 from playhead.services.report import Report
@@ -156,9 +156,11 @@ class Lab:
     def _judge(self, report: Report, name: str, agent: Finished, meter: Meter) -> Judgement:
         if meter.refused:
             return Judgement(None, "the cap cut it short.")
-        reason = mishap(report, agent)
+        reason, masker = mishap(report, agent), report.session.masker
         judgement = (
-            Judgement(None, reason) if reason else judge(self.subject, self.children, name, agent)
+            Judgement(None, reason)
+            if reason
+            else judge(self.subject, self.children, name, agent, masker)
         )
         return _INTERRUPTED if self.children.stopped else judgement
 
@@ -179,12 +181,13 @@ class Lab:
     def _run_agent(self, agent_run: AgentRun) -> Finished:
         agent_run.start()
         try:
-            return self.children.run(
+            agent = self.children.run(
                 self.subject.command, agent_run.variables, self.subject.timeout
             )
         except UsageError:
             agent_run.finish("unknown")
             raise
+        return masked(agent, agent_run.session.masker)
 
 
 def _ended(running: dict[Future[Result], Order]) -> Iterator[Result]:

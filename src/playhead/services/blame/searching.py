@@ -65,9 +65,11 @@ class Blaming:
         """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""
         lab = self._lab
         report, agent = lab.replay()
-        mismatches = report.mismatches
+        mismatches, masker = report.mismatches, report.session.masker
         passed, reason = (
-            (None, "") if mismatches else judge(lab.subject, lab.children, lab.reference, agent)
+            (None, "")
+            if mismatches
+            else judge(lab.subject, lab.children, lab.reference, agent, masker)
         )
         if lab.children.stopped:
             return None

@@ -18,7 +18,7 @@ from playhead.services.playground.overrides import Overrides
 from playhead.services.playground.results import TryResult, try_result
 from playhead.services.playground.saving import Saving, Store
 from playhead.services.playground.sending import Sending
-from playhead.services.workspace import new_run
+from playhead.services.workspace import masked_info, new_run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,9 +90,10 @@ class Try:
         origin = Origin(
             new_id("try_"), parent.run, first, -1, 0, parent.lineage, model, is_try=True
         )
-        return structs.replace(
+        info = structs.replace(
             new_run(None, "try"), fork=origin, upstreams=parent.upstreams, keys=parent.keys
         )
+        return masked_info(info, self._masker())
 
     def _masker(self) -> Masker:
         masker = Masker(self._means.secrets)
