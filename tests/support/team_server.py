@@ -23,7 +23,7 @@ _PATIENCE_S = 60
 class TeamServer:
     """Starts at once. `with` or `ready` waits for it, so that several can start together."""
 
-    def __init__(self, store, env=None, workers=1):
+    def __init__(self, store, env=None, workers=1, warm=COMMANDS):
         self.store = str(store)
         # A shared server outlives the fixture that cleans each test's environment.
         inherited = {
@@ -34,7 +34,7 @@ class TeamServer:
         self._folder = tempfile.TemporaryDirectory(prefix="playhead-server-")
         self._log = Path(self._folder.name, "log")
         with self._log.open("ab") as log, open(os.devnull) as nothing:
-            self.process = COMMANDS.start(
+            self.process = warm.start(
                 [PLAYHEAD, "serve", "--port", "0", "--workers", str(workers)],
                 {**inherited, "PLAYHEAD_STORE": self.store, **(env or {})},
                 (nothing, log, log),
