@@ -181,10 +181,10 @@ def test_attributes_of_odd_types_never_lose_a_step():
             each |= {"scope": f"openinference.instrumentation.{sdk}", "name": name}
         spans.append(each)
 
-    batch = read_json(traces(*spans))
+    batches = [read_json(traces(*spans[at : at + 500])) for at in range(0, len(spans), 500)]
 
-    assert batch.why == ""
-    assert [each.span_id for each in batch.spans if not each.content] == []
+    assert {batch.why for batch in batches} == {""}
+    assert [each.span_id for batch in batches for each in batch.spans if not each.content] == []
 
 
 @pytest.mark.parametrize(

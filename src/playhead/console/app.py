@@ -40,6 +40,8 @@ _HEADERS = {
 }
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _MOST_FIELDS = 1000
+# Unescaping a form takes some eighty times its size.
+_FORM_MIB = 4
 _SIGN_IN_BYTES = 64 * 1024
 
 
@@ -104,17 +106,24 @@ async def _admit(connection: Any, handler: Any) -> None:
         key = request.state.key = await asyncio.to_thread(sessions.signed_in, host, request)
         if key is None:
             raise ApiError(401, "unauthorized", "Sign in first.")
-        limit = host.settings.limits.max_body_mib * MIB
+        limit = min(host.settings.limits.max_body_mib, _FORM_MIB) * MIB
     if posts:
         request.state.form = await _read_form(request, limit)
 
 
 async def _read_form(request: Request, limit: int) -> dict[str, list[str]]:
-    received = await read_request(cast(Any, request.scope), cast(Any, request.receive), limit)
+    try:
+        received = await read_request(cast(Any, request.scope), cast(Any, request.receive), limit)
+    except ApiError as error:
+        if error.status != 413:
+            raise
+        message = f"This form takes at most {limit // 1024:,} KiB. The HTTP API takes more."
+        raise ApiError(413, error.type, message) from error
     if received is None:
         raise ApiError(400, "invalid_request", "The form did not arrive whole. Send it again.")
     try:
-        fields = parse_qs(received.body.decode(), True, max_num_fields=_MOST_FIELDS)
+        text = received.body.decode()
+        fields = await asyncio.to_thread(parse_qs, text, True, max_num_fields=_MOST_FIELDS)
     except ValueError as error:
         raise ApiError(400, "invalid_request", f"The form cannot be read: {error}.") from error
     # A browser sends every line break as CRLF.

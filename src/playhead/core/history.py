@@ -10,7 +10,7 @@ digest goes in front of it.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, takewhile
 from typing import NamedTuple
@@ -90,8 +90,8 @@ class Turn(NamedTuple):
 
     def pairs(self) -> list[Pair]:
         """The turn's results, in the order sent."""
-        waiting: defaultdict[tuple[str, str], deque[int]] = defaultdict(deque)
-        for position, call in enumerate(self.calls):
+        waiting: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        for position, call in reversed(list(enumerate(self.calls))):
             for key in {(call.id, call.name), (call.id, ""), ("", call.name)}:
                 waiting[key].append(position)
         answered: set[int | None] = set()
@@ -99,9 +99,9 @@ class Turn(NamedTuple):
         for index, entry in enumerate(self.entries, self.start):
             for ordinal, (result, content) in enumerate(entry.results):
                 queue = waiting[result.id, result.name]
-                while queue and queue[0] in answered:
-                    queue.popleft()
-                paired = queue.popleft() if queue else None
+                while queue and queue[-1] in answered:
+                    queue.pop()
+                paired = queue.pop() if queue else None
                 answered.add(paired)
                 pairs.append(Pair(paired, result, content, index, ordinal))
         return pairs
@@ -120,9 +120,9 @@ class Turn(NamedTuple):
         )
 
     def digest(self) -> bytes:
-        shapes = b""
-        calls: tuple[ToolCall, ...] = ()
-        results: tuple[tuple[ToolResult, bytes], ...] = ()
+        shapes = bytearray()
+        calls: list[ToolCall] = []
+        results: list[tuple[ToolResult, bytes]] = []
         for entry in self.entries:
             shapes += entry.shape
             calls += entry.calls
@@ -146,7 +146,17 @@ class History:
     A `head` takes the place of the parent's leading system messages, and is as long as they are.
     """
 
-    __slots__ = ("digest", "head", "keep", "length", "parent", "recent", "system", "tail")
+    __slots__ = (
+        "digest",
+        "digested",
+        "head",
+        "keep",
+        "length",
+        "parent",
+        "recent",
+        "system",
+        "tail",
+    )
 
     def __init__(
         self,
@@ -173,6 +183,8 @@ class History:
             known = tuple([turn for turn in known if turn.start < keep])
             start, stem, anchor = known[-1][:3] if known else (0, b"", b"")
             known = known[:-1]
+        self.digested = self.length - start
+        """How many entries it took a look at to make this history."""
         turns = list(known)
         for turn, stem_after in _split(self.entries(start), start, stem, anchor, self.system):
             turns.append(turn)

@@ -4,9 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from playhead.core.allowance import Allowance
 from playhead.core.errors import TooLarge, UsageError
 
 MIB = 1024 * 1024
+# A tape or a batch of spans holds many calls.
+_BODIES_PER_BATCH = 4
+# Real files have a value in every seven bytes at most.
+_FILE_BYTES_PER_VALUE = 4
 
 
 def playground_max_usd(environment: Mapping[str, str]) -> float:
@@ -21,7 +26,10 @@ def playground_max_usd(environment: Mapping[str, str]) -> float:
 class Limits(NamedTuple):
     max_body_mib: int = 64
     max_body_depth: int = 200
+    max_body_values: int = 2_000_000
+    max_messages: int = 200_000
     max_run_steps: int = 100_000
+    max_tape_repeats: int = 20_000_000
     max_import_mib: int = 1024
     replay_seconds: int = 3600
     project_replays: int = 64
@@ -39,12 +47,24 @@ class Limits(NamedTuple):
         for name in cls._fields:
             variable = f"PLAYHEAD_{name.upper()}"
             if text := environment.get(variable, "").strip():
-                if not text.isdecimal() or not 0 < int(text) <= 10**9:
+                if not text.isdecimal() or len(text) > 20 or not 0 < int(text) <= 10**9:
                     raise UsageError(
                         f"{variable} must be a whole number from 1 to 10^9, not {text!r}."
                     )
                 chosen[name] = int(text)
         return cls(**chosen)
+
+    def for_batch(self, file_bytes: int = 0) -> Allowance:
+        """For a tape or a batch of spans. A file may be larger than a body, and so hold more."""
+        values = _BODIES_PER_BATCH * self.max_body_values
+        return Allowance(max(values, file_bytes // _FILE_BYTES_PER_VALUE))
+
+    def check_messages(self, messages: int) -> None:
+        if messages > self.max_messages:
+            raise TooLarge(
+                f"A request has at most {self.max_messages:,} messages. Send fewer, or raise "
+                "PLAYHEAD_MAX_MESSAGES."
+            )
 
     def check_steps(self, steps: int) -> None:
         if steps > self.max_run_steps:
@@ -52,3 +72,7 @@ class Limits(NamedTuple):
                 f"A run has at most {self.max_run_steps:,} steps. Start another run, or raise "
                 "PLAYHEAD_MAX_RUN_STEPS."
             )
+
+
+UNLIMITED = Limits._make([2**62] * len(Limits._fields))
+"""For what Playhead itself has written, or has checked before."""

@@ -102,9 +102,20 @@ class Pool:
                 name: self._field(found.dialect, name, raw, hashed)
                 for (name, raw), hashed in zip(fields.items(), digests, strict=True)
             }
-            envelope = _build_envelope(found, upstream, method, read, list_field, blob)
+            body = self._blob(blob, blob_key) if blob and blob_key else None
+            envelope = _build_envelope(found, upstream, method, read, list_field, body)
             self._envelopes[key] = envelope
         return envelope
+
+    def _blob(self, blob: Blob, key: tuple[str, bytes]) -> tuple[str, _Field]:
+        """With its content type. Many paths may be sent the same one."""
+        field = self._fields.get(("", *key))
+        if field is None:
+            credentials: dict[str, str] = {}
+            blob = blob._replace(data=blob_without_credentials(blob.data, credentials))
+            field = _Field(blob.data, _setting(_blob_text(blob)), credentials)
+            self._fields["", *key] = field
+        return blob.content_type, field
 
     def _field(self, dialect: Dialect, name: str, raw: Raw | bytes, hashed: bytes) -> _Field:
         field = self._fields.get((dialect.name, name, hashed))
@@ -127,19 +138,20 @@ def _build_envelope(
     method: str,
     fields: dict[str, _Field],
     list_field: str | None,
-    blob: Blob | None,
+    body: tuple[str, _Field] | None,
 ) -> Envelope:
     dialect = found.dialect
     credentials = {value: name for name, value in found.keys}
     for each in fields.values():
         credentials |= each.credentials
-    if blob:
-        blob = blob._replace(data=blob_without_credentials(blob.data, credentials))
+    blob = body and Blob(body[0], body[1].raw)
+    if body:
+        credentials |= body[1].credentials
     compared = {":method": _setting(method), ":path": _setting(found.compared_path)}
     if found.model:
         compared["model"] = _setting(found.model)
-    if blob and blob.data:
-        compared[":body"] = _setting(_blob_text(blob))
+    if body and body[1].raw:
+        compared[":body"] = body[1].setting
     elif not fields and list_field is None:
         # Nothing else tells one provider's list of models from another's.
         compared[":provider"] = _setting(upstream)

@@ -14,8 +14,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
+from playhead.core.allowance import check_values
 from playhead.core.calls import Blob, Request
+from playhead.core.errors import TooLarge
 from playhead.core.history import Entry, History
+from playhead.core.limits import UNLIMITED, Limits
+from playhead.dialects.credentials import MENTIONED
 from playhead.dialects.dialect import Dialect
 from playhead.dialects.pool import Pool
 from playhead.dialects.routes import route
@@ -26,6 +30,7 @@ _BODIES_KEPT = 32
 _BYTES_KEPT = 16 * 1024 * 1024
 # A moving cache marker rewrites the last few messages, so reading may resume before them.
 _ENDS_KEPT = 8
+_CREDENTIAL_BYTES = 64 * 1024
 # Enough of the first message to tell it from the system prompt before it.
 _LANDMARK = 256
 # Stands in for the shared part of a body, under a name that no request has.
@@ -34,7 +39,8 @@ _RESUMED_OPENING = b'{"%b":[{}' % _RESUMED_FIELD.encode()
 
 _split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _split_list = msgspec.json.Decoder(list[Raw]).decode
-_BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*"\s*:\s*')
+_BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"[^"\\]*+(?:\\.[^"\\]*+)*+"\s*:\s*')
+_OPENS = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]")
 _BEFORE_ITEM = re.compile(rb"\s*[\[,]\s*")
 
 
@@ -64,7 +70,11 @@ class _Shared(NamedTuple):
 
 
 class RequestReader:
-    def __init__(self, pool: Pool, bytes_kept: int = _BYTES_KEPT) -> None:
+    def __init__(
+        self, pool: Pool, bytes_kept: int = _BYTES_KEPT, limits: Limits = UNLIMITED
+    ) -> None:
+        """`limits` are for bodies from outside. Past one, `read` raises TooLarge."""
+        self._limits = limits
         self.pool = pool
         self._bytes_kept = bytes_kept
         self._recent: list[_Seen] = []
@@ -77,20 +87,32 @@ class RequestReader:
         try:
             fields, list_field, history = self._resume(dialect, body) or self._split(dialect, body)
             envelope = self.pool.envelope(upstream, method, target, fields, list_field)
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, TooLarge) as error:
+            if isinstance(error, TooLarge) and dialect.conversational:
+                raise
+            # Any other body may be a file of any kind, and is parsed only to find credentials.
+            if _OPENS.match(body) and MENTIONED.search(body):
+                check_values(body, self._limits.max_body_values)
             blob = Blob(content_type if body else "", body)
             history, envelope = None, self.pool.envelope(upstream, method, target, {}, None, blob)
+        if envelope.credentials and sum(map(len, envelope.credentials)) > _CREDENTIAL_BYTES:
+            raise TooLarge(
+                f"The credentials in a request's body are larger than {_CREDENTIAL_BYTES // 1024}"
+                " KiB, which is more than can be masked. Send fewer."
+            )
         return self.pool.request(envelope, history)
 
     def _split(
         self, dialect: Dialect, body: bytes
     ) -> tuple[dict[str, Raw | bytes], str | None, History | None]:
+        check_values(body, self._limits.max_body_values)
         fields = _split_object(body)
         for name in dialect.history_fields:
             if items := _objects(fields.get(name)):
                 break
         else:
             return {**fields}, None, None
+        self._limits.check_messages(len(items))
         history = History([self.pool.entry(dialect, item) for item in items])
         if len(body) >= _WORTH_REMEMBERING and (start := _value_start(body, fields, name)):
             names = list(fields)
@@ -112,6 +134,7 @@ class RequestReader:
         if shared is None:
             return None
         best, ends = shared.seen, shared.ends
+        check_values(body, self._limits.max_body_values, ends[-1])
         fields = _split_object(_RESUMED_OPENING + memoryview(body)[ends[-1] :])
         listed = fields.pop(_RESUMED_FIELD)
         if not fields.keys().isdisjoint(dialect.history_fields):
@@ -120,6 +143,7 @@ class RequestReader:
         if any(memoryview(item)[0] != ord("{") for item in items):
             return None
         keep = len(best.history) - len(best.ends) + len(ends)
+        self._limits.check_messages(keep + len(items))
         tail = [self.pool.entry(dialect, item) for item in items]
         history = History(tail, best.history, keep, shared.system)
         # Conversations that share no more than their opening each need a place of their own.

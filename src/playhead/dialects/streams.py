@@ -1,9 +1,14 @@
 """Server-sent events, and strings that arrive in pieces."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from io import BytesIO
+from itertools import chain
 
 from playhead.core.values import Json, JsonObject, encode, parse
+
+_PIECE_BYTES = 64 * 1024
 
 
 def is_event_stream(headers: Mapping[str, str]) -> bool:
@@ -13,16 +18,24 @@ def is_event_stream(headers: Mapping[str, str]) -> bool:
 def read_events(body: bytes) -> Iterator[JsonObject]:
     """The events whose data is a JSON object. That leaves out `[DONE]` and a cut last event."""
     data: list[bytes] = []
-    for line in [*body.splitlines(), b""]:
+    for line in chain(_lines(body.removeprefix(BOM_UTF8)), [b""]):
         if line.startswith(b"data:"):
             data.append(line[5:])
         elif data and not line:
             event = None
-            with suppress(ValueError):
-                event = parse(b"\n".join(data))
+            if b"{" in (text := b"\n".join(data)):
+                with suppress(ValueError):
+                    event = parse(text)
             if isinstance(event, dict):
                 yield event
             data = []
+
+
+def _lines(body: bytes) -> Iterator[bytes]:
+    """Some at a time, as a list of all would take many times the body's size."""
+    file = BytesIO(body)
+    pieces = iter(lambda: file.read(_PIECE_BYTES) + file.readline(), b"")
+    return chain.from_iterable(map(bytes.splitlines, pieces))
 
 
 def data_event(data: JsonObject) -> bytes:

@@ -35,7 +35,7 @@ _PREFIXES = {
 }
 _SYSTEM_ROLES = ("system", "developer")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
+_DATA_URL = re.compile(r"data:([^;,]*+)[^,]*;base64,")
 _FORMAT = re.compile(r'"(?:mimeType|format)":"([\w./+-]+)"')
 
 

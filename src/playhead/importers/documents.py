@@ -27,7 +27,13 @@ _constructor = SafeConstructor()
 
 
 def _by(method: Callable[[Any], Any]) -> Callable[[str], Any]:
-    return lambda text: method(yaml.ScalarNode("", text))
+    def read(text: str) -> Any:
+        # A number in base 60 takes quadratic time.
+        if len(text) > _LONGEST_NUMBER:
+            raise ValueError
+        return method(yaml.ScalarNode("", text))
+
+    return read
 
 
 def _first_argument(value: Any) -> Any:

@@ -4,6 +4,7 @@ import re
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from playhead.core.allowance import Allowance
 from playhead.core.values import MAX_DEPTH, encode
 from playhead.importers.captured import Captured, Headers, OtherFormat, Side, Unreadable, add_header
 from playhead.importers.documents import load_json, load_yaml
@@ -21,7 +22,9 @@ def is_cassette(start: bytes) -> bool:
     return bool(_YAML.match(start) or _JSON.match(start))
 
 
-def read_cassette(data: bytes) -> list[Captured]:
+def read_cassette(data: bytes, values: Allowance) -> list[Captured]:
+    # YAML opens a list with a dash.
+    values.spend(2 * data.count(b"- "))
     document = load_json(data) if re.match(rb'\s*\{\s*"', data) else load_yaml(data)
     interactions = document.get("interactions") if isinstance(document, dict) else None
     if not isinstance(interactions, list):

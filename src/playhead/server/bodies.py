@@ -5,12 +5,18 @@ from itertools import accumulate
 
 import msgspec
 
+from playhead.core.allowance import check_values
 from playhead.core.errors import TooLarge, UsageError
+from playhead.core.limits import MIB, Limits
 
 _OPENS = re.compile(rb"\s*+[\[{]")
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_UNMARKED = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def check_body(body: bytes, limits: Limits) -> None:
+    check_values(body, limits.max_body_values)
+    check_json_object(body, limits.max_body_depth)
 
 
 def check_json_object(body: bytes, depth: int) -> None:
@@ -30,6 +36,18 @@ def check_json_object(body: bytes, depth: int) -> None:
 def check_depth(body: bytes, limit: int) -> None:
     if not _OPENS.match(body) or body.count(b"[") + body.count(b"{") <= limit:
         return
-    steps = _STRING.sub(b"", body).translate(_STEPS, _NOT_BRACKETS)
-    if any(map(limit.__lt__, accumulate(memoryview(steps).cast("b")))):
-        raise TooLarge(f"The body is nested more than {limit} levels deep. Flatten it.")
+    depth, in_string, escape = 0, False, b""
+    # In pieces, so that memory stays small and other threads get their turns.
+    for at in range(0, len(body), MIB):
+        piece = escape + body[at : at + MIB]
+        escape = b"\\" * ((len(piece) - len(piece.rstrip(b"\\"))) % 2)
+        if b'\\"' in piece:
+            piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        stretches = piece.translate(_STEPS, _UNMARKED).split(b'"')
+        steps = b"".join(stretches[in_string::2])
+        in_string ^= len(stretches) % 2 == 0
+        if max(accumulate(memoryview(steps).cast("b"), initial=depth)) > limit:
+            raise TooLarge(f"The body is nested more than {limit} levels deep. Flatten it.")
+        depth += steps.count(1) - steps.count(255)
+        if depth <= 0 and steps:
+            return  # No reader goes past the end of the first value.

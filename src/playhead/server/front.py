@@ -20,7 +20,7 @@ from playhead.gateway.playback import send_whole
 from playhead.gateway.provider_client import ProviderClient
 from playhead.server import observing, otlp, playground
 from playhead.server.access import offered_key
-from playhead.server.bodies import check_json_object
+from playhead.server.bodies import check_body
 from playhead.server.calls import Calls
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
@@ -137,9 +137,9 @@ class Front:
         # A line of a tape file wraps a body, and its reader has the limit for that.
         if received.body and not _TAKES_TAPE.fullmatch(path):
             if len(received.body) < _INLINE_BYTES:
-                check_json_object(received.body, limits.max_body_depth)
+                check_body(received.body, limits)
             else:
-                await asyncio.to_thread(check_json_object, received.body, limits.max_body_depth)
+                await asyncio.to_thread(check_body, received.body, limits)
         # `curl -d` sends a form type, and a body that was compressed has another length now.
         scope["headers"] = [(b"content-type", b"application/json")]
         pending = [{"type": "http.request", "body": received.body or b"{}"}]

@@ -40,7 +40,7 @@ async def handle(host: Host, scope: Scope, receive: Receive, send: Send) -> None
 def _ingest(
     host: Host, key: Key, secret: str, received: Received, signal: Signal, as_json: bool
 ) -> bytes:
-    batch = otlp.read_batch(received.body, signal, as_json)
+    batch = otlp.read_batch(received.body, signal, as_json, host.settings.limits)
     added = host.spans.add(key.project, batch.spans, host.masker(key, secret))
     why = " ".join(filter(None, (batch.why, added.why)))
     return otlp.reply(signal, batch.rejected + added.rejected.total(), why, as_json)

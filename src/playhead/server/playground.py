@@ -15,7 +15,7 @@ from playhead.gateway.asgi import Receive, Scope, Send, read_request
 from playhead.gateway.playback import send_whole
 from playhead.gateway.provider_client import ProviderClient
 from playhead.server.access import offered_key, require
-from playhead.server.bodies import check_json_object
+from playhead.server.bodies import check_body
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.services.playground.overrides import Overrides, TryRequest, is_rfc_uuid
@@ -89,7 +89,7 @@ async def run_while_awaited(job: Try, client: ProviderClient, receive: Receive) 
 
 def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
     settings, runs = host.settings, host.runs(key)
-    check_json_object(body, settings.limits.max_body_depth)
+    check_body(body, settings.limits)
     try:
         trace_id, overrides = read_try(parse(body))
     except ValueError as error:

@@ -1,6 +1,5 @@
 """/v1/runs, tapes, diffs, forks and erasures."""
 
-from io import BytesIO
 from typing import Annotated
 
 import litestar
@@ -17,14 +16,13 @@ from playhead.core.names import LONGEST_NAME
 from playhead.core.secrets import Masker, is_key_variable
 from playhead.core.tape import Tape
 from playhead.dialects.fields import new_id
-from playhead.dialects.pool import Pool
 from playhead.server.access import require
 from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
 from playhead.services import api, blame, views
 from playhead.store.listing import Filter
 from playhead.store.removal import Subject
 from playhead.store.runs import Found
-from playhead.store.tape_file import parse_tape, tape_lines
+from playhead.store.tape_file import take_tape, tape_lines
 from playhead.store.writer import Page
 
 _RUN = "/v1/runs/{run:str}"
@@ -224,11 +222,7 @@ def _set_golden(request: Request, run: str, golden: bool) -> api.Goldens:
 
 def _tape_in(request: Request, body: bytes) -> Tape:
     limits = host_of(request).settings.limits
-    # Counting the lines refuses an overlong run before any of them is read.
-    limits.check_steps(body.count(b"\n{"))
-    tape = parse_tape(BytesIO(body), "The body", Pool())
-    limits.check_steps(len(tape.steps))
-    return tape
+    return take_tape(body, "The body", limits, limits.for_batch())
 
 
 def _writable(request: Request, run: str, trace_id: str | None) -> Found:

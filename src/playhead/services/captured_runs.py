@@ -37,7 +37,7 @@ from playhead.importers.captured import Captured, Side, Unreadable
 
 _SUFFIXES = {provider.name: provider.suffix for provider in PROVIDERS}
 _PUBLIC_URLS = {provider.public_url for provider in PROVIDERS}
-_AZURE = re.compile(r"(.*?)/openai/(?!v\d+/)[^?]*\?(?:.*&)?api-version=")
+_AZURE = re.compile(r"(?=[^?]*+\?(?:.*&)?api-version=)([^?]*?)/openai/(?!v\d+/)")
 _NAMES_MODEL = re.compile(rb'"model"\s*:\s*"')
 _OTHER_MODEL_ROUTE = re.compile(
     r"/v1/messages(/count_tokens)?$|:(countTokens|embedContent|batchEmbedContents)$"
@@ -50,6 +50,8 @@ _PROVIDER_ROUTE = re.compile(
 )
 # Such as a time zone, which a cookie of some web page holds and an answer may mention.
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+[-_/ .]?+)++")
+# Only answers are compressed, and each request repeats them, so a real file grows far less.
+_GROWTH = 20
 _LATEST_US = 2**63 // 1000
 
 
@@ -71,7 +73,7 @@ class CapturedRuns:
         self._secrets = secrets
         self._limits = Limits.read(environment)
 
-    def read(self, traffic: list[Captured]) -> tuple[Tape, Masker]:
+    def read(self, traffic: list[Captured], file_bytes: int) -> tuple[Tape, Masker]:
         """The run, as yet without a name, and the secrets that must not be stored with it."""
         calls = self._model_calls(traffic)
         if not calls:
@@ -80,7 +82,7 @@ class CapturedRuns:
                 " has an unusual address, name it with --upstream VARIABLE=URL."
             )
         self._limits.check_steps(len(calls))
-        builder = _Builder(self._limits, calls)
+        builder = _Builder(self._limits, calls, file_bytes)
         for call in calls:
             try:
                 builder.add(call)
@@ -137,13 +139,16 @@ class CapturedRuns:
 
 
 class _Builder:
-    def __init__(self, limits: Limits, calls: list[_Call]) -> None:
+    def __init__(self, limits: Limits, calls: list[_Call], file_bytes: int) -> None:
         self.records: list[Call] = []
         starts = (call.captured.start_us for call in calls)
         self.start_us = next((start for start in starts if 0 < start < _LATEST_US), 0)
         self._limits = limits
         self._room = limits.max_import_mib * MIB
-        self._reader = RequestReader(Pool())
+        self._unpacked = 0
+        self._most_unpacked = max(2 * limits.max_body_mib * MIB, _GROWTH * file_bytes)
+        self._values = limits.for_batch(2 * file_bytes)
+        self._reader = RequestReader(Pool(), limits=limits)
         self._content = xxh3_128()
 
     @property
@@ -158,6 +163,7 @@ class _Builder:
         captured, upstream, base = call
         headers = captured.request.headers
         sent, got = self._body(captured.request), self._body(captured.response)
+        self._values.spend_on(got)
         if captured.request.is_partial and not _is_json(sent):
             raise ValueError(_lacks("request"))
         path = captured.url[len(base) :].partition("#")[0]
@@ -198,6 +204,12 @@ class _Builder:
             raise TooLarge(
                 f"a body is larger than {limits.max_body_mib} MiB. PLAYHEAD_MAX_BODY_MIB raises"
                 " the limit."
+            )
+        self._unpacked += len(body)
+        if self._unpacked > self._most_unpacked:
+            raise TooLarge(
+                f"its bodies unpack to more than {self._most_unpacked // MIB:,} MiB, and over "
+                f"{_GROWTH} times its size. PLAYHEAD_MAX_BODY_MIB raises the limit."
             )
         self._room -= len(body)
         if self._room < 0:

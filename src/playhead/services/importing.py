@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from io import BufferedReader, BytesIO
+from io import BufferedReader
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -30,7 +30,7 @@ from playhead.services.span_files import SpanFiles
 from playhead.services.workspace import RunStore, Workspace, secrets_in
 from playhead.store.files import repository_root
 from playhead.store.summary import summarise
-from playhead.store.tape_file import parse_tape, tape_lines
+from playhead.store.tape_file import take_tape, tape_lines
 from playhead.store.writer import SpansAdded
 
 # Enough to tell a file's format by.
@@ -133,7 +133,7 @@ class Importer:
                 kind, data = self._open(source)
                 size += len(data)
                 if kind == "otlp":
-                    span_files.read(source.path, data)
+                    span_files.read(source.path, data, self._limits)
                     batch.append(Result(source.path, "read"))
                 else:
                     batch.append(self._read(source.path, kind, data))
@@ -187,14 +187,16 @@ class Importer:
         return kind, data.removeprefix(codecs.BOM_UTF8)
 
     def _read(self, path: Path, kind: Format, data: bytes) -> _Read | Result:
+        values = self._limits.for_batch(len(data))
         if kind == "tape":
-            tape = parse_tape(BytesIO(data), str(path), Pool())
+            tape = take_tape(data, str(path), self._limits, values)
             masker, name = Masker(self._secrets), tape.info.run
         else:
-            traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data)
-            (tape, masker), name = self._captured.read(traffic), _run_name([path.stem])
+            values.spend_on(data)
+            traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data, values)
+            (tape, masker), name = self._captured.read(traffic, len(data)), _run_name([path.stem])
             tape.info = structs.replace(tape.info, imported_from=self._place_of(path))
-        self._limits.check_steps(len(tape.steps))
+            self._limits.check_steps(len(tape.steps))
         read = _Read(path, tape, masker, iter(()) if self._name else _longer_names(path, name))
         # The copy keeps the trace id, so that an erasure finds it.
         read.rename(self._name or name)

@@ -9,6 +9,7 @@ from msgspec import structs
 from playhead.core.calls import Summary
 from playhead.core.errors import UsageError
 from playhead.core.figures import count
+from playhead.core.limits import Limits
 from playhead.core.spans import Span
 from playhead.importers import otlp
 from playhead.store.routing import Home, named_by, own_home
@@ -29,8 +30,8 @@ class SpanFiles:
     def __init__(self) -> None:
         self._batches: dict[Path, otlp.Batch] = {}
 
-    def read(self, path: Path, data: bytes) -> None:
-        self._batches[path] = otlp.read_file(data)
+    def read(self, path: Path, data: bytes, limits: Limits) -> None:
+        self._batches[path] = otlp.read_file(data, limits)
 
     def spans(self, name: str | None) -> list[Span]:
         spans = [span for batch in self._batches.values() for span in batch.spans]

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
+from io import BytesIO
 
 import msgspec
 from msgspec import Struct
@@ -13,8 +14,9 @@ from playhead.core.errors import DamagedTape, RunEnded
 from playhead.core.limits import Limits
 from playhead.core.secrets import Masker
 from playhead.dialects.pool import Pool
-from playhead.store.codec import Decoder, Encoder
+from playhead.store.codec import Encoder
 from playhead.store.database import Database
+from playhead.store.intake import CheckedDecoder
 from playhead.store.lines import Segment, read_segments
 from playhead.store.runs import Found
 from playhead.store.schema import records, runs
@@ -29,13 +31,13 @@ class _Numbered(Struct):
 class _Transcript:
     """The uploaded lines of one run, read and written again so that only checked ones are kept."""
 
-    def __init__(self, masker: Masker) -> None:
+    def __init__(self, masker: Masker, limits: Limits) -> None:
         self.positions: dict[int, int] = {}
-        self._decoder = Decoder(Pool())
+        self.decoder = CheckedDecoder(Pool(), limits)
         self._encoder = Encoder(masker)
 
     def add(self, line: bytes) -> bytes:
-        record: Record = self._decoder.record(line)
+        record: Record = self.decoder.record(line)
         self.positions[record.order] = len(self.positions)
         return self._encoder.line(record)
 
@@ -50,6 +52,7 @@ class Appender:
 
     def append(self, run: Found, body: bytes, masker: Masker) -> None:
         """All of the lines or none. One whose `n` is taken replaces that record."""
+        self._limits.check_steps(body.count(b"\n"))
         given = _by_number(body)
         with self._lock:
             transcript = self._recent.pop(run.pk, None)
@@ -68,10 +71,15 @@ class Appender:
                 or len(transcript.positions) != stored
                 or given.keys() & transcript.positions.keys()
             ):
-                transcript, old = _Transcript(masker), _stored_lines(connection, run.pk)
+                transcript, old = (
+                    _Transcript(masker, self._limits),
+                    _stored_lines(connection, run.pk),
+                )
             lines = dict(zip(map(_number, old), old, strict=True)) | given
             first = len(transcript.positions)
             self._limits.check_steps(first + len(lines))
+            values = self._limits.for_batch(sum(map(len, old)))
+            transcript.decoder.admit(body, values, len(old))
             changed = {}
             for position, (number, line) in enumerate(lines.items(), first):
                 try:
@@ -103,9 +111,9 @@ def _number(line: bytes) -> int:
 
 def _by_number(body: bytes) -> dict[int, bytes]:
     lines = {}
-    for place, line in enumerate(body.splitlines(), 1):
+    for place, line in enumerate(BytesIO(body), 1):
         try:
-            if line.strip():
+            if line := line.strip():
                 lines[_number(line)] = line
         except (ValueError, RecursionError) as error:
             raise DamagedTape(f"Line {place} is not a record of a tape file: {error}.") from error

@@ -11,6 +11,7 @@ from msgspec import Raw, Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from playhead.core.calls import Call, Record, Response, ToolRun, Traced
+from playhead.core.limits import UNLIMITED, Limits
 from playhead.core.secrets import Masker
 from playhead.core.spans import Events, Exchange, ForkMark, Span, Work
 from playhead.core.values import encode
@@ -92,9 +93,9 @@ def header_of(span: Span) -> Header:
 class Transcript:
     """Writes the lines of one segment. Each holds only the messages that are new in it."""
 
-    def __init__(self, pool: Pool, masker: Masker) -> None:
+    def __init__(self, pool: Pool, masker: Masker, limits: Limits = UNLIMITED) -> None:
         self.count = 0
-        self._reader = RequestReader(pool, _BODY_BYTES_KEPT)
+        self._reader = RequestReader(pool, _BODY_BYTES_KEPT, limits)
         self._masker = masker
         self._encoder = Encoder(masker)
 
@@ -103,7 +104,7 @@ class Transcript:
         self._masker = self._encoder.masker = masker
 
     def line(self, header: Header, content: Exchange | Work | Events | Record | None) -> bytes:
-        """Raises ValueError, and changes nothing, for content that could not be read back."""
+        """Raises ValueError or TooLarge, and changes nothing, for content that cannot be kept."""
         record = self._record(header, content)
         head = self._masker.mask_json(encode(header))
         line = b"null" if record is None else self._encoder.line(record)

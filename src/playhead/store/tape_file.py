@@ -2,20 +2,24 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
+from io import BytesIO
 from pathlib import Path
 from uuid import UUID
 
 import msgspec
 from msgspec import structs
 
+from playhead.core.allowance import Allowance
 from playhead.core.calls import Record, RunInfo
 from playhead.core.errors import DamagedTape, UsageError
+from playhead.core.limits import Limits
 from playhead.core.secrets import VARIABLE_NAME, Masker, is_key_variable
 from playhead.core.tape import Tape
 from playhead.core.values import encode, parse
 from playhead.dialects.pool import Pool
 from playhead.store.codec import FORMAT_VERSION, Decoder, Encoder
 from playhead.store.files import replace_file
+from playhead.store.intake import CheckedDecoder
 
 
 def tape_lines(tape: Tape, masker: Masker | None = None) -> Iterator[bytes]:
@@ -39,7 +43,21 @@ def read_tape(path: Path, pool: Pool) -> Tape:
 
 
 def parse_tape(lines: Iterable[bytes], name: str, pool: Pool) -> Tape:
-    decoder = Decoder(pool)
+    return _parse(lines, name, Decoder(pool))
+
+
+def take_tape(data: bytes, name: str, limits: Limits, values: Allowance) -> Tape:
+    """For one that is to be stored. Raises TooLarge past a limit."""
+    # Counting the lines refuses an overlong run before any of them is read.
+    limits.check_steps(data.count(b"\n{"))
+    decoder = CheckedDecoder(Pool(), limits)
+    decoder.admit(data, values)
+    tape = _parse(BytesIO(data), name, decoder)
+    limits.check_steps(len(tape.steps))
+    return tape
+
+
+def _parse(lines: Iterable[bytes], name: str, decoder: Decoder) -> Tape:
     info, expected = None, 0
     records: list[Record] = []
     number = 0

@@ -42,7 +42,8 @@ def fold(events: Iterable[JsonObject]) -> JsonObject:
 def _add_delta(block: JsonObject, delta: JsonObject) -> None:
     for name, value in delta.items():
         if name == "citation":
-            block["citations"] = [*(block.get("citations") or ()), value]
+            block["citations"] = block.get("citations") or []
+            block["citations"].append(value)
         elif name != "type" and isinstance(value, str):
             extend(block, name, value)
 

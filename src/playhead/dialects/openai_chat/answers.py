@@ -28,6 +28,14 @@ _GROWING = frozenset(
 )
 
 
+class _Items(list[Json]):
+    """A growing list, which finds a tool call by its index without a search."""
+
+    def __init__(self, items: list[Json]) -> None:
+        super().__init__(items)
+        self.latest: dict[Json, JsonObject] = {}
+
+
 def fold(events: Iterable[JsonObject]) -> JsonObject:
     body: JsonObject = {}
     choices: dict[int, JsonObject] = {}
@@ -58,14 +66,15 @@ def _merge(target: JsonObject, delta: JsonObject) -> None:
         held = target.get(name)
         if isinstance(value, str) and name in _GROWING:
             if type(held) is list:
-                _add_items(held, name, [{"type": "text", "text": value}] if value else [])
+                held = target[name] = _Items(held)
+            if type(held) is _Items:
+                _add_items(held, name, _as_parts(value))
             else:
                 extend(target, name, value)
         elif isinstance(value, list):
-            if type(held) is not list:
+            if type(held) is not _Items:
                 # Mistral switches between a string and a list of parts within one answer.
-                text = settle(held)
-                held = target[name] = [{"type": "text", "text": text}] if text else []
+                held = target[name] = _Items(_as_parts(settle(held)))
             _add_items(held, name, value)
         elif isinstance(value, dict):
             if not isinstance(held, dict):
@@ -75,22 +84,30 @@ def _merge(target: JsonObject, delta: JsonObject) -> None:
             target[name] = value
 
 
-def _add_items(items: list[Json], name: str, deltas: list[Json]) -> None:
+def _as_parts(content: Json) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _add_items(items: _Items, name: str, deltas: list[Json]) -> None:
     for delta in deltas:
         same = _continued_item(items, name, delta) if isinstance(delta, dict) else None
         if same is None:
             items.append(delta)
+            if name == "tool_calls":
+                items.latest[delta.get("index")] = delta
         else:
             _merge(same, delta)
 
 
-def _continued_item(items: list[Json], name: str, delta: JsonObject) -> JsonObject | None:
+def _continued_item(items: _Items, name: str, delta: JsonObject) -> JsonObject | None:
     if name == "tool_calls":
-        same = [item for item in items if item.get("index") == delta.get("index")]
+        same = items.latest.get(delta.get("index"))
         # Some hosts give every call the same index, or none.
         opens = delta.get("id") or (delta.get("function") or {}).get("name")
-        fresh = same and opens and (not delta.get("id") or delta["id"] != same[-1].get("id"))
-        return same[-1] if same and not (fresh and _is_whole(same[-1], delta)) else None
+        fresh = same and opens and (not delta.get("id") or delta["id"] != same.get("id"))
+        return same if same and not (fresh and _is_whole(same, delta)) else None
     last = items[-1] if items else {}
     grows = name in ("content", "thinking", "reasoning_details") and "type" in delta
     alike = all(last.get(key) == delta.get(key) for key in ("type", "index"))

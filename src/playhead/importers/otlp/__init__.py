@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from playhead.core.errors import UsageError
+from playhead.core.limits import Limits
 from playhead.core.spans import Span
 from playhead.core.values import encode
 from playhead.importers.otlp import genai_events, json_form
@@ -20,6 +21,7 @@ from playhead.importers.otlp.decoded import (
 
 __all__ = ["Batch", "failure", "is_otlp", "read_batch", "read_file", "reply"]
 
+_DEFAULTS = Limits()
 _OPENING = re.compile(
     rb'(?:\xef\xbb\xbf)?[\s\[]*(?:\{\s*\}\s*)*\{\s*"resource(?:Spans|Logs|Metrics)"'
 )
@@ -32,18 +34,22 @@ class Batch(NamedTuple):
     """Names the first span that was rejected, and the cause."""
 
 
-def read_batch(body: bytes, signal: Signal, as_json: bool) -> Batch:
+def read_batch(body: bytes, signal: Signal, as_json: bool, limits: Limits = _DEFAULTS) -> Batch:
     """Read an export request. Raises UsageError if the body as a whole is not one."""
+    values = limits.for_batch()
+    values.spend_on(body)
     if as_json:
-        return _gather(json_form.decode_request(body, signal))
+        return _gather(json_form.decode_request(body, signal, values))
     from playhead.importers.otlp import protobuf_form
 
-    return _gather(protobuf_form.decode_request(body, signal))
+    return _gather(protobuf_form.decode_request(body, signal, values))
 
 
-def read_file(data: bytes) -> Batch:
+def read_file(data: bytes, limits: Limits = _DEFAULTS) -> Batch:
     """Read any number of JSON export requests, as a collector's file exporter writes them."""
-    return _gather(json_form.decode_file(data))
+    values = limits.for_batch(len(data))
+    values.spend_on(data)
+    return _gather(json_form.decode_file(data, values))
 
 
 def is_otlp(start: bytes) -> bool:

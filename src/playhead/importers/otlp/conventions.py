@@ -1,6 +1,7 @@
 """Places a span in its trace and run, and hands it to the convention that it follows."""
 
 import re
+from functools import lru_cache
 
 from playhead.core.errors import UsageError
 from playhead.core.spans import (
@@ -14,6 +15,7 @@ from playhead.core.spans import (
     ForkMark,
     Span,
 )
+from playhead.core.values import Json, digest
 from playhead.importers.otlp import genai, genai_events, openinference, openllmetry
 from playhead.importers.otlp.decoded import RawEvent, RawSpan, whole_number
 
@@ -22,6 +24,7 @@ _SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
 # One flag says that the exporter knows whether the parent is remote, the other that it is.
 _REMOTE_PARENT = 0x300
 _LATEST_NS = 2**63 - 1
+_LONGEST_LABEL = 512
 
 
 def read_span(raw: RawSpan) -> Span | None:
@@ -36,7 +39,7 @@ def read_span(raw: RawSpan) -> Span | None:
         trace_id=raw.trace_id,
         span_id=raw.span_id,
         parent_id=parent_id,
-        scope=raw.scope,
+        scope=_label(raw.scope),
         start_ns=raw.start_ns,
         end_ns=raw.end_ns if raw.start_ns <= raw.end_ns <= _LATEST_NS else raw.start_ns,
         failed=raw.failed,
@@ -56,7 +59,7 @@ def read_logs(records: list[RawEvent]) -> Span:
     return Span(
         trace_id=first.trace_id,
         span_id=first.span_id,
-        scope=first.scope,
+        scope=_label(first.scope),
         start_ns=first.time_ns,
         end_ns=first.time_ns,
         from_log=True,
@@ -77,6 +80,17 @@ def _check_place(raw: RawSpan | RawEvent, time_ns: int) -> None:
         raise UsageError("its time is not in nanoseconds since 1970.")
 
 
+def _label(value: Json) -> str:
+    """Short, as one that a resource or a scope gives is stored with each of its spans."""
+    text = "" if isinstance(value, list | dict) else str(value)
+    return text if len(text) <= _LONGEST_LABEL else _shortened(text)
+
+
+@lru_cache(maxsize=4)
+def _shortened(text: str) -> str:
+    return f"{text[:_LONGEST_LABEL]}~{digest(text.encode()).hex()}"
+
+
 def _content(span: RawSpan) -> Content | None:
     attributes = span.attributes
     if "openinference.span.kind" in attributes:
@@ -95,17 +109,17 @@ def _session(span: RawSpan) -> tuple[int, str] | None:
         for holder in (span.attributes, span.resource):
             value = holder.get(name)
             if type(value) in (str, int) and value != "":
-                return rank, str(value)
+                return rank, _label(value)
     return None
 
 
 def _fork(span: RawSpan) -> ForkMark | None:
     for holder in (span.attributes, span.resource):
-        if FORK_ID in holder and holder[FORK_ID] and holder.get(FORK_PARENT):
+        if FORK_ID in holder and _label(holder[FORK_ID] or "") and holder.get(FORK_PARENT):
             return ForkMark(
-                str(holder[FORK_ID]),
-                str(holder[FORK_PARENT]),
-                str(holder.get(FORK_PARENT_TRACE_ID) or ""),
+                _label(holder[FORK_ID]),
+                _label(holder[FORK_PARENT]),
+                _label(holder.get(FORK_PARENT_TRACE_ID) or ""),
                 whole_number(holder.get(FORK_STEP)) or 0,
                 whole_number(holder.get(FORK_REPLAYED_CALLS)) or 0,
             )

@@ -9,10 +9,12 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
+from playhead.core.allowance import Allowance
 from playhead.core.calls import LOST
 from playhead.core.errors import UsageError
 from playhead.core.values import Json, JsonObject
 from playhead.importers.otlp.decoded import (
+    ITEM_VALUES,
     MALFORMED,
     Decoded,
     RawEvent,
@@ -32,10 +34,10 @@ _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _decode_at = json.JSONDecoder().raw_decode
 
 
-def decode_request(body: bytes, signal: Signal) -> Iterator[Decoded]:
+def decode_request(body: bytes, signal: Signal, values: Allowance) -> Iterator[Decoded]:
     try:
         request = json.loads(body) if body else {}
-        yield from _items(request, signal)
+        yield from _items(request, signal, values)
         # Unknown fields are ignored, but here that would silently drop all that was sent.
         if _LISTS[signal][0] not in request and any(key.startswith("resource") for key in request):
             raise ValueError(f"it has no {_LISTS[signal][0]}")
@@ -43,11 +45,12 @@ def decode_request(body: bytes, signal: Signal) -> Iterator[Decoded]:
         raise UsageError(f"The body is not an OTLP request in JSON: {error}.") from None
 
 
-def decode_file(data: bytes) -> Iterator[Decoded]:
+def decode_file(data: bytes, values: Allowance) -> Iterator[Decoded]:
     """A damaged line, such as the last of a file still being written, costs only itself."""
     # Bytes that are not UTF-8 become lone surrogates, and so mark their strings as cut.
     text = data.decode(errors="surrogateescape")
     documents = text.split("\n") if _is_line_by_line(text) else [text]
+    values.spend(ITEM_VALUES * len(documents))
     any_read, damaged = False, []
     for number, document in enumerate(documents, 1):
         end = 0
@@ -55,7 +58,7 @@ def decode_file(data: bytes) -> Iterator[Decoded]:
             while start := _NOT_SPACE.search(document, end):
                 found, end = _decode_at(document, start.start())
                 for request, signal in product(found if type(found) is list else [found], _LISTS):
-                    yield from _items(request, signal)
+                    yield from _items(request, signal, values)
                 any_read = True
         except json.JSONDecodeError as error:
             damaged.append(f"Line {number + error.lineno - 1} is not JSON: {error.msg}.")
@@ -70,7 +73,7 @@ def _is_line_by_line(text: str) -> bool:
     return re.match(r"[\s\ufeff]*\{[^\n]*\}[ \t\r]*\n", text) is not None
 
 
-def _items(request: Json, signal: Signal) -> Iterator[Decoded]:
+def _items(request: Json, signal: Signal, values: Allowance) -> Iterator[Decoded]:
     groups, scoped_lists, items = _LISTS[signal]
     if type(request) is not dict:
         raise TypeError(f"it must be an object with {groups}")
@@ -78,7 +81,9 @@ def _items(request: Json, signal: Signal) -> Iterator[Decoded]:
         resource = _attributes(group.get("resource") or {})
         for scoped in _objects(group, scoped_lists):
             scope = _text((scoped.get("scope") or {}).get("name"))
-            for position, item in enumerate(_list(scoped, items)):
+            listed = _list(scoped, items)
+            values.spend(ITEM_VALUES * len(listed))
+            for position, item in enumerate(listed):
                 try:
                     if signal == "traces":
                         yield _span(item, scope, resource)
