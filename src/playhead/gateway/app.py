@@ -6,9 +6,10 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from playhead.core.allowance import check_values
 from playhead.core.calls import Response
-from playhead.core.errors import ApiError
-from playhead.core.limits import MIB
+from playhead.core.errors import ApiError, TooLarge
+from playhead.core.limits import MIB, Limits
 from playhead.gateway.asgi import Receive, Received, Scope, Send, read_request
 from playhead.gateway.playback import play
 from playhead.gateway.refusals import error_response
@@ -24,11 +25,12 @@ _COPY_DELAY_S = 0.25
 
 
 class SessionApp:
-    def __init__(self, session: Session, base_url: str, max_body_mib: int) -> None:
+    def __init__(self, session: Session, base_url: str, limits: Limits) -> None:
         self.session = session
         self.tools = ToolRoutes(session)
         self._base_url = base_url
-        self._limit = max_body_mib * MIB
+        self._limit = limits.max_body_mib * MIB
+        self._most_values = limits.max_body_values
         self._client: ProviderClient | None = None
         self._in_flight: set[asyncio.Task[object]] = set()
         self._copy_timer: asyncio.TimerHandle | None = None
@@ -41,17 +43,14 @@ class SessionApp:
             if received is None:
                 return
             incoming = provider_call(session.upstreams, path, scope, received)
-        except ApiError as error:
-            await play(
-                Reply(session.turn_away(error.status, error.type, f"{error} It was not sent.")),
-                receive,
-                send,
-            )
+            if incoming is None:
+                await play(Reply(self._other_route(path, received.body)), receive, send)
+                return
+            outcome = session.receive(incoming)
+        except (ApiError, TooLarge) as error:
+            kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
+            await play(Reply(session.turn_away(*kind, f"{error} It was not sent.")), receive, send)
             return
-        if incoming is None:
-            await play(Reply(self._other_route(path, received.body)), receive, send)
-            return
-        outcome = session.receive(incoming)
         base = upstream_base(self._base_url, path, incoming)
         task = asyncio.current_task()
         assert task is not None
@@ -100,6 +99,7 @@ class SessionApp:
 
     def _other_route(self, path: str, body: bytes) -> Response:
         if path.startswith("/tools/"):
+            check_values(body, self._most_values)
             self._commit_soon()
             return self.tools.answer(path.removeprefix("/tools"), body)
         if path == "/discard":

@@ -178,6 +178,7 @@ class HostedSession(Session):
         """Take a call that the client made to its own provider."""
         if not self.replay.can_go_live:
             raise UsageError("This replay has no live point, so it takes no live calls.")
+        self._limits.for_batch().spend_on(response.body)
         request = self.read(incoming)
         self.learn_credentials(incoming.headers, request)
         live = self.begin_live(incoming, request)
@@ -222,7 +223,7 @@ class HostedSession(Session):
             self.reader = self._new_reader()
         else:
             # The writer knows messages by identity, so the pool that made them must stay.
-            self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT)
+            self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT, self._limits)
 
     def _apply(self, event: Event) -> None:
         self.events += 1
@@ -275,7 +276,7 @@ class HostedSession(Session):
         return any(each.blob and each.api.conversational for each in envelopes)
 
     def _new_reader(self) -> RequestReader:
-        return RequestReader(Pool(self._shared.pool), _BODY_BYTES_KEPT)
+        return RequestReader(Pool(self._shared.pool), _BODY_BYTES_KEPT, self._limits)
 
     def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
         if not self.definition.forwards:

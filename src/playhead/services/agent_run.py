@@ -140,7 +140,7 @@ class AgentRun:
         settings = read_settings(options.folder) if tape.records else Settings()
         self.ignore = (*settings.ignore, *options.ignore)
         self.volatile = Volatile((*settings.volatile, *options.volatile))
-        self._max_body_mib = Limits.read(environment).max_body_mib
+        self._limits = Limits.read(environment)
         self._accounts = _accounts_for(script, environment)
         # Code inside a block may set further variables, as `load_dotenv` does.
         watched = os.environ if options.shell == "python" else None
@@ -196,7 +196,7 @@ class AgentRun:
                 plan=plan,
                 masker=self._masker,
             ),
-            reader=RequestReader(script.pool),
+            reader=RequestReader(script.pool, limits=self._limits),
             masker=self._masker,
             upstreams=self.upstreams,
             accounts=self._accounts,
@@ -210,7 +210,7 @@ class AgentRun:
             meter=script.meter,
             live_half=LiveHalf(self.tape, overrides, script.pool) if overrides else None,
         )
-        self._app: SessionApp = SessionApp(self.session, self.base_url, self._max_body_mib)
+        self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         endpoint().serve(self._token, self._app)
 
     @cached_property

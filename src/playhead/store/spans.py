@@ -12,6 +12,7 @@ import zstandard
 from msgspec import structs
 from sqlalchemy import select
 
+from playhead.core.errors import TooLarge
 from playhead.core.limits import MIB, Limits
 from playhead.core.secrets import Masker
 from playhead.core.spans import Span
@@ -167,7 +168,7 @@ class SpanStore:
             self._size -= opened.size if opened else 0
             segments = () if is_new else read_segments(rows.connection, run.pk)
             keys = {read_header(line).key for _, lines in segments for line in lines}
-            transcript = Transcript(self._settings.sharing_settings(), rows.masker)
+            transcript = Transcript(self._settings.sharing_settings(), rows.masker, self._limits)
             opened = self._open[run.pk] = _Open(run.epoch or 0, keys, transcript)
         self._open.move_to_end(run.pk)
         opened.used = time.monotonic()
@@ -183,7 +184,7 @@ class SpanStore:
                 if len(opened.keys) >= most:
                     raise ValueError(f"a run has at most {most:,} steps (PLAYHEAD_MAX_RUN_STEPS)")
                 line = opened.transcript.line(header, content)
-            except (ValueError, RecursionError) as error:
+            except (ValueError, RecursionError, TooLarge) as error:
                 rows.done.rejected[str(error)] += 1
                 continue
             opened.keys.add(header.key)
