@@ -10,6 +10,8 @@ from playhead.gateway.refusals import error_response
 _HEAD_BYTES = 64 * 1024
 # uvicorn stops reading at 64 KiB, which most of an agent's requests are past.
 _BODY_BYTES_BUFFERED = 1024 * 1024
+# A copy of a large answer would be held for each client that is slow to read it.
+_JOINED_BYTES = 64 * 1024
 
 
 class Protocol(HttpToolsProtocol):
@@ -63,7 +65,10 @@ class _Joining:
             self._loop.call_soon(self._flush)
         else:
             head, self._head = self._head, b""
-            self._transport.write(head + data)
+            if len(data) < _JOINED_BYTES:
+                self._transport.write(head + data)
+            else:
+                self._transport.writelines((head, data))
 
     def _flush(self) -> None:
         if self._head and not self._transport.is_closing():

@@ -1,9 +1,11 @@
 """The pooled connection to providers."""
 
+import asyncio
 from collections.abc import Mapping
 from functools import lru_cache
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from playhead.core.calls import Response
@@ -31,6 +33,7 @@ HOP_BY_HOP = frozenset(
     }
 )
 _CONNECT_TIMEOUT_S = 30
+_WATCH_EVERY_S = 0.25
 FAILURES = (aiohttp.ClientError, OSError, ValueError)
 
 
@@ -100,6 +103,7 @@ class ProviderClient:
         except FAILURES as error:
             raise Unreachable(upstream, error) from error
         answer.status = answer.status if 200 <= answer.status < 600 else 502
+        _watch_framing(answer)
         return answer
 
     async def fetch(
@@ -128,6 +132,17 @@ class ProviderClient:
             raise Overlong(upstream, self._limit)
         body += piece
         return piece
+
+
+def _watch_framing(answer: aiohttp.ClientResponse) -> None:
+    """At a malformed chunk aiohttp closes the connection, but leaves the body's reader waiting."""
+    protocol = answer.connection and answer.connection.protocol
+    if protocol is None or answer.content.is_eof():
+        return
+    if isinstance(protocol.exception(), HttpProcessingError):
+        answer.content.set_exception(aiohttp.ClientPayloadError())
+    else:
+        asyncio.get_running_loop().call_later(_WATCH_EVERY_S, _watch_framing, answer)
 
 
 @lru_cache(maxsize=64)
