@@ -1,7 +1,9 @@
 """The `playhead` command. A command imports what it needs when it runs, so `--help` is quick."""
 
+import errno
 import os
 import sys
+from contextlib import suppress
 from itertools import takewhile
 from typing import Annotated
 
@@ -9,6 +11,8 @@ import typer
 
 from playhead.cli import agents, blaming, importing, runs, serving, testing, trying
 from playhead.core.errors import PlayheadError, UsageError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     help="Record an unchanged LLM agent, replay it with no model call, and fork it at any step.\n\n"
@@ -62,10 +66,25 @@ def _check_text(arguments: list[str]) -> None:
             raise UsageError(message) from None
 
 
+def _run() -> None:
+    _check_text(sys.argv[1:])
+    try:
+        try:
+            app(prog_name="playhead")
+        finally:
+            with suppress(BrokenPipeError):
+                print(end="", flush=True)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        # Python would try to write what is left once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        raise PlayheadError(f"Cannot write: {error.strerror}. Make room, and try again.") from error
+
+
 def main() -> None:
     try:
-        _check_text(sys.argv[1:])
-        app(prog_name="playhead")
+        _run()
     except PlayheadError as error:
         from playhead.cli.terminal import exit_status, say
 

@@ -18,7 +18,7 @@ from playhead.core.calls import Summary
 from playhead.core.errors import ApiError, NameTaken, PlayheadError, RunNotFound, UsageError
 from playhead.core.limits import MIB, Limits
 from playhead.core.names import LONGEST_NAME, check_run_name
-from playhead.core.secrets import Masker, is_secret_name
+from playhead.core.secrets import Masker, may_hold_secret
 from playhead.core.tape import Tape
 from playhead.core.values import digest
 from playhead.dialects.pool import Pool
@@ -110,7 +110,7 @@ class Importer:
         self._workspace, self._name = workspace, name
         environment = workspace.environment
         self._limits = Limits.read(environment)
-        self._secrets = {n: v for n, v in secrets_in(environment).items() if is_secret_name(n)}
+        self._secrets = {n: v for n, v in secrets_in(environment).items() if may_hold_secret(n, v)}
         self._captured = CapturedRuns(environment, upstreams, self._secrets)
         self._names_given: set[str] = set()
         root = repository_root()

@@ -7,8 +7,9 @@ import select
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from zlib import crc32
 
@@ -60,6 +61,15 @@ class Database:
             lock = f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK + (crc32(kind.encode()) << 31)})"
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
             yield connection
+
+    @contextmanager
+    def scratch_copy(self) -> Iterator["Database"]:
+        """Of a SQLite store."""
+        with TemporaryDirectory(prefix="playhead-") as folder:
+            with self.begin() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (os.path.join(folder, _FILE_NAME),))
+            with closing(Database(folder, create=False)) as copy:
+                yield copy
 
     def failure(self, error: Exception) -> StoreError:
         cause = getattr(error, "strerror", None) or " ".join(

@@ -1,7 +1,7 @@
 """The runs of one project."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 from sqlalchemy import Connection, select
@@ -186,9 +186,8 @@ class Runs:
 
     def digest(self, pk: int, info: RunInfo) -> Digest:
         digest = Digest.of(self.read(pk, info, Pool()))
-        if not self.database.is_read_only:
-            with self.database.begin() as connection:
-                digest.save(connection, pk)
+        with self.database.begin() as connection:
+            digest.save(connection, pk)
         return digest
 
     def page(
@@ -204,6 +203,10 @@ class Runs:
     def search(
         self, kept: listing.Filter, limit: int | None, cursor: int | None = None
     ) -> listing.Listing:
+        if self.database.is_read_only and self._behind(1):
+            # A run is listed by its digest, which this store cannot take.
+            with self.database.scratch_copy() as copy:
+                return Runs(copy, self.project).search(kept, limit, cursor)
         self.settle(self._most_settled and limit and max(limit, self._most_settled))
         with self.database.begin() as connection:
             return listing.newest(connection, self.project, kept, limit, cursor)
@@ -257,15 +260,7 @@ class Runs:
 
     def settle(self, most: int | None = None) -> int:
         """Digest the runs that have grown since, newest first. Returns how many there were."""
-        if self.database.is_read_only:
-            return 0
-        behind = select(runs.c.pk, runs.c.info).where(
-            runs.c.settled.is_(False),
-            self._listed,
-            runs.c.ended | runs.c.digested.is_distinct_from(RECORD_COUNT),
-        )
-        with self.database.begin() as connection:
-            rows = connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()
+        rows = self._behind(most)
         for pk, info in rows:
             try:
                 self.digest(pk, decode_info(info))
@@ -274,6 +269,15 @@ class Runs:
                 with self.database.begin() as connection:
                     Digest.of(Held(Tape(decode_info(info)), {}, 0)).save(connection, pk)
         return len(rows)
+
+    def _behind(self, most: int | None) -> Sequence[Any]:
+        behind = select(runs.c.pk, runs.c.info).where(
+            runs.c.settled.is_(False),
+            self._listed,
+            runs.c.ended | runs.c.digested.is_distinct_from(RECORD_COUNT),
+        )
+        with self.database.begin() as connection:
+            return connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()
 
 
 class OpenRun:
