@@ -10,6 +10,12 @@ _WEIGHTS = ((b",", 1), (b"\n", 1), (b"{", 3), (b"[", 3))
 _HEAVIEST = max(weight for _, weight in _WEIGHTS)
 _CHUNK = 1024 * 1024
 
+# What each of these takes once it is read, beside the values in it.
+LINE_VALUES = 8
+MESSAGE_VALUES = 16
+FIELD_VALUES = 16
+SPAN_VALUES = 32
+
 
 class Allowance:
     """A number of values, which reading uses up. Raises TooLarge when it runs out."""
@@ -20,20 +26,23 @@ class Allowance:
     def spend(self, values: int) -> None:
         self._left -= values
         if self._left < 0:
-            raise TooLarge(
-                f"The input holds more than {self._values:,} values. Split it, or raise "
-                "PLAYHEAD_MAX_BODY_VALUES."
-            )
+            raise too_many_values(self._values)
 
-    def spend_on(self, data: bytes, start: int = 0) -> None:
+    def spend_on(self, data: bytes) -> None:
         """Marks inside strings count too, as a tool's arguments are JSON in a string."""
-        for at in range(start, len(data), _CHUNK):
+        for at in range(0, len(data), _CHUNK):
             for mark, weight in _WEIGHTS:
                 # Finding is far quicker than counting, and base64 has no mark.
                 if (first := data.find(mark, at, at + _CHUNK)) >= 0:
                     self.spend(weight * data.count(mark, first, at + _CHUNK))
 
 
-def check_values(data: bytes, most: int, start: int = 0) -> None:
-    if (len(data) - start) * _HEAVIEST > most:
-        Allowance(most).spend_on(data, start)
+def check_values(data: bytes, most: int) -> None:
+    if len(data) * _HEAVIEST > most:
+        Allowance(most).spend_on(data)
+
+
+def too_many_values(most: int) -> TooLarge:
+    return TooLarge(
+        f"The input holds more than {most:,} values. Split it, or raise PLAYHEAD_MAX_BODY_VALUES."
+    )

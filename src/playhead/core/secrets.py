@@ -160,7 +160,9 @@ class Masker:
         if not _worth_searching(value):
             return
         landmark = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
-        spellings = "".join(map(_spellings, value))
+        # Tried at each of many backslashes in a row, an escape would take quadratic time.
+        opening = "" if value[0].isascii() and value[0].isalnum() else r"(?!(?<=\\)\\{64})"
+        spellings = opening + "".join(map(_spellings, value))
         secret = _Secret(len(self), value.encode(), marker(source).encode(), landmark, spellings)
         # A secret that contains another must go first, or part of it would stay.
         insort(self._secrets, secret, key=lambda each: -len(each.value))
@@ -238,18 +240,18 @@ def _spellings(char: str) -> str:
 
 def _delta_spans(body: bytes) -> list[list[tuple[int, int]]]:
     """Where the pieces of each streamed string lie. Indexes keep parallel tool calls apart."""
-    strings: defaultdict[bytes, list[tuple[int, int]]] = defaultdict(list)
-    indexes = b""
+    strings: defaultdict[tuple[bytes, int], list[tuple[int, int]]] = defaultdict(list)
+    indexes = 0
     pending: list[tuple[bytes, tuple[int, int]]] = []
     for found in _STREAM_FIELD.finditer(body + b"\n"):
         if found.lastindex == 2:
             pending.append((found[1], found.span(2)))
         elif found.lastindex:
-            indexes += b"/" + found[found.lastindex]
+            indexes = hash((indexes, found[found.lastindex]))
         elif pending or indexes:
             for name, span in pending:
-                strings[name + indexes].append(span)
-            indexes, pending = b"", []
+                strings[name, indexes].append(span)
+            indexes, pending = 0, []
     return [spans for spans in strings.values() if len(spans) > 1]
 
 

@@ -20,6 +20,7 @@ from playhead.core.calls import (
     Traced,
 )
 from playhead.core.history import Turn
+from playhead.core.limits import UNLIMITED, Limits
 from playhead.core.lineage import Lineage, Trail
 from playhead.core.messages import Answer, ToolCall, ToolResult
 from playhead.core.values import Json, as_text
@@ -142,20 +143,22 @@ Step: TypeAlias = ModelStep | ToolStep
 
 
 class Tape:
-    def __init__(self, info: RunInfo, records: Iterable[Record] = ()) -> None:
+    def __init__(
+        self, info: RunInfo, records: Iterable[Record] = (), limits: Limits = UNLIMITED
+    ) -> None:
         self.info = info
         self.stored_summary: Summary | None = None
         """Where the store has it, which spares pricing every step again."""
         self.is_try = info.fork is not None and info.fork.is_try
         self.records = sorted(records, key=attrgetter("order"))
-        self.steps = _derive_steps(self.records, self.is_try)
+        self.steps = _derive_steps(self.records, self.is_try, limits)
         self.model_steps = [step for step in self.steps if isinstance(step, ModelStep)]
         self.tool_steps = [
             step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
         ]
 
 
-def _derive_steps(records: list[Record], is_try: bool) -> list[Step]:
+def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[Step]:
     steps: list[Step] = []
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
@@ -179,7 +182,9 @@ def _derive_steps(records: list[Record], is_try: bool) -> list[Step]:
             _link(step, lineage, awaiting_result)
         if call.response.ok:
             lineage.add(Trail.of(call.request, step.answer), step)
-        for position, tool_call in enumerate(step.answer.message.calls):
+        calls = step.answer.message.calls
+        limits.check_steps(len(steps) + len(calls))
+        for position, tool_call in enumerate(calls):
             tool = awaiting_result[tool_call.id] = ToolStep(tool_call, step, position)
             awaiting_run[tool_call.name].append(tool)
             step.tools.append(tool)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from playhead.core.allowance import check_values
+from playhead.core.allowance import FIELD_VALUES, check_values, too_many_values
 from playhead.core.calls import Blob, Request
 from playhead.core.errors import TooLarge
 from playhead.core.history import Entry, History
@@ -105,8 +105,7 @@ class RequestReader:
     def _split(
         self, dialect: Dialect, body: bytes
     ) -> tuple[dict[str, Raw | bytes], str | None, History | None]:
-        check_values(body, self._limits.max_body_values)
-        fields = _split_object(body)
+        fields = self._fields(body)
         for name in dialect.history_fields:
             if items := _objects(fields.get(name)):
                 break
@@ -134,8 +133,7 @@ class RequestReader:
         if shared is None:
             return None
         best, ends = shared.seen, shared.ends
-        check_values(body, self._limits.max_body_values, ends[-1])
-        fields = _split_object(_RESUMED_OPENING + memoryview(body)[ends[-1] :])
+        fields = self._fields(_RESUMED_OPENING + memoryview(body)[ends[-1] :])
         listed = fields.pop(_RESUMED_FIELD)
         if not fields.keys().isdisjoint(dialect.history_fields):
             return None  # A later field may be the one that holds the history.
@@ -195,6 +193,13 @@ class RequestReader:
         if not fields.keys().isdisjoint(seen.dialect.history_fields):
             return None
         return {name: bytes(raw) for name, raw in fields.items()}, system
+
+    def _fields(self, data: bytes) -> dict[str, Raw]:
+        check_values(data, self._limits.max_body_values)
+        fields = _split_object(data)
+        if len(fields) * FIELD_VALUES > self._limits.max_body_values:
+            raise too_many_values(self._limits.max_body_values)
+        return fields
 
     def _remember(self, seen: _Seen) -> None:
         recent = self._recent

@@ -91,6 +91,9 @@ class Front:
         observing.note_request(
             request_id, route, status or 499, time.perf_counter() - began, state.get("key")
         )
+        # Both are in cycles that hold the body, and bodies are too few to start the collector.
+        _let_go(failure)
+        state.clear()
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, state = scope["path"], scope["state"]
@@ -181,6 +184,11 @@ class Front:
                     pass
             except Exception as error:
                 _log.error({"event": "sweep_failed"}, exc_info=error)
+
+
+def _let_go(error: BaseException | None) -> None:
+    while error and error.__traceback__:
+        error.__traceback__, error = None, error.__context__
 
 
 def _failure_response(error: Exception, scope: Scope, request_id: str) -> Response:

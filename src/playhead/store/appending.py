@@ -115,6 +115,8 @@ def _by_number(body: bytes) -> dict[int, bytes]:
         try:
             if line := line.strip():
                 lines[_number(line)] = line
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise DamagedTape(f"Line {place} is nested too deeply.") from None
+        except ValueError as error:
             raise DamagedTape(f"Line {place} is not a record of a tape file: {error}.") from error
     return lines

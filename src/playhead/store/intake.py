@@ -1,22 +1,23 @@
 """Reads a tape that comes from outside. A short line may stand for a great deal, through ranges."""
 
+from typing import Any
+
 from msgspec import Raw
 
-from playhead.core.allowance import Allowance
-from playhead.core.calls import Call, Envelope, Record
+from playhead.core.allowance import FIELD_VALUES, LINE_VALUES, MESSAGE_VALUES, Allowance
+from playhead.core.calls import Call, Envelope, Record, Request
 from playhead.core.errors import TooLarge
 from playhead.core.history import History
 from playhead.core.limits import MIB, Limits
 from playhead.dialects.pool import Pool
 from playhead.store.codec import Decoder
 
-# What these cost once they are read, in values.
-_LINE, _MESSAGE = 8, 16
 # Looking up a repeated field of this size takes as long as reading a message again.
 _BYTES_PER_REPEAT = 8 * 1024
 # The part of the limit on repeats that any one line may use. The rest comes line by line, so
 # that a tape which would pass the limit is refused at its start.
 _UP_FRONT = 50
+_USUAL_FIELDS = 32
 
 
 class CheckedDecoder(Decoder):
@@ -33,7 +34,7 @@ class CheckedDecoder(Decoder):
     def admit(self, data: bytes, values: Allowance, lines_before: int = 0) -> None:
         """Announce the lines to come: `data`, after some that were checked earlier."""
         lines, most = data.count(b"\n") + 1, self._limits.max_tape_repeats
-        values.spend(lines * _LINE)
+        values.spend(lines * LINE_VALUES)
         values.spend_on(data)
         self._values = values
         self._allowed = self._repeats + most // _UP_FRONT
@@ -52,9 +53,15 @@ class CheckedDecoder(Decoder):
                     self._values.spend_on(response.body)
         return record
 
+    def _request(self, wire: Any) -> Request:
+        self._values.spend(
+            max(len(wire.fields) + len(wire.same_as) - _USUAL_FIELDS, 0) * FIELD_VALUES
+        )
+        return super()._request(wire)
+
     def _history(self, envelope: Envelope, pieces: list[Raw]) -> History:
         self._limits.check_messages(len(pieces))
-        self._values.spend(len(pieces) * _MESSAGE)
+        self._values.spend(len(pieces) * MESSAGE_VALUES)
         history = super()._history(envelope, pieces)
         self._limits.check_messages(len(history))
         self._repeat(history.digested)

@@ -1,7 +1,7 @@
 """Word search: one document for each run, holding its distinct words and nothing else."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from sqlalchemy import (
@@ -27,6 +27,9 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 # Anything longer is encoded data, and its start is enough to find it by.
 _LONGEST_WORD = 32
+_MOST_WORDS = 1_000_000
+_PIECE_CHARACTERS = 1_000_000
+_PIECE = re.compile(rf".{{1,{_PIECE_CHARACTERS}}}\w{{0,{_LONGEST_WORD}}}", re.DOTALL)
 _MOST_TERMS = 64
 # A tsvector holds at most 1 MB.
 _WORDS_PER_VECTOR = 5_000
@@ -36,9 +39,20 @@ _FEW = 1_000
 def words_of(texts: Iterable[str]) -> list[str]:
     # Splitting first is several times quicker than matching all of the text.
     distinct: set[str] = set()
+    for piece in _pieces(texts):
+        if len(distinct) < _MOST_WORDS:
+            distinct.update(piece.casefold().split())
+    words: set[str] = set()
+    for piece in _pieces([" ".join(distinct)]):
+        if len(words) < 2 * _MOST_WORDS:
+            words.update([word[:_LONGEST_WORD] for word in _WORD.findall(piece)])
+    return sorted(words)
+
+
+def _pieces(texts: Iterable[str]) -> Iterator[str]:
+    """A list of a long text's words takes twenty times its size."""
     for each in texts:
-        distinct.update(each.casefold().split())
-    return sorted({word[:_LONGEST_WORD] for word in _WORD.findall(" ".join(distinct))})
+        yield from _PIECE.findall(each) if len(each) > _PIECE_CHARACTERS else (each,)
 
 
 def install(connection: Connection) -> None:

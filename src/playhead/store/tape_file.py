@@ -43,7 +43,7 @@ def read_tape(path: Path, pool: Pool) -> Tape:
 
 
 def parse_tape(lines: Iterable[bytes], name: str, pool: Pool) -> Tape:
-    return _parse(lines, name, Decoder(pool))
+    return Tape(*_parse(lines, name, Decoder(pool)))
 
 
 def take_tape(data: bytes, name: str, limits: Limits, values: Allowance) -> Tape:
@@ -52,12 +52,12 @@ def take_tape(data: bytes, name: str, limits: Limits, values: Allowance) -> Tape
     limits.check_steps(data.count(b"\n{"))
     decoder = CheckedDecoder(Pool(), limits)
     decoder.admit(data, values)
-    tape = _parse(BytesIO(data), name, decoder)
+    tape = Tape(*_parse(BytesIO(data), name, decoder), limits)
     limits.check_steps(len(tape.steps))
     return tape
 
 
-def _parse(lines: Iterable[bytes], name: str, decoder: Decoder) -> Tape:
+def _parse(lines: Iterable[bytes], name: str, decoder: Decoder) -> tuple[RunInfo, list[Record]]:
     info, expected = None, 0
     records: list[Record] = []
     number = 0
@@ -83,7 +83,7 @@ def _parse(lines: Iterable[bytes], name: str, decoder: Decoder) -> Tape:
     if len(records) < expected:
         cause = f"the file ends after {len(records)} of its {expected} records"
         raise _damaged(f"{name}, line {number + 1}", cause)
-    return Tape(info, records)
+    return info, records
 
 
 def _read_header(line: bytes, place: str) -> tuple[RunInfo, int]:

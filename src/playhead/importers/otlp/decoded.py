@@ -11,9 +11,6 @@ Signal: TypeAlias = Literal["traces", "logs"]
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What reading raises where a value is not of the type that its convention gives it."""
 
-ITEM_VALUES = 32
-"""What a span or a log record counts as, beside the values in it."""
-
 STATUS_OK, STATUS_ERROR = 1, 2
 
 

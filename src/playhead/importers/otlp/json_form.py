@@ -9,12 +9,11 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
-from playhead.core.allowance import Allowance
+from playhead.core.allowance import SPAN_VALUES, Allowance
 from playhead.core.calls import LOST
 from playhead.core.errors import UsageError
 from playhead.core.values import Json, JsonObject
 from playhead.importers.otlp.decoded import (
-    ITEM_VALUES,
     MALFORMED,
     Decoded,
     RawEvent,
@@ -50,7 +49,7 @@ def decode_file(data: bytes, values: Allowance) -> Iterator[Decoded]:
     # Bytes that are not UTF-8 become lone surrogates, and so mark their strings as cut.
     text = data.decode(errors="surrogateescape")
     documents = text.split("\n") if _is_line_by_line(text) else [text]
-    values.spend(ITEM_VALUES * len(documents))
+    values.spend(SPAN_VALUES * len(documents))
     any_read, damaged = False, []
     for number, document in enumerate(documents, 1):
         end = 0
@@ -82,7 +81,7 @@ def _items(request: Json, signal: Signal, values: Allowance) -> Iterator[Decoded
         for scoped in _objects(group, scoped_lists):
             scope = _text((scoped.get("scope") or {}).get("name"))
             listed = _list(scoped, items)
-            values.spend(ITEM_VALUES * len(listed))
+            values.spend(SPAN_VALUES * len(listed))
             for position, item in enumerate(listed):
                 try:
                     if signal == "traces":

@@ -14,11 +14,10 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from playhead.core.allowance import Allowance
+from playhead.core.allowance import SPAN_VALUES, Allowance
 from playhead.core.errors import UsageError
 from playhead.core.values import Json, JsonObject
 from playhead.importers.otlp.decoded import (
-    ITEM_VALUES,
     Decoded,
     RawEvent,
     RawSpan,
@@ -88,7 +87,7 @@ def _fields(message: bytes, values: Allowance) -> tuple[list[bytes], list[bytes]
     """The values of a message's fields 1 and 2, unparsed."""
     found: tuple[list[bytes], list[bytes]] = [], []
     fields: Any = UnknownFieldSet(_parsed(Empty, message, values))
-    values.spend(ITEM_VALUES * len(fields))
+    values.spend(SPAN_VALUES * len(fields))
     for field in fields:
         if field.field_number <= 2 and field.wire_type == LENGTH_DELIMITED:
             found[field.field_number - 1].append(field.data)

@@ -12,11 +12,11 @@ from playhead.services.tape_tests.hunks import Token
 _EPOCH = r"\b1\d{9}(?:\d{3}|\.\d+)?\b"
 _BARE = r"\b"
 _LABEL = re.compile(r"(?:[A-Za-z]+[-_]+)+(?=[A-Za-z0-9])")
-_LEAD = re.compile(r"[A-Za-z_]{2,}[\"']?[ :=#\"']{1,4}$")
+_LEAD = re.compile(r"(?<![A-Za-z_])[A-Za-z_]{2,}[\"']?[ :=#\"']{1,4}$")
 _ALPHABETS = ("0-9a-f", "0-9A-F", "0-9a-z", "0-9A-Z", "0-9A-Za-z", r"\w-", r"\w.-")
 _HOMES = ("/home/", "/Users/", "/tmp/", "/private/", "/var/folders/")
 # Digits and letters alternate in a random string, but not in a name such as llama3 or sha256.
-_RANDOM = re.compile(r"[0-9a-f]+|[0-9A-F]+|.*\d+[A-Za-z]+\d.*|.*[A-Za-z]\d+[A-Za-z].*")
+_RANDOM = re.compile(r"[0-9a-f]+|[0-9A-F]+|.*\d[A-Za-z]+\d.*|.*[A-Za-z]\d+[A-Za-z].*")
 _SHORTEST_LABELLED, _SHORTEST_BARE = 6, 8
 
 
