@@ -362,9 +362,9 @@ def nobody():
 def test_an_error_does_not_quote_a_password(monkeypatch, nobody, variable, value):
     monkeypatch.setenv(variable, value.format(key=key("setting"), nobody=nobody))
     monkeypatch.setenv("PLAYHEAD_API_KEY", key("project"))
-    done = command("record", "--", "false")
-    assert (done.status > 0, os.listdir()) == (True, [])
-    assert_clean(done.err, control=False)
+    done = run("record", "--", "false")
+    assert (done.returncode > 0, os.listdir()) == (True, [])
+    assert_clean(done.stderr, control=False)
 
 
 @pytest.mark.parametrize("fault", ["proxy-down", "proxy-refuses", "slash-in-password"])
