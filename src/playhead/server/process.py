@@ -16,6 +16,7 @@ from playhead.server.settings import Settings
 
 # Longer than a proxy's own, so that it is never the server that closes an idle connection.
 _KEEP_ALIVE_S = 620
+_PROBE_AFTER_S = 60
 
 
 class _Supervisor(Multiprocess):
@@ -26,9 +27,18 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
+def _probe_silent_clients(listener: socket.socket) -> None:
+    """A client that lost its network sends no close. Accepted sockets inherit these options."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # macOS has another name for it, and keeps its default.
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER_S)
+
+
 def run_server(factory: str, listener: socket.socket, workers: int, settings: Settings) -> None:
     """`factory` names the function, as `module:name`, that gives each worker its `Front`."""
     allow_many_connections()
+    _probe_silent_clients(listener)
     config = uvicorn.Config(
         factory,
         factory=True,
