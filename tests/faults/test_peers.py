@@ -18,6 +18,7 @@ import pytest
 
 from tests.faults.support import AGENT, WHOLE, Victim, eventually, gateway, run, serving
 from tests.server.caller import verdict
+from tests.support.needs import need
 from tests.support.provider import Reply
 from tests.support.wire import DONE, chat, command, delta, says, send, steps, streams
 
@@ -212,6 +213,17 @@ def test_clients_that_vanish_at_any_point(steady):
                 leave(link)
         assert caller.names() == ["run"]
     assert [(step["cut"], step["output"]) for step in steps()] == [("agent", "a")] * 2
+
+
+def test_a_silent_client_is_probed():
+    need(os.path.exists("/proc/net/tcp"), "needs Linux")
+    with serving({}) as caller:
+        port = urlsplit(caller.server.url).port
+        with socket.create_connection(("127.0.0.1", port)) as link:
+            ends = f":{port:04X} 0100007F:{link.getsockname()[1]:04X} "
+            (row,) = [row for row in Path("/proc/net/tcp").read_text().split("\n") if ends in row]
+    timer, ticks = row.split()[5].split(":")
+    assert (timer, int(ticks, 16) <= 60 * 100) == ("02", True)
 
 
 def test_a_client_that_does_not_read_holds_back_its_provider_and_nobody_else(steady):
