@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench test-real-model lock node-packages
+.PHONY: demo test lint bench test-real-model test-release lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -9,7 +9,7 @@ demo: .venv/product
 # Where PYTHONDONTWRITEBYTECODE is set, each process would compile the source again.
 test: .venv/dev node-packages
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto --dist worksteal -m "not real_model"
+	$(BIN)/pytest -n auto --dist worksteal -m "not real_model and not release"
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -24,6 +24,10 @@ bench: .venv/dev
 MODEL_SERVER ?= $(CURDIR)/.cache/model/bin/transformers
 test-real-model: .venv/dev | $(MODEL_SERVER)
 	PLAYHEAD_TEST_MODEL_SERVER=$(MODEL_SERVER) $(BIN)/pytest -m real_model -s
+
+# Installs the last commit from a wheel and from a git URL, on Python 3.11 and 3.13.
+test-release: .venv/dev
+	PLAYHEAD_TEST_RELEASE=1 $(BIN)/pytest -m release
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \

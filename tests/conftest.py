@@ -15,8 +15,8 @@ SERVICE_PREFIXES = ("PLAYHEAD_URL", "PLAYHEAD_API_KEY", "LANGCHAIN_", "LANGSMITH
 def pytest_configure():
     # Looking for garbage among the SDKs' classes, again and again, is slow.
     gc.set_threshold(50_000)
-    # The test of a real model downloads it.
-    if "PLAYHEAD_TEST_MODEL_SERVER" not in os.environ:
+    # These tests download a model, or packages.
+    if not os.environ.keys() & {"PLAYHEAD_TEST_MODEL_SERVER", "PLAYHEAD_TEST_RELEASE"}:
         os.environ.update(quick_starts())
 
 

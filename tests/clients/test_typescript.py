@@ -24,6 +24,10 @@ def run(*command, env=None):
 
 @pytest.fixture(autouse=True)
 def node():
+    need_node()
+
+
+def need_node():
     major = run("node", "-p", "parseInt(process.versions.node)") if shutil.which("node") else 0
     need(int(major) >= 22, "Node 22 is not on PATH")
     need(TSC.exists(), "run `npm ci` in clients/typescript")
