@@ -9,10 +9,6 @@ from tests.faults.support import SEED, WHOLE
 from tests.support.postgres import empty_store
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "whole: too slow for `make test`; run by `make faults`")
-
-
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if WHOLE or not item.get_closest_marker("whole")]
 
