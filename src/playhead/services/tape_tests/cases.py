@@ -80,8 +80,6 @@ class Case:
         try:
             self.agent_run = AgentRun(workspace, self._options, self._script())
         except PlayheadError as error:
-            if self.obstacle:
-                raise
             self.obstacle = Verdict("error", str(error))
             self.agent_run = AgentRun(workspace, Options(shell="cli"), self._script())
         return self.agent_run

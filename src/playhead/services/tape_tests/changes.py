@@ -4,6 +4,7 @@ The requests are compared as they were sent, so that each change can be made to 
 change counts is left to matching: one that leaves the request's key as it was is dropped.
 """
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 
@@ -21,7 +22,7 @@ from playhead.services.tape_tests.patches import Edit, Patcher, name_of, paired
 from playhead.services.tape_tests.varying import Varying, varying
 
 PATH = ":path"
-"""Stands among a request's fields for its URL, which may name the model."""
+"""Stands among a request's fields for the pieces of its URL, which may name the model."""
 _CONTEXT = 40
 _LONGEST_SHOWN = 400
 _SYSTEM, _MODEL = "the system prompt", "the model"
@@ -43,7 +44,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 def pieces_of(request: Request) -> dict[str, bytes]:
-    return {PATH: encode(request.envelope.path), **request.envelope.fields}
+    return {PATH: encode(re.split("(?=[/:?&])", request.envelope.path)), **request.envelope.fields}
 
 
 class Differ:
@@ -73,11 +74,9 @@ class Differ:
                 continue
             a, b = (parse(side[name], exact=True) if name in side else UNSET for side in (old, new))
             for edits in self.patcher.edits((name,), a, b):
-                # A URL holds things that are compared beside things that are not.
-                for some in [[edit] for edit in edits] if name == PATH else [edits]:
-                    value = self.patcher.apply(some, a, a, 1)
-                    if self._key_with(name, value) != self.recorded.key(self._ignore):
-                        self._keep(self._place_in_field(name, a, b, some[0]), some)
+                value = self.patcher.apply(edits, a, a, 1)
+                if self._key_with(name, value) != self.recorded.key(self._ignore):
+                    self._keep(self._place_in_field(name, a, b, edits[0]), edits)
 
     def _compare_messages(self, field: str, old: Sequence[Entry], new: Sequence[Entry]) -> None:
         pairs = list(paired(old, new, self.message_key, lambda entry: entry.message.role))
@@ -101,7 +100,7 @@ class Differ:
         fields = {each: raw for each, raw in envelope.fields.items() if each != name}
         if name != PATH and value is not UNSET:
             fields[name] = encode(value)
-        path = value if name == PATH else envelope.path
+        path = "".join(value) if name == PATH else envelope.path
         changed = self._pool.envelope(
             envelope.upstream, envelope.method, path, fields, envelope.list_field
         )
@@ -139,8 +138,7 @@ class Differ:
     def _place_in_field(self, name: str, old: Json, new: Json, edit: Edit) -> str:
         envelope = self.recorded.envelope
         if name == PATH:
-            words = spelled(edit.hunk.old) if edit.hunk else ""
-            return _MODEL if envelope.model and words in envelope.model else "the URL"
+            return _MODEL if edit.old == f"/{envelope.model}" else "the URL"
         if name == "model":
             return _MODEL
         if name in envelope.api.history_fields and envelope.api.conversational:

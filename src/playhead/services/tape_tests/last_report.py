@@ -14,8 +14,14 @@ from playhead.store.files import make_private_folder, replace_file, store_locati
 def save_report(environment: Mapping[str, str], results: Sequence[Result]) -> None:
     """With nothing to accept, no file or folder is left."""
     path = _path(environment)
+    # The rest was worded before the last secrets were learnt, and `accept` needs none of it.
+    failed = [
+        Result(name=r.name, tape=r.tape, status=r.status, changes=r.changes, refused=r.refused)
+        for r in results
+        if r.changes and r.refused
+    ]
     try:
-        if failed := [result for result in results if result.changes and result.refused]:
+        if failed:
             make_private_folder(path.parent)
             replace_file(path, [encode(failed)], 0o600)
         elif path.is_file():

@@ -55,7 +55,7 @@ class _Rewriter:
         # Nothing old marks the requests that are to gain a field, but for their other fields.
         names = pieces | self._of_field if pieces.keys() == self._pieces.keys() else pieces
         fields = {name: self._field(name, pieces.get(name)) for name in names}
-        path = parse(fields.pop(PATH) or b"")
+        path = "".join(parse(fields.pop(PATH) or b""))
         body: dict[object, object] = {name: Raw(raw) for name, raw in fields.items() if raw}
         if envelope.list_field:
             body[envelope.list_field] = [Raw(raw) for raw in self._messages(request) if raw]

@@ -1,0 +1,380 @@
+"""Failures grouped by cause, and `playhead accept`."""
+
+import json
+import os
+import random
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import traffic
+from tests.support.wire import GEMINI, MESSAGES, RESPONSES, assistant, chat, command, steps, user
+
+SHOP = """
+import pathlib, secrets, uuid
+from tests.support.talk import Chat
+PROMPT = pathlib.Path("prompt.txt").read_text()
+
+@pytest.mark.tape
+@pytest.mark.parametrize("number", range(200))
+def test(number):
+    order = f"ord_{secrets.token_hex(3)}"
+    ask = os.environ.get("ODD", "Check") if number == 7 else "Check"
+    talk = Chat(f"{ask} order {order} of customer {number}, ticket {uuid.uuid4()}.")
+    prompt = PROMPT.format(day=os.environ["DAY"], number=number)
+    talk.history.insert(0, {"role": "system", "content": prompt})
+    assert talk.run(lambda city: f"{order} is late") == f"The weather: {order} is late"
+"""
+PROMPT = "You serve shop {number}. Today is {day}. Be brief, and never promise a refund.\nBe brief."
+
+
+def test_two_hundred_tapes_through_a_new_day_a_prompt_edit_and_another_word(
+    project, steady, monkeypatch
+):
+    project.write("test_shop.py", SHOP)
+    project.write("prompt.txt", PROMPT)
+    monkeypatch.setenv("DAY", "2026-03-01")
+    assert "200 tapes recorded: 400 live calls" in project.pytest("--tape=new").section
+    steady.requests.clear()
+    monkeypatch.setenv("DAY", "2026-03-02")
+
+    doctor = command("doctor", "--write", "--", sys.executable, "-m", "pytest")
+    assert doctor.status == 0, doctor.out
+    assert r'volatile = ["date", "\\bord_[0-9a-f]{6}\\b", "uuid"]' in doctor.out
+
+    edited = PROMPT.replace("brief, and never", "thorough, and seldom")
+    project.write("prompt.txt", edited)
+    monkeypatch.setenv("ODD", "Cancel")
+    broken = project.pytest("--tb=no")
+    assert list(broken.causes) == ["200 the system prompt changed", "1 a user message changed"]
+    assert broken.section.count("Be thorough, and seldom promise") == 1
+
+    accepted = command("accept", broken.causes["200 the system prompt changed"])
+    assert "rewrote 400 steps in 200 tapes" in accepted.err
+    assert "rewrote 2 steps in 1 tape" in command("accept").err
+    green = project.pytest()
+    assert green.status == 0, green.section
+    assert green.section == "400 steps in 200 tapes: answered before a change to the question."
+
+    project.write("prompt.txt", edited.replace("refund", "discount"))
+    assert list(project.pytest("--tb=no").causes) == ["200 the system prompt changed"]
+    assert steady.requests == []
+
+
+def system(text):
+    return {"role": "system", "content": text}
+
+
+def tool(name, description="Does it.", **properties):
+    schema = {"type": "object", "properties": properties}
+    function = {"name": name, "description": description, "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+def turns(*messages, **fields):
+    """A conversation of two calls."""
+    first = chat(*messages, **fields)
+    return [first, chat(*messages, assistant("Well."), "And then?", **fields)]
+
+
+def results(*contents, order=slice(None)):
+    function = {"name": "f", "arguments": "{}"}
+    calls = [{"id": f"c{n}", "type": "function", "function": function} for n in range(2)]
+    answers = [
+        {"role": "tool", "tool_call_id": f"c{n}", "content": each}
+        for n, each in enumerate(contents)
+    ]
+    return [{"role": "assistant", "tool_calls": calls}, *answers[order]]
+
+
+def anthropic(prompt, question):
+    def marked(text):
+        return user([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}])
+
+    fields = {"model": "claude-haiku-4-5", "max_tokens": 9, "system": prompt}
+    later = [user(question), assistant("Well."), marked("And then?")]
+    return [(MESSAGES, fields | {"messages": each}) for each in ([marked(question)], later)]
+
+
+def gemini(prompt, path=GEMINI):
+    contents = [{"role": "user", "parts": [{"text": "Hi."}]}]
+    return [(path, {"systemInstruction": {"parts": [{"text": prompt}]}, "contents": contents})]
+
+
+def responses(prompt, question):
+    fields = {"model": "gpt-4o", "instructions": prompt}
+    later = [user(question), assistant("Well."), user("And then?")]
+    return [(RESPONSES, fields | {"input": each}) for each in (question, later)]
+
+
+SYSTEM, USER = "the system prompt changed", "a user message changed"
+F, G = tool("f"), tool("g")
+# The cause, the steps that it makes stale, and the calls before and after the edit.
+EDITS = {
+    "words elsewhere stay": (
+        SYSTEM,
+        2,
+        turns(system("Be brief. A brief is a note."), "Be brief."),
+        turns(system("Be kind. A brief is a note."), "Be brief."),
+    ),
+    "one of two equal sentences": (
+        SYSTEM,
+        2,
+        turns(system("Stop. Go. Stop."), "Hi."),
+        turns(system("Stop. Go. Wait."), "Hi."),
+    ),
+    "a prompt that differs by step": (
+        SYSTEM,
+        2,
+        [
+            chat(system(f"Step {n}, be brief. {notes}"), "Hi.")
+            for n, notes in enumerate(["", "Seen."])
+        ],
+        [
+            chat(system(f"Step {n}, be kind. {notes}"), "Hi.")
+            for n, notes in enumerate(["", "Seen."])
+        ],
+    ),
+    "another agent's prompt stays": (
+        SYSTEM,
+        1,
+        [chat(system(f"You are a helpful {role}."), "Hi.") for role in ("writer", "critic")],
+        [chat(system(f"You are a {role}."), "Hi.") for role in ("kind writer", "helpful critic")],
+    ),
+    "a step that still matched stays": (
+        SYSTEM,
+        1,
+        [chat(system("Be brief."), "One."), chat(system("Be brief."), "Two.")],
+        [chat(system("Be brief."), "One."), chat(system("Be kind."), "Two.")],
+    ),
+    "a new system prompt": (SYSTEM, 2, turns("Hi."), turns(system("Be brief."), "Hi.")),
+    "no system prompt": (SYSTEM, 2, turns(system("Be brief."), "Hi."), turns("Hi.")),
+    "one of two equal messages": (
+        USER,
+        2,
+        turns("Yes.", assistant("Sure?"), "Yes."),
+        turns("Yes.", assistant("Sure?"), "No."),
+    ),
+    "one of two equal results": (
+        "a tool result changed",
+        2,
+        turns("Hi.", *results("rain", "rain")),
+        turns("Hi.", *results("rain", "sun")),
+    ),
+    "what is not compared is no cause": (
+        SYSTEM,
+        2,
+        turns(system("Be brief."), "Hi.", *results("a", "b"), user="ann", temperature=1.0),
+        turns(
+            system("Be kind."),
+            user([{"type": "text", "text": "Hi."}]),
+            *results("a", "b", order=slice(None, None, -1)),
+            user="bob",
+            temperature=1,
+        ),
+    ),
+    "a tool's description": (
+        "the tool f changed",
+        2,
+        [chat("One.", tools=[F, G]), chat("Two.", tools=[G, F]), chat("Three.", tools=[G])],
+        [
+            chat("One.", tools=[tool("f", "Does more."), G]),
+            chat("Two.", tools=[G, tool("f", "Does more.")]),
+            chat("Three.", tools=[G]),
+        ],
+    ),
+    "a tool's parameter": (
+        "the tool g changed",
+        2,
+        turns("Hi.", tools=[F, G]),
+        turns("Hi.", tools=[F, tool("g", city={"type": "string"})]),
+    ),
+    "a new tool": ("the tool f changed", 2, turns("Hi.", tools=[G]), turns("Hi.", tools=[F, G])),
+    "a parameter": ("the parameter seed changed", 2, turns("Hi.", seed=1), turns("Hi.", seed=2)),
+    "a new parameter": ("the parameter seed changed", 2, turns("Hi."), turns("Hi.", seed=2)),
+    "the model": ("the model changed", 2, turns("Hi."), turns("Hi.", model="gpt-5")),
+    "anthropic": (SYSTEM, 2, anthropic("Be brief.", "Hi."), anthropic("Be kind.", "Hi.")),
+    "a moving cache marker": (USER, 2, anthropic("S", "Sum it."), anthropic("S", "List it.")),
+    "gemini": (SYSTEM, 1, gemini("Be brief."), gemini("Be kind.")),
+    "a model in the URL": (
+        "the model changed",
+        1,
+        gemini("S"),
+        gemini("S", "/v1/models/gemini-2.5-pro:streamGenerateContent?alt=sse"),
+    ),
+    "responses": (SYSTEM, 2, responses("Be brief.", "Hi."), responses("Be kind.", "Hi.")),
+    "a prompt as a field": (USER, 2, responses("S", "Sum it."), responses("S", "List it.")),
+    "embeddings": (
+        "the parameter input changed",
+        1,
+        [("/embeddings", {"model": "e", "input": ["query: a", "b"]})],
+        [("/embeddings", {"model": "e", "input": ["search: a", "b"]})],
+    ),
+}
+
+
+@pytest.mark.parametrize(("title", "stale", "before", "after"), EDITS.values(), ids=EDITS)
+def test_an_edit_is_one_cause_and_accepting_it_changes_nothing_else(
+    project, steady, title, stale, before, after
+):
+    project.sends({"edited": before, "untouched": before})
+    project.pytest("--tape=new")
+    untouched = project.tapes()["test_a/test[untouched].jsonl"]
+    steady.requests.clear()
+    project.sends({"edited": after, "untouched": before})
+
+    assert list(project.pytest().causes) == [f"1 {title}"]
+    assert command("accept").status == 0
+
+    green = project.pytest()
+    assert (green.status, steady.requests) == (0, []), green.section
+    assert project.tapes()["test_a/test[untouched].jsonl"] == untouched
+    assert (
+        command("show", "tapes/test_a/test[edited].jsonl", "--json").json["summary"]["stale_steps"]
+        == stale
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_edit_of_a_template_is_one_cause_whatever_fills_it(project, seed):
+    rng = random.Random(seed)
+
+    def sentence():
+        words = ["the", "a", "use", "order", "tool", "be", "brief", "of", "é", '"x"', "12"]
+        return " ".join(rng.choices(words, k=rng.randint(4, 9))) + rng.choice([". ", ".\n"])
+
+    old = [f"Rule {chr(97 + n)}: {sentence()}" for n in range(8)]
+    new = list(old)
+    for at in rng.sample(range(8), 3):
+        new[at] = rng.choice(["", old[at] + sentence(), f"Rule {chr(97 + at)}: {sentence()}"])
+    fills = {f"n{n}": [f"Note: {sentence()}" for _ in range(2)] for n in range(12)}
+
+    def cases(rules):
+        return {
+            name: turns(system("".join([a, *rules[:4], b, *rules[4:]])), name)
+            for name, (a, b) in fills.items()
+        }
+
+    project.sends(cases(old))
+    project.pytest("--tape=new")
+    project.sends(cases(new))
+
+    assert list(project.pytest().causes) == [f"12 {SYSTEM}"]
+    command("accept")
+    assert project.pytest().status == 0
+
+
+def test_a_prefix_of_real_prompts_is_accepted_in_every_api(project, steady):
+    rng = random.Random(0)
+    apis = ("openai-chat", "openai-responses", "anthropic-messages", "gemini")
+    runs = [
+        run["calls"]
+        for api in apis
+        for run in rng.sample([each for each in traffic.runs(api) if len(each["calls"]) > 1], 12)
+        if {(call["api"], call["status"]) for call in run["calls"]} == {(api, 200)}
+    ]
+
+    def edited(calls):
+        bodies = [json.loads(call["request"]) for call in calls]
+        holder, key = traffic.prompt_texts(bodies[0])[0]
+        old = holder[key]
+        for holder, key in (place for body in bodies for place in traffic.prompt_texts(body)):
+            holder[key] = f"Mind the gap. {old}" if holder[key] == old else holder[key]
+        return [(call["path"], body) for call, body in zip(calls, bodies, strict=True)]
+
+    steady.script(*(traffic.reply_to(call) for calls in runs for call in calls))
+    project.sends(
+        {
+            f"r{n}": [(c["path"], json.loads(c["request"])) for c in each]
+            for n, each in enumerate(runs)
+        }
+    )
+    assert project.pytest("--tape=new").status == 0
+    project.sends({f"r{n}": edited(calls) for n, calls in enumerate(runs)})
+
+    causes = project.pytest().causes
+    assert sorted(title.split(" ", 1)[1] for title in causes) == [USER, SYSTEM]
+    for cause in causes.values():
+        assert command("accept", cause).status == 0
+    green = project.pytest()
+    assert green.status == 0, green.section
+
+
+def test_volatile_values_keep_their_recorded_names_through_an_edit(project):
+    project.write("pyproject.toml", '[tool.playhead]\nvolatile = ["uuid"]')
+    code = """
+        import uuid
+
+        @pytest.mark.tape
+        def test():
+            a, b = uuid.uuid4(), uuid.uuid4()
+            assert ask({{"role": "system", "content": f"{}"}}, f"{}").endswith(f"{{a}} to {{b}}")
+    """
+    project.write("test_a.py", code.format("Be brief.", "Move {a} to {b}"))
+    project.pytest("--tape=new")
+    project.write("test_a.py", code.format("Be brief about {b}.", "Move {a} to {b}"))
+    project.pytest()
+
+    command("accept")
+
+    assert project.pytest().status == 0
+    (tape,) = project.tapes().values()
+    assert len(set(re.findall(r"[\w-]{36}(?=[ .\\\"])", tape.split("\n")[1]))) == 2
+
+
+def test_a_value_that_is_not_volatile_is_one_cause_that_gives_the_setting(project):
+    def cases(day):
+        return {str(n): [chat(f"Order ord_{day}a{n}f0c on 2026-03-0{day}.")] for n in range(3)}
+
+    project.sends(cases(1))
+    project.pytest("--tape=new")
+    project.sends(cases(2))
+
+    ran = project.pytest()
+
+    assert list(ran.causes) == ["3 a value in a user message differs"]
+    assert r'`volatile = ["\\bord_[0-9a-f]{6}\\b", "date"]` under [tool.playhead]' in ran.section
+
+
+def test_nothing_that_is_kept_or_shown_holds_a_secret(project, monkeypatch):
+    then, now, other = (f"{word}-0123456789-abcdef" for word in ("then", "now", "other"))
+    monkeypatch.setenv("DB_PASSWORD", then)
+    project.sends({"a": [chat(system(f"Be brief. Log in with {then} first."), "Hi.")]})
+    project.pytest("--tape=new")
+    # The marker's variable is not set here, so only its place tells the new value for a secret.
+    monkeypatch.delenv("DB_PASSWORD")
+    monkeypatch.setenv("OTHER_TOKEN", other)
+    project.sends({"a": [chat(system(f"Use {other} well. Log in with {now} first."), "Hi.")]})
+
+    section = project.pytest().section
+    report = Path(os.environ["PLAYHEAD_STORE"], "last-test.json")
+    kept, mode = report.read_text(), report.stat().st_mode & 0o777
+    accepted = command("accept")
+
+    assert "[playhead-secret:OTHER_TOKEN]" in section
+    assert "0123456789" not in "".join([section, kept, *accepted[1:], *project.tapes().values()])
+    assert (mode, project.pytest().status) == (0o600, 0)
+
+
+def test_accept_asks_which_cause_and_leaves_alone_what_has_changed_since(project):
+    assert "no edit to accept" in command("accept").err
+    project.sends({"a": [chat("One.")], "b": [chat("Two.")]})
+    project.pytest("--tape=new")
+    project.sends({"a": [chat("One.", seed=1)], "b": [chat("Three.")]})
+    causes, before = project.pytest().causes, project.tapes()
+    seed = causes["1 the parameter seed changed"]
+
+    several, unknown = command("accept"), command("accept", "nonsense")
+    assert (several.status, unknown.status) == (2, 2)
+    assert all(cause in several.out for cause in causes.values())
+    assert "would rewrite 1 step in 1 tape" in command("accept", seed, "--dry-run").err
+    assert project.tapes() == before
+
+    tape = project.folder / "tapes/test_a/test[a].jsonl"
+    tape.write_text(tape.read_text().replace('"model":"gpt-4o"', '"model":"gpt-4o","seed":5', 1))
+    outdated = command("accept", seed)
+    assert outdated.status == 1
+    assert "It has changed since that test run" in outdated.err
+    assert not any(step.get("stale") for step in steps(tape))
