@@ -195,6 +195,11 @@ EDITS = {
     "a parameter": ("the parameter seed changed", 2, turns("Hi.", seed=1), turns("Hi.", seed=2)),
     "a new parameter": ("the parameter seed changed", 2, turns("Hi."), turns("Hi.", seed=2)),
     "the model": ("the model changed", 2, turns("Hi."), turns("Hi.", model="gpt-5")),
+    "a key in a long text, many times": (
+        USER,
+        2,
+        *(turns(json.dumps([{key: n} for n in range(500)])) for key in ("name", "title")),
+    ),
     "anthropic": (SYSTEM, 2, anthropic("Be brief.", "Hi."), anthropic("Be kind.", "Hi.")),
     "a moving cache marker": (USER, 2, anthropic("S", "Sum it."), anthropic("S", "List it.")),
     "gemini": (SYSTEM, 1, gemini("Be brief."), gemini("Be kind.")),

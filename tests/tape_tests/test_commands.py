@@ -2,6 +2,8 @@
 
 import json
 import os
+import select
+import subprocess
 import sys
 import tomllib
 from datetime import date
@@ -11,6 +13,7 @@ import pytest
 
 import playhead
 from tests.support.team_server import TeamServer
+from tests.support.warm import PLAYHEAD
 from tests.support.wire import chat, command, exported, record, send
 
 # A bare socket, because importing even http.client would take longer than the rest.
@@ -68,6 +71,18 @@ run == "exit" and sys.exit("\\x1b[31m" + os.environ["DB_PASSWORD"])
     }
     for shown in (ran.out, (project.folder / "out/j.xml").read_text()):
         assert r"\x1b[31m[playhead-secret:DB_PASSWORD]" in shown
+
+
+def test_a_suite_that_is_told_to_stop_leaves_no_command_running(project):
+    to_files(project, a=["One."], b=["Two."])
+    os.mkfifo("alive")
+    waits = agent("held = open('alive', 'w'); time.sleep(60)")
+
+    with subprocess.Popen([PLAYHEAD, "test", "tapes", "--jobs", "1", *waits]) as suite:
+        with open("alive") as alive:
+            suite.terminate()
+            assert select.select([alive], [], [], 30)[0]
+        assert suite.wait() == 143
 
 
 def test_an_input_reaches_the_command_as_it_is(project):
@@ -138,9 +153,7 @@ def test_golden_runs_are_accepted_and_updated_in_their_store(
     goldens = command("golden", "list", "--json").json["runs"]
     assert sorted((run["run"], run["stale_steps"]) for run in goldens) == [("a", 0), ("b", 0)]
     assert exported("a.original").splitlines()[1:] == first
-    assert "a, a.original" in command("rm", "--erase", "a").err.replace(
-        "a.original, a", "a, a.original"
-    )
+    assert "erased 2 runs" in command("rm", "--erase", "a").err
 
 
 def test_an_update_that_fails_leaves_the_file(project):

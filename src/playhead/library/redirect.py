@@ -93,20 +93,21 @@ def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]
     return f"{active.base_url}/{segment}{active.upstreams[segment].suffix}{url[len(base) :]}"
 
 
-@cache
 def install() -> None:
     # Importing the libraries that the process does not use would take longer than most suites.
-    sys.meta_path.insert(0, _WrapOnImport())
+    if _WrapOnImport not in sys.meta_path:
+        sys.meta_path.insert(0, _WrapOnImport)
     for name, wrap in _WRAPPERS.items():
         if sys.modules.get(name):
             wrap(importlib.import_module(name))
 
 
 class _WrapOnImport:
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+    @classmethod
+    def find_spec(cls, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name not in _WRAPPERS:
             return None
-        finders = (each for each in sys.meta_path if each is not self)
+        finders = sys.meta_path[sys.meta_path.index(cls) + 1 :]
         spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
         if spec and spec.loader:
             loader: Any = copy(spec.loader)

@@ -262,7 +262,7 @@ class AgentRun:
             report.store_error = str(error)
             # A run that someone removed is not to live on in a file.
             if report.written and not isinstance(error, RunErased | RunNotFound):
-                report.store_error += _rescue(report.written)
+                report.store_error += rescue(report.written)
         finally:
             if self._runs:
                 self._runs.close()
@@ -281,7 +281,7 @@ def _accounts_for(script: Script, environment: Mapping[str, str]) -> Mapping[str
     return accounts
 
 
-def _rescue(tape: Tape) -> str:
+def rescue(tape: Tape) -> str:
     """Keep in a file what the store did not take. Returns the sentence that says where."""
     try:
         path = Path(tempfile.mkdtemp(prefix="playhead-"), "run.jsonl")

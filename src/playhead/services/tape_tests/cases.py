@@ -9,13 +9,13 @@ from typing import Literal, TypeAlias
 from msgspec import structs
 
 from playhead.core.edits import Plan
-from playhead.core.errors import PlayheadError
+from playhead.core.errors import PlayheadError, RunErased, RunNotFound
 from playhead.core.outcomes import Refuse
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.gateway.forking import Overrides
 from playhead.gateway.refusals import volatile_setting
-from playhead.services.agent_run import AgentRun, Options, Script
+from playhead.services.agent_run import AgentRun, Options, Script, rescue
 from playhead.services.report import Report
 from playhead.services.tape_tests import findings
 from playhead.services.tape_tests.results import Result, Verdict, Written
@@ -131,10 +131,7 @@ class Case:
         elif verdict.status == "divergence":
             self._explain(result)
         elif verdict.status == "passed" and self.agent_run.is_live:
-            try:
-                self._write(report, result)
-            except PlayheadError as error:
-                result.status, result.message = "error", str(error)
+            self._write(report, result)
         result.seconds = round(time.monotonic() - self._began, 6)
         return result
 
@@ -190,18 +187,22 @@ class Case:
         late = sum(begun is not None and step.call.order > begun for step in new.model_steps)
         new.info = structs.replace(new.info, outcome="success", teardown=late)
         live = [step for step in new.model_steps if step.source == "live"]
-        is_same = (
-            old is not None
-            and (len(old.records), old.info.teardown) == (len(new.records), late)
-            and all(record.source != "live" for record in new.records)
-        )
-        if is_same:
+        replay = report.session.replay
+        is_all_served = len(replay.served) == len(replay.tape.model_steps)
+        went_live = any(record.source == "live" for record in new.records)
+        if old and is_all_served and not went_live and old.info.teardown == late:
             return
         changed = True
-        if self.shelf.runs:
-            self.shelf.runs.replace(new)
-        else:
-            changed = write_stable_tape(new, old, Path(self.shelf.tape))
+        try:
+            if self.shelf.runs:
+                self.shelf.runs.replace(new)
+            else:
+                changed = write_stable_tape(new, old, Path(self.shelf.tape))
+        except PlayheadError as error:
+            # The live calls are paid for. A run that someone removed is not to live on, though.
+            saved = "" if isinstance(error, RunErased | RunNotFound) else rescue(new)
+            result.status, result.message = "error", f"{error}{saved}"
+            return
         decisions = [*findings.changed_decisions(old, new, agent_run.volatile)] if old else []
         cost = spend(new, live).cost_usd
         result.written = Written(old is None, changed, len(live), cost, decisions)

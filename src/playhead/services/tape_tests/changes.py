@@ -5,6 +5,7 @@ change counts is left to matching: one that leaves the request's key as it was i
 """
 
 import re
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 
@@ -129,11 +130,14 @@ class Differ:
         """A value that an edit took out in one place and put in at another is the same value."""
         renamed = self.patcher.hunks.renamed
         hunks = [edit.hunk for _, edit in self.changes if edit.hunk]
-        gone = [token for hunk in hunks for token in hunk.old if token.free]
-        for token in (token for hunk in hunks for token in hunk.new if token.free):
-            for old in gone:
-                if old.kind == token.kind and old.text not in renamed.values():
-                    renamed.setdefault(token.text, old.text)
+        taken = set(renamed.values())
+        gone: defaultdict[str, deque[str]] = defaultdict(deque)
+        for old in dict.fromkeys(token for hunk in hunks for token in hunk.old):
+            if old.free and old.text not in taken:
+                gone[old.kind].append(old.text)
+        for new in (token for hunk in hunks for token in hunk.new):
+            if new.free and new.text not in renamed and gone[new.kind]:
+                renamed[new.text] = gone[new.kind].popleft()
 
     def _place_in_field(self, name: str, old: Json, new: Json, edit: Edit) -> str:
         envelope = self.recorded.envelope

@@ -74,10 +74,11 @@ class Hunks:
     def apply(self, hunks: Sequence[Hunk], edited: str, text: str) -> str:
         """`hunks` were made to `edited`. Make them wherever `text` has the same sentence."""
         source, target = _Sentences(self.tokens(edited)), _Sentences(self.tokens(text))
+        is_same = source.keys == target.keys
         placed = [
             (start, start + len(hunk.old), hunk)
             for hunk in hunks
-            for start in source.places(hunk, target)
+            for start in ([hunk.start] if is_same else source.places(hunk, target))
         ]
         pieces, at = [], 0
         for start, stop, hunk in sorted(placed, key=lambda each: each[:2]):
@@ -111,31 +112,34 @@ class _Sentences:
         ]
         self.bounds = sorted({0, *ends, len(tokens)})
         self.each = [tuple(self.keys[start:stop]) for start, stop in pairwise(self.bounds)]
+        self._starts: dict[tuple[int, int, _Sentences], list[int]] = {}
 
     def places(self, hunk: Hunk, other: "_Sentences") -> list[int]:
         """Where in `other` a hunk of this text would start."""
-        if other.keys == self.keys:
-            return [hunk.start]
         # Words that were only added go by the sentence before them, or else the one after.
         spans = [(hunk.start, hunk.stop - 1)] if hunk.old else []
         for first, last in spans or [(hunk.start - 1,) * 2, (hunk.start,) * 2]:
             if first < 0 or last >= len(self.keys):
                 continue
             start = self.bounds[bisect_right(self.bounds, first) - 1]
-            keys = self.keys[start : self.bounds[bisect_right(self.bounds, last)]]
-            # Of a sentence that stands twice and was edited once, nothing tells which is which.
-            if len(self._starts_of(keys)) == 1 and (found := other._starts_of(keys)):
+            stop = self.bounds[bisect_right(self.bounds, last)]
+            if (start, stop, other) not in self._starts:
+                keys = self.keys[start:stop]
+                # Of a sentence that stands twice and was edited once, nothing tells which is which.
+                is_single = len(self._starts_of(keys)) == 1
+                self._starts[start, stop, other] = other._starts_of(keys) if is_single else []
+            if found := self._starts[start, stop, other]:
                 return [at + hunk.start - start for at in found]
         return []
 
     def _starts_of(self, keys: list[str]) -> list[int]:
-        words = keys[:-1] if keys[-1].isspace() else keys
+        words = keys[:-1] if keys[-1].isspace() and keys[:-1] else keys
         ends = set(self.bounds)
         return [
             at
-            for at in self.bounds
-            if self.keys[at : at + len(words)] == words
-            and not ends.isdisjoint((at + len(words), at + len(words) + 1))
+            for at in self.bounds[:-1]
+            if not ends.isdisjoint((at + len(words), at + len(words) + 1))
+            and self.keys[at : at + len(words)] == words
         ]
 
 
