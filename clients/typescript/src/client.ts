@@ -20,6 +20,8 @@ export interface ReplayOptions {
   mode?: api.Mode;
   /** Top-level request fields to leave out of the comparison, such as `model`. */
   ignore?: readonly string[];
+  /** Kinds of value that may differ from the recording. */
+  volatile?: readonly api.VolatileKind[];
 }
 
 export interface RunQuery {
@@ -84,7 +86,15 @@ export class Playhead {
   }
 
   async createReplay(body: api.NewReplay): Promise<api.ReplayMade> {
-    return this.#http.json("POST", route("replays"), body);
+    const made: api.ReplayMade = await this.#http.json("POST", route("replays"), body);
+    for (const { steps, what, effect, remedy } of made.gaps ?? []) {
+      const place = `step ${steps[0]}${steps.length > 1 ? ` and ${steps.length - 1} more` : ""}`;
+      process.emitWarning(
+        `At ${place}, the trace of '${made.run}' lacks ${what}. ${effect} ${remedy}`,
+        { type: "PlayheadWarning", code: "PLAYHEAD_TRACE_GAP" },
+      );
+    }
+    return made;
   }
 
   async createRecording(run?: string): Promise<api.RecordingMade> {

@@ -7,6 +7,7 @@ export type Json = null | boolean | number | string | Json[] | { [key: string]: 
 export type Outcome = "success" | "failure" | "unknown";
 export type Mode = "strict" | "loose";
 export type Cut = "agent" | "provider";
+export type VolatileKind = "date" | "time" | "uuid" | "path";
 export type ChangeKind = "input" | "decision" | "config" | "structure";
 
 export type Edit = { step: number; response: unknown } | { step: number; tool_result: unknown };
@@ -15,6 +16,7 @@ export interface NewReplay {
   run: string;
   mode?: Mode | undefined;
   ignore?: readonly string[] | undefined;
+  volatile?: readonly VolatileKind[] | undefined;
   edits?: readonly Edit[] | undefined;
   live_after?: number | null | undefined;
   /** The server itself calls the provider past the live point. */
@@ -43,11 +45,23 @@ export interface RecordingMade extends SessionMade {
   trace_id: string;
 }
 
+/** Something that a run's trace lacks. */
+export interface Gap {
+  steps: number[];
+  part: "request" | "tools" | "answer" | "result";
+  what: string;
+  effect: string;
+  /** Names the setting that would keep it. */
+  remedy: string;
+}
+
 export interface ReplayMade extends SessionMade {
   mode: Mode;
   steps: number;
   llm_steps: number;
   unreadable_tool_steps: number[];
+  /** Absent if nothing is lacking. */
+  gaps?: Gap[];
   fork_id?: string;
   fork?: ForkMade;
 }
@@ -153,7 +167,7 @@ export interface Step {
   name: string;
   model: string | null;
   tool: string | null;
-  status: "ok" | "error" | "cut" | "pending";
+  status: "ok" | "error" | "cut" | "pending" | "lost";
   source: "live" | "recorded" | "edited";
   /** In a fork, `request` and `response` are the provider's side. */
   request: Json;
@@ -177,6 +191,15 @@ export interface Step {
   agent_response?: Json;
   dropped?: string[];
   stale?: boolean;
+  otel_trace_id?: string;
+}
+
+/** Marks a fork that is one of many in an experiment. */
+export interface Trial {
+  experiment: string;
+  kind: "blame" | "edited" | "unedited";
+  /** Absent if the trial never ended. */
+  verdict?: { passed: boolean | null; spent: { calls: number; usd: number; estimated: boolean } };
 }
 
 export interface Origin {
@@ -188,6 +211,7 @@ export interface Origin {
   ancestors?: { run: string; trace_id: string }[];
   model?: string;
   is_try?: boolean;
+  trial?: Trial;
 }
 
 export interface Tape {
@@ -196,6 +220,7 @@ export interface Tape {
   outcome: Outcome;
   fork: Origin | null;
   summary: Summary;
+  gaps: Gap[];
   next_cursor: string | null;
   steps: Step[];
 }

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { TapeMismatch, type Replay } from "playhead";
 import { anthropic, chat, responses } from "./agents.ts";
-import { client, reader, record, setEnv, watch } from "./support.ts";
+import { client, reader, record, setEnv, warnings, watch } from "./support.ts";
 
 const { run } = await record();
 
@@ -17,6 +17,25 @@ for (const agent of [chat, responses, anthropic]) {
     });
   }
 }
+
+test("a replay warns of what its trace lacks", async (t) => {
+  const attributes = Object.entries({ "gen_ai.operation.name": "chat", "session.id": "bare" }).map(
+    ([key, stringValue]) => ({ key, value: { stringValue } }),
+  );
+  const spans = [{ traceId: "1".repeat(32), spanId: "1".repeat(16), attributes }];
+  await fetch(`${client.url}/v1/traces`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${process.env.PLAYHEAD_API_KEY}` },
+    body: JSON.stringify({ resourceSpans: [{ scopeSpans: [{ spans }] }] }),
+  });
+  const warned = warnings(t);
+
+  const replay = await reader.replay("bare", { volatile: ["date"] });
+  await replay.close();
+
+  assert.deepEqual(replay.info.gaps?.map(({ part }) => part), ["request", "answer"]);
+  assert.match(warned()[1] ?? "", /At step 0, the trace of 'bare' lacks the answer/);
+});
 
 const rome = (replay: Replay) => chat(replay, { question: "And in Rome?" });
 const mismatches: [string, string, (replay: Replay) => unknown][] = [

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from playhead.cli.terminal import emit, paragraphs, say, table
 from playhead.core.figures import count, dollars
+from playhead.core.gaps import gaps_of
 from playhead.core.rates import Rate
 from playhead.core.tape import ModelStep
 from playhead.core.values import printable
@@ -46,6 +47,8 @@ _WAYS_ON = {
 
 
 def announce(lab: Lab, budget: Budget) -> None:
+    for lack in gaps_of(lab.tape):
+        say(str(lack), "yellow")
     always, after_cut = lab.real_tools()
     if always:
         say(f"tools that will run for real in every trial: {', '.join(always)}.", "yellow")

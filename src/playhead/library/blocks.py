@@ -13,6 +13,7 @@ from playhead.core.calls import Outcome, Summary
 from playhead.core.diff import Comparison
 from playhead.core.difference import Difference
 from playhead.core.errors import RecordingError, UsageError
+from playhead.core.gaps import gaps_of
 from playhead.core.values import printable
 from playhead.dialects.pool import Pool
 from playhead.library.takeover import Takeover
@@ -77,6 +78,12 @@ class Block:
         if self._replays:
             _warn_of_workers()
         self._takeover = Takeover(self._prepare)
+        try:
+            for lack in gaps_of(self._entered.tape):
+                warnings.warn(printable(str(lack)), stacklevel=2)
+        except Warning:
+            self._takeover.end("unknown")
+            raise
         return self
 
     def __exit__(
