@@ -1,9 +1,11 @@
 """`playhead import` of OTLP JSON files."""
 
 import json
+import warnings
 
 import pytest
 
+import playhead
 from tests.importers.files import imported, names
 from tests.support import spans
 from tests.support.wire import command, everything_stored, steps
@@ -63,3 +65,29 @@ def test_a_damaged_line_and_an_erased_run_are_reported():
     command("rm", "b", "--erase")
     refused = command("import", "traces/2.json")
     assert (refused.status, "erased" in refused.err, names()) == (1, True, ["a"])
+
+
+def test_a_block_warns_of_what_the_trace_lacks_before_its_code_runs():
+    write("1.json", [spans.span(spans.trace_id(), 0, spans.chat_span(None, None))])
+    imported("traces")
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning), playhead.replay():
+        pytest.fail("the block ran")
+    with (
+        pytest.warns(UserWarning, match="CAPTURE"),
+        pytest.raises(playhead.TapeMismatch),
+        playhead.replay(),
+    ):
+        pass
+
+
+def test_a_session_that_goes_on_after_each_pause_is_stored_once():
+    history = []
+    for turn in range(8):
+        history.append(spans.said("user", f"Question {turn}?"))
+        answer = spans.said("assistant", f"Answer {turn}.")
+        given = spans.chat_span(history, answer) | {"session.id": "slow"}
+        write("1.json", [spans.span(spans.trace_id(), turn * 3_600_000, given)])
+        imported("traces")
+        history.append(answer)
+    assert everything_stored().count(b"Question 1?") <= 2
+    assert len(steps("slow")[-1]["request"]["messages"]) == 15

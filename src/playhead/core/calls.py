@@ -148,6 +148,8 @@ class Traced(Struct, frozen=True, omit_defaults=True):
     exact: bool = False
     """The span held the request as it was sent."""
     gaps: tuple[Gap, ...] = ()
+    all_tools: bool = False
+    """Its instrumentation records each tool in full, so what is absent was not sent."""
 
     def gap(self, part: str) -> Gap | None:
         return next((gap for gap in self.gaps if gap.part == part), None)

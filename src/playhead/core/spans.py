@@ -36,6 +36,7 @@ class Exchange(Struct, frozen=True, kw_only=True):
     """The trace holds the request as it was sent."""
     vendor: str = ""
     gaps: tuple[Gap, ...] = ()
+    all_tools: bool = False
 
 
 class Work(Struct, frozen=True, kw_only=True):

@@ -53,7 +53,7 @@ runs = Table(
     Column("summary", LargeBinary),
     Column("shape", LargeBinary),
     Column("words", LargeBinary),
-    # Set for a run built from spans. It counts the times that spans were taken out of it.
+    # Set for a run built from spans. When it changes, each writer leaves its segment.
     Column("span_epoch", Integer),
     UniqueConstraint("project", "name"),
     Index("runs_by_project", "project", "pk"),

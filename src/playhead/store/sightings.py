@@ -103,6 +103,11 @@ class Transcript:
         """Each request may bring secrets of its own."""
         self._masker = self._encoder.masker = masker
 
+    def resume(self, lines: list[bytes]) -> None:
+        """Go on from a stored segment, so that later lines can refer to its messages."""
+        for each in read_sightings(lines, self._reader.pool):
+            self.line(*each)
+
     def line(self, header: Header, content: Exchange | Work | Events | Record | None) -> bytes:
         """Raises ValueError or TooLarge, and changes nothing, for content that cannot be kept."""
         record = self._record(header, content)
@@ -133,7 +138,7 @@ class Transcript:
                 request=request,
                 response=Response(status, _JSON, content.response),
                 vendor=content.vendor,
-                trace=Traced(header.trace_id, content.exact, content.gaps),
+                trace=Traced(header.trace_id, content.exact, content.gaps, content.all_tools),
             )
         if isinstance(content, Work):
             return ToolRun(

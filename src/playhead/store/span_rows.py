@@ -170,6 +170,12 @@ class SpanRows:
         )
         return leaving
 
+    def take_over(self, run: Run) -> int:
+        """Turn any other process away from the segment that it has open. Gives the new epoch."""
+        epoch = (run.epoch or 0) + 1
+        self.connection.execute(runs.update().where(runs.c.pk == run.pk).values(span_epoch=epoch))
+        return epoch
+
     def write(
         self,
         lines: list[dict[str, Any]],

@@ -31,6 +31,7 @@ _BYTES_KEPT = 64 * MIB
 # What a span's parsed form takes beside its text.
 _SPAN_BYTES = 4096
 _IDLE_S = 600
+_PAUSE_NS = _IDLE_S // 2 * 10**9
 # How long a trace with no step so far is remembered, in case its steps come late.
 _STEPLESS_NS = 24 * 3600 * 10**9
 
@@ -147,7 +148,7 @@ class SpanStore:
             run = created[name] if is_new else known.get(name)
             if run is None:
                 continue
-            opened, stepped = self._opened(rows, run, is_new), has_step(items)
+            opened, stepped = self._opened(rows, run, is_new, items), has_step(items)
             added = self._lines(rows, opened, items)
             lines += [
                 {"run_pk": run.pk, "segment": opened.segment, "position": at, "line": line}
@@ -162,18 +163,38 @@ class SpanStore:
                 grown[run.pk] = stepped
         rows.write(lines, links, grown)
 
-    def _opened(self, rows: SpanRows, run: Run, is_new: bool) -> _Open:
+    def _opened(self, rows: SpanRows, run: Run, is_new: bool, items: list[Item]) -> _Open:
         opened = self._open.get(run.pk)
         if opened is None or opened.epoch != run.epoch:
             self._size -= opened.size if opened else 0
-            segments = () if is_new else read_segments(rows.connection, run.pk)
-            keys = {read_header(line).key for _, lines in segments for line in lines}
             transcript = Transcript(self._settings.sharing_settings(), rows.masker, self._limits)
-            opened = self._open[run.pk] = _Open(run.epoch or 0, keys, transcript)
+            opened = self._open[run.pk] = _Open(run.epoch or 0, set(), transcript)
+            if not is_new:
+                self._reopen(rows, run, opened, max(header.start_ns for header, _ in items))
         self._open.move_to_end(run.pk)
         opened.used = time.monotonic()
         opened.transcript.use(rows.masker)
         return opened
+
+    def _reopen(self, rows: SpanRows, run: Run, opened: _Open, start_ns: int) -> None:
+        """After a pause the last segment goes on, since a new one would repeat the history.
+
+        While spans keep coming, another process is likely to be writing that segment.
+        """
+        segments = dict(read_segments(rows.connection, run.pk))
+        headers = [(read_header(line), at) for at, lines in segments.items() for line in lines]
+        opened.keys = {header.key for header, _ in headers}
+        last_ns, last = max(
+            ((header.start_ns, at) for header, at in headers), default=(start_ns, 0)
+        )
+        if start_ns - last_ns > _PAUSE_NS:
+            opened.epoch, opened.segment = rows.take_over(run), last
+            opened.transcript.resume(segments[last])
+            self._grow(opened, segments[last])
+
+    def _grow(self, opened: _Open, lines: Iterable[bytes]) -> None:
+        size = sum(2 * len(line) + _SPAN_BYTES for line in lines)
+        opened.size, self._size = opened.size + size, self._size + size
 
     def _lines(self, rows: SpanRows, opened: _Open, items: Iterable[Item]) -> list[bytes]:
         lines, most = [], self._limits.max_run_steps
@@ -188,10 +209,9 @@ class SpanStore:
                 rows.done.rejected[str(error)] += 1
                 continue
             opened.keys.add(header.key)
-            size = 2 * len(line) + _SPAN_BYTES
-            opened.size, self._size = opened.size + size, self._size + size
-            lines.append(self._compress(line))
-        return lines
+            lines.append(line)
+        self._grow(opened, lines)
+        return [self._compress(line) for line in lines]
 
     def sweep(self) -> None:
         """Let go of idle runs, and delete the traces that never had a step."""
