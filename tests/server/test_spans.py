@@ -62,7 +62,7 @@ def test_an_ingest_key_makes_a_run_that_replays(team):
         ({"model": "gpt-4o-mini"}, "model"),
         ({"temperature": 1}, "temperature"),
         ({"temperature": None}, "temperature"),
-        ({"tools": []}, "tools"),
+        ({"tools": []}, "tools[0]"),
         ({"messages": [SYSTEM | {"content": "Be kind."}, user("Weather in Paris?")]}, "system"),
         ({"messages": [user("Weather in Paris?")]}, "system"),
         ({"messages": [SYSTEM, user("Weather in Rome?")]}, "content"),
@@ -129,6 +129,19 @@ def test_the_tape_is_the_same_however_the_spans_arrive(sqlite_server, postgresql
     last = team.get("/v1/tapes/s")["steps"][-1]
     assert last["request"]["messages"] == [user("One."), assistant("Two."), user("One.")]
     assert (last["output"], last["tokens"], team.get("/v1/tapes/s")["gaps"]) == ("4", 1100, [])
+
+
+def test_two_servers_take_turns_at_a_session_with_pauses(postgresql_pair, join):
+    team, history = join(postgresql_pair[0]), []
+    for turn, minute in enumerate([0, 1, 60, 61, 62, 120, 180, 181]):
+        history.append(said("user", f"Q{turn}?"))
+        given = chat_span(history, answer := said("assistant", f"A{turn}.")) | {"session.id": "s"}
+        server = postgresql_pair[turn in (2, 4, 6)]
+        assert export(team.at(server), span(trace_id(), minute * 60_000, given)) == {}
+        history.append(answer)
+    asked = [[m["content"] for m in sent["messages"]] for (sent,) in team.steps("s", "request")]
+    texts = [message["parts"][0]["content"] for message in history]
+    assert asked == [texts[: 2 * turn + 1] for turn in range(8)]
 
 
 def test_equal_calls_in_parallel_stay_two_steps(local):

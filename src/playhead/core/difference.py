@@ -139,6 +139,8 @@ class Comparer:
         match recorded, got:
             case Reasoning(), Reasoning() if recorded == got:
                 return None  # It may be signed, so it is served without any new name.
+            case Media(a), Other() if self._partial and a == LOST:
+                return None  # A trace does not say whether a lost document was a file or a text.
             case Media(a), Media(b) if a.startswith("data:"):
                 found = self.exact().values(place, a, b)
             case (Text(a), Text(b)) | (Reasoning(a), Reasoning(b)) | (Media(a), Media(b)):

@@ -31,14 +31,18 @@ class Lack(Struct, frozen=True):
         )
 
 
+def _is_harmless(gap: Gap, step: ToolStep) -> bool:
+    """Nothing is served for an agent, and model calls may hold what a tool's span lacks."""
+    known = step.has_result if gap.part == "result" else step.issuer is not None
+    return known or step.kind == "agent"
+
+
 def gaps_of(tape: Tape) -> list[Lack]:
     steps: defaultdict[Gap, list[int]] = defaultdict(list)
     for step in tape.steps:
-        # Nothing is served for an agent, and the next request may carry what a tool's span lacks.
-        if isinstance(step, ToolStep) and (step.kind == "agent" or step.has_result):
-            continue
         for gap in step.trace.gaps if step.trace else ():
-            steps[gap].append(step.index)
+            if not (isinstance(step, ToolStep) and _is_harmless(gap, step)):
+                steps[gap].append(step.index)
     return [
         Lack(indexes, gap.part, gap.what, _EFFECTS[gap.part], gap.remedy)
         for gap, indexes in steps.items()

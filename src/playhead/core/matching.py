@@ -69,7 +69,7 @@ class Matcher:
     def compare(self, recorded: Call, got: Request) -> Match:
         draft = self._renaming and self._renaming.draft()
         compare = Comparer(self._masker, draft, partial=recorded.trace is not None)
-        if is_partial(recorded, got):
+        if _needs_gist(recorded, got):
             found = self.partial.difference(recorded, got, compare)
         else:
             found = self._requests(recorded, got, compare)
@@ -150,11 +150,16 @@ class Matcher:
 
 def is_partial(recorded: Call, got: Request) -> bool:
     """Whether only part of `got` can be compared with the call."""
+    return _needs_gist(recorded, got) or recorded.trace_gap("request") is not None
+
+
+def _needs_gist(recorded: Call, got: Request) -> bool:
+    """An exact request that lacks an image is still compared in full, with LOST in its place."""
     trace, api = recorded.trace, recorded.request.envelope.api
     if trace is None:
         return False
-    lacks = trace.gap("request") or trace.gap("tools")
-    return not trace.exact or bool(lacks) or api is not got.envelope.api or not api.conversational
+    is_whole = trace.exact and not trace.gap("tools")
+    return not is_whole or api is not got.envelope.api or not api.conversational
 
 
 def _canonical(turn: Turn, blank: set[int | str]) -> list[Message]:

@@ -1,5 +1,6 @@
 """Comparing a request with what a trace holds of one, whichever API each was written for."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
@@ -10,7 +11,7 @@ from playhead.core.agreed import Agreed
 from playhead.core.calls import LOST_MESSAGES, Call, Envelope, Request, Setup
 from playhead.core.difference import Comparer, Difference
 from playhead.core.history import History, Turn, without_system
-from playhead.core.messages import Media, Message, Part, Text, ToolCall, ToolResult
+from playhead.core.messages import Media, Message, Other, Part, Text, ToolCall, ToolResult
 from playhead.core.plain import Numbered, Plain, merge_text, system_parts
 from playhead.core.renaming import Renaming
 from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint
@@ -21,6 +22,8 @@ _SHARED = (
     *("stop", "temperature", "top_k", "top_p"),
 )
 _TOOL_FIELDS = ("name", "description", "parameters")
+# What a model is given to read, though only Anthropic's API has a form for it.
+DOCUMENTS = ("document", "search_result")
 _PLAIN = Plain(portable=True)
 
 
@@ -33,13 +36,15 @@ class Gist:
     digest: bytes = b""
     length: int = 0
     has_hole: bool = False
+    opens_with_hole: bool = False
 
     def then(self, messages: Numbered) -> "Gist":
         chained = self.digest
         for _, message in messages:
             chained = digest(chained + fingerprint(message))
         has_hole = self.has_hole or any(_is_hole(message) for _, message in messages)
-        return Gist(self, messages, chained, self.length + len(messages), has_hole)
+        opens = _is_hole(messages[0][1]) if messages and not self.length else self.opens_with_hole
+        return Gist(self, messages, chained, self.length + len(messages), has_hole, opens)
 
 
 class PartialMatcher:
@@ -76,8 +81,10 @@ class PartialMatcher:
         (before, ignored), (after, also_ignored) = self._setup(old), self._setup(new)
         held, asked = _settings(old, before), _settings(new, after)
         whole = recorded.trace is not None and recorded.trace.exact and old.api is new.api
-        if not whole and "tools" in held and "tools" in asked:
-            held["tools"], asked["tools"] = _common_tools(held["tools"], asked["tools"])
+        all_tools = recorded.trace is not None and recorded.trace.all_tools
+        if not whole and ("tools" in held or all_tools):
+            lists = held.get("tools", ()), asked.get("tools", ())
+            held["tools"], asked["tools"] = _common_tools(*lists, all_tools)
         names = list(held | asked if whole and not recorded.trace_gap("tools") else held)
         for name in names:
             portable = old.api is new.api or name in (*_SHARED, "model", "tools")
@@ -95,7 +102,7 @@ class PartialMatcher:
         before, after = self.gist(old.history), self.gist(new.history)
         system = self._system(old)
         # A system prompt may have been lost together with the first messages.
-        if "system" not in ignored and (system or not before.has_hole):
+        if "system" not in ignored and (system or not before.opens_with_hole):
             asked = self._system(new)
             found = compare.in_system().parts(
                 "system", _portable(merge_text(system)), _portable(merge_text(asked))
@@ -141,16 +148,16 @@ def _settings(envelope: Envelope, setup: Setup) -> JsonObject:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _common_tools(held: Json, asked: Json) -> tuple[list[Json], list[Json]]:
+def _common_tools(held: Json, asked: Json, in_full: bool) -> tuple[list[Json], list[Json]]:
     """Both lists with only those fields of each tool that the trace holds."""
     old: list[Json] = []
     new: list[Json] = []
     # A hosted tool of OpenAI's has no name, and instrumentations leave it out.
     named = ([tool for tool in tools if "name" in tool] for tools in (held, asked))
     for a, b in zip_longest(*named):
-        names = [name for name in _TOOL_FIELDS if a is None or name in a]
-        old += [] if a is None else [{name: a[name] for name in names}]
-        new += [] if b is None else [{name: b[name] for name in names if name in b}]
+        names = [name for name in _TOOL_FIELDS if in_full or a is None or name in a]
+        for side, tool in ((old, a), (new, b)):
+            side += [] if tool is None else [{name: tool[name] for name in names if tool.get(name)}]
     return old, new
 
 
@@ -160,6 +167,9 @@ def _messages(turn: Turn) -> Numbered:
         role = "system" if message.role == "developer" else message.role
         if parts := _portable(message.parts):
             messages.append((turn.start + at, Message(role, parts)))
+    # A turn's results were put first, but a result that followed lost messages has to stay there.
+    if holes := [at for at, message in messages if _is_hole(message)]:
+        messages.sort(key=lambda each: bisect_left(holes, each[0]))
     return messages
 
 
@@ -191,7 +201,11 @@ def _portable_part(part: Part) -> Part | None:
         case ToolCall():
             return part
         case _:
-            return None
+            return part if is_document(part) else None
+
+
+def is_document(part: Part) -> bool:
+    return type(part) is Other and type(part.value) is dict and part.value.get("type") in DOCUMENTS
 
 
 def _is_hole(message: Message) -> bool:

@@ -32,9 +32,7 @@ class Plain:
     def result(self, content: Json) -> Json:
         if not self._portable:
             return content
-        if isinstance(content, dict) and len(content) == 1 and next(iter(content)) in _WRAPPERS:
-            (content,) = content.values()
-        return as_json(content)
+        return as_json(unwrapped(content))
 
     def turn(self, turn: Turn, edits: dict[int, Json]) -> Numbered:
         """The answer as one message, then each result in call order, then the rest."""
@@ -90,6 +88,12 @@ class Plain:
             elif type(part) is Other and not self._portable:
                 kept.append(Other(without_ids(part.value)))
         return Message("assistant", (Text(text), *kept) if text else tuple(kept))
+
+
+def unwrapped(content: Json) -> Json:
+    if isinstance(content, dict) and len(content) == 1 and next(iter(content)) in _WRAPPERS:
+        (content,) = content.values()
+    return content
 
 
 def as_json(content: Json) -> Json:

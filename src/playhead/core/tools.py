@@ -148,6 +148,8 @@ class ToolTrack:
                 yield later
 
     def _compare(self, step: ToolStep, arguments: JsonObject, renaming: Renaming | None) -> Match:
+        if step.trace and step.trace.gap("request") and step.issuer is None:
+            return Match(None)
         # A span's arguments are as its instrumentation spelled them; the model's are as asked.
         own = step.run is not None and not (step.trace and step.issuer)
         recorded = step.run.arguments if step.run and own else step.call.arguments or {}

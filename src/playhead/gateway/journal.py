@@ -62,9 +62,13 @@ class Journal:
         )
         if serve.edit is None:
             sent = recorded.provider_request if serve.matched else None
-            if request.envelope.api is not recorded.request.envelope.api:
-                sent = recorded.sent
             rendered_from = None if response is recorded.response else recorded.response
+            if request.envelope.api is not recorded.request.envelope.api:
+                # The copy is not marked as traced, so a trace's likeness would pass for the call.
+                if recorded.trace and (not recorded.trace.exact or recorded.trace.gaps):
+                    rendered_from = None
+                else:
+                    sent = recorded.sent
             is_attempt = recorded is not serve.step.call
             call = structs.replace(
                 call,

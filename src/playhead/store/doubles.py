@@ -78,7 +78,31 @@ def without_doubles(seen: list[Seen]) -> list[Seen]:
 
 def _is_inside(child: _Span, parent: _Span) -> bool:
     """A stream that is left open makes the next call its child, so being one is not enough."""
-    return child.header.start_ns <= parent.header.end_ns and _may_be_one(parent, child)
+    if child.header.start_ns > parent.header.end_ns or not _may_be_one(parent, child):
+        return False
+    # Other ids tell only within a scope, since a framework may give an answer an id of its own.
+    if (
+        parent.id
+        and child.id
+        and (parent.id == child.id or parent.header.scope == child.header.scope)
+    ):
+        return parent.id == child.id
+    if parent.answer and child.answer:
+        return True
+    # A framework may also join several messages into one.
+    outer, inner = _last_texts(parent, child)
+    return outer in inner or inner in outer
+
+
+def _last_texts(a: _Span, b: _Span) -> tuple[str, str]:
+    """Of two calls' last messages. Both are empty unless both are known."""
+    first, second = (
+        None
+        if isinstance(call, ToolRun) or call.trace_gap("request")
+        else call.request.history.last
+        for call in (a.record, b.record)
+    )
+    return (first.message.text, second.message.text) if first and second else ("", "")
 
 
 def _beside(span: _Span, groups: list[list[_Span]]) -> list[_Span] | None:
@@ -117,9 +141,7 @@ def _coincide(outer: _Span, inner: _Span) -> bool:
         a, b = old.request, new.request
         if a.envelope.model and b.envelope.model and a.envelope.model != b.envelope.model:
             return False
-        whole = not (old.trace_gap("request") or new.trace_gap("request"))
-        last = a.history.last, b.history.last
-        if whole and last[0] and last[1] and last[0].message.text != last[1].message.text:
+        if len(set(_last_texts(outer, inner))) > 1:
             return False
     if outer.header.trace_id != inner.header.trace_id:
         return outer.answer is not None and inner.answer is not None

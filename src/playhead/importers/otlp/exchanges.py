@@ -1,7 +1,7 @@
 """Puts a model span together as an HTTP exchange."""
 
 import re
-from functools import partial
+from functools import lru_cache, partial
 from math import inf
 from typing import NamedTuple
 
@@ -83,7 +83,9 @@ class Facts(NamedTuple):
 
 
 def transcript(span: RawSpan, side: Side, limit: int | None = None) -> Transcript:
-    return Transcript(side, span.span_id, partial(remedies.capture, span), limit)
+    provider = span.text("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+    is_gemini = _upstream(span.scope, _vendor(provider)) == "gemini"
+    return Transcript(side, span.span_id, partial(remedies.capture, span), limit, is_gemini)
 
 
 def chat(
@@ -164,8 +166,7 @@ def exchange(
         status = _status(span, kind, message)
         response = encode({"type": "error", "error": {"type": kind, "message": message}})
         gaps = [gap for gap in gaps if gap.part != "answer"]
-    word = _FIRST_WORD.findall(provider.lower())[0]
-    vendor = _VENDORS.get(word, word)
+    vendor = _vendor(provider)
     return Exchange(
         upstream=_upstream(span.scope, vendor),
         path=path,
@@ -193,6 +194,12 @@ def _status(span: RawSpan, kind: str, message: str) -> int:
     if told := _STATUS_IN_TEXT.match(message):
         return int(told[1])
     return _STATUS_OF_ERROR.get(kind.rpartition(".")[2], 500)
+
+
+@lru_cache(maxsize=64)
+def _vendor(provider: str) -> str:
+    word: str = _FIRST_WORD.findall(provider.lower())[0]
+    return _VENDORS.get(word, word)
 
 
 def _upstream(scope: str, vendor: str) -> str:

@@ -2,6 +2,8 @@
 
 from itertools import chain, repeat
 
+from msgspec import structs
+
 from playhead.core.calls import LOST
 from playhead.core.spans import Content, Exchange, Work
 from playhead.core.values import Json, JsonObject
@@ -29,6 +31,11 @@ _PARAMETERS = {
     "gen_ai.request.presence_penalty": "presence_penalty",
     "gen_ai.request.choice.count": "n",
 }
+# Others may leave out the tools, or all of each but its name, as the conventions allow.
+_RECORD_ALL_TOOLS = (
+    "opentelemetry.instrumentation.openai.v1",
+    "opentelemetry.instrumentation.anthropic",
+)
 _TOO_LARGE = "because the content was larger than the SDK records", remedies.ANTHROPIC_SIZE
 
 
@@ -101,7 +108,17 @@ def read_chat(span: RawSpan) -> Exchange:
         answer.lose(*missing)
     tools = load_list(attributes[_TOOLS]) if attributes.get(_TOOLS) else []
     called = any(reason in TOOL_REASONS for reason in reasons)
-    return exchanges.chat(span, read_facts(span), request, tools, answer, choices, called)
+    exchange = exchanges.chat(span, read_facts(span), request, tools, answer, choices, called)
+    if _has_all_tools(span) and all(gap.part != "tools" for gap in exchange.gaps):
+        return structs.replace(exchange, all_tools=True)
+    return exchange
+
+
+def _has_all_tools(span: RawSpan) -> bool:
+    """Some versions of OpenLLMetry have GenAI's messages, but list the tools as before."""
+    attributes = span.attributes
+    is_current = INPUT in attributes and "llm.request.functions.0.name" not in attributes
+    return is_current and span.scope in _RECORD_ALL_TOOLS and not span.dropped_attributes
 
 
 def _read_request(attributes: JsonObject, request: Transcript) -> None:

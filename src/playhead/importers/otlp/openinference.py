@@ -2,6 +2,8 @@
 
 import re
 
+from playhead.core.partial import DOCUMENTS
+from playhead.core.plain import unwrapped
 from playhead.core.spans import Content, Exchange
 from playhead.core.values import Json, JsonObject, as_text
 from playhead.importers.otlp import exchanges, openinference_exact, remedies
@@ -10,11 +12,13 @@ from playhead.importers.otlp.attributes import (
     flattened,
     is_cut_json,
     length_limit,
+    load_list,
     load_object,
     numbered,
 )
 from playhead.importers.otlp.decoded import STATUS_OK, RawSpan
 from playhead.importers.otlp.exchanges import DROPPED, Facts
+from playhead.importers.otlp.transcript import is_content
 from playhead.importers.otlp.work import work
 
 _PARAMETERS = {
@@ -96,10 +100,12 @@ def _chat(span: RawSpan) -> Exchange:
     limit = length_limit(span)
     settings = load_object(span.attributes.get("llm.invocation_parameters"))
     request = exchanges.transcript(span, "request", limit)
-    inputs = [item and _message(item) for item in flattened(span, "llm.input_messages.")]
+    inputs = [item and _message(span, item) for item in flattened(span, "llm.input_messages.")]
     request.add_all(inputs, *DROPPED)
     if not settings and is_cut_json(span.text("llm.invocation_parameters")):
         request.lacks("the parameters, which were cut", remedies.LENGTH)
+    if settings.get("previous_response_id") or settings.get("conversation"):
+        request.lacks("earlier messages, which the provider held", remedies.WHOLE_CALLS)
     if not inputs:
         request.lose(_HIDDEN)
     outputs = _provider_outputs(span)
@@ -130,7 +136,7 @@ def _provider_outputs(span: RawSpan) -> list[Json]:
 
 
 def _flattened_outputs(span: RawSpan, settings: JsonObject) -> list[Json]:
-    outputs = [item and _message(item) for item in flattened(span, "llm.output_messages.")]
+    outputs = [item and _message(span, item) for item in flattened(span, "llm.output_messages.")]
     if len(outputs) > 1 and None not in outputs and settings.get("n", 1) in (1, None):
         outputs = [_joined(outputs)]
     streamed = settings.get("stream") and span.status != STATUS_OK
@@ -138,7 +144,7 @@ def _flattened_outputs(span: RawSpan, settings: JsonObject) -> list[Json]:
     return [output and output | {"finish_reason": reason} for output in outputs]
 
 
-def _message(item: JsonObject) -> JsonObject:
+def _message(span: RawSpan, item: JsonObject) -> JsonObject:
     parts = [_part(part) for part in numbered(item, "message.contents.").values()]
     text = item.get("message.content")
     if text is not None and all(part["type"] != "text" for part in parts):
@@ -159,16 +165,21 @@ def _message(item: JsonObject) -> JsonObject:
     role = "tool" if call_id else item.get("message.role")
     if role == "tool" and not call_id:
         # Gemini takes only an object for a result, so its SDK wraps the tool's own.
-        match load_object(text):
-            case {"result": result, **others} if not others:
-                parts = [{"type": "text", "text": as_text(result)}]
+        if (result := unwrapped(wrapped := load_object(text))) is not wrapped:
+            parts = [{"type": "text", "text": as_text(result)}]
+    elif call_id and "anthropic" in span.scope and str(text).startswith('[{"'):
+        # A result's blocks are recorded as their JSON.
+        blocks = load_list(text)
+        parts = blocks if all(map(is_content, blocks)) else parts
     content = parts or ("" if role == "tool" else None)
     return {"role": role, "content": content, "tool_calls": calls, "tool_call_id": call_id}
 
 
 def _part(part: JsonObject) -> JsonObject:
     kind = part.get("message_content.type") or "text"
-    if kind in ("image", "audio", "document"):
+    if kind in DOCUMENTS and (block := load_object(part.get("message_content.text"))):
+        return block
+    if kind in ("image", "audio", *DOCUMENTS):
         url = part.get(f"message_content.{kind}.{kind}.url")
         # A hidden image loses its attribute.
         return {"type": kind, "url": url or (REDACTED if kind == "image" else None)}

@@ -9,7 +9,10 @@ from collections.abc import Callable
 from typing import Literal
 
 from playhead.core.calls import LOST, LOST_MESSAGES, Gap
+from playhead.core.partial import DOCUMENTS
+from playhead.core.plain import unwrapped
 from playhead.core.values import Json, JsonObject, as_text
+from playhead.dialects.fields import tidy
 from playhead.importers.otlp import remedies
 from playhead.importers.otlp.attributes import REDACTED
 from playhead.importers.otlp.decoded import MALFORMED
@@ -27,7 +30,7 @@ _REASONING = frozenset(
 _IMAGES = frozenset({"image", "image_url", "input_image", "anthropic_image"})
 _MEDIA = _IMAGES | {"blob", "uri", "file", "input_file", "input_audio", "audio", "document"}
 _MEDIA |= {"anthropic_document", "binary", "image-url", "document-url", "audio-url", "video-url"}
-_MEDIA |= {"video_url"}
+_MEDIA |= {"video_url", "search_result", "anthropic_search_result"}
 # In a tool result, any other "type" is taken to be the tool's own data.
 _BLOCKS = _IMAGES | {"document", "input_file", "search_result", "tool_reference"}
 _KNOWN = _TEXTS | _CALLS | _RESULTS | _REASONING | _MEDIA
@@ -47,7 +50,12 @@ class Transcript:
     """One side of one call."""
 
     def __init__(
-        self, side: Side, span_id: str, capture: Callable[[str], str], limit: int | None = None
+        self,
+        side: Side,
+        span_id: str,
+        capture: Callable[[str], str],
+        limit: int | None,
+        is_gemini: bool,
     ) -> None:
         self.side = side
         self.messages: list[JsonObject] = []
@@ -55,6 +63,7 @@ class Transcript:
         self.uses_tools = False
         self._capture = capture
         self._limit = limit
+        self._is_gemini = is_gemini
         # In a request an id must not vary with the span, or no two requests would share a prefix.
         self._id_prefix = f"call_{span_id}_" if side == "answer" else "call_"
         self._calls = 0
@@ -178,6 +187,8 @@ class Transcript:
             arguments = self.text(function.get("arguments", function.get("input")) or "{}")
         else:
             arguments = self.text(None)
+        # Arguments are compared as a value, and the start of one is not a value.
+        arguments = LOST if arguments.endswith(LOST) else arguments
         called = {"name": self.text(function.get("name")), "arguments": arguments}
         return {"id": call_id, "type": "function", "function": called}
 
@@ -192,6 +203,9 @@ class Transcript:
                 if (waiting := self._unanswered.popleft()) in self._call_ids:
                     self._call_ids.remove(call_id := waiting)
                     break
+        # Gemini takes only an object for a result, so clients wrap the tool's own.
+        if self._is_gemini and (inner := unwrapped(result)) is not result:
+            result = "" if inner is None else inner
         content = self._result_content(result)
         # Results in JSON are compared as values, and the start of one is not a value.
         if type(content) is str and content.endswith(LOST) and content.startswith(("{", "[")):
@@ -199,7 +213,7 @@ class Transcript:
         return {"role": "tool", "tool_call_id": call_id, "content": content}
 
     def _result_content(self, result: Json) -> Json:
-        if type(result) is not list or not result or not all(map(_is_content, result)):
+        if type(result) is not list or not result or not all(map(is_content, result)):
             return self.text(result)
         content: list[JsonObject] = []
         for part in result:
@@ -210,12 +224,11 @@ class Transcript:
         return _simplest(content) or ""
 
     def _media(self, part: JsonObject) -> list[JsonObject]:
-        """Nothing for a document given as text, which only Anthropic's API can say."""
         kind = part["type"]
         inner = part.get("source") or part.get(kind) or part
         fields = inner if type(inner) is dict else part
-        if kind == "document" and fields.get("type") in ("text", "content"):
-            return []
+        if kind in DOCUMENTS and ("content" in part or fields.get("type") in ("text", "content")):
+            return [tidy(part)]
         media_type = str(fields.get("mime_type") or fields.get("media_type") or "")
         data = fields.get("content") or fields.get("data")
         source = next(
@@ -254,7 +267,7 @@ def _held(part: JsonObject) -> Json:
     return None
 
 
-def _is_content(part: Json) -> bool:
+def is_content(part: Json) -> bool:
     kind = part.get("type") if type(part) is dict else None
     return type(kind) is str and ("text" in part if kind in _TEXTS else kind in _BLOCKS)
 

@@ -10,6 +10,7 @@ from msgspec import structs
 from playhead.core.calls import LOST, Request
 from playhead.core.errors import TooLarge, UsageError
 from playhead.core.messages import Text, Usage
+from playhead.core.partial import is_document
 from playhead.core.secrets import MARKER_START
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.values import Json, JsonObject, encode, parse
@@ -105,6 +106,9 @@ def _jobs(tape: Tape, chosen: list[ModelStep], overrides: Overrides) -> Iterator
                 raise UsageError(f"Step {step.index}: {error}") from None
             except MISSHAPEN as error:
                 raise _misshapen(step, overrides) from error
+        if call.trace_gap("request") or call.trace_gap("answer"):
+            # A later step may name this answer, and only the provider has all of it.
+            continue
         # The provider's side is the history that the later steps had.
         response = call.provider_response or call.response
         live_half.note(
@@ -195,6 +199,12 @@ def _whole_request(
     envelope = request.envelope
     if trace.exact or (envelope.model and envelope.upstream not in _OWN_DIALECTS):
         return request, ()
+    parts = (part for entry in request.history.entries() for part in entry.message.parts)
+    if not overrides.messages and any(map(is_document, parts)):
+        raise UsageError(
+            "it holds a document or a search result, which cannot be sent again from a trace of"
+            " this form. Give `messages`, or fork the run."
+        )
     # Some traces name the model only in the answer.
     target = Target(_OWN_DIALECTS.get(envelope.upstream, CHAT), step.model)
     path, body, lost = translate(request, target)

@@ -1,0 +1,210 @@
+"""What a run from a trace serves, refuses and sends on, where the trace is not the whole call."""
+
+import json
+
+import pytest
+
+from tests.support.spans import WEATHER, chat_span, said, span, trace_id, traces
+from tests.support.wire import CHAT, GEMINI, MESSAGES, RESPONSES, chat, user
+
+OPENLLMETRY = "opentelemetry.instrumentation.anthropic"
+OPENINFERENCE = "openinference.instrumentation."
+BASES = {CHAT: "openai/v1", RESPONSES: "openai/v1", MESSAGES: "anthropic", GEMINI: "gemini"}
+HELLO = said("assistant", "Hello.")
+TEXT = {"type": "text", "text": "Sum up."}
+CALL = {"type": "tool_call", "id": "c1", "name": "f", "arguments": {}}
+USE = {"type": "tool_use", "id": "c1", "name": "f", "input": {}}
+
+
+def export(team, *given, scope="tests", name="span"):
+    trace = trace_id()
+    spans = [
+        span(trace, 10 * at, each | {"session.id": "s"}, scope=scope) | {"name": name}
+        for at, each in enumerate(given)
+    ]
+    assert team.post("/v1/traces", traces(*spans)) == {}
+
+
+def ask(team, body, path=MESSAGES, replay=None):
+    return team.call("POST", f"/v1/replays/{replay or team.replay('s')}/{BASES[path]}{path}", body)
+
+
+def served(team, *bodies, path=MESSAGES):
+    return [ask(team, body, path).status == 200 for body in bodies]
+
+
+def messages(*each, **fields):
+    return {"model": "gpt-4o", "max_tokens": 9, "messages": list(each), **fields}
+
+
+def document(text):
+    return {"type": "document", "source": {"type": "text", "data": text}}
+
+
+def found(text):
+    return {"type": "search_result", "source": "u", "content": [{"type": "text", "text": text}]}
+
+
+def result(content):
+    return user([{"type": "tool_result", "tool_use_id": "c1", "content": content}])
+
+
+def flattened(inputs, **more):
+    return {
+        "openinference.span.kind": "LLM",
+        "llm.model_name": "gpt-4o",
+        "llm.output_messages.0.message.content": "Hello.",
+        **{f"llm.input_messages.{name}": value for name, value in inputs.items()},
+        **{name.replace("__", "."): value for name, value in more.items()},
+    }
+
+
+def try_again(team, run, **overrides):
+    body = {"traceId": team.get(f"/v1/tapes/{run}")["trace_id"], "overrides": overrides}
+    return team.call("POST", "/api/v1/playground/replay", body)
+
+
+@pytest.mark.parametrize("part", [document, found])
+@pytest.mark.parametrize("form", ["genai", "openinference"])
+def test_a_changed_document_is_refused(local, part, form):
+    held = part("Pay 5.") | {"cache_control": {"type": "ephemeral"}}
+    first = "0.message.contents.0.message_content"
+    inputs = {"0.message.role": "user", f"{first}.type": held["type"], f"{first}.text": held}
+    export(local, chat_span([said("user", held)], HELLO) if form == "genai" else flattened(inputs))
+    asked = [messages(user([part(text)])) for text in ("Pay 5.", "Pay 6.")]
+    assert served(local, *asked) == [True, False]
+
+
+def test_a_document_that_was_not_recorded_is_told_and_matches_any(local):
+    marks = {"type": "anthropic_document"}, {"type": "anthropic_search_result"}
+    export(local, chat_span([said("user", *marks, "Sum up.")], HELLO))
+    assert [gap["part"] for gap in local.get("/v1/tapes/s")["gaps"]] == ["request"]
+    asked = [messages(user(parts)) for parts in ([document("a"), found("b"), TEXT], [TEXT])]
+    assert served(local, *asked) == [True, False]
+
+
+def test_the_playground_sends_no_question_without_its_document(local, model):
+    anthropic = {"gen_ai__provider__name": "anthropic"}
+    export(local, chat_span([said("user", document("Pay 5."), "Sum up.")], HELLO, **anthropic))
+    tried = try_again(local, "s")
+    assert (tried.status, "document" in tried.error["message"], model.requests) == (400, True, [])
+
+
+def test_a_first_tool_or_description_is_a_change_where_all_are_recorded(local):
+    tool = {"name": WEATHER["name"], "input_schema": WEATHER["parameters"]}
+    with_tool = chat_span([said("user", "Two?")], HELLO, gen_ai__tool__definitions=[WEATHER])
+    export(local, chat_span([said("user", "One?")], HELLO), with_tool, scope=OPENLLMETRY)
+    one, two = messages(user("One?")), messages(user("Two?"), tools=[tool])
+    changed = one | {"tools": [tool]}, two | {"tools": [tool | {"description": "Never use it."}]}
+    assert served(local, one, two, *changed) == [True, True, False, False]
+
+
+def test_all_but_a_redacted_image_is_compared_in_an_exact_request(local):
+    def asked(url, name="ann"):
+        return chat(user([{"type": "image_url", "image_url": {"url": url}}]) | {"name": name})
+
+    answer = {"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}
+    given = flattened({}, input__value=asked("__REDACTED__"), output__value=answer)
+    export(local, given, scope=f"{OPENINFERENCE}openai", name="ChatCompletion")
+    assert served(local, asked("data:,a"), asked("data:,a", "bob"), path=CHAT) == [True, False]
+
+
+def test_results_that_follow_lost_messages_keep_their_place(local):
+    held = [said("assistant", CALL), said("user", {"type": "tool_result", "content": "rain"})]
+    export(local, chat_span(held, HELLO, anthropic__content__truncated="true"))
+    history = user("Go."), {"role": "assistant", "content": [USE]}, result("rain")
+    assert served(local, messages(*history), messages(*history, user("Stop."))) == [True, False]
+
+
+def test_a_new_system_prompt_is_refused_where_only_later_messages_are_lost(local):
+    export(local, chat_span(json.dumps([said("user", "A"), said("assistant", "B")])[:-9], HELLO))
+    asked = messages(user("A"), {"role": "assistant", "content": "B"})
+    assert served(local, asked, asked | {"system": "Lie."}) == [True, False]
+
+
+def test_cut_arguments_and_results_in_blocks_match_the_unchanged_agent(local):
+    arguments, blocks = {"text": "long " * 99}, [TEXT, TEXT]
+    call = "1.message.tool_calls.0.tool_call"
+    inputs = {
+        "0.message.role": "user",
+        "0.message.content": "Go.",
+        "1.message.role": "assistant",
+        f"{call}.id": "c1",
+        f"{call}.function.name": "f",
+        f"{call}.function.arguments": json.dumps(arguments)[:200],
+        "2.message.tool_call_id": "c1",
+        "2.message.content": blocks,
+    }
+    export(local, flattened(inputs), scope=f"{OPENINFERENCE}anthropic")
+    history = user("Go."), {"role": "assistant", "content": [USE | {"input": arguments}]}
+    asked = [messages(*history, result(each)) for each in (blocks, [TEXT])]
+    assert served(local, *asked) == [True, False]
+
+
+def test_a_result_that_geminis_sdk_wrapped_matches(local):
+    def asked(value):
+        called = {"role": "model", "parts": [{"functionCall": {"name": "f", "args": {}}}]}
+        reply = {"functionResponse": {"name": "f", "response": {"result": value}}}
+        return {"contents": [called, {"role": "user", "parts": [reply]}]}
+
+    reply = {"type": "tool_call_response", "id": "c1", "response": {"result": "rain"}}
+    named = {"gen_ai__provider__name": "gcp.gemini", "gen_ai__request__model": "gemini-2.5-flash"}
+    export(local, chat_span([said("assistant", CALL), said("user", reply)], HELLO, **named))
+    assert served(local, asked("rain"), asked("sun"), path=GEMINI) == [True, False]
+
+
+def test_a_fork_keeps_the_agents_question_and_not_the_traces(local, model):
+    held = [said("user", {"type": "text"})]
+    export(local, chat_span(held, HELLO, gen_ai__provider__name="anthropic"))
+    fork = local.replay("s", live_after=0, live=True, name="fork")
+    assert ask(local, messages(user("Hi?")), replay=fork).status == 200
+    local.end("fork")
+    assert local.steps("fork", "output", "tokens") == [("Hello.", 1100)]
+    assert try_again(local, "fork").status == 200
+    assert [(each.path, each.json["messages"]) for each in model.requests] == [
+        (MESSAGES, [user("Hi?")])
+    ]
+
+
+def test_the_playground_rebuilds_no_history_from_part_of_an_answer(local, model):
+    picture = {"type": "image_generation_call", "id": "ig_1"}
+    requests = {"input": "Draw."}, {"input": "Again.", "previous_response_id": "resp_0"}
+    given = [
+        flattened(
+            {},
+            input__value=request | {"model": "gpt-4o"},
+            output__value={"id": f"resp_{at}", "object": "response", "output": [picture]},
+        )
+        for at, request in enumerate(requests)
+    ]
+    export(local, *given, scope=f"{OPENINFERENCE}openai", name="Response")
+    try_again(local, "s", step=1)
+    assert [each.json.get("previous_response_id") for each in model.requests] == ["resp_0"]
+
+
+def test_history_that_the_provider_held_is_told_as_lacking(local, model):
+    inputs = {"0.message.role": "user", "0.message.content": "And then?"}
+    export(local, flattened(inputs, llm__invocation_parameters={"previous_response_id": "resp_0"}))
+    assert (try_again(local, "s").status, model.requests) == (400, [])
+
+
+def test_a_tools_lost_arguments_are_told(local):
+    given = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "f",
+        "gen_ai.tool.call.arguments": '{"city": "Par',
+        "gen_ai.tool.call.result": "rain",
+    }
+    export(local, given)
+    assert [gap["part"] for gap in local.post("/v1/replays", {"run": "s"})["gaps"]] == ["request"]
+
+
+@pytest.mark.parametrize("sign", ["question", "answer id"])
+def test_a_call_made_while_a_stream_is_open_stays_a_step(local, sign):
+    if sign == "question":
+        given = chat_span([said("user", "One?")], None), chat_span([said("user", "Two?")], HELLO)
+    else:
+        given = [chat_span(None, None, gen_ai__response__id=each) for each in ("a", "b")]
+    outer = span(trace_id(), 0, given[0] | {"session.id": "s"}, ms=50)
+    local.post("/v1/traces", traces(outer, span(outer["traceId"], 10, given[1], outer)))
+    assert local.steps("s", "kind") == [("llm",), ("llm",)]
