@@ -5,12 +5,17 @@ import zlib
 import brotli
 import zstandard
 
+# Each may unpack to the limit.
+_MOST_ENCODINGS = 3
+
 
 def decompress(body: bytes, encodings: str, limit: int) -> bytes:
     """`encodings` is a Content-Encoding header. Stops soon after `limit` bytes, so the caller
     must check the result's length. Raises ValueError, with the cause."""
-    # They are listed in the order in which they were applied.
-    for encoding in reversed(encodings.lower().replace(",", " ").split()):
+    applied = encodings.lower().replace(",", " ").split()
+    if len(applied) > _MOST_ENCODINGS:
+        raise ValueError(f"it names more than {_MOST_ENCODINGS} encodings")
+    for encoding in reversed(applied):
         try:
             body = _undo(encoding, body, limit)
         except (zlib.error, brotli.error, zstandard.ZstdError) as error:

@@ -8,7 +8,7 @@ from playhead.core.calls import Envelope, Response
 from playhead.core.messages import Answer
 from playhead.core.outcomes import Serve
 from playhead.core.values import JsonObject, encode
-from playhead.dialects.dialect import Dialect
+from playhead.dialects.dialect import MISSHAPEN, Dialect
 from playhead.dialects.fields import new_id
 from playhead.dialects.routes import route
 from playhead.dialects.streams import is_event_stream
@@ -71,5 +71,10 @@ def deliver(body: JsonObject, asked: Envelope) -> Response:
     if asked.delivery != "events":
         return Response(200, _JSON, encode([body] if asked.delivery == "array" else body))
     with_usage = _WANTS_USAGE.search(asked.fields.get("stream_options", b"")) is not None
-    events = dialect_of(asked).answers.unfold(body, with_usage)
+    try:
+        events = dialect_of(asked).answers.unfold(body, with_usage)
+    except MISSHAPEN:
+        return _failure(
+            500, "The recorded answer is not in its API's shape, so it cannot be streamed."
+        )
     return Response(200, _EVENTS, b"".join(events), tuple((0, len(event)) for event in events))

@@ -86,6 +86,9 @@ def read_prompt(request: Request, model: str) -> Prompt:
     setup = envelope.setup()
     parameters = dict(setup.parameters)
     continued = envelope.previous_answer or envelope.conversation
+    match parameters.get("thread"):
+        case {"previous_message_id": str(continued)}:
+            pass
     if held := continued or parameters.get("cachedContent") or parameters.get("prompt"):
         raise _held(as_text(held))
     if isinstance(parameters.get("stop"), str):

@@ -3,7 +3,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from playhead.core.messages import Answer, Message, Text, ToolCall, Usage
-from playhead.core.values import JsonObject, encode, parse
+from playhead.core.values import Json, JsonObject, encode, parse
 from playhead.dialects.anthropic.requests import read_block
 from playhead.dialects.fields import arguments_object, count_usage, new_id, rest, string
 from playhead.dialects.streams import extend, named_event, settle
@@ -12,6 +12,8 @@ STREAM_END = re.compile(rb'"type": ?"message_stop"')
 PRICING = ("anthropic", "default", "usage")
 
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_WHOLE_DELTAS = ("signature_delta", "compaction_delta")
+_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "server_timeout")
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
 
 
@@ -24,6 +26,11 @@ def fold(events: Iterable[JsonObject]) -> JsonObject:
                 _add_delta(blocks[index], delta)
             case {"type": "content_block_start", "index": index, "content_block": dict(block)}:
                 blocks[index] = block
+                if block.get("type") == "fallback":
+                    body["model"] = block["to"]["model"]
+            case {"type": "content_block_stop", "index": index, "incomplete": True}:
+                # Half a tool call must not be taken for one that the agent should run.
+                blocks.pop(index, None)
             case {"type": "message_start", "message": dict(message)}:
                 body = message
             case {"type": "message_delta", "delta": dict(delta)}:
@@ -44,6 +51,8 @@ def _add_delta(block: JsonObject, delta: JsonObject) -> None:
         if name == "citation":
             block["citations"] = block.get("citations") or []
             block["citations"].append(value)
+        elif name != "type" and delta.get("type") in _WHOLE_DELTAS:
+            block[name] = value
         elif name != "type" and isinstance(value, str):
             extend(block, name, value)
 
@@ -81,16 +90,33 @@ def _split_block(block: JsonObject) -> Iterator[JsonObject]:
             yield block
 
 
+def _with_compactions(usage: JsonObject) -> JsonObject:
+    """The API leaves what a compaction took out of its totals."""
+    for each in usage.get("iterations") or ():
+        if isinstance(each, dict) and each.get("type") == "compaction":
+            usage = _added(usage, each)
+    return usage
+
+
+def _added(totals: JsonObject, more: JsonObject) -> JsonObject:
+    totals = dict(totals)
+    for name, value in more.items():
+        if isinstance(value, int | dict):
+            held: Json = totals.get(name) or type(value)()
+            totals[name] = _added(held, value) if isinstance(value, dict) else held + value
+    return totals
+
+
 def read(body: JsonObject) -> Answer:
-    usage = body.get("usage") or {}
+    usage = _with_compactions(body.get("usage") or {})
     return Answer(
         Message("assistant", tuple([read_block(block) for block in body.get("content") or ()])),
         string(body.get("id")),
         string(body.get("model")),
         count_usage([usage.get(name) for name in _INPUT_COUNTS], [usage.get("output_tokens")]),
         usage,
-        truncated=body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"),
-        blocked=body.get("stop_reason") == "refusal",
+        truncated=body.get("stop_reason") in _CUT_SHORT,
+        blocked=body.get("stop_reason") in ("refusal", "schema_enforcement_failed"),
     )
 
 

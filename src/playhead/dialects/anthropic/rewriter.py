@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 
+from playhead.core.errors import UsageError
 from playhead.core.values import Json, JsonObject, as_text
 from playhead.dialects.anthropic.requests import normalise
 from playhead.dialects.dialect import Given
@@ -9,7 +10,13 @@ _SIGNED_FIELDS = ("model", "system", "tools")
 
 
 def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
-    """A request of this API holds its whole history."""
+    """A request of this API holds its whole history, unless it continues a thread."""
+    is_changed = any(each.call.source == "edited" or each.call.stale for each in given)
+    if is_changed and (body.get("thread") or {}).get("previous_message_id"):
+        raise UsageError(
+            "This call continues a thread that Anthropic holds, which lacks the fork's edits. Fork"
+            " with no edit before this step, or have the agent send its whole history."
+        )
 
 
 def check_overrides(body: JsonObject, model: str | None, system: str | None) -> None:

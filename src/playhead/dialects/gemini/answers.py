@@ -11,7 +11,8 @@ from playhead.dialects.streams import data_event, extend, settle
 STREAM_END = re.compile(rb'"finishReason": ?"[A-Z]')
 PRICING = ("google", "default", "usageMetadata")
 
-_OWN_ENDINGS = (None, "", "FINISH_REASON_UNSPECIFIED", "STOP", "MAX_TOKENS")
+_CUT_SHORT = ("MAX_TOKENS", "CONTINUATION", "TOO_MANY_TOOL_CALLS")
+_OWN_ENDINGS = (None, "", "FINISH_REASON_UNSPECIFIED", "STOP", *_CUT_SHORT)
 
 # The value that the API takes in place of a signature on a call that no model made.
 UNSIGNED = b64encode(b"skip_thought_signature_validator").decode()
@@ -58,7 +59,7 @@ def read(body: JsonObject) -> Answer:
             [usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount")],
         ),
         usage,
-        truncated=candidate.get("finishReason") == "MAX_TOKENS",
+        truncated=candidate.get("finishReason") in _CUT_SHORT,
         blocked=candidate.get("finishReason") not in _OWN_ENDINGS
         or bool((body.get("promptFeedback") or {}).get("blockReason")),
     )

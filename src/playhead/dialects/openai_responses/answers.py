@@ -105,7 +105,7 @@ def read(body: JsonObject) -> Answer:
         string(body.get("model")),
         count_usage([usage.get("input_tokens")], [usage.get("output_tokens")]),
         usage,
-        truncated=reason == "max_output_tokens",
+        truncated=reason not in (None, "content_filter"),
         blocked=reason == "content_filter",
     )
 

@@ -9,7 +9,7 @@ from playhead.core.allowance import Allowance
 from playhead.core.limits import MIB
 
 # Parsed, a message takes up to some thirty times its size.
-_SAFE_BYTES = 4 * MIB
+_SAFE_BYTES = MIB
 _FIELD = 8
 _DEEPEST = 100
 _VARINT, LENGTH_DELIMITED = 0, 2
