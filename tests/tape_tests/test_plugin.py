@@ -91,6 +91,13 @@ def test_clients_of_any_age_and_subprocesses_are_replayed_with_no_key(project, s
             assert [each.choices[0].message.content[-1] for each in answers] == ["x", "y"]
 
         @pytest.mark.tape
+        def test_threads():
+            from concurrent.futures import ThreadPoolExecutor
+            with ThreadPoolExecutor(4) as pool:
+                answers = list(pool.map(say, [early] * 8, ["same"] * 8))
+            assert len({each.id for each in answers}) == 8
+
+        @pytest.mark.tape
         def test_subprocess():
             code = '''if 1:
                 import os, urllib.request as r
@@ -101,12 +108,12 @@ def test_clients_of_any_age_and_subprocesses_are_replayed_with_no_key(project, s
         """,
     )
     assert project.pytest("-p", "anyio", "--tape=new").status == 0
-    assert len(steady.requests) == 7
+    assert len(steady.requests) == 15
     monkeypatch.delenv("OPENAI_API_KEY")
 
     replayed = project.pytest("-p", "anyio")
 
-    assert (replayed.status, len(steady.requests)) == (0, 7), replayed.out
+    assert (replayed.status, len(steady.requests)) == (0, 15), replayed.out
 
 
 def test_a_library_that_is_imported_inside_a_test_is_redirected_too(project, steady):

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec import structs
-from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from rich.text import Text
 
 from playhead.cli.launch import MISMATCH_STATUS
 from playhead.cli.runs import print_json
-from playhead.cli.terminal import console, emit, say
+from playhead.cli.terminal import console, emit, progress_bar, say
 from playhead.core.errors import PlayheadError
 from playhead.core.figures import count, duration
 from playhead.core.values import encode, printable
@@ -28,14 +27,7 @@ _CAUSES_SHOWN = 5
 def progress(cases: Sequence[object]) -> Iterator[Callable[[Result], None]]:
     """A terminal gets a bar and the failures. A log gets a line for each case."""
     out, ended = console(stderr=True), 0
-    with Progress(
-        "replaying",
-        BarColumn(),
-        MofNCompleteColumn(),
-        console=out,
-        transient=True,
-        disable=not out.is_terminal,
-    ) as bar:
+    with progress_bar("replaying") as bar:
         task = bar.add_task("", total=len(cases))
 
         def done(result: Result) -> None:

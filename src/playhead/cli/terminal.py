@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -16,6 +17,9 @@ from playhead.core.figures import duration as duration
 from playhead.core.figures import tokens as tokens
 from playhead.core.values import printable
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 Cell = str | tuple[str, str]
 """Text, or text and a style."""
 
@@ -23,6 +27,14 @@ Cell = str | tuple[str, str]
 @cache
 def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def progress_bar(label: str) -> "Progress":
+    """It shows only on a terminal."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    out, columns = console(stderr=True), (label, BarColumn(), MofNCompleteColumn())
+    return Progress(*columns, console=out, transient=True, disable=not out.is_terminal)
 
 
 def say(message: str, style: str = "") -> None:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from itertools import groupby
 from statistics import median
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from rich.text import Text
 
 from playhead.cli.terminal import (
@@ -16,6 +15,7 @@ from playhead.cli.terminal import (
     duration,
     emit,
     one_line,
+    progress_bar,
     say,
     table,
 )
@@ -31,14 +31,7 @@ _MARKS = {"added": ("+", "green"), "dropped": ("-", "red")}
 @contextmanager
 def progress() -> Iterator[Callable[[int, int], None]]:
     out = console(stderr=True)
-    with Progress(
-        "sending steps",
-        BarColumn(),
-        MofNCompleteColumn(),
-        console=out,
-        transient=True,
-        disable=not out.is_terminal,
-    ) as bar:
+    with progress_bar("sending steps") as bar:
         task = bar.add_task("", total=None)
 
         def advance(done: int, total: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ from playhead.gateway.upstreams import Upstream
 if TYPE_CHECKING:
     from playhead.gateway.provider_client import ProviderClient
 
+IN_MEMORY = "in-memory"
+"""The type of a scope that has no connection and no event loop behind it."""
 # Replayed steps are safe in the parent run, so a fork's copies of them are written in batches.
 _COPY_DELAY_S = 0.25
 
@@ -34,6 +37,13 @@ class SessionApp:
         self._client: ProviderClient | None = None
         self._in_flight: set[asyncio.Task[object]] = set()
         self._copy_timer: asyncio.TimerHandle | None = None
+        # A call in memory is decided on its caller's thread.
+        self._deciding = threading.Lock()
+
+    @property
+    def is_idle(self) -> bool:
+        """There is nothing to close."""
+        return not (self._in_flight or self.session.journal)
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """`path` is what follows the session's base URL, still percent-encoded."""
@@ -44,14 +54,20 @@ class SessionApp:
                 return
             incoming = provider_call(session.upstreams, path, scope, received)
             if incoming is None:
-                await play(Reply(self._other_route(path, received.body)), receive, send)
+                with self._deciding:
+                    response = self._other_route(path, received.body)
+                await play(Reply(response), receive, send)
                 return
-            outcome = session.receive(incoming)
+            with self._deciding:
+                outcome = session.receive(incoming)
         except (ApiError, TooLarge) as error:
             kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
             await play(Reply(session.turn_away(*kind, f"{error} It was not sent.")), receive, send)
             return
         base = upstream_base(self._base_url, path, incoming)
+        if scope["type"] == IN_MEMORY and isinstance(outcome, Reply):
+            await play(outcome, receive, send, base=base)
+            return
         task = asyncio.current_task()
         assert task is not None
         self._in_flight.add(task)

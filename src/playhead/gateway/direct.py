@@ -1,8 +1,9 @@
 """A call handed to a session's application in memory. A socket would cost more than a replay."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from playhead.gateway.app import SessionApp
+from playhead.gateway.app import IN_MEMORY, SessionApp
 from playhead.gateway.session import Headers
 
 
@@ -12,15 +13,19 @@ class Answered(NamedTuple):
     body: bytes
 
 
-async def exchange(
+def exchange(
     app: SessionApp, method: str, target: str, headers: Headers, body: bytes
-) -> Answered:
-    """Only for a session whose every answer comes whole and at once."""
+) -> Answered | None:
+    """Only for a session whose every answer comes whole and at once. None if it needs a socket."""
+    headers = [(name.lower(), value) for name, value in headers]
+    if any(name == b"content-encoding" for name, _ in headers):
+        return None
     path, _, query = target.partition("?")
     scope = {
+        "type": IN_MEMORY,
         "method": method,
         "query_string": query.encode("latin-1"),
-        "headers": [(name.lower(), value) for name, value in headers],
+        "headers": headers,
     }
     sent: list[dict[str, Any]] = []
 
@@ -30,6 +35,8 @@ async def exchange(
     async def send(message: dict[str, Any]) -> None:
         sent.append(message)
 
-    await app.handle(path, scope, receive, send)
+    # Nothing on this path waits, so it needs no event loop.
+    with suppress(StopIteration):
+        app.handle(path, scope, receive, send).send(None)
     start, whole = sent
     return Answered(start["status"], start["headers"], whole["body"])

@@ -5,7 +5,6 @@ import logging
 import socket
 import threading
 from collections.abc import Coroutine, Mapping
-from typing import TypeVar
 
 import uvicorn
 import uvloop
@@ -16,8 +15,6 @@ from playhead.gateway.playback import play
 from playhead.gateway.protocol import Protocol
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Reply
-
-T = TypeVar("T")
 
 # Closing an idle connection would race with the agent's next request on it.
 _KEEP_ALIVE_S = 24 * 3600
@@ -54,8 +51,8 @@ class EmbeddedServer:
         threading.Thread(target=self._loop.run_forever, name="playhead", daemon=True).start()
         self.run(self._loop.create_server(connect, sock=listener, backlog=socket.SOMAXCONN))
 
-    def run(self, work: Coroutine[object, object, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+    def run(self, work: Coroutine[object, object, object]) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         token, slash, path = scope["raw_path"][1:].partition(b"/")

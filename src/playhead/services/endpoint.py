@@ -35,17 +35,16 @@ class Endpoint:
     def exchange(
         self, token: str, method: str, target: str, headers: Headers, body: bytes
     ) -> Answered | None:
-        """None if the session has ended, or is another process's."""
+        """None if it takes the socket, as when the session is another process's."""
         from playhead.gateway.direct import exchange
 
         app = self._apps.get(token.encode())
-        if app is None or self._server is None:
-            return None
-        return self._server.run(exchange(app, method, target, headers, body))
+        return exchange(app, method, target, headers, body) if app else None
 
     def close(self, token: str) -> None:
         assert self._server is not None
-        self._server.run(self._apps.pop(token.encode()).close())
+        if not (app := self._apps.pop(token.encode())).is_idle:
+            self._server.run(app.close())
 
 
 _endpoints: dict[int, Endpoint] = {}
