@@ -1,11 +1,10 @@
 """`make test` runs a few rounds of each fault, and `make faults` all of them."""
 
-import os
 import random
 
 import pytest
 
-from tests.faults.support import SEED, WHOLE
+from tests.faults.support import SEED, WHOLE, slow
 from tests.support.postgres import empty_store
 
 
@@ -19,7 +18,7 @@ def dice(request):
     return random.Random(f"{SEED} {request.node.name}")
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.whole)])
+@pytest.fixture(params=["sqlite", slow("postgresql")])
 def store(request, tmp_path, monkeypatch):
     with empty_store(request.param, tmp_path) as location:
         monkeypatch.setenv("PLAYHEAD_STORE", location)
@@ -29,5 +28,3 @@ def store(request, tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # The warm process does not see a change to TMPDIR, and reads this one only when asked.
-    monkeypatch.setenv("TEMP", os.fspath(tmp_path))

@@ -13,6 +13,8 @@ from http.client import HTTPException
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from tests.server.caller import Caller
 from tests.support.team_server import TeamServer
 from tests.support.warm import Warm
@@ -34,6 +36,11 @@ LOADED = Warm(
     playhead.services.importing playhead.services.tape_tests.suite
     playhead.services.tape_tests.accepting""",
 )
+
+
+def slow(case):
+    """A parameter that only `make faults` runs."""
+    return pytest.param(case, marks=pytest.mark.whole)
 
 
 def run(*arguments, **env):

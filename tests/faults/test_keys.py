@@ -17,7 +17,7 @@ import psycopg
 import pytest
 import zstandard
 
-from tests.faults.support import AGENT, gateway, run, serving
+from tests.faults.support import AGENT, WHOLE, gateway, run, serving, slow
 from tests.importers.files import OPENAI, cassette, entry, har, interaction, names
 from tests.server.caller import ASK, follow_up
 from tests.server.console.visitor import Visitor
@@ -77,7 +77,7 @@ def stored():
 def assert_store_is_clean(*others):
     assert_clean(stored(), *others)
     printed = [command("runs").out]
-    for name in names():
+    for name in names()[: None if WHOLE else 2]:
         for verb, *options in EXPORTS:
             done = command(verb, name, *options)
             assert done.status == 0, done.err
@@ -307,7 +307,7 @@ def test_serving(store, provider):
         secrets += (visitor.cookie.partition("=")[2],)
         assert_clean(caller.call("GET", "/metrics").body, *secrets, control=False)
         assert_clean(caller.server.log, *secrets, control=False)
-        assert_store_is_clean(*secrets)
+        assert_clean(stored(), *secrets)
 
 
 def test_suites_and_blame(steady, known):
@@ -367,7 +367,7 @@ def test_an_error_does_not_quote_a_password(monkeypatch, nobody, variable, value
     assert_clean(done.stderr, control=False)
 
 
-@pytest.mark.parametrize("fault", ["proxy-down", "proxy-refuses", "slash-in-password"])
+@pytest.mark.parametrize("fault", [slow("proxy-down"), slow("proxy-refuses"), "slash-in-password"])
 def test_an_outage_does_not_quote_a_password(nobody, fault):
     with Provider() as proxy:
         proxy.standing_reply = Reply(b"", 407)

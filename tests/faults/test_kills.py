@@ -21,7 +21,7 @@ from tests.support.wire import command, exported, steps, store_file
 
 pytestmark = pytest.mark.timeout(900)
 # 500 in all: 80 migrations, and 35 of each of six other kinds on each database.
-KILLS, MIGRATIONS = (35, 80) if WHOLE else (2, 2)
+KILLS, MIGRATIONS = (35, 80) if WHOLE else (1, 2)
 
 
 def land(kills, attempt):
@@ -278,7 +278,7 @@ def kill_updates(dice, kills, how, sabotage=""):
 
 @pytest.mark.parametrize("how", ["update", "accept"])
 def test_tape_update(steady, store, dice, how):
-    kill_updates(dice, KILLS if WHOLE else 1, how)
+    kill_updates(dice, KILLS, how)
 
 
 @pytest.mark.whole

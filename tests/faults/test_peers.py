@@ -6,6 +6,7 @@ import signal
 import socket
 import struct
 import threading
+import time
 import zlib
 from contextlib import ExitStack, contextmanager
 from itertools import chain, repeat
@@ -16,7 +17,7 @@ import brotli
 import psutil
 import pytest
 
-from tests.faults.support import AGENT, WHOLE, Victim, eventually, gateway, run, serving
+from tests.faults.support import AGENT, WHOLE, Victim, eventually, gateway, run, serving, slow
 from tests.server.caller import verdict
 from tests.support.needs import need
 from tests.support.provider import Reply
@@ -71,7 +72,7 @@ ENDLESS = {
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.whole] * (kind == "br")) for kind in ENDLESS]
+    "kind", ["body", "gzip", slow("br"), "stream", slow("one-event"), "after-the-end"]
 )
 def test_an_answer_without_end_is_cut_at_the_limit(steady, kind):
     body, reply = ENDLESS[kind]
@@ -238,7 +239,9 @@ def test_a_client_that_does_not_read_holds_back_its_provider_and_nobody_else(ste
         steady.script(Reply(pieces(), content_type=EVENTS))
         with asking(url, caller.key, STREAMED) as link:
             read_until(link, b"data:")
-            for _ in range(30):
+            before = -1
+            while before < (before := len(sent)):
+                time.sleep(0.1)
                 assert caller.call("GET", "/healthz").status == 200
             reset(link)
     # The sockets' buffers take a few MiB. Had the server read on, it would have met its limit.
@@ -260,7 +263,7 @@ def test_slow_readers_of_a_replay_share_one_copy_of_its_answer(steady):
         assert psutil.Process(pid).memory_info().rss - before < 4 * size
 
 
-STOPS = [signal.SIGTERM, *([signal.SIGINT, signal.SIGHUP, signal.SIGQUIT] if WHOLE else [])]
+STOPS = [signal.SIGTERM, *map(slow, [signal.SIGINT, signal.SIGHUP, signal.SIGQUIT])]
 COMMANDS = {
     "test": ("test", "run", "run.jsonl", "--update", "--jobs", "2"),
     "doctor": ("doctor", "run"),
@@ -270,8 +273,8 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("stop", STOPS, ids=lambda each: each.name)
-@pytest.mark.parametrize("arguments", COMMANDS.values(), ids=COMMANDS)
-def test_a_command_that_is_stopped_leaves_no_process(steady, arguments, stop):
+@pytest.mark.parametrize("name", ["test", "blame", slow("doctor"), slow("samples")])
+def test_a_command_that_is_stopped_leaves_no_process(steady, name, stop):
     run("record", "--name", "run", "--", *AGENT)
     command("export", "run", "-o", "run.jsonl")
     tape = Path("run.jsonl").read_bytes()
@@ -282,7 +285,7 @@ def test_a_command_that_is_stopped_leaves_no_process(steady, arguments, stop):
         f" signal.{'default_int_handler' if stop == signal.SIGINT else 'SIG_DFL'})"
     )
     with Victim(
-        *arguments, "--", "sh", "-c", stubborn, "sh", *AGENT, PROMPT="Changed.", BEFORE=hears
+        *COMMANDS[name], "--", "sh", "-c", stubborn, "sh", *AGENT, PROMPT="Changed.", BEFORE=hears
     ) as victim:
         eventually(
             lambda: (

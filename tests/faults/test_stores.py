@@ -12,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.faults.support import AGENT, Talker, gateway, run, serving
+from tests.faults.support import AGENT, Talker, gateway, run, serving, slow
 from tests.importers.files import cassette, interaction, names
 from tests.server.caller import verdict
 from tests.support.needs import need
 from tests.support.wire import chat, command, exported, send, steps, store_file
 
 IMPATIENT = "from playhead.store import database as d; d._WAIT_S = d._MIGRATION_WAIT_S = 0.05"
+RESCUES_HERE = "import tempfile; tempfile.tempdir = os.getcwd()"
 
 
 def assert_refused(done, *words, status=1):
@@ -52,7 +53,7 @@ def test_a_recording_that_fills_the_disk_gets_its_answers_and_says_so(steady):
     [
         ("import", "large.yaml"),
         ("export", "run", "-o", "kept.jsonl"),
-        ("export", "run", "-o", "kept.html"),
+        slow(("export", "run", "-o", "kept.html")),
         ("test", "--update", "kept.jsonl", "--", *AGENT),
     ],
     ids=" ".join,
@@ -65,11 +66,13 @@ def test_a_command_that_meets_a_full_disk_changes_nothing(steady, arguments):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     done = run(*arguments, PADDING="50000", BEFORE="limit_files(64_000)")
     assert re.search("Cannot (write|use the store)", done.stdout + done.stderr), done.stderr
-    assert_refused(done, status=done.returncode or 1)
+    assert_refused(done)
     assert ({path: path.read_bytes() for path in Path().iterdir()}, names()) == (before, ["run"])
 
 
-@pytest.mark.parametrize("arguments", [("export", "-o", "-"), ("show", "--json"), ("runs",)])
+@pytest.mark.parametrize(
+    "arguments", [("export", "-o", "-"), slow(("show", "--json")), slow(("runs",))]
+)
 def test_output_that_cannot_be_written_is_an_error(arguments):
     need(os.path.exists("/dev/full"), "needs /dev/full")
     command("import", cassette(Path("run.yaml")))
@@ -93,7 +96,7 @@ def test_a_server_stores_what_it_owes_once_there_is_room(steady):
             assert (verdict(got), got.headers["retry-after"]) == ((503, "store_unavailable"), "1")
         assert len(steady.requests) == 3
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        caller.call("DELETE", f"/v1/replays/{caller.recording('other')}")
+        assert caller.call("GET", "/healthz").status == 200
         caller.server.stop()
     talker.check("run")
 
@@ -146,7 +149,7 @@ def test_a_locked_folder_is_not_waited_for_without_end():
 @pytest.mark.parametrize("released", [True, False])
 def test_a_lock_during_a_recording_loses_no_step(steady, released):
     with (
-        gateway("record", "--name", "run", BEFORE=IMPATIENT) as (victim, url),
+        gateway("record", "--name", "run", BEFORE=f"{IMPATIENT}; {RESCUES_HERE}") as (victim, url),
         closing(sqlite3.connect(store_file())) as other,
     ):
         talker = Talker(url)
