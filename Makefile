@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench test-real-model test-release lock node-packages
+.PHONY: demo test faults lint bench test-real-model test-release lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -10,6 +10,11 @@ demo: .venv/product
 test: .venv/dev node-packages
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --dist worksteal -m "not real_model and not release"
+
+# SEED=2 picks other moments.
+faults: .venv/dev
+	$(BIN)/python -m compileall -q src
+	PLAYHEAD_TEST_FAULTS=all PLAYHEAD_TEST_SEED=$(or $(SEED),1) $(BIN)/pytest -n 2 --dist worksteal tests/faults
 
 lint: .venv/dev
 	$(BIN)/ruff check
