@@ -50,6 +50,17 @@ def openinference(inputs, outputs, **more):
     return flat | more | {"openinference.span.kind": "LLM"}
 
 
+def test_a_whole_answer_is_kept_although_the_request_has_a_gap():
+    settings = {"model": "m", "previous_response_id": "resp_0"}
+    given = openinference({"0.message.content": "On."}, {"0.message.content": "Hi"}) | {
+        "input.value": settings | {"input": "On."},
+        "output.value": '{"id": "resp_1", "output": [{"type": "mess' + "a" * 99,
+        "llm.invocation_parameters": settings,
+    }
+    found = content(given, OPENAI, name="Response")
+    assert (lacking(found), answer(found)) == (["request"], [assistant("Hi")])
+
+
 BLOB = {"type": "blob", "modality": "image", "mime_type": "image/png", "content": "AAAA"}
 GENAI = chat_span(
     [

@@ -80,14 +80,17 @@ def test_a_block_warns_of_what_the_trace_lacks_before_its_code_runs():
         pass
 
 
-def test_a_session_that_goes_on_after_each_pause_is_stored_once():
+@pytest.mark.parametrize("root", [False, True])
+def test_a_session_that_goes_on_after_each_pause_is_stored_once(root):
     history = []
     for turn in range(8):
         history.append(spans.said("user", f"Question {turn}?"))
         answer = spans.said("assistant", f"Answer {turn}.")
-        given = spans.chat_span(history, answer) | {"session.id": "slow"}
-        write("1.json", [spans.span(spans.trace_id(), turn * 3_600_000, given)])
-        imported("traces")
+        given, trace = spans.chat_span(history, answer), spans.trace_id()
+        session = {"session.id": "slow"}
+        for each in (given, session) if root else (given | session,):
+            write("1.json", [spans.span(trace, turn * 3_600_000, each)])
+            imported("traces")
         history.append(answer)
     assert everything_stored().count(b"Question 1?") <= 2
     assert len(steps("slow")[-1]["request"]["messages"]) == 15

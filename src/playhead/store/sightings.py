@@ -3,6 +3,7 @@
 Spans are only ever appended, in order of arrival. `assembly` makes a tape of them on reading.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,13 +11,15 @@ import msgspec
 from msgspec import Raw, Struct, structs
 from xxhash import xxh3_64_intdigest
 
-from playhead.core.calls import Call, Record, Response, ToolRun, Traced
+from playhead.core.calls import Call, Record, Request, Response, ToolRun, Traced
+from playhead.core.history import Entry, History
 from playhead.core.limits import UNLIMITED, Limits
 from playhead.core.secrets import Masker
 from playhead.core.spans import Events, Exchange, ForkMark, Span, Work
 from playhead.core.values import encode
 from playhead.dialects.pool import Pool
 from playhead.dialects.reader import RequestReader
+from playhead.dialects.rendering import dialect_of
 from playhead.store.codec import MAX_MESSAGES, Decoder, Encoder
 
 _JSON = {"content-type": "application/json"}
@@ -98,10 +101,12 @@ class Transcript:
         self._reader = RequestReader(pool, _BODY_BYTES_KEPT, limits)
         self._masker = masker
         self._encoder = Encoder(masker)
+        self._moved: dict[History, History] = {}
 
     def use(self, masker: Masker) -> None:
         """Each request may bring secrets of its own."""
         self._masker = self._encoder.masker = masker
+        self._moved.clear()
 
     def resume(self, lines: list[bytes]) -> None:
         """Go on from a stored segment, so that later lines can refer to its messages."""
@@ -153,7 +158,23 @@ class Transcript:
                 call_id=content.call_id,
                 trace=Traced(header.trace_id, gaps=content.gaps),
             )
+        if isinstance(content, Call):
+            content = structs.replace(content, request=self._in_own_pool(content.request))
         return content and structs.replace(content, order=self.count)
+
+    def _in_own_pool(self, request: Request) -> Request:
+        """A message is found to repeat an earlier one only if both come from one pool."""
+        stored, dialect = request.history, dialect_of(request.envelope)
+
+        def own(entries: Sequence[Entry]) -> list[Entry]:
+            return [self._reader.pool.entry(dialect, entry.raw) for entry in entries]
+
+        if (parent := stored.parent) is not None and parent in self._moved:
+            history = History(own(stored.tail), self._moved[parent], stored.keep, own(stored.head))
+        else:
+            history = History(own(stored.entries()))
+        self._moved[stored] = history
+        return Request(request.envelope, history)
 
 
 def _as_exchange(events: Events) -> Exchange:

@@ -68,7 +68,7 @@ def _model_call(span: RawSpan, kind: str) -> Exchange | None:
     if exact and (exact.status != 200 or not openinference_exact.lacks_body(span, exact)):
         return exact
     written = _embeddings(span) if kind == "EMBEDDING" else _chat(span)
-    return exact if exact and written.gaps else written
+    return exact if exact and any(gap.part == "answer" for gap in written.gaps) else written
 
 
 def _facts(span: RawSpan, settings: JsonObject) -> Facts:
