@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test faults lint bench test-real-model test-release lock node-packages
+.PHONY: demo test faults fuzz lint bench test-real-model test-release lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -15,6 +15,12 @@ test: .venv/dev node-packages
 faults: .venv/dev
 	$(BIN)/python -m compileall -q src
 	PLAYHEAD_TEST_FAULTS=all PLAYHEAD_TEST_SEED=$(or $(SEED),1) $(BIN)/pytest -n 2 --dist worksteal tests/faults
+	PLAYHEAD_TEST_FAULTS=all $(BIN)/pytest -s tests/limits
+
+# atheris is large, and needs a compiler where it has no wheel. ARGS="tapes --seconds 60" picks one.
+fuzz: .venv/dev
+	$(BIN)/uv pip install -q --python .venv "atheris>=3,<4"
+	nice $(BIN)/python -m fuzz $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check

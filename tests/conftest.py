@@ -4,6 +4,7 @@ import tempfile
 
 import pytest
 
+from tests.support.needs import WHOLE
 from tests.support.provider import Provider
 from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
 
@@ -18,6 +19,10 @@ def pytest_configure():
     # These tests download a model, or packages.
     if not os.environ.keys() & {"PLAYHEAD_TEST_MODEL_SERVER", "PLAYHEAD_TEST_RELEASE"}:
         os.environ.update(quick_starts())
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if WHOLE or not item.get_closest_marker("whole")]
 
 
 def pytest_collection_finish():

@@ -4,12 +4,8 @@ import random
 
 import pytest
 
-from tests.faults.support import SEED, WHOLE, slow
+from tests.faults.support import SEED, slow
 from tests.support.postgres import empty_store
-
-
-def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if WHOLE or not item.get_closest_marker("whole")]
 
 
 @pytest.fixture

@@ -16,11 +16,12 @@ from pathlib import Path
 import pytest
 
 from tests.server.caller import Caller
+from tests.support import needs
 from tests.support.team_server import TeamServer
 from tests.support.warm import Warm
 from tests.support.wire import DONE, assistant, chat, command, opened, user
 
-WHOLE = os.environ.get("PLAYHEAD_TEST_FAULTS") == "all"
+WHOLE = needs.WHOLE
 SEED = os.environ.get("PLAYHEAD_TEST_SEED", "1")
 VICTIM = Path(__file__).with_name("victim.py")
 AGENT = [sys.executable, "-IS", str(VICTIM.with_name("agent.py"))]

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# `make faults` also runs the tests that are marked `whole`.
+WHOLE = os.environ.get("PLAYHEAD_TEST_FAULTS") == "all"
+
 
 def need(condition, reason):
     """Skip unless `condition` holds, or fail where a skip would hide a broken set-up."""

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from playhead.core.values import Json, JsonObject, as_text, fingerprint
 
+_PIECE = 1_000_000
+
 
 class Text(Struct, frozen=True, omit_defaults=True, tag="text"):
     text: str
@@ -76,7 +78,13 @@ class Message(Struct, frozen=True, omit_defaults=True):
     def echo(self) -> bytes:
         """A digest of what survives when a client sends an answer back as history."""
         calls = [call.asks for call in self.calls]
-        return fingerprint(calls or "".join(self.text.split()))
+        return fingerprint(calls or _without_spaces(self.text))
+
+
+def _without_spaces(text: str) -> str:
+    """In pieces, as a list of a long text's words takes twenty times its size."""
+    pieces = (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
+    return "".join(["".join(piece.split()) for piece in pieces])
 
 
 class Usage(Struct, frozen=True):

@@ -275,7 +275,9 @@ class Importer:
 
 def _refused(source: Source, error: PlayheadError) -> Result:
     is_other = isinstance(error, OtherFormat | NoModelCall) and not source.named
-    return Result(source.path, "skipped" if is_other else "failed", error=error)
+    # Its traceback and its cause hold the whole file.
+    alone = type(error)(str(error))
+    return Result(source.path, "skipped" if is_other else "failed", error=alone)
 
 
 def _format_of(source: Source, start: bytes) -> Format:

@@ -1,0 +1,10 @@
+"""Stays in a recording until its input ends, so that a test can call the embedded gateway."""
+
+import os
+import sys
+
+import playhead
+
+with playhead.record("embedded"):
+    print(os.environ["OPENAI_BASE_URL"], os.environ["PLAYHEAD_REPLAY_URL"], flush=True)
+    sys.stdin.read()

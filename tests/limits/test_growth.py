@@ -1,0 +1,71 @@
+"""Input that once took quadratic time. At these sizes that would take minutes."""
+
+import json
+
+import pytest
+
+from playhead.core.calls import Response
+from playhead.core.encodings import decompress
+from playhead.core.errors import TooLarge
+from playhead.core.secrets import Masker
+from playhead.core.volatile import Volatile
+from playhead.dialects.pool import Pool
+from playhead.dialects.reader import RequestReader
+from playhead.dialects.routes import CHAT, GEMINI
+from playhead.dialects.translation import Target, translate
+from playhead.server.bodies import check_depth
+from playhead.store.search import words_of
+from tests.limits.inputs import MIB
+from tests.support.wire import chat, user
+
+SECRET = "/made-up+Secret0123456789abcdef="
+
+
+def read(body):
+    return RequestReader(Pool()).read(
+        "openai", "POST", "/chat/completions", json.dumps(body).encode()
+    )
+
+
+def test_a_path_that_never_ends():
+    assert Volatile(["path"]).find("/@" * 50_000) == []
+
+
+def test_backslashes_before_a_secret():
+    text = "\\" * 500_000 + " " + SECRET
+    masked = Masker({"KEY": SECRET}).mask_json(json.dumps(text).encode())
+    assert json.loads(masked) == text.replace(SECRET, "[playhead-secret:KEY]")
+
+
+def test_an_event_of_many_indexes():
+    body = b"data: [%b]\n\n" % (b'{"index":1234567890,"text":"a"},' * 50_000)
+    assert Masker({"KEY": SECRET}).mask_stream(body) == body
+
+
+def test_a_data_url_with_no_data():
+    image = {"type": "image_url", "image_url": {"url": "data:" + "a" * MIB}}
+    asked = read(chat(user([image, {"type": "text", "text": "q"}])))
+    assert translate(asked, Target(GEMINI, "m")).lost == ["a file that the first provider holds"]
+
+
+def test_a_stream_of_many_tool_calls():
+    calls = [{"index": number, "function": {"name": "f"}} for number in range(50_000)]
+    body = json.dumps([{"choices": [{"delta": {"tool_calls": calls}}]}]).encode()
+    assert len(CHAT.read_answer(Response(200, {}, body)).message.calls) == 50_000
+
+
+def test_encodings_do_not_stack_without_end():
+    with pytest.raises(ValueError, match="more than 3 encodings"):
+        decompress(b"", "gzip," * 4, MIB)
+
+
+def test_no_word_is_cut_where_a_long_text_is():
+    assert words_of([" " * 999_997 + "boundary after"]) == ["after", "boundary"]
+
+
+@pytest.mark.parametrize("shift", range(6))
+def test_depth_is_measured_across_the_pieces_of_a_body(shift):
+    body = b'["%b\\\\\\"[[[\\\\",[[]]]' % (b"a" * (MIB - 2 - shift))
+    check_depth(body, 3)
+    with pytest.raises(TooLarge):
+        check_depth(body, 2)
