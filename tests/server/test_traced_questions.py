@@ -208,3 +208,20 @@ def test_a_call_made_while_a_stream_is_open_stays_a_step(local, sign):
     outer = span(trace_id(), 0, given[0] | {"session.id": "s"}, ms=50)
     local.post("/v1/traces", traces(outer, span(outer["traceId"], 10, given[1], outer)))
     assert local.steps("s", "kind") == [("llm",), ("llm",)]
+
+
+@pytest.mark.parametrize("second", ["safety", "style"])
+def test_parallel_calls_of_two_libraries_are_one_only_if_they_ask_the_same(local, second):
+    def calls(topic):
+        embedding = {"gen_ai.operation.name": "embeddings"}
+        yield chat_span([said("system", f"Judge {topic}."), said("user", "Fine?")], HELLO)
+        yield embedding | {"gen_ai.input.messages": [said("user", topic)]}
+
+    root = span(trace_id(), 0, {"session.id": "s"}, ms=50)
+    spans = [
+        span(root["traceId"], 10 * at, given, root, scope=scope)
+        for scope, topic in (("a", "style"), ("b", second))
+        for at, given in enumerate(calls(topic))
+    ]
+    local.post("/v1/traces", traces(root, *spans))
+    assert len(local.steps("s")) == (2 if second == "style" else 4)

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from playhead.core.calls import Call, Record, ToolRun
-from playhead.core.messages import Answer
+from playhead.core.messages import Answer, readable_text
+from playhead.core.plain import system_parts
 from playhead.store.sightings import Header
 
 # A double starts right after its twin, however many calls are in flight.
@@ -35,6 +36,18 @@ class _Span:
         if isinstance(call, ToolRun) or call.trace_gap("answer") or not call.response.ok:
             return None
         return call.request.envelope.api.read_answer(call.response)
+
+    @cached_property
+    def premise(self) -> str:
+        """A call's system prompt or the texts that it embeds, without spacing, if known."""
+        call = self.record
+        if isinstance(call, ToolRun) or call.trace_gap("request"):
+            return ""
+        setup = call.request.envelope.setup()
+        parts = setup.system + system_parts(call.request.history)
+        given = None if call.request.envelope.api.conversational else setup.parameters.get("input")
+        texts = [*map(readable_text, parts), *(given if type(given) is list else [given])]
+        return "".join(word for text in texts if type(text) is str for word in text.split())
 
     @cached_property
     def id(self) -> str:
@@ -142,6 +155,9 @@ def _coincide(outer: _Span, inner: _Span) -> bool:
         if a.envelope.model and b.envelope.model and a.envelope.model != b.envelope.model:
             return False
         if len(set(_last_texts(outer, inner))) > 1:
+            return False
+        # A framework may add to a system prompt, or split its texts into batches.
+        if outer.premise not in inner.premise and inner.premise not in outer.premise:
             return False
     if outer.header.trace_id != inner.header.trace_id:
         return outer.answer is not None and inner.answer is not None
