@@ -43,7 +43,7 @@ def run_suite(
     tapes: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RUN | FILE | FOLDER]...",
+            metavar="RUN|FILE|FOLDER",
             help="The tapes to replay. Left out: the golden runs.",
             show_default=False,
         ),
@@ -104,7 +104,7 @@ def accept(
     cause: Annotated[
         str | None,
         typer.Argument(
-            metavar="[CAUSE]",
+            metavar="CAUSE",
             help="Its id in the report, if there are several.",
             show_default=False,
         ),
@@ -141,7 +141,7 @@ def doctor(
     tapes: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RUN | FILE | FOLDER]...",
+            metavar="RUN|FILE|FOLDER",
             help="The tapes to try. Left out: the newest run, or with pytest each test's own.",
             show_default=False,
         ),
