@@ -189,6 +189,10 @@ def files(mib):
             "values",
         ),
         "tiny-entries.har": (lambda: _har(repeated(b"{},", mib) + b"{}"), "values"),
+        "repeated-header.yaml": (
+            lambda: _cassette(b"body: x\n    headers: {a: [%b]}" % (b"%b," % (b"x" * 99) * 3000)),
+            "repeats of a header",
+        ),
         "deep.har": (lambda: _har(deep()), "200 levels"),
         "long-number.har": (lambda: _har(repeated(b"7", mib)), "digits"),
         "bomb.har": (lambda: _har(_har_entry(zeros("gzip", 4096))), "64 MiB"),

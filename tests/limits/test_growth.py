@@ -1,4 +1,4 @@
-"""Input that once took quadratic time. At these sizes that would take minutes."""
+"""Input that once took quadratic time. At these sizes that would be minutes, not a second."""
 
 import json
 
@@ -15,8 +15,11 @@ from playhead.dialects.routes import CHAT, GEMINI
 from playhead.dialects.translation import Target, translate
 from playhead.server.bodies import check_depth
 from playhead.store.search import words_of
-from tests.limits.inputs import MIB
+from playhead.store.tape_file import parse_tape
+from tests.limits.inputs import ANSWER, MIB, line, tape
 from tests.support.wire import chat, user
+
+pytestmark = pytest.mark.timeout(30)
 
 SECRET = "/made-up+Secret0123456789abcdef="
 
@@ -52,6 +55,17 @@ def test_a_stream_of_many_tool_calls():
     calls = [{"index": number, "function": {"name": "f"}} for number in range(50_000)]
     body = json.dumps([{"choices": [{"delta": {"tool_calls": calls}}]}]).encode()
     assert len(CHAT.read_answer(Response(200, {}, body)).message.calls) == 50_000
+
+
+@pytest.mark.parametrize(("parallel", "steps"), [(1000, 1000), (1030, 1036)])
+def test_a_retry_looks_among_a_bounded_number_of_failures(parallel, steps):
+    failed = [line(n, b'"messages":[{}]', b'"response":{"status":500}') for n in range(parallel)]
+    retries = [
+        line(n, b'"messages":[{}]', b'"retry":true,' + ANSWER)
+        for n in range(parallel, 2 * parallel)
+    ]
+    overlapping = [each.replace(b"[0,0]", b"[0,9]") for each in failed + retries]
+    assert len(parse_tape(tape(overlapping).splitlines(), "tape", Pool()).steps) == steps
 
 
 def test_encodings_do_not_stack_without_end():

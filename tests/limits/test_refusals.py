@@ -20,7 +20,7 @@ from tests.limits.conftest import cap, needs_linux, only_whole
 from tests.limits.inputs import MIB, deep, listing, repeated, zeros
 from tests.server.caller import SUNNY
 from tests.server.console.visitor import Visitor, text_of
-from tests.support.wire import CHAT, GEMINI, MESSAGES, RESPONSES, chat, send
+from tests.support.wire import CHAT, GEMINI, MESSAGES, RESPONSES, chat, says, send
 
 pytestmark = needs_linux
 
@@ -155,6 +155,10 @@ def test_the_embedded_gateway_refuses_and_goes_on(scale, upstream):
         assert_too_large(got, "tools", "values")
         assert upstream.requests == []
         assert send(chat("Hello"), base=base).status == 200
+        # The embedded gateway keeps a body that is too deep as bytes.
+        upstream.script(says("Hi"))
+        assert send(deep(), base=base).text == "Hi"
+        assert upstream.requests[-1].body == deep()
         assert "It was not sent" in agent.communicate()[1]
 
 
@@ -255,6 +259,9 @@ def test_other_replays_go_on_meanwhile(scale, capped, replay):
         ("/v1/traces", inputs.json_batches(0)["tiny-items"][0]()),
         (f"/v1/replays/{replay}/openai/v1{CHAT}", listing("messages", b"{}", scale.mib)),
     ]
+    # Within the limits, and small enough to be read on the event loop.
+    dense = b",".join([b'{"a":%d}' % number for number in range(85_000 if scale.full else 100)])
+    hostile.append((f"/v1/replays/{replay}/openai/v1{CHAT}", b'{"messages":[%b]}' % dense))
     waits = []
     with ThreadPoolExecutor(len(hostile)) as threads:
         sent = [threads.submit(capped.call, "POST", *each) for each in hostile]
@@ -263,7 +270,7 @@ def test_other_replays_go_on_meanwhile(scale, capped, replay):
             assert capped.weather(other).status == 200
             waits.append(time.monotonic() - began)
             capped.call("DELETE", f"/v1/replays/{other}")
-    assert [each.result().status for each in sent] == [413] * len(hostile)
+    assert [each.result().status for each in sent] == [413, 413, 413, 409]
     if scale.full:
         print(f"{max(waits):5.2f} s  the slowest of {len(waits)} other replays")
         assert max(waits) < 1

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from playhead.core.calls import (
     LOST,
@@ -24,6 +24,8 @@ from playhead.core.limits import UNLIMITED, Limits
 from playhead.core.lineage import Lineage, Trail
 from playhead.core.messages import Answer, ToolCall, ToolResult
 from playhead.core.values import Json, as_text
+
+_MOST_WAITING = 1024
 
 
 @dataclass(slots=True, eq=False)
@@ -158,11 +160,16 @@ class Tape:
         ]
 
 
+def _waiting() -> deque[Any]:
+    """Each newcomer searches it, so the oldest of very many is given up."""
+    return deque(maxlen=_MOST_WAITING)
+
+
 def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[Step]:
     steps: list[Step] = []
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
-    awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(deque)
+    awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(_waiting)
     for tries in _group_tries(records):
         if isinstance(tries, ToolRun):
             named = awaiting_result.get(tries.call_id) if tries.call_id else None
@@ -197,22 +204,21 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
 def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
     """Put each failed call together with the calls that sent its request again."""
     groups: list[list[Call] | ToolRun] = []
-    failed: dict[bytes, list[list[Call]]] = {}
+    failed: defaultdict[bytes, deque[list[Call]]] = defaultdict(_waiting)
     for record in records:
         if isinstance(record, ToolRun):
             groups.append(record)
             continue
-        waiting = failed.get(record.request.key(), []) if failed else []
-        for tries in waiting:
+        for tries in failed.get(record.request.key(), ()) if failed else ():
             if _is_resend(tries[-1], record):
-                waiting.remove(tries)
+                failed[record.request.key()].remove(tries)
                 tries.append(record)
                 break
         else:
             tries = [record]
             groups.append(tries)
         if record.response.retryable or record.response.cut:
-            failed.setdefault(record.request.key(), []).append(tries)
+            failed[record.request.key()].append(tries)
     return groups
 
 

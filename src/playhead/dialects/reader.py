@@ -7,7 +7,7 @@ every call, the shared part is looked for behind it.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ _BODIES_KEPT = 32
 _BYTES_KEPT = 16 * 1024 * 1024
 # A moving cache marker rewrites the last few messages, so reading may resume before them.
 _ENDS_KEPT = 8
+_MUCH_BYTES = 128 * 1024
 _CREDENTIAL_BYTES = 64 * 1024
 # Enough of the first message to tell it from the system prompt before it.
 _LANDMARK = 256
@@ -75,6 +76,8 @@ class RequestReader:
     ) -> None:
         """`limits` are for bodies from outside. Past one, `read` raises TooLarge."""
         self._limits = limits
+        self.before_much: Callable[[], None] = lambda: None
+        """Called before much is parsed. It may raise, which leaves the reader as it was."""
         self.pool = pool
         self._bytes_kept = bytes_kept
         self._recent: list[_Seen] = []
@@ -195,6 +198,8 @@ class RequestReader:
         return {name: bytes(raw) for name, raw in fields.items()}, system
 
     def _fields(self, data: bytes) -> dict[str, Raw]:
+        if len(data) > _MUCH_BYTES:
+            self.before_much()
         check_values(data, self._limits.max_body_values)
         fields = _split_object(data)
         if len(fields) * FIELD_VALUES > self._limits.max_body_values:

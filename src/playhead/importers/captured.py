@@ -12,6 +12,7 @@ Headers: TypeAlias = dict[str, str]
 """By lower-case name. A header that came several times has one value a line."""
 
 _METHOD = re.compile(r"[A-Z_-]*")
+_REPEATED_HEADER_BYTES = 256 * 1024
 _MAGIC = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 
 
@@ -71,6 +72,8 @@ class Captured(Struct, kw_only=True):
 
 def add_header(headers: Headers, name: str, value: str) -> None:
     name = name.lower()
+    if len(headers.get(name, "")) > _REPEATED_HEADER_BYTES:
+        raise ValueError(f"the repeats of a header pass {_REPEATED_HEADER_BYTES // 1024} KiB")
     headers[name] = f"{headers[name]}\n{value}" if name in headers else value
 
 

@@ -154,6 +154,8 @@ class HostedSession(Session):
             raise _MovedOn
 
     def read(self, incoming: Incoming) -> Request:
+        # A mebibyte of tiny messages would hold up the event loop for a second.
+        self.reader.before_much = _go_on if self._patient else _leave_to_a_thread
         request = super().read(incoming)
         if not self._patient and not self.replay.is_routine(request):
             raise WouldWait
@@ -311,6 +313,14 @@ class HostedSession(Session):
         if news.state == "ended":
             raise RunEnded("The run that this replay writes has ended, and takes no more steps.")
         return bool(news.events)
+
+
+def _go_on() -> None:
+    pass
+
+
+def _leave_to_a_thread() -> None:
+    raise WouldWait
 
 
 def check_state(state: str | None) -> None:
