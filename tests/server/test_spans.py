@@ -168,14 +168,36 @@ def test_spans_with_no_step_make_no_run(local):
     assert local.names() == []
 
 
-def test_sessions_that_share_a_trace_stay_apart(local):
-    first, second = one_call("b", "B?"), one_call("a", "A?")
-    for each in (first, second | {"traceId": first["traceId"]}):
-        export(local, each)
-    assert {run["run"]: run["input"] for run in local.get("/v1/runs")["runs"]} == {
-        "a": "A?",
-        "b": "B?",
-    }
+def shared_trace():
+    """A job that serves three sessions, each named on its agent's span alone."""
+    job = span(trace_id(), 0, {"job.name": "nightly"}, ms=900)
+    spans = [
+        job,
+        span(
+            job["traceId"],
+            800,
+            chat_span([said("user", "Sum up.")], said("assistant", "Done.")),
+            job,
+        ),
+    ]
+    for at, session in enumerate("bca"):
+        *inner, agent = weather_trace(session, f"{session}?", 100 * at + 1)
+        spans += [*inner, agent | {"parentSpanId": job["spanId"]}]
+    return [each | {"traceId": job["traceId"]} for each in spans]
+
+
+def test_sessions_that_share_a_trace_each_get_the_spans_below_them(team, join):
+    chance, spans, found = random.Random(3), shared_trace(), []
+    own = f"trace:{spans[0]['traceId']}"
+    for size in (len(spans), 1, 1, 3):
+        team = join(team.server)
+        for at in range(0, len(spans), size):
+            export(team, *spans[at : at + size])
+        runs = team.get("/v1/runs")["runs"]
+        found.append({run["run"]: (run["input"], run["steps"]) for run in runs})
+        chance.shuffle(spans)
+    assert found == [{name: (f"{name}?", 4) for name in "abc"} | {own: ("Sum up.", 1)}] * 4
+    assert sorted(team.erase("b")) == ["b", own]
 
 
 def test_spans_never_join_a_recording(local):

@@ -109,8 +109,11 @@ def covered_by(
         ids.append(traced_run_id(name))
     # A trace may have been forked under its own name, before its session was known.
     held = select(literal(trace_run_name("")) + traces.c.trace_id).join(runs)
-    earlier = ancestry.c.name.in_(held.where(ours, runs.c.trace_id.in_(ids)))
-    ids += connection.scalars(select(ancestry.c.trace_id).where(earlier).distinct())
+    held = held.where(ours, runs.c.trace_id.in_(ids)).correlate(None)
+    earlier = select(ancestry.c.trace_id).where(ancestry.c.name.in_(held))
+    # Of a trace with several sessions, the spans that none has claimed may be the subject's.
+    unclaimed = select(runs.c.trace_id).where(ours, runs.c.name.in_(held))
+    ids += connection.scalars(earlier.union(unclaimed))
     return ids, _rows_under(connection, project, ids)
 
 

@@ -101,6 +101,17 @@ traces = Table(
     sqlite_with_rowid=False,
 )
 
+# The run of each span, only for traces that have several sessions.
+span_homes = Table(
+    "span_homes",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("span_id", Text, primary_key=True),
+    _owner("run_pk", "runs"),
+    Index("span_homes_by_run", "run_pk"),
+    sqlite_with_rowid=False,
+)
+
 # Digests of the names and trace ids that were erased: a name may itself be personal.
 erased = Table(
     "erased",

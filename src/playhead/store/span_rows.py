@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, text
 
 from playhead.core.calls import Ancestor, Origin, Record, RunInfo
 from playhead.core.errors import RunErased
-from playhead.core.names import traced_run_id
+from playhead.core.names import trace_run_name, traced_run_id
 from playhead.core.secrets import Masker
 from playhead.core.spans import Content, ForkMark
 from playhead.dialects.pool import Pool
@@ -17,12 +17,14 @@ from playhead.store import removal
 from playhead.store.lines import Segment, read_segments
 from playhead.store.routing import Home
 from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
-from playhead.store.schema import records, runs, traces
-from playhead.store.sightings import Header, Transcript, read_sightings
+from playhead.store.schema import records, runs, span_homes, traces
+from playhead.store.sightings import Header, Transcript, read_header, read_sightings
 
 Item: TypeAlias = tuple[Header, Content | Record | None]
 
 _ERASED = "their run was erased"
+_IDS_PER_QUERY = 1000
+_PLACE = text("INSERT INTO span_homes VALUES (:trace, :span, :pk) ON CONFLICT DO NOTHING")
 
 
 class Ingested(NamedTuple):
@@ -43,6 +45,13 @@ class Run(NamedTuple):
     pk: int
     epoch: int | None
     """None for a run that is not built from spans."""
+
+
+class Places(NamedTuple):
+    ranks: dict[tuple[str, str], int]
+    """By trace and run, of the attribute that named the run."""
+    spans: list[tuple[str, str, str]]
+    """Trace, span and run, where the trace has several sessions."""
 
 
 def has_step(items: Iterable[Item]) -> bool:
@@ -76,6 +85,43 @@ class SpanRows:
             runs.c.project == self._project, runs.c.name.in_(names)
         )
         return {name: Run(pk, epoch) for name, pk, epoch in self.connection.execute(query)}
+
+    def free_homes(self, named: set[Home], taken: Collection[str], trace_id: str) -> set[Home]:
+        clashing = {home for home in named if home.name in taken}
+        for _, name in clashing:
+            self.done.warnings[name] = (
+                f"A run that was not built from spans has the name {name!r}, so the spans of that"
+                f" session are in {trace_run_name(trace_id)}."
+            )
+        return named - clashing
+
+    def placed(self, headers: Sequence[Header]) -> dict[str, str]:
+        """The runs of these spans of one trace, and of their parents, where they have one."""
+        ids = {each for header in headers for each in (header.span_id, header.parent_id)}
+        query = select(span_homes.c.span_id, runs.c.name).join(runs)
+        query = query.where(
+            span_homes.c.trace_id == headers[0].trace_id, runs.c.project == self._project
+        )
+        # A move brings any number of spans, and a statement takes only so many values.
+        if len(ids) <= _IDS_PER_QUERY:
+            query = query.where(span_homes.c.span_id.in_(ids))
+        return dict(self.connection.execute(query).all())
+
+    def has_spans_under(self, pk: int, span_ids: set[str]) -> bool:
+        lines = (line for _, lines in read_segments(self.connection, pk) for line in lines)
+        return any(
+            not span_ids.isdisjoint((header.span_id, header.parent_id))
+            for header in map(read_header, lines)
+        )
+
+    def write_places(self, places: Places, kept: Collection[str], known: Mapping[str, Run]) -> None:
+        rows = [
+            {"trace": trace_id, "span": span_id, "pk": known[name].pk}
+            for trace_id, span_id, name in places.spans
+            if name in kept and name in known
+        ]
+        if rows:
+            self.connection.execute(_PLACE, rows)
 
     def admitted(
         self, by_run: dict[str, list[Item]], taken: Collection[str]
@@ -157,9 +203,10 @@ class SpanRows:
         if not staying:
             removal.delete_run(connection, pk)
             return leaving
-        connection.execute(
-            traces.delete().where(traces.c.run_pk == pk, traces.c.trace_id.in_(trace_ids))
-        )
+        for table in (traces, span_homes):
+            connection.execute(
+                table.delete().where(table.c.run_pk == pk, table.c.trace_id.in_(trace_ids))
+            )
         is_draft = not has_step(staying)
         connection.execute(
             runs.update()

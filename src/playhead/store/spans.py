@@ -4,8 +4,9 @@ import secrets
 import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import zstandard
@@ -20,10 +21,10 @@ from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.database import Database
 from playhead.store.lines import read_segments
-from playhead.store.routing import Home, home_of, named_by, outgrown, own_home
+from playhead.store.routing import Home, Route, named_by, own_home
 from playhead.store.schema import runs, traces
 from playhead.store.sightings import Header, Transcript, header_of, read_header
-from playhead.store.span_rows import Ingested, Item, Run, SpanRows, has_step
+from playhead.store.span_rows import Ingested, Item, Places, Run, SpanRows, has_step
 
 # SQLite has one writer, and replays wait for it too.
 _SPANS_PER_COMMIT = 256
@@ -103,33 +104,53 @@ class SpanStore:
             self._settings = Pool()
 
     def _add(self, rows: SpanRows, items: Sequence[Item], may_move: bool = True) -> None:
-        named = [named_by(header) for header, _ in items]
-        ids = {header.trace_id for header, _ in items}
-        stored = rows.homes_of(ids)
-        first = {trace: min(stored.get(trace) or [own_home(trace)]) for trace in ids}
-        known = rows.runs_named({home.name for home in (*filter(None, named), *first.values())})
+        by_trace: defaultdict[str, list[Item]] = defaultdict(list)
+        named: defaultdict[str, set[Home]] = defaultdict(set)
+        for item in items:
+            by_trace[item[0].trace_id].append(item)
+            if home := named_by(item[0]):
+                named[item[0].trace_id].add(home)
+        stored = rows.homes_of(by_trace.keys())
+        homes = chain(*named.values(), *stored.values(), map(own_home, by_trace))
+        known = rows.runs_named({home.name for home in homes})
         taken = {name for name, run in known.items() if run.epoch is None}
-        for at, ((header, _), home) in enumerate(zip(items, named, strict=True)):
-            if home and home.name in taken:
-                rows.done.warnings[home.name] = (
-                    f"A run that was not built from spans has the name {home.name!r}, so the spans"
-                    f" of that session are in {own_home(header.trace_id).name}."
-                )
-                named[at] = None
-            elif home and home < first[header.trace_id]:
-                first[header.trace_id] = home
+        by_run: defaultdict[str, list[Item]] = defaultdict(list)
         leaving: defaultdict[int, set[str]] = defaultdict(set)
-        for trace, homes in stored.items():
-            for home in outgrown(homes, first[trace]):
-                leaving[homes[home]].add(trace)
+        places = Places({}, [])
+        for trace, theirs in by_trace.items():
+            held = stored.get(trace, {})
+            route = Route(trace, held, rows.free_homes(named[trace], taken, trace))
+            for home in self._route(rows, route, theirs, held, by_run, places):
+                leaving[held[home]].add(trace)
         if leaving and may_move:
             moved = [each for pk, gone in leaving.items() for each in rows.take_out(pk, gone)]
             self._add(rows, [*moved, *items], may_move=False)
             return
-        by_run: defaultdict[str, list[Item]] = defaultdict(list)
-        for item, home in zip(items, named, strict=True):
-            by_run[home_of(home, first[item[0].trace_id]).name].append(item)
-        self._append(rows, rows.admitted(by_run, taken), known, stored, first)
+        self._append(rows, rows.admitted(by_run, taken), known, stored, places)
+
+    @staticmethod
+    def _route(
+        rows: SpanRows,
+        route: Route,
+        items: list[Item],
+        held: dict[Home, int],
+        by_run: defaultdict[str, list[Item]],
+        places: Places,
+    ) -> Collection[Home]:
+        """Sorts one trace's spans into `by_run`. Returns the runs that earlier ones must leave."""
+        headers = [header for header, _ in items]
+        homes = route.place(headers, rows.placed(headers) if route.is_shared else {})
+        settled = set()
+        for item, home in zip(items, homes, strict=True):
+            header = item[0]
+            by_run[home.name].append(item)
+            places.ranks[header.trace_id, home.name] = home.rank
+            if route.is_shared and home != route.own:
+                settled.add(header.span_id)
+                places.spans.append((header.trace_id, header.span_id, home.name))
+        if route.outgrown or not settled or route.own not in held:
+            return route.outgrown
+        return [route.own] if rows.has_spans_under(held[route.own], settled) else []
 
     def _append(
         self,
@@ -137,7 +158,7 @@ class SpanStore:
         by_run: dict[str, list[Item]],
         known: dict[str, Run],
         stored: dict[str, dict[Home, int]],
-        first: dict[str, Home],
+        places: Places,
     ) -> None:
         created = rows.create({name: items for name, items in by_run.items() if name not in known})
         lines: list[dict[str, Any]] = []
@@ -156,12 +177,13 @@ class SpanStore:
             ]
             for header, _ in items:
                 if run.pk not in stored.get(header.trace_id, {}).values():
-                    links[header.trace_id, run.pk] = first[header.trace_id].rank, stepped
+                    links[header.trace_id, run.pk] = places.ranks[header.trace_id, name], stepped
             if added:
                 rows.done.runs.add(run.pk)
             if added and not is_new:
                 grown[run.pk] = stepped
         rows.write(lines, links, grown)
+        rows.write_places(places, by_run.keys(), known | created)
 
     def _opened(self, rows: SpanRows, run: Run, is_new: bool, items: list[Item]) -> _Open:
         opened = self._open.get(run.pk)
