@@ -27,7 +27,7 @@ KILLS, MIGRATIONS = (35, 80) if WHOLE else (1, 2)
 def land(kills, attempt):
     """`attempt(number)` kills, checks what is left, and says whether work was under way."""
     landed = 0
-    for number in range(20 * kills):
+    for number in range(10 * kills + 50):
         landed += bool(attempt(number))
         if landed == kills:
             print(f"{kills} of {number + 1} kills landed inside the work")
@@ -74,7 +74,11 @@ class Hunt:
             time.sleep(max(moment - time.monotonic(), 0))
             status = victim.kill()
             self.output = victim.output
-            return status == -signal.SIGKILL and [*seen, *marks][-1][0]
+            seen += marks
+            if len(seen) > 2 * call + 1:
+                # The timed run may have been slowed down by others.
+                self._seconds[call] = seen[2 * call + 1][1] - seen[2 * call][1]
+            return status == -signal.SIGKILL and seen[-1][0]
 
 
 def kill_recordings(dice, kills, **env):

@@ -129,6 +129,14 @@ def test_a_read_only_store_is_read_and_replayed_but_not_written(read_only, stead
     assert len(steady.requests) == 1
 
 
+def test_a_report_that_cannot_be_kept_does_not_hide_a_suites_result(steady):
+    run("record", "--name", "run", "--", *AGENT)
+    store_file().with_name("last-test.json").mkdir()
+    done = run("test", "run", "--junit", "junit.xml", "--", *AGENT, PROMPT="Changed.")
+    assert_refused(done, "`playhead accept` will not know", status=3)
+    assert 'failures="1"' in Path("junit.xml").read_text()
+
+
 def test_a_locked_store_is_read_and_refuses_a_write(steady):
     command("import", cassette(Path("run.yaml")))
     with closing(sqlite3.connect(store_file())) as other:

@@ -12,7 +12,7 @@ import typer
 from playhead.cli.agents import Ignore, Volatile, agent_command
 from playhead.cli.runs import AsJson, print_json
 from playhead.cli.trial_options import positive
-from playhead.core.errors import UsageError
+from playhead.core.errors import PlayheadError, UsageError
 
 golden = typer.Typer(
     help="Choose the runs that `playhead test` replays by default.",
@@ -74,6 +74,7 @@ def run_suite(
     playhead test --junit report.xml -- node agent.mjs {input}
     """
     from playhead.cli import suite_listing
+    from playhead.cli.terminal import say
     from playhead.services.tape_tests.causes import causes_of
     from playhead.services.tape_tests.junit import junit_xml
     from playhead.services.tape_tests.last_report import save_report
@@ -92,7 +93,11 @@ def run_suite(
     causes, seconds = causes_of(results), time.monotonic() - began
     if results or as_json:
         suite_listing.print_suite(results, causes, seconds, as_json)
-    save_report(workspace.environment, results)
+    try:
+        save_report(workspace.environment, results)
+    except PlayheadError as error:
+        # As with a read-only store. The results and the exit status still stand.
+        say(f"{error} `playhead accept` will not know of this run.", "yellow")
     if junit:
         replace_file(junit, [junit_xml(results, causes, seconds)])
     if not results:
