@@ -74,7 +74,7 @@ def tape_records(mib):
         ),
         "doubling-ranges": (
             lambda: lines(b"{}", *(b"[%d,0,%d],[%d,0,%d]" % ((n, 2**n) * 2) for n in range(40))),
-            "200,000 messages",
+            "PLAYHEAD_MAX_MESSAGES",
         ),
         "repeated-ranges": (lambda: lines(_users(1000), *[ten] * 1000), "TAPE_REPEATS"),
         "reopened-turn": (

@@ -260,8 +260,6 @@ def _run_length(source: History, start: int, entries: Sequence[Entry], at: int) 
 
 
 class Decoder:
-    most_messages = MAX_MESSAGES
-
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._requests: list[Request] = []
@@ -342,8 +340,7 @@ class Decoder:
             source = self._earlier(number).history
             if not start < stop <= len(source):
                 raise ValueError(f"request {number} has no messages {start} to {stop}")
-            if keep + len(tail) + stop - start > self.most_messages:
-                raise ValueError(f"a request may hold at most {self.most_messages:,} messages")
+            self._check_length(keep + len(tail) + stop - start)
             if start == 0 and parent is None and not tail:
                 parent, keep = source, stop
             elif start == keep + len(tail) == len(source.system) and (
@@ -354,6 +351,10 @@ class Decoder:
             else:
                 tail += source.entries(start, stop)
         return History(tail, parent, keep, head)
+
+    def _check_length(self, messages: int) -> None:
+        if messages > MAX_MESSAGES:
+            raise ValueError(f"a request may hold at most {MAX_MESSAGES:,} messages")
 
     def _earlier(self, number: int) -> Request:
         if number >= len(self._requests):

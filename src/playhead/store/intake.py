@@ -26,7 +26,6 @@ class CheckedDecoder(Decoder):
     def __init__(self, pool: Pool, limits: Limits) -> None:
         super().__init__(pool)
         self._limits = limits
-        self.most_messages = min(limits.max_messages, self.most_messages)
         self._values = limits.for_batch()
         self._repeats = self._allowed = self._per_line = 0
         self._sizes: dict[History | None, int] = {None: 0}
@@ -60,10 +59,10 @@ class CheckedDecoder(Decoder):
         return super()._request(wire)
 
     def _history(self, envelope: Envelope, pieces: list[Raw]) -> History:
-        self._limits.check_messages(len(pieces))
+        self._check_length(len(pieces))
         self._values.spend(len(pieces) * MESSAGE_VALUES)
         history = super()._history(envelope, pieces)
-        self._limits.check_messages(len(history))
+        self._check_length(len(history))
         self._repeat(history.digested)
         most = self._limits.max_body_mib * MIB
         # An upper bound, which spares a look at the messages that it shares with its parent.
@@ -79,11 +78,15 @@ class CheckedDecoder(Decoder):
         self._sizes[history] = size
         return history
 
+    def _check_length(self, messages: int) -> None:
+        self._limits.check_messages(messages)
+        super()._check_length(messages)
+
     def _repeat(self, messages: int) -> None:
         self._repeats += messages
         if self._repeats > self._allowed:
             raise TooLarge(
-                "The tape's lines repeat earlier messages at a rate of more than "
-                f"{self._limits.max_tape_repeats:,} in the whole tape. Split the run, or raise "
+                "At the rate of its first lines, the tape repeats more than "
+                f"{self._limits.max_tape_repeats:,} messages. Split the run, or raise "
                 "PLAYHEAD_MAX_TAPE_REPEATS."
             )
