@@ -104,6 +104,9 @@ class Request(Struct, frozen=True, eq=False):
         return self.envelope.key(ignore) + self.history.digest
 
 
+JSON_HEADERS = {"content-type": "application/json"}
+
+
 class Response(Struct, frozen=True):
     status: int | None
     """None if the connection ended before a status arrived."""

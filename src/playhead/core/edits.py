@@ -66,11 +66,15 @@ class Plan:
         return self.live_after is not None and index > self.live_after
 
 
+def check_edit_count(edits: Sequence[object]) -> None:
+    if len(edits) > MAX_EDITS:
+        raise UsageError(f"A fork takes at most {MAX_EDITS} edits. Fork the fork to add more.")
+
+
 def _check(tape: Tape, edits: Sequence[AnswerEdit | ResultEdit], live_after: int | None) -> None:
     last = len(tape.steps) - 1
     extent = f"{tape.info.run!r} has " + (f"steps 0 to {last}" if tape.steps else "no steps")
-    if len(edits) > MAX_EDITS:
-        raise UsageError(f"A fork takes at most {MAX_EDITS} edits. Fork the fork to add more.")
+    check_edit_count(edits)
     seen: set[int] = set()
     for edit in edits:
         if not 0 <= edit.step <= last:

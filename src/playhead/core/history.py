@@ -15,14 +15,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, takewhile
 from typing import NamedTuple
 
-from playhead.core.messages import Message, Part, ToolCall, ToolResult
+from playhead.core.messages import SYSTEM_ROLES, Message, Part, ToolCall, ToolResult
 from playhead.core.values import digest, encode, fingerprint
 
 # Clients move cache markers and append prefills within the last few turns. A change further back
 # is digested from the start.
 _MARKS_KEPT = 6
 _DIGEST_SIZE = 16
-_SYSTEM_ROLES = ("system", "developer")
 
 
 class Entry:
@@ -47,7 +46,7 @@ class Entry:
                 outline.append(None)
             else:
                 outline.append(part)
-        self.is_system = message.role in _SYSTEM_ROLES and not calls and not results
+        self.is_system = message.role in SYSTEM_ROLES and not calls and not results
         # The shape leaves out call ids and results, which the turn digests in paired order.
         self.shape = self.digest = fingerprint(outline)
         if calls:

@@ -11,6 +11,8 @@ from playhead.core.values import Json, JsonObject, as_text, fingerprint
 
 _PIECE = 1_000_000
 
+SYSTEM_ROLES = ("system", "developer")
+
 
 class Text(Struct, frozen=True, omit_defaults=True, tag="text"):
     text: str

@@ -40,12 +40,6 @@ class Renaming:
     def changes_any(self) -> bool:
         return self._changes
 
-    @property
-    def kinds_used(self) -> list[str]:
-        """Those of which some value has changed."""
-        used = {name.kind for name in self.names if name.old != name.new}
-        return [kind for kind in self.volatile.kinds if kind in used]
-
     def holds(self, names: Iterable[Name]) -> bool:
         return all(self._new_of(name.old, name.fleeting) == name.new for name in names)
 

@@ -4,7 +4,7 @@ import re
 
 from msgspec import structs
 
-from playhead.core.calls import Envelope, Response
+from playhead.core.calls import JSON_HEADERS, Envelope, Response
 from playhead.core.messages import Answer
 from playhead.core.outcomes import Serve
 from playhead.core.values import JsonObject, encode
@@ -13,7 +13,6 @@ from playhead.dialects.fields import new_id
 from playhead.dialects.routes import route
 from playhead.dialects.streams import is_event_stream
 
-_JSON = {"content-type": "application/json"}
 _EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
 _WANTS_USAGE = re.compile(rb'"include_usage"\s*:\s*true')
 
@@ -35,7 +34,9 @@ def respond(serve: Serve, asked: Envelope) -> Response:
         return response
     if response.cut:
         # Rendering would pass off part of an answer as the whole.
-        return Response(200, _EVENTS if asked.delivery == "events" else _JSON, cut=response.cut)
+        return Response(
+            200, _EVENTS if asked.delivery == "events" else JSON_HEADERS, cut=response.cut
+        )
     answer = recorded.api.read_answer(response)
     if answer.error is not None:
         return _failure(500, answer.error)
@@ -60,7 +61,7 @@ def translate_back(path: str, response: Response, asked: Envelope) -> Response:
 
 def _failure(status: int, message: str) -> Response:
     error = {"type": "error", "error": {"type": "api_error", "message": message}}
-    return Response(status, _JSON | {"x-should-retry": "false"}, encode(error))
+    return Response(status, JSON_HEADERS | {"x-should-retry": "false"}, encode(error))
 
 
 def render(answer: Answer, asked: Envelope) -> Response:
@@ -69,7 +70,7 @@ def render(answer: Answer, asked: Envelope) -> Response:
 
 def deliver(body: JsonObject, asked: Envelope) -> Response:
     if asked.delivery != "events":
-        return Response(200, _JSON, encode([body] if asked.delivery == "array" else body))
+        return Response(200, JSON_HEADERS, encode([body] if asked.delivery == "array" else body))
     with_usage = _WANTS_USAGE.search(asked.fields.get("stream_options", b"")) is not None
     try:
         events = dialect_of(asked).answers.unfold(body, with_usage)

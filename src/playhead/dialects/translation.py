@@ -9,6 +9,7 @@ from playhead.core.calls import Request
 from playhead.core.errors import UsageError
 from playhead.core.history import Turn
 from playhead.core.messages import (
+    SYSTEM_ROLES,
     Media,
     Other,
     Part,
@@ -33,7 +34,6 @@ _PREFIXES = {
     "gemini": GEMINI,
     "google": GEMINI,
 }
-_SYSTEM_ROLES = ("system", "developer")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _DATA_URL = re.compile(r"data:([^;,]*+)[^,]*;base64,")
 _FORMAT = re.compile(r'"(?:mimeType|format)":"([\w./+-]+)"')
@@ -156,7 +156,7 @@ def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
         pieces = list(_pieces(prompt, entry.message.parts))
         if "name" in entry.message.extra:
             prompt.lose("the names of speakers")
-        if entry.message.role in _SYSTEM_ROLES:
+        if entry.message.role in SYSTEM_ROLES:
             system += [piece for piece in pieces if isinstance(piece, Text)]
             if heard or prompt.speeches or said:
                 prompt.lose("the place of a later system message")

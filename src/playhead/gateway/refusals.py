@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from playhead.core.calls import Response
+from playhead.core.calls import JSON_HEADERS, Response
 from playhead.core.difference import Difference
 from playhead.core.outcomes import Refuse
 from playhead.core.replay import Replay
@@ -164,7 +164,7 @@ def error_response(
     # Some SDKs print only the message; openai reads `code`, and google-genai reads `status`.
     error = {"type": kind, "message": f"{kind}: {message}", **details}
     error |= {"code": kind, "status": kind.upper()}
-    headers = {"content-type": "application/json"}
+    headers = dict(JSON_HEADERS)
     if not retry:
         # Some clients retry whatever the first header says. The second spares them the wait.
         headers |= {"x-should-retry": "false", "retry-after-ms": "1"}

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from playhead.core.calls import Response, ToolError, ToolRun
+from playhead.core.calls import JSON_HEADERS, Response, ToolError, ToolRun
 from playhead.core.outcomes import Began, Forward, Refuse, ToolServed
 from playhead.core.renaming import Renaming
 from playhead.core.tools import ServeTool
@@ -125,4 +125,4 @@ def _served(serve: ServeTool, renaming: Renaming | None) -> Response:
 
 
 def _json(value: object) -> Response:
-    return Response(200, {"content-type": "application/json"}, encode(value))
+    return Response(200, JSON_HEADERS, encode(value))

@@ -8,9 +8,10 @@ from msgspec import Struct, structs
 
 from playhead.core import spans
 from playhead.core.calls import RunInfo
-from playhead.core.edits import MAX_EDITS, AnswerEdit, ResultEdit
+from playhead.core.edits import AnswerEdit, ResultEdit, check_edit_count
 from playhead.core.errors import ApiError, UsageError
 from playhead.core.secrets import Masker
+from playhead.core.tape import Tape
 from playhead.core.values import encode
 from playhead.gateway.forking import Overrides, other_providers
 from playhead.server.access import require
@@ -86,54 +87,7 @@ class Definitions:
         fork = None
         if asked.is_fork:
             tape = self._tapes.get(runs, found.pk, found.info, shape).tape
-            edits = [edit_of(edit.step, edit.response, edit.tool_result) for edit in asked.edits]
-            overrides = Overrides(asked.model, asked.system)
-            plan = checked_plan(tape, edits, asked.live_after, overrides)
-            origin = origin_of(tape, plan, asked.model)
-            if asked.live:
-                self._check_has_provider(runs.project)
-            for provider in other_providers(tape, asked.model):
-                if not asked.live:
-                    raise UsageError(
-                        f"`model` is one of {provider}, and only the server can translate calls for"
-                        ' it. Add "live": true.'
-                    )
-                if provider not in self._settings.accounts[runs.project]:
-                    raise provider_missing(runs.project, provider)
-            kept = asked.live or ((asked.save or asked.name is not None) and key.scope == "full")
-            info = structs.replace(
-                new_run(asked.name if kept else f"draft of {origin.id}"),
-                fork=origin,
-                upstreams=found.info.upstreams,
-                keys=found.info.keys,
-            )
-            definition = structs.replace(
-                definition,
-                answers=[edit for edit in edits if isinstance(edit, AnswerEdit)],
-                results=[edit for edit in edits if isinstance(edit, ResultEdit)],
-                live_after=asked.live_after,
-                overrides=overrides,
-                forwards=asked.live,
-                writes=info,
-                kept=kept,
-            )
-            attributes: dict[str, str | int] = {
-                spans.FORK_ID: origin.id,
-                spans.FORK_PARENT: origin.parent,
-                spans.FORK_PARENT_TRACE_ID: found.info.trace_id,
-                spans.FORK_STEP: origin.step,
-                spans.FORK_REPLAYED_CALLS: sum(not plan.is_live(s.index) for s in tape.model_steps),
-            }
-            fork = api.ForkMade(
-                origin.id,
-                origin.parent,
-                origin.step,
-                asked.edits,
-                asked.live_after,
-                attributes,
-                info.run if kept else None,
-                info.trace_id if kept else None,
-            )
+            definition, fork = self._forked(definition, tape, key, asked)
         row = self._insert(runs, definition, found.pk)
         return api.ReplayMade(
             row.id,
@@ -147,6 +101,58 @@ class Definitions:
             fork.id if fork else None,
             fork,
             shape.gaps,
+        )
+
+    def _forked(
+        self, definition: Definition, tape: Tape, key: Key, asked: api.NewReplay
+    ) -> tuple[Definition, api.ForkMade]:
+        edits = [edit_of(edit.step, edit.response, edit.tool_result) for edit in asked.edits]
+        overrides = Overrides(asked.model, asked.system)
+        plan = checked_plan(tape, edits, asked.live_after, overrides)
+        origin = origin_of(tape, plan, asked.model)
+        if asked.live:
+            self._check_has_provider(key.project)
+        for provider in other_providers(tape, asked.model):
+            if not asked.live:
+                raise UsageError(
+                    f"`model` is one of {provider}, and only the server can translate calls for"
+                    ' it. Add "live": true.'
+                )
+            if provider not in self._settings.accounts[key.project]:
+                raise provider_missing(key.project, provider)
+        kept = asked.live or ((asked.save or asked.name is not None) and key.scope == "full")
+        info = structs.replace(
+            new_run(asked.name if kept else f"draft of {origin.id}"),
+            fork=origin,
+            upstreams=tape.info.upstreams,
+            keys=tape.info.keys,
+        )
+        definition = structs.replace(
+            definition,
+            answers=[edit for edit in edits if isinstance(edit, AnswerEdit)],
+            results=[edit for edit in edits if isinstance(edit, ResultEdit)],
+            live_after=asked.live_after,
+            overrides=overrides,
+            forwards=asked.live,
+            writes=info,
+            kept=kept,
+        )
+        attributes: dict[str, str | int] = {
+            spans.FORK_ID: origin.id,
+            spans.FORK_PARENT: origin.parent,
+            spans.FORK_PARENT_TRACE_ID: tape.info.trace_id,
+            spans.FORK_STEP: origin.step,
+            spans.FORK_REPLAYED_CALLS: sum(not plan.is_live(s.index) for s in tape.model_steps),
+        }
+        return definition, api.ForkMade(
+            origin.id,
+            origin.parent,
+            origin.step,
+            asked.edits,
+            asked.live_after,
+            attributes,
+            info.run if kept else None,
+            info.trace_id if kept else None,
         )
 
     def _insert(self, runs: Runs, definition: Definition, reads_pk: int | None = None) -> ReplayRow:
@@ -191,8 +197,7 @@ def provider_missing(project: str, provider: str) -> ApiError:
 
 
 def _check_options(asked: api.NewReplay) -> None:
-    if len(asked.edits) > MAX_EDITS:
-        raise UsageError(f"A fork takes at most {MAX_EDITS} edits. Fork the fork to add more.")
+    check_edit_count(asked.edits)
     if asked.live and asked.live_after is None:
         raise UsageError('"live": true needs `live_after`, the last step to replay; -1 for none.')
     if not asked.is_fork and (asked.save or asked.name or asked.model or asked.system is not None):

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, cast
 
-from playhead.core.calls import Response
+from playhead.core.calls import JSON_HEADERS, Response
 from playhead.core.errors import ApiError
 from playhead.core.limits import MIB
 from playhead.dialects.pricing import warm_up
@@ -33,7 +33,6 @@ _OF_A_REPLAY = re.compile(r"/v1/replays/([^/]+)(/.+)?")
 _OF_THE_CONSOLE = re.compile(r"/|/dashboard(/.*)?", re.DOTALL)
 _TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+(/steps)?)?/?")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
-_JSON = {"content-type": "application/json"}
 _SWEEP_EVERY_S = 15
 _THREADS = 16
 _INLINE_BYTES = 64 * 1024
@@ -53,7 +52,7 @@ class Front:
         self._host = Host(Settings.read(os.environ))
         self._limits = self._host.settings.limits
         self._management = management_app(self._host)
-        self._openapi = Response(200, _JSON, openapi_document(self._management))
+        self._openapi = Response(200, JSON_HEADERS, openapi_document(self._management))
         self._calls = Calls(self._host)
         self._console = self._new_console and self._new_console(self._host, self._calls.client)
         warm_up()
@@ -155,7 +154,7 @@ class Front:
     def _health(self) -> Response:
         with self._host.database.begin() as connection:
             connection.exec_driver_sql("SELECT 1 FROM versions")
-        return Response(200, _JSON, b'{"status":"ok"}')
+        return Response(200, JSON_HEADERS, b'{"status":"ok"}')
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

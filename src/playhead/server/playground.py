@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, structs
 
-from playhead.core.calls import Response
+from playhead.core.calls import JSON_HEADERS, Response
 from playhead.core.errors import ApiError, RunNotFound
 from playhead.core.limits import MIB
 from playhead.core.tape import Tape
@@ -70,7 +70,7 @@ async def handle(
     job = await asyncio.to_thread(_prepare, host, key, secret, received.body)
     if result := await run_while_awaited(job, client, receive):
         body = encode(TrySuccess(True, result))
-        await send_whole(Response(200, {"content-type": "application/json"}, body), send)
+        await send_whole(Response(200, JSON_HEADERS, body), send)
 
 
 async def run_while_awaited(job: Try, client: ProviderClient, receive: Receive) -> TryResult | None:

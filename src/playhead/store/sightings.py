@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct, structs
 from xxhash import xxh3_64_intdigest
 
-from playhead.core.calls import Call, Record, Request, Response, ToolRun, Traced
+from playhead.core.calls import JSON_HEADERS, Call, Record, Request, Response, ToolRun, Traced
 from playhead.core.history import Entry, History
 from playhead.core.limits import UNLIMITED, Limits
 from playhead.core.secrets import Masker
@@ -22,7 +22,6 @@ from playhead.dialects.reader import RequestReader
 from playhead.dialects.rendering import dialect_of
 from playhead.store.codec import MAX_MESSAGES, Decoder, Encoder
 
-_JSON = {"content-type": "application/json"}
 _BODY_BYTES_KEPT = 1024 * 1024
 _LATEST_NS = 2**62
 
@@ -141,7 +140,7 @@ class Transcript:
                 start_us=start,
                 duration_us=duration,
                 request=request,
-                response=Response(status, _JSON, content.response),
+                response=Response(status, JSON_HEADERS, content.response),
                 vendor=content.vendor,
                 trace=Traced(header.trace_id, content.exact, content.gaps, content.all_tools),
             )

@@ -2,6 +2,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
+from playhead.core.messages import SYSTEM_ROLES
 from playhead.core.values import Json, JsonObject, as_text
 from playhead.dialects.dialect import Given
 
@@ -29,7 +30,7 @@ def set_model(body: JsonObject, path: str, model: str) -> str:
 def set_system(body: JsonObject, system: str) -> None:
     messages = body["messages"]
     count = next(
-        (i for i, each in enumerate(messages) if each.get("role") not in ("system", "developer")),
+        (i for i, each in enumerate(messages) if each.get("role") not in SYSTEM_ROLES),
         len(messages),
     )
     role = messages[0]["role"] if count else "system"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from playhead.core.calls import Request
+from playhead.core.messages import SYSTEM_ROLES
 from playhead.core.values import Json, JsonObject, as_text, parse
 from playhead.dialects.dialect import Given
 from playhead.dialects.fields import rest
@@ -107,7 +108,7 @@ def set_system(body: JsonObject, system: str) -> None:
 
 
 def _is_system_message(item: JsonObject) -> bool:
-    return item.get("role") in ("system", "developer") and "content" in item
+    return item.get("role") in SYSTEM_ROLES and "content" in item
 
 
 def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from playhead.core.calls import LOST, Request
 from playhead.core.errors import TooLarge, UsageError
-from playhead.core.messages import Text, Usage
+from playhead.core.messages import SYSTEM_ROLES, Text, Usage
 from playhead.core.partial import is_document
 from playhead.core.secrets import MARKER_START
 from playhead.core.tape import ModelStep, Tape
@@ -245,7 +245,7 @@ def _with_messages(request: Request, dialect: Dialect, turns: list[Turn]) -> Jso
     field = dialect.history_fields[0]
     leading = []
     for entry in request.history.entries():
-        if entry.message.role not in ("system", "developer"):
+        if entry.message.role not in SYSTEM_ROLES:
             break
         leading.append(parse(entry.raw, exact=True))
     wire[field] = leading + dialect.prompts.write(prompt)[1][field]
