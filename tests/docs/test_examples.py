@@ -23,10 +23,11 @@ from tests.support.talk import Chat, calls
 from tests.support.team_server import TeamServer
 from tests.support.warm import COMMANDS, PLAYHEAD
 from tests.support.wire import command, steps
+from tests.tape_tests.conftest import QUICK
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 # These install, run until stopped, or are part of a command.
 NOT_RUN = re.compile(
     r"^(pip |npm |make |pg_virtualenv |--|export PLAYHEAD_URL|.*playhead serve).*", re.M
@@ -34,6 +35,15 @@ NOT_RUN = re.compile(
 RECORDS = re.compile(r"""(?:record --name |record\(")([\w-]+)""")
 FAILED = re.compile(r'"type": ?"error"|"success": ?false')
 PYTHON_PRELUDE = "import playhead, pytest\nfrom agent import run_agent\nReceipt = dict\n"
+TAPE_TEST = """
+import pytest
+from agent import ask
+
+@pytest.mark.tape
+def test_refund():
+    ask([{"role": "user", "content": "Refund order 7."}])
+"""
+EDIT_A_PROMPT = "sed -i s/Refund/Cancel/ tests/test_refund.py; pytest > /dev/null || true"
 NODE_PRELUDE = """
 const url = process.env.PLAYHEAD_URL, apiKey = process.env.PLAYHEAD_API_KEY;
 async function runAgent(openai) {
@@ -62,7 +72,7 @@ class Reader:
         self._script("bin/playhead", f'exec {shlex.join(COMMANDS.command(PLAYHEAD))} "$@"')
         self._script("passed.sh", "! grep -q Oslo")
         (folder / "prompt.txt").write_text("Be brief.")
-        for name in ("weather-7", "sess-42", "run-1", "run-2", "order-7", "bad-run"):
+        for name in ("weather-7", "sess-42", "run-1", "run-2", "order-7", "refund-2", "bad-run"):
             provider.script(*[calls("Oslo")] * (name == "bad-run"))
             with playhead.record(name):
                 run_agent()
@@ -80,14 +90,26 @@ class Reader:
             "ph_1a2b3c4d5e": spare.rpartition("_")[0],
             "https://playhead.example.com": server.url,
             "--samples 20": "--samples 2",
+            "node agent.mjs": "python agent.py",
+            "\nplayhead accept ": f"\n{EDIT_A_PROMPT}\nplayhead accept ",
         }
         self._write_captures()
+        self._write_suite()
 
     def _script(self, name, line):
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
         path.write_text(f"#!/bin/sh\n{line}\n")
         path.chmod(0o755)
+
+    def _write_suite(self):
+        command("export", "weather-7", "-o", str(self.folder / "tapes/weather.jsonl"))
+        (self.folder / "tests/test_refund.py").write_text(TAPE_TEST)
+        (self.folder / "pytest.ini").write_text(
+            f"[pytest]\npythonpath = .\naddopts = -p playhead {QUICK}"
+        )
+        warm = shlex.join(COMMANDS.command(PLAYHEAD.with_name("pytest")))
+        self._script("bin/pytest", f'PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec {warm} "$@"')
 
     def _write_captures(self):
         (self.folder / "tests/cassettes").mkdir(parents=True)
@@ -160,6 +182,8 @@ def test_shell_and_python_examples(reader):
     names = [run.run for run in reader.client.all_runs()]
     assert {"sunny", "checkout", "deepseek"} <= set(names)
     assert reader.client.blame("bad-run").step == 0
+    assert "Cancel" in (reader.folder / "tests/tapes/test_refund/test_refund.jsonl").read_text()
+    assert (reader.folder / "tests/tapes/one.jsonl").exists()
 
 
 def test_typescript_examples(reader):
