@@ -1,10 +1,12 @@
 /** Keeping this machine's secrets out of what the server is sent. */
 
 import { randomUUID } from "node:crypto";
+import { unescape } from "node:querystring";
 
 // A shorter value, such as a key of "ollama", would be found in ordinary text.
 const SHORTEST = 16;
-const SECRET_NAME = /(?<![A-Z0-9])(KEY|TOKEN|SECRET|PASSWORD)(?![A-Z0-9])/i;
+const SECRET_NAME = /(?<![A-Z0-9])(KEY|TOKEN|SECRET|(PG)?PASSWORD)(?![A-Z0-9])/i;
+const KEY_PARAMETER = /(apikey|token|secret|password|(^|[-_])(key|auth|sig))$/i;
 const NUMBER = /^[-+]?[\d.,_]+$/;
 const PATH = /^((~|\.{1,2})?\/[\w .@/-]*|[\w.-]+\/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*)$/;
 const BASE64 = /^(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+/]+=*$/;
@@ -29,6 +31,16 @@ export class Masker {
   constructor(environment: Record<string, string | undefined>) {
     for (const [name, value] of Object.entries(environment)) {
       if (value && SECRET_NAME.test(name)) this.learn(name, value);
+    }
+    for (const [name, value] of Object.entries(environment)) {
+      if (value?.includes("://") && URL.canParse(value)) this.#learnUrl(name, new URL(value));
+    }
+  }
+
+  #learnUrl(name: string, url: URL): void {
+    this.learn(`${name}.password`, unescape(url.password));
+    for (const [parameter, value] of url.searchParams) {
+      if (KEY_PARAMETER.test(parameter)) this.learn(`${name}.${parameter}`, value);
     }
   }
 

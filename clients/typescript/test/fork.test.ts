@@ -107,6 +107,8 @@ test("a divergence before the cut ends the fork as a failure", async () => {
 
 test("secrets reach the provider, and never the server", async (t) => {
   const secret = 'hunter2/"é"-0123456789abcdef';
+  const inUrl = "in@a-url-0123456789abcdef";
+  const secrets = { DB_PASSWORD: secret, DB_URL: `postgresql://u:${encodeURIComponent(inUrl)}@db/a` };
   const harmless = {
     MONKEY: "not-a-whole-word-of-the-name",
     A_KEY: "short",
@@ -114,17 +116,19 @@ test("secrets reach the provider, and never the server", async (t) => {
     C_KEY: "/etc/keys/service.pem",
     D_KEY: "https://example.com/keys",
   };
-  for (const [name, value] of Object.entries({ DB_PASSWORD: secret, ...harmless })) {
+  for (const [name, value] of Object.entries({ ...secrets, ...harmless })) {
     setEnv(t, name, value);
   }
   const apiKey = "given-as-an-option-0123456789";
-  const tool = () => [secret, apiKey, ...Object.values(harmless)];
+  const tool = () => [secret, inUrl, apiKey, ...Object.values(harmless)];
   const seen = watch(t);
   const fork = await client.fork(run, { at: 0, openai: { apiKey } });
 
   const answer = await fork.use(() => chat(fork, { tool, stream: true }));
 
-  const masked = ["[playhead-secret:DB_PASSWORD]", "[playhead-secret:OPENAI_API_KEY]"];
+  const masked = ["DB_PASSWORD", "DB_URL.password", "OPENAI_API_KEY"].map(
+    (name) => `[playhead-secret:${name}]`,
+  );
   const { output } = (await client.tape(fork.run!)).steps[2]!;
   assert.ok(answer.includes(JSON.stringify(tool())));
   assert.ok(output!.includes(JSON.stringify([...masked, ...Object.values(harmless)])), output);
