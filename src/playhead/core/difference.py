@@ -18,7 +18,7 @@ from playhead.core.messages import (
     ToolResult,
 )
 from playhead.core.renaming import Renaming
-from playhead.core.secrets import MARKER_START, Masker
+from playhead.core.secrets import MARKER_START, Masker, hide_suspects
 from playhead.core.values import Json, JsonObject, as_text, encode
 
 _CONTEXT = 40
@@ -96,7 +96,7 @@ class Comparer:
             theirs = self.conceal(got) if MARKER_START in str(recorded) else str(got)
             expected = self.renaming.align(str(recorded), theirs, self._in_system)
             if expected is None:
-                return Difference(field=field, recorded=self._whole(recorded), got=self._whole(got))
+                return self._unlike(field, recorded, got)
             if expected == str(got):
                 return None
             recorded = expected if isinstance(got, str) or recorded == got else recorded
@@ -104,7 +104,7 @@ class Comparer:
             return None
         if isinstance(recorded, str) and isinstance(got, str):
             return self._texts(field, recorded, got)
-        return Difference(field=field, recorded=self._whole(recorded), got=self._whole(got))
+        return self._unlike(field, recorded, got)
 
     def messages(
         self, index: int, recorded: Message | None, got: Message | None
@@ -160,7 +160,7 @@ class Comparer:
             case (Other(a), Other(b)) | (Reference(a), Reference(b)):
                 return self.values(place, a, b)
             case _:
-                return Difference(field=place, recorded=self._whole(recorded), got=self._whole(got))
+                return self._unlike(place, recorded, got)
         return found or self.values(place, recorded.extra, got.extra)
 
     def _texts(self, field: str, recorded: str, got: str) -> Difference | None:
@@ -171,7 +171,9 @@ class Comparer:
         # Masking comes before cutting, or an excerpt could end in half a secret.
         masked = self.conceal(got)
         if masked != (masked_recorded := self.conceal(recorded)):
-            recorded, got = masked_recorded, masked
+            recorded, got = masked_recorded, hide_suspects(masked_recorded, masked)
+            if got == recorded:
+                got = got.replace(MARKER_START, "[another-value-for:")
         start = similarity.shared_start(recorded, got)
         shared_end = similarity.shared_end(recorded[start:], got[start:])
         return Difference(
@@ -181,11 +183,10 @@ class Comparer:
             got=_excerpt(got, start, len(got) - shared_end),
         )
 
-    def _whole(self, value: Json) -> str | None:
-        if value is UNSET:
-            return None
-        text = self.conceal(encode(value).decode())
-        return _excerpt(text, 0, len(text))
+    def _unlike(self, field: str, recorded: Json, got: Json) -> Difference:
+        old, new = ("" if v is UNSET else self.conceal(encode(v).decode()) for v in (recorded, got))
+        old, new = (_excerpt(text, 0, len(text)) for text in (old, hide_suspects(old, new)))
+        return Difference(field=field, recorded=old or None, got=new or None)
 
     def _gist(self, message: Message | None) -> str | None:
         if message is None:

@@ -3,8 +3,8 @@
 import re
 from base64 import b64encode
 from bisect import bisect_right, insort
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -21,6 +21,7 @@ _SECRET_NAME = re.compile(
     r"(?<![A-Z0-9])(KEY|TOKEN|SECRET|(PG)?PASSWORD)(?![A-Z0-9])", re.IGNORECASE
 )
 _TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
+_WORD_OR_MARKER = re.compile(f"{_MARKER}|{_TOKEN.pattern}", re.ASCII)
 _NUMBER = re.compile(r"[-+]?[\d.,_]+")
 _PATH = re.compile(r"(~|\.{1,2})?/[\w .@/-]*|[\w.-]+/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*")
 _BASE64 = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+/]+=*")
@@ -48,6 +49,31 @@ def is_secret_name(name: str) -> bool:
 
 def is_key_variable(name: str) -> bool:
     return bool(VARIABLE_NAME.fullmatch(name)) and is_secret_name(name)
+
+
+def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | None = None) -> str:
+    """The masked `got`, without what may be a secret whose marker only `recorded` has.
+
+    Where the words around a marker have changed too, its place no longer tells the secret, so any
+    new word that could be one counts. `note` is given the marker's source and each such word.
+    """
+    markers = Counter(re.findall(_MARKER, recorded))
+    if not markers or not (lacked := markers - Counter(re.findall(_MARKER, got))):
+        return got
+    before, held, after = recorded.partition(next(iter(lacked)))
+    # As in `token=`, the words next to a secret may be of its own characters.
+    lead, tail = (found[0] if (found := _TOKEN.match(s)) else "" for s in (before[::-1], after))
+    known = set(_WORD_OR_MARKER.findall(recorded))
+
+    def hidden(word: re.Match[str]) -> str:
+        value = word[0].removeprefix(lead[::-1]).removesuffix(tail)
+        if word[0] in known or not _worth_searching(value):
+            return word[0]
+        if note:
+            note(held[len(MARKER_START) : -1], value)
+        return word[0].replace(value, held)
+
+    return _WORD_OR_MARKER.sub(hidden, got)
 
 
 def marker(source: str) -> str:

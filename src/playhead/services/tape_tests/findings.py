@@ -7,7 +7,7 @@ from pathlib import Path
 from playhead.core.calls import Request
 from playhead.core.diff import Comparison
 from playhead.core.outcomes import Refuse, Serve
-from playhead.core.secrets import MARKER_START
+from playhead.core.secrets import MARKER_START, hide_suspects
 from playhead.core.tape import ModelStep, Tape
 from playhead.core.volatile import Volatile
 from playhead.core.wording import gist
@@ -49,7 +49,10 @@ def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[Change], Refused |
             for change, _ in differ.changes
             if not (MARKER_START in change.old and masker.matches(change.old, change.new))
         ]
-    if not changes:
+    for old, new in {(str(edit.old), str(edit.new)) for _, edit in differ.changes}:
+        hide_suspects(old, new, masker.learn)
+    # What may be a secret or a word can be neither written into a tape nor left out of it.
+    if not changes or known < len(masker):
         return [], None
     return changes, Refused(
         step.index,
