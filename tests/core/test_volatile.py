@@ -116,6 +116,18 @@ def test_a_value_split_across_deltas_is_renamed_and_the_rest_is_untouched(steady
     assert same.body == recorded.body
 
 
+def test_a_value_split_across_the_events_of_a_plain_completion_is_renamed(steady):
+    def events(*texts):
+        choices = [{"choices": [{"index": 0, "text": text}]} for text in texts]
+        return [f"data: {json.dumps(each)}\n\n".encode() for each in choices]
+
+    steady.script(streams(*events(A[:9], A[9:]), DONE))
+    record({"model": "m", "prompt": A, "stream": True}, path="/completions")
+    with replaying(volatile=ALL):
+        got = send({"model": "m", "prompt": B, "stream": True}, "/completions")
+    assert B.encode() in got.body
+
+
 def test_a_marked_tool_takes_and_gives_the_new_values(steady):
     @playhead.tool
     def look_up(order: str) -> dict:

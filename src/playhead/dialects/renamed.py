@@ -1,5 +1,7 @@
 """Puts this run's volatile values into a recorded answer."""
 
+from collections import defaultdict
+
 from msgspec import structs
 
 from playhead.core.calls import Envelope, Response
@@ -23,7 +25,7 @@ def renamed(response: Response, asked: Envelope, renaming: Renaming) -> Response
         changed = _renamed(body, renaming)
         return response if changed == body else deliver(changed, asked)
     if is_event_stream(response.headers):
-        events = list(read_events(response.body))
+        events = _with_whole_texts(list(read_events(response.body)))
         changed = [_renamed(event, renaming) for event in events]
         data = b"".join(map(data_event, changed)) + b"data: [DONE]\n\n"
         return response if changed == events else structs.replace(response, body=data, chunks=())
@@ -33,6 +35,22 @@ def renamed(response: Response, asked: Envelope, renaming: Renaming) -> Response
         return response
     changed = _renamed(body, renaming)
     return response if changed == body else structs.replace(response, body=encode(changed))
+
+
+def _with_whole_texts(events: list[JsonObject]) -> list[JsonObject]:
+    """Each choice's text, or a transcript, is moved into the event that has its first piece."""
+    holders: defaultdict[tuple[str, str], list[JsonObject]] = defaultdict(list)
+    for event in events:
+        choices = event.get("choices")
+        for holder in choices if isinstance(choices, list) else [event]:
+            name = "delta" if holder is event else "text"
+            if isinstance(holder, dict) and isinstance(holder.get(name), str):
+                holders[name, str(holder.get("index", holder.get("type")))].append(holder)
+    for (name, _), pieces in holders.items():
+        whole = "".join([piece[name] for piece in pieces])
+        for piece in pieces:
+            piece[name], whole = whole, ""
+    return events
 
 
 def _renamed(value: Json, renaming: Renaming) -> Json:
