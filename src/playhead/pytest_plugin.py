@@ -1,5 +1,6 @@
 """The pytest plugin. Every suite loads it, so it imports the rest only for a marked test."""
 
+import re
 import sys
 from collections.abc import Generator
 from importlib.machinery import ModuleSpec, PathFinder
@@ -10,6 +11,7 @@ import pytest
 MARKER = "tape"
 RESULT = "playhead_result"
 UNUSED = "playhead_unused"
+TAPED = pytest.StashKey[bool]()
 
 
 class _AsInstalled:
@@ -31,6 +33,31 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="For tests marked `tape`. replay (default): no model call. new: record the missing"
         " tapes. update: also go live where a tape no longer matches. all: record each anew.",
     )
+
+
+def _key_advice(error: str) -> str:
+    """For an SDK's client that was built at import time, and found no key."""
+    if not re.search(r"^(E +)?[\w.]+Error: .*api[ _]key", error, re.IGNORECASE | re.MULTILINE):
+        return ""
+    # Google's SDK is the one that names no variable.
+    variable = ["GEMINI_API_KEY", *re.findall(r"\b[A-Z_]+_API_KEY\b", error)][-1]
+    return (
+        "Tape tests need no real key, but a client that is built at import time needs some key,"
+        f" because no test is running yet. Set {variable}=unused,"
+        " or build the client in a fixture."
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests() -> Generator[None, None, None]:
+    try:
+        return (yield)
+    except Exception as error:
+        path, cause = getattr(error, "path", None), error.__cause__
+        advice = _key_advice(f"{type(cause).__name__}: {cause}")
+        if path and cause and advice and any(path.parent.rglob("tapes/*/*.jsonl")):
+            cause.add_note(advice)
+        raise
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -59,6 +86,9 @@ class _Watch:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         self._children[collector] = list(report.result) if report.passed else None
+        has_tapes = report.failed and (collector.path.parent / "tapes").is_dir()
+        if has_tapes and (advice := _key_advice(report.longreprtext)):
+            report.sections.append(("playhead", advice))
         return report
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -72,6 +102,15 @@ class _Watch:
             self._unused = tapes.unused(session)
             getattr(self._config, "workeroutput", {})[UNUSED] = self._unused
             self._config.pluginmanager.register(Runner(session, tapes), "playhead-runner")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        if TAPED not in item.stash and item.get_closest_marker(MARKER):
+            pytest.fail(
+                f"The marker `{MARKER}` was added after this test's set-up had begun, so its calls"
+                " would be live. Put it on the test, or add it in pytest_collection_modifyitems.",
+                pytrace=False,
+            )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if result := getattr(report, RESULT, None):

@@ -229,6 +229,8 @@ def test_a_function_fixtures_calls_belong_to_the_test(project, steady, monkeypat
         @pytest.fixture(scope="module")
         def wide():
             ask("once")
+            yield
+            ask("at last")
 
         @pytest.mark.tape
         def test(talks): ask("test")
@@ -237,8 +239,10 @@ def test_a_function_fixtures_calls_belong_to_the_test(project, steady, monkeypat
         def test_wide(wide): pass
         """,
     )
-    assert "The module fixture wide called a model" in project.pytest("--tape=new").out
-    assert (project.pytest().status, len(steady.requests)) == (0, 4)
+    recorded = project.pytest("--tape=new").out
+    for role in ("first test to use it", "last test in its scope"):
+        assert f"tape of test_wide, which then replays only as the {role}" in recorded
+    assert (project.pytest().status, len(steady.requests)) == (0, 5)
 
     monkeypatch.setenv("QUIET", "1")
     quiet = project.pytest()
@@ -433,3 +437,34 @@ def test_xdist_gives_the_same_report(project):
     assert "4 tapes: the system prompt changed" in alone
     assert "1 tape that no test uses" in alone
     assert report.exists()
+
+
+def test_what_would_get_round_a_tape_is_told(project, steady):
+    project.write(
+        "test_a.py",
+        """
+        @pytest.fixture
+        def marks(request):
+            request.applymarker(pytest.mark.tape)
+
+        def test_late(marks): ask("a")
+
+        @pytest.mark.tape
+        def test_moves(monkeypatch): monkeypatch.setenv("OPENAI_BASE_URL", "elsewhere")
+        """,
+    )
+
+    ran = project.pytest("--tape=new")
+
+    assert (ran.outcomes, steady.requests) == ({"test_late": "failed", "test_moves": "passed"}, [])
+    assert "test_moves changed OPENAI_BASE_URL, and no call reached its tape" in ran.out
+
+
+@pytest.mark.parametrize("file", ["test_a.py", "conftest.py"])
+def test_a_client_with_no_key_at_import_time_is_told_what_to_do(project, monkeypatch, capsys, file):
+    project.sends({"a": [chat("a")]})
+    project.pytest("--tape=new")
+    project.write(file, "import openai; client = openai.OpenAI()")
+    monkeypatch.delenv("OPENAI_API_KEY")
+
+    assert "Set OPENAI_API_KEY=unused" in project.pytest().out + capsys.readouterr().err

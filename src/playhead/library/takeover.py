@@ -51,13 +51,15 @@ class Takeover:
             Takeover._current = None
             _only_one.release()
 
-    def follow_base_urls(self) -> Variables:
-        """Where code has pointed a variable elsewhere, forward there and take the variable back."""
+    @property
+    def moved(self) -> Variables:
+        """The base-URL variables that code has pointed elsewhere."""
         names = [each.variable for each in self.agent_run.upstreams.values()]
-        moved = {
-            n: url for n in names if n in self._ours and (url := os.getenv(n)) != self._ours[n]
-        }
-        if not moved:
+        return {n: url for n in names if n in self._ours and (url := os.getenv(n)) != self._ours[n]}
+
+    def follow_base_urls(self) -> Variables:
+        """Forward to where the moved variables point, and take them back."""
+        if not (moved := self.moved):
             return {}
         _set({name: self._ours[name] for name in moved})
         elsewhere = {n: url for n, url in moved.items() if not redirect.is_gateway(url or "")}

@@ -15,7 +15,7 @@ from playhead.core.values import encode
 from playhead.dialects.pool import Pool
 from playhead.library.pytest_tapes.paths import Tapes
 from playhead.library.takeover import Takeover
-from playhead.pytest_plugin import MARKER, RESULT
+from playhead.pytest_plugin import MARKER, RESULT, TAPED
 from playhead.services.agent_run import Options, listed
 from playhead.services.tape_tests.cases import Case, Mode, Shelf, shown_path
 from playhead.services.tape_tests.probes import Probe
@@ -38,6 +38,12 @@ class _Running:
     verdict: Verdict | None = None
     """Set once the test can no longer pass."""
     raised: tuple[BaseException, Verdict] | None = None
+    calls_before: int = 0
+    """When the tear-down of the current fixture began."""
+
+    @property
+    def calls_seen(self) -> int:
+        return self.case.agent_run.session.calls_seen
 
 
 class Runner:
@@ -58,6 +64,7 @@ class Runner:
             if self._probe:
                 pytest.skip("playhead doctor runs only the tests that have a tape")
             return (yield)
+        item.stash[TAPED] = True
         shelf = Shelf(self._tapes.path_of(item))
         case = Case(item.nodeid, shelf, self._mode, self._options(item), next(self._pools))
         try:
@@ -70,25 +77,22 @@ class Runner:
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
         if (running := self._running) is None:
             return (yield)
-        agent_run = running.case.agent_run
-        calls = agent_run.session.calls_seen
+        calls = running.calls_seen
         value = yield
         if fixturedef.scope == "function":
             running.takeover.follow_base_urls()
             return value
         self._clear_after[fixturedef] = running.takeover.keep_changes()
-        if agent_run.is_live and agent_run.session.calls_seen > calls:
-            warnings.warn(
-                f"The {fixturedef.scope} fixture {fixturedef.argname} called a model. Its calls go"
-                f" into the tape of {running.item.name}, which then replays only as the first test"
-                " to use it. Give the fixture function scope.",
-                stacklevel=1,
-            )
+        _warn_of_calls(running, fixturedef, calls, "first test to use it")
         return value
 
-    def pytest_fixture_post_finalizer(self, fixturedef: object) -> None:
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         if clear := self._clear_after.pop(fixturedef, None):
             clear()
+        if running := self._running:
+            calls, running.calls_before = running.calls_before, running.calls_seen
+            if fixturedef.scope != "function":
+                _warn_of_calls(running, fixturedef, calls, "last test in its scope")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
@@ -96,6 +100,12 @@ class Runner:
             return (yield)
         yield from _explained(running)
         case = running.case
+        if not running.calls_seen and (moved := running.takeover.moved):
+            warnings.warn(
+                f"{running.item.name} changed {' and '.join(moved)}, and no call reached its tape."
+                " A subprocess that reads the new value is live. Set it in a fixture instead.",
+                stacklevel=1,
+            )
         if verdict := case.refusal() or case.shortfall(case.agent_run.report, torn_down=False):
             _fail(running, verdict)
         return None
@@ -106,6 +116,7 @@ class Runner:
             return (yield)
         case, failed_before = running.case, running.verdict
         case.begin_teardown()
+        running.calls_before = running.calls_seen
         try:
             yield
         except _OUTCOMES:
@@ -164,6 +175,16 @@ class Runner:
             options = _with_marker(options, ignore=probe.ignore, volatile=probe.volatile)
             options = replace(options, loose=options.loose or probe.loose)
         return options
+
+
+def _warn_of_calls(running: _Running, fixturedef: Any, calls_before: int, role: str) -> None:
+    if running.case.agent_run.is_live and running.calls_seen > calls_before:
+        warnings.warn(
+            f"The {fixturedef.scope} fixture {fixturedef.argname} called a model. Its calls go into"
+            f" the tape of {running.item.name}, which then replays only as the {role}. Give the"
+            " fixture function scope.",
+            stacklevel=1,
+        )
 
 
 def _with_marker(
