@@ -383,3 +383,40 @@ def test_accept_asks_which_cause_and_leaves_alone_what_has_changed_since(project
     assert outdated.status == 1
     assert "It has changed since that test run" in outdated.err
     assert not any(step.get("stale") for step in steps(tape))
+
+
+@pytest.mark.parametrize(
+    ("edited", "can_accept"),
+    [
+        ("Be kind. Send token={}. Then stop.", True),
+        ("Be brief. Use:{}! Then stop.", False),
+        ([{"type": "text", "text": "Be brief."}, {"type": "text", "text": "{}"}], False),
+    ],
+)
+def test_an_unknown_secret_beside_an_edit_is_never_shown_or_accepted(
+    project, monkeypatch, edited, can_accept
+):
+    then, now = (f"{word}0123456789abcdef" for word in ("then", "now"))
+    monkeypatch.setenv("DB_PASSWORD", then)
+    project.sends({"a": [chat(f"Be brief. Send token={then}. Then stop.")]})
+    project.pytest("--tape=new")
+    monkeypatch.delenv("DB_PASSWORD")
+    project.sends({"a": [chat(user(json.loads(json.dumps(edited).replace("{}", now))))]})
+
+    ran, accepted = project.pytest("--junitxml=report.xml"), command("accept")
+
+    kept = [Path("report.xml").read_text(), *project.tapes().values()]
+    assert "0123456789" not in "".join([ran.out, *accepted[1:], *kept])
+    assert (ran.status, accepted.status == 0) == (1, can_accept)
+
+
+def test_a_cause_shows_each_place_that_its_values_stand_in(project):
+    def cases(month):
+        texts = {"a": "Today is 2026-{}-01.", "b": "Refunds end on 2024-{}-20."}
+        return {name: [chat(text.format(month))] for name, text in texts.items()}
+
+    project.sends(cases(10))
+    project.pytest("--tape=new")
+    project.sends(cases(11))
+
+    assert "+ Refunds end on 2024-11-20." in project.pytest().section

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 import playhead
+from tests.support.postgres import DATABASES, empty_store
 from tests.support.team_server import TeamServer
 from tests.support.warm import PLAYHEAD
 from tests.support.wire import chat, command, exported, record, send
@@ -115,12 +116,12 @@ def test_a_suite_that_cannot_run(project, arguments, status, message):
     assert message in ran.err
 
 
-@pytest.fixture(params=["local", "server"])
-def anywhere(request, monkeypatch, tmp_path_factory):
+@pytest.fixture(params=["local", *DATABASES])
+def anywhere(request, monkeypatch, tmp_path):
     if request.param == "local":
         yield
         return
-    with TeamServer(tmp_path_factory.mktemp("served")) as server:
+    with empty_store(request.param, tmp_path) as store, TeamServer(store) as server:
         monkeypatch.setenv("PLAYHEAD_URL", server.url)
         monkeypatch.setenv("PLAYHEAD_API_KEY", server.key())
         yield
@@ -179,8 +180,8 @@ def test_doctor_finds_every_value_at_once_and_keeps_the_files_comments(project, 
     steady.requests.clear()
     varied = agent(
         "ask(f'Order ord_{os.urandom(2).hex()}ab of 2026-04-09 in /home/bob/shop.')\n"
-        "ask(f'Request {os.getpid()} at 11:00:07, key 94bc85d5-d4e6-4406-be00-37edbc7bd991,"
-        " limit 100.')"
+        "key = os.urandom(4).hex() + '-d4e6-4406-be00-37edbc7bd991'\n"
+        "ask(f'Request {os.getpid()} at 11:00:07, key {key}, limit 100.')"
     )
 
     ran = command("doctor", "tapes/a.jsonl", "--write", *varied)
@@ -206,6 +207,18 @@ def test_doctor_never_proposes_to_hide_an_edit(project):
     assert 'volatile = ["date"]' in ran.out
     assert "be blunt" in ran.out
     assert not os.path.exists("pyproject.toml")
+
+
+def test_doctor_takes_no_edited_id_file_or_amount_for_a_fresh_one(project):
+    text = "Read /home/app/{}.md, pay {} to acct_{} of {}-b51a-4364-ae5a-c6d050c69904. {}"
+    dates = "Today is 2026-{0}-01, and refunds end on 2024-{0}-20."
+    to_files(project, a=[text.format("strict", 1200000000, "8f3a21", "5e7d8969", dates.format(10))])
+    edited = text.format("lenient", 1300000000, "77b2c4", "94bc85d5", dates.format(11))
+
+    ran = command("doctor", "a", "--write", *agent(f"ask({edited!r})"))
+
+    assert (ran.status, 'volatile = ["date"]' in ran.out) == (3, True), ran.out
+    assert "refunds end on 2024-10-20 is now 2024-11-20" in ran.out
 
 
 def test_doctor_foresees_tomorrow_and_writes_nothing_unasked(project):

@@ -1,9 +1,11 @@
 """Repairing tapes, and how little of their files that changes."""
 
 import json
+import os
 
 import pytest
 
+from tests.support.exchange import Reply
 from tests.support.wire import chat, says
 
 AGENT = """
@@ -119,3 +121,20 @@ def test_a_marked_tool_and_the_calls_inside_it_survive_the_tapes_own_clock(proje
         ran = project.pytest(f"--tape={mode}", "-rP")
         assert (ran.status, "ran 0" in ran.out, ran.section) == (0, True, ""), ran.out
     assert len(steady.requests) == 2
+
+
+@pytest.mark.parametrize(("mode", "status"), [("update", 401), ("all", 429)])
+def test_a_swallowed_error_of_the_provider_replaces_no_answer(project, steady, mode, status):
+    project.sends({"a": [chat("a")]})
+    project.pytest("--tape=new")
+    before = project.tapes()
+    project.sends({"a": [chat("b")], "new": [chat("c")]})
+    steady.standing_reply = Reply(b'{"error": {"message": "Not now."}}', status=status)
+
+    for _ in range(2):
+        ran = project.pytest(f"--tape={mode}")
+        assert ran.outcomes == {"test[a]": "passed error", "test[new]": "passed"}
+        assert f"(HTTP {status}), so the tape was kept: Not now" in ran.section
+        assert before.items() <= project.tapes().items()
+    os.remove("tapes/test_a/test[a].jsonl")
+    assert "error was recorded in test_a.py::test[a]" in project.pytest("--tape=new").section

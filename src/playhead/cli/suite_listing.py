@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from msgspec import structs
 from rich.text import Text
@@ -20,7 +21,7 @@ from playhead.services.tape_tests.results import MISMATCHES, Result
 from playhead.services.tape_tests.wording import Line, cause_lines, report_lines
 
 _INTERNAL = ("changes", "refused", "suspected")
-_CAUSES_SHOWN = 5
+_CAUSES_SHOWN, _EXAMPLES_SHOWN = 5, 10
 
 
 @contextmanager
@@ -115,8 +116,12 @@ def print_diagnosis(diagnosis: Diagnosis, kinds: Sequence[str]) -> None:
     if diagnosis.proposal:
         width = max(map(len, diagnosis.proposal))
         lines.append(Line("These values vary:", "bold"))
-        for kind, example in diagnosis.proposal.items():
-            lines.append(Line(printable(f"    {kind:<{width}}  {example}")))
+        for kind, examples in diagnosis.proposal.items():
+            shown = examples[:_EXAMPLES_SHOWN]
+            if more := len(examples) - len(shown):
+                shown.append(f"and in {count(more, 'more place')}")
+            for label, example in zip_longest([kind], shown, fillvalue=""):
+                lines.append(Line(printable(f"    {label:<{width}}  {example}")))
     if kinds:
         listed = ", ".join(encode(kind).decode() for kind in kinds)
         lines += map(Line, ["", "[tool.playhead]", printable(f"volatile = [{listed}]"), ""])

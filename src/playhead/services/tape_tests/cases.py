@@ -11,7 +11,7 @@ from msgspec import structs
 from playhead.core.edits import Plan
 from playhead.core.errors import PlayheadError, RunErased, RunNotFound
 from playhead.core.outcomes import Refuse
-from playhead.core.tape import Tape
+from playhead.core.tape import ModelStep, Tape
 from playhead.dialects.pool import Pool
 from playhead.gateway.forking import Overrides
 from playhead.gateway.refusals import volatile_setting
@@ -53,6 +53,24 @@ NO_TAPE = Shelf("")
 
 def shown_path(path: str) -> str:
     return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _failures(tape: Tape) -> list[ModelStep]:
+    """The steps that got an error, and no answer when they were asked again."""
+    answered = {step.request.key() for step in tape.model_steps if not step.failed}
+    ended = (step for step in tape.model_steps if step.call.response.cut != "agent")
+    return [step for step in ended if step.request.key() not in answered]
+
+
+def _new_failure(old: Tape, new: Tape) -> Verdict | None:
+    """An agent may get by on a wrong key or a spent quota, but its tape must keep its answers."""
+    expected = {step.call.response.status for step in _failures(old)}
+    for step in _failures(new):
+        if (status := step.call.response.status) not in expected:
+            said = step.answer.error or "no whole answer."
+            message = f"the provider failed (HTTP {status}), so the tape was kept: {said}"
+            return Verdict("error", message, None, "To record the error, remove the tape first.")
+    return None
 
 
 class Case:
@@ -114,7 +132,7 @@ class Case:
             if torn_down and report.is_silent and tape.records:
                 advice = "If it is meant to make none, remove the tape first."
                 return Verdict("incomplete", "the agent made no model call.", None, advice)
-            return None
+            return _new_failure(tape, report.written) if report.written else None
         due = tape.model_steps[: len(tape.model_steps) - (0 if torn_down else tape.info.teardown)]
         if replay.loose or set(due).isdisjoint(replay.owed):
             return None
@@ -205,5 +223,7 @@ class Case:
             return
         decisions = [*findings.changed_decisions(old, new, agent_run.volatile)] if old else []
         cost = spend(new, live).cost_usd
-        result.written = Written(old is None, changed, len(live), cost, decisions)
+        result.written = Written(
+            old is None, changed, len(live), cost, decisions, bool(_failures(new))
+        )
         result.steps, result.stale_steps = len(new.steps), stale_steps(new)

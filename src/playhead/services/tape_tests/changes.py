@@ -43,6 +43,11 @@ class Change(Struct, frozen=True, omit_defaults=True):
     """The text since the change before it, where that is short."""
     varies: Varying | None = None
 
+    @property
+    def label(self) -> str:
+        """The last words before it, which tell what a value is for."""
+        return " ".join(re.findall(r"\b[^\W\d]+\b", self.before)[-2:])
+
 
 def pieces_of(request: Request) -> dict[str, bytes]:
     return {PATH: encode(re.split("(?=[/:?&])", request.envelope.path)), **request.envelope.fields}

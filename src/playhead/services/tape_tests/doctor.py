@@ -20,19 +20,19 @@ from playhead.services.tape_tests.suite import Suite
 from playhead.services.tape_tests.varying import setting
 
 # An answer that names an old value can stop the agent, and so hide the values after it.
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 8
 
 
 class Diagnosis(NamedTuple):
-    proposal: dict[str, str]
-    """Each setting to add, with an example of what it frees."""
+    proposal: dict[str, list[str]]
+    """Each setting to add, with an example from each place that it frees."""
     results: list[Result]
     """Of the strict replay with those settings."""
 
 
 @dataclass
 class _Family:
-    example: str
+    examples: dict[tuple[str, str], str] = field(default_factory=dict)
     evident: bool = False
     samples: set[str] = field(default_factory=set)
 
@@ -49,31 +49,35 @@ class _Evidence:
             seen = defaultdict(set)
             for change in result.changes:
                 if value := change.varies:
-                    example = f"{change.old} is now {change.new}, in {change.place}"
-                    family = self._families.setdefault(value.family, _Family(example))
+                    family = self._families.setdefault(value.family, _Family())
+                    family.examples.setdefault(
+                        (change.place, change.label),
+                        f"in {change.place}: {change.before}{change.old} is now {change.new}",
+                    )
                     family.samples.update(value.samples)
                     spot = result.name, change.place, change.before, change.old
                     earlier = self._successors[spot]
-                    family.evident |= value.evident or bool(earlier and change.new not in earlier)
+                    family.evident |= value.evident and not value.is_id
+                    family.evident |= bool(earlier and change.new not in earlier)
                     seen[spot].add(change.new)
             for spot, values in seen.items():
                 self._successors[spot] |= values
 
     @property
-    def proposal(self) -> dict[str, str]:
-        return self.suspected | {
-            setting(lead, family.samples): family.example
+    def proposal(self) -> dict[str, list[str]]:
+        return {kind: [reason] for kind, reason in self.suspected.items()} | {
+            setting(lead, family.samples): [*family.examples.values()]
             for (lead, _), family in self._families.items()
             if family.evident
         }
 
 
 def examine(suite: Suite, shelves: Sequence[Shelf], tell: Callable[[str], None]) -> Diagnosis:
-    evidence, proposal = _Evidence(), dict[str, str]()
+    evidence, proposal = _Evidence(), dict[str, list[str]]()
     for number in range(_MOST_ROUNDS):
         tell(f"looking for {'more ' * bool(number)}values that vary")
         evidence.add(_run(suite, shelves, proposal, loose=True))
-        if number and evidence.proposal == proposal:
+        if number and evidence.proposal.keys() == proposal.keys():
             break
         proposal = evidence.proposal
         tell("checking with a strict replay")

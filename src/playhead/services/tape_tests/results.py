@@ -45,6 +45,7 @@ class Written(Struct, frozen=True):
     live_calls: int
     cost_usd: float | None
     decisions: list[Decision]
+    holds_error: bool
 
 
 class Result(Struct, kw_only=True, omit_defaults=True):

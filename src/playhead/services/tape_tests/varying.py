@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from playhead.core.volatile import KINDS
 from playhead.services.tape_tests.hunks import Token
 
 _EPOCH = r"\b1\d{9}(?:\d{3}|\.\d+)?\b"
+_NEAR_S = 400 * 86_400
 _BARE = r"\b"
 _LABEL = re.compile(r"(?:[A-Za-z]+[-_]+)+(?=[A-Za-z0-9])")
 _LEAD = re.compile(r"(?<![A-Za-z_])[A-Za-z_]{2,}[\"']?[ :=#\"']{1,4}$")
@@ -29,6 +31,11 @@ class Varying(NamedTuple):
     """Its looks are enough. Any other counts only once it is seen to change from run to run."""
 
     @property
+    def is_id(self) -> bool:
+        """A fresh one is new in every run, so two runs tell it from one that was edited."""
+        return self.lead == "uuid" or bool(self.samples)
+
+    @property
     def family(self) -> tuple[str, int]:
         """One setting covers the values that share it."""
         return self.lead, len(self.samples[0]) if self.lead == _BARE else 0
@@ -37,12 +44,11 @@ class Varying(NamedTuple):
 def varying(old: Token, new: Token, before: str) -> Varying | None:
     """`before` is the text that leads up to both."""
     if old.kind == new.kind and old.kind in KINDS:
-        # A route or a file that a prompt names has a path too, but not a machine's own.
-        local = (*_HOMES, f"{Path.cwd()}/", f"{Path.home()}/", f"{tempfile.gettempdir()}/")
-        return Varying(old.kind, evident=old.kind != "path" or f"{new.text}/".startswith(local))
+        return Varying(old.kind, evident=old.kind != "path" or _has_moved(old.text, new.text))
     values = old.text, new.text
     if all(re.fullmatch(_EPOCH, value) for value in values):
-        return Varying(_EPOCH)
+        # An amount or an account's number may have as many digits.
+        return Varying(_EPOCH, evident=abs(int(new.text[:10]) - time.time()) < _NEAR_S)
     if not all(re.fullmatch(r"[A-Za-z0-9][\w.-]*", value, re.ASCII) for value in values):
         return None
     label = _shared_label(*values)
@@ -57,6 +63,15 @@ def varying(old: Token, new: Token, before: str) -> Varying | None:
     # A bare number could be any, so only the words before it can make a setting narrow.
     lead = _LEAD.search(before)
     return Varying(f"(?<={lead[0]})", parts, False) if lead and has_digit else None
+
+
+def _has_moved(old: str, new: str) -> bool:
+    """A route that a prompt names has a path too, and so has another file in the same folder."""
+    roots = (*_HOMES, f"{tempfile.gettempdir()}/")
+    folder = new[: new.rindex("/") + 1]
+    if folder == old[: old.rindex("/") + 1] and folder not in roots:
+        return Path(new) == Path.cwd()
+    return f"{new}/".startswith((*roots, f"{Path.cwd()}/", f"{Path.home()}/"))
 
 
 def setting(lead: str, samples: Collection[str]) -> str:

@@ -55,9 +55,12 @@ def cause_lines(cause: Cause) -> Iterator[Line]:
         yield Line(f"    and {count(len(edits) - _EDITS_SHOWN, 'more change')} there")
     for line in first.output.splitlines()[-_OUTPUT_SHOWN:] if first.status == "exit" else ():
         yield Line(f"    | {printable(line[:200])}")
-    names = [printable(result.name) for result in cause.results]
+    yield Line(f"    in {_some_of([printable(result.name) for result in cause.results])}")
+
+
+def _some_of(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    yield Line(f"    in {', '.join(names[:_NAMES_SHOWN])}{more}")
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _edits(cause: Cause) -> list[tuple[str, str]]:
@@ -71,6 +74,12 @@ def _edits(cause: Cause) -> list[tuple[str, str]]:
                 old, new = (side + change.gap for side in edits.pop()[:2])
             edits.append((old + change.old, new + change.new, change.after))
         follows = change.key in cause.keys
+    # All values of a kind are one cause, but an edited deadline must not hide behind today's date.
+    shown = {change.label for change in cause.changes}
+    for change in (change for result in cause.results for change in result.changes):
+        if change.key in cause.keys and change.varies and change.label not in shown:
+            shown.add(change.label)
+            edits.append((change.before + change.old, change.before + change.new, change.after))
     return [*dict.fromkeys((old + after, new + after) for old, new, after in edits)]
 
 
@@ -128,3 +137,5 @@ def _written(results: Sequence[Result]) -> Iterator[Line]:
     if silent := sum(not result.steps for result, _ in written):
         summary += f" {count(silent, 'test')} made no model call."
     yield Line(summary, "green")
+    if errors := [printable(result.name) for result, each in written if each.holds_error]:
+        yield Line(f"A provider's error was recorded in {_some_of(errors)}.", "yellow")
