@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from contextlib import suppress
 
 from tests.support.shapes import ODD_VALUES
 
@@ -13,7 +14,9 @@ _decode_at = json.JSONDecoder().raw_decode
 
 
 def mutated(data, seed):
-    text = _changed(data.decode(errors="surrogateescape"), random.Random(seed))
+    text = data.decode(errors="surrogateescape")
+    with suppress(RecursionError):
+        text = _changed(text, random.Random(seed))
     return text.encode(errors="replace")
 
 

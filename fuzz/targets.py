@@ -149,8 +149,7 @@ def commands(data):
     path = Path(os.environ["PLAYHEAD_STORE"], "fuzzed.jsonl")
     path.write_bytes(data)
     imported = command("import", path, "--name", "fuzzed")
-    # Log records are kept until their spans come, and make no run meanwhile.
-    if imported.status == 0 and command("runs", "--json").json["runs"]:
+    if imported.status == 0:
         shown = [command("show", "fuzzed"), command("diff", "fuzzed", "fuzzed"), command("runs")]
         steps = json.loads(command("show", "fuzzed", "--json").out, parse_int=str)["steps"]
         shown += [command("show", "fuzzed", "--step", at) for at in range(min(len(steps), 3))]

@@ -34,7 +34,9 @@ class Side(Struct):
 
     @property
     def content_type(self) -> str:
-        return self.headers.get("content-type", "").partition("\n")[0]
+        # JSON can spell half a surrogate pair, which cannot be stored.
+        first = self.headers.get("content-type", "").partition("\n")[0]
+        return first.encode(errors="replace").decode()
 
     def plain_body(self, limit: int) -> bytes:
         """Soon after `limit` bytes it stops. Raises ValueError, with the cause."""

@@ -166,7 +166,7 @@ class _Builder:
         self._values.spend_on(got)
         if captured.request.is_partial and not _is_json(sent):
             raise ValueError(_lacks("request"))
-        path = captured.url[len(base) :].partition("#")[0]
+        path = captured.url[len(base) :].partition("#")[0].encode(errors="replace").decode()
         request = self._reader.read(
             upstream, captured.method, path, sent, captured.request.content_type
         )

@@ -168,7 +168,10 @@ class Importer:
                     file.path, "imported" if file.runs else "present", file.runs, remark=why
                 )
             else:
-                error = NoModelCall("none of its spans is of a model call, a tool or an agent.")
+                error = NoModelCall(
+                    "none of its spans is of a model call, a tool or an agent. Log records need "
+                    "their spans."
+                )
                 yield _refused(sources[file.path], error)
 
     def _open(self, source: Source) -> tuple[Format, bytes]:

@@ -59,7 +59,7 @@ class SpanFiles:
             run
             for batch in self._batches.values()
             for span in batch.spans
-            if span.content
+            if span.content and not span.from_log
             for run in homes[span.trace_id]
         }
         names = {
