@@ -28,6 +28,10 @@ LISTS = {
     "a rare model": (f"model={crowded.RARE_MODEL}", crowded.RARE_RUNS),
     "golden runs": ("golden=true", crowded.RARE_RUNS),
     "a word that every run has": (f"q={crowded.COMMON_WORD}", 50),
+    "that word and a rare model": (
+        f"q={crowded.COMMON_WORD}&model={crowded.RARE_MODEL}",
+        crowded.RARE_RUNS,
+    ),
     "a rare word": (f"q={crowded.RARE_WORD}", crowded.RARE_RUNS),
 }
 # From a click on a row to the frame after the one that shows its step.

@@ -64,7 +64,8 @@ def newest(
         called = (run_models.c.project == project) & (run_models.c.model == storable(kept.model))
         query, order = query.join(run_models).where(called), run_models.c.run_pk
     if kept.words.strip():
-        query, indexed = search.narrow(connection, query, kept.words)
+        filtered = bool(kept.outcome or kept.model or kept.golden)
+        query, indexed = search.narrow(connection, query, kept.words, filtered=filtered)
         order = order if indexed is None else indexed
     if cursor is not None:
         query = query.where(order < cursor)

@@ -105,11 +105,12 @@ def purge(connection: Connection) -> None:
 
 
 def narrow(
-    connection: Connection, query: Query, typed: str
+    connection: Connection, query: Query, typed: str, *, filtered: bool
 ) -> tuple[Query, ColumnElement[int] | None]:
     """Keeps the runs that have, for each word of `typed`, a word that starts with it.
 
     Also gives the column that has their keys in order, if the index can be read that way.
+    `filtered` says that `query` may keep few of the runs.
     """
     words = words_of([typed])
     if len(words) > _MOST_TERMS:
@@ -119,6 +120,11 @@ def narrow(
     if _is_sqlite(connection):
         index = table("run_words", column("rowid"), column("run_words"))
         matches = index.c.run_words.match(" ".join(f'"{word}"*' for word in words))
+        if filtered:
+            # Looking up each run that has a common word takes longer than listing a few runs.
+            keys = query.with_only_columns(runs.c.pk).limit(_FEW)
+            if len(few := connection.scalars(keys).all()) < _FEW:
+                matches &= (index.c.rowid + 0).in_(few)
         # The sum keeps SQLite from looking runs up in the index, which reads it anew for each.
         return query.join(index, runs.c.pk == index.c.rowid + 0).where(matches), index.c.rowid
     holders = {word: _holders(word) for word in sorted(words, key=len, reverse=True)}
