@@ -160,7 +160,7 @@ def test_an_sdk_agent_runs_on_the_copied_lines(page, local, model):
     page.keyboard.press("r")
     expect(page.locator("h1")).to_have_text("Replay a run")
     audit(page)
-    click(page, "Create the replay")
+    page.get_by_role("radio", checked=True).first.press("Enter")
     page.wait_for_url("**/replays/*")
     agent = f"{copied(page)}\n{sys.executable} {EXAMPLES / 'openai_chat.py'}"
     assert subprocess.check_output(["sh", "-c", agent], text=True) == f"The weather: {forecast}\n"
@@ -169,7 +169,8 @@ def test_an_sdk_agent_runs_on_the_copied_lines(page, local, model):
 
     with page.expect_navigation():
         click(page, "Start over")
-    click(page, "Python")
+    page.get_by_role("tab").first.press("ArrowLeft")
+    expect(page.get_by_role("tab", name="Python", selected=True)).to_be_focused()
     asks_for_rome = json.dumps(ask).replace("Paris", "Rome")
     subprocess.run([sys.executable, "-c", copied(page) + BARE_AGENT, asks_for_rome])
     expect(page.locator("#step-0 + #divergence ins")).to_have_text(["Rome"])

@@ -24,7 +24,16 @@ function choose(chosen) {
     document.getElementById(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
   }
 }
-tabs.forEach((tab) => tab.addEventListener("click", () => choose(tab)));
+tabs.forEach((tab, at) => {
+  tab.addEventListener("click", () => choose(tab));
+  tab.addEventListener("keydown", ({ key }) => {
+    const by = { ArrowRight: 1, ArrowLeft: -1 }[key];
+    if (!by) return;
+    const next = tabs.at((at + by) % tabs.length);
+    next.focus();
+    choose(next);
+  });
+});
 
 progress.addEventListener("updated", light);
 light();
