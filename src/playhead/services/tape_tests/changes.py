@@ -46,7 +46,7 @@ class Change(Struct, frozen=True, omit_defaults=True):
     @property
     def label(self) -> str:
         """The last words before it, which tell what a value is for."""
-        return " ".join(re.findall(r"\b[^\W\d]+\b", self.before)[-2:])
+        return " ".join(re.findall(r"(?<![\w/…-])[^\W\d]+(?![\w/-])", self.before)[-2:])
 
 
 def pieces_of(request: Request) -> dict[str, bytes]:
