@@ -26,8 +26,8 @@ from playhead.dialects.translation import Target, translate
 from playhead.importers import har, otlp, vcr
 from playhead.server.bodies import check_depth
 from playhead.services.captured_runs import CapturedRuns
-from playhead.store.assembly import assemble
-from playhead.store.sightings import Transcript, header_of, read_sightings
+from playhead.store.spans.assembly import assemble
+from playhead.store.spans.sightings import Transcript, header_of, read_sightings
 from playhead.store.tape_file import take_tape
 from tests.support.wire import CHAT, GEMINI, MESSAGES, RESPONSES, command
 

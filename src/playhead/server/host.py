@@ -16,7 +16,7 @@ from playhead.store.database import Database
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow, Replays
 from playhead.store.runs import Runs, unsettled_projects
-from playhead.store.spans import SpanStore
+from playhead.store.spans.ingest import SpanStore
 
 # For the last request of each replay, against which its next is compared.
 _BUFFER_BYTES = 64 * MIB

@@ -12,8 +12,8 @@ from playhead.core.figures import count
 from playhead.core.limits import Limits
 from playhead.core.spans import Span
 from playhead.importers import otlp
-from playhead.store.routing import Home, named_by, own_home
-from playhead.store.sightings import header_of
+from playhead.store.spans.routing import Home, named_by, own_home
+from playhead.store.spans.sightings import header_of
 from playhead.store.writer import SpansAdded
 
 

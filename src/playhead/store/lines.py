@@ -12,10 +12,10 @@ from playhead.core.errors import DamagedTape
 from playhead.core.tape import Tape
 from playhead.core.values import digest
 from playhead.dialects.pool import Pool
-from playhead.store.assembly import assemble
 from playhead.store.codec import Decoder
 from playhead.store.schema import records
-from playhead.store.sightings import Sighting, is_sighting, read_sightings
+from playhead.store.spans.assembly import assemble
+from playhead.store.spans.sightings import Sighting, is_sighting, read_sightings
 
 _INSERT = records.insert()
 _REPLACE = (

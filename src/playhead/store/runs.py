@@ -30,7 +30,7 @@ from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, dec
 from playhead.store.lines import Held, Segment, read_run
 from playhead.store.run_rows import decode_info, insert_run
 from playhead.store.schema import goldens, replays, runs, traces
-from playhead.store.spans import SpanStore
+from playhead.store.spans.ingest import SpanStore
 from playhead.store.whole_runs import WholeRun, insert_all
 from playhead.store.writer import Page, SpansAdded
 

@@ -12,9 +12,9 @@ from playhead.core.tape import Tape
 from playhead.core.values import JsonObject, encode
 from playhead.dialects.rendering import dialect_of
 from playhead.dialects.routes import CHAT
-from playhead.store.doubles import Seen, completeness, without_doubles
-from playhead.store.relinking import Relinker
-from playhead.store.sightings import Sighting
+from playhead.store.spans.doubles import Seen, completeness, without_doubles
+from playhead.store.spans.relinking import Relinker
+from playhead.store.spans.sightings import Sighting
 
 _LOST = LOST.encode()
 _NO_TOOLS = Gap(

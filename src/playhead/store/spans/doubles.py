@@ -7,7 +7,7 @@ from typing import NamedTuple
 from playhead.core.calls import Call, Record, ToolRun
 from playhead.core.messages import Answer, readable_text
 from playhead.core.plain import system_parts
-from playhead.store.sightings import Header
+from playhead.store.spans.sightings import Header
 
 # A double starts right after its twin, however many calls are in flight.
 _LOOK_BACK = 256

@@ -21,10 +21,10 @@ from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.database import Database
 from playhead.store.lines import read_segments
-from playhead.store.routing import Home, Route, named_by, own_home
 from playhead.store.schema import runs, traces
-from playhead.store.sightings import Header, Transcript, header_of, read_header
-from playhead.store.span_rows import Ingested, Item, Places, Run, SpanRows, has_step
+from playhead.store.spans.routing import Home, Route, named_by, own_home
+from playhead.store.spans.rows import Ingested, Item, Places, Run, SpanRows, has_step
+from playhead.store.spans.sightings import Header, Transcript, header_of, read_header
 
 # SQLite has one writer, and replays wait for it too.
 _SPANS_PER_COMMIT = 256

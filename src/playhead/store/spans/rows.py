@@ -15,10 +15,10 @@ from playhead.core.spans import Content, ForkMark
 from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.lines import Segment, read_segments
-from playhead.store.routing import Home
 from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
 from playhead.store.schema import records, runs, span_homes, traces
-from playhead.store.sightings import Header, Transcript, read_header, read_sightings
+from playhead.store.spans.routing import Home
+from playhead.store.spans.sightings import Header, Transcript, read_header, read_sightings
 
 Item: TypeAlias = tuple[Header, Content | Record | None]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from playhead.core.names import session_run_name, trace_run_name
 from playhead.core.spans import SESSION_ATTRIBUTES
-from playhead.store.sightings import Header
+from playhead.store.spans.sightings import Header
 
 _FORK_RANK = -1
 _NO_SESSION = len(SESSION_ATTRIBUTES)

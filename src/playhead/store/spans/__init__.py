@@ -1,0 +1,1 @@
+"""Runs built from spans: appended as they arrive, and made into a tape on reading."""
