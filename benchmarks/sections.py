@@ -197,12 +197,12 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "run-20": ("A 20-call tool loop, raw client", partial(requests, Workload(20))),
     "run-200": (
         "The benchmark run: a 200-call tool loop, raw client",
-        partial(requests, BENCHMARK_RUN, max_replay_ratio=1 / 8, max_record_ratio=1 / 2),
+        partial(requests, BENCHMARK_RUN, max_replay_ratio=1 / 10, max_record_ratio=1 / 3),
     ),
     "run-2000": ("A 2,000-call tool loop with short results, raw client", long_run),
     "single": (
         "Single 2 KB calls, raw client",
-        partial(requests, SINGLE_CALLS, max_replay_ratio=1 / 3),
+        partial(requests, SINGLE_CALLS, max_replay_ratio=1 / 4),
     ),
     "sdk": ("The benchmark run through the openai SDK", sdk),
     "help": ("Start-up", help_text),
