@@ -17,6 +17,7 @@ from benchmarks import (
     tape_tests,
     wide,
     wide_server,
+    wide_stores,
 )
 from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Agent, Playhead, Recorder
@@ -218,6 +219,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "import": ("Importing cassettes", importing.measure),
     "wide": ("Ten times the usual input", wide.measure),
     "wide-server": ("Large runs on the server", wide_server.measure),
+    "wide-stores": ("Many runs, and many tapes", wide_stores.measure),
     "blame": ("Blame, on simulated agents", blame.measure),
     "playground": ("The playground, through the server", playground.measure),
     "console": ("The console", console.measure),

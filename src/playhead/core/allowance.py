@@ -8,6 +8,7 @@ from playhead.core.errors import TooLarge
 # A value is counted by the comma or line break beside it. An object or a list takes more memory.
 _WEIGHTS = ((b",", 1), (b"\n", 1), (b"{", 3), (b"[", 3))
 _HEAVIEST = max(weight for _, weight in _WEIGHTS)
+_NOT_MARKS = bytes(set(range(256)) - {ord(mark) for mark, _ in _WEIGHTS})
 _CHUNK = 1024 * 1024
 
 # What each of these takes once it is read, beside the values in it.
@@ -31,10 +32,8 @@ class Allowance:
     def spend_on(self, data: bytes) -> None:
         """Marks inside strings count too, as a tool's arguments are JSON in a string."""
         for at in range(0, len(data), _CHUNK):
-            for mark, weight in _WEIGHTS:
-                # Finding is far quicker than counting, and base64 has no mark.
-                if (first := data.find(mark, at, at + _CHUNK)) >= 0:
-                    self.spend(weight * data.count(mark, first, at + _CHUNK))
+            marks = data[at : at + _CHUNK].translate(None, _NOT_MARKS)
+            self.spend(sum(weight * marks.count(mark) for mark, weight in _WEIGHTS))
 
 
 def check_values(data: bytes, most: int) -> None:

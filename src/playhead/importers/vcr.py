@@ -16,6 +16,7 @@ _YAML = re.compile(
 _JSON = re.compile(rb'\s*\{.*?"interactions"\s*:\s*\[', re.DOTALL)
 _STATUS = re.compile(r"([1-9][0-9][0-9])(\.0)?")
 _CREATED = re.compile(rb'"created(?:_at)?": ?(\d{10})\b')
+_FEW_DASHES = 100_000
 
 
 def is_cassette(start: bytes) -> bool:
@@ -23,8 +24,9 @@ def is_cassette(start: bytes) -> bool:
 
 
 def read_cassette(data: bytes, values: Allowance) -> list[Captured]:
-    # YAML opens a list with a dash.
-    values.spend(2 * data.count(b"- "))
+    # YAML opens a list with a dash. Counting one byte is five times quicker, and mostly will do.
+    dashes = data.count(b"-")
+    values.spend(2 * (dashes if dashes < _FEW_DASHES else data.count(b"- ")))
     document = load_json(data) if re.match(rb'\s*\{\s*"', data) else load_yaml(data)
     interactions = document.get("interactions") if isinstance(document, dict) else None
     if not isinstance(interactions, list):

@@ -97,7 +97,7 @@ traces = Table(
     # Since when the trace has waited for its first step.
     Column("stepless_ns", BigInteger),
     Index("traces_by_run", "run_pk"),
-    Index("traces_by_waiting", "stepless_ns", sqlite_where=_WAITING, postgresql_where=_WAITING),
+    Index("traces_by_waiting", "stepless_ns", sqlite_where=_WAITING),
     sqlite_with_rowid=False,
 )
 
