@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from http.client import IncompleteRead
 
 from tests.support.team_server import TeamServer
 from tests.support.wire import CHAT, chat, opened, send
@@ -98,6 +99,8 @@ class Caller:
     @staticmethod
     def _ok(got):
         assert got.status < 300, got.body
+        if not got.whole:
+            raise IncompleteRead(got.body)
         return got.json if got.body else None
 
 
