@@ -29,7 +29,8 @@ from playhead.importers.otlp.protobuf_fields import LENGTH_DELIMITED, check_fiel
 
 M = TypeVar("M", bound=Message)
 
-_ELEMENT_VALUES = 8
+# A batch of the largest size may then have an attribute in every hundred bytes.
+_ELEMENT_VALUES = 12
 
 
 def decode_request(body: bytes, signal: Signal, values: Allowance) -> Iterator[Decoded]:
