@@ -31,6 +31,7 @@ M = TypeVar("M", bound=Message)
 
 # A batch of the largest size may then have an attribute in every hundred bytes.
 _ELEMENT_VALUES = 12
+_MOST_SLICED = 1000
 
 
 def decode_request(body: bytes, signal: Signal, values: Allowance) -> Iterator[Decoded]:
@@ -78,10 +79,10 @@ def _parsed(kind: type[M], message: bytes, values: Allowance) -> M:
     return kind.FromString(message)
 
 
-def _listed(repeated: Any, values: Allowance) -> list[Any]:
-    values.spend(_ELEMENT_VALUES * len(repeated))
-    # A slice is made in one call, where iterating ends by raising an IndexError.
-    return repeated[:]  # type: ignore[no-any-return]
+def _listed(repeated: Any, values: Allowance) -> Iterable[Any]:
+    values.spend(_ELEMENT_VALUES * (count := len(repeated)))
+    # Iterating ends by raising an IndexError. A slice does not, but holds an object for each.
+    return repeated[:] if count < _MOST_SLICED else repeated  # type: ignore[no-any-return]
 
 
 def _fields(message: bytes, values: Allowance) -> tuple[list[bytes], list[bytes]]:
