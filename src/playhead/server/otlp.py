@@ -4,15 +4,13 @@ import asyncio
 from typing import Literal
 
 from playhead.core.calls import Response
-from playhead.core.errors import ApiError
-from playhead.core.limits import MIB
 from playhead.core.values import JsonObject
-from playhead.gateway.asgi import Receive, Received, Scope, Send, read_request
+from playhead.gateway.asgi import Receive, Scope, Send
 from playhead.gateway.playback import send_whole
 from playhead.importers import otlp
-from playhead.server.access import offered_key, require
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
+from playhead.server.posts import read_post
 from playhead.store.keys import Key
 
 Signal = Literal["traces", "logs"]
@@ -23,24 +21,15 @@ _JSON = "application/json"
 
 
 async def handle(host: Host, scope: Scope, receive: Receive, send: Send) -> None:
-    secret = offered_key(scope["headers"], from_sdk=False)
-    key = scope["state"]["key"] = await asyncio.to_thread(host.access.check, secret, True)
-    if scope["method"] != "POST":
-        raise ApiError(405, "method_not_allowed", "This route takes POST.")
-    require(key, "ingest")
-    received = await read_request(scope, receive, host.settings.limits.max_body_mib * MIB)
-    if received is not None:
+    post = await read_post(host, scope, receive, "ingest")
+    if post is not None:
         as_json = _speaks_json(scope)
-        body = await asyncio.to_thread(
-            _ingest, host, key, secret, received, SIGNALS[scope["path"]], as_json
-        )
+        body = await asyncio.to_thread(_ingest, host, *post, SIGNALS[scope["path"]], as_json)
         await send_whole(Response(200, _content_type(as_json), body), send)
 
 
-def _ingest(
-    host: Host, key: Key, secret: str, received: Received, signal: Signal, as_json: bool
-) -> bytes:
-    batch = otlp.read_batch(received.body, signal, as_json, host.settings.limits)
+def _ingest(host: Host, key: Key, secret: str, body: bytes, signal: Signal, as_json: bool) -> bytes:
+    batch = otlp.read_batch(body, signal, as_json, host.settings.limits)
     added = host.spans.add(key.project, batch.spans, host.masker(key, secret))
     why = " ".join(filter(None, (batch.why, added.why)))
     return otlp.reply(signal, batch.rejected + added.rejected.total(), why, as_json)

@@ -8,16 +8,15 @@ from msgspec import Struct, structs
 
 from playhead.core.calls import JSON_HEADERS, Response
 from playhead.core.errors import ApiError, RunNotFound
-from playhead.core.limits import MIB
 from playhead.core.tape import Tape
 from playhead.core.values import JsonObject, encode, parse
-from playhead.gateway.asgi import Receive, Scope, Send, read_request
+from playhead.gateway.asgi import Receive, Scope, Send
 from playhead.gateway.playback import send_whole
 from playhead.gateway.provider_client import ProviderClient
-from playhead.server.access import offered_key, require
 from playhead.server.bodies import check_body
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
+from playhead.server.posts import read_post
 from playhead.services.playground.overrides import Overrides, TryRequest, is_rfc_uuid
 from playhead.services.playground.overrides import read_request as read_try
 from playhead.services.playground.results import TryResult
@@ -59,15 +58,10 @@ class TryFailure(Struct):
 async def handle(
     host: Host, client: ProviderClient, scope: Scope, receive: Receive, send: Send
 ) -> None:
-    secret = offered_key(scope["headers"], from_sdk=False)
-    key = scope["state"]["key"] = await asyncio.to_thread(host.access.check, secret, True)
-    if scope["method"] != "POST":
-        raise ApiError(405, "method_not_allowed", "This route takes POST.")
-    require(key, "full")
-    received = await read_request(scope, receive, host.settings.limits.max_body_mib * MIB)
-    if received is None:
+    post = await read_post(host, scope, receive, "full")
+    if post is None:
         return
-    job = await asyncio.to_thread(_prepare, host, key, secret, received.body)
+    job = await asyncio.to_thread(_prepare, host, *post)
     if result := await run_while_awaited(job, client, receive):
         body = encode(TrySuccess(True, result))
         await send_whole(Response(200, JSON_HEADERS, body), send)
