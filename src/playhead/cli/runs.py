@@ -63,8 +63,7 @@ def show(
     """Show a run's steps."""
     (tape,) = _load(run)
     if step is not None and not 0 <= step < len(tape.steps):
-        extent = f"steps 0 to {len(tape.steps) - 1}" if tape.steps else "no steps"
-        raise UsageError(f"There is no step {step}: {tape.info.run!r} has {extent}.")
+        raise UsageError(f"There is no step {step}: {tape.info.run!r} has {tape.extent}.")
     if as_json:
         _print_tape_json(tape, step)
         return

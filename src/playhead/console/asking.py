@@ -6,6 +6,7 @@ from typing import NamedTuple
 from playhead.core.calls import Request, Setup
 from playhead.core.history import Entry, History
 from playhead.core.messages import Part
+from playhead.core.plain import system_parts
 from playhead.core.tape import ModelStep
 
 
@@ -37,8 +38,7 @@ def asked_by(step: ModelStep, baseline: ModelStep | None) -> Asked:
 
 
 def system_of(request: Request) -> tuple[Part, ...]:
-    leading = (part for entry in request.history.system for part in entry.message.parts)
-    return (*request.envelope.setup().system, *leading)
+    return request.envelope.setup().system + system_parts(request.history)
 
 
 def _new_entries(step: ModelStep, before: History) -> list[Entry]:

@@ -73,7 +73,7 @@ def check_edit_count(edits: Sequence[object]) -> None:
 
 def _check(tape: Tape, edits: Sequence[AnswerEdit | ResultEdit], live_after: int | None) -> None:
     last = len(tape.steps) - 1
-    extent = f"{tape.info.run!r} has " + (f"steps 0 to {last}" if tape.steps else "no steps")
+    extent = f"{tape.info.run!r} has {tape.extent}"
     check_edit_count(edits)
     seen: set[int] = set()
     for edit in edits:

@@ -97,10 +97,10 @@ class Replay:
         plan = self.plan
         if plan and plan.live_after == -1:
             return Forward()
+        waiting: list[ModelStep] = []
         for matches in self._steps.unserved_matches(request):
-            if found := self._best(matches, request):
+            if found := self._best(matches, request, waiting):
                 return self._serve(found.step, request, names=found.names)
-        waiting = [each.step for tier in self._steps.unserved_matches(request) for each in tier]
         repeated = self._steps.served_matches(request)
         spent = [each.step for each in repeated]
         if retry and spent and not waiting:
@@ -238,10 +238,14 @@ class Replay:
             match.clash,
         )
 
-    def _best(self, matches: Iterable[Matched], request: Request) -> Matched | None:
+    def _best(
+        self, matches: Iterable[Matched], request: Request, waiting: list[ModelStep]
+    ) -> Matched | None:
+        """The steps that match, but may not be served now, are added to `waiting`."""
         best, fewest = None, 0
         for matched in matches:
             if not self._is_due(matched.step) or self._is_live(matched.step):
+                waiting.append(matched.step)
                 continue
             disagreements = _disagreements(matched.step.call, request)
             if not disagreements:

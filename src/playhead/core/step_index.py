@@ -120,7 +120,9 @@ class StepIndex:
         for step in self._steps:
             if step.trace is None:
                 labels = self._labels(step.request, False) if has_wildcards else []
-            elif self._matcher.partial.gist(step.request.history).has_hole or self._skips(step):
+            elif self._matcher.partial.gist(step.request.history).has_hole or self._skips_history(
+                step.request
+            ):
                 labels = ["any"]
             else:
                 labels = self._gist_labels(step.request)
@@ -129,14 +131,14 @@ class StepIndex:
                 shelves[label].append(step)
         return shelves
 
-    def _skips(self, step: ModelStep) -> bool:
-        return not self._ignore.isdisjoint(step.request.envelope.api.history_fields)
+    def _skips_history(self, request: Request) -> bool:
+        return not self._ignore.isdisjoint(request.envelope.api.history_fields)
 
     def _labels(self, request: Request, with_gist: bool) -> list[Hashable]:
         """The narrowest first."""
         history, last = request.history, request.history.last
         labels: list[Hashable] = [len(history)]
-        if not self._ignore.isdisjoint(request.envelope.api.history_fields):
+        if self._skips_history(request):
             labels = [-1]
         elif self._renaming and last:
             text = "".join(map(readable_text, last.message.parts))

@@ -159,6 +159,11 @@ class Tape:
             step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
         ]
 
+    @property
+    def extent(self) -> str:
+        """Completes "The run has ..."."""
+        return f"steps 0 to {len(self.steps) - 1}" if self.steps else "no steps"
+
 
 def _waiting() -> deque[Any]:
     """Each newcomer searches it, so the oldest of very many is given up."""

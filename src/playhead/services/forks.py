@@ -37,8 +37,7 @@ def plan_fork(tape: Tape, asked: ForkRequest) -> Plan:
         )
     if not edits and asked.at >= len(tape.steps) > 0:
         raise UsageError(
-            f"The fork cannot go live at step {asked.at}: {tape.info.run!r} has steps 0 to "
-            f"{len(tape.steps) - 1}."
+            f"The fork cannot go live at step {asked.at}: {tape.info.run!r} has {tape.extent}."
         )
     live_after = None if not asked.live else asked.at if edits else asked.at - 1
     return checked_plan(tape, edits, live_after, asked.overrides)

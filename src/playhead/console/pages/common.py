@@ -50,8 +50,7 @@ def tape_named(request: Request, run: str) -> Tape:
 
 def step_of(tape: Tape, index: int) -> Step:
     if not 0 <= index < len(tape.steps):
-        extent = f"steps 0 to {len(tape.steps) - 1}" if tape.steps else "no steps"
-        raise ApiError(404, "not_found", f"There is no step {index}: the run has {extent}.")
+        raise ApiError(404, "not_found", f"There is no step {index}: the run has {tape.extent}.")
     return tape.steps[index]
 
 
