@@ -84,6 +84,13 @@ def test_an_id_from_an_answer_must_come_back_as_it_was(steady):
     assert replay_of(chat("Open one."), chat(f"Close {B}."))[1].status == 409
 
 
+def test_a_loose_replay_renames_in_a_step_that_comes_before_its_turn(steady):
+    steady.script(says("Which one?"), says(f"Closed {A}."))
+    record(chat("Close it."), chat("Close it.", assistant("Which one?"), A))
+    with replaying(volatile=ALL, loose=True):
+        assert send(chat("Close it.", assistant("Which one?"), B)).text == f"Closed {B}."
+
+
 def test_a_replay_may_outrun_the_clock_in_its_system_prompt(steady):
     record(*(chat(system(f"It is 10:00:0{n}."), f"Q{n}") for n in range(3)))
     got = replay_of(*(chat(system("It is 12:30:00."), f"Q{n}") for n in range(3)))

@@ -97,7 +97,7 @@ class Replay:
         plan = self.plan
         if plan and plan.live_after == -1:
             return Forward()
-        waiting: list[ModelStep] = []
+        waiting: list[Matched] = []
         for matches in self._steps.unserved_matches(request):
             if found := self._best(matches, request, waiting):
                 return self._serve(found.step, request, names=found.names)
@@ -174,14 +174,16 @@ class Replay:
             self._had.add(event.trail, _Exchange(step, edited))
 
     def _decide_in_fork(
-        self, plan: Plan, request: Request, waiting: list[ModelStep], spent: list[ModelStep]
+        self, plan: Plan, request: Request, waiting: list[Matched], spent: list[ModelStep]
     ) -> Decision:
         previous = self._previous(request)
         if previous and previous.edited:
             if step := self._next_after(previous, request):
                 return self._serve(step, request, matched=False)
             return Forward() if self.can_go_live else self._decide_loosely(request, waiting)
-        if (previous and previous.step is None) or any(plan.is_live(s.index) for s in waiting):
+        if (previous and previous.step is None) or any(
+            plan.is_live(each.step.index) for each in waiting
+        ):
             return Forward()
         if self.owed and not self.loose:
             return self._refuse(request, waiting, spent)
@@ -189,9 +191,9 @@ class Replay:
             return Forward()
         return self._decide_loosely(request, waiting)
 
-    def _decide_loosely(self, request: Request, waiting: list[ModelStep]) -> Decision:
+    def _decide_loosely(self, request: Request, waiting: list[Matched]) -> Decision:
         if waiting:
-            return self._serve(waiting[0], request)
+            return self._serve(waiting[0].step, request, names=waiting[0].names)
         previous = self._previous(request)
         step = (previous and self._next_after(previous, request)) or next(
             (step for step in self._unserved if self._can_stand_in(step, request)), None
@@ -202,7 +204,7 @@ class Replay:
         known = self._steps.holds_api(api, any_conversation=True)
         return Refuse("replay_exhausted" if known else "not_recorded", api.name, key=request.key())
 
-    def _refuse(self, request: Request, waiting: list[ModelStep], spent: list[ModelStep]) -> Refuse:
+    def _refuse(self, request: Request, waiting: list[Matched], spent: list[ModelStep]) -> Refuse:
         api, key = request.envelope.api.name, request.key()
         repeats = spent[-1].index if spent else None
         if not self._steps.holds_api(request.envelope.api):
@@ -210,7 +212,7 @@ class Replay:
         left = [step for step in self._unserved if step not in self._inside_tools]
         if not left:
             return Refuse("replay_exhausted", api, repeats=repeats, key=key)
-        first = waiting[0].parent if waiting else None
+        first = waiting[0].step.parent if waiting else None
         while first and first.parent and not self._is_due(first):
             first = first.parent
         due = [step for step in left if self._is_due(step) and not self._is_live(step)]
@@ -239,13 +241,13 @@ class Replay:
         )
 
     def _best(
-        self, matches: Iterable[Matched], request: Request, waiting: list[ModelStep]
+        self, matches: Iterable[Matched], request: Request, waiting: list[Matched]
     ) -> Matched | None:
         """The steps that match, but may not be served now, are added to `waiting`."""
         best, fewest = None, 0
         for matched in matches:
             if not self._is_due(matched.step) or self._is_live(matched.step):
-                waiting.append(matched.step)
+                waiting.append(matched)
                 continue
             disagreements = _disagreements(matched.step.call, request)
             if not disagreements:
