@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import playhead
-from tests.support.talk import Anthropic, Chat
+from tests.support.exchange import json_reply
+from tests.support.talk import Anthropic, Chat, says
 from tests.support.wire import command, exported, steps
 
 ROOT = Path(__file__).parents[2]
@@ -111,9 +112,38 @@ def test_marked_tool_under_the_command_line(cli, steady):
     assert [each.stdout for each in (recorded, replayed, forked)] == ["ran\n", "", ""]
     assert [each.returncode for each in (recorded, replayed, forked)] == [0, 0, 3]
     assert "4 steps" in replayed.stderr
-    assert replayed.stderr.endswith(
-        "no model call. Tools answered from the tape: get_weather. "
-        "Not asked for, and presumed to be inside those tools: step 2.\n"
-    )
+    assert replayed.stderr.endswith("no model call. Tools answered from the tape: get_weather.\n")
     assert "inside the tool get_weather" in forked.stderr
     assert "fork at step 1" in forked.stderr
+
+
+def test_failed_live_call_is_named_with_what_the_provider_was_to_hold(cli, steady):
+    question = [{"type": "file", "file": {"file_id": "file-abc"}}]
+    steady.script(says("A report."), json_reply({"error": {"message": "No such file."}}, 400))
+    with playhead.record():
+        Chat(question, tools=False).ask()
+
+    forked = cli("fork", "--at", 0, *python(f"Chat({question}, tools=False).ask()"))
+
+    assert "the live call at step 0 failed with HTTP 400: No such file." in forked.stderr
+    assert "what the provider holds: file_id file-abc." in forked.stderr
+    assert "1 live call (1 failed)" in forked.stderr
+
+
+@pytest.mark.usefixtures("parent")
+def test_tool_at_which_a_replay_diverges_is_said_to_have_run(cli):
+    replayed = cli("replay", *python("Chat().run(lambda city: 'sun')"))
+
+    assert replayed.returncode == 3
+    assert "Tools that ran for real: get_weather." in replayed.stderr
+
+
+def test_summary_names_the_answers_that_had_values_renamed(cli, steady):
+    with playhead.record():
+        Chat("Hi", tools=False).ask()
+        Chat("2027-01-02", tools=False).ask()
+
+    agent = python("Chat('Hi', tools=False).ask(); Chat('2027-03-10', tools=False).ask()")
+    replayed = cli("replay", "--volatile", "date", *agent)
+
+    assert "Volatile values were renamed in the answers of step 1." in replayed.stderr

@@ -338,19 +338,23 @@ def test_bad_fork_is_refused_before_the_agent_starts(steady):
             pytest.fail(f"the agent started with {arguments}")
 
 
-def test_edit_that_no_model_saw_is_warned_of(steady):
-    def agent():
-        Chat().ask()
+@pytest.mark.parametrize("in_recording", ["flattened", "a result"])
+def test_live_call_that_would_go_without_the_edit_is_not_sent(in_recording, steady):
+    def flattening():
+        Chat().ask().say("The tool said: rain.")
         Chat("The tool said: rain.", tools=False).ask()
 
-    record(steady, agent)
+    def forgetting():
+        talk = Chat().ask()
+        talk.say("Never mind.").ask()
 
-    with pytest.warns(UserWarning, match="step 1") as said, playhead.fork(at=1, tool_result="sun"):
-        agent()
+    record(steady, flattening if in_recording == "flattened" else lambda: Chat().run())
 
-    assert [str(each.message) for each in said] == [
-        "no live request carried the result of step 1, so no model saw its edit."
-    ]
+    stopped = pytest.raises(playhead.RecordingError, match="edit of step 1 would not reach")
+    with stopped, playhead.fork(at=1, tool_result="sun"), pytest.raises(Refused):
+        flattening() if in_recording == "flattened" else forgetting()
+
+    assert steady.requests == []
 
 
 def test_fork_with_no_live_call_says_so_and_nothing_of_inherited_edits(steady):

@@ -170,3 +170,25 @@ def test_the_client_waits_out_only_a_short_rate_limit(provider):
         with pytest.raises(playhead.ApiError) as raised:
             client.runs()
     assert raised.value.retry_after == 60
+
+
+def test_environment_leaves_no_client_a_way_to_the_provider(
+    remote, steady, monkeypatch
+):
+    from langchain_anthropic import ChatAnthropic
+    from langchain_openai import ChatOpenAI
+
+    def agent():
+        return [each.invoke("Hi").text for each in (ChatOpenAI(), ChatAnthropic(model="m"))]
+
+    monkeypatch.setenv("OPENAI_API_BASE", f"{steady.url}/v1")
+    monkeypatch.setenv("ANTHROPIC_API_URL", steady.url)
+    with playhead.record("run"):
+        recorded = agent()
+    steady.requests.clear()
+
+    with playhead.Client() as client:
+        for name, value in client.environment(client.create_replay("run")).items():
+            monkeypatch.setenv(name, value)
+
+    assert (agent(), steady.requests) == (recorded, [])

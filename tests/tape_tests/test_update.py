@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.support.exchange import Reply
-from tests.support.wire import chat, says
+from tests.support.wire import chat, says, steps
 
 AGENT = """
 from tests.support import talk
@@ -138,3 +138,40 @@ def test_a_swallowed_error_of_the_provider_replaces_no_answer(project, steady, m
         assert before.items() <= project.tapes().items()
     os.remove("tapes/test_a/test[a].jsonl")
     assert "error was recorded in test_a.py::test[a]" in project.pytest("--tape=new").section
+
+
+WITH_TOOL = """
+import time, playhead
+
+@playhead.tool
+def refund(order):
+    time.sleep(0.05)
+
+@pytest.mark.tape
+def test():
+    {}
+"""
+
+
+def test_deleted_call_of_a_marked_tool_fails_until_the_tape_is_updated(project):
+    project.write("test_a.py", WITH_TOOL.format("ask('a'); refund(1)"))
+    project.pytest("--tape=new")
+    project.write("test_a.py", WITH_TOOL.format("ask('a')"))
+
+    failed = project.pytest()
+
+    assert failed.outcomes == {"test": "failed"}
+    assert "never asked for step 1 (marked tools: refund)" in failed.out
+    assert [project.pytest(*flags).status for flags in (["--tape=update"], [])] == [0, 0]
+
+
+def test_served_calls_do_not_end_up_inside_a_tool_that_ran_live(project):
+    project.write("test_a.py", WITH_TOOL.format("refund(1); ask('a'); ask('b')"))
+    project.pytest("--tape=new")
+    project.write("test_a.py", WITH_TOOL.format("refund(2); ask('a'); ask('b')"))
+    project.pytest("--tape=update")
+    tool, first, _ = steps("tapes/test_a/test.jsonl")
+    project.write("test_a.py", WITH_TOOL.format("refund(2)"))
+
+    assert project.pytest().outcomes == {"test": "failed"}
+    assert tool["start_ns"] + tool["duration_ns"] <= first["start_ns"]

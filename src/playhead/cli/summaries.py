@@ -7,7 +7,7 @@ from rich.text import Text
 from playhead.cli.terminal import console, count, dollars, say, tokens
 from playhead.cli.word_diff import difference_lines
 from playhead.core.figures import named_steps
-from playhead.core.tape import ModelStep, Tape
+from playhead.core.tape import Tape, ToolStep
 from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation
 from playhead.services.report import Report
@@ -29,6 +29,8 @@ def print_report(report: Report, interrupted: bool) -> None:
         _print_fork(report, report.written, ending)
     elif report.summary:
         summary = report.summary
+        for failure in report.failed_calls:
+            say(failure, "yellow")
         failed = f", {summary.errors} failed" if summary.errors else ""
         cost = dollars(summary.cost_usd, "unknown cost")
         say(
@@ -49,14 +51,13 @@ def print_mismatch(mismatch: Explanation) -> None:
 
 def _print_replay(report: Report, ending: str) -> None:
     replay = report.session.replay
-    tape, served = replay.tape, replay.served
-    done = len(served) + sum(len(step.tools) for step in served)
-    done += sum(
-        step.issuer is None
-        and bool(step.trace or step in replay.tools.served or step in replay.tools.inside)
-        for step in tape.tool_steps
+    tape, served = replay.tape, set(replay.served)
+    unasked = set(replay.tools.unasked)
+    done = len(served) + sum(
+        step not in unasked and (step.issuer is None or step.issuer in served)
+        for step in tape.steps
+        if isinstance(step, ToolStep)
     )
-    done += sum(step.kind == "agent" for step in tape.steps)
     steps = count(len(tape.steps), "step")
     saved = summarise(tape) if len(served) == len(tape.model_steps) else spend(tape, served)
     notes = ""
@@ -67,7 +68,7 @@ def _print_replay(report: Report, ending: str) -> None:
     say(
         f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
         f"{tokens(saved.tokens)}, {dollars(saved.cost_usd, 'unknown cost')} saved, no model call."
-        f"{notes}{_stale(tape)}{_tools(report)}{ending}",
+        f"{notes}{_stale(tape)}{_renamed(report)}{_tools(report)}{ending}",
         "yellow" if report.mismatches or notes else "green",
     )
 
@@ -81,38 +82,27 @@ def _print_fork(report: Report, fork: Tape, ending: str) -> None:
     origin = fork.info.fork
     assert origin is not None
     cost, saved = (dollars(amount, "unknown") for amount in fork_costs(fork))
-    live = count(sum(step.source == "live" for step in fork.model_steps), "live call")
+    calls = [step for step in fork.model_steps if step.source == "live"]
+    failed = sum(step.failed for step in calls)
+    live = count(len(calls), "live call") + (f" ({failed} failed)" if failed else "")
     both = shlex.join([report.session.reference or origin.parent, fork.info.run])
     compare = "" if report.not_saved else f" Compare: playhead diff {both}"
     say(
         f"forked {origin.parent} at step {origin.step} as {fork.info.run}: "
         f"{count(len(fork.steps), 'step')}, {live}, cost {cost}, saved {saved}."
-        f"{_tools(report)}{ending}{compare}",
-        "yellow" if report.mismatches else "green",
+        f"{_renamed(report)}{_tools(report)}{ending}{compare}",
+        "yellow" if report.mismatches or report.failures or report.failed_calls else "green",
     )
 
 
 def _tools(report: Report) -> str:
-    """A tool that the tape did not answer was left to the agent, which is taken to have run it."""
-    replay = report.session.replay
-    steps = report.written.tool_steps if report.written else replay.tape.tool_steps
-    answered = {step.call.name for step in replay.tools.served}
-    # The tools of a model call inside an answered tool were skipped with it.
-    skipped = {
-        tool.call.name
-        for step in replay.tools.inside
-        if isinstance(step, ModelStep) and replay.is_unasked(step)
-        for tool in step.tools
-    }
-    reached = {
-        step.call.name
-        for step in steps
-        if step.carrier and (report.written or not replay.is_unasked(step.carrier))
-    }
-    ran = sorted((reached - answered - skipped) | report.tools_run.keys())
-    text = f" Tools that ran for real: {', '.join(ran)}." if ran else ""
-    if answered:
-        text += f" Tools answered from the tape: {', '.join(sorted(answered))}."
-    if presumed := report.presumed:
-        text += f" Not asked for, and presumed to be inside those tools: {named_steps(presumed)}."
-    return text
+    ran, may_have_run = report.real_tools
+    answered = sorted({step.call.name for step in report.session.replay.tools.served})
+    listed = {"that ran for real": ran, "that may have run": may_have_run}
+    listed["answered from the tape"] = answered
+    return "".join(f" Tools {how}: {', '.join(names)}." for how, names in listed.items() if names)
+
+
+def _renamed(report: Report) -> str:
+    steps = sorted(report.session.replay.renamed)
+    return f" Volatile values were renamed in the answers of {named_steps(steps)}." if steps else ""

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from playhead.cli.agents import Ignore, Volatile, agent_command
+from playhead.cli.confirming import Yes, confirm_real_tools
 from playhead.cli.runs import AsJson, print_json
 from playhead.cli.trial_options import positive
 from playhead.core.errors import PlayheadError, UsageError
@@ -62,6 +63,7 @@ def run_suite(
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="Pass if there is no tape.")
     ] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Replay many tapes, and report failures by cause.
@@ -78,18 +80,16 @@ def run_suite(
     from playhead.services.tape_tests.causes import causes_of
     from playhead.services.tape_tests.junit import junit_xml
     from playhead.services.tape_tests.last_report import save_report
-    from playhead.services.tape_tests.suite import Suite, shelves_of
+    from playhead.services.tape_tests.suite import Suite, shelves_of, unmarked_tools
     from playhead.services.workspace import Workspace
     from playhead.store.files import replace_file
 
     workspace, began = Workspace(os.environ), time.monotonic()
     suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
-    with (
-        _ended_by_signals(),
-        shelves_of(workspace, tapes or ()) as shelves,
-        suite_listing.progress(shelves) as done,
-    ):
-        results = suite.run(shelves, "update" if update else "replay", done)
+    with _ended_by_signals(), shelves_of(workspace, tapes or ()) as shelves:
+        confirm_real_tools(unmarked_tools(shelves), "in the replays", yes or len(shelves) == 1)
+        with suite_listing.progress(shelves) as done:
+            results = suite.run(shelves, "update" if update else "replay", done)
     causes, seconds = causes_of(results), time.monotonic() - began
     if results or as_json:
         suite_listing.print_suite(results, causes, seconds, as_json)
@@ -152,7 +152,10 @@ def doctor(
         ),
     ] = None,
     write: Annotated[
-        bool, typer.Option("--write", "--yes", help="Write the settings without asking.")
+        bool, typer.Option("--write", help="Write the settings without asking.")
+    ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Ask nothing: let the tools run, and write the settings.")
     ] = False,
     jobs: Jobs = None,
     timeout: Timeout = _TIMEOUT_S,
@@ -178,14 +181,23 @@ def doctor(
     workspace = Workspace(os.environ)
     suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
     with _ended_by_signals(), shelves_of(workspace, tapes or [None]) as shelves:
-        diagnosis = examine(suite, shelves, lambda stage: say(f"{stage}…"))
+        diagnosis = examine(
+            suite,
+            shelves,
+            lambda stage: say(f"{stage}…"),
+            lambda tools: confirm_real_tools(tools, "in each of several replays", yes),
+        )
     kinds = [*dict.fromkeys([*(volatile or ()), *diagnosis.proposal])]
     suite_listing.print_diagnosis(diagnosis, kinds)
     if (status := suite_listing.exit_status(diagnosis.results)) or not kinds:
         raise typer.Exit(status)
     path = settings_file(Path())
     shown = shown_path(os.path.abspath(path))
-    if write or (sys.stdin.isatty() and typer.confirm(f"Write them to {shown}?", True, err=True)):
+    if (
+        write
+        or yes
+        or (sys.stdin.isatty() and typer.confirm(f"Write them to {shown}?", True, err=True))
+    ):
         add_volatile(path, kinds)
         say(f"wrote {shown}.", "green")
     else:

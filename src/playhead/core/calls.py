@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Meta, Struct, structs
@@ -186,6 +187,10 @@ class Call(Struct, frozen=True, eq=False, kw_only=True):
     dropped: tuple[str, ...] = ()
     """What had to be left out of `provider_request`."""
     trace: Traced | None = None
+    provider: str = ""
+    """The variable or the host by which the agent reached its provider; empty if unknown."""
+    inside: int | None = None
+    """The order of the marked tool that made this call."""
 
     @property
     def end_us(self) -> int:
@@ -221,9 +226,30 @@ class ToolRun(Struct, frozen=True, eq=False, kw_only=True):
     kind: Literal["tool", "agent"] = "tool"
     call_id: str = ""
     trace: Traced | None = None
+    inside: int | None = None
+    """The order of the marked tool that called this one."""
+    context: JsonObject | None = None
+    """The data beside its arguments that it can read, such as its object's attributes.
+
+    None for a span and in old tapes. These do not say which calls the tool made, either.
+    """
+    cancelled: bool = False
+    """It was cancelled or abandoned before it had a result."""
+
+    @property
+    def end_us(self) -> int:
+        return self.start_us + self.duration_us
 
 
 Record: TypeAlias = Call | ToolRun
+
+
+def renumbered(records: Sequence[Record]) -> Iterator[Record]:
+    """With orders that count from 0."""
+    numbers = {record.order: number for number, record in enumerate(records)}
+    for number, record in enumerate(records):
+        inside = None if record.inside is None else numbers.get(record.inside)
+        yield structs.replace(record, order=number, inside=inside)
 
 
 class Ancestor(Struct, frozen=True, array_like=True):
@@ -295,6 +321,12 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """A digest of the path of the cassette or HAR file that it was read from."""
     teardown: int = 0
     """In a test's tape: how many of the last model steps were asked while it was torn down."""
+    teardown_tools: int | None = None
+    """The same for its calls of marked tools, if it has any and the tape says."""
+
+    @property
+    def in_teardown(self) -> tuple[int, int | None]:
+        return self.teardown, self.teardown_tools
 
     @property
     def lineage(self) -> tuple[Ancestor, ...]:

@@ -142,6 +142,11 @@ class Issued:
             self.ids[call.id] += 1
 
 
+def edit_identity(call: ToolCall, position: int, result: Json) -> bytes:
+    """The same for a recorded call and its served copy, whose id and arguments may differ."""
+    return fingerprint((call.name, position, result))
+
+
 def _look(call: ToolCall, position: int | None) -> bytes:
     return fingerprint((*call.asks, position))
 

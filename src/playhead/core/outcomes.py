@@ -17,6 +17,7 @@ RefusalKind: TypeAlias = Literal[
     "not_recorded",
     "replay_live",
     "tool_unreadable",
+    "tool_cancelled",
     "answer_unreadable",
 ]
 
@@ -54,6 +55,8 @@ class Refuse(Struct, frozen=True, omit_defaults=True, tag="refused"):
     """The kinds of value that would remove this difference if they were volatile."""
     clash: str | None = None
     """Why the volatile values cannot be renamed one to one."""
+    ambiguous: bool = False
+    """Several recorded providers were asked this, and nothing tells which one is meant."""
 
 
 Decision: TypeAlias = Serve | Forward | Refuse
@@ -67,6 +70,9 @@ class Served(Struct, frozen=True, omit_defaults=True, tag="served"):
     after_edit: bool = False
     trail: Trail | None = None
     names: tuple[Name, ...] = ()
+    renamed: bool = False
+    """The answer had volatile values renamed."""
+    provider: str = ""
 
 
 class WentLive(Struct, frozen=True, tag="live"):
@@ -77,6 +83,7 @@ class ToolServed(Struct, frozen=True, omit_defaults=True, tag="tool"):
     step: int
     by_cursor: bool
     names: tuple[Name, ...] = ()
+    renamed: bool = False
 
 
 class Began(Struct, frozen=True, tag="began"):

@@ -6,14 +6,14 @@ served steps rather than a cursor, because calls overlap. A recording is a fork 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from playhead.core.calls import Call, Request
 from playhead.core.difference import Difference
-from playhead.core.edits import Plan
+from playhead.core.edits import Plan, edit_identity
 from playhead.core.lineage import Lineage, Trail, carries
 from playhead.core.matching import likeness
 from playhead.core.messages import Answer, Reasoning
@@ -27,13 +27,15 @@ from playhead.core.outcomes import (
     ToolServed,
     WentLive,
 )
+from playhead.core.provider_identity import Caller, ProviderMap
 from playhead.core.renaming import Name, Renaming, texts_in
 from playhead.core.secrets import Masker
 from playhead.core.step_index import Matched, StepIndex
-from playhead.core.tape import ModelStep, Tape
-from playhead.core.tools import ServeTool, ToolTrack
-from playhead.core.values import JsonObject
+from playhead.core.tape import ModelStep, Step, Tape, ToolStep
+from playhead.core.tools import ServeTool, ToolAsked, ToolTrack
 from playhead.core.volatile import Volatile
+
+_UNKNOWN_CALLER = Caller()
 
 
 class _Exchange(NamedTuple):
@@ -64,6 +66,8 @@ class Replay:
         self.calls: list[Served] = []
         self.refusals: list[Refuse] = []
         """In order of arrival, each once however often it was retried."""
+        self.renamed: list[int] = []
+        """The steps whose answers or results had volatile values renamed."""
         self._ignore = frozenset(ignore)
         self._unserved = dict.fromkeys(tape.model_steps)
         self._inside_tools: set[ModelStep] = set()
@@ -72,6 +76,7 @@ class Replay:
         self._carries_parent: dict[ModelStep, bool] = {}
         self._went_live = False
         self._refused: set[bytes] = set()
+        self.providers = ProviderMap(step.call for step in tape.model_steps)
         self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming)
 
     @property
@@ -83,8 +88,12 @@ class Replay:
         return [step for step in self.tape.model_steps if self._counts_as_served(step)]
 
     @property
-    def owed(self) -> list[ModelStep]:
+    def owed(self) -> list[Step]:
         """The unserved steps that the agent must ask for: all, or in a fork those to the cut."""
+        return sorted([*self._owed_calls, *self.tools.owed], key=lambda step: step.index)
+
+    @property
+    def _owed_calls(self) -> list[ModelStep]:
         plan = self.plan
         return [
             step
@@ -93,34 +102,39 @@ class Replay:
             and (plan is None or (step.index <= plan.cut and not plan.is_live(step.index)))
         ]
 
-    def decide(self, request: Request, *, retry: bool = False) -> Decision:
+    def decide(self, request: Request, caller: Caller = _UNKNOWN_CALLER) -> Decision:
         plan = self.plan
         if plan and plan.live_after == -1:
             return Forward()
         waiting: list[Matched] = []
         for matches in self._steps.unserved_matches(request):
-            if found := self._best(matches, request, waiting):
+            matches = (each for each in matches if self._may_answer(each.step, caller))
+            if self.providers.is_unclear(caller):
+                matches = list(matches)
+                if not self.loose and self._spans_providers(matches):
+                    return self._refuse_to_guess(matches[0].step, request, caller)
+            if found := self._best(matches, request, caller, waiting):
                 return self._serve(found.step, request, names=found.names)
         repeated = self._steps.served_matches(request)
+        repeated = [each for each in repeated if self._may_answer(each.step, caller)]
         spent = [each.step for each in repeated]
-        if retry and spent and not waiting:
+        if caller.retry and spent and not waiting:
             step, names = repeated[-1]
             edit = plan.answers.get(step.index) if plan else None
             return Serve(step, step.call, edit=edit, again=True, names=names)
         if plan and plan.repairs:
             return Forward()
         if plan:
-            return self._decide_in_fork(plan, request, waiting, spent)
+            return self._decide_in_fork(plan, request, caller, waiting, spent)
         if self.loose:
             return self._decide_loosely(request, waiting)
-        return self._refuse(request, waiting, spent)
+        return self._refuse(request, caller, waiting, spent)
 
-    def decide_tool(self, name: str, arguments: JsonObject) -> ServeTool | Refuse | Forward:
+    def decide_tool(self, asked: ToolAsked) -> ServeTool | Refuse | Forward:
         repairs = self.plan is not None and self.plan.repairs
-        may_run = repairs or (
-            self.can_go_live and not self.owed and (self._went_live or not self.tools.owes(name))
-        )
-        return self.tools.call(name, arguments, may_run)
+        is_past_cut = self.can_go_live and not self._owed_calls
+        may_run = repairs or (is_past_cut and (self._went_live or not self.tools.owes(asked.tool)))
+        return self.tools.call(asked, may_run)
 
     def is_routine(self, request: Request) -> bool:
         """Whether serving it takes neither a full comparison nor rendering, as far as is known."""
@@ -129,6 +143,32 @@ class Replay:
             return False
         delivery = "whole" if step.trace else step.request.envelope.delivery
         return delivery == request.envelope.delivery
+
+    def unseen_edits(self, applied: Collection[bytes]) -> list[ToolStep]:
+        """The edited results that the agent is due, and that neither it nor a model has had.
+
+        `applied` has the identities of the edits that live requests have carried.
+        """
+        results = self.plan.results if self.plan else {}
+        return [
+            step
+            for step in (self.tape.steps[index] for index in results)
+            if isinstance(step, ToolStep) and step not in self.tools.served
+            if step.issuer and not self.is_unasked(step.issuer)
+            if edit_identity(step.call, step.position, results[step.index]) not in applied
+        ]
+
+    def lost_edit(self, request: Request, applied: Collection[bytes]) -> ToolStep | None:
+        """An edited result that this live request should carry, and does not."""
+        unseen = self.unseen_edits(applied)
+        previous = self._previous(request) if unseen else None
+        for step in unseen:
+            if previous and previous.step is step.issuer:
+                return step
+            # If the recorded agent never sent it as a result, no later request is going to.
+            if step.carrier is None and not step.is_marked:
+                return step
+        return None
 
     def is_unasked(self, step: ModelStep) -> bool:
         return step in self._unserved
@@ -153,6 +193,7 @@ class Replay:
                 self._had.add(trail, _Exchange(None, False))
             case ToolServed():
                 self._inside_tools.update(self.tools.apply(event))
+                self.renamed += [event.step] * event.renamed
             case Refuse(key=key) if key not in self._refused:
                 self._refused.add(key)
                 self.refusals.append(event)
@@ -165,6 +206,9 @@ class Replay:
             return
         del self._unserved[step]
         self._steps.spend(step)
+        self.renamed += [step.index] * event.renamed
+        if event.matched:
+            self.providers.settle(step.call.provider, event.provider)
         if self.renaming:
             said = [part for part in step.answer.message.parts if type(part) is not Reasoning]
             self.renaming.settle(event.names, texts_in(msgspec.to_builtins(said)))
@@ -174,7 +218,12 @@ class Replay:
             self._had.add(event.trail, _Exchange(step, edited))
 
     def _decide_in_fork(
-        self, plan: Plan, request: Request, waiting: list[Matched], spent: list[ModelStep]
+        self,
+        plan: Plan,
+        request: Request,
+        caller: Caller,
+        waiting: list[Matched],
+        spent: list[ModelStep],
     ) -> Decision:
         previous = self._previous(request)
         if previous and previous.edited:
@@ -185,9 +234,10 @@ class Replay:
             plan.is_live(each.step.index) for each in waiting
         ):
             return Forward()
-        if self.owed and not self.loose:
-            return self._refuse(request, waiting, spent)
-        if self.can_go_live and not any(self._can_stand_in(s, request) for s in self.owed):
+        owed = self._owed_calls
+        if owed and not self.loose:
+            return self._refuse(request, caller, waiting, spent)
+        if self.can_go_live and not any(self._can_stand_in(s, request) for s in owed):
             return Forward()
         return self._decide_loosely(request, waiting)
 
@@ -204,7 +254,9 @@ class Replay:
         known = self._steps.holds_api(api, any_conversation=True)
         return Refuse("replay_exhausted" if known else "not_recorded", api.name, key=request.key())
 
-    def _refuse(self, request: Request, waiting: list[Matched], spent: list[ModelStep]) -> Refuse:
+    def _refuse(
+        self, request: Request, caller: Caller, waiting: list[Matched], spent: list[ModelStep]
+    ) -> Refuse:
         api, key = request.envelope.api.name, request.key()
         repeats = spent[-1].index if spent else None
         if not self._steps.holds_api(request.envelope.api):
@@ -224,7 +276,10 @@ class Replay:
             ),
         )
         match, cure = self._steps.explain(nearest, request)
-        difference = match.difference or Difference(
+        difference = match.difference
+        if difference is None and not self.providers.allows(nearest.call, caller):
+            difference = _other_provider(nearest, caller)
+        difference = difference or Difference(
             field="api", recorded=nearest.request.envelope.api.name, got=api
         )
         waits_for = first.index if first else None
@@ -240,8 +295,23 @@ class Replay:
             match.clash,
         )
 
+    def _refuse_to_guess(self, step: ModelStep, request: Request, caller: Caller) -> Refuse:
+        api, difference = request.envelope.api.name, _other_provider(step, caller)
+        return Refuse(
+            "replay_divergence", api, step.index, difference, key=request.key(), ambiguous=True
+        )
+
+    def _spans_providers(self, matches: list[Matched]) -> bool:
+        due = (each.step for each in matches if self._is_due(each.step))
+        return "provider" not in self._ignore and len({step.call.provider for step in due}) > 1
+
+    def _may_answer(self, step: ModelStep, caller: Caller) -> bool:
+        if step.call.inside is not None and step in self._inside_tools:
+            return False  # It went with the tool that had made it.
+        return "provider" in self._ignore or self.providers.allows(step.call, caller)
+
     def _best(
-        self, matches: Iterable[Matched], request: Request, waiting: list[Matched]
+        self, matches: Iterable[Matched], request: Request, caller: Caller, waiting: list[Matched]
     ) -> Matched | None:
         """The steps that match, but may not be served now, are added to `waiting`."""
         best, fewest = None, 0
@@ -249,7 +319,7 @@ class Replay:
             if not self._is_due(matched.step) or self._is_live(matched.step):
                 waiting.append(matched)
                 continue
-            disagreements = _disagreements(matched.step.call, request)
+            disagreements = _disagreements(matched.step.call, request, caller)
             if not disagreements:
                 return matched
             if best is None or disagreements < fewest:
@@ -321,16 +391,20 @@ class Replay:
         return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
 
 
-def _disagreements(call: Call, got: Request) -> int:
+def _other_provider(step: ModelStep, caller: Caller) -> Difference:
+    return Difference(field="provider", recorded=step.call.provider, got=caller.provider)
+
+
+def _disagreements(call: Call, got: Request, caller: Caller) -> int:
     """How much of what is not compared differs."""
     if call.trace and not call.trace.exact:
         return 0
     recorded = call.request
     old, new = recorded.envelope, got.envelope
-    count = 0
+    count = int((call.inside is None) != (caller.inside is None))
     if old is not new:
         names = old.uncompared.keys() | new.uncompared.keys()
-        count = 2 * sum(old.uncompared.get(name) != new.uncompared.get(name) for name in names)
+        count += 2 * sum(old.uncompared.get(name) != new.uncompared.get(name) for name in names)
     a, b = recorded.history.last, got.history.last
     if a and b and a is not b:
         count += [result.id for result, _ in a.results] != [result.id for result, _ in b.results]

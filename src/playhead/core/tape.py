@@ -94,7 +94,13 @@ class ToolStep:
     @property
     def has_own_result(self) -> bool:
         """Its record or span says what it returned."""
-        return self.run is not None and not (self.trace and self.trace.gap("result"))
+        is_lost = self.trace is not None and self.trace.gap("result") is not None
+        return self.run is not None and not self.run.cancelled and not is_lost
+
+    @property
+    def is_marked(self) -> bool:
+        """It is a call of a function marked with `@playhead.tool`."""
+        return self.run is not None and self.trace is None
 
     @property
     def edited(self) -> bool:
@@ -158,6 +164,11 @@ class Tape:
         self.tool_steps = [
             step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
         ]
+
+    @property
+    def unmarked_tools(self) -> set[str]:
+        """The names of the tools that run for real whenever the agent does."""
+        return {step.call.name for step in self.tool_steps if not step.is_marked}
 
     @property
     def extent(self) -> str:

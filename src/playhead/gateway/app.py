@@ -15,6 +15,7 @@ from playhead.gateway.asgi import Receive, Received, Scope, Send, read_request
 from playhead.gateway.playback import play
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Incoming, Reply, Session
+from playhead.gateway.tool_marks import without_tool_mark
 from playhead.gateway.tool_routes import ToolRoutes
 from playhead.gateway.upstreams import Upstream
 
@@ -55,7 +56,7 @@ class SessionApp:
             incoming = provider_call(session.upstreams, path, scope, received)
             if incoming is None:
                 with self._deciding:
-                    response = self._other_route(path, received.body)
+                    response = self._other_route(without_tool_mark(path)[0], received.body)
                 await play(Reply(response), receive, send)
                 return
             with self._deciding:
@@ -93,6 +94,7 @@ class SessionApp:
         if self._copy_timer:
             self._copy_timer.cancel()
         if self.session.journal:
+            self.tools.close()
             self.session.journal.close()
         if self._client:
             await self._client.close()
@@ -127,6 +129,7 @@ def provider_call(
     upstreams: Mapping[str, Upstream], path: str, scope: Scope, received: Received
 ) -> Incoming | None:
     """None if `path` leads to no upstream."""
+    path, inside = without_tool_mark(path)
     segment, slash, below = path[1:].partition("/")
     upstream, below = upstreams.get(segment), slash + below
     if upstream is None:
@@ -138,9 +141,10 @@ def provider_call(
         below = below[len(upstream.suffix) :]
     if query := scope["query_string"]:
         below = f"{below}?{query.decode('latin-1')}"
-    return Incoming(upstream, scope["method"], below, scope["headers"], *received[:3])
+    return Incoming(upstream, scope["method"], below, scope["headers"], *received[:3], inside)
 
 
 def upstream_base(base_url: str, path: str, incoming: Incoming) -> str:
     """The base URL by which the agent reached this call's upstream."""
-    return f"{base_url}/{path[1:].partition('/')[0]}{incoming.upstream.suffix}"
+    segment = without_tool_mark(path)[0][1:].partition("/")[0]
+    return f"{base_url}/{segment}{incoming.upstream.suffix}"

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import structs
 
 from playhead.core.calls import Call, Request
-from playhead.core.edits import Issued, Replacement
+from playhead.core.edits import Issued, Replacement, edit_identity
 from playhead.core.errors import UsageError
 from playhead.core.history import History
 from playhead.core.tape import Tape
@@ -91,10 +91,10 @@ class LiveHalf:
         self._conversations = (self._conversations | conversations_made(tape)) - {""}
         self._unread: list[Call] = []
         self._given: list[Given] = []
-        self._replacements: list[tuple[Call, Replacement]] = []
+        self._replacements: list[Replacement] = []
         self._issued = Issued()
-        self.applied: set[int] = set()
-        """The calls, by order, whose edited results have reached the provider."""
+        self.applied: set[bytes] = set()
+        """The identities of the edited results that have reached the provider."""
 
     def note(self, call: Call) -> None:
         """Take note of an answer that the agent has had."""
@@ -171,7 +171,7 @@ class LiveHalf:
                 if position in call.edited_results:
                     result = call.edited_results[position]
                     edit = Replacement.of(result, tool_call, position, call.request, self._issued)
-                    self._replacements.append((call, edit))
+                    self._replacements.append(edit)
         self._unread.clear()
 
     def _replace_results(self, dialect: Dialect, wire: JsonObject) -> None:
@@ -179,7 +179,7 @@ class LiveHalf:
         if not self._replacements or not isinstance(items, list) or dialect.rewriter is None:
             return
         turns = History([self._pool.entry(dialect, encode(item)) for item in items]).turns()
-        for owner, replacement in self._replacements:
-            if pair := replacement.locate(turns):
-                dialect.rewriter.set_result(items[pair.message], pair.ordinal, replacement.result)
-                self.applied.add(owner.order)
+        for edit in self._replacements:
+            if pair := edit.locate(turns):
+                dialect.rewriter.set_result(items[pair.message], pair.ordinal, edit.result)
+                self.applied.add(edit_identity(edit.call, edit.position, edit.result))

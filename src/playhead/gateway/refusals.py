@@ -16,11 +16,12 @@ _STATUS = {
     "replay_divergence": 409,
     "replay_live": 409,
     "tool_unreadable": 409,
+    "tool_cancelled": 409,
     "answer_unreadable": 409,
     "replay_exhausted": 410,
     "not_recorded": 400,
 }
-_NOT_FIELDS = ("api", "arguments", "body", "list", "method", "path", "provider", "tool")
+_NOT_FIELDS = ("api", "arguments", "body", "list", "method", "path", "tool")
 
 
 class Explanation(NamedTuple):
@@ -68,6 +69,16 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
                 " conversation it continues, has not been served."
             )
             return Explanation(headline, refusal.difference, _advice(refusal, replay, run, shell))
+        case "replay_divergence" if refusal.ambiguous:
+            headline = (
+                f"{run} put this question to several providers, and this call's address does not"
+                " tell whose answer is meant."
+            )
+            advice = (
+                "Give each provider a base-URL variable of its own, and name those as upstreams"
+                " when you record."
+            )
+            return Explanation(headline, refusal.difference, advice)
         case "replay_divergence":
             place = refusal.difference.place if refusal.difference else "the request"
             headline = f"step {refusal.step} of {run} differs at {place}.{repeats}"
@@ -84,6 +95,12 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
                 f"step {refusal.step} of {run}, a call of {refusal.asked}, has no recorded result."
             )
             return Explanation(headline, None, "Give it one in a fork, or record the run again.")
+        case "tool_cancelled":
+            headline = (
+                f"step {refusal.step} of {run}, a call of {refusal.asked}, was cancelled when it"
+                " was recorded, and this time the agent kept waiting for it."
+            )
+            return Explanation(headline, None, "Give it a result in a fork, or record again.")
         case "answer_unreadable":
             assert refusal.step is not None
             gaps = replay.tape.steps[refusal.step].trace
@@ -113,6 +130,11 @@ def volatile_setting(kinds: Sequence[str], shell: Shell) -> str:
     }[shell]
 
 
+def context_advice(difference: Difference) -> str:
+    name = difference.field.removeprefix("context.").partition("[")[0]
+    return f"If the tool does not depend on that, mark it `@playhead.tool(ignore=[{name!r}])`."
+
+
 def _fork(run: str, step: int | None, shell: Shell) -> str:
     return {
         "cli": f"`playhead fork {shlex.quote(run)} --at {step} -- CMD`",
@@ -133,6 +155,8 @@ def _advice(refusal: Refuse, replay: Replay, run: str, shell: Shell) -> str:
         return f"What changed is {what}. If that changes on every run, add {setting}. {advice}"
     if difference and difference.message is None:
         field = difference.field.partition(".")[0].partition("[")[0]
+        if field == "context":
+            return f"{advice} {context_advice(difference)}"
         if field not in _NOT_FIELDS:
             ignore = {
                 "cli": f"--ignore {shlex.quote(field)}",

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec import structs
 
@@ -15,10 +16,13 @@ from playhead.core.errors import UsageError
 from playhead.core.lineage import Trail
 from playhead.core.messages import Answer
 from playhead.core.outcomes import Began, Decision, Event, Forward, Refuse, Serve, WentLive
+from playhead.core.provider_identity import Caller
 from playhead.core.replay import Replay
 from playhead.core.secrets import Masker, is_key_variable
+from playhead.core.tape import ToolStep
 from playhead.dialects.credentials import is_credential_header, secrets_within
 from playhead.dialects.dialect import MISSHAPEN
+from playhead.dialects.pricing import vendor_at
 from playhead.dialects.reader import RequestReader
 from playhead.dialects.renamed import renamed
 from playhead.dialects.rendering import respond
@@ -29,7 +33,7 @@ from playhead.gateway.forking import LiveHalf, Rewritten
 from playhead.gateway.headers import api_headers
 from playhead.gateway.journal import Journal
 from playhead.gateway.refusals import Explanation, Shell, error_response, explain, refusal_response
-from playhead.gateway.upstreams import Upstream
+from playhead.gateway.upstreams import DIRECT, Upstream, address_name, is_loopback, provider_name
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -43,6 +47,8 @@ class Incoming(NamedTuple):
     body: bytes
     content_type: str = ""
     retry: bool = False
+    inside: int | None = None
+    """The order of the marked tool that made the call."""
 
 
 class Reply(NamedTuple):
@@ -67,6 +73,7 @@ class Live:
     outgoing: Rewritten
     order: int
     start_us: int
+    caller: Caller
     vendor: str = ""
     provider_response: Response | None = None
     """Where the agent is given a translation of it."""
@@ -98,28 +105,29 @@ class Session:
     """Calls that were turned away for a reason other than the tape, so are in no run."""
     outages: dict[str, None] = field(default_factory=dict)
     _credentials: set[bytes] = field(default_factory=set)
+    _lost_edit: ToolStep | None = None
 
     def receive(self, incoming: Incoming) -> Reply | Live:
         self.calls_seen += 1
-        request, retry = self.read(incoming), incoming.retry
-        decision = self.replay.decide(request, retry=retry)
+        request, caller = self.read(incoming), self._caller_of(incoming)
+        decision = self.replay.decide(request, caller)
         if self.journal or _missed(decision):
             known = len(self.masker)
             self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
-                decision = self.replay.decide(request, retry=retry)
+                decision = self.replay.decide(request, caller)
         if self.misses is not None and (miss := _missed(decision)):
             self.misses.append(Miss(request, miss))
         match decision:
             case Serve():
-                return self._serve(decision, request)
+                return self._serve(decision, request, caller)
             case Forward():
                 return self._forward(incoming, request)
             case Refuse():
                 return Reply(self.refuse(decision))
 
     def read(self, incoming: Incoming) -> Request:
-        upstream, method, path, _, body, content_type, _ = incoming
+        upstream, method, path, _, body, content_type, *_ = incoming
         return self.reader.read(upstream.name, method, path, body, content_type)
 
     def claim(self, event: Event | None) -> None:
@@ -162,6 +170,8 @@ class Session:
             provider_request=sent,
             provider_response=live.provider_response,
             dropped=live.outgoing.dropped,
+            provider=live.caller.provider,
+            inside=live.caller.inside,
         )
         self.journal.save(live.saved)
         if self.meter:
@@ -184,7 +194,7 @@ class Session:
         if self.live_half is None:
             return Rewritten(path, body)
         try:
-            return self.live_half.rewrite(request, path, body)
+            rewritten = self.live_half.rewrite(request, path, body)
         except UsageError as error:
             return self.turn_away(409, "provider_state", str(error))
         except MISSHAPEN:
@@ -193,9 +203,20 @@ class Session:
                 "request that is not in that API's shape, so it was not sent."
             )
             return self.turn_away(400, "invalid_request", message)
+        # Whatever the agent goes on to ask would rest on the result that the edit should replace.
+        self._lost_edit = self._lost_edit or self.replay.lost_edit(request, self.live_half.applied)
+        if step := self._lost_edit:
+            message = (
+                f"The edit of step {step.index} would not reach the model: the agent's next request"
+                f" does not hold the result of {step.call.name} as a tool result. It was not sent."
+                " Mark the tool with @playhead.tool, so that the agent itself gets the edit."
+            )
+            return self.turn_away(409, "edit_not_applied", message)
+        return rewritten
 
     def begin_live(self, incoming: Incoming, request: Request) -> Reply | Live:
         assert self.journal is not None
+        caller = self._caller_of(incoming)
         outgoing = self.rewrite(request, incoming.path, incoming.body)
         if isinstance(outgoing, Response):
             return Reply(outgoing)
@@ -212,7 +233,20 @@ class Session:
             if refusal := self.meter.admit(order, sent, len(outgoing.body)):
                 # No SDK retries a 402.
                 return Reply(self.turn_away(402, "spending_cap", f"{refusal} It was not sent."))
-        return Live(incoming, request, outgoing, order, self.journal.now_us())
+        return Live(incoming, request, outgoing, order, self.journal.now_us(), caller)
+
+    def _caller_of(self, incoming: Incoming) -> Caller:
+        upstream = incoming.upstream
+        if self.shell == "http":
+            # A server has one address for each API, whichever provider the agent had called.
+            return Caller(inside=incoming.inside, retry=incoming.retry)
+        name = provider_name(upstream, [*self.upstreams.values()])
+        recorded = self.replay.providers.recorded
+        is_new_host = upstream.variable == DIRECT and bool(recorded) and name not in recorded
+        is_new_host = is_new_host and not is_loopback(urlsplit(upstream.url).hostname or "")
+        vendor = vendor_at(f"{upstream.url}/") if is_new_host else ""
+        variable, address = f"${upstream.variable}", address_name(upstream.url)
+        return Caller(name, variable, address, vendor, incoming.inside, incoming.retry)
 
     def _changed(self, incoming: Incoming, outgoing: Rewritten) -> Request | None:
         """What the provider is sent, where that is not the agent's request."""
@@ -221,8 +255,8 @@ class Session:
             return None
         return self.reader.read(incoming.upstream.name, incoming.method, path, body)
 
-    def _serve(self, serve: Serve, request: Request) -> Reply:
-        response = respond(serve, request.envelope)
+    def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
+        response = rendered = respond(serve, request.envelope)
         if self.replay.renaming and not serve.edit:
             response = renamed(response, request.envelope, self.replay.renaming.draft(serve.names))
         as_recorded = response is serve.call.response
@@ -233,9 +267,11 @@ class Session:
         def answer() -> Answer:
             return serve.step.answer if as_recorded else request.envelope.api.read_answer(response)
 
-        self.claim(self.replay.event(serve, request, answer, time.time_ns()))
+        event = self.replay.event(serve, request, answer, time.time_ns())
+        is_renamed = response is not rendered
+        self.claim(structs.replace(event, renamed=is_renamed, provider=caller.provider))
         if self.journal:
-            copy = self.journal.copy_served(serve, request, response)
+            copy = self.journal.copy_served(serve, request, response, caller)
             self.note_given(copy)
         return Reply(self._with_secrets(response), serve.call)
 

@@ -1,4 +1,4 @@
-"""`tools/next`, and the two routes behind `@playhead.tool`."""
+"""`tools/next`, and the routes behind `@playhead.tool`."""
 
 from collections import Counter
 from typing import Annotated
@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from playhead.core.calls import JSON_HEADERS, Response, ToolError, ToolRun
 from playhead.core.outcomes import Began, Forward, Refuse, ToolServed
 from playhead.core.renaming import Renaming
-from playhead.core.tools import ServeTool
-from playhead.core.values import Json, JsonObject, encode, parse
+from playhead.core.tools import ServeTool, ToolAsked
+from playhead.core.values import Json, encode, parse
 from playhead.gateway.refusals import error_response
 from playhead.gateway.session import Session
 
@@ -29,24 +29,26 @@ class ToolAnswer(Struct, frozen=True):
     """What a marked function raised in place of a result."""
 
 
-class _Call(Struct, forbid_unknown_fields=True):
-    tool: str
-    arguments: JsonObject
-
-
 class _Ticket(Struct, forbid_unknown_fields=True):
     """All that is known of a running tool, so that any server can take its result."""
 
     order: Annotated[int, Meta(ge=0, le=2**53)]
     start_us: Annotated[int, Meta(ge=0, le=2**53)]
-    tool: str
-    arguments: JsonObject
+    asked: ToolAsked
 
 
 class _Done(Struct, forbid_unknown_fields=True):
     ticket: _Ticket
     result: Json = None
     error: ToolError | None = None
+    cancelled: bool = False
+
+
+class _Waited(Struct, forbid_unknown_fields=True):
+    """A cancelled call that the agent did not give up again."""
+
+    step: Annotated[int, Meta(ge=0, le=2**53)]
+    tool: str
 
 
 class ToolRoutes:
@@ -54,6 +56,12 @@ class ToolRoutes:
         self._session = session
         self.ran: Counter[str] = Counter()
         """The marked functions that ran for real."""
+        self._running: dict[int, _Ticket] = {}
+
+    def close(self) -> None:
+        """A tool that is still running has had its effects, so it too is a step."""
+        for ticket in list(self._running.values()):
+            self._done(_Done(ticket, cancelled=True))
 
     def answer(self, route: str, body: bytes) -> Response:
         try:
@@ -62,9 +70,11 @@ class ToolRoutes:
                 case "/next":
                     return self._next(msgspec.convert(value, NextTool))
                 case "/call":
-                    return self._call(msgspec.convert(value, _Call))
+                    return self._call(msgspec.convert(value, ToolAsked))
                 case "/done":
                     return self._done(msgspec.convert(value, _Done))
+                case "/waited":
+                    return self._waited(msgspec.convert(value, _Waited))
         except ValueError as error:
             return error_response(
                 400, "invalid_request", f"The body of tools{route} is wrong: {error}."
@@ -76,26 +86,33 @@ class ToolRoutes:
         decision = replay.tools.next(asked.tool)
         if isinstance(decision, Refuse):
             return self._session.refuse(decision)
-        self._session.claim(ToolServed(decision.step.index, by_cursor=True))
+        self._session.claim(ToolServed(decision.step.index, True, renamed=decision.renamed))
         return _served(decision, replay.renaming)
 
-    def _call(self, asked: _Call) -> Response:
+    def _call(self, asked: ToolAsked) -> Response:
         session = self._session
         replay, journal = session.replay, session.journal
-        decision = replay.decide_tool(asked.tool, asked.arguments)
+        decision = replay.decide_tool(asked)
         if isinstance(decision, Refuse):
             return session.refuse(decision)
         if isinstance(decision, Forward):
             assert journal is not None
             session.claim(Began())
             self.ran[asked.tool] += 1
-            ticket = _Ticket(journal.next_order(), journal.now_us(), asked.tool, asked.arguments)
+            ticket = _Ticket(journal.next_order(), journal.now_us(), asked)
+            self._running[ticket.order] = ticket
             return _json({"ticket": ticket})
-        session.claim(ToolServed(decision.step.index, False, decision.names))
+        session.claim(ToolServed(decision.step.index, False, decision.names, decision.renamed))
         if journal:
             inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
-            journal.copy_tool(decision, asked.tool, asked.arguments, inside)
+            journal.copy_tool(decision, asked, inside)
+        if decision.cancelled and (run := decision.step.run):
+            return _json({"step": decision.step.index, "cancelled_after_s": run.duration_us / 1e6})
         return _served(decision, replay.renaming)
+
+    def _waited(self, waited: _Waited) -> Response:
+        key = b"cancelled %d" % waited.step
+        return self._session.refuse(Refuse("tool_cancelled", waited.tool, waited.step, key=key))
 
     def _done(self, done: _Done) -> Response:
         journal, ticket = self._session.journal, done.ticket
@@ -106,11 +123,15 @@ class ToolRoutes:
             order=ticket.order,
             start_us=ticket.start_us,
             duration_us=max(journal.now_us() - ticket.start_us, 0),
-            name=ticket.tool,
-            arguments=ticket.arguments,
+            name=ticket.asked.tool,
+            arguments=ticket.asked.arguments,
             result=done.result,
             error=done.error,
+            inside=ticket.asked.inside,
+            context=ticket.asked.context,
+            cancelled=done.cancelled,
         )
+        self._running.pop(ticket.order, None)
         journal.save(run)
         return _json({})
 

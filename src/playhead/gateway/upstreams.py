@@ -3,16 +3,20 @@
 import ipaddress
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
 from playhead.core.calls import RunInfo
 from playhead.core.errors import UsageError
 from playhead.core.secrets import VARIABLE_NAME
+from playhead.core.values import digest
 from playhead.dialects.routes import VERSION
 
 PLACEHOLDER = "playhead-placeholder-for-"
 AZURE_VARIABLE = "AZURE_OPENAI_ENDPOINT"
+DIRECT = "the client's base URL"
+"""In place of a variable, for a client that has an address of its own."""
 
 _ENDS_IN_VERSION = re.compile(r"/v\d+((alpha|beta)\d*)?$")
 
@@ -111,6 +115,22 @@ def find_upstreams(
     return found
 
 
+def provider_name(upstream: Upstream, upstreams: Iterable[Upstream]) -> str:
+    """What a run calls the provider behind an upstream. A variable's URL is never kept."""
+    if upstream.variable == DIRECT:
+        return address_name(upstream.url)
+    twins = (each for each in upstreams if (each.name, each.url) == (upstream.name, upstream.url))
+    return f"${next(twins, upstream).variable}"
+
+
+@lru_cache(maxsize=64)
+def address_name(base_url: str) -> str:
+    """The host. A path may tell two providers there apart, but may hold a key too."""
+    host = Upstream("", "", base_url).host.lower()
+    path = _ENDS_IN_VERSION.sub("", re.sub(r"^[^/]*//[^/]*|/*([?#].*)?$", "", base_url))
+    return f"{host}/~{digest(path.encode(errors='replace')).hex()[:6]}" if path else host
+
+
 def check_upstreams(extra: Mapping[str, str]) -> None:
     for variable, url in extra.items():
         if not VARIABLE_NAME.fullmatch(variable):
@@ -168,6 +188,18 @@ def agent_variables(
         changes |= _OFFLINE
         changes |= {name: PLACEHOLDER + name for name in _key_names(offline_for, environment)}
     return changes
+
+
+def server_variables(base: str, key: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """For an agent of a server's replay. No client may send the project's key anywhere else."""
+    changes = {"PLAYHEAD_REPLAY_URL": base, "PLAYHEAD_API_KEY": key}
+    for provider in PROVIDERS:
+        changes |= dict.fromkeys(provider.variables, f"{base}/{provider.name}{provider.suffix}")
+    # google-genai warns when it finds both of its variables.
+    changes |= {name: key for name in _KEYS if name != "GOOGLE_API_KEY"}
+    inherited = {AZURE_VARIABLE: f"{base}/openai"} | dict.fromkeys(_CLIENT_PROXIES.values(), "")
+    inherited |= dict.fromkeys(("GOOGLE_API_KEY", *_OTHER_KEYS), key)
+    return changes | {name: value for name, value in inherited.items() if environment.get(name)}
 
 
 def _key_names(run: RunInfo, environment: Mapping[str, str]) -> set[str]:

@@ -64,6 +64,11 @@ class Block:
         return len(self._entered.tape.model_steps) - self.served
 
     @property
+    def renamed(self) -> list[int]:
+        """The steps whose answers or results had volatile values renamed."""
+        return sorted(self._entered.session.replay.renamed)
+
+    @property
     def summary(self) -> Summary | None:
         """Of the run that was written, once the block has ended."""
         return self._report.summary if self._report else None

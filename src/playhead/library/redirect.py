@@ -5,6 +5,8 @@ that block's. So the HTTP libraries' transports are wrapped, once, and stay wrap
 block they change nothing but the URLs of ended blocks, which lead to the provider again.
 """
 
+from __future__ import annotations
+
 import importlib
 import os
 import ssl
@@ -15,12 +17,15 @@ from copy import copy
 from functools import cache, wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from playhead.gateway.addresses import TRACES, provider_root
-from playhead.gateway.upstreams import PLACEHOLDER, Upstream
-from playhead.services.agent_run import AgentRun
+from playhead.gateway.upstreams import DIRECT, PLACEHOLDER, Upstream
+from playhead.library.current_tool import marked_url
+
+if TYPE_CHECKING:
+    from playhead.services.agent_run import AgentRun
 
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
@@ -42,6 +47,11 @@ def end() -> None:
 
 def _destination(method: str, url: str, headers: MutableMapping[str, str]) -> str | None:
     """Where the call should go instead; None to leave it alone."""
+    other = _redirected(method, url, headers)
+    return marked_url(other or url) or other
+
+
+def _redirected(method: str, url: str, headers: MutableMapping[str, str]) -> str | None:
     active = _active
     if threading.current_thread().name == "playhead" or (
         active and url.startswith(active.base_url)
@@ -89,7 +99,7 @@ def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]
     )
     if segment is None:
         segment = f"direct-{len(active.upstreams)}"
-        active.upstreams[segment] = Upstream("the client's base URL", name, base)
+        active.upstreams[segment] = Upstream(DIRECT, name, base)
     return f"{active.base_url}/{segment}{active.upstreams[segment].suffix}{url[len(base) :]}"
 
 
@@ -198,9 +208,7 @@ def _wrap_aiohttp(aiohttp: Any) -> None:
     async def request(self: Any, method: str, str_or_url: Any, **options: Any) -> Any:
         headers: CIMultiDict[str] = CIMultiDict(self.headers)
         headers.update(options.get("headers") or {})
-        if (_active or _ended) and (
-            url := _destination(method.upper(), str(self._build_url(str_or_url)), headers)
-        ):
+        if url := _destination(method.upper(), str(self._build_url(str_or_url)), headers):
             str_or_url, options["headers"] = url, headers
             if is_gateway(url):
                 options["proxy"] = None

@@ -4,9 +4,10 @@ import asyncio
 import inspect
 import os
 import sys
+import time
 import typing
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial, wraps
 from http.client import HTTPConnection, HTTPSConnection
 from typing import Any, ParamSpec, TypeVar, cast, overload
@@ -16,86 +17,157 @@ import msgspec
 
 from playhead.core.errors import PlayheadError, UsageError
 from playhead.core.values import JsonObject, as_text, encode
+from playhead.library.current_tool import RunningTool, follow_tools, running, running_order
+from playhead.library.object_state import Snapshot
 from playhead.library.plain_objects import is_handle, spelled_out
+from playhead.library.tool_context import is_run_context, read_context
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_CANCEL_GRACE_S = 1.0
 
 
 class RecordedToolError(PlayheadError):
     """Stands in for a tool's recorded exception whose class cannot be found."""
 
 
+class _SessionEnded(PlayheadError):
+    """No recording or replay is at the address any more."""
+
+
 @overload
 def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
 @overload
-def tool(*, name: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def tool(function: Callable[P, R] | None = None, /, *, name: str | None = None) -> Any:
-    """Record a function's calls. `name` is what the model calls it, if not its own name."""
+def tool(
+    *, name: str | None = None, ignore: Iterable[str] = ()
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    ignore: Iterable[str] = (),
+) -> Any:
+    """Record a function's calls.
+
+    `name` is what the model calls it, if not its own name. `ignore` names data around it that a
+    replay should not compare, such as "self.started_at".
+    """
+    paths = [ignore] if isinstance(ignore, str) else list(ignore)
     if function is None:
-        return lambda function: _wrap(function, name)
-    return _wrap(function, name)
+        return lambda function: _wrap(function, name, paths)
+    return _wrap(function, name, paths)
 
 
-def _wrap(function: Callable[P, R], name: str | None) -> Callable[P, R]:
+def _wrap(function: Callable[P, R], name: str | None, ignore: list[str]) -> Callable[P, R]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(
             f"{function.__name__} is a generator, so it has no result to record. Return a list."
         )
-    marked = _Tool(function, name or function.__name__)
+    marked = _Tool(function, name or function.__name__, ignore)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
         if not (url := os.environ.get("PLAYHEAD_REPLAY_URL")):
             return function(*args, **kwargs)
-        reply = _post(url, "call", marked.describe(args, kwargs))
-        if "ticket" not in reply:
-            return marked.recorded(reply)
-        try:
-            result = function(*args, **kwargs)
-        except Exception as error:
-            _post(url, "done", _failed(reply, error))
-            raise
-        _post(url, "done", marked.returned(reply, result))
-        return result
+        asked = _Call(url, marked, args, kwargs)
+        if asked.must_run:
+            with asked.recording():
+                asked.result = function(*args, **kwargs)
+            return asked.result
+        if asked.wait_s:
+            time.sleep(asked.wait_s)
+        return asked.recorded()
 
+    # The session is called without an await, so that no cancellation can come between a tool's
+    # effects and its record.
     @wraps(function)
     async def call_async(*args: P.args, **kwargs: P.kwargs) -> Any:
         run = cast(Any, function)
         if not (url := os.environ.get("PLAYHEAD_REPLAY_URL")):
             return await run(*args, **kwargs)
-        reply = await asyncio.to_thread(_post, url, "call", marked.describe(args, kwargs))
-        if "ticket" not in reply:
-            return marked.recorded(reply)
-        try:
-            result = await run(*args, **kwargs)
-        except Exception as error:
-            await asyncio.to_thread(_post, url, "done", _failed(reply, error))
-            raise
-        await asyncio.to_thread(_post, url, "done", marked.returned(reply, result))
-        return result
+        asked = _Call(url, marked, args, kwargs)
+        if asked.must_run:
+            with asked.recording():
+                asked.result = await run(*args, **kwargs)
+            return asked.result
+        if asked.wait_s:
+            await asyncio.sleep(asked.wait_s)
+        return asked.recorded()
 
     return cast("Callable[P, R]", call_async if inspect.iscoroutinefunction(function) else call)
 
 
+class _Call:
+    """One call of a marked function, which the session either answers or lets run."""
+
+    def __init__(
+        self, url: str, marked: "_Tool", args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._url, self._marked = url, marked
+        self._snapshot = Snapshot()
+        asked = marked.describe(args, kwargs, self._snapshot) | {"inside": running_order(url)}
+        self._reply = _post(url, "call", asked)
+        self.must_run = "ticket" in self._reply
+        cancelled_after = self._reply.get("cancelled_after_s")
+        self.wait_s = 0 if cancelled_after is None else cancelled_after + _CANCEL_GRACE_S
+        """How long the agent has to give up a call that it gave up in the recording."""
+        self.result: Any = None
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        from playhead.library import redirect
+
+        redirect.install()
+        follow_tools()
+        try:
+            with self._snapshot, running(RunningTool(self._url, self._reply["ticket"]["order"])):
+                yield
+        except (Exception, SystemExit) as error:
+            self._done({"error": _failure(error)})
+            raise
+        except BaseException:
+            self._done({"cancelled": True})
+            raise
+        self._done({"result": _to_json(self.result)})
+
+    def _done(self, outcome: JsonObject) -> None:
+        # A session that has ended meanwhile has recorded the call as abandoned.
+        with suppress(_SessionEnded):
+            _post(self._url, "done", {"ticket": self._reply["ticket"], **outcome})
+
+    def recorded(self) -> Any:
+        if self.wait_s:
+            _post(self._url, "waited", {"step": self._reply["step"], "tool": self._marked.name})
+        return self._marked.recorded(self._reply)
+
+
 class _Tool:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, ignore: list[str]) -> None:
         self._function = function
-        self._name = name
+        self.name = name
+        self._ignore = ignore
         self._signature = inspect.signature(function)
 
-    def describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JsonObject:
-        arguments: JsonObject = {}
+    def describe(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], snapshot: Snapshot
+    ) -> JsonObject:
+        arguments: dict[str, Any] = {}
+        unlisted = {}
         for name, value in self._signature.bind(*args, **kwargs).arguments.items():
             parameter = self._signature.parameters[name]
             if parameter.kind is inspect.Parameter.VAR_KEYWORD:
                 arguments |= value
-            elif name not in ("self", "cls") and not _is_run_context(value, parameter):
+            elif name in ("self", "cls") or is_run_context(value, parameter):
+                unlisted[name] = value
+            else:
                 arguments[name] = value
-        return {"tool": self._name, "arguments": {k: _to_json(v) for k, v in arguments.items()}}
-
-    def returned(self, reply: JsonObject, result: object) -> JsonObject:
-        return {"ticket": reply["ticket"], "result": _to_json(result)}
+        return {
+            "tool": self.name,
+            "arguments": {name: _to_json(value) for name, value in arguments.items()},
+            "context": read_context(snapshot, self._function, arguments, unlisted, self._ignore),
+        }
 
     def recorded(self, reply: JsonObject) -> Any:
         from pydantic import ValidationError
@@ -112,7 +184,7 @@ class _Tool:
             with suppress(ValidationError):
                 return validate(result if isinstance(result, str) else encode(as_text(result)))
             raise UsageError(
-                f"The result of step {reply['step']} does not fit what {self._name} returns. "
+                f"The result of step {reply['step']} does not fit what {self.name} returns. "
                 f"Change the result or the annotation. {invalid}"
             ) from None
 
@@ -128,7 +200,7 @@ class _Tool:
             return TypeAdapter(hint)
         except (NameError, PydanticUserError) as error:
             raise UsageError(
-                f"A recorded result cannot be turned into what {self._name} returns. Annotate it "
+                f"A recorded result cannot be turned into what {self.name} returns. Annotate it "
                 f"with a JSON type, a dataclass or a pydantic model that its module names. {error}"
             ) from error
 
@@ -141,15 +213,6 @@ class _Tool:
         function = inspect.unwrap(self._function)
         names = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
         return typing.get_type_hints(holder, names, include_extras=True)["result"]
-
-
-def _is_run_context(value: object, parameter: inspect.Parameter) -> bool:
-    """Frameworks pass tools a context whose ids and counters differ on every run."""
-    # LangChain's is a plain dict, which only its annotation gives away.
-    return "RunnableConfig" in str(parameter.annotation) or any(
-        kind.__name__ in ("RunContext", "RunContextWrapper", "ToolRuntime")
-        for kind in type(value).__mro__
-    )
 
 
 def _to_json(value: object) -> msgspec.Raw:
@@ -194,21 +257,18 @@ def _ordered(value: object) -> object:
     return value
 
 
-def _failed(reply: JsonObject, error: Exception) -> JsonObject:
+def _failure(error: BaseException) -> JsonObject:
     kind = f"{type(error).__module__}:{type(error).__qualname__}"
-    return {
-        "ticket": reply["ticket"],
-        "error": {"type": kind, "message": str(error), "args": _to_json(error.args)},
-    }
+    return {"type": kind, "message": str(error), "args": _to_json(error.args)}
 
 
-def _rebuild(error: JsonObject) -> Exception:
+def _rebuild(error: JsonObject) -> BaseException:
     # Only what is imported already, and only exceptions: a tape must not choose code to run.
     module, _, path = error["type"].partition(":")
     kind: Any = sys.modules.get(module)
     for name in path.split("."):
         kind = vars(kind).get(name) if hasattr(kind, "__dict__") else None
-    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+    if not (isinstance(kind, type) and issubclass(kind, Exception | SystemExit)):
         return RecordedToolError(error["message"])
     with suppress(Exception):
         if str(rebuilt := kind(*error["args"])) == error["message"]:
@@ -237,6 +297,6 @@ def _post(url: str, route: str, body: JsonObject) -> JsonObject:
     from playhead.library.blocks import TapeMismatch
 
     error = reply["error"]
-    if error["type"] in ("replay_divergence", "tool_unreadable"):
+    if error["type"] in ("replay_divergence", "tool_unreadable", "tool_cancelled"):
         raise TapeMismatch(error["message"], error.get("step"))
-    raise PlayheadError(error["message"])
+    raise (_SessionEnded if response.status == 404 else PlayheadError)(error["message"])

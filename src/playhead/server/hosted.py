@@ -13,6 +13,7 @@ from playhead.core.calls import Call, Request, Response
 from playhead.core.edits import AnswerEdit, Plan, ResultEdit
 from playhead.core.errors import ApiError, PlayheadError, RunEnded, StoreError, UsageError
 from playhead.core.outcomes import Event, Refuse, Serve, Served, WentLive
+from playhead.core.provider_identity import Caller
 from playhead.core.replay import Replay
 from playhead.core.secrets import Masker
 from playhead.core.tape import ModelStep, Tape
@@ -243,8 +244,8 @@ class HostedSession(Session):
         stored = self._follower.orders
         self._uncopied = {at: served for at, served in self._uncopied.items() if at not in stored}
 
-    def _serve(self, serve: Serve, request: Request) -> Reply:
-        reply = super()._serve(serve, request)
+    def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
+        reply = super()._serve(serve, request, caller)
         if serve.again and self.live_half:
             # The first try may have failed because its server died before it stored the copy.
             self._follow()
@@ -271,7 +272,7 @@ class HostedSession(Session):
     def _copy_late(self, order: int, serve: Serve, request: Request, response: Response) -> None:
         assert isinstance(self.journal, _SharedJournal)
         self.journal.reserved = order
-        self.journal.copy_served(serve, request, response)
+        self.journal.copy_served(serve, request, response, Caller())
 
     def _holds_broken_body(self) -> bool:
         envelopes = (step.request.envelope for step in self.replay.tape.model_steps)

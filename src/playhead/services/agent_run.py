@@ -218,7 +218,8 @@ class AgentRun:
         """No answer needs a connection: to arrive piece by piece, or to be cut."""
         responses = (record.response for record in self.tape.records if isinstance(record, Call))
         whole = all(response.status and not response.cut for response in responses)
-        return whole and not self.is_live and not self._options.paced
+        # A fork's steps are written by the server's thread.
+        return whole and self._writer is None and not self._options.paced
 
     def answer(self, method: str, url: str, headers: Headers, body: bytes) -> Answered | None:
         """For a call from this process to a run that `answers_at_once`."""

@@ -109,6 +109,8 @@ class CallServed(Struct, frozen=True):
     step: int
     matched: bool
     at_ns: int
+    renamed: bool = False
+    """The answer had volatile values renamed."""
 
 
 class ReplayStatus(Struct, frozen=True):
@@ -118,7 +120,7 @@ class ReplayStatus(Struct, frozen=True):
     served: int
     remaining: int
     owed: list[int]
-    """The model steps that the agent must still ask for: all, or in a fork those up to the cut."""
+    """The model steps and marked tools that are still to be asked for; in a fork, to the cut."""
     diverged: Diverged | None
     exhausted_calls: int
     calls: list[CallServed]

@@ -30,6 +30,7 @@ from playhead.gateway.upstreams import (
     AZURE_VARIABLE,
     PROVIDERS,
     Upstream,
+    address_name,
     find_upstreams,
     is_loopback,
 )
@@ -183,6 +184,7 @@ class _Builder:
                 request=request,
                 response=_response(call, got, request.envelope),
                 retry=headers.get(RETRY_COUNT, "0") != "0",
+                provider=address_name(base),
                 vendor="" if is_loopback(urlsplit(base).hostname or "") else _vendor(base),
                 api_headers=api_headers(
                     (name.encode(), line.encode(errors="replace"))

@@ -14,7 +14,7 @@ from playhead.core.calls import Outcome, Summary, Verdict
 from playhead.core.errors import ApiError, PlayheadError, UsageError
 from playhead.core.values import Json, JsonObject, encode
 from playhead.gateway.tool_routes import ToolAnswer
-from playhead.gateway.upstreams import check_url, is_loopback
+from playhead.gateway.upstreams import check_url, is_loopback, server_variables
 from playhead.services import api
 from playhead.services.blame import Curve
 from playhead.services.playground.results import TryResult
@@ -107,15 +107,7 @@ class Client:
 
     def environment(self, made: api.ReplayMade | api.RecordingMade) -> dict[str, str]:
         """The variables that point an agent's SDKs at a replay or a recording."""
-        urls = made.base_urls
-        return {
-            "OPENAI_BASE_URL": self.url + urls.openai,
-            "ANTHROPIC_BASE_URL": self.url + urls.anthropic,
-            "GOOGLE_GEMINI_BASE_URL": self.url + urls.gemini,
-            "PLAYHEAD_REPLAY_URL": f"{self.url}/v1/replays/{made.id}",
-        } | dict.fromkeys(
-            ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "PLAYHEAD_API_KEY"), self._key
-        )
+        return server_variables(f"{self.url}/v1/replays/{made.id}", self._key, os.environ)
 
     def replay_status(self, replay_id: str) -> api.ReplayStatus:
         return self._call(api.ReplayStatus, "GET", _path("replays", replay_id))

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from playhead.core.calls import Summary
 from playhead.core.figures import named_steps
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
+from playhead.dialects.references import held_references
 from playhead.gateway.refusals import Explanation
 from playhead.gateway.session import Session
 
@@ -19,6 +21,15 @@ _UPSTREAM_OPTION = {
     "python": "`upstreams={VAR: URL}`.",
     "http": ".",
 }
+
+
+_FAILURES_TOLD = 3
+
+
+class RealTools(NamedTuple):
+    ran: list[str]
+    may_have_run: list[str]
+    """The agent was given a call of each, and the tape shows no result."""
 
 
 @dataclass
@@ -51,7 +62,7 @@ class Report:
             return []
         headline = (
             f"the replay of {replay.tape.info.run} is unfinished: the agent never asked for "
-            f"{named_steps([step.index for step in owed])}."
+            f"{named_steps([step.index for step in owed])}{_tools_among(owed)}."
         )
         advice = (
             self._no_calls if self.is_silent else "If it is meant to stop earlier, record it again."
@@ -62,6 +73,8 @@ class Report:
     def failures(self) -> list[str]:
         """What went wrong apart from a mismatch."""
         failures = list(self.session.problems)
+        if self._went_live and not failures:
+            failures += map(_unseen, self._unseen_edits)
         if self.store_error:
             failures.append(f"The recording is incomplete. {self.store_error}")
         if self.is_silent and not self.mismatches:
@@ -76,28 +89,75 @@ class Report:
         return sorted(
             step.index
             for step in replay.tools.inside
-            if isinstance(step, ModelStep) and replay.is_unasked(step)
+            if isinstance(step, ModelStep) and step.call.inside is None and replay.is_unasked(step)
         )
 
     @property
+    def real_tools(self) -> RealTools:
+        """A tool that the tape did not answer was left to the agent."""
+        replay = self.session.replay
+        if self.written:
+            # A harness that asks `tools/next` leaves no record in the new run.
+            answered = {step.call.name for step in replay.tools.served if not step.is_marked}
+            steps = [s for s in self.written.tool_steps if s.call.name not in answered]
+            left = [s for s in steps if s.issuer and not s.run and not _was_skipped(s.issuer)]
+        else:
+            given = (
+                s for s in replay.tape.tool_steps if s.issuer and not replay.is_unasked(s.issuer)
+            )
+            # A marked tool that is asked for is answered or refused, and never runs.
+            refused = {refusal.asked for refusal in replay.refusals}
+            steps = [s for s in given if s not in replay.tools.served]
+            left = [s for s in steps if s.call.name not in refused]
+        ran = {s.call.name for s in left if s.carrier and not s.is_marked} | self.tools_run.keys()
+        return RealTools(sorted(ran), sorted({step.call.name for step in left} - ran))
+
+    @property
+    def failed_calls(self) -> list[str]:
+        """Why each live call that got no answer failed."""
+        steps = self.written.model_steps if self.written else []
+        failed = [s for s in steps if s.source == "live" and s.failed and s.call.response.status]
+        told = [_failure_text(step) for step in failed[:_FAILURES_TOLD]]
+        if rest := [step.index for step in failed[_FAILURES_TOLD:]]:
+            told.append(f"the live calls at {named_steps(rest)} failed too.")
+        return told
+
+    @property
     def notices(self) -> list[str]:
-        """Where a fork did less than was asked, without failing."""
+        """What the user should know of a run that did not fail for it."""
         notices = [self.not_saved] if self.not_saved else []
+        if presumed := self.presumed:
+            notices.append(
+                f"the agent never asked for {named_steps(presumed)}. The tape does not say who made"
+                " those calls, so they count as made by the tools that were running then. Record"
+                " it again to have that checked."
+            )
         fork, plan = self.written, self.session.replay.plan
         if fork is None or fork.info.fork is None or plan is None:
             return notices
         for index in sorted({*plan.answers, *plan.results}):
-            if reason := self._why_unapplied(self.session.replay.tape.steps[index], fork):
+            if reason := self._why_unapplied(self.session.replay.tape.steps[index]):
                 notices.append(reason)
+        notices += self.failed_calls
         dropped = dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped)
         notices += [f"dropped from the live requests: {what}." for what in dropped]
-        went_live = any(step.source == "live" for step in fork.model_steps)
-        if plan.live_after is not None and not went_live and not self.mismatches:
+        if self.session.replay.can_go_live and not (
+            self._went_live or self.mismatches or self.failures
+        ):
             notices.append("the fork made no live call: the agent asked no model anything new.")
         return notices
 
-    def _why_unapplied(self, edited: Step, fork: Tape) -> str | None:
-        replay, live_half = self.session.replay, self.session.live_half
+    @property
+    def _went_live(self) -> bool:
+        return bool(self.written and any(s.source == "live" for s in self.written.model_steps))
+
+    @property
+    def _unseen_edits(self) -> list[ToolStep]:
+        live_half = self.session.live_half
+        return self.session.replay.unseen_edits(live_half.applied) if live_half else []
+
+    def _why_unapplied(self, edited: Step) -> str | None:
+        replay = self.session.replay
         if edited in replay.tools.served:
             return None
         answer = edited.issuer if isinstance(edited, ToolStep) else edited
@@ -108,16 +168,36 @@ class Report:
                     f"tape answered. To run that tool, fork at step {tool.index}."
                 )
             return f"the agent never asked for step {edited.index}, so its edit was not applied."
-        if isinstance(edited, ModelStep) or live_half is None:
-            return None
-        # The fork numbers its steps anew, but a replayed step keeps its recorded time.
-        copies = {s.call.order for s in fork.model_steps if s.call.start_us == answer.call.start_us}
-        if copies & live_half.applied:
-            return None
-        return (
-            f"no live request carried the result of step {edited.index}, so no model saw its edit."
-        )
+        is_told = self._went_live or self.session.problems or self.mismatches
+        return _unseen(edited) if edited in self._unseen_edits and not is_told else None
 
     @property
     def _no_calls(self) -> str:
         return _NO_CALLS + _UPSTREAM_OPTION[self.session.shell]
+
+
+def _tools_among(steps: list[Step]) -> str:
+    names = dict.fromkeys(step.call.name for step in steps if isinstance(step, ToolStep))
+    return f" (marked tools: {', '.join(names)})" if names else ""
+
+
+def _was_skipped(step: ModelStep) -> bool:
+    """It is the copy of a call that a served tool had made."""
+    return step.call.inside is not None and step.source != "live"
+
+
+def _unseen(step: Step) -> str:
+    return f"no live request carried the result of step {step.index}, so no model saw its edit."
+
+
+def _failure_text(step: ModelStep) -> str:
+    response = step.call.response
+    status = "" if response.ok else f" with HTTP {response.status}"
+    cause = (step.answer.error or "the provider broke off its answer").rstrip(". ")
+    text = f"the live call at step {step.index} failed{status}: {cause}."
+    if held := held_references(step.call.sent):
+        text += (
+            f" It refers to what the provider holds: {', '.join(held)}. That may have expired, or"
+            " belong to another account."
+        )
+    return text

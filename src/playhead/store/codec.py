@@ -81,6 +81,8 @@ class _Tool(Struct, forbid_unknown_fields=True):
     error: ToolError | None = None
     kind: Literal["tool", "agent"] = "tool"
     call_id: str = ""
+    context: Raw = Raw()
+    cancelled: bool = False
 
 
 class _Line(Struct, forbid_unknown_fields=True):
@@ -102,6 +104,8 @@ class _Line(Struct, forbid_unknown_fields=True):
     stale: bool = False
     dropped: tuple[str, ...] = ()
     trace: Traced | None = None
+    provider: str = ""
+    inside: _Count | None = None
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
@@ -126,10 +130,15 @@ class Encoder:
             line["source"] = record.source
         if record.trace:
             line["trace"] = record.trace
+        if record.inside is not None:
+            line["inside"] = record.inside
         if isinstance(record, ToolRun):
             tool = {"name": record.name, "arguments": record.arguments, "result": record.result}
+            if record.context is not None:
+                tool["context"] = record.context
             kind = record.kind != "tool" and record.kind
-            optional = {"error": record.error, "kind": kind, "call_id": record.call_id}
+            optional: JsonObject = {"error": record.error, "kind": kind, "call_id": record.call_id}
+            optional["cancelled"] = record.cancelled
             line["tool"] = tool | {name: value for name, value in optional.items() if value}
         else:
             line |= self._call(record)
@@ -154,6 +163,7 @@ class Encoder:
         optional = {
             "provider_response": call.provider_response and self._response(call.provider_response),
             "retry": call.retry,
+            "provider": call.provider,
             "vendor": call.vendor,
             "api_headers": call.api_headers,
             "edited_results": call.edited_results,
@@ -273,8 +283,9 @@ class Decoder:
         start, duration = line.time_us
         if line.tool:
             arguments = parse(bytes(line.tool.arguments))
-            if not isinstance(arguments, dict):
-                raise ValueError("a tool's `arguments` must be an object")
+            context = parse(bytes(line.tool.context)) if len(line.tool.context) else None
+            if not isinstance(arguments, dict) or not isinstance(context, dict | None):
+                raise ValueError("a tool's `arguments` and `context` must be objects")
             return ToolRun(
                 order=line.n,
                 start_us=start,
@@ -286,6 +297,9 @@ class Decoder:
                 source=line.source,
                 kind=line.tool.kind,
                 call_id=line.tool.call_id,
+                inside=line.inside,
+                context=context,
+                cancelled=line.tool.cancelled,
                 trace=line.trace,
             )
         if line.request is None or line.response is None:
@@ -306,6 +320,8 @@ class Decoder:
             edited_results=line.edited_results,
             stale=line.stale,
             dropped=line.dropped,
+            provider=line.provider,
+            inside=line.inside,
             trace=line.trace,
         )
 

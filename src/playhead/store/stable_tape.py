@@ -35,7 +35,7 @@ def write_stable_tape(tape: Tape, previous: Tape | None, path: Path) -> bool:
     info = structs.replace(
         tape.info, start_ns=day, trace_id=previous.info.trace_id if previous else trace_id
     )
-    if previous and held == body and previous.info.teardown == info.teardown:
+    if previous and held == body and previous.info.in_teardown == info.in_teardown:
         return False
     replace_file(path, [next(tape_lines(Tape(info, records))), body])
     return True
@@ -48,11 +48,7 @@ def _body(tape: Tape) -> bytes:
 def _on_a_logical_clock(records: Sequence[Record]) -> Iterator[Record]:
     """Steps are derived from which record began or ended before which, and that alone is kept."""
     # A replay must give the agent as long to hang up as it took.
-    waits = {
-        each.end_us: each
-        for each in records
-        if isinstance(each, Call) and each.response.cut == "agent" and each.duration_us
-    }
+    waits = {each.end_us: each for each in records if _was_given_up(each) and each.duration_us}
     ticks: dict[int, int] = {}
     clock = -_TICK_US
     for moment in sorted({t for r in records for t in (r.start_us, r.start_us + r.duration_us)}):
@@ -64,6 +60,10 @@ def _on_a_logical_clock(records: Sequence[Record]) -> Iterator[Record]:
     for record in records:
         start, end = ticks[record.start_us], ticks[record.start_us + record.duration_us]
         yield structs.replace(record, start_us=start, duration_us=end - start)
+
+
+def _was_given_up(record: Record) -> bool:
+    return record.response.cut == "agent" if isinstance(record, Call) else record.cancelled
 
 
 def _plain(record: Record) -> Record:

@@ -7,10 +7,9 @@ from pathlib import Path
 from uuid import UUID
 
 import msgspec
-from msgspec import structs
 
 from playhead.core.allowance import Allowance
-from playhead.core.calls import Record, RunInfo
+from playhead.core.calls import Record, RunInfo, renumbered
 from playhead.core.errors import DamagedTape, UsageError
 from playhead.core.limits import Limits
 from playhead.core.secrets import VARIABLE_NAME, Masker, is_key_variable
@@ -26,8 +25,8 @@ def tape_lines(tape: Tape, masker: Masker | None = None) -> Iterator[bytes]:
     header = {"playhead": FORMAT_VERSION, "records": len(tape.records)}
     yield encode(header | msgspec.to_builtins(tape.info)) + b"\n"
     encoder = Encoder(masker)
-    for order, record in enumerate(tape.records):
-        yield encoder.line(structs.replace(record, order=order)) + b"\n"
+    for record in renumbered(tape.records):
+        yield encoder.line(record) + b"\n"
 
 
 def write_tape(tape: Tape, path: Path) -> None:

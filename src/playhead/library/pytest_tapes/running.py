@@ -67,6 +67,12 @@ class Runner:
         item.stash[TAPED] = True
         shelf = Shelf(self._tapes.path_of(item))
         case = Case(item.nodeid, shelf, self._mode, self._options(item), next(self._pools))
+        if self._probe and self._probe.lists_tools:
+            tools = sorted(case.tape.unmarked_tools) if case.tape else []
+            self._result = Result(
+                name=case.name, tape=shelf.tape, status="passed", real_tools=tools
+            )
+            pytest.skip("playhead doctor is listing the tools")
         try:
             running = self._running = _Running(item, case, Takeover(case.prepare))
         except PlayheadError as error:

@@ -1,8 +1,10 @@
 """One test against one tape: what it runs against, its verdict, and the tape's repair."""
 
+import math
 import os
 import time
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -11,10 +13,10 @@ from msgspec import structs
 from playhead.core.edits import Plan
 from playhead.core.errors import PlayheadError, RunErased, RunNotFound
 from playhead.core.outcomes import Refuse
-from playhead.core.tape import ModelStep, Tape
+from playhead.core.tape import ModelStep, Step, Tape
 from playhead.dialects.pool import Pool
 from playhead.gateway.forking import Overrides
-from playhead.gateway.refusals import volatile_setting
+from playhead.gateway.refusals import context_advice, volatile_setting
 from playhead.services.agent_run import AgentRun, Options, Script, rescue
 from playhead.services.report import Report
 from playhead.services.tape_tests import findings
@@ -60,6 +62,14 @@ def _failures(tape: Tape) -> list[ModelStep]:
     answered = {step.request.key() for step in tape.model_steps if not step.failed}
     ended = (step for step in tape.model_steps if step.call.response.cut != "agent")
     return [step for step in ended if step.request.key() not in answered]
+
+
+def _asked_in_teardown(tape: Tape) -> set[Step]:
+    calls, tools = tape.info.in_teardown
+    marked = [step for step in tape.tool_steps if step.is_marked]
+    # A tape that does not say may have any of its tools there.
+    late_tools = marked if tools is None else marked[len(marked) - tools :]
+    return {*tape.model_steps[len(tape.model_steps) - calls :], *late_tools}
 
 
 def _new_failure(old: Tape, new: Tape) -> Verdict | None:
@@ -116,7 +126,7 @@ class Case:
             headline, difference, advice = session.explain(refusal)
             if refusal.kind in ("replay_exhausted", "not_recorded"):
                 return Verdict("overrun", headline, None, self._if_meant)
-            if refusal.kind == "replay_divergence":
+            if refusal.kind == "replay_divergence" and not refusal.ambiguous:
                 advice = self._about_values(refusal) + self._if_meant
             return Verdict("divergence", headline, difference, advice)
         # A tape of an outage must not take the place of one that has answers.
@@ -133,8 +143,8 @@ class Case:
                 advice = "If it is meant to make none, remove the tape first."
                 return Verdict("incomplete", "the agent made no model call.", None, advice)
             return _new_failure(tape, report.written) if report.written else None
-        due = tape.model_steps[: len(tape.model_steps) - (0 if torn_down else tape.info.teardown)]
-        if replay.loose or set(due).isdisjoint(replay.owed):
+        late = set() if torn_down else _asked_in_teardown(tape)
+        if replay.loose or late.issuperset(replay.owed):
             return None
         headline, _, advice = report.mismatches[0]
         return Verdict("incomplete", headline, None, advice if report.is_silent else self._if_meant)
@@ -144,6 +154,10 @@ class Case:
         result = Result(name=self.name, tape=self.shelf.tape, **structs.asdict(verdict))
         if self.tape:
             result.steps, result.stale_steps = len(self.tape.steps), stale_steps(self.tape)
+        result.renamed_steps = sorted(report.session.replay.renamed)
+        if not self.agent_run.is_live:
+            result.notices = report.notices
+            result.real_tools = sorted(chain(*report.real_tools))
         if self._mode == "probe":
             self._probe(result)
         elif verdict.status == "divergence":
@@ -174,7 +188,9 @@ class Case:
         if refusal.clash:
             return f"Volatile values are renamed one to one, and {refusal.clash}. "
         if not refusal.volatile:
-            return ""
+            difference = refusal.difference
+            in_context = difference and difference.field.startswith("context.")
+            return f"{context_advice(difference)} " if difference and in_context else ""
         kinds = [*self.agent_run.volatile.kinds, *refusal.volatile]
         setting = volatile_setting(kinds, self._options.shell)
         return f"If that value changes on every run, add {setting}. "
@@ -201,12 +217,16 @@ class Case:
         old, agent_run = self.tape, self.agent_run
         assert agent_run.info is not None
         new = report.written or Tape(agent_run.info)
-        begun = self._teardown_from
-        late = sum(begun is not None and step.call.order > begun for step in new.model_steps)
-        new.info = structs.replace(new.info, outcome="success", teardown=late)
+        begun = math.inf if self._teardown_from is None else self._teardown_from
+        late = sum(step.call.order > begun for step in new.model_steps)
+        runs = [step.run.order > begun for step in new.tool_steps if step.run]
+        new.info = structs.replace(
+            new.info, outcome="success", teardown=late, teardown_tools=sum(runs) if runs else None
+        )
         live = [step for step in new.model_steps if step.source == "live"]
         replay = report.session.replay
         is_all_served = len(replay.served) == len(replay.tape.model_steps)
+        is_all_served &= not replay.tools.unasked and not report.presumed
         went_live = any(record.source == "live" for record in new.records)
         if old and is_all_served and not went_live and old.info.teardown == late:
             return

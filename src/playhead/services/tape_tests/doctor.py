@@ -16,7 +16,7 @@ from playhead.core.values import encode
 from playhead.services.tape_tests.cases import NO_TAPE, Shelf
 from playhead.services.tape_tests.probes import PROBE_VARIABLE, Probe
 from playhead.services.tape_tests.results import Result
-from playhead.services.tape_tests.suite import Suite
+from playhead.services.tape_tests.suite import Suite, unmarked_tools
 from playhead.services.tape_tests.varying import setting
 
 # An answer that names an old value can stop the agent, and so hide the values after it.
@@ -72,11 +72,26 @@ class _Evidence:
         }
 
 
-def examine(suite: Suite, shelves: Sequence[Shelf], tell: Callable[[str], None]) -> Diagnosis:
+def examine(
+    suite: Suite,
+    shelves: Sequence[Shelf],
+    tell: Callable[[str], None],
+    confirm: Callable[[set[str]], None],
+) -> Diagnosis:
+    """`confirm` is told of the tools that will run for real, before they do."""
     evidence, proposal = _Evidence(), dict[str, list[str]]()
+    is_pytest = any(Path(word).name in ("pytest", "py.test") for word in suite.command)
+    listed = _run(suite, (), (), loose=True, lists_tools=True) if is_pytest else []
+    known = _real_tools(listed) if is_pytest else unmarked_tools(shelves)
+    confirm(known)
     for number in range(_MOST_ROUNDS):
         tell(f"looking for {'more ' * bool(number)}values that vary")
-        evidence.add(_run(suite, shelves, proposal, loose=True))
+        probed = _run(suite, shelves, proposal, loose=True)
+        evidence.add(probed)
+        # A command that starts pytest by itself shows its tapes only now.
+        if more := _real_tools(probed) - known:
+            confirm(more)
+            known |= more
         if number and evidence.proposal.keys() == proposal.keys():
             break
         proposal = evidence.proposal
@@ -89,19 +104,28 @@ def examine(suite: Suite, shelves: Sequence[Shelf], tell: Callable[[str], None])
     return Diagnosis(proposal, results)
 
 
+def _real_tools(results: Sequence[Result]) -> set[str]:
+    return {name for result in results for name in result.real_tools}
+
+
 def _run(
-    suite: Suite, shelves: Sequence[Shelf], kinds: Iterable[str], *, loose: bool
+    suite: Suite,
+    shelves: Sequence[Shelf],
+    kinds: Iterable[str],
+    *,
+    loose: bool,
+    lists_tools: bool = False,
 ) -> list[Result]:
     options = replace(suite.options, loose=loose, volatile=(*suite.options.volatile, *kinds))
     with tempfile.TemporaryDirectory(prefix="playhead-") as folder:
         reply_to = str(Path(folder, "results.json"))
-        probe = Probe(loose, tuple(options.volatile), tuple(options.ignore), reply_to)
+        probe = Probe(loose, tuple(options.volatile), tuple(options.ignore), reply_to, lists_tools)
         variables = {PROBE_VARIABLE: encode(probe).decode()}
         suite = replace(suite, options=options, variables=variables)
         first = suite.run(shelves[:1] or [NO_TAPE], "probe")
         # If the command is pytest, its tests have replayed tapes of their own.
-        if own := probe.replied():
-            return own
+        if (own := probe.replied()) or lists_tools:
+            return own or []
         if not shelves:
             raise UsageError(
                 "There is no tape to try: name a run, a tape file or a folder of them, or give a"

@@ -17,6 +17,8 @@ class Probe(Struct, frozen=True):
     volatile: tuple[str, ...]
     ignore: tuple[str, ...]
     reply_to: str
+    lists_tools: bool = False
+    """Run no test, and only tell which tools each would run for real."""
 
     @classmethod
     def asked_in(cls, environment: Mapping[str, str]) -> "Probe | None":

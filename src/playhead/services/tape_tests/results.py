@@ -59,6 +59,11 @@ class Result(Struct, kw_only=True, omit_defaults=True):
     seconds: float = 0
     steps: int = 0
     stale_steps: int = 0
+    renamed_steps: list[int] = []
+    """Those whose answers had volatile values renamed."""
+    real_tools: list[str] = []
+    """The tools that the tape did not answer, and so were left to the agent."""
+    notices: list[str] = []
     output: str = ""
     """The end of what a failed command printed."""
     changes: list[Change] = []

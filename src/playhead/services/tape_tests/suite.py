@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from playhead.core.errors import RunNotFound, UsageError
+from playhead.core.errors import PlayheadError, RunNotFound, UsageError
 from playhead.core.tape import Tape
 from playhead.core.volatile import Volatile
 from playhead.dialects.pool import Pool
@@ -38,6 +38,15 @@ def shelves_of(workspace: Workspace, references: Sequence[str | None]) -> Iterat
         for reference in references:
             shelves += _newest(runs()) if reference is None else _shelves(reference, runs)
         yield list(dict.fromkeys(shelves))
+
+
+def unmarked_tools(shelves: Sequence[Shelf]) -> set[str]:
+    names: set[str] = set()
+    for shelf in shelves:
+        # A tape that cannot be read is its own case's failure.
+        with suppress(PlayheadError):
+            names |= shelf.load(Pool()).unmarked_tools
+    return names
 
 
 def _newest(runs: RunStore) -> list[Shelf]:

@@ -1,9 +1,10 @@
 """The report of a suite as lines of text, for any terminal."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from playhead.core.figures import count, dollars
+from playhead.core.figures import count, dollars, named_steps
 from playhead.core.values import printable
 from playhead.gateway.refusals import Explanation, Shell, volatile_setting
 from playhead.services.tape_tests.causes import Cause
@@ -35,12 +36,26 @@ def report_lines(
     if len(causes) > _CAUSES_SHOWN:
         yield Line(f"And {count(len(causes) - _CAUSES_SHOWN, 'more cause')}.", "bold")
     yield from _written(results)
+    yield from _remarks(results)
     if stale := [result.stale_steps for result in results if result.stale_steps]:
         yield Line(
             f"{count(sum(stale), 'step')} in {count(len(stale), 'tape')}: answered before a change"
             " to the question.",
             "yellow",
         )
+
+
+def _remarks(results: Sequence[Result]) -> Iterator[Line]:
+    noticed = [f"{result.name}: {notice}" for result in results for notice in result.notices]
+    yield from (Line(printable(notice), "yellow") for notice in noticed[:_TAPES_SHOWN])
+    if len(noticed) > _TAPES_SHOWN:
+        yield Line(f"And {count(len(noticed) - _TAPES_SHOWN, 'more notice')}.", "yellow")
+    renamed = [f"{r.name} ({named_steps(r.renamed_steps)})" for r in results if r.renamed_steps]
+    if renamed:
+        yield Line(printable(f"Volatile values were renamed in answers: {_some_of(renamed)}."))
+    if tools := Counter(name for result in results for name in result.real_tools):
+        listed = ", ".join(f"{name} ({count(tools[name], 'tape')})" for name in sorted(tools))
+        yield Line(printable(f"Tools that ran for real: {listed}."))
 
 
 def cause_lines(cause: Cause) -> Iterator[Line]:
