@@ -7,7 +7,7 @@ import select
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,6 +39,7 @@ class Database:
         """Without `create`, a folder that holds no store reads as empty and gets none."""
         self.is_sqlite = not _NO_FOLDER.search(location)
         self.is_read_only = False
+        self._cleanup = ExitStack()
         if self.is_sqlite:
             self._open_folder(Path(location).expanduser().absolute(), create)
         else:
@@ -55,11 +56,15 @@ class Database:
             raise self.failure(error) from error
 
     @contextmanager
-    def alone(self, kind: str = "") -> Iterator[Connection]:
-        """A transaction that overlaps no other of its kind, on any server."""
+    def alone(self, *kinds: str) -> Iterator[Connection]:
+        """A transaction that overlaps no other of one of its kinds, on any server."""
         with self.begin() as connection:
-            lock = f"SELECT pg_advisory_xact_lock({_ADVISORY_LOCK + (crc32(kind.encode()) << 31)})"
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else lock)
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                for kind in kinds or [""]:
+                    lock = _ADVISORY_LOCK + (crc32(kind.encode()) << 31)
+                    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({lock})")
             yield connection
 
     @contextmanager
@@ -88,6 +93,7 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._cleanup.close()
 
     def _open_folder(self, folder: Path, create: bool) -> None:
         self.name = str(folder)
@@ -118,7 +124,9 @@ class Database:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         # Only once it has connected is a dialect ready for use.
         _dialects.setdefault(self.engine.name, self.engine.dialect)
-        if version < STORE_VERSION:
+        if version < STORE_VERSION and self.is_read_only:
+            self._read_migrated_copy()
+        elif version < STORE_VERSION:
             with self.alone() as connection:
                 version = upgrade(connection)
         if version > STORE_VERSION:
@@ -126,6 +134,13 @@ class Database:
                 f"The store at {self.name} has format version {version}, and this Playhead reads "
                 f"up to version {STORE_VERSION}. Upgrade Playhead."
             )
+
+    def _read_migrated_copy(self) -> None:
+        """The copy is read-only too, since whatever was written to it would be lost."""
+        copy = self._cleanup.enter_context(self.scratch_copy())
+        copy.close()
+        self.engine.dispose()
+        self.engine = _read_only(Path(copy.name, _FILE_NAME))
 
 
 def _prepare(folder: Path) -> None:

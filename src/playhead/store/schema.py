@@ -55,6 +55,10 @@ runs = Table(
     Column("words", LargeBinary),
     # Set for a run built from spans. When it changes, each writer leaves its segment.
     Column("span_epoch", Integer),
+    # The id of the key that uploaded it. Where there is none, only a full key may change it.
+    Column("owner", Text),
+    # The name of the run whose later spans this one holds.
+    Column("continues", Text),
     UniqueConstraint("project", "name"),
     Index("runs_by_project", "project", "pk"),
     Index("runs_by_outcome", "project", "outcome", "pk"),
@@ -183,6 +187,8 @@ replays = Table(
     Column("tape_bytes", BigInteger, nullable=False),
     Column("own_bytes", BigInteger, nullable=False),
     Column("definition", LargeBinary, nullable=False),
+    # The id of the key that made it.
+    Column("owner", Text),
     Index("replays_by_read", "reads_pk"),
     Index("replays_by_write", "writes_pk"),
     Index("replays_by_expiry", "expires_ns"),
