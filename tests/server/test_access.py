@@ -64,11 +64,14 @@ def test_who_may_call(local, join, route, body, scope, allowed, foreign):
     tape = local.export("weather")
 
     def status(caller, name):
-        local.post("/v1/runs", with_header(tape, 0, run=f"open-{name}", outcome="unknown"))
+        owner = caller if name == scope else local
+        (owner if scope == "ingest" else local).post(
+            "/v1/runs", with_header(tape, 0, run=f"open-{name}", outcome="unknown")
+        )
         path = template.format(
             run="weather",
             open=f"open-{name}",
-            replay_id="{replay_id}" in template and local.replay(**SUNNY),
+            replay_id="{replay_id}" in template and owner.replay(**SUNNY),
             recording="{recording}" in template and local.recording(f"recording-{name}"),
         )
         files = {"tape": with_header(tape, run=name), "line": tape.splitlines()[1]}

@@ -57,7 +57,7 @@ def test_a_stalled_server_costs_no_answer_and_no_step(steady, monkeypatch, tmp_p
 def test_an_ingest_key_reads_no_prompt_and_ends_no_recording(local):
     ingest = local.with_scope("ingest")
     local.record("weather")
-    local.post("/v1/runs", with_header(local.export("weather"), run="open", outcome="unknown"))
+    ingest.post("/v1/runs", with_header(local.export("weather"), run="open", outcome="unknown"))
     local.recording("theirs")
     assert ingest.post("/v1/runs/open/steps", b"\n")["input"] == ""
     assert ingest.end("open")["input"] == ""
@@ -65,14 +65,16 @@ def test_an_ingest_key_reads_no_prompt_and_ends_no_recording(local):
     assert verdict(ending) == (403, "forbidden")
 
 
-def test_a_new_replay_serves_a_step_as_it_was_replaced(local, model):
+def test_a_new_replay_serves_a_step_as_it_was_masked(local, model):
     model.script(says("old"))
     local.record("first", chat("q"))
     tape = with_header(local.export("first"), run="open", outcome="unknown")
     local.post("/v1/runs", tape)
     assert local.ask(local.replay("open"), chat("q")).text == "old"
-    local.post("/v1/runs/open/steps", tape.splitlines()[1].replace(b'"old"', b'"new"'))
-    assert local.ask(local.replay("open"), chat("q")).text == "new"
+    local.post(
+        "/v1/runs/open/steps", tape.splitlines()[1].replace(b'"old"', b'"[playhead-secret:A]"')
+    )
+    assert local.ask(local.replay("open"), chat("q")).text == "[playhead-secret:A]"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from playhead.core.limits import Limits
 from playhead.gateway.session import Headers
 from playhead.server.errors import unauthorized
 from playhead.store.database import Database
-from playhead.store.keys import Key, Keys, Passes, key_digest, pass_digest
+from playhead.store.keys import Key, Keys, Passes, key_digest, may_change, pass_digest
 from playhead.store.rates import take_request
 from playhead.store.replays import ReplayRow
 
@@ -38,6 +38,15 @@ def require(key: Key, scope: Literal["read", "ingest", "full"]) -> None:
         message = (
             f"This key has the scope {key.scope}. To {_ALLOWS[scope]}, use one with the scope"
             f" {needed}."
+        )
+        raise ApiError(403, "forbidden", message)
+
+
+def require_owner(key: Key, owner: str | None, thing: Literal["run", "replay"]) -> None:
+    if not may_change(key, owner):
+        message = (
+            f"This key is not known to have begun this {thing}. Use the key that did, or one with"
+            f" the scope full, or begin a {thing} of your own."
         )
         raise ApiError(403, "forbidden", message)
 

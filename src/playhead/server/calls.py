@@ -13,7 +13,7 @@ from playhead.gateway.playback import play
 from playhead.gateway.provider_client import ProviderClient
 from playhead.gateway.relay import relay
 from playhead.gateway.session import Incoming, Live, Reply
-from playhead.server.access import require
+from playhead.server.access import require, require_owner
 from playhead.server.host import Host
 from playhead.server.hosted import HostedSession
 from playhead.store.keys import Key
@@ -49,6 +49,7 @@ class Calls:
             key, session = await asyncio.to_thread(self._open, secret, replay_id)
         scope["state"]["key"] = key
         try:
+            require_owner(key, session.row.owner, "replay")
             received = await read_request(scope, receive, self._limit)
             incoming = received and provider_call(session.upstreams, path, scope, received)
             if not incoming:

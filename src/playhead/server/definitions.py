@@ -58,10 +58,12 @@ class Definitions:
         self._replays = replays
         self._tapes = tapes
 
-    def recording(self, runs: Runs, asked: api.NewRecording) -> api.RecordingMade:
+    def recording(self, runs: Runs, key: Key, asked: api.NewRecording) -> api.RecordingMade:
         self._check_has_provider(runs.project)
         info = new_run(asked.run)
-        row = self._insert(runs, Definition(live_after=-1, forwards=True, writes=info, kept=True))
+        row = self._insert(
+            runs, key, Definition(live_after=-1, forwards=True, writes=info, kept=True)
+        )
         urls = api.BaseUrls.of(row.id)
         return api.RecordingMade(row.id, info.run, row.expires_ns, urls, info.trace_id)
 
@@ -88,7 +90,7 @@ class Definitions:
         if asked.is_fork:
             tape = self._tapes.get(runs, found.pk, found.info, shape).tape
             definition, fork = self._forked(definition, tape, key, asked)
-        row = self._insert(runs, definition, found.pk)
+        row = self._insert(runs, key, definition, found.pk)
         return api.ReplayMade(
             row.id,
             found.info.run,
@@ -155,7 +157,9 @@ class Definitions:
             info.trace_id if kept else None,
         )
 
-    def _insert(self, runs: Runs, definition: Definition, reads_pk: int | None = None) -> ReplayRow:
+    def _insert(
+        self, runs: Runs, key: Key, definition: Definition, reads_pk: int | None = None
+    ) -> ReplayRow:
         encoded, shape = encode(definition), definition.shape
         steps, size = (shape.steps, shape.size) if shape else (0, 0)
         # A fork copies what it replays.
@@ -178,6 +182,7 @@ class Definitions:
                 size + steps * _TAPE_BYTES_PER_STEP,
                 own_bytes,
                 encoded,
+                key.id,
             )
             self._replays.insert(connection, row)
         return row

@@ -6,7 +6,7 @@ from collections import OrderedDict
 
 from playhead.core.limits import MIB
 from playhead.core.secrets import Masker
-from playhead.server.access import Access, require
+from playhead.server.access import Access, require, require_owner
 from playhead.server.definitions import Definitions, decode_definition
 from playhead.server.hosted import HostedSession, check_state
 from playhead.server.settings import Settings
@@ -74,6 +74,7 @@ class Host:
 
     def delete_replay(self, key: Key, replay_id: str) -> None:
         row = self.row(key, replay_id)
+        require_owner(key, row.owner, "replay")
         if row.definition and decode_definition(row.definition).kept:
             require(key, "full")
         self.replays.delete(row)

@@ -31,9 +31,9 @@ _ERROR_SCHEMA = {
 _ERRORS = {
     400: "The request is wrong, and the message says how.",
     401: "No key, or an unknown or revoked one.",
-    403: "The key's scope does not allow this.",
+    403: "The key's scope does not allow this, or another key began the run or replay.",
     404: "No such run or replay in the key's project.",
-    409: "A divergence, a call past the live point, a taken name or an ended run.",
+    409: "A divergence, a call past the live point, a taken name or step, or an ended run.",
     410: "Nothing is left to serve, or it was erased.",
     413: "Past a stated limit.",
     429: "A rate limit, or no room for a replay. See Retry-After.",

@@ -30,7 +30,7 @@ async def handle(host: Host, scope: Scope, receive: Receive, send: Send) -> None
 
 def _ingest(host: Host, key: Key, secret: str, body: bytes, signal: Signal, as_json: bool) -> bytes:
     batch = otlp.read_batch(body, signal, as_json, host.settings.limits)
-    added = host.spans.add(key.project, batch.spans, host.masker(key, secret))
+    added = host.spans.add(key.project, batch.spans, host.masker(key, secret), key)
     why = " ".join(filter(None, (batch.why, added.why)))
     return otlp.reply(signal, batch.rejected + added.rejected.total(), why, as_json)
 

@@ -12,6 +12,7 @@ from playhead.core.errors import UsageError
 from playhead.core.values import encode
 from playhead.gateway.session import Incoming
 from playhead.gateway.tool_routes import NextTool, ToolAnswer
+from playhead.server.access import require_owner
 from playhead.server.hosted import HostedSession
 from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
 from playhead.services import api
@@ -32,7 +33,7 @@ def create_replay(request: Request, data: api.NewReplay) -> api.ReplayMade:
 @post("/v1/recordings", guards=needs("full"), sync_to_thread=True)
 def create_recording(request: Request, data: api.NewRecording) -> api.RecordingMade:
     """Open a run whose base URLs forward to the project's providers."""
-    return host_of(request).definitions.recording(runs_of(request), data)
+    return host_of(request).definitions.recording(runs_of(request), key_of(request), data)
 
 
 @get(_REPLAY, guards=needs("read"), sync_to_thread=True)
@@ -115,6 +116,8 @@ def _session(request: Request, replay_id: str) -> HostedSession:
 
 
 def _act(request: Request, session: HostedSession, action: Callable[[], T]) -> T:
+    require_owner(key_of(request), session.row.owner, "replay")
+
     def with_key_masked() -> T:
         session.masker.learn("PLAYHEAD_API_KEY", request.state.secret)
         return action()

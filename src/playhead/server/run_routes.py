@@ -16,7 +16,7 @@ from playhead.core.names import LONGEST_NAME
 from playhead.core.secrets import Masker, is_key_variable
 from playhead.core.tape import Tape
 from playhead.dialects.fields import new_id
-from playhead.server.access import require
+from playhead.server.access import require_owner
 from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
 from playhead.services import api, blame, views
 from playhead.store.listing import Filter
@@ -62,7 +62,8 @@ def list_runs(
 def import_run(request: Request, body: bytes) -> Summary:
     """Add a tape file. If its outcome is `unknown`, the run stays open for more steps."""
     tape = _tape_in(request, body)
-    return runs_of(request).add(tape, _masker(request), ended=tape.info.outcome != "unknown")
+    ended = tape.info.outcome != "unknown"
+    return runs_of(request).add(tape, _masker(request), ended, key_of(request).id)
 
 
 @put(_RUN, operation_id="ReplaceRun", guards=needs("full"), sync_to_thread=True)
@@ -226,10 +227,8 @@ def _tape_in(request: Request, body: bytes) -> Tape:
 
 
 def _writable(request: Request, run: str, trace_id: str | None) -> Found:
-    runs, key = runs_of(request), key_of(request)
-    found = runs.find_to_write(run, trace_id)
-    if key.scope != "full" and not found.ended and runs.is_written_by_server(found):
-        require(key, "full")
+    found = runs_of(request).find_to_write(run, trace_id)
+    require_owner(key_of(request), found.owner, "run")
     return found
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 
 import msgspec
@@ -10,14 +10,15 @@ from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
 from playhead.core.calls import Record
-from playhead.core.errors import DamagedTape, RunEnded
+from playhead.core.errors import ApiError, DamagedTape, RunEnded
 from playhead.core.limits import Limits
 from playhead.core.secrets import Masker
 from playhead.dialects.pool import Pool
-from playhead.store.codec import Encoder
+from playhead.store.codec import Decoder, Encoder
 from playhead.store.database import Database
 from playhead.store.intake import CheckedDecoder
 from playhead.store.lines import Segment, read_segments
+from playhead.store.resending import is_same_step
 from playhead.store.runs import Found
 from playhead.store.schema import records, runs
 
@@ -51,7 +52,7 @@ class Appender:
         self._recent: OrderedDict[int, _Transcript] = OrderedDict()
 
     def append(self, run: Found, body: bytes, masker: Masker) -> None:
-        """All of the lines or none. One whose `n` is taken replaces that record."""
+        """All of the lines or none. One whose `n` is taken must be the same step again."""
         self._limits.check_steps(body.count(b"\n"))
         given = _by_number(body)
         with self._lock:
@@ -90,6 +91,7 @@ class Appender:
                     ) from error
                 if position >= stored or checked != old[position]:
                     changed[position] = checked
+            _check_resent(old, changed, {n: transcript.positions[n] for n in given})
             Segment(run.pk).write(connection, changed, stored)
         with self._lock:
             self._recent[run.pk] = transcript
@@ -99,6 +101,22 @@ class Appender:
     def forget(self) -> None:
         with self._lock:
             self._recent.clear()
+
+
+def _check_resent(
+    old: Sequence[bytes], changed: Mapping[int, bytes], given: Mapping[int, int]
+) -> None:
+    """`changed` has lines by position, and `given` the position of each `n` that was sent."""
+    resent = {at: n for n, at in given.items() if at < len(old) and at in changed}
+    before, after = Decoder(Pool()), Decoder(Pool())
+    for at in range(max(resent, default=-1) + 1):
+        stored, sent = before.record(old[at]), after.record(changed.get(at, old[at]))
+        if at in resent and not is_same_step(stored, sent):
+            message = (
+                f"The run already has another step with n = {resent[at]}, and a stored step is "
+                "never replaced. Give this one a new `n`."
+            )
+            raise ApiError(409, "step_taken", message)
 
 
 def _stored_lines(connection: Connection, run_pk: int) -> list[bytes]:

@@ -29,6 +29,11 @@ class Key(Struct, frozen=True):
     revoked_ns: int | None
 
 
+def may_change(key: Key, owner: str | None) -> bool:
+    """`owner` is the id of the key that began a run or a replay, if that is known."""
+    return key.scope == "full" or key.id == owner
+
+
 def key_digest(secret: str) -> bytes:
     # A key is long and random, so a quick digest protects it as well as a slow one.
     return hashlib.sha256(secret.encode(errors="replace")).digest()

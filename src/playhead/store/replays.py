@@ -44,6 +44,7 @@ class ReplayRow(NamedTuple):
     """Counted once for all the replays that read the same tape."""
     own_bytes: int
     definition: bytes
+    owner: str | None = None
     pk: int = 0
 
 

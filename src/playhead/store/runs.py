@@ -30,7 +30,7 @@ from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, dec
 from playhead.store.lines import Held, Segment, read_run
 from playhead.store.run_rows import decode_info, insert_run
 from playhead.store.schema import goldens, replays, runs, traces
-from playhead.store.spans.ingest import SpanStore
+from playhead.store.spans.ingest import SpanStore, spans_lock
 from playhead.store.whole_runs import WholeRun, insert_all
 from playhead.store.writer import Page, SpansAdded
 
@@ -42,6 +42,7 @@ class Found(NamedTuple):
     shape: Shape | None
     summary: Summary | None
     """Both are None while they may be out of date."""
+    owner: str | None
 
 
 class Runs:
@@ -62,11 +63,13 @@ class Runs:
         with self.database.begin() as connection:
             return OpenRun(self, self.insert(connection, info))
 
-    def add(self, tape: Tape, masker: Masker | None = None, ended: bool = True) -> Summary:
+    def add(
+        self, tape: Tape, masker: Masker | None = None, ended: bool = True, owner: str | None = None
+    ) -> Summary:
         """Store a whole run, or nothing."""
         whole = WholeRun(tape, masker)
         with self.database.begin() as connection:
-            whole.insert(connection, self.project, ended=ended)
+            whole.insert(connection, self.project, ended=ended, owner=owner)
         return whole.digest.summary
 
     def replace(self, tape: Tape, masker: Masker | None = None) -> Summary:
@@ -124,14 +127,20 @@ class Runs:
         """The run of that name, or the newest."""
         named = runs.c.name == removal.storable(name or "")
         columns = select(
-            runs.c.pk, runs.c.info, runs.c.ended, runs.c.settled, runs.c.shape, runs.c.summary
+            runs.c.pk,
+            runs.c.info,
+            runs.c.ended,
+            runs.c.settled,
+            runs.c.shape,
+            runs.c.summary,
+            runs.c.owner,
         )
         query = columns.where(self._listed if name is None else self._listed & named)
         with self.database.begin() as connection:
             if row := connection.execute(query.order_by(runs.c.pk.desc()).limit(1)).first():
                 shape = decode_shape(row.shape) if row.settled else None
                 summary = decode_summary(row.summary) if row.settled else None
-                return Found(row.pk, decode_info(row.info), row.ended, shape, summary)
+                return Found(row.pk, decode_info(row.info), row.ended, shape, summary, row.owner)
             newest = select(runs.c.name).where(self._listed).order_by(runs.c.pk.desc())
             raise RunNotFound(_not_found(name, connection.scalars(newest.limit(200)).all()))
 
@@ -147,9 +156,10 @@ class Runs:
                 traces.c.trace_id == trace_id.replace("-", ""),
             )
         )
+        order = runs.c.continues.is_not(None), runs.c.pk
         with self.database.begin() as connection:
-            name: str | None = connection.scalar(query.order_by(runs.c.pk).limit(1))
-            return name or connection.scalar(traced.order_by(traces.c.run_pk).limit(1))
+            name: str | None = connection.scalar(query.order_by(*order).limit(1))
+            return name or connection.scalar(traced.order_by(*order).limit(1))
 
     def find_to_write(self, name: str, trace_id: str | None = None) -> Found:
         """With `trace_id`, a later run that has taken the name is not mistaken for it."""
@@ -166,11 +176,6 @@ class Runs:
                     ) from None
             # A key that may only add runs must not be told the names of others.
             raise RunNotFound(f"There is no run {name!r}. POST /v1/runs begins one.") from None
-
-    def is_written_by_server(self, found: Found) -> bool:
-        writers = select(replays.c.pk).where(replays.c.writes_pk == found.pk).limit(1)
-        with self.database.begin() as connection:
-            return connection.scalar(writers) is not None
 
     def read(
         self, pk: int, info: RunInfo, pool: Pool, upto: Mapping[int, int] | None = None
@@ -235,7 +240,8 @@ class Runs:
 
     def set_golden(self, name: str, golden: bool) -> None:
         pk = self.find(name).pk
-        with self.database.alone() as connection:
+        # Spans that are on their way in must land before the mark, or see it.
+        with self.database.alone(spans_lock(self.project), "") as connection:
             connection.execute(goldens.delete().where(goldens.c.run_pk == pk))
             if golden:
                 still_there = select(runs.c.pk).where(runs.c.pk == pk)

@@ -34,8 +34,10 @@ class WholeRun:
         self.tape = tape
         self.digest = Digest.of(Held(tape, {0: len(lines)}, sum(map(len, lines))))
 
-    def insert(self, connection: Connection, project: str, *, ended: bool = True) -> int:
-        return insert_all(connection, project, [self], ended)[0]
+    def insert(
+        self, connection: Connection, project: str, *, ended: bool = True, owner: str | None = None
+    ) -> int:
+        return insert_all(connection, project, [self], ended, owner)[0]
 
     def replace(self, connection: Connection, project: str, pk: int, info: RunInfo) -> None:
         """The run `pk` stays golden if it was, and its first form is kept as `NAME.original`."""
@@ -56,10 +58,14 @@ class WholeRun:
 
 
 def insert_all(
-    connection: Connection, project: str, added: Sequence[WholeRun], ended: bool = True
+    connection: Connection,
+    project: str,
+    added: Sequence[WholeRun],
+    ended: bool = True,
+    owner: str | None = None,
 ) -> list[int]:
     """Many runs take no more statements than one."""
-    flags = {"ended": ended, "settled": ended, "draft": False}
+    flags = {"ended": ended, "settled": ended, "draft": False, "owner": owner}
     rows = [(run.tape.info, flags | run.digest.columns()) for run in added]
     by_pk = dict(zip(insert_runs(connection, project, rows), added, strict=True))
     write_runs(connection, {pk: run.lines for pk, run in by_pk.items()})

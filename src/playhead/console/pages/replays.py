@@ -28,6 +28,7 @@ from playhead.server.hosted import HostedSession
 from playhead.server.replay_routes import status_of
 from playhead.server.routing import host_of, key_of, needs, runs_of
 from playhead.services import api
+from playhead.store.keys import may_change
 
 _REPLAY = "/replays/{replay_id:str}"
 
@@ -75,13 +76,16 @@ def replay_page(request: Request, replay_id: str) -> Html:
     session = _session(request, replay_id)
     definition = session.definition
     tape, seed = session.replay.tape, sessions.secret_of(request)
-    ticket = host_of(request).access.ticket(key_of(request), session.row, seed)
+    key, snippets = key_of(request), None
+    if may_change(key, session.row.owner):
+        ticket = host_of(request).access.ticket(key, session.row, seed)
+        snippets = lines.replay_snippets(origin_of(request), replay_id, ticket)
     return page(
         request,
         "replay.html",
         tape=tape,
         timeline=timeline_of(tape),
-        snippets=lines.replay_snippets(origin_of(request), replay_id, ticket),
+        snippets=snippets,
         command=lines.replay_command(
             tape.info.run, definition.mode == "loose", definition.volatile
         ),

@@ -20,11 +20,13 @@ from playhead.core.spans import Span
 from playhead.dialects.pool import Pool
 from playhead.store import removal
 from playhead.store.database import Database
+from playhead.store.keys import Key
 from playhead.store.lines import read_segments
 from playhead.store.schema import runs, traces
 from playhead.store.spans.routing import Home, Route, named_by, own_home
-from playhead.store.spans.rows import Ingested, Item, Places, Run, SpanRows, has_step
+from playhead.store.spans.rows import Ingested, Item, Places, SpanRows, has_step
 from playhead.store.spans.sightings import Header, Transcript, header_of, read_header
+from playhead.store.spans.targets import Run, Targets
 
 # SQLite has one writer, and replays wait for it too.
 _SPANS_PER_COMMIT = 256
@@ -59,6 +61,10 @@ def _masked(header: Header, masker: Masker) -> Header:
     return header
 
 
+def spans_lock(project: str) -> str:
+    return f"spans of {project}"
+
+
 class SpanStore:
     def __init__(self, database: Database, limits: Limits) -> None:
         self._database = database
@@ -69,7 +75,9 @@ class SpanStore:
         self._settings = Pool()
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
 
-    def add(self, project: str, spans: Sequence[Span], masker: Masker) -> Ingested:
+    def add(
+        self, project: str, spans: Sequence[Span], masker: Masker, key: Key | None = None
+    ) -> Ingested:
         """When it returns, the spans are committed. After a failure, send them all again."""
         done = Ingested(set(), Counter(), {})
         for at in range(0, len(spans), _SPANS_PER_COMMIT):
@@ -77,9 +85,9 @@ class SpanStore:
             items = [(_masked(header_of(span), masker), span.content) for span in batch]
             with self._lock:
                 try:
-                    with self._database.alone(f"spans of {project}") as connection:
+                    with self._database.alone(spans_lock(project)) as connection:
                         removal.hold_off_erasures(connection)
-                        self._add(SpanRows(connection, project, masker, done), items)
+                        self._add(SpanRows(connection, project, masker, done, key), items)
                 except BaseException:
                     # They have counted lines that were never stored.
                     self._forget(everything=True)
@@ -104,36 +112,37 @@ class SpanStore:
             self._settings = Pool()
 
     def _add(self, rows: SpanRows, items: Sequence[Item], may_move: bool = True) -> None:
+        stored = rows.homes_of({header.trace_id for header, _ in items})
+        items = rows.without_repeats(items)
         by_trace: defaultdict[str, list[Item]] = defaultdict(list)
         named: defaultdict[str, set[Home]] = defaultdict(set)
         for item in items:
             by_trace[item[0].trace_id].append(item)
             if home := named_by(item[0]):
                 named[item[0].trace_id].add(home)
-        stored = rows.homes_of(by_trace.keys())
         homes = chain(*named.values(), *stored.values(), map(own_home, by_trace))
-        known = rows.runs_named({home.name for home in homes})
-        taken = {name for name, run in known.items() if run.epoch is None}
+        targets = rows.targets({home.name for home in homes})
         by_run: defaultdict[str, list[Item]] = defaultdict(list)
         leaving: defaultdict[int, set[str]] = defaultdict(set)
         places = Places({}, [])
         for trace, theirs in by_trace.items():
             held = stored.get(trace, {})
-            route = Route(trace, held, rows.free_homes(named[trace], taken, trace))
+            route = Route(trace, held, rows.free_homes(named[trace], targets.taken, trace))
             for home in self._route(rows, route, theirs, held, by_run, places):
-                leaving[held[home]].add(trace)
+                for pk in held[home]:
+                    leaving[pk].add(trace)
         if leaving and may_move:
             moved = [each for pk, gone in leaving.items() for each in rows.take_out(pk, gone)]
             self._add(rows, [*moved, *items], may_move=False)
             return
-        self._append(rows, rows.admitted(by_run, taken), known, stored, places)
+        self._append(rows, rows.admitted(by_run), targets, stored, places)
 
     @staticmethod
     def _route(
         rows: SpanRows,
         route: Route,
         items: list[Item],
-        held: dict[Home, int],
+        held: dict[Home, list[int]],
         by_run: defaultdict[str, list[Item]],
         places: Places,
     ) -> Collection[Home]:
@@ -150,17 +159,18 @@ class SpanStore:
                 places.spans.append((header.trace_id, header.span_id, home.name))
         if route.outgrown or not settled or route.own not in held:
             return route.outgrown
-        return [route.own] if rows.has_spans_under(held[route.own], settled) else []
+        must_move = any(rows.has_spans_under(pk, settled) for pk in held[route.own])
+        return [route.own] if must_move else []
 
     def _append(
         self,
         rows: SpanRows,
         by_run: dict[str, list[Item]],
-        known: dict[str, Run],
-        stored: dict[str, dict[Home, int]],
+        targets: Targets,
+        stored: dict[str, dict[Home, list[int]]],
         places: Places,
     ) -> None:
-        created = rows.create({name: items for name, items in by_run.items() if name not in known})
+        known, created = targets.known, rows.create(by_run, targets)
         lines: list[dict[str, Any]] = []
         links: dict[tuple[str, int], tuple[int, bool]] = {}
         grown: dict[int, bool] = {}
@@ -176,7 +186,7 @@ class SpanStore:
                 for at, line in enumerate(added, opened.transcript.count - len(added))
             ]
             for header, _ in items:
-                if run.pk not in stored.get(header.trace_id, {}).values():
+                if run.pk not in chain(*stored.get(header.trace_id, {}).values()):
                     links[header.trace_id, run.pk] = places.ranks[header.trace_id, name], stepped
             if added:
                 rows.done.runs.add(run.pk)
@@ -190,7 +200,7 @@ class SpanStore:
         if opened is None or opened.epoch != run.epoch:
             self._size -= opened.size if opened else 0
             transcript = Transcript(self._settings.sharing_settings(), rows.masker, self._limits)
-            opened = self._open[run.pk] = _Open(run.epoch or 0, set(), transcript)
+            opened = self._open[run.pk] = _Open(run.epoch, set(), transcript)
             if not is_new:
                 self._reopen(rows, run, opened, max(header.start_ns for header, _ in items))
         self._open.move_to_end(run.pk)

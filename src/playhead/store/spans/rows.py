@@ -2,10 +2,10 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, case, false, select, text
 
 from playhead.core.calls import Ancestor, Origin, Record, RunInfo
 from playhead.core.errors import RunErased
@@ -14,11 +14,21 @@ from playhead.core.secrets import Masker
 from playhead.core.spans import Content, ForkMark
 from playhead.dialects.pool import Pool
 from playhead.store import removal
+from playhead.store.keys import Key
 from playhead.store.lines import Segment, read_segments
 from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
 from playhead.store.schema import records, runs, span_homes, traces
 from playhead.store.spans.routing import Home
 from playhead.store.spans.sightings import Header, Transcript, read_header, read_sightings
+from playhead.store.spans.targets import (
+    IS_GOLDEN,
+    SESSION_NAME,
+    Run,
+    Targets,
+    find_targets,
+    free_later_name,
+    is_foreign,
+)
 
 Item: TypeAlias = tuple[Header, Content | Record | None]
 
@@ -41,12 +51,6 @@ class Ingested(NamedTuple):
         return " ".join([*causes, *list(self.warnings.values())[:3]])
 
 
-class Run(NamedTuple):
-    pk: int
-    epoch: int | None
-    """None for a run that is not built from spans."""
-
-
 class Places(NamedTuple):
     ranks: dict[tuple[str, str], int]
     """By trace and run, of the attribute that named the run."""
@@ -60,31 +64,53 @@ def has_step(items: Iterable[Item]) -> bool:
 
 class SpanRows:
     def __init__(
-        self, connection: Connection, project: str, masker: Masker, done: Ingested
+        self, connection: Connection, project: str, masker: Masker, done: Ingested, key: Key | None
     ) -> None:
         self.connection = connection
         self.masker = masker
         self.done = done
         self._project = project
+        self._key = key
+        self._owner = key.id if key else None
+        self._closed_holders: set[int] = set()
+        self._foreign_traces: set[str] = set()
 
-    def homes_of(self, trace_ids: Collection[str]) -> dict[str, dict[Home, int]]:
-        """By trace, the runs that hold its spans, each with its key."""
-        query = select(traces.c.trace_id, traces.c.rank, runs.c.name, runs.c.pk).join(runs)
-        query = query.where(
-            traces.c.project == self._project,
-            traces.c.trace_id.in_(trace_ids),
-            traces.c.rank.is_not(None),
-        )
-        homes: defaultdict[str, dict[Home, int]] = defaultdict(dict)
-        for trace_id, rank, name, pk in self.connection.execute(query):
-            homes[trace_id][Home(rank, name)] = pk
+    def homes_of(self, trace_ids: Collection[str]) -> dict[str, dict[Home, list[int]]]:
+        """By trace, the homes of its spans, each with those of its runs that may be changed."""
+        query = select(
+            traces.c.trace_id,
+            traces.c.rank,
+            SESSION_NAME.label("name"),
+            runs.c.pk,
+            runs.c.draft,
+            runs.c.owner,
+            IS_GOLDEN,
+        ).join_from(traces, runs)
+        query = query.where(traces.c.project == self._project, traces.c.trace_id.in_(trace_ids))
+        homes: defaultdict[str, dict[Home, list[int]]] = defaultdict(dict)
+        for row in self.connection.execute(query):
+            if foreign := is_foreign(self._key, row):
+                self._foreign_traces.add(row.trace_id)
+            if row.rank is not None:
+                changeable = homes[row.trace_id].setdefault(Home(row.rank, row.name), [])
+                if foreign or row.is_golden:
+                    self._closed_holders.add(row.pk)
+                else:
+                    changeable.append(row.pk)
         return dict(homes)
 
-    def runs_named(self, names: Collection[str]) -> dict[str, Run]:
-        query = select(runs.c.name, runs.c.pk, runs.c.span_epoch).where(
-            runs.c.project == self._project, runs.c.name.in_(names)
+    def without_repeats(self, items: Sequence[Item]) -> list[Item]:
+        """After `homes_of`, leaves out the spans that a run which cannot change has already."""
+        held = {each.key for pk in self._closed_holders for each in self._headers(pk)}
+        return [item for item in items if item[0].key not in held]
+
+    def targets(self, names: Collection[str]) -> Targets:
+        return find_targets(self.connection, self._project, self._key, names)
+
+    def _headers(self, pk: int) -> Iterator[Header]:
+        return (
+            read_header(line) for _, lines in read_segments(self.connection, pk) for line in lines
         )
-        return {name: Run(pk, epoch) for name, pk, epoch in self.connection.execute(query)}
 
     def free_homes(self, named: set[Home], taken: Collection[str], trace_id: str) -> set[Home]:
         clashing = {home for home in named if home.name in taken}
@@ -98,7 +124,7 @@ class SpanRows:
     def placed(self, headers: Sequence[Header]) -> dict[str, str]:
         """The runs of these spans of one trace, and of their parents, where they have one."""
         ids = {each for header in headers for each in (header.span_id, header.parent_id)}
-        query = select(span_homes.c.span_id, runs.c.name).join(runs)
+        query = select(span_homes.c.span_id, SESSION_NAME).join_from(span_homes, runs)
         query = query.where(
             span_homes.c.trace_id == headers[0].trace_id, runs.c.project == self._project
         )
@@ -108,10 +134,9 @@ class SpanRows:
         return dict(self.connection.execute(query).all())
 
     def has_spans_under(self, pk: int, span_ids: set[str]) -> bool:
-        lines = (line for _, lines in read_segments(self.connection, pk) for line in lines)
         return any(
             not span_ids.isdisjoint((header.span_id, header.parent_id))
-            for header in map(read_header, lines)
+            for header in self._headers(pk)
         )
 
     def write_places(self, places: Places, kept: Collection[str], known: Mapping[str, Run]) -> None:
@@ -123,13 +148,8 @@ class SpanRows:
         if rows:
             self.connection.execute(_PLACE, rows)
 
-    def admitted(
-        self, by_run: dict[str, list[Item]], taken: Collection[str]
-    ) -> dict[str, list[Item]]:
-        """Leaves out the spans of what was erased, and those whose run's name is another's."""
-        for name in [name for name in by_run if name in taken]:
-            why = f"a run that was not built from spans has the name {name!r}"
-            self.done.rejected[why] += len(by_run.pop(name))
+    def admitted(self, by_run: dict[str, list[Item]]) -> dict[str, list[Item]]:
+        """Leaves out the spans of what was erased."""
         if not removal.has_erasures(self.connection, self._project):
             return by_run
         ids = {name: traced_run_id(name) for name in by_run}
@@ -148,28 +168,51 @@ class SpanRows:
 
     def _refuse(self, items: list[Item]) -> None:
         # The later spans of these traces may name no session, and must not make a run either.
-        removal.erase_traces(self.connection, self._project, {each.trace_id for each, _ in items})
+        ours = {each.trace_id for each, _ in items} - self._foreign_traces
+        removal.erase_traces(self.connection, self._project, ours)
         self.done.rejected[_ERASED] += len(items)
 
-    def create(self, by_run: Mapping[str, list[Item]]) -> dict[str, Run]:
+    def create(self, by_run: Mapping[str, list[Item]], targets: Targets) -> dict[str, Run]:
+        """The runs that these sessions lack, by the session's name."""
         rows, created = {}, {}
-        for name, items in by_run.items():
-            # The start and the outcome are derived on reading, as the steps are.
-            info = RunInfo(name, traced_run_id(name), 0)
-            is_draft = not has_step(items)
-            flags = {"ended": True, "draft": is_draft, "settled": is_draft, "span_epoch": 0}
+        for session, items in by_run.items():
+            if session in targets.known:
+                continue
+            name, is_later = session, session in targets.closed
+            if is_later:
+                reserved = {*by_run, *targets.later_names.values()}
+                name = free_later_name(self.connection, self._project, session, reserved)
+                targets.later_names[session] = name
+            # The start and the outcome are derived on reading, as the steps are. A later run has
+            # its session's id, so that an erasure finds it.
+            info = RunInfo(name, traced_run_id(session), 0)
+            is_draft = not (is_later or has_step(items))
+            flags = {
+                "ended": True,
+                "draft": is_draft,
+                "settled": is_draft,
+                "span_epoch": 0,
+                "owner": None if is_draft else self._owner,
+                "continues": session if is_later else None,
+            }
             mark = next((each.fork for each, _ in items if each.fork), None)
             if mark is None:
-                rows[name] = run_row(self._project, info, info.trace_id) | flags
+                rows[session] = run_row(self._project, info, info.trace_id) | flags
                 continue
             try:
                 info = RunInfo(info.run, info.trace_id, 0, fork=self._origin(mark))
-                created[name] = Run(insert_run(self.connection, self._project, info, flags), 0)
+                created[session] = Run(insert_run(self.connection, self._project, info, flags), 0)
             except RunErased:
                 self._refuse(items)
         if rows:
             inserted = self.connection.execute(NEW_RUNS, list(rows.values()))
-            created |= {name: Run(pk, 0) for name, pk in inserted}
+            pks = {name: int(pk) for name, pk in inserted}
+            created |= {session: Run(pks[row["name"]], 0) for session, row in rows.items()}
+        for session in by_run.keys() & targets.later_names.keys():
+            self.done.warnings[session] = (
+                f"The run {session!r} is golden or has another source, so its later spans are in"
+                f" {targets.later_names[session]!r}."
+            )
         return created
 
     def _origin(self, mark: ForkMark) -> Origin:
@@ -207,7 +250,7 @@ class SpanRows:
             connection.execute(
                 table.delete().where(table.c.run_pk == pk, table.c.trace_id.in_(trace_ids))
             )
-        is_draft = not has_step(staying)
+        is_draft = false() if has_step(staying) else runs.c.continues.is_(None)
         connection.execute(
             runs.update()
             .where(runs.c.pk == pk)
@@ -219,7 +262,7 @@ class SpanRows:
 
     def take_over(self, run: Run) -> int:
         """Turn any other process away from the segment that it has open. Gives the new epoch."""
-        epoch = (run.epoch or 0) + 1
+        epoch = run.epoch + 1
         self.connection.execute(runs.update().where(runs.c.pk == run.pk).values(span_epoch=epoch))
         return epoch
 
@@ -246,8 +289,8 @@ class SpanRows:
         if rows:
             execute(traces.insert(), rows)
         if stepped_runs := [pk for pk, stepped in grown.items() if stepped]:
-            execute(
-                runs.update().where(runs.c.pk.in_(stepped_runs)).values(draft=False, settled=False)
-            )
+            owner = case((runs.c.draft, self._owner), else_=runs.c.owner)
+            stepped = runs.update().where(runs.c.pk.in_(stepped_runs))
+            execute(stepped.values(draft=False, settled=False, owner=owner))
         if others := [pk for pk, stepped in grown.items() if not stepped]:
             execute(runs.update().where(runs.c.pk.in_(others)).values(settled=runs.c.draft))
