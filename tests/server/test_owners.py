@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+import playhead
 from tests.server.caller import ASK, SUNNY, verdict, with_header
 from tests.server.console.visitor import Visitor, exported_by, snippets_of
 from tests.server.test_access import LIVE_CALL, REWRITE, TOOL
 from tests.server.test_spans import export, one_call
 from tests.support.spans import chat_span, said, span, traces, weather_trace
-from tests.support.wire import CHAT, chat, command, says, steps
+from tests.support.wire import CHAT, chat, command, says, send, steps
 
 FORBIDDEN = (403, "forbidden")
 MARKER = b"[playhead-secret:TOKEN]"
@@ -174,3 +175,17 @@ def test_a_removed_run_with_no_descendants_can_still_be_erased(team):
     team.call("DELETE", "/v1/runs/weather")
     assert team.erase("weather") == ["weather"]
     assert verdict(team.call("POST", "/v1/runs", tape)) == (410, "run_erased")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_recorder_masks_its_own_steps_when_it_learns_a_key(local, steady, monkeypatch, stream):
+    monkeypatch.setenv("PLAYHEAD_URL", local.server.url)
+    monkeypatch.setenv("PLAYHEAD_API_KEY", local.with_scope("ingest").key)
+    secret = "q7Zk2Lw9Xv4Bn8Rt5Yh3Jm6Pd1Fs0Gc"
+    with playhead.record("run"):
+        for history in ([secret], [secret, "and?"]):
+            send(chat(*history, stream=stream))
+        assert secret.encode() in local.export("run")
+        send(chat("last"), headers={"authorization": f"Bearer {secret}"})
+    assert len(local.steps("run")) == 3
+    assert secret not in repr(local.steps("run", "request", "response"))

@@ -44,13 +44,13 @@ PAGES = [
 
 def test_who_may_see_and_do_what(local, join):
     local.record()
-    revoked = local.with_scope("full")
+    revoked, reader = local.with_scope("full"), local.with_scope("read")
     visitors = {
         "nobody": Visitor(local.server),
         "key as cookie": replace(Visitor.of(local), cookie=f"x={local.key}").at(local.server),
         "revoked": Visitor.of(revoked),
         "foreign": Visitor.of(join(local.server)),
-        "read": Visitor.of(local.with_scope("read")),
+        "read": Visitor.of(reader),
         "full": Visitor.of(local),
     }
     local.server.revoke(revoked.key)
@@ -59,7 +59,7 @@ def test_who_may_see_and_do_what(local, join):
     def status(visitor, route, fields):
         method, path = route.split(" ")
         path = path.format(
-            replay="{replay}" in path and local.replay(),
+            replay="{replay}" in path and reader.replay(),
             kept="{kept}" in path and local.replay(**SUNNY, save=True),
             key="{key}" in path and local.with_scope("read").key[:13],
         )
