@@ -1,7 +1,6 @@
 """Only the key that began a run or a replay, or a full key, changes it. A golden run is fixed."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -152,10 +151,10 @@ def test_an_erased_session_id_does_not_delete_another_keys_trace(team):
     assert team.names() == [f"trace:{first[0]['traceId']}"]
 
 
-def test_an_import_leaves_a_golden_run_alone_until_it_is_ordinary_again():
+def test_an_import_leaves_a_golden_run_alone_until_it_is_ordinary_again(tmp_path):
     def load(*spans):
-        Path("spans.json").write_text(json.dumps(traces(*spans)))
-        assert command("import", "spans.json").status == 0
+        (tmp_path / "spans.json").write_text(json.dumps(traces(*spans)))
+        assert command("import", str(tmp_path / "spans.json")).status == 0
 
     first = weather_trace("s")
     load(*first)
