@@ -12,7 +12,8 @@ def ask(messages):
     address, _, path = os.environ["OPENAI_BASE_URL"].removeprefix("http://").partition("/")
     host, port = address.split(":")
     model = os.environ.get("MODEL", "gpt-4o-mini")
-    body = repr({"model": model, "messages": messages}).replace("'", '"')
+    limit = {"max_tokens": int(os.environ["MAX_TOKENS"])} if "MAX_TOKENS" in os.environ else {}
+    body = repr({"model": model, "messages": messages, **limit}).replace("'", '"')
     with socket.create_connection((host, int(port))) as connection:
         head = f"POST /{path}/chat/completions HTTP/1.1\r\nhost: {address}\r\nconnection: close"
         connection.sendall(f"{head}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())

@@ -16,6 +16,8 @@ from tests.support.talk import Chat
 from tests.support.team_server import PLAYHEAD, TeamServer
 from tests.support.wire import chat, command, record, steps, streams, user
 
+# What gpt-4o-mini charges for its longest answer to a short question.
+MOST_USD = 0.01
 ROOMY = "--max-calls", 200
 NOT_WRONG = "--check", "sh -c '! grep -q wrong'"
 SDK_AGENT = """
@@ -242,7 +244,7 @@ def test_an_agent_that_runs_out_of_time_has_failed(bad):
 
 
 @pytest.mark.parametrize("jobs", [1, 4])
-@pytest.mark.parametrize("cap", [("--max-calls", 9), ("--max-cost", 9.5 * CALL_USD)])
+@pytest.mark.parametrize("cap", [("--max-calls", 9), ("--max-cost", 8.5 * CALL_USD + MOST_USD)])
 def test_the_cap_stops_agents_that_never_end(bad, cap, jobs):
     # A slow answer keeps the calls of the other trials in flight.
     bad.play = lambda turn: Reply([0.02, answer("more").body])
@@ -268,7 +270,7 @@ def test_the_cap_covers_earlier_trials_and_a_higher_one_goes_on(bad):
 @pytest.mark.parametrize("usage", [None, {"prompt_tokens": 0, "completion_tokens": 0}])
 def test_an_answer_without_usage_is_not_free(bad, usage):
     bad.play = lambda turn: answer("more", usage=usage)
-    found = blame("bad", "--max-cost", 5.5 * CALL_USD, "--json").json
+    found = blame("bad", "--max-cost", 5.5 * MOST_USD, "--json").json
     assert (len(bad.requests), found["cost_usd"]) == (5, None)
 
 
@@ -328,8 +330,8 @@ def test_a_search_resumes_after_kill_9(bad):
     with subprocess.Popen([PLAYHEAD, "blame", "bad", *map(str, (*ROOMY, *AGENT))]) as search:
         assert search.wait() == -signal.SIGKILL
     release.set()
-    # The call that was in flight is in no store.
-    assert resumed_without_the_last_trial()["live_calls"] == len(bad.requests) - 1
+    # The call that was in flight is in no store, and counts all the same.
+    assert resumed_without_the_last_trial()["live_calls"] == len(bad.requests)
 
 
 def test_on_a_server(bad, monkeypatch, tmp_path):

@@ -206,15 +206,83 @@ def test_a_queued_answer_is_waited_for(steady):
     assert (tried()["replay"]["output"], steady.requests[-1].path) == ("hi", "/v1/responses/resp_1")
 
 
-def test_spending_past_the_cap_stops_the_rest(steady):
+def spent_in_all(printed):
+    calls, usd = re.search(
+        r"spent in all: (\d+) live calls? and \D+([\d.]+)\.", printed.err
+    ).groups()
+    return int(calls), float(usd)
+
+
+@pytest.mark.parametrize(
+    ("model", "limit", "cap", "fit"),
+    [
+        ("openai-chat:gpt-4o", [], 0.4, 2),
+        ("openai-chat:gpt-4o", ["--max-tokens=8000"], 0.2, 2),
+        ("openai-responses:gpt-4o", ["--max-tokens=8000"], 0.2, 2),
+        ("claude-haiku-4-5", ["--max-tokens=8000"], 0.14, 3),
+        ("gemini:gemini-2.5-flash", ["--max-tokens=8000"], 0.07, 3),
+    ],
+)
+def test_long_answers_stay_under_the_cap_and_all_is_reported(steady, model, limit, cap, fit):
+    record(*(chat(str(number)) for number in range(10)))
+    steady.requests.clear()
+    steady.long_answers = True
+
+    printed = command("try", "run", "run", f"--model={model}", *limit, f"--max-cost={cap}")
+
+    runs = [run for run in command("runs", "--json").json["runs"] if run["run"] != "run"]
+    cost = sum(run["cost_usd"] for run in runs)
+    assert (printed.status, len(steady.requests), cap / 2 < cost <= cap) == (2, fit, True)
+    assert spent_in_all(printed) == (fit, pytest.approx(cost, abs=1e-4))
+
+
+PDF = {"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}
+PHOTO = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "file:a.png"}}]}
+
+
+@pytest.mark.parametrize(
+    ("body", "needed"),
+    [
+        (chat("q"), "0.17"),
+        (chat("q", max_tokens=1000, n=8), "0.09"),
+        (chat("q" * 40_000, max_tokens=1), "0.11"),
+        (chat(PHOTO, max_tokens=1), "0.13"),
+        (chat(PDF, max_tokens=1), "0.33"),
+        (chat("q", model="home-made"), "3.29"),
+    ],
+)
+def test_a_refusal_names_the_cap_that_would_do(steady, body, needed):
+    steady.standing_reply = json_reply(json.loads(says("hi").body) | {"model": body["model"]})
+    record(body)
+    refused = command("try", "run", "--max-cost=0.05")
+    assert (refused.status, len(steady.requests)) == (2, 1)
+    assert f"needs a cap of ${needed}," in refused.err
+    assert command("try", "run", f"--max-cost={needed}").status == 0
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", "gpt-4.1", "gpt-5", "o3", "gemini-2.5-pro", "mine"])
+def test_the_default_cap_allows_a_run_with_no_output_limit(steady, model):
+    record(*(chat(str(number)) for number in range(12)))
+    printed = command("try", "run", f"--model={model}")
+    assert (printed.status, spent_in_all(printed)[0]) == (0, 12)
+
+
+def test_a_step_that_failed_is_paid_for(steady):
+    record(chat("q"))
+    steady.script(Reply([b"{"], drop=True))
+    printed = command("try", "run")
+    assert (printed.status, spent_in_all(printed)) == (1, (1, pytest.approx(0.1665, abs=1e-3)))
+
+
+def test_a_provider_that_bills_past_the_limits_is_sent_no_more(steady):
     record(*(chat(str(number)) for number in range(20)))
     usage = {"prompt_tokens": 10**6, "completion_tokens": 1}
     steady.standing_reply = json_reply(json.loads(says("dear").body) | {"usage": usage})
 
     printed = command("try", "run", "--max-cost=1")
 
-    assert "8 of the 20 steps are saved" in " ".join(printed.err.split())
-    assert (printed.status, len(steady.requests)) == (2, 28)
+    assert "6 of the 20 steps are saved" in " ".join(printed.err.split())
+    assert (printed.status, len(steady.requests), spent_in_all(printed)) == (2, 26, (6, 15))
 
 
 @pytest.mark.parametrize(

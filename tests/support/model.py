@@ -32,6 +32,8 @@ class Answer:
 @dataclass
 class Model:
     sampling: bool
+    length: int = 0
+    """In tokens, to which a text is padded."""
 
     def answer(self, turns, tools):
         """Answer a conversation of `UserText` and `ToolResult`, given the tools' names."""
@@ -49,6 +51,7 @@ class Model:
         return self._say(f"You said: {question}")
 
     def _say(self, text):
+        text += " and" * (self.length - count_tokens(text))
         return Answer(f"{text} {_random_word()}" if self.sampling else text)
 
 

@@ -1,5 +1,6 @@
 """A stand-in for OpenAI, Anthropic and Gemini on a loopback socket."""
 
+import re
 import threading
 from collections import deque
 from functools import partial
@@ -13,6 +14,11 @@ from .server import Server
 
 __all__ = ["Provider", "Reply"]
 
+_OUTPUT_LIMIT = re.compile(rb'"max_?(?:completion_|output_?)?tokens": ?(\d+)', re.IGNORECASE)
+_OWN_LIMIT = 16_384
+# The wire formats count the JSON around a text too.
+_FRAMING = 100
+
 
 class Provider:
     """Sends scripted replies while it has any, and otherwise answers as a small model.
@@ -24,6 +30,8 @@ class Provider:
         self.requests = []
         self.standing_reply = None
         """If set, what every request gets once the script has run out."""
+        self.long_answers = False
+        """If set, a text uses nearly all of the request's output limit, or of the model's."""
         self._scripted = deque()
         self._lock = threading.Lock()
         self._model = Model(sampling)
@@ -66,6 +74,10 @@ class Provider:
             return self.standing_reply or self._dispatch(request)
 
     def _dispatch(self, request):
+        self._model.length = 0
+        if self.long_answers:
+            limit = _OUTPUT_LIMIT.search(request.body)
+            self._model.length = (int(limit[1]) if limit else _OWN_LIMIT) - _FRAMING
         for method, ending, handle, error in self._routes():
             if request.method != method or not request.route.endswith(ending):
                 continue

@@ -11,7 +11,7 @@ from playhead.core.rates import Rate
 from playhead.core.tape import ModelStep
 from playhead.core.values import printable
 from playhead.core.wording import step_name
-from playhead.gateway.budget import Budget
+from playhead.gateway.budget import Budget, spending
 from playhead.services.blame.lab import Lab, Result, Stop
 from playhead.services.blame.sampling import Samples
 from playhead.services.blame.searching import Blame, Blaming, Decision
@@ -63,8 +63,9 @@ def announce(lab: Lab, budget: Budget) -> None:
 
 def announce_resuming(blaming: Blaming) -> None:
     if earlier := len(blaming.evidence.tried):
+        spent = spending(blaming.budget.spent)
         say(
-            f"resuming from {count(earlier, 'stored trial')}. Their {_spent(blaming.budget)} count"
+            f"resuming from {count(earlier, 'stored trial')}. Their {spent} count"
             " towards the cap. If the agent or the check has changed since, add --fresh."
         )
 
@@ -76,7 +77,7 @@ def print_progress(result: Result, budget: Budget, more: str = "") -> None:
     what = what if order.asked.live else "the whole replay"
     ended = f"not counted: {reason}" if passed is None else "succeeded." if passed else "failed."
     say(
-        f"{result.run}, {what}, {ended} So far {_spent(budget)}{more}.",
+        f"{result.run}, {what}, {ended} So far {spending(budget.spent)}{more}.",
         "yellow" if passed is None else "",
     )
 
@@ -185,12 +186,6 @@ def _totals(found: Blame | Samples) -> str:
     uncounted = f" and {len(found.uncounted)} not counted" if found.uncounted else ""
     calls, cost = count(found.live_calls, "live call"), dollars(found.cost_usd, "unknown cost")
     return f"{count(found.trials, 'trial')}{uncounted}, {calls}, {cost}."
-
-
-def _spent(budget: Budget) -> str:
-    spent = budget.spent
-    guess = "an estimated " if spent.estimated else ""
-    return f"{count(spent.calls, 'live call')} and {guess}{dollars(spent.usd)}"
 
 
 def _steps(first: int, last: int, lead: str = "") -> str:

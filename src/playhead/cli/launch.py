@@ -15,7 +15,7 @@ from playhead.core.errors import UsageError
 from playhead.core.gaps import gaps_of
 from playhead.gateway.memory import allow_many_connections, keep_large_buffers
 from playhead.services.agent_run import AgentRun
-from playhead.services.children import environment_with, exit_code
+from playhead.services.process import Process, exit_code
 
 MISMATCH_STATUS = 3
 
@@ -38,7 +38,6 @@ def when_stopped(act: Callable[[int], object]) -> Iterator[None]:
 
 
 def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
-    environment = environment_with(agent_run.variables)
     if lacks := gaps_of(agent_run.tape):
         from playhead.cli.terminal import say
 
@@ -46,16 +45,16 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
             say(str(lack), "yellow")
     signals = _Signals()
     try:
-        # Descriptors that the shell passed on are the agent's. Playhead's own are not inherited.
-        agent = subprocess.Popen(command, env=environment, close_fds=False)
-    except OSError as error:
+        agent = Process(command, agent_run.variables)
+    except UsageError:
         agent_run.abandon()
-        raise UsageError(f"Cannot run {command[0]!r}: {error.strerror}.") from error
-    signals.pass_to(agent)
+        raise
+    signals.pass_to(agent.child)
     _load_behind_agent(agent_run)
     from playhead.cli.summaries import print_report
 
-    status = agent.wait()
+    status = agent.child.wait()
+    agent.release()
     outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
     report = agent_run.finish(outcome)
     print_report(report, interrupted=signals.stopped)

@@ -20,7 +20,9 @@ from playhead.cli.terminal import (
     table,
 )
 from playhead.cli.word_diff import side_by_side
+from playhead.core.calls import Spent
 from playhead.core.values import as_text, printable
+from playhead.gateway.budget import spending
 from playhead.services.playground.batch import Tried
 from playhead.services.playground.results import Side, StepResult, TryResult
 
@@ -40,6 +42,10 @@ def progress() -> Iterator[Callable[[int, int], None]]:
                 say(f"sending {count(total, 'step')}.")
 
         yield advance
+
+
+def print_spent(spent: Spent) -> None:
+    say(f"spent in all: {spending(spent)}.")
 
 
 def print_tries(tries: Sequence[Tried], with_results: bool) -> None:

@@ -55,9 +55,7 @@ def try_runs(
     ] = False,
     max_cost: Annotated[
         float | None,
-        typer.Option(
-            min=0, metavar="USD", help="The cap on the estimate for all of it; 10 by default."
-        ),
+        typer.Option(min=0, metavar="USD", help="The cap on what all of it costs; 10 by default."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -68,7 +66,7 @@ def try_runs(
     playhead try run-1 run-2 --model gpt-4o-mini --model anthropic:claude-haiku-4-5
     """
     from playhead.cli.terminal import exit_status
-    from playhead.cli.try_listing import print_tries, progress
+    from playhead.cli.try_listing import print_spent, print_tries, progress
     from playhead.core.values import parse
     from playhead.services.playground.batch import try_all
     from playhead.services.playground.overrides import read_overrides
@@ -98,7 +96,8 @@ def try_runs(
         message = re.sub(r"^\w+", lambda field: _OPTIONS.get(field[0], field[0]), str(error))
         raise UsageError(message) from None
     with progress() as advance:
-        tried = try_all(Workspace(os.environ), runs or [None], variants, max_cost, advance)
+        workspace = Workspace(os.environ)
+        tried = try_all(workspace, runs or [None], variants, max_cost, advance, print_spent)
     if as_json:
         results = [each.result for each in tried if each.result]
         print_json(results[0] if len(tried) == len(results) == 1 else {"results": results})

@@ -11,11 +11,14 @@ from playhead.core.messages import Answer, Usage
 from playhead.core.tape import ModelStep
 from playhead.core.values import encode, parse
 from playhead.dialects.rendering import dialect_of
+from playhead.dialects.token_bounds import TokenBounds, output_limit
 
 # Some prices change by the date or the time of day, none by the minute.
 _PRICE_PERIOD_S = 1800
 # For a million tokens in, and a million out.
 _DEAR_USD = (5, 25)
+# For a model whose context window the table does not give.
+_LONG_WINDOW = 1_048_576
 
 
 def price_table() -> Any:
@@ -57,6 +60,38 @@ def estimate_usd(model: str, usage: Usage) -> float:
     return (
         (usage.input * _DEAR_USD[0] + usage.output * _DEAR_USD[1]) / 1e6 if known is None else known
     )
+
+
+def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
+    """Every token at the dearest rate that can apply to it. None if the price is unknown."""
+    try:
+        _, info = price_table().find_provider_model(model, None, vendor or None, None)
+    except LookupError:
+        return None
+    prices = vars(info.get_prices(datetime.now(UTC)))
+    window = info.context_window or _LONG_WINDOW
+    # A price for longer requests shows that the window can be extended.
+    if any(t.start >= window for price in prices.values() for t in getattr(price, "tiers", ())):
+        window = max(window, _LONG_WINDOW)
+    inputs = min(bounds.input or window, window)
+    outputs = (bounds.output or output_limit(model) or window) * bounds.answers
+
+    def dearest(*starts: str) -> float:
+        names = [name for name in prices if name.startswith(starts) and name.endswith("_mtok")]
+        return max((_rate(prices[name], inputs) for name in names), default=0)
+
+    reading = dearest(
+        "input_" if bounds.input is None else "input_mtok",
+        "input_image",
+        "cache_write" if bounds.long_cache else "cache_write_mtok",
+    )
+    per_request = _rate(prices.get("requests_kcount"), inputs) / 1000
+    return (inputs * reading + outputs * dearest("output_")) / 1e6 + per_request
+
+
+def _rate(price: Any, inputs: int) -> float:
+    reached = [tier.price for tier in getattr(price, "tiers", ()) if inputs > tier.start]
+    return float(max([getattr(price, "base", price) or 0, *reached]))
 
 
 def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None:

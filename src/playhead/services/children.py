@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple, Self
 
-from playhead.core.errors import UsageError
+from playhead.services.process import Process, exit_code
 
 _OUTPUT_KEPT = 1024 * 1024
 
@@ -62,21 +62,14 @@ class Children:
             given.write(stdin)
             given.seek(0)
             began = time.monotonic()
-            try:
-                child = subprocess.Popen(
-                    command,
-                    env=environment_with(variables),
-                    stdin=given,
-                    stdout=stdout,
-                    stderr=stderr,
-                    start_new_session=True,
-                )
-            except (OSError, ValueError) as error:
-                cause = getattr(error, "strerror", None) or error
-                raise UsageError(f"Cannot run {command[0]!r}: {cause}.") from error
-            status = self._wait(child, timeout)
+            process = Process(command, variables, (given, stdout, stderr))
+            status = self._wait(process.child, timeout)
             seconds = time.monotonic() - began
             timed_out = timeout is not None and seconds >= timeout and status == -signal.SIGKILL
+            if timed_out or self.stopped:
+                process.kill_all()
+            else:
+                process.release()
             return Finished(exit_code(status), _tail(stdout), _tail(stderr), seconds, timed_out)
 
     def _wait(self, child: subprocess.Popen[bytes], timeout: float | None) -> int:
@@ -95,16 +88,6 @@ class Children:
             _kill_group(child)
             with self._lock:
                 self._running.discard(child)
-
-
-def environment_with(variables: Mapping[str, str | None]) -> dict[str, str]:
-    changed = {**os.environ, **variables}
-    return {name: value for name, value in changed.items() if value is not None}
-
-
-def exit_code(status: int) -> int:
-    """As a shell gives it."""
-    return status if status >= 0 else 128 - status
 
 
 def _kill_group(child: subprocess.Popen[bytes]) -> None:

@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
-from playhead.core.calls import Outcome, Trial, Verdict
+from playhead.core.calls import Outcome, Spent, Trial, Verdict
 from playhead.core.edits import Plan
 from playhead.core.errors import PlayheadError, UsageError
 from playhead.core.figures import count, dollars
 from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
-from playhead.gateway.budget import Budget, Meter
+from playhead.gateway.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
 from playhead.services.agent_run import AgentRun, Options, Script
 from playhead.services.blame.curves import is_marked
 from playhead.services.blame.judging import Judgement, Subject, judge, masked, mishap
@@ -65,6 +65,25 @@ class Lab:
         """Stopping them interrupts the experiment."""
         if not self.tape.model_steps:
             raise UsageError(f"{self.reference} has no model call to try again. Name another run.")
+        self._costs = {
+            step: 0 if step.source == "edited" else known_cost(step, self.tape.info.start_ns)
+            for step in self.tape.model_steps
+        }
+
+    def budget(self, max_usd: float | None, max_calls: int | None) -> Budget:
+        """Raises if the recorded run shows that a cap on cost alone could not be kept."""
+        budget = Budget(max_usd, max_calls, needs_price=max_calls is None)
+        budget.learn(self.tape)
+        priced = {step.call.sent.envelope.model for step, usd in self._costs.items() if usd}
+        for step, cost in self._costs.items() if budget.needs_price else ():
+            envelope, response = step.call.sent.envelope, step.call.response
+            if cost is None and response.ok and not (response.cut and envelope.model in priced):
+                lacks = "known price" if usage_of(step) and not response.cut else "token counts"
+                raise UsageError(
+                    f"Step {step.index} calls {step.model or envelope.api.name}, with no {lacks},"
+                    f" {ASK_FOR_CALLS}"
+                )
+        return budget
 
     def real_tools(self) -> RealTools:
         """A live answer may also call a tool that the recorded run was only offered."""
@@ -122,12 +141,21 @@ class Lab:
         if budget.refusal:
             return Stop(*budget.refusal)
         # A trial that the cap cuts short is paid for, and tells nothing.
-        own = budget.expected(order.asked.at)
-        if cap := budget.shortfall(sum((budget.expected(o.asked.at) for o in running), own)):
+        own = self._expected(order)
+        if cap := budget.shortfall(sum(map(self._expected, running), own)):
             cost = f" and {dollars(own.usd)}" if own.usd else ""
             needs = f"about {count(own.calls, 'live call')}{cost}"
-            return Stop("cap", f"The next trial, of {needs}, would pass {cap}.")
+            message = f"The next trial, of {needs}, would pass {cap}."
+            if budget.max_usd is not None and budget.spent.usd + own.usd > budget.max_usd:
+                most = budget.quote_again(self.tape.model_steps[-1].call).usd
+                message += f" Allow at least {rounded_up(budget.spent.usd + own.usd + most)}."
+            return Stop("cap", message)
         return None
+
+    def _expected(self, order: Order) -> Spent:
+        """What the recorded run spent from the cut on."""
+        costs = [usd or 0 for step, usd in self._costs.items() if step.index >= order.asked.at]
+        return Spent(len(costs), sum(costs))
 
     def _try(self, order: Order, meter: Meter) -> Result:
         name = new_run(None, f"trial-{order.asked.at}").run
@@ -156,6 +184,8 @@ class Lab:
     def _judge(self, report: Report, name: str, agent: Finished, meter: Meter) -> Judgement:
         if meter.refused:
             return Judgement(None, "the cap cut it short.")
+        if agent.timed_out and meter.waited:
+            return Judgement(None, "it ran out of time after waiting for room under the cap.")
         reason, masker = mishap(report, agent), report.session.masker
         judgement = (
             Judgement(None, reason)

@@ -8,7 +8,6 @@ from msgspec import Struct
 from playhead.core.calls import Trial
 from playhead.core.errors import UsageError
 from playhead.core.rates import Change, change
-from playhead.gateway.budget import Budget
 from playhead.services.blame.curves import Point, Tried, point_of
 from playhead.services.blame.lab import Lab, Order, Result, Stop
 from playhead.services.forks import ForkRequest, plan_fork
@@ -57,7 +56,7 @@ class Sampling:
         if max_usd is None and max_calls is None:
             recorded = sum(step.index >= asked.at for step in lab.tape.model_steps)
             max_calls = 2 * samples * (_TIMES_RECORDED * recorded + _SPARE_CALLS)
-        self.budget = Budget(lab.tape, max_usd, max_calls)
+        self.budget = lab.budget(max_usd, max_calls)
         self._lab, self._samples = lab, samples
         experiment = secrets.token_hex(8)
         self._orders = (

@@ -14,7 +14,6 @@ from playhead.core.figures import count
 from playhead.core.tape import ModelStep, Step, Tape
 from playhead.core.wording import gist
 from playhead.dialects.pool import Pool
-from playhead.gateway.budget import Budget
 from playhead.gateway.forking import Overrides, check_can_go_live
 from playhead.gateway.refusals import Explanation
 from playhead.services.blame.curves import Curve, Evidence, Tried, searches
@@ -50,7 +49,7 @@ class Blaming:
     def __init__(self, lab: Lab, max_usd: float | None, max_calls: int | None, fresh: bool) -> None:
         self._lab, tape = lab, lab.tape
         check_can_go_live(tape, -1, Overrides())
-        self.budget = Budget(tape, max_usd, max_calls)
+        self.budget = lab.budget(max_usd, max_calls)
         setup = _setup(lab)
         with lab.workspace.runs() as runs:
             stored = runs.trials_of(tape.info.trace_id)
@@ -59,7 +58,8 @@ class Blaming:
             self.evidence = Evidence(tape, experiment, stored)
             self.budget.spent = self.evidence.spent
             for name in self.evidence.unfinished:
-                self.budget.add_unfinished(runs.load(name, Pool()).model_steps)
+                steps = runs.load(name, Pool()).model_steps
+                self.budget.add_unfinished(steps, tape.model_steps[-1].call)
 
     def confirm(self) -> str | None:
         """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""

@@ -6,10 +6,12 @@ from contextlib import closing
 from itertools import count
 from typing import NamedTuple
 
+from playhead.core.calls import Spent
 from playhead.core.errors import PlayheadError
 from playhead.core.limits import Limits, playground_max_usd
 from playhead.dialects.pool import Pool
 from playhead.gateway.accounts import accounts_in
+from playhead.gateway.budget import Budget
 from playhead.gateway.provider_client import ProviderClient
 from playhead.services.playground.jobs import check_cost
 from playhead.services.playground.overrides import Overrides
@@ -33,8 +35,12 @@ def try_all(
     variants: Sequence[Overrides],
     max_usd: float | None,
     on_progress: Callable[[int, int], None],
+    on_end: Callable[[Spent], None],
 ) -> list[Tried]:
-    """Checks all of them before it sends any. One that then fails does not stop the others."""
+    """Checks all of them before it sends any. One that then fails does not stop the others.
+
+    `on_end` is told all that was spent, even after an interruption.
+    """
     environment = workspace.environment
     tapes = [workspace.load(run, Pool()) for run in runs]
     with closing(workspace.open_runs(create=True)) as store:
@@ -49,13 +55,14 @@ def try_all(
             raise_cap=_RAISE_CAP,
             add_provider="Set its key, such as OPENAI_API_KEY, or its base URL.",
         )
+        budget = Budget(means.max_usd)
         tries = [
-            (Tried(tape.info.run, each), Try(tape, each, means))
+            (Tried(tape.info.run, each), Try(tape, each, means, budget))
             for each in variants
             for tape in tapes
         ]
-        jobs = [job for _, each in tries for job in each.jobs]
-        check_cost(jobs, means.max_usd, _RAISE_CAP)
+        jobs = [job for _, each in tries for job in each.quotes]
+        check_cost(jobs, budget, _RAISE_CAP)
         done = count(1)
 
         async def run_all() -> list[Tried]:
@@ -72,4 +79,7 @@ def try_all(
             return results
 
         on_progress(0, len(jobs))
-        return asyncio.run(run_all())
+        try:
+            return asyncio.run(run_all())
+        finally:
+            on_end(budget.spent)

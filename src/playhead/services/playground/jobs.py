@@ -1,6 +1,5 @@
 """Turns recorded steps into the requests to send. All that can be refused is refused here."""
 
-import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from msgspec import structs
 
 from playhead.core.calls import LOST, Request
 from playhead.core.errors import TooLarge, UsageError
-from playhead.core.messages import SYSTEM_ROLES, Text, Usage
+from playhead.core.messages import SYSTEM_ROLES, Text
 from playhead.core.partial import is_document
 from playhead.core.secrets import MARKER_START
 from playhead.core.tape import ModelStep, Tape
@@ -21,20 +20,13 @@ from playhead.dialects.prompt import Prompt, Speech, Tuning
 from playhead.dialects.reader import RequestReader, request_body
 from playhead.dialects.rendering import dialect_of
 from playhead.dialects.routes import ANTHROPIC, CHAT, GEMINI, route
+from playhead.dialects.token_bounds import TokenBounds, token_bounds
 from playhead.dialects.translation import Target, translate
 from playhead.gateway import forking
+from playhead.gateway.budget import Budget, Quote, cap_needed, rounded_up
 from playhead.gateway.forking import LiveHalf, conversation_used, conversations_made
 from playhead.services.playground.overrides import Overrides, Turn
 
-_BYTES_PER_TOKEN = 4
-# Another model, or the same one on another day, may well say more.
-_OUTPUT_ALLOWANCE = 2
-_LEAST_OUTPUT = 256
-_MOST_OUTPUT = 10**7
-# The providers' own names for `maxTokens`.
-_OUTPUT_LIMIT = re.compile(r"max_?(completion_|output_?)?tokens", re.IGNORECASE)
-# No provider gives more.
-_MOST_CHOICES = 128
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 # What a trace does not hold as it was sent is kept as a chat completion.
 _OWN_DIALECTS = {"anthropic": ANTHROPIC, "gemini": GEMINI}
@@ -50,7 +42,9 @@ class Job(NamedTuple):
     credentials_body: bytes | None
     """The body itself, if it holds credentials that `request` leaves out."""
     dropped: tuple[str, ...]
-    estimate_usd: float
+    bounds: TokenBounds
+    expected_usd: float
+    """If it uses as many tokens as the recorded step did."""
 
     @property
     def body(self) -> bytes:
@@ -61,12 +55,15 @@ def plan_jobs(tape: Tape, overrides: Overrides) -> list[Job]:
     return list(_jobs(tape, _chosen_steps(tape, overrides), overrides))
 
 
-def check_cost(jobs: list[Job], max_usd: float, way_out: str) -> None:
-    estimate = sum(job.estimate_usd for job in jobs)
-    if not estimate <= max_usd:
+def check_cost(jobs: list[tuple[Job, Quote]], budget: Budget, way_out: str) -> None:
+    """A try that the cap cuts short is paid for, and tells little."""
+    needed = cap_needed([(job.expected_usd, quote) for job, quote in jobs])
+    if budget.max_usd is not None and not needed <= budget.max_usd:
         raise TooLarge(
-            f"This would cost an estimated {usd(estimate)}, and the cap is {usd(max_usd)}. Nothing"
-            f" was sent. Pick one step or a cheaper model, or {way_out}."
+            f"This needs a cap of {rounded_up(needed)}, and the cap is {usd(budget.max_usd)}. One"
+            f" call can cost up to {usd(max(quote.usd for _, quote in jobs))}. Nothing was sent."
+            " Set a lower output limit with maxTokens (--max-tokens), pick one step or a cheaper"
+            f" model, or {way_out}."
         )
 
 
@@ -175,9 +172,11 @@ def _job(
     sent = reader.read(upstream, "POST", path, body)
     if _holds_marker(body):
         dropped += ("secrets in the messages, which are sent as their markers",)
-    estimate = _estimate(step, overrides, model, wire, len(body))
+    usage = None if overrides.messages else step.provider_answer.usage
+    expected = estimate_usd(model, usage) if usage else 0
+    bounds = token_bounds(sent.envelope, body)
     credentials_body = body if sent.envelope.credentials else None
-    return Job(step, upstream, path, headers, sent, credentials_body, dropped, estimate)
+    return Job(step, upstream, path, headers, sent, credentials_body, dropped, bounds, expected)
 
 
 def _whole_request(
@@ -285,25 +284,3 @@ def _hosted_tools(wire: JsonObject) -> Iterator[str]:
         if tool.get("type") in ("mcp", "connector") or "connector_id" in tool:
             yield named(tool)
         yield from map(named, tool.get("mcpServers") or tool.get("mcp_servers") or ())
-
-
-def _estimate(
-    step: ModelStep, overrides: Overrides, model: str, wire: JsonObject, size: int
-) -> float:
-    usage = step.provider_answer.usage
-    recorded = usage.input if usage and not overrides.messages else size // _BYTES_PER_TOKEN
-    inputs = recorded + len(overrides.system or "") // _BYTES_PER_TOKEN
-    nested = overrides.extra.get("generationConfig") or overrides.extra.get("generation_config")
-    limits = (overrides.extra | (nested if isinstance(nested, dict) else {})).items()
-    limit = next(
-        (v for n, v in limits if _OUTPUT_LIMIT.fullmatch(n) and type(v) is int and v > 0), 0
-    )
-    outputs = (
-        overrides.max_tokens
-        or min(limit, _MOST_OUTPUT)
-        or max(_OUTPUT_ALLOWANCE * (usage.output if usage else 0), _LEAST_OUTPUT)
-    )
-    choices = wire.get("n") or (wire.get("generationConfig") or {}).get("candidateCount")
-    if type(choices) is int and choices > 1:
-        outputs *= min(choices, _MOST_CHOICES)
-    return estimate_usd(model, Usage(inputs, outputs))

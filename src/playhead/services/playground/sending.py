@@ -3,19 +3,20 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from itertools import count
 
 from playhead.core.calls import Call, Response
 from playhead.core.errors import PlayheadError, ProviderFailed, UsageError
 from playhead.core.secrets import Masker
-from playhead.core.tape import ModelStep
-from playhead.dialects.pricing import cost_usd
+from playhead.dialects.pricing import vendor_at
 from playhead.gateway.accounts import Account
+from playhead.gateway.budget import Budget, Meter, Quote
 from playhead.gateway.provider_client import Overlong, ProviderClient, Unreachable, vendor_of
-from playhead.services.playground.jobs import Job, usd
+from playhead.services.playground.jobs import Job
 
 AT_ONCE = 8
 _MOST_TRIES = 5
@@ -28,14 +29,14 @@ class Sending:
     accounts: Mapping[str, Account]
     save: Callable[[Call], None]
     masker: Masker
-    max_usd: float
+    meter: Meter
     seconds: float
     overridden: Sequence[str]
     """Words by which a provider's refusal would name an override."""
     on_progress: Callable[[], None]
     answered: int = 0
     _failure: PlayheadError | None = None
-    _spent: float = 0
+    _numbers: Iterator[int] = field(default_factory=count)
 
     async def run(self, jobs: Sequence[Job]) -> None:
         """After a failure no more are sent, but those in flight are paid for, and are awaited."""
@@ -63,44 +64,54 @@ class Sending:
             raise self._failure
 
     async def _send(self, job: Job) -> None:
-        if self._spent > self.max_usd:
-            raise UsageError(
-                f"The calls so far cost {usd(self._spent)}, which is past the cap of"
-                f" {usd(self.max_usd)}, so the rest were not sent."
-            )
         for tries in range(1, _MOST_TRIES + 1):
-            start = self._now_us()
-            response = await self._ask(job, "POST", job.path, job.body)
+            if (sent := await self._attempt(job)) is None:
+                return
+            call, response = sent, sent.response
             wait = _retry_after(response, tries) if response.status == 429 else None
             if wait is None or tries == _MOST_TRIES or self._now_us() / 1e6 + wait > self.seconds:
                 break
             await asyncio.sleep(wait)
-            if self._failure:
-                return
-        if "background" in job.request.envelope.compared:
-            response = await self._completed(job, response)
         api = job.request.envelope.api
         answer = api.read_answer(response)
         if not response.ok or answer.error is not None or not api.whole_body(response):
             reason = self.masker.mask_text(answer.error or "an answer that is not JSON")
             raise self._refusal(job, response, reason[:500])
-        vendor = vendor_of(self.accounts[job.upstream].upstream)
-        call = Call(
-            order=job.step.index,
-            repeats=job.step.index,
-            start_us=start,
-            duration_us=self._now_us() - start,
-            request=job.request,
-            response=response,
-            vendor=vendor,
-            api_headers=job.headers,
-            dropped=job.dropped,
-        )
-        cost = cost_usd(ModelStep(call, [], answer), answer, time.time_ns())
-        self._spent += job.estimate_usd if cost is None else cost
         self.save(call)
         self.answered += 1
         self.on_progress()
+
+    async def _attempt(self, job: Job) -> Call | None:
+        """One request, under the cap. None if another step has failed meanwhile."""
+        meter, number = self.meter, next(self._numbers)
+        if refusal := await meter.admit(number, quote_for(job, meter.budget, self.accounts)):
+            raise UsageError(f"Step {job.step.index} was not sent. {refusal}")
+        if self._failure:
+            meter.end(number, sent=False)
+            return None
+        try:
+            start = self._now_us()
+            response = await self._ask(job, "POST", job.path, job.body)
+            is_polled = response.ok and "background" in job.request.envelope.compared
+            if is_polled:
+                response = await self._completed(job, response)
+            call = Call(
+                order=job.step.index,
+                repeats=job.step.index,
+                start_us=start,
+                duration_us=self._now_us() - start,
+                request=job.request,
+                response=response,
+                vendor=vendor_of(self.accounts[job.upstream].upstream),
+                api_headers=job.headers,
+                dropped=job.dropped,
+            )
+            # The provider goes on with a background call whose poll has failed.
+            if response.ok or not is_polled:
+                meter.settle(number, call)
+            return call
+        finally:
+            meter.end(number)
 
     async def _completed(self, job: Job, response: Response) -> Response:
         api, path = job.request.envelope.api, job.path.partition("?")[0]
@@ -134,6 +145,11 @@ class Sending:
 
     def _now_us(self) -> int:
         return int((time.monotonic() - self._began) * 1e6)
+
+
+def quote_for(job: Job, budget: Budget, accounts: Mapping[str, Account]) -> Quote:
+    account = accounts.get(job.upstream)
+    return budget.quote(job.bounds, vendor_at(account.upstream.url) if account else "")
 
 
 def _retry_after(response: Response, tries: int) -> float:

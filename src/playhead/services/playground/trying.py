@@ -12,12 +12,13 @@ from playhead.core.secrets import Masker
 from playhead.core.tape import Tape
 from playhead.dialects.fields import new_id
 from playhead.gateway.accounts import Account
+from playhead.gateway.budget import Budget, Meter, spending
 from playhead.gateway.provider_client import ProviderClient
 from playhead.services.playground.jobs import Job, check_cost, plan_jobs
 from playhead.services.playground.overrides import Overrides
 from playhead.services.playground.results import TryResult, try_result
 from playhead.services.playground.saving import Saving, Store
-from playhead.services.playground.sending import Sending
+from playhead.services.playground.sending import Sending, quote_for
 from playhead.services.workspace import masked_info, new_run
 
 
@@ -39,10 +40,16 @@ class Means:
 class Try:
     """Making one runs every check, and sends nothing."""
 
-    def __init__(self, tape: Tape, overrides: Overrides, means: Means) -> None:
+    def __init__(
+        self, tape: Tape, overrides: Overrides, means: Means, budget: Budget | None = None
+    ) -> None:
+        """Tries that share a cap are given one `budget`."""
         self._tape, self._overrides, self._means = tape, overrides, means
         self.jobs: list[Job] = plan_jobs(tape, overrides)
-        check_cost(self.jobs, means.max_usd, means.raise_cap)
+        self._budget = budget or Budget(means.max_usd)
+        self._budget.learn(tape)
+        self.quotes = [(job, quote_for(job, self._budget, means.accounts)) for job in self.jobs]
+        check_cost(self.quotes, self._budget, means.raise_cap)
         for job in self.jobs:
             if job.upstream not in means.accounts:
                 raise ProviderFailed(
@@ -62,7 +69,7 @@ class Try:
             accounts=means.accounts,
             save=saving.add,
             masker=self._masker(),
-            max_usd=means.max_usd,
+            meter=Meter(self._budget),
             seconds=means.seconds,
             overridden=_names(self._overrides),
             on_progress=on_progress,
@@ -71,12 +78,17 @@ class Try:
             await saving.begun()
             await sending.run(self.jobs)
         except PlayheadError as error:
-            if not await saving.end("failure"):
+            said, spent = [], sending.meter.spent
+            if await saving.end("failure"):
+                said.append(
+                    f"The answers to {sending.answered} of the {len(self.jobs)} steps are saved as"
+                    f" the run {info.run}."
+                )
+            if spent.usd:
+                said.append(f"This try took {spending(spent)}.")
+            if not said:
                 raise
-            raise type(error)(
-                f"{str(error).rstrip('.')}. The answers to {sending.answered} of the"
-                f" {len(self.jobs)} steps are saved as the run {info.run}."
-            ) from error
+            raise type(error)(" ".join([f"{str(error).rstrip('.')}.", *said])) from error
         except BaseException:
             await saving.end("unknown")
             raise

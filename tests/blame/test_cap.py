@@ -1,0 +1,45 @@
+"""Recorded answers are short, and live ones use all of their limit."""
+
+import re
+
+import pytest
+
+from tests.blame.conftest import answer
+from tests.blame.test_blame_command import blame, samples
+from tests.support.exchange import Reply
+
+CALL_USD = 0.00960375
+
+
+@pytest.fixture
+def wordy(player, monkeypatch):
+    monkeypatch.setenv("MAX_TOKENS", "16000")
+    usage = {"prompt_tokens": 25, "completion_tokens": 1}
+    player.record(*(answer(t, usage=usage) for t in ("right", "wrong", "right")), max_tokens=16000)
+    long = answer("right", usage=usage | {"completion_tokens": 16000})
+    player.play = lambda turn: Reply([0.02, long.body])
+    return player
+
+
+@pytest.mark.parametrize("jobs", [1, 4])
+@pytest.mark.parametrize("cap", [0.005, 0.025])
+def test_long_answers_stay_under_the_cap(wordy, cap, jobs):
+    found = blame("bad", "--max-cost", cap, "--jobs", jobs, "--json").json
+    assert len(wordy.requests) == found["live_calls"] == cap // CALL_USD
+    assert found["cost_usd"] == pytest.approx(len(wordy.requests) * CALL_USD)
+    assert found["stopped"]["cause"] == "cap"
+
+
+def test_the_cap_that_is_named_lets_a_call_through(wordy):
+    enough = re.search(r"at least \$(\d+\.\d+)", blame("bad", "--max-cost", 0.005).err)[1]
+    assert wordy.requests == []
+    blame("bad", "--max-cost", enough)
+    assert 0 < len(wordy.requests) * CALL_USD <= float(enough)
+
+
+def test_a_call_waits_for_the_room_that_others_hold(wordy):
+    short = answer("right", usage={"prompt_tokens": 25, "completion_tokens": 1})
+    wordy.play = lambda turn: Reply([0.02, short.body])
+    options = "--system", "Be brief.", "--samples", 2, "--jobs", 4, "--max-cost", 0.012, "--json"
+    found = samples(*options).json
+    assert (found["trials"], found["uncounted"], found["stopped"]) == (4, [], None)
