@@ -85,7 +85,7 @@ def survivors(processes):
 )
 def test_kill_9_ends_all_that_was_started(arguments, tmp_path):
     (tmp_path / "tapes").mkdir()
-    assert command("export", "run", "-o", "tapes/run.tape").status == 0
+    assert command("export", "run", "-o", "tapes/run.jsonl").status == 0
     with started(*arguments) as (playhead, processes):
         playhead.kill()
         assert (len(processes), survivors(processes)) == (3, [])
