@@ -123,7 +123,7 @@ def test_a_try_is_compared_saved_and_erased_with_its_parent(team, model):
         ("top_p", [0.5], []),
         ("stream", [], [True]),
         ("tools", [[]], [5, ["x"]]),
-        ("n", [2, 10**400], []),
+        ("seed", [2, 10**400], []),
         (
             "messages",
             [[user("hi")], [user("")]],

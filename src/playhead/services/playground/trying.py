@@ -79,13 +79,13 @@ class Try:
             await sending.run(self.jobs)
         except PlayheadError as error:
             said, spent = [], sending.meter.spent
+            if spent.usd:
+                said.append(f"This try took {spending(spent)}.")
             if await saving.end("failure"):
                 said.append(
                     f"The answers to {sending.answered} of the {len(self.jobs)} steps are saved as"
                     f" the run {info.run}."
                 )
-            if spent.usd:
-                said.append(f"This try took {spending(spent)}.")
             if not said:
                 raise
             raise type(error)(" ".join([f"{str(error).rstrip('.')}.", *said])) from error
