@@ -42,11 +42,19 @@ async def relay(
         task.cancel()
 
     hang_up.add_done_callback(stop)
+    sent = False
     try:
+        if refusal := await session.admit(live):
+            await send_whole(refusal, send)
+            return
+        sent = True
         await call.run()
     except asyncio.CancelledError:
-        await call.commit(cut="agent")
+        if sent:
+            await call.commit(cut="agent")
     finally:
+        if session.meter:
+            session.meter.end(live.order)
         hang_up.remove_done_callback(stop)
         hang_up.cancel()
 

@@ -27,6 +27,7 @@ from playhead.dialects.reader import RequestReader
 from playhead.dialects.renamed import renamed
 from playhead.dialects.rendering import respond
 from playhead.dialects.routes import route
+from playhead.dialects.token_bounds import token_bounds
 from playhead.gateway.accounts import Account
 from playhead.gateway.budget import Meter
 from playhead.gateway.forking import LiveHalf, Rewritten
@@ -175,7 +176,7 @@ class Session:
         )
         self.journal.save(live.saved)
         if self.meter:
-            self.meter.settle(live.saved)
+            self.meter.settle(live.order, live.saved)
         if self.live_half and not first and response.ok:
             self.note_given(live.saved)
             api = live.request.envelope.api
@@ -228,11 +229,6 @@ class Session:
             incoming = incoming._replace(upstream=account.upstream, headers=headers)
         self.claim(Began())
         order = self.journal.next_order()
-        if self.meter:
-            sent = self._changed(incoming, outgoing) or request
-            if refusal := self.meter.admit(order, sent, len(outgoing.body)):
-                # No SDK retries a 402.
-                return Reply(self.turn_away(402, "spending_cap", f"{refusal} It was not sent."))
         return Live(incoming, request, outgoing, order, self.journal.now_us(), caller)
 
     def _caller_of(self, incoming: Incoming) -> Caller:
@@ -247,6 +243,20 @@ class Session:
         vendor = vendor_at(f"{upstream.url}/") if is_new_host else ""
         variable, address = f"${upstream.variable}", address_name(upstream.url)
         return Caller(name, variable, address, vendor, incoming.inside, incoming.retry)
+
+    async def admit(self, live: Live) -> Response | None:
+        """Waits for room under the cap. Gives the error for a call that must not be sent."""
+        if self.meter is None:
+            return None
+        assert self.journal is not None
+        sent = self._changed(live.incoming, live.outgoing) or live.request
+        bounds = token_bounds(sent.envelope, live.outgoing.body)
+        quote = self.meter.budget.quote(bounds, vendor_at(live.incoming.upstream.url))
+        if refusal := await self.meter.admit(live.order, quote):
+            # No SDK retries a 402.
+            return self.turn_away(402, "spending_cap", f"{refusal} It was not sent.")
+        live.start_us = self.journal.now_us()
+        return None
 
     def _changed(self, incoming: Incoming, outgoing: Rewritten) -> Request | None:
         """What the provider is sent, where that is not the agent's request."""
