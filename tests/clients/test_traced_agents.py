@@ -59,6 +59,7 @@ LACKING = {
         {"OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT": "500"},
         ["essay", "long_chat"],
     ),
+    "short": ([OPENLLMETRY], {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "500"}, ["essay"]),
 }
 RUNS = [(name, agent) for name, (_, _, names) in WHOLE.items() for agent in names]
 REFUSALS = (openai.APIStatusError, anthropic.APIStatusError)
@@ -182,6 +183,7 @@ def test_show_names_what_is_lacking_and_the_setting(show, run, place, setting):
         ("silent-messages_loop", "TRACES_CONTENT_MODE"),
         ("hidden-chat_loop", "OPENINFERENCE_HIDE_OUTPUTS"),
         ("cut-essay", "VALUE_LENGTH_LIMIT"),
+        ("short-essay", "VALUE_LENGTH_LIMIT"),
         ("crowded-long_messages", "OPENINFERENCE_HIDE_INPUT_MESSAGES"),
     ],
 )

@@ -198,7 +198,6 @@ DEEP = '[{"role":"user","parts":[{"type":"text","content":' + "[" * 300 + "]" * 
     [
         (THREE[:-20], [user("a"), assistant("b"), HOLE], "VALUE_LENGTH_LIMIT"),
         (DEEP, [HOLE], "VALUE_LENGTH_LIMIT"),
-        (THREE.replace('"b"', r'"\ud83d"'), [user("a"), HOLE], "VALUE_LENGTH_LIMIT"),
         (
             [said("tool", {"type": "tool_call_response", "id": "c1", "response": "rain"})],
             [HOLE, RESULT],
@@ -207,7 +206,7 @@ DEEP = '[{"role":"user","parts":[{"type":"text","content":' + "[" * 300 + "]" * 
         ([said("user"), said("user", "c")], [HOLE, user("c")], "OpenInference"),
         ([said("user", {"type": "text"})], [user(LOST)], "CAPTURE_MESSAGE_CONTENT"),
     ],
-    ids=["cut", "deep", "surrogate", "held-by-the-provider", "emptied", "no-text"],
+    ids=["cut", "deep", "held-by-the-provider", "emptied", "no-text"],
 )
 def test_lost_messages_show_and_the_whole_ones_stay(inputs, expected, setting):
     exchange = content(chat_span(inputs, HI))
@@ -256,11 +255,13 @@ def test_no_length_limit_lets_a_cut_answer_pass_for_whole(given, limit):
 
 
 def test_two_texts_of_one_round_length_were_cut():
-    def lacks(length):
-        texts = {"prompt.0.content": "q" * length, "completion.0.content": "a" * length}
+    def lacks(length, end="."):
+        texts = {"prompt.0.content": "q" * (length - 1), "completion.0.content": "a" * (length - 1)}
+        texts = {name: text + end for name, text in texts.items()}
         return lacking(content(under("gen_ai.", texts)))
 
     assert (lacks(1024), lacks(1030)) == (["request", "answer"], [])
+    assert lacks(1030, end="x") == ["request", "answer"]
 
 
 @pytest.mark.parametrize(

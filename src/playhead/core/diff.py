@@ -15,6 +15,7 @@ from playhead.core.messages import Message
 from playhead.core.outline import Outline, Outliner, leading_system
 from playhead.core.partial import PartialMatcher
 from playhead.core.plain import Numbered, as_json
+from playhead.core.schemas import Orders, order_difference, order_is_known, reordered
 from playhead.core.tape import ModelStep, Step, Tape, ToolStep
 from playhead.core.values import Json, fingerprint
 
@@ -95,6 +96,11 @@ class Comparison:
                 else old.config | new.config
             )
             changes = [Change(n, old.config.get(n), new.config.get(n)) for n in names]
+            before, after = self._orders(old, new)
+            changes += [
+                Change(f"the order of {path}", ", ".join(before[path]), ", ".join(after[path]))
+                for path in reordered(before, after)
+            ]
             changes += [
                 Change("system", old.system, new.system),
                 Change("input", _not_results(old.newest), _not_results(new.newest)),
@@ -204,7 +210,18 @@ class Comparison:
             old, new, self._partial.settings
         ):
             return "config"
+        if reordered(*self._orders(old, new)):
+            return "config"
         return None if old.decision_key == new.decision_key else "decision"
+
+    def _orders(self, old: Outline, new: Outline) -> tuple[Orders, Orders]:
+        """Of both steps' schemas; empty unless they differ and both are as they were sent."""
+        before, after = self._outliners[0].orders(old), self._outliners[1].orders(new)
+        differ = before != after and all(
+            order_is_known(outline.step.call, bool(tape.info.imported_from))
+            for outline, tape in ((old, self.a), (new, self.b))
+        )
+        return (before, after) if differ else ({}, {})
 
     def _holds_the_same(
         self,
@@ -251,7 +268,8 @@ class Comparison:
         if why == "config" and is_partial(old.step.call, new.step.call.sent):
             return self._partial.settings(old.step.call, new.step.call.sent, compare)
         if why == "config":
-            return compare.values("", old.config, new.config)
+            found = compare.values("", old.config, new.config)
+            return found or order_difference(*self._orders(old, new), compare)
         if why == "decision":
             found = compare.values("status", old.status, new.status)
             if isinstance(old.decision, Message) and isinstance(new.decision, Message):

@@ -17,6 +17,7 @@ from playhead.core.messages import (
     readable_text,
 )
 from playhead.core.plain import Numbered, Plain, merge_text, system_parts, without_ids
+from playhead.core.schemas import Orders, orders_in
 from playhead.core.tape import ModelStep, Tape, ToolStep
 from playhead.core.values import Json, JsonObject, as_text, digest, fingerprint
 
@@ -91,6 +92,7 @@ class Outliner:
         self._pasts: dict[tuple[_Edits | None, bytes], bytes] = {}
         self._turns: dict[tuple[object, ...], tuple[Numbered, bytes]] = {}
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
+        self._orders: dict[Envelope, Orders] = {}
         self._step_pasts: dict[ModelStep, _Past] = {}
         self._edits = _edits_by_step(tape)
         self.outlines = [self._outline(step) for step in tape.model_steps]
@@ -104,6 +106,12 @@ class Outliner:
         stretches += reversed([self._numbered(step, turn) for turn in step.request.history.turns()])
         stretches.append(self._held_before(step))
         return [each for stretch in reversed(stretches) for each in stretch]
+
+    def orders(self, outline: Outline) -> Orders:
+        envelope = outline.step.call.sent.envelope
+        if envelope not in self._orders:
+            self._orders[envelope] = orders_in(outline.config)
+        return self._orders[envelope]
 
     def _outline(self, step: ModelStep) -> Outline:
         request, sent = step.request, step.call.sent

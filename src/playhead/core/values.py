@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import msgspec
 from xxhash import xxh3_128_digest as digest
 
+from playhead.core.halves import mend, mend_json, spelled
+
 __all__ = ["Json", "JsonObject", "as_text", "digest", "encode", "fingerprint", "parse", "printable"]
 
 Json: TypeAlias = Any
@@ -21,7 +23,14 @@ def _number(text: str) -> float | int:
 
 _decode = msgspec.json.Decoder(float_hook=_number).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
-encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder().encode
+
+
+def encode(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _encode(mend(value))
 
 
 def parse(data: bytes | str, exact: bool = False) -> Json:
@@ -33,6 +42,12 @@ def parse(data: bytes | str, exact: bool = False) -> Json:
         value = msgspec.json.decode(data) if exact else _decode(data)
     except RecursionError:
         too_deep = True
+    except ValueError:
+        given = data if isinstance(data, str) else bytes(data)
+        mended = mend_json(mend(given).encode() if isinstance(given, str) else given)
+        if given == (mended.decode() if isinstance(given, str) else mended):
+            raise
+        return parse(mended, exact)
     else:
         too_deep = len(data) > 2 * MAX_DEPTH and _may_be_deep(data) and _too_deep(value)
     if too_deep:
@@ -63,7 +78,10 @@ def _too_deep(value: Json) -> bool:
 
 def fingerprint(value: object) -> bytes:
     """A digest that ignores key order, spacing and escapes."""
-    return digest(_encode_sorted(value))
+    try:
+        return digest(_encode_sorted(value))
+    except UnicodeEncodeError:
+        return digest(_encode_sorted(mend(value)))
 
 
 def as_text(value: Json) -> str:
@@ -74,4 +92,4 @@ def printable(text: str) -> str:
     """Recorded text must not reach a terminal as control characters."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in spelled(text))

@@ -3,6 +3,7 @@
 from msgspec import structs
 
 from playhead.core.errors import UsageError
+from playhead.core.halves import mend
 from playhead.core.messages import Answer, Message, Part, Reasoning, Text, ToolCall, Usage
 from playhead.core.values import Json, as_text
 from playhead.dialects.dialect import MISSHAPEN
@@ -33,7 +34,7 @@ def looks_like_message(value: Json) -> bool:
 def read_edit(value: Json) -> Answer:
     """The answer to serve, with new ids and zero usage. Reasoning is left out: it is signed."""
     try:
-        parts = [part for part in _read_parts(value) if not isinstance(part, Reasoning)]
+        parts = [part for part in _read_parts(mend(value)) if not isinstance(part, Reasoning)]
     except MISSHAPEN:
         parts = []
     if not parts or not all(map(_is_renderable, parts)):

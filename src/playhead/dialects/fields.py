@@ -29,14 +29,16 @@ USER_JSON = frozenset(
 _TOOL_JSON = USER_JSON | {"arguments", "attributes", "input", "output", "outputs", "result"}
 # No call uses more, and any run's total of these fits a 64-bit column.
 _MOST_TOKENS = 2**40
+_CACHE_HINTS = frozenset({"cache_control", "prompt_cache_breakpoint"})
+_FAILED_CHOICES = ("error", "insufficient_system_resource", "network_error")
 
 
 def rest(item: JsonObject, *taken: str) -> JsonObject:
-    """The fields that were not `taken`, less nulls and the cache hint."""
+    """The fields that were not `taken`, less nulls and cache hints."""
     return {
         name: value
         for name, value in item.items()
-        if name not in taken and value is not None and name != "cache_control"
+        if name not in taken and value is not None and name not in _CACHE_HINTS
     }
 
 
@@ -116,6 +118,30 @@ def renamed(settings: JsonObject, names: Mapping[str, str], *taken: str) -> Json
         for name, value in settings.items()
         if name not in taken and name not in ("model", ":method", ":path")
     }
+
+
+def ended_with(reason: Json, detail: Json = None) -> str:
+    """The error of an answer that came with a good status."""
+    if isinstance(detail, dict):
+        detail = detail.get("message")
+    return f"The answer ended with {as_text(reason)}" + (f": {as_text(detail)}" if detail else ".")
+
+
+def choice_error(body: JsonObject) -> str | None:
+    for choice in body.get("choices") or ():
+        if isinstance(choice, dict) and choice.get("finish_reason") in _FAILED_CHOICES:
+            return ended_with(f'finish_reason "{choice["finish_reason"]}"', choice.get("error"))
+    return None
+
+
+def without_breakpoints(value: Json) -> Json:
+    """For input parts that lie in JSON of which nothing else is known."""
+    if isinstance(value, list):
+        return [without_breakpoints(inner) for inner in value]
+    if not isinstance(value, dict):
+        return value
+    hint = "prompt_cache_breakpoint" if str(value.get("type")).startswith("input_") else None
+    return {name: without_breakpoints(inner) for name, inner in value.items() if name != hint}
 
 
 def new_id(prefix: str) -> str:

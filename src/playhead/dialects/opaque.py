@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 
 from playhead.core.calls import Setup
+from playhead.core.halves import joined
 from playhead.core.messages import Answer, Message, Other, Text
 from playhead.core.values import Json, JsonObject
-from playhead.dialects.fields import count_usage, renamed, string
+from playhead.dialects.fields import choice_error, count_usage, renamed, string
 
 # An API that Playhead does not know may resend a history too, which should be stored once.
 HISTORY_FIELDS: tuple[str, ...] = ("messages", "contents", "input")
@@ -29,10 +30,14 @@ def read_setup(settings: JsonObject) -> Setup:
 def fold(events: Iterable[JsonObject]) -> JsonObject:
     body: JsonObject = {}
     texts = []
+    ending: JsonObject = {}
     for event in events:
         body |= {name: value for name, value in event.items() if value}
         texts.append(_completion_text(event))
-    return body | {"choices": [{"text": "".join(texts)}]} if any(texts) else body
+        match event:
+            case {"choices": [{"finish_reason": str(reason)}, *_]}:
+                ending = {"finish_reason": reason}
+    return body | {"choices": [{"text": joined("".join(texts)), **ending}]} if any(texts) else body
 
 
 def unfold(body: JsonObject, with_usage: bool) -> list[bytes]:
@@ -50,6 +55,7 @@ def read(body: JsonObject) -> Answer:
             [usage.get("prompt_tokens") or usage.get("input_tokens") or usage.get("total_tokens")],
             [usage.get("completion_tokens") or usage.get("output_tokens")],
         ),
+        error=choice_error(body),
     )
 
 

@@ -11,22 +11,29 @@ from msgspec import Raw
 from playhead.core.calls import Blob, Delivery, Envelope, Request, Setting
 from playhead.core.history import Entry, History
 from playhead.core.messages import Message, Other
+from playhead.core.schemas import Orders, read_schemas
 from playhead.core.values import Json, digest, encode, fingerprint, parse
 from playhead.dialects.credentials import MENTIONED, blob_without_credentials, without_credentials
 from playhead.dialects.dialect import MISSHAPEN, Dialect
+from playhead.dialects.fields import without_breakpoints
 from playhead.dialects.routes import RESPONSES, Route, route
 
-UNCOMPARED = frozenset(
+_HINTS = frozenset(
     {
         "cache_control",
-        "metadata",
         "prompt_cache_key",
+        "prompt_cache_options",
         "prompt_cache_retention",
         "stream",
         "stream_options",
-        "user",
     }
 )
+# These only label a model call. On another route they may be all that is asked.
+_HINTS_AND_LABELS = _HINTS | {"diagnostics", "labels", "metadata", "safety_identifier", "user"}
+_MODEL_ROUTES = frozenset({"audio", "completions", "embeddings", "images", "moderations", "videos"})
+# What these create names a model, and keeps its labels.
+_STORED_THINGS = frozenset({"agents", "assistants", "batches", "evals", "fine_tuning", "threads"})
+_BREAKPOINT = b'"prompt_cache_breakpoint"'
 _MANY_ENVELOPES = 1000
 _BOUNDARY = re.compile(r'multipart/.*boundary="?([^";\s]+)', re.IGNORECASE)
 
@@ -68,6 +75,8 @@ class Pool:
             item = parse(data)
             if not isinstance(item, dict):
                 raise ValueError("a message must be an object")
+            if not dialect.conversational and _BREAKPOINT in data:
+                item = without_breakpoints(item)
             try:
                 message = dialect.requests.read_message(item)
             except MISSHAPEN:
@@ -127,7 +136,11 @@ class Pool:
                 cleaned = without_credentials(name, value, credentials)
                 if cleaned != value:
                     value, data = cleaned, encode(cleaned)
-            setting = _setting(dialect.requests.normalise(name, value))
+            value = dialect.requests.normalise(name, value)
+            if _BREAKPOINT in data:
+                value = without_breakpoints(value)
+            has_schema = b'"properties"' in data or b'"required"' in data
+            setting = _with_schemas(name, value) if has_schema else _setting(value)
             field = self._fields[dialect.name, name, hashed] = _Field(data, setting, credentials)
         return field
 
@@ -163,13 +176,16 @@ def _build_envelope(
     if streamed and not dialect.conversational:
         # An opaque answer cannot be rendered for the other flag.
         compared["stream"] = _setting(True)
+    hints = _HINTS_AND_LABELS if _calls_a_model(found, fields) else _HINTS
     for name, field in fields.items():
         if field.setting.value is None or (
             dialect is RESPONSES and name == "input" and _is_prompt(field.raw)
         ):
             continue
-        if name in UNCOMPARED:
+        if name in hints:
             uncompared[name] = field.setting.digest
+            if name == "prompt_cache_options" and _only_warms(field.setting.value):
+                compared[name] = _setting({"prewarm": True})
         else:
             taken = name in compared or name.startswith(":")
             compared[f"body.{name}" if taken else name] = field.setting
@@ -190,6 +206,23 @@ def _build_envelope(
         conversation=_text(compared, "conversation") if held else "",
         credentials=credentials,
     )
+
+
+def _calls_a_model(found: Route, fields: dict[str, _Field]) -> bool:
+    if found.dialect.conversational or found.dialect.name in _MODEL_ROUTES:
+        return True
+    return bool(found.model or "model" in fields) and found.dialect.name not in _STORED_THINGS
+
+
+def _only_warms(options: Json) -> bool:
+    """Such a call fills the cache, and the model writes nothing."""
+    return isinstance(options, dict) and options.get("prewarm") is True
+
+
+def _with_schemas(name: str, value: Json) -> Setting:
+    orders: Orders = {}
+    value = read_schemas(name, value, orders, name)
+    return Setting(value, fingerprint((value, orders)), orders) if orders else _setting(value)
 
 
 def _setting(value: Json) -> Setting:

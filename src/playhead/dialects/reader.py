@@ -17,6 +17,7 @@ from msgspec import Raw
 from playhead.core.allowance import FIELD_VALUES, check_values, too_many_values
 from playhead.core.calls import Blob, Request
 from playhead.core.errors import TooLarge
+from playhead.core.halves import mend_json, restore_json
 from playhead.core.history import Entry, History
 from playhead.core.limits import UNLIMITED, Limits
 from playhead.dialects.credentials import MENTIONED
@@ -93,6 +94,12 @@ class RequestReader:
         except (ValueError, RecursionError, TooLarge) as error:
             if isinstance(error, TooLarge) and dialect.conversational:
                 raise
+            if isinstance(error, ValueError) and _OPENS.match(body):
+                mended = mend_json(body)
+                if mended != body:
+                    request = self.read(upstream, method, target, mended, content_type)
+                    if not request.envelope.blob:
+                        return request
             # Any other body may be a file of any kind, and is parsed only to find credentials.
             if _OPENS.match(body) and MENTIONED.search(body):
                 check_values(body, self._limits.max_body_values)
@@ -267,4 +274,13 @@ def request_body(request: Request) -> bytes:
     body: dict[str, object] = {name: Raw(raw) for name, raw in envelope.fields.items()}
     if envelope.list_field:
         body[envelope.list_field] = [Raw(entry.raw) for entry in request.history.entries()]
-    return msgspec.json.encode(body)
+    return restore_json(msgspec.json.encode(body))
+
+
+def reread(request: Request, pool: Pool) -> Request:
+    """A stored request. Tapes may hold one as bytes only because it has half a surrogate pair."""
+    envelope, blob = request.envelope, request.envelope.blob
+    if not blob or not _OPENS.match(blob.data) or mend_json(blob.data) == blob.data:
+        return request
+    where = envelope.upstream, envelope.method, envelope.path
+    return RequestReader(pool).read(*where, blob.data, blob.content_type)

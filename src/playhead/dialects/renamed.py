@@ -5,6 +5,7 @@ from collections import defaultdict
 from msgspec import structs
 
 from playhead.core.calls import Envelope, Response
+from playhead.core.halves import restore_json
 from playhead.core.renaming import Renaming
 from playhead.core.values import Json, JsonObject, encode, parse
 from playhead.dialects.rendering import deliver, dialect_of
@@ -34,7 +35,9 @@ def renamed(response: Response, asked: Envelope, renaming: Renaming) -> Response
     except ValueError:
         return response
     changed = _renamed(body, renaming)
-    return response if changed == body else structs.replace(response, body=encode(changed))
+    if changed == body:
+        return response
+    return structs.replace(response, body=restore_json(encode(changed)))
 
 
 def _with_whole_texts(events: list[JsonObject]) -> list[JsonObject]:

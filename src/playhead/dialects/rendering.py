@@ -5,6 +5,7 @@ import re
 from msgspec import structs
 
 from playhead.core.calls import JSON_HEADERS, Envelope, Response
+from playhead.core.halves import restore_json
 from playhead.core.messages import Answer
 from playhead.core.outcomes import Serve
 from playhead.core.values import JsonObject, encode
@@ -38,11 +39,12 @@ def respond(serve: Serve, asked: Envelope) -> Response:
             200, _EVENTS if asked.delivery == "events" else JSON_HEADERS, cut=response.cut
         )
     answer = recorded.api.read_answer(response)
-    if answer.error is not None:
+    body = dialect_of(recorded).whole_body(response) if same_api else {}
+    # Its own API can say that an answer ended in an error, streamed or not.
+    if answer.error is not None and (not body or body.get("error")):
         return _failure(500, answer.error)
     if not same_api:
         return render(answer, asked)
-    body = dialect_of(recorded).whole_body(response)
     if not body or (asked.delivery == "events" and is_event_stream(response.headers)):
         return response
     return deliver(body, asked)
@@ -70,7 +72,8 @@ def render(answer: Answer, asked: Envelope) -> Response:
 
 def deliver(body: JsonObject, asked: Envelope) -> Response:
     if asked.delivery != "events":
-        return Response(200, JSON_HEADERS, encode([body] if asked.delivery == "array" else body))
+        data = encode([body] if asked.delivery == "array" else body)
+        return Response(200, JSON_HEADERS, restore_json(data))
     with_usage = _WANTS_USAGE.search(asked.fields.get("stream_options", b"")) is not None
     try:
         events = dialect_of(asked).answers.unfold(body, with_usage)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from io import BytesIO
 from itertools import chain
 
+from playhead.core.halves import joined, restore_json
 from playhead.core.values import Json, JsonObject, encode, parse
 
 _PIECE_BYTES = 64 * 1024
@@ -39,7 +40,7 @@ def _lines(body: bytes) -> Iterator[bytes]:
 
 
 def data_event(data: JsonObject) -> bytes:
-    return b"data: %b\n\n" % encode(data)
+    return b"data: %b\n\n" % restore_json(encode(data))
 
 
 def named_event(data: JsonObject) -> bytes:
@@ -60,7 +61,7 @@ def extend(target: JsonObject, name: str, piece: str) -> None:
 def settle(value: Json) -> Json:
     """`value` with each string that `extend` grew joined."""
     if isinstance(value, _Pieces):
-        return "".join(value)
+        return joined("".join(value))
     if isinstance(value, dict):
         return {name: settle(inner) for name, inner in value.items()}
     if isinstance(value, list):

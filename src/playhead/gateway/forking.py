@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
 from msgspec import structs
 
 from playhead.core.calls import Call, Request
 from playhead.core.edits import Issued, Replacement, edit_identity
 from playhead.core.errors import UsageError
+from playhead.core.halves import restore_json
 from playhead.core.history import History
 from playhead.core.tape import Tape
 from playhead.core.values import JsonObject, encode, parse
@@ -120,7 +120,7 @@ class LiveHalf:
             given = [
                 Given(structs.replace(each.call, source="recorded"), each.answer) for each in given
             ]
-        wire: JsonObject = msgspec.json.decode(body)
+        wire: JsonObject = parse(body, exact=True)
         before = encode(wire)
         rewriter.inline_state(wire, given)
         if wire.get("conversation"):
@@ -132,20 +132,21 @@ class LiveHalf:
         if target and translates:
             whole = self._reader.read(request.envelope.upstream, "POST", path, encode(wire))
             path, wire, lost = translate(whole, target)
-            return Rewritten(path, encode(wire), tuple(lost), target.dialect.prompts.PROVIDER)
+            data = restore_json(encode(wire))
+            return Rewritten(path, data, tuple(lost), target.dialect.prompts.PROVIDER)
         if target:
             path = rewriter.set_model(wire, path, target.model)
         inherited = [each for each in self._inherited if each.call.sent.envelope.api is dialect]
         dropped = rewriter.drop_seals(wire, path, inherited + given)
         after = encode(wire)
-        return Rewritten(path, body if after == before else after, tuple(dropped))
+        return Rewritten(path, body if after == before else restore_json(after), tuple(dropped))
 
     def _refuse_to_skip_changes(self) -> None:
         self._catch_up()
         if self._replacements or self._overrides != Overrides():
             raise UsageError(
-                "This request is not valid JSON, as when a string is cut inside an emoji, so the "
-                "fork's changes cannot be applied to it. It was not sent."
+                "This request is not valid JSON, as when it holds NaN, so the fork's changes "
+                "cannot be applied to it. It was not sent."
             )
 
     def _guard(self, conversation: str) -> None:

@@ -5,6 +5,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from playhead.core.allowance import Allowance
+from playhead.core.halves import restore_json
 from playhead.core.values import MAX_DEPTH, encode
 from playhead.importers.captured import Captured, Headers, OtherFormat, Side, Unreadable, add_header
 from playhead.importers.documents import load_json, load_yaml
@@ -94,7 +95,7 @@ def _side(side: dict[str, Any]) -> Side:
         return Side(headers, _body(side.get("body")))
     headers.pop("content-encoding", None)
     headers.setdefault("content-type", "application/json")
-    return Side(headers, encode(side["parsed_body"]))
+    return Side(headers, restore_json(encode(side["parsed_body"])))
 
 
 def _body(body: Any) -> bytes:
@@ -111,7 +112,7 @@ def _body(body: Any) -> bytes:
             return b"".join(map(_body, body))
         case dict():
             # aiohttp is recorded before it encodes what it was given as `json=`.
-            return encode(body) if body else b""
+            return restore_json(encode(body)) if body else b""
     raise ValueError("a `body` is not text")
 
 

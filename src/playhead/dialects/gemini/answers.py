@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from playhead.core.messages import Answer, Message, Text, ToolCall, Usage
 from playhead.core.values import JsonObject
-from playhead.dialects.fields import arguments_object, count_usage, rest, string
+from playhead.dialects.fields import arguments_object, count_usage, ended_with, rest, string
 from playhead.dialects.gemini.requests import read_part
 from playhead.dialects.streams import data_event, extend, settle
 
@@ -12,7 +12,14 @@ STREAM_END = re.compile(rb'"finishReason": ?"[A-Z]')
 PRICING = ("google", "default", "usageMetadata")
 
 _CUT_SHORT = ("MAX_TOKENS", "CONTINUATION", "TOO_MANY_TOOL_CALLS")
-_OWN_ENDINGS = (None, "", "FINISH_REASON_UNSPECIFIED", "STOP", *_CUT_SHORT)
+_FAILED = (
+    "MALFORMED_FUNCTION_CALL",
+    "MALFORMED_RESPONSE",
+    "MISSING_THOUGHT_SIGNATURE",
+    "NO_IMAGE",
+    "UNEXPECTED_TOOL_CALL",
+)
+_OWN_ENDINGS = (None, "", "FINISH_REASON_UNSPECIFIED", "STOP", *_CUT_SHORT, *_FAILED)
 
 # The value that the API takes in place of a signature on a call that no model made.
 UNSIGNED = b64encode(b"skip_thought_signature_validator").decode()
@@ -50,6 +57,7 @@ def read(body: JsonObject) -> Answer:
     candidate = (body.get("candidates") or [{}])[0]
     parts = (candidate.get("content") or {}).get("parts") or ()
     usage = body.get("usageMetadata") or {}
+    reason = candidate.get("finishReason")
     return Answer(
         Message("assistant", tuple([read_part(part) for part in parts])),
         string(body.get("responseId")),
@@ -59,9 +67,10 @@ def read(body: JsonObject) -> Answer:
             [usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount")],
         ),
         usage,
-        truncated=candidate.get("finishReason") in _CUT_SHORT,
-        blocked=candidate.get("finishReason") not in _OWN_ENDINGS
+        truncated=reason in _CUT_SHORT,
+        blocked=reason not in _OWN_ENDINGS
         or bool((body.get("promptFeedback") or {}).get("blockReason")),
+        error=ended_with(reason, candidate.get("finishMessage")) if reason in _FAILED else None,
     )
 
 

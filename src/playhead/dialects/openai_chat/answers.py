@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from playhead.core.messages import Answer, Message, Text, Usage
 from playhead.core.values import Json, JsonObject
-from playhead.dialects.fields import arguments_text, count_usage, new_id, rest, string
+from playhead.dialects.fields import arguments_text, choice_error, count_usage, new_id, rest, string
 from playhead.dialects.openai_chat.requests import read_message
 from playhead.dialects.streams import data_event, extend, settle
 
@@ -153,6 +153,7 @@ def read(body: JsonObject) -> Answer:
         usage,
         truncated=choice.get("finish_reason") in ("length", "model_length"),
         blocked=choice.get("finish_reason") == "content_filter",
+        error=choice_error(body),
     )
 
 

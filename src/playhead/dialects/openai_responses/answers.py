@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from playhead.core.messages import Answer, Message, Text, ToolCall, Usage
 from playhead.core.values import JsonObject
-from playhead.dialects.fields import arguments_text, count_usage, new_id, string
+from playhead.dialects.fields import arguments_text, count_usage, ended_with, new_id, string
 from playhead.dialects.openai_responses.requests import read_message
 from playhead.dialects.streams import extend, named_event, settle
 
@@ -107,6 +107,7 @@ def read(body: JsonObject) -> Answer:
         usage,
         truncated=reason not in (None, "content_filter"),
         blocked=reason == "content_filter",
+        error=ended_with('the status "failed"') if body.get("status") == "failed" else None,
     )
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from playhead.core.calls import LOST
+from playhead.core.halves import mend_json
 from playhead.core.values import MAX_DEPTH, Json, JsonObject, parse
 from playhead.importers.otlp.decoded import RawSpan
 
@@ -14,9 +15,7 @@ REDACTED = "__REDACTED__"
 
 _BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
 _NUMBERED = re.compile(r"\.(\d+)\.")
-_JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
-# What a user or a model wrote may be broken JSON without having been cut.
-_FREE_TEXT = (".content", ".text")
+_JSON_OPENING = re.compile(r'\s*(\[\s*)*[\[{]\s*"')
 _decode_at = json.JSONDecoder().raw_decode
 _skim = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -27,7 +26,8 @@ def load(value: Json) -> Json:
         return value
     # Counting brackets is much quicker than measuring the depth.
     if value.count("[") + value.count("{") <= MAX_DEPTH:
-        return msgspec.json.decode(value)
+        with suppress(ValueError):
+            return msgspec.json.decode(value)
     return parse(value, exact=True)
 
 
@@ -58,28 +58,10 @@ def is_cut_json(text: str) -> bool:
     if not _JSON_OPENING.match(text):
         return False
     try:
-        _skim(text.removesuffix(LOST))
+        _skim(mend_json(text.removesuffix(LOST).encode()))
     except (ValueError, RecursionError) as error:
         return "truncated" in str(error)
     return False
-
-
-def length_limit(span: RawSpan) -> int | None:
-    """The length at which the span's strings were cut, if it gives that away.
-
-    It does so if its longest string is JSON that stops short, or if different strings share
-    that length and it is a round number.
-    """
-    texts = {name: text for name, text in span.attributes.items() if type(text) is str}
-    limit = max(map(len, texts.values()), default=0)
-    longest = {name: text for name, text in texts.items() if len(text) == limit}
-    is_round = limit >= 100 and (limit % 100 == 0 or (limit + 1) % 128 <= 1)
-    if is_round and len(set(longest.values())) > 1:
-        return limit
-    for name, text in longest.items():
-        if (not name.endswith(_FREE_TEXT) or text.startswith('[{"type": ')) and is_cut_json(text):
-            return limit
-    return None
 
 
 def flattened(span: RawSpan, prefix: str) -> list[JsonObject | None]:

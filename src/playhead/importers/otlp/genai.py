@@ -9,6 +9,7 @@ from playhead.core.spans import Content, Exchange, Work
 from playhead.core.values import Json, JsonObject
 from playhead.importers.otlp import exchanges, remedies
 from playhead.importers.otlp.attributes import load_list
+from playhead.importers.otlp.cuts import length_limit
 from playhead.importers.otlp.decoded import RawSpan
 from playhead.importers.otlp.exchanges import CUT, DROPPED, LEFT_OUT, NOT_CAPTURED, Facts, Tokens
 from playhead.importers.otlp.transcript import TOOL_REASONS, Transcript
@@ -84,7 +85,11 @@ def read_facts(span: RawSpan) -> Facts:
 
 def read_chat(span: RawSpan) -> Exchange:
     attributes = span.attributes
-    request, answer = exchanges.transcript(span, "request"), exchanges.transcript(span, "answer")
+    # JSON in a string shows by itself whether it was cut.
+    is_json = type(attributes.get(INPUT)) is type(attributes.get(OUTPUT)) is str
+    limit = None if is_json and _SYSTEM not in attributes else length_limit(span)
+    request = exchanges.transcript(span, "request", limit)
+    answer = exchanges.transcript(span, "answer", limit)
     missing = DROPPED if span.dropped_attributes else (NOT_CAPTURED, "")
     outputs = load_list(attributes[OUTPUT]) if attributes.get(OUTPUT) else []
     if attributes.get("anthropic.content.truncated"):

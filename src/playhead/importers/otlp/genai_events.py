@@ -12,6 +12,7 @@ from playhead.core.spans import Events, Exchange
 from playhead.core.values import Json, JsonObject, encode
 from playhead.importers.otlp import exchanges, genai, remedies
 from playhead.importers.otlp.attributes import load_list, load_object
+from playhead.importers.otlp.cuts import length_limit
 from playhead.importers.otlp.decoded import STATUS_ERROR, RawEvent, RawSpan, whole_number
 from playhead.importers.otlp.exchanges import CUT, NOT_CAPTURED
 from playhead.importers.otlp.transcript import Transcript
@@ -44,8 +45,11 @@ def read_records(records: list[RawEvent]) -> Events:
     messages, choices = [], []
     for record in records:
         span = RawSpan(trace_id=record.trace_id, span_id=record.span_id, attributes={})
-        request = exchanges.transcript(span, "request")
-        answer = exchanges.transcript(span, "answer")
+        # No limit applies to a record's body.
+        held = {} if record.body else {f"{record.name}.0": record.attributes}
+        limit = length_limit(structs.replace(span, attributes=held))
+        request = exchanges.transcript(span, "request", limit)
+        answer = exchanges.transcript(span, "answer", limit)
         for choice in _read_legacy([record], request, answer):
             if answer.gaps:
                 choice["message"] = {"role": "assistant", "content": LOST}
@@ -68,7 +72,10 @@ def read_span(span: RawSpan) -> Exchange | None:
     events = [e for e in span.events if is_legacy(e)]
     if not events or genai.INPUT in span.attributes:
         return None
-    request, answer = exchanges.transcript(span, "request"), exchanges.transcript(span, "answer")
+    held = {f"{event.name}.{at}": event.attributes for at, event in enumerate(events)}
+    limit = length_limit(structs.replace(span, attributes=span.attributes | held))
+    request = exchanges.transcript(span, "request", limit)
+    answer = exchanges.transcript(span, "answer", limit)
     # An SDK drops either the oldest events or the newest, and the answer is the newest.
     answered = any(event.name == _CHOICE for event in events)
     if span.dropped_events and answered:

@@ -11,11 +11,11 @@ from playhead.importers.otlp.attributes import (
     REDACTED,
     flattened,
     is_cut_json,
-    length_limit,
     load_list,
     load_object,
     numbered,
 )
+from playhead.importers.otlp.cuts import length_limit
 from playhead.importers.otlp.decoded import STATUS_OK, RawSpan
 from playhead.importers.otlp.exchanges import DROPPED, Facts
 from playhead.importers.otlp.transcript import is_content

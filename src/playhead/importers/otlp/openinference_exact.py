@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from playhead.core.calls import LOST, Gap
+from playhead.core.halves import mend_json
 from playhead.core.spans import Exchange
 from playhead.core.values import JsonObject, encode
 from playhead.importers.otlp import exchanges, remedies
@@ -90,7 +91,7 @@ def api_of(span: RawSpan) -> Api | None:
 
 def read(span: RawSpan, api: Api) -> Exchange | None:
     """None if the span does not hold the whole request."""
-    request = span.text("input.value").encode()
+    request = mend_json(span.text("input.value").encode())
     try:
         fields = _split(request)
     except (ValueError, RecursionError):
@@ -137,7 +138,7 @@ def _response(span: RawSpan, api: Api) -> tuple[bytes, Gap | None]:
     text = span.text("output.value")
     body = text.encode()
     try:
-        answer = _skim_answer(body)
+        answer = _skim_answer(mend_json(body))
         if answer.object == "chat.completion.chunk":
             body = _unstreamed(load(text))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):

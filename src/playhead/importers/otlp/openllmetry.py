@@ -5,7 +5,8 @@ from contextlib import suppress
 from playhead.core.spans import Exchange, Work
 from playhead.core.values import Json, JsonObject
 from playhead.importers.otlp import exchanges, genai
-from playhead.importers.otlp.attributes import flattened, length_limit, load, load_object, numbered
+from playhead.importers.otlp.attributes import flattened, load, load_object, numbered
+from playhead.importers.otlp.cuts import length_limit
 from playhead.importers.otlp.decoded import RawSpan
 from playhead.importers.otlp.exchanges import DROPPED, LEFT_OUT, NOT_CAPTURED, Facts
 from playhead.importers.otlp.transcript import Transcript, is_part

@@ -7,7 +7,8 @@ from playhead.core.calls import LOST, Gap, ToolError
 from playhead.core.spans import Work
 from playhead.core.values import Json, JsonObject
 from playhead.importers.otlp import remedies
-from playhead.importers.otlp.attributes import REDACTED, is_cut_json, length_limit, load
+from playhead.importers.otlp.attributes import REDACTED, is_cut_json, load
+from playhead.importers.otlp.cuts import length_limit
 from playhead.importers.otlp.decoded import RawSpan
 from playhead.importers.otlp.exchanges import error_of
 
