@@ -10,7 +10,9 @@ import playhead
 from playhead.core.halves import restore_json
 from playhead.core.values import encode, parse
 from tests.importers.files import cassette, imported, interaction
+from tests.server.caller import Caller
 from tests.support.exchange import Reply
+from tests.support.team_server import TeamServer
 from tests.support.wire import (
     DONE,
     assistant,
@@ -116,6 +118,22 @@ def test_an_import_is_read(tmp_path):
     assert "rain \\ud83c" in command("show", "run").out
     with playhead.replay("run"):
         assert send(chat(CUT)).text == OTHER
+
+
+def test_a_server_reads_replays_and_forks_it(loop, tmp_path, monkeypatch):
+    command("export", "run", "-o", tmp_path / "run.jsonl")
+    (tmp_path / "server").mkdir()
+    with TeamServer(tmp_path / "server") as server:
+        team = Caller(server, "default", server.key())
+        monkeypatch.setenv("PLAYHEAD_URL", server.url)
+        monkeypatch.setenv("PLAYHEAD_API_KEY", team.key)
+        imported(tmp_path / "run.jsonl")
+        assert "rain \\ud83d" in command("show", "run").out
+        replay = team.replay("run")
+        team.ask(replay, chat("q"))
+        assert team.ask(replay, answered(CUT)).body == loop[1].body
+        fork = team.replay("run", edits=[{"step": 0, "response": OTHER}])
+        assert team.ask(fork, chat("q")).text == OTHER
 
 
 @dataclass
