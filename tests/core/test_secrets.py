@@ -44,7 +44,7 @@ def mcp(**fields):
 
 
 def mcp_text(body):
-    return compact(body).encode()[:-1] + b',"instructions":"\\ud83d"}'
+    return compact(body).encode()[:-1] + b',"temperature":NaN}'
 
 
 CARRIERS = {

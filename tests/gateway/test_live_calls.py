@@ -27,7 +27,7 @@ def test_a_fork_does_not_send_a_request_that_it_cannot_change(upstream):
         pytest.raises(playhead.RecordingError, match="cannot be applied"),
         playhead.fork("run", at=0, model="gpt-4o-mini"),
     ):
-        got = send(chat("half an emoji: \ud83d"))
+        got = send(chat("q", temperature=float("nan")))
     assert (got.status, len(upstream.requests)) == (409, 1)
 
 

@@ -43,7 +43,6 @@ CASES = {
     "truncated": (b'{"run":', {}, [*ROUTES, MODEL_CALL], INVALID, "not JSON"),
     "form": (b"run=weather", {}, [*ROUTES, MODEL_CALL], INVALID, "not JSON"),
     "not-utf8": (b'{"run":"\xff"}', {}, [*ROUTES, MODEL_CALL], INVALID, "not JSON"),
-    "lone-surrogate": (rb'{"run":"\ud800"}', {}, ROUTES, INVALID, "not JSON"),
     "unknown-field": (b'{"colour":1}', {}, ROUTES, INVALID, "colour"),
     "not-an-object": (b"[1]", {}, ROUTES, INVALID, "object"),
     "null": (b"null", {}, ROUTES, INVALID, "object"),

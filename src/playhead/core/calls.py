@@ -48,6 +48,8 @@ class Setting(NamedTuple):
 
     value: Json
     digest: bytes
+    orders: dict[str, list[str]] | None = None
+    """Of the `properties` of its schemas, by path. The digest covers them."""
 
 
 class Blob(NamedTuple):

@@ -20,6 +20,7 @@ from playhead.core.history import History, Turn, without_system
 from playhead.core.messages import Message, Part, ToolCall, ToolResult
 from playhead.core.partial import PartialMatcher
 from playhead.core.renaming import Name, Renaming
+from playhead.core.schemas import order_difference, order_is_known
 from playhead.core.secrets import Masker
 from playhead.core.volatile import KINDS, Volatile
 
@@ -58,7 +59,9 @@ class Matcher:
         replacements: Sequence[Replacement],
         masker: Masker | None,
         renaming: Renaming | None = None,
+        imported: bool = False,
     ) -> None:
+        self._imported = imported
         self._ignore = ignore
         self._replacements = replacements
         self._masker = masker
@@ -72,8 +75,17 @@ class Matcher:
         if _needs_gist(recorded, got):
             found = self.partial.difference(recorded, got, compare)
         else:
-            found = self._requests(recorded, got, compare)
+            found = self._requests(recorded, got, compare) or self._orders(recorded, got, compare)
         return Match.of(found, compare)
+
+    def _orders(self, recorded: Call, got: Request, compare: Comparer) -> Difference | None:
+        for name, before in recorded.request.envelope.compared.items():
+            after = got.envelope.compared.get(name)
+            if before.orders and after and after.orders and name not in self._ignore:
+                found = order_difference(before.orders, after.orders, compare)
+                if found and order_is_known(recorded, self._imported):
+                    return found
+        return None
 
     def _requests(self, recorded: Call, got: Request, compare: Comparer) -> Difference | None:
         old, new = recorded.request.envelope, got.envelope

@@ -36,7 +36,8 @@ class StepIndex:
         self._masker = masker
         self._renaming = renaming
         self._replacements = _replacements(tape, plan)
-        self._matcher = Matcher(ignore, self._replacements, masker, renaming)
+        self._imported = bool(tape.info.imported_from)
+        self._matcher = Matcher(ignore, self._replacements, masker, renaming, self._imported)
         self._apis = {step.request.envelope.api.name: step for step in self._steps}
         self._has_traces = any(step.trace for step in self._steps)
         self._served: set[ModelStep] = set()
@@ -78,7 +79,9 @@ class StepIndex:
         """How the request differs from the step, and the volatile kinds that would cure it."""
 
         def under(renaming: Renaming) -> Match:
-            matcher = Matcher(self._ignore, self._replacements, self._masker, renaming)
+            matcher = Matcher(
+                self._ignore, self._replacements, self._masker, renaming, self._imported
+            )
             return matcher.compare(step.call, request)
 
         match = self._matcher.compare(step.call, request)
@@ -119,7 +122,10 @@ class StepIndex:
         )
         for step in self._steps:
             if step.trace is None:
-                labels = self._labels(step.request, False) if has_wildcards else []
+                # An imported schema may have lost its order, which the key holds.
+                settings = step.request.envelope.compared.values() if self._imported else ()
+                inexact = has_wildcards or any(setting.orders for setting in settings)
+                labels = self._labels(step.request, False) if inexact else []
             elif self._matcher.partial.gist(step.request.history).has_hole or self._skips_history(
                 step.request
             ):

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from playhead.core.calls import JSON_HEADERS, Response, ToolError, ToolRun
+from playhead.core.halves import restore_json
 from playhead.core.outcomes import Began, Forward, Refuse, ToolServed
 from playhead.core.renaming import Renaming
 from playhead.core.tools import ServeTool, ToolAsked
@@ -146,4 +147,4 @@ def _served(serve: ServeTool, renaming: Renaming | None) -> Response:
 
 
 def _json(value: object) -> Response:
-    return Response(200, JSON_HEADERS, encode(value))
+    return Response(200, JSON_HEADERS, restore_json(encode(value)))

@@ -21,6 +21,7 @@ from types import CellType, GeneratorType
 from typing import Any
 from uuid import UUID
 
+from playhead.core.halves import mend
 from playhead.core.tool_context import NOT_COMPARED
 from playhead.core.values import Json, JsonObject, digest, encode
 from playhead.library.plain_objects import is_handle
@@ -105,7 +106,7 @@ class Snapshot:
         if value is None or type(value) in (bool, int):
             return value if value is None or abs(value) < 2**53 else str(value)
         if isinstance(value, str | PurePath) and not isinstance(value, Enum):
-            return _shortened(_anywhere(str(value)))
+            return _shortened(_anywhere(mend(str(value))))
         if isinstance(value, bytes):
             return _shortened(repr(value))
         if isinstance(value, _SCALARS):
@@ -160,7 +161,7 @@ class Snapshot:
         for name, inner in parts.items():
             if name not in changed:
                 is_list = type(inner) is _Items
-                fields[str(name)] = [*map(state, inner)] if is_list else state(inner)
+                fields[mend(str(name))] = [*map(state, inner)] if is_list else state(inner)
         return fields | dict.fromkeys(map(str, changed), NOT_COMPARED)
 
 

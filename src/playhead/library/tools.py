@@ -16,7 +16,8 @@ from urllib.parse import urlsplit
 import msgspec
 
 from playhead.core.errors import PlayheadError, UsageError
-from playhead.core.values import JsonObject, as_text, encode
+from playhead.core.halves import mend, restore, restore_json
+from playhead.core.values import JsonObject, as_text, encode, parse
 from playhead.library.current_tool import RunningTool, follow_tools, running, running_order
 from playhead.library.object_state import Snapshot
 from playhead.library.plain_objects import is_handle, spelled_out
@@ -177,12 +178,14 @@ class _Tool:
         result = reply["result"]
         validate = partial(self._result_type.validate_json, by_alias=True, by_name=True)
         try:
-            return validate(encode(result))
+            value = validate(data := encode(result))
+            return value if restore_json(data) == data else restore(value)
         except ValidationError as invalid:
             # A result read from a request, or written as an edit, may be the value's text, or
             # a value where the function returns text.
             with suppress(ValidationError):
-                return validate(result if isinstance(result, str) else encode(as_text(result)))
+                text = result if isinstance(result, str) else encode(as_text(result))
+                return restore(validate(text))
             raise UsageError(
                 f"The result of step {reply['step']} does not fit what {self.name} returns. "
                 f"Change the result or the annotation. {invalid}"
@@ -217,17 +220,20 @@ class _Tool:
 
 def _to_json(value: object) -> msgspec.Raw:
     """Never raises: recording must not break a tool that works."""
-    from pydantic_core import to_json
+    from pydantic_core import to_json, to_jsonable_python
 
+    options: JsonObject = {
+        "by_alias": False,
+        "round_trip": True,
+        "bytes_mode": "base64",
+        "inf_nan_mode": "strings",
+        "fallback": _describe,
+    }
     try:
-        data = to_json(
-            _ordered(value),
-            by_alias=False,
-            round_trip=True,
-            bytes_mode="base64",
-            inf_nan_mode="strings",
-            fallback=_describe,
-        )
+        try:
+            data = to_json(_ordered(value), **options)
+        except ValueError:  # Half a surrogate pair is not UTF-8.
+            data = to_json(mend(to_jsonable_python(mend(_ordered(value)), **options)), **options)
     except (RecursionError, ValueError):
         data = encode(f"<{type(value).__qualname__}>")
     return msgspec.Raw(data)
@@ -291,7 +297,7 @@ def _post(url: str, route: str, body: JsonObject) -> JsonObject:
     with closing(connect(base.netloc)) as connection:
         connection.request("POST", f"{base.path}/tools/{route}", encode(body), headers)
         response = connection.getresponse()
-        reply: JsonObject = msgspec.json.decode(response.read())
+        reply: JsonObject = parse(response.read(), exact=True)
     if response.status == 200:
         return reply
     from playhead.library.blocks import TapeMismatch

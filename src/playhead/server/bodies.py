@@ -7,6 +7,7 @@ import msgspec
 
 from playhead.core.allowance import check_values
 from playhead.core.errors import TooLarge, UsageError
+from playhead.core.halves import mend_json
 from playhead.core.limits import MIB, Limits
 
 _OPENS = re.compile(rb"\s*+[\[{]")
@@ -14,9 +15,12 @@ _UNMARKED = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
-def check_body(body: bytes, limits: Limits) -> None:
+def check_body(body: bytes, limits: Limits) -> bytes:
+    """Returns it with a stand-in for any half of a surrogate pair."""
     check_values(body, limits.max_body_values)
+    body = mend_json(body)
     check_json_object(body, limits.max_body_depth)
+    return body
 
 
 def check_json_object(body: bytes, depth: int) -> None:

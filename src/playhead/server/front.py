@@ -137,14 +137,15 @@ class Front:
         if received is None:
             return
         # A line of a tape file wraps a body, and its reader has the limit for that.
-        if received.body and not _TAKES_TAPE.fullmatch(path):
-            if len(received.body) < _INLINE_BYTES:
-                check_body(received.body, limits)
+        body = received.body
+        if body and not _TAKES_TAPE.fullmatch(path):
+            if len(body) < _INLINE_BYTES:
+                body = check_body(body, limits)
             else:
-                await asyncio.to_thread(check_body, received.body, limits)
+                body = await asyncio.to_thread(check_body, body, limits)
         # `curl -d` sends a form type, and a body that was compressed has another length now.
         scope["headers"] = [(b"content-type", b"application/json")]
-        pending = [{"type": "http.request", "body": received.body or b"{}"}]
+        pending = [{"type": "http.request", "body": body or b"{}"}]
 
         async def body_again() -> dict[str, Any]:
             return pending.pop() if pending else await receive()

@@ -9,6 +9,7 @@ from litestar import delete, get, post
 
 from playhead.core.calls import Response
 from playhead.core.errors import UsageError
+from playhead.core.halves import restore_json
 from playhead.core.values import encode
 from playhead.gateway.session import Incoming
 from playhead.gateway.tool_routes import NextTool, ToolAnswer
@@ -76,7 +77,7 @@ def rewrite(
     `X-Playhead-Path` has the path to call, and `X-Playhead-Dropped` what had to be left out.
     """
     session = _session(request, replay_id)
-    path, body = _path_of(data.path), encode(data.body)
+    path, body = _path_of(data.path), restore_json(encode(data.body))
 
     def rewritten() -> Any:
         return session.rewrite(session.reader.read("", "POST", path, body), path, body)

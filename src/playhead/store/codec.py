@@ -23,10 +23,12 @@ from playhead.core.calls import (
     ToolRun,
     Traced,
 )
+from playhead.core.halves import mend_json
 from playhead.core.history import Entry, History
 from playhead.core.secrets import Masker
 from playhead.core.values import Json, JsonObject, encode, parse
 from playhead.dialects.pool import Pool
+from playhead.dialects.reader import reread
 from playhead.dialects.rendering import dialect_of
 from playhead.dialects.streams import is_event_stream
 
@@ -245,7 +247,8 @@ class Encoder:
         try:
             if data[:1] + data[-1:] == b"{}" and b"\n" not in data and b"\r" not in data:
                 parse(data)
-                return {"json": Raw(data)}
+                if mend_json(data) == data:
+                    return {"json": Raw(data)}
         except ValueError:
             pass
         try:
@@ -342,7 +345,7 @@ class Decoder:
         history = None if wire.messages is None else self._history(envelope, wire.messages)
         request = self._pool.request(envelope, history)
         self._requests.append(request)
-        return request
+        return reread(request, self._pool) if blob else request
 
     def _history(self, envelope: Envelope, pieces: list[Raw]) -> History:
         parent, keep = None, 0
