@@ -1,5 +1,8 @@
 import json
+import os
+import re
 from base64 import b64decode
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 import pytest
@@ -27,7 +30,7 @@ from tests.support.wire import (
 
 CORE = "zq7plantedzq7"
 SECRET = f"sk-{CORE}-0123456789"
-MARKER = "[playhead-secret:MY_TOKEN]"
+MARKER = "[playhead-secret:MY_TOKEN:83b5ad79]"
 
 
 def assert_nowhere():
@@ -87,7 +90,7 @@ def test_a_credential_reaches_the_provider_but_not_the_disk(upstream, carry):
     assert SECRET in unquote(repr(upstream.requests))
     assert_nowhere()
     body, path, headers = carry("another")
-    with playhead.replay("run"):
+    with pytest.warns(UserWarning, match="given a marker"), playhead.replay("run"):
         assert send(body, path, headers=headers).text.startswith("Wrong key: [playhead-secret:")
 
 
@@ -132,8 +135,9 @@ def test_a_variable_is_masked_in_an_answer(upstream, monkeypatch, path, answer, 
     upstream.script(answer(f"<{secret}>"))
     record(chat("q"), path=path)
     assert_nowhere()
-    with playhead.replay("run"):
-        assert MARKER.encode() in send(chat("q"), path).body
+    monkeypatch.delenv("MY_TOKEN")
+    with pytest.warns(UserWarning, match="given a marker.*MY_TOKEN"), playhead.replay("run"):
+        assert b"[playhead-secret:MY_TOKEN:" in send(chat("q"), path).body
 
 
 @pytest.mark.parametrize("answer", ["text", "binary", "deltas"])
@@ -149,7 +153,8 @@ def test_masking_never_takes_half_of_an_escape(upstream, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", f"n{CORE}0123")
     record(chat(f"\n{CORE}0123", f"\\n{CORE}0123"))
     contents = [message["content"] for message in steps()[0]["request"]["messages"]]
-    assert contents == [f"\n{MARKER}", f"\\{MARKER}"]
+    held = "[playhead-secret:MY_TOKEN:60f2b141]"
+    assert contents == [f"\n{held}", f"\\{held}"]
 
 
 def conversation(secret):
@@ -160,7 +165,7 @@ def conversation(secret):
 
 
 @pytest.mark.parametrize("later", [SECRET, "a-rotated-secret-0123456789", "short"])
-def test_a_marker_matches_whatever_secret_stands_in_its_place(upstream, monkeypatch, later):
+def test_a_marker_matches_the_present_value_of_its_variable(upstream, monkeypatch, later):
     monkeypatch.setenv("MY_TOKEN", SECRET)
     record(conversation(SECRET))
     assert_nowhere()
@@ -171,25 +176,20 @@ def test_a_marker_matches_whatever_secret_stands_in_its_place(upstream, monkeypa
     assert later == "short" or later not in refused.body.decode()
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "masked"),
-    [
-        ("MAX_TOKENS", "a-value-that-is-long-enough", False),
-        ("MONKEY", "a-value-that-is-long-enough", False),
-        ("MY_KEY", "ollama", False),
-        ("MY_KEY", "12345678901234567890", False),
-        ("MY_KEY", "/home/me/.ssh/id_ed25519", False),
-        ("TOKEN_URL", "https://login.example/oauth/token", False),
-        ("MY_KEY", "postgres://me:pw@db.example/app", True),
-        ("db_password", "correct horse battery", True),
-        ("AWS_SECRET_ACCESS_KEY", "/K7MDENGbPxRfiCYEXAMPLEKEYwJalrXUtnFEMI0", True),
-    ],
-)
-def test_only_what_may_be_a_secret_is_masked(upstream, monkeypatch, name, value, masked):
-    monkeypatch.setenv(name, value)
-    record(chat(value))
-    expected = f"[playhead-secret:{name}]" if masked else value
-    assert steps()[0]["request"]["messages"][0]["content"] == expected
+CASES = json.loads(Path(__file__).with_name("secret_cases.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+def test_only_what_may_be_a_secret_is_masked(upstream, monkeypatch, case):
+    for name, value in case["environment"].items():
+        monkeypatch.setenv(name, value)
+    upstream.script(says("Done."))
+    record(chat(case["text"]))
+    assert steps()[0]["request"]["messages"][0]["content"] == case["masked"]
+    for name in case["environment"]:
+        monkeypatch.delenv(name)
+    with replaying():
+        assert send(chat(case["text"])).status == 200
 
 
 def test_what_only_looks_like_a_credential_stays(upstream):
@@ -216,7 +216,11 @@ INVOICE = "invoice-2026-000123"
         pytest.param(INVOICE, INVOICE, 200, id="the-same"),
         pytest.param(INVOICE, "invoice-2026-000124", 409, id="not-the-variable"),
         pytest.param("x", "x", 200, id="a-short-dummy"),
-        pytest.param(None, "invoice-2026-000124", 200, id="unset-and-like-a-secret"),
+        pytest.param(None, "invoice-2026-000124", 409, id="unset-and-like-a-secret"),
+        pytest.param(None, INVOICE, 200, id="unset-and-the-recorded-value"),
+        pytest.param("x", INVOICE, 200, id="changed-and-the-recorded-value"),
+        pytest.param(None, SECRET, 409, id="unset-and-another-secret"),
+        pytest.param(INVOICE, SECRET, 409, id="another-secret"),
         pytest.param(None, "other", 409, id="unset-and-short"),
         pytest.param(None, 'other","delete_all":"yes-please', 409, id="unset-and-more-json"),
     ],
@@ -225,6 +229,7 @@ def test_a_marker_matches_only_a_secret(upstream, monkeypatch, variable, sent, s
     monkeypatch.setenv("OBJECT_KEY", INVOICE)
     record(chat(f'{{"doc":"{INVOICE}"}}'))
     monkeypatch.delenv("OBJECT_KEY")
+    monkeypatch.setenv("MY_TOKEN", SECRET)
     if variable:
         monkeypatch.setenv("OBJECT_KEY", variable)
     with replaying():
@@ -233,22 +238,109 @@ def test_a_marker_matches_only_a_secret(upstream, monkeypatch, variable, sent, s
 
 
 @pytest.mark.parametrize(
-    ("question", "served"),
+    ("question", "present"),
     [
-        pytest.param(f"Use {SECRET}", f"Using {SECRET}", id="the-agent-sent-it"),
-        pytest.param("Guess", f"Using {MARKER}", id="only-the-tape-names-it"),
+        pytest.param(f"Use {SECRET}", "", id="the-agent-sent-it"),
+        pytest.param("Guess", SECRET, id="the-variable-holds-it"),
     ],
 )
-def test_an_answer_gets_back_only_a_secret_that_the_agent_sent(
-    upstream, monkeypatch, question, served
-):
+def test_an_answer_gets_back_a_secret_that_the_agent_has(upstream, monkeypatch, question, present):
     monkeypatch.setenv("MY_TOKEN", SECRET)
     upstream.script(says(f"Using {SECRET}"))
     record(chat(question))
+    monkeypatch.setenv("MY_TOKEN", present)
     with playhead.replay("run"):
-        got = send(chat(question))
-    assert got.text == served
+        assert send(chat(question)).text == f"Using {SECRET}"
     assert_nowhere()
+
+
+@pytest.mark.parametrize("held", ["MY_TOKEN", "MY_TOKEN:00000000"])
+def test_a_tape_cannot_ask_for_a_secret_by_name(upstream, monkeypatch, held):
+    upstream.script(says(f"[playhead-secret:{held}]"))
+    record(chat("q"))
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    with pytest.warns(UserWarning, match="given a marker.*MY_TOKEN"), playhead.replay("run"):
+        assert send(chat("q")).text == f"[playhead-secret:{held}]"
+
+
+def test_a_client_that_masks_replays_a_run_that_was_not_masked(upstream):
+    upstream.script(says("other"), says("own"))
+    record(chat("Use another-value-0123456789"), chat(f"Use {SECRET}"))
+    with replaying():
+        assert send(chat(f"Use {MARKER}")).text == "own"
+
+
+def test_a_marker_with_no_check_value_needs_its_variable(upstream, monkeypatch):
+    record(chat("Sort by [playhead-secret:SORT_KEY]"))
+    asked = chat("Sort by legacy_import_batch_no")
+    with replaying():
+        assert "set SORT_KEY to" in send(asked).error["message"]
+    monkeypatch.setenv("SORT_KEY", "legacy_import_batch_no")
+    with playhead.replay("run"):
+        assert send(asked).status == 200
+
+
+@pytest.mark.parametrize("names", [[], ["OPENAI_API_KEY"], ["A_KEY", "OPENAI_API_KEY"]])
+def test_a_provider_key_in_a_prompt_replays_without_the_key(upstream, monkeypatch, names):
+    def agent(key):
+        return send(chat(f"Mine is {key}"), headers={"authorization": f"Bearer {key}"})
+
+    for name in names:
+        monkeypatch.setenv(name, SECRET)
+    with playhead.record("run"):
+        agent(SECRET)
+    for name in ("A_KEY", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    with playhead.replay("run"):
+        assert agent(os.environ["OPENAI_API_KEY"]).status == 200
+    assert_nowhere()
+
+
+def test_both_values_are_masked_where_the_shell_and_dotenv_differ(upstream, monkeypatch, tmp_path):
+    (tmp_path / ".env").write_text(f"MY_TOKEN={SECRET}")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MY_TOKEN", f"shell-{CORE}-0123")
+    record(chat(SECRET, f"shell-{CORE}-0123"))
+    assert steps()[0]["request"]["messages"][0]["content"] == MARKER
+    assert_nowhere()
+
+
+def test_a_late_key_is_masked_in_an_earlier_binary_request(upstream):
+    upstream.script(Reply(b"{}"))
+    with playhead.record("run"):
+        send(b"\xff" + SECRET.encode() + b"\xfe", "/openai/v1/files")
+        send(chat("q"), headers={"x-api-key": SECRET})
+    body = b64decode(json.loads(exported().splitlines()[1])["request"]["body"]["base64"])
+    assert re.fullmatch(rb"\xff\[playhead-secret:x-api-key:\w{8}]\xfe", body)
+
+
+def out_of_tokens(text):
+    return Reply(
+        compact({"choices": [{"message": {"content": text}, "finish_reason": "length"}]}).encode()
+    )
+
+
+def streamed_out_of_tokens(text):
+    last = compact({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]})
+    return streams(*map(delta, pieces(text)), f"data: {last}\n\n".encode(), DONE)
+
+
+@pytest.mark.parametrize("answer", [out_of_tokens, streamed_out_of_tokens])
+def test_an_answer_that_ends_inside_a_secret_keeps_none_of_it(upstream, monkeypatch, answer):
+    monkeypatch.setenv("MY_TOKEN", SECRET)
+    upstream.script(answer(f"It is {SECRET[:-3]}"))
+    record(chat("q"))
+    assert "found.part-of-MY_TOKEN" in exported()
+    assert_nowhere()
+
+
+def test_a_key_in_an_mcp_servers_path_is_compared_but_not_stored(upstream):
+    upstream.script(Reply(b"{}"))
+    own, other = (mcp(server_url=f"https://h/s/{CORE}Abcdef012{end}/mcp") for end in "12")
+    record(own, path=RESPONSES)
+    assert_nowhere()
+    with replaying():
+        assert [send(body, RESPONSES).status for body in (other, own)] == [409, 200]
 
 
 def test_a_variable_that_is_set_inside_the_block_is_masked(upstream, monkeypatch):

@@ -84,7 +84,8 @@ export class LiveHalf {
   /** Never throws: the agent has paid for the answer, and gets it in any case. */
   async #upload(call: Call, answer: Answer, duration: number): Promise<void> {
     try {
-      const body = this.#masker.mask(answer.body);
+      // Deltas go first: the piece of a token that one of them holds may look like a whole token.
+      const body = answer.isEventStream ? this.#masker.maskDeltas(answer.body) : answer.body;
       await this.#client.addLiveCall(this.#id, {
         provider: call.provider,
         method: call.method,
@@ -93,7 +94,7 @@ export class LiveHalf {
         request_type: printable(call.headers.get("content-type")),
         retry: (call.headers.get("x-stainless-retry-count") ?? "0") !== "0",
         status: answer.status && Math.min(answer.status, 599),
-        response: answer.isEventStream ? this.#masker.maskDeltas(body) : body,
+        response: this.#masker.mask(body),
         response_type: printable(answer.contentType),
         cut: answer.cut,
         duration_ms: duration,

@@ -1,22 +1,20 @@
 /** Keeping this machine's secrets out of what the server is sent. */
 
-import { randomUUID } from "node:crypto";
+import { randomUUID, scryptSync } from "node:crypto";
 import { unescape } from "node:querystring";
+import * as rules from "./secret-rules.js";
 
-// A shorter value, such as a key of "ollama", would be found in ordinary text.
-const SHORTEST = 16;
-const SECRET_NAME = /(?<![A-Z0-9])(KEY|TOKEN|SECRET|(PG)?PASSWORD)(?![A-Z0-9])/i;
-const KEY_PARAMETER = /(apikey|token|secret|password|(^|[-_])(key|auth|sig))$/i;
-const NUMBER = /^[-+]?[\d.,_]+$/;
-const PATH = /^((~|\.{1,2})?\/[\w .@/-]*|[\w.-]+\/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*)$/;
-const BASE64 = /^(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+/]+=*$/;
-const URL_START = /^[a-z][a-z0-9+.-]*:\/\/([^/@:]*:[^/]+@)?/i;
+const SHORTEST_ENCODED = 12;
+const SHORTEST_IN_CONTEXT = 4;
+const CHOSEN_BY_PEOPLE = /pass|pwd|auth|basic|base64/i;
 const FIELD = /"(\w+)"\s*:\s*(?:"([^"\\]*(?:\\.[^"\\]*)*)"|(\d+))/g;
 const NOT_TEXT = new Set(["id", "object", "model", "type", "role", "item_id", "obfuscation"]);
 
 interface Secret {
   value: string;
-  marker: string;
+  source: string;
+  /** Slow to compute, so made only for a secret that is found. */
+  marker?: string;
   spellings: RegExp;
 }
 
@@ -27,35 +25,78 @@ interface Span {
 
 export class Masker {
   readonly #secrets: Secret[] = [];
+  readonly #searched = new Set<string>();
 
   constructor(environment: Record<string, string | undefined>) {
-    for (const [name, value] of Object.entries(environment)) {
-      if (value && SECRET_NAME.test(name)) this.learn(name, value);
+    const pairs = Object.keys(environment)
+      .sort()
+      .map((name) => [sourceName(name), environment[name]?.trim() ?? ""] as const);
+    const holders = new Map<string, string[]>();
+    for (const [name, value] of pairs) {
+      if (!rules.mayHoldSecret(name, value)) continue;
+      holders.set(value, [...(holders.get(value) ?? []), name]);
     }
-    for (const [name, value] of Object.entries(environment)) {
-      if (value?.includes("://") && URL.canParse(value)) this.#learnUrl(name, new URL(value));
+    for (const [value, names] of holders) {
+      const secretIn = names.filter((name) => !rules.isOrdinary(name, value));
+      if (secretIn.length > 0) this.#add(names.join(","), value);
+      for (const name of secretIn) this.#learnParts(name, value);
+    }
+    for (const [name, value] of pairs) if (value.includes("://")) this.#learnUrl(name, value);
+  }
+
+  #learnParts(name: string, value: string): void {
+    if (rules.isPasswordName(name)) {
+      // A password that is too ordinary to search for still shows in the output of `env`.
+      this.#addAfter(`${name}=`, name, value);
+    } else if (/s$/i.test(name) && value.includes(",")) {
+      value.split(",").forEach((part, at) => this.learn(`${name}.${at + 1}`, part));
     }
   }
 
-  #learnUrl(name: string, url: URL): void {
-    this.learn(`${name}.password`, unescape(url.password));
-    for (const [parameter, value] of url.searchParams) {
-      if (KEY_PARAMETER.test(parameter)) this.learn(`${name}.${parameter}`, value);
+  #learnUrl(name: string, url: string): void {
+    for (const [, parameter, value] of url.matchAll(rules.URL_KEY)) {
+      this.learn(`${name}.${parameter}`, unescape(value!));
     }
+    const [, user, password] = rules.URL_PASSWORD.exec(url) ?? [];
+    if (password) {
+      this.learn(`${name}.password`, unescape(password));
+      this.#addAfter(`//${user}:`, `${name}.password`, unescape(password));
+      this.learn(`${name}.basic`, Buffer.from(unescape(`${user}:${password}`)).toString("base64"));
+    }
+    rules.keysInPath(url, name).forEach((key, at) => this.learn(`${name}.path${at + 1}`, key));
   }
 
-  learn(name: string, given: string): void {
-    const value = given.trim();
-    if (!isWorthSearching(value) || this.#secrets.some((each) => each.value === value)) return;
-    const marker = `[playhead-secret:${name.replace(/[^\w.-]/g, "_")}]`;
-    const spellings = new RegExp([...value].map(spellingsOf).join(""), "g");
-    this.#secrets.push({ value, marker, spellings });
+  learn(name: string, value: string): void {
+    this.#add(sourceName(name), value.trim());
+  }
+
+  #add(source: string, value: string): void {
+    if (this.#searched.has(value) || !rules.isWorthSearching(source, value)) return;
+    this.#searched.add(value);
+    this.#search(source, value);
+    if (value.length < SHORTEST_ENCODED) return;
+    for (const form of base64Forms(value)) this.#search(`${source}.base64`, form);
+  }
+
+  #addAfter(before: string, source: string, value: string): void {
+    if (this.#searched.has(value) || value.length < SHORTEST_IN_CONTEXT) return;
+    if (rules.isPath(value)) return;
+    this.#search(source, value, `(?<=${before.replace(/\W/g, "\\$&")})`, "(?![A-Za-z0-9])");
+  }
+
+  #search(source: string, value: string, before = "", after = ""): void {
+    const spellings = new RegExp(before + [...value].map(spellingsOf).join("") + after, "g");
+    this.#secrets.push({ value, source, spellings });
     // A secret that contains another must go first, or part of it would stay.
     this.#secrets.sort((a, b) => b.value.length - a.value.length);
   }
 
+  #learnIssued(text: string): void {
+    for (const [issuer, token] of rules.issuedTokens(text)) this.learn(`found.${issuer}`, token);
+  }
+
   mask(bytes: Uint8Array): Uint8Array {
-    return this.#replace(bytes, (_, { marker }) => marker);
+    return this.#replace(bytes, (_, secret) => markerOf(secret));
   }
 
   /** Mask for a round trip. The stand-ins are random, so no prompt can conjure up a secret. */
@@ -77,6 +118,7 @@ export class Masker {
   maskDeltas(bytes: Uint8Array): Uint8Array {
     let text = toText(bytes);
     let strings = streamedStrings(text);
+    for (const spans of strings) this.#learnIssued(joined(text, spans));
     for (const secret of this.#secrets) {
       const cuts = strings.flatMap((spans) => cutsIn(text, spans, secret));
       if (cuts.length === 0) continue;
@@ -90,6 +132,7 @@ export class Masker {
 
   #replace(bytes: Uint8Array, put: (found: string, secret: Secret) => string): Uint8Array {
     let text = toText(bytes);
+    this.#learnIssued(text);
     for (const secret of this.#secrets) {
       text = text.replace(secret.spellings, (found: string, at: number, whole: string) => {
         const kept = escapeAt(whole, at);
@@ -109,13 +152,33 @@ function toBytes(text: string): Uint8Array {
   return Buffer.from(text, "latin1");
 }
 
-function isWorthSearching(value: string): boolean {
-  if (value.length < SHORTEST || NUMBER.test(value)) return false;
-  if (value.startsWith("[playhead-secret:")) return false;
-  // One base64 key in 64 starts with a slash, and is no path.
-  if (PATH.test(value) && !BASE64.test(value)) return false;
-  const url = URL_START.exec(value);
-  return url === null || url[1] !== undefined;
+function sourceName(name: string): string {
+  return name.replace(/[^\w.-]/g, "_");
+}
+
+/** The check value is the same in every recording, and slow for whatever might be guessed. */
+function markerOf(secret: Secret): string {
+  if (secret.marker) return secret.marker;
+  const { source, value } = secret;
+  const guessable =
+    [...value].length < 32 || value.includes("://") || CHOSEN_BY_PEOPLE.test(source);
+  const start = `[playhead-secret:${source}`;
+  const check = scryptSync(value, start, 4, { N: guessable ? 2 ** 14 : 2 ** 4, r: 8, p: 1 });
+  return (secret.marker = `${start}:${check.toString("hex")}]`);
+}
+
+/** The characters that `value` alone decides, at each of its three places in base64. */
+function base64Forms(value: string): Set<string> {
+  const forms = [0, 1, 2].flatMap((shift) => {
+    const bytes = Buffer.concat([Buffer.alloc(shift), Buffer.from(value)]);
+    const [start, end] = [Math.ceil((shift * 8) / 6), Math.floor((bytes.length * 8) / 6)];
+    return [bytes.toString("base64"), bytes.toString("base64url")].map((s) => s.slice(start, end));
+  });
+  return new Set(forms);
+}
+
+function joined(text: string, spans: Span[]): string {
+  return spans.map(({ start, end }) => text.slice(start, end)).join("");
 }
 
 /** A pattern for one character: plain, percent-encoded, or escaped in up to three layers of JSON. */
@@ -126,8 +189,9 @@ function spellingsOf(char: string): string {
   const bytes = [...Buffer.from(char)];
   const slashes = String.raw`\\{1,7}`;
   const units = char.split("").map((unit) => `${slashes}u${anyCase(hex(unit.charCodeAt(0), 4))}`);
-  const forms = [units.join(""), bytes.map((byte) => `%${anyCase(hex(byte, 2))}`).join("")];
+  const forms = [units.join(""), bytes.map((byte) => `%(?:25)?${anyCase(hex(byte, 2))}`).join("")];
   const short = { "\n": "n", "\r": "r", "\t": "t", '"': '"', "/": "/" }[char];
+  if (char === " ") forms.push("\\+");
   if (short) forms.push(slashes + short);
   if (char === "\\") forms.push(String.raw`(?:\\\\){1,4}`);
   forms.push(bytes.map((byte) => String.raw`\x` + hex(byte, 2)).join(""));
@@ -160,15 +224,15 @@ function streamedStrings(text: string): Span[][] {
 }
 
 function cutsIn(text: string, spans: Span[], secret: Secret): (Span & { put: string })[] {
-  const joined = spans.map(({ start, end }) => text.slice(start, end)).join("");
+  const whole = joined(text, spans);
   const cuts = [];
-  for (const { 0: found, index } of joined.matchAll(secret.spellings)) {
-    const from = index + escapeAt(joined, index).length;
+  for (const { 0: found, index } of whole.matchAll(secret.spellings)) {
+    const from = index + escapeAt(whole, index).length;
     let offset = 0;
     for (const span of spans) {
       const start = span.start + Math.max(from - offset, 0);
       const end = Math.min(span.start + index + found.length - offset, span.end);
-      if (start < end) cuts.push({ start, end, put: from >= offset ? secret.marker : "" });
+      if (start < end) cuts.push({ start, end, put: from >= offset ? markerOf(secret) : "" });
       offset += span.end - span.start;
     }
   }

@@ -99,6 +99,8 @@ export interface ReplayStatus {
   owed: number[];
   diverged: { step: number | null; difference: Difference | null; message: string } | null;
   exhausted_calls: number;
+  /** The sources of the secrets for which an answer or a tool result held a marker. */
+  masked: string[];
   calls: { step: number; matched: boolean; at_ns: bigint }[];
   expires_at_ns: bigint;
 }

@@ -126,9 +126,11 @@ test("secrets reach the provider, and never the server", async (t) => {
 
   const answer = await fork.use(() => chat(fork, { tool, stream: true }));
 
-  const masked = ["DB_PASSWORD", "DB_URL.password", "OPENAI_API_KEY"].map(
-    (name) => `[playhead-secret:${name}]`,
-  );
+  const masked = [
+    "[playhead-secret:DB_PASSWORD:7e40b144]",
+    "[playhead-secret:DB_URL.password:be4e9973]",
+    "[playhead-secret:OPENAI_API_KEY:72903f3a]",
+  ];
   const { output } = (await client.tape(fork.run!)).steps[2]!;
   assert.ok(answer.includes(JSON.stringify(tool())));
   assert.ok(output!.includes(JSON.stringify([...masked, ...Object.values(harmless)])), output);

@@ -1,11 +1,13 @@
 """The first place where two values or two messages differ, down to the character."""
 
+import re
 from itertools import zip_longest
 
 from msgspec import UNSET, Struct, structs, to_builtins
 
 from playhead.core import similarity
 from playhead.core.calls import LOST
+from playhead.core.markers import MARKER, Marker
 from playhead.core.messages import (
     Media,
     Message,
@@ -43,9 +45,22 @@ class Difference(Struct, frozen=True, kw_only=True):
             place = owner if place == "message" else f"{owner}, {place}"
         return place if self.at_char is None else f"{place}, character {self.at_char}"
 
+    @property
+    def secret_advice(self) -> str:
+        """What to do where the agent sent something else in a secret's place."""
+        for held in re.findall(MARKER, self.recorded or "") if self.got else ():
+            if held not in (self.got or "") and (sources := Marker.read(held).sources):
+                name = sources[0].partition(".")[0]
+                if name.isupper():
+                    return (
+                        f"The tape holds the secret {name} here. If the agent is unchanged, "
+                        f"set {name} to the value that it sends."
+                    )
+        return ""
+
 
 class Comparer:
-    """Compares values. A secret's marker on the recorded side matches any secret.
+    """Compares values. A secret's marker matches the value that it stands for.
 
     `renaming` gains the names that the comparison needs. With `partial`, LOST matches any text.
     """
@@ -166,14 +181,16 @@ class Comparer:
     def _texts(self, field: str, recorded: str, got: str) -> Difference | None:
         if MARKER_START in recorded and self._masker.matches(recorded, got):
             return None
+        if self._masker.is_stand_in(recorded, got):
+            return None
         if self._partial and LOST in recorded and _fills(recorded, self.conceal(got)):
             return None
         # Masking comes before cutting, or an excerpt could end in half a secret.
         masked = self.conceal(got)
         if masked != (masked_recorded := self.conceal(recorded)):
             recorded, got = masked_recorded, hide_suspects(masked_recorded, masked)
-            if got == recorded:
-                got = got.replace(MARKER_START, "[another-value-for:")
+            if got == recorded or (re.fullmatch(MARKER, recorded) and _is_one_word(got)):
+                got = re.sub(MARKER, lambda held: _another(held[0]), recorded)
         start = similarity.shared_start(recorded, got)
         shared_end = similarity.shared_end(recorded[start:], got[start:])
         return Difference(
@@ -193,6 +210,14 @@ class Comparer:
             return None
         text = self.conceal(message.text or as_text(message.parts))
         return _excerpt(text, 0, len(text))
+
+
+def _is_one_word(text: str) -> bool:
+    return len(text.split()) == 1 and MARKER_START not in text
+
+
+def _another(held: str) -> str:
+    return f"[another-value-for:{Marker.read(held).source}]"
 
 
 def _with_new_keys(renaming: Renaming, recorded: JsonObject, got: JsonObject) -> JsonObject:

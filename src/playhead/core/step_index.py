@@ -40,6 +40,7 @@ class StepIndex:
         self._matcher = Matcher(ignore, self._replacements, masker, renaming, self._imported)
         self._apis = {step.request.envelope.api.name: step for step in self._steps}
         self._has_traces = any(step.trace for step in self._steps)
+        self._agent_masks = False
         self._served: set[ModelStep] = set()
         self._equal: defaultdict[bytes, dict[ModelStep, None]] = defaultdict(dict)
         self._spent: defaultdict[bytes, list[ModelStep]] = defaultdict(list)
@@ -97,6 +98,10 @@ class StepIndex:
                 yield Matched(step, match.names)
 
     def _inexact(self, request: Request, key: bytes, served: bool) -> Iterator[Matched]:
+        # A marker that the agent sends may stand for a value that the tape holds unmasked.
+        if not self._agent_masks and _holds_marker(request):
+            self._agent_masks = True
+            vars(self).pop("_shelves", None)
         shelves = self._shelves
         labels = self._labels(request, self._has_traces) if shelves else []
         api, seen = request.envelope.api.name, set()
@@ -118,6 +123,7 @@ class StepIndex:
         has_wildcards = (
             self._replacements
             or self._renaming
+            or self._agent_masks
             or any(_holds_marker(step.request) for step in self._steps)
         )
         for step in self._steps:

@@ -5,7 +5,8 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
-from playhead.core.secrets import URL_KEY, URL_PASSWORD, marker
+from playhead.core.markers import FOUND, marker
+from playhead.core.secret_rules import URL_KEY, URL_PASSWORD, keys_in_path
 from playhead.core.values import Json
 from playhead.dialects.fields import USER_JSON
 
@@ -32,7 +33,12 @@ def without_credentials(name: str, value: Json, found: dict[str, str], within: s
             found.setdefault(value, name)
             return marker(name)
         is_server = name == "server_url" or (name == "url" and within in _MCP_SERVERS)
-        return _url_without_credentials(value, found) if is_server else value
+        if not is_server:
+            return value
+        # A key in the path may be all that tells two servers apart. It is masked, but compared.
+        for key in keys_in_path(value, "mcp"):
+            found.setdefault(key, f"{FOUND}url")
+        return _url_without_credentials(value, found)
     if name in _SCHEMAS or (name in USER_JSON and within not in _DATA_SOURCES):
         return value
     if name in _MCP_SERVERS or name in _DATA_SOURCES:

@@ -17,6 +17,7 @@ from msgspec import structs
 from playhead.core.calls import RunInfo, Summary
 from playhead.core.errors import PlayheadError, RunNotFound
 from playhead.core.limits import Limits
+from playhead.core.secret_rules import SHADOWED
 from playhead.core.secrets import Masker
 from playhead.core.spans import Span
 from playhead.core.tape import Tape
@@ -85,7 +86,10 @@ def secrets_in(environment: Mapping[str, str]) -> dict[str, str]:
     files = (os.path.join(folder, ".env") for folder in folders_above("."))
     if file := next(filter(os.path.isfile, files), None):
         with suppress(OSError, ValueError):
-            return _variables_in(Path(file).read_text("utf-8-sig")) | dict(environment)
+            in_file = _variables_in(Path(file).read_text("utf-8-sig"))
+            # The agent may let the file win over the shell, or print it.
+            shadowed = {name + SHADOWED: in_file[name] for name in in_file if name in environment}
+            return in_file | shadowed | dict(environment)
     return dict(environment)
 
 

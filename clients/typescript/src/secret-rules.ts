@@ -1,0 +1,99 @@
+/**
+ * Which variables, values and parts of a URL are secrets.
+ * The Python package has the same rules. `tests/core/secret_cases.json` holds both to them.
+ */
+
+import { unescape } from "node:querystring";
+
+// A shorter value, such as a key of "ollama", would be found in ordinary text.
+const SHORTEST_KEY = 16;
+const SHORTEST_PASSWORD = 8;
+const PASSWORD_NAME = /PASS(WORD|WD|PHRASE)|(^|[_.-]|DB|PG)PASS$|[_.-](PWD|PW)$/i;
+const CREDENTIAL_NAME =
+  /(API|ACCESS|AUTH|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE|SECRET)_?KEY|(TOKEN|SECRETS?)(?![A-Z0-9])/i;
+const AMBIGUOUS_NAME =
+  /(?<![A-Z0-9])(KEYS?|TOKENS|PAT|CREDENTIALS?|CREDS)(?![A-Z0-9])|(?<![A-Z0-9])(AUTH|AUTHORIZATION|BEARER|JWT|COOKIE|SALT)$/i;
+const WORD = /^(?:[A-Z]?[a-z]{1,15}([A-Z][a-z]{1,15})*\d{0,2}|[A-Z]{1,15}\d{0,2}|\d{0,4})$/;
+const UNSPEAKABLE = /[b-df-hj-np-tv-xz]{6}|([A-Z][a-z]){3}/;
+const NUMBER = /^(?:[-+]?[\d.,_]+)$/;
+const PATH = /^(?:(~|\.{1,2})?\/[\w .@\/-]*|[\w.-]+\/[\w .\/-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*)$/;
+const BASE64 = /^(?:(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+\/]+=*)$/;
+const RANDOM = /^(?:(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[\w=:-]{20,})$/;
+const HEX = /^(?:[0-9a-f-]{32,})$/;
+const SECRET_URL = /hook|rpc|mcp|dsn/i;
+const URL_START = /^[a-z][a-z0-9+.-]*:\/\/([^/@:]*:[^/]+@)?/i;
+const URL_PARTS = /^[\w+]+:\/\/(?:([^/?#@:]+)@)?[^/?#]*([^?#]*)/;
+export const URL_PASSWORD = /^[\w+]+:\/\/([^/?#@:]*):([^/?#]+)(?=@)/;
+export const URL_KEY =
+  /(?<=[?&])([\w.-]*(?:apikey|token|secret|password)|(?:[\w.-]*[-_])?(?:key|auth|sig))=([^&#]+)/gi;
+
+// The issuer, its prefixes, and what follows them.
+const ISSUED = [
+  ["github", "ghp_ gho_ ghu_ ghs_ ghr_", /[A-Za-z0-9]{36,}/],
+  ["github", "github_pat_", /\w{40,}/],
+  ["gitlab", "glpat-", /[\w-]{20,}/],
+  ["slack", "xoxb- xoxp- xoxa- xapp-", /[A-Za-z0-9-]{24,}/],
+  ["anthropic", "sk-ant-", /[\w-]{40,}/],
+  ["openai", "sk-proj- sk-svcacct- sk-admin-", /[\w-]{40,}/],
+  ["openrouter", "sk-or-v1-", /[0-9a-f]{64}/],
+  ["stripe", "sk_live_ rk_live_ sk_test_ whsec_", /[A-Za-z0-9]{24,}/],
+  ["huggingface", "hf_", /[A-Za-z0-9]{34,}/],
+  ["npm", "npm_", /[A-Za-z0-9]{36,}/],
+  ["pypi", "pypi-", /AgE[\w-]{50,}/],
+  ["groq", "gsk_", /[A-Za-z0-9]{48,}/],
+  ["xai", "xai-", /[A-Za-z0-9]{60,}/],
+  ["google", "AIzaSy", /[\w-]{33}(?![\w-])/],
+] as const;
+const TOKENS = ISSUED.map(([, starts, rest]) => `((?:${starts.replaceAll(" ", "|")})${rest.source})`);
+const ISSUED_TOKEN = new RegExp(String.raw`(?:(?<![\w-])|(?<=\\[nrt]))(?:${TOKENS.join("|")})`, "g");
+// An example in documentation repeats one character.
+const EXAMPLE = /(.)\1{7}/;
+
+export function isPasswordName(name: string): boolean {
+  return PASSWORD_NAME.test(name);
+}
+
+export function mayHoldSecret(name: string, value: string): boolean {
+  const isNamed = [PASSWORD_NAME, CREDENTIAL_NAME, AMBIGUOUS_NAME].some((each) => each.test(name));
+  return value !== "" && (isNamed || issuedTokens(value).some(([, token]) => token === value));
+}
+
+/** Whether a variable holds plain words, and its name leaves room for them to be no secret. */
+export function isOrdinary(name: string, value: string): boolean {
+  return !(isPasswordName(name) || CREDENTIAL_NAME.test(name)) && isPlainWords(value);
+}
+
+function isPlainWords(value: string): boolean {
+  return value.split(/[-_ .,:/#]/).every((word) => WORD.test(word) && !UNSPEAKABLE.test(word));
+}
+
+export function isPath(value: string): boolean {
+  // One base64 key in 64 starts with a slash, and is no path.
+  return PATH.test(value) && !BASE64.test(value);
+}
+
+/** Whether any text that holds `value` can be taken to hold the secret. */
+export function isWorthSearching(source: string, value: string): boolean {
+  const shortest = source.split(",").some(isPasswordName) ? SHORTEST_PASSWORD : SHORTEST_KEY;
+  if ([...value].length < shortest || NUMBER.test(value)) return false;
+  if (value.includes("[playhead-secret:")) return false;
+  if (/^[A-Za-z][a-z]{0,10}$/.test(value) || isPath(value)) return false;
+  const url = URL_START.exec(value);
+  return url === null || url[1] !== undefined;
+}
+
+/** Hexadecimal is more often an id, so it counts only in a webhook's URL or the like. */
+export function keysInPath(url: string, name: string): string[] {
+  const [whole = "", user = "", path = ""] = URL_PARTS.exec(url) ?? [];
+  const isSecret = SECRET_URL.test(`${name} ${whole}`);
+  return [user, ...path.split("/")]
+    .map((each) => unescape(each))
+    .filter((each) => (RANDOM.test(each) && !isPlainWords(each)) || (isSecret && HEX.test(each)));
+}
+
+/** Each token that its issuer's prefix gives away, after that issuer's name. */
+export function issuedTokens(text: string): [string, string][] {
+  return [...text.matchAll(ISSUED_TOKEN)]
+    .filter(([token]) => !EXAMPLE.test(token))
+    .map(([token, ...groups]) => [ISSUED[groups.findIndex(Boolean)]![0], token]);
+}

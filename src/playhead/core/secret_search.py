@@ -1,0 +1,155 @@
+"""Finding a secret in bytes: escaped, encoded, or split across the deltas of a stream."""
+
+import re
+from base64 import b64encode, urlsafe_b64encode
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+_STREAM_FIELD = re.compile(
+    rb'"(?!(?:id|object|model|type|role|item_id|obfuscation)")(\w+)"\s*:\s*'
+    rb'(?:"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"|(?<=index":)(\d+)|(?<=index": )(\d+))|\n'
+)
+_ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+_PLAIN = {'"': r'\\++"', "/": r"\\*+/", "\\": r"(?:\\\\){1,4}", " ": "[ +]"}
+_BLOCK = 8
+
+Span = tuple[int, int]
+
+
+class Secret(NamedTuple):
+    number: int
+    source: str
+    value: str
+    landmark: bytes
+    """A stretch that no escaping changes, so that most secrets need no search by pattern."""
+    pattern: bytes
+    anywhere: bool
+    """Otherwise the value is a secret only after the text that `pattern` looks behind for."""
+
+    @classmethod
+    def of(cls, number: int, source: str, value: str, after: str = "") -> "Secret":
+        landmark = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
+        pattern = spellings(value)
+        if after:
+            pattern = f"(?<={re.escape(after)}){pattern}(?![A-Za-z0-9])"
+        return cls(number, source, value, landmark, pattern.encode(), not after)
+
+
+class SecretIndex:
+    """Picks the secrets that some bytes may hold, in one pass however many keys there are."""
+
+    def __init__(self) -> None:
+        self.all: list[Secret] = []
+        self._short: list[Secret] = []
+        self._by_block: defaultdict[int, list[Secret]] = defaultdict(list)
+
+    def add(self, secret: Secret) -> None:
+        self.all.append(secret)
+        if len(secret.landmark) < 2 * _BLOCK - 1:
+            self._short.append(secret)
+            return
+        # Wherever the landmark lies, one of these is a whole block of the data.
+        for start in range(_BLOCK):
+            self._by_block[_blocks(secret.landmark[start:])[0]].append(secret)
+
+    def within(self, data: bytes, since: int = 0) -> list[Secret]:
+        """The longest first: if a secret contained another, part of it would stay."""
+        blocks = self._by_block.keys() & _blocks(data) if self._by_block else ()
+        likely = {secret for block in blocks for secret in self._by_block[block]}
+        found = [s for s in (*self._short, *likely) if s.number >= since and s.landmark in data]
+        return sorted(found, key=lambda secret: (-len(secret.value), secret.number))
+
+
+def _blocks(data: bytes) -> memoryview:
+    return memoryview(data)[: len(data) - len(data) % _BLOCK].cast("Q")
+
+
+def spellings(value: str) -> str:
+    """A pattern for `value` as it is, percent-encoded, or escaped in any layers of JSON."""
+    # Tried at each of many backslashes in a row, an escape would take quadratic time.
+    opening = "" if value[0].isascii() and value[0].isalnum() else r"(?!(?<=\\)\\{64})"
+    return opening + "".join(map(_spellings, value))
+
+
+def base64_forms(value: str) -> list[str]:
+    """The characters that `value` alone decides, at each of its three places in base64."""
+    data = value.encode()
+    forms = (
+        encode(bytes(shift) + data)[(shift * 8 + 5) // 6 : (shift + len(data)) * 8 // 6].decode()
+        for shift in range(3)
+        for encode in (b64encode, urlsafe_b64encode)
+    )
+    return list(dict.fromkeys(forms))
+
+
+def replace(secret: Secret, data: bytes, marker: Callable[[], bytes]) -> bytes:
+    return re.sub(secret.pattern, lambda found: _whole_escapes(marker(), found), data)
+
+
+def _whole_escapes(marker: bytes, found: re.Match[bytes]) -> bytes:
+    # A match can start inside an escape, as at the n of \n. Half an escape is not JSON.
+    start = before = found.start()
+    while found.string[before - 1 : before] == b"\\":
+        before -= 1
+    escape = _ESCAPED.match(found[0]) if (start - before) % 2 else None
+    return escape[0] + marker if escape else marker
+
+
+@lru_cache(maxsize=256)
+def _spellings(char: str) -> str:
+    if char.isascii() and char.isalnum():
+        return char
+    units = char.encode("utf-16-be").hex(":", 2).split(":")
+    escaped = "".join(rf"\\++u(?i:{unit})" for unit in units)
+    quoted = "".join(f"%(?:25)?(?i:{byte:02x})" for byte in char.encode())
+    if char in _SHORT_ESCAPES:
+        plain = rf"\\++{_SHORT_ESCAPES[char]}"
+    else:
+        # A bare quote would be JSON's own, and must stay.
+        plain = _PLAIN.get(char, re.escape(char))
+    return f"(?:{escaped}|{quoted}|{plain})"
+
+
+def delta_spans(body: bytes) -> list[list[Span]]:
+    """Where the pieces of each streamed string lie. Indexes keep parallel tool calls apart."""
+    strings: defaultdict[tuple[bytes, int], list[Span]] = defaultdict(list)
+    indexes = 0
+    pending: list[tuple[bytes, Span]] = []
+    for found in _STREAM_FIELD.finditer(body + b"\n"):
+        if found.lastindex == 2:
+            pending.append((found[1], found.span(2)))
+        elif found.lastindex:
+            indexes = hash((indexes, found[found.lastindex]))
+        elif pending or indexes:
+            for name, span in pending:
+                strings[name, indexes].append(span)
+            indexes, pending = 0, []
+    return [spans for spans in strings.values() if len(spans) > 1]
+
+
+def cuts_in(found: Span, spans: list[Span], marker: bytes) -> list[tuple[int, int, bytes]]:
+    """What to replace for a secret at `found` in the joined `spans`. The marker goes first."""
+    offsets = list(accumulate((end - start for start, end in spans), initial=0))
+    first = bisect_right(offsets, found[0]) - 1
+    last = bisect_right(offsets, found[1] - 1) - 1
+    return [
+        (
+            spans[piece][0] + max(found[0] - offsets[piece], 0),
+            spans[piece][0] + min(found[1], offsets[piece + 1]) - offsets[piece],
+            marker if piece == first else b"",
+        )
+        for piece in range(first, last + 1)
+    ]
+
+
+def with_cuts(body: bytes, cuts: Iterable[tuple[int, int, bytes]]) -> bytes:
+    pieces, at = [], 0
+    for start, end, replacement in sorted(cuts, key=lambda cut: (cut[0], -cut[1])):
+        pieces += [body[at:start], replacement if start >= at else b""]
+        at = max(at, end)
+    return b"".join([*pieces, body[at:]])

@@ -1,0 +1,99 @@
+"""The credentials that a marked tool is given or returns."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+
+import playhead
+from tests.support.wire import chat, exported, send, steps
+
+ALICE, BOB = "zq7alice-01", "zq7bob-0002"
+
+
+@dataclass
+class Settings:
+    region: str
+    api_key: str
+
+
+@playhead.tool
+def fetch(**arguments):
+    return "fetched"
+
+
+@playhead.tool
+def echo(name):
+    return HARMLESS[name]
+
+
+SHAPES = {
+    "argument": lambda key: {"api_key": key},
+    "header": lambda key: {"headers": {"Authorization": f"Bearer {key}"}},
+    "header-pairs": lambda key: {"headers": [["X-Api-Key", key]]},
+    "dataclass": lambda key: {"settings": Settings("eu", key)},
+    "nested": lambda key: {"a": [{"clientSecret": key}]},
+    "cookie": lambda key: {"headers": {"Cookie": f"session={key}"}},
+    "cookies": lambda key: {"cookies": {"session": key}},
+    "url": lambda key: {"url": f"https://h/a?access_token={key}&b=1"},
+    "url-password": lambda key: {"url": f"postgres://me:{key}@db/app"},
+    "json-text": lambda key: {"body": json.dumps({"refresh_token": key})},
+    "short-password": lambda key: {"password": key[:5]},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_a_credential_is_compared_but_not_stored(upstream, shape):
+    with playhead.record("run"):
+        fetch(**shape(ALICE))
+    assert "zq7" not in exported()
+    with playhead.replay("run"):
+        assert fetch(**shape(ALICE)) == "fetched"
+    with pytest.raises(Exception, match="diverge") as refused, playhead.replay("run"):
+        fetch(**shape(BOB))
+    assert "zq7" not in str(refused.value)
+
+
+def test_a_credential_follows_the_variable_that_it_came_from(upstream, monkeypatch):
+    monkeypatch.setenv("CRM_KEY", ALICE)
+    with playhead.record("run"):
+        fetch(api_key=ALICE)
+    monkeypatch.setenv("CRM_KEY", "dummy")
+    with playhead.replay("run"):
+        assert fetch(api_key="dummy") == "fetched"
+
+
+HARMLESS = {
+    "cursors": {"page_token": ALICE, "nextToken": ALICE, "max_tokens": "100", "key": ALICE},
+    "words": {"token": "ETH", "authorization": "approved", "cookie": "Chocolate chip"},
+    "columns": ["password", "email"],
+    "schema": {"properties": {"password": {"type": "string"}}},
+    "link": f"https://h/a?page_token={ALICE}",
+}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_what_is_no_credential_comes_back_as_it_was(upstream, name):
+    with playhead.record("run"):
+        echo(name)
+    with playhead.replay("run"):
+        assert echo(name) == HARMLESS[name]
+
+
+@pytest.mark.parametrize("token", [ALICE, "t1"])
+def test_a_login_replays(upstream, token):
+    @playhead.tool
+    def login():
+        return {"access_token": token}
+
+    def agent():
+        session = login()
+        fetch(headers={"Authorization": f"Bearer {session['access_token']}"})
+        return send(chat(json.dumps(session))).status
+
+    with playhead.record("run"):
+        agent()
+    assert "zq7" not in exported()
+    assert token not in json.dumps(steps()[0]["response"])
+    with pytest.warns(UserWarning, match="given a marker.*access_token"), playhead.replay("run"):
+        assert agent() == 200
