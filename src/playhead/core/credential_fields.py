@@ -46,7 +46,9 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
         names = {"value": "cookie_secret" if is_jar else label}
     else:
         names = dict.fromkeys(value, "cookie_secret") if is_jar else {}
-    return {key: hidden_fields(inner, hide, names.get(key, key)) for key, inner in value.items()}
+    return {
+        key: hidden_fields(inner, hide, names.get(key) or str(key)) for key, inner in value.items()
+    }
 
 
 def _is_header(name: Json) -> bool:

@@ -20,7 +20,7 @@ VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PASSWORD_NAME = re.compile(r"PASS(WORD|WD|PHRASE)|(^|[_.-]|DB|PG)PASS$|[_.-](PWD|PW)$", re.I)
 _CREDENTIAL_NAME = re.compile(
     r"(API|ACCESS|AUTH|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE|SECRET)_?KEY"
-    r"|(TOKEN|SECRETS?)(?![A-Z0-9])",
+    r"|(OPENAI|ANTHROPIC|GEMINI|PROVIDER)[._]KEY|(TOKEN|SECRETS?)(?![A-Z0-9])",
     re.I,
 )
 # These words also name things that are no secret, such as a sort key.
