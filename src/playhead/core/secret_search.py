@@ -17,6 +17,8 @@ _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _PLAIN = {'"': r'\\++"', "/": r"\\*+/", "\\": r"(?:\\\\){1,4}", " ": "[ +]"}
 _BLOCK = 8
+_LONG_WORD = b"a" * (2 * _BLOCK - 1)
+_WORDS_AS_A = re.sub(rb"[^a]", b" ", re.sub(rb"[\w-]", b"a", bytes(range(256))))
 
 Span = tuple[int, int]
 
@@ -50,19 +52,31 @@ class SecretIndex:
 
     def add(self, secret: Secret) -> None:
         self.all.append(secret)
-        if len(secret.landmark) < 2 * _BLOCK - 1:
+        if len(secret.landmark) < len(_LONG_WORD):
             self._short.append(secret)
             return
         # Wherever the landmark lies, one of these is a whole block of the data.
         for start in range(_BLOCK):
             self._by_block[_blocks(secret.landmark[start:])[0]].append(secret)
 
-    def within(self, data: bytes, since: int = 0) -> list[Secret]:
-        """The longest first: if a secret contained another, part of it would stay."""
-        blocks = self._by_block.keys() & _blocks(data) if self._by_block else ()
+    def within(self, data: bytes, words: bytes, since: int = 0) -> list[Secret]:
+        """`words` are the data's `long_words`.
+
+        The longest come first: if a secret contained another, part of it would stay.
+        """
+        blocks = self._by_block.keys() & _blocks(words) if words else ()
         likely = {secret for block in blocks for secret in self._by_block[block]}
         found = [s for s in (*self._short, *likely) if s.number >= since and s.landmark in data]
         return sorted(found, key=lambda secret: (-len(secret.value), secret.number))
+
+
+def long_words(data: bytes) -> bytes:
+    """The few stretches that could be a key, each with the byte before it, such as a backslash."""
+    shape, words, end = data.translate(_WORDS_AS_A) + b" ", [], 0
+    while (start := shape.find(_LONG_WORD, end)) >= 0:
+        end = shape.find(b" ", start)
+        words.append(data[max(start - 1, 0) : end])
+    return b"".join(words)
 
 
 def _blocks(data: bytes) -> memoryview:

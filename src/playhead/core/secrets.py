@@ -183,10 +183,11 @@ class Masker:
         return self._marker(source, value).decode()
 
     def _secrets_in(self, data: bytes, since: int = 0) -> list[search.Secret]:
-        for issuer, token in rules.issued_tokens(data):
+        words = search.long_words(data)
+        for issuer, token in rules.issued_tokens(words):
             if token not in self._searched:
                 self.learn(FOUND + issuer, token)
-        return self._index.within(data, since)
+        return self._index.within(data, words, since)
 
     def mask_json(self, data: bytes, since: int = 0) -> bytes:
         """Mask inside JSON strings, however often escaped. Skips what was known at `since`."""
