@@ -149,4 +149,4 @@ def test_cookies_of_any_page_are_masked_unless_they_are_words(path):
     page = entry(url=f"https://{host}/", request={"cookies": cookies}, sent={":authority": host})
     text = says(f"{token} {zone} {host}").body.decode()
     imported(har(path, page, entry(content={"text": text})))
-    assert outputs() == [f"[playhead-secret:cookie] {zone} {host}"]
+    assert outputs() == [f"[playhead-secret:cookie:9f8ba531] {zone} {host}"]

@@ -37,7 +37,7 @@ def test_a_path_that_never_ends():
 def test_backslashes_before_a_secret():
     text = "\\" * 500_000 + " " + SECRET
     masked = Masker({"KEY": SECRET}).mask_json(json.dumps(text).encode())
-    assert json.loads(masked) == text.replace(SECRET, "[playhead-secret:KEY]")
+    assert json.loads(masked) == text.replace(SECRET, "[playhead-secret:KEY:d5517387]")
 
 
 def test_an_event_of_many_indexes():

@@ -32,8 +32,9 @@ def test_a_server_gets_each_run_once_and_no_credential(team, folder, monkeypatch
     assert sorted(team.names()) == ["b.run", "run"]
     assert [json.loads(body.splitlines()[0])["run"] for body in uploads] == ["run", "run", "b.run"]
     assert b"made-up" not in b"".join(uploads)
+    assert b"[playhead-secret:MY_TOKEN:" in uploads[0]
     with playhead.replay("run"):
-        assert send(chat(KEY)).text == "[playhead-secret:MY_TOKEN]"
+        assert send(chat(KEY)).text == TOKEN
 
     command("rm", "run", "--erase")
     refused = command("import", folder).err

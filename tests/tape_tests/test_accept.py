@@ -344,21 +344,21 @@ def test_a_value_that_is_not_volatile_is_one_cause_that_gives_the_setting(projec
 
 
 def test_nothing_that_is_kept_or_shown_holds_a_secret(project, monkeypatch):
-    then, now, other = (f"{word}-0123456789-abcdef" for word in ("then", "now", "other"))
+    then, other = (f"{word}-0123456789-abcdef" for word in ("then", "other"))
     monkeypatch.setenv("DB_PASSWORD", then)
     project.sends({"a": [chat(system(f"Be brief. Log in with {then} first."), "Hi.")]})
     project.pytest("--tape=new")
-    # The marker's variable is not set here, so only its place tells the new value for a secret.
+    # The marker's variable is not set here, so only its check value tells the secret.
     monkeypatch.delenv("DB_PASSWORD")
     monkeypatch.setenv("OTHER_TOKEN", other)
-    project.sends({"a": [chat(system(f"Use {other} well. Log in with {now} first."), "Hi.")]})
+    project.sends({"a": [chat(system(f"Use {other} well. Log in with {then} first."), "Hi.")]})
 
     section = project.pytest().section
     report = Path(os.environ["PLAYHEAD_STORE"], "last-test.json")
     kept, mode = report.read_text(), report.stat().st_mode & 0o777
     accepted = command("accept")
 
-    assert "[playhead-secret:OTHER_TOKEN]" in section
+    assert "[playhead-secret:OTHER_TOKEN:" in section
     assert "0123456789" not in "".join([section, kept, *accepted[1:], *project.tapes().values()])
     assert (mode, project.pytest().status) == (0o600, 0)
 
@@ -388,7 +388,8 @@ def test_accept_asks_which_cause_and_leaves_alone_what_has_changed_since(project
 @pytest.mark.parametrize(
     ("edited", "can_accept"),
     [
-        ("Be kind. Send token={}. Then stop.", True),
+        ("Be kind. Send token=then0123456789abcdef. Then stop.", True),
+        ("Be kind. Send token={}. Then stop.", False),
         ("Be brief. Use:{}! Then stop.", False),
         ([{"type": "text", "text": "Be brief."}, {"type": "text", "text": "{}"}], False),
     ],

@@ -71,7 +71,7 @@ run == "exit" and sys.exit("\\x1b[31m" + os.environ["DB_PASSWORD"])
         f"tapes/{name}.jsonl": [name] * (name != "passed") for name in [*names, "error"]
     }
     for shown in (ran.out, (project.folder / "out/j.xml").read_text()):
-        assert r"\x1b[31m[playhead-secret:DB_PASSWORD]" in shown
+        assert r"\x1b[31m[playhead-secret:DB_PASSWORD:" in shown
 
 
 def test_a_suite_that_is_told_to_stop_leaves_no_command_running(project):

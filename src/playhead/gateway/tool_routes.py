@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from playhead.core.calls import JSON_HEADERS, Response, ToolError, ToolRun
 from playhead.core.halves import restore_json
@@ -88,11 +88,12 @@ class ToolRoutes:
         if isinstance(decision, Refuse):
             return self._session.refuse(decision)
         self._session.claim(ToolServed(decision.step.index, True, renamed=decision.renamed))
-        return _served(decision, replay.renaming)
+        return self._served(decision)
 
     def _call(self, asked: ToolAsked) -> Response:
         session = self._session
         replay, journal = session.replay, session.journal
+        stored = self._without_credentials(asked)
         decision = replay.decide_tool(asked)
         if isinstance(decision, Refuse):
             return session.refuse(decision)
@@ -100,16 +101,20 @@ class ToolRoutes:
             assert journal is not None
             session.claim(Began())
             self.ran[asked.tool] += 1
-            ticket = _Ticket(journal.next_order(), journal.now_us(), asked)
+            ticket = _Ticket(journal.next_order(), journal.now_us(), stored)
             self._running[ticket.order] = ticket
             return _json({"ticket": ticket})
         session.claim(ToolServed(decision.step.index, False, decision.names, decision.renamed))
         if journal:
             inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
-            journal.copy_tool(decision, asked, inside)
+            journal.copy_tool(decision, stored, inside)
         if decision.cancelled and (run := decision.step.run):
             return _json({"step": decision.step.index, "cancelled_after_s": run.duration_us / 1e6})
-        return _served(decision, replay.renaming)
+        return self._served(decision)
+
+    def _without_credentials(self, asked: ToolAsked) -> ToolAsked:
+        hide = self._session.masker.hide_credentials
+        return structs.replace(asked, arguments=hide(asked.arguments), context=hide(asked.context))
 
     def _waited(self, waited: _Waited) -> Response:
         key = b"cancelled %d" % waited.step
@@ -120,13 +125,14 @@ class ToolRoutes:
         if journal is None:
             raise ValueError("no tool runs in a replay that cannot go live")
         self._session.claim(None)
+        hide = self._session.masker.hide_credentials
         run = ToolRun(
             order=ticket.order,
             start_us=ticket.start_us,
             duration_us=max(journal.now_us() - ticket.start_us, 0),
             name=ticket.asked.tool,
             arguments=ticket.asked.arguments,
-            result=done.result,
+            result=hide(done.result),
             error=done.error,
             inside=ticket.asked.inside,
             context=ticket.asked.context,
@@ -135,6 +141,10 @@ class ToolRoutes:
         self._running.pop(ticket.order, None)
         journal.save(run)
         return _json({})
+
+    def _served(self, serve: ServeTool) -> Response:
+        body = _served(serve, self._session.replay.renaming).body
+        return Response(200, JSON_HEADERS, self._session.masker.restore(body))
 
 
 def _served(serve: ServeTool, renaming: Renaming | None) -> Response:

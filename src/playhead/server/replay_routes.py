@@ -150,6 +150,9 @@ def status_of(session: HostedSession) -> api.ReplayStatus:
         (each for each in replay.refusals if each.kind in ("replay_divergence", "not_recorded")),
         None,
     )
+    # Another process may have served them, so the masker's own notes are not enough.
+    given = [step.call.response.body for step in replay.served]
+    given += [encode(step.run.result if step.run else step.result) for step in replay.tools.served]
     return api.ReplayStatus(
         id=row.id,
         run=replay.tape.info.run,
@@ -161,6 +164,7 @@ def status_of(session: HostedSession) -> api.ReplayStatus:
         if first
         else None,
         exhausted_calls=len(overruns),
+        masked=sorted({source for each in given for source in session.masker.lacking(each)}),
         calls=[api.CallServed(call.step, call.matched, call.at_ns) for call in replay.calls],
         expires_at_ns=row.expires_ns,
     )

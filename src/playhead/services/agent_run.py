@@ -144,7 +144,9 @@ class AgentRun:
         self._accounts = _accounts_for(script, environment)
         # Code inside a block may set further variables, as `load_dotenv` does.
         watched = os.environ if options.shell == "python" else None
-        self._masker = Masker(secrets_in(environment) | dict(options.upstreams), watched)
+        self._masker = Masker(
+            secrets_in(environment) | dict(options.upstreams), watched, agents_own=True
+        )
         self.tape = tape
         self.is_live = plan is not None and plan.live_after is not None
         check_upstreams(options.upstreams)

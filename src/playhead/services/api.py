@@ -125,6 +125,8 @@ class ReplayStatus(Struct, frozen=True):
     exhausted_calls: int
     calls: list[CallServed]
     expires_at_ns: int
+    masked: list[str] = []
+    """The sources of the secrets for which an answer or a tool result held a marker."""
 
 
 class Rewrite(Body, frozen=True):

@@ -93,6 +93,15 @@ class Report:
         )
 
     @property
+    def markers_served(self) -> str | None:
+        if not (sources := self.session.masker.unrestored):
+            return None
+        return (
+            "the agent was given a marker in place of a secret that the tape does not hold: "
+            f"{', '.join(sources)}. Where that is a variable, its recorded value brings it back."
+        )
+
+    @property
     def real_tools(self) -> RealTools:
         """A tool that the tape did not answer was left to the agent."""
         replay = self.session.replay
@@ -132,6 +141,7 @@ class Report:
                 " those calls, so they count as made by the tools that were running then. Record"
                 " it again to have that checked."
             )
+        notices += filter(None, [self.markers_served])
         fork, plan = self.written, self.session.replay.plan
         if fork is None or fork.info.fork is None or plan is None:
             return notices

@@ -4,7 +4,8 @@ Requests are numbered from 0 as they are written. A later one names the messages
 as `[request, start, stop]`, and a large repeated field by the request that first had it.
 """
 
-from base64 import b64encode
+import re
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -110,6 +111,7 @@ class _Line(Struct, forbid_unknown_fields=True):
     inside: _Count | None = None
 
 
+_OUT_OF_TOKENS = re.compile(rb'eason": ?"(?:length|max_tokens|max_output_tokens|MAX_TOKENS)"')
 _decode_line = msgspec.json.Decoder(_Line).decode
 _split_line = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_response = msgspec.json.Decoder(_Response).decode
@@ -153,8 +155,19 @@ class Encoder:
             wire = _split_line(line)
             for side in wire.keys() & {"response", "provider_response"}:
                 wire[side] = Raw(encode(self._response(_response(_decode_response(wire[side])))))
+            for side in wire.keys() & {"request", "provider_request"}:
+                request = _split_line(wire[side])
+                if "body" in request:
+                    body = self._blob_again(parse(bytes(request["body"])))
+                    wire[side] = Raw(encode(request | {"body": body}))
             line = encode(wire)
         return self.masker.mask_json(line, since)
+
+    def _blob_again(self, body: JsonObject) -> JsonObject:
+        if "base64" not in body:
+            return body
+        rest = {name: value for name, value in body.items() if name != "base64"}
+        return rest | self._body(b64decode(body["base64"]))
 
     def _call(self, call: Call) -> JsonObject:
         requests = self._written.get(call.order)
@@ -162,6 +175,10 @@ class Encoder:
             requests = self._written[call.order] = {"request": self._request(call.request)}
             if call.provider_request:
                 requests["provider_request"] = self._request(call.provider_request)
+        else:
+            for request in requests.values():
+                if "body" in request:
+                    request["body"] = self._blob_again(request["body"])
         optional = {
             "provider_response": call.provider_response and self._response(call.provider_response),
             "retry": call.retry,
@@ -238,6 +255,8 @@ class Encoder:
         body = response.body
         if is_event_stream(response.headers) or body.startswith(b"["):
             body = self.masker.mask_stream(body)
+        if response.cut or _OUT_OF_TOKENS.search(body):
+            body = self.masker.mask_unfinished(body)
         return wire | self._body(body)
 
     def _body(self, data: bytes) -> JsonObject:

@@ -163,6 +163,8 @@ class Runner:
     def _conclude(self, running: _Running) -> Result:
         self._running, case = None, running.case
         report = running.takeover.end("failure" if running.verdict else "success")
+        if notice := report.markers_served:
+            warnings.warn(pytest.PytestWarning(notice), stacklevel=1)
         verdict = running.verdict or case.refusal() or case.shortfall(report) or Verdict()
         result = case.conclude(report, verdict)
         self._result = None if verdict is _SET_ASIDE else result

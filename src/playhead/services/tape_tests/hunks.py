@@ -9,10 +9,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from playhead.core import similarity
-from playhead.core.secrets import MARKER_START
+from playhead.core.markers import MARKER
 from playhead.core.volatile import KINDS, Volatile
 
-_SECRET = re.escape(MARKER_START) + r"[\w.-]+\]"
 # A word with a digit in it is kept whole, as in gpt-4o, ORD-8F3A21 and 0.75.
 _WORD = re.compile(r"(?P<number>(?=[\w-]{0,64}\d)\w+(?:(?:-+|\.(?=\d))\w+)*)|\w+|\s+|.", re.DOTALL)
 # Products of both lengths. Longest blocks first reads best; a bit-parallel alignment is quicker.
@@ -52,7 +51,7 @@ def spelled(tokens: Sequence[Token]) -> str:
 
 class Hunks:
     def __init__(self, volatile: Volatile) -> None:
-        self._layers = (Volatile([_SECRET, *volatile.kinds]), True), (Volatile(KINDS), False)
+        self._layers = (Volatile([MARKER, *volatile.kinds]), True), (Volatile(KINDS), False)
         self.tokens = lru_cache(64)(self._tokens)
         self.renamed: dict[str, str] = {}
         """For each volatile value of the new texts, the one that stood in its place."""
