@@ -172,9 +172,7 @@ def test_the_client_waits_out_only_a_short_rate_limit(provider):
     assert raised.value.retry_after == 60
 
 
-def test_environment_leaves_no_client_a_way_to_the_provider(
-    remote, steady, monkeypatch
-):
+def test_environment_leaves_no_client_a_way_to_the_provider(remote, steady, monkeypatch):
     from langchain_anthropic import ChatAnthropic
     from langchain_openai import ChatOpenAI
 

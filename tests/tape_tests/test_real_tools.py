@@ -19,7 +19,7 @@ COMMANDS = {
     "test": ["test", "a", "b"],
     "doctor": ["doctor", "a"],
     "blame": ["blame", "a", "--max-calls", "1"],
-    "samples": ["fork", "a", "--at", "2", "--samples", "1", "--max-calls", "4"],
+    "samples": ["fork", "a", "--at", "2", "--model", "m", "--samples", "1", "--max-calls", "4"],
 }
 
 

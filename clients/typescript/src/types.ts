@@ -101,7 +101,7 @@ export interface ReplayStatus {
   exhausted_calls: number;
   /** The sources of the secrets for which an answer or a tool result held a marker. */
   masked: string[];
-  calls: { step: number; matched: boolean; at_ns: bigint }[];
+  calls: { step: number; matched: boolean; at_ns: bigint; renamed: boolean }[];
   expires_at_ns: bigint;
 }
 

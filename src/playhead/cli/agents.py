@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from playhead.cli.confirming import Yes
 from playhead.cli.trial_options import Check, Jobs, MaxCalls, MaxCost, Timeout
 from playhead.core.errors import UsageError
 
@@ -171,6 +172,7 @@ def fork(
     max_calls: MaxCalls = None,
     jobs: Jobs = None,
     timeout: Timeout = None,
+    yes: Yes = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
 ) -> None:
     """Replay up to a step, change it, and go on live.
@@ -210,7 +212,7 @@ def fork(
         from playhead.cli.blaming import open_lab, sample
 
         with open_lab(run, command, options, check, jobs, timeout) as lab:
-            sample(lab, asked, samples, max_cost, max_calls, as_json)
+            sample(lab, asked, samples, max_cost, max_calls, yes, as_json)
     if as_json or {check, max_cost, max_calls, jobs, timeout} != {None}:
         raise UsageError(
             "--check, --max-cost, --max-calls, --jobs, --timeout and --json go with --samples. Add"

@@ -4,6 +4,7 @@ import shlex
 
 from rich.text import Text
 
+from playhead.cli.confirming import confirm
 from playhead.cli.terminal import emit, paragraphs, say, table
 from playhead.core.figures import count, dollars
 from playhead.core.gaps import gaps_of
@@ -46,7 +47,7 @@ _WAYS_ON = {
 }
 
 
-def announce(lab: Lab, budget: Budget) -> None:
+def announce(lab: Lab, budget: Budget, yes: bool) -> None:
     for lack in gaps_of(lab.tape):
         say(str(lack), "yellow")
     always, after_cut = lab.real_tools()
@@ -59,6 +60,8 @@ def announce(lab: Lab, budget: Budget) -> None:
     caps = [dollars(budget.max_usd)] if budget.max_usd is not None else []
     caps += [count(budget.max_calls, "live call")] if budget.max_calls is not None else []
     say(f"trials of {lab.reference} may spend {' or '.join(caps)} in all.")
+    if always or after_cut:
+        confirm(yes)
 
 
 def announce_resuming(blaming: Blaming) -> None:

@@ -19,6 +19,7 @@ from playhead.cli.agents import (
     check_program,
     upstreams_of,
 )
+from playhead.cli.confirming import Yes
 from playhead.cli.runs import AsJson, print_json
 from playhead.cli.trial_options import Check, Jobs, MaxCalls, MaxCost, Timeout
 from playhead.core.errors import UsageError
@@ -46,6 +47,7 @@ def blame(
     ignore: Ignore = None,
     volatile: Volatile = None,
     upstream: Upstreams = None,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Find the step that made a run fail, by rewinding and going on live.
@@ -71,7 +73,7 @@ def blame(
     )
     with open_lab(run, agent_command(context), options, check, jobs, timeout) as lab:
         blaming = Blaming(lab, max_cost, max_calls, fresh)
-        listing.announce(lab, blaming.budget)
+        listing.announce(lab, blaming.budget, yes)
         listing.announce_resuming(blaming)
         try:
             failure = blaming.confirm()
@@ -96,13 +98,14 @@ def sample(
     samples: int,
     max_cost: float | None,
     max_calls: int | None,
+    yes: bool,
     as_json: bool,
 ) -> NoReturn:
     from playhead.cli import blame_listing as listing
     from playhead.services.blame.sampling import Sampling
 
     sampling = Sampling(lab, asked, samples, max_cost, max_calls)
-    listing.announce(lab, sampling.budget)
+    listing.announce(lab, sampling.budget, yes)
     found = sampling.run(lambda result: listing.print_progress(result, sampling.budget))
     if as_json:
         print_json(found)

@@ -165,7 +165,7 @@ def status_of(session: HostedSession) -> api.ReplayStatus:
         else None,
         exhausted_calls=len(overruns),
         masked=sorted({source for each in given for source in session.masker.lacking(each)}),
-        calls=[api.CallServed(call.step, call.matched, call.at_ns) for call in replay.calls],
+        calls=[api.CallServed(c.step, c.matched, c.at_ns, c.renamed) for c in replay.calls],
         expires_at_ns=row.expires_ns,
     )
 

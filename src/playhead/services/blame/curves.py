@@ -8,7 +8,7 @@ from msgspec import Struct
 from playhead.core.calls import RunInfo, Spent
 from playhead.core.rates import Rate
 from playhead.core.search import Kind, Search
-from playhead.core.tape import ModelStep, Step, Tape, ToolStep
+from playhead.core.tape import ModelStep, Step, Tape
 from playhead.services.workspace import RunStore
 
 
@@ -135,11 +135,6 @@ def point_of(step: int, runs: list[Tried]) -> Point:
     return Point(rate.successes, rate.trials, rate.rate, rate.interval, step, runs)
 
 
-def is_marked(step: ToolStep) -> bool:
-    """The tape answers it in a replay. A span tells of a tool, but not that."""
-    return step.run is not None and step.trace is None
-
-
 def _can_be_redone(step: Step) -> bool:
     """Any other step runs for real in every trial, wherever the cut is."""
-    return isinstance(step, ModelStep) or step.edited or is_marked(step)
+    return isinstance(step, ModelStep) or step.edited or step.is_marked

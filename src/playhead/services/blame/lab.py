@@ -15,7 +15,6 @@ from playhead.core.tape import Tape
 from playhead.dialects.pool import Pool
 from playhead.gateway.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
 from playhead.services.agent_run import AgentRun, Options, Script
-from playhead.services.blame.curves import is_marked
 from playhead.services.blame.judging import Judgement, Subject, judge, masked, mishap
 from playhead.services.children import Children, Finished
 from playhead.services.forks import ForkRequest, origin_of
@@ -88,7 +87,7 @@ class Lab:
     def real_tools(self) -> RealTools:
         """A live answer may also call a tool that the recorded run was only offered."""
         called = self.tape.tool_steps
-        always = {step.call.name for step in called if not is_marked(step)}
+        always = self.tape.unmarked_tools
         envelopes = {step.request.envelope for step in self.tape.model_steps}
         offered = [tool for e in envelopes if e.api.conversational for tool in e.setup().tools]
         names = {str(t.get("name") or t.get("type") or "") for t in offered if isinstance(t, dict)}
