@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.report import Row
 from benchmarks.settings import Settings
-from playhead.core.search import Finding, Search
+from playhead.blame.search import Finding, Search
 
 LENGTHS = (10, 20, 50, 100, 200)
 PLANTED_CASES, OTHER_CASES = 300, 40

@@ -9,8 +9,8 @@ from msgspec import structs
 from sqlalchemy import select
 
 from benchmarks.workloads import Workload
-from playhead.core.calls import RunInfo
-from playhead.core.values import encode
+from playhead.model.runs import RunInfo
+from playhead.model.values import encode
 from playhead.store import schema, search
 from playhead.store.database import Database
 from playhead.store.runs import Runs

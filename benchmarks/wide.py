@@ -21,8 +21,8 @@ from benchmarks.report import Row
 from benchmarks.settings import Settings
 from benchmarks.wide_traffic import MODELS, Traffic, providing
 from playhead.cli import main
-from playhead.dialects.routes import ANTHROPIC, CHAT
-from playhead.gateway.memory import allow_many_connections, keep_large_buffers
+from playhead.providers.routes import ANTHROPIC, CHAT
+from playhead.transport.tuning import allow_many_connections, keep_large_buffers
 
 # Ten times the input may take this much longer: larger data falls out of the processor's caches.
 MOST_GROWTH = 15

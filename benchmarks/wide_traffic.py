@@ -16,10 +16,10 @@ import uvloop
 
 from benchmarks.processes import MeasurementFailed
 from benchmarks.workloads import Json, Workload
-from playhead.core.messages import Answer, Message, Text, ToolCall, Usage
-from playhead.dialects.dialect import Dialect
-from playhead.dialects.prompt import Attachment, Piece, Prompt, Result, Speech, Tool
-from playhead.dialects.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from playhead.model.messages import Answer, Message, Text, ToolCall, Usage
+from playhead.providers.dialect import Dialect
+from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
+from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
 MODELS = {
     CHAT: ("gpt-4o-mini", "OPENAI_BASE_URL"),
@@ -56,7 +56,7 @@ class Traffic:
                 fresh = self._write(call, Speech("user", self._question(0)))[1]
                 history[0], body = _encode(fresh.pop(field)[0]), fresh
             yield path, b'{"%b":[%b],%b' % (field.encode(), b",".join(history), _encode(body)[1:])
-            result = Result(f"call_{call}", "look_up", _TEXTS.tool_result(call)["content"])
+            result = PromptResult(f"call_{call}", "look_up", _TEXTS.tool_result(call)["content"])
             turn = Speech("assistant", [self._call(call)]), Speech("user", [result])
             history += map(_encode, self._write(None, *turn)[1][field])
 

@@ -1,14 +1,14 @@
 """What holds for every tape that was accepted, wherever it came from."""
 
-from playhead.core.diff import Comparison
-from playhead.core.outcomes import Serve
-from playhead.core.replay import Replay
-from playhead.core.tape import Tape
-from playhead.core.values import encode, parse
-from playhead.dialects.pool import Pool
-from playhead.services import views
-from playhead.store.tape_file import parse_tape, tape_lines
+from playhead.compare.run_diff import Comparison
+from playhead.model.tape import Tape
+from playhead.model.values import encode, parse
+from playhead.providers.parse_cache import ParseCache
+from playhead.replaying.events import Serve
+from playhead.replaying.machine import Replay
 from playhead.store.whole_runs import WholeRun
+from playhead.tape_files.files import parse_tape, tape_lines
+from playhead.views import runs as views
 
 
 def check_usable(tape, masker=None):
@@ -16,9 +16,9 @@ def check_usable(tape, masker=None):
     encode(WholeRun(tape, masker).digest.columns()["summary"])
     lines = list(tape_lines(tape, masker))
     assert all(line.count(b"\n") == 1 for line in lines)
-    again = parse_tape(lines, "exported", Pool())
+    again = parse_tape(lines, "exported", ParseCache())
     assert len(again.steps) == len(tape.steps) or masker
-    twin = parse_tape(tape_lines(again), "exported twice", Pool())
+    twin = parse_tape(tape_lines(again), "exported twice", ParseCache())
     assert list(tape_lines(twin)) == list(tape_lines(again))
     encode(views.tape_view(again, list(views.step_views(again, again.steps))))
     assert views.diff_view(Comparison(again, twin)).first_divergence is None

@@ -6,29 +6,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from fuzz.properties import check_usable, is_json
-from playhead.core.calls import Call, Response, RunInfo
-from playhead.core.errors import PlayheadError, TooLarge, UsageError
-from playhead.core.limits import Limits
-from playhead.core.outcomes import Serve
-from playhead.core.renaming import Renaming
-from playhead.core.replay import Replay
-from playhead.core.secrets import MARKER_START, Masker
-from playhead.core.tape import Tape
-from playhead.core.values import encode
-from playhead.core.volatile import KINDS, Volatile
-from playhead.dialects.dialect import MISSHAPEN
-from playhead.dialects.pool import Pool
-from playhead.dialects.reader import RequestReader, request_body
-from playhead.dialects.rendering import respond
-from playhead.dialects.routes import CONVERSATIONAL
-from playhead.dialects.streams import read_events
-from playhead.dialects.translation import Target, translate
-from playhead.importers import har, otlp, vcr
+from playhead.compare.renaming import Renaming
+from playhead.compare.volatile import KINDS, Volatile
+from playhead.importers import har, vcr
+from playhead.importers.captured_runs import CapturedRuns
+from playhead.model.errors import PlayheadError, TooLarge, UsageError
+from playhead.model.limits import Limits
+from playhead.model.records import Call, Response
+from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
+from playhead.model.values import encode
+from playhead.providers.dialect import MISSHAPEN
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader, request_body
+from playhead.providers.rendering import respond
+from playhead.providers.routes import CONVERSATIONAL
+from playhead.providers.streams import read_events
+from playhead.providers.translation import Target, translate
+from playhead.replaying.events import Serve
+from playhead.replaying.machine import Replay
+from playhead.secrets.masker import MARKER_START, Masker
 from playhead.server.bodies import check_depth
-from playhead.services.captured_runs import CapturedRuns
-from playhead.store.spans.assembly import assemble
-from playhead.store.spans.sightings import Transcript, header_of, read_sightings
-from playhead.store.tape_file import take_tape
+from playhead.tape_files.files import take_tape
+from playhead.traces import otlp
+from playhead.traces.assembly import assemble
+from playhead.traces.stored_span import SpanEncoder, header_of, read_stored_spans
 from tests.support.wire import CHAT, GEMINI, MESSAGES, RESPONSES, command
 
 PATHS = (CHAT, RESPONSES, MESSAGES, GEMINI, "/embeddings")
@@ -40,7 +42,7 @@ _PADDING = b" " * 8192
 
 
 def _read(path, body, reader=None):
-    return (reader or RequestReader(Pool(), limits=LIMITS)).read("openai", "POST", path, body)
+    return (reader or RequestReader(ParseCache(), limits=LIMITS)).read("openai", "POST", path, body)
 
 
 def _tape(requests, response):
@@ -60,7 +62,7 @@ def _asking(path, streamed):
 def requests(data):
     """A byte that picks the API, then one body a line."""
     path, bodies = PATHS[sum(data[:1]) % len(PATHS)], data[1:].split(b"\n")[:8]
-    reader, read = RequestReader(Pool(), limits=LIMITS), []
+    reader, read = RequestReader(ParseCache(), limits=LIMITS), []
     for body in bodies:
         resumed, fresh = _read(path, _PADDING + body, reader), _read(path, _PADDING + body)
         assert resumed.key() == fresh.key()
@@ -125,12 +127,12 @@ def spans(data):
 
 
 def _assembled(read):
-    transcript, lines = Transcript(Pool(), Masker({}), LIMITS), []
+    transcript, lines = SpanEncoder(ParseCache(), Masker({}), LIMITS), []
     for span in read:
         header = header_of(span)
         with suppress(ValueError, RecursionError, TooLarge):
             lines.append(transcript.line(header, span.content))
-    return assemble(INFO, read_sightings(lines, Pool()))
+    return assemble(INFO, read_stored_spans(lines, ParseCache()))
 
 
 def captures(data):

@@ -4,11 +4,11 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from playhead.core.errors import ApiError, PlayheadError, RecordingError, UsageError
-    from playhead.library.blocks import Block, TapeMismatch, diff, fork, record, replay
-    from playhead.library.tools import RecordedToolError, tool
-    from playhead.services.client import Client
-    from playhead.services.views import Diff
+    from playhead.api.client import Client
+    from playhead.model.errors import ApiError, PlayheadError, RecordingError, UsageError
+    from playhead.sdk.blocks import Block, TapeMismatch, diff, fork, record, replay
+    from playhead.sdk.tools import RecordedToolError, tool
+    from playhead.views.runs import Diff
 
 __all__ = [
     "ApiError",
@@ -28,11 +28,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "playhead.core.errors": ("ApiError", "PlayheadError", "RecordingError", "UsageError"),
-    "playhead.library.blocks": ("Block", "TapeMismatch", "diff", "fork", "record", "replay"),
-    "playhead.library.tools": ("RecordedToolError", "tool"),
-    "playhead.services.client": ("Client",),
-    "playhead.services.views": ("Diff",),
+    "playhead.model.errors": ("ApiError", "PlayheadError", "RecordingError", "UsageError"),
+    "playhead.sdk.blocks": ("Block", "TapeMismatch", "diff", "fork", "record", "replay"),
+    "playhead.sdk.tools": ("RecordedToolError", "tool"),
+    "playhead.api.client": ("Client",),
+    "playhead.views.runs": ("Diff",),
 }
 
 

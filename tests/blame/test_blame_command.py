@@ -9,7 +9,7 @@ from itertools import cycle
 import pytest
 
 import playhead
-from playhead.core.errors import ApiError
+from playhead.model.errors import ApiError
 from tests.blame.conftest import AGENT, CALL_USD, answer
 from tests.support.exchange import Reply, json_reply
 from tests.support.talk import Chat

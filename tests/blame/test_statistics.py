@@ -4,9 +4,9 @@ from random import Random
 import pytest
 
 from benchmarks import blame as simulated
-from playhead.core.changepoint import Belief
-from playhead.core.rates import Rate, change
-from playhead.core.search import SURE, Search
+from playhead.blame.changepoint import Belief
+from playhead.blame.search import SURE, Search
+from playhead.views.intervals import Rate, change
 
 
 def rate(successes, trials):

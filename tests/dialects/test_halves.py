@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 import playhead
-from playhead.core.halves import restore_json
-from playhead.core.values import encode, parse
+from playhead.model.surrogates import restore_json
+from playhead.model.values import encode, parse
 from tests.importers.files import cassette, imported, interaction
 from tests.server.caller import Caller
 from tests.support.exchange import Reply

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import playhead
-from playhead.core.calls import Response
-from playhead.dialects.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from playhead.model.records import Response
+from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from tests.support import wire
 from tests.support.exchange import json_reply
 from tests.support.wire import MESSAGES, chat, send

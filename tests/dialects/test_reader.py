@@ -6,11 +6,11 @@ import random
 import pytest
 from hypothesis import given
 
-from playhead.core.calls import Call, Response
-from playhead.core.matching import Matcher
-from playhead.dialects.pool import Pool
-from playhead.dialects.reader import RequestReader, request_body
-from playhead.store.codec import Decoder, Encoder
+from playhead.compare.matching import Matcher
+from playhead.model.records import Call, Response
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader, request_body
+from playhead.tape_files.codec import Decoder, Encoder
 from tests.support.shapes import quick, seeds
 from tests.support.wire import CHAT, assistant, user
 
@@ -73,7 +73,7 @@ def bodies(chance, field):
 
 
 def read(body, path=CHAT, reader=None):
-    return (reader or RequestReader(Pool())).read("openai", "POST", path, body)
+    return (reader or RequestReader(ParseCache())).read("openai", "POST", path, body)
 
 
 def facts(request):
@@ -85,7 +85,7 @@ def facts(request):
 @quick(30)
 @given(seed=seeds)
 def test_what_was_read_before_never_changes_a_reading(path, field, seed):
-    reader = RequestReader(Pool())
+    reader = RequestReader(ParseCache())
     for body in bodies(random.Random(seed), field):
         assert facts(read(body, path, reader)) == facts(read(body, path))
 
@@ -93,7 +93,7 @@ def test_what_was_read_before_never_changes_a_reading(path, field, seed):
 @quick(20)
 @given(seed=seeds)
 def test_a_changing_system_prompt_never_changes_a_reading(seed):
-    chance, reader, messages = random.Random(seed), RequestReader(Pool()), [LONG] * 9
+    chance, reader, messages = random.Random(seed), RequestReader(ParseCache()), [LONG] * 9
     for now in range(30):
         messages = [*messages[:9], *edited(chance, messages[9:])]
         system = [{"role": "system", "content": "t" * now}] * chance.choice([1, 1, 1, 0, 2])
@@ -107,7 +107,7 @@ def test_a_changing_system_prompt_never_changes_a_reading(seed):
 
 
 def test_history_is_not_read_again_under_another_system_prompt():
-    reader = RequestReader(Pool())
+    reader = RequestReader(ParseCache())
     first, second = (
         read(
             json.dumps({"messages": [{"role": "system", "content": now}, *[LONG] * 12]}).encode(),
@@ -124,7 +124,7 @@ def test_history_is_not_read_again_under_another_system_prompt():
 @given(seed=seeds)
 def test_a_stored_call_reads_back_the_same(seed):
     chance = random.Random(seed)
-    reader, encoder, decoder = RequestReader(Pool()), Encoder(), Decoder(Pool())
+    reader, encoder, decoder = RequestReader(ParseCache()), Encoder(), Decoder(ParseCache())
     for order, body in enumerate(bodies(chance, "messages")):
         answer = chance.choice([b'{"a": 1.0}', b"{\n}", b"{x}", b" {}", b"", chance.randbytes(9)])
         request, response = read(body, CHAT, reader), Response(200, {}, answer)

@@ -4,9 +4,9 @@ import random
 import pytest
 
 import playhead
-from playhead.core.calls import Response
-from playhead.dialects.edits import read_edit
-from playhead.dialects.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from playhead.model.records import Response
+from playhead.providers.edits import read_edit
+from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from tests.support import wire
 from tests.support.exchange import json_reply
 from tests.support.talk import DIALECTS, Chat, calls

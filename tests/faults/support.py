@@ -33,9 +33,9 @@ LOADED = Warm(
     "faults",
     """genai_prices.data httptools psycopg sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite
     uvloop playhead.cli playhead.cli.launch playhead.cli.summaries playhead.cli.suite_listing
-    playhead.gateway.server playhead.server.front playhead.server.process
-    playhead.services.importing playhead.services.tape_tests.suite
-    playhead.services.tape_tests.accepting""",
+    playhead.transport.server playhead.server.front playhead.server.process
+    playhead.importers.importing playhead.tape_tests.suite
+    playhead.tape_tests.accepting""",
 )
 
 

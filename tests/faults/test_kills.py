@@ -249,7 +249,7 @@ def test_a_migration_without_its_transaction_is_caught(dice):
 def kill_updates(dice, kills, how, sabotage=""):
     """Of a tape file and a stored run. Each must be left as it was, or wholly rewritten."""
     writer = "cases:Case._write" if how == "update" else "accepting._save"
-    hunt = Hunt(dice, f"playhead.services.tape_tests.{writer}", sabotage)
+    hunt = Hunt(dice, f"playhead.tape_tests.{writer}", sabotage)
     tapes, rounds = ("tapes/one.jsonl", "stored"), count()
     suite = "tapes", "stored", "--jobs", 1, "--", *AGENT
     assert run("record", "--name", "stored", "--", *AGENT, PROMPT="Rule: none").returncode == 0
@@ -288,7 +288,7 @@ def test_tape_update(steady, store, dice, how):
 @pytest.mark.whole
 def test_a_tape_written_in_place_is_caught(steady, dice):
     in_place = """
-from playhead.store import tape_file
+from playhead.tape_files import files as tape_file
 def write(path, lines):
     with open(path, "wb") as file:
         file.writelines(lines)

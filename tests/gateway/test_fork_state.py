@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 import playhead
-from playhead.dialects.pool import Pool
-from playhead.services.workspace import Workspace
+from playhead.providers.parse_cache import ParseCache
+from playhead.runner.catalog import RunCatalog
 from tests.support.talk import Anthropic, Gemini, Refused, Responses, post, weather_call
 
 pytestmark = pytest.mark.filterwarnings("ignore:dropped from")
@@ -38,7 +38,7 @@ def record(provider, client):
 
 
 def dropped(run):
-    steps = Workspace(os.environ).load(run, Pool()).model_steps
+    steps = RunCatalog(os.environ).load(run, ParseCache()).model_steps
     return sorted({what for step in steps for what in step.call.dropped})
 
 

@@ -12,7 +12,7 @@ import zstandard
 from google import genai
 
 import playhead
-from playhead.gateway.upstreams import find_upstreams, proxy_for
+from playhead.session.upstreams import find_upstreams, proxy_for
 from tests.support.provider import Reply
 from tests.support.wire import CHAT, chat, command, record, replaying, says, send, steps
 

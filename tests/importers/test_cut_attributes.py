@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from playhead.core.calls import Response
-from playhead.dialects.routes import route
-from playhead.importers.otlp.cuts import length_limit
-from playhead.importers.otlp.decoded import RawSpan
+from playhead.model.records import Response
+from playhead.providers.routes import route
+from playhead.traces.conventions.cuts import length_limit
+from playhead.traces.decoded import RawSpan
 from tests.importers.otlp_forms import content
 from tests.support import traffic
 from tests.support.spans import attributes, chat_span, said

@@ -10,10 +10,10 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from playhead.core.calls import LOST
-from playhead.core.errors import UsageError
-from playhead.core.spans import ForkMark
-from playhead.importers.otlp import failure, is_otlp, read_batch, read_file, reply
+from playhead.model.errors import UsageError
+from playhead.model.records import LOST
+from playhead.traces.otlp import failure, is_otlp, read_batch, read_file, reply
+from playhead.traces.spans import ForkMark
 from tests.importers.otlp_forms import as_protobuf, read
 from tests.support.spans import (
     START_NS,
@@ -260,7 +260,7 @@ def test_other_files_are_not_taken_for_otlp():
 
 
 def test_reading_json_does_not_load_protobuf():
-    program = "import sys, playhead.importers.otlp as o; o.read_file(b'{}'); print(*sys.modules)"
+    program = "import sys, playhead.traces.otlp as o; o.read_file(b'{}'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "otlp.json_form" in loaded
     assert "google.protobuf" not in loaded

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from playhead.core.calls import LOST, LOST_MESSAGES, ToolError
-from playhead.core.spans import Work
+from playhead.model.records import LOST, LOST_MESSAGES, ToolError
+from playhead.traces.spans import Work
 from tests.importers.otlp_forms import content, read
 from tests.support.spans import attributes, chat_span, event, logs, said, span, trace_id
 from tests.support.wire import assistant, user

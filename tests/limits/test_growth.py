@@ -4,18 +4,18 @@ import json
 
 import pytest
 
-from playhead.core.calls import Response
-from playhead.core.encodings import decompress
-from playhead.core.errors import TooLarge
-from playhead.core.secrets import Masker
-from playhead.core.volatile import Volatile
-from playhead.dialects.pool import Pool
-from playhead.dialects.reader import RequestReader
-from playhead.dialects.routes import CHAT, GEMINI
-from playhead.dialects.translation import Target, translate
+from playhead.compare.volatile import Volatile
+from playhead.model.encodings import decompress
+from playhead.model.errors import TooLarge
+from playhead.model.records import Response
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader
+from playhead.providers.routes import CHAT, GEMINI
+from playhead.providers.translation import Target, translate
+from playhead.secrets.masker import Masker
 from playhead.server.bodies import check_depth
 from playhead.store.search import words_of
-from playhead.store.tape_file import parse_tape
+from playhead.tape_files.files import parse_tape
 from tests.limits.inputs import ANSWER, MIB, line, tape
 from tests.support.wire import chat, user
 
@@ -25,7 +25,7 @@ SECRET = "/made-up+Secret0123456789abcdef="
 
 
 def read(body):
-    return RequestReader(Pool()).read(
+    return RequestReader(ParseCache()).read(
         "openai", "POST", "/chat/completions", json.dumps(body).encode()
     )
 
@@ -65,7 +65,7 @@ def test_a_retry_looks_among_a_bounded_number_of_failures(parallel, steps):
         for n in range(parallel, 2 * parallel)
     ]
     overlapping = [each.replace(b"[0,0]", b"[0,9]") for each in failed + retries]
-    assert len(parse_tape(tape(overlapping).splitlines(), "tape", Pool()).steps) == steps
+    assert len(parse_tape(tape(overlapping).splitlines(), "tape", ParseCache()).steps) == steps
 
 
 def test_encodings_do_not_stack_without_end():

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import playhead
-from playhead.services.client import Client
+from playhead.api.client import Client
 from tests.importers.files import cassette, imported, interaction
 from tests.support.wire import chat, command, send
 

@@ -8,19 +8,19 @@ from uuid import uuid4
 import pytest
 from sqlalchemy import event, select
 
-from playhead.core.calls import RunInfo
-from playhead.core.errors import ApiError, NameTaken, RunErased, RunNotFound, TooLarge
-from playhead.core.limits import MIB, Limits
-from playhead.core.outcomes import Began
-from playhead.core.values import encode
-from playhead.dialects.pool import Pool
+from playhead.model.errors import ApiError, NameTaken, RunErased, RunNotFound, TooLarge
+from playhead.model.limits import MIB, Limits
+from playhead.model.runs import RunInfo
+from playhead.model.values import encode
+from playhead.providers.parse_cache import ParseCache
+from playhead.replaying.events import Began
 from playhead.store import schema
 from playhead.store.database import Database
 from playhead.store.keys import Keys, key_digest
-from playhead.store.rates import take_request
+from playhead.store.rate_limits import take_request
 from playhead.store.replays import ReplayRow, Replays
 from playhead.store.runs import OpenRun, Runs
-from playhead.store.tape_file import parse_tape
+from playhead.tape_files.files import parse_tape
 from tests.support.postgres import DATABASES, empty_store
 from tests.support.wire import chat
 
@@ -56,7 +56,7 @@ def tape(name, *questions, parent=None):
         header["fork"] = {"id": "fork", "parent": parent.info.run, "step": 0, "live_after": 0}
         header["fork"]["ancestors"] = [[parent.info.run, parent.info.trace_id]]
     lines = [line(number, question) for number, question in enumerate(questions)]
-    return parse_tape([encode(header), *lines], name, Pool())
+    return parse_tape([encode(header), *lines], name, ParseCache())
 
 
 def names(runs, words=""):
@@ -101,10 +101,10 @@ def test_a_name_belongs_to_one_run_of_a_project(database, runs):
     Runs(database, "other").add(tape("run", "c"))
     with pytest.raises(NameTaken):
         runs.add(tape("run"))
-    assert len(runs.load("run", Pool()).steps) == 2
+    assert len(runs.load("run", ParseCache()).steps) == 2
     runs.remove("run")
     with pytest.raises(RunNotFound):
-        runs.load("run", Pool())
+        runs.load("run", ParseCache())
     assert names(Runs(database, "other")) == ["run"]
 
 

@@ -121,8 +121,8 @@ def _write_all(file, text):
 COMMANDS = Warm(
     "commands",
     """dotenv genai_prices.data httptools playhead.cli.launch playhead.cli.listings
-    playhead.cli.summaries playhead.console.app playhead.gateway.relay playhead.gateway.server
+    playhead.cli.summaries playhead.console.app playhead.transport.relay playhead.transport.server
     playhead.server.process
-    playhead.services.remote playhead.store.runs psycopg sqlalchemy.dialects.postgresql
+    playhead.api.remote_runs playhead.store.runs psycopg sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite uvloop""",
 )

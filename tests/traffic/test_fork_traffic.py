@@ -9,8 +9,8 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 import playhead
-from playhead.core.calls import Response
-from playhead.dialects.routes import route
+from playhead.model.records import Response
+from playhead.providers.routes import route
 from playhead.store.database import Database
 from tests.support import traffic
 from tests.support.wire import command

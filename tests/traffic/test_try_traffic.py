@@ -8,20 +8,20 @@ from functools import cache
 import pytest
 from pydantic import TypeAdapter
 
-from playhead.core.calls import Call, Response
-from playhead.core.errors import UsageError
-from playhead.core.secrets import Masker
-from playhead.dialects.pool import Pool
-from playhead.dialects.reader import RequestReader
-from playhead.dialects.routes import CHAT
-from playhead.dialects.translation import target_of
-from playhead.gateway.accounts import accounts_in
-from playhead.gateway.provider_client import ProviderClient
-from playhead.services.playground.jobs import plan_jobs
-from playhead.services.playground.overrides import Overrides
-from playhead.services.playground.trying import Means, Try
-from playhead.services.workspace import new_run
-from playhead.store.writer import Nowhere, RunWriter
+from playhead.model.errors import UsageError
+from playhead.model.records import Call, Response
+from playhead.playground.jobs import plan_jobs
+from playhead.playground.overrides import TryOverrides
+from playhead.playground.trying import Means, Try
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader
+from playhead.providers.routes import CHAT
+from playhead.providers.translation import target_of
+from playhead.runner.catalog import new_run
+from playhead.secrets.masker import Masker
+from playhead.session.accounts import accounts_in
+from playhead.tape_files.writer import Nowhere, RunWriter
+from playhead.transport.provider_client import ProviderClient
 from tests.support import traffic
 from tests.support.exchange import json_reply
 from tests.traffic.test_fork_traffic import APIS, read_through
@@ -53,7 +53,7 @@ def tapes(api):
     """Each run as it would be stored, with the recorded request of each conversational step."""
     found = []
     for run in traffic.runs(api):
-        reader, writer = RequestReader(Pool()), RunWriter(Nowhere(), Masker({}))
+        reader, writer = RequestReader(ParseCache()), RunWriter(Nowhere(), Masker({}))
         for order, call in enumerate(run["calls"]):
             upstream, body = call["api"].partition("-")[0], call["request"].encode()
             request = reader.read(upstream, "POST", call["path"], body)
@@ -62,7 +62,7 @@ def tapes(api):
             writer.add(
                 Call(order=order, start_us=order, duration_us=0, request=request, response=response)
             )
-        tape = writer.tape(new_run(None, "run"), Pool())
+        tape = writer.tape(new_run(None, "run"), ParseCache())
         bodies = {
             step.index: json.loads(run["calls"][step.call.order]["request"])
             for step in tape.model_steps
@@ -100,7 +100,7 @@ def test_every_request_reaches_the_provider_as_it_was(api, steady):
         for source, tape, bodies in tapes(api):
             for index, body in bodies.items():
                 try:
-                    await Try(tape, Overrides(step=index, allow_hosted_tools=True), means).run(
+                    await Try(tape, TryOverrides(step=index, allow_hosted_tools=True), means).run(
                         client
                     )
                 except UsageError as refusal:
@@ -160,7 +160,7 @@ def test_every_translation_is_valid_or_refused_with_the_reason(target):
             if tape.steps[index].request.envelope.api.name == dialect:
                 continue
             try:
-                (job,) = plan_jobs(tape, Overrides(model=MODELS[target], step=index))
+                (job,) = plan_jobs(tape, TryOverrides(model=MODELS[target], step=index))
                 validate(target, json.loads(job.body))
                 outcomes["valid"] += 1
             except UsageError as refusal:

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from playhead.cli import agents, blaming, importing, runs, serving, testing, trying
-from playhead.core.errors import PlayheadError, UsageError
+from playhead.cli.options import AgentCommand
+from playhead.model.errors import PlayheadError, UsageError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -24,10 +25,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (agents.demo, agents.record, agents.replay, agents.fork):
-    app.command(cls=agents.AgentCommand)(command)
-app.command(cls=agents.AgentCommand)(blaming.blame)
-app.command("test", cls=agents.AgentCommand)(testing.run_suite)
-app.command(cls=agents.AgentCommand)(testing.doctor)
+    app.command(cls=AgentCommand)(command)
+app.command(cls=AgentCommand)(blaming.blame)
+app.command("test", cls=AgentCommand)(testing.run_suite)
+app.command(cls=AgentCommand)(testing.doctor)
 app.command()(testing.accept)
 app.add_typer(testing.golden, name="golden")
 app.command("try")(trying.try_runs)

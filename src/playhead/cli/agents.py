@@ -1,76 +1,30 @@
 """The commands that run an agent."""
 
 import os
-import shutil
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
 from playhead.cli.confirming import Yes
+from playhead.cli.options import (
+    Ignore,
+    Loose,
+    Name,
+    Run,
+    Upstreams,
+    Volatile,
+    agent_command,
+    upstreams_of,
+    value_of,
+)
 from playhead.cli.trial_options import Check, Jobs, MaxCalls, MaxCost, Timeout
-from playhead.core.errors import UsageError
-
-_COMMAND = "playhead.command"
-
-
-class AgentCommand(TyperCommand):
-    """Keeps what follows `--` apart, so that the agent's command is never taken for RUN."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        cut = args.index("--") if "--" in args else len(args)
-        ctx.meta[_COMMAND] = args[cut + 1 :]
-        if self.name != "demo" and not args[cut + 1 :] and not {"-h", "--help"} & set(args):
-            words = "fork RUN --at 1" if self.name == "fork" else self.name
-            raise UsageError(
-                f"Give the agent's command after `--`, as in `playhead {words} -- python agent.py`."
-            )
-        return super().parse_args(ctx, args[:cut])
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return super().collect_usage_pieces(ctx) + ["-- CMD..."] * (self.name != "demo")
+from playhead.model.errors import UsageError
 
 
 class Pace(StrEnum):
     instant = "instant"
     recorded = "recorded"
-
-
-Run = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="RUN",
-        help="A run's id or a tape file. Left out: the newest run.",
-        show_default=False,
-    ),
-]
-Name = Annotated[
-    str | None, typer.Option(metavar="ID", help="The new run's id. Left out: a generated one.")
-]
-Upstreams = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--upstream",
-        metavar="VAR=URL",
-        help="Another base-URL variable that the agent reads, and its provider.",
-    ),
-]
-Loose = Annotated[
-    bool, typer.Option("--loose", help="Serve the next step even if the request differs.")
-]
-Ignore = Annotated[
-    list[str] | None,
-    typer.Option(metavar="FIELD", help="A top-level request field not to compare, such as model."),
-]
-Volatile = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="KIND",
-        help="Values that change on every run: date, time, uuid, path or a regular expression.",
-    ),
-]
 
 
 def demo() -> None:
@@ -87,12 +41,12 @@ def record(context: typer.Context, name: Name = None, upstream: Upstreams = None
     playhead record --name weather-7 -- python agent.py
     """
     from playhead.cli.launch import launch
-    from playhead.services.agent_run import AgentRun, Options
-    from playhead.services.workspace import Workspace
+    from playhead.runner.agent_run import AgentRun, Options
+    from playhead.runner.catalog import RunCatalog
 
     command = agent_command(context)
     options = Options(shell="cli", name=name, upstreams=upstreams_of(upstream))
-    launch(AgentRun.record(Workspace(os.environ), options), command)
+    launch(AgentRun.record(RunCatalog(os.environ), options), command)
 
 
 def replay(
@@ -114,8 +68,8 @@ def replay(
     playhead replay tapes/weather.jsonl --ignore model -- node agent.mjs
     """
     from playhead.cli.launch import launch
-    from playhead.services.agent_run import AgentRun, Options
-    from playhead.services.workspace import Workspace
+    from playhead.runner.agent_run import AgentRun, Options
+    from playhead.runner.catalog import RunCatalog
 
     command = agent_command(context)
     options = Options(
@@ -125,7 +79,7 @@ def replay(
         volatile=volatile or (),
         paced=pace is Pace.recorded,
     )
-    launch(AgentRun.replay(Workspace(os.environ), run, options), command)
+    launch(AgentRun.replay(RunCatalog(os.environ), run, options), command)
 
 
 def fork(
@@ -187,9 +141,9 @@ def fork(
     from msgspec import UNSET
 
     from playhead.cli.launch import launch
-    from playhead.services.agent_run import AgentRun, Options
-    from playhead.services.forks import ForkRequest
-    from playhead.services.workspace import Workspace
+    from playhead.runner.agent_run import AgentRun, Options
+    from playhead.runner.catalog import RunCatalog
+    from playhead.session.forks import ForkRequest
 
     command = agent_command(context)
     asked = ForkRequest(
@@ -218,44 +172,12 @@ def fork(
             "--check, --max-cost, --max-calls, --jobs, --timeout and --json go with --samples. Add"
             " --samples N, or leave them out."
         )
-    launch(AgentRun.fork(Workspace(os.environ), run, asked, options), command)
-
-
-def agent_command(context: typer.Context) -> list[str]:
-    command: list[str] = context.meta[_COMMAND]
-    check_program(command[0])
-    return command
-
-
-def check_program(name: str) -> None:
-    if shutil.which(name) is None:
-        hint = " Put its interpreter in front of it." if os.path.isfile(name) else ""
-        raise UsageError(f"Cannot run {name!r}: there is no such program.{hint}")
-
-
-def upstreams_of(pairs: list[str] | None) -> dict[str, str]:
-    if any("=" not in pair for pair in pairs or ()):
-        raise UsageError("--upstream takes VAR=URL, as in GROQ_BASE_URL=https://api.groq.com.")
-    return dict(pair.split("=", 1) for pair in pairs or ())
-
-
-def value_of(text: str) -> str:
-    if not text.startswith("@") or text.startswith("@@"):
-        return text.removeprefix("@")
-    try:
-        # The line break at the end of a file is the editor's, not the user's.
-        return Path(os.path.expanduser(text[1:])).read_text("utf-8-sig").rstrip("\n")
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {text[1:]}: {error.strerror}. For text that starts with @, write @@."
-        ) from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{text[1:]} is not UTF-8 text. Save it as UTF-8.") from error
+    launch(AgentRun.fork(RunCatalog(os.environ), run, asked, options), command)
 
 
 def _response(text: str) -> object:
-    from playhead.core.values import parse
-    from playhead.dialects.edits import looks_like_message
+    from playhead.model.values import parse
+    from playhead.providers.edits import looks_like_message
 
     try:
         value = parse(text)
@@ -269,7 +191,7 @@ def _response(text: str) -> object:
 
 
 def _tool_result(text: str) -> object:
-    from playhead.core.values import parse
+    from playhead.model.values import parse
 
     try:
         return parse(text, exact=True)

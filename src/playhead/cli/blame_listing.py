@@ -4,18 +4,18 @@ import shlex
 
 from rich.text import Text
 
+from playhead.blame.lab import Lab, Stop, TrialResult
+from playhead.blame.sampling import Samples
+from playhead.blame.searching import Blame, Blaming, GuiltyDecision
 from playhead.cli.confirming import confirm
 from playhead.cli.terminal import emit, paragraphs, say, table
-from playhead.core.figures import count, dollars
-from playhead.core.gaps import gaps_of
-from playhead.core.rates import Rate
-from playhead.core.tape import ModelStep
-from playhead.core.values import printable
-from playhead.core.wording import step_name
-from playhead.gateway.budget import Budget, spending
-from playhead.services.blame.lab import Lab, Result, Stop
-from playhead.services.blame.sampling import Samples
-from playhead.services.blame.searching import Blame, Blaming, Decision
+from playhead.model.figures import count, dollars
+from playhead.model.gaps import gaps_of
+from playhead.model.tape import ModelStep
+from playhead.model.values import printable
+from playhead.model.wording import step_name
+from playhead.session.budget import Budget, spending
+from playhead.views.intervals import Rate
 
 _DECISION_SHOWN = 600
 _COLUMNS = ["SUCCEEDED", "RATE", "95% INTERVAL"]
@@ -73,7 +73,7 @@ def announce_resuming(blaming: Blaming) -> None:
         )
 
 
-def print_progress(result: Result, budget: Budget, more: str = "") -> None:
+def print_progress(result: TrialResult, budget: Budget, more: str = "") -> None:
     passed, reason = result.judgement
     order = result.order
     what = f"at step {order.asked.at}" if order.trial.kind == "blame" else order.trial.kind
@@ -85,7 +85,7 @@ def print_progress(result: Result, budget: Budget, more: str = "") -> None:
     )
 
 
-def print_search_progress(blaming: Blaming, result: Result) -> None:
+def print_search_progress(blaming: Blaming, result: TrialResult) -> None:
     evidence = blaming.evidence
     finding = evidence.search.finding()
     first, last = (evidence.steps[point] for point in finding.left)
@@ -172,7 +172,7 @@ def _headline(text: str) -> None:
     emit([Text(text, "bold"), ""])
 
 
-def _print_decision(label: str, decision: Decision | None) -> None:
+def _print_decision(label: str, decision: GuiltyDecision | None) -> None:
     if decision:
         text = decision.text[:_DECISION_SHOWN] + "…" * (len(decision.text) > _DECISION_SHOWN)
         place = printable(f"{label} ({decision.run}, step {decision.step}):")

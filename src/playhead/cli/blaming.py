@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from playhead.cli.agents import (
+from playhead.cli.confirming import Yes
+from playhead.cli.options import (
     Ignore,
     Run,
     Upstreams,
@@ -19,15 +20,14 @@ from playhead.cli.agents import (
     check_program,
     upstreams_of,
 )
-from playhead.cli.confirming import Yes
 from playhead.cli.runs import AsJson, print_json
 from playhead.cli.trial_options import Check, Jobs, MaxCalls, MaxCost, Timeout
-from playhead.core.errors import UsageError
+from playhead.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from playhead.services.agent_run import Options
-    from playhead.services.blame.lab import Lab, Stop
-    from playhead.services.forks import ForkRequest
+    from playhead.blame.lab import Lab, Stop
+    from playhead.runner.agent_run import Options
+    from playhead.session.forks import ForkRequest
 
 _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>")
 _INTERRUPTED_STATUS = 128 + signal.SIGINT
@@ -57,12 +57,12 @@ def blame(
     \b
     playhead blame bad-run --check ./passed.sh --max-cost 2 -- python agent.py
     """
+    from playhead.blame.searching import Blaming, NotReplayed
     from playhead.cli import blame_listing as listing
     from playhead.cli.launch import MISMATCH_STATUS
     from playhead.cli.summaries import print_mismatch
     from playhead.cli.terminal import say
-    from playhead.services.agent_run import Options
-    from playhead.services.blame.searching import Blaming, NotReplayed
+    from playhead.runner.agent_run import Options
 
     if max_cost is None and max_calls is None:
         raise UsageError(
@@ -101,8 +101,8 @@ def sample(
     yes: bool,
     as_json: bool,
 ) -> NoReturn:
+    from playhead.blame.sampling import Sampling
     from playhead.cli import blame_listing as listing
-    from playhead.services.blame.sampling import Sampling
 
     sampling = Sampling(lab, asked, samples, max_cost, max_calls)
     listing.announce(lab, sampling.budget, yes)
@@ -125,14 +125,14 @@ def open_lab(
     timeout: float | None,
 ) -> Iterator["Lab"]:
     """Inside, a signal ends the trials, which have no terminal to hear it from."""
+    from playhead.blame.judging import TrialCommand
+    from playhead.blame.lab import Lab
     from playhead.cli.launch import when_stopped
-    from playhead.gateway.memory import keep_large_buffers
-    from playhead.services.blame.judging import Subject
-    from playhead.services.blame.lab import Lab
-    from playhead.services.workspace import Workspace
+    from playhead.runner.catalog import RunCatalog
+    from playhead.transport.tuning import keep_large_buffers
 
-    subject = Subject(command, None if check is None else _split(check), timeout)
-    lab = Lab(Workspace(os.environ), run, subject, options, jobs or 1)
+    subject = TrialCommand(command, None if check is None else _split(check), timeout)
+    lab = Lab(RunCatalog(os.environ), run, subject, options, jobs or 1)
     keep_large_buffers()
 
     # The signal may arrive while this thread holds the children's lock.

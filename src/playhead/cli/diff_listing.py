@@ -7,10 +7,10 @@ from rich.text import Text
 
 from playhead.cli.terminal import count, dollars, duration, emit, one_line
 from playhead.cli.word_diff import difference_lines, side_by_side
-from playhead.core.diff import Aligned, Comparison
-from playhead.core.values import fingerprint, printable
-from playhead.core.wording import gist, step_name, value_text
-from playhead.services.views import Diff
+from playhead.compare.run_diff import Aligned, Comparison
+from playhead.model.values import fingerprint, printable
+from playhead.model.wording import gist, step_name, value_text
+from playhead.views.runs import Diff
 
 # Further on, two runs have little to do with each other.
 _STEPS_DETAILED = 20

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playhead.cli.agents import Upstreams, upstreams_of
+from playhead.cli.options import Upstreams, upstreams_of
 from playhead.cli.runs import AsJson, print_json
-from playhead.core.errors import UsageError
+from playhead.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from playhead.services.importing import Result
+    from playhead.importers.importing import ImportResult
 
 _TOTALS = {
     "imported": "imported",
@@ -43,16 +43,16 @@ def import_files(
 ) -> None:
     """Add tape files, VCR cassettes, HAR files and OTLP JSON traces to the store."""
     from playhead.cli.terminal import count, exit_status, say, say_all
-    from playhead.services.importing import Importer, find_sources
-    from playhead.services.workspace import Workspace
+    from playhead.importers.importing import Importer, find_sources
+    from playhead.runner.catalog import RunCatalog
 
     sources = find_sources(paths)
-    results: list[Result] = []
+    results: list[ImportResult] = []
     said: set[str] = set()
     # Reading makes many objects and no cycle, so looking for garbage often only takes time.
     gc.freeze()
     gc.set_threshold(50_000)
-    with closing(Importer(Workspace(os.environ), name, upstreams_of(upstream))) as importer:
+    with closing(Importer(RunCatalog(os.environ), name, upstreams_of(upstream))) as importer:
         for batch in _with_progress(importer.add(sources), len(sources)):
             results += [result for result in batch if result.kind != "read"]
             say_all(line for result in batch for line in _lines(result, said))
@@ -72,7 +72,9 @@ def import_files(
     raise typer.Exit(max(map(exit_status, errors), default=0))
 
 
-def _with_progress(batches: Iterable[list["Result"]], total: int) -> Iterator[list["Result"]]:
+def _with_progress(
+    batches: Iterable[list["ImportResult"]], total: int
+) -> Iterator[list["ImportResult"]]:
     from playhead.cli.terminal import console
 
     if not console(stderr=True).is_terminal:
@@ -90,7 +92,7 @@ def _with_progress(batches: Iterable[list["Result"]], total: int) -> Iterator[li
             yield batch
 
 
-def _lines(result: "Result", said: set[str]) -> Iterator[tuple[str, str]]:
+def _lines(result: "ImportResult", said: set[str]) -> Iterator[tuple[str, str]]:
     """Each with its style. `said` are the runs that earlier lines have reported."""
     from playhead.cli.terminal import count
 
@@ -112,7 +114,7 @@ def _lines(result: "Result", said: set[str]) -> Iterator[tuple[str, str]]:
         yield f"{path}: {result.remark}", "yellow"
 
 
-def _file_view(result: "Result") -> dict[str, object]:
+def _file_view(result: "ImportResult") -> dict[str, object]:
     return {
         "path": os.fsencode(result.path).decode(errors="replace"),
         "result": result.kind,

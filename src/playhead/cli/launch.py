@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from playhead.core.calls import Outcome
-from playhead.core.errors import UsageError
-from playhead.core.gaps import gaps_of
-from playhead.gateway.memory import allow_many_connections, keep_large_buffers
-from playhead.services.agent_run import AgentRun
-from playhead.services.process import Process, exit_code
+from playhead.model.errors import UsageError
+from playhead.model.gaps import gaps_of
+from playhead.model.runs import Outcome
+from playhead.runner.agent_run import AgentRun
+from playhead.runner.process import Process, exit_code
+from playhead.transport.tuning import allow_many_connections, keep_large_buffers
 
 MISMATCH_STATUS = 3
 
@@ -69,13 +69,13 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
 
 
 def _load_behind_agent(agent_run: AgentRun) -> None:
-    from playhead.dialects.pricing import warm_up
+    from playhead.providers.pricing import warm_up
 
     # Only now, so that the agent keeps the limit that it was given.
     allow_many_connections()
     keep_large_buffers()
     if agent_run.is_live:
-        import playhead.gateway.relay  # noqa: F401
+        import playhead.transport.relay  # noqa: F401
     agent_run.start()
     warm_up()
     # The tape and the libraries live as long as the process, so no collection need visit them.

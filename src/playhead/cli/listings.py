@@ -17,15 +17,15 @@ from playhead.cli.terminal import (
     table,
     tokens,
 )
-from playhead.core.calls import Summary
-from playhead.core.gaps import gaps_of
-from playhead.core.tape import ModelStep, Step, Tape, ToolStep
-from playhead.core.values import as_text, printable
-from playhead.core.wording import gist, step_name, value_text
-from playhead.dialects.pricing import cost_usd
-from playhead.dialects.reader import request_body
-from playhead.services.views import ForkView, status_of, tool_time_us
-from playhead.store.summary import stale_steps, summarise
+from playhead.model.gaps import gaps_of
+from playhead.model.runs import Summary
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.model.values import as_text, printable
+from playhead.model.wording import gist, step_name, value_text
+from playhead.providers.pricing import cost_usd
+from playhead.providers.reader import request_body
+from playhead.views.runs import ForkView, status_of, tool_time_us
+from playhead.views.summary import stale_steps, summarise
 
 _COLOURS = {
     "success": "green",

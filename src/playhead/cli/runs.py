@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from playhead.cli.agents import Run
-from playhead.core.errors import RunNotFound, UsageError
+from playhead.cli.options import Run
+from playhead.model.errors import RunNotFound, UsageError
 
 if TYPE_CHECKING:
-    from playhead.core.tape import Tape
-    from playhead.services.workspace import Workspace
+    from playhead.model.tape import Tape
+    from playhead.runner.catalog import RunCatalog
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -42,7 +42,7 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first, or search their text."""
-    with _workspace().runs() as runs:
+    with _catalog().runs() as runs:
         page = runs.page(" ".join(words or ()), outcome, limit or None)
     if as_json:
         print_json(page)
@@ -78,8 +78,8 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show where two runs part ways. Exits 1 if they differ."""
-    from playhead.core.diff import Comparison
-    from playhead.services.views import diff_view
+    from playhead.compare.run_diff import Comparison
+    from playhead.views.runs import diff_view
 
     first, second = _load(a, b)
     comparison = Comparison(first, second)
@@ -89,7 +89,7 @@ def diff(
     else:
         from playhead.cli.diff_listing import print_diff
         from playhead.cli.terminal import say
-        from playhead.core.gaps import gaps_of
+        from playhead.model.gaps import gaps_of
 
         print_diff(comparison, view)
         for tape in (first, second):
@@ -104,13 +104,15 @@ def diff(
 
 def forks(run: Run = None, as_json: AsJson = False) -> None:
     """List a run's forks, with how each ended and what it cost."""
-    from playhead.dialects.pool import Pool
-    from playhead.services.views import Forks, fork_view
+    from playhead.providers.parse_cache import ParseCache
+    from playhead.views.runs import Forks, fork_view
 
-    workspace = _workspace()
-    parent = workspace.load(run, Pool())
-    with workspace.runs() as runs:
-        views = [fork_view(parent, runs.load(name, Pool())) for name in runs.forks_of(parent.info)]
+    catalog = _catalog()
+    parent = catalog.load(run, ParseCache())
+    with catalog.runs() as runs:
+        views = [
+            fork_view(parent, runs.load(name, ParseCache())) for name in runs.forks_of(parent.info)
+        ]
     if as_json:
         print_json(Forks(parent.info.run, views))
         return
@@ -134,9 +136,9 @@ def rm(
 ) -> None:
     """Remove runs. Their forks stay, unless --erase is given."""
     from playhead.cli.terminal import count, say
-    from playhead.services.tape_tests.last_report import save_report
+    from playhead.tape_tests.last_report import save_report
 
-    with _workspace().runs() as runs:
+    with _catalog().runs() as runs:
         for name in names:
             if not erase:
                 runs.remove(name)
@@ -160,7 +162,7 @@ def export(
 ) -> None:
     """Write a run as a tape file, or as a page if FILE ends in .html."""
     from playhead.cli.terminal import count, say
-    from playhead.store.tape_file import tape_lines, write_tape
+    from playhead.tape_files.files import tape_lines, write_tape
 
     (tape,) = _load(run)
     if str(output) == "-":
@@ -168,7 +170,7 @@ def export(
         return
     if output.suffix.lower() in (".html", ".htm"):
         from playhead.console.export import run_as_html
-        from playhead.store.files import replace_file
+        from playhead.tape_files.locations import replace_file
 
         replace_file(output, [run_as_html(tape)])
     else:
@@ -176,31 +178,31 @@ def export(
     say(f"exported {tape.info.run} to {output}: {count(len(tape.steps), 'step')}.")
 
 
-def _workspace() -> "Workspace":
-    from playhead.services.workspace import Workspace
+def _catalog() -> "RunCatalog":
+    from playhead.runner.catalog import RunCatalog
 
-    return Workspace(os.environ)
+    return RunCatalog(os.environ)
 
 
 def _load(*references: str | None) -> list["Tape"]:
-    from playhead.dialects.pool import Pool
+    from playhead.providers.parse_cache import ParseCache
 
     # What is loaded is needed until the command ends, so looking for garbage only takes time.
     gc.disable()
     atexit.register(gc.freeze)
-    workspace, pool = _workspace(), Pool()
-    return [workspace.load(reference, pool) for reference in references]
+    catalog, parse_cache = _catalog(), ParseCache()
+    return [catalog.load(reference, parse_cache) for reference in references]
 
 
 def print_json(value: object) -> None:
-    from playhead.core.values import encode
+    from playhead.model.values import encode
 
     sys.stdout.buffer.write(encode(value) + b"\n")
 
 
 def _print_tape_json(tape: "Tape", step: int | None) -> None:
-    from playhead.core.values import encode
-    from playhead.services.views import step_views, tape_view
+    from playhead.model.values import encode
+    from playhead.views.runs import step_views, tape_view
 
     write = sys.stdout.buffer.write
     # The steps come last, so they can be written one by one before the closing brackets.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from playhead.cli.runs import AsJson, print_json
-from playhead.core.errors import UsageError
+from playhead.model.errors import UsageError
 
 if TYPE_CHECKING:
     from playhead.store.database import Database
@@ -46,11 +46,11 @@ def serve(
 
     from playhead.cli.terminal import say
     from playhead.console.sessions import new_link
-    from playhead.gateway.upstreams import is_loopback
     from playhead.server.process import run_server
-    from playhead.server.settings import Settings
+    from playhead.server.settings import ServerSettings
+    from playhead.session.upstreams import is_loopback
 
-    settings = Settings.read(os.environ)
+    settings = ServerSettings.read(os.environ)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
@@ -131,8 +131,8 @@ def revoke(
 @contextmanager
 def _keys(create: bool = False) -> Iterator[tuple["Keys", "Database"]]:
     from playhead.store.database import Database
-    from playhead.store.files import store_location
     from playhead.store.keys import Keys
+    from playhead.tape_files.locations import store_location
 
     with closing(Database(store_location(os.environ), create=create)) as database:
         yield Keys(database), database

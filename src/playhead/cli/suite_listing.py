@@ -11,27 +11,27 @@ from rich.text import Text
 from playhead.cli.launch import MISMATCH_STATUS
 from playhead.cli.runs import print_json
 from playhead.cli.terminal import console, emit, progress_bar, say
-from playhead.core.errors import PlayheadError
-from playhead.core.figures import count, duration
-from playhead.core.values import encode, printable
-from playhead.services.tape_tests.accepting import Accepted
-from playhead.services.tape_tests.causes import Cause, causes_of
-from playhead.services.tape_tests.doctor import Diagnosis
-from playhead.services.tape_tests.results import MISMATCHES, Result
-from playhead.services.tape_tests.wording import Line, cause_lines, report_lines
+from playhead.model.errors import PlayheadError
+from playhead.model.figures import count, duration
+from playhead.model.values import encode, printable
+from playhead.tape_tests.accepting import Accepted
+from playhead.tape_tests.causes import Cause, causes_of
+from playhead.tape_tests.doctor import Diagnosis
+from playhead.tape_tests.results import MISMATCHES, CaseResult
+from playhead.tape_tests.wording import Line, cause_lines, report_lines
 
 _INTERNAL = ("changes", "refused", "suspected")
 _CAUSES_SHOWN, _EXAMPLES_SHOWN = 5, 10
 
 
 @contextmanager
-def progress(cases: Sequence[object]) -> Iterator[Callable[[Result], None]]:
+def progress(cases: Sequence[object]) -> Iterator[Callable[[CaseResult], None]]:
     """A terminal gets a bar and the failures. A log gets a line for each case."""
     out, ended = console(stderr=True), 0
     with progress_bar("replaying") as bar:
         task = bar.add_task("", total=len(cases))
 
-        def done(result: Result) -> None:
+        def done(result: CaseResult) -> None:
             nonlocal ended
             ended += 1
             bar.advance(task)
@@ -44,13 +44,13 @@ def progress(cases: Sequence[object]) -> Iterator[Callable[[Result], None]]:
         yield done
 
 
-def exit_status(results: Sequence[Result]) -> int:
+def exit_status(results: Sequence[CaseResult]) -> int:
     failures = {result.status for result in results} - {"passed"}
     return int(bool(failures)) if failures.isdisjoint(MISMATCHES) else MISMATCH_STATUS
 
 
 def print_suite(
-    results: Sequence[Result], causes: Sequence[Cause], seconds: float, as_json: bool
+    results: Sequence[CaseResult], causes: Sequence[Cause], seconds: float, as_json: bool
 ) -> None:
     statuses = Counter(result.status for result in results)
     passed = statuses.pop("passed", 0)
@@ -104,7 +104,7 @@ def say_accepted(accepted: Accepted, causes_left: int, dry_run: bool) -> None:
         say(f"this would rewrite {steps}.")
         return
     message = f"rewrote {steps}, now marked as answered before the change. No model was called."
-    if any(shelf.runs for shelf in accepted.steps):
+    if any(location.runs for location in accepted.steps):
         message += " A stored run's first form is kept as RUN.original."
     if causes_left:
         message += f" Left to accept: {count(causes_left, 'cause')}."

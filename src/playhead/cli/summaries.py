@@ -6,13 +6,13 @@ from rich.text import Text
 
 from playhead.cli.terminal import console, count, dollars, say, tokens
 from playhead.cli.word_diff import difference_lines
-from playhead.core.figures import named_steps
-from playhead.core.tape import Tape, ToolStep
-from playhead.core.values import printable
-from playhead.gateway.refusals import Explanation
-from playhead.services.report import Report
-from playhead.services.views import fork_costs
-from playhead.store.summary import spend, stale_steps, summarise
+from playhead.model.figures import named_steps
+from playhead.model.tape import Tape, ToolStep
+from playhead.model.values import printable
+from playhead.runner.report import Report
+from playhead.session.refusals import Explanation
+from playhead.views.runs import fork_costs
+from playhead.views.summary import spend, stale_steps, summarise
 
 
 def print_report(report: Report, interrupted: bool) -> None:

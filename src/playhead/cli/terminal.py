@@ -10,12 +10,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from playhead.core.errors import UsageError
-from playhead.core.figures import count as count
-from playhead.core.figures import dollars as dollars
-from playhead.core.figures import duration as duration
-from playhead.core.figures import tokens as tokens
-from playhead.core.values import printable
+from playhead.model.errors import UsageError
+from playhead.model.figures import count as count
+from playhead.model.figures import dollars as dollars
+from playhead.model.figures import duration as duration
+from playhead.model.figures import tokens as tokens
+from playhead.model.values import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

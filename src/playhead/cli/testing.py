@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli.agents import Ignore, Volatile, agent_command
 from playhead.cli.confirming import Yes, confirm_real_tools
+from playhead.cli.options import Ignore, Volatile, agent_command
 from playhead.cli.runs import AsJson, print_json
 from playhead.cli.trial_options import positive
-from playhead.core.errors import PlayheadError, UsageError
+from playhead.model.errors import PlayheadError, UsageError
 
 golden = typer.Typer(
     help="Choose the runs that `playhead test` replays by default.",
@@ -77,24 +77,24 @@ def run_suite(
     """
     from playhead.cli import suite_listing
     from playhead.cli.terminal import say
-    from playhead.services.tape_tests.causes import causes_of
-    from playhead.services.tape_tests.junit import junit_xml
-    from playhead.services.tape_tests.last_report import save_report
-    from playhead.services.tape_tests.suite import Suite, shelves_of, unmarked_tools
-    from playhead.services.workspace import Workspace
-    from playhead.store.files import replace_file
+    from playhead.runner.catalog import RunCatalog
+    from playhead.tape_files.locations import replace_file
+    from playhead.tape_tests.causes import causes_of
+    from playhead.tape_tests.junit import junit_xml
+    from playhead.tape_tests.last_report import save_report
+    from playhead.tape_tests.suite import Suite, locations_of, unmarked_tools
 
-    workspace, began = Workspace(os.environ), time.monotonic()
-    suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
-    with _ended_by_signals(), shelves_of(workspace, tapes or ()) as shelves:
-        confirm_real_tools(unmarked_tools(shelves), "in the replays", yes or len(shelves) == 1)
-        with suite_listing.progress(shelves) as done:
-            results = suite.run(shelves, "update" if update else "replay", done)
+    catalog, began = RunCatalog(os.environ), time.monotonic()
+    suite = Suite.checked(catalog, agent_command(context), ignore, volatile, jobs, timeout)
+    with _ended_by_signals(), locations_of(catalog, tapes or ()) as locations:
+        confirm_real_tools(unmarked_tools(locations), "in the replays", yes or len(locations) == 1)
+        with suite_listing.progress(locations) as done:
+            results = suite.run(locations, "update" if update else "replay", done)
     causes, seconds = causes_of(results), time.monotonic() - began
     if results or as_json:
         suite_listing.print_suite(results, causes, seconds, as_json)
     try:
-        save_report(workspace.environment, results)
+        save_report(catalog.environment, results)
     except PlayheadError as error:
         # As with a read-only store. The results and the exit status still stand.
         say(f"{error} `playhead accept` will not know of this run.", "yellow")
@@ -124,10 +124,10 @@ def accept(
     and their steps are marked as answered before the change.
     """
     from playhead.cli import suite_listing
-    from playhead.services.tape_tests.accepting import Acceptance
-    from playhead.services.workspace import Workspace
+    from playhead.runner.catalog import RunCatalog
+    from playhead.tape_tests.accepting import Acceptance
 
-    acceptance = Acceptance(Workspace(os.environ))
+    acceptance = Acceptance(RunCatalog(os.environ))
     chosen = acceptance.cause(cause)
     suite_listing.print_causes([chosen] if chosen else acceptance.causes)
     if chosen:
@@ -172,18 +172,18 @@ def doctor(
     """
     from playhead.cli import suite_listing
     from playhead.cli.terminal import say
-    from playhead.services.project import add_volatile, settings_file
-    from playhead.services.tape_tests.cases import shown_path
-    from playhead.services.tape_tests.doctor import examine
-    from playhead.services.tape_tests.suite import Suite, shelves_of
-    from playhead.services.workspace import Workspace
+    from playhead.runner.catalog import RunCatalog
+    from playhead.runner.project_settings import add_volatile, settings_file
+    from playhead.tape_tests.cases import shown_path
+    from playhead.tape_tests.doctor import examine
+    from playhead.tape_tests.suite import Suite, locations_of
 
-    workspace = Workspace(os.environ)
-    suite = Suite.checked(workspace, agent_command(context), ignore, volatile, jobs, timeout)
-    with _ended_by_signals(), shelves_of(workspace, tapes or [None]) as shelves:
+    catalog = RunCatalog(os.environ)
+    suite = Suite.checked(catalog, agent_command(context), ignore, volatile, jobs, timeout)
+    with _ended_by_signals(), locations_of(catalog, tapes or [None]) as locations:
         diagnosis = examine(
             suite,
-            shelves,
+            locations,
             lambda stage: say(f"{stage}…"),
             lambda tools: confirm_real_tools(tools, "in each of several replays", yes),
         )
@@ -219,12 +219,12 @@ def remove_goldens(names: Names) -> None:
 @golden.command("list")
 def list_goldens(as_json: AsJson = False) -> None:
     """List the golden runs, oldest first."""
+    from playhead.api.bodies import Goldens
     from playhead.cli.listings import print_runs
     from playhead.cli.terminal import say
-    from playhead.services.api import Goldens
-    from playhead.services.workspace import Workspace
+    from playhead.runner.catalog import RunCatalog
 
-    with Workspace(os.environ).runs() as runs:
+    with RunCatalog(os.environ).runs() as runs:
         goldens = runs.goldens()
     if as_json:
         print_json(Goldens(goldens))
@@ -236,9 +236,9 @@ def list_goldens(as_json: AsJson = False) -> None:
 
 def _set_golden(names: list[str], is_golden: bool) -> None:
     from playhead.cli.terminal import say
-    from playhead.services.workspace import Workspace
+    from playhead.runner.catalog import RunCatalog
 
-    with Workspace(os.environ).runs() as runs:
+    with RunCatalog(os.environ).runs() as runs:
         for name in names:
             runs.set_golden(name, is_golden)
             say(f"{name} is {'' if is_golden else 'not '}golden.")

@@ -20,11 +20,11 @@ from playhead.cli.terminal import (
     table,
 )
 from playhead.cli.word_diff import side_by_side
-from playhead.core.calls import Spent
-from playhead.core.values import as_text, printable
-from playhead.gateway.budget import spending
-from playhead.services.playground.batch import Tried
-from playhead.services.playground.results import Side, StepResult, TryResult
+from playhead.model.runs import Spent
+from playhead.model.values import as_text, printable
+from playhead.playground.batch import FinishedTry
+from playhead.session.budget import spending
+from playhead.views.tries import StepResult, TriedAnswer, TryResult
 
 _STEPS_DETAILED = 20
 _MARKS = {"added": ("+", "green"), "dropped": ("-", "red")}
@@ -48,7 +48,7 @@ def print_spent(spent: Spent) -> None:
     say(f"spent in all: {spending(spent)}.")
 
 
-def print_tries(tries: Sequence[Tried], with_results: bool) -> None:
+def print_tries(tries: Sequence[FinishedTry], with_results: bool) -> None:
     for tried in tries:
         label = f"{tried.run} with {tried.overrides.model}" if tried.overrides.model else tried.run
         if tried.error:
@@ -107,7 +107,7 @@ def _step(step: StepResult) -> Iterator[Text]:
             )
 
 
-def _print_table(tries: Sequence[Tried]) -> None:
+def _print_table(tries: Sequence[FinishedTry]) -> None:
     recorded = {
         (each.run, step.step): step.original
         for each in tries
@@ -133,7 +133,7 @@ def _print_table(tries: Sequence[Tried]) -> None:
     table(["MODEL", *numbers, "MEDIAN LATENCY"], rows, numbers)
 
 
-def _figures(sides: Sequence[Side]) -> list[Cell]:
+def _figures(sides: Sequence[TriedAnswer]) -> list[Cell]:
     costs = [side.cost_usd for side in sides]
     cost = None if None in costs else sum(filter(None, costs), 0.0)
     return [dollars(cost), duration(int(median(side.latency_ns for side in sides)))]

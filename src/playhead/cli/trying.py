@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from playhead.cli.agents import value_of
+from playhead.cli.options import value_of
 from playhead.cli.runs import AsJson, print_json
-from playhead.core.errors import UsageError
+from playhead.model.errors import UsageError
 
 _OPTIONS = {
     "systemPrompt": "--system",
@@ -67,10 +67,10 @@ def try_runs(
     """
     from playhead.cli.terminal import exit_status
     from playhead.cli.try_listing import print_spent, print_tries, progress
-    from playhead.core.values import parse
-    from playhead.services.playground.batch import try_all
-    from playhead.services.playground.overrides import read_overrides
-    from playhead.services.workspace import Workspace
+    from playhead.model.values import parse
+    from playhead.playground.batch import try_all
+    from playhead.playground.overrides import read_overrides
+    from playhead.runner.catalog import RunCatalog
 
     try:
         turns = None if messages is None else parse(value_of(messages))
@@ -96,8 +96,8 @@ def try_runs(
         message = re.sub(r"^\w+", lambda field: _OPTIONS.get(field[0], field[0]), str(error))
         raise UsageError(message) from None
     with progress() as advance:
-        workspace = Workspace(os.environ)
-        tried = try_all(workspace, runs or [None], variants, max_cost, advance, print_spent)
+        catalog = RunCatalog(os.environ)
+        tried = try_all(catalog, runs or [None], variants, max_cost, advance, print_spent)
     if as_json:
         results = [each.result for each in tried if each.result]
         print_json(results[0] if len(tried) == len(results) == 1 else {"results": results})

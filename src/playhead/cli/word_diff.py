@@ -4,9 +4,9 @@ from itertools import islice
 
 from rich.text import Text
 
-from playhead.core import words
-from playhead.core.difference import Difference
-from playhead.core.values import printable
+from playhead.compare import words
+from playhead.compare.mismatch import Difference
+from playhead.model.values import printable
 
 _CONTEXT = 40
 _LONGEST_CHANGE = 400

@@ -15,15 +15,15 @@ from playhead.console import sessions
 from playhead.console.pages import account, comparing, forks, keys, replays, runs
 from playhead.console.pages.common import Request, page, redirect
 from playhead.console.rendering import ROOT, assets, assets_url, url
-from playhead.core.calls import Response
-from playhead.core.errors import ApiError
-from playhead.core.limits import MIB
-from playhead.gateway.asgi import Receive, Scope, Send, read_request
-from playhead.gateway.playback import send_whole
-from playhead.gateway.provider_client import ProviderClient
+from playhead.model.errors import ApiError
+from playhead.model.limits import MIB
+from playhead.model.records import Response
 from playhead.server.errors import as_api_error
 from playhead.server.front import Front
 from playhead.server.host import Host
+from playhead.transport.asgi import Receive, Scope, Send, read_request
+from playhead.transport.playback import send_whole
+from playhead.transport.provider_client import ProviderClient
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "

@@ -3,11 +3,11 @@
 from itertools import groupby, islice, pairwise
 from typing import Literal, NamedTuple
 
-from playhead.core.diff import Aligned, Change, Comparison
-from playhead.core.tape import Step
-from playhead.core.values import Json, fingerprint
-from playhead.core.wording import value_text
-from playhead.core.words import stretches
+from playhead.compare.run_diff import Aligned, Comparison, StepChange
+from playhead.compare.words import stretches
+from playhead.model.tape import Step
+from playhead.model.values import Json, fingerprint
+from playhead.model.wording import value_text
 
 _OF_THE_STEP = ("answer", "arguments", "input", "result", "status", "tool")
 _CHANGES_PER_PAGE = 100
@@ -25,11 +25,11 @@ class Sides(NamedTuple):
     new: list[Piece]
 
 
-class Pair(NamedTuple):
+class SideBySide(NamedTuple):
     aligned: Aligned
     a: Step | None
     b: Step | None
-    changes: list[Change]
+    changes: list[StepChange]
     folds: bool
     """It is the same, or differs only by a change that an earlier pair shows."""
 
@@ -65,7 +65,7 @@ def _shared(text: str) -> list[Piece]:
     ]
 
 
-def pairs_of(comparison: Comparison) -> list[Pair]:
+def pairs_of(comparison: Comparison) -> list[SideBySide]:
     seen: set[bytes] = set()
     pairs = []
     for aligned in comparison.aligned:
@@ -78,17 +78,17 @@ def pairs_of(comparison: Comparison) -> list[Pair]:
         only_carries = (
             aligned.op == "changed" and not changes and bool(every or aligned.consequence)
         )
-        pairs.append(Pair(aligned, a, b, changes, aligned.op == "same" or only_carries))
+        pairs.append(SideBySide(aligned, a, b, changes, aligned.op == "same" or only_carries))
     return pairs
 
 
-def pages_of(pairs: list[Pair]) -> list[list[Pair]]:
+def pages_of(pairs: list[SideBySide]) -> list[list[SideBySide]]:
     shown = [at for at, pair in enumerate(pairs) if not pair.folds]
     starts = [0, *shown[_CHANGES_PER_PAGE::_CHANGES_PER_PAGE], len(pairs)]
     return [pairs[start:stop] for start, stop in pairwise(starts)]
 
 
-def stretches_of(pairs: list[Pair]) -> list[list[Pair]]:
+def stretches_of(pairs: list[SideBySide]) -> list[list[SideBySide]]:
     """Stretches that fold and that do not alternate."""
     return [list(group) for _, group in groupby(pairs, lambda pair: pair.folds)]
 

@@ -12,9 +12,9 @@ from markupsafe import Markup
 
 from playhead.console.rendering import assets, new_environment
 from playhead.console.timeline import Timeline
-from playhead.core.history import Entry, History
-from playhead.core.tape import Tape
-from playhead.store.summary import summarise
+from playhead.model.history import Entry, History
+from playhead.model.tape import Tape
+from playhead.views.summary import summarise
 
 _STYLES = ("base.css", "run.css")
 _SCRIPTS = ("theme.js", "page.js", "export.js", "run.js", "bars.js")

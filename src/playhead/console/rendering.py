@@ -12,13 +12,13 @@ import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from playhead.console.asking import asked_by
-from playhead.core import figures, wording
-from playhead.core.calls import LOST, LOST_MESSAGES, Request
-from playhead.core.history import History
-from playhead.core.messages import Media, ToolCall
-from playhead.core.values import Json, digest, encode, parse
-from playhead.dialects.reader import request_body
+from playhead.console.new_in_request import asked_by
+from playhead.model import figures, wording
+from playhead.model.history import History
+from playhead.model.messages import Media, ToolCall
+from playhead.model.records import LOST, LOST_MESSAGES, Request
+from playhead.model.values import Json, digest, encode, parse
+from playhead.providers.reader import request_body
 
 ROOT = "/dashboard"
 

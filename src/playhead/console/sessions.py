@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from playhead.core.errors import ApiError
+from playhead.model.errors import ApiError
 from playhead.store.database import Database
 from playhead.store.keys import Key, Keys, Passes
 

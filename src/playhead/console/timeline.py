@@ -6,11 +6,11 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from playhead.console.rendering import one_line
-from playhead.core.gaps import Lack, gaps_of
-from playhead.core.tape import ModelStep, Step, Tape
-from playhead.core.wording import gist, step_name
-from playhead.dialects.pricing import cost_usd
-from playhead.services.views import status_of, tool_time_us
+from playhead.model.gaps import GapSummary, gaps_of
+from playhead.model.tape import ModelStep, Step, Tape
+from playhead.model.wording import gist, step_name
+from playhead.providers.pricing import cost_usd
+from playhead.views.runs import status_of, tool_time_us
 
 # The bars of a short run would otherwise be as wide as the chart.
 _LEAST_SLOTS = 12
@@ -54,7 +54,7 @@ class Timeline:
         self.tool_names = {call_id: name for call_id, name in named if uses[call_id] == 1}
         """By the id that a result carries, where that leaves no doubt."""
         self.lacks = gaps_of(tape)
-        self.lacks_at: defaultdict[int, list[Lack]] = defaultdict(list)
+        self.lacks_at: defaultdict[int, list[GapSummary]] = defaultdict(list)
         for lack in self.lacks:
             for index in lack.steps:
                 self.lacks_at[index].append(lack)

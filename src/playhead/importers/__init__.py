@@ -1,1 +1,1 @@
-"""Reads runs that other tools recorded: traces, cassettes and HAR files."""
+"""Adds to a store the runs that other tools recorded: cassettes, HAR files and trace files."""

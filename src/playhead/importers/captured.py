@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from playhead.core.encodings import decompress
-from playhead.core.errors import PlayheadError
+from playhead.model.encodings import decompress
+from playhead.model.errors import PlayheadError
 
 Headers: TypeAlias = dict[str, str]
 """By lower-case name. A header that came several times has one value a line."""
@@ -16,15 +16,15 @@ _REPEATED_HEADER_BYTES = 256 * 1024
 _MAGIC = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 
 
-class Unreadable(PlayheadError):
+class UnreadableFile(PlayheadError):
     """A file cannot be imported. The message gives the cause, and not the file's name."""
 
 
-class OtherFormat(Unreadable):
+class OtherFormat(UnreadableFile):
     """A file only resembles one of the formats."""
 
 
-class Side(Struct):
+class CapturedMessage(Struct):
     """A request or an answer."""
 
     headers: Headers
@@ -58,10 +58,10 @@ class Captured(Struct, kw_only=True):
     """Where it is in its file, for messages."""
     method: str
     url: str
-    request: Side
+    request: CapturedMessage
     status: int | None
     """None if the connection ended before a status arrived."""
-    response: Side
+    response: CapturedMessage
     start_us: int = 0
     """Since 1970; 0 if the file does not tell."""
     duration_us: int = 0

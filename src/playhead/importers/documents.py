@@ -9,9 +9,9 @@ import yaml
 from yaml.constructor import SafeConstructor
 from yaml.resolver import Resolver
 
-from playhead.core.limits import MIB
-from playhead.core.values import MAX_DEPTH
-from playhead.importers.captured import Unreadable
+from playhead.importers.captured import UnreadableFile
+from playhead.model.limits import MIB
+from playhead.model.values import MAX_DEPTH
 
 # A body may be as deep as the gateway allows, and lies a few levels down in its file.
 _DEEPEST = MAX_DEPTH + 8
@@ -68,9 +68,11 @@ def load_json(data: bytes) -> Any:
     try:
         return json.loads(data)
     except RecursionError:
-        raise Unreadable(f"it is nested more than {MAX_DEPTH} levels deep.") from None
+        raise UnreadableFile(f"it is nested more than {MAX_DEPTH} levels deep.") from None
     except ValueError as error:
-        raise Unreadable(f"it is not valid JSON: {error}. Restore it, or save it again.") from error
+        raise UnreadableFile(
+            f"it is not valid JSON: {error}. Restore it, or save it again."
+        ) from error
 
 
 def load_yaml(data: bytes) -> Any:
@@ -81,7 +83,7 @@ def load_yaml(data: bytes) -> Any:
         cause = f"line {line}: {error.problem}"
     except yaml.reader.ReaderError as error:
         cause = f"byte {error.position}: {error.reason}"
-    raise Unreadable(f"its YAML cannot be read at {cause}. Restore it, or record it again.")
+    raise UnreadableFile(f"its YAML cannot be read at {cause}. Restore it, or record it again.")
 
 
 def _compose(next_event: Callable[[], Any], room: int) -> Any:
@@ -150,7 +152,7 @@ def _compose(next_event: Callable[[], Any], room: int) -> Any:
             key = value
     documents = [each for each in documents if each is not None]
     if len(documents) > 1:
-        raise Unreadable("it holds several YAML documents. Save each in a file of its own.")
+        raise UnreadableFile("it holds several YAML documents. Save each in a file of its own.")
     return documents[0] if documents else None
 
 

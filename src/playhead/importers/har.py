@@ -10,7 +10,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from playhead.importers.captured import Captured, Headers, OtherFormat, Side, Unreadable, add_header
+from playhead.importers.captured import (
+    Captured,
+    CapturedMessage,
+    Headers,
+    OtherFormat,
+    UnreadableFile,
+    add_header,
+)
 from playhead.importers.documents import load_json
 
 _START = re.compile(rb'\s*\{.*?"log"\s*:\s*\{', re.DOTALL)
@@ -84,7 +91,7 @@ def read_har(data: bytes) -> list[Captured]:
         try:
             read.append(_entry(place, msgspec.convert(entry, _Entry, strict=False), connects_early))
         except (ValueError, OverflowError) as error:
-            raise Unreadable(f"{place}: {error}. Export the HAR file again.") from error
+            raise UnreadableFile(f"{place}: {error}. Export the HAR file again.") from error
     read.sort(key=lambda each: each.start_us)
     for earlier, later in pairwise(read):
         gap = later.start_us - earlier.start_us
@@ -121,7 +128,9 @@ def _entry(place: str, entry: _Entry, connects_early: bool) -> Captured:
     )
 
 
-def _side(message: _Message, cookie_header: str, content: _Content, sizes: list[int]) -> Side:
+def _side(
+    message: _Message, cookie_header: str, content: _Content, sizes: list[int]
+) -> CapturedMessage:
     headers: Headers = {}
     for header in message.headers or ():
         add_header(headers, header.name or "", str(header.value or ""))
@@ -135,10 +144,12 @@ def _side(message: _Message, cookie_header: str, content: _Content, sizes: list[
         try:
             body = b64decode("".join(text.split()), validate=True)
         except ValueError:
-            return Side(headers, is_partial=True)
+            return CapturedMessage(headers, is_partial=True)
     else:
         body = _as_sent(text, sizes, headers)
-    return Side(headers, body, len(body) < min(sizes) or bool(content.params and not body))
+    return CapturedMessage(
+        headers, body, len(body) < min(sizes) or bool(content.params and not body)
+    )
 
 
 def _as_sent(text: str, sizes: list[int], headers: Headers) -> bytes:

@@ -4,11 +4,18 @@ import re
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from playhead.core.allowance import Allowance
-from playhead.core.halves import restore_json
-from playhead.core.values import MAX_DEPTH, encode
-from playhead.importers.captured import Captured, Headers, OtherFormat, Side, Unreadable, add_header
+from playhead.importers.captured import (
+    Captured,
+    CapturedMessage,
+    Headers,
+    OtherFormat,
+    UnreadableFile,
+    add_header,
+)
 from playhead.importers.documents import load_json, load_yaml
+from playhead.model.allowance import Allowance
+from playhead.model.surrogates import restore_json
+from playhead.model.values import MAX_DEPTH, encode
 
 # Only other lines of YAML may come first, or a page that quotes a cassette would count as one.
 _YAML = re.compile(
@@ -44,7 +51,7 @@ def read_cassette(data: bytes, values: Allowance) -> list[Captured]:
             cause = f"a body is nested more than {MAX_DEPTH} levels deep"
         except ValueError as error:
             cause = str(error)
-        raise Unreadable(f"{place}: {cause}. Restore the cassette, or record it again.")
+        raise UnreadableFile(f"{place}: {cause}. Restore the cassette, or record it again.")
     return read
 
 
@@ -85,17 +92,17 @@ def _field(holder: Any, name: str, kind: type) -> Any:
     return value
 
 
-def _side(side: dict[str, Any]) -> Side:
+def _side(side: dict[str, Any]) -> CapturedMessage:
     headers: Headers = {}
     for name, values in (_field(side, "headers", dict) if side.get("headers") else {}).items():
         for value in values if type(values) is list else [values]:
             text = value.decode("latin-1") if type(value) is bytes else str(value)
             add_header(headers, name, text)
     if side.get("parsed_body") is None:
-        return Side(headers, _body(side.get("body")))
+        return CapturedMessage(headers, _body(side.get("body")))
     headers.pop("content-encoding", None)
     headers.setdefault("content-type", "application/json")
-    return Side(headers, restore_json(encode(side["parsed_body"])))
+    return CapturedMessage(headers, restore_json(encode(side["parsed_body"])))
 
 
 def _body(body: Any) -> bytes:
@@ -116,7 +123,7 @@ def _body(body: Any) -> bytes:
     raise ValueError("a `body` is not text")
 
 
-def _seconds(answer: Side) -> int:
+def _seconds(answer: CapturedMessage) -> int:
     """When the provider answered, which is all that a cassette knows of time."""
     if date := parsedate_tz(answer.headers.get("date")):
         return mktime_tz(date) if 1970 <= date[0] < 2200 else 0

@@ -3,13 +3,13 @@
 import hmac
 from typing import Literal
 
-from playhead.core.errors import ApiError
-from playhead.core.limits import Limits
-from playhead.gateway.session import Headers
+from playhead.model.errors import ApiError
+from playhead.model.limits import Limits
 from playhead.server.errors import unauthorized
+from playhead.session.session import Headers
 from playhead.store.database import Database
 from playhead.store.keys import Key, Keys, Passes, key_digest, may_change, pass_digest
-from playhead.store.rates import take_request
+from playhead.store.rate_limits import take_request
 from playhead.store.replays import ReplayRow
 
 _TICKET = "ph_replay_"

@@ -5,10 +5,10 @@ from itertools import accumulate
 
 import msgspec
 
-from playhead.core.allowance import check_values
-from playhead.core.errors import TooLarge, UsageError
-from playhead.core.halves import mend_json
-from playhead.core.limits import MIB, Limits
+from playhead.model.allowance import check_values
+from playhead.model.errors import TooLarge, UsageError
+from playhead.model.limits import MIB, Limits
+from playhead.model.surrogates import mend_json
 
 _OPENS = re.compile(rb"\s*+[\[{]")
 _UNMARKED = bytes(set(range(256)) - set(b'[]{}"'))

@@ -4,20 +4,20 @@ import asyncio
 import logging
 from functools import partial
 
-from playhead.core.errors import ApiError, UsageError
-from playhead.core.limits import MIB
-from playhead.gateway.app import provider_call, upstream_base
-from playhead.gateway.asgi import Receive, Scope, Send, read_request
-from playhead.gateway.headers import UPLOAD_URL
-from playhead.gateway.playback import play
-from playhead.gateway.provider_client import ProviderClient
-from playhead.gateway.relay import relay
-from playhead.gateway.session import Incoming, Live, Reply
+from playhead.model.errors import ApiError, UsageError
+from playhead.model.limits import MIB
+from playhead.providers.headers import UPLOAD_URL
 from playhead.server.access import require, require_owner
 from playhead.server.host import Host
 from playhead.server.hosted import HostedSession
+from playhead.session.session import Incoming, Live, Reply
 from playhead.store.keys import Key
 from playhead.store.replays import WouldWait
+from playhead.transport.app import provider_call, upstream_base
+from playhead.transport.asgi import Receive, Scope, Send, read_request
+from playhead.transport.playback import play
+from playhead.transport.provider_client import ProviderClient
+from playhead.transport.relay import relay
 
 # A larger body takes long enough to read that other replays should not wait for it.
 _INLINE_BYTES = MIB

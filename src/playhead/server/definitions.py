@@ -6,24 +6,24 @@ import time
 import msgspec
 from msgspec import Struct, structs
 
-from playhead.core import spans
-from playhead.core.calls import RunInfo
-from playhead.core.edits import AnswerEdit, ResultEdit, check_edit_count
-from playhead.core.errors import ApiError, UsageError
-from playhead.core.secrets import Masker
-from playhead.core.tape import Tape
-from playhead.core.values import encode
-from playhead.gateway.forking import Overrides, other_providers
+from playhead.api import bodies as api
+from playhead.model.errors import ApiError, UsageError
+from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
+from playhead.model.values import encode
+from playhead.replaying.edits import AnswerEdit, ResultEdit, check_edit_count
+from playhead.runner.catalog import new_run
+from playhead.secrets.masker import Masker
 from playhead.server.access import require
-from playhead.server.settings import Settings
-from playhead.server.tapes import Tapes, shape_of
-from playhead.services import api
-from playhead.services.forks import checked_plan, edit_of, origin_of
-from playhead.services.workspace import new_run
+from playhead.server.settings import ServerSettings
+from playhead.server.tapes import TapeCache, shape_of
+from playhead.session.fork_rewriter import Overrides, other_providers
+from playhead.session.forks import checked_plan, edit_of, origin_of
 from playhead.store.digest import Shape
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow, Replays
 from playhead.store.runs import Runs
+from playhead.traces import spans
 
 # What a process spends on each step: once for the tape's parsed form, and once for each replay.
 _TAPE_BYTES_PER_STEP = 1024
@@ -53,7 +53,7 @@ decode_definition = msgspec.json.Decoder(Definition).decode
 
 
 class Definitions:
-    def __init__(self, settings: Settings, replays: Replays, tapes: Tapes) -> None:
+    def __init__(self, settings: ServerSettings, replays: Replays, tapes: TapeCache) -> None:
         self._settings = settings
         self._replays = replays
         self._tapes = tapes

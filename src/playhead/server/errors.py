@@ -1,9 +1,9 @@
 """Every failure as one of the API's errors."""
 
-from playhead.core import errors
-from playhead.core.calls import Response
-from playhead.core.errors import ApiError
-from playhead.gateway.refusals import error_response
+from playhead.model import errors
+from playhead.model.errors import ApiError
+from playhead.model.records import Response
+from playhead.session.refusals import error_response
 
 _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.RunNotFound, 404, "not_found"),

@@ -10,14 +10,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, cast
 
-from playhead.core.calls import JSON_HEADERS, Response
-from playhead.core.errors import ApiError
-from playhead.core.limits import MIB
-from playhead.dialects.pricing import warm_up
-from playhead.gateway.asgi import Receive, Scope, Send, read_request
-from playhead.gateway.memory import keep_large_buffers
-from playhead.gateway.playback import send_whole
-from playhead.gateway.provider_client import ProviderClient
+from playhead.model.errors import ApiError
+from playhead.model.limits import MIB
+from playhead.model.records import JSON_HEADERS, Response
+from playhead.providers.pricing import warm_up
 from playhead.server import observing, otlp, playground
 from playhead.server.access import offered_key
 from playhead.server.bodies import check_body
@@ -25,7 +21,11 @@ from playhead.server.calls import Calls
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.management import management_app, openapi_document
-from playhead.server.settings import Settings
+from playhead.server.settings import ServerSettings
+from playhead.transport.asgi import Receive, Scope, Send, read_request
+from playhead.transport.playback import send_whole
+from playhead.transport.provider_client import ProviderClient
+from playhead.transport.tuning import keep_large_buffers
 
 _MODEL_CALL = re.compile(rb"/v1/replays/([\w-]+)(/(?:openai|anthropic|gemini)(?:/.*)?)")
 # What lies below a replay is called while an agent runs, and no rate limit may slow it down.
@@ -49,7 +49,7 @@ class Front:
 
     def _start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-        self._host = Host(Settings.read(os.environ))
+        self._host = Host(ServerSettings.read(os.environ))
         self._limits = self._host.settings.limits
         self._management = management_app(self._host)
         self._openapi = Response(200, JSON_HEADERS, openapi_document(self._management))

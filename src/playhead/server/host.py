@@ -4,13 +4,13 @@ import threading
 import time
 from collections import OrderedDict
 
-from playhead.core.limits import MIB
-from playhead.core.secrets import Masker
+from playhead.model.limits import MIB
+from playhead.secrets.masker import Masker
 from playhead.server.access import Access, require, require_owner
 from playhead.server.definitions import Definitions, decode_definition
 from playhead.server.hosted import HostedSession, check_state
-from playhead.server.settings import Settings
-from playhead.server.tapes import Tapes
+from playhead.server.settings import ServerSettings
+from playhead.server.tapes import TapeCache
 from playhead.store.appending import Appender
 from playhead.store.database import Database
 from playhead.store.keys import Key
@@ -24,14 +24,14 @@ _SETTLED_AT_ONCE = 200
 
 
 class Host:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.database = Database(settings.store, create=True)
         self.access = Access(self.database, settings.limits)
         self.replays = Replays(self.database, settings.limits)
         self.appender = Appender(self.database, settings.limits)
         self.spans = SpanStore(self.database, settings.limits)
-        self.tapes = Tapes()
+        self.tapes = TapeCache()
         self.definitions = Definitions(settings, self.replays, self.tapes)
         self._sessions: dict[str, HostedSession] = {}
         self._buffers: OrderedDict[str, int] = OrderedDict()

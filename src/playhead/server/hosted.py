@@ -9,37 +9,37 @@ from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import unquote
 
-from playhead.core.calls import Call, Request, Response
-from playhead.core.edits import AnswerEdit, Plan, ResultEdit
-from playhead.core.errors import ApiError, PlayheadError, RunEnded, StoreError, UsageError
-from playhead.core.outcomes import Event, Refuse, Serve, Served, WentLive
-from playhead.core.provider_identity import Caller
-from playhead.core.replay import Replay
-from playhead.core.secrets import Masker
-from playhead.core.tape import ModelStep, Tape
-from playhead.core.values import MAX_DEPTH
-from playhead.core.volatile import Volatile
-from playhead.dialects.pool import Pool
-from playhead.dialects.reader import RequestReader
-from playhead.dialects.rendering import dialect_of
-from playhead.dialects.routes import route
-from playhead.dialects.translation import target_of
-from playhead.gateway.forking import LiveHalf, Rewritten
-from playhead.gateway.journal import Journal
-from playhead.gateway.session import Incoming, Live, Reply, Session
-from playhead.gateway.tool_routes import ToolRoutes
-from playhead.gateway.upstreams import PROVIDERS, Upstream
+from playhead.compare.volatile import Volatile
+from playhead.model.errors import ApiError, PlayheadError, RunEnded, StoreError, UsageError
+from playhead.model.records import Call, Request, Response
+from playhead.model.tape import ModelStep, Tape
+from playhead.model.values import MAX_DEPTH
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader
+from playhead.providers.rendering import dialect_of
+from playhead.providers.routes import route
+from playhead.providers.translation import target_of
+from playhead.replaying.edits import AnswerEdit, Plan, ResultEdit
+from playhead.replaying.events import Event, Refuse, Serve, Served, WentLive
+from playhead.replaying.machine import Replay
+from playhead.replaying.provider_identity import Caller
+from playhead.secrets.masker import Masker
 from playhead.server.access import require
 from playhead.server.bodies import check_depth, check_json_object
 from playhead.server.definitions import decode_definition, provider_missing
 from playhead.server.errors import NO_REPLAY, unauthorized
-from playhead.server.settings import Settings
-from playhead.server.tapes import SharedTape, Tapes
+from playhead.server.settings import ServerSettings
+from playhead.server.tapes import SharedTape, TapeCache
+from playhead.session.fork_rewriter import ForkRewriter, Rewritten
+from playhead.session.journal import Journal
+from playhead.session.session import Incoming, Live, Reply, Session
+from playhead.session.tool_routes import ToolRoutes
+from playhead.session.upstreams import PROVIDERS, Upstream
 from playhead.store.keys import Key
 from playhead.store.lines import Follower
 from playhead.store.replays import ReplayRow, Replays, WouldWait
 from playhead.store.runs import OpenRun, Runs
-from playhead.store.writer import RunWriter
+from playhead.tape_files.writer import RunWriter
 
 T = TypeVar("T")
 
@@ -68,7 +68,12 @@ class _MovedOn(Exception):
 
 class HostedSession(Session):
     def __init__(
-        self, row: ReplayRow, runs: Runs, replays: Replays, tapes: Tapes, settings: Settings
+        self,
+        row: ReplayRow,
+        runs: Runs,
+        replays: Replays,
+        tapes: TapeCache,
+        settings: ServerSettings,
     ) -> None:
         self.row, self._runs, self._replays = row, runs, replays
         self.definition = definition = decode_definition(row.definition)
@@ -83,7 +88,7 @@ class HostedSession(Session):
             self._shared = tapes.get(runs, row.reads_pk, definition.reads, definition.shape)
         else:
             assert definition.writes is not None
-            self._shared = SharedTape(Tape(definition.writes), Pool())
+            self._shared = SharedTape(Tape(definition.writes), ParseCache())
         tape, written = self._shared.tape, definition.writes
         edits: list[AnswerEdit | ResultEdit] = [*definition.answers, *definition.results]
         plan = Plan(tape, edits, definition.live_after) if written else None
@@ -110,8 +115,10 @@ class HostedSession(Session):
             self.writer = RunWriter(OpenRun(runs, row.writes_pk, segment), masker)
             self.journal = _SharedJournal(self, plan, written.start_ns)
             if written.fork:
-                self.live_half = LiveHalf(tape, definition.overrides, self.reader.pool)
-                self._follower = Follower(row.writes_pk, self.reader.pool)
+                self.fork_rewriter = ForkRewriter(
+                    tape, definition.overrides, self.reader.parse_cache
+                )
+                self._follower = Follower(row.writes_pk, self.reader.parse_cache)
         self.tools = ToolRoutes(self)
 
     def act(self, key: Key, action: Callable[[], T], patient: bool = True) -> T:
@@ -170,7 +177,7 @@ class HostedSession(Session):
 
     def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
         self.claim(None)
-        if self.live_half:
+        if self.fork_rewriter:
             self._restore_edits()
         return super().rewrite(request, path, body)
 
@@ -226,27 +233,27 @@ class HostedSession(Session):
             self.reader = self._new_reader()
         else:
             # The writer knows messages by identity, so the pool that made them must stay.
-            self.reader = RequestReader(self.reader.pool, _BODY_BYTES_KEPT, self._limits)
+            self.reader = RequestReader(self.reader.parse_cache, _BODY_BYTES_KEPT, self._limits)
 
     def _apply(self, event: Event) -> None:
         self.events += 1
         self.replay.apply(event)
-        if self.live_half and isinstance(event, Served) and not event.attempt:
+        if self.fork_rewriter and isinstance(event, Served) and not event.attempt:
             self._uncopied[self.events * _RECORDS_PER_EVENT] = event
 
     def _follow(self) -> None:
-        assert self.live_half is not None
+        assert self.fork_rewriter is not None
         self.writer.commit()
         with self._runs.database.begin() as connection:
             records = self._follower.news(connection)
         for call in (record for record in records if isinstance(record, Call)):
-            self.live_half.note(call)
+            self.fork_rewriter.note(call)
         stored = self._follower.orders
         self._uncopied = {at: served for at, served in self._uncopied.items() if at not in stored}
 
     def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
         reply = super()._serve(serve, request, caller)
-        if serve.again and self.live_half:
+        if serve.again and self.fork_rewriter:
             # The first try may have failed because its server died before it stored the copy.
             self._follow()
             for order, served in self._uncopied.items():
@@ -279,7 +286,7 @@ class HostedSession(Session):
         return any(each.blob and each.api.conversational for each in envelopes)
 
     def _new_reader(self) -> RequestReader:
-        return RequestReader(Pool(self._shared.pool), _BODY_BYTES_KEPT, self._limits)
+        return RequestReader(ParseCache(self._shared.parse_cache), _BODY_BYTES_KEPT, self._limits)
 
     def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
         if not self.definition.forwards:

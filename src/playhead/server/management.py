@@ -9,8 +9,8 @@ from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 from litestar.openapi import OpenAPIConfig
 
-from playhead.core.errors import ApiError
-from playhead.core.values import JsonObject, encode
+from playhead.model.errors import ApiError
+from playhead.model.values import JsonObject, encode
 from playhead.server import observing, otlp, playground, replay_routes, run_routes
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host

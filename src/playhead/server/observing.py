@@ -18,7 +18,7 @@ from prometheus_client import (
     multiprocess,
 )
 
-from playhead.core.values import JsonObject, encode
+from playhead.model.values import JsonObject, encode
 from playhead.store.keys import Key
 
 _REQUESTS = Counter("playhead_requests", "Requests answered.", ["route", "status"])

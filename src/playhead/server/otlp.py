@@ -3,15 +3,15 @@
 import asyncio
 from typing import Literal
 
-from playhead.core.calls import Response
-from playhead.core.values import JsonObject
-from playhead.gateway.asgi import Receive, Scope, Send
-from playhead.gateway.playback import send_whole
-from playhead.importers import otlp
+from playhead.model.records import Response
+from playhead.model.values import JsonObject
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.posts import read_post
 from playhead.store.keys import Key
+from playhead.traces import otlp
+from playhead.transport.asgi import Receive, Scope, Send
+from playhead.transport.playback import send_whole
 
 Signal = Literal["traces", "logs"]
 

@@ -6,23 +6,23 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, structs
 
-from playhead.core.calls import JSON_HEADERS, Response
-from playhead.core.errors import ApiError, RunNotFound
-from playhead.core.tape import Tape
-from playhead.core.values import JsonObject, encode, parse
-from playhead.gateway.asgi import Receive, Scope, Send
-from playhead.gateway.playback import send_whole
-from playhead.gateway.provider_client import ProviderClient
+from playhead.model.errors import ApiError, RunNotFound
+from playhead.model.records import JSON_HEADERS, Response
+from playhead.model.tape import Tape
+from playhead.model.values import JsonObject, encode, parse
+from playhead.playground.overrides import TryOverrides, TryRequest, is_rfc_uuid
+from playhead.playground.overrides import read_request as read_try
+from playhead.playground.trying import Means, Try
 from playhead.server.bodies import check_body
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.posts import read_post
-from playhead.services.playground.overrides import Overrides, TryRequest, is_rfc_uuid
-from playhead.services.playground.overrides import read_request as read_try
-from playhead.services.playground.results import TryResult
-from playhead.services.playground.trying import Means, Try
 from playhead.store.keys import Key
 from playhead.store.removal import trace_key
+from playhead.transport.asgi import Receive, Scope, Send
+from playhead.transport.playback import send_whole
+from playhead.transport.provider_client import ProviderClient
+from playhead.views.tries import TryResult
 
 PATH = "/api/v1/playground/replay"
 
@@ -100,7 +100,7 @@ def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
     return new_try(host, key, secret, tape, overrides)
 
 
-def new_try(host: Host, key: Key, secret: str, tape: Tape, overrides: Overrides) -> Try:
+def new_try(host: Host, key: Key, secret: str, tape: Tape, overrides: TryOverrides) -> Try:
     settings = host.settings
     means = Means(
         store=host.runs(key),

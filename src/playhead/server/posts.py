@@ -3,12 +3,12 @@
 import asyncio
 from typing import Literal, NamedTuple
 
-from playhead.core.errors import ApiError
-from playhead.core.limits import MIB
-from playhead.gateway.asgi import Receive, Scope, read_request
+from playhead.model.errors import ApiError
+from playhead.model.limits import MIB
 from playhead.server.access import offered_key, require
 from playhead.server.host import Host
 from playhead.store.keys import Key
+from playhead.transport.asgi import Receive, Scope, read_request
 
 
 class Post(NamedTuple):

@@ -9,10 +9,10 @@ from contextlib import suppress
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from playhead.gateway.memory import allow_many_connections
-from playhead.gateway.protocol import Protocol
 from playhead.server.observing import LOG_CONFIG
-from playhead.server.settings import Settings
+from playhead.server.settings import ServerSettings
+from playhead.transport.protocol import Protocol
+from playhead.transport.tuning import allow_many_connections
 
 # Longer than a proxy's own, so that it is never the server that closes an idle connection.
 _KEEP_ALIVE_S = 620
@@ -35,7 +35,9 @@ def _probe_silent_clients(listener: socket.socket) -> None:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER_S)
 
 
-def run_server(factory: str, listener: socket.socket, workers: int, settings: Settings) -> None:
+def run_server(
+    factory: str, listener: socket.socket, workers: int, settings: ServerSettings
+) -> None:
     """`factory` names the function, as `module:name`, that gives each worker its `Front`."""
     allow_many_connections()
     _probe_silent_clients(listener)

@@ -7,16 +7,16 @@ from urllib.parse import quote, urlsplit
 import litestar
 from litestar import delete, get, post
 
-from playhead.core.calls import Response
-from playhead.core.errors import UsageError
-from playhead.core.halves import restore_json
-from playhead.core.values import encode
-from playhead.gateway.session import Incoming
-from playhead.gateway.tool_routes import NextTool, ToolAnswer
+from playhead.api import bodies as api
+from playhead.model.errors import UsageError
+from playhead.model.records import Response
+from playhead.model.surrogates import restore_json
+from playhead.model.values import encode
 from playhead.server.access import require_owner
 from playhead.server.hosted import HostedSession
 from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
-from playhead.services import api
+from playhead.session.session import Incoming
+from playhead.session.tool_routes import NextTool, ToolAnswer
 
 T = TypeVar("T")
 

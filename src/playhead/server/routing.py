@@ -7,8 +7,8 @@ from litestar.connection import ASGIConnection
 from litestar.params import Parameter
 from litestar.types import Guard
 
-from playhead.core.calls import Response
-from playhead.core.names import LONGEST_NAME
+from playhead.model.names import LONGEST_NAME
+from playhead.model.records import Response
 from playhead.server.access import require
 from playhead.server.host import Host
 from playhead.store.keys import Key

@@ -8,22 +8,25 @@ from litestar.openapi import ResponseSpec
 from litestar.params import Parameter
 from msgspec import Raw, structs
 
-from playhead.core.calls import Outcome, Summary
-from playhead.core.diff import Comparison
-from playhead.core.errors import ApiError, RunEnded, UsageError
-from playhead.core.limits import MIB
-from playhead.core.names import LONGEST_NAME
-from playhead.core.secrets import Masker, is_key_variable
-from playhead.core.tape import Tape
-from playhead.dialects.fields import new_id
+from playhead.api import bodies as api
+from playhead.blame.curves import curve
+from playhead.compare.run_diff import Comparison
+from playhead.model.errors import ApiError, RunEnded, UsageError
+from playhead.model.limits import MIB
+from playhead.model.names import LONGEST_NAME
+from playhead.model.runs import Outcome, Summary
+from playhead.model.tape import Tape
+from playhead.providers.fields import new_id
+from playhead.secrets.masker import Masker, is_key_variable
 from playhead.server.access import require_owner
 from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
-from playhead.services import api, blame, views
 from playhead.store.listing import Filter
-from playhead.store.removal import Subject
-from playhead.store.runs import Found
-from playhead.store.tape_file import take_tape, tape_lines
-from playhead.store.writer import Page
+from playhead.store.removal import ErasureSubject
+from playhead.store.runs import StoredRun
+from playhead.tape_files.files import take_tape, tape_lines
+from playhead.views import runs as views
+from playhead.views.blame import Curve
+from playhead.views.summary import Page
 
 _RUN = "/v1/runs/{run:str}"
 _GOLDEN = "/v1/goldens/{run:str}"
@@ -172,10 +175,10 @@ def list_trials(request: Request, trace_id: Annotated[str, Parameter(max_length=
 
 
 @get("/v1/blame", guards=needs("read"), sync_to_thread=True)
-def get_blame(request: Request, run: RunName) -> blame.Curve:
+def get_blame(request: Request, run: RunName) -> Curve:
     """The success rate by step in a run's latest search, and the step to blame."""
     runs = runs_of(request)
-    if found := blame.curve(runs, host_of(request).tapes.named(runs, run)):
+    if found := curve(runs, host_of(request).tapes.named(runs, run)):
         return found
     raise ApiError(404, "not_found", f"The run {run!r} has no trials. `playhead blame` runs them.")
 
@@ -204,12 +207,12 @@ def remove_golden(request: Request, run: RunName) -> api.Goldens:
 def erase(request: Request, data: api.NewErasure) -> api.Erasure:
     """Erase a run, a trace or the whole project, with all that descends from it."""
     match data.subject:
-        case api.Session(name):
-            subject = Subject("session", name)
-        case api.Trace(trace_id):
-            subject = Subject("trace", trace_id.strip())
-        case api.Project():
-            subject = Subject("project")
+        case api.SessionSubject(name):
+            subject = ErasureSubject("session", name)
+        case api.TraceSubject(trace_id):
+            subject = ErasureSubject("trace", trace_id.strip())
+        case api.ProjectSubject():
+            subject = ErasureSubject("project")
     erased = runs_of(request).erase(subject)
     host_of(request).after_removal()
     return api.Erasure(new_id("erasure_"), erased)
@@ -226,7 +229,7 @@ def _tape_in(request: Request, body: bytes) -> Tape:
     return take_tape(body, "The body", limits, limits.for_batch())
 
 
-def _writable(request: Request, run: str, trace_id: str | None) -> Found:
+def _writable(request: Request, run: str, trace_id: str | None) -> StoredRun:
     found = runs_of(request).find_to_write(run, trace_id)
     require_owner(key_of(request), found.owner, "run")
     return found

@@ -8,12 +8,12 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from playhead.core.errors import UsageError
-from playhead.core.limits import Limits, playground_max_usd
-from playhead.core.names import DEFAULT_PROJECT
-from playhead.gateway.accounts import Account, account_at, accounts_in
-from playhead.gateway.upstreams import PROVIDERS
-from playhead.store.files import store_location
+from playhead.model.errors import UsageError
+from playhead.model.limits import Limits, playground_max_usd
+from playhead.model.names import DEFAULT_PROJECT
+from playhead.session.accounts import Account, account_at, accounts_in
+from playhead.session.upstreams import PROVIDERS
+from playhead.tape_files.locations import store_location
 
 
 class _Entry(Struct, forbid_unknown_fields=True):
@@ -28,7 +28,7 @@ class _Project(Struct, forbid_unknown_fields=True):
     playground_max_usd: Annotated[float, Meta(ge=0)] | None = None
 
 
-class Settings(NamedTuple):
+class ServerSettings(NamedTuple):
     store: str
     limits: Limits
     accounts: dict[str, dict[str, Account]]
@@ -38,7 +38,7 @@ class Settings(NamedTuple):
     default_cap_usd: float
 
     @classmethod
-    def read(cls, environment: Mapping[str, str]) -> "Settings":
+    def read(cls, environment: Mapping[str, str]) -> "ServerSettings":
         accounts, caps = {DEFAULT_PROJECT: accounts_in(environment)}, {}
         if path := environment.get("PLAYHEAD_PROVIDERS"):
             for name, project in _read_projects(Path(path)).items():

@@ -5,16 +5,16 @@ import time
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from playhead.core.calls import RunInfo
-from playhead.core.errors import RunNotFound
-from playhead.core.tape import Tape
-from playhead.core.values import encode
-from playhead.dialects.pool import Pool
+from playhead.model.errors import RunNotFound
+from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
+from playhead.model.values import encode
+from playhead.providers.parse_cache import ParseCache
 from playhead.store.database import Database
 from playhead.store.digest import Shape
 from playhead.store.lines import digest_of_lines
 from playhead.store.listing import still_stored
-from playhead.store.runs import Found, Runs
+from playhead.store.runs import Runs, StoredRun
 
 # Beside those that replays hold: enough for a client to page through one, or to fork it.
 _RECENT = 4
@@ -26,14 +26,14 @@ _LOCKS = 16
 @dataclass(frozen=True, eq=False)
 class SharedTape:
     tape: Tape
-    pool: Pool
+    parse_cache: ParseCache
 
 
-def shape_of(runs: Runs, found: Found) -> Shape:
+def shape_of(runs: Runs, found: StoredRun) -> Shape:
     return found.shape or runs.digest(found.pk, found.info).shape
 
 
-class Tapes:
+class TapeCache:
     def __init__(self) -> None:
         self._held: WeakValueDictionary[tuple[object, ...], SharedTape] = WeakValueDictionary()
         self._recent: dict[int, tuple[float, SharedTape]] = {}
@@ -68,11 +68,11 @@ class Tapes:
         with self._locks[pk % _LOCKS]:
             shared = self._held.get(key)
             if shared is None:
-                pool = Pool()
-                held = runs.read(pk, info, pool, upto)
+                parse_cache = ParseCache()
+                held = runs.read(pk, info, parse_cache, upto)
                 if upto and sum(held.counts.values()) < sum(upto.values()):
                     raise RunNotFound(f"The run {info.run!r} was removed just now.")
-                shared = self._held[key] = SharedTape(held.tape, pool)
+                shared = self._held[key] = SharedTape(held.tape, parse_cache)
         with self._remembering:
             self._recent.pop(pk, None)
             self._recent[pk] = time.monotonic(), shared

@@ -1,1 +1,1 @@
-"""Where runs are kept: the database, tape files, and the one codec that both use."""
+"""The database of runs, keys and replays, on SQLite or PostgreSQL."""

@@ -9,18 +9,18 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from playhead.core.calls import Record
-from playhead.core.errors import ApiError, DamagedTape, RunEnded
-from playhead.core.limits import Limits
-from playhead.core.secrets import Masker
-from playhead.dialects.pool import Pool
-from playhead.store.codec import Decoder, Encoder
+from playhead.model.errors import ApiError, DamagedTape, RunEnded
+from playhead.model.limits import Limits
+from playhead.model.records import Record
+from playhead.providers.parse_cache import ParseCache
+from playhead.secrets.masker import Masker
 from playhead.store.database import Database
-from playhead.store.intake import CheckedDecoder
 from playhead.store.lines import Segment, read_segments
 from playhead.store.resending import is_same_step
-from playhead.store.runs import Found
+from playhead.store.runs import StoredRun
 from playhead.store.schema import records, runs
+from playhead.tape_files.codec import Decoder, Encoder
+from playhead.tape_files.intake import CheckedDecoder
 
 _RUNS_KEPT = 64
 
@@ -34,7 +34,7 @@ class _Transcript:
 
     def __init__(self, masker: Masker, limits: Limits) -> None:
         self.positions: dict[int, int] = {}
-        self.decoder = CheckedDecoder(Pool(), limits)
+        self.decoder = CheckedDecoder(ParseCache(), limits)
         self._encoder = Encoder(masker)
 
     def add(self, line: bytes) -> bytes:
@@ -51,7 +51,7 @@ class Appender:
         # Without these, each upload would read the whole run again.
         self._recent: OrderedDict[int, _Transcript] = OrderedDict()
 
-    def append(self, run: Found, body: bytes, masker: Masker) -> None:
+    def append(self, run: StoredRun, body: bytes, masker: Masker) -> None:
         """All of the lines or none. One whose `n` is taken must be the same step again."""
         self._limits.check_steps(body.count(b"\n"))
         given = _by_number(body)
@@ -108,7 +108,7 @@ def _check_resent(
 ) -> None:
     """`changed` has lines by position, and `given` the position of each `n` that was sent."""
     resent = {at: n for n, at in given.items() if at < len(old) and at in changed}
-    before, after = Decoder(Pool()), Decoder(Pool())
+    before, after = Decoder(ParseCache()), Decoder(ParseCache())
     for at in range(max(resent, default=-1) + 1):
         stored, sent = before.record(old[at]), after.record(changed.get(at, old[at]))
         if at in resent and not is_same_step(stored, sent):

@@ -18,9 +18,9 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.util import LRUCache
 
-from playhead.core.errors import StoreError
-from playhead.store.files import make_private_folder
+from playhead.model.errors import StoreError
 from playhead.store.migrations import STORE_VERSION, upgrade, version_of
+from playhead.tape_files.locations import make_private_folder
 
 _FILE_NAME = "store.db"
 _WAIT_S = 10

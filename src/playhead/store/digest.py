@@ -8,14 +8,14 @@ import zstandard
 from msgspec import Struct
 from sqlalchemy import Connection, func, select
 
-from playhead.core.calls import Summary
-from playhead.core.gaps import Lack, gaps_of
-from playhead.core.names import LONGEST_NAME
-from playhead.core.values import JsonObject, encode
+from playhead.model.gaps import GapSummary, gaps_of
+from playhead.model.names import LONGEST_NAME
+from playhead.model.runs import Summary
+from playhead.model.values import JsonObject, encode
 from playhead.store import search
-from playhead.store.lines import Held
+from playhead.store.lines import StoredTape
 from playhead.store.schema import records, run_models, runs
-from playhead.store.summary import searchable_texts, summarise
+from playhead.views.summary import searchable_texts, summarise
 
 RECORD_COUNT = select(func.count()).where(records.c.run_pk == runs.c.pk).scalar_subquery()
 
@@ -29,7 +29,7 @@ class Shape(Struct, frozen=True):
     llm_steps: int
     unreadable_tool_steps: list[int]
     revision: bytes = b""
-    gaps: list[Lack] = []
+    gaps: list[GapSummary] = []
 
 
 decode_summary = msgspec.json.Decoder(Summary).decode
@@ -43,7 +43,7 @@ class Digest(NamedTuple):
     models: set[str]
 
     @classmethod
-    def of(cls, held: Held) -> "Digest":
+    def of(cls, held: StoredTape) -> "Digest":
         tape = held.tape
         unreadable = [step.index for step in tape.tool_steps if not step.has_result]
         shape = Shape(

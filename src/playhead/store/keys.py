@@ -8,8 +8,8 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from sqlalchemy import Connection, select, text
 
-from playhead.core.errors import UsageError
-from playhead.core.names import DEFAULT_PROJECT, check_project_name
+from playhead.model.errors import UsageError
+from playhead.model.names import DEFAULT_PROJECT, check_project_name
 from playhead.store.database import Database
 from playhead.store.removal import storable
 from playhead.store.schema import keys, passes

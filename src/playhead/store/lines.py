@@ -7,15 +7,16 @@ from typing import NamedTuple
 import zstandard
 from sqlalchemy import Connection, bindparam, case, literal, select
 
-from playhead.core.calls import Record, RunInfo
-from playhead.core.errors import DamagedTape
-from playhead.core.tape import Tape
-from playhead.core.values import digest
-from playhead.dialects.pool import Pool
-from playhead.store.codec import Decoder
+from playhead.model.errors import DamagedTape
+from playhead.model.records import Record
+from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
+from playhead.model.values import digest
+from playhead.providers.parse_cache import ParseCache
 from playhead.store.schema import records
-from playhead.store.spans.assembly import assemble
-from playhead.store.spans.sightings import Sighting, is_sighting, read_sightings
+from playhead.tape_files.codec import Decoder
+from playhead.traces.assembly import assemble
+from playhead.traces.stored_span import StoredSpan, is_stored_span, read_stored_spans
 
 _INSERT = records.insert()
 _REPLACE = (
@@ -29,7 +30,7 @@ _REPLACE = (
 )
 
 
-class Held(NamedTuple):
+class StoredTape(NamedTuple):
     """A tape, and how much of the store it was read from."""
 
     tape: Tape
@@ -97,12 +98,12 @@ def read_run(
     connection: Connection,
     run_pk: int,
     info: RunInfo,
-    pool: Pool,
+    parse_cache: ParseCache,
     upto: Mapping[int, int] | None = None,
-) -> Held:
+) -> StoredTape:
     """With `upto`, the run as it was when its segments had those lengths."""
     read: list[Record] = []
-    sightings: list[Sighting] = []
+    stored_spans: list[StoredSpan] = []
     counts, size, revision = {}, 0, b""
     try:
         for number, lines in read_segments(connection, run_pk):
@@ -111,10 +112,10 @@ def read_run(
             counts[number] = len(lines)
             size += sum(map(len, lines))
             revision = digest(revision + b"".join(map(digest, lines)))
-            if lines and is_sighting(lines[0]):
-                sightings += read_sightings(lines, pool)
+            if lines and is_stored_span(lines[0]):
+                stored_spans += read_stored_spans(lines, parse_cache)
             else:
-                read += map(Decoder(pool).record, lines)
+                read += map(Decoder(parse_cache).record, lines)
     except (ValueError, zstandard.ZstdError) as error:
         raise DamagedTape(
             f"The run {info.run!r} is damaged in the store: {error}. Restore the store from a "
@@ -122,8 +123,8 @@ def read_run(
         ) from error
     if len(counts) > 1:
         read = _first_of_each(read, set())
-    tape = assemble(info, sightings) if sightings else Tape(info, read)
-    return Held(tape, counts, size, revision)
+    tape = assemble(info, stored_spans) if stored_spans else Tape(info, read)
+    return StoredTape(tape, counts, size, revision)
 
 
 def _first_of_each(read: list[Record], seen: set[int]) -> list[Record]:
@@ -139,9 +140,9 @@ def _first_of_each(read: list[Record], seen: set[int]) -> list[Record]:
 class Follower:
     """Reads the records that a run has gained since the last look."""
 
-    def __init__(self, run_pk: int, pool: Pool) -> None:
+    def __init__(self, run_pk: int, parse_cache: ParseCache) -> None:
         self._run_pk = run_pk
-        self._pool = pool
+        self._parse_cache = parse_cache
         self._decoders: dict[int, Decoder] = {}
         self._counts: dict[int, int] = {}
         self.orders: set[int] = set()
@@ -155,7 +156,7 @@ class Follower:
         )
         read = []
         for number, line in connection.execute(query.order_by(segment, position)).all():
-            decoder = self._decoders.setdefault(number, Decoder(self._pool))
+            decoder = self._decoders.setdefault(number, Decoder(self._parse_cache))
             read.append(decoder.record(zstandard.decompress(line)))
             self._counts[number] = self._counts.get(number, 0) + 1
         return sorted(_first_of_each(read, self.orders), key=lambda record: record.order)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from playhead.core.calls import RunInfo, Summary
+from playhead.model.runs import RunInfo, Summary
 from playhead.store import search
 from playhead.store.database import Database
 from playhead.store.digest import decode_summary
 from playhead.store.removal import storable, trace_key
 from playhead.store.schema import ancestry, goldens, run_models, runs
-from playhead.store.writer import Page
+from playhead.views.summary import Page
 
 _MOST_MODELS = 1000
 

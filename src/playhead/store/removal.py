@@ -8,9 +8,9 @@ from uuid import UUID
 
 from sqlalchemy import Connection, literal, select, text
 
-from playhead.core.calls import RunInfo
-from playhead.core.errors import RunErased, StoreError
-from playhead.core.names import session_run_name, trace_run_name, traced_run_id
+from playhead.model.errors import RunErased, StoreError
+from playhead.model.names import session_run_name, trace_run_name, traced_run_id
+from playhead.model.runs import RunInfo
 from playhead.store import search
 from playhead.store.database import Database
 from playhead.store.digest import unindex
@@ -25,7 +25,7 @@ _NOTE = text("INSERT INTO removed VALUES (:project, :digest, :trace_id) ON CONFL
 _ROWS = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).order_by(runs.c.pk)
 
 
-class Subject(NamedTuple):
+class ErasureSubject(NamedTuple):
     kind: Literal["session", "trace", "project"]
     id: str = ""
 
@@ -50,7 +50,7 @@ def note_removal(connection: Connection, project: str, info: RunInfo) -> None:
     connection.execute(_NOTE, {"project": project, **values})
 
 
-def erase(database: Database, project: str, subject: Subject) -> list[str]:
+def erase(database: Database, project: str, subject: ErasureSubject) -> list[str]:
     """Returns the names of the runs that went, or else the subject's if it was removed before."""
     with database.alone() as connection:
         if not database.is_sqlite:
@@ -84,7 +84,7 @@ def _erase(connection: Connection, project: str, ids: list[str], rows: Sequence[
 
 
 def covered_by(
-    connection: Connection, project: str, subject: Subject
+    connection: Connection, project: str, subject: ErasureSubject
 ) -> tuple[list[str], Sequence[Any]]:
     """The subject's trace ids, and the rows of the runs that its erasure takes."""
     gone = select(removed.c.trace_id).where(removed.c.project == project)

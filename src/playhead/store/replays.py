@@ -11,9 +11,9 @@ from sqlalchemy import Connection, select, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from playhead.core.errors import ApiError, RunNotFound, TooLarge
-from playhead.core.limits import MIB, Limits
-from playhead.core.outcomes import Event
+from playhead.model.errors import ApiError, RunNotFound, TooLarge
+from playhead.model.limits import MIB, Limits
+from playhead.replaying.events import Event
 from playhead.store.database import Database
 from playhead.store.removal import delete_run, storable
 from playhead.store.schema import keys, replay_events, replays, runs

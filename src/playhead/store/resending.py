@@ -7,9 +7,9 @@ import re
 
 from msgspec import structs
 
-from playhead.core.calls import Call, Record, Response
-from playhead.core.secrets import MARKER_START
-from playhead.store.codec import Encoder
+from playhead.model.records import Call, Record, Response
+from playhead.secrets.masker import MARKER_START
+from playhead.tape_files.codec import Encoder
 
 _MARKER = re.compile(re.escape(MARKER_START.encode()) + rb'[^]\s"]+\]')
 _NO_ANSWER = Response(None)

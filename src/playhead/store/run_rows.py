@@ -6,11 +6,11 @@ import msgspec
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from playhead.core.calls import RunInfo
-from playhead.core.errors import NameTaken
-from playhead.core.names import check_run_name
-from playhead.core.tape import Tape
-from playhead.core.values import JsonObject, encode
+from playhead.model.errors import NameTaken
+from playhead.model.names import check_run_name
+from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
+from playhead.model.values import JsonObject, encode
 from playhead.store import removal
 from playhead.store.schema import ancestry, runs, traces
 

@@ -8,8 +8,7 @@ from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from playhead.core.calls import Outcome, RunInfo, Summary
-from playhead.core.errors import (
+from playhead.model.errors import (
     DamagedTape,
     NameTaken,
     PlayheadError,
@@ -17,25 +16,26 @@ from playhead.core.errors import (
     RunNotFound,
     UsageError,
 )
-from playhead.core.limits import Limits
-from playhead.core.names import DEFAULT_PROJECT
-from playhead.core.secrets import Masker
-from playhead.core.spans import Span
-from playhead.core.tape import Tape
-from playhead.core.values import encode
-from playhead.dialects.pool import Pool
+from playhead.model.limits import Limits
+from playhead.model.names import DEFAULT_PROJECT
+from playhead.model.runs import Outcome, RunInfo, Summary
+from playhead.model.tape import Tape
+from playhead.model.values import encode
+from playhead.providers.parse_cache import ParseCache
+from playhead.secrets.masker import Masker
 from playhead.store import listing, removal
 from playhead.store.database import Database
 from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
-from playhead.store.lines import Held, Segment, read_run
+from playhead.store.lines import Segment, StoredTape, read_run
 from playhead.store.run_rows import decode_info, insert_run
 from playhead.store.schema import goldens, replays, runs, traces
 from playhead.store.spans.ingest import SpanStore, spans_lock
 from playhead.store.whole_runs import WholeRun, insert_all
-from playhead.store.writer import Page, SpansAdded
+from playhead.traces.spans import Span
+from playhead.views.summary import Page, SpansAdded
 
 
-class Found(NamedTuple):
+class StoredRun(NamedTuple):
     pk: int
     info: RunInfo
     ended: bool
@@ -115,7 +115,7 @@ class Runs:
     ) -> int:
         return insert_run(connection, self.project, info, {"ended": ended, "draft": draft})
 
-    def end(self, found: Found, outcome: Outcome, **changes: object) -> Summary | None:
+    def end(self, found: StoredRun, outcome: Outcome, **changes: object) -> Summary | None:
         """End a run that others wrote. None if it had ended already."""
         info = structs.replace(found.info, outcome=outcome, **changes)
         with self.database.begin() as connection:
@@ -123,7 +123,7 @@ class Runs:
                 return None
         return self.digest(found.pk, info).summary
 
-    def find(self, name: str | None) -> Found:
+    def find(self, name: str | None) -> StoredRun:
         """The run of that name, or the newest."""
         named = runs.c.name == removal.storable(name or "")
         columns = select(
@@ -140,7 +140,9 @@ class Runs:
             if row := connection.execute(query.order_by(runs.c.pk.desc()).limit(1)).first():
                 shape = decode_shape(row.shape) if row.settled else None
                 summary = decode_summary(row.summary) if row.settled else None
-                return Found(row.pk, decode_info(row.info), row.ended, shape, summary, row.owner)
+                return StoredRun(
+                    row.pk, decode_info(row.info), row.ended, shape, summary, row.owner
+                )
             newest = select(runs.c.name).where(self._listed).order_by(runs.c.pk.desc())
             raise RunNotFound(_not_found(name, connection.scalars(newest.limit(200)).all()))
 
@@ -161,7 +163,7 @@ class Runs:
             name: str | None = connection.scalar(query.order_by(*order).limit(1))
             return name or connection.scalar(traced.order_by(*order).limit(1))
 
-    def find_to_write(self, name: str, trace_id: str | None = None) -> Found:
+    def find_to_write(self, name: str, trace_id: str | None = None) -> StoredRun:
         """With `trace_id`, a later run that has taken the name is not mistaken for it."""
         try:
             found = self.find(name)
@@ -178,19 +180,19 @@ class Runs:
             raise RunNotFound(f"There is no run {name!r}. POST /v1/runs begins one.") from None
 
     def read(
-        self, pk: int, info: RunInfo, pool: Pool, upto: Mapping[int, int] | None = None
-    ) -> Held:
+        self, pk: int, info: RunInfo, parse_cache: ParseCache, upto: Mapping[int, int] | None = None
+    ) -> StoredTape:
         with self.database.begin() as connection:
-            return read_run(connection, pk, info, pool, upto)
+            return read_run(connection, pk, info, parse_cache, upto)
 
-    def load(self, name: str | None, pool: Pool) -> Tape:
+    def load(self, name: str | None, parse_cache: ParseCache) -> Tape:
         found = self.find(name)
-        tape = self.read(found.pk, found.info, pool).tape
+        tape = self.read(found.pk, found.info, parse_cache).tape
         tape.stored_summary = found.summary
         return tape
 
     def digest(self, pk: int, info: RunInfo) -> Digest:
-        digest = Digest.of(self.read(pk, info, Pool()))
+        digest = Digest.of(self.read(pk, info, ParseCache()))
         with self.database.begin() as connection:
             digest.save(connection, pk)
         return digest
@@ -258,11 +260,11 @@ class Runs:
         with self.database.alone() as connection:
             removal.delete_run(connection, pk)
 
-    def erase(self, subject: removal.Subject) -> list[str]:
+    def erase(self, subject: removal.ErasureSubject) -> list[str]:
         return removal.erase(self.database, self.project, subject)
 
     def erase_run(self, name: str) -> list[str]:
-        return self.erase(removal.Subject("session", name))
+        return self.erase(removal.ErasureSubject("session", name))
 
     def settle(self, most: int | None = None) -> int:
         """Digest the runs that have grown since, newest first. Returns how many there were."""
@@ -273,7 +275,7 @@ class Runs:
             except DamagedTape:
                 # It must still be listed, so that it can be removed.
                 with self.database.begin() as connection:
-                    Digest.of(Held(Tape(decode_info(info)), {}, 0)).save(connection, pk)
+                    Digest.of(StoredTape(Tape(decode_info(info)), {}, 0)).save(connection, pk)
         return len(rows)
 
     def _behind(self, most: int | None) -> Sequence[Any]:
@@ -322,7 +324,7 @@ class OpenRun:
 
     def end(self, tape: Tape, size: int) -> Summary:
         self._disconnect()
-        digest = Digest.of(Held(tape, {0: len(tape.records)}, size))
+        digest = Digest.of(StoredTape(tape, {0: len(tape.records)}, size))
         with self._runs.database.begin() as connection:
             _mark_ended(connection, self._segment.run_pk, tape.info)
             digest.save(connection, self._segment.run_pk)

@@ -17,7 +17,7 @@ from sqlalchemy import (
     text,
 )
 
-from playhead.core.errors import UsageError
+from playhead.model.errors import UsageError
 from playhead.store.schema import runs
 
 Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from msgspec import structs
 from sqlalchemy import Connection, select
 
-from playhead.core.calls import RunInfo
-from playhead.core.errors import RunErased
-from playhead.core.names import LONGEST_NAME
-from playhead.core.secrets import MARKER_START, Masker
-from playhead.core.tape import Tape
-from playhead.dialects.pool import Pool
+from playhead.model.errors import RunErased
+from playhead.model.names import LONGEST_NAME
+from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
+from playhead.providers.parse_cache import ParseCache
+from playhead.secrets.masker import MARKER_START, Masker
 from playhead.store import removal
-from playhead.store.codec import Decoder, Encoder
 from playhead.store.digest import Digest, index
-from playhead.store.lines import Held, read_run, write_runs
+from playhead.store.lines import StoredTape, read_run, write_runs
 from playhead.store.run_rows import insert_runs, link_traces
 from playhead.store.schema import goldens, runs
+from playhead.tape_files.codec import Decoder, Encoder
 
 _ORIGINAL = ".original"
 _MARKER = MARKER_START.encode()
@@ -30,9 +30,9 @@ class WholeRun:
         self.lines = lines = [encoder.line(record) for record in tape.records]
         # What is derived from the run must not hold a secret either.
         if masker and any(_MARKER in line for line in lines):
-            tape = Tape(tape.info, map(Decoder(Pool()).record, lines))
+            tape = Tape(tape.info, map(Decoder(ParseCache()).record, lines))
         self.tape = tape
-        self.digest = Digest.of(Held(tape, {0: len(lines)}, sum(map(len, lines))))
+        self.digest = Digest.of(StoredTape(tape, {0: len(lines)}, sum(map(len, lines))))
 
     def insert(
         self, connection: Connection, project: str, *, ended: bool = True, owner: str | None = None
@@ -47,7 +47,7 @@ class WholeRun:
         first = structs.replace(info, run=info.run[: LONGEST_NAME - len(_ORIGINAL)] + _ORIGINAL)
         holder = select(runs.c.trace_id).where(runs.c.project == project, runs.c.name == first.run)
         is_kept = connection.scalar(holder) == removal.trace_key(info.trace_id)
-        original = None if is_kept else WholeRun(read_run(connection, pk, first, Pool()).tape)
+        original = None if is_kept else WholeRun(read_run(connection, pk, first, ParseCache()).tape)
         is_golden = connection.scalar(select(goldens).where(goldens.c.run_pk == pk)) is not None
         removal.delete_run(connection, pk)
         successor = self.insert(connection, project)

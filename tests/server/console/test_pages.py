@@ -13,10 +13,10 @@ from msgspec import structs
 
 import playhead
 from playhead.console.differences import sides
-from playhead.core.calls import Origin, Spent, Trial, Verdict
-from playhead.core.tape import Tape
-from playhead.dialects.pool import Pool
-from playhead.services.workspace import new_run
+from playhead.model.runs import Origin, Spent, Trial, TrialVerdict
+from playhead.model.tape import Tape
+from playhead.providers.parse_cache import ParseCache
+from playhead.runner.catalog import new_run
 from playhead.store.database import Database
 from playhead.store.runs import Runs
 from tests.server.caller import ASK, follow_up, with_header
@@ -269,9 +269,9 @@ def test_forks_are_a_tree_and_trials_a_curve(local, visitor):
     local.fork("weather", "child")
     local.fork("child", "grandchild")
     with closing(Runs(Database(local.server.store, create=False), local.project)) as runs:
-        tape = runs.load("weather", Pool())
+        tape = runs.load("weather", ParseCache())
         for number, step in enumerate([0] * 8 + [2] * 8):
-            trial = Trial("ab12", "blame", Verdict(step == 0, Spent(1, 0.01)))
+            trial = Trial("ab12", "blame", TrialVerdict(step == 0, Spent(1, 0.01)))
             origin = Origin("f", "weather", step, step - 1, 0, tape.info.lineage, trial=trial)
             runs.add(Tape(structs.replace(new_run(f"trial-{number}"), fork=origin), tape.records))
     got = visitor.get("/runs/weather")

@@ -5,9 +5,9 @@ import random
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from playhead.core.messages import Answer, Message, Part, Text, ToolCall, Usage
-from playhead.dialects.fields import new_id
-from playhead.dialects.routes import CHAT
+from playhead.model.messages import Answer, Message, Part, Text, ToolCall, Usage
+from playhead.providers.fields import new_id
+from playhead.providers.routes import CHAT
 
 _CLOTHES = {"rain": "Take a raincoat", "sun": "Wear sunglasses"}
 _SIGHTS = ("the Louvre", "Montmartre", "the Marais", "the Seine", "Belleville", "the Panthéon")

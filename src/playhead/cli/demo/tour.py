@@ -17,8 +17,8 @@ from rich.text import Text
 from playhead.cli.demo.model import StandInModel
 from playhead.cli.terminal import console, count, say
 from playhead.store.database import Database
-from playhead.store.files import store_location
 from playhead.store.runs import Runs
+from playhead.tape_files.locations import store_location
 
 
 class _Stop(NamedTuple):

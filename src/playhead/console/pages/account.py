@@ -7,7 +7,7 @@ from litestar import get, post
 from playhead.console import sessions
 from playhead.console.pages.common import Html, Request, field, page, redirect
 from playhead.console.rendering import ROOT, url
-from playhead.core.errors import ApiError
+from playhead.model.errors import ApiError
 from playhead.server.access import require
 from playhead.server.routing import host_of
 from playhead.store.keys import Key

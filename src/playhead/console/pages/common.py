@@ -6,9 +6,9 @@ import litestar
 from litestar.params import Parameter
 
 from playhead.console.rendering import environment
-from playhead.core.errors import ApiError, UsageError
-from playhead.core.names import LONGEST_NAME
-from playhead.core.tape import Step, Tape
+from playhead.model.errors import ApiError, UsageError
+from playhead.model.names import LONGEST_NAME
+from playhead.model.tape import Step, Tape
 from playhead.server.routing import Request as Request
 from playhead.server.routing import host_of, key_of, runs_of
 from playhead.store.listing import Filter, Listed

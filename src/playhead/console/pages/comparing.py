@@ -6,8 +6,9 @@ from typing import Annotated, Any, cast
 from litestar import get, post
 from litestar.params import Parameter
 
+from playhead.compare.run_diff import Comparison, repeated_steps
 from playhead.console import differences
-from playhead.console.asking import system_of
+from playhead.console.new_in_request import system_of
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -22,19 +23,19 @@ from playhead.console.pages.common import (
     whole_number,
 )
 from playhead.console.rendering import url
-from playhead.core.diff import Comparison, repeated_steps
-from playhead.core.errors import ApiError, PlayheadError, RunNotFound, UsageError
-from playhead.core.tape import ModelStep, Tape
-from playhead.core.values import JsonObject, as_text
-from playhead.core.wording import value_text
+from playhead.model.errors import ApiError, PlayheadError, RunNotFound, UsageError
+from playhead.model.tape import ModelStep, Tape
+from playhead.model.values import JsonObject, as_text
+from playhead.model.wording import value_text
+from playhead.playground.overrides import read_overrides
+from playhead.playground.results import try_result
+from playhead.playground.trying import Try
 from playhead.server import playground
 from playhead.server.errors import as_api_error
 from playhead.server.routing import host_of, key_of, needs, runs_of
-from playhead.services.playground.overrides import read_overrides
-from playhead.services.playground.results import Side, try_result
-from playhead.services.playground.trying import Try
-from playhead.services.views import diff_view
 from playhead.store.listing import all_models
+from playhead.views.runs import diff_view
+from playhead.views.tries import TriedAnswer
 
 _FIELDS = ("model", "system", "temperature", "max_tokens", "replace", "hosted")
 _MESSAGES_OFFERED = 40
@@ -194,7 +195,7 @@ def _offered_messages(step: ModelStep | None) -> list[tuple[str, str]]:
     return spoken[-_MESSAGES_OFFERED:] or [("user", "")]
 
 
-def _said(side: Side) -> str:
+def _said(side: TriedAnswer) -> str:
     calls = [f"{call.name}({as_text(call.arguments)})" for call in side.tool_calls]
     return "\n".join(filter(None, [side.output, *calls, side.error]))
 

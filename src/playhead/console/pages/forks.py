@@ -6,7 +6,7 @@ from typing import Any
 from litestar import get, post
 from msgspec import UNSET
 
-from playhead.console import lines
+from playhead.console import snippets as lines
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -20,14 +20,14 @@ from playhead.console.pages.common import (
 )
 from playhead.console.pages.replays import start
 from playhead.console.rendering import indented
-from playhead.core.errors import ApiError, PlayheadError, UsageError
-from playhead.core.tape import ModelStep, Step, Tape
-from playhead.core.values import Json, parse
-from playhead.core.wording import value_text
-from playhead.dialects.edits import looks_like_message
+from playhead.model.errors import ApiError, PlayheadError, UsageError
+from playhead.model.tape import ModelStep, Step, Tape
+from playhead.model.values import Json, parse
+from playhead.model.wording import value_text
+from playhead.providers.edits import looks_like_message
 from playhead.server.errors import as_api_error
 from playhead.server.routing import RunName, key_of
-from playhead.services.forks import ForkRequest, plan_fork
+from playhead.session.forks import ForkRequest, plan_fork
 
 _PATH = "/runs/{run:str}/fork"
 _FIELDS = ("edit", "kind", "live", "live_after", "model")

@@ -6,7 +6,7 @@ from litestar import get, post
 
 from playhead.console.pages.common import Html, Request, field, page, redirect
 from playhead.console.rendering import url
-from playhead.core.errors import ApiError, UsageError
+from playhead.model.errors import ApiError, UsageError
 from playhead.server.routing import host_of, key_of, needs
 from playhead.store.keys import Keys, Scope
 

@@ -6,7 +6,10 @@ from typing import Any, cast
 import msgspec
 from litestar import get, post
 
-from playhead.console import lines, sessions
+from playhead.api import bodies as api
+from playhead.compare.volatile import KINDS
+from playhead.console import sessions
+from playhead.console import snippets as lines
 from playhead.console.differences import sides
 from playhead.console.pages.common import (
     Html,
@@ -20,14 +23,12 @@ from playhead.console.pages.common import (
 )
 from playhead.console.rendering import url
 from playhead.console.timeline import timeline_of
-from playhead.core.calls import Outcome
-from playhead.core.errors import ApiError, PlayheadError, UsageError
-from playhead.core.volatile import KINDS
+from playhead.model.errors import ApiError, PlayheadError, UsageError
+from playhead.model.runs import Outcome
 from playhead.server.errors import as_api_error
 from playhead.server.hosted import HostedSession
 from playhead.server.replay_routes import status_of
 from playhead.server.routing import host_of, key_of, needs, runs_of
-from playhead.services import api
 from playhead.store.keys import may_change
 
 _REPLAY = "/replays/{replay_id:str}"

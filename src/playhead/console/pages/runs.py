@@ -7,8 +7,9 @@ from urllib.parse import quote
 import litestar
 from litestar import get, post
 
+from playhead.blame import curves
 from playhead.console.export import run_as_html
-from playhead.console.family import fork_tree
+from playhead.console.fork_tree import fork_tree
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -22,16 +23,15 @@ from playhead.console.pages.common import (
 )
 from playhead.console.rendering import url
 from playhead.console.timeline import timeline_of
-from playhead.core.calls import Summary
-from playhead.core.errors import ApiError, RunErased
-from playhead.core.tape import ModelStep
-from playhead.dialects.reader import request_body
+from playhead.model.errors import ApiError, RunErased
+from playhead.model.runs import Summary
+from playhead.model.tape import ModelStep
+from playhead.providers.reader import request_body
 from playhead.server.routing import RunName, host_of, needs, runs_of
 from playhead.server.run_routes import Cursor
-from playhead.services import blame
 from playhead.store import listing, removal
-from playhead.store.summary import summarise
-from playhead.store.tape_file import tape_lines
+from playhead.tape_files.files import tape_lines
+from playhead.views.summary import summarise
 
 View = Literal["step", "history", "raw"]
 
@@ -92,7 +92,7 @@ def run_page(request: Request, run: RunName, step: int | None = None, view: View
         golden=golden,
         running=_in_progress(summary, found.ended),
         forks=fork_tree(tape.info, runs.descendants(tape.info)),
-        curve=blame.curve(runs, tape),
+        curve=curves.curve(runs, tape),
     )
 
 
@@ -138,7 +138,9 @@ def erase_page(request: Request, run: RunName) -> Html:
     runs = runs_of(request)
     info = runs.find(run).info
     with runs.database.begin() as connection:
-        _, rows = removal.covered_by(connection, runs.project, removal.Subject("session", run))
+        _, rows = removal.covered_by(
+            connection, runs.project, removal.ErasureSubject("session", run)
+        )
     return page(request, "erase.html", info=info, names=[r.name for r in rows if not r.draft])
 
 

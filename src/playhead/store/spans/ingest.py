@@ -13,20 +13,20 @@ import zstandard
 from msgspec import structs
 from sqlalchemy import select
 
-from playhead.core.errors import TooLarge
-from playhead.core.limits import MIB, Limits
-from playhead.core.secrets import Masker
-from playhead.core.spans import Span
-from playhead.dialects.pool import Pool
+from playhead.model.errors import TooLarge
+from playhead.model.limits import MIB, Limits
+from playhead.providers.parse_cache import ParseCache
+from playhead.secrets.masker import Masker
 from playhead.store import removal
 from playhead.store.database import Database
 from playhead.store.keys import Key
 from playhead.store.lines import read_segments
 from playhead.store.schema import runs, traces
-from playhead.store.spans.routing import Home, Route, named_by, own_home
 from playhead.store.spans.rows import Ingested, Item, Places, SpanRows, has_step
-from playhead.store.spans.sightings import Header, Transcript, header_of, read_header
 from playhead.store.spans.targets import Run, Targets
+from playhead.traces.routing import Home, SpanRoute, named_by, own_home
+from playhead.traces.spans import Span
+from playhead.traces.stored_span import Header, SpanEncoder, header_of, read_header
 
 # SQLite has one writer, and replays wait for it too.
 _SPANS_PER_COMMIT = 256
@@ -45,7 +45,7 @@ class _Open:
 
     epoch: int
     keys: set[int]
-    transcript: Transcript
+    transcript: SpanEncoder
     segment: int = field(default_factory=lambda: secrets.randbits(31))
     size: int = 0
     used: float = 0
@@ -72,7 +72,7 @@ class SpanStore:
         self._lock = threading.Lock()
         self._open: OrderedDict[int, _Open] = OrderedDict()
         self._size = 0
-        self._settings = Pool()
+        self._settings = ParseCache()
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
 
     def add(
@@ -109,7 +109,7 @@ class SpanStore:
                 break
             self._size -= self._open.popitem(last=False)[1].size
         if everything or self._settings.is_large:
-            self._settings = Pool()
+            self._settings = ParseCache()
 
     def _add(self, rows: SpanRows, items: Sequence[Item], may_move: bool = True) -> None:
         stored = rows.homes_of({header.trace_id for header, _ in items})
@@ -127,7 +127,7 @@ class SpanStore:
         places = Places({}, [])
         for trace, theirs in by_trace.items():
             held = stored.get(trace, {})
-            route = Route(trace, held, rows.free_homes(named[trace], targets.taken, trace))
+            route = SpanRoute(trace, held, rows.free_homes(named[trace], targets.taken, trace))
             for home in self._route(rows, route, theirs, held, by_run, places):
                 for pk in held[home]:
                     leaving[pk].add(trace)
@@ -140,7 +140,7 @@ class SpanStore:
     @staticmethod
     def _route(
         rows: SpanRows,
-        route: Route,
+        route: SpanRoute,
         items: list[Item],
         held: dict[Home, list[int]],
         by_run: defaultdict[str, list[Item]],
@@ -199,7 +199,7 @@ class SpanStore:
         opened = self._open.get(run.pk)
         if opened is None or opened.epoch != run.epoch:
             self._size -= opened.size if opened else 0
-            transcript = Transcript(self._settings.sharing_settings(), rows.masker, self._limits)
+            transcript = SpanEncoder(self._settings.sharing_settings(), rows.masker, self._limits)
             opened = self._open[run.pk] = _Open(run.epoch, set(), transcript)
             if not is_new:
                 self._reopen(rows, run, opened, max(header.start_ns for header, _ in items))

@@ -7,19 +7,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, case, false, select, text
 
-from playhead.core.calls import Ancestor, Origin, Record, RunInfo
-from playhead.core.errors import RunErased
-from playhead.core.names import trace_run_name, traced_run_id
-from playhead.core.secrets import Masker
-from playhead.core.spans import Content, ForkMark
-from playhead.dialects.pool import Pool
+from playhead.model.errors import RunErased
+from playhead.model.names import trace_run_name, traced_run_id
+from playhead.model.records import Record
+from playhead.model.runs import Ancestor, Origin, RunInfo
+from playhead.providers.parse_cache import ParseCache
+from playhead.secrets.masker import Masker
 from playhead.store import removal
 from playhead.store.keys import Key
 from playhead.store.lines import Segment, read_segments
 from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
 from playhead.store.schema import records, runs, span_homes, traces
-from playhead.store.spans.routing import Home
-from playhead.store.spans.sightings import Header, Transcript, read_header, read_sightings
 from playhead.store.spans.targets import (
     IS_GOLDEN,
     SESSION_NAME,
@@ -29,6 +27,9 @@ from playhead.store.spans.targets import (
     free_later_name,
     is_foreign,
 )
+from playhead.traces.routing import Home
+from playhead.traces.spans import Content, ForkMark
+from playhead.traces.stored_span import Header, SpanEncoder, read_header, read_stored_spans
 
 Item: TypeAlias = tuple[Header, Content | Record | None]
 
@@ -228,18 +229,18 @@ class SpanRows:
 
     def take_out(self, pk: int, trace_ids: Collection[str]) -> list[Item]:
         """Remove these traces' spans from a run, and the run if nothing else is in it."""
-        connection, pool = self.connection, Pool()
+        connection, parse_cache = self.connection, ParseCache()
         leaving: list[Item] = []
         staying: list[Item] = []
         for number, lines in list(read_segments(connection, pk)):
-            seen = read_sightings(lines, pool)
+            seen = read_stored_spans(lines, parse_cache)
             kept = [each for each in seen if each.header.trace_id not in trace_ids]
             leaving += [each for each in seen if each.header.trace_id in trace_ids]
             staying += kept
             if len(kept) < len(seen):
                 theirs = (records.c.run_pk == pk) & (records.c.segment == number)
                 connection.execute(records.delete().where(theirs))
-                transcript = Transcript(pool, self.masker)
+                transcript = SpanEncoder(parse_cache, self.masker)
                 again = {at: transcript.line(*each) for at, each in enumerate(kept)}
                 Segment(pk, number).write(connection, again, 0)
         self.done.runs.add(pk)

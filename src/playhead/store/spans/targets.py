@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, select
 
-from playhead.core.names import LONGEST_NAME, traced_run_id
+from playhead.model.names import LONGEST_NAME, traced_run_id
 from playhead.store.keys import Key, may_change
 from playhead.store.schema import goldens, runs
 

@@ -1,0 +1,1 @@
+"""The HTTP API as its callers see it: its bodies, and a typed client."""

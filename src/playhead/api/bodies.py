@@ -1,0 +1,191 @@
+"""The bodies that the HTTP API takes and gives. The server and its client share them."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct
+
+from playhead.compare.mismatch import Difference
+from playhead.model.gaps import GapSummary
+from playhead.model.names import LONGEST_NAME
+from playhead.model.runs import Outcome, RunInfo, Summary, TrialVerdict
+
+Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
+StepNumber = Annotated[int, Meta(ge=0, le=2**31)]
+Mode = Literal["strict", "loose"]
+# A regular expression from a caller could take any time to run.
+VolatileKind = Literal["date", "time", "uuid", "path"]
+
+
+class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Edit(Body, frozen=True):
+    step: StepNumber
+    response: Any = UNSET
+    tool_result: Any = UNSET
+
+
+class NewReplay(Body, frozen=True):
+    run: Name
+    mode: Mode = "strict"
+    ignore: Annotated[list[Name], Meta(max_length=100)] = []
+    edits: list[Edit] = []
+    live_after: Annotated[int, Meta(ge=-1, le=2**31)] | None = None
+    live: bool = False
+    model: Name | None = None
+    system: str | None = None
+    save: bool = False
+    """Keep the fork as a run, if the key may. A fork with `live` is always kept."""
+    name: Name | None = None
+    volatile: list[VolatileKind] = []
+
+    @property
+    def is_fork(self) -> bool:
+        return bool(self.edits) or self.live_after is not None
+
+
+class NewRecording(Body, frozen=True):
+    run: Name | None = None
+
+
+class BaseUrls(Struct, frozen=True):
+    """Paths, to be put after the server's URL."""
+
+    openai: str
+    anthropic: str
+    gemini: str
+
+    @classmethod
+    def of(cls, replay_id: str) -> "BaseUrls":
+        base = f"/v1/replays/{replay_id}"
+        return cls(f"{base}/openai/v1", f"{base}/anthropic", f"{base}/gemini")
+
+
+class ForkMade(Struct, frozen=True):
+    id: str
+    parent: str
+    step: int
+    edits: list[Edit]
+    live_after: int | None
+    attributes: dict[str, str | int]
+    """For the spans of an agent that is traced."""
+    run: str | None
+    """The run that the fork is kept as; None if it is not kept."""
+    trace_id: str | None = None
+    """That run's."""
+
+
+class ReplayMade(Struct, frozen=True, omit_defaults=True):
+    id: str
+    run: str
+    mode: Mode
+    steps: int
+    llm_steps: int
+    expires_at_ns: int
+    unreadable_tool_steps: list[int]
+    base_urls: BaseUrls
+    fork_id: str | None = None
+    fork: ForkMade | None = None
+    gaps: list[GapSummary] = []
+    """What the run's trace lacks."""
+
+
+class RecordingMade(Struct, frozen=True):
+    id: str
+    run: str
+    expires_at_ns: int
+    base_urls: BaseUrls
+    trace_id: str
+
+
+class Diverged(Struct, frozen=True):
+    step: int | None
+    difference: Difference | None
+    message: str
+
+
+class CallServed(Struct, frozen=True):
+    step: int
+    matched: bool
+    at_ns: int
+    renamed: bool = False
+    """The answer had volatile values renamed."""
+
+
+class ReplayStatus(Struct, frozen=True):
+    id: str
+    run: str
+    mode: Mode
+    served: int
+    remaining: int
+    owed: list[int]
+    """The model steps and marked tools that are still to be asked for; in a fork, to the cut."""
+    diverged: Diverged | None
+    exhausted_calls: int
+    calls: list[CallServed]
+    expires_at_ns: int
+    masked: list[str] = []
+    """The sources of the secrets for which an answer or a tool result held a marker."""
+
+
+class Rewrite(Body, frozen=True):
+    path: Annotated[str, Meta(min_length=1, max_length=2000)]
+    body: dict[str, Any]
+
+
+class LiveCall(Body, frozen=True):
+    """A call that a client made past the live point. The bodies are base64."""
+
+    provider: Literal["openai", "anthropic", "gemini"]
+    path: Annotated[str, Meta(pattern=r"^/[!-~]*$", max_length=2000)]
+    request: bytes
+    """As the agent sent it, before `rewrite`."""
+    status: Annotated[int, Meta(ge=200, le=599)] | None
+    response: bytes = b""
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
+    request_type: Annotated[str, Meta(pattern=r"^[ -~]*$", max_length=200)] = ""
+    response_type: Annotated[str, Meta(pattern=r"^[ -~]*$", max_length=200)] = ""
+    duration_ms: Annotated[float, Meta(ge=0, le=10**9)] = 0
+    cut: Literal["agent", "provider"] | None = None
+    retry: bool = False
+
+
+class End(Body, frozen=True):
+    outcome: Outcome
+    keys: Annotated[list[Name], Meta(max_length=100)] = []
+    """The variables that the agent took its keys from."""
+    discard_if_empty: bool = False
+    verdict: TrialVerdict | None = None
+    """For a trial."""
+
+
+class Trials(Struct, frozen=True):
+    trials: list[RunInfo]
+
+
+class SessionSubject(Body, frozen=True, tag="session", tag_field="kind"):
+    session_id: Name
+
+
+class TraceSubject(Body, frozen=True, tag="trace", tag_field="kind"):
+    trace_id: Annotated[
+        str, Meta(pattern=r"^[0-9A-Fa-f]{8}(-?[0-9A-Fa-f]{4}){3}-?[0-9A-Fa-f]{12}$")
+    ]
+
+
+class ProjectSubject(Body, frozen=True, tag="project", tag_field="kind"):
+    pass
+
+
+class NewErasure(Body, frozen=True):
+    subject: SessionSubject | TraceSubject | ProjectSubject
+
+
+class Goldens(Struct, frozen=True):
+    runs: list[Summary]
+
+
+class Erasure(Struct, frozen=True):
+    id: str
+    runs: list[str]

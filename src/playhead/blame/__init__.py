@@ -1,0 +1,1 @@
+"""Experiments on a run: which step made it fail, and whether a change helps."""

@@ -1,0 +1,232 @@
+"""Runs the trials of an experiment as stored forks, under one budget."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, structs
+
+from playhead.blame.judging import Judgement, TrialCommand, judge, masked, mishap
+from playhead.model.errors import PlayheadError, UsageError
+from playhead.model.figures import count, dollars
+from playhead.model.runs import Outcome, Spent, Trial, TrialVerdict
+from playhead.model.tape import Tape
+from playhead.providers.parse_cache import ParseCache
+from playhead.replaying.edits import Plan
+from playhead.runner.agent_run import AgentRun, Options, Script
+from playhead.runner.catalog import RunCatalog, RunReference, new_run
+from playhead.runner.children import Children, Finished
+from playhead.runner.report import Report
+from playhead.session.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
+from playhead.session.forks import ForkRequest, origin_of
+
+_MISHAPS_IN_A_ROW = 3
+_INTERRUPTED = Judgement(None, "it was interrupted.")
+
+
+class TrialOrder(NamedTuple):
+    """A trial to run. A fork at the step after the last is the whole replay."""
+
+    asked: ForkRequest
+    trial: Trial
+
+
+class TrialResult(NamedTuple):
+    order: TrialOrder
+    run: str
+    judgement: Judgement
+
+
+class Stop(Struct, frozen=True):
+    """Why an experiment ended before its answer was in."""
+
+    cause: Literal["cap", "no_price", "interrupted", "mishaps", "patience"]
+    message: str
+
+
+class TrialTools(NamedTuple):
+    always: list[str]
+    """Not marked, so that they run before the cut too."""
+    after_cut: list[str]
+
+
+class Lab:
+    def __init__(
+        self,
+        catalog: RunCatalog,
+        run: RunReference,
+        subject: TrialCommand,
+        options: Options,
+        jobs: int,
+    ) -> None:
+        self.catalog, self.subject, self.options = catalog, subject, options
+        self._jobs = jobs
+        self._pool = ParseCache()
+        self.tape: Tape = catalog.load(run, self._pool)
+        self.reference = str(run or self.tape.info.run)
+        self.children = Children()
+        """Stopping them interrupts the experiment."""
+        if not self.tape.model_steps:
+            raise UsageError(f"{self.reference} has no model call to try again. Name another run.")
+        self._costs = {
+            step: 0 if step.source == "edited" else known_cost(step, self.tape.info.start_ns)
+            for step in self.tape.model_steps
+        }
+
+    def budget(self, max_usd: float | None, max_calls: int | None) -> Budget:
+        """Raises if the recorded run shows that a cap on cost alone could not be kept."""
+        budget = Budget(max_usd, max_calls, needs_price=max_calls is None)
+        budget.learn(self.tape)
+        priced = {step.call.sent.envelope.model for step, usd in self._costs.items() if usd}
+        for step, cost in self._costs.items() if budget.needs_price else ():
+            envelope, response = step.call.sent.envelope, step.call.response
+            if cost is None and response.ok and not (response.cut and envelope.model in priced):
+                lacks = "known price" if usage_of(step) and not response.cut else "token counts"
+                raise UsageError(
+                    f"Step {step.index} calls {step.model or envelope.api.name}, with no {lacks},"
+                    f" {ASK_FOR_CALLS}"
+                )
+        return budget
+
+    def real_tools(self) -> TrialTools:
+        """A live answer may also call a tool that the recorded run was only offered."""
+        called = self.tape.tool_steps
+        always = self.tape.unmarked_tools
+        envelopes = {step.request.envelope for step in self.tape.model_steps}
+        offered = [tool for e in envelopes if e.api.conversational for tool in e.setup().tools]
+        names = {str(t.get("name") or t.get("type") or "") for t in offered if isinstance(t, dict)}
+        names |= {step.call.name for step in called}
+        return TrialTools(sorted(always), sorted(names - always - {""}))
+
+    def replay(self) -> tuple[Report, Finished]:
+        """A strict replay, which is not stored."""
+        agent_run = AgentRun(self.catalog, self.options, self._own_script())
+        agent = self._run_agent(agent_run)
+        return agent_run.finish("unknown"), agent
+
+    def run(
+        self,
+        budget: Budget,
+        choose: Callable[[list[TrialOrder]], TrialOrder | None],
+        take: Callable[[TrialResult], None],
+    ) -> Stop | None:
+        """`choose` is told what is running, and gives the next trial if one is needed."""
+        running: dict[Future[TrialResult], TrialOrder] = {}
+        stop, mishaps = None, 0
+        with ThreadPoolExecutor(self._jobs) as workers, self.children:
+            while True:
+                while not stop and len(running) < self._jobs:
+                    if (order := choose([*running.values()])) is None:
+                        break
+                    if hindrance := self._hindrance(budget, order, [*running.values()]):
+                        # What is running may yet leave enough, or settle the question.
+                        stop = None if running else hindrance
+                        break
+                    running[workers.submit(self._try, order, Meter(budget))] = order
+                if not running:
+                    return stop
+                for result in _ended(running):
+                    take(result)
+                    passed, reason = result.judgement
+                    mishaps = mishaps + 1 if passed is None else 0
+                    if mishaps >= _MISHAPS_IN_A_ROW and not (
+                        budget.refusal or self.children.stopped
+                    ):
+                        stop = Stop(
+                            "mishaps",
+                            f"{mishaps} trials in a row said nothing about the agent. The last:"
+                            f" {reason}",
+                        )
+
+    def _hindrance(
+        self, budget: Budget, order: TrialOrder, running: list[TrialOrder]
+    ) -> Stop | None:
+        if self.children.stopped:
+            return Stop("interrupted", "Interrupted.")
+        if budget.refusal:
+            return Stop(*budget.refusal)
+        # A trial that the cap cuts short is paid for, and tells nothing.
+        own = self._expected(order)
+        if cap := budget.shortfall(sum(map(self._expected, running), own)):
+            cost = f" and {dollars(own.usd)}" if own.usd else ""
+            needs = f"about {count(own.calls, 'live call')}{cost}"
+            message = f"The next trial, of {needs}, would pass {cap}."
+            if budget.max_usd is not None and budget.spent.usd + own.usd > budget.max_usd:
+                most = budget.quote_again(self.tape.model_steps[-1].call).usd
+                message += f" Allow at least {rounded_up(budget.spent.usd + own.usd + most)}."
+            return Stop("cap", message)
+        return None
+
+    def _expected(self, order: TrialOrder) -> Spent:
+        """What the recorded run spent from the cut on."""
+        costs = [usd or 0 for step, usd in self._costs.items() if step.index >= order.asked.at]
+        return Spent(len(costs), sum(costs))
+
+    def _try(self, order: TrialOrder, meter: Meter) -> TrialResult:
+        name = new_run(None, f"trial-{order.asked.at}").run
+        try:
+            agent_run = AgentRun(self.catalog, self.options, self._script(order, name, meter))
+        except UsageError:
+            raise
+        except PlayheadError as error:
+            return TrialResult(order, name, Judgement(None, str(error)))
+        agent = self._run_agent(agent_run)
+        judgement: Judgement | None = None
+
+        def give_verdict(report: Report) -> TrialVerdict:
+            nonlocal judgement
+            judgement = self._judge(report, name, agent, meter)
+            return TrialVerdict(judgement.passed, meter.spent)
+
+        outcome: Outcome = "failure" if agent.status else "success"
+        cut_short = self.children.stopped or meter.refused
+        report = agent_run.finish("unknown" if cut_short else outcome, give_verdict)
+        if judgement is None or report.store_error:
+            # The trial is empty or its verdict was not stored, so no later search could count it.
+            judgement = Judgement(None, mishap(report, agent) or "the agent made no model call.")
+        return TrialResult(order, name, judgement)
+
+    def _judge(self, report: Report, name: str, agent: Finished, meter: Meter) -> Judgement:
+        if meter.refused:
+            return Judgement(None, "the cap cut it short.")
+        if agent.timed_out and meter.waited:
+            return Judgement(None, "it ran out of time after waiting for room under the cap.")
+        reason, masker = mishap(report, agent), report.session.masker
+        judgement = (
+            Judgement(None, reason)
+            if reason
+            else judge(self.subject, self.children, name, agent, masker)
+        )
+        return _INTERRUPTED if self.children.stopped else judgement
+
+    def _script(self, order: TrialOrder, name: str, meter: Meter) -> Script:
+        script = self._own_script()
+        if order.asked.live:
+            script = script.forked(order.asked, name)
+        else:
+            plan = Plan(self.tape, (), None)
+            info = structs.replace(new_run(name), fork=origin_of(self.tape, plan, None))
+            script = replace(script, plan=plan, info=info)
+        assert script.info is not None
+        return replace(script, info=script.info.as_trial(order.trial), meter=meter)
+
+    def _own_script(self) -> Script:
+        return Script(self.tape, ParseCache(self._pool), self.reference)
+
+    def _run_agent(self, agent_run: AgentRun) -> Finished:
+        agent_run.start()
+        try:
+            agent = self.children.run(
+                self.subject.command, agent_run.variables, self.subject.timeout
+            )
+        except UsageError:
+            agent_run.finish("unknown")
+            raise
+        return masked(agent, agent_run.session.masker)
+
+
+def _ended(running: dict[Future[TrialResult], TrialOrder]) -> Iterator[TrialResult]:
+    for future in wait(running, return_when=FIRST_COMPLETED).done:
+        del running[future]
+        yield future.result()

@@ -1,0 +1,152 @@
+"""The search for the step that made a run fail."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from playhead.blame.curves import Evidence, searches
+from playhead.blame.judging import ending, judge
+from playhead.blame.lab import Lab, Stop, TrialOrder, TrialResult
+from playhead.model.errors import PlayheadError, RunNotFound, UsageError
+from playhead.model.figures import count
+from playhead.model.runs import Trial
+from playhead.model.tape import ModelStep, Step, Tape
+from playhead.model.wording import gist
+from playhead.providers.parse_cache import ParseCache
+from playhead.session.fork_rewriter import Overrides, check_can_go_live
+from playhead.session.forks import ForkRequest
+from playhead.session.refusals import Explanation
+from playhead.views.blame import Curve, TrialRun
+
+
+class NotReplayed(PlayheadError):
+    """The agent does not do what it did in the recorded run."""
+
+    def __init__(self, message: str, mismatch: Explanation) -> None:
+        super().__init__(message)
+        self.mismatch = mismatch
+
+
+class GuiltyDecision(Struct, frozen=True):
+    run: str
+    step: int
+    text: str
+
+
+class Blame(Curve, frozen=True, kw_only=True):
+    recorded: GuiltyDecision | None
+    alternative: GuiltyDecision | None
+    """The same step in a trial that succeeded."""
+    stopped: Stop | None
+
+
+class Blaming:
+    """Making one runs every check that needs no agent, and reads the earlier trials."""
+
+    def __init__(self, lab: Lab, max_usd: float | None, max_calls: int | None, fresh: bool) -> None:
+        self._lab, tape = lab, lab.tape
+        check_can_go_live(tape, -1, Overrides())
+        self.budget = lab.budget(max_usd, max_calls)
+        setup = _setup(lab)
+        with lab.catalog.runs() as runs:
+            stored = runs.trials_of(tape.info.trace_id)
+            earlier = [] if fresh else [each for each in searches(stored) if each.startswith(setup)]
+            experiment = earlier[-1] if earlier else f"{setup}-{secrets.token_hex(4)}"
+            self.evidence = Evidence(tape, experiment, stored)
+            self.budget.spent = self.evidence.spent
+            for name in self.evidence.unfinished:
+                steps = runs.load(name, ParseCache()).model_steps
+                self.budget.add_unfinished(steps, tape.model_steps[-1].call)
+
+    def confirm(self) -> str | None:
+        """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""
+        lab = self._lab
+        report, agent = lab.replay()
+        mismatches, masker = report.mismatches, report.session.masker
+        passed, reason = (
+            (None, "")
+            if mismatches
+            else judge(lab.subject, lab.children, lab.reference, agent, masker)
+        )
+        if lab.children.stopped:
+            return None
+        if mismatches:
+            raise NotReplayed(
+                f"{lab.reference} does not replay, so rewinding it would prove nothing, and nothing"
+                f" was spent. In the replay, {ending('the agent', agent)} Give the command that was"
+                " recorded, and mark a tool whose result varies with @playhead.tool.",
+                mismatches[0],
+            )
+        if passed is None:
+            raise UsageError(f"The check gave no verdict on the replay: {reason} Fix it first.")
+        if passed:
+            way_out = (
+                "Name a run that fails this check, or make the check exit with 1 on this one."
+                if lab.subject.check
+                else "If the run is wrong all the same, give a --check that exits with 1 on it."
+            )
+            raise UsageError(f"{lab.reference} does not fail when replayed: {reason} {way_out}")
+        return reason
+
+    def search(self, on_result: Callable[[TrialResult], None]) -> Blame:
+        evidence, search = self.evidence, self.evidence.search
+        trial, limit = Trial(evidence.experiment, "blame"), len(evidence.tried) + search.patience
+
+        def choose(running: list[TrialOrder]) -> TrialOrder | None:
+            point = search.next_point(evidence.steps.index(each.asked.at) for each in running)
+            if point is None or len(evidence.tried) + len(running) >= limit:
+                return None
+            return TrialOrder(ForkRequest(evidence.steps[point], live=point < search.size), trial)
+
+        def take(result: TrialResult) -> None:
+            evidence.add(TrialRun(result.run, result.order.asked.at, result.judgement.passed))
+            on_result(result)
+
+        stop = self._lab.run(self.budget, choose, take)
+        curve, spent = evidence.curve(), self.budget.spent
+        if curve.finding != "undecided":
+            stop = None
+        elif stop is None:
+            stop = Stop("patience", f"{count(search.patience, 'more trial')} did not settle it.")
+        recorded, alternative = self._decisions(curve)
+        fields = structs.asdict(curve)
+        fields.update(live_calls=spent.calls, cost_usd=spent.known_usd)
+        return Blame(**fields, recorded=recorded, alternative=alternative, stopped=stop)
+
+    def _decisions(self, curve: Curve) -> tuple[GuiltyDecision | None, GuiltyDecision | None]:
+        if curve.step is None:
+            return None, None
+        step = self._lab.tape.steps[curve.step]
+        recorded, other = GuiltyDecision(curve.run, step.index, gist(step)), None
+        with self._lab.catalog.runs() as runs:
+            for tried in self.evidence.tried:
+                if tried.step == step.index and tried.passed:
+                    with suppress(RunNotFound):
+                        if redone := _counterpart(step, runs.load(tried.run, ParseCache())):
+                            other = GuiltyDecision(tried.run, redone.index, gist(redone))
+                    # A trial may decide the same, and get away with it.
+                    if other and other.text != recorded.text:
+                        break
+        return recorded, other
+
+
+def _setup(lab: Lab) -> str:
+    """Equal for searches whose trials can be pooled. A command may hold a secret."""
+    options = lab.options
+    rules = [sorted(each) for each in (options.ignore, options.volatile, options.upstreams)]
+    said = json.dumps([len(lab.tape.steps), lab.subject, rules])
+    return hashlib.sha256(said.encode()).hexdigest()[:16]
+
+
+def _counterpart(step: Step, trial: Tape) -> Step | None:
+    """Concurrent calls may start in another order, so the number alone does not tell."""
+    if isinstance(step, ModelStep):
+        live = [each for each in trial.model_steps if each.source == "live"]
+        same = [each for each in live if each.request.key() == step.request.key()]
+        return next(iter(same or live), None)
+    tools = [t for t in trial.tool_steps if t.source == "live" and t.call.name == step.call.name]
+    return next(iter([each for each in tools if each.call.asks == step.call.asks] or tools), None)

@@ -1,0 +1,1 @@
+"""Whether two requests ask the same question, and where two runs differ. No I/O."""

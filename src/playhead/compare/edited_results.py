@@ -1,0 +1,89 @@
+"""Finding a tool call's result again in later requests, so that an edit can take its place."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from playhead.model.history import PairedResult, Turn
+from playhead.model.messages import ToolCall
+from playhead.model.records import Request
+from playhead.model.values import Json, fingerprint
+
+
+class Issued:
+    """The tool calls that answers gave out. Only what is unique among them identifies a call."""
+
+    def __init__(self) -> None:
+        self.ids: Counter[str] = Counter()
+        self.looks: Counter[bytes] = Counter()
+
+    def add(self, call: ToolCall, position: int) -> None:
+        self.looks[_look(call, position)] += 1
+        if call.id:
+            self.ids[call.id] += 1
+
+
+def edit_identity(call: ToolCall, position: int, result: Json) -> bytes:
+    """The same for a recorded call and its served copy, whose id and arguments may differ."""
+    return fingerprint((call.name, position, result))
+
+
+def _look(call: ToolCall, position: int | None) -> bytes:
+    return fingerprint((*call.asks, position))
+
+
+class Replacement(Struct, frozen=True):
+    """An edited tool result, with what is known of the call that it belongs to."""
+
+    result: Json
+    call: ToolCall
+    position: int
+    stem: bytes
+    anchor: bytes
+    issued: Issued
+
+    @classmethod
+    def of(
+        cls, result: Json, call: ToolCall, position: int, request: Request, issued: Issued
+    ) -> "Replacement":
+        history = request.history
+        anchor = history.last.digest if history.last else b""
+        return cls(result, call, position, history.digest, anchor, issued)
+
+    def locate(self, turns: Sequence[Turn]) -> PairedResult | None:
+        """The result that this replaces."""
+        found = [
+            (
+                (
+                    pair.result.id == self.call.id,
+                    turn.stem == self.stem,
+                    turn.anchor == self.anchor,
+                ),
+                pair,
+            )
+            for turn in turns
+            for pair in turn.pairs()
+            if self._fits(turn, pair)
+        ]
+        # A lookalike that no answer gave out is history from before the run, so the later wins.
+        return max(reversed(found), key=lambda each: each[0])[1] if found else None
+
+    def _fits(self, turn: Turn, pair: PairedResult) -> bool:
+        own, ids, looks = self.call, self.issued.ids, self.issued.looks
+        same_id = pair.result.id == own.id
+        named = same_id and ids[own.id] == 1
+        if pair.position is None:
+            return named
+        call = turn.calls[pair.position]
+        if call.name != own.name or (call.id in ids and not same_id):
+            return False
+        if named:
+            return turn.stem == self.stem or (call.arguments or {}) == (own.arguments or {})
+        # The id is absent, reused or the client's own.
+        look = _look(call, pair.position)
+        if look != _look(own, self.position):
+            # A client may respell the arguments, and a sliding window may put another call here.
+            return turn.stem == self.stem and pair.position == self.position and look not in looks
+        alone = looks[look] == 1 and (same_id or not own.id)
+        return alone or turn.stem == self.stem or turn.anchor == self.anchor

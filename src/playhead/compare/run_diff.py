@@ -1,0 +1,360 @@
+"""Where two runs part ways, and what follows from it."""
+
+from collections.abc import Callable, Hashable
+from itertools import chain, zip_longest
+from typing import Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct, structs
+
+from playhead.compare import similarity
+from playhead.compare.alignment import Pairing
+from playhead.compare.matching import is_partial
+from playhead.compare.mismatch import Comparer, Difference
+from playhead.compare.outline import Outline, Outliner, leading_system
+from playhead.compare.partial import PartialMatcher
+from playhead.compare.plain import Numbered, as_json
+from playhead.compare.schemas import Orders, order_difference, order_is_known, reordered
+from playhead.model.messages import Message
+from playhead.model.records import Call, Request
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.model.values import Json, fingerprint
+
+Kind: TypeAlias = Literal["input", "decision", "config", "structure"]
+
+
+class Aligned(Struct, frozen=True):
+    op: Literal["same", "changed", "insert", "delete"]
+    why: Kind | None
+    a: int | None
+    b: int | None
+    consequence: bool = False
+    """A step that it builds on had already changed."""
+
+
+class Divergence(Struct, frozen=True):
+    a: int | None
+    b: int | None
+    kind: Kind
+    explanation: str
+    difference: Difference | None
+    """`recorded` is the first run's side, and `got` the second's."""
+
+
+class StepChange(NamedTuple):
+    """Both sides of one changed part of a step, in full."""
+
+    what: str
+    a: Json
+    b: Json
+
+
+def repeated_steps(original: Tape, tried: Tape) -> dict[ModelStep, ModelStep]:
+    """Empty unless `tried` is a try of `original`."""
+    fork = tried.info.fork
+    parents = [each.trace_id for each in fork.ancestors[-1:]] if fork and fork.is_try else []
+    if original.info.trace_id not in parents:
+        return {}
+    repeats = {step.call.repeats: step for step in tried.model_steps}
+    return {step: repeats[step.index] for step in original.model_steps if step.index in repeats}
+
+
+class Comparison:
+    def __init__(self, a: Tape, b: Tape) -> None:
+        """Against its own try, a run is compared only on the steps that were sent again."""
+        self.a, self.b = a, b
+        self._pairs = repeated_steps(a, b)
+        traces = (step.trace for step in chain(a.model_steps, b.model_steps))
+        portable = _dialects(a) != _dialects(b) or any(each and not each.exact for each in traces)
+        self._partial = PartialMatcher()
+        self._outliners = Outliner(a, portable), Outliner(b, portable)
+        self._outlines = {each.step: each for side in self._outliners for each in side.outlines}
+        self._calls = {
+            tool: fingerprint(tool.call.asks) for tool in chain(a.tool_steps, b.tool_steps)
+        }
+        self._comparer = Comparer()
+        self.aligned = self._classify(self._pair())
+        first = next((each for each in self.aligned if each.op != "same"), None)
+        self.first_divergence = self._explain(first) if first else None
+
+    def changes(self, aligned: Aligned) -> list[StepChange]:
+        """What is new in a changed step. A change further back in its history is not repeated."""
+        assert aligned.a is not None
+        assert aligned.b is not None
+        a, b = self.a.steps[aligned.a], self.b.steps[aligned.b]
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep):
+            changes = [
+                StepChange("tool", a.call.name, b.call.name),
+                StepChange("arguments", a.call.arguments or {}, b.call.arguments or {}),
+                StepChange("status", _tool_status(a), _tool_status(b)),
+                StepChange("result", self._result(a), self._result(b)),
+            ]
+        else:
+            old, new = self._outline(a), self._outline(b)
+            names = (
+                {}
+                if self._holds_the_same(old, new, self._partial.settings)
+                else old.config | new.config
+            )
+            changes = [StepChange(n, old.config.get(n), new.config.get(n)) for n in names]
+            before, after = self._orders(old, new)
+            changes += [
+                StepChange(f"the order of {path}", ", ".join(before[path]), ", ".join(after[path]))
+                for path in reordered(before, after)
+            ]
+            changes += [
+                StepChange("system", old.system, new.system),
+                StepChange("input", _not_results(old.newest), _not_results(new.newest)),
+                StepChange("status", old.status, new.status),
+                StepChange("answer", old.decision, new.decision),
+            ]
+        return [change for change in changes if fingerprint(change.a) != fingerprint(change.b)]
+
+    def _pair(self) -> Pairing[Step]:
+        models, ours = self._pairs or self._pair_model_steps(), self.a.steps
+        if self._pairs:
+            ours = [s for s in ours if (s.issuer if isinstance(s, ToolStep) else s) in models]
+        agents = Pairing(
+            *(
+                [s for s in side if isinstance(s, ToolStep) and s.kind == "agent"]
+                for side in (ours, self.b.steps)
+            )
+        )
+        agents.in_order(lambda step: step.call.name)
+        # Only a trace shows where an agent began, so one that a run lacks is no difference.
+        lone = {*chain(*agents.left())}
+        steps: Pairing[Step] = Pairing(
+            *([s for s in side if s not in lone] for side in (ours, self.b.steps))
+        )
+        for pairs in (models, self._pair_tool_steps(models), agents.to_b):
+            for a, b in pairs.items():
+                steps.pair(a, b)
+        return steps
+
+    def _pair_model_steps(self) -> dict[ModelStep, ModelStep]:
+        models = Pairing(self._outliners[0].outlines, self._outliners[1].outlines)
+        # Order decides between equal steps.
+        models.in_order(_whole)
+        models.in_any_order(_whole)
+        models.in_any_order(lambda o: (o.question, o.config_key))
+        models.in_any_order(lambda o: o.question)
+        # What is left has another history. Its newest input and its answer may still tell.
+        for key in (_input_and_decision, _decision, _input):
+            models.in_any_order(key, unique=True)
+            models.in_order(key)
+        self._pair_continuations(models)
+        models.fill_gaps(_api_kind, lambda a, b: similarity.shared_ratio(a.gist, b.gist))
+        return {a.step: b.step for a, b in models.to_b.items()}
+
+    def _pair_tool_steps(self, models: dict[ModelStep, ModelStep]) -> dict[ToolStep, ToolStep]:
+        def issuer(tool: ToolStep) -> ModelStep | None:
+            return tool.issuer and models.get(tool.issuer, tool.issuer)
+
+        def exchange(tool: ToolStep) -> Hashable:
+            return tool.issuer and self._outlines[tool.issuer].question, calls[tool], _raw(tool)
+
+        calls = self._calls
+        ours = [tool for tool in self.a.tool_steps if not self._pairs or tool.issuer in models]
+        tools = Pairing(ours, self.b.tool_steps)
+        tools.in_order(lambda tool: (issuer(tool), tool.position, calls[tool], _raw(tool)))
+        # Of several identical model steps, nothing told which were to be paired.
+        tools.in_any_order(exchange)
+        tools.in_any_order(lambda tool: (issuer(tool), calls[tool]))
+        tools.in_order(calls.__getitem__)
+        tools.in_any_order(lambda tool: (issuer(tool), tool.call.name))
+        return tools.to_b
+
+    def _pair_continuations(self, models: Pairing[Outline]) -> None:
+        for outline in models.left()[0]:
+            parent = outline.step.parent
+            partner = parent and models.to_b.get(self._outlines[parent])
+            children = [self._outlines[child] for child in partner.step.children] if partner else []
+            if free := [child for child in children if child not in models.to_a]:
+                models.pair(outline, free[0])
+
+    def _classify(self, pairing: Pairing[Step]) -> list[Aligned]:
+        aligned = []
+        changed: set[Step | None] = set()
+        for a, b in pairing.merged():
+            why = self._why(a, b) if a and b else "structure"
+            follows = bool(changed) and any(_builds_on(step, changed) for step in (a, b) if step)
+            if why:
+                changed.update(step for step in (a, b) if step)
+            op: Literal["same", "changed", "insert", "delete"] = (
+                "insert" if a is None else "delete" if b is None else "changed" if why else "same"
+            )
+            aligned.append(
+                Aligned(
+                    op, why, a.index if a else None, b.index if b else None, bool(why) and follows
+                )
+            )
+        return aligned
+
+    def _why(self, a: Step, b: Step) -> Kind | None:
+        if a.kind == "agent":
+            return None  # Whatever it did differently shows in the steps inside it.
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep):
+            if self._calls[a] != self._calls[b]:
+                return "input"
+            if self.a.is_try or self.b.is_try:
+                return None
+            same = _raw(a) == _raw(b) or fingerprint(self._result(a)) == fingerprint(
+                self._result(b)
+            )
+            return None if same and _tool_status(a) == _tool_status(b) else "decision"
+        old, new = self._outline(a), self._outline(b)
+        if old.question != new.question and not self._holds_the_same(
+            old, new, self._partial.question
+        ):
+            return "input"
+        if old.config_key != new.config_key and not self._holds_the_same(
+            old, new, self._partial.settings
+        ):
+            return "config"
+        if reordered(*self._orders(old, new)):
+            return "config"
+        return None if old.decision_key == new.decision_key else "decision"
+
+    def _orders(self, old: Outline, new: Outline) -> tuple[Orders, Orders]:
+        """Of both steps' schemas; empty unless they differ and both are as they were sent."""
+        before, after = self._outliners[0].orders(old), self._outliners[1].orders(new)
+        differ = before != after and all(
+            order_is_known(outline.step.call, bool(tape.info.imported_from))
+            for outline, tape in ((old, self.a), (new, self.b))
+        )
+        return (before, after) if differ else ({}, {})
+
+    def _holds_the_same(
+        self,
+        old: Outline,
+        new: Outline,
+        compare: Callable[[Call, Request, Comparer], Difference | None],
+    ) -> bool:
+        """Whether a step from a trace agrees with the other in all that the trace holds."""
+        a, b = old.step.call, new.step.call
+        return any(
+            is_partial(traced, other.sent)
+            and not (other.stale and compare == self._partial.question)
+            and compare(traced, other.sent, Comparer(partial=True)) is None
+            for traced, other in ((a, b), (b, a))
+        )
+
+    def _explain(self, first: Aligned) -> Divergence:
+        assert first.why is not None
+        if first.a is None or first.b is None:
+            tape, index = (self.b, first.b) if first.a is None else (self.a, first.a)
+            assert index is not None
+            text = f"Only {tape.info.run} has step {index}, {_describe(tape.steps[index])}."
+            return Divergence(first.a, first.b, "structure", text, None)
+        a, b = self.a.steps[first.a], self.b.steps[first.b]
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep):
+            change = self.changes(first)[0]
+            difference = self._comparer.values(*change)
+            what = (
+                "was called with other arguments" if first.why == "input" else "gave another result"
+            )
+            text = f"The tool {a.call.name} {what}"
+        else:
+            difference = self._model_difference(first.why, self._outline(a), self._outline(b))
+            text = {
+                "input": "The model was asked another question",
+                "config": "The same question was asked with another configuration",
+                "decision": "The same question got another answer",
+            }[first.why]
+        text += f", first at {difference.place}." if difference else "."
+        return Divergence(first.a, first.b, first.why, text, difference)
+
+    def _model_difference(self, why: Kind, old: Outline, new: Outline) -> Difference | None:
+        compare = self._comparer
+        if why == "config" and is_partial(old.step.call, new.step.call.sent):
+            return self._partial.settings(old.step.call, new.step.call.sent, compare)
+        if why == "config":
+            found = compare.values("", old.config, new.config)
+            return found or order_difference(*self._orders(old, new), compare)
+        if why == "decision":
+            found = compare.values("status", old.status, new.status)
+            if isinstance(old.decision, Message) and isinstance(new.decision, Message):
+                found = found or compare.parts("content", old.decision.parts, new.decision.parts)
+                return found and structs.replace(found, role="assistant")
+            return found or compare.values("response", old.decision, new.decision)
+        if not old.step.request.envelope.api.conversational:
+            return compare.parts("request", old.newest[0][1].parts, new.newest[0][1].parts)
+        if found := compare.parts("system", old.system, new.system):
+            return self._system_difference(old, new) or structs.replace(found, role="system")
+        sides = (
+            outliner.messages(o.step)
+            for outliner, o in zip(self._outliners, (old, new), strict=True)
+        )
+        for before, after in zip_longest(*sides):
+            index = (before or after)[0]
+            if found := compare.messages(index, before and before[1], after and after[1]):
+                return found
+        return None
+
+    def _system_difference(self, old: Outline, new: Outline) -> Difference | None:
+        """Its place among the messages, where both requests have their system prompt there."""
+        ours, theirs = (leading_system(o.step.call.sent.history.turns()) for o in (old, new))
+        for index, (a, b) in enumerate(zip_longest(ours, theirs) if ours and theirs else ()):
+            if found := self._comparer.messages(
+                index, a, b and structs.replace(b, role=(a or b).role)
+            ):
+                return found
+        return None
+
+    def _outline(self, step: Step) -> Outline:
+        assert isinstance(step, ModelStep)
+        return self._outlines[step]
+
+    def _result(self, tool: ToolStep) -> Json:
+        return as_json(self._outliners[0].plain.result(tool.result))
+
+
+def _dialects(tape: Tape) -> set[str]:
+    apis = {step.call.sent.envelope.api for step in tape.model_steps}
+    return {api.name for api in apis if api.conversational}
+
+
+def _raw(tool: ToolStep) -> Hashable:
+    result = tool.result
+    return result if type(result) is str else fingerprint(result)
+
+
+def _whole(outline: Outline) -> Hashable:
+    return outline.question, outline.config_key, outline.decision_key
+
+
+def _input_and_decision(outline: Outline) -> Hashable:
+    return _api_kind(outline), outline.newest_key, outline.decision_key
+
+
+def _decision(outline: Outline) -> Hashable:
+    return _api_kind(outline), outline.decision_key
+
+
+def _input(outline: Outline) -> Hashable:
+    return _api_kind(outline), outline.newest_key
+
+
+def _api_kind(outline: Outline) -> str:
+    api = outline.step.request.envelope.api
+    return "" if api.conversational else api.name
+
+
+def _tool_status(tool: ToolStep) -> str:
+    return "error" if tool.failed else "ok" if tool.has_result else "no result"
+
+
+def _not_results(newest: Numbered) -> tuple[object, ...]:
+    return tuple(part for _, message in newest if message.role != "tool" for part in message.parts)
+
+
+def _builds_on(step: Step, changed: set[Step | None]) -> bool:
+    if isinstance(step, ToolStep):
+        return step.issuer in changed
+    parent = step.parent
+    return parent is not None and (parent in changed or not changed.isdisjoint(parent.tools))
+
+
+def _describe(step: Step) -> str:
+    if isinstance(step, ToolStep):
+        return f"a call of the tool {step.call.name}"
+    return f"a call to {step.model or step.request.envelope.api.name}"

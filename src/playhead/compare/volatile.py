@@ -1,0 +1,95 @@
+"""Finding the values that change on every run, such as today's date or a fresh id."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from playhead.model.errors import UsageError
+
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t(?:ember)?)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\.?"
+)
+_WEEKDAY = r"(?:Mon|Tue(?:s)?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? "
+_DAY = r"(?:[12]\d|3[01]|0?[1-9])(?:st|nd|rd|th)?"
+_ISO_DATE = r"\d{4}[-/](?:0[1-9]|1[0-2])[-/](?:0[1-9]|[12]\d|3[01])"
+_CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+
+# Each starts with a look at one character, which lets a search skip most of a text quickly.
+KINDS = {
+    "date": (
+        rf"(?=[\dADFJMNOSTW])(?<!\d)(?:{_WEEKDAY})?(?:{_ISO_DATE}|\d\d?[/.]\d\d?[/.]\d{{4}}"
+        rf"|{_MONTH}  ?{_DAY},? \d{{4}}|{_DAY} (?:of )?{_MONTH},? \d{{4}})(?!\d)"
+    ),
+    "time": (
+        rf"(?=\d)(?<!\d)(?<!\d:)(?:{_ISO_DATE}[T ])?{_CLOCK}"
+        r"(?:[+-]\d\d:\d\d| ?[AaPp][Mm]\b)?(?!:?\d)"
+    ),
+    "uuid": (
+        r"(?<![0-9a-fA-F])[0-9a-fA-F]{8}(?:(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+        r"|[0-9a-f]{4}4[0-9a-f]{3}[89ab][0-9a-f]{15})(?![0-9a-fA-F])"
+    ),
+    "path": r"/(?<![\w:/.<+-]/)(?:[\w.@+-]+/){1,64}[\w.@+-]*\w",
+}
+_TEXTS_KEPT = 256
+
+
+class VolatileValue(NamedTuple):
+    start: int
+    end: int
+    value: str
+    kind: str
+
+
+class Volatile:
+    def __init__(self, kinds: Iterable[str] = ()) -> None:
+        """Each is a name in KINDS, or a regular expression."""
+        self.kinds = tuple(dict.fromkeys(map(_spelled, kinds)))
+        self._patterns = [(kind, _compiled(kind)) for kind in self.kinds]
+        # A system prompt or a tool's description comes again with every request.
+        self.find = lru_cache(_TEXTS_KEPT)(self._find)
+
+    def __bool__(self) -> bool:
+        return bool(self.kinds)
+
+    def _find(self, text: str) -> list[VolatileValue]:
+        """Where two overlap, the earlier counts, and then the longer."""
+        found = [
+            VolatileValue(*match.span(), match[0], kind)
+            for kind, pattern in self._patterns
+            for match in pattern.finditer(text)
+            if match[0]
+        ]
+        apart: list[VolatileValue] = []
+        for each in sorted(found, key=lambda each: (each.start, -each.end)):
+            if not apart or each.start >= apart[-1].end:
+                apart.append(each)
+        return apart
+
+    def replace(self, text: str, new: Callable[[VolatileValue], str]) -> str:
+        pieces, at = [], 0
+        for found in self.find(text):
+            pieces += [text[at : found.start], new(found)]
+            at = found.end
+        return "".join([*pieces, text[at:]]) if pieces else text
+
+    def blank(self, text: str) -> str:
+        """Equal for two texts that differ only in their volatile values."""
+        return self.replace(text, lambda found: f"<{found.kind}>")
+
+
+def _spelled(kind: str) -> str:
+    name = kind.strip().lower()
+    return name if name in KINDS else kind
+
+
+def _compiled(kind: str) -> re.Pattern[str]:
+    choices = f"Use {', '.join(KINDS)} or a regular expression such as 'ord_[0-9a-f]+'."
+    if kind not in KINDS and re.fullmatch(r"[A-Za-z,\s]*", kind):
+        # As an expression it would match only itself, and so let nothing vary.
+        raise UsageError(f"{kind!r} is not a kind of volatile value. {choices} Give each apart.")
+    try:
+        return re.compile(KINDS.get(kind, kind))
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UsageError(f"{kind!r} is not a regular expression: {error}. {choices}") from None

@@ -1,1 +1,0 @@
-"""Steps, tapes, matching and the replay machine. No I/O and no provider's wire format."""

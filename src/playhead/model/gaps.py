@@ -1,0 +1,49 @@
+"""What a run's trace lacks, gathered so that each cause is told once."""
+
+from collections import defaultdict
+from typing import Literal
+
+from msgspec import Struct
+
+from playhead.model.figures import named_steps
+from playhead.model.records import Gap
+from playhead.model.tape import Tape, ToolStep
+
+_EFFECTS = {
+    "request": "A replay cannot compare that part, and the playground cannot send it.",
+    "tools": "A replay cannot compare them, and the playground cannot send them.",
+    "answer": "A replay stops there.",
+    "result": "The tape cannot answer that tool.",
+}
+
+
+class GapSummary(Struct, frozen=True):
+    steps: list[int]
+    part: Literal["request", "tools", "answer", "result"]
+    what: str
+    effect: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return (
+            f"At {named_steps(self.steps)}, the trace lacks {self.what}. {self.effect}"
+            f" {self.remedy}"
+        )
+
+
+def _is_harmless(gap: Gap, step: ToolStep) -> bool:
+    """Nothing is served for an agent, and model calls may hold what a tool's span lacks."""
+    known = step.has_result if gap.part == "result" else step.issuer is not None
+    return known or step.kind == "agent"
+
+
+def gaps_of(tape: Tape) -> list[GapSummary]:
+    steps: defaultdict[Gap, list[int]] = defaultdict(list)
+    for step in tape.steps:
+        for gap in step.trace.gaps if step.trace else ():
+            if not (isinstance(step, ToolStep) and _is_harmless(gap, step)):
+                steps[gap].append(step.index)
+    return [
+        GapSummary(indexes, gap.part, gap.what, _EFFECTS[gap.part], gap.remedy)
+        for gap, indexes in steps.items()
+    ]

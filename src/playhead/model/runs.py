@@ -1,0 +1,121 @@
+"""What is known of a run as a whole: its name, where it came from, and what it adds up to."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct, structs
+
+Outcome: TypeAlias = Literal["success", "failure", "unknown"]
+
+
+class Ancestor(Struct, frozen=True, array_like=True):
+    run: str
+    trace_id: str
+    """It outlives the name, which another run may take."""
+
+
+class Spent(Struct, frozen=True):
+    """On live calls."""
+
+    calls: Annotated[int, Meta(ge=0, le=10**9)] = 0
+    usd: Annotated[float, Meta(ge=0, le=10**9)] = 0.0
+    estimated: bool = False
+    """`usd` holds an estimate for a call whose usage or price is unknown."""
+
+    def __add__(self, other: Spent) -> Spent:
+        estimated = self.estimated or other.estimated
+        return Spent(self.calls + other.calls, self.usd + other.usd, estimated)
+
+    @property
+    def known_usd(self) -> float | None:
+        return None if self.estimated else round(self.usd, 10)
+
+
+class TrialVerdict(Struct, frozen=True):
+    passed: bool | None
+    """None if the trial says nothing about the agent."""
+    spent: Spent
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    """Marks a fork that is one of many in an experiment."""
+
+    experiment: Annotated[str, Meta(pattern=r"^[0-9a-f-]{1,64}$")]
+    kind: Literal["blame", "edited", "unedited"]
+    verdict: TrialVerdict | None = None
+    """Stored with the run's end, so a trial that was killed has none."""
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """Where a fork came from."""
+
+    id: str
+    parent: str
+    step: int
+    """The cut."""
+    live_after: int | None
+    edits: int = 0
+    ancestors: tuple[Ancestor, ...] = ()
+    """The parent comes last."""
+    model: str | None = None
+    is_try: bool = False
+    """Made by the playground: each call stands alone, on the parent's history."""
+    trial: Trial | None = None
+
+
+class RunInfo(Struct, frozen=True, omit_defaults=True):
+    run: str
+    trace_id: str
+    start_ns: int
+    outcome: Outcome = "unknown"
+    upstreams: tuple[str, ...] = ()
+    """The extra base-URL variables that the recording redirected."""
+    keys: tuple[str, ...] = ()
+    """The variables that the agent took its keys from."""
+    fork: Origin | None = None
+    imported_from: str = ""
+    """A digest of the path of the cassette or HAR file that it was read from."""
+    teardown: int = 0
+    """In a test's tape: how many of the last model steps were asked while it was torn down."""
+    teardown_tools: int | None = None
+    """The same for its calls of marked tools, if it has any and the tape says."""
+
+    @property
+    def in_teardown(self) -> tuple[int, int | None]:
+        return self.teardown, self.teardown_tools
+
+    @property
+    def lineage(self) -> tuple[Ancestor, ...]:
+        """Its ancestors and then itself, which are the ancestors of a run made from it."""
+        older = self.fork.ancestors if self.fork else ()
+        return (*older, Ancestor(self.run, self.trace_id))
+
+    @property
+    def trial(self) -> Trial | None:
+        return self.fork.trial if self.fork else None
+
+    def as_trial(self, trial: Trial) -> RunInfo:
+        assert self.fork is not None
+        return structs.replace(self, fork=structs.replace(self.fork, trial=trial))
+
+    def judged(self, verdict: TrialVerdict) -> RunInfo:
+        assert self.trial is not None
+        return self.as_trial(structs.replace(self.trial, verdict=verdict))
+
+
+class Summary(Struct, frozen=True):
+    run: str
+    trace_id: str
+    steps: int
+    tokens: int | None
+    cost_usd: float | None
+    duration_ns: int
+    errors: int
+    outcome: Outcome
+    start_ns: int
+    input: str
+    """The start of the first model call's last user message."""
+    parent: str | None
+    stale_steps: int = 0
+    """How many answers were given before a change to their question."""

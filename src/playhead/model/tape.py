@@ -1,0 +1,285 @@
+"""A run's steps, derived from its records."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from playhead.model.history import Turn
+from playhead.model.limits import UNLIMITED, Limits
+from playhead.model.lineage import Lineage, Trail
+from playhead.model.messages import Answer, ToolCall, ToolResult
+from playhead.model.records import LOST, Call, Record, Request, Source, ToolRun, Traced
+from playhead.model.runs import RunInfo, Summary
+from playhead.model.values import Json, as_text
+
+_MOST_WAITING = 1024
+
+
+@dataclass(slots=True, eq=False)
+class ModelStep:
+    call: Call
+    attempts: list[Call]
+    answer: Answer
+    """As the agent received it."""
+    index: int = -1
+    parent: ModelStep | None = None
+    """The step whose conversation this one continues."""
+    children: list[ModelStep] = field(default_factory=list)
+    tools: list[ToolStep] = field(default_factory=list)
+
+    kind: ClassVar[Literal["llm"]] = "llm"
+
+    @property
+    def trace(self) -> Traced | None:
+        return self.call.trace
+
+    @property
+    def request(self) -> Request:
+        return self.call.request
+
+    @property
+    def source(self) -> Source:
+        return self.call.source
+
+    @property
+    def provider_answer(self) -> Answer:
+        response = self.call.provider_response
+        return self.call.sent.envelope.api.read_answer(response) if response else self.answer
+
+    @property
+    def model(self) -> str:
+        return self.call.sent.envelope.model or self.answer.model
+
+    @property
+    def failed(self) -> bool:
+        response = self.call.response
+        return not response.ok or response.cut == "provider" or self.answer.error is not None
+
+
+@dataclass(slots=True, eq=False)
+class ToolStep:
+    """Also the span of an agent, which has a name, an input and an output like a tool."""
+
+    call: ToolCall
+    issuer: ModelStep | None = None
+    """None for a marked function that no answer asked for."""
+    position: int = 0
+    index: int = -1
+    reply: ToolResult | None = None
+    """The result as a later request carried it."""
+    carrier: ModelStep | None = None
+    run: ToolRun | None = None
+
+    @property
+    def kind(self) -> Literal["tool", "agent"]:
+        return self.run.kind if self.run else "tool"
+
+    @property
+    def trace(self) -> Traced | None:
+        return self.run.trace if self.run else None
+
+    @property
+    def has_own_result(self) -> bool:
+        """Its record or span says what it returned."""
+        is_lost = self.trace is not None and self.trace.gap("result") is not None
+        return self.run is not None and not self.run.cancelled and not is_lost
+
+    @property
+    def is_marked(self) -> bool:
+        """It is a call of a function marked with `@playhead.tool`."""
+        return self.run is not None and self.trace is None
+
+    @property
+    def edited(self) -> bool:
+        if self.issuer and self.position in self.issuer.call.edited_results:
+            return True
+        return self.run is not None and self.run.source == "edited"
+
+    @property
+    def has_result(self) -> bool:
+        carried = self.reply is not None and not (self._is_traced and _is_lost(self.reply))
+        return self.edited or carried or self.has_own_result
+
+    @property
+    def _is_traced(self) -> bool:
+        return self.carrier is not None and self.carrier.call.trace_gap("request") is not None
+
+    @property
+    def result(self) -> Json:
+        """What the model was told, else what the function returned."""
+        if self.issuer and self.position in self.issuer.call.edited_results:
+            return self.issuer.call.edited_results[self.position]
+        if self.reply and not (self.has_own_result and self._is_traced and _is_lost(self.reply)):
+            return self.reply.content
+        return self.run.result if self.run else None
+
+    @property
+    def source(self) -> Source:
+        if self.edited:
+            return "edited"
+        if self.run:
+            return self.run.source
+        carrier = self.carrier or self.issuer
+        return "live" if carrier is None or carrier.source == "live" else "recorded"
+
+    @property
+    def failed(self) -> bool:
+        if self.edited:
+            return False
+        flagged = self.reply is not None and self.reply.extra.get("is_error") is True
+        return flagged or (self.run is not None and self.run.error is not None)
+
+
+def _is_lost(result: ToolResult) -> bool:
+    return LOST in as_text(result.content)
+
+
+Step: TypeAlias = ModelStep | ToolStep
+
+
+class Tape:
+    def __init__(
+        self, info: RunInfo, records: Iterable[Record] = (), limits: Limits = UNLIMITED
+    ) -> None:
+        self.info = info
+        self.stored_summary: Summary | None = None
+        """Where the store has it, which spares pricing every step again."""
+        self.is_try = info.fork is not None and info.fork.is_try
+        self.records = sorted(records, key=attrgetter("order"))
+        self.steps = _derive_steps(self.records, self.is_try, limits)
+        self.model_steps = [step for step in self.steps if isinstance(step, ModelStep)]
+        self.tool_steps = [
+            step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
+        ]
+
+    @property
+    def unmarked_tools(self) -> set[str]:
+        """The names of the tools that run for real whenever the agent does."""
+        return {step.call.name for step in self.tool_steps if not step.is_marked}
+
+    @property
+    def extent(self) -> str:
+        """Completes "The run has ..."."""
+        return f"steps 0 to {len(self.steps) - 1}" if self.steps else "no steps"
+
+
+def _waiting() -> deque[Any]:
+    """Each newcomer searches it, so the oldest of very many is given up."""
+    return deque(maxlen=_MOST_WAITING)
+
+
+def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[Step]:
+    steps: list[Step] = []
+    lineage: Lineage[ModelStep] = Lineage()
+    awaiting_result: dict[str, ToolStep] = {}
+    awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(_waiting)
+    for tries in _group_tries(records):
+        if isinstance(tries, ToolRun):
+            named = awaiting_result.get(tries.call_id) if tries.call_id else None
+            if named and named.run is None and named.call.name == tries.name:
+                named.run = tries
+            elif tries.kind == "agent" or not _merge_run(tries, awaiting_run[tries.name]):
+                steps.append(ToolStep(ToolCall("", tries.name, tries.arguments), run=tries))
+            continue
+        call = tries.pop()
+        api = call.request.envelope.api
+        step = ModelStep(call, tries, api.read_answer(call.response))
+        steps.append(step)
+        if not api.conversational:
+            continue
+        # A try's calls continue the parent's answers, not each other's, and it runs no tool.
+        if not is_try:
+            _link(step, lineage, awaiting_result)
+        if call.response.ok:
+            lineage.add(Trail.of(call.request, step.answer), step)
+        calls = step.answer.message.calls
+        limits.check_steps(len(steps) + len(calls))
+        for position, tool_call in enumerate(calls):
+            tool = awaiting_result[tool_call.id] = ToolStep(tool_call, step, position)
+            awaiting_run[tool_call.name].append(tool)
+            step.tools.append(tool)
+        steps += step.tools
+    for index, each in enumerate(steps):
+        each.index = index
+    return steps
+
+
+def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
+    """Put each failed call together with the calls that sent its request again."""
+    groups: list[list[Call] | ToolRun] = []
+    failed: defaultdict[bytes, deque[list[Call]]] = defaultdict(_waiting)
+    for record in records:
+        if isinstance(record, ToolRun):
+            groups.append(record)
+            continue
+        for tries in failed.get(record.request.key(), ()) if failed else ():
+            if _is_resend(tries[-1], record):
+                failed[record.request.key()].remove(tries)
+                tries.append(record)
+                break
+        else:
+            tries = [record]
+            groups.append(tries)
+        if record.response.retryable or record.response.cut:
+            failed[record.request.key()].append(tries)
+    return groups
+
+
+def _is_resend(failed: Call, call: Call) -> bool:
+    # The gateway may learn that a client gave up only after its retry has arrived.
+    return call.retry or (failed.response.retryable and failed.end_us <= call.start_us)
+
+
+def _link(
+    step: ModelStep, lineage: Lineage[ModelStep], awaiting_result: dict[str, ToolStep]
+) -> None:
+    start = (step.attempts[0] if step.attempts else step.call).start_us
+    found = lineage.find(
+        step.request,
+        # A span of a stream may be closed long after its answer was read.
+        possible=lambda earlier: (
+            earlier.call.end_us <= start or bool(earlier.call.response.cut or earlier.trace)
+        ),
+        continued=lambda earlier: bool(earlier.children),
+    )
+    turn: Turn | None = None
+    if found:
+        step.parent, turn = found
+        step.parent.children.append(step)
+    elif step.request.history.recent:
+        turn = step.request.history.recent[-1]
+    if turn is None or not awaiting_result:
+        return
+    siblings = step.parent.tools if step.parent else []
+    calls = turn.calls
+    for position, result, *_ in turn.pairs():
+        tool = awaiting_result.get(result.id) if result.id else None
+        if position is not None and position < len(siblings):
+            # Ids may be empty, reused or invented by the client; then only position tells.
+            placed = siblings[position]
+            named = tool and tool.issuer is step.parent and placed.call.id != result.id
+            if not named and placed.call.name == calls[position].name:
+                tool = placed
+        if tool and tool.reply is None:
+            tool.reply, tool.carrier = result, step
+
+
+def _merge_run(run: ToolRun, waiting: deque[ToolStep]) -> bool:
+    while waiting and (waiting[0].reply or waiting[0].run):
+        waiting.popleft()
+    unanswered = [tool for tool in waiting if not tool.reply and not tool.run]
+    # The function may have parameters with defaults that the model left out.
+    agreeing = [
+        tool
+        for tool in unanswered
+        if isinstance(asked := tool.call.arguments or {}, dict)
+        and all(run.arguments.get(name, value) == value for name, value in asked.items())
+    ]
+    chosen = agreeing or (unanswered if len(unanswered) == 1 else [])
+    if chosen:
+        chosen[0].run = run
+    return bool(chosen)

@@ -1,0 +1,101 @@
+"""What a try found, step by step."""
+
+from collections import defaultdict, deque
+
+from msgspec import structs
+
+from playhead.compare.run_diff import Comparison, repeated_steps
+from playhead.compare.words import stretches
+from playhead.model.messages import ToolCall
+from playhead.model.tape import ModelStep, Tape
+from playhead.model.values import fingerprint
+from playhead.providers.pricing import cost_usd
+from playhead.views.runs import diff_view
+from playhead.views.tries import (
+    Called,
+    RunOutput,
+    StepDelta,
+    StepResult,
+    ToolChange,
+    TriedAnswer,
+    TryDiff,
+    TryResult,
+    Words,
+)
+
+
+def try_result(original: Tape, replay: Tape) -> TryResult:
+    pairs = repeated_steps(original, replay)
+    steps = [_step(original, replay, *pair) for pair in pairs.items()]
+    diff = diff_view(Comparison(original, replay))
+    first = next((step.step for step in steps if step.decision_changed), None)
+    return TryResult(
+        original.info.trace_id,
+        replay.info.trace_id,
+        RunOutput(**structs.asdict(diff.a), output=steps[-1].original.output),
+        RunOutput(**structs.asdict(diff.b), output=steps[-1].replay.output),
+        TryDiff(**structs.asdict(diff), first_changed_step=first, steps=steps),
+    )
+
+
+def _step(original: Tape, replay: Tape, a: ModelStep, b: ModelStep) -> StepResult:
+    old, new = _side(original, a), _side(replay, b)
+    changes = _tool_changes(a.answer.message.calls, b.answer.message.calls)
+    same_text = old.output == new.output or bool(old.tool_calls)
+    words = []
+    for before, after in stretches(old.output, new.output):
+        sides = (
+            [Words("same", before)]
+            if before == after
+            else [Words("delete", before), Words("insert", after)]
+        )
+        words += [each for each in sides if each.text]
+    delta = StepDelta(
+        None if old.tokens is None or new.tokens is None else new.tokens - old.tokens,
+        None
+        if old.cost_usd is None or new.cost_usd is None
+        else round(new.cost_usd - old.cost_usd, 10),
+        new.latency_ns - old.latency_ns,
+    )
+    changed = bool(changes) or not same_text or a.failed
+    return StepResult(a.index, b.index, changed, old, new, words, changes, delta, b.call.dropped)
+
+
+def _side(tape: Tape, step: ModelStep) -> TriedAnswer:
+    answer = step.provider_answer
+    return TriedAnswer(
+        step.model,
+        answer.message.text,
+        [Called(call.name, call.arguments) for call in answer.message.calls],
+        answer.error,
+        answer.usage.total if answer.usage else None,
+        cost_usd(step, answer, tape.info.start_ns),
+        step.call.duration_us * 1000,
+    )
+
+
+def _tool_changes(old: list[ToolCall], new: list[ToolCall]) -> list[ToolChange]:
+    """The order of sibling calls is no change."""
+    unmatched: defaultdict[bytes, deque[ToolCall]] = defaultdict(deque)
+    for call in new:
+        unmatched[fingerprint(call.asks)].append(call)
+    gone = []
+    for call in old:
+        if same := unmatched[fingerprint(call.asks)]:
+            same.popleft()
+        else:
+            gone.append(call)
+    fresh: defaultdict[str, deque[ToolCall]] = defaultdict(deque)
+    for call in (call for calls in unmatched.values() for call in calls):
+        fresh[call.name].append(call)
+    changes = [
+        ToolChange("changed", call.name, call.arguments, fresh[call.name].popleft().arguments)
+        if fresh[call.name]
+        else ToolChange("dropped", call.name, call.arguments, None)
+        for call in gone
+    ]
+    return changes + [
+        ToolChange("added", call.name, None, call.arguments)
+        for calls in fresh.values()
+        for call in calls
+    ]

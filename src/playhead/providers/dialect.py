@@ -1,0 +1,142 @@
+"""What every wire format provides. A format is four modules, one for each Protocol."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from msgspec import Struct, structs
+
+from playhead.model.messages import Answer, Message
+from playhead.model.records import Call, Envelope, Response, Setup
+from playhead.model.values import Json, JsonObject, as_text, parse
+from playhead.providers.prompt import Prompts
+from playhead.providers.streams import is_event_stream, read_events
+
+# What reading raises when JSON is not of the shape that its API documents.
+MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+
+
+class RequestFormat(Protocol):
+    HISTORY_FIELDS: tuple[str, ...]
+    """The top-level fields that may hold the list of messages."""
+
+    def read_message(self, item: JsonObject) -> Message: ...
+
+    def normalise(self, name: str, value: Json) -> Json:
+        """A top-level field, less the spellings and hints that are not compared."""
+
+    def read_setup(self, settings: JsonObject) -> Setup: ...
+
+
+class AnswerFormat(Protocol):
+    STREAM_END: re.Pattern[bytes]
+    """Finds the event after which a client stops reading."""
+    PRICING: tuple[str, str, str]
+    """The price table's provider and flavour for this shape of usage, and the usage field."""
+
+    def fold(self, events: Iterable[JsonObject]) -> JsonObject:
+        """The body that the provider would have sent in place of a stream."""
+
+    def unfold(self, body: JsonObject, with_usage: bool) -> list[bytes]:
+        """A stream that folds into `body`."""
+
+    def read(self, body: JsonObject) -> Answer: ...
+
+    def write(self, answer: Answer) -> JsonObject: ...
+
+
+class Given(Struct, frozen=True):
+    """An exchange that the agent has had in a fork."""
+
+    call: Call
+    answer: JsonObject
+    """The body that the agent was served, folded if it was a stream."""
+
+
+class Rewriter(Protocol):
+    """Prepares a fork's request for the provider. Each function changes `body` in place."""
+
+    def inline_state(self, body: JsonObject, given: Sequence[Given]) -> None:
+        """Replace handles to provider-held state with the state."""
+
+    def check_overrides(self, body: JsonObject, model: str | None, system: str | None) -> None:
+        """Raise UsageError if the request cannot take them."""
+
+    def set_result(self, item: JsonObject, ordinal: int, result: Json) -> None: ...
+
+    def set_model(self, body: JsonObject, path: str, model: str) -> str:
+        """Returns the path to call."""
+
+    def set_system(self, body: JsonObject, system: str) -> None: ...
+
+    def drop_seals(self, body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+        """Remove signed reasoning that the provider would now reject. Returns what was dropped."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dialect:
+    name: str
+    requests: RequestFormat
+    answers: AnswerFormat
+    rewriter: Rewriter | None = None
+    """None for an opaque route."""
+    _prompts: Prompts | None = None
+
+    @property
+    def prompts(self) -> Prompts:
+        assert self._prompts is not None, "an opaque call is never translated"
+        return self._prompts
+
+    @property
+    def conversational(self) -> bool:
+        return self.rewriter is not None
+
+    @property
+    def history_fields(self) -> tuple[str, ...]:
+        return self.requests.HISTORY_FIELDS
+
+    def read_setup(self, settings: JsonObject) -> Setup:
+        try:
+            return self.requests.read_setup(settings)
+        except MISSHAPEN:
+            return Setup(parameters=settings)
+
+    def end_events(self, envelope: Envelope) -> int:
+        """Where a stream has no last event of its own, each candidate ends by itself."""
+        count = envelope.setup().parameters.get("candidateCount") if self.conversational else 1
+        return count if type(count) is int and count > 0 else 1
+
+    def whole_body(self, response: Response) -> JsonObject:
+        """The answer as one JSON object; empty if it is not one."""
+        try:
+            if is_event_stream(response.headers):
+                return self.answers.fold(read_events(response.body))
+            body = parse(response.body)
+            return body if isinstance(body, dict) else self.answers.fold(body)
+        except MISSHAPEN:
+            return {}
+
+    def read_answer(self, response: Response) -> Answer:
+        body = self.whole_body(response)
+        error = body.get("error")
+        if isinstance(error, dict):
+            error = error.get("message") or error
+        if not response.ok:
+            text = as_text(error) if error else response.body[:500].decode(errors="replace")
+            return Answer(error=text or _no_answer(response))
+        try:
+            answer = self.answers.read(body)
+        except MISSHAPEN:
+            answer = Answer()
+        if error:
+            return structs.replace(answer, error=as_text(error))
+        return answer
+
+
+def _no_answer(response: Response) -> str:
+    if response.status:
+        return f"HTTP {response.status}"
+    return f"the {response.cut} hung up before any answer"

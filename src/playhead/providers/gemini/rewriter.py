@@ -1,0 +1,74 @@
+import re
+from collections.abc import Sequence
+from urllib.parse import quote, unquote
+
+from playhead.model.errors import UsageError
+from playhead.model.values import Json, JsonObject
+from playhead.providers.dialect import Given
+from playhead.providers.gemini.answers import UNSIGNED
+from playhead.providers.gemini.requests import camel, camel_keys, standard_base64
+
+MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:?]+(?=:)")
+
+
+def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
+    """A request of this API holds its whole history."""
+
+
+def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
+    found = [each for part in item["parts"] if (each := camel_keys(part).get("functionResponse"))]
+    found[ordinal].pop("parts", None)
+    found[ordinal]["response"] = result if isinstance(result, dict) else {"result": result}
+
+
+def set_model(body: JsonObject, path: str, model: str) -> str:
+    return MODEL_IN_PATH.sub(lambda _: quote(model.removeprefix("models/"), safe=""), path)
+
+
+def set_system(body: JsonObject, system: str) -> None:
+    _remove(body, "systemInstruction")
+    if system:
+        body["systemInstruction"] = {"parts": [{"text": system}]}
+
+
+def check_overrides(body: JsonObject, model: str | None, system: str | None) -> None:
+    cache = camel_keys(body).get("cachedContent")
+    if cache and (model is not None or system is not None):
+        what = "model" if system is None else "system prompt"
+        raise UsageError(
+            f"The {what} cannot be changed: it is fixed by the cached content {cache!r}, which "
+            "the provider holds. Fork without that override, or record without the cache."
+        )
+
+
+def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+    named = MODEL_IN_PATH.search(path)
+    foreign = {
+        _seal(part)
+        for each in given
+        if named and each.call.sent.envelope.model != unquote(named[0])
+        for candidate in each.answer.get("candidates") or ()
+        for part in (candidate.get("content") or {}).get("parts") or ()
+    } - {"", UNSIGNED}
+    # A model that signs nothing leaves calls that a model which demands signatures rejects.
+    switched = named and any(e.call.sent.envelope.model != unquote(named[0]) for e in given)
+    dropped = False
+    for content in body["contents"] if switched else ():
+        parts = content.get("parts") or []
+        for part in parts:
+            if _seal(part) in foreign:
+                _remove(part, "thoughtSignature")
+                dropped = True
+        first_call = next((part for part in parts if "functionCall" in camel_keys(part)), None)
+        if first_call is not None and not _seal(first_call):
+            first_call["thoughtSignature"] = UNSIGNED
+    return ["thought signatures of another model"] if dropped else []
+
+
+def _seal(part: JsonObject) -> str:
+    return standard_base64(camel_keys(part).get("thoughtSignature") or "")
+
+
+def _remove(item: JsonObject, name: str) -> None:
+    for spelling in [each for each in item if camel(each) == name]:
+        del item[spelling]

@@ -1,0 +1,57 @@
+import re
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from playhead.model.messages import SYSTEM_ROLES
+from playhead.model.values import Json, JsonObject, as_text
+from playhead.providers.dialect import Given
+
+_DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+")
+
+
+def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
+    """A request of this API holds its whole history."""
+
+
+def check_overrides(body: JsonObject, model: str | None, system: str | None) -> None:
+    """Any request of this API can take them."""
+
+
+def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
+    item["content"] = as_text(result)
+
+
+def set_model(body: JsonObject, path: str, model: str) -> str:
+    body["model"] = model
+    # Azure picks the model by the deployment in the path, whatever the body says.
+    return _DEPLOYMENT.sub(lambda _: quote(model, safe=""), path)
+
+
+def set_system(body: JsonObject, system: str) -> None:
+    messages = body["messages"]
+    count = next(
+        (i for i, each in enumerate(messages) if each.get("role") not in SYSTEM_ROLES),
+        len(messages),
+    )
+    role = messages[0]["role"] if count else "system"
+    messages[:count] = [{"role": role, "content": system}] if system else []
+
+
+def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+    foreign = {
+        _seal(detail)
+        for each in given
+        if each.call.sent.envelope.model != body.get("model")
+        for choice in each.answer.get("choices") or ()
+        for detail in (choice.get("message") or {}).get("reasoning_details") or ()
+    } - {None}
+    dropped = 0
+    for message in body["messages"] if foreign else ():
+        if any(_seal(detail) in foreign for detail in message.get("reasoning_details") or ()):
+            del message["reasoning_details"]
+            dropped += 1
+    return ["signed reasoning of another model"] if dropped else []
+
+
+def _seal(detail: JsonObject) -> str | None:
+    return detail.get("signature") or detail.get("data")

@@ -1,0 +1,96 @@
+from playhead.model.errors import UsageError
+from playhead.model.messages import Text, ToolCall
+from playhead.model.values import JsonObject, as_text
+from playhead.providers.fields import arguments_text, rest
+from playhead.providers.openai_chat import prompts as chat
+from playhead.providers.prompt import Attachment, Prompt, PromptResult, Speech, Tuning
+
+PROVIDER = chat.PROVIDER
+HEADERS: dict[str, str] = {}
+without_stream = chat.without_stream
+
+_FEWEST_TOKENS = 16
+
+
+def read_options(prompt: Prompt) -> None:
+    chat.read_options(prompt)
+    text = prompt.parameters.get("text")
+    if isinstance(text, dict) and chat.read_format(prompt, text.get("format")):
+        del prompt.parameters["text"]
+        prompt.parameters |= rest(text, "format")
+
+
+def write(prompt: Prompt) -> tuple[str, JsonObject]:
+    items = [item for speech in prompt.speeches for item in _items(prompt, speech)]
+    body: JsonObject = {
+        "model": prompt.model,
+        "instructions": prompt.system or None,
+        "input": items,
+    }
+    body |= chat.sampling(prompt, ("temperature", "top_p"))
+    if limit := prompt.parameters.pop("max_tokens", None):
+        body["max_output_tokens"] = max(limit, _FEWEST_TOKENS)
+    if prompt.tools:
+        # Unless told otherwise, this API holds a schema to rules that the others do not have.
+        body["tools"] = [
+            rest({"type": "function", "name": name, "description": text})
+            | {"parameters": schema, "strict": False}
+            for name, text, schema in prompt.tools
+        ]
+        body |= prompt.take({"parallel_tool_calls": "parallel_tool_calls"})
+    forced = prompt.forced_tool and {"type": "function", "name": prompt.forced_tool}
+    body["tool_choice"] = forced or prompt.tool_choice
+    if prompt.answer_schema is not None:
+        schema = {
+            "type": "json_schema",
+            "name": "answer",
+            "schema": prompt.answer_schema,
+            "strict": False,
+        }
+        body["text"] = {"format": schema if prompt.answer_schema else {"type": "json_object"}}
+    return "/responses", rest(body)
+
+
+def _items(prompt: Prompt, speech: Speech) -> list[JsonObject]:
+    items: list[JsonObject] = []
+    content: list[JsonObject] = []
+    for piece in speech.pieces:
+        match piece:
+            case Text(text) if speech.role == "assistant":
+                items.append({"role": "assistant", "content": text})
+            case Text(text):
+                content.append({"type": "input_text", "text": text})
+            case ToolCall():
+                call = {"call_id": piece.id, "name": piece.name, "arguments": arguments_text(piece)}
+                items.append({"type": "function_call", **call})
+            case PromptResult():
+                items.append(
+                    {
+                        "type": "function_call_output",
+                        "call_id": piece.id,
+                        "output": as_text(piece.content),
+                    }
+                )
+            case Attachment(is_image=True):
+                content.append({"type": "input_image", "image_url": piece.source, "detail": "auto"})
+            case Attachment(is_pdf=True):
+                inline = {"filename": "document.pdf", "file_data": piece.source}
+                content.append(
+                    {"type": "input_file", **({"file_url": piece.url} if piece.url else inline)}
+                )
+            case _:
+                prompt.lose(piece)
+    return [*items, {"role": "user", "content": content}] if content else items
+
+
+def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
+    body |= tuning.extra or {}
+    chat.set_temperature(body, model, tuning, (body.get("reasoning") or {}).get("effort"))
+    if tuning.max_tokens:
+        if tuning.max_tokens < _FEWEST_TOKENS:
+            raise UsageError(f"maxTokens: the Responses API takes no fewer than {_FEWEST_TOKENS}.")
+        body["max_output_tokens"] = tuning.max_tokens
+
+
+def echoed_answers(items: list[JsonObject]) -> JsonObject:
+    return {"output": [item for item in items if item.get("type") != "item_reference"]}

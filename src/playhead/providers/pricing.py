@@ -1,0 +1,135 @@
+"""What a step cost, from the price table that ships with genai-prices. Nothing is fetched."""
+
+import time
+import warnings
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from playhead.model.messages import Answer, Usage
+from playhead.model.tape import ModelStep
+from playhead.model.values import encode, parse
+from playhead.providers.rendering import dialect_of
+from playhead.providers.token_bounds import TokenBounds, output_limit
+
+# Some prices change by the date or the time of day, none by the minute.
+_PRICE_PERIOD_S = 1800
+# For a million tokens in, and a million out.
+_DEAR_USD = (5, 25)
+# For a model whose context window the table does not give.
+_LONG_WINDOW = 1_048_576
+
+
+def price_table() -> Any:
+    # Loading takes a tenth of a second, which most commands need not spend.
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot()
+
+
+def warm_up() -> None:
+    """Load the table and its lookups ahead of need."""
+    _price("gpt-4o", "", ("openai", "chat", "usage"), b"{}", (1, 1), 0)
+
+
+@lru_cache(maxsize=64)
+def vendor_at(url: str) -> str:
+    """Whose prices apply at an address; empty if it is nobody's that the table knows."""
+    with suppress(LookupError):
+        return str(price_table().find_provider(None, None, url).id)
+    return ""
+
+
+@lru_cache(maxsize=256)
+def maker_of(model: str) -> str:
+    """Empty if the table does not know the name."""
+    with suppress(LookupError):
+        return str(price_table().find_provider(model.lower(), None, None).id)
+    return ""
+
+
+def known_usd(model: str, usage: Usage) -> float | None:
+    counts = usage.input, usage.output
+    return _price(model, "", ("", "", ""), b"{}", counts, int(time.time()) // _PRICE_PERIOD_S)
+
+
+def estimate_usd(model: str, usage: Usage) -> float:
+    """A model that has no known price is taken to be a dear one."""
+    known = known_usd(model, usage)
+    return (
+        (usage.input * _DEAR_USD[0] + usage.output * _DEAR_USD[1]) / 1e6 if known is None else known
+    )
+
+
+def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
+    """Every token at the dearest rate that can apply to it. None if the price is unknown."""
+    try:
+        _, info = price_table().find_provider_model(model, None, vendor or None, None)
+    except LookupError:
+        return None
+    prices = vars(info.get_prices(datetime.now(UTC)))
+    window = info.context_window or _LONG_WINDOW
+    # A price for longer requests shows that the window can be extended.
+    if any(t.start >= window for price in prices.values() for t in getattr(price, "tiers", ())):
+        window = max(window, _LONG_WINDOW)
+    inputs = min(bounds.input or window, window)
+    outputs = (bounds.output or output_limit(model) or window) * bounds.answers
+
+    def dearest(*starts: str) -> float:
+        names = [name for name in prices if name.startswith(starts) and name.endswith("_mtok")]
+        return max((_rate(prices[name], inputs) for name in names), default=0)
+
+    reading = dearest(
+        "input_" if bounds.input is None else "input_mtok",
+        "input_image",
+        "cache_write" if bounds.long_cache else "cache_write_mtok",
+    )
+    per_request = _rate(prices.get("requests_kcount"), inputs) / 1000
+    return (inputs * reading + outputs * dearest("output_")) / 1e6 + per_request
+
+
+def _rate(price: Any, inputs: int) -> float:
+    reached = [tier.price for tier in getattr(price, "tiers", ()) if inputs > tier.start]
+    return float(max([getattr(price, "base", price) or 0, *reached]))
+
+
+def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None:
+    """None if the usage or the model's price is unknown."""
+    if answer.usage is None:
+        return None
+    if answer.usage.total == 0:
+        return 0.0
+    shape = dialect_of(step.call.sent.envelope).answers.PRICING
+    period = run_start_ns // 10**9 // _PRICE_PERIOD_S
+    counts = answer.usage.input, answer.usage.output
+    for model in (answer.model, step.model):
+        cost = _price(model, step.call.vendor, shape, encode(answer.billing), counts, period)
+        if cost is not None:
+            return cost
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _price(
+    model: str,
+    vendor: str,
+    shape: tuple[str, str, str],
+    billing: bytes,
+    counts: tuple[int, int],
+    period: int,
+) -> float | None:
+    from genai_prices import Usage as Counts
+
+    table = price_table()
+    provider, flavour, field = shape
+    when = datetime.fromtimestamp(period * _PRICE_PERIOD_S, UTC)
+    try:
+        reader = table.find_provider(None, provider, None)
+        _, usage = reader.extract_usage({field: parse(billing), "model": model}, api_flavor=flavour)
+    except (LookupError, TypeError, ValueError):
+        usage = None
+    with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
+        usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])
+        return float(table.calc(usage, model, vendor or None, None, when).total_price)
+    return None

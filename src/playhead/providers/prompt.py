@@ -1,0 +1,107 @@
+"""A request in terms that all four dialects share, and what each needs to read and write one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from playhead.model.messages import Text, ToolCall
+from playhead.model.values import Json, JsonObject
+
+
+class Attachment(NamedTuple):
+    media_type: str
+    """May be only a family, such as `image/*`, where a URL does not tell."""
+    data: str = ""
+    """Base64."""
+    url: str = ""
+
+    @property
+    def source(self) -> str:
+        return self.url or f"data:{self.media_type};base64,{self.data}"
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    @property
+    def is_pdf(self) -> bool:
+        return self.media_type == "application/pdf"
+
+    def __str__(self) -> str:
+        return f"{self.media_type} media{' given by URL' if self.url else ''}"
+
+
+class PromptResult(NamedTuple):
+    id: str
+    name: str
+    content: Json
+    is_error: bool = False
+
+
+Piece: TypeAlias = Text | Attachment | ToolCall | PromptResult
+
+
+class Speech(NamedTuple):
+    """Roles alternate. A user's results come before the rest of their pieces."""
+
+    role: Literal["user", "assistant"]
+    pieces: list[Piece]
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str | None
+    schema: JsonObject
+
+
+@dataclass
+class Prompt:
+    model: str
+    system: str = ""
+    speeches: list[Speech] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] | None = None
+    forced_tool: str | None = None
+    answer_schema: JsonObject | None = None
+    """Empty for any JSON object."""
+    parameters: JsonObject = field(default_factory=dict)
+    """What is left of them. Reading and writing each take out those that they understand."""
+    lost: dict[str, None] = field(default_factory=dict)
+
+    def lose(self, what: object) -> None:
+        self.lost[str(what)] = None
+
+    def take(self, names: dict[str, str]) -> JsonObject:
+        """Parameters by their shared names, under the names that a dialect gives them."""
+        return {
+            to: self.parameters.pop(name) for name, to in names.items() if name in self.parameters
+        }
+
+
+class Tuning(NamedTuple):
+    temperature: float | None = None
+    max_tokens: int | None = None
+    extra: JsonObject | None = None
+    """Further parameters, in the provider's own terms."""
+    is_new_model: bool = False
+
+
+class Prompts(Protocol):
+    PROVIDER: str
+    HEADERS: dict[str, str]
+
+    def read_options(self, prompt: Prompt) -> None:
+        """Move the tool choice and the answer's format out of `prompt.parameters`."""
+
+    def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
+        """The path and body of a request that is not streamed."""
+
+    def tune(self, body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
+        """Put each override in its field, or raise UsageError with why it cannot be taken."""
+
+    def without_stream(self, body: JsonObject, path: str) -> str:
+        """Returns the path to call."""
+
+    def echoed_answers(self, items: list[JsonObject]) -> JsonObject:
+        """The signed parts of a history, in the shape of an answer."""

@@ -1,0 +1,247 @@
+"""Carries a request into another dialect, and lists what had to stay behind."""
+
+import mimetypes
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from playhead.model.errors import UsageError
+from playhead.model.history import Turn
+from playhead.model.messages import (
+    SYSTEM_ROLES,
+    Media,
+    Other,
+    Part,
+    Reasoning,
+    Reference,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from playhead.model.records import Request
+from playhead.model.values import Json, JsonObject, as_text
+from playhead.providers.dialect import Dialect
+from playhead.providers.pricing import maker_of
+from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
+from playhead.providers.rendering import dialect_of
+from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
+
+_PREFIXES = {
+    "openai": CHAT,
+    "openai-chat": CHAT,
+    "openai-responses": RESPONSES,
+    "anthropic": ANTHROPIC,
+    "gemini": GEMINI,
+    "google": GEMINI,
+}
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_DATA_URL = re.compile(r"data:([^;,]*+)[^,]*;base64,")
+_FORMAT = re.compile(r'"(?:mimeType|format)":"([\w./+-]+)"')
+
+
+class Target(NamedTuple):
+    dialect: Dialect
+    model: str
+
+
+class Translated(NamedTuple):
+    path: str
+    body: JsonObject
+    lost: list[str]
+
+
+def target_of(model: str, asked: Dialect, asked_model: str) -> Target:
+    """Where a call goes whose model is changed to `model`."""
+    prefix, colon, name = model.partition(":")
+    if colon and prefix in _PREFIXES:
+        if not name.strip():
+            raise UsageError(f"{model!r} names no model. Add one after the colon.")
+        same_provider = prefix == asked.prompts.PROVIDER
+        return Target(asked if same_provider else _PREFIXES[prefix], name)
+    # A host that serves several makers' models names them with a slash, or already served one.
+    maker = "" if "/" in model.removeprefix("models/") else maker_of(model)
+    other = _PREFIXES.get(maker)
+    if (
+        other
+        and other.prompts.PROVIDER != asked.prompts.PROVIDER
+        and maker != maker_of(asked_model)
+    ):
+        return Target(other, model)
+    return Target(asked, model)
+
+
+def translate(request: Request, target: Target) -> Translated:
+    """Raises UsageError if the history is not all in the request."""
+    prompt = read_prompt(request, target.model)
+    if not prompt.speeches:
+        raise UsageError(f"Nothing of the conversation can be sent to {target.dialect.name}.")
+    path, body = target.dialect.prompts.write(prompt)
+    for name in prompt.parameters:
+        prompt.lose(f"the parameter {name}")
+    return Translated(path, body, list(prompt.lost))
+
+
+def read_prompt(request: Request, model: str) -> Prompt:
+    envelope = request.envelope
+    setup = envelope.setup()
+    parameters = dict(setup.parameters)
+    continued = envelope.previous_answer or envelope.conversation
+    match parameters.get("thread"):
+        case {"previous_message_id": str(continued)}:
+            pass
+    if held := continued or parameters.get("cachedContent") or parameters.get("prompt"):
+        raise _held(as_text(held))
+    if isinstance(parameters.get("stop"), str):
+        parameters["stop"] = [parameters["stop"]]
+    prompt = Prompt(model, parameters=parameters)
+    for tool in setup.tools:
+        _add_tool(prompt, tool)
+    dialect_of(envelope).prompts.read_options(prompt)
+    prompt.answer_schema = json_schema(prompt.answer_schema)
+    if prompt.forced_tool and prompt.forced_tool not in [tool.name for tool in prompt.tools]:
+        prompt.lose(f"the choice of the tool {prompt.forced_tool}")
+        prompt.forced_tool = None
+    if not prompt.tools:
+        prompt.tool_choice = None
+    system = [part for part in _pieces(prompt, setup.system) if isinstance(part, Text)]
+    used_ids: set[str] = set()
+    for turn in request.history.turns():
+        system += _add_turn(prompt, turn, used_ids)
+    prompt.system = "\n\n".join(part.text for part in system)
+    return prompt
+
+
+def _add_tool(prompt: Prompt, tool: JsonObject) -> None:
+    if "type" in tool or not isinstance(tool.get("name"), str):
+        prompt.lose(f"the tool {tool.get('type') or next(iter(tool), '')}")
+        return
+    for name in tool.keys() - {"name", "description", "parameters"}:
+        if tool[name]:
+            prompt.lose(f"the tool setting {name}")
+    schema = {"type": "object", "properties": {}} | json_schema(tool.get("parameters") or {})
+    prompt.tools.append(Tool(tool["name"], tool.get("description"), schema))
+
+
+def json_schema(schema: Json) -> Json:
+    """Gemini's own schema form writes its types in capitals."""
+    if isinstance(schema, list):
+        return [json_schema(inner) for inner in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {name: _schema_value(name, value) for name, value in schema.items()}
+
+
+def _schema_value(name: str, value: Json) -> Json:
+    if name == "type" and isinstance(value, str):
+        return value.lower()
+    if name == "properties" and isinstance(value, dict):
+        # These names are the user's, and one may well be `default`.
+        return {field: json_schema(inner) for field, inner in value.items()}
+    return value if name in ("const", "default", "enum", "examples") else json_schema(value)
+
+
+def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
+    """Returns the turn's system messages."""
+    calls = []
+    for call in turn.calls:
+        # Each provider wants ids that are short, plain and used once.
+        usable = _PORTABLE_ID.fullmatch(call.id) and call.id not in used_ids
+        call_id = call.id if usable else f"call_translated_{len(used_ids)}"
+        used_ids.add(call_id)
+        calls.append(ToolCall(call_id, call.name, call.arguments))
+    said: list[Piece] = []
+    heard: list[Piece] = []
+    system: list[Text] = []
+    for entry in turn.entries:
+        pieces = list(_pieces(prompt, entry.message.parts))
+        if "name" in entry.message.extra:
+            prompt.lose("the names of speakers")
+        if entry.message.role in SYSTEM_ROLES:
+            system += [piece for piece in pieces if isinstance(piece, Text)]
+            if heard or prompt.speeches or said:
+                prompt.lose("the place of a later system message")
+        else:
+            (said if entry.from_model else heard).extend(pieces)
+    results: list[Piece] = []
+    for position, result, *_ in sorted(turn.pairs(), key=lambda pair: pair.position or 0):
+        if position is None:
+            raise UsageError(
+                f"The result of the tool call {result.id} has no call before it, and other APIs"
+                " need one."
+            )
+        content = result.content
+        if isinstance(content, tuple):
+            inner = list(_pieces(prompt, content))
+            # Not every API takes media in a result, but each takes it in the message after.
+            heard[:0] = [piece for piece in inner if isinstance(piece, Attachment)]
+            content = "\n".join(piece.text for piece in inner if isinstance(piece, Text))
+        call = calls[position]
+        results.append(
+            PromptResult(
+                call.id,
+                call.name,
+                "" if content is None else content,
+                result.extra.get("is_error") is True,
+            )
+        )
+    if any(isinstance(piece, Attachment) for piece in said):
+        prompt.lose("media in an earlier answer")
+    _speak(prompt, Speech("assistant", [*(p for p in said if isinstance(p, Text)), *calls]))
+    _speak(prompt, Speech("user", results + heard))
+    return system
+
+
+def _speak(prompt: Prompt, speech: Speech) -> None:
+    if prompt.speeches and prompt.speeches[-1].role == speech.role:
+        prompt.speeches[-1].pieces.extend(speech.pieces)
+    elif speech.pieces:
+        prompt.speeches.append(speech)
+
+
+def _pieces(prompt: Prompt, parts: tuple[Part, ...]) -> Iterator[Text | Attachment]:
+    for part in parts:
+        match part:
+            case Text(text) if text.strip():
+                yield Text(text)
+            case Media():
+                if attachment := _attachment(part):
+                    yield attachment
+                else:
+                    prompt.lose("a file that the first provider holds")
+            case Reasoning():
+                prompt.lose("reasoning")
+            case Reference(item):
+                raise _held(item)
+            case Other(value):
+                kind = (
+                    value.get("type") or next(iter(value), "")
+                    if isinstance(value, dict)
+                    else "unknown"
+                )
+                prompt.lose(f"content of the kind {kind}")
+            case Text() | ToolCall() | ToolResult():
+                pass
+
+
+def _attachment(media: Media) -> Attachment | None:
+    source, described = media.source, as_text(media.extra)
+    if data := _DATA_URL.match(source):
+        return Attachment(data[1], source[data.end() :])
+    stated = found[1] if (found := _FORMAT.search(described)) else ""
+    if source.startswith(("http://", "https://")) and "generativelanguage." not in source:
+        guessed = mimetypes.guess_type(source.partition("?")[0])[0]
+        family = next(
+            (f"{kind}/*" for kind in ("image", "video", "audio") if kind in described),
+            "application/pdf",
+        )
+        return Attachment(stated if "/" in stated else guessed or family, url=source)
+    if "input_audio" in described and stated:
+        return Attachment(f"audio/{'mpeg' if stated == 'mp3' else stated}", source)
+    return None
+
+
+def _held(handle: str) -> UsageError:
+    return UsageError(
+        f"Part of the history is held by the first provider, as {handle}, and is not on the tape. "
+        "Another provider cannot see it. Use a model of the same provider."
+    )

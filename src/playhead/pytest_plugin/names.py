@@ -1,0 +1,8 @@
+"""The names that the plugin's parts share."""
+
+import pytest
+
+MARKER = "tape"
+RESULT = "playhead_result"
+UNUSED = "playhead_unused"
+TAPED = pytest.StashKey[bool]()

@@ -1,0 +1,243 @@
+"""Runs each marked test, with its fixtures, against its tape."""
+
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from inspect import signature
+from typing import Any, NoReturn
+
+import pytest
+
+from playhead.model.errors import PlayheadError
+from playhead.model.values import encode
+from playhead.providers.parse_cache import ParseCache
+from playhead.pytest_plugin.names import MARKER, RESULT, TAPED
+from playhead.pytest_plugin.paths import TapePaths
+from playhead.runner.agent_run import Options, listed
+from playhead.sdk.takeover import Takeover
+from playhead.tape_tests.cases import Case, Mode, TapeLocation, shown_path
+from playhead.tape_tests.probes import Probe
+from playhead.tape_tests.results import CaseResult, CaseVerdict
+from playhead.tape_tests.wording import verdict_text
+
+# Tapes share their prompts and tools, which a pool reads once. It also keeps all else.
+_TESTS_PER_POOL = 25
+_OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
+_FAILED_BY_ITSELF = CaseVerdict("exit", "the test failed by itself.")
+# Skipped, or expected to fail: that is nothing to report, and nothing to record.
+_SET_ASIDE = CaseVerdict("exit", "the test did not count.")
+
+
+@dataclass
+class _Running:
+    item: pytest.Item
+    case: Case
+    takeover: Takeover
+    verdict: CaseVerdict | None = None
+    """Set once the test can no longer pass."""
+    raised: tuple[BaseException, CaseVerdict] | None = None
+    calls_before: int = 0
+    """When the tear-down of the current fixture began."""
+
+    @property
+    def calls_seen(self) -> int:
+        return self.case.agent_run.session.calls_seen
+
+
+class Runner:
+    def __init__(self, session: pytest.Session, tapes: TapePaths) -> None:
+        self._tapes = tapes
+        self._probe = Probe.asked_in(os.environ)
+        self._mode: Mode = "probe" if self._probe else session.config.getoption("tape")
+        self._running: _Running | None = None
+        self._result: CaseResult | None = None
+        self._pools = (
+            parse_cache for parse_cache in iter(ParseCache, None) for _ in range(_TESTS_PER_POOL)
+        )
+        self._clear_after: dict[object, Callable[[], None]] = {}
+
+    # Innermost, because other plugins tear down what their own wrappers must have set up.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._abandon()
+        if item.get_closest_marker(MARKER) is None:
+            if self._probe:
+                pytest.skip("playhead doctor runs only the tests that have a tape")
+            return (yield)
+        item.stash[TAPED] = True
+        location = TapeLocation(self._tapes.path_of(item))
+        case = Case(item.nodeid, location, self._mode, self._options(item), next(self._pools))
+        if self._probe and self._probe.lists_tools:
+            tools = sorted(case.tape.unmarked_tools) if case.tape else []
+            self._result = CaseResult(
+                name=case.name, tape=location.tape, status="passed", real_tools=tools
+            )
+            pytest.skip("playhead doctor is listing the tools")
+        try:
+            running = self._running = _Running(item, case, Takeover(case.prepare))
+        except PlayheadError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        return (yield from _explained(running))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        if (running := self._running) is None:
+            return (yield)
+        calls = running.calls_seen
+        value = yield
+        if fixturedef.scope == "function":
+            running.takeover.follow_base_urls()
+            return value
+        self._clear_after[fixturedef] = running.takeover.keep_changes()
+        _warn_of_calls(running, fixturedef, calls, "first test to use it")
+        return value
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        if clear := self._clear_after.pop(fixturedef, None):
+            clear()
+        if running := self._running:
+            calls, running.calls_before = running.calls_before, running.calls_seen
+            if fixturedef.scope != "function":
+                _warn_of_calls(running, fixturedef, calls, "last test in its scope")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        if (running := self._running) is None:
+            return (yield)
+        yield from _explained(running)
+        case = running.case
+        if not running.calls_seen and (moved := running.takeover.moved):
+            warnings.warn(
+                f"{running.item.name} changed {' and '.join(moved)}, and no call reached its tape."
+                " A subprocess that reads the new value is live. Set it in a fixture instead.",
+                stacklevel=1,
+            )
+        if verdict := case.refusal() or case.shortfall(case.agent_run.report, torn_down=False):
+            _fail(running, verdict)
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        if (running := self._running) is None:
+            return (yield)
+        case, failed_before = running.case, running.verdict
+        case.begin_teardown()
+        running.calls_before = running.calls_seen
+        try:
+            yield
+        except _OUTCOMES:
+            running.verdict = running.verdict or case.refusal() or _FAILED_BY_ITSELF
+            self._conclude(running)
+            raise
+        result = self._conclude(running)
+        if result.status != "passed" and not failed_before:
+            pytest.fail(verdict_text(result), pytrace=False)
+        return None
+
+    # Outermost, to see each outcome as other plugins have left it.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if result := self._result:
+            setattr(report, RESULT, encode(result).decode())
+            self._result = None
+        running = self._running
+        if running and not report.passed and not running.verdict:
+            error, verdict = running.raised or (None, None)
+            if not (call.excinfo and call.excinfo.value is error):
+                verdict = running.case.refusal()
+            running.verdict = (verdict or _FAILED_BY_ITSELF) if report.failed else _SET_ASIDE
+        return report
+
+    # After an interruption, fixtures are torn down when the session ends, and may call a model.
+    def pytest_unconfigure(self) -> None:
+        self._abandon()
+
+    def _abandon(self) -> None:
+        if self._running:
+            running, self._running = self._running, None
+            running.takeover.end("unknown")
+
+    def _conclude(self, running: _Running) -> CaseResult:
+        self._running, case = None, running.case
+        report = running.takeover.end("failure" if running.verdict else "success")
+        if notice := report.markers_served:
+            warnings.warn(pytest.PytestWarning(notice), stacklevel=1)
+        verdict = running.verdict or case.refusal() or case.shortfall(report) or CaseVerdict()
+        result = case.conclude(report, verdict)
+        self._result = None if verdict is _SET_ASIDE else result
+        return result
+
+    def _options(self, item: pytest.Item) -> Options:
+        options = Options(shell="python", folder=item.path.parent)
+        for marker in reversed(list(item.iter_markers(MARKER))):
+            try:
+                options = _with_marker(options, *marker.args, **marker.kwargs)
+            except TypeError:
+                takes = ", ".join(list(signature(_with_marker).parameters)[1:])
+                message = f"The marker `{MARKER}` takes {takes}: a path, and the rest by name."
+                raise pytest.fail.Exception(message, pytrace=False) from None
+        if probe := self._probe:
+            options = _with_marker(options, ignore=probe.ignore, volatile=probe.volatile)
+            options = replace(options, loose=options.loose or probe.loose)
+        return options
+
+
+def _warn_of_calls(running: _Running, fixturedef: Any, calls_before: int, role: str) -> None:
+    if running.case.agent_run.is_live and running.calls_seen > calls_before:
+        warnings.warn(
+            f"The {fixturedef.scope} fixture {fixturedef.argname} called a model. Its calls go into"
+            f" the tape of {running.item.name}, which then replays only as the {role}. Give the"
+            " fixture function scope.",
+            stacklevel=1,
+        )
+
+
+def _with_marker(
+    options: Options,
+    path: Any = "",
+    *,
+    ignore: Any = (),
+    volatile: Any = (),
+    loose: bool | None = None,
+    upstreams: Any = None,
+) -> Options:
+    """A test's marker adds to those of its class and its module."""
+    os.fspath(path or "")
+    return replace(
+        options,
+        ignore=(*options.ignore, *listed(ignore)),
+        volatile=(*options.volatile, *listed(volatile)),
+        loose=options.loose if loose is None else loose,
+        upstreams={**options.upstreams, **(upstreams or {})},
+    )
+
+
+def _explained(running: _Running) -> Generator[None, None, None]:
+    """The SDK's error for a refusal, or whatever became of it, gives way to the refusal itself."""
+    try:
+        return (yield)
+    except _OUTCOMES as error:
+        if isinstance(error, pytest.exit.Exception) or not (verdict := running.case.refusal()):
+            raise
+        _fail(running, verdict, _where(error, running.item))
+
+
+def _fail(running: _Running, verdict: CaseVerdict, where: str = "") -> NoReturn:
+    error = pytest.fail.Exception(verdict_text(verdict) + where, pytrace=False)
+    running.raised = error, verdict
+    raise error from None
+
+
+def _where(error: BaseException, item: pytest.Item) -> str:
+    root = os.path.join(item.config.rootpath, "")
+    places = [
+        f"\nThe test stopped at {shown_path(file)}:{line}."
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (file := frame.f_code.co_filename).startswith(root) and "site-packages" not in file
+    ]
+    return places[-1] if places else ""

@@ -1,0 +1,93 @@
+"""What the replay machine answers, and the events that move it on."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from playhead.compare.mismatch import Difference
+from playhead.compare.renaming import Name
+from playhead.model.lineage import Trail
+from playhead.model.messages import Answer
+from playhead.model.records import Call
+from playhead.model.tape import ModelStep
+
+RefusalKind: TypeAlias = Literal[
+    "replay_divergence",
+    "replay_exhausted",
+    "not_recorded",
+    "replay_live",
+    "tool_unreadable",
+    "tool_cancelled",
+    "answer_unreadable",
+]
+
+
+class Serve(Struct, frozen=True):
+    """Answer from the tape."""
+
+    step: ModelStep
+    call: Call
+    """The step's own call, or one of its failed attempts."""
+    matched: bool = True
+    edit: Answer | None = None
+    again: bool = False
+    """A retry of a request that was already answered."""
+    after_edit: bool = False
+    names: tuple[Name, ...] = ()
+
+
+class Forward(Struct, frozen=True):
+    """Ask the provider."""
+
+
+class Refuse(Struct, frozen=True, omit_defaults=True, tag="refused"):
+    kind: RefusalKind
+    asked: str
+    """The API or tool that was called."""
+    step: int | None = None
+    difference: Difference | None = None
+    repeats: int | None = None
+    """The served step that this request matches."""
+    waits_for: int | None = None
+    """The unserved step that must come before the one that this request matches."""
+    key: bytes = b""
+    volatile: tuple[str, ...] = ()
+    """The kinds of value that would remove this difference if they were volatile."""
+    clash: str | None = None
+    """Why the volatile values cannot be renamed one to one."""
+    ambiguous: bool = False
+    """Several recorded providers were asked this, and nothing tells which one is meant."""
+
+
+Decision: TypeAlias = Serve | Forward | Refuse
+
+
+class Served(Struct, frozen=True, omit_defaults=True, tag="served"):
+    step: int
+    at_ns: int
+    matched: bool = True
+    attempt: bool = False
+    after_edit: bool = False
+    trail: Trail | None = None
+    names: tuple[Name, ...] = ()
+    renamed: bool = False
+    """The answer had volatile values renamed."""
+    provider: str = ""
+
+
+class WentLive(Struct, frozen=True, tag="live"):
+    trail: Trail
+
+
+class ToolServed(Struct, frozen=True, omit_defaults=True, tag="tool"):
+    step: int
+    by_cursor: bool
+    names: tuple[Name, ...] = ()
+    renamed: bool = False
+
+
+class Began(Struct, frozen=True, tag="began"):
+    """A live call or a tool has started. It changes nothing, but fixes their order."""
+
+
+Event: TypeAlias = Served | Began | WentLive | ToolServed | Refuse

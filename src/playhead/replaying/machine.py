@@ -1,0 +1,412 @@
+"""The one state machine behind recording, replaying and forking.
+
+`decide` looks at a request and changes nothing; `apply` takes the event that follows from the
+decision. A replay is therefore its tape, its rules and a list of events. It tracks a set of
+served steps rather than a cursor, because calls overlap. A recording is a fork of an empty tape.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from playhead.compare.edited_results import edit_identity
+from playhead.compare.matching import likeness
+from playhead.compare.mismatch import Difference
+from playhead.compare.renaming import Name, Renaming, texts_in
+from playhead.compare.volatile import Volatile
+from playhead.model.lineage import Lineage, Trail, carries
+from playhead.model.messages import Answer, Reasoning
+from playhead.model.records import Call, Request
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.replaying.edits import Plan
+from playhead.replaying.events import (
+    Decision,
+    Event,
+    Forward,
+    Refuse,
+    Serve,
+    Served,
+    ToolServed,
+    WentLive,
+)
+from playhead.replaying.provider_identity import Caller, ProviderMap
+from playhead.replaying.step_index import Matched, StepIndex
+from playhead.replaying.tools import ServeTool, ToolAsked, ToolTrack
+from playhead.secrets.masker import Masker
+
+_UNKNOWN_CALLER = Caller()
+
+
+class _Exchange(NamedTuple):
+    """An answer that the agent has had."""
+
+    step: ModelStep | None
+    """None if it was live."""
+    edited: bool
+    """It, one of its tool results, or an answer that it continues."""
+
+
+class Replay:
+    def __init__(
+        self,
+        tape: Tape,
+        *,
+        loose: bool = False,
+        ignore: Iterable[str] = (),
+        plan: Plan | None = None,
+        masker: Masker | None = None,
+        volatile: Volatile | None = None,
+    ) -> None:
+        self.tape = tape
+        self.loose = loose
+        self.plan = plan
+        self.renaming = Renaming(volatile) if volatile else None
+        self.tools = ToolTrack(tape, plan, loose, masker, self.renaming)
+        self.calls: list[Served] = []
+        self.refusals: list[Refuse] = []
+        """In order of arrival, each once however often it was retried."""
+        self.renamed: list[int] = []
+        """The steps whose answers or results had volatile values renamed."""
+        self._ignore = frozenset(ignore)
+        self._unserved = dict.fromkeys(tape.model_steps)
+        self._inside_tools: set[ModelStep] = set()
+        self._attempts_served: Counter[ModelStep] = Counter()
+        self._had: Lineage[_Exchange] = Lineage()
+        self._carries_parent: dict[ModelStep, bool] = {}
+        self._went_live = False
+        self._refused: set[bytes] = set()
+        self.providers = ProviderMap(step.call for step in tape.model_steps)
+        self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming)
+
+    @property
+    def can_go_live(self) -> bool:
+        return self.plan is not None and self.plan.live_after is not None
+
+    @property
+    def served(self) -> list[ModelStep]:
+        return [step for step in self.tape.model_steps if self._counts_as_served(step)]
+
+    @property
+    def owed(self) -> list[Step]:
+        """The unserved steps that the agent must ask for: all, or in a fork those to the cut."""
+        return sorted([*self._owed_calls, *self.tools.owed], key=lambda step: step.index)
+
+    @property
+    def _owed_calls(self) -> list[ModelStep]:
+        plan = self.plan
+        return [
+            step
+            for step in (() if plan and plan.repairs else self._unserved)
+            if (step not in self._inside_tools or (plan and plan.changes(step)))
+            and (plan is None or (step.index <= plan.cut and not plan.is_live(step.index)))
+        ]
+
+    def decide(self, request: Request, caller: Caller = _UNKNOWN_CALLER) -> Decision:
+        plan = self.plan
+        if plan and plan.live_after == -1:
+            return Forward()
+        waiting: list[Matched] = []
+        for matches in self._steps.unserved_matches(request):
+            matches = (each for each in matches if self._may_answer(each.step, caller))
+            if self.providers.is_unclear(caller):
+                matches = list(matches)
+                if not self.loose and self._spans_providers(matches):
+                    return self._refuse_to_guess(matches[0].step, request, caller)
+            if found := self._best(matches, request, caller, waiting):
+                return self._serve(found.step, request, names=found.names)
+        repeated = self._steps.served_matches(request)
+        repeated = [each for each in repeated if self._may_answer(each.step, caller)]
+        spent = [each.step for each in repeated]
+        if caller.retry and spent and not waiting:
+            step, names = repeated[-1]
+            edit = plan.answers.get(step.index) if plan else None
+            return Serve(step, step.call, edit=edit, again=True, names=names)
+        if plan and plan.repairs:
+            return Forward()
+        if plan:
+            return self._decide_in_fork(plan, request, caller, waiting, spent)
+        if self.loose:
+            return self._decide_loosely(request, waiting)
+        return self._refuse(request, caller, waiting, spent)
+
+    def decide_tool(self, asked: ToolAsked) -> ServeTool | Refuse | Forward:
+        repairs = self.plan is not None and self.plan.repairs
+        is_past_cut = self.can_go_live and not self._owed_calls
+        may_run = repairs or (is_past_cut and (self._went_live or not self.tools.owes(asked.tool)))
+        return self.tools.call(asked, may_run)
+
+    def is_routine(self, request: Request) -> bool:
+        """Whether serving it takes neither a full comparison nor rendering, as far as is known."""
+        step = None if self.renaming else self._steps.first_equal(request)
+        if step is None or not self._is_due(step):
+            return False
+        delivery = "whole" if step.trace else step.request.envelope.delivery
+        return delivery == request.envelope.delivery
+
+    def unseen_edits(self, applied: Collection[bytes]) -> list[ToolStep]:
+        """The edited results that the agent is due, and that neither it nor a model has had.
+
+        `applied` has the identities of the edits that live requests have carried.
+        """
+        results = self.plan.results if self.plan else {}
+        return [
+            step
+            for step in (self.tape.steps[index] for index in results)
+            if isinstance(step, ToolStep) and step not in self.tools.served
+            if step.issuer and not self.is_unasked(step.issuer)
+            if edit_identity(step.call, step.position, results[step.index]) not in applied
+        ]
+
+    def lost_edit(self, request: Request, applied: Collection[bytes]) -> ToolStep | None:
+        """An edited result that this live request should carry, and does not."""
+        unseen = self.unseen_edits(applied)
+        previous = self._previous(request) if unseen else None
+        for step in unseen:
+            if previous and previous.step is step.issuer:
+                return step
+            # If the recorded agent never sent it as a result, no later request is going to.
+            if step.carrier is None and not step.is_marked:
+                return step
+        return None
+
+    def is_unasked(self, step: ModelStep) -> bool:
+        return step in self._unserved
+
+    def event(
+        self, serve: Serve, request: Request, answer: Callable[[], Answer], now: int
+    ) -> Served:
+        """The event for serving. `answer` reads what the agent got, and is seldom needed."""
+        attempt = serve.call is not serve.step.call
+        follows = (self.loose or self.plan) and request.envelope.api.conversational and not attempt
+        trail = Trail.of(request, answer()) if follows else None
+        return Served(
+            serve.step.index, now, serve.matched, attempt, serve.after_edit, trail, serve.names
+        )
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case Served():
+                self._apply_served(event)
+            case WentLive(trail):
+                self._went_live = True
+                self._had.add(trail, _Exchange(None, False))
+            case ToolServed():
+                self._inside_tools.update(self.tools.apply(event))
+                self.renamed += [event.step] * event.renamed
+            case Refuse(key=key) if key not in self._refused:
+                self._refused.add(key)
+                self.refusals.append(event)
+
+    def _apply_served(self, event: Served) -> None:
+        step = self.tape.steps[event.step]
+        assert isinstance(step, ModelStep)
+        if event.attempt:
+            self._attempts_served[step] += 1
+            return
+        del self._unserved[step]
+        self._steps.spend(step)
+        self.renamed += [step.index] * event.renamed
+        if event.matched:
+            self.providers.settle(step.call.provider, event.provider)
+        if self.renaming:
+            said = [part for part in step.answer.message.parts if type(part) is not Reasoning]
+            self.renaming.settle(event.names, texts_in(msgspec.to_builtins(said)))
+        self.calls.append(event)
+        if event.trail:
+            edited = event.after_edit or (self.plan is not None and self.plan.changes(step))
+            self._had.add(event.trail, _Exchange(step, edited))
+
+    def _decide_in_fork(
+        self,
+        plan: Plan,
+        request: Request,
+        caller: Caller,
+        waiting: list[Matched],
+        spent: list[ModelStep],
+    ) -> Decision:
+        previous = self._previous(request)
+        if previous and previous.edited:
+            if step := self._next_after(previous, request):
+                return self._serve(step, request, matched=False)
+            return Forward() if self.can_go_live else self._decide_loosely(request, waiting)
+        if (previous and previous.step is None) or any(
+            plan.is_live(each.step.index) for each in waiting
+        ):
+            return Forward()
+        owed = self._owed_calls
+        if owed and not self.loose:
+            return self._refuse(request, caller, waiting, spent)
+        if self.can_go_live and not any(self._can_stand_in(s, request) for s in owed):
+            return Forward()
+        return self._decide_loosely(request, waiting)
+
+    def _decide_loosely(self, request: Request, waiting: list[Matched]) -> Decision:
+        if waiting:
+            return self._serve(waiting[0].step, request, names=waiting[0].names)
+        previous = self._previous(request)
+        step = (previous and self._next_after(previous, request)) or next(
+            (step for step in self._unserved if self._can_stand_in(step, request)), None
+        )
+        if step:
+            return self._serve(step, request, matched=False)
+        api = request.envelope.api
+        known = self._steps.holds_api(api, any_conversation=True)
+        return Refuse("replay_exhausted" if known else "not_recorded", api.name, key=request.key())
+
+    def _refuse(
+        self, request: Request, caller: Caller, waiting: list[Matched], spent: list[ModelStep]
+    ) -> Refuse:
+        api, key = request.envelope.api.name, request.key()
+        repeats = spent[-1].index if spent else None
+        if not self._steps.holds_api(request.envelope.api):
+            return Refuse("not_recorded", api, key=key)
+        left = [step for step in self._unserved if step not in self._inside_tools]
+        if not left:
+            return Refuse("replay_exhausted", api, repeats=repeats, key=key)
+        first = waiting[0].step.parent if waiting else None
+        while first and first.parent and not self._is_due(first):
+            first = first.parent
+        due = [step for step in left if self._is_due(step) and not self._is_live(step)]
+        nearest = first or max(
+            due or left,
+            key=lambda step: (
+                step.request.envelope.api.name == api,
+                likeness(step.request, request),
+            ),
+        )
+        match, cure = self._steps.explain(nearest, request)
+        difference = match.difference
+        if difference is None and not self.providers.allows(nearest.call, caller):
+            difference = _other_provider(nearest, caller)
+        difference = difference or Difference(
+            field="api", recorded=nearest.request.envelope.api.name, got=api
+        )
+        waits_for = first.index if first else None
+        return Refuse(
+            "replay_divergence",
+            api,
+            nearest.index,
+            difference,
+            repeats,
+            waits_for,
+            key,
+            cure,
+            match.clash,
+        )
+
+    def _refuse_to_guess(self, step: ModelStep, request: Request, caller: Caller) -> Refuse:
+        api, difference = request.envelope.api.name, _other_provider(step, caller)
+        return Refuse(
+            "replay_divergence", api, step.index, difference, key=request.key(), ambiguous=True
+        )
+
+    def _spans_providers(self, matches: list[Matched]) -> bool:
+        due = (each.step for each in matches if self._is_due(each.step))
+        return "provider" not in self._ignore and len({step.call.provider for step in due}) > 1
+
+    def _may_answer(self, step: ModelStep, caller: Caller) -> bool:
+        if step.call.inside is not None and step in self._inside_tools:
+            return False  # It went with the tool that had made it.
+        return "provider" in self._ignore or self.providers.allows(step.call, caller)
+
+    def _best(
+        self, matches: Iterable[Matched], request: Request, caller: Caller, waiting: list[Matched]
+    ) -> Matched | None:
+        """The steps that match, but may not be served now, are added to `waiting`."""
+        best, fewest = None, 0
+        for matched in matches:
+            if not self._is_due(matched.step) or self._is_live(matched.step):
+                waiting.append(matched)
+                continue
+            disagreements = _disagreements(matched.step.call, request, caller)
+            if not disagreements:
+                return matched
+            if best is None or disagreements < fewest:
+                best, fewest = matched, disagreements
+        return best
+
+    def _serve(
+        self, step: ModelStep, request: Request, matched: bool = True, names: tuple[Name, ...] = ()
+    ) -> Decision:
+        plan = self.plan
+        previous = self._previous(request) if plan and plan.edits else None
+        after_edit = previous is not None and previous.edited
+        edit = plan.answers.get(step.index) if plan else None
+        call = self._next_try(step) if step.attempts and matched and not edit else step.call
+        if call.trace and call.trace.gap("answer") and not edit:
+            if plan and plan.repairs:
+                return Forward()
+            return Refuse(
+                "answer_unreadable", request.envelope.api.name, step.index, key=request.key()
+            )
+        return Serve(step, call, matched, edit, after_edit=after_edit, names=names)
+
+    def _next_try(self, step: ModelStep) -> Call:
+        # Where every try failed, the agent expects as many failures as it had.
+        attempts = [
+            attempt
+            for attempt in step.attempts
+            if attempt.response.cut != "agent" and (attempt.response.status or step.failed)
+        ]
+        return [*attempts, step.call][self._attempts_served[step]]
+
+    def _previous(self, request: Request) -> _Exchange | None:
+        found = self._had.find(
+            request,
+            continued=lambda had: (
+                had.step is not None
+                and not any(child in self._unserved for child in had.step.children)
+            ),
+        )
+        return found[0] if found else None
+
+    def _next_after(self, previous: _Exchange, request: Request) -> ModelStep | None:
+        children = previous.step.children if previous.step else []
+        return next(
+            (c for c in children if c in self._unserved and self._can_stand_in(c, request)), None
+        )
+
+    def _can_stand_in(self, step: ModelStep, request: Request) -> bool:
+        recorded, asked = step.request.envelope.api, request.envelope.api
+        fits = recorded.name == asked.name or (recorded.conversational and asked.conversational)
+        return fits and not self._is_live(step) and step not in self._inside_tools
+
+    def _is_live(self, step: ModelStep) -> bool:
+        return self.plan is not None and self.plan.is_live(step.index)
+
+    def _counts_as_served(self, step: ModelStep) -> bool:
+        return step not in self._unserved or step in self._inside_tools
+
+    def _is_due(self, step: ModelStep) -> bool:
+        parent = step.parent
+        if parent is None or self._counts_as_served(parent):
+            return True
+        if step not in self._carries_parent:
+            self._carries_parent[step] = carries(step.request, parent.answer)
+        if not self._carries_parent[step]:
+            return True
+        # Of several identical exchanges, nothing tells which one a request continued.
+        twins = self._steps.served_twins(parent)
+        return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
+
+
+def _other_provider(step: ModelStep, caller: Caller) -> Difference:
+    return Difference(field="provider", recorded=step.call.provider, got=caller.provider)
+
+
+def _disagreements(call: Call, got: Request, caller: Caller) -> int:
+    """How much of what is not compared differs."""
+    if call.trace and not call.trace.exact:
+        return 0
+    recorded = call.request
+    old, new = recorded.envelope, got.envelope
+    count = int((call.inside is None) != (caller.inside is None))
+    if old is not new:
+        names = old.uncompared.keys() | new.uncompared.keys()
+        count += 2 * sum(old.uncompared.get(name) != new.uncompared.get(name) for name in names)
+    a, b = recorded.history.last, got.history.last
+    if a and b and a is not b:
+        count += [result.id for result, _ in a.results] != [result.id for result, _ in b.results]
+    return count

@@ -1,0 +1,187 @@
+"""Finds the model steps that a request matches, without comparing it with all of them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
+
+from playhead.compare.edited_results import Issued, Replacement
+from playhead.compare.matching import Match, Matcher, volatile_cure
+from playhead.compare.renaming import Name, Renaming
+from playhead.model.messages import readable_text
+from playhead.model.records import Api, Request
+from playhead.model.tape import ModelStep, Tape
+from playhead.replaying.edits import Plan
+from playhead.secrets.masker import MARKER_START, Masker
+
+_MARKER = MARKER_START.encode()
+
+
+class Matched(NamedTuple):
+    step: ModelStep
+    names: tuple[Name, ...] = ()
+
+
+class StepIndex:
+    def __init__(
+        self,
+        tape: Tape,
+        plan: Plan | None,
+        ignore: frozenset[str],
+        masker: Masker | None,
+        renaming: Renaming | None,
+    ) -> None:
+        self._steps = tape.model_steps
+        self._ignore = ignore
+        self._masker = masker
+        self._renaming = renaming
+        self._replacements = _replacements(tape, plan)
+        self._imported = bool(tape.info.imported_from)
+        self._matcher = Matcher(ignore, self._replacements, masker, renaming, self._imported)
+        self._apis = {step.request.envelope.api.name: step for step in self._steps}
+        self._has_traces = any(step.trace for step in self._steps)
+        self._agent_masks = False
+        self._served: set[ModelStep] = set()
+        self._equal: defaultdict[bytes, dict[ModelStep, None]] = defaultdict(dict)
+        self._spent: defaultdict[bytes, list[ModelStep]] = defaultdict(list)
+        for step in self._steps:
+            self._equal[step.request.key(ignore)][step] = None
+
+    def holds_api(self, api: Api, any_conversation: bool = False) -> bool:
+        stands_in = api.conversational and (any_conversation or self._has_traces)
+        return api.name in self._apis or (
+            stands_in and any(s.request.envelope.api.conversational for s in self._apis.values())
+        )
+
+    def spend(self, step: ModelStep) -> None:
+        key = step.request.key(self._ignore)
+        del self._equal[key][step]
+        self._spent[key].append(step)
+        self._served.add(step)
+
+    def first_equal(self, request: Request) -> ModelStep | None:
+        return next(iter(self._equal.get(request.key(self._ignore), ())), None)
+
+    def served_twins(self, step: ModelStep) -> Iterable[ModelStep]:
+        return self._spent.get(step.request.key(self._ignore), ())
+
+    def unserved_matches(self, request: Request) -> Iterator[Iterable[Matched]]:
+        """The steps with the request's own key, and then those that take a comparison."""
+        key = request.key(self._ignore)
+        yield self._confirmed(self._equal.get(key, ()), request)
+        yield self._inexact(request, key, served=False)
+
+    def served_matches(self, request: Request) -> list[Matched]:
+        key = request.key(self._ignore)
+        equal = self._confirmed(self._spent.get(key, ()), request)
+        return [*self._inexact(request, key, served=True), *equal]
+
+    def explain(self, step: ModelStep, request: Request) -> tuple[Match, tuple[str, ...]]:
+        """How the request differs from the step, and the volatile kinds that would cure it."""
+
+        def under(renaming: Renaming) -> Match:
+            matcher = Matcher(
+                self._ignore, self._replacements, self._masker, renaming, self._imported
+            )
+            return matcher.compare(step.call, request)
+
+        match = self._matcher.compare(step.call, request)
+        return match, volatile_cure(match, self._renaming, under)
+
+    def _confirmed(self, equal: Iterable[ModelStep], request: Request) -> Iterable[Matched]:
+        return self._compared(equal, request) if self._renaming else map(Matched, equal)
+
+    def _compared(self, steps: Iterable[ModelStep], request: Request) -> Iterator[Matched]:
+        for step in steps:
+            match = self._matcher.compare(step.call, request)
+            if match.difference is None:
+                yield Matched(step, match.names)
+
+    def _inexact(self, request: Request, key: bytes, served: bool) -> Iterator[Matched]:
+        # A marker that the agent sends may stand for a value that the tape holds unmasked.
+        if not self._agent_masks and _holds_marker(request):
+            self._agent_masks = True
+            vars(self).pop("_shelves", None)
+        shelves = self._shelves
+        labels = self._labels(request, self._has_traces) if shelves else []
+        api, seen = request.envelope.api.name, set()
+
+        def is_candidate(step: ModelStep) -> bool:
+            if step in seen or (step in self._served) != served:
+                return False
+            seen.add(step)
+            same_api = step.request.envelope.api.name == api
+            return (same_api or step.trace is not None) and step.request.key(self._ignore) != key
+
+        steps = chain.from_iterable(shelves.get(label, ()) for label in labels)
+        return self._compared(filter(is_candidate, steps), request)
+
+    @cached_property
+    def _shelves(self) -> dict[Hashable, list[ModelStep]]:
+        """The steps that a request could match under another key, by what they must share."""
+        shelves: defaultdict[Hashable, list[ModelStep]] = defaultdict(list)
+        has_wildcards = (
+            self._replacements
+            or self._renaming
+            or self._agent_masks
+            or any(_holds_marker(step.request) for step in self._steps)
+        )
+        for step in self._steps:
+            if step.trace is None:
+                # An imported schema may have lost its order, which the key holds.
+                settings = step.request.envelope.compared.values() if self._imported else ()
+                inexact = has_wildcards or any(setting.orders for setting in settings)
+                labels = self._labels(step.request, False) if inexact else []
+            elif self._matcher.partial.gist(step.request.history).has_hole or self._skips_history(
+                step.request
+            ):
+                labels = ["any"]
+            else:
+                labels = self._gist_labels(step.request)
+                labels = labels if has_wildcards or step.call.trace_gap("request") else labels[:1]
+            for label in labels:
+                shelves[label].append(step)
+        return shelves
+
+    def _skips_history(self, request: Request) -> bool:
+        return not self._ignore.isdisjoint(request.envelope.api.history_fields)
+
+    def _labels(self, request: Request, with_gist: bool) -> list[Hashable]:
+        """The narrowest first."""
+        history, last = request.history, request.history.last
+        labels: list[Hashable] = [len(history)]
+        if self._skips_history(request):
+            labels = [-1]
+        elif self._renaming and last:
+            text = "".join(map(readable_text, last.message.parts))
+            labels.insert(0, (len(history), self._renaming.volatile.blank(text)))
+        return [*labels, *self._gist_labels(request), "any"] if with_gist else labels
+
+    def _gist_labels(self, request: Request) -> list[Hashable]:
+        gist = self._matcher.partial.gist(request.history)
+        return [gist.digest, ("gist", gist.length)]
+
+
+def _replacements(tape: Tape, plan: Plan | None) -> list[Replacement]:
+    """The edited results, which are not compared: the tape's own and the plan's."""
+    issued = Issued()
+    replacements = [
+        Replacement.of(None, tool.call, tool.position, tool.issuer.request, issued)
+        for tool in tape.tool_steps
+        if tool.issuer and (tool.edited or (plan and tool.index in plan.results))
+    ]
+    for tool in tape.tool_steps if replacements else ():
+        if tool.issuer:
+            issued.add(tool.call, tool.position)
+    return replacements
+
+
+def _holds_marker(request: Request) -> bool:
+    envelope = request.envelope
+    return (
+        MARKER_START in envelope.path
+        or any(_MARKER in entry.raw for entry in request.history.added)
+        or any(_MARKER in raw for raw in envelope.fields.values())
+        or (envelope.blob is not None and _MARKER in envelope.blob.data)
+    )

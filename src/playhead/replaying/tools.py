@@ -1,0 +1,262 @@
+"""Answering an agent's tools from the tape, so that they need not run."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from playhead.compare.matching import Match, volatile_cure
+from playhead.compare.mismatch import Comparer, Difference
+from playhead.compare.renaming import Name, Renaming, texts_in
+from playhead.compare.tool_context import comparable
+from playhead.model.records import Record
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.model.values import Json, JsonObject, fingerprint
+from playhead.replaying.edits import Plan
+from playhead.replaying.events import Forward, Refuse, ToolServed
+from playhead.secrets.masker import Masker
+
+
+class ToolAsked(Struct, frozen=True, forbid_unknown_fields=True):
+    """A call of a marked function. The last two fields are as in its record."""
+
+    tool: str
+    arguments: JsonObject
+    context: JsonObject | None = None
+    inside: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+
+
+class ServeTool(Struct, frozen=True):
+    step: ToolStep
+    result: Json
+    edited: bool
+    inside: tuple[ToolStep, ...] = ()
+    """The marked functions that it called, and that have not been asked for."""
+    names: tuple[Name, ...] = ()
+    renamed: bool = False
+    cancelled: bool = False
+    """It has no result, and waits for the agent to give it up again."""
+
+
+def _record_of(step: Step) -> Record | None:
+    return step.call if isinstance(step, ModelStep) else step.run
+
+
+def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
+    """The tool calls that the agent will be given. One that only an edit makes has no index."""
+    edits = plan.answers if plan else {}
+    for step in tape.steps:
+        if isinstance(step, ToolStep):
+            if step.kind == "tool" and not (step.issuer and step.issuer.index in edits):
+                yield step
+        elif step.index in edits:
+            recorded = list(step.tools)
+            for call in edits[step.index].message.calls:
+                asked = call.asks
+                same = next((t for t in recorded if t.call.asks == asked), None)
+                if same:
+                    recorded.remove(same)
+                yield same or ToolStep(call, step)
+
+
+class ToolTrack:
+    def __init__(
+        self,
+        tape: Tape,
+        plan: Plan | None,
+        loose: bool,
+        masker: Masker | None,
+        renaming: Renaming | None,
+    ) -> None:
+        self._tape = tape
+        self._plan = plan
+        self._loose = loose
+        self._masker = masker
+        self._renaming = renaming
+        self._cursor = dict.fromkeys(_calls_in_order(tape, plan))
+        self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
+        for step in tape.tool_steps:
+            self._unserved[step.call.name][step] = None
+        self.served: set[ToolStep] = set()
+        self.inside: dict[Step, ToolStep] = {}
+        """The steps that a served tool had made, each with that tool."""
+        self._made_by: defaultdict[int, list[Step]] = defaultdict(list)
+        for each in tape.steps:
+            if (record := _record_of(each)) and record.inside is not None:
+                self._made_by[record.inside].append(each)
+
+    @property
+    def owed(self) -> list[ToolStep]:
+        """The calls of marked tools that the agent must still make."""
+        plan = self._plan
+        return [
+            step
+            for step in (() if plan and plan.repairs else self.unasked)
+            # The agent may give up sooner than it did, before the call is even made.
+            if step.has_own_result and not self._is_dropped(step)
+            if plan is None or (step.index <= plan.cut and not plan.is_live(step.index))
+        ]
+
+    @property
+    def unasked(self) -> list[ToolStep]:
+        steps = self._tape.tool_steps
+        return [s for s in steps if s.is_marked and s not in self.served and s not in self.inside]
+
+    def next(self, name: str | None) -> ServeTool | Refuse:
+        """The next tool step in recorded order, or the next of one tool."""
+        asked = name or "tools/next"
+        step = next((step for step in self._cursor if name in (None, step.call.name)), None)
+        if self._is_live(step):
+            return Refuse("replay_live", asked)
+        if step and step.index < 0 and step.issuer:
+            if self._is_live(None):
+                return Refuse("replay_live", asked)
+            return Refuse("tool_unreadable", step.call.name, step.issuer.index, key=asked.encode())
+        if step is None:
+            return Refuse("replay_exhausted", asked, key=asked.encode())
+        return self._serve(step)
+
+    def call(self, asked: ToolAsked, may_run: bool) -> ServeTool | Refuse | Forward:
+        """The recorded call of a marked function with these arguments."""
+        name = asked.tool
+        nearest: tuple[ToolStep, Match] | None = None
+        for step in self._candidates(asked):
+            match = self._compare(step, asked, self._renaming)
+            if match.difference is None:
+                return Forward() if self._is_live(step) else self._answer(step, match.names)
+            nearest = nearest or (step, match)
+        if may_run:
+            return Forward()
+        if nearest and self._loose:
+            return self._answer(nearest[0])
+        key = fingerprint((name, asked.arguments, asked.context))
+        if nearest:
+            step, match = nearest
+            cure = volatile_cure(match, self._renaming, partial(self._compare, step, asked))
+            return Refuse(
+                "replay_divergence",
+                name,
+                step.index,
+                match.difference,
+                key=key,
+                volatile=cure,
+                clash=match.clash,
+            )
+        missing = Difference(field="tool", recorded=None, got=name)
+        return Refuse("replay_divergence", name, difference=missing, key=key)
+
+    def owes(self, name: str) -> bool:
+        """Whether a fork has yet to serve a call of this tool before it goes live."""
+        return any(
+            not self._is_live(step) and step not in self.inside and not self._is_dropped(step)
+            for step in self._unserved.get(name, ())
+        )
+
+    def apply(self, event: ToolServed) -> list[ModelStep]:
+        """Take a tool step. Returns the model calls that it had made."""
+        step = self._tape.steps[event.step]
+        assert isinstance(step, ToolStep)
+        self.served.add(step)
+        if self._renaming:
+            self._renaming.settle(event.names, texts_in(self._result(step)))
+        if event.by_cursor:
+            del self._cursor[step]
+        else:
+            del self._unserved[step.call.name][step]
+        self.inside |= dict.fromkeys(self._steps_inside(step), step)
+        return self.calls_inside(step)
+
+    def calls_inside(self, step: ToolStep) -> list[ModelStep]:
+        return [each for each in self._steps_inside(step) if isinstance(each, ModelStep)]
+
+    def _candidates(self, asked: ToolAsked) -> Iterator[ToolStep]:
+        """A call that another tool had made comes last, and not once that tool is served."""
+        nested = []
+        for step in self._unserved.get(asked.tool, ()):
+            if step.run is None or step.run.inside is None:
+                yield step
+            elif step not in self.inside:
+                nested.append(step)
+        yield from nested
+
+    def _is_dropped(self, step: ToolStep) -> bool:
+        """The answer that asked for it is edited."""
+        return bool(self._plan and step.issuer and step.issuer.index in self._plan.answers)
+
+    def _steps_inside(self, step: ToolStep) -> Iterator[Step]:
+        if step.run is None:
+            return
+        if step.run.context is None:
+            yield from self._steps_during(step)
+            return
+        callers = [step.run.order]
+        seen: set[Step] = {step}
+        while callers:
+            for made in self._made_by.get(callers.pop(), ()):
+                if made not in seen:
+                    seen.add(made)
+                    yield made
+                    if isinstance(made, ToolStep) and made.run:
+                        callers.append(made.run.order)
+
+    def _steps_during(self, step: ToolStep) -> Iterator[Step]:
+        """For a span or an old tape, which hold nothing but the times."""
+        assert step.run is not None
+        start, end = step.run.start_us, step.run.start_us + step.run.duration_us
+        for index in range(step.index + 1, len(self._tape.steps)):
+            later = self._tape.steps[index]
+            record = _record_of(later)
+            if record is None or (step.issuer and later in step.issuer.tools):
+                continue
+            if record.start_us > end:
+                break
+            if record.start_us >= start and record.start_us + record.duration_us <= end:
+                yield later
+
+    def _compare(self, step: ToolStep, asked: ToolAsked, renaming: Renaming | None) -> Match:
+        if step.trace and step.trace.gap("request") and step.issuer is None:
+            return Match(None)
+        # A span's arguments are as its instrumentation spelled them; the model's are as asked.
+        own = step.run is not None and not (step.trace and step.issuer)
+        recorded = step.run.arguments if step.run and own else step.call.arguments or {}
+        compare = Comparer(self._masker, renaming and renaming.draft())
+        found = compare.values("arguments", recorded, asked.arguments)
+        context = step.run.context if step.run else None
+        if found is None and context is not None and asked.context is not None:
+            found = compare.values("context", *comparable(context, asked.context))
+        return Match.of(found, compare)
+
+    def _result(self, step: ToolStep) -> Json:
+        return (
+            step.run.result if step.run and step.has_own_result and not step.edited else step.result
+        )
+
+    def _is_live(self, step: ToolStep | None) -> bool:
+        plan = self._plan
+        if plan is None or plan.live_after is None:
+            return False
+        return step is None or plan.is_live(step.index)
+
+    def _answer(self, step: ToolStep, names: tuple[Name, ...] = ()) -> ServeTool | Refuse:
+        """For a marked function. What the model was told of a cancelled one is not its result."""
+        is_edited = step.edited or bool(self._plan and step.index in self._plan.results)
+        if step.run and step.run.cancelled and not is_edited:
+            return ServeTool(step, None, False, self._tools_inside(step), names, cancelled=True)
+        return self._serve(step, names)
+
+    def _serve(self, step: ToolStep, names: tuple[Name, ...] = ()) -> ServeTool | Refuse:
+        inside = self._tools_inside(step)
+        if self._plan and step.index in self._plan.results:
+            return ServeTool(step, self._plan.results[step.index], True, inside, names)
+        if not step.has_result:
+            return Refuse("tool_unreadable", step.call.name, step.index, key=b"%d" % step.index)
+        recorded = result = self._result(step)
+        if self._renaming:
+            result = self._renaming.draft(names).apply(recorded)
+        return ServeTool(step, result, step.edited, inside, names, result is not recorded)
+
+    def _tools_inside(self, step: ToolStep) -> tuple[ToolStep, ...]:
+        made = self._steps_inside(step)
+        return tuple(s for s in made if isinstance(s, ToolStep) and s not in self.served)

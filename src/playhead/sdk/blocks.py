@@ -1,0 +1,205 @@
+"""`with playhead.record(...)`, `replay(...)` and `fork(...)`."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Literal, Self
+
+from msgspec import UNSET
+
+from playhead.compare.mismatch import Difference
+from playhead.compare.run_diff import Comparison
+from playhead.model.errors import RecordingError, UsageError
+from playhead.model.gaps import gaps_of
+from playhead.model.runs import Outcome, Summary
+from playhead.model.values import printable
+from playhead.providers.parse_cache import ParseCache
+from playhead.runner.agent_run import AgentRun, Options, listed
+from playhead.runner.catalog import RunCatalog, RunReference
+from playhead.runner.report import Report
+from playhead.sdk.takeover import Takeover
+from playhead.session.forks import ForkRequest
+from playhead.views.runs import Diff, diff_view
+
+
+class TapeMismatch(AssertionError):
+    """A strict replay diverged from its tape, overran it or left it unfinished."""
+
+    def __init__(
+        self, message: str, step: int | None = None, difference: Difference | None = None
+    ) -> None:
+        super().__init__(message)
+        self.step = step
+        self.difference = difference
+
+
+class Block:
+    """Use it with `with` or `async with`."""
+
+    def __init__(self, prepare: Callable[[RunCatalog], AgentRun], *, replays: bool = True) -> None:
+        self._prepare = prepare
+        self._replays = replays
+        self._takeover: Takeover | None = None
+        self._report: Report | None = None
+
+    @property
+    def run(self) -> str:
+        """The id of the run that is written, or in a replay of the one that is read."""
+        return (self._entered.info or self._entered.tape.info).run
+
+    @property
+    def url(self) -> str:
+        """The value of PLAYHEAD_REPLAY_URL."""
+        return self._entered.base_url
+
+    @property
+    def served(self) -> int:
+        """How many model steps the tape has answered so far."""
+        return len(self._entered.session.replay.served)
+
+    @property
+    def remaining(self) -> int:
+        return len(self._entered.tape.model_steps) - self.served
+
+    @property
+    def renamed(self) -> list[int]:
+        """The steps whose answers or results had volatile values renamed."""
+        return sorted(self._entered.session.replay.renamed)
+
+    @property
+    def summary(self) -> Summary | None:
+        """Of the run that was written, once the block has ended."""
+        return self._report.summary if self._report else None
+
+    @property
+    def _entered(self) -> AgentRun:
+        if self._takeover is None:
+            raise UsageError("This block has not started. Use it in a `with` statement.")
+        return self._takeover.agent_run
+
+    def __enter__(self) -> Self:
+        if self._replays:
+            _warn_of_workers()
+        self._takeover = Takeover(self._prepare)
+        try:
+            for lack in gaps_of(self._entered.tape):
+                warnings.warn(printable(str(lack)), stacklevel=2)
+        except Warning:
+            self._takeover.end("unknown")
+            raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        outcome: Outcome = "success" if error is None else "failure"
+        if isinstance(error, SystemExit):
+            outcome = "failure" if error.code else "success"
+        elif error is not None and not isinstance(error, Exception):
+            outcome = "unknown"
+        assert self._takeover is not None
+        report = self._report = self._takeover.end(outcome)
+        for notice in report.notices:
+            warnings.warn(printable(notice), stacklevel=2)
+        if outcome != "unknown":
+            _raise_for(report, error if outcome == "failure" else None)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.__exit__(kind, error, trace)
+
+
+def _warn_of_workers() -> None:
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.active_children():
+        warnings.warn(
+            "Worker processes that started before this block are not redirected, so their model "
+            "calls go to the provider. Start the pool inside the block.",
+            stacklevel=3,
+        )
+
+
+def _raise_for(report: Report, error: BaseException | None) -> None:
+    refusals = report.session.replay.refusals
+    # When the code failed by itself, its own error is the reason that steps are left.
+    if report.mismatches and (refusals or error is None):
+        first = report.mismatches[0]
+        if isinstance(error, TapeMismatch):
+            return
+        raise TapeMismatch(
+            first.in_lines(), refusals[0].step if refusals else None, first.difference
+        ) from error
+    if report.failures and error is None:
+        raise RecordingError(" ".join(report.failures))
+    if report.store_error and error is not None:
+        error.add_note(f"Playhead: the recording is incomplete. {report.store_error}")
+
+
+def record(name: str | None = None, *, upstreams: Mapping[str, str] | None = None) -> Block:
+    """Record the model calls that are made inside the block."""
+    options = Options(shell="python", name=name, upstreams=upstreams or {})
+    return Block(lambda catalog: AgentRun.record(catalog, options), replays=False)
+
+
+def replay(
+    run: RunReference = None,
+    *,
+    loose: bool = False,
+    ignore: Iterable[str] = (),
+    volatile: Iterable[str] = (),
+    pace: Literal["instant", "recorded"] = "instant",
+) -> Block:
+    """Answer the block's model calls from a run or a tape file. Raises TapeMismatch at its end."""
+    if pace not in ("instant", "recorded"):
+        raise UsageError(f"pace must be 'instant' or 'recorded', not {pace!r}.")
+    options = Options(
+        shell="python",
+        loose=loose,
+        ignore=listed(ignore),
+        volatile=listed(volatile),
+        paced=pace == "recorded",
+    )
+    return Block(lambda catalog: AgentRun.replay(catalog, run, options))
+
+
+def fork(
+    run: RunReference = None,
+    *,
+    at: int,
+    response: object = UNSET,
+    tool_result: object = UNSET,
+    model: str | None = None,
+    system: str | None = None,
+    live: bool = True,
+    name: str | None = None,
+    loose: bool = False,
+    ignore: Iterable[str] = (),
+    volatile: Iterable[str] = (),
+    upstreams: Mapping[str, str] | None = None,
+) -> Block:
+    """Replay a run up to step `at`, apply the edit, and go on live. The result is a new run."""
+    asked = ForkRequest(at, response, tool_result, model, system, live)
+    options = Options(
+        shell="python",
+        name=name,
+        loose=loose,
+        ignore=listed(ignore),
+        volatile=listed(volatile),
+        upstreams=upstreams or {},
+    )
+    return Block(lambda catalog: AgentRun.fork(catalog, run, asked, options))
+
+
+def diff(a: RunReference, b: RunReference) -> Diff:
+    """Compare two runs or tape files."""
+    catalog, parse_cache = RunCatalog(os.environ), ParseCache()
+    return diff_view(Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache)))

@@ -1,0 +1,265 @@
+"""The plain data in any Python object, as JSON, and which of it a tool has changed."""
+
+import inspect
+import io
+import os
+import re
+import site
+import sysconfig
+import tempfile
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import is_dataclass
+from datetime import date, time, timedelta
+from enum import Enum
+from functools import cache, cached_property, partial
+from numbers import Number
+from pathlib import PurePath
+from sys import modules
+from types import CellType, GeneratorType
+from typing import Any
+from uuid import UUID
+
+from playhead.compare.tool_context import NOT_COMPARED
+from playhead.model.surrogates import mend
+from playhead.model.values import Json, JsonObject, digest, encode
+from playhead.sdk.plain_objects import is_handle
+
+_SCALARS = (Number, Enum, date, time, timedelta, UUID)
+_SEQUENCES = (list, tuple, deque)
+_LONGEST_SHOWN = 2000
+_DEEPEST = 40
+_WHOLE = ""
+
+# No tool runs in a replay, so what one has changed is not compared from then on. Holding each
+# object keeps its id from passing to another.
+_changed: dict[int, tuple[object, set[object]]] = {}
+_open: set["Snapshot"] = set()
+
+
+class _Opaque(Exception):
+    """A library's object holds something that is not data."""
+
+
+def is_plain_json(value: object, depth: int = 0) -> bool:
+    """Whether the stored form of an argument says all there is to it."""
+    if depth > _DEEPEST:
+        return False
+    if isinstance(value, dict):
+        return all(is_plain_json(inner, depth + 1) for inner in value.values())
+    if isinstance(value, (*_SEQUENCES, set, frozenset)):
+        return all(is_plain_json(inner, depth + 1) for inner in value)
+    if is_dataclass(value) or hasattr(type(value), "model_fields"):
+        return all(is_plain_json(inner, depth + 1) for inner in _attributes(value).values())
+    return value is None or isinstance(value, (str, bytes, PurePath, *_SCALARS))
+
+
+class Snapshot:
+    """What one call could read. While it is entered, changes to that count as the tool's."""
+
+    def __init__(self) -> None:
+        for running in list(_open):
+            running._note_changes()
+        self._parts: dict[int, tuple[object, dict[Any, Any]]] = {}
+        self._above: list[int] = []
+        self._in_library = 0
+
+    def __enter__(self) -> None:
+        _open.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        self._note_changes()
+        _open.discard(self)
+
+    def of(self, value: object) -> Json:
+        """Never raises: recording must not break a tool that works."""
+        try:
+            return self._state(value)
+        except Exception:
+            return _placeholder(value)
+
+    def of_receiver(self, value: object, names: Collection[str] | None) -> Json:
+        if isinstance(value, type):
+            return value.__qualname__
+        parts = self._watch(value)
+        kept = {name: parts[name] for name in parts if names is None or name in names}
+        return {"class": type(value).__qualname__} | self._fields(value, kept, self.of)
+
+    def of_closure(self, function: object) -> JsonObject:
+        if not inspect.isfunction(function):
+            return {}
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        return {name: self.of(cell) for name, cell in cells}
+
+    def _note_changes(self) -> None:
+        for key, (holder, before) in self._parts.items():
+            with suppress(Exception):
+                now = _parts_of(holder)
+                if names := {n for n in before | now if not _is_same(before.get(n), now.get(n))}:
+                    _changed.setdefault(key, (holder, set()))[1].update(names)
+
+    def _watch(self, holder: object) -> dict[Any, Any]:
+        return self._parts.setdefault(id(holder), (holder, _parts_of(holder)))[1]
+
+    def _state(self, value: Any) -> Json:
+        if value is None or type(value) in (bool, int):
+            return value if value is None or abs(value) < 2**53 else str(value)
+        if isinstance(value, str | PurePath) and not isinstance(value, Enum):
+            return _shortened(_anywhere(mend(str(value))))
+        if isinstance(value, bytes):
+            return _shortened(repr(value))
+        if isinstance(value, _SCALARS):
+            return str(value)
+        if id(value) in self._above or len(self._above) > _DEEPEST:
+            return _placeholder(value)
+        self._above.append(id(value))
+        try:
+            return self._compound(value)
+        finally:
+            self._above.pop()
+
+    def _compound(self, value: Any) -> Json:
+        if inspect.isfunction(value) and not _is_from_library(value.__module__):
+            return {"function": value.__name__} | self.of_closure(inspect.unwrap(value))
+        if inspect.ismethod(value) and not _is_from_library(value.__module__):
+            return {"function": value.__name__, "self": self._state(value.__self__)}
+        if isinstance(value, partial):
+            return self._state((value.func, value.args, value.keywords))
+        if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
+            return f"<{getattr(value, '__name__', 'function')}>"
+        parts = self._watch(value)
+        if _WHOLE in parts and not isinstance(value, Mapping):
+            state = self._fields(value, parts, self._state)[_WHOLE]
+            is_set = isinstance(value, set | frozenset) and isinstance(state, list)
+            return _shortened(sorted(state, key=encode) if is_set else state)
+        if isinstance(value, Mapping):
+            fields = self._fields(value, parts, self._state)
+            return _shortened(fields) if len(fields) > 100 else fields
+        return self._object(value, parts)
+
+    def _object(self, value: object, parts: dict[str, Any]) -> Json:
+        """A library's object counts only if it is all data. The rest is its own business."""
+        in_library = _is_from_library(type(value).__module__)
+        self._in_library += in_library
+        try:
+            if in_library and (is_handle(value) or not parts):
+                raise _Opaque
+            return {"class": type(value).__qualname__} | self._fields(value, parts, self._state)
+        except _Opaque:
+            if self._in_library > 1 or not in_library:
+                raise
+            return _placeholder(value)
+        finally:
+            self._in_library -= in_library
+
+    def _fields(
+        self, holder: object, parts: Mapping[Any, Any], state: Callable[[Any], Json]
+    ) -> JsonObject:
+        _, changed = _changed.get(id(holder), (None, ()))
+        fields = {}
+        for name, inner in parts.items():
+            if name not in changed:
+                is_list = type(inner) is _Items
+                fields[mend(str(name))] = [*map(state, inner)] if is_list else state(inner)
+        return fields | dict.fromkeys(map(str, changed), NOT_COMPARED)
+
+
+class _Items(list[Any]):
+    """The items of a collection at one moment."""
+
+
+def _parts_of(value: Any) -> dict[Any, Any]:
+    """By key or attribute. What has neither is one part."""
+    if isinstance(value, Mapping):
+        return {} if value is os.environ else dict(value)
+    if isinstance(value, (*_SEQUENCES, set, frozenset)):
+        return {_WHOLE: _Items(value)}
+    if isinstance(value, CellType):
+        with suppress(ValueError):
+            return {_WHOLE: value.cell_contents}
+        return {_WHOLE: None}
+    if isinstance(value, io.StringIO | io.BytesIO):
+        return {_WHOLE: None if value.closed else value.getvalue()[value.tell() :]}
+    if isinstance(value, io.IOBase):
+        return {_WHOLE: _file_digest(value)}
+    if isinstance(value, GeneratorType):
+        frame = value.gi_frame
+        return {_WHOLE: _Items(frame.f_locals.values() if frame else ())}
+    if isinstance(value, Iterator) and type(value).__module__ == "builtins":
+        return {_WHOLE: _Items(value.__reduce__()[1:])}
+    if isinstance(value, bytearray | range):
+        return {_WHOLE: repr(value)}
+    if hasattr(type(value), "get_secret_value"):
+        return {"secret": value.get_secret_value()}
+    # Arrays and data frames leave their middle out of their repr.
+    for method in ("tolist", "to_json") if hasattr(type(value), "shape") else ():
+        if hasattr(type(value), method):
+            return {_WHOLE: digest(ascii(getattr(value, method)()).encode()).hex()}
+    return _attributes(value)
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    try:
+        state: Any = object.__getstate__(value)
+    except TypeError:
+        return {}
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    held = {**(attributes or {}), **(slots or {})}
+    for name in ("__pydantic_extra__", "__pydantic_private__"):
+        held |= held.get(name) or {}
+    return {
+        name: inner
+        for name, inner in held.items()
+        if not name.startswith("__")
+        # A cache is filled only where the tool runs.
+        if not isinstance(getattr(type(value), name, None), cached_property)
+    }
+
+
+def _file_digest(file: Any) -> str:
+    """Of what a file that is open for reading holds, without moving its position."""
+    with suppress(OSError, ValueError):
+        if file.readable() and file.seekable():
+            return digest(os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0)).hex()
+    return _placeholder(file)
+
+
+def _is_same(before: object, now: object) -> bool:
+    if type(before) is _Items and type(now) is _Items:
+        return len(before) == len(now) and all(map(_is_same, before, now))
+    is_scalar = type(before) is type(now) and isinstance(now, str | bytes | int | float)
+    return before is now or (is_scalar and before == now)
+
+
+def _shortened(state: Json) -> Json:
+    data = encode(state)
+    if len(data) <= _LONGEST_SHOWN:
+        return state
+    return NOT_COMPARED if NOT_COMPARED.encode() in data else f"<digest {digest(data).hex()}>"
+
+
+def _anywhere(text: str) -> str:
+    """Without what only says where this run takes place: its folder, and local ports."""
+    if "/" not in text:
+        return text
+    if len(folder := os.getcwd()) > 1:
+        text = re.sub(rf"{re.escape(folder)}(?![^/])", ".", text)
+    if session := os.environ.get("PLAYHEAD_REPLAY_URL"):
+        text = text.replace(session, "<playhead>")
+    scratch = r"/(pytest-of-[^/]+/pytest-\d+(/popen-gw\d+)?|tmp\w{8})"
+    text = re.sub(re.escape(tempfile.gettempdir()) + scratch, "<temporary>", text)
+    return re.sub(r"(//(localhost|127\.0\.0\.1)):\d+", r"\1", text)
+
+
+def _placeholder(value: object) -> str:
+    return f"<{type(value).__qualname__}>"
+
+
+@cache
+def _is_from_library(module: str) -> bool:
+    file = getattr(modules.get(module), "__file__", None)
+    if file is None:
+        return module != "__main__" and module in modules
+    folders = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    return bool(file.startswith(folders)) or module.startswith("playhead.")

@@ -1,0 +1,110 @@
+"""The data that a marked tool can read beside its plain arguments.
+
+That is its object's attributes, the variables that it closes over, a framework's dependencies, and
+the state of the objects among its arguments.
+"""
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import Any
+
+from playhead.compare.tool_context import NOT_COMPARED
+from playhead.model.values import JsonObject
+from playhead.sdk.object_state import Snapshot, is_plain_json
+
+_CONTEXT_CLASSES = ("RunContext", "RunContextWrapper", "ToolRuntime")
+_DIFFERS_BY_RUN = ("__", "checkpoint", "run_id", "thread_id")
+
+
+def is_run_context(value: object, parameter: inspect.Parameter) -> bool:
+    """Frameworks pass tools a context whose ids and counters differ on every run."""
+    # LangChain's is a plain dict, which only its annotation gives away.
+    return "RunnableConfig" in str(parameter.annotation) or any(
+        kind.__name__ in _CONTEXT_CLASSES for kind in type(value).__mro__
+    )
+
+
+def read_context(
+    snapshot: Snapshot,
+    function: Callable[..., Any],
+    arguments: Mapping[str, object],
+    unlisted: Mapping[str, object],
+    ignore: Iterable[str],
+) -> JsonObject:
+    """`unlisted` are the arguments that are not stored as such: `self`, `cls` and run contexts."""
+    plain = inspect.unwrap(getattr(function, "__func__", function))
+    context = snapshot.of_closure(plain)
+    if inspect.ismethod(function):
+        unlisted = {"self": function.__self__, **unlisted}
+    for name, value in unlisted.items():
+        if name in ("self", "cls"):
+            owner: Any = type(value)
+            context[name] = snapshot.of_receiver(value, _attributes_read(owner, plain))
+        else:
+            context[name] = snapshot.of(_dependencies(value))
+    for name, value in arguments.items():
+        state = snapshot.of(value)
+        if not is_plain_json(value):
+            context[name] = state
+    for path in ignore:
+        _leave_out(context, path.split("."))
+    return context
+
+
+def _dependencies(run_context: object) -> object:
+    """What the application put into a framework's context."""
+    if isinstance(run_context, Mapping):
+        given = run_context.get("configurable", {})
+        return {name: given[name] for name in given if not name.startswith(_DIFFERS_BY_RUN)}
+    held = vars(run_context)
+    return held.get("deps", held.get("context"))
+
+
+def _leave_out(context: JsonObject, path: list[str]) -> None:
+    if len(path) > 1 and isinstance(context.get(path[0]), dict):
+        _leave_out(context[path[0]], path[1:])
+    else:
+        context[path[0]] = NOT_COMPARED
+
+
+@cache
+def _attributes_read(owner: Any, method: Callable[..., Any]) -> Collection[str] | None:
+    """Those that a method or the methods that it calls name. None if it may read any."""
+    names: set[str] = set()
+    waiting = [method]
+    while waiting:
+        if (named := _attributes_named(waiting.pop())) is None:
+            return None
+        for name in named - names:
+            member = inspect.getattr_static(owner, name, None)
+            if isinstance(member, property | cached_property):
+                member = member.fget if isinstance(member, property) else member.func
+            if inspect.isfunction(member):
+                waiting.append(inspect.unwrap(member))
+            elif name.startswith("__") or hasattr(member, "__set__") != inspect.ismemberdescriptor(
+                member
+            ):
+                return None  # A private name is stored under another, and so may a descriptor's be.
+        names |= named
+    return None if hasattr(owner, "__getattr__") else names
+
+
+def _attributes_named(method: Callable[..., Any]) -> set[str] | None:
+    """None if the method hands its object on, or has no source."""
+    with suppress(OSError, TypeError, SyntaxError, IndexError, AttributeError):
+        receiver = method.__code__.co_varnames[0]
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method)))))
+        uses = [n for n in nodes if isinstance(n, ast.Name) and n.id in (receiver, "super")]
+        named = [
+            node.attr
+            for node in nodes
+            if isinstance(node, ast.Attribute)
+            if isinstance(node.value, ast.Name) and node.value.id == receiver
+        ]
+        if len(named) == len(uses):
+            return set(named)
+    return None

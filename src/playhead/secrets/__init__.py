@@ -1,0 +1,1 @@
+"""Finding credentials, and replacing them with markers in what is stored. No I/O."""

@@ -1,0 +1,356 @@
+"""Replacing secrets with markers in what is stored, and matching around those markers."""
+
+import json
+import re
+from base64 import b64encode
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from urllib.parse import unquote, unquote_plus
+
+from playhead.model.values import Json
+from playhead.secrets import rules, search
+from playhead.secrets.fields import hidden_fields
+from playhead.secrets.markers import FOUND, MARKER, Marker, check_value, marker, source_name
+from playhead.secrets.markers import MARKER_START as MARKER_START
+from playhead.secrets.rules import VARIABLE_NAME as VARIABLE_NAME
+from playhead.secrets.rules import is_key_variable as is_key_variable
+from playhead.secrets.rules import may_hold_secret as may_hold_secret
+
+_MARKER = re.compile(f"({MARKER})", re.ASCII)
+_MARKER_BYTES = re.compile(MARKER.encode())
+_TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
+_WORD_OR_MARKER = re.compile(f"{MARKER}|{_TOKEN.pattern}", re.ASCII)
+_SHORTEST_ENCODED = 12
+_SHORTEST_IN_CONTEXT = 4
+_SHORTEST_PART = 8
+# Each guess at where an unknown secret ends costs a slow hash.
+_MOST_ENDS = 4
+
+
+def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | None = None) -> str:
+    """The masked `got`, without what may be a secret whose marker only `recorded` has.
+
+    Where the words around a marker have changed too, its place no longer tells the secret, so any
+    new word that could be one counts. `note` is given a source and each such word.
+    """
+    markers = Counter(_MARKER.findall(recorded))
+    if not markers or not (lacked := markers - Counter(_MARKER.findall(got))):
+        return got
+    before, held, after = recorded.partition(next(iter(lacked)))
+    source = Marker.read(held).source
+    # As in `token=`, the words next to a secret may be of its own characters.
+    lead, tail = (found[0] if (found := _TOKEN.match(s)) else "" for s in (before[::-1], after))
+    known = set(_WORD_OR_MARKER.findall(recorded))
+
+    def hidden(word: re.Match[str]) -> str:
+        value = word[0].removeprefix(lead[::-1]).removesuffix(tail)
+        if word[0] in known or not rules.worth_searching(value, _shortest(source)):
+            return word[0]
+        if note:
+            note(FOUND + source, value)
+        return word[0].replace(value, held)
+
+    return _WORD_OR_MARKER.sub(hidden, got)
+
+
+class Masker:
+    """Replaces known secrets with markers that name their source."""
+
+    def __init__(
+        self,
+        variables: Mapping[str, str],
+        watched: Mapping[str, str] | None = None,
+        *,
+        agents_own: bool = False,
+    ) -> None:
+        """`watched` are variables that may change, which `refresh` reads again.
+
+        With `agents_own`, the agent has the variables anyway, so an answer may get them back.
+        """
+        self.unrestored: dict[str, None] = {}
+        """The sources of the markers that the agent was given in place of a value."""
+        self._index = search.SecretIndex()
+        self._watched = watched
+        self._agents_own = agents_own
+        self._learnt = 0
+        self._read: set[tuple[str, str]] = set()
+        self._searched: set[str] = set()
+        self._sources: dict[str, str] = {}
+        self._present: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._checks: dict[tuple[str, str], str] = {}
+        self._stand_ins: dict[str, str] = {}
+        self._learn_variables(variables)
+
+    def __len__(self) -> int:
+        """Grows with everything that is learnt."""
+        return self._learnt
+
+    def refresh(self) -> None:
+        # Another thread may remove a variable meanwhile. The next look will do.
+        with suppress(KeyError):
+            watched = self._watched or {}
+            self._learn_variables(
+                {n: watched[n] for n in watched if rules.is_secret_name(n) or _may_be_url(n)}
+            )
+
+    def _learn_variables(self, variables: Mapping[str, str]) -> None:
+        fresh = sorted(variables.items() - self._read)
+        self._read.update(fresh)
+        pairs = [(name.removesuffix(rules.SHADOWED), value.strip()) for name, value in fresh]
+        holders: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for name, value in pairs:
+            if value and (rules.is_secret_name(name) or rules.is_issued(value)):
+                self._present[source_name(name)][value] = None
+                holders[value][source_name(name)] = None
+        for value, names in holders.items():
+            # Plain words become a secret only once they are used as a credential.
+            self._sources.setdefault(value, ",".join(names))
+            if secret_in := [name for name in names if not rules.is_ordinary(name, value)]:
+                self._add(",".join(names), value)
+            for name in secret_in:
+                self._learn_parts(name, value)
+        for name, value in pairs:
+            if "://" in value:
+                self._learn_url(source_name(name), value)
+
+    def _learn_parts(self, name: str, value: str) -> None:
+        if rules.is_password_name(name):
+            # A password that is too ordinary to search for still shows in the output of `env`.
+            self._add_after(f"{name}=", name, value)
+        elif name.upper().endswith("S") and "," in value:
+            for number, part in enumerate(value.split(","), 1):
+                self.learn(f"{name}.{number}", part)
+
+    def _learn_url(self, name: str, url: str) -> None:
+        for key in rules.URL_KEY.finditer(url):
+            self.learn(f"{name}.{key[1]}", unquote(key[2]))
+        if login := rules.URL_PASSWORD.match(url):
+            user, password = login[1].partition(":")[2], unquote(login[2])
+            self.learn(f"{name}.password", password)
+            self._add_after(user, f"{name}.password", password)
+            # This is how the gateway itself sends it, and so how a provider would quote it.
+            basic = unquote(login[0].partition("://")[2])
+            self.learn(f"{name}.basic", b64encode(basic.encode(errors="replace")).decode())
+        for number, part in enumerate(rules.keys_in_path(url, name), 1):
+            self.learn(f"{name}.path{number}", part)
+
+    def learn(self, source: str, value: str) -> None:
+        """`value` is a secret, and what `source` holds now."""
+        source, value = source_name(source), value.strip()
+        if value and value not in self._present[source]:
+            self._present[source][value] = None
+            self._add(source, value)
+
+    def _add(self, source: str, value: str) -> None:
+        self._learnt += 1
+        first = self._sources.setdefault(value, source)
+        if value in self._searched or not rules.worth_searching(value, _shortest(source)):
+            return
+        self._searched.add(value)
+        self._index.add(search.Secret.of(self._learnt - 1, first, value))
+        for form in search.base64_forms(value) if len(value) >= _SHORTEST_ENCODED else ():
+            self._index.add(search.Secret.of(self._learnt - 1, f"{first}.base64", form))
+
+    def _add_after(self, before: str, source: str, value: str) -> None:
+        is_text = value.isprintable() and not rules.is_path(value) and MARKER_START not in value
+        if value not in self._searched and len(value) >= _SHORTEST_IN_CONTEXT and is_text:
+            self._index.add(search.Secret.of(self._learnt, source, value, before))
+            self._learnt += 1
+
+    def _check(self, source: str, value: str) -> str:
+        if (source, value) not in self._checks:
+            self._checks[source, value] = check_value(source, value)
+        return self._checks[source, value]
+
+    def _marker(self, source: str, value: str) -> bytes:
+        return str(Marker(source, self._check(source, value))).encode()
+
+    def hide_credentials(self, value: Json) -> Json:
+        """`value` with a marker in each credential field. These are then masked elsewhere too.
+
+        Store the result, but compare the original: a marker matches the value that it hides.
+        """
+        self.refresh()
+        return hidden_fields(value, self._hide_field)
+
+    def _hide_field(self, name: str, value: str) -> str:
+        if value not in self._searched:
+            self.learn(FOUND + name, value)
+        source = self._sources.setdefault(value, source_name(FOUND + name))
+        return self._marker(source, value).decode()
+
+    def _secrets_in(self, data: bytes, since: int = 0) -> list[search.Secret]:
+        words = search.long_words(data)
+        for issuer, token in rules.issued_tokens(words):
+            if token not in self._searched:
+                self.learn(FOUND + issuer, token)
+        return self._index.within(data, words, since)
+
+    def mask_json(self, data: bytes, since: int = 0) -> bytes:
+        """Mask inside JSON strings, however often escaped. Skips what was known at `since`."""
+        for secret in self._secrets_in(data, since):
+            data = search.replace(secret, data, partial(self._marker, secret.source, secret.value))
+        return data
+
+    def mask_bytes(self, data: bytes) -> bytes:
+        for secret in self._secrets_in(data):
+            held = partial(self._marker, secret.source, secret.value)
+            data = search.replace(secret, data, held)
+            if secret.anywhere and (plain := secret.value.encode()) in data:
+                data = data.replace(plain, held())
+        return data
+
+    def mask_text(self, text: str) -> str:
+        return self.mask_bytes(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+    def mask_stream(self, body: bytes) -> bytes:
+        """Mask secrets that are split across deltas. The marker goes where the secret starts."""
+        cuts: list[tuple[int, int, bytes]] = []
+        for spans in search.delta_spans(body):
+            joined = b"".join([body[start:end] for start, end in spans])
+            for secret in self._secrets_in(joined):
+                for found in re.finditer(secret.pattern, joined):
+                    held = self._marker(secret.source, secret.value)
+                    cuts += search.cuts_in(found.span(), spans, held)
+        return search.with_cuts(body, cuts)
+
+    def mask_unfinished(self, body: bytes) -> bytes:
+        """Mask the start of a secret with which the text of an answer that was cut short ends."""
+        cuts: list[tuple[int, int, bytes]] = []
+        for spans in [*search.delta_spans(body), [(0, len(body))]]:
+            text = b"".join([body[start:end] for start, end in spans])
+            for secret in self._index.all:
+                value = secret.value.encode()
+                head = value[:_SHORTEST_PART]
+                for found in re.finditer(re.escape(head), text) if head in text else ():
+                    start = found.start()
+                    part = text[start : start + len(value) + 1].partition(b'"')[0]
+                    end = start + len(part)
+                    if part and part != value and value.startswith(part):
+                        # A check value of a part would let the secret be guessed piece by piece.
+                        held = marker(f"{FOUND}part-of-{secret.source}").encode()
+                        cuts += search.cuts_in((start, end), spans, held)
+        return search.with_cuts(body, cuts)
+
+    def matches(self, recorded: str, got: str) -> bool:
+        """Whether `got` is `recorded` with the right value in each marker's place.
+
+        That is the value that was recorded, or the present one of the marker's own source.
+        """
+        found = self._values_for(recorded, got)
+        for held, value in (found or {}).items():
+            if not value.startswith(MARKER_START):
+                self._stand_ins[held] = value
+                if value not in self._sources:
+                    self._add(Marker.read(held).source, value)
+        return found is not None
+
+    def is_stand_in(self, recorded: str, got: str) -> bool:
+        """Whether the agent sent markers for values that the recording holds unmasked."""
+        return MARKER_START in got and self._values_for(got, recorded, False) is not None
+
+    def _values_for(self, masked: str, text: str, present: bool = True) -> dict[str, str] | None:
+        first, *others = _MARKER.split(masked)
+        markers, literals = others[::2], others[1::2]
+        if not markers or not text.startswith(first) or not text.endswith(literals[-1]):
+            return None
+        self.refresh()
+        at, found = len(first), {}
+        for index, (held, literal) in enumerate(zip(markers, literals, strict=True)):
+            last = len(text) - len(literal) if index == len(markers) - 1 else None
+            wanted = Marker.read(held)
+            sources = wanted.sources if present else []
+            for value, end in self._candidates(wanted, sources, text, at, literal, last):
+                if text.startswith(literal, end) and last in (None, end):
+                    found[held], at = value, end + len(literal)
+                    break
+            else:
+                return None
+        return found
+
+    def _candidates(
+        self, held: Marker, sources: list[str], text: str, at: int, literal: str, last: int | None
+    ) -> Iterator[tuple[str, int]]:
+        """The values that `held` may stand for at `at`, each with its end. The cheap ones first."""
+        if sent := _MARKER.match(text, at):
+            # A client that masks for itself sends the marker of its variable's present value.
+            theirs = Marker.read(sent[0])
+            if theirs == held or not set(sources).isdisjoint(theirs.sources):
+                yield sent[0], sent.end()
+            return
+        for value in [value for source in sources for value in self._present.get(source, ())]:
+            if text.startswith(value, at):
+                yield value, at + len(value)
+            if spelled := re.compile(search.spellings(value)).match(text, at):
+                yield value, spelled.end()
+        for end in _ends(text, at, literal, last) if held.check else ():
+            for value in _readings(text[at:end]):
+                if self._check(held.source, value) == held.check:
+                    yield value, end
+
+    def restore(self, answer: bytes) -> bytes:
+        """Put back the secrets that the agent has sent, or provably has, and note the others."""
+        if MARKER_START.encode() not in answer:
+            return answer
+        answer = self._restored(answer)
+        self.unrestored |= dict.fromkeys(_sources_in(answer))
+        return answer
+
+    def lacking(self, answer: bytes) -> list[str]:
+        """The sources of the markers that `restore` would leave in `answer`."""
+        return _sources_in(self._restored(answer))
+
+    def _restored(self, answer: bytes) -> bytes:
+        for held in set(_MARKER_BYTES.findall(answer)):
+            value = self._stand_ins.get(held.decode()) or self._proven(Marker.read(held.decode()))
+            if value and _TOKEN.fullmatch(value):
+                answer = answer.replace(held, value.encode())
+            elif value:
+                # Inside a longer string it would need escaping, to a depth that nothing tells.
+                whole = re.compile(rb'(?<!\\)"%b"' % re.escape(held))
+                answer = json.dumps(value).encode().join(whole.split(answer))
+        return answer
+
+    def _proven(self, held: Marker) -> str | None:
+        """A name alone gets nothing: a tape must not be able to ask for a secret it never held."""
+        if not (self._agents_own and held.check):
+            return None
+        self.refresh()
+        values = (value for source in held.sources for value in self._present.get(source, ()))
+        return next((v for v in values if self._check(held.source, v) == held.check), None)
+
+
+def _shortest(source: str) -> int:
+    is_short = source.startswith(FOUND) or any(map(rules.is_password_name, source.split(",")))
+    return rules.SHORTEST_PASSWORD if is_short else rules.SHORTEST_KEY
+
+
+def _may_be_url(name: str) -> bool:
+    # Inside a block, a provider's base URL is the gateway's own.
+    return name.endswith(("URL", "URI", "DSN")) and not name.endswith("_BASE_URL")
+
+
+def _sources_in(data: bytes) -> list[str]:
+    return [Marker.read(held.decode()).source for held in _MARKER_BYTES.findall(data)]
+
+
+def _ends(text: str, at: int, literal: str, last: int | None) -> Iterator[int]:
+    """Where a value that starts at `at` may end, if `literal` follows it."""
+    if last is not None:
+        yield from [last] if last > at else []
+        return
+    for _ in range(_MOST_ENDS):
+        if (at := text.find(literal, at + 1)) < 0:
+            return
+        yield at
+
+
+def _readings(text: str) -> list[str]:
+    """What `text` may be a spelling of."""
+    readings = [text, unquote(text), unquote_plus(text)]
+    with suppress(ValueError):
+        while "\\" in text:
+            readings.append(text := json.loads(f'"{text}"'))
+    return list(dict.fromkeys(readings))

@@ -1,0 +1,147 @@
+"""Which variables, values and parts of a URL are secrets.
+
+The TypeScript client has the same rules. `tests/core/secret_cases.json` holds both to them.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from urllib.parse import unquote
+
+from playhead.secrets.markers import MARKER_START
+
+# A shorter value, such as a key of "ollama", would be found in ordinary text.
+SHORTEST_KEY = 16
+SHORTEST_PASSWORD = 8
+SHADOWED = " in .env"
+"""Ends the name under which a variable's second value, that of the `.env` file, is given."""
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PASSWORD_NAME = re.compile(r"PASS(WORD|WD|PHRASE)|(^|[_.-]|DB|PG)PASS$|[_.-](PWD|PW)$", re.I)
+_CREDENTIAL_NAME = re.compile(
+    r"(API|ACCESS|AUTH|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE|SECRET)_?KEY"
+    r"|(OPENAI|ANTHROPIC|GEMINI|PROVIDER)[._]KEY|(TOKEN|SECRETS?)(?![A-Z0-9])",
+    re.I,
+)
+# These words also name things that are no secret, such as a sort key.
+_AMBIGUOUS_NAME = re.compile(
+    r"(?<![A-Z0-9])(KEYS?|TOKENS|PAT|CREDENTIALS?|CREDS)(?![A-Z0-9])"
+    r"|(?<![A-Z0-9])(AUTH|AUTHORIZATION|BEARER|JWT|COOKIE|SALT)$",
+    re.I,
+)
+_WORD = re.compile(r"[A-Z]?[a-z]{1,15}([A-Z][a-z]{1,15})*\d{0,2}|[A-Z]{1,15}\d{0,2}|\d{0,4}")
+_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|([A-Z][a-z]){3}")
+_NUMBER = re.compile(r"[-+]?[\d.,_]+")
+_PATH = re.compile(r"(~|\.{1,2})?/[\w .@/-]*|[\w.-]+/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*")
+_BASE64 = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+/]+=*")
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/@:]*:(?P<password>[^/]+)@)?", re.IGNORECASE)
+URL_PASSWORD = re.compile(r"^([\w+]+://[^/?#@:]*:)([^/?#]+)(?=@)")
+URL_KEY = re.compile(
+    r"(?<=[?&])([\w.-]*(?:apikey|token|secret|password)|(?:[\w.-]*[-_])?(?:key|auth|sig))=([^&#]+)",
+    re.IGNORECASE,
+)
+_URL_PARTS = re.compile(r"[\w+]+://(?:([^/?#@:]+)@)?[^/?#]*([^?#]*)")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[\w=:-]{20,}", re.ASCII)
+_HEX = re.compile(r"[0-9a-f-]{32,}")
+_SECRET_URL = re.compile(r"hook|rpc|mcp|dsn", re.IGNORECASE)
+
+# The issuer, its prefixes, and what follows them.
+_ISSUED = (
+    ("github", "ghp_ gho_ ghu_ ghs_ ghr_", r"[A-Za-z0-9]{36,}"),
+    ("github", "github_pat_", r"\w{40,}"),
+    ("gitlab", "glpat-", r"[\w-]{20,}"),
+    ("slack", "xoxb- xoxp- xoxa- xapp-", r"[A-Za-z0-9-]{24,}"),
+    ("anthropic", "sk-ant-", r"[\w-]{40,}"),
+    ("openai", "sk-proj- sk-svcacct- sk-admin-", r"[\w-]{40,}"),
+    ("openrouter", "sk-or-v1-", r"[0-9a-f]{64}"),
+    ("stripe", "sk_live_ rk_live_ sk_test_ whsec_", r"[A-Za-z0-9]{24,}"),
+    ("huggingface", "hf_", r"[A-Za-z0-9]{34,}"),
+    ("npm", "npm_", r"[A-Za-z0-9]{36,}"),
+    ("pypi", "pypi-", r"AgE[\w-]{50,}"),
+    ("groq", "gsk_", r"[A-Za-z0-9]{48,}"),
+    ("xai", "xai-", r"[A-Za-z0-9]{60,}"),
+    ("google", "AIzaSy", r"[\w-]{33}(?![\w-])"),
+)
+_ISSUED_TOKEN = re.compile(
+    rb"(?:(?<![\w-])|(?<=\\[nrt]))(?:%b)"
+    % "|".join(f"((?:{starts.replace(' ', '|')}){rest})" for _, starts, rest in _ISSUED).encode()
+)
+# Looking for a prefix's last character is several times quicker than for its first.
+_ISSUED_PREFIX = re.compile(
+    rb"[_-](?=[\w-]{20})(?:%b)"
+    % "|".join(f"(?<={each})" for _, starts, _ in _ISSUED for each in starts.split()).encode()
+)
+# An example in documentation repeats one character.
+_EXAMPLE = re.compile(rb"(.)\1{7}")
+
+
+def may_hold_secret(name: str, value: str) -> bool:
+    return is_secret_name(name.removesuffix(SHADOWED)) or "://" in value or is_issued(value)
+
+
+@lru_cache(maxsize=1024)
+def is_secret_name(name: str) -> bool:
+    return any(each.search(name) for each in (_PASSWORD_NAME, _CREDENTIAL_NAME, _AMBIGUOUS_NAME))
+
+
+def is_key_variable(name: str) -> bool:
+    return bool(VARIABLE_NAME.fullmatch(name)) and is_secret_name(name)
+
+
+def is_password_name(name: str) -> bool:
+    return _PASSWORD_NAME.search(name) is not None
+
+
+def is_plain_words(value: str) -> bool:
+    words = re.split(r"[-_ .,:/#]", value)
+    return all(_WORD.fullmatch(word) and not _UNSPEAKABLE.search(word) for word in words)
+
+
+def is_ordinary(name: str, value: str) -> bool:
+    """Whether a variable holds plain words, and its name leaves room for them to be no secret."""
+    return not (is_password_name(name) or _CREDENTIAL_NAME.search(name)) and is_plain_words(value)
+
+
+def is_path(value: str) -> bool:
+    # One base64 key in 64 starts with a slash, and is no path.
+    return bool(_PATH.fullmatch(value)) and not _BASE64.fullmatch(value)
+
+
+def worth_searching(value: str, shortest: int = SHORTEST_KEY) -> bool:
+    """Whether any text that holds `value` can be taken to hold the secret."""
+    if len(value) < shortest or _NUMBER.fullmatch(value) or MARKER_START in value:
+        return False
+    if re.fullmatch(r"[A-Za-z][a-z]{0,10}", value) or is_path(value):
+        return False
+    if not value.replace("\n", "").replace("\r", "").replace("\t", "").isprintable():
+        return False
+    url = _URL.match(value)
+    return url is None or url["password"] is not None
+
+
+def keys_in_path(url: str, name: str = "") -> list[str]:
+    """The segments of a URL's path, and a user with no password, that look like keys.
+
+    Hexadecimal is more often an id, so it counts only in a webhook's URL or the like.
+    """
+    if (parts := _URL_PARTS.match(url)) is None:
+        return []
+    is_secret = _SECRET_URL.search(f"{name} {parts[0]}")
+    return [
+        each
+        for each in map(unquote, [parts[1] or "", *parts[2].split("/")])
+        if (_RANDOM.fullmatch(each) and not is_plain_words(each))
+        or (is_secret and _HEX.fullmatch(each))
+    ]
+
+
+def issued_tokens(data: bytes) -> Iterator[tuple[str, str]]:
+    """Each token that its issuer's prefix gives away, after that issuer's name."""
+    if b"AIzaSy" in data or _ISSUED_PREFIX.search(data):
+        for found in _ISSUED_TOKEN.finditer(data):
+            if found.lastindex and not _EXAMPLE.search(found[0]):
+                yield _ISSUED[found.lastindex - 1][0], found[0].decode()
+
+
+def is_issued(value: str) -> bool:
+    return any(token == value for _, token in issued_tokens(value.encode(errors="replace")))

@@ -1,0 +1,1 @@
+"""One agent's recording, replay or fork: requests in, and replies or live calls out."""

@@ -1,0 +1,186 @@
+"""The live half of a fork: turns what the agent sends into what the model should see."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import structs
+
+from playhead.compare.edited_results import Issued, Replacement, edit_identity
+from playhead.model.errors import UsageError
+from playhead.model.history import History
+from playhead.model.records import Call, Request
+from playhead.model.surrogates import restore_json
+from playhead.model.tape import Tape
+from playhead.model.values import JsonObject, encode, parse
+from playhead.providers.dialect import Dialect, Given
+from playhead.providers.openai_responses.rewriter import CONVERSATION_IN_PATH, CREATES_CONVERSATION
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader
+from playhead.providers.rendering import dialect_of
+from playhead.providers.translation import target_of, translate
+
+
+class Overrides(NamedTuple):
+    model: str | None = None
+    system: str | None = None
+
+
+class Rewritten(NamedTuple):
+    path: str
+    body: bytes
+    dropped: tuple[str, ...] = ()
+    provider: str | None = None
+    """Set if the request was translated into another dialect."""
+
+
+def conversations_made(tape: Tape) -> set[str]:
+    return {
+        step.answer.id
+        for step in tape.model_steps
+        if CREATES_CONVERSATION.search(step.request.envelope.path)
+    }
+
+
+def conversation_used(request: Request) -> str:
+    named = CONVERSATION_IN_PATH.search(request.envelope.path)
+    return request.envelope.conversation or (named[1] if named else "")
+
+
+def check_can_go_live(tape: Tape, live_after: int, overrides: Overrides) -> None:
+    """Refuse, before the agent starts, a fork that the provider's own state would spoil."""
+    made = conversations_made(tape)
+    for step in tape.model_steps:
+        envelope = step.request.envelope
+        if (held := conversation_used(step.request)) and held not in made:
+            raise UsageError(
+                f"Step {step.index} uses the conversation {held}, which the provider holds and "
+                "which began before this recording. A live fork could not rebuild it, and would "
+                "write into it. Record a run that creates its conversation, or add --no-live."
+            )
+        if step.index > live_after and (rewriter := dialect_of(envelope).rewriter):
+            settings = {name: setting.value for name, setting in envelope.compared.items()}
+            rewriter.check_overrides(settings, *overrides)
+
+
+def other_providers(tape: Tape, model: str | None) -> set[str]:
+    """The providers that calls would be translated for, with this model."""
+    envelopes = {step.request.envelope for step in tape.model_steps} if model else ()
+    asked = {(dialect_of(each), each.model) for each in envelopes if each.api.conversational}
+    targets = [(dialect, target_of(model or "", dialect, name).dialect) for dialect, name in asked]
+    return {target.prompts.PROVIDER for dialect, target in targets if target is not dialect}
+
+
+def _answers_from_before(tape: Tape) -> Iterator[Given]:
+    """A run may open with older history, which was signed for its first model too."""
+    for step in tape.model_steps:
+        sent = step.call.sent
+        if step.parent is None and sent.envelope.api.conversational:
+            items = [parse(entry.raw) for entry in sent.history.entries() if entry.from_model]
+            if items:
+                answer = dialect_of(sent.envelope).prompts.echoed_answers(items)
+                yield Given(structs.replace(step.call, source="recorded"), answer)
+
+
+class ForkRewriter:
+    def __init__(self, tape: Tape, overrides: Overrides, parse_cache: ParseCache) -> None:
+        self._overrides = overrides
+        self._parse_cache = parse_cache
+        self._reader = RequestReader(parse_cache)
+        self._inherited = [] if overrides == Overrides() else list(_answers_from_before(tape))
+        self._conversations = {conversation_used(step.request) for step in tape.model_steps}
+        self._conversations = (self._conversations | conversations_made(tape)) - {""}
+        self._unread: list[Call] = []
+        self._given: list[Given] = []
+        self._replacements: list[Replacement] = []
+        self._issued = Issued()
+        self.applied: set[bytes] = set()
+        """The identities of the edited results that have reached the provider."""
+
+    def note(self, call: Call) -> None:
+        """Take note of an answer that the agent has had."""
+        if call.response.ok:
+            self._unread.append(call)
+
+    def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten:
+        """Raises UsageError if the request cannot be sent without harm."""
+        dialect = dialect_of(request.envelope)
+        rewriter = dialect.rewriter
+        if rewriter is None or request.envelope.blob:
+            self._guard(conversation_used(request))
+            if rewriter:
+                self._refuse_to_skip_changes()
+            return Rewritten(path, body)
+        self._catch_up()
+        given = [each for each in self._given if self._concerns(each.call, dialect)]
+        model, system = self._overrides
+        target = None if model is None else target_of(model, dialect, request.envelope.model)
+        translates = target is not None and target.dialect is not dialect
+        if translates:
+            # No provider holds an answer that came from another.
+            given = [
+                Given(structs.replace(each.call, source="recorded"), each.answer) for each in given
+            ]
+        wire: JsonObject = parse(body, exact=True)
+        before = encode(wire)
+        rewriter.inline_state(wire, given)
+        if wire.get("conversation"):
+            self._guard(request.envelope.conversation)
+        self._replace_results(dialect, wire)
+        rewriter.check_overrides(wire, model, system)
+        if system is not None:
+            rewriter.set_system(wire, system)
+        if target and translates:
+            whole = self._reader.read(request.envelope.upstream, "POST", path, encode(wire))
+            path, wire, lost = translate(whole, target)
+            data = restore_json(encode(wire))
+            return Rewritten(path, data, tuple(lost), target.dialect.prompts.PROVIDER)
+        if target:
+            path = rewriter.set_model(wire, path, target.model)
+        inherited = [each for each in self._inherited if each.call.sent.envelope.api is dialect]
+        dropped = rewriter.drop_seals(wire, path, inherited + given)
+        after = encode(wire)
+        return Rewritten(path, body if after == before else restore_json(after), tuple(dropped))
+
+    def _refuse_to_skip_changes(self) -> None:
+        self._catch_up()
+        if self._replacements or self._overrides != Overrides():
+            raise UsageError(
+                "This request is not valid JSON, as when it holds NaN, so the fork's changes "
+                "cannot be applied to it. It was not sent."
+            )
+
+    def _guard(self, conversation: str) -> None:
+        if conversation in self._conversations:
+            raise UsageError(
+                f"This call would reach the conversation {conversation}, which belongs to the "
+                "recorded run. Fork at or before the step that creates it, so that the fork "
+                "gets a conversation of its own."
+            )
+
+    @staticmethod
+    def _concerns(call: Call, dialect: Dialect) -> bool:
+        api = call.request.envelope.api
+        return api is dialect or not api.conversational
+
+    def _catch_up(self) -> None:
+        for call in self._unread:
+            dialect = dialect_of(call.request.envelope)
+            self._given.append(Given(call, dialect.whole_body(call.response)))
+            tool_calls = dialect.read_answer(call.response).message.calls
+            for position, tool_call in enumerate(tool_calls):
+                self._issued.add(tool_call, position)
+                if position in call.edited_results:
+                    result = call.edited_results[position]
+                    edit = Replacement.of(result, tool_call, position, call.request, self._issued)
+                    self._replacements.append(edit)
+        self._unread.clear()
+
+    def _replace_results(self, dialect: Dialect, wire: JsonObject) -> None:
+        items = wire.get(dialect.history_fields[0])
+        if not self._replacements or not isinstance(items, list) or dialect.rewriter is None:
+            return
+        turns = History([self._parse_cache.entry(dialect, encode(item)) for item in items]).turns()
+        for edit in self._replacements:
+            if pair := edit.locate(turns):
+                dialect.rewriter.set_result(items[pair.message], pair.ordinal, edit.result)
+                self.applied.add(edit_identity(edit.call, edit.position, edit.result))

@@ -1,0 +1,160 @@
+"""`tools/next`, and the routes behind `@playhead.tool`."""
+
+from collections import Counter
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct, structs
+
+from playhead.compare.renaming import Renaming
+from playhead.model.records import JSON_HEADERS, Response, ToolError, ToolRun
+from playhead.model.surrogates import restore_json
+from playhead.model.values import Json, encode, parse
+from playhead.replaying.events import Began, Forward, Refuse, ToolServed
+from playhead.replaying.tools import ServeTool, ToolAsked
+from playhead.session.refusals import error_response
+from playhead.session.session import Session
+
+
+class NextTool(Struct, forbid_unknown_fields=True):
+    tool: str | None = None
+
+
+class ToolAnswer(Struct, frozen=True):
+    step: int
+    tool: str
+    arguments: Json
+    result: Json
+    edited: bool
+    error: ToolError | None
+    """What a marked function raised in place of a result."""
+
+
+class _Ticket(Struct, forbid_unknown_fields=True):
+    """All that is known of a running tool, so that any server can take its result."""
+
+    order: Annotated[int, Meta(ge=0, le=2**53)]
+    start_us: Annotated[int, Meta(ge=0, le=2**53)]
+    asked: ToolAsked
+
+
+class _Done(Struct, forbid_unknown_fields=True):
+    ticket: _Ticket
+    result: Json = None
+    error: ToolError | None = None
+    cancelled: bool = False
+
+
+class _Waited(Struct, forbid_unknown_fields=True):
+    """A cancelled call that the agent did not give up again."""
+
+    step: Annotated[int, Meta(ge=0, le=2**53)]
+    tool: str
+
+
+class ToolRoutes:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.ran: Counter[str] = Counter()
+        """The marked functions that ran for real."""
+        self._running: dict[int, _Ticket] = {}
+
+    def close(self) -> None:
+        """A tool that is still running has had its effects, so it too is a step."""
+        for ticket in list(self._running.values()):
+            self._done(_Done(ticket, cancelled=True))
+
+    def answer(self, route: str, body: bytes) -> Response:
+        try:
+            value = parse(body, exact=route == "/done") if body.strip() else {}
+            match route:
+                case "/next":
+                    return self._next(msgspec.convert(value, NextTool))
+                case "/call":
+                    return self._call(msgspec.convert(value, ToolAsked))
+                case "/done":
+                    return self._done(msgspec.convert(value, _Done))
+                case "/waited":
+                    return self._waited(msgspec.convert(value, _Waited))
+        except ValueError as error:
+            return error_response(
+                400, "invalid_request", f"The body of tools{route} is wrong: {error}."
+            )
+        return error_response(404, "not_found", "There is no such route. Try POST tools/next.")
+
+    def _next(self, asked: NextTool) -> Response:
+        replay = self._session.replay
+        decision = replay.tools.next(asked.tool)
+        if isinstance(decision, Refuse):
+            return self._session.refuse(decision)
+        self._session.claim(ToolServed(decision.step.index, True, renamed=decision.renamed))
+        return self._served(decision)
+
+    def _call(self, asked: ToolAsked) -> Response:
+        session = self._session
+        replay, journal = session.replay, session.journal
+        stored = self._without_credentials(asked)
+        decision = replay.decide_tool(asked)
+        if isinstance(decision, Refuse):
+            return session.refuse(decision)
+        if isinstance(decision, Forward):
+            assert journal is not None
+            session.claim(Began())
+            self.ran[asked.tool] += 1
+            ticket = _Ticket(journal.next_order(), journal.now_us(), stored)
+            self._running[ticket.order] = ticket
+            return _json({"ticket": ticket})
+        session.claim(ToolServed(decision.step.index, False, decision.names, decision.renamed))
+        if journal:
+            inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
+            journal.copy_tool(decision, stored, inside)
+        if decision.cancelled and (run := decision.step.run):
+            return _json({"step": decision.step.index, "cancelled_after_s": run.duration_us / 1e6})
+        return self._served(decision)
+
+    def _without_credentials(self, asked: ToolAsked) -> ToolAsked:
+        hide = self._session.masker.hide_credentials
+        return structs.replace(asked, arguments=hide(asked.arguments), context=hide(asked.context))
+
+    def _waited(self, waited: _Waited) -> Response:
+        key = b"cancelled %d" % waited.step
+        return self._session.refuse(Refuse("tool_cancelled", waited.tool, waited.step, key=key))
+
+    def _done(self, done: _Done) -> Response:
+        journal, ticket = self._session.journal, done.ticket
+        if journal is None:
+            raise ValueError("no tool runs in a replay that cannot go live")
+        self._session.claim(None)
+        hide = self._session.masker.hide_credentials
+        run = ToolRun(
+            order=ticket.order,
+            start_us=ticket.start_us,
+            duration_us=max(journal.now_us() - ticket.start_us, 0),
+            name=ticket.asked.tool,
+            arguments=ticket.asked.arguments,
+            result=hide(done.result),
+            error=done.error,
+            inside=ticket.asked.inside,
+            context=ticket.asked.context,
+            cancelled=done.cancelled,
+        )
+        self._running.pop(ticket.order, None)
+        journal.save(run)
+        return _json({})
+
+    def _served(self, serve: ServeTool) -> Response:
+        body = _served(serve, self._session.replay.renaming).body
+        return Response(200, JSON_HEADERS, self._session.masker.restore(body))
+
+
+def _served(serve: ServeTool, renaming: Renaming | None) -> Response:
+    step = serve.step
+    error = step.run.error if step.run and not serve.edited else None
+    arguments = renaming.apply(step.call.arguments) if renaming else step.call.arguments
+    return _json(
+        ToolAnswer(step.index, step.call.name, arguments, serve.result, serve.edited, error)
+    )
+
+
+def _json(value: object) -> Response:
+    return Response(200, JSON_HEADERS, restore_json(encode(value)))

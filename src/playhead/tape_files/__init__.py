@@ -1,0 +1,1 @@
+"""A run as lines of JSON, in a file or on their way to a store."""

@@ -1,0 +1,92 @@
+"""Reads a tape that comes from outside. A short line may stand for a great deal, through ranges."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from playhead.model.allowance import FIELD_VALUES, LINE_VALUES, MESSAGE_VALUES, Allowance
+from playhead.model.errors import TooLarge
+from playhead.model.history import History
+from playhead.model.limits import MIB, Limits
+from playhead.model.records import Call, Envelope, Record, Request
+from playhead.providers.parse_cache import ParseCache
+from playhead.tape_files.codec import Decoder
+
+# Looking up a repeated field of this size takes as long as reading a message again.
+_BYTES_PER_REPEAT = 8 * 1024
+# The part of the limit on repeats that any one line may use. The rest comes line by line, so
+# that a tape which would pass the limit is refused at its start.
+_UP_FRONT = 50
+_USUAL_FIELDS = 32
+
+
+class CheckedDecoder(Decoder):
+    """Raises TooLarge past a limit."""
+
+    def __init__(self, parse_cache: ParseCache, limits: Limits) -> None:
+        super().__init__(parse_cache)
+        self._limits = limits
+        self._values = limits.for_batch()
+        self._repeats = self._allowed = self._per_line = 0
+        self._sizes: dict[History | None, int] = {None: 0}
+
+    def admit(self, data: bytes, values: Allowance, lines_before: int = 0) -> None:
+        """Announce the lines to come: `data`, after some that were checked earlier."""
+        lines, most = data.count(b"\n") + 1, self._limits.max_tape_repeats
+        values.spend(lines * LINE_VALUES)
+        values.spend_on(data)
+        self._values = values
+        self._allowed = self._repeats + most // _UP_FRONT
+        self._per_line = most // (lines + lines_before)
+
+    def record(self, data: bytes) -> Record:
+        self._allowed = min(self._allowed + self._per_line, self._limits.max_tape_repeats)
+        record = super().record(data)
+        if isinstance(record, Call):
+            for request in filter(None, (record.request, record.provider_request)):
+                fields, blob = request.envelope.fields, request.envelope.blob
+                size = sum(map(len, fields.values())) + (len(blob.data) if blob else 0)
+                self._repeat(size // _BYTES_PER_REPEAT)
+            if b'"base64"' in data:
+                for response in filter(None, (record.response, record.provider_response)):
+                    self._values.spend_on(response.body)
+        return record
+
+    def _request(self, wire: Any) -> Request:
+        self._values.spend(
+            max(len(wire.fields) + len(wire.same_as) - _USUAL_FIELDS, 0) * FIELD_VALUES
+        )
+        return super()._request(wire)
+
+    def _history(self, envelope: Envelope, pieces: list[Raw]) -> History:
+        self._check_length(len(pieces))
+        self._values.spend(len(pieces) * MESSAGE_VALUES)
+        history = super()._history(envelope, pieces)
+        self._check_length(len(history))
+        self._repeat(history.digested)
+        most = self._limits.max_body_mib * MIB
+        # An upper bound, which spares a look at the messages that it shares with its parent.
+        size = self._sizes.get(history.parent, most) + sum([len(e.raw) for e in history.added])
+        if size > most:
+            self._repeat(len(history))
+            size = sum([len(entry.raw) for entry in history.entries()])
+        if size > most:
+            raise TooLarge(
+                f"A request in the tape is larger than {most // MIB} MiB. PLAYHEAD_MAX_BODY_MIB "
+                "raises the limit."
+            )
+        self._sizes[history] = size
+        return history
+
+    def _check_length(self, messages: int) -> None:
+        self._limits.check_messages(messages)
+        super()._check_length(messages)
+
+    def _repeat(self, messages: int) -> None:
+        self._repeats += messages
+        if self._repeats > self._allowed:
+            raise TooLarge(
+                "At the rate of its first lines, the tape repeats more than "
+                f"{self._limits.max_tape_repeats:,} messages. Split the run, or raise "
+                "PLAYHEAD_MAX_TAPE_REPEATS."
+            )

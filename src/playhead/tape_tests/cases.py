@@ -1,0 +1,266 @@
+"""One test against one tape: what it runs against, its verdict, and the tape's repair."""
+
+import math
+import os
+import time
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from msgspec import structs
+
+from playhead.model.errors import PlayheadError, RunErased, RunNotFound
+from playhead.model.tape import ModelStep, Step, Tape
+from playhead.providers.parse_cache import ParseCache
+from playhead.replaying.edits import Plan
+from playhead.replaying.events import Refuse
+from playhead.runner.agent_run import AgentRun, Options, Script, rescue
+from playhead.runner.catalog import RunCatalog, RunStore, new_run
+from playhead.runner.report import Report
+from playhead.session.fork_rewriter import Overrides
+from playhead.session.refusals import context_advice, volatile_setting
+from playhead.tape_files.files import read_tape
+from playhead.tape_files.stable import write_stable_tape
+from playhead.tape_tests import findings
+from playhead.tape_tests.results import CaseResult, CaseVerdict, Written
+from playhead.views.summary import spend, stale_steps
+
+Mode: TypeAlias = Literal["replay", "new", "update", "all", "probe"]
+"""`probe` is a replay that notes whatever may vary."""
+
+# A request holds the history before it, so the last few show what those in between would.
+_FIRST_PROBED, _LAST_PROBED = 12, 3
+
+
+@dataclass(frozen=True)
+class TapeLocation:
+    """Where a tape is kept."""
+
+    tape: str
+    """A file's absolute path, or a stored run's id."""
+    runs: RunStore | None = None
+
+    @property
+    def shown(self) -> str:
+        return self.tape if self.runs else shown_path(self.tape)
+
+    def load(self, parse_cache: ParseCache) -> Tape:
+        return (
+            self.runs.load(self.tape, parse_cache)
+            if self.runs
+            else read_tape(Path(self.tape), parse_cache)
+        )
+
+
+NO_TAPE = TapeLocation("")
+"""For a command that may have tapes of its own."""
+
+
+def shown_path(path: str) -> str:
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def _failures(tape: Tape) -> list[ModelStep]:
+    """The steps that got an error, and no answer when they were asked again."""
+    answered = {step.request.key() for step in tape.model_steps if not step.failed}
+    ended = (step for step in tape.model_steps if step.call.response.cut != "agent")
+    return [step for step in ended if step.request.key() not in answered]
+
+
+def _asked_in_teardown(tape: Tape) -> set[Step]:
+    calls, tools = tape.info.in_teardown
+    marked = [step for step in tape.tool_steps if step.is_marked]
+    # A tape that does not say may have any of its tools there.
+    late_tools = marked if tools is None else marked[len(marked) - tools :]
+    return {*tape.model_steps[len(tape.model_steps) - calls :], *late_tools}
+
+
+def _new_failure(old: Tape, new: Tape) -> CaseVerdict | None:
+    """An agent may get by on a wrong key or a spent quota, but its tape must keep its answers."""
+    expected = {step.call.response.status for step in _failures(old)}
+    for step in _failures(new):
+        if (status := step.call.response.status) not in expected:
+            said = step.answer.error or "no whole answer."
+            message = f"the provider failed (HTTP {status}), so the tape was kept: {said}"
+            return CaseVerdict(
+                "error", message, None, "To record the error, remove the tape first."
+            )
+    return None
+
+
+class Case:
+    """A case whose tape cannot be had runs against an empty one, so that nothing goes live."""
+
+    def __init__(
+        self,
+        name: str,
+        location: TapeLocation,
+        mode: Mode,
+        options: Options,
+        parse_cache: ParseCache,
+    ) -> None:
+        self.name, self.location, self._mode, self._options = name, location, mode, options
+        self._began = time.monotonic()
+        self._teardown_from: int | None = None
+        self.tape: Tape | None = None
+        self.obstacle: CaseVerdict | None = None
+        self._parse_cache = parse_cache
+        if location is NO_TAPE:
+            return
+        if location.runs or os.path.lexists(location.tape):
+            try:
+                self.tape = location.load(self._parse_cache)
+            except PlayheadError as error:
+                self.obstacle = None if mode == "all" else CaseVerdict("error", str(error))
+        elif mode in ("replay", "probe") or options.shell == "cli":
+            advice = "Record it with `pytest --tape=new`."
+            self.obstacle = CaseVerdict(
+                "missing", f"there is no tape at {location.shown}.", None, advice
+            )
+
+    def prepare(self, catalog: RunCatalog) -> AgentRun:
+        try:
+            self.agent_run = AgentRun(catalog, self._options, self._script())
+        except PlayheadError as error:
+            self.obstacle = CaseVerdict("error", str(error))
+            self.agent_run = AgentRun(catalog, Options(shell="cli"), self._script())
+        return self.agent_run
+
+    def begin_teardown(self) -> None:
+        journal = self.agent_run.session.journal
+        self._teardown_from = journal.next_order() if journal else None
+
+    def refusal(self) -> CaseVerdict | None:
+        """For the first request that was turned away."""
+        session = self.agent_run.session
+        if self.obstacle:
+            return self.obstacle if session.replay.refusals else None
+        if session.replay.refusals and not session.replay.loose:
+            refusal = session.replay.refusals[0]
+            headline, difference, advice = session.explain(refusal)
+            if refusal.kind in ("replay_exhausted", "not_recorded"):
+                return CaseVerdict("overrun", headline, None, self._if_meant)
+            if refusal.kind == "replay_divergence" and not refusal.ambiguous:
+                advice = self._about_values(refusal) + self._if_meant
+            return CaseVerdict("divergence", headline, difference, advice)
+        # A tape of an outage must not take the place of one that has answers.
+        problems = [*session.problems, *session.outages]
+        return CaseVerdict("error", " ".join(problems)) if problems else None
+
+    def shortfall(self, report: Report, *, torn_down: bool = True) -> CaseVerdict | None:
+        """For an agent that ended well by its own account."""
+        tape, replay = self.tape, report.session.replay
+        if self.obstacle or tape is None:
+            return self.obstacle
+        if self.agent_run.is_live:
+            if torn_down and report.is_silent and tape.records:
+                advice = "If it is meant to make none, remove the tape first."
+                return CaseVerdict("incomplete", "the agent made no model call.", None, advice)
+            return _new_failure(tape, report.written) if report.written else None
+        late = set() if torn_down else _asked_in_teardown(tape)
+        if replay.loose or late.issuperset(replay.owed):
+            return None
+        headline, _, advice = report.mismatches[0]
+        return CaseVerdict(
+            "incomplete", headline, None, advice if report.is_silent else self._if_meant
+        )
+
+    def conclude(self, report: Report, verdict: CaseVerdict) -> CaseResult:
+        """A case that passed and may go live gets its tape written."""
+        result = CaseResult(name=self.name, tape=self.location.tape, **structs.asdict(verdict))
+        if self.tape:
+            result.steps, result.stale_steps = len(self.tape.steps), stale_steps(self.tape)
+        result.renamed_steps = sorted(report.session.replay.renamed)
+        if not self.agent_run.is_live:
+            result.notices = report.notices
+            result.real_tools = sorted(chain(*report.real_tools))
+        if self._mode == "probe":
+            self._probe(result)
+        elif verdict.status == "divergence":
+            self._explain(result)
+        elif verdict.status == "passed" and self.agent_run.is_live:
+            self._write(report, result)
+        result.seconds = round(time.monotonic() - self._began, 6)
+        return result
+
+    def _script(self) -> Script:
+        tape, mode = self.tape, self._mode
+        if self.obstacle or self.location is NO_TAPE:
+            return Script(Tape(new_run(None)), self._parse_cache, self.location.shown)
+        if tape is None or mode == "all":
+            name = Path(self.location.tape).stem.lstrip("-@. ").strip() or None
+            return Script.recording(tape.info.run if tape else name, stored=False)
+        script = Script(tape, self._parse_cache, self.location.shown, stored=False)
+        if mode != "update":
+            return script
+        return replace(script, plan=Plan.repairing(tape), info=tape.info, overrides=Overrides())
+
+    @property
+    def _if_meant(self) -> str:
+        flag = "--update" if self._options.shell == "cli" else "--tape=update"
+        return f"If the change is meant, run again with `{flag}`."
+
+    def _about_values(self, refusal: Refuse) -> str:
+        if refusal.clash:
+            return f"Volatile values are renamed one to one, and {refusal.clash}. "
+        if not refusal.volatile:
+            difference = refusal.difference
+            in_context = difference and difference.field.startswith("context.")
+            return f"{context_advice(difference)} " if difference and in_context else ""
+        kinds = [*self.agent_run.volatile.kinds, *refusal.volatile]
+        setting = volatile_setting(kinds, self._options.shell)
+        return f"If that value changes on every run, add {setting}. "
+
+    def _explain(self, result: CaseResult) -> None:
+        session = self.agent_run.session
+        for miss in (session.misses or [])[:1]:
+            if miss.decision is session.replay.refusals[0]:
+                result.changes, result.refused = findings.changes_in(self.agent_run, miss)
+
+    def _probe(self, result: CaseResult) -> None:
+        agent_run, replay = self.agent_run, self.agent_run.session.replay
+        misses = agent_run.session.misses or []
+        misses = misses[:_FIRST_PROBED] + misses[_FIRST_PROBED:][-_LAST_PROBED:]
+        for miss in misses if replay.loose else misses[:1]:
+            result.changes += findings.changes_in(agent_run, miss)[0]
+        result.suspected = findings.values_about_to_change(agent_run.tape, agent_run.volatile)
+        for refusal in replay.refusals:
+            if refusal.difference and not result.changes:
+                where = f"in {refusal.difference.place}"
+                result.suspected |= dict.fromkeys(refusal.volatile, where)
+
+    def _write(self, report: Report, result: CaseResult) -> None:
+        old, agent_run = self.tape, self.agent_run
+        assert agent_run.info is not None
+        new = report.written or Tape(agent_run.info)
+        begun = math.inf if self._teardown_from is None else self._teardown_from
+        late = sum(step.call.order > begun for step in new.model_steps)
+        runs = [step.run.order > begun for step in new.tool_steps if step.run]
+        new.info = structs.replace(
+            new.info, outcome="success", teardown=late, teardown_tools=sum(runs) if runs else None
+        )
+        live = [step for step in new.model_steps if step.source == "live"]
+        replay = report.session.replay
+        is_all_served = len(replay.served) == len(replay.tape.model_steps)
+        is_all_served &= not replay.tools.unasked and not report.presumed
+        went_live = any(record.source == "live" for record in new.records)
+        if old and is_all_served and not went_live and old.info.teardown == late:
+            return
+        changed = True
+        try:
+            if self.location.runs:
+                self.location.runs.replace(new)
+            else:
+                changed = write_stable_tape(new, old, Path(self.location.tape))
+        except PlayheadError as error:
+            # The live calls are paid for. A run that someone removed is not to live on, though.
+            saved = "" if isinstance(error, RunErased | RunNotFound) else rescue(new)
+            result.status, result.message = "error", f"{error}{saved}"
+            return
+        decisions = [*findings.changed_decisions(old, new, agent_run.volatile)] if old else []
+        cost = spend(new, live).cost_usd
+        result.written = Written(
+            old is None, changed, len(live), cost, decisions, bool(_failures(new))
+        )
+        result.steps, result.stale_steps = len(new.steps), stale_steps(new)

@@ -1,0 +1,117 @@
+"""What a finished case has to show: the agent's edits, and the model's changed decisions."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+from playhead.compare.run_diff import Comparison
+from playhead.compare.volatile import Volatile
+from playhead.model.records import Request
+from playhead.model.tape import ModelStep, Tape
+from playhead.model.wording import gist
+from playhead.providers.reader import request_body
+from playhead.replaying.events import Refuse, Serve
+from playhead.runner.agent_run import AgentRun
+from playhead.secrets.masker import MARKER_START, hide_suspects
+from playhead.session.session import Miss
+from playhead.tape_tests.changes import Differ, RequestChange
+from playhead.tape_tests.results import ChangedAnswer, Refused
+
+_SAID_SHOWN = 300
+_DATE_FORMS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y"),
+    *("%B %d, %Y", "%B %-d, %Y", "%b %d, %Y", "%b %-d, %Y", "%-d %B %Y", "%-d %b %Y"),
+)
+
+
+def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Refused | None]:
+    """Nothing where the request was no edit of a step, or the step's own request is unknown."""
+    session, step = agent_run.session, _meant(agent_run.tape, miss.decision)
+    if step is None or (step.trace and not step.trace.exact) or step.request.envelope.blob:
+        return [], None
+    masker, reader = session.masker, session.reader
+
+    def masked(request: Request) -> Request:
+        envelope, body = request.envelope, masker.mask_json(request_body(request))
+        return reader.read(
+            envelope.upstream, envelope.method, masker.mask_text(envelope.path), body
+        )
+
+    known = -1
+    while known < len(masker):
+        known, got = len(masker), masked(miss.request)
+        differ = Differ(
+            masked(step.request), got, reader.parse_cache, agent_run.ignore, agent_run.volatile
+        )
+        # What stands in a marker's place is no edit, and may be a secret that is learnt only now.
+        changes = [
+            change
+            for change, _ in differ.changes
+            if not (MARKER_START in change.old and masker.matches(change.old, change.new))
+        ]
+    for old, new in {(str(edit.old), str(edit.new)) for _, edit in differ.changes}:
+        hide_suspects(old, new, masker.learn)
+    # What may be a secret or a word can be neither written into a tape nor left out of it.
+    if not changes or known < len(masker):
+        return [], None
+    return changes, Refused(
+        step.index,
+        got.envelope.path,
+        request_body(got).decode(),
+        [each.index for each in session.replay.served],
+        agent_run.ignore,
+        agent_run.volatile.kinds,
+    )
+
+
+def _meant(tape: Tape, decision: Serve | Refuse) -> ModelStep | None:
+    if isinstance(decision, Serve):
+        return decision.step
+    is_edit = (
+        decision.kind == "replay_divergence" and decision.repeats is decision.waits_for is None
+    )
+    step = tape.steps[decision.step] if is_edit and decision.step is not None else None
+    return step if isinstance(step, ModelStep) else None
+
+
+def values_about_to_change(tape: Tape, volatile: Volatile) -> dict[str, str]:
+    """Those that are as recorded now, but will not be tomorrow or on another machine."""
+    requests = [step.request for step in tape.model_steps]
+    pieces = {
+        entry.raw for each in requests for entry in each.history.added if not entry.from_model
+    }
+    pieces.update(raw for each in requests for raw in each.envelope.fields.values())
+    # A date that is part of a time is covered by that kind.
+    text = Volatile([*volatile.kinds, "time"]).blank(b"\n".join(pieces).decode())
+    days = date.today(), datetime.now(UTC).date()
+    found = {}
+    if today := next((t for d in days for t in map(d.strftime, _DATE_FORMS) if t in text), None):
+        found["date"] = f"{today} is today's date"
+    if len((here := Path.cwd()).parts) > 2 and str(here) in text:
+        found["path"] = f"{here} is this machine's"
+    return found
+
+
+def changed_decisions(old: Tape, new: Tape, volatile: Volatile) -> Iterator[ChangedAnswer]:
+    for aligned in Comparison(old, new).aligned:
+        sides = [
+            None if at is None else t.steps[at] for t, at in ((old, aligned.a), (new, aligned.b))
+        ]
+        step = sides[1] or sides[0]
+        if not isinstance(step, ModelStep) or (sides[1] and step.source != "live"):
+            continue
+        before, after = (gist(side) if side else None for side in sides)
+        if volatile.blank(before or "") != volatile.blank(after or ""):
+            yield ChangedAnswer(step.index, *_around_the_change(before, after))
+
+
+def _around_the_change(old: str | None, new: str | None) -> tuple[str | None, str | None]:
+    pairs = enumerate(zip(old or "", new or "", strict=False))
+    shared = next((at for at, (a, b) in pairs if a != b), min(len(old or ""), len(new or "")))
+    start = shared - _SAID_SHOWN // 5 if shared > _SAID_SHOWN // 2 else 0
+
+    def cut(text: str | None) -> str | None:
+        stop = start + _SAID_SHOWN
+        return text and "…" * bool(start) + text[start:stop] + "…" * (len(text) > stop)
+
+    return cut(old), cut(new)

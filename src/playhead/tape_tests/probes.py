@@ -1,0 +1,35 @@
+"""How `playhead doctor` has a pytest run replay its own tapes, and gets the results back."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from playhead.model.values import encode
+from playhead.tape_tests.results import CaseResult
+
+PROBE_VARIABLE = "PLAYHEAD_PROBE"
+
+
+class Probe(Struct, frozen=True):
+    loose: bool
+    volatile: tuple[str, ...]
+    ignore: tuple[str, ...]
+    reply_to: str
+    lists_tools: bool = False
+    """Run no test, and only tell which tools each would run for real."""
+
+    @classmethod
+    def asked_in(cls, environment: Mapping[str, str]) -> "Probe | None":
+        text = environment.get(PROBE_VARIABLE)
+        return msgspec.json.decode(text, type=cls) if text else None
+
+    def reply(self, results: Sequence[CaseResult]) -> None:
+        Path(self.reply_to).write_bytes(encode(results))
+
+    def replied(self) -> list[CaseResult] | None:
+        path = Path(self.reply_to)
+        return (
+            msgspec.json.decode(path.read_bytes(), type=list[CaseResult]) if path.exists() else None
+        )

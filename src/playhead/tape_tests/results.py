@@ -1,0 +1,73 @@
+"""How one case went. It passes between processes as JSON, and holds no secret."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from playhead.compare.mismatch import Difference
+from playhead.tape_tests.changes import RequestChange
+
+Status: TypeAlias = Literal[
+    "passed", "divergence", "incomplete", "overrun", "exit", "timeout", "missing", "error"
+]
+MISMATCHES = ("divergence", "incomplete", "overrun")
+
+
+class CaseVerdict(Struct, frozen=True):
+    status: Status = "passed"
+    message: str = ""
+    difference: Difference | None = None
+    advice: str = ""
+
+
+class Refused(Struct, frozen=True):
+    """The request that a step was refused to, with all it takes to find its changes again."""
+
+    step: int
+    path: str
+    body: str
+    served: list[int]
+    ignore: tuple[str, ...]
+    volatile: tuple[str, ...]
+
+
+class ChangedAnswer(Struct, frozen=True):
+    """What the model said at a step, before and after. None where the step is not there."""
+
+    step: int
+    old: str | None
+    new: str | None
+
+
+class Written(Struct, frozen=True):
+    is_new: bool
+    changed: bool
+    live_calls: int
+    cost_usd: float | None
+    decisions: list[ChangedAnswer]
+    holds_error: bool
+
+
+class CaseResult(Struct, kw_only=True, omit_defaults=True):
+    name: str
+    tape: str
+    """A file's absolute path, or a stored run's id."""
+    status: Status
+    message: str = ""
+    difference: Difference | None = None
+    advice: str = ""
+    seconds: float = 0
+    steps: int = 0
+    stale_steps: int = 0
+    renamed_steps: list[int] = []
+    """Those whose answers had volatile values renamed."""
+    real_tools: list[str] = []
+    """The tools that the tape did not answer, and so were left to the agent."""
+    notices: list[str] = []
+    output: str = ""
+    """The end of what a failed command printed."""
+    changes: list[RequestChange] = []
+    refused: Refused | None = None
+    written: Written | None = None
+    suspected: dict[str, str] = {}
+    """Kinds that are not volatile but look it, each with the reason."""

@@ -1,0 +1,1 @@
+"""Runs from OpenTelemetry: reading spans, and putting them together as a tape."""

@@ -1,0 +1,106 @@
+"""Reads OTLP traces and logs into spans, whatever convention they follow."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from playhead.model.errors import UsageError
+from playhead.model.limits import Limits
+from playhead.model.values import encode
+from playhead.traces.conventions import genai_events
+from playhead.traces.conventions.dispatch import read_logs, read_span
+from playhead.traces.decoded import (
+    MALFORMED,
+    Decoded,
+    RawEvent,
+    RawSpan,
+    Signal,
+    UnreadableSpan,
+)
+from playhead.traces.otlp import json_form
+from playhead.traces.spans import Span
+
+__all__ = ["Batch", "failure", "is_otlp", "read_batch", "read_file", "reply"]
+
+_DEFAULTS = Limits()
+_OPENING = re.compile(
+    rb'(?:\xef\xbb\xbf)?[\s\[]*(?:\{\s*\}\s*)*\{\s*"resource(?:Spans|Logs|Metrics)"'
+)
+
+
+class Batch(NamedTuple):
+    spans: list[Span]
+    rejected: int
+    why: str
+    """Names the first span that was rejected, and the cause."""
+
+
+def read_batch(body: bytes, signal: Signal, as_json: bool, limits: Limits = _DEFAULTS) -> Batch:
+    """Read an export request. Raises UsageError if the body as a whole is not one."""
+    values = limits.for_batch()
+    values.spend_on(body)
+    if as_json:
+        return _gather(json_form.decode_request(body, signal, values))
+    from playhead.traces.otlp import protobuf_form
+
+    return _gather(protobuf_form.decode_request(body, signal, values))
+
+
+def read_file(data: bytes, limits: Limits = _DEFAULTS) -> Batch:
+    """Read any number of JSON export requests, as a collector's file exporter writes them."""
+    values = limits.for_batch(len(data))
+    values.spend_on(data)
+    return _gather(json_form.decode_file(data, values))
+
+
+def is_otlp(start: bytes) -> bool:
+    return _OPENING.match(start) is not None
+
+
+def reply(signal: Signal, rejected: int, why: str, as_json: bool) -> bytes:
+    if not rejected and not why:
+        return b"{}" if as_json else b""
+    if as_json:
+        count = "rejectedSpans" if signal == "traces" else "rejectedLogRecords"
+        return encode({"partialSuccess": {count: str(rejected), "errorMessage": why}})
+    from playhead.traces.otlp import protobuf_form
+
+    return protobuf_form.partial_success(signal, rejected, why)
+
+
+def failure(message: str, as_json: bool) -> bytes:
+    """A google.rpc.Status. OTLP does not use its code."""
+    if as_json:
+        return encode({"message": message})
+    from playhead.traces.otlp import protobuf_form
+
+    return protobuf_form.status(message)
+
+
+def _gather(items: Iterable[Decoded]) -> Batch:
+    spans, rejected, why = [], 0, ""
+    for item in _grouped(items):
+        if isinstance(item, UnreadableSpan):
+            rejected, why = rejected + 1, why or item.why
+            continue
+        try:
+            if span := read_span(item) if isinstance(item, RawSpan) else read_logs(item):
+                spans.append(span)
+        except (UsageError, *MALFORMED) as error:
+            failed = [item] if isinstance(item, RawSpan) else item
+            rejected += len(failed)
+            why = why or f"{failed[0].label} was rejected: {error}"
+    return Batch(spans, rejected, why)
+
+
+def _grouped(items: Iterable[Decoded]) -> Iterator[RawSpan | list[RawEvent] | UnreadableSpan]:
+    """Puts together the legacy records of each span, and leaves out those of no convention."""
+    legacy: dict[tuple[str, str], list[RawEvent]] = {}
+    for item in items:
+        if not isinstance(item, RawEvent):
+            yield item
+        elif item.name == genai_events.DETAILS:
+            yield [item]
+        elif genai_events.is_legacy(item):
+            legacy.setdefault((item.trace_id, item.span_id), []).append(item)
+    yield from legacy.values()

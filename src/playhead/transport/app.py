@@ -1,0 +1,150 @@
+"""The ASGI application for one session. No framework sits on this path."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from playhead.model.allowance import check_values
+from playhead.model.errors import ApiError, TooLarge
+from playhead.model.limits import MIB, Limits
+from playhead.model.records import Response
+from playhead.session.refusals import error_response
+from playhead.session.session import Incoming, Reply, Session
+from playhead.session.tool_marks import without_tool_mark
+from playhead.session.tool_routes import ToolRoutes
+from playhead.session.upstreams import Upstream
+from playhead.transport.asgi import Receive, Received, Scope, Send, read_request
+from playhead.transport.playback import play
+
+if TYPE_CHECKING:
+    from playhead.transport.provider_client import ProviderClient
+
+IN_MEMORY = "in-memory"
+"""The type of a scope that has no connection and no event loop behind it."""
+# Replayed steps are safe in the parent run, so a fork's copies of them are written in batches.
+_COPY_DELAY_S = 0.25
+
+
+class SessionApp:
+    def __init__(self, session: Session, base_url: str, limits: Limits) -> None:
+        self.session = session
+        self.tools = ToolRoutes(session)
+        self._base_url = base_url
+        self._limit = limits.max_body_mib * MIB
+        self._most_values = limits.max_body_values
+        self._client: ProviderClient | None = None
+        self._in_flight: set[asyncio.Task[object]] = set()
+        self._copy_timer: asyncio.TimerHandle | None = None
+        # A call in memory is decided on its caller's thread.
+        self._deciding = threading.Lock()
+
+    @property
+    def is_idle(self) -> bool:
+        """There is nothing to close."""
+        return not (self._in_flight or self.session.journal)
+
+    async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        """`path` is what follows the session's base URL, still percent-encoded."""
+        session = self.session
+        try:
+            received = await read_request(scope, receive, self._limit)
+            if received is None:
+                return
+            incoming = provider_call(session.upstreams, path, scope, received)
+            if incoming is None:
+                with self._deciding:
+                    response = self._other_route(without_tool_mark(path)[0], received.body)
+                await play(Reply(response), receive, send)
+                return
+            with self._deciding:
+                outcome = session.receive(incoming)
+        except (ApiError, TooLarge) as error:
+            kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
+            await play(Reply(session.turn_away(*kind, f"{error} It was not sent.")), receive, send)
+            return
+        base = upstream_base(self._base_url, path, incoming)
+        if scope["type"] == IN_MEMORY and isinstance(outcome, Reply):
+            await play(outcome, receive, send, base=base)
+            return
+        task = asyncio.current_task()
+        assert task is not None
+        self._in_flight.add(task)
+        try:
+            if isinstance(outcome, Reply):
+                self._commit_soon()
+                await play(outcome, receive, send, session.paced, base)
+            else:
+                from playhead.transport.relay import relay
+
+                await relay(self._provider_client(), session, outcome, base, receive, send)
+        except asyncio.CancelledError:
+            pass  # The session has ended, and the connection ends with it.
+        finally:
+            self._in_flight.discard(task)
+
+    async def close(self) -> None:
+        """Cut what is still open, so that it is recorded as cut and reaches no later session."""
+        for task in self._in_flight:
+            task.cancel()
+        if self._in_flight:
+            await asyncio.wait(self._in_flight)
+        if self._copy_timer:
+            self._copy_timer.cancel()
+        if self.session.journal:
+            self.tools.close()
+            self.session.journal.close()
+        if self._client:
+            await self._client.close()
+
+    def _provider_client(self) -> ProviderClient:
+        if self._client is None:
+            from playhead.transport.provider_client import ProviderClient
+
+            self._client = ProviderClient(self.session.environment)
+        return self._client
+
+    def _commit_soon(self) -> None:
+        if self.session.journal and self._copy_timer is None:
+            self._copy_timer = asyncio.get_running_loop().call_later(_COPY_DELAY_S, self._commit)
+
+    def _commit(self) -> None:
+        self._copy_timer = None
+        if self.session.journal:
+            self.session.journal.writer.commit()
+
+    def _other_route(self, path: str, body: bytes) -> Response:
+        if path.startswith("/tools/"):
+            check_values(body, self._most_values)
+            self._commit_soon()
+            return self.tools.answer(path.removeprefix("/tools"), body)
+        if path == "/discard":
+            return Response(204)
+        return error_response(404, "not_found", "No provider is behind this path.")
+
+
+def provider_call(
+    upstreams: Mapping[str, Upstream], path: str, scope: Scope, received: Received
+) -> Incoming | None:
+    """None if `path` leads to no upstream."""
+    path, inside = without_tool_mark(path)
+    segment, slash, below = path[1:].partition("/")
+    upstream, below = upstreams.get(segment), slash + below
+    if upstream is None:
+        return None
+    if received.websocket:
+        message = "Playhead cannot record or replay a WebSocket. Use the SDK's HTTP transport."
+        raise ApiError(400, "not_recorded", message)
+    if upstream.suffix and below.startswith(f"{upstream.suffix}/"):
+        below = below[len(upstream.suffix) :]
+    if query := scope["query_string"]:
+        below = f"{below}?{query.decode('latin-1')}"
+    return Incoming(upstream, scope["method"], below, scope["headers"], *received[:3], inside)
+
+
+def upstream_base(base_url: str, path: str, incoming: Incoming) -> str:
+    """The base URL by which the agent reached this call's upstream."""
+    segment = without_tool_mark(path)[0][1:].partition("/")[0]
+    return f"{base_url}/{segment}{incoming.upstream.suffix}"

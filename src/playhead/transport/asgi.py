@@ -1,0 +1,86 @@
+"""The few ASGI moves that the gateway needs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+from playhead.model.encodings import decompress
+from playhead.model.errors import ApiError
+from playhead.model.limits import MIB
+from playhead.providers.headers import RETRY_COUNT
+
+_RETRY_COUNT = RETRY_COUNT.encode()
+
+Scope: TypeAlias = dict[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
+Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
+
+
+class Received(NamedTuple):
+    body: bytes
+    """Decompressed."""
+    content_type: str
+    retry: bool
+    websocket: bool
+
+
+async def read_request(scope: Scope, receive: Receive, limit: int) -> Received | None:
+    """None if the client went away first. Raises ApiError for a body that cannot be taken."""
+    content_type = encoding = upgrade = b""
+    retry = False
+    for name, value in scope["headers"]:
+        if name == b"content-length":
+            _check_size(int(value), limit)
+        elif name == b"content-type":
+            content_type = value
+        elif name == _RETRY_COUNT:
+            retry = value != b"0"
+        elif name == b"content-encoding":
+            encoding = value.lower()
+        elif name == b"upgrade":
+            upgrade = value.lower()
+    pieces, size, more = [], 0, True
+    while more:
+        message = await receive()
+        if "body" not in message:
+            return None
+        pieces.append(message["body"])
+        size += len(message["body"])
+        _check_size(size, limit)
+        more = message.get("more_body", False)
+    body = b"".join(pieces)
+    if encoding and encoding != b"identity":
+        body = await asyncio.to_thread(_decompress, body, encoding, limit)
+        _check_size(len(body), limit)
+    return Received(body, content_type.decode("latin-1"), retry, upgrade == b"websocket")
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        message = (
+            f"A request's body is larger than {limit // MIB} MiB. PLAYHEAD_MAX_BODY_MIB raises the"
+            " limit."
+        )
+        raise ApiError(413, "too_large", message)
+
+
+def _decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
+    try:
+        return decompress(body, encoding.decode("latin-1"), limit)
+    except ValueError as error:
+        message = f"A request's body cannot be read in its Content-Encoding: {error}."
+        raise ApiError(400, "invalid_request", message) from error
+
+
+def start(status: int, headers: Iterable[tuple[bytes, bytes]]) -> dict[str, Any]:
+    return {"type": "http.response.start", "status": status, "headers": headers}
+
+
+def chunk(data: bytes, more: bool = False) -> dict[str, Any]:
+    return {"type": "http.response.body", "body": data, "more_body": more}
+
+
+async def wait_for_hang_up(receive: Receive, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(receive(), seconds)

@@ -1,0 +1,57 @@
+"""The loopback address at which this process serves its sessions."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from playhead.session.session import Headers
+    from playhead.transport.app import SessionApp
+    from playhead.transport.in_memory import Answered
+    from playhead.transport.server import EmbeddedServer
+
+
+class Endpoint:
+    """It takes connections from the start, so an agent can be launched before the server loads."""
+
+    def __init__(self) -> None:
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self._apps: dict[bytes, SessionApp] = {}
+        self._server: EmbeddedServer | None = None
+        self._starting = threading.Lock()
+
+    def serve(self, token: str, app: SessionApp) -> None:
+        from playhead.transport.server import EmbeddedServer
+
+        # The session comes first: its agent's request may be waiting on the socket already.
+        self._apps[token.encode()] = app
+        with self._starting:
+            self._server = self._server or EmbeddedServer(self._listener, self._apps)
+
+    def exchange(
+        self, token: str, method: str, target: str, headers: Headers, body: bytes
+    ) -> Answered | None:
+        """None if it takes the socket, as when the session is another process's."""
+        from playhead.transport.in_memory import exchange
+
+        app = self._apps.get(token.encode())
+        return exchange(app, method, target, headers, body) if app else None
+
+    def close(self, token: str) -> None:
+        assert self._server is not None
+        if not (app := self._apps.pop(token.encode())).is_idle:
+            self._server.run(app.close())
+
+
+_endpoints: dict[int, Endpoint] = {}
+
+
+def endpoint() -> Endpoint:
+    # A forked process inherits the socket, but not the thread that serves it.
+    pid = os.getpid()
+    # Of threads that race for the first, all get the same.
+    return _endpoints.get(pid) or _endpoints.setdefault(pid, Endpoint())

@@ -1,0 +1,207 @@
+"""Forwards a live call, passes its answer on as it arrives, and commits it before its end."""
+
+import asyncio
+from typing import Literal
+
+import aiohttp
+
+from playhead.model.records import Envelope, Response
+from playhead.providers.headers import UPLOAD_URL, kept_headers
+from playhead.providers.rendering import dialect_of, translate_back
+from playhead.providers.streams import is_event_stream
+from playhead.session.refusals import error_response
+from playhead.session.session import Live, Session
+from playhead.transport.addresses import path_below
+from playhead.transport.asgi import Receive, Send, chunk, start
+from playhead.transport.playback import send_whole
+from playhead.transport.provider_client import (
+    FAILURES,
+    HOP_BY_HOP,
+    Overlong,
+    ProviderClient,
+    Unreachable,
+    vendor_of,
+)
+
+_LONGEST_END_EVENT = 64
+# A stream may go on for ever after its last event, and each commit writes all of it again.
+_MOST_EARLY_COMMITS = 8
+# The timing of a piece takes more memory than a short piece does.
+_MOST_TIMED_CHUNKS = 200_000
+
+
+async def relay(
+    client: ProviderClient, session: Session, live: Live, base: str, receive: Receive, send: Send
+) -> None:
+    call = _Relay(client, session, live, base, send)
+    task = asyncio.current_task()
+    assert task is not None
+    hang_up = asyncio.ensure_future(receive())
+
+    def stop(_: object) -> None:
+        task.cancel()
+
+    hang_up.add_done_callback(stop)
+    sent = False
+    try:
+        if refusal := await session.admit(live):
+            await send_whole(refusal, send)
+            return
+        sent = True
+        await call.run()
+    except asyncio.CancelledError:
+        if sent:
+            await call.commit(cut="agent")
+    finally:
+        if session.meter:
+            session.meter.end(live.order)
+        hang_up.remove_done_callback(stop)
+        hang_up.cancel()
+
+
+class _Relay:
+    def __init__(
+        self, client: ProviderClient, session: Session, live: Live, base: str, send: Send
+    ) -> None:
+        self._client = client
+        self._session = session
+        self._live = live
+        self._base = base
+        self._send = send
+        self._status: int | None = None
+        self._headers: dict[str, str] = {}
+        self._body = bytearray()
+        self._chunks: list[tuple[int, int]] = []
+        self._committed = -1
+        self._whole = False
+        self._is_streaming = False
+
+    async def run(self) -> None:
+        try:
+            await self._pass_on()
+        except Overlong as error:
+            await self._give_up(self._session.turn_away(413, "too_large", str(error)))
+
+    async def _pass_on(self) -> None:
+        client, live = self._client, self._live
+        upstream, outgoing = live.incoming.upstream, live.outgoing
+        call = upstream, live.incoming.method, outgoing.path, live.incoming.headers, outgoing.body
+        began = asyncio.get_running_loop().time()
+        try:
+            answer = await (client.fetch(*call) if outgoing.provider else client.open(*call))
+        except Unreachable as error:
+            await self.commit(cut="provider")
+            message = self._session.masker.mask_text(str(error))
+            self._session.outages[message] = None
+            await send_whole(
+                error_response(502, "provider_unreachable", message, retry=True), self._send
+            )
+            return
+        live.vendor = vendor_of(upstream)
+        if isinstance(answer, Response):
+            await self._pass_translated(answer)
+            return
+        async with answer:
+            lines = self._take_headers(answer)
+            content_type = self._headers.get("content-type", "")
+            if "json" in content_type and self._live.request.envelope.delivery == "whole":
+                await self._pass_whole(answer, lines)
+            else:
+                await self._pass_stream(answer, lines, began)
+
+    async def commit(self, cut: Literal["agent", "provider"] | None = None) -> None:
+        if self._committed == len(self._body):
+            return
+        self._committed, body = len(self._body), bytes(self._body)
+        cut = None if self._whole else cut
+        await self._session.commit(
+            self._live, Response(self._status, self._headers, body, tuple(self._chunks), cut)
+        )
+
+    async def _pass_whole(
+        self, answer: aiohttp.ClientResponse, lines: list[tuple[bytes, bytes]]
+    ) -> None:
+        try:
+            while await self._read_more(answer):
+                pass
+            self._whole = True
+        except FAILURES:
+            pass
+        await self.commit(cut="provider")
+        body = bytes(self._body)
+        if self._whole and answer.status not in (204, 304):
+            lines.append((b"content-length", b"%d" % len(body)))
+        await self._send(start(answer.status, lines))
+        await self._send(chunk(body, more=not self._whole))
+
+    async def _pass_stream(
+        self, answer: aiohttp.ClientResponse, lines: list[tuple[bytes, bytes]], began: float
+    ) -> None:
+        await self._send(start(answer.status, lines))
+        self._is_streaming = True
+        loop, commits = asyncio.get_running_loop(), 0
+        end = _StreamEnd(self._live.request.envelope) if is_event_stream(self._headers) else None
+        try:
+            while piece := await self._read_more(answer):
+                earlier = self._chunks.pop()[1] if len(self._chunks) == _MOST_TIMED_CHUNKS else 0
+                self._chunks.append((round((loop.time() - began) * 1000), earlier + len(piece)))
+                # Clients stop at the last event, without waiting for the body to end.
+                self._whole = self._whole or (end is not None and end.is_in(piece))
+                if self._whole and commits < _MOST_EARLY_COMMITS:
+                    commits += 1
+                    await self.commit()
+                await self._send(chunk(piece, more=True))
+            self._whole = True
+        except FAILURES:
+            pass
+        await self.commit(cut="provider")
+        if self._whole:
+            await self._send(chunk(b""))
+
+    async def _pass_translated(self, answer: Response) -> None:
+        live = self._live
+        live.provider_response = answer
+        await self._answer(translate_back(live.outgoing.path, answer, live.request.envelope))
+
+    async def _read_more(self, answer: aiohttp.ClientResponse) -> bytes:
+        return await self._client.read_more(self._live.incoming.upstream, answer, self._body)
+
+    async def _give_up(self, error: Response) -> None:
+        if self._is_streaming:
+            await self.commit(cut="provider")
+        else:
+            await self._answer(error)
+
+    async def _answer(self, response: Response) -> None:
+        self._status, self._headers, self._whole = response.status, response.headers, True
+        self._body = bytearray(response.body)
+        await self.commit()
+        await send_whole(response, self._send)
+
+    def _take_headers(self, answer: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
+        self._status, self._headers = answer.status, kept_headers(answer.headers.items())
+        lines = [(name.lower(), value) for name, value in answer.raw_headers]
+        lines = [line for line in lines if line[0] not in HOP_BY_HOP]
+        if url := self._headers.get(UPLOAD_URL):
+            path = self._headers[UPLOAD_URL] = path_below(self._live.incoming.upstream.url, url)
+            lines = [line for line in lines if line[0] != UPLOAD_URL.encode()]
+            lines.append((UPLOAD_URL.encode(), (self._base + path).encode("latin-1")))
+        return lines
+
+
+class _StreamEnd:
+    """Watches a stream's pieces for the end of its last event."""
+
+    def __init__(self, envelope: Envelope) -> None:
+        dialect = dialect_of(envelope)
+        self._event = dialect.answers.STREAM_END
+        self._awaited = dialect.end_events(envelope)
+        self._carried = b""
+
+    def is_in(self, piece: bytes) -> bool:
+        recent = self._carried + piece
+        while self._awaited and (found := self._event.search(recent)):
+            self._awaited -= 1
+            recent = recent[found.end() :]
+        self._carried = recent[-_LONGEST_END_EVENT:]
+        return not self._awaited and (b"\n" in recent or b"\r" in recent)

@@ -1,0 +1,114 @@
+"""What a run adds up to."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from playhead.model.messages import readable_text
+from playhead.model.runs import Summary
+from playhead.model.tape import ModelStep, Tape
+from playhead.model.values import as_text
+from playhead.providers.pricing import cost_usd
+
+_INPUT_SHOWN = 200
+
+
+class Spend(NamedTuple):
+    """A total is None if any step that was billed leaves its share unknown."""
+
+    tokens: int | None
+    cost_usd: float | None
+
+
+def spend(tape: Tape, steps: Iterable[ModelStep]) -> Spend:
+    tokens: list[int | None] = []
+    costs: list[float | None] = []
+    unmetered = False
+    for step in steps:
+        answer = step.provider_answer
+        if answer.usage or (step.call.response.ok and _is_metered(step)):
+            tokens.append(answer.usage.total if answer.usage else None)
+            costs.append(cost_usd(step, answer, tape.info.start_ns))
+        else:
+            unmetered = True
+    if unmetered and not tokens:
+        return Spend(None, None)
+    return Spend(
+        None if None in tokens else sum(filter(None, tokens)),
+        None if None in costs else round(sum(filter(None, costs), 0.0), 10),
+    )
+
+
+def _is_metered(step: ModelStep) -> bool:
+    envelope = step.request.envelope
+    counts = "token" in envelope.api.name.lower()
+    return envelope.api.conversational or (bool(envelope.model) and not counts)
+
+
+def summarise(tape: Tape) -> Summary:
+    if tape.stored_summary:
+        return tape.stored_summary
+    info, records = tape.info, tape.records
+    tokens, cost = spend(tape, tape.model_steps) if tape.model_steps else (None, None)
+    start = min((record.start_us for record in records), default=0)
+    end = max((record.start_us + record.duration_us for record in records), default=0)
+    return Summary(
+        run=info.run,
+        trace_id=info.trace_id,
+        steps=len(tape.steps),
+        tokens=tokens,
+        cost_usd=cost,
+        duration_ns=(end - start) * 1000,
+        errors=sum(step.failed for step in tape.steps),
+        outcome=info.outcome,
+        start_ns=info.start_ns,
+        input=first_input(tape)[:_INPUT_SHOWN].replace("\0", ""),
+        parent=info.fork.parent if info.fork else None,
+        stale_steps=stale_steps(tape),
+    )
+
+
+def stale_steps(tape: Tape) -> int:
+    return sum(step.call.stale for step in tape.model_steps)
+
+
+def first_input(tape: Tape) -> str:
+    for step in tape.model_steps:
+        if step.request.envelope.api.conversational:
+            messages = [entry.message for entry in step.request.history.entries()]
+            return next((m.text for m in reversed(messages) if m.role == "user" and m.text), "")
+    return ""
+
+
+def searchable_texts(tape: Tape) -> Iterator[str]:
+    yield tape.info.run
+    requests = [step.call.sent for step in tape.model_steps]
+    for entry in {entry for request in requests for entry in request.history.added}:
+        yield from map(readable_text, entry.message.parts)
+    for envelope in {request.envelope for request in requests}:
+        yield f"{envelope.model} {envelope.api.name}"
+        if envelope.api.conversational:
+            yield from map(readable_text, envelope.setup().system)
+        for name in ("input", "prompt"):
+            value = envelope.compared[name].value if name in envelope.compared else None
+            inputs = value if isinstance(value, list) else [value]
+            yield from (each for each in inputs if isinstance(each, str))
+    for step in tape.steps:
+        if isinstance(step, ModelStep):
+            yield from map(readable_text, step.answer.message.parts)
+            yield step.answer.error or ""
+        elif step.run or step.edited:
+            yield f"{readable_text(step.call)} {as_text(step.result)}"
+
+
+class Page(Struct, frozen=True):
+    runs: list[Summary]
+    next_cursor: str | None
+
+
+class SpansAdded(Struct, frozen=True):
+    runs: list[Summary]
+    """Those that are new or have grown."""
+    rejected: int
+    why: str
