@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from playhead.model.errors import UsageError
 from playhead.model.records import Call, Response
+from playhead.model.runs import new_run
 from playhead.playground.jobs import plan_jobs
 from playhead.playground.overrides import TryOverrides
 from playhead.playground.trying import Means, Try
@@ -17,7 +18,6 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.providers.routes import CHAT
 from playhead.providers.translation import target_of
-from playhead.runner.catalog import new_run
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import accounts_in
 from playhead.tape_files.writer import Nowhere, RunWriter

@@ -73,9 +73,9 @@ def mishap(report: Report, agent: Finished) -> str | None:
         return f"{failures[0]} Then {ending('the agent', agent)}"
     steps = report.written.model_steps if report.written else ()
     for number, step in enumerate(step for step in steps if step.source == "live"):
-        if _is_outage(step, number == 0, report.session.replay.tape, agent):
+        if _is_outage(step, number == 0, report.status.tape, agent):
             status = step.call.response.status
-            said = step.answer.error or next(iter(report.session.outages), "no whole answer.")
+            said = step.answer.error or next(iter(report.status.seen.outages), "no whole answer.")
             http = f"HTTP {status}, " if status and status >= 400 else ""
             return (
                 f"the provider failed at step {step.index}: {http}{said[:_LAST_WORDS].rstrip('.')}."

@@ -5,21 +5,23 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from playhead.blame.judging import Judgement, TrialCommand, judge, masked, mishap
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.figures import count, dollars
-from playhead.model.runs import Outcome, Spent, Trial, TrialVerdict
-from playhead.model.tape import Tape
+from playhead.model.runs import Outcome, Spent, Trial, TrialVerdict, new_run
 from playhead.providers.parse_cache import ParseCache
-from playhead.replaying.edits import Plan
-from playhead.runner.agent_run import AgentRun, Options, Script
-from playhead.runner.catalog import RunCatalog, RunReference, new_run
+from playhead.runner.agent_run import AgentRun, LocalSetup
+from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.children import Children, Finished
 from playhead.runner.report import Report
+from playhead.secrets.masker import Masker
 from playhead.session.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
-from playhead.session.forks import ForkRequest, origin_of
+from playhead.session.fork_rewriter import Overrides
+from playhead.session.forks import ForkRequest
+from playhead.session.session import LoadedRun
+from playhead.session.spec import RunSpec
 
 _MISHAPS_IN_A_ROW = 3
 _INTERRUPTED = Judgement(None, "it was interrupted.")
@@ -57,13 +59,14 @@ class Lab:
         catalog: RunCatalog,
         run: RunReference,
         subject: TrialCommand,
-        options: Options,
+        spec: RunSpec,
+        setup: LocalSetup,
         jobs: int,
     ) -> None:
-        self.catalog, self.subject, self.options = catalog, subject, options
+        self.catalog, self.subject, self.spec, self.setup = catalog, subject, spec, setup
         self._jobs = jobs
-        self._pool = ParseCache()
-        self.tape: Tape = catalog.load(run, self._pool)
+        self._loaded = catalog.open(run)
+        self.tape = self._loaded.tape
         self.reference = str(run or self.tape.info.run)
         self.children = Children()
         """Stopping them interrupts the experiment."""
@@ -99,11 +102,11 @@ class Lab:
         names |= {step.call.name for step in called}
         return TrialTools(sorted(always), sorted(names - always - {""}))
 
-    def replay(self) -> tuple[Report, Finished]:
+    def replay(self) -> tuple[Report, Finished, Masker]:
         """A strict replay, which is not stored."""
-        agent_run = AgentRun(self.catalog, self.options, self._own_script())
+        agent_run = self._agent_run(self.spec, None)
         agent = self._run_agent(agent_run)
-        return agent_run.finish("unknown"), agent
+        return agent_run.finish("unknown"), agent, agent_run.masker
 
     def run(
         self,
@@ -166,7 +169,7 @@ class Lab:
     def _try(self, order: TrialOrder, meter: Meter) -> TrialResult:
         name = new_run(None, f"trial-{order.asked.at}").run
         try:
-            agent_run = AgentRun(self.catalog, self.options, self._script(order, name, meter))
+            agent_run = self._agent_run(self._trial_spec(order, name), meter)
         except UsageError:
             raise
         except PlayheadError as error:
@@ -176,7 +179,7 @@ class Lab:
 
         def give_verdict(report: Report) -> TrialVerdict:
             nonlocal judgement
-            judgement = self._judge(report, name, agent, meter)
+            judgement = self._judge(report, name, agent, meter, agent_run.masker)
             return TrialVerdict(judgement.passed, meter.spent)
 
         outcome: Outcome = "failure" if agent.status else "success"
@@ -187,12 +190,14 @@ class Lab:
             judgement = Judgement(None, mishap(report, agent) or "the agent made no model call.")
         return TrialResult(order, name, judgement)
 
-    def _judge(self, report: Report, name: str, agent: Finished, meter: Meter) -> Judgement:
+    def _judge(
+        self, report: Report, name: str, agent: Finished, meter: Meter, masker: Masker
+    ) -> Judgement:
         if meter.refused:
             return Judgement(None, "the cap cut it short.")
         if agent.timed_out and meter.waited:
             return Judgement(None, "it ran out of time after waiting for room under the cap.")
-        reason, masker = mishap(report, agent), report.session.masker
+        reason = mishap(report, agent)
         judgement = (
             Judgement(None, reason)
             if reason
@@ -200,19 +205,14 @@ class Lab:
         )
         return _INTERRUPTED if self.children.stopped else judgement
 
-    def _script(self, order: TrialOrder, name: str, meter: Meter) -> Script:
-        script = self._own_script()
+    def _trial_spec(self, order: TrialOrder, name: str) -> RunSpec:
         if order.asked.live:
-            script = script.forked(order.asked, name)
-        else:
-            plan = Plan(self.tape, (), None)
-            info = structs.replace(new_run(name), fork=origin_of(self.tape, plan, None))
-            script = replace(script, plan=plan, info=info)
-        assert script.info is not None
-        return replace(script, info=script.info.as_trial(order.trial), meter=meter)
+            return self.spec.forked_at(self.tape, order.asked, name).as_trial(order.trial)
+        return self.spec.forked(self.tape, (), None, Overrides(), name).as_trial(order.trial)
 
-    def _own_script(self) -> Script:
-        return Script(self.tape, ParseCache(self._pool), self.reference)
+    def _agent_run(self, spec: RunSpec, meter: Meter | None) -> AgentRun:
+        loaded = LoadedRun(self.tape, ParseCache(self._loaded.parse_cache), self.reference)
+        return AgentRun(self.catalog, loaded, spec, replace(self.setup, meter=meter))
 
     def _run_agent(self, agent_run: AgentRun) -> Finished:
         agent_run.start()
@@ -223,7 +223,7 @@ class Lab:
         except UsageError:
             agent_run.finish("unknown")
             raise
-        return masked(agent, agent_run.session.masker)
+        return masked(agent, agent_run.masker)
 
 
 def _ended(running: dict[Future[TrialResult], TrialOrder]) -> Iterator[TrialResult]:

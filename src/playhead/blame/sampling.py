@@ -9,7 +9,7 @@ from playhead.blame.curves import point_of
 from playhead.blame.lab import Lab, Stop, TrialOrder, TrialResult
 from playhead.model.errors import UsageError
 from playhead.model.runs import Trial
-from playhead.session.forks import ForkRequest, plan_fork
+from playhead.session.forks import ForkRequest
 from playhead.views.blame import Point, TrialRun
 from playhead.views.intervals import RateChange, change
 
@@ -46,14 +46,12 @@ class Sampling:
         rewind = ForkRequest(asked.at)
         if not asked.live:
             raise UsageError("--samples compares live forks. Leave --no-live out.")
-        if lab.options.name:
-            raise UsageError("--samples makes many runs, and names them itself. Leave --name out.")
         if asked == rewind:
             raise UsageError(
                 "--samples compares a change with none. Add --response, --tool-result, --model or"
                 " --system."
             )
-        plan_fork(lab.tape, asked)
+        lab.spec.forked_at(lab.tape, asked)
         if max_usd is None and max_calls is None:
             recorded = sum(step.index >= asked.at for step in lab.tape.model_steps)
             max_calls = 2 * samples * (_TIMES_RECORDED * recorded + _SPARE_CALLS)

@@ -65,8 +65,8 @@ class Blaming:
     def confirm(self) -> str | None:
         """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""
         lab = self._lab
-        report, agent = lab.replay()
-        mismatches, masker = report.mismatches, report.session.masker
+        report, agent, masker = lab.replay()
+        mismatches = report.mismatches
         passed, reason = (
             (None, "")
             if mismatches
@@ -136,8 +136,7 @@ class Blaming:
 
 def _setup(lab: Lab) -> str:
     """Equal for searches whose trials can be pooled. A command may hold a secret."""
-    options = lab.options
-    rules = [sorted(each) for each in (options.ignore, options.volatile, options.upstreams)]
+    rules = [sorted(each) for each in (lab.spec.ignore, lab.spec.volatile, lab.setup.upstreams)]
     said = json.dumps([len(lab.tape.steps), lab.subject, rules])
     return hashlib.sha256(said.encode()).hexdigest()[:16]
 

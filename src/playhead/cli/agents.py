@@ -41,12 +41,12 @@ def record(context: typer.Context, name: Name = None, upstream: Upstreams = None
     playhead record --name weather-7 -- python agent.py
     """
     from playhead.cli.launch import launch
-    from playhead.runner.agent_run import AgentRun, Options
+    from playhead.runner.agent_run import AgentRun, LocalSetup
     from playhead.runner.catalog import RunCatalog
 
     command = agent_command(context)
-    options = Options(shell="cli", name=name, upstreams=upstreams_of(upstream))
-    launch(AgentRun.record(RunCatalog(os.environ), options), command)
+    setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
+    launch(AgentRun.record(RunCatalog(os.environ), name, setup), command)
 
 
 def replay(
@@ -68,18 +68,13 @@ def replay(
     playhead replay tapes/weather.jsonl --ignore model -- node agent.mjs
     """
     from playhead.cli.launch import launch
-    from playhead.runner.agent_run import AgentRun, Options
+    from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
     from playhead.runner.catalog import RunCatalog
 
     command = agent_command(context)
-    options = Options(
-        shell="cli",
-        loose=loose,
-        ignore=ignore or (),
-        volatile=volatile or (),
-        paced=pace is Pace.recorded,
-    )
-    launch(AgentRun.replay(RunCatalog(os.environ), run, options), command)
+    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile, paced=pace is Pace.recorded)
+    catalog = RunCatalog(os.environ)
+    launch(AgentRun(catalog, catalog.open(run), spec, LocalSetup(shell="cli")), command)
 
 
 def fork(
@@ -141,7 +136,7 @@ def fork(
     from msgspec import UNSET
 
     from playhead.cli.launch import launch
-    from playhead.runner.agent_run import AgentRun, Options
+    from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
     from playhead.runner.catalog import RunCatalog
     from playhead.session.forks import ForkRequest
 
@@ -154,25 +149,23 @@ def fork(
         None if system is None else value_of(system),
         not no_live,
     )
-    options = Options(
-        shell="cli",
-        name=name,
-        loose=loose,
-        ignore=ignore or (),
-        volatile=volatile or (),
-        upstreams=upstreams_of(upstream),
-    )
+    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile)
+    setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
     if samples:
         from playhead.cli.blaming import open_lab, sample
 
-        with open_lab(run, command, options, check, jobs, timeout) as lab:
+        if name:
+            raise UsageError("--samples makes many runs, and names them itself. Leave --name out.")
+        with open_lab(run, command, spec, setup, check, jobs, timeout) as lab:
             sample(lab, asked, samples, max_cost, max_calls, yes, as_json)
     if as_json or {check, max_cost, max_calls, jobs, timeout} != {None}:
         raise UsageError(
             "--check, --max-cost, --max-calls, --jobs, --timeout and --json go with --samples. Add"
             " --samples N, or leave them out."
         )
-    launch(AgentRun.fork(RunCatalog(os.environ), run, asked, options), command)
+    catalog = RunCatalog(os.environ)
+    loaded = catalog.open(run)
+    launch(AgentRun(catalog, loaded, spec.forked_at(loaded.tape, asked, name), setup), command)
 
 
 def _response(text: str) -> object:

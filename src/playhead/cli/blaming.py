@@ -26,8 +26,9 @@ from playhead.model.errors import UsageError
 
 if TYPE_CHECKING:
     from playhead.blame.lab import Lab, Stop
-    from playhead.runner.agent_run import Options
+    from playhead.runner.agent_run import LocalSetup
     from playhead.session.forks import ForkRequest
+    from playhead.session.spec import RunSpec
 
 _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>")
 _INTERRUPTED_STATUS = 128 + signal.SIGINT
@@ -62,16 +63,15 @@ def blame(
     from playhead.cli.launch import MISMATCH_STATUS
     from playhead.cli.summaries import print_mismatch
     from playhead.cli.terminal import say
-    from playhead.runner.agent_run import Options
+    from playhead.runner.agent_run import LocalSetup, replay_spec
 
     if max_cost is None and max_calls is None:
         raise UsageError(
             "Trials make live calls, so they need a cap. Give --max-cost USD or --max-calls N."
         )
-    options = Options(
-        shell="cli", ignore=ignore or (), volatile=volatile or (), upstreams=upstreams_of(upstream)
-    )
-    with open_lab(run, agent_command(context), options, check, jobs, timeout) as lab:
+    spec = replay_spec(ignore=ignore, volatile=volatile)
+    setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
+    with open_lab(run, agent_command(context), spec, setup, check, jobs, timeout) as lab:
         blaming = Blaming(lab, max_cost, max_calls, fresh)
         listing.announce(lab, blaming.budget, yes)
         listing.announce_resuming(blaming)
@@ -119,7 +119,8 @@ def sample(
 def open_lab(
     run: str | None,
     command: list[str],
-    options: "Options",
+    spec: "RunSpec",
+    setup: "LocalSetup",
     check: str | None,
     jobs: int | None,
     timeout: float | None,
@@ -132,7 +133,7 @@ def open_lab(
     from playhead.transport.tuning import keep_large_buffers
 
     subject = TrialCommand(command, None if check is None else _split(check), timeout)
-    lab = Lab(RunCatalog(os.environ), run, subject, options, jobs or 1)
+    lab = Lab(RunCatalog(os.environ), run, subject, spec, setup, jobs or 1)
     keep_large_buffers()
 
     # The signal may arrive while this thread holds the children's lock.

@@ -74,7 +74,7 @@ def _load_behind_agent(agent_run: AgentRun) -> None:
     # Only now, so that the agent keeps the limit that it was given.
     allow_many_connections()
     keep_large_buffers()
-    if agent_run.is_live:
+    if agent_run.spec.is_live:
         import playhead.transport.relay  # noqa: F401
     agent_run.start()
     warm_up()

@@ -20,7 +20,7 @@ def print_report(report: Report, interrupted: bool) -> None:
         print_mismatch(mismatches[0])
         if len(mismatches) > 1:
             say(f"{count(len(mismatches) - 1, 'more request')} refused after that one.", "red")
-    for problem in (*report.session.outages, *report.failures):
+    for problem in (*report.status.seen.outages, *report.failures):
         say(problem, "red")
     for notice in report.notices:
         say(notice, "yellow")
@@ -38,7 +38,7 @@ def print_report(report: Report, interrupted: bool) -> None:
             f" {tokens(summary.tokens)}, {cost}.{ending}",
             "green",
         )
-    elif report.session.journal is None and not report.is_silent:
+    elif report.spec.writes is None and not report.is_silent:
         _print_replay(report, ending)
 
 
@@ -50,9 +50,9 @@ def print_mismatch(mismatch: Explanation) -> None:
 
 
 def _print_replay(report: Report, ending: str) -> None:
-    replay = report.session.replay
-    tape, served = replay.tape, set(replay.served)
-    unasked = set(replay.tools.unasked)
+    status = report.status
+    tape, served = status.tape, set(status.served)
+    unasked = set(status.tools_unasked)
     done = len(served) + sum(
         step not in unasked and (step.issuer is None or step.issuer in served)
         for step in tape.steps
@@ -61,10 +61,10 @@ def _print_replay(report: Report, ending: str) -> None:
     steps = count(len(tape.steps), "step")
     saved = summarise(tape) if len(served) == len(tape.model_steps) else spend(tape, served)
     notes = ""
-    if unmatched := sum(not call.matched for call in replay.calls):
+    if unmatched := sum(not call.matched for call in status.asked):
         notes += f" {count(unmatched, 'request')} did not match."
-    if replay.loose and replay.refusals:
-        notes += f" {count(len(replay.refusals), 'request')} had no step to serve."
+    if report.spec.loose and status.refusals:
+        notes += f" {count(len(status.refusals), 'request')} had no step to serve."
     say(
         f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
         f"{tokens(saved.tokens)}, {dollars(saved.cost_usd, 'unknown cost')} saved, no model call."
@@ -85,7 +85,7 @@ def _print_fork(report: Report, fork: Tape, ending: str) -> None:
     calls = [step for step in fork.model_steps if step.source == "live"]
     failed = sum(step.failed for step in calls)
     live = count(len(calls), "live call") + (f" ({failed} failed)" if failed else "")
-    both = shlex.join([report.session.reference or origin.parent, fork.info.run])
+    both = shlex.join([report.reference or origin.parent, fork.info.run])
     compare = "" if report.not_saved else f" Compare: playhead diff {both}"
     say(
         f"forked {origin.parent} at step {origin.step} as {fork.info.run}: "
@@ -97,12 +97,12 @@ def _print_fork(report: Report, fork: Tape, ending: str) -> None:
 
 def _tools(report: Report) -> str:
     ran, may_have_run = report.real_tools
-    answered = sorted({step.call.name for step in report.session.replay.tools.served})
+    answered = sorted({step.call.name for step in report.status.tools_served})
     listed = {"that ran for real": ran, "that may have run": may_have_run}
     listed["answered from the tape"] = answered
     return "".join(f" Tools {how}: {', '.join(names)}." for how, names in listed.items() if names)
 
 
 def _renamed(report: Report) -> str:
-    steps = sorted(report.session.replay.renamed)
+    steps = report.status.renamed
     return f" Volatile values were renamed in the answers of {named_steps(steps)}." if steps else ""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import secrets
+import time
 from typing import Annotated, Literal, TypeAlias
+from uuid import uuid4
 
 from msgspec import Meta, Struct, structs
 
@@ -119,3 +122,9 @@ class Summary(Struct, frozen=True):
     parent: str | None
     stale_steps: int = 0
     """How many answers were given before a change to their question."""
+
+
+def new_run(name: str | None, prefix: str = "run") -> RunInfo:
+    return RunInfo(
+        f"{prefix}-{secrets.token_hex(4)}" if name is None else name, str(uuid4()), time.time_ns()
+    )

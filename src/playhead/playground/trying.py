@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from playhead.model.errors import PlayheadError, ProviderFailed
-from playhead.model.runs import Origin, RunInfo
+from playhead.model.runs import Origin, RunInfo, new_run
 from playhead.model.tape import Tape
 from playhead.playground.jobs import Job, check_cost, plan_jobs
 from playhead.playground.overrides import TryOverrides
@@ -15,7 +15,7 @@ from playhead.playground.results import try_result
 from playhead.playground.saving import Saving, Store
 from playhead.playground.sending import Sending, quote_for
 from playhead.providers.fields import new_id
-from playhead.runner.catalog import masked_info, new_run
+from playhead.runner.catalog import masked_info
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import Account
 from playhead.session.budget import Budget, Meter, spending

@@ -9,14 +9,16 @@ from inspect import signature
 from typing import Any, NoReturn
 
 import pytest
+from msgspec import structs
 
 from playhead.model.errors import PlayheadError
 from playhead.model.values import encode
 from playhead.providers.parse_cache import ParseCache
 from playhead.pytest_plugin.names import MARKER, RESULT, TAPED
 from playhead.pytest_plugin.paths import TapePaths
-from playhead.runner.agent_run import Options, listed
+from playhead.runner.agent_run import LocalSetup, listed
 from playhead.sdk.takeover import Takeover
+from playhead.session.spec import RunSpec
 from playhead.tape_tests.cases import Case, Mode, TapeLocation, shown_path
 from playhead.tape_tests.probes import Probe
 from playhead.tape_tests.results import CaseResult, CaseVerdict
@@ -28,6 +30,8 @@ _OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 _FAILED_BY_ITSELF = CaseVerdict("exit", "the test failed by itself.")
 # Skipped, or expected to fail: that is nothing to report, and nothing to record.
 _SET_ASIDE = CaseVerdict("exit", "the test did not count.")
+
+_Options = tuple[RunSpec, LocalSetup]
 
 
 @dataclass
@@ -43,7 +47,7 @@ class _Running:
 
     @property
     def calls_seen(self) -> int:
-        return self.case.agent_run.session.calls_seen
+        return self.case.agent_run.session.seen.calls
 
 
 class Runner:
@@ -68,7 +72,7 @@ class Runner:
             return (yield)
         item.stash[TAPED] = True
         location = TapeLocation(self._tapes.path_of(item))
-        case = Case(item.nodeid, location, self._mode, self._options(item), next(self._pools))
+        case = Case(item.nodeid, location, self._mode, *self._options(item), next(self._pools))
         if self._probe and self._probe.lists_tools:
             tools = sorted(case.tape.unmarked_tools) if case.tape else []
             self._result = CaseResult(
@@ -165,15 +169,13 @@ class Runner:
     def _conclude(self, running: _Running) -> CaseResult:
         self._running, case = None, running.case
         report = running.takeover.end("failure" if running.verdict else "success")
-        if notice := report.markers_served:
-            warnings.warn(pytest.PytestWarning(notice), stacklevel=1)
         verdict = running.verdict or case.refusal() or case.shortfall(report) or CaseVerdict()
         result = case.conclude(report, verdict)
         self._result = None if verdict is _SET_ASIDE else result
         return result
 
-    def _options(self, item: pytest.Item) -> Options:
-        options = Options(shell="python", folder=item.path.parent)
+    def _options(self, item: pytest.Item) -> _Options:
+        options = RunSpec(), LocalSetup(shell="python", folder=item.path.parent)
         for marker in reversed(list(item.iter_markers(MARKER))):
             try:
                 options = _with_marker(options, *marker.args, **marker.kwargs)
@@ -182,13 +184,15 @@ class Runner:
                 message = f"The marker `{MARKER}` takes {takes}: a path, and the rest by name."
                 raise pytest.fail.Exception(message, pytrace=False) from None
         if probe := self._probe:
-            options = _with_marker(options, ignore=probe.ignore, volatile=probe.volatile)
-            options = replace(options, loose=options.loose or probe.loose)
+            loose = probe.loose or None
+            options = _with_marker(
+                options, ignore=probe.ignore, volatile=probe.volatile, loose=loose
+            )
         return options
 
 
 def _warn_of_calls(running: _Running, fixturedef: Any, calls_before: int, role: str) -> None:
-    if running.case.agent_run.is_live and running.calls_seen > calls_before:
+    if running.case.agent_run.spec.is_live and running.calls_seen > calls_before:
         warnings.warn(
             f"The {fixturedef.scope} fixture {fixturedef.argname} called a model. Its calls go into"
             f" the tape of {running.item.name}, which then replays only as the {role}. Give the"
@@ -198,23 +202,21 @@ def _warn_of_calls(running: _Running, fixturedef: Any, calls_before: int, role: 
 
 
 def _with_marker(
-    options: Options,
+    options: _Options,
     path: Any = "",
     *,
     ignore: Any = (),
     volatile: Any = (),
     loose: bool | None = None,
     upstreams: Any = None,
-) -> Options:
+) -> _Options:
     """A test's marker adds to those of its class and its module."""
     os.fspath(path or "")
-    return replace(
-        options,
-        ignore=(*options.ignore, *listed(ignore)),
-        volatile=(*options.volatile, *listed(volatile)),
-        loose=options.loose if loose is None else loose,
-        upstreams={**options.upstreams, **(upstreams or {})},
-    )
+    spec, setup = options
+    if loose is not None:
+        spec = structs.replace(spec, mode="loose" if loose else "strict")
+    setup = replace(setup, upstreams={**setup.upstreams, **(upstreams or {})})
+    return spec.adding(listed(ignore), listed(volatile)), setup
 
 
 def _explained(running: _Running) -> Generator[None, None, None]:

@@ -1,8 +1,6 @@
 """The runs that a command can name: those in the store, and tape files."""
 
 import os
-import secrets
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
@@ -10,7 +8,6 @@ from io import StringIO
 from os import PathLike
 from pathlib import Path
 from typing import Protocol, TypeAlias
-from uuid import uuid4
 
 from msgspec import structs
 
@@ -21,6 +18,7 @@ from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.secrets.rules import SHADOWED
+from playhead.session.session import LoadedRun
 from playhead.tape_files.files import read_tape
 from playhead.tape_files.locations import folders_above, store_location
 from playhead.tape_files.writer import Destination
@@ -68,12 +66,6 @@ class RunStore(Protocol):
     def close(self) -> None: ...
 
 
-def new_run(name: str | None, prefix: str = "run") -> RunInfo:
-    return RunInfo(
-        f"{prefix}-{secrets.token_hex(4)}" if name is None else name, str(uuid4()), time.time_ns()
-    )
-
-
 def masked_info(info: RunInfo, masker: Masker) -> RunInfo:
     """The model is all that a run's header takes from a fork's or a try's overrides."""
     if info.fork is None or info.fork.model is None:
@@ -119,6 +111,10 @@ class RunCatalog:
 
     def runs(self, *, create: bool = False) -> "closing[RunStore]":
         return closing(self.open_runs(create=create))
+
+    def open(self, reference: RunReference) -> LoadedRun:
+        parse_cache = ParseCache()
+        return LoadedRun(self.load(reference, parse_cache), parse_cache, str(reference or ""))
 
     def load(self, reference: RunReference, parse_cache: ParseCache) -> Tape:
         if isinstance(reference, PathLike) or (reference and "/" in reference):

@@ -1,15 +1,16 @@
 """How a recording, replay or fork went."""
 
-from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from playhead.model.figures import named_steps
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.providers.references import held_references
-from playhead.session.refusals import Explanation
-from playhead.session.session import Session
+from playhead.session.refusals import Explanation, Shell
+from playhead.session.spec import RunSpec
+from playhead.session.status import Status
 
 _NO_CALLS = (
     "The agent made no call through Playhead. Most likely its base URL is hard-coded, or it "
@@ -34,8 +35,11 @@ class RealTools(NamedTuple):
 
 @dataclass
 class Report:
-    session: Session
-    tools_run: Counter[str]
+    spec: RunSpec
+    status: Status
+    shell: Shell
+    reference: str
+    """How the user named the tape, if not by its id."""
     written: Tape | None = None
     """The new run, unless this was a plain replay or nothing was called."""
     summary: Summary | None = None
@@ -46,22 +50,22 @@ class Report:
     @property
     def is_silent(self) -> bool:
         """The agent never reached the gateway."""
-        session = self.session
-        reached = session.calls_seen or self.tools_run or session.replay.tools.served
-        return not (reached or session.replay.refusals or session.problems)
+        status, seen = self.status, self.status.seen
+        reached = seen.calls or seen.tools_run or status.tools_served
+        return not (reached or status.refusals or seen.problems)
 
     @property
     def mismatches(self) -> list[Explanation]:
         """Why a strict replay failed; empty if it did not."""
-        replay = self.session.replay
-        if replay.loose:
+        status = self.status
+        if self.spec.loose:
             return []
-        if replay.refusals:
-            return [self.session.explain(refusal) for refusal in replay.refusals]
-        if not (owed := replay.owed):
+        if status.refusals:
+            return [refusal.explanation for refusal in status.refusals]
+        if not (owed := status.owed):
             return []
         headline = (
-            f"the replay of {replay.tape.info.run} is unfinished: the agent never asked for "
+            f"the replay of {status.tape.info.run} is unfinished: the agent never asked for "
             f"{named_steps([step.index for step in owed])}{_tools_among(owed)}."
         )
         advice = (
@@ -72,29 +76,25 @@ class Report:
     @property
     def failures(self) -> list[str]:
         """What went wrong apart from a mismatch."""
-        failures = list(self.session.problems)
+        failures = list(self.status.seen.problems)
         if self._went_live and not failures:
-            failures += map(_unseen, self._unseen_edits)
+            failures += map(_unseen, self.status.unseen_edits)
         if self.store_error:
             failures.append(f"The recording is incomplete. {self.store_error}")
         if self.is_silent and not self.mismatches:
-            saved = " Nothing was saved." if self.session.journal else ""
+            saved = " Nothing was saved." if self.spec.writes else ""
             failures.append(self._no_calls + saved)
         return failures
 
     @property
     def presumed(self) -> list[int]:
         """The model steps that count as served only because a served tool was running then."""
-        replay = self.session.replay
-        return sorted(
-            step.index
-            for step in replay.tools.inside
-            if isinstance(step, ModelStep) and step.call.inside is None and replay.is_unasked(step)
-        )
+        inside = (step for step in self.status.inside_tools if isinstance(step, ModelStep))
+        return sorted(s.index for s in inside if s.call.inside is None and not self._was_asked(s))
 
     @property
     def markers_served(self) -> str | None:
-        if not (sources := self.session.masker.unrestored):
+        if not (sources := self.status.markers_served):
             return None
         return (
             "the agent was given a marker in place of a secret that the tape does not hold: "
@@ -104,21 +104,19 @@ class Report:
     @property
     def real_tools(self) -> RealTools:
         """A tool that the tape did not answer was left to the agent."""
-        replay = self.session.replay
+        status = self.status
         if self.written:
             # A harness that asks `tools/next` leaves no record in the new run.
-            answered = {step.call.name for step in replay.tools.served if not step.is_marked}
+            answered = {step.call.name for step in status.tools_served if not step.is_marked}
             steps = [s for s in self.written.tool_steps if s.call.name not in answered]
             left = [s for s in steps if s.issuer and not s.run and not _was_skipped(s.issuer)]
         else:
-            given = (
-                s for s in replay.tape.tool_steps if s.issuer and not replay.is_unasked(s.issuer)
-            )
+            given = (s for s in status.tape.tool_steps if s.issuer and self._was_asked(s.issuer))
             # A marked tool that is asked for is answered or refused, and never runs.
-            refused = {refusal.asked for refusal in replay.refusals}
-            steps = [s for s in given if s not in replay.tools.served]
-            left = [s for s in steps if s.call.name not in refused]
-        ran = {s.call.name for s in left if s.carrier and not s.is_marked} | self.tools_run.keys()
+            refused = {refusal.event.asked for refusal in status.refusals}
+            left = [s for s in given if s not in status.tools_served and s.call.name not in refused]
+        ran = {step.call.name for step in left if step.carrier and not step.is_marked}
+        ran |= status.seen.tools_run.keys()
         return RealTools(sorted(ran), sorted({step.call.name for step in left} - ran))
 
     @property
@@ -142,18 +140,17 @@ class Report:
                 " it again to have that checked."
             )
         notices += filter(None, [self.markers_served])
-        fork, plan = self.written, self.session.replay.plan
-        if fork is None or fork.info.fork is None or plan is None:
+        fork, spec = self.written, self.spec
+        if fork is None or spec.fork is None:
             return notices
-        for index in sorted({*plan.answers, *plan.results}):
-            if reason := self._why_unapplied(self.session.replay.tape.steps[index]):
+        edited = [edit.step for edit in spec.answer_edits] + [e.step for e in spec.result_edits]
+        for index in sorted(edited):
+            if reason := self._why_unapplied(self.status.tape.steps[index]):
                 notices.append(reason)
         notices += self.failed_calls
         dropped = dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped)
         notices += [f"dropped from the live requests: {what}." for what in dropped]
-        if self.session.replay.can_go_live and not (
-            self._went_live or self.mismatches or self.failures
-        ):
+        if self.spec.is_live and not (self._went_live or self.mismatches or self.failures):
             notices.append("the fork made no live call: the agent asked no model anything new.")
         return notices
 
@@ -161,29 +158,30 @@ class Report:
     def _went_live(self) -> bool:
         return bool(self.written and any(s.source == "live" for s in self.written.model_steps))
 
-    @property
-    def _unseen_edits(self) -> list[ToolStep]:
-        fork_rewriter = self.session.fork_rewriter
-        return self.session.replay.unseen_edits(fork_rewriter.applied) if fork_rewriter else []
+    @cached_property
+    def _asked(self) -> set[int]:
+        return {call.step for call in self.status.asked}
+
+    def _was_asked(self, step: ModelStep) -> bool:
+        return step.index in self._asked
 
     def _why_unapplied(self, edited: Step) -> str | None:
-        replay = self.session.replay
-        if edited in replay.tools.served:
+        if edited in self.status.tools_served:
             return None
         answer = edited.issuer if isinstance(edited, ToolStep) else edited
-        if answer is None or replay.is_unasked(answer):
-            if tool := replay.tools.inside.get(answer or edited):
+        if answer is None or not self._was_asked(answer):
+            if tool := self.status.inside_tools.get(answer or edited):
                 return (
                     f"step {edited.index} took place inside the tool {tool.call.name}, which the "
                     f"tape answered. To run that tool, fork at step {tool.index}."
                 )
             return f"the agent never asked for step {edited.index}, so its edit was not applied."
-        is_told = self._went_live or self.session.problems or self.mismatches
-        return _unseen(edited) if edited in self._unseen_edits and not is_told else None
+        is_told = self._went_live or self.status.seen.problems or self.mismatches
+        return _unseen(edited) if edited in self.status.unseen_edits and not is_told else None
 
     @property
     def _no_calls(self) -> str:
-        return _NO_CALLS + _UPSTREAM_OPTION[self.session.shell]
+        return _NO_CALLS + _UPSTREAM_OPTION[self.shell]
 
 
 def _tools_among(steps: list[Step]) -> str:

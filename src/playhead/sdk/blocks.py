@@ -16,7 +16,7 @@ from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome, Summary
 from playhead.model.values import printable
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import AgentRun, Options, listed
+from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
 from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.report import Report
 from playhead.sdk.takeover import Takeover
@@ -47,7 +47,7 @@ class Block:
     @property
     def run(self) -> str:
         """The id of the run that is written, or in a replay of the one that is read."""
-        return (self._entered.info or self._entered.tape.info).run
+        return (self._entered.spec.writes or self._entered.tape.info).run
 
     @property
     def url(self) -> str:
@@ -57,16 +57,16 @@ class Block:
     @property
     def served(self) -> int:
         """How many model steps the tape has answered so far."""
-        return len(self._entered.session.replay.served)
+        return len(self._entered.report.status.served)
 
     @property
     def remaining(self) -> int:
-        return len(self._entered.tape.model_steps) - self.served
+        return self._entered.report.status.remaining
 
     @property
     def renamed(self) -> list[int]:
         """The steps whose answers or results had volatile values renamed."""
-        return sorted(self._entered.session.replay.renamed)
+        return self._entered.report.status.renamed
 
     @property
     def summary(self) -> Summary | None:
@@ -129,14 +129,14 @@ def _warn_of_workers() -> None:
 
 
 def _raise_for(report: Report, error: BaseException | None) -> None:
-    refusals = report.session.replay.refusals
+    refusals = report.status.refusals
     # When the code failed by itself, its own error is the reason that steps are left.
     if report.mismatches and (refusals or error is None):
         first = report.mismatches[0]
         if isinstance(error, TapeMismatch):
             return
         raise TapeMismatch(
-            first.in_lines(), refusals[0].step if refusals else None, first.difference
+            first.in_lines(), refusals[0].event.step if refusals else None, first.difference
         ) from error
     if report.failures and error is None:
         raise RecordingError(" ".join(report.failures))
@@ -146,8 +146,8 @@ def _raise_for(report: Report, error: BaseException | None) -> None:
 
 def record(name: str | None = None, *, upstreams: Mapping[str, str] | None = None) -> Block:
     """Record the model calls that are made inside the block."""
-    options = Options(shell="python", name=name, upstreams=upstreams or {})
-    return Block(lambda catalog: AgentRun.record(catalog, options), replays=False)
+    setup = LocalSetup(shell="python", upstreams=upstreams or {})
+    return Block(lambda catalog: AgentRun.record(catalog, name, setup), replays=False)
 
 
 def replay(
@@ -161,14 +161,9 @@ def replay(
     """Answer the block's model calls from a run or a tape file. Raises TapeMismatch at its end."""
     if pace not in ("instant", "recorded"):
         raise UsageError(f"pace must be 'instant' or 'recorded', not {pace!r}.")
-    options = Options(
-        shell="python",
-        loose=loose,
-        ignore=listed(ignore),
-        volatile=listed(volatile),
-        paced=pace == "recorded",
-    )
-    return Block(lambda catalog: AgentRun.replay(catalog, run, options))
+    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile, paced=pace == "recorded")
+    setup = LocalSetup(shell="python")
+    return Block(lambda catalog: AgentRun(catalog, catalog.open(run), spec, setup))
 
 
 def fork(
@@ -188,15 +183,14 @@ def fork(
 ) -> Block:
     """Replay a run up to step `at`, apply the edit, and go on live. The result is a new run."""
     asked = ForkRequest(at, response, tool_result, model, system, live)
-    options = Options(
-        shell="python",
-        name=name,
-        loose=loose,
-        ignore=listed(ignore),
-        volatile=listed(volatile),
-        upstreams=upstreams or {},
-    )
-    return Block(lambda catalog: AgentRun.fork(catalog, run, asked, options))
+    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile)
+    setup = LocalSetup(shell="python", upstreams=upstreams or {})
+
+    def prepare(catalog: RunCatalog) -> AgentRun:
+        loaded = catalog.open(run)
+        return AgentRun(catalog, loaded, spec.forked_at(loaded.tape, asked, name), setup)
+
+    return Block(prepare)
 
 
 def diff(a: RunReference, b: RunReference) -> Diff:

@@ -83,7 +83,7 @@ def _restore_keys(headers: MutableMapping[str, str]) -> None:
 def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]) -> str | None:
     parts = urlsplit(url)
     if parts.path.endswith(TRACES):
-        return None if active.is_live else f"{active.base_url}/discard"
+        return None if active.spec.is_live else f"{active.base_url}/discard"
     root = provider_root(list(active.upstreams.values()), method, url, headers)
     if root is None:
         return None

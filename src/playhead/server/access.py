@@ -6,7 +6,7 @@ from typing import Literal
 from playhead.model.errors import ApiError
 from playhead.model.limits import Limits
 from playhead.server.errors import unauthorized
-from playhead.session.session import Headers
+from playhead.session.routing import Headers
 from playhead.store.database import Database
 from playhead.store.keys import Key, Keys, Passes, key_digest, may_change, pass_digest
 from playhead.store.rate_limits import take_request

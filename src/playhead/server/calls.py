@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from functools import partial
 
 from playhead.model.errors import ApiError, UsageError
 from playhead.model.limits import MIB
 from playhead.providers.headers import UPLOAD_URL
 from playhead.server.access import require, require_owner
 from playhead.server.host import Host
-from playhead.server.hosted import HostedSession
-from playhead.session.session import Incoming, Live, Reply
+from playhead.server.hosted import HostedReplay
+from playhead.session.routing import Incoming
+from playhead.session.session import Live, Reply
 from playhead.store.keys import Key
 from playhead.store.replays import WouldWait
 from playhead.transport.app import provider_call, upstream_base
@@ -44,17 +44,19 @@ class Calls:
     ) -> None:
         host = self._host
         key = host.access.remembered(secret, replay_id)
-        session = host.held(key, replay_id) if key and key.scope != "ingest" else None
-        if key is None or session is None:
-            key, session = await asyncio.to_thread(self._open, secret, replay_id)
+        hosted = host.held(key, replay_id) if key and key.scope != "ingest" else None
+        if key is None or hosted is None:
+            key, hosted = await asyncio.to_thread(self._open, secret, replay_id)
         scope["state"]["key"] = key
         try:
-            require_owner(key, session.row.owner, "replay")
+            require_owner(key, hosted.row.owner, "replay")
             received = await read_request(scope, receive, self._limit)
-            incoming = received and provider_call(session.upstreams, path, scope, received)
+            incoming = received and provider_call(
+                hosted.session.routing.upstreams, path, scope, received
+            )
             if not incoming:
                 return
-            outcome = await self._decide(key, session, incoming)
+            outcome = await self._decide(key, hosted, incoming)
         except (ApiError, UsageError):
             # The key was taken on trust, and a revoked one must learn nothing.
             await asyncio.to_thread(host.access.check, secret, replay_id=replay_id)
@@ -66,13 +68,13 @@ class Calls:
             task.add_done_callback(self._relaying.discard)
             await relay(
                 self.client,
-                session,
+                hosted.session,
                 outcome,
                 _base(scope, replay_id, path, incoming),
                 receive,
                 send,
             )
-            if failure := session.writer.failure:
+            if failure := hosted.write_failure:
                 _log.error(
                     {
                         "event": "step_not_stored",
@@ -89,24 +91,23 @@ class Calls:
             await play(outcome, receive, send, base=base)
         host.note_request(replay_id, len(incoming.body))
 
-    def _open(self, secret: str, replay_id: str) -> tuple[Key, HostedSession]:
+    def _open(self, secret: str, replay_id: str) -> tuple[Key, HostedReplay]:
         key = self._host.access.check(secret, replay_id=replay_id)
         require(key, "read")
-        return key, self._host.session(key, replay_id)
+        return key, self._host.open_replay(key, replay_id)
 
-    async def _decide(self, key: Key, session: HostedSession, incoming: Incoming) -> Reply | Live:
-        receive = partial(session.receive, incoming)
+    async def _decide(self, key: Key, hosted: HostedReplay, incoming: Incoming) -> Reply | Live:
         # On SQLite a replayed call takes less time than the hop to a thread would.
         if (
             self._host.database.is_sqlite
-            and not session.journal
+            and not hosted.spec.writes
             and len(incoming.body) < _INLINE_BYTES
         ):
             try:
-                return session.act(key, receive, patient=False)
+                return hosted.receive(key, incoming, may_wait=False)
             except WouldWait:
                 pass
-        return await asyncio.to_thread(session.act, key, receive)
+        return await asyncio.to_thread(hosted.receive, key, incoming)
 
 
 def _base(scope: Scope, replay_id: str, path: str, incoming: Incoming) -> str:

@@ -4,21 +4,21 @@ import secrets
 import time
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
 from playhead.api import bodies as api
 from playhead.model.errors import ApiError, UsageError
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import encode
-from playhead.replaying.edits import AnswerEdit, ResultEdit, check_edit_count
-from playhead.runner.catalog import new_run
+from playhead.replaying.edits import check_edit_count
 from playhead.secrets.masker import Masker
 from playhead.server.access import require
 from playhead.server.settings import ServerSettings
 from playhead.server.tapes import TapeCache, shape_of
 from playhead.session.fork_rewriter import Overrides, other_providers
-from playhead.session.forks import checked_plan, edit_of, origin_of
+from playhead.session.forks import edit_of
+from playhead.session.spec import RunSpec
 from playhead.store.digest import Shape
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow, Replays
@@ -30,26 +30,20 @@ _TAPE_BYTES_PER_STEP = 1024
 _REPLAY_BYTES_PER_STEP = 256
 
 
-class Definition(Struct, frozen=True, kw_only=True):
+class HostedSpec(RunSpec, frozen=True, kw_only=True):
+    """With what another server process needs to open the same session."""
+
     reads: RunInfo | None = None
     """None for a recording."""
     shape: Shape | None = None
-    mode: api.Mode = "strict"
-    ignore: list[str] = []
-    volatile: list[api.VolatileKind] = []
-    answers: list[AnswerEdit] = []
-    results: list[ResultEdit] = []
-    live_after: int | None = None
-    overrides: Overrides = Overrides()
     forwards: bool = False
     """The server itself calls the provider."""
-    writes: RunInfo | None = None
     kept: bool = False
     """`writes` is a listed run, not a draft."""
 
 
 _decode_new_replay = msgspec.json.Decoder(api.NewReplay).decode
-decode_definition = msgspec.json.Decoder(Definition).decode
+decode_spec = msgspec.json.Decoder(HostedSpec).decode
 
 
 class Definitions:
@@ -60,10 +54,9 @@ class Definitions:
 
     def recording(self, runs: Runs, key: Key, asked: api.NewRecording) -> api.RecordingMade:
         self._check_has_provider(runs.project)
-        info = new_run(asked.run)
-        row = self._insert(
-            runs, key, Definition(live_after=-1, forwards=True, writes=info, kept=True)
-        )
+        spec = HostedSpec(forwards=True, kept=True).recording(asked.run)
+        row, info = self._insert(runs, key, spec), spec.writes
+        assert info is not None
         urls = api.BaseUrls.of(row.id)
         return api.RecordingMade(row.id, info.run, row.expires_ns, urls, info.trace_id)
 
@@ -79,18 +72,18 @@ class Definitions:
         found = runs.find(asked.run)
         _check_options(asked)
         shape = shape_of(runs, found)
-        definition = Definition(
+        spec = HostedSpec(
             reads=found.info,
             shape=shape,
             mode=asked.mode,
-            ignore=asked.ignore,
-            volatile=asked.volatile,
+            ignore=tuple(asked.ignore),
+            volatile=tuple(asked.volatile),
         )
         fork = None
         if asked.is_fork:
             tape = self._tapes.get(runs, found.pk, found.info, shape).tape
-            definition, fork = self._forked(definition, tape, key, asked)
-        row = self._insert(runs, key, definition, found.pk)
+            spec, fork = self._forked(spec, tape, key, asked)
+        row = self._insert(runs, key, spec, found.pk)
         return api.ReplayMade(
             row.id,
             found.info.run,
@@ -106,12 +99,14 @@ class Definitions:
         )
 
     def _forked(
-        self, definition: Definition, tape: Tape, key: Key, asked: api.NewReplay
-    ) -> tuple[Definition, api.ForkMade]:
+        self, spec: HostedSpec, tape: Tape, key: Key, asked: api.NewReplay
+    ) -> tuple[HostedSpec, api.ForkMade]:
         edits = [edit_of(edit.step, edit.response, edit.tool_result) for edit in asked.edits]
         overrides = Overrides(asked.model, asked.system)
-        plan = checked_plan(tape, edits, asked.live_after, overrides)
-        origin = origin_of(tape, plan, asked.model)
+        spec = spec.forked(tape, edits, asked.live_after, overrides, asked.name)
+        origin, info = spec.fork, spec.writes
+        assert origin is not None
+        assert info is not None
         if asked.live:
             self._check_has_provider(key.project)
         for provider in other_providers(tape, asked.model):
@@ -124,29 +119,21 @@ class Definitions:
                 raise provider_missing(key.project, provider)
         kept = asked.live or ((asked.save or asked.name is not None) and key.scope == "full")
         info = structs.replace(
-            new_run(asked.name if kept else f"draft of {origin.id}"),
-            fork=origin,
+            info,
+            run=info.run if kept else f"draft of {origin.id}",
             upstreams=tape.info.upstreams,
             keys=tape.info.keys,
         )
-        definition = structs.replace(
-            definition,
-            answers=[edit for edit in edits if isinstance(edit, AnswerEdit)],
-            results=[edit for edit in edits if isinstance(edit, ResultEdit)],
-            live_after=asked.live_after,
-            overrides=overrides,
-            forwards=asked.live,
-            writes=info,
-            kept=kept,
-        )
+        spec = structs.replace(spec, forwards=asked.live, writes=info, kept=kept)
+        last = len(tape.steps) if asked.live_after is None else asked.live_after
         attributes: dict[str, str | int] = {
             spans.FORK_ID: origin.id,
             spans.FORK_PARENT: origin.parent,
             spans.FORK_PARENT_TRACE_ID: tape.info.trace_id,
             spans.FORK_STEP: origin.step,
-            spans.FORK_REPLAYED_CALLS: sum(not plan.is_live(s.index) for s in tape.model_steps),
+            spans.FORK_REPLAYED_CALLS: sum(step.index <= last for step in tape.model_steps),
         }
-        return definition, api.ForkMade(
+        return spec, api.ForkMade(
             origin.id,
             origin.parent,
             origin.step,
@@ -158,20 +145,16 @@ class Definitions:
         )
 
     def _insert(
-        self, runs: Runs, key: Key, definition: Definition, reads_pk: int | None = None
+        self, runs: Runs, key: Key, spec: HostedSpec, reads_pk: int | None = None
     ) -> ReplayRow:
-        encoded, shape = encode(definition), definition.shape
+        encoded, shape = encode(spec), spec.shape
         steps, size = (shape.steps, shape.size) if shape else (0, 0)
         # A fork copies what it replays.
-        own_bytes = (
-            len(encoded) + steps * _REPLAY_BYTES_PER_STEP + (size if definition.writes else 0)
-        )
+        own_bytes = len(encoded) + steps * _REPLAY_BYTES_PER_STEP + (size if spec.writes else 0)
         expires_ns = time.time_ns() + self._settings.limits.replay_seconds * 10**9
         with runs.database.alone() as connection:
-            written = definition.writes
-            writes_pk = (
-                runs.insert(connection, written, draft=not definition.kept) if written else None
-            )
+            written = spec.writes
+            writes_pk = runs.insert(connection, written, draft=not spec.kept) if written else None
             row = ReplayRow(
                 f"rp_{secrets.token_hex(12)}",
                 runs.project,

@@ -7,8 +7,9 @@ from collections import OrderedDict
 from playhead.model.limits import MIB
 from playhead.secrets.masker import Masker
 from playhead.server.access import Access, require, require_owner
-from playhead.server.definitions import Definitions, decode_definition
-from playhead.server.hosted import HostedSession, check_state
+from playhead.server.definitions import Definitions, decode_spec
+from playhead.server.event_log import check_state
+from playhead.server.hosted import HostedReplay
 from playhead.server.settings import ServerSettings
 from playhead.server.tapes import TapeCache
 from playhead.store.appending import Appender
@@ -33,7 +34,7 @@ class Host:
         self.spans = SpanStore(self.database, settings.limits)
         self.tapes = TapeCache()
         self.definitions = Definitions(settings, self.replays, self.tapes)
-        self._sessions: dict[str, HostedSession] = {}
+        self._held: dict[str, HostedReplay] = {}
         self._buffers: OrderedDict[str, int] = OrderedDict()
         self._buffered = 0
         self._sweeping = threading.Lock()
@@ -60,26 +61,26 @@ class Host:
         assert row is not None
         return row
 
-    def held(self, key: Key, replay_id: str) -> HostedSession | None:
-        session = self._sessions.get(replay_id)
-        return session if session and _is_open_to(session.row, key) else None
+    def held(self, key: Key, replay_id: str) -> HostedReplay | None:
+        hosted = self._held.get(replay_id)
+        return hosted if hosted and _is_open_to(hosted.row, key) else None
 
-    def session(self, key: Key, replay_id: str) -> HostedSession:
-        if session := self.held(key, replay_id):
-            return session
+    def open_replay(self, key: Key, replay_id: str) -> HostedReplay:
+        if hosted := self.held(key, replay_id):
+            return hosted
         row = self.row(key, replay_id)
         check_state(row.state)
-        session = HostedSession(row, self.runs(key), self.replays, self.tapes, self.settings)
-        return self._sessions.setdefault(replay_id, session)
+        hosted = HostedReplay(row, self.runs(key), self.replays, self.tapes, self.settings)
+        return self._held.setdefault(replay_id, hosted)
 
     def delete_replay(self, key: Key, replay_id: str) -> None:
         row = self.row(key, replay_id)
         require_owner(key, row.owner, "replay")
-        if row.definition and decode_definition(row.definition).kept:
+        if row.definition and decode_spec(row.definition).kept:
             require(key, "full")
         self.replays.delete(row)
         # The sweep lets go of one that has steps to store.
-        if not (session := self._sessions.get(replay_id)) or not session.retry_writes():
+        if not (hosted := self._held.get(replay_id)) or not hosted.retry_writes():
             self.forget(replay_id)
 
     def note_request(self, replay_id: str, size: int) -> None:
@@ -89,11 +90,11 @@ class Host:
         while self._buffered > _BUFFER_BYTES:
             oldest, freed = self._buffers.popitem(last=False)
             self._buffered -= freed
-            if session := self._sessions.get(oldest):
-                session.drop_buffers()
+            if hosted := self._held.get(oldest):
+                hosted.drop_buffers()
 
     def forget(self, replay_id: str) -> None:
-        self._sessions.pop(replay_id, None)
+        self._held.pop(replay_id, None)
 
     def after_removal(self) -> None:
         self.sweep()
@@ -101,12 +102,12 @@ class Host:
 
     def retry_writes(self) -> set[str]:
         """Returns the replays that still hold steps which the store has not taken."""
-        return {name for name, session in dict(self._sessions).items() if session.retry_writes()}
+        return {name for name, hosted in dict(self._held).items() if hosted.retry_writes()}
 
     def sweep(self) -> None:
         """Let go of what has expired, ended or been withdrawn, here or on another server."""
         with self._sweeping:
-            before = dict(self._sessions)
+            before = dict(self._held)
             live = self.replays.sweep()
             owing = self.retry_writes()
             for replay_id in before.keys() - live - owing:

@@ -13,10 +13,11 @@ from playhead.model.records import Response
 from playhead.model.surrogates import restore_json
 from playhead.model.values import encode
 from playhead.server.access import require_owner
-from playhead.server.hosted import HostedSession
+from playhead.server.hosted import HostedReplay
 from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
-from playhead.session.session import Incoming
+from playhead.session.routing import Incoming
 from playhead.session.tool_routes import NextTool, ToolAnswer
+from playhead.store.keys import Key
 
 T = TypeVar("T")
 
@@ -40,8 +41,7 @@ def create_recording(request: Request, data: api.NewRecording) -> api.RecordingM
 @get(_REPLAY, guards=needs("read"), sync_to_thread=True)
 def replay_status(request: Request, replay_id: str) -> api.ReplayStatus:
     """How far a replay has got."""
-    session = _session(request, replay_id)
-    return session.look(key_of(request), lambda: status_of(session))
+    return status_of(_hosted(request, replay_id), key_of(request))
 
 
 @delete(_REPLAY, guards=needs("read"), sync_to_thread=True)
@@ -76,13 +76,14 @@ def rewrite(
 
     `X-Playhead-Path` has the path to call, and `X-Playhead-Dropped` what had to be left out.
     """
-    session = _session(request, replay_id)
+    hosted = _hosted(request, replay_id)
     path, body = _path_of(data.path), restore_json(encode(data.body))
 
     def rewritten() -> Any:
+        session = hosted.session
         return session.rewrite(session.reader.read("", "POST", path, body), path, body)
 
-    outcome = _act(request, session, rewritten)
+    outcome = _act(request, hosted, rewritten)
     if isinstance(outcome, Response):
         return passed_on(outcome)
     headers = {"x-playhead-path": quote(outcome.path, safe="/:?&=%@+,;$*()!'")}
@@ -94,8 +95,8 @@ def rewrite(
 @post(f"{_REPLAY}/calls", guards=needs("read"), status_code=204, sync_to_thread=True)
 def add_live_call(request: Request, replay_id: str, data: api.LiveCall) -> None:
     """Add to a fork a call that the client made to its own provider."""
-    session = _session(request, replay_id)
-    upstream = session.upstreams[data.provider]
+    hosted = _hosted(request, replay_id)
+    upstream = hosted.session.routing.upstreams[data.provider]
     incoming = Incoming(
         upstream,
         data.method,
@@ -109,28 +110,32 @@ def add_live_call(request: Request, replay_id: str, data: api.LiveCall) -> None:
     response = Response(
         data.status, headers, data.response, cut=data.cut or (None if data.status else "provider")
     )
-    _act(request, session, lambda: session.report(incoming, response, int(data.duration_ms * 1000)))
+    _act(
+        request,
+        hosted,
+        lambda: hosted.add_reported(incoming, response, int(data.duration_ms * 1000)),
+    )
 
 
-def _session(request: Request, replay_id: str) -> HostedSession:
-    return host_of(request).session(key_of(request), replay_id)
+def _hosted(request: Request, replay_id: str) -> HostedReplay:
+    return host_of(request).open_replay(key_of(request), replay_id)
 
 
-def _act(request: Request, session: HostedSession, action: Callable[[], T]) -> T:
-    require_owner(key_of(request), session.row.owner, "replay")
+def _act(request: Request, hosted: HostedReplay, action: Callable[[], T]) -> T:
+    require_owner(key_of(request), hosted.row.owner, "replay")
 
     def with_key_masked() -> T:
-        session.masker.learn("PLAYHEAD_API_KEY", request.state.secret)
+        hosted.session.masker.learn("PLAYHEAD_API_KEY", request.state.secret)
         return action()
 
-    return session.act(key_of(request), with_key_masked)
+    return hosted.act(key_of(request), with_key_masked)
 
 
 def _tool_route(
     request: Request, replay_id: str, route: str, body: bytes
 ) -> litestar.Response[Any]:
-    session = _session(request, replay_id)
-    return passed_on(_act(request, session, lambda: session.tools.answer(f"/{route}", body)))
+    hosted = _hosted(request, replay_id)
+    return passed_on(_act(request, hosted, lambda: hosted.tools.answer(f"/{route}", body)))
 
 
 def _path_of(given: str) -> str:
@@ -142,30 +147,28 @@ def _path_of(given: str) -> str:
     return f"{path}?{url.query}" if url.query else path
 
 
-def status_of(session: HostedSession) -> api.ReplayStatus:
-    replay, row = session.replay, session.row
-    served = len(replay.served)
-    overruns = [each for each in replay.refusals if each.kind == "replay_exhausted"]
-    first = next(
-        (each for each in replay.refusals if each.kind in ("replay_divergence", "not_recorded")),
-        None,
-    )
+def status_of(hosted: HostedReplay, key: Key) -> api.ReplayStatus:
+    status, row = hosted.status(key), hosted.row
+    kinds = [refusal.event.kind for refusal in status.refusals]
+    diverged = [
+        api.Diverged(event.step, event.difference, str(explanation))
+        for event, explanation in status.refusals
+        if event.kind in ("replay_divergence", "not_recorded", "tool_cancelled")
+    ]
     # Another process may have served them, so the masker's own notes are not enough.
-    given = [step.call.response.body for step in replay.served]
-    given += [encode(step.run.result if step.run else step.result) for step in replay.tools.served]
+    given = [step.call.response.body for step in status.served]
+    given += [encode(step.run.result if step.run else step.result) for step in status.tools_served]
     return api.ReplayStatus(
         id=row.id,
-        run=replay.tape.info.run,
-        mode=session.definition.mode,
-        served=served,
-        remaining=len(replay.tape.model_steps) - served,
-        owed=[step.index for step in replay.owed],
-        diverged=api.Diverged(first.step, first.difference, str(session.explain(first)))
-        if first
-        else None,
-        exhausted_calls=len(overruns),
-        masked=sorted({source for each in given for source in session.masker.lacking(each)}),
-        calls=[api.CallServed(c.step, c.matched, c.at_ns, c.renamed) for c in replay.calls],
+        run=status.tape.info.run,
+        mode=hosted.spec.mode,
+        served=len(status.served),
+        remaining=status.remaining,
+        owed=[step.index for step in status.owed],
+        diverged=diverged[0] if diverged else None,
+        exhausted_calls=kinds.count("replay_exhausted"),
+        masked=sorted({source for each in given for source in hosted.session.masker.lacking(each)}),
+        calls=[api.CallServed(c.step, c.matched, c.at_ns, c.renamed) for c in status.asked],
         expires_at_ns=row.expires_ns,
     )
 

@@ -1,24 +1,19 @@
 """Turns what passes through the gateway into the records of a new run."""
 
-import time
-from itertools import count
-from typing import Protocol
-
 from msgspec import structs
 
+from playhead.model.limits import Limits
 from playhead.model.records import Call, Record, Request, Response, Source, ToolRun
+from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Step
 from playhead.model.values import fingerprint
+from playhead.providers.parse_cache import ParseCache
 from playhead.replaying.edits import Plan
 from playhead.replaying.events import Serve
 from playhead.replaying.provider_identity import Caller
 from playhead.replaying.tools import ServeTool, ToolAsked
-
-
-class Writer(Protocol):
-    def add(self, record: Record) -> None: ...
-
-    def commit(self) -> None: ...
+from playhead.session.event_log import EventLog
+from playhead.tape_files.writer import RunWriter
 
 
 class Journal:
@@ -28,20 +23,35 @@ class Journal:
     has taken longer than the recording did, the replayed steps after it move back as far.
     """
 
-    def __init__(self, writer: Writer, plan: Plan) -> None:
+    def __init__(self, writer: RunWriter, plan: Plan, log: EventLog, limits: Limits) -> None:
         self.writer = writer
-        self._plan = plan
-        self._orders = count()
-        self._zero_ns = time.monotonic_ns()
+        self._plan, self._log, self._limits = plan, log, limits
+        self._most_steps = 0
+        """No fewer than the run has."""
+        self._under_way: set[int] = set()
         self._live_end_us = self._delay_us = 0
         self._inside_tools: dict[Step, Record] = {}
         """Copies of the steps that overlapped a served tool which does not say what it called."""
 
     def now_us(self) -> int:
-        return (time.monotonic_ns() - self._zero_ns) // 1000
+        return self._log.now_us()
 
     def next_order(self) -> int:
-        return next(self._orders)
+        return self._log.next_order()
+
+    def check_room(self) -> None:
+        """Raises TooLarge if the run can take no further step."""
+        if self._most_steps >= self._limits.max_run_steps:
+            # Counting exactly reads the whole run, so it is put off until the bound is reached.
+            written = self.writer.tape(new_run(None), ParseCache())
+            self._most_steps = len(written.steps) + len(self._under_way)
+            self._limits.check_steps(self._most_steps + 1)
+
+    def begin(self) -> int:
+        """The order of a live step that is about to start."""
+        self._most_steps += 1
+        self._under_way.add(order := self.next_order())
+        return order
 
     def save(self, record: Record) -> None:
         # What the agent does again by itself had only overlapped a tool.
@@ -49,17 +59,25 @@ class Journal:
             if _question(copy) == _question(record):
                 del self._inside_tools[step]
                 break
+        self._under_way.discard(record.order)
+        self._most_steps += _most_tool_calls(record)
         self._live_end_us = max(self._live_end_us, record.end_us)
         self.writer.add(record)
         self.writer.commit()
 
     def copy_served(
-        self, serve: Serve, request: Request, response: Response, caller: Caller
+        self,
+        serve: Serve,
+        request: Request,
+        response: Response,
+        caller: Caller,
+        order: int | None = None,
     ) -> Call:
+        """`order` is for a copy that takes the place of a lost one."""
         self._inside_tools.pop(serve.step, None)
         recorded = serve.call
         call = Call(
-            order=self.next_order(),
+            order=self.next_order() if order is None else order,
             start_us=self._start_of(recorded),
             duration_us=recorded.duration_us,
             request=request,
@@ -129,6 +147,7 @@ class Journal:
         # Only now is it certain that the agent will not ask for these itself.
         for record in self._inside_tools.values():
             self.writer.add(record)
+        self._inside_tools.clear()
         self.writer.commit()
 
     def _start_of(self, recorded: Record) -> int:
@@ -136,8 +155,14 @@ class Journal:
         return recorded.start_us + self._delay_us
 
     def _copy(self, record: Record) -> None:
-        self._zero_ns -= max(record.end_us - self.now_us(), 0) * 1000
+        self._log.skip_to(record.end_us)
+        self._most_steps += 1 + _most_tool_calls(record)
         self.writer.add(record)
+
+
+def _most_tool_calls(record: Record) -> int:
+    """Each has a name, in every API."""
+    return record.response.body.count(b'"name"') if isinstance(record, Call) else 0
 
 
 def _source_of_copy(record: Record) -> Source:

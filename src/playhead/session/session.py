@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from playhead.model.errors import UsageError
+from playhead.compare.volatile import Volatile
+from playhead.model.errors import StoreError, UsageError
+from playhead.model.limits import Limits
 from playhead.model.lineage import Trail
 from playhead.model.messages import Answer
 from playhead.model.records import Call, Request, Response
-from playhead.model.tape import ToolStep
+from playhead.model.runs import new_run
+from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.providers.credentials import is_credential_header, secrets_within
 from playhead.providers.dialect import MISSHAPEN
 from playhead.providers.headers import api_headers
+from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import vendor_at
 from playhead.providers.reader import RequestReader
 from playhead.providers.renamed_answers import renamed
@@ -29,40 +32,21 @@ from playhead.replaying.events import Began, Decision, Event, Forward, Refuse, S
 from playhead.replaying.machine import Replay
 from playhead.replaying.provider_identity import Caller
 from playhead.secrets.masker import Masker, is_key_variable
-from playhead.session.accounts import Account
 from playhead.session.budget import Meter
+from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
 from playhead.session.journal import Journal
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
-from playhead.session.upstreams import DIRECT, Upstream, address_name, is_loopback, provider_name
-
-Headers = list[tuple[bytes, bytes]]
-
-
-class Incoming(NamedTuple):
-    upstream: Upstream
-    method: str
-    path: str
-    """Below the upstream's base URL, with the query."""
-    headers: Headers
-    body: bytes
-    content_type: str = ""
-    retry: bool = False
-    inside: int | None = None
-    """The order of the marked tool that made the call."""
+from playhead.session.routing import Headers, Incoming, Routing
+from playhead.session.spec import RunSpec
+from playhead.session.status import ExplainedRefusal, Miss, Observations, Status
+from playhead.tape_files.writer import RunWriter
 
 
 class Reply(NamedTuple):
     response: Response
     recorded: Call | None = None
     """The call whose timing the reply can keep."""
-
-
-class Miss(NamedTuple):
-    """A request that matched no step."""
-
-    request: Request
-    decision: Serve | Refuse
 
 
 @dataclass(slots=True)
@@ -81,88 +65,244 @@ class Live:
     saved: Call | None = None
 
 
-@dataclass(eq=False, kw_only=True)
-class Session:
-    replay: Replay
-    reader: RequestReader
-    masker: Masker
-    upstreams: dict[str, Upstream]
-    accounts: Mapping[str, Account]
-    """For the calls that are translated for another provider than the agent's."""
-    environment: Mapping[str, str]
-    """As it was before any variable was pointed at the gateway."""
-    shell: Shell
+class LoadedRun(NamedTuple):
+    tape: Tape
+    parse_cache: ParseCache
+    """The one that read the tape. It serves one session at a time."""
     reference: str = ""
-    paced: bool = False
-    fork_id: str | None = None
-    journal: Journal | None = None
-    fork_rewriter: ForkRewriter | None = None
-    meter: Meter | None = None
-    misses: list[Miss] | None = None
-    """A list, where they are to be kept."""
-    calls_seen: int = 0
-    key_variables: set[str] = field(default_factory=set)
-    problems: dict[str, None] = field(default_factory=dict)
-    """Calls that were turned away for a reason other than the tape, so are in no run."""
-    outages: dict[str, None] = field(default_factory=dict)
-    _credentials: set[bytes] = field(default_factory=set)
-    _lost_edit: ToolStep | None = None
+    """How the user named the tape, if not by its id."""
 
-    def receive(self, incoming: Incoming) -> Reply | Live:
-        self.calls_seen += 1
-        request, caller = self.read(incoming), self._caller_of(incoming)
-        decision = self.replay.decide(request, caller)
-        if self.journal or _missed(decision):
-            known = len(self.masker)
-            self.learn_credentials(incoming.headers, request)
-            if type(decision) is Refuse and len(self.masker) > known:
-                decision = self.replay.decide(request, caller)
-        if self.misses is not None and (miss := _missed(decision)):
-            self.misses.append(Miss(request, miss))
-        match decision:
-            case Serve():
-                return self._serve(decision, request, caller)
-            case Forward():
-                return self._forward(incoming, request)
-            case Refuse():
-                return Reply(self.refuse(decision))
+    @classmethod
+    def empty(cls, reference: str = "") -> LoadedRun:
+        return cls(Tape(new_run(None)), ParseCache(), reference)
+
+
+class Session:
+    def __init__(
+        self,
+        spec: RunSpec,
+        loaded: LoadedRun,
+        *,
+        log: EventLog,
+        routing: Routing,
+        reader: RequestReader,
+        masker: Masker,
+        environment: Mapping[str, str],
+        limits: Limits,
+        shell: Shell,
+        writer: RunWriter | None = None,
+        meter: Meter | None = None,
+    ) -> None:
+        """`environment` is as it was before any variable was pointed at the gateway."""
+        self.spec, self.routing, self.reader, self.masker = spec, routing, reader, masker
+        self.environment, self.meter = environment, meter
+        self.seen = Observations()
+        self._log, self._shell, self._reference = log, shell, loaded.reference
+        tape, plan = loaded.tape, spec.plan(loaded.tape)
+        self.replay = Replay(
+            tape,
+            loose=spec.loose,
+            ignore=spec.ignore,
+            volatile=Volatile(spec.volatile),
+            plan=plan,
+            masker=masker,
+        )
+        self.journal = Journal(writer, plan, log, limits) if writer and plan else None
+        follows_tape = spec.repairs or (spec.is_live and spec.fork is not None)
+        self._rewriter = (
+            ForkRewriter(tape, spec.overrides, reader.parse_cache) if follows_tape else None
+        )
+        self._credentials: set[bytes] = set()
+        self._lost_edit: ToolStep | None = None
+
+    def status(self) -> Status:
+        replay, rewriter = self.replay, self._rewriter
+        return Status(
+            tape=replay.tape,
+            served=replay.served,
+            asked=list(replay.calls),
+            owed=replay.owed,
+            refusals=[ExplainedRefusal(event, self._explain(event)) for event in replay.refusals],
+            renamed=sorted(replay.renamed),
+            tools_served=frozenset(replay.tools.served),
+            tools_unasked=replay.tools.unasked,
+            inside_tools=dict(replay.tools.inside),
+            unseen_edits=replay.unseen_edits(rewriter.applied) if rewriter else [],
+            markers_served=list(self.masker.unrestored),
+            seen=self.seen,
+        )
 
     def read(self, incoming: Incoming) -> Request:
         upstream, method, path, _, body, content_type, *_ = incoming
         return self.reader.read(upstream.name, method, path, body, content_type)
 
-    def claim(self, event: Event | None) -> None:
-        """Move the replay on. Nothing may act on a decision before its event is claimed.
+    def receive(self, incoming: Incoming, request: Request) -> Reply | Live:
+        self.seen.calls += 1
+        caller = self.routing.caller(incoming, self.replay.providers)
+        decision = self.replay.decide(request, caller)
+        if self.journal or _missed(decision):
+            known = len(self.masker)
+            self._learn_credentials(incoming.headers, request)
+            if type(decision) is Refuse and len(self.masker) > known:
+                decision = self.replay.decide(request, caller)
+        # A server has no report to keep them for.
+        if self._shell != "http" and (miss := _missed(decision)):
+            self.seen.misses.append(Miss(request, miss))
+        match decision:
+            case Serve():
+                return self._serve(decision, request, caller)
+            case Forward():
+                if outbound := self.routing.outbound(incoming, request):
+                    return self._begin_live(outbound, request, caller)
+                return Reply(self.refuse(Refuse("replay_live", request.envelope.api.name)))
+            case Refuse():
+                return Reply(self.refuse(decision))
 
-        Where several processes share a replay, this raises if another has moved it first. None
-        stands for a decision that changes nothing, but must rest on the current state.
-        """
-        if event is not None:
-            self.replay.apply(event)
+    def claim(self, event: Event | None) -> None:
+        self._log.claim(self.replay, event)
 
     def refuse(self, refusal: Refuse) -> Response:
         self.claim(None if refusal.kind == "replay_live" else refusal)
-        return refusal_response(refusal, self.replay, self.explain(refusal), self.fork_id)
-
-    def explain(self, refusal: Refuse) -> Explanation:
-        return explain(refusal, self.replay, self.shell, self.reference)
+        fork_id = self.spec.fork.id if self.spec.fork else None
+        return refusal_response(refusal, self.replay, self._explain(refusal), fork_id)
 
     def turn_away(self, status: int, kind: str, message: str) -> Response:
-        self.problems[message] = None
+        self.seen.problems[message] = None
         return error_response(status, kind, message)
 
-    async def commit(self, live: Live, response: Response) -> None:
-        self.answered(live, response)
+    def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
+        """What the provider should be sent, or the error to give the agent instead."""
+        self.claim(None)
+        if self._rewriter is None:
+            return Rewritten(path, body)
+        self._restore_lost_edits()
+        for call in self._log.new_answers():
+            self._rewriter.note(call)
+        try:
+            rewritten = self._rewriter.rewrite(request, path, body)
+        except UsageError as error:
+            return self.turn_away(409, "provider_state", str(error))
+        except MISSHAPEN:
+            message = (
+                f"The fork's changes cannot be applied to a {request.envelope.api.name} "
+                "request that is not in that API's shape, so it was not sent."
+            )
+            return self.turn_away(400, "invalid_request", message)
+        # Whatever the agent goes on to ask would rest on the result that the edit should replace.
+        self._lost_edit = self._lost_edit or self.replay.lost_edit(request, self._rewriter.applied)
+        if step := self._lost_edit:
+            message = (
+                f"The edit of step {step.index} would not reach the model: the agent's next request"
+                f" does not hold the result of {step.call.name} as a tool result. It was not sent."
+                " Mark the tool with @playhead.tool, so that the agent itself gets the edit."
+            )
+            return self.turn_away(409, "edit_not_applied", message)
+        return rewritten
 
-    def answered(self, live: Live, response: Response) -> None:
-        """Commit a live call. A stream that goes on after its last event is given again."""
+    async def admit(self, live: Live) -> Response | None:
+        """Waits for room under the cap. Gives the error for a call that must not be sent."""
+        if self.meter is None:
+            return None
+        sent = self._changed(live.incoming, live.outgoing) or live.request
+        bounds = token_bounds(sent.envelope, live.outgoing.body)
+        quote = self.meter.budget.quote(bounds, vendor_at(live.incoming.upstream.url))
+        if refusal := await self.meter.admit(live.order, quote):
+            # No SDK retries a 402.
+            return self.turn_away(402, "spending_cap", f"{refusal} It was not sent.")
+        live.start_us = self._log.now_us()
+        return None
+
+    async def commit(self, live: Live, response: Response) -> None:
+        """Store a live call. A stream that goes on after its last event is given again."""
+        await self._log.run_alone(partial(self._store, live, response))
+
+    def add_reported(
+        self, incoming: Incoming, request: Request, response: Response, duration_us: int
+    ) -> None:
+        """Store a live call that the agent has made to its provider by itself."""
+        if not self.spec.is_live:
+            raise UsageError("This replay has no live point, so it takes no live calls.")
+        self._learn_credentials(incoming.headers, request)
+        live = self._begin_live(incoming, request, Caller(retry=incoming.retry))
+        if isinstance(live, Reply):
+            raise UsageError("`rewrite` refuses this call, so it cannot be part of the fork.")
+        live.start_us = max(live.start_us - duration_us, 0)
+        self._store(live, response)
+
+    def _explain(self, refusal: Refuse) -> Explanation:
+        return explain(refusal, self.replay, self._shell, self._reference)
+
+    def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
+        response = rendered = respond(serve, request.envelope)
+        if self.replay.renaming and not serve.edit:
+            response = renamed(response, request.envelope, self.replay.renaming.draft(serve.names))
+        as_recorded = response is serve.call.response
+        if serve.again:
+            self.claim(None)
+            # The first try may have failed because its server died before it stored the copy.
+            for order, step in self._log.lost_copies().items():
+                if self.journal and step == serve.step.index:
+                    self.journal.copy_served(serve, request, response, caller, order)
+            return Reply(self._with_secrets(response), serve.call)
+
+        def answer() -> Answer:
+            return serve.step.answer if as_recorded else request.envelope.api.read_answer(response)
+
+        event = self.replay.event(serve, request, answer, time.time_ns())
+        is_renamed = response is not rendered
+        self.claim(structs.replace(event, renamed=is_renamed, provider=caller.provider))
+        if self.journal:
+            copy = self.journal.copy_served(serve, request, response, caller)
+            if self._rewriter:
+                self._log.note_answer(copy)
+        return Reply(self._with_secrets(response), serve.call)
+
+    def _with_secrets(self, response: Response) -> Response:
+        body = self.masker.restore(response.body)
+        return response if body is response.body else structs.replace(response, body=body)
+
+    def _restore_lost_edits(self) -> None:
+        """A served step's copy carries its edits to the rewriter."""
+        plan, steps = self.replay.plan, self.replay.tape.steps
+        assert plan is not None
+        assert self.journal is not None
+        restored = set()
+        for order, index in self._log.lost_copies().items():
+            if isinstance(step := steps[index], ModelStep) and plan.edited_results(step):
+                restored.add(order)
+                serve = Serve(step, step.call)
+                self.journal.copy_served(serve, step.request, step.call.response, Caller(), order)
+        if restored and not restored.isdisjoint(self._log.lost_copies()):
+            raise StoreError("A replayed step that carries an edit could not be stored.")
+
+    def _begin_live(self, incoming: Incoming, request: Request, caller: Caller) -> Reply | Live:
+        assert self.journal is not None
+        outgoing = self.rewrite(request, incoming.path, incoming.body)
+        if isinstance(outgoing, Response):
+            return Reply(outgoing)
+        if outgoing.provider:
+            if (account := self.routing.accounts.get(outgoing.provider)) is None:
+                message = f"The fork's model is one of {outgoing.provider}, which has no key here."
+                return Reply(self.turn_away(400, "provider_not_configured", message))
+            headers = account.headers(route("POST", outgoing.path).dialect.prompts.HEADERS)
+            incoming = incoming._replace(upstream=account.upstream, headers=headers)
+        return Live(incoming, request, outgoing, *self.begin_step(), caller)
+
+    def begin_step(self) -> tuple[int, int]:
+        """The order and the start of a live call or tool. Raises TooLarge if the run is full."""
+        assert self.journal is not None
+        self.journal.check_room()
+        self.claim(Began())
+        return self.journal.begin(), self._log.now_us()
+
+    def _store(self, live: Live, response: Response) -> None:
         assert self.journal is not None
         first = live.saved
         sent = first.provider_request if first else self._changed(live.incoming, live.outgoing)
         live.saved = Call(
             order=live.order,
             start_us=live.start_us,
-            duration_us=first.duration_us if first else self.journal.now_us() - live.start_us,
+            duration_us=first.duration_us if first else self._log.now_us() - live.start_us,
             request=live.request,
             response=response,
             retry=live.incoming.retry,
@@ -177,88 +317,11 @@ class Session:
         self.journal.save(live.saved)
         if self.meter:
             self.meter.settle(live.order, live.saved)
-        if self.fork_rewriter and not first and response.ok:
-            self.note_given(live.saved)
-            api = live.request.envelope.api
-            if api.conversational:
-                self.went_live(WentLive(Trail.of(live.request, api.read_answer(response))))
-
-    def note_given(self, call: Call) -> None:
-        if self.fork_rewriter:
-            self.fork_rewriter.note(call)
-
-    def went_live(self, event: WentLive) -> None:
-        self.claim(event)
-
-    def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten | Response:
-        """What the provider should be sent, or the error to give the agent instead."""
-        if self.fork_rewriter is None:
-            return Rewritten(path, body)
-        try:
-            rewritten = self.fork_rewriter.rewrite(request, path, body)
-        except UsageError as error:
-            return self.turn_away(409, "provider_state", str(error))
-        except MISSHAPEN:
-            message = (
-                f"The fork's changes cannot be applied to a {request.envelope.api.name} "
-                "request that is not in that API's shape, so it was not sent."
-            )
-            return self.turn_away(400, "invalid_request", message)
-        # Whatever the agent goes on to ask would rest on the result that the edit should replace.
-        self._lost_edit = self._lost_edit or self.replay.lost_edit(
-            request, self.fork_rewriter.applied
-        )
-        if step := self._lost_edit:
-            message = (
-                f"The edit of step {step.index} would not reach the model: the agent's next request"
-                f" does not hold the result of {step.call.name} as a tool result. It was not sent."
-                " Mark the tool with @playhead.tool, so that the agent itself gets the edit."
-            )
-            return self.turn_away(409, "edit_not_applied", message)
-        return rewritten
-
-    def begin_live(self, incoming: Incoming, request: Request) -> Reply | Live:
-        assert self.journal is not None
-        caller = self._caller_of(incoming)
-        outgoing = self.rewrite(request, incoming.path, incoming.body)
-        if isinstance(outgoing, Response):
-            return Reply(outgoing)
-        if outgoing.provider:
-            if (account := self.accounts.get(outgoing.provider)) is None:
-                message = f"The fork's model is one of {outgoing.provider}, which has no key here."
-                return Reply(self.turn_away(400, "provider_not_configured", message))
-            headers = account.headers(route("POST", outgoing.path).dialect.prompts.HEADERS)
-            incoming = incoming._replace(upstream=account.upstream, headers=headers)
-        self.claim(Began())
-        order = self.journal.next_order()
-        return Live(incoming, request, outgoing, order, self.journal.now_us(), caller)
-
-    def _caller_of(self, incoming: Incoming) -> Caller:
-        upstream = incoming.upstream
-        if self.shell == "http":
-            # A server has one address for each API, whichever provider the agent had called.
-            return Caller(inside=incoming.inside, retry=incoming.retry)
-        name = provider_name(upstream, [*self.upstreams.values()])
-        recorded = self.replay.providers.recorded
-        is_new_host = upstream.variable == DIRECT and bool(recorded) and name not in recorded
-        is_new_host = is_new_host and not is_loopback(urlsplit(upstream.url).hostname or "")
-        vendor = vendor_at(f"{upstream.url}/") if is_new_host else ""
-        variable, address = f"${upstream.variable}", address_name(upstream.url)
-        return Caller(name, variable, address, vendor, incoming.inside, incoming.retry)
-
-    async def admit(self, live: Live) -> Response | None:
-        """Waits for room under the cap. Gives the error for a call that must not be sent."""
-        if self.meter is None:
-            return None
-        assert self.journal is not None
-        sent = self._changed(live.incoming, live.outgoing) or live.request
-        bounds = token_bounds(sent.envelope, live.outgoing.body)
-        quote = self.meter.budget.quote(bounds, vendor_at(live.incoming.upstream.url))
-        if refusal := await self.meter.admit(live.order, quote):
-            # No SDK retries a 402.
-            return self.turn_away(402, "spending_cap", f"{refusal} It was not sent.")
-        live.start_us = self.journal.now_us()
-        return None
+        if self._rewriter and not first and response.ok:
+            self._log.note_answer(live.saved)
+            if (api := live.request.envelope.api).conversational:
+                trail = Trail.of(live.request, api.read_answer(response))
+                self._log.append(self.replay, WentLive(trail))
 
     def _changed(self, incoming: Incoming, outgoing: Rewritten) -> Request | None:
         """What the provider is sent, where that is not the agent's request."""
@@ -267,38 +330,7 @@ class Session:
             return None
         return self.reader.read(incoming.upstream.name, incoming.method, path, body)
 
-    def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
-        response = rendered = respond(serve, request.envelope)
-        if self.replay.renaming and not serve.edit:
-            response = renamed(response, request.envelope, self.replay.renaming.draft(serve.names))
-        as_recorded = response is serve.call.response
-        if serve.again:
-            self.claim(None)
-            return Reply(self._with_secrets(response), serve.call)
-
-        def answer() -> Answer:
-            return serve.step.answer if as_recorded else request.envelope.api.read_answer(response)
-
-        event = self.replay.event(serve, request, answer, time.time_ns())
-        is_renamed = response is not rendered
-        self.claim(structs.replace(event, renamed=is_renamed, provider=caller.provider))
-        if self.journal:
-            copy = self.journal.copy_served(serve, request, response, caller)
-            self.note_given(copy)
-        return Reply(self._with_secrets(response), serve.call)
-
-    def _with_secrets(self, response: Response) -> Response:
-        body = self.masker.restore(response.body)
-        return response if body is response.body else structs.replace(response, body=body)
-
-    def _forward(self, incoming: Incoming, request: Request) -> Reply | Live:
-        if not incoming.upstream.url:
-            variable = incoming.upstream.variable
-            message = f"This call is live, but {variable} is not set. Set it to the provider's URL."
-            return Reply(self.turn_away(502, "provider_unreachable", message))
-        return self.begin_live(incoming, request)
-
-    def learn_credentials(self, headers: Headers, request: Request) -> None:
+    def _learn_credentials(self, headers: Headers, request: Request) -> None:
         for name, value in headers:
             if _carries_credential(name) and value not in self._credentials:
                 self._credentials.add(value)
@@ -310,7 +342,7 @@ class Session:
         secrets = secrets_within(source, value)
         for secret in secrets:
             self.masker.learn(source, secret)
-        self.key_variables.update(
+        self.seen.key_variables.update(
             name
             for name, held in self.environment.items()
             if held in secrets and is_key_variable(name)

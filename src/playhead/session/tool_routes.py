@@ -1,6 +1,5 @@
 """`tools/next`, and the routes behind `@playhead.tool`."""
 
-from collections import Counter
 from typing import Annotated
 
 import msgspec
@@ -10,7 +9,7 @@ from playhead.compare.renaming import Renaming
 from playhead.model.records import JSON_HEADERS, Response, ToolError, ToolRun
 from playhead.model.surrogates import restore_json
 from playhead.model.values import Json, encode, parse
-from playhead.replaying.events import Began, Forward, Refuse, ToolServed
+from playhead.replaying.events import Forward, Refuse, ToolServed
 from playhead.replaying.tools import ServeTool, ToolAsked
 from playhead.session.refusals import error_response
 from playhead.session.session import Session
@@ -55,8 +54,6 @@ class _Waited(Struct, forbid_unknown_fields=True):
 class ToolRoutes:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.ran: Counter[str] = Counter()
-        """The marked functions that ran for real."""
         self._running: dict[int, _Ticket] = {}
 
     def close(self) -> None:
@@ -98,10 +95,8 @@ class ToolRoutes:
         if isinstance(decision, Refuse):
             return session.refuse(decision)
         if isinstance(decision, Forward):
-            assert journal is not None
-            session.claim(Began())
-            self.ran[asked.tool] += 1
-            ticket = _Ticket(journal.next_order(), journal.now_us(), stored)
+            ticket = _Ticket(*session.begin_step(), stored)
+            session.seen.tools_run[asked.tool] += 1
             self._running[ticket.order] = ticket
             return _json({"ticket": ticket})
         session.claim(ToolServed(decision.step.index, False, decision.names, decision.renamed))
@@ -133,7 +128,7 @@ class ToolRoutes:
             name=ticket.asked.tool,
             arguments=ticket.asked.arguments,
             result=hide(done.result),
-            error=done.error,
+            error=done.error and structs.replace(done.error, args=hide(done.error.args)),
             inside=ticket.asked.inside,
             context=ticket.asked.context,
             cancelled=done.cancelled,

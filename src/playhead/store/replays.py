@@ -71,7 +71,7 @@ class Replays:
         self._limits = limits
         # Each statement is then one exchange with the server, not three.
         self._direct = database.engine.execution_options(isolation_level="AUTOCOMMIT")
-        self._impatient: Connection | None = None
+        self._without_wait: Connection | None = None
         # Without the lock, an event and its text could be added behind an erasure's back.
         self._claim = text(_CLAIM.format(lock="" if database.is_sqlite else "FOR SHARE"))
 
@@ -113,32 +113,32 @@ class Replays:
             row = connection.execute(query.where(replays.c.id == storable(replay_id))).first()
         return ReplayRow(*row) if row else None
 
-    def claim(self, pk: int, number: int, event: Event, key_id: str, patient: bool) -> bool:
+    def claim(self, pk: int, number: int, event: Event, key_id: str, may_wait: bool) -> bool:
         """False if the number is taken, the replay is not live or the key is revoked.
 
-        Only one thread may be impatient. It gets WouldWait while SQLite is locked.
+        Only the event loop's thread may decline to wait. It gets WouldWait while SQLite is locked.
         """
         values = {"pk": pk, "number": number, "event": _encode_event(event), "key": key_id}
         try:
-            if not patient:
-                return self._impatient_connection().execute(self._claim, values).rowcount > 0
+            if not may_wait:
+                return self._connection_without_wait().execute(self._claim, values).rowcount > 0
             with self._direct.connect() as connection:
                 return connection.execute(self._claim, values).rowcount > 0
         except IntegrityError:
             # The replay was deleted between the statement's check and its write.
             return False
         except (DBAPIError, PoolTimeout) as error:
-            raise (self._database.failure(error) if patient else WouldWait()) from error
+            raise (self._database.failure(error) if may_wait else WouldWait()) from error
 
     def close(self) -> None:
-        if self._impatient:
-            self._impatient.close()
+        if self._without_wait:
+            self._without_wait.close()
 
-    def _impatient_connection(self) -> Connection:
-        if self._impatient is None:
-            self._impatient = self._direct.connect()
-            self._impatient.exec_driver_sql("PRAGMA busy_timeout=0")
-        return self._impatient
+    def _connection_without_wait(self) -> Connection:
+        if self._without_wait is None:
+            self._without_wait = self._direct.connect()
+            self._without_wait.exec_driver_sql("PRAGMA busy_timeout=0")
+        return self._without_wait
 
     def news(self, pk: int, known: int, key_id: str) -> News:
         state = select(replays.c.state).where(replays.c.pk == pk).scalar_subquery()

@@ -13,13 +13,14 @@ from msgspec import structs
 from playhead.model.errors import PlayheadError, RunErased, RunNotFound
 from playhead.model.tape import ModelStep, Step, Tape
 from playhead.providers.parse_cache import ParseCache
-from playhead.replaying.edits import Plan
 from playhead.replaying.events import Refuse
-from playhead.runner.agent_run import AgentRun, Options, Script, rescue
-from playhead.runner.catalog import RunCatalog, RunStore, new_run
+from playhead.runner.agent_run import AgentRun, LocalSetup, rescue
+from playhead.runner.catalog import RunCatalog, RunStore
 from playhead.runner.report import Report
-from playhead.session.fork_rewriter import Overrides
 from playhead.session.refusals import context_advice, volatile_setting
+from playhead.session.session import LoadedRun
+from playhead.session.spec import RunSpec
+from playhead.session.status import Status
 from playhead.tape_files.files import read_tape
 from playhead.tape_files.stable import write_stable_tape
 from playhead.tape_tests import findings
@@ -97,10 +98,12 @@ class Case:
         name: str,
         location: TapeLocation,
         mode: Mode,
-        options: Options,
+        spec: RunSpec,
+        setup: LocalSetup,
         parse_cache: ParseCache,
     ) -> None:
-        self.name, self.location, self._mode, self._options = name, location, mode, options
+        self.name, self.location, self._mode = name, location, mode
+        self._spec, self._setup = spec, replace(setup, stored=False)
         self._began = time.monotonic()
         self._teardown_from: int | None = None
         self.tape: Tape | None = None
@@ -113,7 +116,7 @@ class Case:
                 self.tape = location.load(self._parse_cache)
             except PlayheadError as error:
                 self.obstacle = None if mode == "all" else CaseVerdict("error", str(error))
-        elif mode in ("replay", "probe") or options.shell == "cli":
+        elif mode in ("replay", "probe") or setup.shell == "cli":
             advice = "Record it with `pytest --tape=new`."
             self.obstacle = CaseVerdict(
                 "missing", f"there is no tape at {location.shown}.", None, advice
@@ -121,10 +124,10 @@ class Case:
 
     def prepare(self, catalog: RunCatalog) -> AgentRun:
         try:
-            self.agent_run = AgentRun(catalog, self._options, self._script())
+            self.agent_run = AgentRun(catalog, *self._what_to_run(), self._setup)
         except PlayheadError as error:
             self.obstacle = CaseVerdict("error", str(error))
-            self.agent_run = AgentRun(catalog, Options(shell="cli"), self._script())
+            self.agent_run = AgentRun(catalog, *self._what_to_run(), LocalSetup(shell="cli"))
         return self.agent_run
 
     def begin_teardown(self) -> None:
@@ -133,33 +136,32 @@ class Case:
 
     def refusal(self) -> CaseVerdict | None:
         """For the first request that was turned away."""
-        session = self.agent_run.session
+        status = self.agent_run.report.status
         if self.obstacle:
-            return self.obstacle if session.replay.refusals else None
-        if session.replay.refusals and not session.replay.loose:
-            refusal = session.replay.refusals[0]
-            headline, difference, advice = session.explain(refusal)
+            return self.obstacle if status.refusals else None
+        if status.refusals and not self._spec.loose:
+            refusal, (headline, difference, advice) = status.refusals[0]
             if refusal.kind in ("replay_exhausted", "not_recorded"):
                 return CaseVerdict("overrun", headline, None, self._if_meant)
             if refusal.kind == "replay_divergence" and not refusal.ambiguous:
                 advice = self._about_values(refusal) + self._if_meant
             return CaseVerdict("divergence", headline, difference, advice)
         # A tape of an outage must not take the place of one that has answers.
-        problems = [*session.problems, *session.outages]
+        problems = [*status.seen.problems, *status.seen.outages]
         return CaseVerdict("error", " ".join(problems)) if problems else None
 
     def shortfall(self, report: Report, *, torn_down: bool = True) -> CaseVerdict | None:
         """For an agent that ended well by its own account."""
-        tape, replay = self.tape, report.session.replay
+        tape = self.tape
         if self.obstacle or tape is None:
             return self.obstacle
-        if self.agent_run.is_live:
+        if self.agent_run.spec.is_live:
             if torn_down and report.is_silent and tape.records:
                 advice = "If it is meant to make none, remove the tape first."
                 return CaseVerdict("incomplete", "the agent made no model call.", None, advice)
             return _new_failure(tape, report.written) if report.written else None
         late = set() if torn_down else _asked_in_teardown(tape)
-        if replay.loose or late.issuperset(replay.owed):
+        if self._spec.loose or late.issuperset(report.status.owed):
             return None
         headline, _, advice = report.mismatches[0]
         return CaseVerdict(
@@ -171,34 +173,32 @@ class Case:
         result = CaseResult(name=self.name, tape=self.location.tape, **structs.asdict(verdict))
         if self.tape:
             result.steps, result.stale_steps = len(self.tape.steps), stale_steps(self.tape)
-        result.renamed_steps = sorted(report.session.replay.renamed)
-        if not self.agent_run.is_live:
+        result.renamed_steps = report.status.renamed
+        if not self.agent_run.spec.is_live:
             result.notices = report.notices
             result.real_tools = sorted(chain(*report.real_tools))
         if self._mode == "probe":
-            self._probe(result)
+            self._probe(report.status, result)
         elif verdict.status == "divergence":
-            self._explain(result)
-        elif verdict.status == "passed" and self.agent_run.is_live:
+            self._explain(report.status, result)
+        elif verdict.status == "passed" and self.agent_run.spec.is_live:
             self._write(report, result)
         result.seconds = round(time.monotonic() - self._began, 6)
         return result
 
-    def _script(self) -> Script:
-        tape, mode = self.tape, self._mode
+    def _what_to_run(self) -> tuple[LoadedRun, RunSpec]:
+        tape, spec, shown = self.tape, self._spec, self.location.shown
         if self.obstacle or self.location is NO_TAPE:
-            return Script(Tape(new_run(None)), self._parse_cache, self.location.shown)
-        if tape is None or mode == "all":
+            return LoadedRun.empty(shown), RunSpec(mode=spec.mode)
+        if tape is None or self._mode == "all":
             name = Path(self.location.tape).stem.lstrip("-@. ").strip() or None
-            return Script.recording(tape.info.run if tape else name, stored=False)
-        script = Script(tape, self._parse_cache, self.location.shown, stored=False)
-        if mode != "update":
-            return script
-        return replace(script, plan=Plan.repairing(tape), info=tape.info, overrides=Overrides())
+            return LoadedRun.empty(), spec.recording(tape.info.run if tape else name)
+        loaded = LoadedRun(tape, self._parse_cache, shown)
+        return loaded, spec.repairing(tape) if self._mode == "update" else spec
 
     @property
     def _if_meant(self) -> str:
-        flag = "--update" if self._options.shell == "cli" else "--tape=update"
+        flag = "--update" if self._setup.shell == "cli" else "--tape=update"
         return f"If the change is meant, run again with `{flag}`."
 
     def _about_values(self, refusal: Refuse) -> str:
@@ -209,31 +209,29 @@ class Case:
             in_context = difference and difference.field.startswith("context.")
             return f"{context_advice(difference)} " if difference and in_context else ""
         kinds = [*self.agent_run.volatile.kinds, *refusal.volatile]
-        setting = volatile_setting(kinds, self._options.shell)
+        setting = volatile_setting(kinds, self._setup.shell)
         return f"If that value changes on every run, add {setting}. "
 
-    def _explain(self, result: CaseResult) -> None:
-        session = self.agent_run.session
-        for miss in (session.misses or [])[:1]:
-            if miss.decision is session.replay.refusals[0]:
+    def _explain(self, status: Status, result: CaseResult) -> None:
+        for miss in status.seen.misses[:1]:
+            if miss.decision is status.refusals[0].event:
                 result.changes, result.refused = findings.changes_in(self.agent_run, miss)
 
-    def _probe(self, result: CaseResult) -> None:
-        agent_run, replay = self.agent_run, self.agent_run.session.replay
-        misses = agent_run.session.misses or []
+    def _probe(self, status: Status, result: CaseResult) -> None:
+        agent_run, misses = self.agent_run, status.seen.misses
         misses = misses[:_FIRST_PROBED] + misses[_FIRST_PROBED:][-_LAST_PROBED:]
-        for miss in misses if replay.loose else misses[:1]:
+        for miss in misses if self._spec.loose else misses[:1]:
             result.changes += findings.changes_in(agent_run, miss)[0]
         result.suspected = findings.values_about_to_change(agent_run.tape, agent_run.volatile)
-        for refusal in replay.refusals:
+        for refusal, _ in status.refusals:
             if refusal.difference and not result.changes:
                 where = f"in {refusal.difference.place}"
                 result.suspected |= dict.fromkeys(refusal.volatile, where)
 
     def _write(self, report: Report, result: CaseResult) -> None:
         old, agent_run = self.tape, self.agent_run
-        assert agent_run.info is not None
-        new = report.written or Tape(agent_run.info)
+        assert agent_run.spec.writes is not None
+        new = report.written or Tape(agent_run.spec.writes)
         begun = math.inf if self._teardown_from is None else self._teardown_from
         late = sum(step.call.order > begun for step in new.model_steps)
         runs = [step.run.order > begun for step in new.tool_steps if step.run]
@@ -241,9 +239,9 @@ class Case:
             new.info, outcome="success", teardown=late, teardown_tools=sum(runs) if runs else None
         )
         live = [step for step in new.model_steps if step.source == "live"]
-        replay = report.session.replay
-        is_all_served = len(replay.served) == len(replay.tape.model_steps)
-        is_all_served &= not replay.tools.unasked and not report.presumed
+        is_all_served = not (
+            report.status.remaining or report.status.tools_unasked or report.presumed
+        )
         went_live = any(record.source == "live" for record in new.records)
         if old and is_all_served and not went_live and old.info.teardown == late:
             return

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import structs
+
 from playhead.model.errors import UsageError
 from playhead.model.values import encode
 from playhead.tape_tests.cases import NO_TAPE, TapeLocation
@@ -116,12 +118,14 @@ def _run(
     loose: bool,
     lists_tools: bool = False,
 ) -> list[CaseResult]:
-    options = replace(suite.options, loose=loose, volatile=(*suite.options.volatile, *kinds))
+    spec = structs.replace(
+        suite.spec.adding(volatile=[*kinds]), mode="loose" if loose else "strict"
+    )
     with tempfile.TemporaryDirectory(prefix="playhead-") as folder:
         reply_to = str(Path(folder, "results.json"))
-        probe = Probe(loose, tuple(options.volatile), tuple(options.ignore), reply_to, lists_tools)
+        probe = Probe(loose, spec.volatile, spec.ignore, reply_to, lists_tools)
         variables = {PROBE_VARIABLE: encode(probe).decode()}
-        suite = replace(suite, options=options, variables=variables)
+        suite = replace(suite, spec=spec, variables=variables)
         first = suite.run(locations[:1] or [NO_TAPE], "probe")
         # If the command is pytest, its tests have replayed tapes of their own.
         if (own := probe.replied()) or lists_tools:

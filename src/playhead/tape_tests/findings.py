@@ -13,7 +13,7 @@ from playhead.providers.reader import request_body
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
 from playhead.secrets.masker import MARKER_START, hide_suspects
-from playhead.session.session import Miss
+from playhead.session.status import Miss
 from playhead.tape_tests.changes import Differ, RequestChange
 from playhead.tape_tests.results import ChangedAnswer, Refused
 
@@ -41,7 +41,7 @@ def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Re
     while known < len(masker):
         known, got = len(masker), masked(miss.request)
         differ = Differ(
-            masked(step.request), got, reader.parse_cache, agent_run.ignore, agent_run.volatile
+            masked(step.request), got, reader.parse_cache, agent_run.spec.ignore, agent_run.volatile
         )
         # What stands in a marker's place is no edit, and may be a secret that is learnt only now.
         changes = [
@@ -58,8 +58,8 @@ def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Re
         step.index,
         got.envelope.path,
         request_body(got).decode(),
-        [each.index for each in session.replay.served],
-        agent_run.ignore,
+        [each.index for each in session.status().served],
+        agent_run.spec.ignore,
         agent_run.volatile.kinds,
     )
 

@@ -13,10 +13,11 @@ from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, RunNotFound, UsageError
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import Options
+from playhead.runner.agent_run import LocalSetup, replay_spec
 from playhead.runner.catalog import RunCatalog, RunStore
 from playhead.runner.children import Children, Finished
 from playhead.runner.project_settings import read_settings
+from playhead.session.spec import RunSpec
 from playhead.tape_tests.cases import Case, Mode, TapeLocation
 from playhead.tape_tests.results import CaseResult, CaseVerdict
 from playhead.views.summary import first_input
@@ -80,7 +81,7 @@ def _locations(reference: str, runs: Callable[[], RunStore]) -> list[TapeLocatio
 class Suite:
     catalog: RunCatalog
     command: Sequence[str]
-    options: Options
+    spec: RunSpec
     jobs: int | None = None
     timeout: float | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -97,8 +98,8 @@ class Suite:
     ) -> "Suite":
         """A wrong setting is one wrong call, not a failure of each case."""
         read_settings(Path())
-        options = Options(shell="cli", ignore=ignore or (), volatile=Volatile(volatile or ()).kinds)
-        return cls(catalog=catalog, command=command, options=options, jobs=jobs, timeout=timeout)
+        spec = replay_spec(ignore=ignore, volatile=Volatile(volatile or ()).kinds)
+        return cls(catalog=catalog, command=command, spec=spec, jobs=jobs, timeout=timeout)
 
     def run(
         self,
@@ -120,7 +121,9 @@ class Suite:
         return [case.result() for case in cases]
 
     def _run_case(self, location: TapeLocation, mode: Mode, children: Children) -> CaseResult:
-        case = Case(location.shown, location, mode, self.options, ParseCache())
+        case = Case(
+            location.shown, location, mode, self.spec, LocalSetup(shell="cli"), ParseCache()
+        )
         agent_run = case.prepare(self.catalog)
         agent_run.start()
         finished, own = None, case.obstacle
@@ -137,7 +140,7 @@ class Suite:
         )
         if finished and result.status != "passed":
             # Masking comes before cutting, or the text could start with half a secret.
-            output = agent_run.session.masker.mask_text(finished.stdout + finished.stderr)
+            output = agent_run.masker.mask_text(finished.stdout + finished.stderr)
             result.output = output.strip()[-_OUTPUT_KEPT:]
         return result
 

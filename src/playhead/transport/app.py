@@ -12,7 +12,8 @@ from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Response
 from playhead.session.refusals import error_response
-from playhead.session.session import Incoming, Reply, Session
+from playhead.session.routing import Incoming
+from playhead.session.session import Reply, Session
 from playhead.session.tool_marks import without_tool_mark
 from playhead.session.tool_routes import ToolRoutes
 from playhead.session.upstreams import Upstream
@@ -53,14 +54,14 @@ class SessionApp:
             received = await read_request(scope, receive, self._limit)
             if received is None:
                 return
-            incoming = provider_call(session.upstreams, path, scope, received)
+            incoming = provider_call(session.routing.upstreams, path, scope, received)
             if incoming is None:
                 with self._deciding:
                     response = self._other_route(without_tool_mark(path)[0], received.body)
                 await play(Reply(response), receive, send)
                 return
             with self._deciding:
-                outcome = session.receive(incoming)
+                outcome = session.receive(incoming, session.read(incoming))
         except (ApiError, TooLarge) as error:
             kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
             await play(Reply(session.turn_away(*kind, f"{error} It was not sent.")), receive, send)
@@ -75,7 +76,7 @@ class SessionApp:
         try:
             if isinstance(outcome, Reply):
                 self._commit_soon()
-                await play(outcome, receive, send, session.paced, base)
+                await play(outcome, receive, send, session.spec.paced, base)
             else:
                 from playhead.transport.relay import relay
 

@@ -8,7 +8,7 @@ import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from playhead.session.session import Headers
+    from playhead.session.routing import Headers
     from playhead.transport.app import SessionApp
     from playhead.transport.in_memory import Answered
     from playhead.transport.server import EmbeddedServer

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from playhead.session.session import Headers
+from playhead.session.routing import Headers
 from playhead.transport.app import IN_MEMORY, SessionApp
 
 

@@ -92,7 +92,7 @@ class _Relay:
         except Unreachable as error:
             await self.commit(cut="provider")
             message = self._session.masker.mask_text(str(error))
-            self._session.outages[message] = None
+            self._session.seen.outages[message] = None
             await send_whole(
                 error_response(502, "provider_unreachable", message, retry=True), self._send
             )

@@ -13,10 +13,9 @@ from msgspec import structs
 
 import playhead
 from playhead.console.differences import sides
-from playhead.model.runs import Origin, Spent, Trial, TrialVerdict
+from playhead.model.runs import Origin, Spent, Trial, TrialVerdict, new_run
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.catalog import new_run
 from playhead.store.database import Database
 from playhead.store.runs import Runs
 from tests.server.caller import ASK, follow_up, with_header

@@ -27,7 +27,8 @@ from playhead.model.wording import value_text
 from playhead.providers.edits import looks_like_message
 from playhead.server.errors import as_api_error
 from playhead.server.routing import RunName, key_of
-from playhead.session.forks import ForkRequest, plan_fork
+from playhead.session.forks import ForkRequest
+from playhead.session.spec import RunSpec
 
 _PATH = "/runs/{run:str}/fork"
 _FIELDS = ("edit", "kind", "live", "live_after", "model")
@@ -49,7 +50,7 @@ def fork(request: Request, run: RunName, step: int = 0) -> Html:
     chosen, form = step_of(tape, step), {name: field(request, name) for name in _FIELDS}
     try:
         asked = _asked(chosen, form)
-        live_after = plan_fork(tape, asked).live_after
+        live_after = RunSpec().forked_at(tape, asked).live_after
         if form["live"] == "after":
             live_after = whole_number(request, "live_after", "The live point")
             live_after = step if live_after is None else live_after

@@ -26,7 +26,7 @@ from playhead.console.timeline import timeline_of
 from playhead.model.errors import ApiError, PlayheadError, UsageError
 from playhead.model.runs import Outcome
 from playhead.server.errors import as_api_error
-from playhead.server.hosted import HostedSession
+from playhead.server.hosted import HostedReplay
 from playhead.server.replay_routes import status_of
 from playhead.server.routing import host_of, key_of, needs, runs_of
 from playhead.store.keys import may_change
@@ -75,8 +75,8 @@ def start(request: Request, fields: dict[str, Any]) -> Html:
 @get(_REPLAY, sync_to_thread=True)
 def replay_page(request: Request, replay_id: str) -> Html:
     session = _session(request, replay_id)
-    definition = session.definition
-    tape, seed = session.replay.tape, sessions.secret_of(request)
+    definition = session.spec
+    tape, seed = session.tape, sessions.secret_of(request)
     key, snippets = key_of(request), None
     if may_change(key, session.row.owner):
         ticket = host_of(request).access.ticket(key, session.row, seed)
@@ -102,7 +102,7 @@ def progress(request: Request, replay_id: str) -> Html:
 
 @post(f"{_REPLAY}/close", sync_to_thread=True)
 def close(request: Request, replay_id: str) -> Html:
-    run = _session(request, replay_id).replay.tape.info.run
+    run = _session(request, replay_id).tape.info.run
     host_of(request).delete_replay(key_of(request), replay_id)
     return redirect(url("replay", run=run))
 
@@ -110,7 +110,7 @@ def close(request: Request, replay_id: str) -> Html:
 @post(f"{_REPLAY}/end", guards=needs("full"), sync_to_thread=True)
 def end_fork(request: Request, replay_id: str) -> Html:
     """The server cannot see the agent exit, so the user says how it went."""
-    definition, runs = _session(request, replay_id).definition, runs_of(request)
+    definition, runs = _session(request, replay_id).spec, runs_of(request)
     outcome, written = field(request, "outcome"), definition.writes
     if not (written and definition.kept and outcome in ("success", "failure")):
         raise UsageError("Only a fork that is kept can be ended, as a success or a failure.")
@@ -118,28 +118,28 @@ def end_fork(request: Request, replay_id: str) -> Html:
     return redirect(url("runs", written.run))
 
 
-def _session(request: Request, replay_id: str) -> HostedSession:
+def _session(request: Request, replay_id: str) -> HostedReplay:
     try:
-        session = host_of(request).session(key_of(request), replay_id)
+        session = host_of(request).open_replay(key_of(request), replay_id)
     except ApiError as error:
         if error.status != 404:
             raise
         session = None
-    if session is None or session.definition.reads is None:
+    if session is None or session.spec.reads is None:
         message = "This replay has expired or was closed. The Replay page makes another."
         raise ApiError(404, "not_found", message)
     return session
 
 
-def _progress(request: Request, session: HostedSession) -> dict[str, Any]:
-    status = session.look(key_of(request), lambda: status_of(session))
+def _progress(request: Request, session: HostedReplay) -> dict[str, Any]:
+    status = status_of(session, key_of(request))
     marks = {call.step: "served" if call.matched else "unmatched" for call in status.calls}
-    for tool in session.replay.tape.tool_steps:
+    for tool in session.tape.tool_steps:
         if (after := tool.carrier or tool.issuer) and after.index in marks:
             marks[tool.index] = "served"
     difference = status.diverged and status.diverged.difference
     return {
-        "definition": session.definition,
+        "definition": session.spec,
         "status": status,
         "marks": marks,
         "sides": difference and sides(difference.recorded, difference.got),

@@ -1,0 +1,64 @@
+"""A server's live calls, which go to the project's providers with the operator's keys."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from playhead.model.errors import UsageError
+from playhead.model.records import Request
+from playhead.providers.rendering import dialect_of
+from playhead.providers.routes import route
+from playhead.providers.translation import target_of
+from playhead.replaying.provider_identity import Caller, ProviderMap
+from playhead.server.definitions import HostedSpec, provider_missing
+from playhead.session.accounts import Account
+from playhead.session.routing import Incoming
+from playhead.session.upstreams import PROVIDERS, Upstream
+
+_UPSTREAMS = {each.name: Upstream("", each.name, "", suffix=each.suffix) for each in PROVIDERS}
+# Any other header may hold the project's key, or choose an account or an address.
+_PASSED_ON = (
+    b"accept",
+    b"anthropic-beta",
+    b"anthropic-version",
+    b"content-type",
+    b"idempotency-key",
+    b"openai-beta",
+    b"user-agent",
+    b"x-goog-api-client",
+    b"x-goog-upload-",
+    b"x-stainless-",
+)
+
+
+class ServerRouting(NamedTuple):
+    project: str
+    spec: HostedSpec
+    accounts: Mapping[str, Account]
+    upstreams: Mapping[str, Upstream] = _UPSTREAMS
+
+    def caller(self, incoming: Incoming, providers: ProviderMap) -> Caller:
+        """A server has one address for each API, whichever provider the agent had called."""
+        return Caller(inside=incoming.inside, retry=incoming.retry)
+
+    def outbound(self, incoming: Incoming, request: Request) -> Incoming | None:
+        if not self.spec.forwards:
+            return None
+        account = self.accounts.get(incoming.upstream.name)
+        if account is None and self._is_translated(request):
+            return incoming
+        if account is None:
+            raise provider_missing(self.project, incoming.upstream.name)
+        path = route(incoming.method, incoming.path).path
+        if {".", ".."} & set(unquote(path.partition("?")[0]).replace("\\", "/").split("/")):
+            raise UsageError("A path with '.' or '..' segments is not forwarded.")
+        headers = [each for each in incoming.headers if each[0].startswith(_PASSED_ON)]
+        return incoming._replace(
+            upstream=account.upstream, path=path, headers=headers + account.credentials
+        )
+
+    def _is_translated(self, request: Request) -> bool:
+        model, envelope = self.spec.overrides.model, request.envelope
+        if model is None or envelope.blob or not envelope.api.conversational:
+            return False
+        return target_of(model, dialect_of(envelope), envelope.model).dialect is not envelope.api
