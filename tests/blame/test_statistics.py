@@ -56,7 +56,7 @@ def test_luck_passes_for_a_change_at_most_one_time_in_twenty(trials):
 def test_without_noise_every_step_is_found_and_none_is_made_up(steps):
     for guilty in range(steps):
         found = ending([step <= guilty for step in range(steps + 1)])
-        assert (found.kind, found.point, found.left) == ("step", guilty, (guilty, guilty))
+        assert (found.kind, found.point, found.range) == ("step", guilty, (guilty, guilty))
         assert found.confidence >= SURE
     assert ending([0] * (steps + 1)).kind == "start"
     assert ending([1] * (steps + 1)).kind == "luck"
@@ -104,7 +104,7 @@ def test_the_order_of_trials_does_not_matter():
 def test_overwhelming_evidence_does_not_overflow():
     assert Belief(9, {4: (5000, 0), 5: (0, 5000)}).likeliest() == (4, pytest.approx(1))
     hopeless = Belief(9, {9: (5000, 0)})
-    assert (hopeless.nobody, hopeless.quantiles([0, 1])) == (pytest.approx(1), [0, 8])
+    assert (hopeless.chance_of_none, hopeless.quantiles([0, 1])) == (pytest.approx(1), [0, 8])
 
 
 def test_parallel_trials_ask_different_questions():

@@ -9,6 +9,7 @@ from tests.support.wire import assistant, chat, command, record, says, steps
 
 CALL = {"id": "c", "type": "function", "function": {"name": "forecast", "arguments": '{"d":1}'}}
 RESULT = {"role": "tool", "tool_call_id": "c", "content": "drizzle"}
+AGENT = ["touch", "started"]
 
 
 @pytest.fixture
@@ -89,20 +90,23 @@ def test_rm_frees_the_name_and_the_words(two_runs):
         (["show", "missing.jsonl"], "Cannot read missing.jsonl"),
         (["rm", "nothing"], "There is no run 'nothing'"),
         (["export", "nothing", "-o", "-"], "There is no run 'nothing'"),
-        (["record", "--name", "run", "--", "false"], "already exists"),
-        (["record", "--name", "a/b", "--", "false"], "cannot be a run's name"),
-        (["record", "--upstream", "X=ftp://x", "--", "false"], "must be a URL"),
+        (["record", "--name", "run", "--", *AGENT], "already exists"),
+        (["record", "--name", "a/b", "--", *AGENT], "cannot be a run's name"),
+        (["record", "--upstream", "X=ftp://x", "--", *AGENT], "must be a URL"),
         (["record", "--", "no-such-program"], "no such program"),
-        (["record", "false"], "after `--`"),
-        (["replay", "nothing", "--", "false"], "There is no run 'nothing'"),
+        (["record", *AGENT], "after `--`"),
+        (["replay", "nothing", "--", *AGENT], "There is no run 'nothing'"),
     ],
     ids=lambda value: " ".join(map(str, value)) if isinstance(value, list) else "",
 )
-def test_a_wrong_call_exits_2_and_starts_nothing(two_runs, monkeypatch, arguments, message):
-    monkeypatch.setattr("playhead.cli.launch.launch", lambda *_: pytest.fail("the agent started"))
+def test_a_wrong_call_exits_2_and_starts_nothing(
+    two_runs, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
     printed = command(*arguments)
     assert (printed.status, printed.out) == (2, "")
     assert message in printed.err
+    assert not (tmp_path / "started").exists()
 
 
 def test_recorded_text_is_never_control_characters_or_markup(upstream):

@@ -1,10 +1,10 @@
-"""What noisy trials say of where the chance of success collapses.
+"""Bayesian change-point detection: at which point of a run does the chance of success drop?
 
 A run has `size` rewind points. A trial at point i keeps what came before i and does the rest again,
 so point `size` is the whole replay. If point g is guilty, trials up to g succeed at one rate, and
-later ones at a much lower rate. Three rivals have no guilty point: a rate that is low from the
-`start`, `luck` that strikes the whole replay as often as any trial, and a slow `decline`. No rate
-is known, so each hypothesis is summed over a grid of them.
+later ones at a much lower rate. Three rival hypotheses have no guilty point: the rate is low from
+the `start`, the whole replay passes as often as any trial (`luck`), or the rate falls slowly
+(`decline`). The rates are unknown, so each hypothesis is summed over a grid of them.
 """
 
 from bisect import bisect_right
@@ -26,7 +26,7 @@ _RIVALS: dict[Rival, float] = {"start": 0.1, "luck": 0.05, "decline": 0.25}
 _HIGH = {0.3: 1, 0.45: 1.5, 0.6: 2, 0.75: 2.5, 0.88: 2.5, 0.98: 2}
 _LOW = {0.01: 5, 0.07: 3, 0.16: 2, 0.3: 0.8, 0.5: 0.3}
 _SMALLEST_DROP = 0.25
-_HOPELESS = {0.01: 5, 0.07: 3, 0.16: 2}
+_LOW_FROM_START = {0.01: 5, 0.07: 3, 0.16: 2}
 _DECLINES_FROM = (0.5, 0.7, 0.9)
 _DECLINES_TO = 0.03
 _SHORTEST_DECLINE = 4
@@ -90,7 +90,7 @@ class Belief:
         self.rivals = dict.fromkeys(_RIVALS, 0.0)
         for slope, chance in zip(slopes, self._slope_chances, strict=True):
             self.rivals[slope.rival] += chance
-        self.nobody = sum(self.rivals.values())
+        self.chance_of_none = sum(self.rivals.values())
         """The chance that no single point is guilty."""
 
     def likeliest(self) -> tuple[int, float]:
@@ -99,7 +99,7 @@ class Belief:
         return (best.first + best.stop - 1) // 2, best.each
 
     def quantiles(self, shares: Iterable[float]) -> list[int]:
-        """Given that a point is guilty, where the chance reaches each share, from the first on."""
+        """The quantiles of the guilty point's position, given that there is one."""
         stretches = [s for s in self._stretches if s.each] or [_Stretch(0, self.size, 1, 0, 0)]
         sums = [0.0, *accumulate(s.each * (s.stop - s.first) for s in stretches)]
         points = []
@@ -109,12 +109,16 @@ class Belief:
             points.append(min(first + int((share * sums[-1] - sums[at]) / each), stop - 1))
         return points
 
-    def foresee(self, point: int) -> tuple[float, float]:
-        """A trial's chance of success, and the nats that it would tell of who is guilty."""
+    def predict(self, point: int) -> tuple[float, float]:
+        """A trial's chance of success, and its expected information gain in nats."""
         success = _dot(self._slope_chances, _rival_rates(self.size, point))
-        noise = self.nobody * _entropy(success / self.nobody) if self.nobody else 0.0
+        noise = (
+            self.chance_of_none * _entropy(success / self.chance_of_none)
+            if self.chance_of_none
+            else 0.0
+        )
         if point == self.size:
-            guilty = 1 - self.nobody
+            guilty = 1 - self.chance_of_none
             success += guilty * _REPLAY_PASSES
             return success, _entropy(success) - noise - guilty * _entropy(_REPLAY_PASSES)
         for first, stop, each, high, low in self._stretches:
@@ -150,7 +154,7 @@ def _guilty_logs(size: int, edges: list[int], tally: Tally) -> list[list[float]]
 def _rivals(size: int) -> tuple[list[_Slope], list[float]]:
     """Each form that a rival may take, and the log of its prior."""
     forms: dict[Rival, dict[_Slope, float]] = {
-        "start": {_Slope("start", rate, rate): weight for rate, weight in _HOPELESS.items()},
+        "start": {_Slope("start", rate, rate): weight for rate, weight in _LOW_FROM_START.items()},
         "luck": {_Slope("luck", rate, rate): weight for rate, weight in _HIGH.items()},
         "decline": {
             _Slope("decline", high, _DECLINES_TO, size * at / 8, size * (at + eighths) / 8): eighths

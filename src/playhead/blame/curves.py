@@ -1,4 +1,4 @@
-"""What the stored trials of a search say, read from their headers alone."""
+"""A search's finding and success rates, computed from the headers of its stored trials."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,15 +20,15 @@ class Evidence:
         self.steps = [*suspects, len(tape.steps)]
         """By point of the search, the step to rewind to."""
         self._points = {step: point for point, step in enumerate(self.steps)}
-        calls, left = [], len(tape.model_steps)
+        calls, calls_left = [], len(tape.model_steps)
         for index in suspects:
-            calls.append(left)
-            left -= isinstance(tape.steps[index], ModelStep)
+            calls.append(calls_left)
+            calls_left -= isinstance(tape.steps[index], ModelStep)
         self.search = Search(calls)
         self.tried: list[TrialRun] = []
         self.spent = Spent()
         self.unfinished: list[str] = []
-        """The trials that have not ended, so that `spent` lacks their share."""
+        """The trials that have not ended, whose cost is not in `spent`."""
         # An imported copy of a trial has its trace id, and is no new evidence.
         for info in {info.trace_id: info for info in stored}.values():
             if info.fork and (trial := info.fork.trial) and trial.experiment == experiment:
@@ -48,9 +48,9 @@ class Evidence:
             self.search.add(point, tried.passed)
 
     def curve(self) -> Curve:
-        kind, point, confidence, (first, last), nobody = self.search.finding()
+        kind, point, confidence, (first, last), chance_of_none = self.search.finding()
         step = self.steps[point] if kind == "step" else None
-        is_open = kind in ("step", "undecided")
+        has_suspect = kind in ("step", "undecided")
         counted = [each for each in self.tried if each.passed is not None]
         by_step = defaultdict(list)
         for each in counted:
@@ -61,9 +61,9 @@ class Evidence:
             finding=kind,
             step=step,
             confidence=round(confidence, 4),
-            chance_of_none=round(nobody, 4),
-            likeliest_step=self.steps[point] if is_open else None,
-            range=(self.steps[first], self.steps[last]) if is_open else None,
+            chance_of_none=round(chance_of_none, 4),
+            likeliest_step=self.steps[point] if has_suspect else None,
+            range=(self.steps[first], self.steps[last]) if has_suspect else None,
             before=None if step is None else _rate(t for t in counted if t.step <= step),
             after=None if step is None else _rate(t for t in counted if t.step > step),
             trials=len(counted),

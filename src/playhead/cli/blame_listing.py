@@ -11,11 +11,10 @@ from playhead.cli.confirming import confirm
 from playhead.cli.terminal import emit, paragraphs, say, table
 from playhead.model.figures import count, dollars
 from playhead.model.gaps import gaps_of
-from playhead.model.tape import ModelStep
 from playhead.model.values import printable
-from playhead.model.wording import step_name
 from playhead.session.budget import Budget, spending
 from playhead.views.intervals import Rate
+from playhead.views.steps import output_noun, step_name
 
 _DECISION_SHOWN = 600
 _COLUMNS = ["SUCCEEDED", "RATE", "95% INTERVAL"]
@@ -39,7 +38,7 @@ _NO_STEP = {
         "No one decision accounts for the fall. The rates below show where it takes place.",
     ),
 }
-_WAYS_ON = {
+_HOW_TO_RESUME = {
     "cap": "Run it again with a higher cap to go on.",
     "interrupted": "Run it again to go on.",
     "mishaps": "Put that right, and run it again to go on.",
@@ -47,10 +46,10 @@ _WAYS_ON = {
 }
 
 
-def announce(lab: Lab, budget: Budget, yes: bool) -> None:
-    for lack in gaps_of(lab.tape):
-        say(str(lack), "yellow")
-    always, after_cut = lab.real_tools()
+def announce(runner: Lab, budget: Budget, yes: bool) -> None:
+    for gap in gaps_of(runner.tape):
+        say(str(gap), "yellow")
+    always, after_cut = runner.real_tools()
     if always:
         say(f"tools that will run for real in every trial: {', '.join(always)}.", "yellow")
     if after_cut:
@@ -59,7 +58,7 @@ def announce(lab: Lab, budget: Budget, yes: bool) -> None:
         say("the run has no tools. The agent's own code runs for real in every trial.")
     caps = [dollars(budget.max_usd)] if budget.max_usd is not None else []
     caps += [count(budget.max_calls, "live call")] if budget.max_calls is not None else []
-    say(f"trials of {lab.reference} may spend {' or '.join(caps)} in all.")
+    say(f"trials of {runner.reference} may spend {' or '.join(caps)} in all.")
     if always or after_cut:
         confirm(yes)
 
@@ -88,9 +87,9 @@ def print_progress(result: TrialResult, budget: Budget, more: str = "") -> None:
 def print_search_progress(blaming: Blaming, result: TrialResult) -> None:
     evidence = blaming.evidence
     finding = evidence.search.finding()
-    first, last = (evidence.steps[point] for point in finding.left)
-    if finding.nobody > 0.5:
-        suspect = f"no single step ({_chance(finding.nobody)})"
+    first, last = (evidence.steps[point] for point in finding.range)
+    if finding.chance_of_none > 0.5:
+        suspect = f"no single step ({_chance(finding.chance_of_none)})"
     elif finding.confidence > 0.5:
         suspect = f"step {evidence.steps[finding.point]} ({_chance(finding.confidence)})"
     else:
@@ -100,15 +99,15 @@ def print_search_progress(blaming: Blaming, result: TrialResult) -> None:
 
 def print_stop(stop: Stop | None, can_resume: bool) -> None:
     if stop:
-        way_on = _WAYS_ON.get(stop.cause, "") if can_resume else ""
-        say(f"{stop.message} {way_on}".strip(), "yellow")
+        advice = _HOW_TO_RESUME.get(stop.cause, "") if can_resume else ""
+        say(f"{stop.message} {advice}".strip(), "yellow")
 
 
-def print_blame(found: Blame, lab: Lab) -> None:
+def print_blame(found: Blame, runner: Lab) -> None:
     run, sure = printable(found.run), _chance(found.confidence)
     if found.step is not None:
-        step = lab.tape.steps[found.step]
-        what = "answer" if isinstance(step, ModelStep) else "result"
+        step = runner.tape.steps[found.step]
+        what = output_noun(step)
         name = printable(step_name(step))
         _headline(f"Step {found.step}, the {what} of {name}, made {run} fail ({sure} sure).")
         _print_decision("Recorded", found.recorded)
@@ -136,19 +135,14 @@ def print_blame(found: Blame, lab: Lab) -> None:
         _headline(f"No single step made {run} fail ({sure} sure). Most likely {cause}.")
         emit([advice, ""])
     if found.points:
-        end = len(lab.tape.steps)
+        end = len(runner.tape.steps)
         rows = [["end" if p.step == end else str(p.step), *_cells(p)] for p in found.points]
         table(["REWOUND TO", *_COLUMNS], rows, ["REWOUND TO", *_COLUMNS[:2]])
         emit([""])
     emit([_totals(found)])
     if found.alternative:
-        emit(
-            [
-                printable(
-                    f"Compare: playhead diff {shlex.join([lab.reference, found.alternative.run])}"
-                )
-            ]
-        )
+        both = shlex.join([runner.reference, found.alternative.run])
+        emit([printable(f"Compare: playhead diff {both}")])
 
 
 def print_samples(found: Samples) -> None:
@@ -196,7 +190,7 @@ def _steps(first: int, last: int, lead: str = "") -> str:
 
 
 def _chance(chance: float) -> str:
-    """Rounding must not make a certainty of it."""
+    """At most 99%, so that rounding never claims certainty."""
     return _percent(min(chance, 0.99))
 
 

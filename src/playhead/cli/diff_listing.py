@@ -9,10 +9,11 @@ from playhead.cli.terminal import count, dollars, duration, emit, one_line
 from playhead.cli.word_diff import difference_lines, side_by_side
 from playhead.compare.run_diff import Aligned, Comparison
 from playhead.model.values import fingerprint, printable
-from playhead.model.wording import gist, step_name, value_text
-from playhead.views.runs import Diff
+from playhead.model.wording import value_text
+from playhead.views.diffs import Diff
+from playhead.views.steps import gist, step_name
 
-# Further on, two runs have little to do with each other.
+# After this many differing steps, two runs have too little in common for more to help.
 _STEPS_DETAILED = 20
 _MARKS = {"changed": ("~", "yellow"), "insert": ("+", "green"), "delete": ("-", "red")}
 
@@ -97,6 +98,6 @@ def _total(label: str, a: float | None, b: float | None, show: Callable[[float],
             f" {'unknown' if b is None else show(b)}"
         )
     size = show(abs(b - a))
-    shows = show(a) != show(b) and size != show(0)
-    change = f" ({'+' if b > a else '-'}{size})" if shows else ""
+    is_visible = show(a) != show(b) and size != show(0)
+    change = f" ({'+' if b > a else '-'}{size})" if is_visible else ""
     return f"{label:<7}{show(a)} → {show(b)}{change}"

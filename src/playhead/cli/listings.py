@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import assert_never
 
 from rich.text import Text
 
@@ -17,15 +18,15 @@ from playhead.cli.terminal import (
     table,
     tokens,
 )
-from playhead.model.gaps import gaps_of
+from playhead.model.gaps import GapSummary, gaps_of
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, printable
-from playhead.model.wording import gist, step_name, value_text
-from playhead.providers.pricing import cost_usd
+from playhead.model.wording import value_text
 from playhead.providers.reader import request_body
-from playhead.views.runs import ForkView, status_of, tool_time_us
-from playhead.views.summary import stale_steps, summarise
+from playhead.views.diffs import ForkView, divergence_step
+from playhead.views.runs import run_view
+from playhead.views.steps import StepRow, gist, step_name, step_row
 
 _COLOURS = {
     "success": "green",
@@ -86,7 +87,7 @@ def print_forks(parent: str, forks: Sequence[ForkView]) -> None:
     rows: list[list[Cell]] = []
     for fork in forks:
         first = fork.first_divergence
-        where = f"step {first.b if first.a is None else first.a}, {first.kind}" if first else "none"
+        where = f"step {divergence_step(first)}, {first.kind}" if first else "none"
         rows.append(
             [
                 (printable(fork.run), "bold"),
@@ -107,7 +108,8 @@ def _fork_outcome(fork: ForkView) -> Cell:
 
 
 def print_tape(tape: Tape) -> None:
-    summary, fork = summarise(tape), tape.info.fork
+    view = run_view(tape)
+    summary, fork = view.summary, view.fork
     facts = [
         count(summary.steps, "step"),
         tokens(summary.tokens),
@@ -116,7 +118,7 @@ def print_tape(tape: Tape) -> None:
     ]
     if fork:
         facts.append(f"fork of {printable(fork.parent)} at step {fork.step}")
-    if stale := stale_steps(tape):
+    if stale := summary.stale_steps:
         facts.append(f"{count(stale, 'step')} answered before a change to the question")
     outcome = summary.outcome, _COLOURS.get(summary.outcome, "")
     emit(
@@ -135,69 +137,63 @@ def print_tape(tape: Tape) -> None:
     ]
     rows = []
     for step in tape.steps:
-        source = [_coloured(step.source)] if fork else []
+        row = step_row(tape, step)
+        source = [_coloured(row.source)] if fork else []
+        name = printable(step_name(step))
         rows.append(
-            [
-                str(step.index),
-                step.kind,
-                printable(step_name(step)),
-                *source,
-                _status(step),
-                *_measures(tape, step),
-                gist(step),
-            ]
+            [str(row.index), row.kind, name, *source, _status(row), *_measures(row), gist(step)]
         )
     table(header, rows, _NUMBERS)
-    if lacks := gaps_of(tape):
-        emit(["", *(Text(printable(str(lack)), "yellow") for lack in lacks)])
+    if view.gaps:
+        emit(["", *map(_gap_line, view.gaps)])
 
 
-def _status(step: Step) -> Cell:
-    status = status_of(step)
-    tries = len(step.attempts) + 1 if isinstance(step, ModelStep) else 1
-    return status + (f" (try {tries})" if tries > 1 else ""), _COLOURS.get(status, "")
+def _gap_line(gap: GapSummary) -> Text:
+    return Text(printable(str(gap)), "yellow")
 
 
-def _measures(tape: Tape, step: Step) -> list[str]:
-    if isinstance(step, ToolStep):
-        _, took = tool_time_us(step)
-        return ["", "", "" if took is None else duration(took * 1000)]
-    answer = step.provider_answer
-    cost = cost_usd(step, answer, tape.info.start_ns)
-    return [
-        _number(answer.usage.total if answer.usage else None),
-        dollars(cost),
-        duration(step.call.duration_us * 1000),
-    ]
+def _status(row: StepRow) -> tuple[str, str]:
+    last_try = f" (try {len(row.attempts) + 1})" if row.attempts else ""
+    return row.status + last_try, _COLOURS.get(row.status, "")
+
+
+def _measures(row: StepRow) -> list[str]:
+    """Tokens, cost and time. A dash is an unknown figure, and a blank one that does not apply."""
+    billed = [_number(row.tokens), dollars(row.cost_usd)] if row.kind == "llm" else ["", ""]
+    return [*billed, "" if row.duration_ns is None else duration(row.duration_ns)]
 
 
 def print_step(tape: Tape, step: Step, history: bool) -> None:
-    status = _status(step)
-    assert isinstance(status, tuple)
-    used, cost, took = _measures(tape, step)
+    row = step_row(tape, step)
     facts = [
-        f"{used} tokens" if used.strip("-") else "",
-        cost.strip("-"),
-        took,
-        step.source if tape.info.fork else "",
+        "" if row.tokens is None else f"{row.tokens:,} tokens",
+        dollars(row.cost_usd, ""),
+        "" if row.duration_ns is None else duration(row.duration_ns),
+        row.source if tape.info.fork else "",
     ]
-    title = f"{printable(tape.info.run)}, step {step.index}: {printable(step_name(step))}"
+    title = f"{printable(tape.info.run)}, step {row.index}: {printable(step_name(step))}"
     lines: list[Text | str] = [
-        Text.assemble((title, "bold"), "  ", status, "  ", ", ".join(filter(None, facts)))
+        Text.assemble((title, "bold"), "  ", _status(row), "  ", ", ".join(filter(None, facts)))
     ]
-    sections = (
-        _model_sections(step, history) if isinstance(step, ModelStep) else _tool_sections(step)
-    )
+    match step:
+        case ModelStep():
+            sections = _model_sections(step, history)
+        case ToolStep():
+            sections = _tool_sections(step, row)
+        case _:
+            assert_never(step)
     for heading, body in sections:
         lines += ["", Text(printable(heading), "cyan"), *([paragraphs(body, "  ")] if body else [])]
-    for lack in gaps_of(tape):
-        if step.index in lack.steps:
-            lines += ["", Text(printable(str(lack)), "yellow")]
+    for gap in gaps_of(tape):
+        if row.index in gap.steps:
+            lines += ["", _gap_line(gap)]
     emit(lines)
 
 
-def _tool_sections(step: ToolStep) -> Iterator[tuple[str, str]]:
+def _tool_sections(step: ToolStep, row: StepRow) -> Iterator[tuple[str, str]]:
     yield "arguments", as_text(step.call.arguments)
+    if row.context:
+        yield "context", as_text(row.context)
     yield "result", gist(step) if step.has_result else "(no later request carried one)"
     if step.edited and step.reply:
         yield "result that the agent sent", value_text(step.reply.content)
@@ -216,12 +212,12 @@ def _model_sections(step: ModelStep, history: bool) -> Iterator[tuple[str, str]]
         )
         settings = [f"{name}: {as_text(value)}" for name, value in setup.parameters.items()]
         yield route, "\n".join(settings + [f"tools: {tools}"] * bool(tools))
-        known = 0 if history or step.parent is None else _known(step)
-        if setup.system and not known:
+        skipped = 0 if history or step.parent is None else _earlier_messages(step)
+        if setup.system and not skipped:
             yield "system", value_text(setup.system)
-        if known:
-            yield f"{count(known, 'earlier message')} (--history shows them)", ""
-        for index, entry in enumerate(request.history.entries(known), known):
+        if skipped:
+            yield f"{count(skipped, 'earlier message')} (--history shows them)", ""
+        for index, entry in enumerate(request.history.entries(skipped), skipped):
             yield f"message {index} ({entry.message.role})", value_text(entry.message)
     for number, attempt in enumerate(step.attempts, 1):
         yield f"try {number}: {attempt.response.status or 'no answer'}", ""
@@ -239,7 +235,7 @@ def _model_sections(step: ModelStep, history: bool) -> Iterator[tuple[str, str]]
         )
 
 
-def _known(step: ModelStep) -> int:
+def _earlier_messages(step: ModelStep) -> int:
     """How many of a step's messages come before the answer that it continues."""
     turns = [turn for turn in step.call.sent.history.recent if turn.entries[0].from_model]
     return turns[-1].start if turns else 0

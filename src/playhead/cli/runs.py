@@ -79,7 +79,7 @@ def diff(
 ) -> None:
     """Show where two runs part ways. Exits 1 if they differ."""
     from playhead.compare.run_diff import Comparison
-    from playhead.views.runs import diff_view
+    from playhead.views.diffs import diff_view
 
     first, second = _load(a, b)
     comparison = Comparison(first, second)
@@ -105,7 +105,7 @@ def diff(
 def forks(run: Run = None, as_json: AsJson = False) -> None:
     """List a run's forks, with how each ended and what it cost."""
     from playhead.providers.parse_cache import ParseCache
-    from playhead.views.runs import Forks, fork_view
+    from playhead.views.diffs import Forks, fork_view
 
     catalog = _catalog()
     parent = catalog.load(run, ParseCache())
@@ -187,7 +187,7 @@ def _catalog() -> "RunCatalog":
 def _load(*references: str | None) -> list["Tape"]:
     from playhead.providers.parse_cache import ParseCache
 
-    # What is loaded is needed until the command ends, so looking for garbage only takes time.
+    # What is loaded is needed until the command ends, so garbage collection would free nothing.
     gc.disable()
     atexit.register(gc.freeze)
     catalog, parse_cache = _catalog(), ParseCache()
@@ -202,7 +202,8 @@ def print_json(value: object) -> None:
 
 def _print_tape_json(tape: "Tape", step: int | None) -> None:
     from playhead.model.values import encode
-    from playhead.views.runs import step_views, tape_view
+    from playhead.views.runs import tape_view
+    from playhead.views.steps import step_views
 
     write = sys.stdout.buffer.write
     # The steps come last, so they can be written one by one before the closing brackets.

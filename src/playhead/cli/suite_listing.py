@@ -68,8 +68,14 @@ def print_suite(
     kinds = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
     failed = f", {statuses.total():,} failed ({kinds})" if statuses else ""
     total = f"{passed:,} passed{failed} in {duration(int(seconds * 1e9))}."
-    gap = [Line("")] * bool(causes)
-    _print([*gap, *report_lines(results, causes, "cli"), Line(total, "red" if failed else "green")])
+    blank_line = [Line("")] * bool(causes)
+    _print(
+        [
+            *blank_line,
+            *report_lines(results, causes, "cli"),
+            Line(total, "red" if failed else "green"),
+        ]
+    )
 
 
 def _cause_view(cause: Cause) -> dict[str, object]:
@@ -86,8 +92,8 @@ def say_empty(named: bool, allowed: bool) -> None:
     if allowed:
         say(message, "yellow")
         return
-    way = "Tape files end in .jsonl" if named else "Name tapes, or use `playhead golden add RUN`"
-    raise PlayheadError(f"The suite is empty: {message} {way}. With --allow-empty that passes.")
+    advice = "Tape files end in .jsonl" if named else "Name tapes, or use `playhead golden add RUN`"
+    raise PlayheadError(f"The suite is empty: {message} {advice}. With --allow-empty that passes.")
 
 
 def print_causes(causes: Sequence[Cause]) -> None:

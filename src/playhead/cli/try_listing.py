@@ -24,6 +24,7 @@ from playhead.model.runs import Spent
 from playhead.model.values import as_text, printable
 from playhead.playground.batch import FinishedTry
 from playhead.session.budget import spending
+from playhead.views.summary import total_cost
 from playhead.views.tries import StepResult, TriedAnswer, TryResult
 
 _STEPS_DETAILED = 20
@@ -134,6 +135,5 @@ def _print_table(tries: Sequence[FinishedTry]) -> None:
 
 
 def _figures(sides: Sequence[TriedAnswer]) -> list[Cell]:
-    costs = [side.cost_usd for side in sides]
-    cost = None if None in costs else sum(filter(None, costs), 0.0)
+    cost = total_cost([side.cost_usd for side in sides])
     return [dollars(cost), duration(int(median(side.latency_ns for side in sides)))]

@@ -1,4 +1,4 @@
-"""What every request for the console passes: its session, the check of its origin, the policy."""
+"""The console's ASGI app: sign-in, the origin check and security headers for every request."""
 
 import asyncio
 from functools import cached_property
@@ -55,7 +55,7 @@ class Console:
         self._host, self._client = host, client
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def guarded(message: dict[str, Any]) -> None:
+        async def send_with_headers(message: dict[str, Any]) -> None:
             if "status" in message:
                 given = {name for name, _ in message["headers"]}
                 added = [each for each in _HEADERS.items() if each[0] not in given]
@@ -64,16 +64,16 @@ class Console:
 
         folder, _, name = scope["path"].rpartition("/")
         if scope["path"] == "/":
-            await send_whole(Response(303, {"location": ROOT}), guarded)
+            await send_whole(Response(303, {"location": ROOT}), send_with_headers)
         elif folder.startswith(f"{ROOT}/static/") and name in assets():
             scope["state"]["route"] = "console asset"
-            await send_whole(_asset(name, current=folder == assets_url()), guarded)
+            await send_whole(_asset(name, current=folder == assets_url()), send_with_headers)
         else:
-            await cast(Any, self._pages)(scope, receive, guarded)
+            await cast(Any, self._pages)(scope, receive, send_with_headers)
 
     @cached_property
     def _pages(self) -> Litestar:
-        """Built on the first visit, so that a server that only agents call starts no later."""
+        """Built on the first visit, so that it does not slow the server's start."""
         modules = (account, runs, replays, forks, comparing, keys)
         return Litestar(
             [litestar.Router(ROOT, route_handlers=[r for each in modules for r in each.ROUTES])],

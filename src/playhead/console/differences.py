@@ -9,7 +9,7 @@ from playhead.model.tape import Step
 from playhead.model.values import Json, fingerprint
 from playhead.model.wording import value_text
 
-_OF_THE_STEP = ("answer", "arguments", "input", "result", "status", "tool")
+_ALWAYS_SHOWN = ("answer", "arguments", "input", "result", "status", "tool")
 _CHANGES_PER_PAGE = 100
 _CONTEXT = 120
 _MOST_STRETCHES = 2000
@@ -31,7 +31,7 @@ class SideBySide(NamedTuple):
     b: Step | None
     changes: list[StepChange]
     folds: bool
-    """It is the same, or differs only by a change that an earlier pair shows."""
+    """The steps are the same, or differ only by a change that an earlier pair shows."""
 
 
 def sides(a: Json, b: Json) -> Sides:
@@ -40,7 +40,7 @@ def sides(a: Json, b: Json) -> Sides:
     result, used = Sides([], []), [0, 0]
     found = list(islice(stretches(old, new), _MOST_STRETCHES))
     for number, stretch in enumerate(found):
-        # A lone space between changed words would cut one change into confetti.
+        # A lone space between changed words would split one change into many small ones.
         same = stretch.same and not (stretch.old == " " and 0 < number < len(found) - 1)
         for at, text in enumerate(stretch):
             used[at] += len(text)
@@ -71,14 +71,12 @@ def pairs_of(comparison: Comparison) -> list[SideBySide]:
     for aligned in comparison.aligned:
         every = comparison.changes(aligned) if aligned.op == "changed" else []
         # A changed system prompt or list of tools comes again with every call.
-        changes = [c for c in every if c.what in _OF_THE_STEP or fingerprint(c) not in seen]
+        changes = [c for c in every if c.what in _ALWAYS_SHOWN or fingerprint(c) not in seen]
         seen.update(map(fingerprint, changes))
         a = None if aligned.a is None else comparison.a.steps[aligned.a]
         b = None if aligned.b is None else comparison.b.steps[aligned.b]
-        only_carries = (
-            aligned.op == "changed" and not changes and bool(every or aligned.consequence)
-        )
-        pairs.append(SideBySide(aligned, a, b, changes, aligned.op == "same" or only_carries))
+        nothing_new = aligned.op == "changed" and not changes and bool(every or aligned.consequence)
+        pairs.append(SideBySide(aligned, a, b, changes, aligned.op == "same" or nothing_new))
     return pairs
 
 
@@ -89,7 +87,7 @@ def pages_of(pairs: list[SideBySide]) -> list[list[SideBySide]]:
 
 
 def stretches_of(pairs: list[SideBySide]) -> list[list[SideBySide]]:
-    """Stretches that fold and that do not alternate."""
+    """Groups neighbouring pairs by whether they are folded."""
     return [list(group) for _, group in groupby(pairs, lambda pair: pair.folds)]
 
 

@@ -14,7 +14,6 @@ from playhead.console.rendering import assets, new_environment
 from playhead.console.timeline import Timeline
 from playhead.model.history import Entry, History
 from playhead.model.tape import Tape
-from playhead.views.summary import summarise
 
 _STYLES = ("base.css", "run.css")
 _SCRIPTS = ("theme.js", "page.js", "export.js", "run.js", "bars.js")
@@ -71,7 +70,6 @@ def run_as_html(tape: Tape) -> bytes:
     template = new_environment(shared.once).get_template("export.html")
     return template.render(
         tape=tape,
-        summary=summarise(tape),
         timeline=Timeline(tape),
         histories=histories,
         entries=entries,

@@ -21,12 +21,12 @@ class Branch:
 def fork_tree(root: RunInfo, descendants: Iterable[tuple[RunInfo, Summary | None]]) -> Branch:
     """A fork whose parent was removed hangs from its nearest ancestor that is left."""
     tree = Branch(root.run)
-    holders = {root.trace_id: tree}
+    by_trace_id = {root.trace_id: tree}
     for info, summary in sorted(descendants, key=lambda each: len(each[0].lineage)):
-        ancestors = (holders.get(each.trace_id) for each in reversed(info.lineage[:-1]))
+        ancestors = (by_trace_id.get(each.trace_id) for each in reversed(info.lineage[:-1]))
         parent = next(filter(None, ancestors), tree)
         branch = Branch(info.run, info.fork, summary, parent.depth + 1)
         parent.forks.append(branch)
         if branch.depth < _DEEPEST:
-            holders[info.trace_id] = branch
+            by_trace_id[info.trace_id] = branch
     return tree

@@ -10,7 +10,7 @@ from playhead.model.records import Request, Setup
 from playhead.model.tape import ModelStep
 
 
-class Asked(NamedTuple):
+class NewInRequest(NamedTuple):
     setup: Setup
     system: tuple[Part, ...]
     """Empty if the baseline had the same."""
@@ -21,13 +21,13 @@ class Asked(NamedTuple):
     """How many other messages there are."""
 
 
-def asked_by(step: ModelStep, baseline: ModelStep | None) -> Asked:
+def new_in_request(step: ModelStep, baseline: ModelStep | None) -> NewInRequest:
     request = step.call.sent
     before = baseline.call.sent if baseline else None
     setup, history, system = request.envelope.setup(), request.history, system_of(request)
     old_setup = before.envelope.setup() if before else Setup()
     new = _new_entries(step, before.history if before else History())
-    return Asked(
+    return NewInRequest(
         setup,
         () if before and system == system_of(before) else system,
         bool(setup.tools) and setup.tools != old_setup.tools,
@@ -43,7 +43,7 @@ def system_of(request: Request) -> tuple[Part, ...]:
 
 def _new_entries(step: ModelStep, before: History) -> list[Entry]:
     history = step.call.sent.history
-    # What it shares with the baseline by construction need not be looked at.
+    # A history that extends the baseline's shares its first `keep` messages: skip those.
     shared = history.keep if history.parent is before else 0
     start = max(min(shared, len(history) - 1), len(history.system))
     known = {entry.digest for entry in before.entries(shared)}
@@ -56,7 +56,7 @@ def _new_entries(step: ModelStep, before: History) -> list[Entry]:
 
 
 def _answer_and_reply(step: ModelStep, history: History) -> tuple[Sequence[int], int]:
-    """Where the parent's answer comes back unchanged, and from where on all is new."""
+    """The positions that repeat the parent's answer, and the one from which all are new."""
     turn = history.recent[-1] if history.recent else None
     if turn is None or step.parent is None or not turn.entries[0].from_model:
         return (), len(history) - 1

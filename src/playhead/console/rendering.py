@@ -6,24 +6,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import assert_never
 from urllib.parse import quote, urlencode
 
 import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from playhead.console.new_in_request import asked_by
+from playhead.console.new_in_request import new_in_request
 from playhead.model import figures, wording
 from playhead.model.history import History
 from playhead.model.messages import Media, ToolCall
 from playhead.model.records import LOST, LOST_MESSAGES, Request
 from playhead.model.values import Json, digest, encode, parse
 from playhead.providers.reader import request_body
+from playhead.views import steps
+from playhead.views.diffs import divergence_step
 
 ROOT = "/dashboard"
 
 _FOLDER = Path(__file__).parent
-# What would vanish from a page, or reorder the text around it.
+# Characters that would be invisible on a page, or reorder the text around them.
 _HIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # No SVG, which can hold scripts and links.
 _RASTER = re.compile(r"data:image/(png|jpe?g|gif|webp);base64,[A-Za-z0-9+/=\r\n]+")
@@ -38,7 +41,7 @@ def assets() -> dict[str, str]:
 
 @cache
 def assets_url() -> str:
-    """It changes with their content, so a browser may keep them for good."""
+    """The URL changes with the assets' content, so a browser may cache them forever."""
     return f"{ROOT}/static/{digest(encode(assets())).hex()[:10]}"
 
 
@@ -77,7 +80,7 @@ def is_safe_image(media: Media) -> bool:
 
 
 def _prose(message: object) -> Markup:
-    """A message of ours, whose backticks mark code."""
+    """One of Playhead's own messages, in which backticks mark code."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(visible(str(message))))))
 
 
@@ -108,7 +111,8 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "url": url,
         "once": once,
         "assets_url": assets_url,
-        "asked_by": asked_by,
+        "new_in_request": new_in_request,
+        "assert_never": assert_never,
     }
     environment.tests |= {
         "safe_image": is_safe_image,
@@ -123,8 +127,11 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "body": request_body,
         "without_messages": lambda request: Request(request.envelope, History()),
         "type": lambda value: type(value).__name__,
-        "gist": lambda step: one_line(wording.gist(step)),
-        "step_name": lambda step: one_line(wording.step_name(step), 80),
+        "gist": lambda step: one_line(steps.gist(step)),
+        "step_name": lambda step: one_line(steps.step_name(step), 80),
+        "output_noun": steps.output_noun,
+        "raised_by": steps.raised_by,
+        "divergence_step": divergence_step,
         "value_text": wording.value_text,
         "visible": visible,
         "recorded": with_losses_named,

@@ -1,4 +1,4 @@
-"""A run as its page lays it out: the waterfall's rows and the charts."""
+"""A run as its page lays it out: the waterfall's lines and the charts."""
 
 import math
 from collections import Counter, defaultdict
@@ -6,28 +6,25 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from playhead.console.rendering import one_line
-from playhead.model.gaps import GapSummary, gaps_of
+from playhead.model.gaps import GapSummary
 from playhead.model.tape import ModelStep, Step, Tape
-from playhead.model.wording import gist, step_name
-from playhead.providers.pricing import cost_usd
-from playhead.views.runs import status_of, tool_time_us
+from playhead.views.runs import run_view
+from playhead.views.steps import StepRow, first_try_us, gist, step_name, step_row
 
 # The bars of a short run would otherwise be as wide as the chart.
 _LEAST_SLOTS = 12
 _MOST_BARS = 100
 
 
-class Row(NamedTuple):
+class Line(NamedTuple):
+    """One line of the waterfall."""
+
     step: Step
+    row: StepRow
     name: str
     gist: str
-    status: str
-    start_us: int
-    duration_us: int | None
-    context: int | None = None
-    """The tokens that the model was sent."""
-    cost_usd: float | None = None
-    stale: bool = False
+    bar_us: tuple[int, int]
+    """Its bar's start and end, since the start of the run. It covers earlier tries too."""
 
 
 class Chart(NamedTuple):
@@ -39,35 +36,35 @@ class Chart(NamedTuple):
 
 class Timeline:
     def __init__(self, tape: Tape) -> None:
-        self.rows = [_row(tape, step) for step in tape.steps]
-        self.start_us = min((row.start_us for row in self.rows), default=0)
-        ends = (row.start_us + (row.duration_us or 0) for row in self.rows)
-        self.span_us = max(max(ends, default=0) - self.start_us, 1)
-        self.slots = max(len(self.rows), _LEAST_SLOTS)
-        self.context = _chart([row.context for row in self.rows])
-        self.cost = _chart([row.cost_usd for row in self.rows])
+        self.run = run_view(tape)
+        self.lines = [_line(tape, step) for step in tape.steps]
+        self.start_us = min((line.bar_us[0] for line in self.lines), default=0)
+        end_us = max((line.bar_us[1] for line in self.lines), default=0)
+        self.span_us = max(end_us - self.start_us, 1)
+        self.slots = max(len(self.lines), _LEAST_SLOTS)
+        self.context = _chart([line.row.input_tokens for line in self.lines])
+        self.cost = _chart([line.row.cost_usd for line in self.lines])
         fork, failed = tape.info.fork, (step.index for step in tape.steps if step.failed)
-        self.first = fork.step if fork and 0 <= fork.step < len(self.rows) else next(failed, 0)
+        self.first = fork.step if fork and 0 <= fork.step < len(self.lines) else next(failed, 0)
         """The step to open at: a fork's cut, else the first error."""
         named = {(tool.reply.id, tool.call.name) for tool in tape.tool_steps if tool.reply}
         uses = Counter(call_id for call_id, _ in named)
         self.tool_names = {call_id: name for call_id, name in named if uses[call_id] == 1}
-        """By the id that a result carries, where that leaves no doubt."""
-        self.lacks = gaps_of(tape)
-        self.lacks_at: defaultdict[int, list[GapSummary]] = defaultdict(list)
-        for lack in self.lacks:
-            for index in lack.steps:
-                self.lacks_at[index].append(lack)
-        talks = [step for step in tape.model_steps if step.request.envelope.api.conversational]
-        self._before = dict(zip(talks[1:], talks, strict=False))
+        """By call id. An id that several tools used is left out."""
+        self.gaps_at: defaultdict[int, list[GapSummary]] = defaultdict(list)
+        for gap in self.run.gaps:
+            for index in gap.steps:
+                self.gaps_at[index].append(gap)
+        chats = [step for step in tape.model_steps if step.request.envelope.api.conversational]
+        self._before = dict(zip(chats[1:], chats, strict=False))
 
-    def times(self, row: Row) -> str:
-        """Its start and end, in microseconds since the first step's start."""
-        start = row.start_us - self.start_us
-        return f"{start} {start + (row.duration_us or 0)}"
+    def times(self, line: Line) -> str:
+        """Its bar's start and end, in microseconds since the first step's start."""
+        start, end = line.bar_us
+        return f"{start - self.start_us} {end - self.start_us}"
 
     def baseline(self, step: ModelStep) -> ModelStep | None:
-        """The step whose request tells what is new in this one."""
+        """The step to compare its request with, to find what is new."""
         return step.parent or self._before.get(step)
 
 
@@ -82,20 +79,13 @@ def timeline_of(tape: Tape) -> Timeline:
     return timeline
 
 
-def _row(tape: Tape, step: Step) -> Row:
-    words = one_line(step_name(step), 80), one_line(gist(step), 120), status_of(step)
-    if not isinstance(step, ModelStep):
-        return Row(step, *words, *tool_time_us(step))
-    answer, start = step.provider_answer, [*step.attempts, step.call][0].start_us
-    return Row(
-        step,
-        *words,
-        start,
-        step.call.end_us - start,
-        answer.usage.input if answer.usage else None,
-        cost_usd(step, answer, tape.info.start_ns),
-        step.call.stale,
-    )
+def _line(tape: Tape, step: Step) -> Line:
+    row = step_row(tape, step)
+    start = (row.start_ns - tape.info.start_ns) // 1000
+    end = start + (row.duration_ns or 0) // 1000
+    if isinstance(step, ModelStep):
+        start = first_try_us(step)
+    return Line(step, row, one_line(step_name(step), 80), one_line(gist(step), 120), (start, end))
 
 
 def _chart(values: list[float | None]) -> Chart:

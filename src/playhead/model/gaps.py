@@ -1,4 +1,4 @@
-"""What a run's trace lacks, gathered so that each cause is told once."""
+"""What a run's trace lacks, grouped so that each cause is reported once."""
 
 from collections import defaultdict
 from typing import Literal
@@ -32,7 +32,7 @@ class GapSummary(Struct, frozen=True):
 
 
 def _is_harmless(gap: Gap, step: ToolStep) -> bool:
-    """Nothing is served for an agent, and model calls may hold what a tool's span lacks."""
+    """True for an agent's span, which is never replayed, and where a model call fills the gap."""
     known = step.has_result if gap.part == "result" else step.issuer is not None
     return known or step.kind == "agent"
 

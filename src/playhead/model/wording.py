@@ -1,29 +1,8 @@
-"""Steps and messages as plain text, as both the terminal and the console show them."""
+"""Messages and values as plain text, as both the terminal and the console show them."""
 
 from playhead.model import messages
 from playhead.model.messages import Message, Part
-from playhead.model.tape import Step, ToolStep
 from playhead.model.values import Json, as_text
-
-
-def step_name(step: Step) -> str:
-    if isinstance(step, ToolStep):
-        return step.call.name
-    api = step.request.envelope.api
-    return step.model if api.conversational and step.model else api.name
-
-
-def gist(step: Step) -> str:
-    if isinstance(step, ToolStep):
-        if step.run and step.run.error and not step.edited:
-            return f"{step.run.error.type.partition(':')[2]}: {step.run.error.message}"
-        is_silent = not step.has_result or (step.kind == "agent" and step.result is None)
-        return "" if is_silent else value_text(step.result)
-    parts = [part for part in step.answer.message.parts if not isinstance(part, messages.Reasoning)]
-    # What only the provider can read must not push the words out of a line.
-    parts.sort(key=lambda part: isinstance(part, messages.Other))
-    envelope = step.request.envelope
-    return step.answer.error or value_text(tuple(parts)) or f"{envelope.method} {envelope.path}"
 
 
 def value_text(value: Json) -> str:

@@ -33,11 +33,11 @@ class Curve(Struct, frozen=True, kw_only=True):
     step: int | None
     """The step to blame, if the finding is `step`."""
     confidence: float
-    """That `step` is guilty; that none is; or while undecided, that `likeliest_step` is."""
+    """The chance that the finding is right. While undecided, that of `likeliest_step`."""
     chance_of_none: float
     likeliest_step: int | None
     range: tuple[int, int] | None
-    """The steps that are left. Both are None once the finding is that no step is guilty."""
+    """The first and last suspect. It and `likeliest_step` are None if no step is to blame."""
     before: Rate | None
     after: Rate | None
     """Of the trials that did `step` again, and of those that kept it."""

@@ -27,7 +27,7 @@ class Rate(Struct, frozen=True):
 
 
 class RateChange(Struct, frozen=True):
-    """One rate less another."""
+    """One rate minus another."""
 
     estimate: float
     interval: tuple[float, float]

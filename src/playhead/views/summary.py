@@ -1,13 +1,13 @@
 """What a run adds up to."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, assert_never
 
 from msgspec import Struct
 
 from playhead.model.messages import readable_text
 from playhead.model.runs import Summary
-from playhead.model.tape import ModelStep, Tape
+from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.model.values import as_text
 from playhead.providers.pricing import cost_usd
 
@@ -36,8 +36,13 @@ def spend(tape: Tape, steps: Iterable[ModelStep]) -> Spend:
         return Spend(None, None)
     return Spend(
         None if None in tokens else sum(filter(None, tokens)),
-        None if None in costs else round(sum(filter(None, costs), 0.0), 10),
+        total_cost(costs),
     )
+
+
+def total_cost(costs: Sequence[float | None]) -> float | None:
+    """None if any of them is unknown."""
+    return None if None in costs else round(sum(filter(None, costs), 0.0), 10)
 
 
 def _is_metered(step: ModelStep) -> bool:
@@ -95,11 +100,15 @@ def searchable_texts(tape: Tape) -> Iterator[str]:
             inputs = value if isinstance(value, list) else [value]
             yield from (each for each in inputs if isinstance(each, str))
     for step in tape.steps:
-        if isinstance(step, ModelStep):
-            yield from map(readable_text, step.answer.message.parts)
-            yield step.answer.error or ""
-        elif step.run or step.edited:
-            yield f"{readable_text(step.call)} {as_text(step.result)}"
+        match step:
+            case ModelStep():
+                yield from map(readable_text, step.answer.message.parts)
+                yield step.answer.error or ""
+            case ToolStep():
+                if step.run or step.edited:
+                    yield f"{readable_text(step.call)} {as_text(step.result)}"
+            case _:
+                assert_never(step)
 
 
 class Page(Struct, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from playhead.model.runs import Summary
 from playhead.model.values import Json
-from playhead.views.runs import Diff
+from playhead.views.diffs import Diff
 
 
 class Called(Struct, frozen=True):

@@ -291,11 +291,11 @@ def test_what_a_trace_lacks_is_told_on_the_run_and_its_replay(local, visitor):
     whole = spans.weather_trace("traced")
     blank = spans.span(whole[0]["traceId"], 40, spans.chat_span(None, None), whole[-1])
     local.post("/v1/traces", spans.traces(*whole, blank))
-    lacks = local.get("/v1/tapes/traced")["gaps"]
-    assert lacks
+    gaps = local.get("/v1/tapes/traced")["gaps"]
+    assert gaps
     for got in (visitor.get("/runs/traced"), visitor.follow(visitor.post("/replay", run="traced"))):
-        assert all(lack["remedy"].split()[0] in text_of(got) for lack in lacks)
-        assert all(lack["effect"] in text_of(got) for lack in lacks)
+        assert all(gap["remedy"].split()[0] in text_of(got) for gap in gaps)
+        assert all(gap["effect"] in text_of(got) for gap in gaps)
         assert ("forecaster" in text_of(got), "playhead-lost" in text_of(got)) == (True, False)
     assert "playhead-lost" not in text_of(visitor.get("/runs/traced?step=4"))
     editable = [b"<textarea" in visitor.get(f"/runs/traced/fork?step={n}").body for n in (0, 1)]

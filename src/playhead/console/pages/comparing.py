@@ -34,7 +34,7 @@ from playhead.server import playground
 from playhead.server.errors import as_api_error
 from playhead.server.routing import host_of, key_of, needs, runs_of
 from playhead.store.listing import all_models
-from playhead.views.runs import diff_view
+from playhead.views.diffs import diff_view
 from playhead.views.tries import TriedAnswer
 
 _FIELDS = ("model", "system", "temperature", "max_tokens", "replace", "hosted")
@@ -135,7 +135,7 @@ def _playground(
         messages=messages,
         models=models,
         result=try_result(tape, tried) if tried else None,
-        compare=lambda old, new: differences.sides(_said(old), _said(new)),
+        compare=lambda old, new: differences.sides(_answer_text(old), _answer_text(new)),
         has_provider=has_provider(request),
     )
 
@@ -153,7 +153,7 @@ def _prepare(
         "maxTokens": whole_number(request, "max_tokens", "The token limit"),
         "allowHostedTools": bool(form["hosted"]),
     }
-    # Left alone, each step keeps its own.
+    # If the field is unchanged, each step keeps its own system prompt.
     if form["system"] != _system_text(_source(tape, step)):
         given["systemPrompt"] = form["system"]
     if form["temperature"].strip():
@@ -170,12 +170,12 @@ def _prepare(
 def _source(tape: Tape, index: int | None) -> ModelStep | None:
     """The step whose prompt the form starts from."""
     steps = tape.steps if index is None else [step_of(tape, index)]
-    talks = (s for s in steps if isinstance(s, ModelStep) and s.request.envelope.api.conversational)
-    return next(talks, None)
+    chats = (s for s in steps if isinstance(s, ModelStep) and s.request.envelope.api.conversational)
+    return next(chats, None)
 
 
 def _system_text(step: ModelStep | None) -> str:
-    """As it comes back from a text area."""
+    """The system prompt as a browser would send it back from a text area."""
     text = value_text(system_of(step.call.sent)) if step else ""
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
 
@@ -191,11 +191,11 @@ def _settings_of(tape: Tape, tried: Tape) -> dict[str, str]:
 
 def _offered_messages(step: ModelStep | None) -> list[tuple[str, str]]:
     messages = [entry.message for entry in step.call.sent.history.entries()] if step else []
-    spoken = [(m.role, m.text) for m in messages if m.role in ("user", "assistant") and m.text]
-    return spoken[-_MESSAGES_OFFERED:] or [("user", "")]
+    texts = [(m.role, m.text) for m in messages if m.role in ("user", "assistant") and m.text]
+    return texts[-_MESSAGES_OFFERED:] or [("user", "")]
 
 
-def _said(side: TriedAnswer) -> str:
+def _answer_text(side: TriedAnswer) -> str:
     calls = [f"{call.name}({as_text(call.arguments)})" for call in side.tool_calls]
     return "\n".join(filter(None, [side.output, *calls, side.error]))
 

@@ -1,12 +1,12 @@
 """Fork from here."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, assert_never
 
 from litestar import get, post
 from msgspec import UNSET
 
-from playhead.console import snippets as lines
+from playhead.console import snippets
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -21,7 +21,7 @@ from playhead.console.pages.common import (
 from playhead.console.pages.replays import start
 from playhead.console.rendering import indented
 from playhead.model.errors import ApiError, PlayheadError, UsageError
-from playhead.model.tape import ModelStep, Step, Tape
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import Json, parse
 from playhead.model.wording import value_text
 from playhead.providers.edits import looks_like_message
@@ -49,13 +49,13 @@ def fork(request: Request, run: RunName, step: int = 0) -> Html:
     tape = tape_named(request, run)
     chosen, form = step_of(tape, step), {name: field(request, name) for name in _FIELDS}
     try:
-        asked = _asked(chosen, form)
+        asked = _fork_request(chosen, form)
         live_after = RunSpec().forked_at(tape, asked).live_after
         if form["live"] == "after":
             live_after = whole_number(request, "live_after", "The live point")
             live_after = step if live_after is None else live_after
         if field(request, "want") == "lines":
-            return start(request, _on_server(run, asked, live_after))
+            return start(request, _replay_fields(run, asked, live_after))
         if form["live"] == "after" and live_after != step:
             raise UsageError(
                 f"The command goes live right after the edit. Choose step {step} as the live"
@@ -63,7 +63,7 @@ def fork(request: Request, run: RunName, step: int = 0) -> Html:
             )
     except PlayheadError as error:
         return _page(request, tape, chosen, form, as_api_error(error))
-    return _page(request, tape, chosen, form, command=lines.fork_command(run, asked))
+    return _page(request, tape, chosen, form, command=snippets.fork_command(run, asked))
 
 
 def _page(
@@ -89,21 +89,37 @@ def _page(
 
 
 def _is_editable(step: Step) -> bool:
-    if isinstance(step, ModelStep):
-        return step.request.envelope.api.conversational
-    return step.kind == "tool"
+    match step:
+        case ModelStep():
+            return step.request.envelope.api.conversational
+        case ToolStep():
+            return step.kind == "tool"
+        case _:
+            assert_never(step)
 
 
 def _recorded(step: Step) -> tuple[str, str]:
-    """What the step gave, as its user would write it, and whether that is text or JSON."""
-    if not isinstance(step, ModelStep):
-        result = step.result if step.has_result else ""
-        with suppress(ValueError):
-            if isinstance(result, str) and isinstance(parse(result), dict):
-                return indented(result), "json"
-        if isinstance(result, str | tuple):
-            return value_text(result), "text"
-        return indented(result), "json"
+    """The text that the editor starts with, and whether it is "text" or "json"."""
+    match step:
+        case ModelStep():
+            return _recorded_answer(step)
+        case ToolStep():
+            return _recorded_result(step)
+        case _:
+            assert_never(step)
+
+
+def _recorded_result(step: ToolStep) -> tuple[str, str]:
+    result = step.result if step.has_result else ""
+    with suppress(ValueError):
+        if isinstance(result, str) and isinstance(parse(result), dict):
+            return indented(result), "json"
+    if isinstance(result, str | tuple):
+        return value_text(result), "text"
+    return indented(result), "json"
+
+
+def _recorded_answer(step: ModelStep) -> tuple[str, str]:
     message = step.answer.message
     if not message.calls:
         return message.text, "text"
@@ -111,7 +127,7 @@ def _recorded(step: Step) -> tuple[str, str]:
     return indented({"content": message.text or None, "tool_calls": calls}), "json"
 
 
-def _asked(step: Step, form: dict[str, str]) -> ForkRequest:
+def _fork_request(step: Step, form: dict[str, str]) -> ForkRequest:
     model = form["model"].strip() or None
     if model and (not model.isprintable() or model.startswith("-")):
         raise UsageError("That is not a model's name.")
@@ -127,14 +143,18 @@ def _asked(step: Step, form: dict[str, str]) -> ForkRequest:
             raise UsageError(
                 f"The edit is not JSON: {cause}. Correct it, or choose Text."
             ) from error
-    if isinstance(step, ModelStep):
-        # JSON that is no message is the text of a structured answer.
-        is_text = not isinstance(edit, str) and not looks_like_message(edit)
-        return asked._replace(response=form["edit"] if is_text else edit)
-    return asked._replace(tool_result=edit)
+    match step:
+        case ModelStep():
+            # JSON that is no message is the text of a structured answer.
+            is_text = not isinstance(edit, str) and not looks_like_message(edit)
+            return asked._replace(response=form["edit"] if is_text else edit)
+        case ToolStep():
+            return asked._replace(tool_result=edit)
+        case _:
+            assert_never(step)
 
 
-def _on_server(run: str, asked: ForkRequest, live_after: int | None) -> dict[str, Any]:
+def _replay_fields(run: str, asked: ForkRequest, live_after: int | None) -> dict[str, Any]:
     edit = {"response": asked.response, "tool_result": asked.tool_result}
     edit = {name: value for name, value in edit.items() if value is not UNSET}
     return {

@@ -37,7 +37,7 @@ View = Literal["step", "history", "raw"]
 
 _RUN = "/runs/{run:str}"
 _PAGE = 50
-# A run whose writer was killed never ends, so silence has to tell.
+# A run whose writer was killed never ends, so a long silence counts as its end.
 _QUIET_NS = 15 * 60 * 10**9
 
 
@@ -50,7 +50,7 @@ def runs_page(
     golden: bool = False,
     cursor: Cursor = None,
 ) -> Html:
-    # Blaming a run makes a hundred trials, which that run's page has.
+    # Blame makes about a hundred trials of a run. They are listed on that run's page instead.
     runs, kept = (
         runs_of(request),
         listing.Filter(q, outcome, model, golden or None, trials=bool(q or golden)),

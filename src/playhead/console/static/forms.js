@@ -25,7 +25,7 @@ function editMessages({ target }) {
 
 async function send(event) {
   event.preventDefault();
-  // A second click must not pay twice.
+  // A second click must not make the live calls again.
   if (form.ariaBusy === "true") return;
   const button = event.submitter;
   const label = button.textContent;

@@ -1,6 +1,6 @@
 // Keeps the regions of a page up to date, by asking the server for the page again.
 const LEAST_WAIT_MS = 1000;
-// As the server sent them, so this script runs before those that change the page.
+// The regions as the server sent them. This script must run before any that changes the page.
 const shown = new Map([...document.querySelectorAll("[data-region]")].map((each) => [each.id, each.outerHTML]));
 let asked = 0;
 
@@ -31,7 +31,7 @@ async function refresh(url) {
     const response = await fetch(url);
     const page = parse(await response.text());
     if (ours !== asked) return;
-    // The session is over, or what the page shows is gone. The page itself says which.
+    // The session has ended or the run is gone. Reloading shows which.
     if (response.redirected || [404, 410].includes(response.status)) location.reload();
     else if (response.ok) swapRegions(page);
     else trouble(errorIn(page) ?? `The server answered ${response.status}.`);

@@ -91,7 +91,7 @@ for (const kind of ["pointermove", "pointerleave"]) {
   });
 }
 
-// A key that is typed ahead of the panel must act on the step that is coming, not on the last.
+// A key pressed while the panel loads must act on the new step, not on the previous one.
 async function typeAhead(event) {
   const isPlain = !(event.ctrlKey || event.metaKey || event.altKey);
   if (!isPlain || !/^[123fp]$/.test(event.key) || panel.dataset.selected === String(selected)) return;

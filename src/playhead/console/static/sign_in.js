@@ -1,4 +1,4 @@
-// The token of a sign-in link is its fragment, which the browser sends to nobody.
+// The token of a sign-in link is its fragment, which the browser does not send.
 function redeem() {
   const form = document.getElementById("sign-in");
   form.elements.link.value = location.hash.slice(1);

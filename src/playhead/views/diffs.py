@@ -1,0 +1,85 @@
+"""How two runs differ, and how a fork differs from its parent."""
+
+from msgspec import Struct
+
+from playhead.compare.run_diff import Aligned, Comparison, Divergence
+from playhead.model.runs import Outcome, Summary
+from playhead.model.tape import Tape
+from playhead.views.runs import fork_costs
+from playhead.views.summary import summarise
+
+
+class Delta(Struct, frozen=True):
+    """The second run's totals minus the first's; None where either is unknown."""
+
+    steps: int
+    tokens: int | None
+    cost_usd: float | None
+    duration_ns: int
+    errors: int
+
+
+class Diff(Struct, frozen=True):
+    a: Summary
+    b: Summary
+    aligned: list[Aligned]
+    first_divergence: Divergence | None
+    delta: Delta
+
+
+class ForkView(Struct, frozen=True):
+    run: str
+    fork_id: str
+    fork_step: int
+    outcome: Outcome
+    cost_usd: float | None
+    """Of the live calls."""
+    saved_usd: float | None
+    """What the replayed calls had cost."""
+    first_divergence: Divergence | None
+    delta: Delta
+    diverged_before_cut: bool
+    passed: bool | None = None
+    """Whether it passed, if it is a trial that counts."""
+
+
+class Forks(Struct, frozen=True):
+    parent: str
+    forks: list[ForkView]
+
+
+def diff_view(comparison: Comparison) -> Diff:
+    a, b = summarise(comparison.a), summarise(comparison.b)
+    delta = Delta(
+        b.steps - a.steps,
+        None if a.tokens is None or b.tokens is None else b.tokens - a.tokens,
+        None if a.cost_usd is None or b.cost_usd is None else round(b.cost_usd - a.cost_usd, 10),
+        b.duration_ns - a.duration_ns,
+        b.errors - a.errors,
+    )
+    return Diff(a, b, comparison.aligned, comparison.first_divergence, delta)
+
+
+def divergence_step(divergence: Divergence) -> int:
+    """Its index in the first run, or in the second if only that has the step."""
+    index = divergence.b if divergence.a is None else divergence.a
+    assert index is not None
+    return index
+
+
+def fork_view(parent: Tape, fork: Tape) -> ForkView:
+    origin = fork.info.fork
+    assert origin is not None
+    diff = diff_view(Comparison(parent, fork))
+    first = diff.first_divergence
+    return ForkView(
+        fork.info.run,
+        origin.id,
+        origin.step,
+        fork.info.outcome,
+        *fork_costs(fork),
+        first,
+        diff.delta,
+        first is not None and divergence_step(first) < origin.step,
+        origin.trial.verdict.passed if origin.trial and origin.trial.verdict else None,
+    )

@@ -1,0 +1,276 @@
+"""A step as the API, the terminal and the console present it.
+
+Each `match` on the kind of step ends in `assert_never`, so mypy lists what a new kind needs.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeAlias, assert_never
+
+from msgspec import Raw, Struct, structs
+
+from playhead.model import messages
+from playhead.model.records import Call, Request, Response, Source
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.model.values import Json, JsonObject
+from playhead.model.wording import value_text
+from playhead.providers.pricing import cost_usd
+from playhead.providers.reader import request_body
+from playhead.providers.rendering import dialect_of
+
+Status: TypeAlias = Literal["ok", "error", "cut", "pending", "lost"]
+
+
+class Attempt(Struct, frozen=True):
+    """A try that failed, after which the request was sent again."""
+
+    status: int | None
+    cut: str | None
+    duration_ns: int
+
+
+class StepRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is shown of a step, without its bodies. It is cheap enough for listing a long run."""
+
+    index: int
+    kind: Literal["llm", "tool", "agent"]
+    name: str
+    """Of the API, the tool or the agent. People are shown `step_name`."""
+    model: str | None
+    tool: str | None
+    status: Status
+    source: Source
+    tokens: int | None
+    cost_usd: float | None
+    start_ns: int
+    duration_ns: int | None
+    """Of the last try. The earlier ones are in `attempts`."""
+    error: str | None
+    cut: str | None
+    attempts: list[Attempt]
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    method: str | None = None
+    path: str | None = None
+    http_status: int | None = None
+    streamed: bool | None = None
+    continues: int | None = None
+    dropped: tuple[str, ...] = ()
+    stale: bool = False
+    context: JsonObject | None = None
+    """The data beside its arguments that a marked tool could read."""
+    otel_trace_id: str | None = None
+
+
+class StepView(StepRow, frozen=True, kw_only=True, omit_defaults=True):
+    """A step with its bodies. In a fork, `request` and `response` are the provider's side."""
+
+    request: Json
+    response: Json
+    output: str | None = None
+    agent_request: Json = None
+    agent_response: Json = None
+
+
+def step_row(tape: Tape, step: Step) -> StepRow:
+    match step:
+        case ModelStep():
+            return _model_row(tape, step)
+        case ToolStep():
+            return _tool_row(tape, step)
+        case _:
+            assert_never(step)
+
+
+def step_view(tape: Tape, step: Step) -> StepView:
+    match step:
+        case ModelStep():
+            return _model_view(tape, step)
+        case ToolStep():
+            return _tool_view(tape, step)
+        case _:
+            assert_never(step)
+
+
+def step_views(tape: Tape, steps: Iterable[Step]) -> Iterator[StepView]:
+    """Lazy, because each request repeats its history: together they grow quadratically."""
+    return (step_view(tape, step) for step in steps)
+
+
+def step_name(step: Step) -> str:
+    """The model of a conversation, the API of any other model call, or the tool."""
+    match step:
+        case ModelStep():
+            api = step.request.envelope.api
+            return step.model if api.conversational and step.model else api.name
+        case ToolStep():
+            return step.call.name
+        case _:
+            assert_never(step)
+
+
+def gist(step: Step) -> str:
+    """The step's answer, result or error as plain text."""
+    match step:
+        case ModelStep():
+            return _model_gist(step)
+        case ToolStep():
+            return _tool_gist(step)
+        case _:
+            assert_never(step)
+
+
+def output_noun(step: Step) -> str:
+    """What a sentence calls the thing that the step gave back."""
+    match step:
+        case ModelStep():
+            return "answer"
+        case ToolStep():
+            return "result"
+        case _:
+            assert_never(step)
+
+
+def first_try_us(step: ModelStep) -> int:
+    """When the request was first sent, since the start of the run."""
+    return (step.attempts[0] if step.attempts else step.call).start_us
+
+
+def raised_by(step: ToolStep) -> str | None:
+    """The exception's type and message, unless an edit has replaced it with a result."""
+    if step.run is None or step.run.error is None or step.edited:
+        return None
+    return f"{step.run.error.type.rpartition(':')[2]}: {step.run.error.message}"
+
+
+def _model_row(tape: Tape, step: ModelStep) -> StepRow:
+    call, answer = step.call, step.provider_answer
+    envelope, usage = call.sent.envelope, answer.usage
+    return StepRow(
+        index=step.index,
+        kind="llm",
+        name=envelope.api.name,
+        model=step.model or None,
+        tool=None,
+        status=_model_status(step),
+        source=step.source,
+        tokens=usage.total if usage else None,
+        cost_usd=cost_usd(step, answer, tape.info.start_ns),
+        start_ns=tape.info.start_ns + call.start_us * 1000,
+        duration_ns=call.duration_us * 1000,
+        error=answer.error,
+        cut=call.response.cut,
+        attempts=[_attempt(each) for each in step.attempts],
+        input_tokens=usage.input if usage else None,
+        output_tokens=usage.output if usage else None,
+        method=envelope.method,
+        path=envelope.path,
+        http_status=call.response.status,
+        streamed=call.request.envelope.delivery != "whole",
+        continues=step.parent.index if step.parent else None,
+        dropped=call.dropped,
+        stale=call.stale,
+        otel_trace_id=step.trace.trace_id if step.trace else None,
+    )
+
+
+def _model_view(tape: Tape, step: ModelStep) -> StepView:
+    call = step.call
+    return StepView(
+        **structs.asdict(_model_row(tape, step)),
+        request=_request(call.sent),
+        response=_response(call.sent, call.provider_response or call.response),
+        output=step.provider_answer.message.text,
+        agent_request=_request(call.request) if call.provider_request else None,
+    )
+
+
+def _model_status(step: ModelStep) -> Status:
+    if step.call.response.cut and step.call.response.status:
+        return "cut"
+    if step.failed:
+        return "error"
+    return "lost" if step.call.trace_gap("answer") else "ok"
+
+
+def _model_gist(step: ModelStep) -> str:
+    parts = [part for part in step.answer.message.parts if not isinstance(part, messages.Reasoning)]
+    # Opaque parts go last, so that the text survives when the gist is cut to one line.
+    parts.sort(key=lambda part: isinstance(part, messages.Other))
+    envelope = step.request.envelope
+    return step.answer.error or value_text(tuple(parts)) or f"{envelope.method} {envelope.path}"
+
+
+def _attempt(call: Call) -> Attempt:
+    return Attempt(call.response.status, call.response.cut, call.duration_us * 1000)
+
+
+def _request(request: Request) -> Json:
+    body = request_body(request)
+    return _bytes(body) if request.envelope.blob else Raw(body)
+
+
+def _response(request: Request, response: Response) -> Json:
+    return dialect_of(request.envelope).whole_body(response) or _bytes(response.body)
+
+
+def _bytes(body: bytes) -> str | None:
+    return body.decode(errors="replace") or None
+
+
+def _tool_row(tape: Tape, step: ToolStep) -> StepRow:
+    run, status = step.run, _tool_status(step)
+    start, duration = _tool_time_us(step)
+    return StepRow(
+        index=step.index,
+        kind=step.kind,
+        name=step.call.name,
+        model=None,
+        tool=step.call.name if step.kind == "tool" else None,
+        status=status,
+        source=step.source,
+        tokens=None,
+        cost_usd=None,
+        start_ns=tape.info.start_ns + start * 1000,
+        duration_ns=None if duration is None else duration * 1000,
+        error=run.error.message if run and run.error else None,
+        cut="agent" if status == "cut" else None,
+        attempts=[],
+        context=run.context if run and run.context else None,
+        otel_trace_id=step.trace.trace_id if step.trace else None,
+    )
+
+
+def _tool_view(tape: Tape, step: ToolStep) -> StepView:
+    return StepView(
+        **structs.asdict(_tool_row(tape, step)),
+        request=step.call.arguments,
+        response=step.result,
+        agent_response=step.reply.content if step.edited and step.reply else None,
+    )
+
+
+def _tool_status(step: ToolStep) -> Status:
+    if step.run and step.run.cancelled and not step.edited:
+        return "cut"
+    if step.failed:
+        return "error"
+    if step.has_result or step.kind == "agent":
+        return "ok"
+    return "lost" if step.trace else "pending"
+
+
+def _tool_gist(step: ToolStep) -> str:
+    if raised := raised_by(step):
+        return raised
+    has_output = step.has_result and not (step.kind == "agent" and step.result is None)
+    return value_text(step.result) if has_output else ""
+
+
+def _tool_time_us(step: ToolStep) -> tuple[int, int | None]:
+    """Without a record of its own, a tool has the time between the answer and the next request."""
+    if step.run:
+        return step.run.start_us, step.run.duration_us
+    start = step.issuer.call.end_us if step.issuer else 0
+    if step.carrier is None:
+        return start, None
+    return start, max(first_try_us(step.carrier) - start, 0)
