@@ -8,7 +8,9 @@ from playhead.replaying.events import Serve
 from playhead.replaying.machine import Replay
 from playhead.store.whole_runs import WholeRun
 from playhead.tape_files.files import parse_tape, tape_lines
-from playhead.views import runs as views
+from playhead.views.diffs import diff_view
+from playhead.views.runs import tape_view
+from playhead.views.steps import step_views
 
 
 def check_usable(tape, masker=None):
@@ -20,9 +22,9 @@ def check_usable(tape, masker=None):
     assert len(again.steps) == len(tape.steps) or masker
     twin = parse_tape(tape_lines(again), "exported twice", ParseCache())
     assert list(tape_lines(twin)) == list(tape_lines(again))
-    encode(views.tape_view(again, list(views.step_views(again, again.steps))))
-    assert views.diff_view(Comparison(again, twin)).first_divergence is None
-    encode(views.diff_view(Comparison(again, Tape(again.info, again.records[1:]))))
+    encode(tape_view(again, list(step_views(again, again.steps))))
+    assert diff_view(Comparison(again, twin)).first_divergence is None
+    encode(diff_view(Comparison(again, Tape(again.info, again.records[1:]))))
     for step in again.model_steps[:1]:
         decision = Replay(twin).decide(step.request, retry=False)
         assert isinstance(decision, Serve) or decision.kind == "answer_unreadable", decision

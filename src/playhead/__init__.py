@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from playhead.model.errors import ApiError, PlayheadError, RecordingError, UsageError
     from playhead.sdk.blocks import Block, TapeMismatch, diff, fork, record, replay
     from playhead.sdk.tools import RecordedToolError, tool
-    from playhead.views.runs import Diff
+    from playhead.views.diffs import Diff
 
 __all__ = [
     "ApiError",
@@ -32,7 +32,7 @@ _HOMES = {
     "playhead.sdk.blocks": ("Block", "TapeMismatch", "diff", "fork", "record", "replay"),
     "playhead.sdk.tools": ("RecordedToolError", "tool"),
     "playhead.api.client": ("Client",),
-    "playhead.views.runs": ("Diff",),
+    "playhead.views.diffs": ("Diff",),
 }
 
 

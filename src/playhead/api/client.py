@@ -17,7 +17,8 @@ from playhead.model.values import Json, JsonObject, encode
 from playhead.session.tool_routes import ToolAnswer
 from playhead.session.upstreams import check_url, is_loopback, server_variables
 from playhead.views.blame import Curve
-from playhead.views.runs import Diff, Forks, TapeView
+from playhead.views.diffs import Diff, Forks
+from playhead.views.runs import TapeView
 from playhead.views.summary import Page
 from playhead.views.tries import TryResult
 

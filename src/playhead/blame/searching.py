@@ -15,12 +15,12 @@ from playhead.model.errors import PlayheadError, RunNotFound, UsageError
 from playhead.model.figures import count
 from playhead.model.runs import Trial
 from playhead.model.tape import ModelStep, Step, Tape
-from playhead.model.wording import gist
 from playhead.providers.parse_cache import ParseCache
 from playhead.session.fork_rewriter import Overrides, check_can_go_live
 from playhead.session.forks import ForkRequest
 from playhead.session.refusals import Explanation
 from playhead.views.blame import Curve, TrialRun
+from playhead.views.steps import gist
 
 
 class NotReplayed(PlayheadError):

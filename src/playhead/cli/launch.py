@@ -38,11 +38,11 @@ def when_stopped(act: Callable[[int], object]) -> Iterator[None]:
 
 
 def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
-    if lacks := gaps_of(agent_run.tape):
+    if gaps := gaps_of(agent_run.tape):
         from playhead.cli.terminal import say
 
-        for lack in lacks:
-            say(str(lack), "yellow")
+        for gap in gaps:
+            say(str(gap), "yellow")
     signals = _Signals()
     try:
         agent = Process(command, agent_run.variables)

@@ -9,8 +9,8 @@ from playhead.compare.words import stretches
 from playhead.model.messages import ToolCall
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import fingerprint
-from playhead.providers.pricing import cost_usd
-from playhead.views.runs import diff_view
+from playhead.views.diffs import diff_view
+from playhead.views.steps import step_row
 from playhead.views.tries import (
     Called,
     RunOutput,
@@ -62,14 +62,14 @@ def _step(original: Tape, replay: Tape, a: ModelStep, b: ModelStep) -> StepResul
 
 
 def _side(tape: Tape, step: ModelStep) -> TriedAnswer:
-    answer = step.provider_answer
+    answer, row = step.provider_answer, step_row(tape, step)
     return TriedAnswer(
         step.model,
         answer.message.text,
         [Called(call.name, call.arguments) for call in answer.message.calls],
         answer.error,
-        answer.usage.total if answer.usage else None,
-        cost_usd(step, answer, tape.info.start_ns),
+        row.tokens,
+        row.cost_usd,
         step.call.duration_us * 1000,
     )
 

@@ -21,7 +21,7 @@ from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.report import Report
 from playhead.sdk.takeover import Takeover
 from playhead.session.forks import ForkRequest
-from playhead.views.runs import Diff, diff_view
+from playhead.views.diffs import Diff, diff_view
 
 
 class TapeMismatch(AssertionError):

@@ -24,8 +24,10 @@ from playhead.store.listing import Filter
 from playhead.store.removal import ErasureSubject
 from playhead.store.runs import StoredRun
 from playhead.tape_files.files import take_tape, tape_lines
-from playhead.views import runs as views
 from playhead.views.blame import Curve
+from playhead.views.diffs import Diff, Forks, diff_view, fork_view
+from playhead.views.runs import TapeView, tape_view
+from playhead.views.steps import step_views
 from playhead.views.summary import Page
 
 _RUN = "/v1/runs/{run:str}"
@@ -136,35 +138,35 @@ def export_run(request: Request, run: RunName) -> bytes:
 @get("/v1/tapes/{run:str}", guards=needs("read"), sync_to_thread=True)
 def get_tape(
     request: Request, run: RunName, limit: Limit = 1000, cursor: Cursor = None
-) -> views.TapeView:
+) -> TapeView:
     """A run's steps. A page ends after `limit` steps, or once its requests pass 8 MiB."""
     tape = host_of(request).tapes.named(runs_of(request), run)
     start = int(cursor or 0)
     steps, size = [], 0
-    for view in views.step_views(tape, tape.steps[start : start + limit]):
+    for view in step_views(tape, tape.steps[start : start + limit]):
         steps.append(view)
         size += len(view.request) if isinstance(view.request, Raw | str) else 0
         if size > _PAGE_BYTES:
             break
     end = start + len(steps)
-    return views.tape_view(tape, steps, str(end) if end < len(tape.steps) else None)
+    return tape_view(tape, steps, str(end) if end < len(tape.steps) else None)
 
 
 @get("/v1/diff", guards=needs("read"), sync_to_thread=True)
-def get_diff(request: Request, a: RunName, b: RunName) -> views.Diff:
+def get_diff(request: Request, a: RunName, b: RunName) -> Diff:
     """Where two runs part ways."""
     tapes, runs = host_of(request).tapes, runs_of(request)
-    return views.diff_view(Comparison(tapes.named(runs, a), tapes.named(runs, b)))
+    return diff_view(Comparison(tapes.named(runs, a), tapes.named(runs, b)))
 
 
 @get("/v1/forks", guards=needs("read"), sync_to_thread=True)
-def list_forks(request: Request, run: RunName) -> views.Forks:
+def list_forks(request: Request, run: RunName) -> Forks:
     """A run's forks, with how each ended and what it cost."""
     tapes, runs = host_of(request).tapes, runs_of(request)
     parent = tapes.named(runs, run)
-    return views.Forks(
+    return Forks(
         run,
-        [views.fork_view(parent, tapes.named(runs, name)) for name in runs.forks_of(parent.info)],
+        [fork_view(parent, tapes.named(runs, name)) for name in runs.forks_of(parent.info)],
     )
 
 

@@ -8,7 +8,6 @@ from playhead.compare.run_diff import Comparison
 from playhead.compare.volatile import Volatile
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Tape
-from playhead.model.wording import gist
 from playhead.providers.reader import request_body
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
@@ -16,6 +15,7 @@ from playhead.secrets.masker import MARKER_START, hide_suspects
 from playhead.session.status import Miss
 from playhead.tape_tests.changes import Differ, RequestChange
 from playhead.tape_tests.results import ChangedAnswer, Refused
+from playhead.views.steps import gist
 
 _SAID_SHOWN = 300
 _DATE_FORMS = (
