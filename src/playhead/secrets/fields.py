@@ -7,12 +7,13 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from playhead.model.values import Json, parse
-from playhead.secrets.markers import MARKER_START
+from playhead.secrets.markers import MARKER_START, NOT_COMPARED
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_path, is_plain_words
 
 Hide = Callable[[str, str], str]
 """Given a field's name and a credential, returns what to store."""
 
+_NO_TEXT = frozenset({int, float, bool, type(None)})
 _CREDENTIAL = re.compile(
     r"(password|passwd|passphrase|secret|authorization|cookies?"
     r"|(api|secret|secretaccess|private|subscription|signing)keys?"
@@ -34,11 +35,15 @@ _URL_ONLY = re.compile(r"(?i)key|sig|(.*[-_])?signature")
 def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
     """`value` with `hide` applied to each credential, at any depth."""
     if isinstance(value, str):
-        return _text(name, value, hide)
+        may_hold_one = _kind(name) or "://" in value or value.startswith(("{", "["))
+        return _text(name, value, hide) if may_hold_one and value != NOT_COMPARED else value
     if isinstance(value, list | tuple):
         if len(value) == 2 and not _kind(name) and _is_header(value[0]):
             return [value[0], hidden_fields(value[1], hide, value[0])]
-        return [hidden_fields(inner, hide, name) for inner in value]
+        return [
+            inner if type(inner) in _NO_TEXT else hidden_fields(inner, hide, name)
+            for inner in value
+        ]
     if not isinstance(value, dict):
         return value
     is_jar = _kind(name) == "cookie"
@@ -47,7 +52,10 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
     else:
         names = dict.fromkeys(value, "cookie_secret") if is_jar else {}
     return {
-        key: hidden_fields(inner, hide, names.get(key) or str(key)) for key, inner in value.items()
+        key: inner
+        if type(inner) in _NO_TEXT
+        else hidden_fields(inner, hide, names.get(key) or str(key))
+        for key, inner in value.items()
     }
 
 

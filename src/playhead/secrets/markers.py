@@ -1,5 +1,6 @@
 """The text that is stored in a secret's place: `[playhead-secret:SOURCE:CHECK]`."""
 
+import os
 import re
 from hashlib import scrypt
 from typing import NamedTuple
@@ -9,6 +10,10 @@ MARKER = r"\[playhead-secret:[\w.,-]+(?::[0-9a-f]{8})?\]"
 FOUND = "found."
 """Starts the source of a secret that was found in the data. Such a source has no present value."""
 
+NOT_COMPARED = "[playhead-not-compared]"
+"""Stands for data that the user has excluded, or that a tool has changed: no tool runs in a
+replay, so there it keeps its earlier value. It is no secret, whatever its field is called."""
+
 _CHOSEN_BY_PEOPLE = re.compile(r"pass|pwd|auth|basic|base64", re.IGNORECASE)
 
 
@@ -16,7 +21,7 @@ class Marker(NamedTuple):
     source: str
     """Variables that held the same value are joined by commas."""
     check: str = ""
-    """Tells the recorded value from others. Older tapes have none."""
+    """Tells the recorded value from others. Not every marker has one."""
 
     @classmethod
     def read(cls, text: str) -> "Marker":
@@ -40,8 +45,17 @@ def marker(source: str) -> str:
     return str(Marker(source_name(source)))
 
 
+def is_guessable(source: str, value: str) -> bool:
+    return len(value) < 32 or "://" in value or bool(_CHOSEN_BY_PEOPLE.search(source))
+
+
+def unchecked_marker(source: str) -> Marker:
+    """Matches no value. It is random, so that the markers of two values never compare equal."""
+    return Marker(f"{source}.unchecked-{os.urandom(8).hex()}")
+
+
 def check_value(source: str, value: str) -> str:
     """The same in every recording, and slow to compute for whatever might be guessed."""
-    guessable = len(value) < 32 or "://" in value or _CHOSEN_BY_PEOPLE.search(source)
+    cost = 2**14 if is_guessable(source, value) else 2**4
     data, salt = value.encode(errors="replace"), (MARKER_START + source).encode()
-    return scrypt(data, salt=salt, n=2**14 if guessable else 2**4, r=8, p=1, dklen=4).hex()
+    return scrypt(data, salt=salt, n=cost, r=8, p=1, dklen=4).hex()

@@ -12,7 +12,16 @@ from urllib.parse import unquote, unquote_plus
 from playhead.model.values import Json
 from playhead.secrets import rules, search
 from playhead.secrets.fields import hidden_fields
-from playhead.secrets.markers import FOUND, MARKER, Marker, check_value, marker, source_name
+from playhead.secrets.markers import (
+    FOUND,
+    MARKER,
+    Marker,
+    check_value,
+    is_guessable,
+    marker,
+    source_name,
+    unchecked_marker,
+)
 from playhead.secrets.markers import MARKER_START as MARKER_START
 from playhead.secrets.rules import VARIABLE_NAME as VARIABLE_NAME
 from playhead.secrets.rules import is_key_variable as is_key_variable
@@ -27,6 +36,10 @@ _SHORTEST_IN_CONTEXT = 4
 _SHORTEST_PART = 8
 # Each guess at where an unknown secret ends costs a slow hash.
 _MOST_ENDS = 4
+# Each guessable credential that is found in data costs one too. Once a masker has made this many,
+# each further body gets only a few, which is enough for the credentials of a usual call.
+_SLOW_HASHES = 32
+_SLOW_HASHES_PER_BODY = 4
 
 
 def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | None = None) -> str:
@@ -80,11 +93,13 @@ class Masker:
         self._sources: dict[str, str] = {}
         self._present: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._checks: dict[tuple[str, str], str] = {}
-        self._stand_ins: dict[str, str] = {}
+        self._markers: dict[tuple[str, str], bytes] = {}
+        self._slow_hashes_left = _SLOW_HASHES
+        self._matched_values: dict[str, str] = {}
         self._learn_variables(variables)
 
     def __len__(self) -> int:
-        """Grows with everything that is learnt."""
+        """The number of secrets learnt so far. It never shrinks."""
         return self._learnt
 
     def refresh(self) -> None:
@@ -165,7 +180,17 @@ class Masker:
         return self._checks[source, value]
 
     def _marker(self, source: str, value: str) -> bytes:
-        return str(Marker(source, self._check(source, value))).encode()
+        if (source, value) not in self._markers:
+            self._markers[source, value] = str(self._new_marker(source, value)).encode()
+        return self._markers[source, value]
+
+    def _new_marker(self, source: str, value: str) -> Marker:
+        is_slow = (source, value) not in self._checks and is_guessable(source, value)
+        if is_slow and source.startswith(FOUND):
+            if not self._slow_hashes_left:
+                return unchecked_marker(source)
+            self._slow_hashes_left -= 1
+        return Marker(source, self._check(source, value))
 
     def hide_credentials(self, value: Json) -> Json:
         """`value` with a marker in each credential field. These are then masked elsewhere too.
@@ -173,6 +198,7 @@ class Masker:
         Store the result, but compare the original: a marker matches the value that it hides.
         """
         self.refresh()
+        self._slow_hashes_left = max(self._slow_hashes_left, _SLOW_HASHES_PER_BODY)
         return hidden_fields(value, self._hide_field)
 
     def _hide_field(self, name: str, value: str) -> str:
@@ -242,7 +268,7 @@ class Masker:
         found = self._values_for(recorded, got)
         for held, value in (found or {}).items():
             if not value.startswith(MARKER_START):
-                self._stand_ins[held] = value
+                self._matched_values[held] = value
                 if value not in self._sources:
                     self._add(Marker.read(held).source, value)
         return found is not None
@@ -286,7 +312,7 @@ class Masker:
             if spelled := re.compile(search.spellings(value)).match(text, at):
                 yield value, spelled.end()
         for end in _ends(text, at, literal, last) if held.check else ():
-            for value in _readings(text[at:end]):
+            for value in _unescaped_forms(text[at:end]):
                 if self._check(held.source, value) == held.check:
                     yield value, end
 
@@ -304,7 +330,9 @@ class Masker:
 
     def _restored(self, answer: bytes) -> bytes:
         for held in set(_MARKER_BYTES.findall(answer)):
-            value = self._stand_ins.get(held.decode()) or self._proven(Marker.read(held.decode()))
+            value = self._matched_values.get(held.decode()) or self._proven(
+                Marker.read(held.decode())
+            )
             if value and _TOKEN.fullmatch(value):
                 answer = answer.replace(held, value.encode())
             elif value:
@@ -347,10 +375,10 @@ def _ends(text: str, at: int, literal: str, last: int | None) -> Iterator[int]:
         yield at
 
 
-def _readings(text: str) -> list[str]:
-    """What `text` may be a spelling of."""
-    readings = [text, unquote(text), unquote_plus(text)]
+def _unescaped_forms(text: str) -> list[str]:
+    """`text` as it is, and with percent-encoding or JSON escapes undone."""
+    forms = [text, unquote(text), unquote_plus(text)]
     with suppress(ValueError):
         while "\\" in text:
-            readings.append(text := json.loads(f'"{text}"'))
-    return list(dict.fromkeys(readings))
+            forms.append(text := json.loads(f'"{text}"'))
+    return list(dict.fromkeys(forms))

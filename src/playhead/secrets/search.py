@@ -4,7 +4,7 @@ import re
 from base64 import b64encode, urlsafe_b64encode
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -17,6 +17,9 @@ _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _PLAIN = {'"': r'\\++"', "/": r"\\*+/", "\\": r"(?:\\\\){1,4}", " ": "[ +]"}
 _BLOCK = 8
+# Past both of these, one pass over the data is quicker than a search for each short secret.
+_MANY_SHORT = 256
+_MUCH_BYTES = 16 * 1024
 _LONG_WORD = b"a" * (2 * _BLOCK - 1)
 _WORDS_AS_A = re.sub(rb"[^a]", b" ", re.sub(rb"[\w-]", b"a", bytes(range(256))))
 
@@ -27,19 +30,19 @@ class Secret(NamedTuple):
     number: int
     source: str
     value: str
-    landmark: bytes
-    """A stretch that no escaping changes, so that most secrets need no search by pattern."""
+    literal: bytes
+    """A part that no escaping changes. Data without it needs no search by pattern."""
     pattern: bytes
     anywhere: bool
     """Otherwise the value is a secret only after the text that `pattern` looks behind for."""
 
     @classmethod
     def of(cls, number: int, source: str, value: str, after: str = "") -> "Secret":
-        landmark = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
+        literal = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
         pattern = spellings(value)
         if after:
             pattern = f"(?<={re.escape(after)}){pattern}(?![A-Za-z0-9])"
-        return cls(number, source, value, landmark, pattern.encode(), not after)
+        return cls(number, source, value, literal, pattern.encode(), not after)
 
 
 class SecretIndex:
@@ -52,12 +55,12 @@ class SecretIndex:
 
     def add(self, secret: Secret) -> None:
         self.all.append(secret)
-        if len(secret.landmark) < len(_LONG_WORD):
+        if len(secret.literal) < len(_LONG_WORD):
             self._short.append(secret)
             return
-        # Wherever the landmark lies, one of these is a whole block of the data.
+        # Wherever the literal lies, one of these is a whole block of the data.
         for start in range(_BLOCK):
-            self._by_block[_blocks(secret.landmark[start:])[0]].append(secret)
+            self._by_block[_blocks(secret.literal[start:])[0]].append(secret)
 
     def within(self, data: bytes, words: bytes, since: int = 0) -> list[Secret]:
         """`words` are the data's `long_words`.
@@ -66,8 +69,23 @@ class SecretIndex:
         """
         blocks = self._by_block.keys() & _blocks(words) if words else ()
         likely = {secret for block in blocks for secret in self._by_block[block]}
-        found = [s for s in (*self._short, *likely) if s.number >= since and s.landmark in data]
+        is_slow = len(self._short) > _MANY_SHORT and len(data) > _MUCH_BYTES
+        short = _possibly_in(data, self._short) if is_slow else self._short
+        found = [s for s in (*short, *likely) if s.number >= since and s.literal in data]
         return sorted(found, key=lambda secret: (-len(secret.value), secret.number))
+
+
+def _possibly_in(data: bytes, secrets: list[Secret]) -> list[Secret]:
+    """Leaves out those whose literal has four bytes in a row that `data` lacks."""
+    absent = {gram for secret in secrets for gram in _four_grams(secret.literal)}
+    absent.difference_update(_four_grams(data))
+    return [secret for secret in secrets if absent.isdisjoint(_four_grams(secret.literal))]
+
+
+def _four_grams(data: bytes) -> Iterator[int]:
+    for start in range(min(4, len(data))):
+        rest = memoryview(data)[start:]
+        yield from rest[: len(rest) - len(rest) % 4].cast("I")
 
 
 def long_words(data: bytes) -> bytes:
