@@ -26,7 +26,7 @@ def check_usable(tape, masker=None):
     assert diff_view(Comparison(again, twin)).first_divergence is None
     encode(diff_view(Comparison(again, Tape(again.info, again.records[1:]))))
     for step in again.model_steps[:1]:
-        decision = Replay(twin).decide(step.request, retry=False)
+        decision = Replay(twin).decide(step.request)
         assert isinstance(decision, Serve) or decision.kind == "answer_unreadable", decision
 
 

@@ -96,7 +96,7 @@ def answers(data):
     for other in PATHS[:4] if step.request.envelope.api.conversational else ():
         for flag in (False, True):
             asked = _asking(other, flag)
-            decision = Replay(tape, loose=True).decide(asked, retry=False)
+            decision = Replay(tape, loose=True).decide(asked)
             assert isinstance(decision, Serve)
             served = respond(decision, asked.envelope)
             # Another API may hold the same arguments deeper, and so past the limit.
