@@ -191,7 +191,7 @@ def test_a_json_batch_is_refused(ask, scale, signal, case):
     "case", only_whole(inputs.protobuf_batches(0, 0), "resources|events|spread")
 )
 def test_a_protobuf_batch_is_refused(ask, scale, signal, case):
-    size = scale.mib - 2 if scale.full else 2
+    size = scale.mib - 2 if scale.full else 9
     make, status = inputs.protobuf_batches(size, {"traces": 9, "logs": 6}[signal])[case]
     got = ask("POST", f"/v1/{signal}", make(), {"content-type": "application/x-protobuf"})
     assert got.status == status

@@ -26,7 +26,7 @@ _MERGE = object()
 _constructor = SafeConstructor()
 
 
-def _by(method: Callable[[Any], Any]) -> Callable[[str], Any]:
+def _short_scalar(method: Callable[[Any], Any]) -> Callable[[str], Any]:
     def read(text: str) -> Any:
         # A number in base 60 takes quadratic time.
         if len(text) > _LONGEST_NUMBER:
@@ -45,9 +45,9 @@ _SCALARS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("str", "unicode", "timestamp", "value", "yaml", "merge"), str),
     **dict.fromkeys(("binary", "bytes"), lambda text: b64decode("".join(text.split()), None, True)),
     **dict.fromkeys(("null", "none"), lambda text: None),
-    **dict.fromkeys(("int", "long"), _by(_constructor.construct_yaml_int)),
-    "float": _by(_constructor.construct_yaml_float),
-    "bool": _by(_constructor.construct_yaml_bool),
+    **dict.fromkeys(("int", "long"), _short_scalar(_constructor.construct_yaml_int)),
+    "float": _short_scalar(_constructor.construct_yaml_float),
+    "bool": _short_scalar(_constructor.construct_yaml_bool),
 }
 # What vcrpy has written for the objects of HTTP clients, and where each one has its data.
 _COLLECTIONS: dict[str, Callable[[Any], Any]] = {
@@ -86,10 +86,11 @@ def load_yaml(data: bytes) -> Any:
     raise UnreadableFile(f"its YAML cannot be read at {cause}. Restore it, or record it again.")
 
 
-def _compose(next_event: Callable[[], Any], room: int) -> Any:
-    """The one document, built from libyaml's events in a third of the time that PyYAML takes.
+def _compose(next_event: Callable[[], Any], most_aliased: int) -> Any:
+    """The one document, built from libyaml's events.
 
-    `room` is how many characters all aliases together may stand for.
+    PyYAML's own loader takes twice as long, and has no cap on aliases.
+    `most_aliased` is how many characters all aliases together may stand for.
     """
     scalar, mapping_start, sequence_start = (
         yaml.ScalarEvent,
@@ -136,7 +137,7 @@ def _compose(next_event: Callable[[], Any], room: int) -> Any:
                 raise _refusal(event, f"*{event.anchor} names no value that ends before it")
             value, length = anchors[event.anchor]
             aliased += length
-            if aliased > room:
+            if aliased > most_aliased:
                 raise _refusal(event, f"its aliases make it over {_ALIAS_GROWTH} times as large")
         else:
             continue

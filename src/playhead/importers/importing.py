@@ -19,7 +19,7 @@ from playhead.importers.captured import OtherFormat, UnreadableFile
 from playhead.importers.captured_runs import CapturedRuns, NoModelCall, too_large_to_import
 from playhead.importers.span_files import SpanFiles
 from playhead.model.errors import ApiError, NameTaken, PlayheadError, RunNotFound, UsageError
-from playhead.model.limits import MIB, Limits
+from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.names import LONGEST_NAME, check_run_name
 from playhead.model.runs import Summary
 from playhead.model.tape import Tape
@@ -152,7 +152,7 @@ class Importer:
         added = SpansAdded([], 0, "")
         if spans := files.spans(self._name):
             added = self._runs.add_spans(spans, Masker(self._secrets), self._limits)
-        shared = files.share_out(added)
+        shared = files.results_by_file(added)
         # The store does not tell which file's spans it means.
         suspects = {file.path for file in shared if file.has_step and not file.runs} or {
             file.path for file in shared[-1:]
@@ -190,13 +190,13 @@ class Importer:
         return kind, data.removeprefix(codecs.BOM_UTF8)
 
     def _read(self, path: Path, kind: Format, data: bytes) -> _Read | ImportResult:
-        values = self._limits.for_batch(len(data))
+        most_values = self._limits.for_batch(len(data))
         if kind == "tape":
-            tape = take_tape(data, str(path), self._limits, values)
+            tape = take_tape(data, str(path), self._limits, most_values)
             masker, name = Masker(self._secrets), tape.info.run
         else:
-            values.spend_on(data)
-            traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data, values)
+            check_values(data, most_values)
+            traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data, most_values)
             (tape, masker), name = self._captured.read(traffic, len(data)), _run_name([path.stem])
             tape.info = structs.replace(tape.info, imported_from=self._place_of(path))
             self._limits.check_steps(len(tape.steps))

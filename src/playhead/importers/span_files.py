@@ -11,7 +11,7 @@ from playhead.model.figures import count
 from playhead.model.limits import Limits
 from playhead.model.runs import Summary
 from playhead.traces import otlp
-from playhead.traces.routing import Home, named_by, own_home
+from playhead.traces.routing import Destination, named_destination, trace_destination
 from playhead.traces.spans import Span
 from playhead.traces.stored_span import header_of
 from playhead.views.summary import SpansAdded
@@ -22,7 +22,7 @@ class SpanFile(NamedTuple):
     runs: list[Summary]
     """Those that are new or have grown."""
     has_step: bool
-    """Here or in another file, one of its traces has."""
+    """True if one of its traces has a step, in this file or another."""
     problem: str
 
 
@@ -37,9 +37,9 @@ class SpanFiles:
         spans = [span for batch in self._batches.values() for span in batch.spans]
         if name is None:
             return spans
-        homes = self._homes()
-        stepped = {span.trace_id for span in spans if span.content}
-        if len(runs := {run for trace in stepped for run in homes[trace]}) > 1:
+        destinations = self._destinations()
+        with_step = {span.trace_id for span in spans if span.content}
+        if len(runs := {run for trace in with_step for run in destinations[trace]}) > 1:
             raise UsageError(
                 f"--name names one run, and these spans make {count(len(runs), 'run')}. Leave it"
                 " out."
@@ -49,21 +49,21 @@ class SpanFiles:
                 span, session=(0, name), fork=span.fork and structs.replace(span.fork, id=name)
             )
             for span in spans
-            if not stepped or homes[span.trace_id] <= runs
+            if not with_step or destinations[span.trace_id] <= runs
         ]
 
-    def share_out(self, added: SpansAdded) -> list[SpanFile]:
-        """Which of the store's outcomes each file had a part in."""
-        homes, runs = self._homes(), {summary.run: summary for summary in added.runs}
-        stepped = {
+    def results_by_file(self, added: SpansAdded) -> list[SpanFile]:
+        """For each file, the runs that its spans went to."""
+        destinations, runs = self._destinations(), {summary.run: summary for summary in added.runs}
+        with_step = {
             run
             for batch in self._batches.values()
             for span in batch.spans
             if span.content and not span.from_log
-            for run in homes[span.trace_id]
+            for run in destinations[span.trace_id]
         }
         names = {
-            path: {run for span in batch.spans for run in homes[span.trace_id]}
+            path: {run for span in batch.spans for run in destinations[span.trace_id]}
             for path, batch in self._batches.items()
         }
         # A name may also come of --name, or of spans that the store had before.
@@ -76,16 +76,22 @@ class SpanFiles:
                 if batch.rejected
                 else ""
             )
-            files.append(SpanFile(path, grown, not stepped.isdisjoint(names[path]), problem))
+            files.append(SpanFile(path, grown, not with_step.isdisjoint(names[path]), problem))
         return files
 
-    def _homes(self) -> dict[str, set[str]]:
+    def _destinations(self) -> dict[str, set[str]]:
         """The runs that each trace's spans go to."""
-        named: defaultdict[str, set[Home]] = defaultdict(set)
+        named: defaultdict[str, set[Destination]] = defaultdict(set)
         for batch in self._batches.values():
             for span in batch.spans:
-                named[span.trace_id].add(named_by(header_of(span)) or own_home(span.trace_id))
+                named[span.trace_id].add(
+                    named_destination(header_of(span)) or trace_destination(span.trace_id)
+                )
         return {
-            trace: {home.name for home in homes if home.rank == min(homes).rank}
-            for trace, homes in named.items()
+            trace: {
+                destination.name
+                for destination in destinations
+                if destination.rank == min(destinations).rank
+            }
+            for trace, destinations in named.items()
         }

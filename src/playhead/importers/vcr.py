@@ -13,7 +13,7 @@ from playhead.importers.captured import (
     add_header,
 )
 from playhead.importers.documents import load_json, load_yaml
-from playhead.model.allowance import Allowance
+from playhead.model.limits import check_count
 from playhead.model.surrogates import restore_json
 from playhead.model.values import MAX_DEPTH, encode
 
@@ -24,17 +24,16 @@ _YAML = re.compile(
 _JSON = re.compile(rb'\s*\{.*?"interactions"\s*:\s*\[', re.DOTALL)
 _STATUS = re.compile(r"([1-9][0-9][0-9])(\.0)?")
 _CREATED = re.compile(rb'"created(?:_at)?": ?(\d{10})\b')
-_FEW_DASHES = 100_000
 
 
 def is_cassette(start: bytes) -> bool:
     return bool(_YAML.match(start) or _JSON.match(start))
 
 
-def read_cassette(data: bytes, values: Allowance) -> list[Captured]:
-    # YAML opens a list with a dash. Counting one byte is five times quicker, and mostly will do.
-    dashes = data.count(b"-")
-    values.spend(2 * (dashes if dashes < _FEW_DASHES else data.count(b"- ")))
+def read_cassette(data: bytes, most_values: int) -> list[Captured]:
+    # A list in YAML needs none of the punctuation that was counted when the file was opened.
+    if len(data) > (most_items := most_values // 3):
+        check_count(data.count(b"- "), most_items, "list items")
     document = load_json(data) if re.match(rb'\s*\{\s*"', data) else load_yaml(data)
     interactions = document.get("interactions") if isinstance(document, dict) else None
     if not isinstance(interactions, list):

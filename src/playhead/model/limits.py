@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from playhead.model.allowance import Allowance
 from playhead.model.errors import TooLarge, UsageError
 
 MIB = 1024 * 1024
@@ -12,6 +11,30 @@ MIB = 1024 * 1024
 _BODIES_PER_BATCH = 4
 # Real files have a value in every seven bytes at most.
 _FILE_BYTES_PER_VALUE = 4
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b",\n{["))
+# An object or a list takes about three times the memory of a number or a short string.
+_VALUES_PER_BRACKET = 3
+
+
+def check_values(data: bytes, most: int) -> None:
+    """Refuse text that would take too much memory once parsed, judging by its punctuation.
+
+    Size alone does not tell: the three bytes of `{},` become an object of over sixty. Punctuation
+    inside strings counts too, because a tool's arguments are JSON in a string.
+    """
+    if len(data) * _VALUES_PER_BRACKET > most:
+        marks = data.translate(None, _NOT_PUNCTUATION)
+        brackets = marks.count(b"{") + marks.count(b"[")
+        check_count(len(marks) - brackets + brackets * _VALUES_PER_BRACKET, most)
+
+
+def check_count(count: int, most: int, what: str = "in all") -> None:
+    """For a limit that PLAYHEAD_MAX_BODY_VALUES sets or scales."""
+    if count > most:
+        raise TooLarge(
+            f"The input holds too many values: more than {most:,} {what}. Split it, or raise "
+            "PLAYHEAD_MAX_BODY_VALUES."
+        )
 
 
 def playground_max_usd(environment: Mapping[str, str]) -> float:
@@ -54,10 +77,10 @@ class Limits(NamedTuple):
                 chosen[name] = int(text)
         return cls(**chosen)
 
-    def for_batch(self, file_bytes: int = 0) -> Allowance:
-        """For a tape or a batch of spans. A file may be larger than a body, and so hold more."""
+    def for_batch(self, file_bytes: int = 0) -> int:
+        """The most values in a tape or a batch of spans. A large file may hold more."""
         values = _BODIES_PER_BATCH * self.max_body_values
-        return Allowance(max(values, file_bytes // _FILE_BYTES_PER_VALUE))
+        return max(values, file_bytes // _FILE_BYTES_PER_VALUE)
 
     def check_messages(self, messages: int) -> None:
         if messages > self.max_messages:

@@ -1,22 +1,22 @@
-"""Checks of a body that build no value from it."""
+"""Checks of a JSON body that do not parse it into objects."""
 
 import re
 from itertools import accumulate
 
 import msgspec
 
-from playhead.model.allowance import check_values
 from playhead.model.errors import TooLarge, UsageError
-from playhead.model.limits import MIB, Limits
+from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.surrogates import mend_json
 
 _OPENS = re.compile(rb"\s*+[\[{]")
-_UNMARKED = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKET_OR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
+# As signed bytes, an opening bracket is 1 and a closing one is -1.
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def check_body(body: bytes, limits: Limits) -> bytes:
-    """Returns it with a stand-in for any half of a surrogate pair."""
+    """Returns the body, with any lone surrogate replaced."""
     check_values(body, limits.max_body_values)
     body = mend_json(body)
     check_json_object(body, limits.max_body_depth)
@@ -47,7 +47,7 @@ def check_depth(body: bytes, limit: int) -> None:
         escape = b"\\" * ((len(piece) - len(piece.rstrip(b"\\"))) % 2)
         if b'\\"' in piece:
             piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        stretches = piece.translate(_STEPS, _UNMARKED).split(b'"')
+        stretches = piece.translate(_DEPTH_CHANGES, _NOT_BRACKET_OR_QUOTE).split(b'"')
         steps = b"".join(stretches[in_string::2])
         in_string ^= len(stretches) % 2 == 0
         if max(accumulate(memoryview(steps).cast("b"), initial=depth)) > limit:

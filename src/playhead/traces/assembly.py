@@ -13,7 +13,7 @@ from playhead.model.tape import Tape
 from playhead.model.values import JsonObject, encode
 from playhead.providers.rendering import dialect_of
 from playhead.providers.routes import CHAT
-from playhead.traces.deduplicate import Seen, completeness, without_doubles
+from playhead.traces.deduplicate import SpanRecord, completeness, without_duplicates
 from playhead.traces.relinking import Relinker
 from playhead.traces.stored_span import StoredSpan
 
@@ -30,14 +30,14 @@ def assemble(info: RunInfo, stored_spans: Iterable[StoredSpan]) -> Tape:
     for each in stored_spans:
         by_span[each.header.trace_id, each.header.span_id][each.header.key] = each
     groups = [[group[key] for key in sorted(group)] for _, group in sorted(by_span.items())]
-    seen = without_doubles([found for group in groups if (found := _whole_span(group))])
-    seen.sort(key=lambda each: (each.header.start_ns, -each.header.end_ns, each.header.span_id))
-    start_us = seen[0].header.start_ns // 1000 if seen else 0
+    recorded = without_duplicates([found for group in groups if (found := _whole_span(group))])
+    recorded.sort(key=lambda each: (each.header.start_ns, -each.header.end_ns, each.header.span_id))
+    start_us = recorded[0].header.start_ns // 1000 if recorded else 0
     forks = [each.header.fork for group in groups for each in group if each.header.fork]
     replayed = max((fork.replayed_calls for fork in forks), default=0)
     records: list[Record] = []
     relinker = Relinker()
-    for header, record in seen:
+    for header, record in recorded:
         if isinstance(record, Call):
             record = structs.replace(record, request=relinker.request(record.request))
         is_replayed = replayed > 0
@@ -63,19 +63,19 @@ def _outcome(groups: list[list[StoredSpan]]) -> Outcome:
     return "success" if ended and all(each.trace_id in ended for each in headers) else "unknown"
 
 
-def _whole_span(group: list[StoredSpan]) -> Seen | None:
+def _whole_span(group: list[StoredSpan]) -> SpanRecord | None:
     """A span, with what its log records add."""
-    own = [Seen(header, record) for header, record in group if record and not header.from_log]
+    own = [SpanRecord(header, record) for header, record in group if record and not header.from_log]
     if not own:
         return None
     header, record = max(own, key=lambda each: completeness(each.record))
     if len(group) == 1 or not isinstance(record, Call):
-        return Seen(header, record)
+        return SpanRecord(header, record)
     logged = [(each, call) for each, call in group if each.from_log and isinstance(call, Call)]
     whole = [call for each, call in logged if each.event_gaps_ns is None]
     call = max([record, *whole], key=completeness)
     parts = [(each.event_gaps_ns, call) for each, call in logged if each.event_gaps_ns is not None]
-    return Seen(header, _with_events(call, parts) if parts else call)
+    return SpanRecord(header, _with_events(call, parts) if parts else call)
 
 
 def _with_events(call: Call, parts: list[tuple[list[int], Call]]) -> Call:

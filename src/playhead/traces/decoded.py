@@ -88,7 +88,7 @@ def whole_number(value: Json) -> int | None:
     return None
 
 
-def matters(event_name: str) -> bool:
+def is_wanted_event(event_name: str) -> bool:
     """A stream may add an event for each of its chunks, and those are not worth decoding."""
     return event_name == "exception" or (
         event_name.startswith("gen_ai.") and not event_name.endswith(".chunk")

@@ -9,11 +9,11 @@ from playhead.model.messages import Answer, readable_text
 from playhead.model.records import Call, Record, ToolRun
 from playhead.traces.stored_span import Header
 
-# A double starts right after its twin, however many calls are in flight.
+# A duplicate span starts right after the other one, however many calls are in flight.
 _LOOK_BACK = 256
 
 
-class Seen(NamedTuple):
+class SpanRecord(NamedTuple):
     header: Header
     record: Record
 
@@ -38,7 +38,7 @@ class _Span:
         return call.request.envelope.api.read_answer(call.response)
 
     @cached_property
-    def premise(self) -> str:
+    def fixed_input(self) -> str:
         """A call's system prompt or the texts that it embeds, without spacing, if known."""
         call = self.record
         if isinstance(call, ToolRun) or call.trace_gap("request"):
@@ -59,13 +59,13 @@ class _Span:
         return "" if self.header.span_id in given else given
 
 
-def without_doubles(seen: list[Seen]) -> list[Seen]:
-    ids = {each.header.span_id for each in seen}
-    scopes = {each.header.scope for each in seen}
-    if len(scopes) == 1 and not any(each.header.parent_id in ids for each in seen):
-        return seen
+def without_duplicates(recorded: list[SpanRecord]) -> list[SpanRecord]:
+    ids = {each.header.span_id for each in recorded}
+    scopes = {each.header.scope for each in recorded}
+    if len(scopes) == 1 and not any(each.header.parent_id in ids for each in recorded):
+        return recorded
     spans = sorted(
-        (_Span(*each) for each in seen),
+        (_Span(*each) for each in recorded),
         key=lambda s: (s.header.start_ns, -s.header.end_ns, s.header.parent_id in ids),
     )
     groups: list[list[_Span]] = []
@@ -75,25 +75,25 @@ def without_doubles(seen: list[Seen]) -> list[Seen]:
         if (
             group is None
             or group[-1].header.span_id != span.header.parent_id
-            or not _is_inside(span, group[-1])
+            or not _is_nested_duplicate(span, group[-1])
         ):
-            group = _beside(span, groups[-_LOOK_BACK:]) if len(scopes) > 1 else None
+            group = _sibling_group(span, groups[-_LOOK_BACK:]) if len(scopes) > 1 else None
         if group is None:
             groups.append(group := [])
         group.append(span)
         group_of[span.header.span_id] = group
     # The innermost span is nearest to the call itself, so its times count.
     return [
-        Seen(group[-1].header, max((span.record for span in group), key=completeness))
+        SpanRecord(group[-1].header, max((span.record for span in group), key=completeness))
         for group in groups
     ]
 
 
-def _is_inside(child: _Span, parent: _Span) -> bool:
+def _is_nested_duplicate(child: _Span, parent: _Span) -> bool:
     """A stream that is left open makes the next call its child, so being one is not enough."""
-    if child.header.start_ns > parent.header.end_ns or not _may_be_one(parent, child):
+    if child.header.start_ns > parent.header.end_ns or not _may_be_same_call(parent, child):
         return False
-    # Other ids tell only within a scope, since a framework may give an answer an id of its own.
+    # Different ids prove two calls only within one scope: a framework may make up its own id.
     if (
         parent.id
         and child.id
@@ -118,22 +118,22 @@ def _last_texts(a: _Span, b: _Span) -> tuple[str, str]:
     return (first.message.text, second.message.text) if first and second else ("", "")
 
 
-def _beside(span: _Span, groups: list[list[_Span]]) -> list[_Span] | None:
+def _sibling_group(span: _Span, groups: list[list[_Span]]) -> list[_Span] | None:
     """An instrumentation that does not make its span current leaves the other as a sibling."""
     fitting = [
         group
         for group in reversed(groups)
         if span.header.start_ns <= group[-1].header.end_ns
         and all(other.header.scope != span.header.scope for other in group)
-        and _may_be_one(group[-1], span)
+        and _may_be_same_call(group[-1], span)
     ]
     if named := [group for group in fitting if span.id and group[-1].id == span.id]:
         return named[0]
     unnamed = (group for group in fitting if not (span.id and group[-1].id))
-    return next((group for group in unnamed if _coincide(group[-1], span)), None)
+    return next((group for group in unnamed if _same_request_and_place(group[-1], span)), None)
 
 
-def _may_be_one(a: _Span, b: _Span) -> bool:
+def _may_be_same_call(a: _Span, b: _Span) -> bool:
     old, new = a.record, b.record
     if isinstance(old, ToolRun) and isinstance(new, ToolRun):
         agree = old.arguments == new.arguments or not (old.arguments and new.arguments)
@@ -148,7 +148,7 @@ def _may_be_one(a: _Span, b: _Span) -> bool:
     return a.answer.message.echo() == b.answer.message.echo()
 
 
-def _coincide(outer: _Span, inner: _Span) -> bool:
+def _same_request_and_place(outer: _Span, inner: _Span) -> bool:
     old, new = outer.record, inner.record
     if isinstance(old, Call) and isinstance(new, Call):
         a, b = old.request, new.request
@@ -157,7 +157,10 @@ def _coincide(outer: _Span, inner: _Span) -> bool:
         if len(set(_last_texts(outer, inner))) > 1:
             return False
         # A framework may add to a system prompt, or split its texts into batches.
-        if outer.premise not in inner.premise and inner.premise not in outer.premise:
+        if (
+            outer.fixed_input not in inner.fixed_input
+            and inner.fixed_input not in outer.fixed_input
+        ):
             return False
     if outer.header.trace_id != inner.header.trace_id:
         return outer.answer is not None and inner.answer is not None

@@ -24,7 +24,7 @@ from playhead.store.lines import read_segments
 from playhead.store.schema import runs, traces
 from playhead.store.spans.rows import Ingested, Item, Places, SpanRows, has_step
 from playhead.store.spans.targets import Run, Targets
-from playhead.traces.routing import Home, SpanRoute, named_by, own_home
+from playhead.traces.routing import Destination, SpanRoute, named_destination, trace_destination
 from playhead.traces.spans import Span
 from playhead.traces.stored_span import Header, SpanEncoder, header_of, read_header
 
@@ -40,19 +40,19 @@ _STEPLESS_NS = 24 * 3600 * 10**9
 
 
 @dataclass(eq=False)
-class _Open:
+class _OpenSegment:
     """This process's segment of a run."""
 
     epoch: int
     keys: set[int]
-    transcript: SpanEncoder
+    encoder: SpanEncoder
     segment: int = field(default_factory=lambda: secrets.randbits(31))
     size: int = 0
     used: float = 0
 
 
 def _masked(header: Header, masker: Masker) -> Header:
-    """Runs are named after these ids, in a spelling in which a secret could not be found."""
+    """Mask the ids that name runs. A run name is respelled, so masking it later would miss."""
     if session := header.session:
         header = structs.replace(header, session=(session[0], masker.mask_text(session[1])))
     if fork := header.fork:
@@ -70,7 +70,7 @@ class SpanStore:
         self._database = database
         self._limits = limits
         self._lock = threading.Lock()
-        self._open: OrderedDict[int, _Open] = OrderedDict()
+        self._open: OrderedDict[int, _OpenSegment] = OrderedDict()
         self._size = 0
         self._settings = ParseCache()
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
@@ -89,7 +89,7 @@ class SpanStore:
                         removal.hold_off_erasures(connection)
                         self._add(SpanRows(connection, project, masker, done, key), items)
                 except BaseException:
-                    # They have counted lines that were never stored.
+                    # The open segments have counted lines that were never stored.
                     self._forget(everything=True)
                     raise
                 self._forget()
@@ -112,53 +112,55 @@ class SpanStore:
             self._settings = ParseCache()
 
     def _add(self, rows: SpanRows, items: Sequence[Item], may_move: bool = True) -> None:
-        stored = rows.homes_of({header.trace_id for header, _ in items})
-        items = rows.without_repeats(items)
+        stored = rows.destinations_of({header.trace_id for header, _ in items})
+        items = rows.without_stored(items)
         by_trace: defaultdict[str, list[Item]] = defaultdict(list)
-        named: defaultdict[str, set[Home]] = defaultdict(set)
+        named: defaultdict[str, set[Destination]] = defaultdict(set)
         for item in items:
             by_trace[item[0].trace_id].append(item)
-            if home := named_by(item[0]):
-                named[item[0].trace_id].add(home)
-        homes = chain(*named.values(), *stored.values(), map(own_home, by_trace))
-        targets = rows.targets({home.name for home in homes})
+            if destination := named_destination(item[0]):
+                named[item[0].trace_id].add(destination)
+        destinations = chain(*named.values(), *stored.values(), map(trace_destination, by_trace))
+        targets = rows.targets({destination.name for destination in destinations})
         by_run: defaultdict[str, list[Item]] = defaultdict(list)
         leaving: defaultdict[int, set[str]] = defaultdict(set)
         places = Places({}, [])
         for trace, theirs in by_trace.items():
             held = stored.get(trace, {})
-            route = SpanRoute(trace, held, rows.free_homes(named[trace], targets.taken, trace))
-            for home in self._route(rows, route, theirs, held, by_run, places):
-                for pk in held[home]:
+            route = SpanRoute(
+                trace, held, rows.free_destinations(named[trace], targets.taken, trace)
+            )
+            for destination in self._route(rows, route, theirs, held, by_run, places):
+                for pk in held[destination]:
                     leaving[pk].add(trace)
         if leaving and may_move:
             moved = [each for pk, gone in leaving.items() for each in rows.take_out(pk, gone)]
             self._add(rows, [*moved, *items], may_move=False)
             return
-        self._append(rows, rows.admitted(by_run), targets, stored, places)
+        self._append(rows, rows.without_erased(by_run), targets, stored, places)
 
     @staticmethod
     def _route(
         rows: SpanRows,
         route: SpanRoute,
         items: list[Item],
-        held: dict[Home, list[int]],
+        held: dict[Destination, list[int]],
         by_run: defaultdict[str, list[Item]],
         places: Places,
-    ) -> Collection[Home]:
+    ) -> Collection[Destination]:
         """Sorts one trace's spans into `by_run`. Returns the runs that earlier ones must leave."""
         headers = [header for header, _ in items]
-        homes = route.place(headers, rows.placed(headers) if route.is_shared else {})
+        destinations = route.place(headers, rows.placed(headers) if route.is_shared else {})
         settled = set()
-        for item, home in zip(items, homes, strict=True):
+        for item, destination in zip(items, destinations, strict=True):
             header = item[0]
-            by_run[home.name].append(item)
-            places.ranks[header.trace_id, home.name] = home.rank
-            if route.is_shared and home != route.own:
+            by_run[destination.name].append(item)
+            places.ranks[header.trace_id, destination.name] = destination.rank
+            if route.is_shared and destination != route.own:
                 settled.add(header.span_id)
-                places.spans.append((header.trace_id, header.span_id, home.name))
-        if route.outgrown or not settled or route.own not in held:
-            return route.outgrown
+                places.spans.append((header.trace_id, header.span_id, destination.name))
+        if route.superseded or not settled or route.own not in held:
+            return route.superseded
         must_move = any(rows.has_spans_under(pk, settled) for pk in held[route.own])
         return [route.own] if must_move else []
 
@@ -167,7 +169,7 @@ class SpanStore:
         rows: SpanRows,
         by_run: dict[str, list[Item]],
         targets: Targets,
-        stored: dict[str, dict[Home, list[int]]],
+        stored: dict[str, dict[Destination, list[int]]],
         places: Places,
     ) -> None:
         known, created = targets.known, rows.create(by_run, targets)
@@ -179,36 +181,36 @@ class SpanStore:
             run = created[name] if is_new else known.get(name)
             if run is None:
                 continue
-            opened, stepped = self._opened(rows, run, is_new, items), has_step(items)
+            opened, with_step = self._opened(rows, run, is_new, items), has_step(items)
             added = self._lines(rows, opened, items)
             lines += [
                 {"run_pk": run.pk, "segment": opened.segment, "position": at, "line": line}
-                for at, line in enumerate(added, opened.transcript.count - len(added))
+                for at, line in enumerate(added, opened.encoder.count - len(added))
             ]
             for header, _ in items:
                 if run.pk not in chain(*stored.get(header.trace_id, {}).values()):
-                    links[header.trace_id, run.pk] = places.ranks[header.trace_id, name], stepped
+                    links[header.trace_id, run.pk] = places.ranks[header.trace_id, name], with_step
             if added:
                 rows.done.runs.add(run.pk)
             if added and not is_new:
-                grown[run.pk] = stepped
+                grown[run.pk] = with_step
         rows.write(lines, links, grown)
         rows.write_places(places, by_run.keys(), known | created)
 
-    def _opened(self, rows: SpanRows, run: Run, is_new: bool, items: list[Item]) -> _Open:
+    def _opened(self, rows: SpanRows, run: Run, is_new: bool, items: list[Item]) -> _OpenSegment:
         opened = self._open.get(run.pk)
         if opened is None or opened.epoch != run.epoch:
             self._size -= opened.size if opened else 0
-            transcript = SpanEncoder(self._settings.sharing_settings(), rows.masker, self._limits)
-            opened = self._open[run.pk] = _Open(run.epoch, set(), transcript)
+            encoder = SpanEncoder(self._settings.sharing_settings(), rows.masker, self._limits)
+            opened = self._open[run.pk] = _OpenSegment(run.epoch, set(), encoder)
             if not is_new:
                 self._reopen(rows, run, opened, max(header.start_ns for header, _ in items))
         self._open.move_to_end(run.pk)
         opened.used = time.monotonic()
-        opened.transcript.use(rows.masker)
+        opened.encoder.use(rows.masker)
         return opened
 
-    def _reopen(self, rows: SpanRows, run: Run, opened: _Open, start_ns: int) -> None:
+    def _reopen(self, rows: SpanRows, run: Run, opened: _OpenSegment, start_ns: int) -> None:
         """After a pause the last segment goes on, since a new one would repeat the history.
 
         While spans keep coming, another process is likely to be writing that segment.
@@ -221,14 +223,14 @@ class SpanStore:
         )
         if start_ns - last_ns > _PAUSE_NS:
             opened.epoch, opened.segment = rows.take_over(run), last
-            opened.transcript.resume(segments[last])
+            opened.encoder.resume(segments[last])
             self._grow(opened, segments[last])
 
-    def _grow(self, opened: _Open, lines: Iterable[bytes]) -> None:
+    def _grow(self, opened: _OpenSegment, lines: Iterable[bytes]) -> None:
         size = sum(2 * len(line) + _SPAN_BYTES for line in lines)
         opened.size, self._size = opened.size + size, self._size + size
 
-    def _lines(self, rows: SpanRows, opened: _Open, items: Iterable[Item]) -> list[bytes]:
+    def _lines(self, rows: SpanRows, opened: _OpenSegment, items: Iterable[Item]) -> list[bytes]:
         lines, most = [], self._limits.max_run_steps
         for header, content in items:
             if header.key in opened.keys:
@@ -236,7 +238,7 @@ class SpanStore:
             try:
                 if len(opened.keys) >= most:
                     raise ValueError(f"a run has at most {most:,} steps (PLAYHEAD_MAX_RUN_STEPS)")
-                line = opened.transcript.line(header, content)
+                line = opened.encoder.line(header, content)
             except (ValueError, RecursionError, TooLarge) as error:
                 rows.done.rejected[str(error)] += 1
                 continue

@@ -27,7 +27,7 @@ from playhead.store.spans.targets import (
     free_later_name,
     is_foreign,
 )
-from playhead.traces.routing import Home
+from playhead.traces.routing import Destination
 from playhead.traces.spans import Content, ForkMark
 from playhead.traces.stored_span import Header, SpanEncoder, read_header, read_stored_spans
 
@@ -54,7 +54,7 @@ class Ingested(NamedTuple):
 
 class Places(NamedTuple):
     ranks: dict[tuple[str, str], int]
-    """By trace and run, of the attribute that named the run."""
+    """For each trace and run, the rank of the attribute that named the run."""
     spans: list[tuple[str, str, str]]
     """Trace, span and run, where the trace has several sessions."""
 
@@ -73,11 +73,13 @@ class SpanRows:
         self._project = project
         self._key = key
         self._owner = key.id if key else None
-        self._closed_holders: set[int] = set()
+        self._read_only_runs: set[int] = set()
         self._foreign_traces: set[str] = set()
 
-    def homes_of(self, trace_ids: Collection[str]) -> dict[str, dict[Home, list[int]]]:
-        """By trace, the homes of its spans, each with those of its runs that may be changed."""
+    def destinations_of(
+        self, trace_ids: Collection[str]
+    ) -> dict[str, dict[Destination, list[int]]]:
+        """For each trace and destination, the runs there that this key may change."""
         query = select(
             traces.c.trace_id,
             traces.c.rank,
@@ -88,21 +90,23 @@ class SpanRows:
             IS_GOLDEN,
         ).join_from(traces, runs)
         query = query.where(traces.c.project == self._project, traces.c.trace_id.in_(trace_ids))
-        homes: defaultdict[str, dict[Home, list[int]]] = defaultdict(dict)
+        destinations: defaultdict[str, dict[Destination, list[int]]] = defaultdict(dict)
         for row in self.connection.execute(query):
             if foreign := is_foreign(self._key, row):
                 self._foreign_traces.add(row.trace_id)
             if row.rank is not None:
-                changeable = homes[row.trace_id].setdefault(Home(row.rank, row.name), [])
+                changeable = destinations[row.trace_id].setdefault(
+                    Destination(row.rank, row.name), []
+                )
                 if foreign or row.is_golden:
-                    self._closed_holders.add(row.pk)
+                    self._read_only_runs.add(row.pk)
                 else:
                     changeable.append(row.pk)
-        return dict(homes)
+        return dict(destinations)
 
-    def without_repeats(self, items: Sequence[Item]) -> list[Item]:
-        """After `homes_of`, leaves out the spans that a run which cannot change has already."""
-        held = {each.key for pk in self._closed_holders for each in self._headers(pk)}
+    def without_stored(self, items: Sequence[Item]) -> list[Item]:
+        """Leaves out spans that a read-only run already has. Call `destinations_of` first."""
+        held = {each.key for pk in self._read_only_runs for each in self._headers(pk)}
         return [item for item in items if item[0].key not in held]
 
     def targets(self, names: Collection[str]) -> Targets:
@@ -113,8 +117,10 @@ class SpanRows:
             read_header(line) for _, lines in read_segments(self.connection, pk) for line in lines
         )
 
-    def free_homes(self, named: set[Home], taken: Collection[str], trace_id: str) -> set[Home]:
-        clashing = {home for home in named if home.name in taken}
+    def free_destinations(
+        self, named: set[Destination], taken: Collection[str], trace_id: str
+    ) -> set[Destination]:
+        clashing = {destination for destination in named if destination.name in taken}
         for _, name in clashing:
             self.done.warnings[name] = (
                 f"A run that was not built from spans has the name {name!r}, so the spans of that"
@@ -149,7 +155,7 @@ class SpanRows:
         if rows:
             self.connection.execute(_PLACE, rows)
 
-    def admitted(self, by_run: dict[str, list[Item]]) -> dict[str, list[Item]]:
+    def without_erased(self, by_run: dict[str, list[Item]]) -> dict[str, list[Item]]:
         """Leaves out the spans of what was erased."""
         if not removal.has_erasures(self.connection, self._project):
             return by_run
@@ -240,8 +246,8 @@ class SpanRows:
             if len(kept) < len(seen):
                 theirs = (records.c.run_pk == pk) & (records.c.segment == number)
                 connection.execute(records.delete().where(theirs))
-                transcript = SpanEncoder(parse_cache, self.masker)
-                again = {at: transcript.line(*each) for at, each in enumerate(kept)}
+                encoder = SpanEncoder(parse_cache, self.masker)
+                again = {at: encoder.line(*each) for at, each in enumerate(kept)}
                 Segment(pk, number).write(connection, again, 0)
         self.done.runs.add(pk)
         if not staying:
@@ -262,7 +268,7 @@ class SpanRows:
         return leaving
 
     def take_over(self, run: Run) -> int:
-        """Turn any other process away from the segment that it has open. Gives the new epoch."""
+        """Make other processes stop writing to their open segments. Returns the new epoch."""
         epoch = run.epoch + 1
         self.connection.execute(runs.update().where(runs.c.pk == run.pk).values(span_epoch=epoch))
         return epoch
@@ -283,15 +289,15 @@ class SpanRows:
                 "trace_id": trace_id,
                 "run_pk": pk,
                 "rank": rank,
-                "stepless_ns": None if stepped else now,
+                "stepless_ns": None if with_step else now,
             }
-            for (trace_id, pk), (rank, stepped) in links.items()
+            for (trace_id, pk), (rank, with_step) in links.items()
         ]
         if rows:
             execute(traces.insert(), rows)
-        if stepped_runs := [pk for pk, stepped in grown.items() if stepped]:
+        if runs_with_step := [pk for pk, with_step in grown.items() if with_step]:
             owner = case((runs.c.draft, self._owner), else_=runs.c.owner)
-            stepped = runs.update().where(runs.c.pk.in_(stepped_runs))
-            execute(stepped.values(draft=False, settled=False, owner=owner))
-        if others := [pk for pk, stepped in grown.items() if not stepped]:
+            with_step = runs.update().where(runs.c.pk.in_(runs_with_step))
+            execute(with_step.values(draft=False, settled=False, owner=owner))
+        if others := [pk for pk, with_step in grown.items() if not with_step]:
             execute(runs.update().where(runs.c.pk.in_(others)).values(settled=runs.c.draft))

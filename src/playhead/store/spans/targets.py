@@ -28,7 +28,7 @@ class Targets(NamedTuple):
 
     known: dict[str, Run]
     taken: set[str]
-    """Those that a run has which was not built from spans."""
+    """Names in use by a run that was not built from spans."""
     closed: set[str]
     """Those whose own run does not take these spans, for any reason."""
     later_names: dict[str, str]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from playhead.model.errors import UsageError
-from playhead.model.limits import Limits
+from playhead.model.limits import Limits, check_values
 from playhead.model.values import encode
 from playhead.traces.conventions import genai_events
 from playhead.traces.conventions.dispatch import read_logs, read_span
@@ -23,6 +23,8 @@ from playhead.traces.spans import Span
 __all__ = ["Batch", "failure", "is_otlp", "read_batch", "read_file", "reply"]
 
 _DEFAULTS = Limits()
+# Reading a span takes as long as reading this many values.
+_VALUES_PER_SPAN = 32
 _OPENING = re.compile(
     rb'(?:\xef\xbb\xbf)?[\s\[]*(?:\{\s*\}\s*)*\{\s*"resource(?:Spans|Logs|Metrics)"'
 )
@@ -37,20 +39,21 @@ class Batch(NamedTuple):
 
 def read_batch(body: bytes, signal: Signal, as_json: bool, limits: Limits = _DEFAULTS) -> Batch:
     """Read an export request. Raises UsageError if the body as a whole is not one."""
-    values = limits.for_batch()
-    values.spend_on(body)
+    most = limits.for_batch()
+    check_values(body, most)
     if as_json:
-        return _gather(json_form.decode_request(body, signal, values))
+        return _gather(json_form.decode_request(body, signal, most // _VALUES_PER_SPAN))
     from playhead.traces.otlp import protobuf_form
 
-    return _gather(protobuf_form.decode_request(body, signal, values))
+    protobuf_form.check_fields(body, most // 2)
+    return _gather(protobuf_form.decode_request(body, signal))
 
 
 def read_file(data: bytes, limits: Limits = _DEFAULTS) -> Batch:
     """Read any number of JSON export requests, as a collector's file exporter writes them."""
-    values = limits.for_batch(len(data))
-    values.spend_on(data)
-    return _gather(json_form.decode_file(data, values))
+    most = limits.for_batch(len(data))
+    check_values(data, most)
+    return _gather(json_form.decode_file(data, most // _VALUES_PER_SPAN))
 
 
 def is_otlp(start: bytes) -> bool:

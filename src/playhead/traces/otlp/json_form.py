@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
-from playhead.model.allowance import SPAN_VALUES, Allowance
 from playhead.model.errors import UsageError
+from playhead.model.limits import check_count
 from playhead.model.records import LOST
 from playhead.model.values import Json, JsonObject
 from playhead.traces.decoded import (
@@ -20,7 +20,7 @@ from playhead.traces.decoded import (
     RawSpan,
     Signal,
     UnreadableSpan,
-    matters,
+    is_wanted_event,
 )
 
 _LISTS: dict[Signal, tuple[str, str, str]] = {
@@ -33,10 +33,10 @@ _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _decode_at = json.JSONDecoder().raw_decode
 
 
-def decode_request(body: bytes, signal: Signal, values: Allowance) -> Iterator[Decoded]:
+def decode_request(body: bytes, signal: Signal, most_spans: int) -> Iterator[Decoded]:
     try:
         request = json.loads(body) if body else {}
-        yield from _items(request, signal, values)
+        yield from _items(request, signal, most_spans)
         # Unknown fields are ignored, but here that would silently drop all that was sent.
         if _LISTS[signal][0] not in request and any(key.startswith("resource") for key in request):
             raise ValueError(f"it has no {_LISTS[signal][0]}")
@@ -44,12 +44,12 @@ def decode_request(body: bytes, signal: Signal, values: Allowance) -> Iterator[D
         raise UsageError(f"The body is not an OTLP request in JSON: {error}.") from None
 
 
-def decode_file(data: bytes, values: Allowance) -> Iterator[Decoded]:
+def decode_file(data: bytes, most_spans: int) -> Iterator[Decoded]:
     """A damaged line, such as the last of a file still being written, costs only itself."""
     # Bytes that are not UTF-8 become lone surrogates, and so mark their strings as cut.
     text = data.decode(errors="surrogateescape")
     documents = text.split("\n") if _is_line_by_line(text) else [text]
-    values.spend(SPAN_VALUES * len(documents))
+    check_count(len(documents), most_spans, "lines")
     any_read, damaged = False, []
     for number, document in enumerate(documents, 1):
         end = 0
@@ -57,7 +57,7 @@ def decode_file(data: bytes, values: Allowance) -> Iterator[Decoded]:
             while start := _NOT_SPACE.search(document, end):
                 found, end = _decode_at(document, start.start())
                 for request, signal in product(found if type(found) is list else [found], _LISTS):
-                    yield from _items(request, signal, values)
+                    yield from _items(request, signal, most_spans)
                 any_read = True
         except json.JSONDecodeError as error:
             damaged.append(f"Line {number + error.lineno - 1} is not JSON: {error.msg}.")
@@ -72,7 +72,7 @@ def _is_line_by_line(text: str) -> bool:
     return re.match(r"[\s\ufeff]*\{[^\n]*\}[ \t\r]*\n", text) is not None
 
 
-def _items(request: Json, signal: Signal, values: Allowance) -> Iterator[Decoded]:
+def _items(request: Json, signal: Signal, most_spans: int) -> Iterator[Decoded]:
     groups, scoped_lists, items = _LISTS[signal]
     if type(request) is not dict:
         raise TypeError(f"it must be an object with {groups}")
@@ -81,7 +81,7 @@ def _items(request: Json, signal: Signal, values: Allowance) -> Iterator[Decoded
         for scoped in _objects(group, scoped_lists):
             scope = _text((scoped.get("scope") or {}).get("name"))
             listed = _list(scoped, items)
-            values.spend(SPAN_VALUES * len(listed))
+            check_count(len(listed), most_spans, "spans or log records")
             for position, item in enumerate(listed):
                 try:
                     if signal == "traces":
@@ -124,7 +124,7 @@ def _span(span: JsonObject, scope: str, resource: JsonObject) -> RawSpan:
         events=[
             RawEvent(name=name, time_ns=_number(e, "timeUnixNano"), attributes=_attributes(e))
             for e in _objects(span, "events")
-            if matters(name := _text(e.get("name")))
+            if is_wanted_event(name := _text(e.get("name")))
         ],
         dropped_events=_number(span, "droppedEventsCount"),
         scope=scope,
@@ -135,7 +135,7 @@ def _span(span: JsonObject, scope: str, resource: JsonObject) -> RawSpan:
 def _log(record: JsonObject, scope: str) -> RawEvent | None:
     attributes = _attributes(record)
     name = _text(record.get("eventName") or attributes.get("event.name"))
-    if not matters(name):
+    if not is_wanted_event(name):
         return None
     return RawEvent(
         name=name,
