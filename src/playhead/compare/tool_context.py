@@ -1,10 +1,7 @@
 """Comparing the data that a marked tool can read beside its arguments."""
 
 from playhead.model.values import Json
-
-NOT_COMPARED = "[playhead-not-compared]"
-"""Stands for data that the user has excluded, or that a tool has changed: no tool runs in a
-replay, so there it keeps its earlier value."""
+from playhead.secrets.markers import NOT_COMPARED as NOT_COMPARED
 
 
 def comparable(recorded: Json, got: Json) -> tuple[Json, Json]:

@@ -13,7 +13,7 @@ from xxhash import xxh3_128
 from playhead.importers.captured import Captured, CapturedMessage, UnreadableFile
 from playhead.model.errors import TooLarge
 from playhead.model.figures import count
-from playhead.model.limits import MIB, Limits
+from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.records import Call, Envelope, Response
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
@@ -149,7 +149,7 @@ class _Builder:
         self._room = limits.max_import_mib * MIB
         self._unpacked = 0
         self._most_unpacked = max(2 * limits.max_body_mib * MIB, _GROWTH * file_bytes)
-        self._values = limits.for_batch(2 * file_bytes)
+        self._most_values = limits.for_batch(2 * file_bytes)
         self._reader = RequestReader(ParseCache(), limits=limits)
         self._content = xxh3_128()
 
@@ -165,7 +165,7 @@ class _Builder:
         captured, upstream, base = call
         headers = captured.request.headers
         sent, got = self._body(captured.request), self._body(captured.response)
-        self._values.spend_on(got)
+        check_values(got, self._most_values)
         if captured.request.is_partial and not _is_json(sent):
             raise ValueError(_lacks("request"))
         path = captured.url[len(base) :].partition("#")[0].encode(errors="replace").decode()

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from playhead.model.allowance import FIELD_VALUES, check_values, too_many_values
 from playhead.model.errors import TooLarge
 from playhead.model.history import Entry, History
-from playhead.model.limits import UNLIMITED, Limits
+from playhead.model.limits import UNLIMITED, Limits, check_count, check_values
 from playhead.model.records import Blob, Request
 from playhead.model.surrogates import mend_json, restore_json
 from playhead.providers.credentials import MENTIONED
@@ -212,8 +211,8 @@ class RequestReader:
             self.before_much()
         check_values(data, self._limits.max_body_values)
         fields = _split_object(data)
-        if len(fields) * FIELD_VALUES > self._limits.max_body_values:
-            raise too_many_values(self._limits.max_body_values)
+        # A top-level field is kept apart, and takes the memory of some sixteen values.
+        check_count(len(fields), self._limits.max_body_values // 16, "fields")
         return fields
 
     def _remember(self, seen: _Seen) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from playhead.model.errors import PlayheadError, RunEnded, StoreError
+from playhead.model.limits import check_values
 from playhead.model.records import Call, Request, Response
 from playhead.model.tape import Tape
 from playhead.model.values import MAX_DEPTH
@@ -114,7 +115,7 @@ class HostedReplay:
         return self.act(key, decide, may_wait)
 
     def add_reported(self, incoming: Incoming, response: Response, duration_us: int) -> None:
-        self._limits.for_batch().spend_on(response.body)
+        check_values(response.body, self._limits.for_batch())
         self.session.add_reported(incoming, self._read(incoming, True), response, duration_us)
         if self.write_failure:
             raise self.write_failure

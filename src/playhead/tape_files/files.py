@@ -8,7 +8,6 @@ from uuid import UUID
 
 import msgspec
 
-from playhead.model.allowance import Allowance
 from playhead.model.errors import DamagedTape, UsageError
 from playhead.model.limits import Limits
 from playhead.model.records import Record, renumbered
@@ -46,12 +45,12 @@ def parse_tape(lines: Iterable[bytes], name: str, parse_cache: ParseCache) -> Ta
     return Tape(*_parse(lines, name, Decoder(parse_cache)))
 
 
-def take_tape(data: bytes, name: str, limits: Limits, values: Allowance) -> Tape:
+def take_tape(data: bytes, name: str, limits: Limits, most_values: int) -> Tape:
     """For one that is to be stored. Raises TooLarge past a limit."""
     # Counting the lines refuses an overlong run before any of them is read.
     limits.check_steps(data.count(b"\n{"))
     decoder = CheckedDecoder(ParseCache(), limits)
-    decoder.admit(data, values)
+    decoder.admit(data, most_values)
     tape = Tape(*_parse(BytesIO(data), name, decoder), limits)
     limits.check_steps(len(tape.steps))
     return tape

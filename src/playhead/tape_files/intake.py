@@ -4,10 +4,9 @@ from typing import Any
 
 from msgspec import Raw
 
-from playhead.model.allowance import FIELD_VALUES, LINE_VALUES, MESSAGE_VALUES, Allowance
 from playhead.model.errors import TooLarge
 from playhead.model.history import History
-from playhead.model.limits import MIB, Limits
+from playhead.model.limits import MIB, Limits, check_count, check_values
 from playhead.model.records import Call, Envelope, Record, Request
 from playhead.providers.parse_cache import ParseCache
 from playhead.tape_files.codec import Decoder
@@ -18,6 +17,8 @@ _BYTES_PER_REPEAT = 8 * 1024
 # that a tape which would pass the limit is refused at its start.
 _UP_FRONT = 50
 _USUAL_FIELDS = 32
+# A message or a field is kept apart, and takes the memory of this many values.
+_VALUES_PER_PART = 16
 
 
 class CheckedDecoder(Decoder):
@@ -26,16 +27,16 @@ class CheckedDecoder(Decoder):
     def __init__(self, parse_cache: ParseCache, limits: Limits) -> None:
         super().__init__(parse_cache)
         self._limits = limits
-        self._values = limits.for_batch()
+        self._most_values, self._parts = limits.for_batch(), 0
         self._repeats = self._allowed = self._per_line = 0
         self._sizes: dict[History | None, int] = {None: 0}
 
-    def admit(self, data: bytes, values: Allowance, lines_before: int = 0) -> None:
+    def admit(self, data: bytes, most_values: int, lines_before: int = 0) -> None:
         """Announce the lines to come: `data`, after some that were checked earlier."""
         lines, most = data.count(b"\n") + 1, self._limits.max_tape_repeats
-        values.spend(lines * LINE_VALUES)
-        values.spend_on(data)
-        self._values = values
+        check_values(data, most_values)
+        check_count(lines, most_values // 8, "lines")
+        self._most_values, self._parts = most_values, 0
         self._allowed = self._repeats + most // _UP_FRONT
         self._per_line = most // (lines + lines_before)
 
@@ -49,18 +50,16 @@ class CheckedDecoder(Decoder):
                 self._repeat(size // _BYTES_PER_REPEAT)
             if b'"base64"' in data:
                 for response in filter(None, (record.response, record.provider_response)):
-                    self._values.spend_on(response.body)
+                    check_values(response.body, self._most_values)
         return record
 
     def _request(self, wire: Any) -> Request:
-        self._values.spend(
-            max(len(wire.fields) + len(wire.same_as) - _USUAL_FIELDS, 0) * FIELD_VALUES
-        )
+        self._count_parts(max(len(wire.fields) + len(wire.same_as) - _USUAL_FIELDS, 0))
         return super()._request(wire)
 
     def _history(self, envelope: Envelope, pieces: list[Raw]) -> History:
         self._check_length(len(pieces))
-        self._values.spend(len(pieces) * MESSAGE_VALUES)
+        self._count_parts(len(pieces))
         history = super()._history(envelope, pieces)
         self._check_length(len(history))
         self._repeat(history.digested)
@@ -77,6 +76,10 @@ class CheckedDecoder(Decoder):
             )
         self._sizes[history] = size
         return history
+
+    def _count_parts(self, parts: int) -> None:
+        self._parts += parts
+        check_count(self._parts, self._most_values // _VALUES_PER_PART, "messages and fields")
 
     def _check_length(self, messages: int) -> None:
         self._limits.check_messages(messages)

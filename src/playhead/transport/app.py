@@ -7,9 +7,8 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from playhead.model.allowance import check_values
 from playhead.model.errors import ApiError, TooLarge
-from playhead.model.limits import MIB, Limits
+from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.records import Response
 from playhead.session.refusals import error_response
 from playhead.session.routing import Incoming
