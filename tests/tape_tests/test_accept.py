@@ -73,6 +73,15 @@ def tool(name, description="Does it.", **properties):
     return {"type": "function", "function": function}
 
 
+def typed(*names):
+    return {name: {"type": "string"} for name in names}
+
+
+def answering(*names):
+    schema = {"type": "object", "properties": {"inner": {"properties": typed(*names)}}}
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
 def turns(*messages, **fields):
     """A conversation of two calls."""
     first = chat(*messages, **fields)
@@ -190,6 +199,27 @@ EDITS = {
         2,
         turns("Hi.", tools=[F, G]),
         turns("Hi.", tools=[F, tool("g", city={"type": "string"})]),
+    ),
+    **{
+        f"properties in the order {names}": (
+            "the tool g changed",
+            2,
+            turns("Hi.", tools=[F, tool("g", **typed(*"abc"))]),
+            turns("Hi.", tools=[F, tool("g", **typed(*names))]),
+        )
+        for names in ("cab", "axbc", "xbc", "cxa")
+    },
+    "the order of an answer's properties": (
+        "the parameter response_format.json_schema.schema.properties.inner.properties changed",
+        2,
+        turns("Hi.", response_format=answering("reason", "verdict")),
+        turns("Hi.", response_format=answering("verdict", "reason")),
+    ),
+    "an order outside a schema is no cause": (
+        SYSTEM,
+        2,
+        turns(system("Be brief."), "Hi.", variables={"properties": typed(*"ab")}),
+        turns(system("Be kind."), "Hi.", variables={"properties": typed(*"ba")}),
     ),
     "a new tool": ("the tool f changed", 2, turns("Hi.", tools=[G]), turns("Hi.", tools=[F, G])),
     "a parameter": ("the parameter seed changed", 2, turns("Hi.", seed=1), turns("Hi.", seed=2)),

@@ -1,8 +1,10 @@
-"""Pairs the items of two sequences, from the surest evidence to the weakest."""
+"""Aligning two sequences: of words, messages, list items or steps."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
+
+from msgspec import UNSET, UnsetType
 
 from playhead.compare import similarity
 
@@ -14,7 +16,64 @@ _LARGEST_SEARCH = 2_500
 _LARGEST_ALIGNMENT = 400_000_000
 
 
+class Gap(NamedTuple):
+    """A stretch that two sequences do not share."""
+
+    start: int
+    stop: int
+    new_start: int
+    new_stop: int
+
+
+def shared(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int, int]]:
+    """The indexes of a longest common subsequence; of huge sequences, only of their shared ends."""
+    numbers: dict[Hashable, int] = {}
+    a, b = ([numbers.setdefault(item, len(numbers)) for item in side] for side in (old, new))
+    head = similarity.shared_start(a, b)
+    tail = similarity.shared_end(a[head:], b[head:])
+    blocks = [(0, 0, head), (len(a) - tail, len(b) - tail, tail)]
+    if (len(a) - head - tail) * (len(b) - head - tail) <= _LARGEST_ALIGNMENT:
+        blocks = similarity.shared_blocks(a, b)
+    return [(i + n, j + n) for i, j, size in blocks for n in range(size)]
+
+
+def gaps(
+    old: Sequence[Hashable], new: Sequence[Hashable], filler: Hashable = None
+) -> Iterator[Gap]:
+    """`filler`, such as a space, is shared only next to something else that is."""
+    a, b = ([at for at, item in enumerate(side) if item != filler] for side in (old, new))
+    anchors = [(a[i], b[j]) for i, j in shared([old[at] for at in a], [new[at] for at in b])]
+    start = new_start = 0
+    for i, j in [*anchors, (len(old), len(new))]:
+        stop, new_stop = i, j
+        while start < stop and new_start < new_stop and old[start] == new[new_start]:
+            start, new_start = start + 1, new_start + 1
+        while start < stop and new_start < new_stop and old[stop - 1] == new[new_stop - 1]:
+            stop, new_stop = stop - 1, new_stop - 1
+        if start < stop or new_start < new_stop:
+            yield Gap(start, stop, new_start, new_stop)
+        start, new_start = i + 1, j + 1
+
+
+def paired(
+    old: Sequence[T], new: Sequence[T], *keys: Callable[[T], Hashable], offset: int = 0
+) -> Iterator[tuple[int, T | UnsetType, T | UnsetType]]:
+    """All items with their index in `old`, paired by the first key and in between by the next."""
+    if not (keys and old and new):
+        yield from ((index, item, UNSET) for index, item in enumerate(old, offset))
+        yield from ((offset + len(old), UNSET, item) for item in new)
+        return
+    start = new_start = 0
+    for i, j in shared([*map(keys[0], old)], [*map(keys[0], new)]):
+        yield from paired(old[start:i], new[new_start:j], *keys[1:], offset=offset + start)
+        yield offset + i, old[i], new[j]
+        start, new_start = i + 1, j + 1
+    yield from paired(old[start:], new[new_start:], *keys[1:], offset=offset + start)
+
+
 class Pairing(Generic[T]):
+    """Pairs items that may have moved, in rounds from the surest evidence to the weakest."""
+
     def __init__(self, a: Sequence[T], b: Sequence[T]) -> None:
         self._a, self._b = a, b
         self._left = a, b
@@ -51,28 +110,23 @@ class Pairing(Generic[T]):
         ours, theirs = self.left()
         if not ours or not theirs:
             return
-        numbers: dict[Hashable, int] = {}
-        a = [numbers.setdefault(key(item), len(numbers)) for item in ours]
-        b = [numbers.get(key(item), -1) for item in theirs]
-        if len(a) * len(b) > _LARGEST_ALIGNMENT:
+        if len(ours) * len(theirs) > _LARGEST_ALIGNMENT:
             self.in_any_order(key)
             return
-        for tag, a_start, a_end, b_start, b_end in similarity.stretches(a, b):
-            if tag == "equal":
-                for pair in zip(ours[a_start:a_end], theirs[b_start:b_end], strict=True):
-                    self.pair(*pair)
+        for i, j in shared([*map(key, ours)], [*map(key, theirs)]):
+            self.pair(ours[i], theirs[j])
 
     def fill_gaps(self, kind: Callable[[T], Hashable], likeness: Callable[[T, T], float]) -> None:
         """Pair what lies at the same place, between items that are paired already."""
-        gaps: defaultdict[Hashable, tuple[list[T], list[T]]] = defaultdict(lambda: ([], []))
+        between: defaultdict[Hashable, tuple[list[T], list[T]]] = defaultdict(lambda: ([], []))
         for side, items in enumerate((self._a, self._b)):
             before = None
             for item in items:
                 if item in (self.to_a if side else self.to_b):
                     before = item if side else self.to_b[item]
                 else:
-                    gaps[before, kind(item)][side].append(item)
-        for ours, theirs in gaps.values():
+                    between[before, kind(item)][side].append(item)
+        for ours, theirs in between.values():
             if len(ours) == len(theirs) or len(ours) * len(theirs) > _LARGEST_SEARCH:
                 candidates = list(zip(ours, theirs, strict=False))
             else:

@@ -16,10 +16,10 @@ class Issued:
 
     def __init__(self) -> None:
         self.ids: Counter[str] = Counter()
-        self.looks: Counter[bytes] = Counter()
+        self.signatures: Counter[bytes] = Counter()
 
     def add(self, call: ToolCall, position: int) -> None:
-        self.looks[_look(call, position)] += 1
+        self.signatures[_signature(call, position)] += 1
         if call.id:
             self.ids[call.id] += 1
 
@@ -29,7 +29,7 @@ def edit_identity(call: ToolCall, position: int, result: Json) -> bytes:
     return fingerprint((call.name, position, result))
 
 
-def _look(call: ToolCall, position: int | None) -> bytes:
+def _signature(call: ToolCall, position: int | None) -> bytes:
     return fingerprint((*call.asks, position))
 
 
@@ -70,7 +70,7 @@ class Replacement(Struct, frozen=True):
         return max(reversed(found), key=lambda each: each[0])[1] if found else None
 
     def _fits(self, turn: Turn, pair: PairedResult) -> bool:
-        own, ids, looks = self.call, self.issued.ids, self.issued.looks
+        own, ids, signatures = self.call, self.issued.ids, self.issued.signatures
         same_id = pair.result.id == own.id
         named = same_id and ids[own.id] == 1
         if pair.position is None:
@@ -81,9 +81,13 @@ class Replacement(Struct, frozen=True):
         if named:
             return turn.stem == self.stem or (call.arguments or {}) == (own.arguments or {})
         # The id is absent, reused or the client's own.
-        look = _look(call, pair.position)
-        if look != _look(own, self.position):
+        signature = _signature(call, pair.position)
+        if signature != _signature(own, self.position):
             # A client may respell the arguments, and a sliding window may put another call here.
-            return turn.stem == self.stem and pair.position == self.position and look not in looks
-        alone = looks[look] == 1 and (same_id or not own.id)
+            return (
+                turn.stem == self.stem
+                and pair.position == self.position
+                and signature not in signatures
+            )
+        alone = signatures[signature] == 1 and (same_id or not own.id)
         return alone or turn.stem == self.stem or turn.anchor == self.anchor

@@ -1,7 +1,8 @@
 """Remembers what has matched, so that a long run is not compared again on each step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from playhead.compare.mismatch import Difference
 from playhead.compare.renaming import Name, Renaming
 
 
@@ -19,8 +20,18 @@ class MatchCache:
         # Equal text may still break a renaming, so it too is compared once.
         return names is not None and self._renaming.holds(names)
 
-    def note(
-        self, recorded: bytes, got: bytes, draft: Renaming | None, system: bool = False
-    ) -> None:
-        names = draft.names if draft else []
-        self._pairs[recorded, got] = [name for name in names if system or not name.fleeting]
+    def remember(
+        self,
+        digests: tuple[bytes, bytes],
+        differences: Iterable[Difference],
+        draft: Renaming | None,
+        system: bool = False,
+    ) -> Iterator[Difference]:
+        """Passes the differences on. If there are none, the pair has matched."""
+        matched = True
+        for difference in differences:
+            matched = False
+            yield difference
+        if matched:
+            names = draft.names if draft else []
+            self._pairs[digests] = [name for name in names if system or not name.fleeting]

@@ -1,12 +1,15 @@
-"""The first place where two values or two messages differ, down to the character."""
+"""Where two values or two conversations differ, down to the character."""
 
 import re
+from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from msgspec import UNSET, Struct, structs, to_builtins
 
 from playhead.compare import similarity
 from playhead.compare.renaming import Renaming
+from playhead.compare.view import Numbered
+from playhead.compare.walker import JsonPath, Walker
 from playhead.model.messages import (
     Media,
     Message,
@@ -59,8 +62,8 @@ class Difference(Struct, frozen=True, kw_only=True):
         return ""
 
 
-class Comparer:
-    """Compares values. A secret's marker matches the value that it stands for.
+class Comparer(Walker[Difference]):
+    """Yields every difference. A secret's marker matches the value that it stands for.
 
     `renaming` gains the names that the comparison needs. With `partial`, LOST matches any text.
     """
@@ -88,95 +91,94 @@ class Comparer:
             return self
         return Comparer(self._masker, self.renaming, partial=self._partial, in_system=True)
 
-    def values(self, field: str, recorded: Json, got: Json) -> Difference | None:
-        if self._partial and recorded == LOST:
-            return None
-        if isinstance(recorded, Struct | tuple) or isinstance(got, Struct | tuple):
-            return self.values(field, _plain(recorded), _plain(got))
-        if isinstance(recorded, dict) and isinstance(got, dict):
-            if self.renaming and recorded.keys() != got.keys():
-                recorded = _with_new_keys(self.renaming, recorded, got)
-            for name in recorded | got:
-                inner = f"{field}.{name}" if field else name
-                if found := self.values(inner, recorded.get(name, UNSET), got.get(name, UNSET)):
-                    return found
-            return None
-        if isinstance(recorded, list) and isinstance(got, list):
-            for index, pair in enumerate(zip_longest(recorded, got, fillvalue=UNSET)):
-                if found := self.values(f"{field}[{index}]", *pair):
-                    return found
-            return None
-        if self.renaming and type(recorded) is type(got) and type(got) in (str, int, float):
+    def values(self, field: str, recorded: Json, got: Json) -> Iterator[Difference]:
+        return self.walk((field,), recorded, got)
+
+    def objects(self, path: JsonPath, old: JsonObject, new: JsonObject) -> Iterator[Difference]:
+        if self.renaming and old.keys() != new.keys():
+            old = _with_new_keys(self.renaming, old, new)
+        return super().objects(path, old, new)
+
+    def leaves(self, path: JsonPath, old: Json, new: Json) -> Iterable[Difference]:
+        if self._partial and old == LOST:
+            return ()
+        if isinstance(old, Struct | tuple) or isinstance(new, Struct | tuple):
+            return self.walk(path, _as_json(old), _as_json(new))
+        if self.renaming and type(old) is type(new) and type(new) in (str, int, float):
             # A secret may look like an id, and the recorded side has its marker instead.
-            theirs = self.conceal(got) if MARKER_START in str(recorded) else str(got)
-            expected = self.renaming.align(str(recorded), theirs, self._in_system)
+            theirs = self.conceal(new) if MARKER_START in str(old) else str(new)
+            expected = self.renaming.align(str(old), theirs, self._in_system)
             if expected is None:
-                return self._unlike(field, recorded, got)
-            if expected == str(got):
-                return None
-            recorded = expected if isinstance(got, str) or recorded == got else recorded
-        if type(recorded) is type(got) and recorded == got:
-            return None
-        if isinstance(recorded, str) and isinstance(got, str):
-            return self._texts(field, recorded, got)
-        return self._unlike(field, recorded, got)
+                return [self._unlike(_field(path), old, new)]
+            if expected == str(new):
+                return ()
+            old = expected if isinstance(new, str) or old == new else old
+        if type(old) is type(new) and old == new:
+            return ()
+        if isinstance(old, str) and isinstance(new, str):
+            return filter(None, [self._texts(_field(path), old, new)])
+        return [self._unlike(_field(path), old, new)]
+
+    def conversations(self, recorded: Numbered, got: Numbered) -> Iterator[Difference]:
+        for old, new in zip_longest(recorded, got):
+            # A trace numbers its messages in its own way, which the agent does not know.
+            index, _ = (new or old) if self._partial else (old or new)
+            yield from self.messages(index, old and old[1], new and new[1])
 
     def messages(
         self, index: int, recorded: Message | None, got: Message | None
-    ) -> Difference | None:
+    ) -> Iterator[Difference]:
         either = recorded or got
-        if either is None:
-            return None
-        found: Difference | None
+        assert either is not None
+        for found in self._message(recorded, got):
+            yield structs.replace(found, message=index, role=either.role)
+
+    def _message(self, recorded: Message | None, got: Message | None) -> Iterator[Difference]:
         if recorded is None or got is None:
-            found = Difference(field="message", recorded=self._gist(recorded), got=self._gist(got))
+            yield Difference(field="message", recorded=self._start(recorded), got=self._start(got))
         else:
-            found = (
-                self.values("role", recorded.role, got.role)
-                or self.parts("content", recorded.parts, got.parts)
-                or self.values("", recorded.extra, got.extra)
-            )
-        return found and structs.replace(found, message=index, role=either.role)
+            yield from self.values("role", recorded.role, got.role)
+            yield from self.parts("content", recorded.parts, got.parts)
+            yield from self._extras("", recorded.extra, got.extra)
 
     def parts(
         self, field: str, recorded: tuple[Part, ...], got: tuple[Part, ...]
-    ) -> Difference | None:
+    ) -> Iterator[Difference]:
         calls = 0
         for index, (old, new) in enumerate(zip_longest(recorded, got, fillvalue=UNSET)):
             place = field if max(len(recorded), len(got)) == 1 else f"{field}[{index}]"
             if isinstance(old, ToolCall) or (old is UNSET and isinstance(new, ToolCall)):
                 place, calls = f"tool_calls[{calls}]", calls + 1
-            if found := self._part(place, old, new):
-                return found
-        return None
+            yield from self._part(place, old, new)
 
-    def _part(self, place: str, recorded: Json, got: Json) -> Difference | None:
+    def _part(self, place: str, recorded: Json, got: Json) -> Iterator[Difference]:
         match recorded, got:
             case Reasoning(), Reasoning() if recorded == got:
-                return None  # It may be signed, so it is served without any new name.
+                return  # It may be signed, so it is served without any new name.
             case Media(a), Other() if self._partial and a == LOST:
-                return None  # A trace does not say whether a lost document was a file or a text.
+                return  # A trace does not say whether a lost document was a file or a text.
             case Media(a), Media(b) if a.startswith("data:"):
-                found = self.exact().values(place, a, b)
+                yield from self.exact().values(place, a, b)
             case (Text(a), Text(b)) | (Reasoning(a), Reasoning(b)) | (Media(a), Media(b)):
-                found = self.values(place, a, b)
+                yield from self.values(place, a, b)
             case ToolCall(), ToolCall():
-                found = (
-                    self.values(f"{place}.name", recorded.name, got.name)
-                    or self.values(f"{place}.arguments", recorded.arguments, got.arguments)
-                    or self.values(f"{place}.id", recorded.id, got.id)
-                )
+                yield from self.values(f"{place}.name", recorded.name, got.name)
+                yield from self.values(f"{place}.arguments", recorded.arguments, got.arguments)
+                yield from self.values(f"{place}.id", recorded.id, got.id)
             case ToolResult(), ToolResult():
-                found = (
-                    self.values(f"{place}.tool_call_id", recorded.id, got.id)
-                    or self.values(f"{place}.name", recorded.name, got.name)
-                    or self.values(place, recorded.content, got.content)
-                )
+                yield from self.values(f"{place}.tool_call_id", recorded.id, got.id)
+                yield from self.values(f"{place}.name", recorded.name, got.name)
+                yield from self.values(place, recorded.content, got.content)
             case (Other(a), Other(b)) | (Reference(a), Reference(b)):
-                return self.values(place, a, b)
+                yield from self.values(place, a, b)
+                return
             case _:
-                return self._unlike(place, recorded, got)
-        return found or self.values(place, recorded.extra, got.extra)
+                yield self._unlike(place, recorded, got)
+                return
+        yield from self._extras(place, recorded.extra, got.extra)
+
+    def _extras(self, place: str, recorded: JsonObject, got: JsonObject) -> Iterable[Difference]:
+        return self.values(place, recorded, got) if recorded or got else ()
 
     def _texts(self, field: str, recorded: str, got: str) -> Difference | None:
         if MARKER_START in recorded and self._masker.matches(recorded, got):
@@ -205,11 +207,18 @@ class Comparer:
         old, new = (_excerpt(text, 0, len(text)) for text in (old, hide_suspects(old, new)))
         return Difference(field=field, recorded=old or None, got=new or None)
 
-    def _gist(self, message: Message | None) -> str | None:
+    def _start(self, message: Message | None) -> str | None:
         if message is None:
             return None
         text = self.conceal(message.text or as_text(message.parts))
         return _excerpt(text, 0, len(text))
+
+
+def _field(path: JsonPath) -> str:
+    field = ""
+    for step in path:
+        field += f"[{step}]" if isinstance(step, int) else f".{step}" if field else step
+    return field
 
 
 def _is_one_word(text: str) -> bool:
@@ -239,7 +248,7 @@ def _fills(recorded: str, got: str) -> bool:
     return got.endswith(last, at)
 
 
-def _plain(value: Json) -> Json:
+def _as_json(value: Json) -> Json:
     if value is UNSET:
         return value
     plain = to_builtins(value)

@@ -1,6 +1,6 @@
 """Where two runs part ways, and what follows from it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from itertools import chain, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,10 +10,12 @@ from playhead.compare import similarity
 from playhead.compare.alignment import Pairing
 from playhead.compare.matching import is_partial
 from playhead.compare.mismatch import Comparer, Difference
-from playhead.compare.outline import Outline, Outliner, leading_system
 from playhead.compare.partial import PartialMatcher
-from playhead.compare.plain import Numbered, as_json
-from playhead.compare.schemas import Orders, order_difference, order_is_known, reordered
+from playhead.compare.plain import as_json
+from playhead.compare.schemas import Orders, order_differences, order_is_known, reordered
+from playhead.compare.step_summary import RunSummary, StepSummary
+from playhead.compare.view import View
+from playhead.compare.walker import first
 from playhead.model.messages import Message
 from playhead.model.records import Call, Request
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
@@ -66,15 +68,16 @@ class Comparison:
         traces = (step.trace for step in chain(a.model_steps, b.model_steps))
         portable = _dialects(a) != _dialects(b) or any(each and not each.exact for each in traces)
         self._partial = PartialMatcher()
-        self._outliners = Outliner(a, portable), Outliner(b, portable)
-        self._outlines = {each.step: each for side in self._outliners for each in side.outlines}
+        self._view = View("portable" if portable else "dialect")
+        self._runs = RunSummary(a, self._view), RunSummary(b, self._view)
+        self._summaries = {each.step: each for side in self._runs for each in side.steps}
         self._calls = {
             tool: fingerprint(tool.call.asks) for tool in chain(a.tool_steps, b.tool_steps)
         }
         self._comparer = Comparer()
         self.aligned = self._classify(self._pair())
-        first = next((each for each in self.aligned if each.op != "same"), None)
-        self.first_divergence = self._explain(first) if first else None
+        changed = next((each for each in self.aligned if each.op != "same"), None)
+        self.first_divergence = self._explain(changed) if changed else None
 
     def changes(self, aligned: Aligned) -> list[StepChange]:
         """What is new in a changed step. A change further back in its history is not repeated."""
@@ -89,10 +92,10 @@ class Comparison:
                 StepChange("result", self._result(a), self._result(b)),
             ]
         else:
-            old, new = self._outline(a), self._outline(b)
+            old, new = self._summary(a), self._summary(b)
             names = (
                 {}
-                if self._holds_the_same(old, new, self._partial.settings)
+                if self._trace_agrees(old, new, self._partial.settings)
                 else old.config | new.config
             )
             changes = [StepChange(n, old.config.get(n), new.config.get(n)) for n in names]
@@ -131,7 +134,7 @@ class Comparison:
         return steps
 
     def _pair_model_steps(self) -> dict[ModelStep, ModelStep]:
-        models = Pairing(self._outliners[0].outlines, self._outliners[1].outlines)
+        models = Pairing(self._runs[0].steps, self._runs[1].steps)
         # Order decides between equal steps.
         models.in_order(_whole)
         models.in_any_order(_whole)
@@ -142,7 +145,9 @@ class Comparison:
             models.in_any_order(key, unique=True)
             models.in_order(key)
         self._pair_continuations(models)
-        models.fill_gaps(_api_kind, lambda a, b: similarity.shared_ratio(a.gist, b.gist))
+        models.fill_gaps(
+            _api_kind, lambda a, b: similarity.shared_ratio(a.newest_text, b.newest_text)
+        )
         return {a.step: b.step for a, b in models.to_b.items()}
 
     def _pair_tool_steps(self, models: dict[ModelStep, ModelStep]) -> dict[ToolStep, ToolStep]:
@@ -150,12 +155,16 @@ class Comparison:
             return tool.issuer and models.get(tool.issuer, tool.issuer)
 
         def exchange(tool: ToolStep) -> Hashable:
-            return tool.issuer and self._outlines[tool.issuer].question, calls[tool], _raw(tool)
+            return (
+                tool.issuer and self._summaries[tool.issuer].question,
+                calls[tool],
+                _result_key(tool),
+            )
 
         calls = self._calls
         ours = [tool for tool in self.a.tool_steps if not self._pairs or tool.issuer in models]
         tools = Pairing(ours, self.b.tool_steps)
-        tools.in_order(lambda tool: (issuer(tool), tool.position, calls[tool], _raw(tool)))
+        tools.in_order(lambda tool: (issuer(tool), tool.position, calls[tool], _result_key(tool)))
         # Of several identical model steps, nothing told which were to be paired.
         tools.in_any_order(exchange)
         tools.in_any_order(lambda tool: (issuer(tool), calls[tool]))
@@ -163,13 +172,15 @@ class Comparison:
         tools.in_any_order(lambda tool: (issuer(tool), tool.call.name))
         return tools.to_b
 
-    def _pair_continuations(self, models: Pairing[Outline]) -> None:
-        for outline in models.left()[0]:
-            parent = outline.step.parent
-            partner = parent and models.to_b.get(self._outlines[parent])
-            children = [self._outlines[child] for child in partner.step.children] if partner else []
+    def _pair_continuations(self, models: Pairing[StepSummary]) -> None:
+        for summary in models.left()[0]:
+            parent = summary.step.parent
+            partner = parent and models.to_b.get(self._summaries[parent])
+            children = (
+                [self._summaries[child] for child in partner.step.children] if partner else []
+            )
             if free := [child for child in children if child not in models.to_a]:
-                models.pair(outline, free[0])
+                models.pair(summary, free[0])
 
     def _classify(self, pairing: Pairing[Step]) -> list[Aligned]:
         aligned = []
@@ -197,16 +208,16 @@ class Comparison:
                 return "input"
             if self.a.is_try or self.b.is_try:
                 return None
-            same = _raw(a) == _raw(b) or fingerprint(self._result(a)) == fingerprint(
+            same = _result_key(a) == _result_key(b) or fingerprint(self._result(a)) == fingerprint(
                 self._result(b)
             )
             return None if same and _tool_status(a) == _tool_status(b) else "decision"
-        old, new = self._outline(a), self._outline(b)
-        if old.question != new.question and not self._holds_the_same(
+        old, new = self._summary(a), self._summary(b)
+        if old.question != new.question and not self._trace_agrees(
             old, new, self._partial.question
         ):
             return "input"
-        if old.config_key != new.config_key and not self._holds_the_same(
+        if old.config_key != new.config_key and not self._trace_agrees(
             old, new, self._partial.settings
         ):
             return "config"
@@ -214,98 +225,94 @@ class Comparison:
             return "config"
         return None if old.decision_key == new.decision_key else "decision"
 
-    def _orders(self, old: Outline, new: Outline) -> tuple[Orders, Orders]:
+    def _orders(self, old: StepSummary, new: StepSummary) -> tuple[Orders, Orders]:
         """Of both steps' schemas; empty unless they differ and both are as they were sent."""
-        before, after = self._outliners[0].orders(old), self._outliners[1].orders(new)
+        before, after = self._runs[0].orders(old), self._runs[1].orders(new)
         differ = before != after and all(
-            order_is_known(outline.step.call, bool(tape.info.imported_from))
-            for outline, tape in ((old, self.a), (new, self.b))
+            order_is_known(summary.step.call, bool(tape.info.imported_from))
+            for summary, tape in ((old, self.a), (new, self.b))
         )
         return (before, after) if differ else ({}, {})
 
-    def _holds_the_same(
+    def _trace_agrees(
         self,
-        old: Outline,
-        new: Outline,
-        compare: Callable[[Call, Request, Comparer], Difference | None],
+        old: StepSummary,
+        new: StepSummary,
+        compare: Callable[[Call, Request, Comparer], Iterator[Difference]],
     ) -> bool:
         """Whether a step from a trace agrees with the other in all that the trace holds."""
         a, b = old.step.call, new.step.call
         return any(
             is_partial(traced, other.sent)
             and not (other.stale and compare == self._partial.question)
-            and compare(traced, other.sent, Comparer(partial=True)) is None
+            and not first(compare(traced, other.sent, Comparer(partial=True)))
             for traced, other in ((a, b), (b, a))
         )
 
-    def _explain(self, first: Aligned) -> Divergence:
-        assert first.why is not None
-        if first.a is None or first.b is None:
-            tape, index = (self.b, first.b) if first.a is None else (self.a, first.a)
+    def _explain(self, changed: Aligned) -> Divergence:
+        assert changed.why is not None
+        if changed.a is None or changed.b is None:
+            tape, index = (self.b, changed.b) if changed.a is None else (self.a, changed.a)
             assert index is not None
             text = f"Only {tape.info.run} has step {index}, {_describe(tape.steps[index])}."
-            return Divergence(first.a, first.b, "structure", text, None)
-        a, b = self.a.steps[first.a], self.b.steps[first.b]
+            return Divergence(changed.a, changed.b, "structure", text, None)
+        a, b = self.a.steps[changed.a], self.b.steps[changed.b]
         if isinstance(a, ToolStep) and isinstance(b, ToolStep):
-            change = self.changes(first)[0]
-            difference = self._comparer.values(*change)
+            change = self.changes(changed)[0]
+            difference = first(self._comparer.values(*change))
             what = (
-                "was called with other arguments" if first.why == "input" else "gave another result"
+                "was called with other arguments"
+                if changed.why == "input"
+                else "gave another result"
             )
             text = f"The tool {a.call.name} {what}"
         else:
-            difference = self._model_difference(first.why, self._outline(a), self._outline(b))
+            difference = first(self._differences(changed.why, self._summary(a), self._summary(b)))
             text = {
                 "input": "The model was asked another question",
                 "config": "The same question was asked with another configuration",
                 "decision": "The same question got another answer",
-            }[first.why]
+            }[changed.why]
         text += f", first at {difference.place}." if difference else "."
-        return Divergence(first.a, first.b, first.why, text, difference)
+        return Divergence(changed.a, changed.b, changed.why, text, difference)
 
-    def _model_difference(self, why: Kind, old: Outline, new: Outline) -> Difference | None:
+    def _differences(self, why: Kind, old: StepSummary, new: StepSummary) -> Iterator[Difference]:
         compare = self._comparer
         if why == "config" and is_partial(old.step.call, new.step.call.sent):
-            return self._partial.settings(old.step.call, new.step.call.sent, compare)
-        if why == "config":
-            found = compare.values("", old.config, new.config)
-            return found or order_difference(*self._orders(old, new), compare)
-        if why == "decision":
-            found = compare.values("status", old.status, new.status)
+            yield from self._partial.settings(old.step.call, new.step.call.sent, compare)
+        elif why == "config":
+            yield from compare.values("", old.config, new.config)
+            yield from order_differences(*self._orders(old, new), compare)
+        elif why == "decision":
+            status = compare.values("status", old.status, new.status)
             if isinstance(old.decision, Message) and isinstance(new.decision, Message):
-                found = found or compare.parts("content", old.decision.parts, new.decision.parts)
-                return found and structs.replace(found, role="assistant")
-            return found or compare.values("response", old.decision, new.decision)
-        if not old.step.request.envelope.api.conversational:
-            return compare.parts("request", old.newest[0][1].parts, new.newest[0][1].parts)
-        if found := compare.parts("system", old.system, new.system):
-            return self._system_difference(old, new) or structs.replace(found, role="system")
-        sides = (
-            outliner.messages(o.step)
-            for outliner, o in zip(self._outliners, (old, new), strict=True)
-        )
-        for before, after in zip_longest(*sides):
-            index = (before or after)[0]
-            if found := compare.messages(index, before and before[1], after and after[1]):
-                return found
-        return None
+                content = compare.parts("content", old.decision.parts, new.decision.parts)
+                yield from (structs.replace(d, role="assistant") for d in chain(status, content))
+            else:
+                yield from chain(status, compare.values("response", old.decision, new.decision))
+        elif not old.step.request.envelope.api.conversational:
+            yield from compare.parts("request", old.newest[0].parts, new.newest[0].parts)
+        else:
+            if found := first(compare.parts("system", old.system, new.system)):
+                yield first(self._system_messages(old, new)) or structs.replace(
+                    found, role="system"
+                )
+            yield from compare.conversations(old.transcript.messages(), new.transcript.messages())
 
-    def _system_difference(self, old: Outline, new: Outline) -> Difference | None:
-        """Its place among the messages, where both requests have their system prompt there."""
-        ours, theirs = (leading_system(o.step.call.sent.history.turns()) for o in (old, new))
+    def _system_messages(self, old: StepSummary, new: StepSummary) -> Iterator[Difference]:
+        """Gives the message's index, where both requests have their system prompt as messages."""
+        ours, theirs = ([e.message for e in o.step.call.sent.history.system] for o in (old, new))
         for index, (a, b) in enumerate(zip_longest(ours, theirs) if ours and theirs else ()):
-            if found := self._comparer.messages(
+            yield from self._comparer.messages(
                 index, a, b and structs.replace(b, role=(a or b).role)
-            ):
-                return found
-        return None
+            )
 
-    def _outline(self, step: Step) -> Outline:
+    def _summary(self, step: Step) -> StepSummary:
         assert isinstance(step, ModelStep)
-        return self._outlines[step]
+        return self._summaries[step]
 
     def _result(self, tool: ToolStep) -> Json:
-        return as_json(self._outliners[0].plain.result(tool.result))
+        return as_json(self._view.result(tool.result))
 
 
 def _dialects(tape: Tape) -> set[str]:
@@ -313,29 +320,29 @@ def _dialects(tape: Tape) -> set[str]:
     return {api.name for api in apis if api.conversational}
 
 
-def _raw(tool: ToolStep) -> Hashable:
+def _result_key(tool: ToolStep) -> Hashable:
     result = tool.result
     return result if type(result) is str else fingerprint(result)
 
 
-def _whole(outline: Outline) -> Hashable:
-    return outline.question, outline.config_key, outline.decision_key
+def _whole(summary: StepSummary) -> Hashable:
+    return summary.question, summary.config_key, summary.decision_key
 
 
-def _input_and_decision(outline: Outline) -> Hashable:
-    return _api_kind(outline), outline.newest_key, outline.decision_key
+def _input_and_decision(summary: StepSummary) -> Hashable:
+    return _api_kind(summary), summary.newest_key, summary.decision_key
 
 
-def _decision(outline: Outline) -> Hashable:
-    return _api_kind(outline), outline.decision_key
+def _decision(summary: StepSummary) -> Hashable:
+    return _api_kind(summary), summary.decision_key
 
 
-def _input(outline: Outline) -> Hashable:
-    return _api_kind(outline), outline.newest_key
+def _input(summary: StepSummary) -> Hashable:
+    return _api_kind(summary), summary.newest_key
 
 
-def _api_kind(outline: Outline) -> str:
-    api = outline.step.request.envelope.api
+def _api_kind(summary: StepSummary) -> str:
+    api = summary.step.request.envelope.api
     return "" if api.conversational else api.name
 
 
@@ -343,8 +350,8 @@ def _tool_status(tool: ToolStep) -> str:
     return "error" if tool.failed else "ok" if tool.has_result else "no result"
 
 
-def _not_results(newest: Numbered) -> tuple[object, ...]:
-    return tuple(part for _, message in newest if message.role != "tool" for part in message.parts)
+def _not_results(newest: list[Message]) -> tuple[object, ...]:
+    return tuple(part for message in newest if message.role != "tool" for part in message.parts)
 
 
 def _builds_on(step: Step, changed: set[Step | None]) -> bool:

@@ -1,6 +1,6 @@
 """What counts in a JSON schema: a model writes `properties` in order, and `required` is a set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from playhead.compare.mismatch import Comparer, Difference
@@ -84,14 +84,13 @@ def reordered(old: Orders, new: Orders) -> list[str]:
     ]
 
 
-def order_difference(old: Orders, new: Orders, compare: Comparer) -> Difference | None:
+def order_differences(old: Orders, new: Orders, compare: Comparer) -> Iterator[Difference]:
     for path in reordered(old, new):
-        return Difference(
+        yield Difference(
             field=compare.conceal(f"{path} (the order changed)"),
             recorded=compare.conceal(", ".join(old[path])),
             got=compare.conceal(", ".join(new[path])),
         )
-    return None
 
 
 def order_is_known(call: Call, imported: bool) -> bool:

@@ -27,6 +27,6 @@ def shared_ratio(a: Sequence[Hashable], b: Sequence[Hashable]) -> float:
     return 2 * shared_count(a, b) / (len(a) + len(b) or 1)
 
 
-def stretches(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[tuple[str, int, int, int, int]]:
-    """Both sequences cut along their longest common subsequence, as `difflib` would list them."""
-    return [tuple(each) for each in _measures().Indel.opcodes(a, b).as_list()]
+def shared_blocks(a: Sequence[int], b: Sequence[int]) -> list[tuple[int, int, int]]:
+    """The longest common subsequence, as runs: where each starts in `a` and `b`, and its size."""
+    return [tuple(each) for each in _measures().Indel.opcodes(a, b).as_matching_blocks()]

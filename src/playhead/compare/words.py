@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from playhead.compare import similarity
+from playhead.compare.alignment import gaps
 
 _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 _CONTEXT = 40
@@ -58,7 +59,13 @@ def _align(old: str, new: str) -> list[Stretch]:
         pieces = [(t[:start], t[start : len(t) - end], t[len(t) - end :]) for t in (old, new)]
         return [stretch for stretch in map(Stretch, *pieces) if any(stretch)]
     a, b = _WORD.findall(old), _WORD.findall(new)
-    return [
-        Stretch("".join(a[a_start:a_end]), "".join(b[b_start:b_end]))
-        for _, a_start, a_end, b_start, b_end in similarity.stretches(a, b)
-    ]
+    found: list[Stretch] = []
+    at = 0
+    for start, stop, new_start, new_stop in [*gaps(a, b), (len(a), len(a), len(b), len(b))]:
+        same = "".join(a[at:start])
+        found += (
+            Stretch(same, same),
+            Stretch("".join(a[start:stop]), "".join(b[new_start:new_stop])),
+        )
+        at = stop
+    return [stretch for stretch in found if any(stretch)]

@@ -20,7 +20,7 @@ from playhead.model.values import digest, encode, fingerprint
 
 # Clients move cache markers and append prefills within the last few turns. A change further back
 # is digested from the start.
-_MARKS_KEPT = 6
+_RECENT_TURNS = 6
 _DIGEST_SIZE = 16
 
 
@@ -35,20 +35,20 @@ class Entry:
         self.from_model = message.role == "assistant"
         self.calls: tuple[ToolCall, ...] = ()
         self.results: tuple[tuple[ToolResult, bytes], ...] = ()
-        outline: list[object] = [message.role, message.extra]
+        shape: list[object] = [message.role, message.extra]
         calls, results = [], []
         for part in message.parts:
             if type(part) is ToolCall:
                 calls.append(part)
-                outline.append((part.name, part.arguments, part.extra))
+                shape.append((part.name, part.arguments, part.extra))
             elif type(part) is ToolResult:
                 results.append((part, fingerprint((part.name, part.content, part.extra))))
-                outline.append(None)
+                shape.append(None)
             else:
-                outline.append(part)
+                shape.append(part)
         self.is_system = message.role in SYSTEM_ROLES and not calls and not results
         # The shape leaves out call ids and results, which the turn digests in paired order.
-        self.shape = self.digest = fingerprint(outline)
+        self.shape = self.digest = fingerprint(shape)
         if calls:
             self.calls = tuple(calls)
         if results:
@@ -66,6 +66,10 @@ class PairedResult(NamedTuple):
     message: int
     ordinal: int
     """Among the results of its message."""
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.message, self.ordinal
 
 
 class Turn(NamedTuple):
@@ -175,7 +179,7 @@ class History:
         known: tuple[Turn, ...] = parent.recent if parent else ()
         stem = parent.digest if parent else b""
         if head:
-            known, stem = _under(head, known), _system_digest(head) + without_system(stem)
+            known, stem = _with_system(head, known), _system_digest(head) + without_system(stem)
         if parent and known and keep == parent.length and _opens_turn(known[-1], tail):
             start, anchor = keep, known[-1].entries[-1].digest
         else:
@@ -183,13 +187,13 @@ class History:
             start, stem, anchor = known[-1][:3] if known else (0, b"", b"")
             known = known[:-1]
         self.digested = self.length - start
-        """How many entries it took a look at to make this history."""
+        """How many entries had to be digested to make this history."""
         turns = list(known)
         for turn, stem_after in _split(self.entries(start), start, stem, anchor, self.system):
             turns.append(turn)
             stem = stem_after
         self.digest: bytes = stem
-        self.recent: tuple[Turn, ...] = tuple(turns[-_MARKS_KEPT:])
+        self.recent: tuple[Turn, ...] = tuple(turns[-_RECENT_TURNS:])
 
     def __len__(self) -> int:
         return self.length
@@ -242,8 +246,11 @@ def _system_digest(system: Sequence[Entry]) -> bytes:
     return digest(b"".join([entry.digest for entry in system])) if system else b""
 
 
-def _under(system: Sequence[Entry], turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
-    """`turns` below other system messages; none if they hold or adjoin the old ones."""
+def _with_system(system: Sequence[Entry], turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
+    """`turns` with the stems that they have after `system`.
+
+    Empty if the first of them holds the old system messages or directly follows them.
+    """
     if turns[0].start <= len(system):
         return ()
     front = _system_digest(system)

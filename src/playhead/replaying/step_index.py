@@ -9,6 +9,7 @@ from typing import NamedTuple
 from playhead.compare.edited_results import Issued, Replacement
 from playhead.compare.matching import Match, Matcher, volatile_cure
 from playhead.compare.renaming import Name, Renaming
+from playhead.compare.view import Transcript
 from playhead.model.messages import readable_text
 from playhead.model.records import Api, Request
 from playhead.model.tape import ModelStep, Tape
@@ -41,12 +42,12 @@ class StepIndex:
         self._matcher = Matcher(ignore, self._replacements, masker, renaming, self._imported)
         self._apis = {step.request.envelope.api.name: step for step in self._steps}
         self._has_traces = any(step.trace for step in self._steps)
-        self._agent_masks = False
+        self._agent_sends_markers = False
         self._served: set[ModelStep] = set()
-        self._equal: defaultdict[bytes, dict[ModelStep, None]] = defaultdict(dict)
-        self._spent: defaultdict[bytes, list[ModelStep]] = defaultdict(list)
+        self._unserved_by_key: defaultdict[bytes, dict[ModelStep, None]] = defaultdict(dict)
+        self._served_by_key: defaultdict[bytes, list[ModelStep]] = defaultdict(list)
         for step in self._steps:
-            self._equal[step.request.key(ignore)][step] = None
+            self._unserved_by_key[step.request.key(ignore)][step] = None
 
     def holds_api(self, api: Api, any_conversation: bool = False) -> bool:
         stands_in = api.conversational and (any_conversation or self._has_traces)
@@ -56,25 +57,25 @@ class StepIndex:
 
     def spend(self, step: ModelStep) -> None:
         key = step.request.key(self._ignore)
-        del self._equal[key][step]
-        self._spent[key].append(step)
+        del self._unserved_by_key[key][step]
+        self._served_by_key[key].append(step)
         self._served.add(step)
 
     def first_equal(self, request: Request) -> ModelStep | None:
-        return next(iter(self._equal.get(request.key(self._ignore), ())), None)
+        return next(iter(self._unserved_by_key.get(request.key(self._ignore), ())), None)
 
     def served_twins(self, step: ModelStep) -> Iterable[ModelStep]:
-        return self._spent.get(step.request.key(self._ignore), ())
+        return self._served_by_key.get(step.request.key(self._ignore), ())
 
     def unserved_matches(self, request: Request) -> Iterator[Iterable[Matched]]:
         """The steps with the request's own key, and then those that take a comparison."""
         key = request.key(self._ignore)
-        yield self._confirmed(self._equal.get(key, ()), request)
+        yield self._confirmed(self._unserved_by_key.get(key, ()), request)
         yield self._inexact(request, key, served=False)
 
     def served_matches(self, request: Request) -> list[Matched]:
         key = request.key(self._ignore)
-        equal = self._confirmed(self._spent.get(key, ()), request)
+        equal = self._confirmed(self._served_by_key.get(key, ()), request)
         return [*self._inexact(request, key, served=True), *equal]
 
     def explain(self, step: ModelStep, request: Request) -> tuple[Match, tuple[str, ...]]:
@@ -100,11 +101,11 @@ class StepIndex:
 
     def _inexact(self, request: Request, key: bytes, served: bool) -> Iterator[Matched]:
         # A marker that the agent sends may stand for a value that the tape holds unmasked.
-        if not self._agent_masks and _holds_marker(request):
-            self._agent_masks = True
-            vars(self).pop("_shelves", None)
-        shelves = self._shelves
-        labels = self._labels(request, self._has_traces) if shelves else []
+        if not self._agent_sends_markers and _holds_marker(request):
+            self._agent_sends_markers = True
+            vars(self).pop("_candidates", None)
+        candidates = self._candidates
+        labels = self._labels(request, self._has_traces) if candidates else []
         api, seen = request.envelope.api.name, set()
 
         def is_candidate(step: ModelStep) -> bool:
@@ -114,17 +115,17 @@ class StepIndex:
             same_api = step.request.envelope.api.name == api
             return (same_api or step.trace is not None) and step.request.key(self._ignore) != key
 
-        steps = chain.from_iterable(shelves.get(label, ()) for label in labels)
+        steps = chain.from_iterable(candidates.get(label, ()) for label in labels)
         return self._compared(filter(is_candidate, steps), request)
 
     @cached_property
-    def _shelves(self) -> dict[Hashable, list[ModelStep]]:
+    def _candidates(self) -> dict[Hashable, list[ModelStep]]:
         """The steps that a request could match under another key, by what they must share."""
-        shelves: defaultdict[Hashable, list[ModelStep]] = defaultdict(list)
+        candidates: defaultdict[Hashable, list[ModelStep]] = defaultdict(list)
         has_wildcards = (
             self._replacements
             or self._renaming
-            or self._agent_masks
+            or self._agent_sends_markers
             or any(_holds_marker(step.request) for step in self._steps)
         )
         for step in self._steps:
@@ -133,22 +134,20 @@ class StepIndex:
                 settings = step.request.envelope.compared.values() if self._imported else ()
                 inexact = has_wildcards or any(setting.orders for setting in settings)
                 labels = self._labels(step.request, False) if inexact else []
-            elif self._matcher.partial.gist(step.request.history).has_hole or self._skips_history(
-                step.request
-            ):
+            elif self._transcript(step.request).has_hole or self._skips_history(step.request):
                 labels = ["any"]
             else:
-                labels = self._gist_labels(step.request)
+                labels = self._trace_labels(step.request)
                 labels = labels if has_wildcards or step.call.trace_gap("request") else labels[:1]
             for label in labels:
-                shelves[label].append(step)
-        return shelves
+                candidates[label].append(step)
+        return candidates
 
     def _skips_history(self, request: Request) -> bool:
         return not self._ignore.isdisjoint(request.envelope.api.history_fields)
 
-    def _labels(self, request: Request, with_gist: bool) -> list[Hashable]:
-        """The narrowest first."""
+    def _labels(self, request: Request, with_traces: bool) -> list[Hashable]:
+        """What a matching step must have in common with the request, the narrowest first."""
         history, last = request.history, request.history.last
         labels: list[Hashable] = [len(history)]
         if self._skips_history(request):
@@ -156,11 +155,14 @@ class StepIndex:
         elif self._renaming and last:
             text = "".join(map(readable_text, last.message.parts))
             labels.insert(0, (len(history), self._renaming.volatile.blank(text)))
-        return [*labels, *self._gist_labels(request), "any"] if with_gist else labels
+        return [*labels, *self._trace_labels(request), "any"] if with_traces else labels
 
-    def _gist_labels(self, request: Request) -> list[Hashable]:
-        gist = self._matcher.partial.gist(request.history)
-        return [gist.digest, ("gist", gist.length)]
+    def _trace_labels(self, request: Request) -> list[Hashable]:
+        transcript = self._transcript(request)
+        return [transcript.digest, ("trace", transcript.length)]
+
+    def _transcript(self, request: Request) -> Transcript:
+        return self._matcher.partial.view.transcript(request.history)
 
 
 def _replacements(tape: Tape, plan: Plan | None) -> list[Replacement]:

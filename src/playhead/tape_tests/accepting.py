@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from playhead.compare.schemas import order_is_known
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.tape import ModelStep, Tape
@@ -86,8 +87,14 @@ def _rewritten(location: TapeLocation, result: CaseResult, cause: Cause) -> tupl
             got = RequestReader(parse_cache).read(
                 upstream, method, refused.path, refused.body.encode()
             )
+            order_counts = order_is_known(step.call, bool(tape.info.imported_from))
             differ = Differ(
-                step.request, got, parse_cache, refused.ignore, Volatile(refused.volatile)
+                step.request,
+                got,
+                parse_cache,
+                refused.ignore,
+                Volatile(refused.volatile),
+                order_counts,
             )
             if cause.keys <= {change.key for change, _ in differ.changes}:
                 edits = [edit for change, edit in differ.changes if change.key in cause.keys]

@@ -11,6 +11,7 @@ from functools import cache
 
 from msgspec import UNSET, Struct, structs
 
+from playhead.compare.alignment import paired
 from playhead.compare.volatile import Volatile
 from playhead.model.history import Entry
 from playhead.model.messages import ToolCall, ToolResult
@@ -19,7 +20,7 @@ from playhead.model.values import Json, encode, fingerprint, parse
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.rendering import dialect_of
 from playhead.tape_tests.hunks import spelled
-from playhead.tape_tests.patches import Patcher, ValueEdit, name_of, paired
+from playhead.tape_tests.patches import ORDER, Patcher, ValueEdit, name_of
 from playhead.tape_tests.varying import Varying, varying
 
 PATH = ":path"
@@ -63,7 +64,9 @@ class Differ:
         parse_cache: ParseCache,
         ignore: Iterable[str],
         volatile: Volatile,
+        order_counts: bool,
     ) -> None:
+        self._order_counts = order_counts
         self.recorded, self.patcher = recorded, Patcher(volatile)
         self._parse_cache, self._ignore = parse_cache, frozenset(ignore)
         self._dialect = dialect_of(recorded.envelope)
@@ -84,13 +87,17 @@ class Differ:
             if old.get(name) == new.get(name):
                 continue
             a, b = (parse(side[name], exact=True) if name in side else UNSET for side in (old, new))
-            for edits in self.patcher.edits((name,), a, b):
+            for edits in self.patcher.walk((name,), a, b):
+                if edits[0].path[-1] is ORDER and not self._order_counts:
+                    continue
                 value = self.patcher.apply(edits, a, a, 1)
                 if self._key_with(name, value) != self.recorded.key(self._ignore):
                     self._keep(self._place_in_field(name, a, b, edits[0]), edits)
 
     def _compare_messages(self, field: str, old: Sequence[Entry], new: Sequence[Entry]) -> None:
-        pairs = list(paired(old, new, self.message_key, lambda entry: entry.message.role))
+        pairs: list[tuple[int, Json, Json]] = list(
+            paired(old, new, self.message_key, lambda entry: entry.message.role)
+        )
         # Tool results may come in any order, so those that only moved are no edit.
         moved = {self.message_key(a) for _, a, _ in pairs if a and a.results}
         moved &= {self.message_key(b) for _, _, b in pairs if b}
@@ -99,7 +106,7 @@ class Differ:
                 self._pair_values(a.raw, b.raw)
             elif any(self.message_key(entry) not in moved for entry in (a, b) if entry):
                 x, y = (parse(entry.raw, exact=True) if entry else UNSET for entry in (a, b))
-                for edits in self.patcher.edits((field, index), x, y):
+                for edits in self.patcher.walk((field, index), x, y):
                     if (
                         not (a and b)
                         or self._digest(self.patcher.apply(edits, x, x, 2)) != a.digest
@@ -143,10 +150,10 @@ class Differ:
         taken = set(renamed.values())
         gone: defaultdict[str, deque[str]] = defaultdict(deque)
         for old in dict.fromkeys(token for hunk in hunks for token in hunk.old):
-            if old.free and old.text not in taken:
+            if old.volatile and old.text not in taken:
                 gone[old.kind].append(old.text)
         for new in (token for hunk in hunks for token in hunk.new):
-            if new.free and new.text not in renamed and gone[new.kind]:
+            if new.volatile and new.text not in renamed and gone[new.kind]:
                 renamed[new.text] = gone[new.kind].popleft()
 
     def _place_in_field(self, name: str, old: Json, new: Json, edit: ValueEdit) -> str:
@@ -185,6 +192,8 @@ class Differ:
                 (place, names, self.patcher.blank(edit.old), self.patcher.blank(edit.new))
             ).hex()
             field = f"{edit.path[-1]}: " if names and isinstance(edit.path[-1], str) else ""
+            if edit.path[-1] is ORDER:
+                field = "the order of properties: "
             old, new = ("" if v is UNSET else encode(v).decode() for v in (edit.old, edit.new))
             return RequestChange(key, place, _cut(old), _cut(new), field)
         tokens = self.patcher.hunks.tokens(edit.old)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
 
+from playhead.compare import similarity
 from playhead.compare.run_diff import Comparison
+from playhead.compare.schemas import order_is_known
 from playhead.compare.volatile import Volatile
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Tape
@@ -17,7 +19,7 @@ from playhead.tape_tests.changes import Differ, RequestChange
 from playhead.tape_tests.results import ChangedAnswer, Refused
 from playhead.views.steps import gist
 
-_SAID_SHOWN = 300
+_LONGEST_ANSWER = 300
 _DATE_FORMS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y"),
     *("%B %d, %Y", "%B %-d, %Y", "%b %d, %Y", "%b %-d, %Y", "%-d %B %Y", "%-d %b %Y"),
@@ -26,7 +28,7 @@ _DATE_FORMS = (
 
 def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Refused | None]:
     """Nothing where the request was no edit of a step, or the step's own request is unknown."""
-    session, step = agent_run.session, _meant(agent_run.tape, miss.decision)
+    session, step = agent_run.session, _edited_step(agent_run.tape, miss.decision)
     if step is None or (step.trace and not step.trace.exact) or step.request.envelope.blob:
         return [], None
     masker, reader = session.masker, session.reader
@@ -37,11 +39,18 @@ def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Re
             envelope.upstream, envelope.method, masker.mask_text(envelope.path), body
         )
 
+    order_counts = order_is_known(step.call, bool(agent_run.tape.info.imported_from))
+    # Masking may teach the masker a secret, so it is repeated until that stops.
     known = -1
     while known < len(masker):
         known, got = len(masker), masked(miss.request)
         differ = Differ(
-            masked(step.request), got, reader.parse_cache, agent_run.spec.ignore, agent_run.volatile
+            masked(step.request),
+            got,
+            reader.parse_cache,
+            agent_run.spec.ignore,
+            agent_run.volatile,
+            order_counts,
         )
         # What stands in a marker's place is no edit, and may be a secret that is learnt only now.
         changes = [
@@ -64,11 +73,13 @@ def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Re
     )
 
 
-def _meant(tape: Tape, decision: Serve | Refuse) -> ModelStep | None:
+def _edited_step(tape: Tape, decision: Serve | Refuse) -> ModelStep | None:
     if isinstance(decision, Serve):
         return decision.step
     is_edit = (
-        decision.kind == "replay_divergence" and decision.repeats is decision.waits_for is None
+        decision.kind == "replay_divergence"
+        and decision.repeats is None
+        and decision.waits_for is None
     )
     step = tape.steps[decision.step] if is_edit and decision.step is not None else None
     return step if isinstance(step, ModelStep) else None
@@ -106,12 +117,11 @@ def changed_decisions(old: Tape, new: Tape, volatile: Volatile) -> Iterator[Chan
 
 
 def _around_the_change(old: str | None, new: str | None) -> tuple[str | None, str | None]:
-    pairs = enumerate(zip(old or "", new or "", strict=False))
-    shared = next((at for at, (a, b) in pairs if a != b), min(len(old or ""), len(new or "")))
-    start = shared - _SAID_SHOWN // 5 if shared > _SAID_SHOWN // 2 else 0
+    shared = similarity.shared_start(old or "", new or "")
+    start = shared - _LONGEST_ANSWER // 5 if shared > _LONGEST_ANSWER // 2 else 0
 
     def cut(text: str | None) -> str | None:
-        stop = start + _SAID_SHOWN
+        stop = start + _LONGEST_ANSWER
         return text and "…" * bool(start) + text[start:stop] + "…" * (len(text) > stop)
 
     return cut(old), cut(new)

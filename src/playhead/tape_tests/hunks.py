@@ -2,30 +2,24 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from playhead.compare import similarity
+from playhead.compare.alignment import Gap, gaps
 from playhead.compare.volatile import KINDS, Volatile
 from playhead.secrets.markers import MARKER
 
 # A word with a digit in it is kept whole, as in gpt-4o, ORD-8F3A21 and 0.75.
 _WORD = re.compile(r"(?P<number>(?=[\w-]{0,64}\d)\w+(?:(?:-+|\.(?=\d))\w+)*)|\w+|\s+|.", re.DOTALL)
-# Products of both lengths. Longest blocks first reads best; a bit-parallel alignment is quicker.
-_BY_BLOCKS, _ALIGNED = 10**6, 10**9
-
-Gap = tuple[int, int, int, int]
-"""Where it starts and stops on the old side, and on the new."""
 
 
 class Token(NamedTuple):
     text: str
     kind: str = ""
     """Of a value, which is aligned with any other of its kind."""
-    free: bool = False
+    volatile: bool = False
     """It may differ, so a difference is no edit."""
 
     @property
@@ -34,7 +28,7 @@ class Token(NamedTuple):
 
     @property
     def compared(self) -> str:
-        return self.key if self.free else self.text
+        return self.key if self.volatile else self.text
 
 
 class Hunk(NamedTuple):
@@ -61,7 +55,7 @@ class Hunks:
         hunks, at, theirs = [], 0, 0
         for start, stop, new_start, new_stop in [*_gaps(a, b), (len(a), len(a), len(b), len(b))]:
             for index, (x, y) in enumerate(zip(a[at:start], b[theirs:new_start], strict=True), at):
-                if x.free and y.free:
+                if x.volatile and y.volatile:
                     self.renamed.setdefault(y.text, x.text)
                 elif x.text != y.text:
                     hunks.append(Hunk(index, index + 1, [x], [y]))
@@ -84,7 +78,9 @@ class Hunks:
             held = [token.compared for token in target.tokens[start:stop]]
             if start >= at and held == [token.compared for token in hunk.old]:
                 pieces.append(spelled(target.tokens[at:start]))
-                pieces += [self.renamed.get(t.text, t.text) if t.free else t.text for t in hunk.new]
+                pieces += [
+                    self.renamed.get(t.text, t.text) if t.volatile else t.text for t in hunk.new
+                ]
                 at = stop
         return "".join(pieces) + spelled(target.tokens[at:])
 
@@ -145,38 +141,8 @@ class _Sentences:
 def _gaps(old: Sequence[Token], new: Sequence[Token]) -> Iterator[Gap]:
     # Whole sentences first, so that an edit reads the same whatever text surrounds it.
     a, b = _Sentences(old), _Sentences(new)
-    for first, last, new_first, new_last in gaps_between(a.each, b.each):
+    for first, last, new_first, new_last in gaps(a.each, b.each):
         at, theirs = a.bounds[first], b.bounds[new_first]
         sides = a.keys[at : a.bounds[last]], b.keys[theirs : b.bounds[new_last]]
-        for start, stop, new_start, new_stop in gaps_between(*sides, " ".__eq__):
-            yield at + start, at + stop, theirs + new_start, theirs + new_stop
-
-
-def gaps_between(
-    old: Sequence[Hashable],
-    new: Sequence[Hashable],
-    is_filler: Callable[[Hashable], bool] | None = None,
-) -> list[Gap]:
-    """The stretches that two sequences do not share."""
-    head = _shared(old, new)
-    tail = _shared(old[head:][::-1], new[head:][::-1])
-    a, b = old[head : len(old) - tail], new[head : len(new) - tail]
-    stretches: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(a), 0, len(b))]
-    if len(a) * len(b) <= _BY_BLOCKS:
-        stretches = SequenceMatcher(is_filler, a, b, autojunk=False).get_opcodes()
-    elif len(a) * len(b) <= _ALIGNED:
-        stretches = similarity.stretches(a, b)
-    gaps: list[Gap] = []
-    for kind, start, stop, new_start, new_stop in stretches:
-        if kind != "equal":
-            gap = head + start, head + stop, head + new_start, head + new_stop
-            if gaps and gaps[-1][1::2] == gap[::2]:
-                before = gaps.pop()
-                gap = before[0], gap[1], before[2], gap[3]
-            gaps.append(gap)
-    return gaps
-
-
-def _shared(a: Sequence[Hashable], b: Sequence[Hashable]) -> int:
-    differing = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
-    return next(differing, min(len(a), len(b)))
+        for start, stop, new_start, new_stop in gaps(*sides, filler=" "):
+            yield Gap(at + start, at + stop, theirs + new_start, theirs + new_stop)

@@ -1,29 +1,32 @@
 """Edits of JSON values, and making them to other values of the same shape."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import UNSET
 
+from playhead.compare.alignment import paired
 from playhead.compare.volatile import Volatile
-from playhead.model.values import Json, encode, parse
-from playhead.tape_tests.hunks import Hunk, Hunks, gaps_between
+from playhead.compare.walker import JsonPath, Walker
+from playhead.model.values import Json, JsonObject, encode, parse
+from playhead.tape_tests.hunks import Hunk, Hunks
 
-T = TypeVar("T")
-Steps = tuple[Json, ...]
-"""Names and indexes, from a request's fields down."""
+ORDER = object()
+"""Ends the path of an edit that only reorders the `properties` of a schema."""
 
 
 class ValueEdit(NamedTuple):
-    path: Steps
+    path: JsonPath
     """An item that is added names the place that it takes in the old list."""
     old: Json
     new: Json
     """UNSET where that side has nothing."""
     hunk: Hunk | None = None
     """If both are text."""
+    order: Sequence[str] = ()
+    """If it adds or moves a property of a schema: all their names, in the new order."""
 
     def adds_at(self, depth: int) -> bool:
         return self.old is UNSET and len(self.path) == depth + 1
@@ -43,26 +46,9 @@ def name_of(item: Json) -> str:
     return ""
 
 
-def paired(
-    old: Sequence[T], new: Sequence[T], key: Callable[[T], Hashable], label: Callable[[T], Hashable]
-) -> Iterator[tuple[int, Json, Json]]:
-    """Items with their place in `old`: paired by equal keys, and between those by equal labels."""
-    gaps = [
-        (start + a, start + b, new_start + c, new_start + d)
-        for start, stop, new_start, new_stop in gaps_between([*map(key, old)], [*map(key, new)])
-        for a, b, c, d in gaps_between(
-            [*map(label, old[start:stop])], [*map(label, new[new_start:new_stop])]
-        )
-    ]
-    at, theirs = 0, 0
-    for start, stop, new_start, new_stop in [*gaps, (len(old), len(old), len(new), len(new))]:
-        yield from zip(range(at, start), old[at:start], new[theirs:new_start], strict=True)
-        yield from ((index, old[index], UNSET) for index in range(start, stop))
-        yield from ((stop, UNSET, item) for item in new[new_start:new_stop])
-        at, theirs = stop, new_stop
+class Patcher(Walker[list[ValueEdit]]):
+    """A walk yields the edits of one value together."""
 
-
-class Patcher:
     def __init__(self, volatile: Volatile) -> None:
         self.volatile = volatile
         self.hunks = Hunks(volatile)
@@ -73,15 +59,23 @@ class Patcher:
             return ""
         return self.volatile.blank(msgspec.json.encode(value, order="sorted").decode())
 
-    def edits(self, path: Steps, old: Json, new: Json) -> Iterator[list[ValueEdit]]:
-        """Those of one text come together."""
-        if isinstance(old, dict) and isinstance(new, dict):
-            for name in old | new:
-                yield from self.edits((*path, name), old.get(name, UNSET), new.get(name, UNSET))
-        elif isinstance(old, list) and isinstance(new, list):
-            for index, a, b in paired(old, new, self.blank, _label):
-                yield from self.edits((*path, index), a, b)
-        elif isinstance(old, str) and isinstance(new, str):
+    def pair_items(
+        self, old: Sequence[Json], new: Sequence[Json]
+    ) -> Iterable[tuple[int, Json, Json]]:
+        return paired(old, new, self.blank, _label)
+
+    def objects(
+        self, path: JsonPath, old: JsonObject, new: JsonObject
+    ) -> Iterator[list[ValueEdit]]:
+        order = list(new) if path[-1] == "properties" else []
+        for edits in super().objects(path, old, new):
+            yield [e._replace(order=order) if e.adds_at(len(path)) else e for e in edits]
+        before, after = [name for name in old if name in new], [name for name in new if name in old]
+        if order and before != after:
+            yield [ValueEdit((*path, ORDER), before, after, order=order)]
+
+    def leaves(self, path: JsonPath, old: Json, new: Json) -> Iterator[list[ValueEdit]]:
+        if isinstance(old, str) and isinstance(new, str):
             if old != new and (hunks := self.hunks.between(old, new)):
                 yield [ValueEdit(path, old, new, hunk) for hunk in hunks]
         elif self.blank(old) != self.blank(new):
@@ -95,7 +89,11 @@ class Patcher:
             changed = value | {
                 name: self.apply(inner, edited.get(name, UNSET), value.get(name, UNSET), depth + 1)
                 for name, inner in by_step(edits, depth).items()
+                if name is not ORDER
             }
+            order = next((e.order for e in edits if e.order and len(e.path) == depth + 1), ())
+            if list(value) == list(edited):
+                changed = {name: changed[name] for name in order if name in changed} | changed
             return {name: inner for name, inner in changed.items() if inner is not UNSET}
         if isinstance(edited, list) and isinstance(value, list):
             return self._apply_to_list(edits, edited, value, depth)

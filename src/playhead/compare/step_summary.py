@@ -1,36 +1,21 @@
-"""Steps as a diff sees them: without ids, reasoning, timing or a dialect's spelling."""
+"""What a diff pairs and compares model steps by."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from typing import NamedTuple
 
-from playhead.compare.plain import Numbered, Plain, merge_text, system_parts, without_ids
+from playhead.compare.plain import merge_text, system_parts, without_ids
 from playhead.compare.schemas import Orders, orders_in
+from playhead.compare.view import EMPTY, Transcript, View, ViewedTurn
 from playhead.model.history import PairedResult, Turn, without_system
-from playhead.model.messages import (
-    Message,
-    Other,
-    Part,
-    Reference,
-    readable_text,
-)
+from playhead.model.messages import Message, Other, Part, Reference, readable_text
 from playhead.model.records import Envelope, Setup
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.model.values import Json, JsonObject, as_text, digest, fingerprint
 
 # Parameters that mean the same in every dialect.
 _PORTABLE = ("temperature", "top_p", "stop")
-
-
-class _Past(NamedTuple):
-    digest: bytes
-    system: tuple[Part, ...]
-
-    def then(self, turn: bytes) -> "_Past":
-        return _Past(digest(self.digest + turn), self.system)
 
 
 class _Edit(NamedTuple):
@@ -58,97 +43,87 @@ class _Edits:
 
 
 @dataclass(eq=False)
-class Outline:
+class StepSummary:
     step: ModelStep
     system: tuple[Part, ...]
+    transcript: Transcript
+    question: bytes
     config: JsonObject
     config_key: bytes
-    question: bytes
-    newest: Numbered
+    newest: list[Message]
     """What this request added, apart from the answer that it echoes."""
-    newest_key: bytes
     decision: Json
     decision_key: bytes
     status: str
 
     @cached_property
-    def gist(self) -> str:
-        parts = [part for _, message in self.newest for part in message.parts]
+    def newest_key(self) -> bytes:
+        return fingerprint(self.newest)
+
+    @cached_property
+    def newest_text(self) -> str:
+        parts = [part for message in self.newest for part in message.parts]
         return "\n".join(map(readable_text, parts))[:300]
 
 
-class Outliner:
-    """With `portable`, it also leaves out what only some dialects can say."""
-
-    def __init__(self, tape: Tape, portable: bool) -> None:
-        self._portable = portable
-        self.plain = Plain(portable)
+class RunSummary:
+    def __init__(self, tape: Tape, view: View) -> None:
+        self._view = view
         # What a call merely looks up by its id was made before the run.
         self._ids = {
             step.answer.id
             for step in tape.model_steps
             if step.answer.id not in step.request.envelope.path.partition("?")[0].split("/")
         } - {""}
-        self._pasts: dict[tuple[_Edits | None, bytes], bytes] = {}
-        self._turns: dict[tuple[object, ...], tuple[Numbered, bytes]] = {}
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
         self._orders: dict[Envelope, Orders] = {}
-        self._step_pasts: dict[ModelStep, _Past] = {}
+        self._histories: dict[ModelStep, tuple[tuple[Part, ...], Transcript]] = {}
         self._edits = _edits_by_step(tape)
-        self.outlines = [self._outline(step) for step in tape.model_steps]
+        self.steps = [self._summary(step) for step in tape.model_steps]
 
-    def messages(self, step: ModelStep) -> Numbered:
-        """The whole history of a step, each message with its index as sent."""
-        stretches: list[Numbered] = []
-        while holder := _holder(step):
-            stretches += reversed(self._turns_after(holder, step))
-            step = holder
-        stretches += reversed([self._numbered(step, turn) for turn in step.request.history.turns()])
-        stretches.append(self._held_before(step))
-        return [each for stretch in reversed(stretches) for each in stretch]
-
-    def orders(self, outline: Outline) -> Orders:
-        envelope = outline.step.call.sent.envelope
+    def orders(self, summary: StepSummary) -> Orders:
+        envelope = summary.step.call.sent.envelope
         if envelope not in self._orders:
-            self._orders[envelope] = orders_in(outline.config)
+            self._orders[envelope] = orders_in(summary.config)
         return self._orders[envelope]
 
-    def _outline(self, step: ModelStep) -> Outline:
+    def _summary(self, step: ModelStep) -> StepSummary:
         request, sent = step.request, step.call.sent
         envelope = request.envelope
         setup, config, config_key = self._config(sent.envelope)
         decision: Json
         if envelope.api.conversational:
-            past, held = self._past(step), self._held_before(step)
-            past = self._step_pasts[step] = past.then(_key(held)) if held else past
-            leading = past.system if sent is request else system_parts(sent.history)
-            system = merge_text(setup.system + leading)
-            recent = request.history.recent
-            added = self._numbered(step, recent[-1]) if recent else []
-            newest = held + [each for each in added if each[1].role != "assistant"]
-            question = past.digest + (fingerprint(system) if system else b"")
-            decision = self.plain.answer(step.answer.message.parts)
+            held = self._held_before(step)
+            leading, transcript = self._histories[step] = self._history(step, held)
+            system = merge_text(
+                setup.system + (leading if sent is request else system_parts(sent.history))
+            )
+            added = transcript.last_turn if request.history else ()
+            newest = [each for _, each in (*held.last_turn, *added) if each.role != "assistant"]
+            question = transcript.digest + (fingerprint(system) if system else b"")
+            decision = self._view.answer(step.answer.message.parts)
         else:
-            system = ()
+            system, transcript = (), EMPTY
             asked = dict(setup.parameters)
             path = envelope.compared[":path"].value.split("/")
             asked["path"] = "/".join("*" if part in self._ids else part for part in path)
             asked["messages"] = [entry.message for entry in request.history.entries()]
-            newest = [(0, Message("", (Other(asked),)))]
+            newest = [Message("", (Other(asked),))]
             question = fingerprint(asked)
             body = envelope.api.whole_body(step.call.response)
             decision = without_ids(body) if body else digest(step.call.response.body).hex()
         status = _status(step)
-        return Outline(
+        decision_key = fingerprint((status, decision if step.call.response.ok else None))
+        return StepSummary(
             step,
             system,
+            transcript,
+            question,
             config,
             config_key,
-            question,
             newest,
-            _key(newest),
             decision,
-            fingerprint((status, decision if step.call.response.ok else None)),
+            decision_key,
             status,
         )
 
@@ -158,7 +133,7 @@ class Outliner:
             tools, parameters = list(setup.tools), setup.parameters
             if not envelope.api.conversational:
                 parameters = {}
-            elif self._portable:
+            elif self._view.portable:
                 shared = ("name", "description", "parameters")
                 tools = [{name: tool.get(name) for name in shared} for tool in tools]
                 parameters = {name: parameters[name] for name in _PORTABLE if name in parameters}
@@ -168,57 +143,26 @@ class Outliner:
             self._configs[envelope] = setup, config, fingerprint(config)
         return self._configs[envelope]
 
-    def _past(self, step: ModelStep) -> _Past:
-        if holder := _holder(step):
-            past = self._step_pasts[holder]
-            for messages in self._turns_after(holder, step):
-                past = past.then(_key(messages))
-            return past
-        history, edits = step.request.history, self._edits.get(step)
-        turns = history.recent
-        for at in reversed(range(len(turns))):
-            if known := self._pasts.get((edits, without_system(turns[at].stem))):
-                turns = turns[at:]
-                break
-        else:
-            known, turns = b"", tuple(history.turns())
-        past = _Past(known, system_parts(history))
-        ends = [*(turn.stem for turn in turns[1:]), history.digest]
-        for turn, end in zip(turns, ends, strict=False):
-            past = past.then(self._turn(step, turn)[1])
-            self._pasts[edits, without_system(end)] = past.digest
-        return past
+    def _history(self, step: ModelStep, held: Transcript) -> tuple[tuple[Part, ...], Transcript]:
+        """The leading system messages and the rest, with what the provider adds to the request."""
+        history, view = step.request.history, self._view
+        edited = self._edits[step].within if step in self._edits else None
+        holder = _holder(step)
+        if holder is None:
+            return system_parts(history), view.transcript(history, edited, held)
+        system, transcript = self._histories[holder]
+        transcript = transcript.then(ViewedTurn.of([(0, view.answer(holder.answer.message.parts))]))
+        for turn in history.turns():
+            transcript = transcript.then(view.turn(turn, edited), turn.start)
+        return system, transcript
 
-    def _held_before(self, step: ModelStep) -> Numbered:
+    def _held_before(self, step: ModelStep) -> Transcript:
         """Stands for history that the provider holds and the tape does not."""
         envelope = step.request.envelope
         handle = envelope.previous_answer or envelope.conversation
         if not handle or handle in self._ids or _holder(step):
-            return []
-        return [(0, Message("held", (Reference(handle),)))]
-
-    def _turns_after(self, holder: ModelStep, step: ModelStep) -> list[Numbered]:
-        """The turns that a request would have added, had it sent the held answer itself."""
-        first, *others = [self._numbered(step, turn) for turn in step.request.history.turns()] or [
-            []
-        ]
-        return [[(0, self.plain.answer(holder.answer.message.parts)), *first], *others]
-
-    def _numbered(self, step: ModelStep, turn: Turn) -> Numbered:
-        return [(turn.start + at, message) for at, message in self._turn(step, turn)[0]]
-
-    def _turn(self, step: ModelStep, turn: Turn) -> tuple[Numbered, bytes]:
-        edits = self._edits[step].within(turn) if step in self._edits else {}
-        key = (fingerprint(list(edits.items())) if edits else None, turn.start == 0, *turn.entries)
-        known = self._turns.get(key)
-        if known is None:
-            messages = self.plain.turn(turn, edits)
-            known = self._turns[key] = messages, _key(messages)
-        return known
-
-
-def _key(messages: Numbered) -> bytes:
-    return fingerprint([message for _, message in messages])
+            return EMPTY
+        return EMPTY.then(ViewedTurn.of([(0, Message("held", (Reference(handle),)))]))
 
 
 def _edits_by_step(tape: Tape) -> dict[ModelStep, _Edits]:
@@ -253,11 +197,6 @@ def _place_of_reply(tool: ToolStep) -> tuple[Turn, int, PairedResult] | None:
         if pair.result is tool.reply
     ]
     return max(places, key=lambda place: place[2].position == tool.position, default=None)
-
-
-def leading_system(turns: Sequence[Turn]) -> list[Message]:
-    entries = turns[0].entries if turns else ()
-    return [entry.message for entry in takewhile(lambda entry: entry.is_system, entries)]
 
 
 def _holder(step: ModelStep) -> ModelStep | None:
