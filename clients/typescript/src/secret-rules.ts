@@ -1,6 +1,6 @@
 /**
  * Which variables, values and parts of a URL are secrets.
- * The Python package has the same rules. `tests/core/secret_cases.json` holds both to them.
+ * The Python package has the same rules. `tests/secrets/secret_cases.json` holds both to them.
  */
 
 import { unescape } from "node:querystring";

@@ -12,7 +12,7 @@ interface Case {
 }
 
 // The Python tests read the same cases.
-const file = new URL("../../../tests/core/secret_cases.json", import.meta.url);
+const file = new URL("../../../tests/secrets/secret_cases.json", import.meta.url);
 const cases: Case[] = JSON.parse(readFileSync(file, "utf8"));
 const { run } = await record();
 

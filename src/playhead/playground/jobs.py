@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from playhead.compare.partial import is_document
+from playhead.compare.plain import is_document
 from playhead.model.errors import TooLarge, UsageError
 from playhead.model.messages import SYSTEM_ROLES, Text
 from playhead.model.records import LOST, Request

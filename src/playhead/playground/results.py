@@ -1,9 +1,8 @@
 """What a try found, step by step."""
 
-from collections import defaultdict, deque
-
 from msgspec import structs
 
+from playhead.compare.alignment import Pairing
 from playhead.compare.run_diff import Comparison, repeated_steps
 from playhead.compare.words import stretches
 from playhead.model.messages import ToolCall
@@ -76,26 +75,20 @@ def _side(tape: Tape, step: ModelStep) -> TriedAnswer:
 
 def _tool_changes(old: list[ToolCall], new: list[ToolCall]) -> list[ToolChange]:
     """The order of sibling calls is no change."""
-    unmatched: defaultdict[bytes, deque[ToolCall]] = defaultdict(deque)
-    for call in new:
-        unmatched[fingerprint(call.asks)].append(call)
-    gone = []
-    for call in old:
-        if same := unmatched[fingerprint(call.asks)]:
-            same.popleft()
-        else:
-            gone.append(call)
-    fresh: defaultdict[str, deque[ToolCall]] = defaultdict(deque)
-    for call in (call for calls in unmatched.values() for call in calls):
-        fresh[call.name].append(call)
+    calls = old + new
+    pairing = Pairing(range(len(old)), range(len(old), len(calls)))
+    pairing.in_any_order(lambda at: fingerprint(calls[at].asks))
+    gone, _ = pairing.left()
+    pairing.in_any_order(lambda at: calls[at].name)
     changes = [
-        ToolChange("changed", call.name, call.arguments, fresh[call.name].popleft().arguments)
-        if fresh[call.name]
-        else ToolChange("dropped", call.name, call.arguments, None)
-        for call in gone
+        ToolChange(
+            "changed", calls[at].name, calls[at].arguments, calls[pairing.to_b[at]].arguments
+        )
+        if at in pairing.to_b
+        else ToolChange("dropped", calls[at].name, calls[at].arguments, None)
+        for at in gone
     ]
+    _, added = pairing.left()
     return changes + [
-        ToolChange("added", call.name, None, call.arguments)
-        for calls in fresh.values()
-        for call in calls
+        ToolChange("added", calls[at].name, None, calls[at].arguments) for at in added
     ]

@@ -11,6 +11,7 @@ from playhead.compare.matching import Match, volatile_cure
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
 from playhead.compare.tool_context import comparable
+from playhead.compare.walker import first
 from playhead.model.records import Record
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import Json, JsonObject, fingerprint
@@ -222,10 +223,10 @@ class ToolTrack:
         own = step.run is not None and not (step.trace and step.issuer)
         recorded = step.run.arguments if step.run and own else step.call.arguments or {}
         compare = Comparer(self._masker, renaming and renaming.draft())
-        found = compare.values("arguments", recorded, asked.arguments)
+        found = first(compare.values("arguments", recorded, asked.arguments))
         context = step.run.context if step.run else None
         if found is None and context is not None and asked.context is not None:
-            found = compare.values("context", *comparable(context, asked.context))
+            found = first(compare.values("context", *comparable(context, asked.context)))
         return Match.of(found, compare)
 
     def _result(self, step: ToolStep) -> Json:

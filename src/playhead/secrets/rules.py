@@ -1,6 +1,6 @@
 """Which variables, values and parts of a URL are secrets.
 
-The TypeScript client has the same rules. `tests/core/secret_cases.json` holds both to them.
+The TypeScript client has the same rules. `tests/secrets/secret_cases.json` holds both to them.
 """
 
 import re

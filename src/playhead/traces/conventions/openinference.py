@@ -2,8 +2,7 @@
 
 import re
 
-from playhead.compare.partial import DOCUMENTS
-from playhead.compare.plain import unwrapped
+from playhead.compare.plain import DOCUMENTS, unwrapped
 from playhead.model.values import Json, JsonObject, as_text
 from playhead.traces.conventions import exchanges, openinference_exact, remedies
 from playhead.traces.conventions.attributes import (

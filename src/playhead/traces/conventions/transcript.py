@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Literal
 
-from playhead.compare.partial import DOCUMENTS
-from playhead.compare.plain import unwrapped
+from playhead.compare.plain import DOCUMENTS, unwrapped
 from playhead.model.records import LOST, LOST_MESSAGES, Gap
 from playhead.model.values import Json, JsonObject, as_text
 from playhead.providers.fields import tidy
