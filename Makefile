@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test faults fuzz lint bench test-real-model test-release lock node-packages
+.PHONY: demo test faults fuzz lint bench test-real-model test-release test-lowest lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -40,8 +40,12 @@ test-real-model: .venv/dev | $(MODEL_SERVER)
 test-release: .venv/dev
 	PLAYHEAD_TEST_RELEASE=1 $(BIN)/pytest -m release
 
+# Installs the working tree afresh: the base alone, then the lowest version of each dependency.
+test-lowest: .venv/dev
+	PLAYHEAD_TEST_RELEASE=1 $(BIN)/pytest tests/test_install.py
+
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements-dev.txt
 
 $(BIN)/uv:
@@ -49,7 +53,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install -q uv
 
 .venv/product: pyproject.toml requirements-dev.txt | $(BIN)/uv
-	$(BIN)/uv pip install -q --python .venv --compile-bytecode -c requirements-dev.txt -e .
+	$(BIN)/uv pip install -q --python .venv --compile-bytecode -c requirements-dev.txt -e ".[server]"
 	touch $@
 
 .venv/dev: .venv/product

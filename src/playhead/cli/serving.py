@@ -12,6 +12,7 @@ import typer
 
 from playhead.cli.runs import AsJson, print_json
 from playhead.model.errors import UsageError
+from playhead.model.extras import require_extra
 
 if TYPE_CHECKING:
     from playhead.store.database import Database
@@ -42,6 +43,7 @@ def serve(
     ] = 1,
 ) -> None:
     """Serve the console and the HTTP API, to yourself or to a team."""
+    require_extra("server", "`playhead serve`")
     import socket
 
     from playhead.cli.terminal import say
@@ -66,7 +68,7 @@ def serve(
         say(f"serving {database.name} at {url}", "green")
         # No browser opens the address that means "every address".
         url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-        # Output that is no terminal may be a log, whose readers must not get in from afar.
+        # Output that is no terminal may be a log, whose readers a link would sign in.
         if sys.stderr.isatty() or is_loopback(host):
             say(
                 f"open the console; this link signs you in once: {url}{new_link(database)}", "green"

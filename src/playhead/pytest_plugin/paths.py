@@ -40,7 +40,9 @@ class TapePaths:
         config, items = session.config, set(session.items)
         held = [child for children in self._children.values() for child in children or ()]
         if (
-            session.testsfailed
+            # Before version 8, pytest does not tell whether it collected a whole directory.
+            pytest.version_tuple[:1] < (8,)
+            or session.testsfailed
             or any(config.getoption(name, None) for name in _FILTERS)
             or any("::" in argument for argument in config.args)
             or any(isinstance(child, pytest.Item) and child not in items for child in held)
@@ -54,11 +56,11 @@ class TapePaths:
         nodes = [node for node in item.listchain() if isinstance(node, pytest.Class)] + [item]
         name = ".".join(node.name for node in nodes)
         safe = _UNSAFE.sub("_", name).encode()[:_LONGEST_NAME].decode(errors="ignore")
-        if safe == name and not any(self._has_twin(node) for node in nodes):
+        if safe == name and not any(self._differs_only_in_case(node) for node in nodes):
             return name
         return f"{safe}-{digest(name.encode(errors='replace')).hex()[:8]}"
 
-    def _has_twin(self, node: pytest.Item | pytest.Collector) -> bool:
+    def _differs_only_in_case(self, node: pytest.Item | pytest.Collector) -> bool:
         """On macOS and Windows, names that differ only in case are one file."""
         parent = node.parent
         if node.name == node.name.casefold() or not isinstance(parent, pytest.Collector):

@@ -24,12 +24,12 @@ from playhead.tape_tests.probes import Probe
 from playhead.tape_tests.results import CaseResult, CaseVerdict
 from playhead.tape_tests.wording import verdict_text
 
-# Tapes share their prompts and tools, which a pool reads once. It also keeps all else.
-_TESTS_PER_POOL = 25
+# Tapes share their prompts and tools, which a cache parses once. It only grows, so it is renewed.
+_TESTS_PER_CACHE = 25
 _OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 _FAILED_BY_ITSELF = CaseVerdict("exit", "the test failed by itself.")
 # Skipped, or expected to fail: that is nothing to report, and nothing to record.
-_SET_ASIDE = CaseVerdict("exit", "the test did not count.")
+_NOT_COUNTED = CaseVerdict("exit", "the test did not count.")
 
 _Options = tuple[RunSpec, LocalSetup]
 
@@ -57,8 +57,8 @@ class Runner:
         self._mode: Mode = "probe" if self._probe else session.config.getoption("tape")
         self._running: _Running | None = None
         self._result: CaseResult | None = None
-        self._pools = (
-            parse_cache for parse_cache in iter(ParseCache, None) for _ in range(_TESTS_PER_POOL)
+        self._parse_caches = (
+            parse_cache for parse_cache in iter(ParseCache, None) for _ in range(_TESTS_PER_CACHE)
         )
         self._clear_after: dict[object, Callable[[], None]] = {}
 
@@ -72,7 +72,9 @@ class Runner:
             return (yield)
         item.stash[TAPED] = True
         location = TapeLocation(self._tapes.path_of(item))
-        case = Case(item.nodeid, location, self._mode, *self._options(item), next(self._pools))
+        case = Case(
+            item.nodeid, location, self._mode, *self._options(item), next(self._parse_caches)
+        )
         if self._probe and self._probe.lists_tools:
             tools = sorted(case.tape.unmarked_tools) if case.tape else []
             self._result = CaseResult(
@@ -154,7 +156,7 @@ class Runner:
             error, verdict = running.raised or (None, None)
             if not (call.excinfo and call.excinfo.value is error):
                 verdict = running.case.refusal()
-            running.verdict = (verdict or _FAILED_BY_ITSELF) if report.failed else _SET_ASIDE
+            running.verdict = (verdict or _FAILED_BY_ITSELF) if report.failed else _NOT_COUNTED
         return report
 
     # After an interruption, fixtures are torn down when the session ends, and may call a model.
@@ -171,7 +173,7 @@ class Runner:
         report = running.takeover.end("failure" if running.verdict else "success")
         verdict = running.verdict or case.refusal() or case.shortfall(report) or CaseVerdict()
         result = case.conclude(report, verdict)
-        self._result = None if verdict is _SET_ASIDE else result
+        self._result = None if verdict is _NOT_COUNTED else result
         return result
 
     def _options(self, item: pytest.Item) -> _Options:
@@ -220,7 +222,7 @@ def _with_marker(
 
 
 def _explained(running: _Running) -> Generator[None, None, None]:
-    """The SDK's error for a refusal, or whatever became of it, gives way to the refusal itself."""
+    """If a call was refused, the test fails with that refusal, not with the error it led to."""
     try:
         return (yield)
     except _OUTCOMES as error:

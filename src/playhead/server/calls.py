@@ -58,7 +58,7 @@ class Calls:
                 return
             outcome = await self._decide(key, hosted, incoming)
         except (ApiError, UsageError):
-            # The key was taken on trust, and a revoked one must learn nothing.
+            # The key came from a cache. If it is revoked, that error must replace this one.
             await asyncio.to_thread(host.access.check, secret, replay_id=replay_id)
             raise
         if isinstance(outcome, Live):

@@ -8,17 +8,18 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from zlib import crc32
 
-from sqlalchemy import URL, Connection, Dialect, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.util import LRUCache
 
 from playhead.model.errors import StoreError
+from playhead.model.extras import require_extra
 from playhead.store.migrations import STORE_VERSION, upgrade, version_of
 from playhead.tape_files.locations import make_private_folder
 
@@ -29,9 +30,8 @@ _MIGRATION_WAIT_S = 30
 _ADVISORY_LOCK = 0x706C6179
 # A mistyped URL or a libpq string is no folder: one named after it would show its password.
 _NO_FOLDER = re.compile(r"://|^postgres(ql)?:|(^|\s)password\s*=")
-
-_dialects: dict[str, Dialect] = {}
-_compiled: LRUCache[Any, Any] = LRUCache(500)
+# The first with RETURNING.
+_OLDEST_SQLITE = (3, 35)
 
 
 class Database:
@@ -97,6 +97,7 @@ class Database:
 
     def _open_folder(self, folder: Path, create: bool) -> None:
         self.name = str(folder)
+        _check_sqlite_version()
         try:
             file = folder / _FILE_NAME
             if not (create or file.exists()):
@@ -105,25 +106,22 @@ class Database:
                 return
             is_writable = all(os.access(each, os.W_OK) for each in (folder, file))
             self.is_read_only = file.exists() and not is_writable
-            self.engine = _read_only(file) if self.is_read_only else _sqlite(str(file))
             _prepare(folder)
+            self.engine = (
+                _read_only(file)
+                if self.is_read_only
+                else _writable(str(file), file.stat().st_ino, os.getpid())
+            )
             with _only_process_in(folder):
                 self._install()
         except OSError as error:
             raise self.failure(error) from error
 
     def _install(self) -> None:
-        if self.is_sqlite:
-            # Each block opens the store anew, and compiling its statements would take longer than
-            # running them. The cache tells dialects apart by identity.
-            self.engine.dialect = _dialects.get("sqlite", self.engine.dialect)
-            self.engine.update_execution_options(compiled_cache=_compiled)
         with self.begin() as connection:
             version = version_of(connection)
             if not version and self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        # Only once it has connected is a dialect ready for use.
-        _dialects.setdefault(self.engine.name, self.engine.dialect)
         if version < STORE_VERSION and self.is_read_only:
             self._read_migrated_copy()
         elif version < STORE_VERSION:
@@ -141,6 +139,15 @@ class Database:
         copy.close()
         self.engine.dispose()
         self.engine = _read_only(Path(copy.name, _FILE_NAME))
+
+
+def _check_sqlite_version() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StoreError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and Playhead's store needs "
+            f"{'.'.join(map(str, _OLDEST_SQLITE))} or later. Use a Python with a newer one, such "
+            "as `uv python install` gives, or set PLAYHEAD_STORE to a PostgreSQL URL."
+        )
 
 
 def _prepare(folder: Path) -> None:
@@ -170,6 +177,15 @@ def _takes_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+@lru_cache(maxsize=8)
+def _writable(path: str, _inode: int, _pid: int) -> Engine:
+    """Each block opens the store anew, and a new engine would compile every statement again.
+
+    A replaced file or a forked process must not get the old connections, so both are in the key.
+    """
+    return _sqlite(path)
 
 
 def _read_only(file: Path) -> Engine:
@@ -203,10 +219,11 @@ def _postgresql(location: str) -> Engine:
         raise StoreError(wrong) from None
     if "@" in f"{url.host}{url.database}":
         raise StoreError("PLAYHEAD_STORE has more than one @. In a password, write it as %40.")
-    patience = {} if "connect_timeout" in url.query else {"connect_timeout": _WAIT_S}
+    require_extra("postgres", "A PostgreSQL store")
+    timeout = {} if "connect_timeout" in url.query else {"connect_timeout": _WAIT_S}
     engine = create_engine(
         url,
-        connect_args=patience,
+        connect_args=timeout,
         hide_parameters=True,
         pool_size=10,
         max_overflow=10,
@@ -217,7 +234,7 @@ def _postgresql(location: str) -> Engine:
 
 
 def _drop_if_closed(connection: Any, *_: object) -> None:
-    """An idle connection hears nothing until the database ends it. Unlike a ping, this is free."""
+    """An idle connection is readable only if the database closed it. This spares a ping."""
     poll = select.poll()
     poll.register(connection.fileno(), select.POLLIN)
     if poll.poll(0):

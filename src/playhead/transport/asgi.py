@@ -1,4 +1,4 @@
-"""The few ASGI moves that the gateway needs."""
+"""The parts of ASGI that the gateway uses."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -15,6 +15,7 @@ _RETRY_COUNT = RETRY_COUNT.encode()
 Scope: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
 Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
 class Received(NamedTuple):

@@ -1,12 +1,9 @@
 """The pooled connection to providers."""
 
-import asyncio
+import os
+import ssl
 from collections.abc import Mapping
 from functools import lru_cache
-
-import aiohttp
-from aiohttp.http import HttpProcessingError
-from yarl import URL
 
 from playhead.model.errors import PlayheadError
 from playhead.model.limits import MIB, Limits
@@ -14,6 +11,9 @@ from playhead.model.records import Response
 from playhead.providers.headers import kept_headers
 from playhead.providers.pricing import vendor_at
 from playhead.session.upstreams import Upstream, is_loopback, proxy_for
+from playhead.transport.client_connection import HttpAnswer
+from playhead.transport.decoding import StreamDecoder
+from playhead.transport.http_client import HttpClient, parse_url
 
 HOP_BY_HOP = frozenset(
     {
@@ -32,19 +32,17 @@ HOP_BY_HOP = frozenset(
         b"upgrade",
     }
 )
-_CONNECT_TIMEOUT_S = 30
-_WATCH_EVERY_S = 0.25
-FAILURES = (aiohttp.ClientError, OSError, ValueError)
+FAILURES = (OSError, ValueError)
 
 
 class Unreachable(PlayheadError):
     """The provider gave no answer."""
 
     def __init__(self, upstream: Upstream, error: Exception) -> None:
-        # Other errors may quote the URL or the proxy, either of which can hold a password.
-        plain = isinstance(error, aiohttp.ClientOSError | aiohttp.ServerDisconnectedError)
-        cause = str(error) if plain else type(error).__name__
+        cause = _cause_of(error)
         advice = f"Check that it is up, and that {upstream.variable} is right."
+        if isinstance(error, ssl.SSLCertVerificationError):
+            advice = "If it has a private authority, name that one's certificate in SSL_CERT_FILE."
         if not upstream.url.lower().startswith(("http://", "https://")):
             advice = f"{upstream.variable} must start with http:// or https://."
         where = f" at {upstream.host}" if upstream.host else ""
@@ -61,19 +59,41 @@ class Overlong(PlayheadError):
         )
 
 
+class ProviderAnswer:
+    """An answer whose body is decompressed as it is read, up to the limit."""
+
+    def __init__(self, upstream: Upstream, raw: HttpAnswer, limit: int) -> None:
+        self.raw = raw
+        self.status = raw.status if 200 <= raw.status < 600 else 502
+        self.kept_headers = kept_headers(
+            (name.decode("latin-1"), _header_text(value)) for name, value in raw.headers
+        )
+        self._upstream = upstream
+        self._limit = limit
+        self._decoder = StreamDecoder.of(raw.header(b"content-encoding"))
+
+    async def read_into(self, body: bytearray) -> bytes:
+        """The next piece, which is also added to `body`. Empty at the end."""
+        room = self._limit - len(body)
+        while piece := await self.raw.read():
+            if self._decoder and not (piece := self._decoder.decode(piece, room)):
+                continue
+            if len(piece) > room:
+                raise Overlong(self._upstream, self._limit)
+            body += piece
+            return piece
+        if self._decoder:
+            self._decoder.check_end()
+        return b""
+
+
 class ProviderClient:
     def __init__(self, environment: Mapping[str, str]) -> None:
         """`environment` has the proxy settings and the limits."""
         self._environment = environment
         self._limit = Limits.read(environment).max_body_mib * MIB
         self._proxies: dict[Upstream, str | None] = {}
-        # The agent's own client decides how long an answer may take and how many run at once.
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT_S),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
-        )
+        self._http = HttpClient()
 
     async def close(self) -> None:
         await self._http.close()
@@ -85,26 +105,20 @@ class ProviderClient:
         path: str,
         headers: list[tuple[bytes, bytes]],
         body: bytes,
-    ) -> aiohttp.ClientResponse:
+    ) -> ProviderAnswer:
         """Returns once the answer's headers have arrived."""
         try:
-            url = _address(upstream, path)
             if upstream not in self._proxies:
                 self._proxies[upstream] = proxy_for(upstream, self._environment)
-            sent = [
-                (name.decode("latin-1"), _header_text(value))
-                for name, value in headers
-                if name not in HOP_BY_HOP and not (url.user and name == b"authorization")
-            ]
+            sent = [line for line in headers if line[0] not in HOP_BY_HOP]
+            sent.append((b"accept-encoding", b"gzip, deflate, br"))
             # Redirects are followed here: an agent that followed one would leave the gateway.
-            answer = await self._http.request(
-                method, url, headers=sent, data=body or None, proxy=self._proxies[upstream]
+            answer = await self._http.follow(
+                method, upstream.target(path), sent, body, self._proxies[upstream]
             )
         except FAILURES as error:
             raise Unreachable(upstream, error) from error
-        answer.status = answer.status if 200 <= answer.status < 600 else 502
-        _watch_framing(answer)
-        return answer
+        return ProviderAnswer(upstream, answer, self._limit)
 
     async def fetch(
         self,
@@ -114,55 +128,34 @@ class ProviderClient:
         headers: list[tuple[bytes, bytes]],
         body: bytes,
     ) -> Response:
-        async with await self.open(upstream, method, path, headers, body) as answer:
-            content = bytearray()
+        answer, content = await self.open(upstream, method, path, headers, body), bytearray()
+        with answer.raw:
             try:
-                while await self.read_more(upstream, answer, content):
+                while await answer.read_into(content):
                     pass
             except FAILURES as error:
                 raise Unreachable(upstream, error) from error
-            return Response(answer.status, kept_headers(answer.headers.items()), bytes(content))
-
-    async def read_more(
-        self, upstream: Upstream, answer: aiohttp.ClientResponse, body: bytearray
-    ) -> bytes:
-        """The next piece, decompressed, which is also added to `body`. Empty at the end."""
-        piece = await answer.content.readany()
-        if len(body) + len(piece) > self._limit:
-            raise Overlong(upstream, self._limit)
-        body += piece
-        return piece
+        return Response(answer.status, answer.kept_headers, bytes(content))
 
 
-def _watch_framing(answer: aiohttp.ClientResponse) -> None:
-    """At a malformed chunk aiohttp closes the connection, but leaves the body's reader waiting."""
-    protocol = answer.connection and answer.connection.protocol
-    if protocol is None or answer.content.is_eof():
-        return
-    if isinstance(protocol.exception(), HttpProcessingError):
-        answer.content.set_exception(aiohttp.ClientPayloadError())
-    else:
-        asyncio.get_running_loop().call_later(_WATCH_EVERY_S, _watch_framing, answer)
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate was rejected ({error.verify_message})"
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    # Other errors may quote the URL or the proxy, either of which can hold a password.
+    return (isinstance(error, OSError) and str(error)) or type(error).__name__
 
 
 @lru_cache(maxsize=64)
 def vendor_of(upstream: Upstream) -> str:
     """For an upstream that has answered, and so has a valid URL."""
-    url = _address(upstream, "/")
-    return (
-        ""
-        if is_loopback(url.host or "")
-        else vendor_at(f"{url.scheme}://{upstream.host}{url.path}")
-    )
-
-
-@lru_cache(maxsize=64)
-def _address(upstream: Upstream, path: str) -> URL:
-    return URL(upstream.target(path), encoded=True)
+    origin, target, _ = parse_url(upstream.target("/"))
+    path = target.decode().partition("?")[0]
+    return "" if is_loopback(origin.host) else vendor_at(f"{origin.scheme}://{upstream.host}{path}")
 
 
 def _header_text(value: bytes) -> str:
-    # aiohttp writes headers as UTF-8.
     try:
         return value.decode()
     except UnicodeDecodeError:

@@ -3,10 +3,8 @@
 import asyncio
 from typing import Literal
 
-import aiohttp
-
 from playhead.model.records import Envelope, Response
-from playhead.providers.headers import UPLOAD_URL, kept_headers
+from playhead.providers.headers import UPLOAD_URL
 from playhead.providers.rendering import dialect_of, translate_back
 from playhead.providers.streams import is_event_stream
 from playhead.session.refusals import error_response
@@ -18,6 +16,7 @@ from playhead.transport.provider_client import (
     FAILURES,
     HOP_BY_HOP,
     Overlong,
+    ProviderAnswer,
     ProviderClient,
     Unreachable,
     vendor_of,
@@ -26,7 +25,7 @@ from playhead.transport.provider_client import (
 _LONGEST_END_EVENT = 64
 # A stream may go on for ever after its last event, and each commit writes all of it again.
 _MOST_EARLY_COMMITS = 8
-# The timing of a piece takes more memory than a short piece does.
+# A chunk's timing can take more memory than the chunk, so later chunks share one timing.
 _MOST_TIMED_CHUNKS = 200_000
 
 
@@ -101,7 +100,7 @@ class _Relay:
         if isinstance(answer, Response):
             await self._pass_translated(answer)
             return
-        async with answer:
+        with answer.raw:
             lines = self._take_headers(answer)
             content_type = self._headers.get("content-type", "")
             if "json" in content_type and self._live.request.envelope.delivery == "whole":
@@ -118,11 +117,9 @@ class _Relay:
             self._live, Response(self._status, self._headers, body, tuple(self._chunks), cut)
         )
 
-    async def _pass_whole(
-        self, answer: aiohttp.ClientResponse, lines: list[tuple[bytes, bytes]]
-    ) -> None:
+    async def _pass_whole(self, answer: ProviderAnswer, lines: list[tuple[bytes, bytes]]) -> None:
         try:
-            while await self._read_more(answer):
+            while await answer.read_into(self._body):
                 pass
             self._whole = True
         except FAILURES:
@@ -135,14 +132,14 @@ class _Relay:
         await self._send(chunk(body, more=not self._whole))
 
     async def _pass_stream(
-        self, answer: aiohttp.ClientResponse, lines: list[tuple[bytes, bytes]], began: float
+        self, answer: ProviderAnswer, lines: list[tuple[bytes, bytes]], began: float
     ) -> None:
         await self._send(start(answer.status, lines))
         self._is_streaming = True
         loop, commits = asyncio.get_running_loop(), 0
         end = _StreamEnd(self._live.request.envelope) if is_event_stream(self._headers) else None
         try:
-            while piece := await self._read_more(answer):
+            while piece := await answer.read_into(self._body):
                 earlier = self._chunks.pop()[1] if len(self._chunks) == _MOST_TIMED_CHUNKS else 0
                 self._chunks.append((round((loop.time() - began) * 1000), earlier + len(piece)))
                 # Clients stop at the last event, without waiting for the body to end.
@@ -163,9 +160,6 @@ class _Relay:
         live.provider_response = answer
         await self._answer(translate_back(live.outgoing.path, answer, live.request.envelope))
 
-    async def _read_more(self, answer: aiohttp.ClientResponse) -> bytes:
-        return await self._client.read_more(self._live.incoming.upstream, answer, self._body)
-
     async def _give_up(self, error: Response) -> None:
         if self._is_streaming:
             await self.commit(cut="provider")
@@ -178,9 +172,9 @@ class _Relay:
         await self.commit()
         await send_whole(response, self._send)
 
-    def _take_headers(self, answer: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
-        self._status, self._headers = answer.status, kept_headers(answer.headers.items())
-        lines = [(name.lower(), value) for name, value in answer.raw_headers]
+    def _take_headers(self, answer: ProviderAnswer) -> list[tuple[bytes, bytes]]:
+        self._status, self._headers = answer.status, answer.kept_headers
+        lines = [(name.lower(), value) for name, value in answer.raw.headers]
         lines = [line for line in lines if line[0] not in HOP_BY_HOP]
         if url := self._headers.get(UPLOAD_URL):
             path = self._headers[UPLOAD_URL] = path_below(self._live.incoming.upstream.url, url)
