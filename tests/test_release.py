@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -59,6 +60,9 @@ def test_the_demo_the_plugin_and_the_console_work(sources, source, python, tmp_p
     run(tests, "--tape=new", cwd=project, env=env)
     upstream.stop()
     assert "1 passed" in run(tests, cwd=project, env=env)
+
+    refused = subprocess.run([playhead, "serve"], env=env, capture_output=True, text=True)
+    run(UV, *shlex.split(refused.stderr.splitlines()[-1])[1:])
 
     log = tmp_path / "log"
     with log.open("w") as file:

@@ -176,3 +176,9 @@ def test_a_base_url_that_is_no_url_is_named_in_a_502(monkeypatch, url):
     (got,) = record(Q)
     assert got.status == 502
     assert "OPENAI_BASE_URL" in got.error["message"]
+
+
+def test_a_sqlite_that_is_too_old_is_named(monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
+    with pytest.raises(playhead.PlayheadError, match=r"needs 3\.35 or later"):
+        record(Q)

@@ -468,3 +468,19 @@ def test_a_client_with_no_key_at_import_time_is_told_what_to_do(project, monkeyp
     monkeypatch.delenv("OPENAI_API_KEY")
 
     assert "Set OPENAI_API_KEY=unused" in project.pytest().out + capsys.readouterr().err
+
+
+def test_a_suite_with_no_marked_test_keeps_its_importers(project):
+    project.write(
+        "test_a.py",
+        """
+        import sys
+
+        def test():
+            assert not [each for each in sys.meta_path if "playhead" in repr(each)]
+        """,
+    )
+
+    ran = project.pytest_apart()
+
+    assert ran.status == 0, ran.out
