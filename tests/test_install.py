@@ -77,7 +77,7 @@ def test_the_lowest_versions_work(tmp_path, steady, monkeypatch):
     ]:
         env = os.environ | {"PLAYHEAD_STORE": store}
         refused = subprocess.run([playhead, *command], env=env, capture_output=True, text=True)
-        line = shlex.split(refused.stderr.splitlines()[-1])
+        line = shlex.split(refused.stderr.partition("Install it with: ")[2])
         assert (refused.returncode, line[-2:]) == (2, ["-e", f"{ROOT}[{extra}]"]), refused.stderr
     lowest = ["--resolution", "lowest-direct", "--upgrade"]
     run(shutil.which(line[0], path=UV.parent), *line[1:], "-e", f"{ROOT}[postgres]", *lowest)

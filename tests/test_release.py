@@ -62,7 +62,7 @@ def test_the_demo_the_plugin_and_the_console_work(sources, source, python, tmp_p
     assert "1 passed" in run(tests, cwd=project, env=env)
 
     refused = subprocess.run([playhead, "serve"], env=env, capture_output=True, text=True)
-    run(UV, *shlex.split(refused.stderr.splitlines()[-1])[1:])
+    run(UV, *shlex.split(refused.stderr.partition("Install it with: ")[2])[1:])
 
     log = tmp_path / "log"
     with log.open("w") as file:

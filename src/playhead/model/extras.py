@@ -21,7 +21,7 @@ _MODULES = {
 def require_extra(extra: Extra, feature: str) -> None:
     if not all(find_spec(name.split(".")[0]) and find_spec(name) for name in _MODULES[extra]):
         raise UsageError(
-            f"{feature} needs Playhead's `{extra}` extra. Install it with:\n{_install_line(extra)}"
+            f"{feature} needs Playhead's `{extra}` extra. Install it with: {_install_line(extra)}"
         )
 
 
