@@ -12,6 +12,7 @@ import typer
 
 from playhead.cli.options import Run
 from playhead.model.errors import RunNotFound, UsageError
+from playhead.model.extras import require_extra
 
 if TYPE_CHECKING:
     from playhead.model.tape import Tape
@@ -169,6 +170,7 @@ def export(
         sys.stdout.buffer.writelines(tape_lines(tape))
         return
     if output.suffix.lower() in (".html", ".htm"):
+        require_extra("server", "An HTML export")
         from playhead.console.export import run_as_html
         from playhead.tape_files.locations import replace_file
 
