@@ -56,7 +56,7 @@ def tape(name, *questions, parent=None):
         header["fork"] = {"id": "fork", "parent": parent.info.run, "step": 0, "live_after": 0}
         header["fork"]["ancestors"] = [[parent.info.run, parent.info.trace_id]]
     lines = [line(number, question) for number, question in enumerate(questions)]
-    return parse_tape([encode(header), *lines], name, ParseCache())
+    return parse_tape(b"\n".join([encode(header), *lines]), name, ParseCache())
 
 
 def names(runs, words=""):

@@ -19,6 +19,7 @@ from tests.faults.support import run
 from tests.server.caller import Caller, verdict, with_header
 from tests.support.postgres import DATABASES, empty_store
 from tests.support.spans import traces, weather_trace
+from tests.support.tapes import as_version_1
 from tests.support.team_server import TeamServer
 
 pytestmark = pytest.mark.parametrize("version", [1, 2])
@@ -101,7 +102,9 @@ def test_a_read_only_old_store_opens_whole_and_is_left_as_it_was(version, monkey
         listed = run("runs", "--json")
         assert listed.returncode == 0, listed.stderr
         assert [each["run"] for each in json.loads(listed.stdout)["runs"]] == list(held["tapes"])
-        assert records(run("export", "sunny", "-o", "-").stdout) == records(held["tapes"]["sunny"])
+        assert records(as_version_1(run("export", "sunny", "-o", "-").stdout)) == records(
+            held["tapes"]["sunny"]
+        )
         assert "readonly" in run("rm", "sunny").stderr
         assert file.read_bytes() == before
 

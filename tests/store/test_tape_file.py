@@ -4,6 +4,7 @@ import random
 import pytest
 
 import playhead
+from tests.support.tapes import exported_1
 from tests.support.wire import (
     MESSAGES,
     assistant,
@@ -24,7 +25,7 @@ FIRST, SECOND = chat("a"), chat("a", assistant("one"), "b")
 def tape(upstream):
     upstream.script(says("one"), says("two"))
     record(FIRST, SECOND)
-    return exported().encode()
+    return exported_1().encode()
 
 
 def without_line(data, index):
@@ -38,13 +39,13 @@ DAMAGE = {
     "not-a-tape": (lambda data: b"<html>\n", 1, "not a Playhead tape"),
     "utf-16": (lambda data: data.decode().encode("utf-16"), 1, "UTF-8"),
     "no-header": (lambda data: without_line(data, 0), 1, "not a Playhead tape"),
-    "newer": (lambda data: data.replace(b'"playhead":1', b'"playhead":2'), 1, "Upgrade"),
+    "newer": (lambda data: data.replace(b'"playhead":1', b'"playhead":3'), 1, "Upgrade"),
     "version-zero": (lambda data: data.replace(b'"playhead":1', b'"playhead":0'), 1, "tape"),
     "last-line-lost": (lambda data: without_line(data, 2), 3, "after 1 of its 2"),
     "first-line-lost": (lambda data: without_line(data, 1), 2, "damaged"),
     "cut-in-a-line": (lambda data: data[:-20], 3, "damaged"),
     "two-tapes": (lambda data: data + data, 4, "one more"),
-    "merge-conflict": (lambda data: data.replace(b"\n", b"\n<<<<<<< HEAD\n", 1), 2, "damaged"),
+    "merge-conflict": (lambda data: data.replace(b"\n", b"\n<<<<<<< HEAD\n", 1), 2, "conflict"),
     "bad-range": (lambda data: data.replace(b"[0,0,1]", b"[0,0,9]"), 3, "no messages 0 to 9"),
     "bad-bytes": (lambda data: data.replace(b'"two"', b'"\xff"'), 3, "damaged"),
     "unknown-field": (lambda data: data.replace(b'"status"', b'"state"'), 2, "`state`"),
@@ -73,8 +74,9 @@ def test_a_damaged_tape_is_refused_with_its_line(tape, tmp_path, damage, line, c
         pytest.param(bytes.rstrip, id="no-final-newline"),
     ],
 )
-def test_what_editors_do_to_a_tape_is_harmless(tape, tmp_path, rewrite):
-    (tmp_path / "tape.jsonl").write_bytes(rewrite(tape))
+@pytest.mark.parametrize("written", [exported_1, exported], ids=["version-1", "version-2"])
+def test_what_editors_do_to_a_tape_is_harmless(tape, tmp_path, rewrite, written):
+    (tmp_path / "tape.jsonl").write_bytes(rewrite(written().encode()))
     with playhead.replay(tmp_path / "tape.jsonl"):
         assert [send(FIRST).text, send(SECOND).text] == ["one", "two"]
 
@@ -85,7 +87,7 @@ def test_export_and_import_lose_nothing(tape, tmp_path):
     assert "in the store already" in command("import", path).err
     command("rm", "run")
     assert command("import", path).status == 0
-    assert (steps(), exported().encode(), path.read_bytes()) == (before, tape, tape)
+    assert (steps(), exported_1().encode(), path.read_text()) == (before, tape, exported())
 
 
 def test_import_leaves_another_run_of_that_name_alone(tape, tmp_path):

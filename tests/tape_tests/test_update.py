@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.support.exchange import Reply
+from tests.support.tapes import as_version_1
 from tests.support.wire import chat, says, steps
 
 AGENT = """
@@ -22,7 +23,7 @@ def test():
 def changed_lines(before, after):
     ((old,), (new,)) = before.values(), after.values()
     pairs = zip(old.splitlines(), new.splitlines(), strict=True)
-    return [number for number, (a, b) in enumerate(pairs) if a != b]
+    return [name for a, b in pairs if a != b for name in json.loads(b)]
 
 
 def test_an_update_pays_only_for_what_changed_and_says_what_the_model_did(
@@ -46,7 +47,7 @@ def test_an_update_pays_only_for_what_changed_and_says_what_the_model_did(
         "    + Go out.",
         "1 tape updated: 1 live call, $0.0035. The model's answers changed in 1 tape.",
     ]
-    assert changed_lines(before, project.tapes()) == [2]
+    assert changed_lines(before, project.tapes()) == ["message", "response", "check"]
     assert (project.pytest().status, len(steady.requests)) == (0, 2)
 
 
@@ -78,8 +79,25 @@ def test_recording_again_changes_only_the_lines_that_say_something_else(
 
     monkeypatch.setenv("SKY", "sun")
     project.pytest("--tape=all")
-    assert changed_lines(before, project.tapes()) == [2]
+    assert changed_lines(before, project.tapes()) in (
+        ["message", "response", "check"],
+        ["message", "answer", "response", "check"],
+    )
     assert project.pytest().status == 0
+
+
+def test_a_version_1_tape_is_rewritten_only_when_its_test_changes(project, steady):
+    project.sends({"a": [chat("one")]})
+    project.pytest("--tape=new")
+    ((name, tape),) = project.tapes().items()
+    project.write(f"tapes/{name}", as_version_1(tape))
+    before = project.tapes()
+
+    for mode in ("replay", "update", "all"):
+        assert (project.pytest(f"--tape={mode}").status, project.tapes()) == (0, before)
+    project.sends({"a": [chat("two")]})
+    project.pytest("--tape=update")
+    assert project.tapes()[name].startswith('{"playhead":2,')
 
 
 def test_the_same_traffic_gives_the_same_file_from_scratch(project, steady):

@@ -25,7 +25,7 @@ from playhead.model.runs import RunInfo, Summary
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
-from playhead.tape_files.files import parse_tape, tape_lines
+from playhead.tape_files.files import compact_lines, parse_tape
 from playhead.traces.spans import Span
 from playhead.views.summary import Page, SpansAdded
 
@@ -52,13 +52,13 @@ class RemoteRuns:
 
     @_as_local_errors()
     def begin(self, info: RunInfo) -> "_Upload":
-        self._client.import_run(b"".join(tape_lines(Tape(info))))
+        self._client.import_run(b"".join(compact_lines(Tape(info))))
         return _Upload(self._client, info)
 
     @_as_local_errors()
     def add(self, tape: Tape, masker: Masker | None = None) -> Summary:
         check_run_name(tape.info.run)
-        summary = self._client.import_run(b"".join(tape_lines(tape, masker)))
+        summary = self._client.import_run(b"".join(compact_lines(tape, masker)))
         if tape.info.outcome == "unknown":
             return self._client.end_run(summary.run, "unknown", keys=tape.info.keys)
         return summary
@@ -97,8 +97,8 @@ class RemoteRuns:
                 try:
                     added.append(self.add(tape))
                 except NameTaken:
-                    if list(tape_lines(self.load(summary.run, ParseCache()))) != list(
-                        tape_lines(tape)
+                    if list(compact_lines(self.load(summary.run, ParseCache()))) != list(
+                        compact_lines(tape)
                     ):
                         taken.append(summary)
         if not taken:
@@ -112,7 +112,7 @@ class RemoteRuns:
 
     @_as_local_errors()
     def replace(self, tape: Tape) -> Summary:
-        return self._client.replace_run(tape.info.run, b"".join(tape_lines(tape)))
+        return self._client.replace_run(tape.info.run, b"".join(compact_lines(tape)))
 
     def goldens(self) -> list[Summary]:
         return self._client.goldens()
@@ -129,7 +129,7 @@ class RemoteRuns:
                     "The server has no run yet. Record one with `playhead record -- CMD`."
                 )
             name = newest[0].run
-        return parse_tape(self._client.export_run(name).split(b"\n"), name, parse_cache)
+        return parse_tape(self._client.export_run(name), name, parse_cache)
 
     def page(self, words: str = "", outcome: Any = None, limit: int | None = None) -> Page:
         if limit and limit <= _LARGEST_PAGE:

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, assert_never
 
 from playhead.model.history import Turn
 from playhead.model.limits import UNLIMITED, Limits
@@ -147,7 +147,7 @@ class Tape:
     ) -> None:
         self.info = info
         self.stored_summary: Summary | None = None
-        """Where the store has it, which spares pricing every step again."""
+        """The store's summary, if it has one, so that steps need not be priced again."""
         self.is_try = info.fork is not None and info.fork.is_try
         self.records = sorted(records, key=attrgetter("order"))
         self.steps = _derive_steps(self.records, self.is_try, limits)
@@ -168,7 +168,7 @@ class Tape:
 
 
 def _waiting() -> deque[Any]:
-    """Each newcomer searches it, so the oldest of very many is given up."""
+    """Bounded, because each new record searches it. The oldest entry is dropped."""
     return deque(maxlen=_MOST_WAITING)
 
 
@@ -213,9 +213,14 @@ def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
     groups: list[list[Call] | ToolRun] = []
     failed: defaultdict[bytes, deque[list[Call]]] = defaultdict(_waiting)
     for record in records:
-        if isinstance(record, ToolRun):
-            groups.append(record)
-            continue
+        match record:
+            case ToolRun():
+                groups.append(record)
+                continue
+            case Call():
+                pass
+            case _:
+                assert_never(record)
         for tries in failed.get(record.request.key(), ()) if failed else ():
             if _is_resend(tries[-1], record):
                 failed[record.request.key()].remove(tries)

@@ -23,7 +23,7 @@ from playhead.server.routing import Request, RunName, host_of, key_of, needs, ru
 from playhead.store.listing import Filter
 from playhead.store.removal import ErasureSubject
 from playhead.store.runs import StoredRun
-from playhead.tape_files.files import take_tape, tape_lines
+from playhead.tape_files.files import compact_lines, take_tape, tape_lines
 from playhead.views.blame import Curve
 from playhead.views.diffs import Diff, Forks, diff_view, fork_view
 from playhead.views.runs import TapeView, tape_view
@@ -92,7 +92,7 @@ def replace_run(request: Request, run: RunName, body: bytes) -> Summary:
 def add_steps(
     request: Request, run: RunName, body: bytes, summary: bool = True, trace_id: TraceId = None
 ) -> litestar.Response[Summary]:
-    """Add further lines of the run's tape file. `summary=false` spares reading the run."""
+    """Add records, one a line, as in a version 1 tape. `summary=false` spares reading the run."""
     runs = runs_of(request)
     found = _writable(request, run, trace_id)
     if found.ended:
@@ -130,9 +130,12 @@ def delete_run(request: Request, run: RunName) -> None:
 
 
 @get(f"{_RUN}/export", guards=needs("read"), media_type=TAPE_TYPE, sync_to_thread=True)
-def export_run(request: Request, run: RunName) -> bytes:
-    """The run as a tape file."""
-    return b"".join(tape_lines(host_of(request).tapes.named(runs_of(request), run)))
+def export_run(
+    request: Request, run: RunName, version: Annotated[int, Parameter(ge=1, le=2)] = 1
+) -> bytes:
+    """The run as a tape file. Version 1 has a line for each record; version 2 is for git."""
+    tape = host_of(request).tapes.named(runs_of(request), run)
+    return b"".join(compact_lines(tape) if version == 1 else tape_lines(tape))
 
 
 @get("/v1/tapes/{run:str}", guards=needs("read"), sync_to_thread=True)

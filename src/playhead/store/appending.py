@@ -1,4 +1,4 @@
-"""Takes further lines for an open run from a client, and trusts none of them."""
+"""Checks the lines that a client uploads, and appends them to an open run."""
 
 import threading
 from collections import OrderedDict
@@ -29,7 +29,7 @@ class _Numbered(Struct):
     n: int
 
 
-class _Transcript:
+class _CheckedLines:
     """The uploaded lines of one run, read and written again so that only checked ones are kept."""
 
     def __init__(self, masker: Masker, limits: Limits) -> None:
@@ -49,14 +49,14 @@ class Appender:
         self._limits = limits
         self._lock = threading.Lock()
         # Without these, each upload would read the whole run again.
-        self._recent: OrderedDict[int, _Transcript] = OrderedDict()
+        self._recent: OrderedDict[int, _CheckedLines] = OrderedDict()
 
     def append(self, run: StoredRun, body: bytes, masker: Masker) -> None:
         """All of the lines or none. One whose `n` is taken must be the same step again."""
         self._limits.check_steps(body.count(b"\n"))
         given = _by_number(body)
         with self._lock:
-            transcript = self._recent.pop(run.pk, None)
+            checker = self._recent.pop(run.pk, None)
         with self._database.begin() as connection:
             # The write also keeps other uploads to this run waiting.
             still_open = runs.update().where(runs.c.pk == run.pk, ~runs.c.ended)
@@ -68,33 +68,33 @@ class Appender:
             stored = connection.scalar(select(func.coalesce(last.scalar_subquery() + 1, 0))) or 0
             old: Sequence[bytes] = ()
             if (
-                transcript is None
-                or len(transcript.positions) != stored
-                or given.keys() & transcript.positions.keys()
+                checker is None
+                or len(checker.positions) != stored
+                or given.keys() & checker.positions.keys()
             ):
-                transcript, old = (
-                    _Transcript(masker, self._limits),
+                checker, old = (
+                    _CheckedLines(masker, self._limits),
                     _stored_lines(connection, run.pk),
                 )
             lines = dict(zip(map(_number, old), old, strict=True)) | given
-            first = len(transcript.positions)
+            first = len(checker.positions)
             self._limits.check_steps(first + len(lines))
             values = self._limits.for_batch(sum(map(len, old)))
-            transcript.decoder.admit(body, values, len(old))
+            checker.decoder.admit(body, values, len(old))
             changed = {}
             for position, (number, line) in enumerate(lines.items(), first):
                 try:
-                    checked = transcript.add(line)
+                    checked = checker.add(line)
                 except ValueError as error:
                     raise DamagedTape(
                         f"The step with n = {number} cannot be read: {error}."
                     ) from error
                 if position >= stored or checked != old[position]:
                     changed[position] = checked
-            _check_resent(old, changed, {n: transcript.positions[n] for n in given})
+            _check_resent(old, changed, {n: checker.positions[n] for n in given})
             Segment(run.pk).write(connection, changed, stored)
         with self._lock:
-            self._recent[run.pk] = transcript
+            self._recent[run.pk] = checker
             if len(self._recent) > _RUNS_KEPT:
                 self._recent.popitem(last=False)
 

@@ -4,10 +4,11 @@ A recorder does so when it has learnt of a secret, and when a stream went on aft
 """
 
 import re
+from typing import assert_never
 
 from msgspec import structs
 
-from playhead.model.records import Call, Record, Response
+from playhead.model.records import Call, Record, Response, ToolRun
 from playhead.secrets.masker import MARKER_START
 from playhead.tape_files.codec import Encoder
 
@@ -17,8 +18,16 @@ _NO_ANSWER = Response(None)
 
 def is_same_step(stored: Record, sent: Record) -> bool:
     """True if `sent` only hides parts of `stored` behind markers, or has more of its stream."""
-    if not (isinstance(stored, Call) and isinstance(sent, Call)):
-        return _is_masked(Encoder().line(stored), Encoder().line(sent))
+    match stored:
+        case Call():
+            return isinstance(sent, Call) and _is_same_call(stored, sent)
+        case ToolRun():
+            return _is_masked(Encoder().line(stored), Encoder().line(sent))
+        case _:
+            assert_never(stored)
+
+
+def _is_same_call(stored: Call, sent: Call) -> bool:
     return (
         all(map(_is_masked, _questions(stored), _questions(sent)))
         and _is_same_answer(stored.response, sent.response)

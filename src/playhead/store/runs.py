@@ -1,4 +1,8 @@
-"""The runs of one project."""
+"""The runs of one project.
+
+A run is written in one of two ways: lines are appended to it (`lines.Segment`), or it is put whole
+(`whole_runs.put_whole`).
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -30,7 +34,7 @@ from playhead.store.lines import Segment, StoredTape, read_run
 from playhead.store.run_rows import decode_info, insert_run
 from playhead.store.schema import goldens, replays, runs, traces
 from playhead.store.spans.ingest import SpanStore, spans_lock
-from playhead.store.whole_runs import WholeRun, insert_all
+from playhead.store.whole_runs import WholeRun, put_whole
 from playhead.traces.spans import Span
 from playhead.views.summary import Page, SpansAdded
 
@@ -49,7 +53,7 @@ class Runs:
     def __init__(
         self, database: Database, project: str = DEFAULT_PROJECT, most_settled: int | None = None
     ) -> None:
-        """`most_settled` bounds a listing's wait, where something else digests the other runs."""
+        """A listing summarises at most `most_settled` changed runs; a server does the rest."""
         self._most_settled = most_settled
         self.database = database
         self.project = project
@@ -69,7 +73,7 @@ class Runs:
         """Store a whole run, or nothing."""
         whole = WholeRun(tape, masker)
         with self.database.begin() as connection:
-            whole.insert(connection, self.project, ended=ended, owner=owner)
+            put_whole(connection, self.project, [whole], ended, owner)
         return whole.digest.summary
 
     def replace(self, tape: Tape, masker: Masker | None = None) -> Summary:
@@ -89,7 +93,7 @@ class Runs:
             return []
         try:
             with self.database.begin() as connection:
-                insert_all(connection, self.project, added)
+                put_whole(connection, self.project, added)
             return [run.digest.summary for run in added]
         except UsageError as error:
             if len(added) == 1:

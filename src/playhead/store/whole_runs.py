@@ -34,11 +34,6 @@ class WholeRun:
         self.tape = tape
         self.digest = Digest.of(StoredTape(tape, {0: len(lines)}, sum(map(len, lines))))
 
-    def insert(
-        self, connection: Connection, project: str, *, ended: bool = True, owner: str | None = None
-    ) -> int:
-        return insert_all(connection, project, [self], ended, owner)[0]
-
     def replace(self, connection: Connection, project: str, pk: int, info: RunInfo) -> None:
         """The run `pk` stays golden if it was, and its first form is kept as `NAME.original`."""
         if connection.scalar(select(runs.c.pk).where(runs.c.pk == pk)) is None:
@@ -50,14 +45,14 @@ class WholeRun:
         original = None if is_kept else WholeRun(read_run(connection, pk, first, ParseCache()).tape)
         is_golden = connection.scalar(select(goldens).where(goldens.c.run_pk == pk)) is not None
         removal.delete_run(connection, pk)
-        successor = self.insert(connection, project)
+        (successor,) = put_whole(connection, project, [self])
         if is_golden:
             connection.execute(goldens.insert(), {"run_pk": successor})
         if original:
-            original.insert(connection, project)
+            put_whole(connection, project, [original])
 
 
-def insert_all(
+def put_whole(
     connection: Connection,
     project: str,
     added: Sequence[WholeRun],

@@ -1,7 +1,11 @@
-"""A run as a file: a header line, then one line for each record."""
+"""A run as a file: a header line, then its records.
+
+Version 1 has each record's line as it is. Version 2 spreads it out; see `layout`.
+"""
 
 import codecs
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BytesIO
 from pathlib import Path
 from uuid import UUID
@@ -16,84 +20,144 @@ from playhead.model.tape import Tape
 from playhead.model.values import encode, parse
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import VARIABLE_NAME, Masker, is_key_variable
-from playhead.tape_files.codec import FORMAT_VERSION, Decoder, Encoder
+from playhead.tape_files.codec import Decoder, Encoder
 from playhead.tape_files.intake import CheckedDecoder
+from playhead.tape_files.layout import RECORD_START, LayoutReader, LineError, lay_out
 from playhead.tape_files.locations import replace_file
 
+FORMAT_VERSION = 2
 
-def tape_lines(tape: Tape, masker: Masker | None = None) -> Iterator[bytes]:
-    header = {"playhead": FORMAT_VERSION, "records": len(tape.records)}
+_CONFLICT = re.compile(rb"^(?:<{7}|>{7}|={7})", re.MULTILINE)
+_REPAIR = (
+    "Record it again (for a test, `pytest --tape=all`), or take one branch's whole file with "
+    "`git checkout BRANCH -- FILE` and run `pytest --tape=update`."
+)
+
+
+def record_lines(records: Sequence[Record], masker: Masker | None = None) -> list[bytes]:
+    return list(map(Encoder(masker).line, renumbered(records)))
+
+
+def compact_lines(tape: Tape, masker: Masker | None = None) -> Iterator[bytes]:
+    """Version 1, in which a run travels to and from a server."""
+    header = {"playhead": 1, "records": len(tape.records)}
     yield encode(header | msgspec.to_builtins(tape.info)) + b"\n"
     encoder = Encoder(masker)
     for record in renumbered(tape.records):
         yield encoder.line(record) + b"\n"
 
 
+def tape_lines(tape: Tape) -> Iterator[bytes]:
+    return _file_lines(tape.info, tape.records)
+
+
+def _file_lines(info: RunInfo, records: Sequence[Record]) -> Iterator[bytes]:
+    yield encode({"playhead": FORMAT_VERSION} | msgspec.to_builtins(info)) + b"\n"
+    yield from lay_out(zip(records, map(Encoder().line, renumbered(records)), strict=True))
+
+
 def write_tape(tape: Tape, path: Path) -> None:
-    replace_file(path, tape_lines(tape))
+    write_records(tape.info, tape.records, path)
+
+
+def write_records(info: RunInfo, records: Iterable[Record], path: Path) -> None:
+    replace_file(path, _file_lines(info, list(records)))
 
 
 def read_tape(path: Path, parse_cache: ParseCache) -> Tape:
     try:
-        with path.open("rb") as file:
-            return parse_tape(file, str(path), parse_cache)
+        return parse_tape(path.read_bytes(), str(path), parse_cache)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def parse_tape(lines: Iterable[bytes], name: str, parse_cache: ParseCache) -> Tape:
-    return Tape(*_parse(lines, name, Decoder(parse_cache)))
+def parse_tape(data: bytes, name: str, parse_cache: ParseCache) -> Tape:
+    return Tape(*_parse(data, name, Decoder(parse_cache)))
 
 
 def take_tape(data: bytes, name: str, limits: Limits, most_values: int) -> Tape:
     """For one that is to be stored. Raises TooLarge past a limit."""
-    # Counting the lines refuses an overlong run before any of them is read.
-    limits.check_steps(data.count(b"\n{"))
+    # Counting the records refuses an overlong run before any of them is read.
+    records = data.count(RECORD_START) or data.count(b"\n{")
+    limits.check_steps(records)
     decoder = CheckedDecoder(ParseCache(), limits)
-    decoder.admit(data, most_values)
-    tape = Tape(*_parse(BytesIO(data), name, decoder), limits)
+    decoder.admit(data, most_values, records=records + 1)
+    tape = Tape(*_parse(data, name, decoder, decoder.count_body), limits)
     limits.check_steps(len(tape.steps))
     return tape
 
 
-def _parse(lines: Iterable[bytes], name: str, decoder: Decoder) -> tuple[RunInfo, list[Record]]:
-    info, expected = None, 0
+def _parse(
+    data: bytes, name: str, decoder: Decoder, on_reuse: Callable[[bytes], None] | None = None
+) -> tuple[RunInfo, list[Record]]:
+    file = BytesIO(data)
+    stripped = (line.removeprefix(codecs.BOM_UTF8).strip() for line in file)
+    lines = ((number, line) for number, line in enumerate(stripped, 1) if line)
+    number, header = next(lines, (1, b""))
+    if not header:
+        raise _damaged(f"{name}, line 1", "the file is empty")
+    try:
+        info, count = _read_header(header, f"{name}, line {number}")
+        if count is not None:
+            return info, _read_version_1(lines, number, count, decoder)
+        reader = LayoutReader(file, number, on_reuse)
+        records, is_unchanged = reader.read(decoder)
+    except LineError as error:
+        _refuse_conflict(data, name)
+        raise _damaged(f"{name}, line {error.number}", str(error)) from error
+    except DamagedTape:
+        _refuse_conflict(data, name)
+        raise
+    if not is_unchanged:
+        raise DamagedTape(
+            f"{name}, line {reader.last_line}: the tape does not match its check. Most likely git "
+            "merged two recordings of it, so it may hold an answer to a question that no model "
+            f"saw. {_REPAIR} If you edited it by hand, change this line to "
+            '{"check":null}.'
+        )
+    return info, records
+
+
+def _refuse_conflict(data: bytes, name: str) -> None:
+    if found := _CONFLICT.search(data):
+        number = data.count(b"\n", 0, found.start()) + 1
+        raise DamagedTape(
+            f"{name}, line {number}: the tape has a git conflict marker. Two branches changed it, "
+            f"and their lines cannot be combined. {_REPAIR}"
+        )
+
+
+def _read_version_1(
+    lines: Iterable[tuple[int, bytes]], number: int, count: int, decoder: Decoder
+) -> list[Record]:
+    """`number` is the header's line, and `count` the records that it announces."""
     records: list[Record] = []
-    number = 0
-    for number, line in enumerate(lines, 1):
-        line = line.removeprefix(codecs.BOM_UTF8).strip()
-        if not line:
-            continue
-        if info is None:
-            info, expected = _read_header(line, f"{name}, line {number}")
-            continue
+    for number, line in lines:
         try:
-            if len(records) == expected:
-                raise ValueError(f"the header announces {expected} records, and this is one more")
+            if len(records) == count:
+                raise ValueError(f"the header announces {count} records, and this is one more")
             # An answer is kept as raw JSON, which the decoder does not check for this.
             line.decode()
             records.append(decoder.record(line))
             if records[-1].order != len(records) - 1:
                 raise ValueError(f"record {len(records) - 1} is due, not {records[-1].order}")
         except ValueError as error:
-            raise _damaged(f"{name}, line {number}", str(error)) from error
-    if info is None:
-        raise _damaged(f"{name}, line 1", "the file is empty")
-    if len(records) < expected:
-        cause = f"the file ends after {len(records)} of its {expected} records"
-        raise _damaged(f"{name}, line {number + 1}", cause)
-    return info, records
+            raise LineError(number, str(error)) from error
+    if len(records) < count:
+        raise LineError(number + 1, f"the file ends after {len(records)} of its {count} records")
+    return records
 
 
-def _read_header(line: bytes, place: str) -> tuple[RunInfo, int]:
+def _read_header(line: bytes, place: str) -> tuple[RunInfo, int | None]:
+    """With the number of records, which only version 1 announces."""
     try:
         header = parse(line)
     except ValueError:
         header = None
     if not isinstance(header, dict) or type(header.get("playhead")) is not int:
         raise DamagedTape(
-            f"{place}: this is not a Playhead tape. A tape is UTF-8 text with one JSON object a "
-            'line, and starts with {"playhead": 1, ...}. `playhead export` writes one.'
+            f"{place}: this is not a Playhead tape. A tape is UTF-8 text with one JSON value a "
+            'line, and starts with {"playhead": 2, ...}. `playhead export` writes one.'
         )
     if header["playhead"] > FORMAT_VERSION:
         raise DamagedTape(
@@ -112,6 +176,8 @@ def _read_header(line: bytes, place: str) -> tuple[RunInfo, int]:
             map(is_key_variable, info.keys)
         ):
             raise ValueError("`upstreams` and `keys` must name base-URL and key variables")
+        if header["playhead"] > 1:
+            return info, None
         if type(header.get("records")) is not int or header["records"] < 0:
             raise ValueError("the header needs `records`, the number of lines that follow")
     except ValueError as error:

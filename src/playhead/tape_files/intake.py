@@ -28,17 +28,32 @@ class CheckedDecoder(Decoder):
         super().__init__(parse_cache)
         self._limits = limits
         self._most_values, self._parts = limits.for_batch(), 0
-        self._repeats = self._allowed = self._per_line = 0
+        self._repeats = self._allowed = self._per_line = self._reused = 0
         self._sizes: dict[History | None, int] = {None: 0}
 
-    def admit(self, data: bytes, most_values: int, lines_before: int = 0) -> None:
-        """Announce the lines to come: `data`, after some that were checked earlier."""
-        lines, most = data.count(b"\n") + 1, self._limits.max_tape_repeats
+    def admit(
+        self, data: bytes, most_values: int, lines_before: int = 0, records: int | None = None
+    ) -> None:
+        """Announce the lines to come: `data`, after some that were checked earlier.
+
+        `records` is how many it holds, if a record takes more than one line.
+        """
+        lines, most = records or data.count(b"\n") + 1, self._limits.max_tape_repeats
         check_values(data, most_values)
         check_count(lines, most_values // 8, "lines")
         self._most_values, self._parts = most_values, 0
         self._allowed = self._repeats + most // _UP_FRONT
         self._per_line = most // (lines + lines_before)
+
+    def count_body(self, body: bytes) -> None:
+        """Counts one more use of a body that the file holds once."""
+        self._reused += len(body)
+        if self._reused > self._limits.max_body_mib * MIB:
+            raise TooLarge(
+                f"The tape repeats more than {self._limits.max_body_mib} MiB of bodies. "
+                "PLAYHEAD_MAX_BODY_MIB raises the limit."
+            )
+        self._values.spend_on(body)
 
     def record(self, data: bytes) -> Record:
         self._allowed = min(self._allowed + self._per_line, self._limits.max_tape_repeats)
@@ -53,9 +68,9 @@ class CheckedDecoder(Decoder):
                     check_values(response.body, self._most_values)
         return record
 
-    def _request(self, wire: Any) -> Request:
+    def request(self, wire: Any) -> Request:
         self._count_parts(max(len(wire.fields) + len(wire.same_as) - _USUAL_FIELDS, 0))
-        return super()._request(wire)
+        return super().request(wire)
 
     def _history(self, envelope: Envelope, pieces: list[Raw]) -> History:
         self._check_length(len(pieces))

@@ -1,20 +1,22 @@
-"""A tape as a test keeps it: without what would differ between two recordings of the same calls."""
+"""Writes a test's tape without what would differ between two recordings of the same calls."""
 
 import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import assert_never
 from uuid import NAMESPACE_OID, uuid5
 
 from msgspec import structs
 
 from playhead.model.messages import Reasoning, readable_text
-from playhead.model.records import Call, Record, Response
+from playhead.model.records import Call, Record, Response, ToolRun
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, digest, fingerprint
-from playhead.tape_files.files import tape_lines
-from playhead.tape_files.locations import replace_file
+from playhead.providers.parse_cache import ParseCache
+from playhead.tape_files.codec import Decoder
+from playhead.tape_files.files import record_lines, write_records
 
 _TICK_US, _SECOND_US, _DAY_NS = 1000, 10**6, 86_400 * 10**9
 _REQUEST_IDS = ("request-id", "x-request-id")
@@ -26,23 +28,23 @@ _ID = re.compile(r"[\w-]{12,}", re.ASCII)
 
 def write_stable_tape(tape: Tape, previous: Tape | None, path: Path) -> bool:
     """`previous` is what the file holds. Returns False if the file needed no change."""
-    records = [*map(_plain, _on_a_logical_clock(tape.records))]
-    held = _body(previous) if previous else b""
-    body = _with_earlier_answers(Tape(tape.info, records), previous, held)
+    records = [*map(_stable_record, _on_a_logical_clock(tape.records))]
+    old_body = _body(previous) if previous else b""
+    body = _with_earlier_answers(Tape(tape.info, records), previous, old_body)
     # Prices change by the date, so the day stays.
     day = tape.info.start_ns // _DAY_NS * _DAY_NS
     trace_id = str(uuid5(NAMESPACE_OID, f"{tape.info.run} {digest(body).hex()}"))
     info = structs.replace(
         tape.info, start_ns=day, trace_id=previous.info.trace_id if previous else trace_id
     )
-    if previous and held == body and previous.info.in_teardown == info.in_teardown:
+    if previous and old_body == body and previous.info.in_teardown == info.in_teardown:
         return False
-    replace_file(path, [next(tape_lines(Tape(info, records))), body])
+    write_records(info, map(Decoder(ParseCache()).record, body.splitlines()), path)
     return True
 
 
 def _body(tape: Tape) -> bytes:
-    return b"".join([*tape_lines(tape)][1:])
+    return b"\n".join(record_lines(tape.records))
 
 
 def _on_a_logical_clock(records: Sequence[Record]) -> Iterator[Record]:
@@ -63,24 +65,35 @@ def _on_a_logical_clock(records: Sequence[Record]) -> Iterator[Record]:
 
 
 def _was_given_up(record: Record) -> bool:
-    return record.response.cut == "agent" if isinstance(record, Call) else record.cancelled
+    match record:
+        case Call():
+            return record.response.cut == "agent"
+        case ToolRun():
+            return record.cancelled
+        case _:
+            assert_never(record)
 
 
-def _plain(record: Record) -> Record:
+def _stable_record(record: Record) -> Record:
     if record.source == "recorded":
         record = structs.replace(record, source="live")
-    if not isinstance(record, Call):
-        return record
-    old = record.response
+    match record:
+        case Call():
+            return structs.replace(record, response=_stable_response(record.response))
+        case ToolRun():
+            return record
+        case _:
+            assert_never(record)
+
+
+def _stable_response(old: Response) -> Response:
     headers = {name: value for name, value in old.headers.items() if name not in _REQUEST_IDS}
     chunks = ((0, len(old.body)),) if old.cut and old.chunks else ()
-    return structs.replace(
-        record, response=Response(old.status, headers, old.body, chunks, old.cut)
-    )
+    return Response(old.status, headers, old.body, chunks, old.cut)
 
 
-def _with_earlier_answers(tape: Tape, previous: Tape | None, held: bytes) -> bytes:
-    """An answer that differs only in its ids and times keeps its bytes, and its ids their names."""
+def _with_earlier_answers(tape: Tape, previous: Tape | None, old_body: bytes) -> bytes:
+    """Keeps the earlier form of each answer that differs only in its ids and times."""
     body = _body(tape)
     parts = (part for step in tape.model_steps for part in step.answer.message.parts)
     # Reasoning may be signed over the ids before it.
@@ -98,9 +111,9 @@ def _with_earlier_answers(tape: Tape, previous: Tape | None, held: bytes) -> byt
             continue
         response, old_ids = earlier[shape].popleft()
         pairs = [(new, old) for new, old in zip(ids, old_ids, strict=True) if new != old]
-        if all(names.get(n, o) == o and n not in held and o not in body for n, o in pairs):
+        if all(names.get(n, o) == o and n not in old_body and o not in body for n, o in pairs):
             names.update(pairs)
-            kept[step.call] = _plain(structs.replace(step.call, response=response))
+            kept[step.call] = _stable_record(structs.replace(step.call, response=response))
     body = _body(Tape(tape.info, [kept.get(record, record) for record in tape.records]))
     for new in sorted(names, key=len, reverse=True):
         body = body.replace(new, names[new])

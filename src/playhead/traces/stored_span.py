@@ -5,7 +5,7 @@ Spans are only ever appended, in order of arrival. `assembly` makes a tape of th
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import msgspec
 from msgspec import Raw, Struct, structs
@@ -19,7 +19,8 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.providers.rendering import dialect_of
 from playhead.secrets.masker import Masker
-from playhead.tape_files.codec import MAX_MESSAGES, Decoder, Encoder
+from playhead.tape_files.codec import Decoder, Encoder
+from playhead.tape_files.requests import MAX_MESSAGES
 from playhead.traces.spans import Events, Exchange, ForkMark, Span, Work
 
 _BODY_BYTES_KEPT = 1024 * 1024
@@ -157,12 +158,19 @@ class SpanEncoder:
                 call_id=content.call_id,
                 trace=Traced(header.trace_id, gaps=content.gaps),
             )
-        if isinstance(content, Call):
-            content = structs.replace(content, request=self._in_own_pool(content.request))
-        return content and structs.replace(content, order=self.count)
+        match content:
+            case None:
+                return None
+            case Call():
+                request = self._in_own_cache(content.request)
+                return structs.replace(content, order=self.count, request=request)
+            case ToolRun():
+                return structs.replace(content, order=self.count)
+            case _:
+                assert_never(content)
 
-    def _in_own_pool(self, request: Request) -> Request:
-        """A message is found to repeat an earlier one only if both come from one pool."""
+    def _in_own_cache(self, request: Request) -> Request:
+        """A message is found to repeat an earlier one only if both come from one parse cache."""
         stored, dialect = request.history, dialect_of(request.envelope)
 
         def own(entries: Sequence[Entry]) -> list[Entry]:
