@@ -22,8 +22,8 @@ def test():
 
 def changed_lines(before, after):
     ((old,), (new,)) = before.values(), after.values()
-    pairs = zip(old.splitlines(), new.splitlines(), strict=True)
-    return [name for a, b in pairs if a != b for name in json.loads(b)]
+    kept = old.splitlines()
+    return [name for line in new.splitlines() if line not in kept for name in json.loads(line)]
 
 
 def test_an_update_pays_only_for_what_changed_and_says_what_the_model_did(

@@ -112,7 +112,7 @@ def _parse(
         raise DamagedTape(
             f"{name}, line {reader.last_line}: the tape does not match its check. Most likely git "
             "merged two recordings of it, so it may hold an answer to a question that no model "
-            f"saw. {_REPAIR} If you edited it by hand, change this line to "
+            f"saw. {_REPAIR} If you edited or reformatted it, change this line to "
             '{"check":null}.'
         )
     return info, records

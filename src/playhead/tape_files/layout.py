@@ -20,7 +20,7 @@ from playhead.model.messages import Reasoning, readable_text
 from playhead.model.records import Call, Record, ToolRun
 from playhead.model.values import Json, JsonObject, encode, parse
 from playhead.tape_files.codec import Decoder
-from playhead.tape_files.long_strings import NEXT_TEXT, PLACEHOLDER, SHORT, put_back, take_out
+from playhead.tape_files.long_strings import PLACEHOLDER, SHORT, put_back, take_out
 from playhead.tape_files.wire import decode_response, split_object
 
 RECORD_START = b'\n{"record"'
@@ -28,6 +28,7 @@ RECORD_START = b'\n{"record"'
 _REQUESTS = ("request", "provider_request")
 _RESPONSES = ("response", "provider_response")
 _BODY_START = b'{"body":'
+_NEXT_START = b'{"next":'
 _QUOTE = ord('"')
 
 _split_list = msgspec.json.Decoder(list[Raw]).decode
@@ -210,8 +211,8 @@ class LayoutReader:
             at += 1
             if PLACEHOLDER in line:
                 texts = []
-                while at < end and (lines[at][0] == _QUOTE or lines[at] == NEXT_TEXT):
-                    if lines[at] != NEXT_TEXT:
+                while at < end and (lines[at][0] == _QUOTE or lines[at].startswith(_NEXT_START)):
+                    if lines[at][0] == _QUOTE:
                         texts.append(lines[at])
                     at += 1
                 line = put_back(line, texts, self._body)
