@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from unittest import mock
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from tests.importers.otlp_forms import as_protobuf
 from tests.support import spans
 from tests.support.provider import Provider
 from tests.support.talk import Anthropic, Chat, Gemini, Responses
+from tests.support.tapes import exported_1
 from tests.support.wire import GEMINI, exported, send
 
 _VOLATILE = (
@@ -35,7 +37,9 @@ def seeds():
             bodies = [json.dumps(body).encode() for body in asked]
             made["requests"].append(bytes([number]) + b"\n".join(bodies))
             made["answers"] += [bytes([number]) + body for body in whole + streams]
-            made["tapes"].append(exported(name).encode())
+            # Without its check, a changed tape is still read to the end.
+            unchecked = re.sub(r'"check":"\w+"', '"check":null', exported(name))
+            made["tapes"] += [unchecked.encode(), exported_1(name).encode()]
             made["captures"] += _captures(PATHS[number], bodies[1], whole[1], streams[1])
             made["spans"].append(_exact_span(number, bodies[1], whole[0]))
     made["requests"].append(b'\4{"model":"m","input":[{"a":1}]}\n{"model":"m","input":["q"]}')

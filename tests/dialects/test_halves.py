@@ -12,13 +12,13 @@ from playhead.model.values import encode, parse
 from tests.importers.files import cassette, imported, interaction
 from tests.server.caller import Caller
 from tests.support.exchange import Reply
+from tests.support.tapes import exported_1
 from tests.support.team_server import TeamServer
 from tests.support.wire import (
     DONE,
     assistant,
     chat,
     command,
-    exported,
     record,
     replaying,
     says,
@@ -103,7 +103,7 @@ def test_halves_in_two_deltas_join(upstream):
 
 
 def test_a_tape_that_holds_the_body_as_bytes_replays(loop, tmp_path):
-    lines = [json.loads(line) for line in exported().splitlines()]
+    lines = [json.loads(line) for line in exported_1().splitlines()]
     request = [line for line in lines if "request" in line][-1]["request"]
     del request["fields"], request["messages"]
     request["body"] = {"content_type": "application/json", "text": json.dumps(answered(CUT))}

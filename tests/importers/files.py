@@ -4,6 +4,7 @@ import json
 
 import yaml
 
+from tests.support.tapes import exported_1
 from tests.support.wire import chat, command, says
 
 OPENAI = "https://api.openai.com/v1/chat/completions"
@@ -73,7 +74,7 @@ def imported(*arguments):
 
 def records(run="run"):
     """The lines of the run's tape file, after its header."""
-    return [json.loads(line) for line in command("export", run, "-o", "-").out.splitlines()[1:]]
+    return [json.loads(line) for line in exported_1(run).splitlines()[1:]]
 
 
 def names():

@@ -7,6 +7,7 @@ import pytest
 import playhead
 from tests.support.provider import Provider
 from tests.support.talk import post, says
+from tests.support.tapes import as_version_1
 
 MESSAGES = [{"role": "user", "content": "Who are you?"}]
 
@@ -81,7 +82,7 @@ def test_variables_tell_providers_apart_when_they_are_unset(variables, hosts):
 def test_well_known_host_is_not_another_that_has_moved(cli, tmp_path, hosts):
     with playhead.record("run"):
         ask(hosts[0])
-    tape = cli("export", "run", "-o", "-").stdout
+    tape = as_version_1(cli("export", "run", "-o", "-").stdout)
     groq = '"provider":"api.groq.com","vendor":"groq"'
     path = tmp_path / "groq.jsonl"
     path.write_text(tape.replace(f'"provider":"{httpx.URL(hosts[0]).netloc.decode()}"', groq))

@@ -65,7 +65,7 @@ def test_a_retry_looks_among_a_bounded_number_of_failures(parallel, steps):
         for n in range(parallel, 2 * parallel)
     ]
     overlapping = [each.replace(b"[0,0]", b"[0,9]") for each in failed + retries]
-    assert len(parse_tape(tape(overlapping).splitlines(), "tape", ParseCache()).steps) == steps
+    assert len(parse_tape(tape(overlapping), "tape", ParseCache()).steps) == steps
 
 
 def test_encodings_do_not_stack_without_end():

@@ -10,6 +10,7 @@ import pytest
 import playhead
 from tests.support.exchange import compact, named_events
 from tests.support.provider import Reply
+from tests.support.tapes import exported_1
 from tests.support.wire import (
     CHAT,
     DONE,
@@ -38,7 +39,7 @@ def assert_nowhere():
     assert CORE not in tape
     assert CORE.encode() not in everything_stored()
     assert CORE not in json.dumps(steps())
-    for line in map(json.loads, tape.splitlines()[1:]):
+    for line in map(json.loads, exported_1().splitlines()[1:]):
         assert CORE.encode() not in b64decode(line["response"].get("base64", ""))
 
 
@@ -310,7 +311,7 @@ def test_a_late_key_is_masked_in_an_earlier_binary_request(upstream):
     with playhead.record("run"):
         send(b"\xff" + SECRET.encode() + b"\xfe", "/openai/v1/files")
         send(chat("q"), headers={"x-api-key": SECRET})
-    body = b64decode(json.loads(exported().splitlines()[1])["request"]["body"]["base64"])
+    body = b64decode(json.loads(exported_1().splitlines()[1])["request"]["body"]["base64"])
     assert re.fullmatch(rb"\xff\[playhead-secret:x-api-key:\w{8}]\xfe", body)
 
 

@@ -356,7 +356,7 @@ def test_volatile_values_keep_their_recorded_names_through_an_edit(project):
 
     assert project.pytest().status == 0
     (tape,) = project.tapes().values()
-    assert len(set(re.findall(r"[\w-]{36}(?=[ .\\\"])", tape.split("\n")[1]))) == 2
+    assert len(set(re.findall(r"[\w-]{36}(?=[ .\\\"])", tape.split("\n", 1)[1]))) == 2
 
 
 def test_a_value_that_is_not_volatile_is_one_cause_that_gives_the_setting(project):
@@ -408,7 +408,8 @@ def test_accept_asks_which_cause_and_leaves_alone_what_has_changed_since(project
     assert project.tapes() == before
 
     tape = project.folder / "tapes/test_a/test[a].jsonl"
-    tape.write_text(tape.read_text().replace('"model":"gpt-4o"', '"model":"gpt-4o","seed":5', 1))
+    edited = tape.read_text().replace('"model":"gpt-4o"', '"model":"gpt-4o","seed":5', 1)
+    tape.write_text(re.sub(r'"check":"\w+"', '"check":null', edited))
     outdated = command("accept", seed)
     assert outdated.status == 1
     assert "It has changed since that test run" in outdated.err

@@ -398,7 +398,7 @@ def test_a_damaged_tape_fails_offline_until_it_is_recorded_anew(project, steady)
     project.write("tapes/test_a/test[a].jsonl", "<<<<<<< HEAD")
 
     for mode in ("replay", "new", "update"):
-        assert "this is not a Playhead tape" in project.pytest(f"--tape={mode}").section
+        assert "git conflict marker" in project.pytest(f"--tape={mode}").section
     assert steady.requests == []
     assert [project.pytest("--tape=all").status, project.pytest().status] == [0, 0]
 

@@ -28,7 +28,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.runner.catalog import RunCatalog, RunStore, secrets_in
 from playhead.secrets.masker import Masker, may_hold_secret
 from playhead.session.upstreams import check_upstreams
-from playhead.tape_files.files import take_tape, tape_lines
+from playhead.tape_files.files import record_lines, take_tape
 from playhead.tape_files.locations import repository_root
 from playhead.traces import otlp
 from playhead.views.summary import SpansAdded, summarise
@@ -261,7 +261,7 @@ class Importer:
             return ImportResult(read.path, "failed", error=taken)
         if info.imported_from and held.info.trace_id == info.trace_id:
             return ImportResult(read.path, "present", [summarise(held)])
-        if list(tape_lines(held, read.masker))[1:] == list(tape_lines(read.tape, read.masker))[1:]:
+        if record_lines(held.records, read.masker) == record_lines(read.tape.records, read.masker):
             return ImportResult(read.path, "present", [summarise(held)])
         if info.imported_from and held.info.imported_from == info.imported_from:
             taken = NameTaken(

@@ -53,7 +53,7 @@ class CheckedDecoder(Decoder):
                 f"The tape repeats more than {self._limits.max_body_mib} MiB of bodies. "
                 "PLAYHEAD_MAX_BODY_MIB raises the limit."
             )
-        self._values.spend_on(body)
+        check_values(body, self._most_values)
 
     def record(self, data: bytes) -> Record:
         self._allowed = min(self._allowed + self._per_line, self._limits.max_tape_repeats)
