@@ -14,9 +14,9 @@ from playhead.model.runs import new_run
 from playhead.playground.jobs import plan_jobs
 from playhead.playground.overrides import TryOverrides
 from playhead.playground.trying import Means, Try
+from playhead.providers.openai import CHAT
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
-from playhead.providers.routes import CHAT
 from playhead.providers.translation import target_of
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import accounts_in

@@ -27,6 +27,16 @@ export interface Call {
 const FOR_SERVER =
   /^(accept|content-type|user-agent|idempotency-key|(anthropic|openai)-(beta|version)|x-stainless-.*)$/;
 
+// If a child process inherited these, its SDKs would send them to the server.
+const OTHER_KEYS = [
+  "ANTHROPIC_AUTH_TOKEN",
+  "AZURE_OPENAI_AD_TOKEN",
+  "AZURE_OPENAI_API_KEY",
+  "GOOGLE_API_KEY",
+  "GOOGLE_GENERATIVE_AI_API_KEY",
+  "OPENAI_ADMIN_KEY",
+];
+
 export abstract class Session implements AsyncDisposable {
   /** The replay's id. */
   readonly id: string;
@@ -61,8 +71,10 @@ export abstract class Session implements AsyncDisposable {
       ...each(url + anthropic, "ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
       ...each(url + gemini, "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
       ...each(this.#key, "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"),
-      // If inherited, these would win over the keys above and be sent to the server.
-      ...each(this.#key, ...["ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY"].filter(isSet)),
+      ...each(this.#key, ...OTHER_KEYS.filter(isSet)),
+      ...each(`${url}/v1/replays/${this.id}/openai`, ...["AZURE_OPENAI_ENDPOINT"].filter(isSet)),
+      // LangChain would send the calls, with the project's key, to these.
+      ...each("", ...["OPENAI_PROXY", "ANTHROPIC_PROXY"].filter(isSet)),
       ["PLAYHEAD_API_KEY", this.#key],
       ["PLAYHEAD_REPLAY_URL", `${url}/v1/replays/${this.id}`],
     ]);

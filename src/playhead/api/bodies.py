@@ -8,6 +8,7 @@ from playhead.compare.mismatch import Difference
 from playhead.model.gaps import GapSummary
 from playhead.model.names import LONGEST_NAME
 from playhead.model.runs import Outcome, RunInfo, Summary, TrialVerdict
+from playhead.providers.registry import PROVIDERS
 
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 StepNumber = Annotated[int, Meta(ge=0, le=2**31)]
@@ -59,7 +60,8 @@ class BaseUrls(Struct, frozen=True):
     @classmethod
     def of(cls, replay_id: str) -> "BaseUrls":
         base = f"/v1/replays/{replay_id}"
-        return cls(f"{base}/openai/v1", f"{base}/anthropic", f"{base}/gemini")
+        urls = {each.name: f"{base}/{each.name}{each.suffix}" for each in PROVIDERS}
+        return cls(*(urls[name] for name in cls.__struct_fields__))
 
 
 class ForkMade(Struct, frozen=True):

@@ -14,8 +14,9 @@ from playhead.api import bodies as api
 from playhead.model.errors import ApiError, PlayheadError, UsageError
 from playhead.model.runs import Outcome, Summary, TrialVerdict
 from playhead.model.values import Json, JsonObject, encode
+from playhead.session.environment import server_environment
 from playhead.session.tool_routes import ToolAnswer
-from playhead.session.upstreams import check_url, is_loopback, server_variables
+from playhead.session.upstreams import check_url, is_loopback
 from playhead.views.blame import Curve
 from playhead.views.diffs import Diff, Forks
 from playhead.views.runs import TapeView
@@ -108,7 +109,8 @@ class Client:
 
     def environment(self, made: api.ReplayMade | api.RecordingMade) -> dict[str, str]:
         """The variables that point an agent's SDKs at a replay or a recording."""
-        return server_variables(f"{self.url}/v1/replays/{made.id}", self._key, os.environ)
+        base = f"{self.url}/v1/replays/{made.id}"
+        return server_environment(base, self._key).changes_to(os.environ)
 
     def replay_status(self, replay_id: str) -> api.ReplayStatus:
         return self._call(api.ReplayStatus, "GET", _path("replays", replay_id))

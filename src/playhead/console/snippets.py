@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from msgspec import UNSET
 
-from playhead.api.bodies import BaseUrls
 from playhead.model.values import Json, encode
-from playhead.session.accounts import KEY_VARIABLES
+from playhead.providers.registry import PROVIDERS
+from playhead.session.environment import AgentEnvironment, server_environment
 from playhead.session.forks import ForkRequest
-from playhead.session.upstreams import PROVIDERS
 
-_LABELS = {"openai": "OpenAI", "anthropic": "Anthropic", "gemini": "Gemini"}
 _AGENT = "-- python agent.py"
 _REDIRECTED = frozenset(variable for provider in PROVIDERS for variable in provider.variables)
 
@@ -25,21 +23,15 @@ class Snippet(NamedTuple):
 
 def replay_snippets(origin: str, replay_id: str, ticket: str) -> list[Snippet]:
     """The first covers every SDK, so that the obvious choice leaves none calling its provider."""
-    urls = BaseUrls.of(replay_id)
-    # Without these, functions marked with `@playhead.tool` would run.
-    tools = {"PLAYHEAD_REPLAY_URL": f"{origin}/v1/replays/{replay_id}", "PLAYHEAD_API_KEY": ticket}
-    each = {
-        _LABELS[provider.name]: dict.fromkeys(
-            provider.variables, origin + getattr(urls, provider.name)
-        )
-        | dict.fromkeys(KEY_VARIABLES[provider.name], ticket)
-        for provider in PROVIDERS
-    }
-    every = {name: value for variables in each.values() for name, value in variables.items()}
+    base = f"{origin}/v1/replays/{replay_id}"
+    every = server_environment(base, ticket)
     return [
-        Snippet("All SDKs", _exports(every | tools)),
-        *(Snippet(label, _exports(variables | tools)) for label, variables in each.items()),
-        Snippet("Python", _python(every | tools)),
+        Snippet("All SDKs", _exports(every)),
+        *(
+            Snippet(provider.label, _exports(server_environment(base, ticket, [provider])))
+            for provider in PROVIDERS
+        ),
+        Snippet("Python", _python(every)),
     ]
 
 
@@ -69,12 +61,20 @@ def _json_line(value: Json) -> str:
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
-def _exports(variables: dict[str, str]) -> str:
-    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+def _exports(variables: AgentEnvironment) -> str:
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.always.items()]
+    lines += [
+        f'[ -z "${{{name}-}}" ] || export {name}={shlex.quote(value)}'
+        for name, value in variables.if_set.items()
+    ]
+    return "\n".join(lines)
 
 
-def _python(variables: dict[str, str]) -> str:
+def _python(variables: AgentEnvironment) -> str:
     return (
         "import os\n\n# Run this before the agent makes its clients.\n"
-        f"os.environ.update({json.dumps(variables, indent=4)})"
+        f"os.environ.update({json.dumps(variables.always, indent=4)})\n"
+        f"for name, value in {json.dumps(variables.if_set, indent=4)}.items():\n"
+        "    if os.environ.get(name):\n"
+        "        os.environ[name] = value"
     )

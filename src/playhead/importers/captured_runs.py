@@ -1,4 +1,4 @@
-"""Makes of captured HTTP traffic the run that the gateway would have recorded."""
+"""Turns captured HTTP traffic into the run that the gateway would have recorded."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,17 +19,21 @@ from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import parse
 from playhead.providers.credentials import is_credential_header, keys_in_url, secrets_within
-from playhead.providers.headers import RETRY_COUNT, UPLOAD_URL, api_headers, kept_headers
+from playhead.providers.headers import (
+    API_HEADERS,
+    RETRY_COUNT,
+    UPLOAD_URL,
+    api_headers,
+    kept_headers,
+)
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import vendor_at
 from playhead.providers.reader import RequestReader
+from playhead.providers.registry import PROVIDERS
 from playhead.providers.rendering import dialect_of
 from playhead.providers.routes import VERSION
-from playhead.providers.streams import is_event_stream
 from playhead.secrets.masker import Masker, is_key_variable
 from playhead.session.upstreams import (
-    AZURE_VARIABLE,
-    PROVIDERS,
     Upstream,
     address_name,
     find_upstreams,
@@ -39,17 +43,12 @@ from playhead.transport import addresses
 
 _SUFFIXES = {provider.name: provider.suffix for provider in PROVIDERS}
 _PUBLIC_URLS = {provider.public_url for provider in PROVIDERS}
-_AZURE = re.compile(r"(?=[^?]*+\?(?:.*&)?api-version=)([^?]*?)/openai/(?!v\d+/)")
+_CLOUD_HOSTS = [host for provider in PROVIDERS for host in provider.cloud_hosts]
 _NAMES_MODEL = re.compile(rb'"model"\s*:\s*"')
-_OTHER_MODEL_ROUTE = re.compile(
-    r"/v1/messages(/count_tokens)?$|:(countTokens|embedContent|batchEmbedContents)$"
-)
 # What else an agent asks of a provider. Under an address that only its model calls gave away,
 # the rest may be an application's own API.
-_PROVIDER_ROUTE = re.compile(
-    r"/(batches|cachedContents|containers|conversations|files|models|responses|uploads"
-    r"|vector_stores)\b"
-)
+_RESOURCES = "|".join(name for provider in PROVIDERS for name in provider.resources)
+_PROVIDER_ROUTE = re.compile(rf"/({_RESOURCES})\b")
 # Such as a time zone, which a cookie of some web page holds and an answer may mention.
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+[-_/ .]?+)++")
 # Only answers are compressed, and each request repeats them, so a real file grows far less.
@@ -134,9 +133,10 @@ class CapturedRuns:
             return name, base + suffix if url.startswith(f"{base}{suffix}/") else base
         if any(each.url.rstrip("/") == base for each in self._upstreams):
             return name, base
-        if azure := _AZURE.match(url):
-            return AZURE_VARIABLE, azure[1]
-        # Only OpenAI's clients expect the version in their base URL.
+        for host in _CLOUD_HOSTS:
+            if found := host.base_url.match(url):
+                return host.variable, found[1]
+        # Only the clients of a provider with a suffix expect the version in their base URL.
         return name, base if suffix or not VERSION.search(f"{base}/") else base.rpartition("/")[0]
 
 
@@ -190,7 +190,7 @@ class _Builder:
                 api_headers=api_headers(
                     (name.encode(), line.encode(errors="replace"))
                     for name, value in headers.items()
-                    if name.startswith(("anthropic-", "openai-"))
+                    if name in API_HEADERS
                     for line in value.split("\n")
                 ),
             )
@@ -241,13 +241,13 @@ def _response(call: _Call, body: bytes, asked: Envelope) -> Response:
     is_missing = not body and status == 200 and captured.method == "POST" and bool(asked.model)
     # A size may be that of a text before someone edited it, and a client may hang up at the end.
     if is_missing or captured.response.is_partial or captured.broken_by:
-        is_stream = is_event_stream(headers)
+        is_stream = dialect_of(asked).framing.is_used_by(headers)
         if not (dialect_of(asked).answers.STREAM_END.search(body) if is_stream else _is_json(body)):
             cut = captured.broken_by
             if cut is None:
                 raise ValueError(_lacks("answer"))
     # As one chunk, by which the store tells a stream.
-    is_stream = is_event_stream(headers) or asked.delivery != "whole"
+    is_stream = dialect_of(asked).framing.is_used_by(headers) or asked.delivery != "whole"
     chunks = ((captured.duration_us // 1000, len(body)),) if is_stream and body else ()
     return Response(status, headers, body, chunks, cut)
 
@@ -309,7 +309,7 @@ def _asks_a_model(call: Captured) -> bool:
         return False
     if addresses.UNMISTAKABLE.search(path):
         return True
-    is_route = addresses.MODEL_ROUTE.search(path) or _OTHER_MODEL_ROUTE.search(path)
+    is_route = addresses.MODEL_ROUTE.search(path)
     return bool(is_route and ("/models/" in path or _NAMES_MODEL.search(call.request.body)))
 
 

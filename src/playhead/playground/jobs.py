@@ -18,8 +18,9 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import estimate_usd
 from playhead.providers.prompt import Prompt, Speech, Tuning
 from playhead.providers.reader import RequestReader, request_body
+from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
 from playhead.providers.rendering import dialect_of
-from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, route
+from playhead.providers.routes import CONVERSATIONAL, route
 from playhead.providers.token_bounds import TokenBounds, token_bounds
 from playhead.providers.translation import Target, translate
 from playhead.secrets.masker import MARKER_START
@@ -27,9 +28,12 @@ from playhead.session import fork_rewriter as forking
 from playhead.session.budget import Budget, Quote, cap_needed, rounded_up
 from playhead.session.fork_rewriter import ForkRewriter, conversation_used, conversations_made
 
-_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
-# What a trace does not hold as it was sent is kept as a chat completion.
-_OWN_DIALECTS = {"anthropic": ANTHROPIC, "gemini": GEMINI}
+_SYSTEM_FIELDS = [name for api in CONVERSATIONAL for name in api.system_fields]
+# A traced request that is not exact is stored as a chat completion. For these providers it is
+# translated back before it is sent.
+_OWN_DIALECTS = {
+    each.name: each.usual_dialect for each in PROVIDERS if each is not DEFAULT_PROVIDER
+}
 
 
 class Job(NamedTuple):
@@ -207,7 +211,9 @@ def _whole_request(
             " this form. Give `messages`, or fork the run."
         )
     # Some traces name the model only in the answer.
-    target = Target(_OWN_DIALECTS.get(envelope.upstream, CHAT), step.model)
+    target = Target(
+        _OWN_DIALECTS.get(envelope.upstream, DEFAULT_PROVIDER.usual_dialect), step.model
+    )
     path, body, lost = translate(request, target)
     return reader.read(envelope.upstream, "POST", path, encode(body)), tuple(lost)
 

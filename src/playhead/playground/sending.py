@@ -14,7 +14,7 @@ from playhead.model.records import Call, Response
 from playhead.playground.jobs import Job
 from playhead.providers.pricing import vendor_at
 from playhead.secrets.masker import Masker
-from playhead.session.accounts import Account
+from playhead.session.accounts import Account, json_headers
 from playhead.session.budget import Budget, Meter, Quote
 from playhead.transport.provider_client import Overlong, ProviderClient, Unreachable, vendor_of
 
@@ -122,10 +122,9 @@ class Sending:
 
     async def _ask(self, job: Job, method: str, path: str, body: bytes) -> Response:
         account = self.accounts[job.upstream]
+        headers = account.authenticated(method, path, json_headers(job.headers), body)
         try:
-            return await self.client.fetch(
-                account.upstream, method, path, account.headers(job.headers), body
-            )
+            return await self.client.fetch(account.upstream, method, path, headers, body)
         except (Unreachable, Overlong) as error:
             raise ProviderFailed(
                 f"Step {job.step.index}: {self.masker.mask_text(str(error))}"

@@ -1,1 +1,1 @@
-"""Wire formats. Each provider's shapes stay in its own package, behind `dialect.Dialect`."""
+"""Model providers and their wire formats. Each provider is a folder, listed in `registry`."""

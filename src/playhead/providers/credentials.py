@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from playhead.model.values import Json
 from playhead.providers.fields import USER_JSON
+from playhead.providers.headers import KEY_HEADERS
 from playhead.secrets.markers import FOUND, marker
 from playhead.secrets.rules import URL_KEY, URL_PASSWORD, keys_in_path
 
@@ -89,6 +90,8 @@ def blob_without_credentials(data: bytes, found: dict[str, str]) -> bytes:
 @lru_cache(maxsize=1024)
 def is_credential_header(name: str) -> bool:
     name = name.lower()
+    if name in KEY_HEADERS:
+        return True
     if "idempotency" in name or name in _NOT_CREDENTIALS:
         return False
     return bool(

@@ -3,20 +3,50 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct, structs
 
 from playhead.model.messages import Answer, Message
-from playhead.model.records import Call, Envelope, Response, Setup
+from playhead.model.records import Call, Delivery, Envelope, Response, Setup
 from playhead.model.values import Json, JsonObject, as_text, parse
+from playhead.providers.framing import Framing
+from playhead.providers.framing.sse import SSE
 from playhead.providers.prompt import Prompts
-from playhead.providers.streams import is_event_stream, read_events
 
 # What reading raises when JSON is not of the shape that its API documents.
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
+
+# These are not compared by default. The dialects share them, because compatible hosts and proxies
+# accept one API's fields in another's requests.
+HINTS = frozenset(
+    {
+        "cache_control",
+        "prompt_cache_key",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "stream",
+        "stream_options",
+    }
+)
+LABELS = frozenset({"diagnostics", "labels", "metadata", "safety_identifier", "user"})
+
+Query: TypeAlias = list[tuple[str, str]]
+
+
+class OutputFields(NamedTuple):
+    """The fields of a request that bound how much the model writes."""
+
+    tokens: tuple[str, ...] = ()
+    """The limit on each answer."""
+    answers: tuple[str, ...] = ()
+    """How many answers are asked for."""
+    within: tuple[str, ...] = ()
+    """The object that holds those fields, if they are not at the top level."""
+    batch: str = ""
+    """A field that may list several prompts, each of which is answered."""
 
 
 class RequestFormat(Protocol):
@@ -72,7 +102,9 @@ class Rewriter(Protocol):
 
     def set_system(self, body: JsonObject, system: str) -> None: ...
 
-    def drop_seals(self, body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+    def drop_signed_reasoning(
+        self, body: JsonObject, path: str, given: Sequence[Given]
+    ) -> list[str]:
         """Remove signed reasoning that the provider would now reject. Returns what was dropped."""
 
 
@@ -84,6 +116,26 @@ class Dialect:
     rewriter: Rewriter | None = None
     """None for an opaque route."""
     _prompts: Prompts | None = None
+    _: KW_ONLY
+    framing: Framing = SSE
+    streams_by_default: bool = False
+    """True if a request with no `stream` field gets a stream."""
+    end_events: Callable[[Envelope], int] = lambda envelope: 1
+    """How many matches of `STREAM_END` end the stream that a request gets."""
+    read_url: Callable[[str, Query], tuple[str, Query, Delivery]] | None = None
+    """Where the URL asks for a stream: the path and query to compare, and the delivery."""
+    hints: frozenset[str] = HINTS
+    """Top-level fields that do not change the answer, and are not compared."""
+    labels: frozenset[str] = LABELS
+    """Not compared in a model call. On another route they may be all that is asked."""
+    output_fields: OutputFields = OutputFields()  # noqa: RUF009
+    system_fields: tuple[str, ...] = ()
+    text_prompt_field: str = ""
+    """A field in which a string stands for one user message."""
+    previous_answer_field: str = ""
+    """Names an answer that the provider holds, and that the request continues."""
+    conversation_field: str = ""
+    """Names a conversation that the provider holds."""
 
     @property
     def prompts(self) -> Prompts:
@@ -104,16 +156,11 @@ class Dialect:
         except MISSHAPEN:
             return Setup(parameters=settings)
 
-    def end_events(self, envelope: Envelope) -> int:
-        """Where a stream has no last event of its own, each candidate ends by itself."""
-        count = envelope.setup().parameters.get("candidateCount") if self.conversational else 1
-        return count if type(count) is int and count > 0 else 1
-
     def whole_body(self, response: Response) -> JsonObject:
         """The answer as one JSON object; empty if it is not one."""
         try:
-            if is_event_stream(response.headers):
-                return self.answers.fold(read_events(response.body))
+            if self.framing.is_used_by(response.headers):
+                return self.answers.fold(self.framing.read(response.body))
             body = parse(response.body)
             return body if isinstance(body, dict) else self.answers.fold(body)
         except MISSHAPEN:

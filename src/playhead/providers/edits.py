@@ -8,11 +8,10 @@ from playhead.model.surrogates import mend
 from playhead.model.values import Json, as_text
 from playhead.providers.dialect import MISSHAPEN
 from playhead.providers.fields import new_id, read_call
-from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from playhead.providers.registry import PROVIDERS
 
 _EXAMPLE = '{"content": "Checking.", "tool_calls": [{"name": "get_weather", "arguments": {}}]}'
 _MESSAGE_FIELDS = {"role", "content", "tool_calls", "function_call", "parts"}
-_WHOLE_ANSWERS = {"choices": CHAT, "candidates": GEMINI}
 _ITEM_TYPES = ("function_call", "message", "reasoning", "text", "tool_use")
 
 
@@ -62,22 +61,14 @@ def _read_parts(value: Json) -> tuple[Part, ...]:
         return (Text(value),)
     if isinstance(value, list):
         return tuple(part for item in value for part in _read_parts(item))
-    for name, dialect in _WHOLE_ANSWERS.items():
-        if name in value:
-            return dialect.answers.read(value).message.parts
+    if value.get("role", "assistant") not in ("assistant", "model"):
+        return ()
+    for provider in PROVIDERS:
+        if (parts := provider.read_edit(value)) is not None:
+            return parts
     match value:
-        case {"role": role} if role not in ("assistant", "model"):
-            return ()
         case {"output": list(items)}:
             return _read_parts(items)
-        case {"parts": _}:
-            return GEMINI.requests.read_message(value).parts
-        case {"type": "output_text", "text": str(text)}:
-            return (Text(text),)
-        case {"type": "reasoning"}:
-            return RESPONSES.requests.read_message(value).parts
-        case {"type": "text" | "tool_use" | "thinking" | "redacted_thinking"}:
-            return ANTHROPIC.requests.read_message({"content": [value]}).parts
         case {"function": dict(function)}:
             return _read_parts({"id": value.get("id"), **function})
         case {"name": name} if "content" not in value and "tool_calls" not in value:

@@ -1,6 +1,8 @@
-"""Which headers of a call are stored."""
+"""Which headers of a call are stored or passed on."""
 
 from collections.abc import Iterable
+
+from playhead.providers.registry import PROVIDERS
 
 # Its value is kept as a path, and must lead back to the gateway that serves it.
 UPLOAD_URL = "x-goog-upload-url"
@@ -11,22 +13,31 @@ _KEPT = frozenset(
     {
         "content-disposition",
         "content-type",
-        "openai-poll-after-ms",
-        "request-id",
         "retry-after",
         "retry-after-ms",
-        "x-goog-upload-chunk-granularity",
-        "x-goog-upload-status",
         "x-request-id",
         "x-should-retry",
         UPLOAD_URL,
+        *(name for each in PROVIDERS for name in each.answer_headers),
     }
 )
-_API_HEADERS = frozenset({b"anthropic-beta", b"anthropic-version", b"openai-beta"})
+API_HEADERS = tuple(name for each in PROVIDERS for name in each.api_headers)
+_API_HEADERS = frozenset(name.encode() for name in API_HEADERS)
+KEY_HEADERS = tuple(name for each in PROVIDERS for name in each.key_headers)
+# The prefixes of the request headers that a server passes on. Any other header may hold the
+# project's key, or choose an account or an address.
+FORWARDED_HEADERS = tuple(
+    name.encode()
+    for name in (
+        *("accept", "content-type", "idempotency-key", "user-agent"),
+        *API_HEADERS,
+        *(name for each in PROVIDERS for name in each.forwarded_headers),
+    )
+)
 
 
 def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Those of an answer."""
+    """The headers of an answer that are stored."""
     return {
         lower: value
         for name, value in headers
@@ -35,7 +46,7 @@ def kept_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 def api_headers(headers: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
-    """Those of a request that select a version or a feature of the API."""
+    """The headers of a request that select a version or a feature of the API."""
     kept: dict[str, str] = {}
     for name, value in headers:
         if name in _API_HEADERS and value.isascii() and (text := value.decode()).isprintable():

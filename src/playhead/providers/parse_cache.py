@@ -1,4 +1,4 @@
-"""Turns the pieces of requests into core values, reading each distinct piece once."""
+"""Turns the pieces of requests into parsed values, reading each distinct piece once."""
 
 import re
 from collections import ChainMap
@@ -16,20 +16,8 @@ from playhead.model.values import Json, digest, encode, fingerprint, parse
 from playhead.providers.credentials import MENTIONED, blob_without_credentials, without_credentials
 from playhead.providers.dialect import MISSHAPEN, Dialect
 from playhead.providers.fields import without_breakpoints
-from playhead.providers.routes import RESPONSES, Route, route
+from playhead.providers.routes import Route, route
 
-_HINTS = frozenset(
-    {
-        "cache_control",
-        "prompt_cache_key",
-        "prompt_cache_options",
-        "prompt_cache_retention",
-        "stream",
-        "stream_options",
-    }
-)
-# These only label a model call. On another route they may be all that is asked.
-_HINTS_AND_LABELS = _HINTS | {"diagnostics", "labels", "metadata", "safety_identifier", "user"}
 _MODEL_ROUTES = frozenset({"audio", "completions", "embeddings", "images", "moderations", "videos"})
 # What these create names a model, and keeps its labels.
 _STORED_THINGS = frozenset({"agents", "assistants", "batches", "evals", "fine_tuning", "threads"})
@@ -58,7 +46,7 @@ class ParseCache:
             self._envelopes = ChainMap({}, base._envelopes)
 
     def sharing_settings(self) -> "ParseCache":
-        """A pool that shares all but its messages with this one, and adds to it."""
+        """A cache that shares all but its messages with this one, and adds to it."""
         parse_cache = ParseCache()
         parse_cache._fields, parse_cache._envelopes = self._fields, self._envelopes
         return parse_cache
@@ -88,8 +76,11 @@ class ParseCache:
         """`history` is None where the body had no list of messages."""
         if history is None:
             history = History()
-            if envelope.api is RESPONSES and _is_prompt(text := envelope.fields.get("input", b"")):
-                history = History([self.entry(RESPONSES, b'{"role":"user","content":%b}' % text)])
+            api = envelope.api
+            assert isinstance(api, Dialect)
+            field = api.text_prompt_field
+            if field and _is_prompt(text := envelope.fields.get(field, b"")):
+                history = History([self.entry(api, b'{"role":"user","content":%b}' % text)])
         return Request(envelope, history)
 
     def envelope(
@@ -170,16 +161,18 @@ def _build_envelope(
         compared[":provider"] = _setting(upstream)
     elif list_field and not dialect.conversational:
         compared[":list"] = _setting(list_field)
-    streamed = "stream" in fields and fields["stream"].setting.value is True
+    streamed = dialect.streams_by_default
+    if "stream" in fields and fields["stream"].setting.value is not None:
+        streamed = fields["stream"].setting.value is True
     delivery: Delivery = found.delivery or ("events" if streamed else "whole")
     uncompared = {"": f"{upstream} {delivery}".encode()}
     if streamed and not dialect.conversational:
         # An opaque answer cannot be rendered for the other flag.
         compared["stream"] = _setting(True)
-    hints = _HINTS_AND_LABELS if _calls_a_model(found, fields) else _HINTS
+    hints = dialect.hints | dialect.labels if _calls_a_model(found, fields) else dialect.hints
     for name, field in fields.items():
         if field.setting.value is None or (
-            dialect is RESPONSES and name == "input" and _is_prompt(field.raw)
+            name and name == dialect.text_prompt_field and _is_prompt(field.raw)
         ):
             continue
         if name in hints:
@@ -189,7 +182,6 @@ def _build_envelope(
         else:
             taken = name in compared or name.startswith(":")
             compared[f"body.{name}" if taken else name] = field.setting
-    held = dialect is RESPONSES
     return Envelope(
         api=dialect,
         upstream=upstream,
@@ -202,8 +194,8 @@ def _build_envelope(
         uncompared=uncompared,
         delivery=delivery,
         model=_text(compared, "model"),
-        previous_answer=_text(compared, "previous_response_id") if held else "",
-        conversation=_text(compared, "conversation") if held else "",
+        previous_answer=_text(compared, dialect.previous_answer_field),
+        conversation=_text(compared, dialect.conversation_field),
         credentials=credentials,
     )
 
@@ -230,7 +222,7 @@ def _setting(value: Json) -> Setting:
 
 
 def _text(compared: dict[str, Setting], name: str) -> str:
-    setting = compared.get(name)
+    setting = compared.get(name) if name else None
     return setting.value if setting and isinstance(setting.value, str) else ""
 
 

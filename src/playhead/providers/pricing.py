@@ -15,8 +15,8 @@ from playhead.providers.token_bounds import TokenBounds, output_limit
 
 # Some prices change by the date or the time of day, none by the minute.
 _PRICE_PERIOD_S = 1800
-# For a million tokens in, and a million out.
-_DEAR_USD = (5, 25)
+# The price of a million tokens in, and of a million out.
+_UNKNOWN_MODEL_USD = (5, 25)
 # For a model whose context window the table does not give.
 _LONG_WINDOW = 1_048_576
 
@@ -55,15 +55,17 @@ def known_usd(model: str, usage: Usage) -> float | None:
 
 
 def estimate_usd(model: str, usage: Usage) -> float:
-    """A model that has no known price is taken to be a dear one."""
+    """A model that has no known price is taken to be an expensive one."""
     known = known_usd(model, usage)
     return (
-        (usage.input * _DEAR_USD[0] + usage.output * _DEAR_USD[1]) / 1e6 if known is None else known
+        (usage.input * _UNKNOWN_MODEL_USD[0] + usage.output * _UNKNOWN_MODEL_USD[1]) / 1e6
+        if known is None
+        else known
     )
 
 
 def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
-    """Every token at the dearest rate that can apply to it. None if the price is unknown."""
+    """Every token at the highest rate that can apply to it. None if the price is unknown."""
     try:
         _, info = price_table().find_provider_model(model, None, vendor or None, None)
     except LookupError:
@@ -76,17 +78,17 @@ def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
     inputs = min(bounds.input or window, window)
     outputs = (bounds.output or output_limit(model) or window) * bounds.answers
 
-    def dearest(*starts: str) -> float:
+    def highest(*starts: str) -> float:
         names = [name for name in prices if name.startswith(starts) and name.endswith("_mtok")]
         return max((_rate(prices[name], inputs) for name in names), default=0)
 
-    reading = dearest(
+    reading = highest(
         "input_" if bounds.input is None else "input_mtok",
         "input_image",
         "cache_write" if bounds.long_cache else "cache_write_mtok",
     )
     per_request = _rate(prices.get("requests_kcount"), inputs) / 1000
-    return (inputs * reading + outputs * dearest("output_")) / 1e6 + per_request
+    return (inputs * reading + outputs * highest("output_")) / 1e6 + per_request
 
 
 def _rate(price: Any, inputs: int) -> float:

@@ -1,4 +1,4 @@
-"""A request in terms that all four dialects share, and what each needs to read and write one."""
+"""A request in terms that all dialects share, and what each needs to read and write one."""
 
 from __future__ import annotations
 
@@ -88,7 +88,6 @@ class Tuning(NamedTuple):
 
 
 class Prompts(Protocol):
-    PROVIDER: str
     HEADERS: dict[str, str]
 
     def read_options(self, prompt: Prompt) -> None:

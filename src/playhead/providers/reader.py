@@ -30,10 +30,10 @@ _BODIES_KEPT = 32
 _BYTES_KEPT = 16 * 1024 * 1024
 # A moving cache marker rewrites the last few messages, so reading may resume before them.
 _ENDS_KEPT = 8
-_MUCH_BYTES = 128 * 1024
+_LARGE_BODY_BYTES = 128 * 1024
 _CREDENTIAL_BYTES = 64 * 1024
 # Enough of the first message to tell it from the system prompt before it.
-_LANDMARK = 256
+_SEARCH_PREFIX_BYTES = 256
 # Stands in for the shared part of a body, under a name that no request has.
 _RESUMED_FIELD = os.urandom(8).hex()
 _RESUMED_OPENING = b'{"%b":[{}' % _RESUMED_FIELD.encode()
@@ -45,7 +45,7 @@ _OPENS = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[\[{]")
 _BEFORE_ITEM = re.compile(rb"\s*[\[,]\s*")
 
 
-class _Seen(NamedTuple):
+class _RecentBody(NamedTuple):
     body: bytes
     dialect: Dialect
     list_field: str
@@ -58,10 +58,10 @@ class _Seen(NamedTuple):
     """Where the leading system messages end in `body`, or else the list opens."""
 
 
-class _Shared(NamedTuple):
+class _SharedPrefix(NamedTuple):
     """What a body has in common with an earlier one."""
 
-    seen: _Seen
+    seen: _RecentBody
     ends: list[int]
     """In the new body, as is `after_system`."""
     after_system: int
@@ -77,10 +77,10 @@ class RequestReader:
         """`limits` are for bodies from outside. Past one, `read` raises TooLarge."""
         self._limits = limits
         self.before_much: Callable[[], None] = lambda: None
-        """Called before much is parsed. It may raise, which leaves the reader as it was."""
+        """Called before a large body is parsed. It may raise, which leaves the reader as it was."""
         self.parse_cache = parse_cache
         self._bytes_kept = bytes_kept
-        self._recent: list[_Seen] = []
+        self._recent: list[_RecentBody] = []
 
     def read(
         self, upstream: str, method: str, target: str, body: bytes, content_type: str = ""
@@ -131,7 +131,7 @@ class RequestReader:
             ends = _item_ends(body, start, items)
             after_system = [start + 1, *ends][len(history.system)]
             self._remember(
-                _Seen(body, dialect, name, leading, ends[-_ENDS_KEPT:], history, after_system)
+                _RecentBody(body, dialect, name, leading, ends[-_ENDS_KEPT:], history, after_system)
             )
         del fields[name]
         return {**fields}, name, history
@@ -164,34 +164,38 @@ class RequestReader:
         after_system = ends[system - 1 - len(history)] if keep <= system else shared.after_system
         field, leading = best.list_field, shared.leading
         self._remember(
-            _Seen(body, dialect, field, leading, ends[-_ENDS_KEPT:], history, after_system)
+            _RecentBody(body, dialect, field, leading, ends[-_ENDS_KEPT:], history, after_system)
         )
         return {**leading, **fields}, field, history
 
-    def _same_start(self, dialect: Dialect, body: bytes) -> _Shared | None:
-        best: _Shared | None = None
+    def _same_start(self, dialect: Dialect, body: bytes) -> _SharedPrefix | None:
+        best: _SharedPrefix | None = None
         for seen in self._recent:
             ends = _shared_ends(seen, body) if seen.dialect is dialect else []
             if ends and (best is None or ends[-1] > best.ends[-1]):
-                best = _Shared(seen, ends, seen.after_system, seen.leading)
+                best = _SharedPrefix(seen, ends, seen.after_system, seen.leading)
                 if len(ends) == len(seen.ends):
                     break
         return best
 
-    def _same_behind_system(self, dialect: Dialect, body: bytes) -> _Shared | None:
+    def _same_behind_system(self, dialect: Dialect, body: bytes) -> _SharedPrefix | None:
         for seen in self._recent:
             start = seen.after_system
             if seen.dialect is not dialect or seen.ends[0] < start + _WORTH_REMEMBERING:
                 continue
-            at = body.find(seen.body[start : start + _LANDMARK], 0, 2 * start + _WORTH_REMEMBERING)
+            at = body.find(
+                seen.body[start : start + _SEARCH_PREFIX_BYTES], 0, 2 * start + _WORTH_REMEMBERING
+            )
             if at < 0 or not (ends := _shared_ends(seen, body, start, at)):
                 continue
             with suppress(ValueError):
                 if opening := self._opening(seen, body[:at] + b"]}"):
-                    return _Shared(seen, ends, at, *opening)
+                    return _SharedPrefix(seen, ends, at, *opening)
         return None
 
-    def _opening(self, seen: _Seen, closed: bytes) -> tuple[dict[str, bytes], list[Entry]] | None:
+    def _opening(
+        self, seen: _RecentBody, closed: bytes
+    ) -> tuple[dict[str, bytes], list[Entry]] | None:
         """The leading fields and system messages, if the shared part follows just those."""
         fields = _split_object(closed)
         if list(fields)[-1:] != [seen.list_field] or not _value_start(
@@ -207,7 +211,7 @@ class RequestReader:
         return {name: bytes(raw) for name, raw in fields.items()}, system
 
     def _fields(self, data: bytes) -> dict[str, Raw]:
-        if len(data) > _MUCH_BYTES:
+        if len(data) > _LARGE_BODY_BYTES:
             self.before_much()
         check_values(data, self._limits.max_body_values)
         fields = _split_object(data)
@@ -215,7 +219,7 @@ class RequestReader:
         check_count(len(fields), self._limits.max_body_values // 16, "fields")
         return fields
 
-    def _remember(self, seen: _Seen) -> None:
+    def _remember(self, seen: _RecentBody) -> None:
         recent = self._recent
         recent.insert(0, seen)
         del recent[_BODIES_KEPT:]
@@ -231,7 +235,7 @@ def _objects(raw: Raw | None) -> list[Raw]:
     return items if all(memoryview(item)[0] == ord("{") for item in items) else []
 
 
-def _shared_ends(seen: _Seen, body: bytes, start: int = 0, at: int = 0) -> list[int]:
+def _shared_ends(seen: _RecentBody, body: bytes, start: int = 0, at: int = 0) -> list[int]:
     """The ends of those remembered messages up to which `body` has the same bytes.
 
     The earlier body is taken from `start`, and this one from `at`.

@@ -6,14 +6,9 @@ from playhead.model.records import Request
 from playhead.model.values import Json, parse
 from playhead.providers.fields import USER_JSON
 from playhead.providers.reader import request_body
+from playhead.providers.registry import PROVIDERS
 
-_FIELDS = frozenset(
-    {
-        *("cachedContent", "cached_content", "container", "container_id", "conversation"),
-        *("fileUri", "file_id", "file_ids", "file_uri", "previous_interaction_id"),
-        *("previous_response_id", "thread", "vector_store_ids"),
-    }
-)
+_FIELDS = frozenset(name for each in PROVIDERS for name in each.reference_fields)
 _MOST_NAMED = 5
 
 

@@ -8,8 +8,8 @@ from playhead.compare.renaming import Renaming
 from playhead.model.records import Envelope, Response
 from playhead.model.surrogates import restore_json
 from playhead.model.values import Json, JsonObject, encode, parse
+from playhead.providers.framing.sse import SSE, data_event, read_events
 from playhead.providers.rendering import deliver, dialect_of
-from playhead.providers.streams import data_event, is_event_stream, read_events
 
 # A date in a model's name is not today's, and the others are encoded data.
 _KEPT_FIELDS = ("model", "modelVersion", "data", "b64_json", "signature", "thoughtSignature")
@@ -25,7 +25,7 @@ def renamed(response: Response, asked: Envelope, renaming: Renaming) -> Response
         body = dialect_of(asked).whole_body(response)
         changed = _renamed(body, renaming)
         return response if changed == body else deliver(changed, asked)
-    if is_event_stream(response.headers):
+    if SSE.is_used_by(response.headers):
         events = _with_whole_texts(list(read_events(response.body)))
         changed = [_renamed(event, renaming) for event in events]
         data = b"".join(map(data_event, changed)) + b"data: [DONE]\n\n"

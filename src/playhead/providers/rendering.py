@@ -10,11 +10,10 @@ from playhead.model.surrogates import restore_json
 from playhead.model.values import JsonObject, encode
 from playhead.providers.dialect import MISSHAPEN, Dialect
 from playhead.providers.fields import new_id
+from playhead.providers.framing.json_array import write_array
 from playhead.providers.routes import route
-from playhead.providers.streams import is_event_stream
 from playhead.replaying.events import Serve
 
-_EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
 _WANTS_USAGE = re.compile(rb'"include_usage"\s*:\s*true')
 
 
@@ -36,7 +35,9 @@ def respond(serve: Serve, asked: Envelope) -> Response:
     if response.cut:
         # Rendering would pass off part of an answer as the whole.
         return Response(
-            200, _EVENTS if asked.delivery == "events" else JSON_HEADERS, cut=response.cut
+            200,
+            _stream_headers(asked) if asked.delivery == "events" else JSON_HEADERS,
+            cut=response.cut,
         )
     answer = recorded.api.read_answer(response)
     body = dialect_of(recorded).whole_body(response) if same_api else {}
@@ -45,7 +46,8 @@ def respond(serve: Serve, asked: Envelope) -> Response:
         return _failure(500, answer.error)
     if not same_api:
         return render(answer, asked)
-    if not body or (asked.delivery == "events" and is_event_stream(response.headers)):
+    is_stream = dialect_of(asked).framing.is_used_by(response.headers)
+    if not body or (asked.delivery == "events" and is_stream):
         return response
     return deliver(body, asked)
 
@@ -61,6 +63,10 @@ def translate_back(path: str, response: Response, asked: Envelope) -> Response:
     return render(structs.replace(answer, id=new_id("")), asked)
 
 
+def _stream_headers(asked: Envelope) -> dict[str, str]:
+    return {"content-type": dialect_of(asked).framing.content_type}
+
+
 def _failure(status: int, message: str) -> Response:
     error = {"type": "error", "error": {"type": "api_error", "message": message}}
     return Response(status, JSON_HEADERS | {"x-should-retry": "false"}, encode(error))
@@ -71,9 +77,10 @@ def render(answer: Answer, asked: Envelope) -> Response:
 
 
 def deliver(body: JsonObject, asked: Envelope) -> Response:
-    if asked.delivery != "events":
-        data = encode([body] if asked.delivery == "array" else body)
-        return Response(200, JSON_HEADERS, restore_json(data))
+    if asked.delivery == "whole":
+        return Response(200, JSON_HEADERS, restore_json(encode(body)))
+    if asked.delivery == "array":
+        return Response(200, JSON_HEADERS, write_array([body]))
     with_usage = _WANTS_USAGE.search(asked.fields.get("stream_options", b"")) is not None
     try:
         events = dialect_of(asked).answers.unfold(body, with_usage)
@@ -81,4 +88,6 @@ def deliver(body: JsonObject, asked: Envelope) -> Response:
         return _failure(
             500, "The recorded answer is not in its API's shape, so it cannot be streamed."
         )
-    return Response(200, _EVENTS, b"".join(events), tuple((0, len(event)) for event in events))
+    return Response(
+        200, _stream_headers(asked), b"".join(events), tuple((0, len(event)) for event in events)
+    )

@@ -6,29 +6,21 @@ from typing import NamedTuple
 
 from playhead.model.records import Envelope
 from playhead.model.values import Json, parse
+from playhead.providers.dialect import OutputFields
+from playhead.providers.registry import PROVIDERS
+from playhead.providers.rendering import dialect_of
+from playhead.providers.routes import CONVERSATIONAL
 
 # Providers add text of their own, such as instructions for the use of tools.
 _ADDED_TOKENS = 1000
-# The dearest known is gpt-4o-mini, which counts up to 48,169.
+# The highest known count for one image is 48,169, by gpt-4o-mini.
 _IMAGE_TOKENS = 50_000
 # Keeps an absurd number from overflowing a price.
 _LARGEST = 10**9
-_OUTPUT_FIELDS = {
-    "openai-chat": ("max_completion_tokens", "max_tokens"),
-    "openai-responses": ("max_output_tokens",),
-    "anthropic-messages": ("max_tokens",),
-    "gemini": ("maxOutputTokens", "max_output_tokens"),
-    "completions": ("max_tokens",),
-}
-_CHOICE_FIELDS = ("n", "best_of", "candidateCount", "candidate_count")
+# Any dialect's, since a proxy or an opaque route may honour them.
+_CHOICE_FIELDS = tuple({name for api in CONVERSATIONAL for name in api.output_fields.answers})
 # The price table has context windows, but not the far lower limits on an answer.
-_OUTPUT_LIMITS = (
-    (r"gpt-4o", 16_384),
-    (r"gpt-[34]", 32_768),
-    (r"gpt-5-pro", 272_000),
-    (r"gpt-\d|o\d|claude-", 128_000),
-    (r"gemini-", 65_536),
-)
+_OUTPUT_LIMITS = [limit for each in PROVIDERS for limit in each.output_limits]
 _UNBILLED = re.compile(r"token|conversations|files", re.IGNORECASE)
 # A quotation mark inside a JSON string is escaped, so these match no message's text.
 _IMAGE = re.compile(rb'"type":\s*"(?:image|image_url|input_image)"|"mime_?[tT]ype":\s*"image/')
@@ -60,19 +52,20 @@ class TokenBounds(NamedTuple):
 
 def token_bounds(envelope: Envelope, body: bytes) -> TokenBounds:
     """No token is shorter than a byte."""
-    settings = _settings(envelope)
+    output_fields = dialect_of(envelope).output_fields
+    settings = _settings(envelope, output_fields)
     images = len(_IMAGE.findall(body))
     size = len(_IMAGE_DATA.sub(b"", body, count=images)) if images else len(body)
     open_ended = envelope.conversation or _OPEN_ENDED.search(body) or _ITEM_REFERENCE.search(body)
     answers = _largest(settings, _CHOICE_FIELDS) or 1
-    if envelope.api.name == "completions" and isinstance(prompts := settings.get("prompt"), list):
+    if output_fields.batch and isinstance(prompts := settings.get(output_fields.batch), list):
         answers *= len(prompts)
     return TokenBounds(
         model=envelope.model,
         billed=is_billed(envelope),
         input=None if open_ended else size + images * _IMAGE_TOKENS + _ADDED_TOKENS,
         references=frozenset({envelope.previous_answer, *reasoning_ids(body)} - {""}),
-        output=_largest(settings, _OUTPUT_FIELDS.get(envelope.api.name, ())),
+        output=_largest(settings, output_fields.tokens),
         answers=answers,
         long_cache=bool(_LONG_CACHE.search(body)),
     )
@@ -92,12 +85,12 @@ def output_limit(model: str) -> int | None:
     return next((limit for start, limit in _OUTPUT_LIMITS if re.match(start, name)), None)
 
 
-def _settings(envelope: Envelope) -> Mapping[str, Json]:
+def _settings(envelope: Envelope, output_fields: OutputFields) -> Mapping[str, Json]:
     fields = envelope.fields
-    if envelope.api.name == "gemini":
-        config = parse(fields.get("generationConfig") or fields.get("generation_config") or b"{}")
+    if output_fields.within:
+        config = parse(next(filter(None, map(fields.get, output_fields.within)), b"{}"))
         return config if isinstance(config, dict) else {}
-    names = (*_OUTPUT_FIELDS.get(envelope.api.name, ()), *_CHOICE_FIELDS, "prompt")
+    names = (*output_fields.tokens, *_CHOICE_FIELDS, output_fields.batch)
     return {name: parse(fields[name]) for name in names if fields.get(name)}
 
 

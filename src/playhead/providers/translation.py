@@ -23,16 +23,12 @@ from playhead.model.values import Json, JsonObject, as_text
 from playhead.providers.dialect import Dialect
 from playhead.providers.pricing import maker_of
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
+from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
-from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
-_PREFIXES = {
-    "openai": CHAT,
-    "openai-chat": CHAT,
-    "openai-responses": RESPONSES,
-    "anthropic": ANTHROPIC,
-    "gemini": GEMINI,
-    "google": GEMINI,
+# What may stand before the colon in a model's name.
+_PREFIXES = {api.name: api for each in PROVIDERS for api in each.routes.values()} | {
+    name: each.usual_dialect for each in PROVIDERS for name in (each.name, each.maker) if name
 }
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _DATA_URL = re.compile(r"data:([^;,]*+)[^,]*;base64,")
@@ -56,16 +52,12 @@ def target_of(model: str, asked: Dialect, asked_model: str) -> Target:
     if colon and prefix in _PREFIXES:
         if not name.strip():
             raise UsageError(f"{model!r} names no model. Add one after the colon.")
-        same_provider = prefix == asked.prompts.PROVIDER
+        same_provider = prefix == provider_of(asked).name
         return Target(asked if same_provider else _PREFIXES[prefix], name)
     # A host that serves several makers' models names them with a slash, or already served one.
     maker = "" if "/" in model.removeprefix("models/") else maker_of(model)
     other = _PREFIXES.get(maker)
-    if (
-        other
-        and other.prompts.PROVIDER != asked.prompts.PROVIDER
-        and maker != maker_of(asked_model)
-    ):
+    if other and provider_of(other) is not provider_of(asked) and maker != maker_of(asked_model):
         return Target(other, model)
     return Target(asked, model)
 
@@ -85,11 +77,9 @@ def read_prompt(request: Request, model: str) -> Prompt:
     envelope = request.envelope
     setup = envelope.setup()
     parameters = dict(setup.parameters)
-    continued = envelope.previous_answer or envelope.conversation
-    match parameters.get("thread"):
-        case {"previous_message_id": str(continued)}:
-            pass
-    if held := continued or parameters.get("cachedContent") or parameters.get("prompt"):
+    handles = [envelope.previous_answer, envelope.conversation]
+    handles += [provider.held_history(parameters) for provider in PROVIDERS]
+    if held := next(filter(None, handles), None):
         raise _held(as_text(held))
     if isinstance(parameters.get("stop"), str):
         parameters["stop"] = [parameters["stop"]]
@@ -149,8 +139,8 @@ def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
         call_id = call.id if usable else f"call_translated_{len(used_ids)}"
         used_ids.add(call_id)
         calls.append(ToolCall(call_id, call.name, call.arguments))
-    said: list[Piece] = []
-    heard: list[Piece] = []
+    from_model: list[Piece] = []
+    from_user: list[Piece] = []
     system: list[Text] = []
     for entry in turn.entries:
         pieces = list(_pieces(prompt, entry.message.parts))
@@ -158,10 +148,10 @@ def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
             prompt.lose("the names of speakers")
         if entry.message.role in SYSTEM_ROLES:
             system += [piece for piece in pieces if isinstance(piece, Text)]
-            if heard or prompt.speeches or said:
+            if from_user or prompt.speeches or from_model:
                 prompt.lose("the place of a later system message")
         else:
-            (said if entry.from_model else heard).extend(pieces)
+            (from_model if entry.from_model else from_user).extend(pieces)
     results: list[Piece] = []
     for position, result, *_ in sorted(turn.pairs(), key=lambda pair: pair.position or 0):
         if position is None:
@@ -173,7 +163,7 @@ def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
         if isinstance(content, tuple):
             inner = list(_pieces(prompt, content))
             # Not every API takes media in a result, but each takes it in the message after.
-            heard[:0] = [piece for piece in inner if isinstance(piece, Attachment)]
+            from_user[:0] = [piece for piece in inner if isinstance(piece, Attachment)]
             content = "\n".join(piece.text for piece in inner if isinstance(piece, Text))
         call = calls[position]
         results.append(
@@ -184,14 +174,16 @@ def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
                 result.extra.get("is_error") is True,
             )
         )
-    if any(isinstance(piece, Attachment) for piece in said):
+    if any(isinstance(piece, Attachment) for piece in from_model):
         prompt.lose("media in an earlier answer")
-    _speak(prompt, Speech("assistant", [*(p for p in said if isinstance(p, Text)), *calls]))
-    _speak(prompt, Speech("user", results + heard))
+    _add_message(
+        prompt, Speech("assistant", [*(p for p in from_model if isinstance(p, Text)), *calls])
+    )
+    _add_message(prompt, Speech("user", results + from_user))
     return system
 
 
-def _speak(prompt: Prompt, speech: Speech) -> None:
+def _add_message(prompt: Prompt, speech: Speech) -> None:
     if prompt.speeches and prompt.speeches[-1].role == speech.role:
         prompt.speeches[-1].pieces.extend(speech.pieces)
     elif speech.pieces:

@@ -14,6 +14,7 @@ from playhead.model.errors import ApiError
 from playhead.model.limits import MIB
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.providers.pricing import warm_up
+from playhead.providers.registry import PROVIDERS
 from playhead.server import observing, otlp, playground
 from playhead.server.access import offered_key
 from playhead.server.bodies import check_body
@@ -27,10 +28,11 @@ from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import ProviderClient
 from playhead.transport.tuning import keep_large_buffers
 
-_MODEL_CALL = re.compile(rb"/v1/replays/([\w-]+)(/(?:openai|anthropic|gemini)(?:/.*)?)")
+_PROVIDER_NAMES = "|".join(re.escape(provider.name) for provider in PROVIDERS).encode()
+_MODEL_CALL = re.compile(rb"/v1/replays/([\w-]+)(/(?:%b)(?:/.*)?)" % _PROVIDER_NAMES)
 # What lies below a replay is called while an agent runs, and no rate limit may slow it down.
-_OF_A_REPLAY = re.compile(r"/v1/replays/([^/]+)(/.+)?")
-_OF_THE_CONSOLE = re.compile(r"/|/dashboard(/.*)?", re.DOTALL)
+_REPLAY_PATH = re.compile(r"/v1/replays/([^/]+)(/.+)?")
+_CONSOLE_PATH = re.compile(r"/|/dashboard(/.*)?", re.DOTALL)
 _TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+(/steps)?)?/?")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 _SWEEP_EVERY_S = 15
@@ -113,7 +115,7 @@ class Front:
             await send_whole(
                 await asyncio.to_thread(self._health) if path == "/healthz" else self._openapi, send
             )
-        elif self._console and _OF_THE_CONSOLE.fullmatch(path):
+        elif self._console and _CONSOLE_PATH.fullmatch(path):
             await self._console(scope, receive, send)
         else:
             await self._manage(scope, receive, send)
@@ -121,7 +123,7 @@ class Front:
     async def _manage(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, limits = scope["path"], self._limits
         secret = offered_key(scope["headers"], from_sdk=path.startswith("/v1/replays/"))
-        replay = _OF_A_REPLAY.fullmatch(path)
+        replay = _REPLAY_PATH.fullmatch(path)
         replay_id, below = replay.groups() if replay else ("", None)
         scope["state"]["secret"] = secret
         scope["state"]["key"] = await asyncio.to_thread(

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 from playhead.model.errors import UsageError
 from playhead.model.limits import Limits, playground_max_usd
 from playhead.model.names import DEFAULT_PROJECT
+from playhead.providers.registry import PROVIDERS
 from playhead.session.accounts import Account, account_at, accounts_in
-from playhead.session.upstreams import PROVIDERS
 from playhead.tape_files.locations import store_location
 
 
@@ -21,11 +21,14 @@ class _Entry(Struct, forbid_unknown_fields=True):
     key_env: str = ""
 
 
-class _Project(Struct, forbid_unknown_fields=True):
-    openai: _Entry | None = None
-    anthropic: _Entry | None = None
-    gemini: _Entry | None = None
-    playground_max_usd: Annotated[float, Meta(ge=0)] | None = None
+_Project = msgspec.defstruct(
+    "_Project",
+    [
+        *((provider.name, _Entry | None, None) for provider in PROVIDERS),
+        ("playground_max_usd", Annotated[float, Meta(ge=0)] | None, None),
+    ],
+    forbid_unknown_fields=True,
+)
 
 
 class ServerSettings(NamedTuple):
@@ -48,7 +51,7 @@ class ServerSettings(NamedTuple):
                 if project.playground_max_usd is not None:
                     caps[name] = project.playground_max_usd
         accounts = {
-            project: {name: _unnamed(each) for name, each in held.items()}
+            project: {name: _without_variable(each) for name, each in held.items()}
             for project, held in accounts.items()
         }
         limits, default_cap = Limits.read(environment), playground_max_usd(environment)
@@ -63,9 +66,10 @@ class ServerSettings(NamedTuple):
         return keys | {f"{name}_URL": each.upstream.url for name, each in accounts}
 
 
-def _read_projects(path: Path) -> dict[str, _Project]:
+def _read_projects(path: Path) -> dict[str, Any]:
     try:
-        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), dict[str, _Project])
+        tables = tomllib.loads(path.read_text("utf-8-sig"))
+        return msgspec.convert(tables, dict[str, _Project])  # type: ignore[valid-type]
     except (OSError, ValueError) as error:
         raise UsageError(
             f"Cannot read PLAYHEAD_PROVIDERS, {path}: {getattr(error, 'strerror', None) or error}."
@@ -74,7 +78,7 @@ def _read_projects(path: Path) -> dict[str, _Project]:
 
 
 def _accounts(
-    name: str, project: _Project, path: str, environment: Mapping[str, str]
+    name: str, project: Struct, path: str, environment: Mapping[str, str]
 ) -> dict[str, Account]:
     accounts = {}
     for provider in PROVIDERS:
@@ -89,7 +93,7 @@ def _accounts(
     return accounts
 
 
-def _unnamed(account: Account) -> Account:
+def _without_variable(account: Account) -> Account:
     # An error reaches a caller, who cannot change the server's variables.
     return account._replace(
         upstream=account.upstream._replace(variable="the server's setting for it")

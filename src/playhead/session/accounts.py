@@ -4,37 +4,33 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from playhead.session.upstreams import (
-    AZURE_VARIABLE,
-    PROVIDERS,
-    Upstream,
-    check_url,
-    find_upstreams,
-)
+from playhead.providers.provider import Authenticate, Headers, OutboundRequest, bearer
+from playhead.providers.registry import PROVIDERS
+from playhead.session.upstreams import Upstream, check_url, find_upstreams
 
-KEY_VARIABLES = {
-    "openai": ("OPENAI_API_KEY",),
-    "anthropic": ("ANTHROPIC_API_KEY",),
-    "gemini": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+KEY_VARIABLES = {provider.name: provider.keys for provider in PROVIDERS}
+# By upstream name.
+_AUTHENTICATE: dict[str, Authenticate] = {each.name: each.authenticate for each in PROVIDERS} | {
+    host.variable: host.authenticate for each in PROVIDERS for host in each.cloud_hosts
 }
-_KEY_HEADERS = {"anthropic": b"x-api-key", "gemini": b"x-goog-api-key", AZURE_VARIABLE: b"api-key"}
 
 
 class Account(NamedTuple):
     upstream: Upstream
     key: str
 
-    @property
-    def credentials(self) -> list[tuple[bytes, bytes]]:
+    def authenticated(self, method: str, path: str, headers: Headers, body: bytes) -> Headers:
+        """`headers` with the credentials. These may sign the request, so it must be final."""
         if not self.key:
-            return []
-        key, header = self.key.encode(), _KEY_HEADERS.get(self.upstream.name)
-        return [(header, key) if header else (b"authorization", b"Bearer " + key)]
+            return headers
+        request = OutboundRequest(method, self.upstream.target(path), headers, body)
+        return headers + _AUTHENTICATE.get(self.upstream.name, bearer)(self.key, request)
 
-    def headers(self, api_headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
-        """For a JSON request that Playhead has built itself."""
-        given = [(name.encode(), value.encode()) for name, value in api_headers.items()]
-        return [*given, (b"content-type", b"application/json"), *self.credentials]
+
+def json_headers(api_headers: Mapping[str, str]) -> Headers:
+    """For a JSON request that Playhead has built itself."""
+    given = [(name.encode(), value.encode()) for name, value in api_headers.items()]
+    return [*given, (b"content-type", b"application/json")]
 
 
 def account_at(provider: str, url: str, key: str, source: str) -> Account:
@@ -50,7 +46,7 @@ def accounts_in(environment: Mapping[str, str], extra: Iterable[str] = ()) -> di
     accounts = {}
     for provider in PROVIDERS:
         url = next(filter(None, map(environment.get, provider.variables)), "")
-        key = next(filter(None, map(environment.get, KEY_VARIABLES[provider.name])), "")
+        key = next(filter(None, map(environment.get, provider.keys)), "")
         if url or key:
             accounts[provider.name] = account_at(provider.name, url, key, provider.variables[0])
     for variable in extra:

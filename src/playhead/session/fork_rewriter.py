@@ -1,4 +1,4 @@
-"""The live half of a fork: turns what the agent sends into what the model should see."""
+"""Turns what the agent sends in a live fork into what the model should see."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,11 +13,13 @@ from playhead.model.surrogates import restore_json
 from playhead.model.tape import Tape
 from playhead.model.values import JsonObject, encode, parse
 from playhead.providers.dialect import Dialect, Given
-from playhead.providers.openai_responses.rewriter import CONVERSATION_IN_PATH, CREATES_CONVERSATION
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
+from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
 from playhead.providers.translation import target_of, translate
+
+_CONVERSATION_PATHS = [each.conversation_paths for each in PROVIDERS if each.conversation_paths]
 
 
 class Overrides(NamedTuple):
@@ -37,12 +39,13 @@ def conversations_made(tape: Tape) -> set[str]:
     return {
         step.answer.id
         for step in tape.model_steps
-        if CREATES_CONVERSATION.search(step.request.envelope.path)
+        if any(paths.creates.search(step.request.envelope.path) for paths in _CONVERSATION_PATHS)
     }
 
 
 def conversation_used(request: Request) -> str:
-    named = CONVERSATION_IN_PATH.search(request.envelope.path)
+    matches = (paths.names.search(request.envelope.path) for paths in _CONVERSATION_PATHS)
+    named = next(filter(None, matches), None)
     return request.envelope.conversation or (named[1] if named else "")
 
 
@@ -67,7 +70,7 @@ def other_providers(tape: Tape, model: str | None) -> set[str]:
     envelopes = {step.request.envelope for step in tape.model_steps} if model else ()
     asked = {(dialect_of(each), each.model) for each in envelopes if each.api.conversational}
     targets = [(dialect, target_of(model or "", dialect, name).dialect) for dialect, name in asked]
-    return {target.prompts.PROVIDER for dialect, target in targets if target is not dialect}
+    return {provider_of(target).name for dialect, target in targets if target is not dialect}
 
 
 def _answers_from_before(tape: Tape) -> Iterator[Given]:
@@ -106,11 +109,11 @@ class ForkRewriter:
         dialect = dialect_of(request.envelope)
         rewriter = dialect.rewriter
         if rewriter is None or request.envelope.blob:
-            self._guard(conversation_used(request))
+            self._refuse_recorded_conversation(conversation_used(request))
             if rewriter:
                 self._refuse_to_skip_changes()
             return Rewritten(path, body)
-        self._catch_up()
+        self._read_new_answers()
         given = [each for each in self._given if self._concerns(each.call, dialect)]
         model, system = self._overrides
         target = None if model is None else target_of(model, dialect, request.envelope.model)
@@ -123,8 +126,8 @@ class ForkRewriter:
         wire: JsonObject = parse(body, exact=True)
         before = encode(wire)
         rewriter.inline_state(wire, given)
-        if wire.get("conversation"):
-            self._guard(request.envelope.conversation)
+        if dialect.conversation_field and wire.get(dialect.conversation_field):
+            self._refuse_recorded_conversation(request.envelope.conversation)
         self._replace_results(dialect, wire)
         rewriter.check_overrides(wire, model, system)
         if system is not None:
@@ -133,23 +136,23 @@ class ForkRewriter:
             whole = self._reader.read(request.envelope.upstream, "POST", path, encode(wire))
             path, wire, lost = translate(whole, target)
             data = restore_json(encode(wire))
-            return Rewritten(path, data, tuple(lost), target.dialect.prompts.PROVIDER)
+            return Rewritten(path, data, tuple(lost), provider_of(target.dialect).name)
         if target:
             path = rewriter.set_model(wire, path, target.model)
         inherited = [each for each in self._inherited if each.call.sent.envelope.api is dialect]
-        dropped = rewriter.drop_seals(wire, path, inherited + given)
+        dropped = rewriter.drop_signed_reasoning(wire, path, inherited + given)
         after = encode(wire)
         return Rewritten(path, body if after == before else restore_json(after), tuple(dropped))
 
     def _refuse_to_skip_changes(self) -> None:
-        self._catch_up()
+        self._read_new_answers()
         if self._replacements or self._overrides != Overrides():
             raise UsageError(
                 "This request is not valid JSON, as when it holds NaN, so the fork's changes "
                 "cannot be applied to it. It was not sent."
             )
 
-    def _guard(self, conversation: str) -> None:
+    def _refuse_recorded_conversation(self, conversation: str) -> None:
         if conversation in self._conversations:
             raise UsageError(
                 f"This call would reach the conversation {conversation}, which belongs to the "
@@ -162,7 +165,7 @@ class ForkRewriter:
         api = call.request.envelope.api
         return api is dialect or not api.conversational
 
-    def _catch_up(self) -> None:
+    def _read_new_answers(self) -> None:
         for call in self._unread:
             dialect = dialect_of(call.request.envelope)
             self._given.append(Given(call, dialect.whole_body(call.response)))

@@ -4,17 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
+from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
 from playhead.providers.routes import VERSION, route
-from playhead.session.upstreams import PROVIDERS, Upstream, is_loopback
+from playhead.session.upstreams import Upstream, is_loopback
 
-# openai-agents posts these from a thread of its own, whenever it likes.
-TRACES = "/traces/ingest"
-UNMISTAKABLE = re.compile(r"/chat/completions$|:(generateContent|streamGenerateContent)$")
-MODEL_ROUTE = re.compile(
-    r"/(completions|embeddings|moderations|responses(/(resp_.+|compact|input_tokens))?"
-    r"|audio/(speech|transcriptions|translations)|images/(edits|generations|variations))$"
-)
-_SDK_AGENT = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic)\w*/|Agents/|google-genai-sdk/")
+TRACES = tuple(path for each in PROVIDERS for path in each.telemetry_paths)
+UNMISTAKABLE = re.compile("|".join(path for each in PROVIDERS for path in each.unmistakable_paths))
+MODEL_ROUTE = re.compile("|".join(path for each in PROVIDERS for path in each.model_paths))
 
 
 def provider_root(
@@ -26,12 +22,12 @@ def provider_root(
     known += [(provider.name, provider.public_url) for provider in PROVIDERS]
     under = [(name, base) for name, base in known if url.startswith(f"{base}/")]
     if under:
-        # One host may serve several APIs, and OpenAI's base URL is then the longest for all.
+        # One host may serve several APIs, and the longest base URL may then be another API's.
         others = {provider.name for provider in PROVIDERS}
         others.remove(_provider_name(method, parts.path, headers))
         return max(under, key=lambda each: (each[0] not in others, len(each[1])))
     unmistakable = UNMISTAKABLE.search(parts.path) and not is_loopback(parts.hostname or "")
-    if unmistakable or _is_from_model_sdk(parts.path, headers):
+    if unmistakable or any(each.is_from_sdk(parts.path, headers) for each in PROVIDERS):
         return guess_root(method, url, headers)
     return None
 
@@ -54,19 +50,10 @@ def path_below(base: str, url: str) -> str:
 
 
 def _provider_name(method: str, path: str, headers: Mapping[str, str]) -> str:
-    dialect = route(method, path).dialect.name
-    if "anthropic-version" in headers or dialect == "anthropic-messages":
-        return "anthropic"
-    if "x-goog-api-key" in headers or dialect == "gemini":
-        return "gemini"
-    return "openai"
-
-
-def _is_from_model_sdk(path: str, headers: Mapping[str, str]) -> bool:
-    """Frameworks replace the user agent, so the SDKs' other headers count too."""
-    if _SDK_AGENT.match(headers.get("user-agent", "")) or "anthropic-version" in headers:
-        return True
-    if "genai" in headers.get("x-goog-api-client", ""):
-        return True
-    # Stainless generates OpenAI's SDK, but also those of vendors that serve no model.
-    return "x-stainless-lang" in headers and MODEL_ROUTE.search(path) is not None
+    dialect = route(method, path).dialect
+    for provider in PROVIDERS:
+        # Other providers serve the default one's routes too, so those identify nobody.
+        has_route = provider is not DEFAULT_PROVIDER and dialect in provider.routes.values()
+        if has_route or any(name in headers for name in provider.identifying_headers):
+            return provider.name
+    return DEFAULT_PROVIDER.name

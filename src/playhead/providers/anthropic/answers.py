@@ -1,3 +1,5 @@
+"""Reads and writes Anthropic Messages answers, whole and streamed."""
+
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -5,8 +7,9 @@ from contextlib import suppress
 from playhead.model.messages import Answer, Message, Text, ToolCall, Usage
 from playhead.model.values import Json, JsonObject, encode, parse
 from playhead.providers.anthropic.requests import read_block
+from playhead.providers.deltas import extend, settle
 from playhead.providers.fields import arguments_object, count_usage, new_id, rest, string
-from playhead.providers.streams import extend, named_event, settle
+from playhead.providers.framing.sse import named_event
 
 STREAM_END = re.compile(rb'"type": ?"message_stop"')
 PRICING = ("anthropic", "default", "usage")

@@ -1,10 +1,11 @@
+"""Writes Anthropic Messages requests for translated calls and the playground."""
+
 from playhead.model.errors import UsageError
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import JsonObject, as_text
 from playhead.providers.fields import arguments_object, rest
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Tuning
 
-PROVIDER = "anthropic"
 # The last version that takes a temperature.
 _SAMPLING_VERSION = "2023-06-01"
 HEADERS = {"anthropic-version": _SAMPLING_VERSION}

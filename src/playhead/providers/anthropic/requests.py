@@ -1,3 +1,5 @@
+"""Reads Anthropic Messages requests into the form that is compared."""
+
 from playhead.model.messages import (
     Media,
     Message,

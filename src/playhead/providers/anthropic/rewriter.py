@@ -1,3 +1,5 @@
+"""Applies a fork's changes to Anthropic Messages requests."""
+
 from collections.abc import Sequence
 
 from playhead.model.errors import UsageError
@@ -42,29 +44,33 @@ def set_system(body: JsonObject, system: str) -> None:
         del body["system"]
 
 
-def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
     now = {name: normalise(name, body.get(name)) for name in _SIGNED_FIELDS}
-    void: dict[str | None, bool] = {}
+    invalid: dict[str | None, bool] = {}
     for each in given:
         if each.call.source != "live":
             then = each.call.sent.envelope.compared
             changed = any(now[n] != (then[n].value if n in then else None) for n in _SIGNED_FIELDS)
             for block in each.answer.get("content") or ():
-                void[_seal(block)] = changed or each.call.stale
-    void.pop(None, None)
+                invalid[_signature(block)] = changed or each.call.stale
+    invalid.pop(None, None)
     dropping = False
     for message in body["messages"]:
         if isinstance(message.get("content"), list):
-            seals = [seal for seal in map(_seal, message["content"]) if seal in void]
+            signatures = [
+                signature
+                for signature in map(_signature, message["content"])
+                if signature in invalid
+            ]
             # Dropping one block changes the prefix that every later one was signed over.
-            dropping = dropping or any(void[seal] for seal in seals)
+            dropping = dropping or any(invalid[signature] for signature in signatures)
             if dropping:
-                message["content"] = [b for b in message["content"] if _seal(b) not in void]
+                message["content"] = [b for b in message["content"] if _signature(b) not in invalid]
     body["messages"] = [each for each in body["messages"] if each.get("content") != []]
     return ["thinking blocks signed for another model or history"] if dropping else []
 
 
-def _seal(block: JsonObject) -> str | None:
+def _signature(block: JsonObject) -> str | None:
     if block.get("type") in ("thinking", "redacted_thinking"):
         return block.get("signature") or block.get("data")
     return None

@@ -1,12 +1,15 @@
+"""Reads and writes Gemini answers, whole and streamed."""
+
 import re
 from base64 import b64encode
 from collections.abc import Iterable
 
 from playhead.model.messages import Answer, Message, Text, ToolCall, Usage
 from playhead.model.values import JsonObject
+from playhead.providers.deltas import extend, settle
 from playhead.providers.fields import arguments_object, count_usage, ended_with, rest, string
+from playhead.providers.framing.sse import data_event
 from playhead.providers.gemini.requests import read_part
-from playhead.providers.streams import data_event, extend, settle
 
 STREAM_END = re.compile(rb'"finishReason": ?"[A-Z]')
 PRICING = ("google", "default", "usageMetadata")

@@ -1,3 +1,5 @@
+"""Writes Gemini requests for translated calls and the playground."""
+
 import re
 from urllib.parse import quote
 
@@ -10,7 +12,6 @@ from playhead.providers.gemini.answers import UNSIGNED
 from playhead.providers.gemini.requests import camel, camel_keys
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tuning
 
-PROVIDER = "gemini"
 HEADERS: dict[str, str] = {}
 
 _IGNORES_TEMPERATURE = re.compile(r"gemini-(3\.[5-9]-flash|[4-9])")

@@ -1,3 +1,5 @@
+"""Applies a fork's changes to Gemini requests."""
+
 import re
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
@@ -41,10 +43,10 @@ def check_overrides(body: JsonObject, model: str | None, system: str | None) -> 
         )
 
 
-def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
     named = MODEL_IN_PATH.search(path)
     foreign = {
-        _seal(part)
+        _signature(part)
         for each in given
         if named and each.call.sent.envelope.model != unquote(named[0])
         for candidate in each.answer.get("candidates") or ()
@@ -56,16 +58,16 @@ def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]
     for content in body["contents"] if switched else ():
         parts = content.get("parts") or []
         for part in parts:
-            if _seal(part) in foreign:
+            if _signature(part) in foreign:
                 _remove(part, "thoughtSignature")
                 dropped = True
         first_call = next((part for part in parts if "functionCall" in camel_keys(part)), None)
-        if first_call is not None and not _seal(first_call):
+        if first_call is not None and not _signature(first_call):
             first_call["thoughtSignature"] = UNSIGNED
     return ["thought signatures of another model"] if dropped else []
 
 
-def _seal(part: JsonObject) -> str:
+def _signature(part: JsonObject) -> str:
     return standard_base64(camel_keys(part).get("thoughtSignature") or "")
 
 

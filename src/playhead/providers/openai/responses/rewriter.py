@@ -111,7 +111,7 @@ def _is_system_message(item: JsonObject) -> bool:
     return item.get("role") in SYSTEM_ROLES and "content" in item
 
 
-def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
     """Keep a replayed answer's ids only where its reasoning can go with them.
 
     The provider looks an id up, and may have forgotten it. Reasoning that carries its encrypted

@@ -1,11 +1,12 @@
+"""Writes Responses requests for translated calls and the playground."""
+
 from playhead.model.errors import UsageError
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import JsonObject, as_text
 from playhead.providers.fields import arguments_text, rest
-from playhead.providers.openai_chat import prompts as chat
+from playhead.providers.openai.chat import prompts as chat
 from playhead.providers.prompt import Attachment, Prompt, PromptResult, Speech, Tuning
 
-PROVIDER = chat.PROVIDER
 HEADERS: dict[str, str] = {}
 without_stream = chat.without_stream
 

@@ -1,9 +1,12 @@
+"""Reads and writes chat completions answers, whole and streamed."""
+
 import re
 import time
 from collections.abc import Iterable
 
 from playhead.model.messages import Answer, Message, Text, Usage
 from playhead.model.values import Json, JsonObject
+from playhead.providers.deltas import extend, settle
 from playhead.providers.fields import (
     arguments_text,
     choice_error,
@@ -12,8 +15,8 @@ from playhead.providers.fields import (
     rest,
     string,
 )
-from playhead.providers.openai_chat.requests import read_message
-from playhead.providers.streams import data_event, extend, settle
+from playhead.providers.framing.sse import data_event
+from playhead.providers.openai.chat.requests import read_message
 
 STREAM_END = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\]")
 PRICING = ("openai", "chat", "usage")

@@ -1,3 +1,5 @@
+"""Applies a fork's changes to chat completions requests."""
+
 import re
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -37,9 +39,9 @@ def set_system(body: JsonObject, system: str) -> None:
     messages[:count] = [{"role": role, "content": system}] if system else []
 
 
-def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
     foreign = {
-        _seal(detail)
+        _signature(detail)
         for each in given
         if each.call.sent.envelope.model != body.get("model")
         for choice in each.answer.get("choices") or ()
@@ -47,11 +49,11 @@ def drop_seals(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]
     } - {None}
     dropped = 0
     for message in body["messages"] if foreign else ():
-        if any(_seal(detail) in foreign for detail in message.get("reasoning_details") or ()):
+        if any(_signature(detail) in foreign for detail in message.get("reasoning_details") or ()):
             del message["reasoning_details"]
             dropped += 1
     return ["signed reasoning of another model"] if dropped else []
 
 
-def _seal(detail: JsonObject) -> str | None:
+def _signature(detail: JsonObject) -> str | None:
     return detail.get("signature") or detail.get("data")

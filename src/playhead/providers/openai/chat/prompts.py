@@ -1,3 +1,5 @@
+"""Writes chat completions requests for translated calls and the playground."""
+
 import re
 
 from playhead.model.errors import UsageError
@@ -6,7 +8,6 @@ from playhead.model.values import Json, JsonObject, as_text
 from playhead.providers.fields import arguments_text, rest
 from playhead.providers.prompt import Attachment, Prompt, PromptResult, Speech, Tuning
 
-PROVIDER = "openai"
 HEADERS: dict[str, str] = {}
 
 _OPENAI_MODEL = re.compile(r"gpt-|chatgpt|o\d")

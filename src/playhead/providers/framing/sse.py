@@ -1,19 +1,16 @@
-"""Server-sent events, and strings that arrive in pieces."""
+"""Server-sent events."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
 from itertools import chain
 
-from playhead.model.surrogates import joined, restore_json
-from playhead.model.values import Json, JsonObject, encode, parse
+from playhead.model.surrogates import restore_json
+from playhead.model.values import JsonObject, encode, parse
+from playhead.providers.framing import Framing, has_line_end
 
 _PIECE_BYTES = 64 * 1024
-
-
-def is_event_stream(headers: Mapping[str, str]) -> bool:
-    return headers.get("content-type", "").lower().startswith("text/event-stream")
 
 
 def read_events(body: bytes) -> Iterator[JsonObject]:
@@ -47,23 +44,4 @@ def named_event(data: JsonObject) -> bytes:
     return b"event: %b\n%b" % (data["type"].encode(), data_event(data))
 
 
-class _Pieces(list[str]):
-    """A growing string. Adding to a `str` would copy it on every delta."""
-
-
-def extend(target: JsonObject, name: str, piece: str) -> None:
-    pieces = target.get(name)
-    if not isinstance(pieces, _Pieces):
-        pieces = target[name] = _Pieces([pieces] if isinstance(pieces, str) else [])
-    pieces.append(piece)
-
-
-def settle(value: Json) -> Json:
-    """`value` with each string that `extend` grew joined."""
-    if isinstance(value, _Pieces):
-        return joined("".join(value))
-    if isinstance(value, dict):
-        return {name: settle(inner) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [settle(inner) for inner in value]
-    return value
+SSE = Framing("text/event-stream; charset=utf-8", read_events, has_line_end)

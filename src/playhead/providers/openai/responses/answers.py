@@ -1,12 +1,15 @@
+"""Reads and writes Responses answers, whole and streamed."""
+
 import re
 import time
 from collections.abc import Iterable, Iterator
 
 from playhead.model.messages import Answer, Message, Text, ToolCall, Usage
 from playhead.model.values import JsonObject
+from playhead.providers.deltas import extend, settle
 from playhead.providers.fields import arguments_text, count_usage, ended_with, new_id, string
-from playhead.providers.openai_responses.requests import read_message
-from playhead.providers.streams import extend, named_event, settle
+from playhead.providers.framing.sse import named_event
+from playhead.providers.openai.responses.requests import read_message
 
 STREAM_END = re.compile(rb'"type": ?"response\.(completed|failed|incomplete)"')
 PRICING = ("openai", "responses", "usage")

@@ -5,8 +5,10 @@ import pytest
 
 import playhead
 from playhead.model.records import Response
+from playhead.providers.anthropic import ANTHROPIC
 from playhead.providers.edits import read_edit
-from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from playhead.providers.gemini import GEMINI
+from playhead.providers.openai import CHAT, RESPONSES
 from tests.support import wire
 from tests.support.exchange import json_reply
 from tests.support.talk import DIALECTS, Chat, calls
