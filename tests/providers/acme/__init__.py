@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from playhead.model.messages import Answer, Message, Text
 from playhead.providers.dialect import HINTS, Dialect
 from playhead.providers.framing import Framing, has_line_end
-from playhead.providers.openai.chat import requests, rewriter
+from playhead.providers.openai.chat import prompts, requests, rewriter
 from playhead.providers.provider import Provider
 
 
@@ -37,6 +37,7 @@ _TALK = Dialect(
     requests,
     _ANSWERS,
     rewriter,
+    prompts,
     framing=Framing("application/x-ndjson", _read_lines, has_line_end),
     streams_by_default=True,
     hints=HINTS | {"keep_warm"},
