@@ -21,7 +21,8 @@ from benchmarks.report import Row
 from benchmarks.settings import Settings
 from benchmarks.wide_traffic import MODELS, Traffic, providing
 from playhead.cli import main
-from playhead.providers.routes import ANTHROPIC, CHAT
+from playhead.providers.anthropic import ANTHROPIC
+from playhead.providers.openai import CHAT
 from playhead.transport.tuning import allow_many_connections, keep_large_buffers
 
 # Ten times the input may take this much longer: larger data falls out of the processor's caches.

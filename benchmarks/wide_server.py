@@ -22,7 +22,7 @@ from benchmarks.server import team_server
 from benchmarks.settings import Settings
 from benchmarks.wide_traffic import Traffic, providing
 from benchmarks.workloads import Workload
-from playhead.providers.routes import CHAT
+from playhead.providers.openai import CHAT
 
 LONGEST_WAIT_S = 0.25
 SMALL = Traffic(CHAT, 1)

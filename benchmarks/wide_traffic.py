@@ -17,9 +17,11 @@ import uvloop
 from benchmarks.processes import MeasurementFailed
 from benchmarks.workloads import Json, Workload
 from playhead.model.messages import Answer, Message, Text, ToolCall, Usage
+from playhead.providers.anthropic import ANTHROPIC
 from playhead.providers.dialect import Dialect
+from playhead.providers.gemini import GEMINI
+from playhead.providers.openai import CHAT, RESPONSES
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
-from playhead.providers.routes import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
 MODELS = {
     CHAT: ("gpt-4o-mini", "OPENAI_BASE_URL"),

@@ -17,11 +17,11 @@ from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import encode
 from playhead.providers.dialect import MISSHAPEN
+from playhead.providers.framing.sse import read_events
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader, request_body
 from playhead.providers.rendering import respond
 from playhead.providers.routes import CONVERSATIONAL
-from playhead.providers.streams import read_events
 from playhead.providers.translation import Target, translate
 from playhead.replaying.events import Serve
 from playhead.replaying.machine import Replay

@@ -8,9 +8,10 @@ from playhead.compare.volatile import Volatile
 from playhead.model.encodings import decompress
 from playhead.model.errors import TooLarge
 from playhead.model.records import Response
+from playhead.providers.gemini import GEMINI
+from playhead.providers.openai import CHAT
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
-from playhead.providers.routes import CHAT, GEMINI
 from playhead.providers.translation import Target, translate
 from playhead.secrets.masker import Masker
 from playhead.server.bodies import check_depth

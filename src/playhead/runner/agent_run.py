@@ -23,12 +23,14 @@ from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
 from playhead.providers.reader import RequestReader
+from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
 from playhead.runner.project_settings import ProjectSettings, read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import KEY_VARIABLES, Account, accounts_in
 from playhead.session.budget import Meter
+from playhead.session.environment import agent_variables
 from playhead.session.event_log import MemoryEventLog
 from playhead.session.fork_rewriter import other_providers
 from playhead.session.refusals import Shell
@@ -37,8 +39,6 @@ from playhead.session.session import LoadedRun, Session
 from playhead.session.spec import Mode, RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
-    PROVIDERS,
-    agent_variables,
     check_upstreams,
     find_upstreams,
 )

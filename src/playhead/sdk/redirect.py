@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from playhead.providers.headers import KEY_HEADERS
 from playhead.sdk.current_tool import marked_url
 from playhead.session.upstreams import DIRECT, PLACEHOLDER, Upstream
 from playhead.transport.addresses import TRACES, provider_root
@@ -27,7 +28,7 @@ from playhead.transport.addresses import TRACES, provider_root
 if TYPE_CHECKING:
     from playhead.runner.agent_run import AgentRun
 
-_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_KEY_HEADERS = ("authorization", *KEY_HEADERS)
 
 _active: AgentRun | None = None
 _ended: dict[str, Mapping[str, Upstream]] = {}

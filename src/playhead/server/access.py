@@ -5,6 +5,7 @@ from typing import Literal
 
 from playhead.model.errors import ApiError
 from playhead.model.limits import Limits
+from playhead.providers.headers import KEY_HEADERS
 from playhead.server.errors import unauthorized
 from playhead.session.routing import Headers
 from playhead.store.database import Database
@@ -14,7 +15,7 @@ from playhead.store.replays import ReplayRow
 
 _TICKET = "ph_replay_"
 _MOST_REMEMBERED = 10_000
-_SDK_HEADERS = (b"x-api-key", b"x-goog-api-key", b"api-key")
+_SDK_HEADERS = tuple(name.encode() for name in KEY_HEADERS)
 _ALLOWS = {
     "read": "replay, fork or read runs",
     "ingest": "add runs",

@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 from playhead.model.errors import UsageError
 from playhead.model.records import Request
+from playhead.providers.headers import FORWARDED_HEADERS
+from playhead.providers.registry import PROVIDERS
 from playhead.providers.rendering import dialect_of
 from playhead.providers.routes import route
 from playhead.providers.translation import target_of
@@ -13,22 +15,9 @@ from playhead.replaying.provider_identity import Caller, ProviderMap
 from playhead.server.definitions import HostedSpec, provider_missing
 from playhead.session.accounts import Account
 from playhead.session.routing import Incoming
-from playhead.session.upstreams import PROVIDERS, Upstream
+from playhead.session.upstreams import Upstream
 
 _UPSTREAMS = {each.name: Upstream("", each.name, "", suffix=each.suffix) for each in PROVIDERS}
-# Any other header may hold the project's key, or choose an account or an address.
-_PASSED_ON = (
-    b"accept",
-    b"anthropic-beta",
-    b"anthropic-version",
-    b"content-type",
-    b"idempotency-key",
-    b"openai-beta",
-    b"user-agent",
-    b"x-goog-api-client",
-    b"x-goog-upload-",
-    b"x-stainless-",
-)
 
 
 class ServerRouting(NamedTuple):
@@ -52,9 +41,9 @@ class ServerRouting(NamedTuple):
         path = route(incoming.method, incoming.path).path
         if {".", ".."} & set(unquote(path.partition("?")[0]).replace("\\", "/").split("/")):
             raise UsageError("A path with '.' or '..' segments is not forwarded.")
-        headers = [each for each in incoming.headers if each[0].startswith(_PASSED_ON)]
+        headers = [each for each in incoming.headers if each[0].startswith(FORWARDED_HEADERS)]
         return incoming._replace(
-            upstream=account.upstream, path=path, headers=headers + account.credentials
+            upstream=account.upstream, path=path, headers=headers, account=account
         )
 
     def _is_translated(self, request: Request) -> bool:

@@ -25,6 +25,8 @@ class Incoming(NamedTuple):
     retry: bool = False
     inside: int | None = None
     """The order of the marked tool that made the call."""
+    account: Account | None = None
+    """Whose credentials the call is to get, if it does not leave with the agent's own."""
 
 
 class Routing(Protocol):

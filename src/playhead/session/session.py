@@ -32,6 +32,7 @@ from playhead.replaying.events import Began, Decision, Event, Forward, Refuse, S
 from playhead.replaying.machine import Replay
 from playhead.replaying.provider_identity import Caller
 from playhead.secrets.masker import Masker, is_key_variable
+from playhead.session.accounts import json_headers
 from playhead.session.budget import Meter
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
@@ -284,8 +285,15 @@ class Session:
             if (account := self.routing.accounts.get(outgoing.provider)) is None:
                 message = f"The fork's model is one of {outgoing.provider}, which has no key here."
                 return Reply(self.turn_away(400, "provider_not_configured", message))
-            headers = account.headers(route("POST", outgoing.path).dialect.prompts.HEADERS)
-            incoming = incoming._replace(upstream=account.upstream, headers=headers)
+            headers = json_headers(route("POST", outgoing.path).dialect.prompts.HEADERS)
+            incoming = incoming._replace(
+                upstream=account.upstream, headers=headers, account=account
+            )
+        if account := incoming.account:
+            headers = account.authenticated(
+                incoming.method, outgoing.path, incoming.headers, outgoing.body
+            )
+            incoming = incoming._replace(headers=headers)
         return Live(incoming, request, outgoing, *self.begin_step(), caller)
 
     def begin_step(self) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from playhead.model.records import (
     Call,
 )
 from playhead.model.values import Json, JsonObject, encode, parse
+from playhead.providers.headers import API_HEADERS
 from playhead.secrets.masker import Masker
 from playhead.tape_files.requests import RequestDecoder, RequestEncoder, WireRequest
 from playhead.tape_files.wire import (
@@ -28,9 +29,7 @@ class CallFields(CommonFields, kw_only=True):
     response: WireResponse | None = None
     retry: bool = False
     vendor: str = ""
-    api_headers: dict[
-        Literal["anthropic-beta", "anthropic-version", "openai-beta"], HeaderValue
-    ] = field(default_factory=dict)
+    api_headers: dict[Literal[API_HEADERS], HeaderValue] = field(default_factory=dict)  # type: ignore[valid-type]
     provider_request: WireRequest | None = None
     provider_response: WireResponse | None = None
     repeats: Count | None = None

@@ -14,7 +14,7 @@ from playhead.model.records import (
 )
 from playhead.model.surrogates import mend_json
 from playhead.model.values import JsonObject, parse
-from playhead.providers.streams import is_event_stream
+from playhead.providers.registry import is_stream
 from playhead.secrets.masker import Masker
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -63,7 +63,7 @@ def encode_response(response: Response, masker: Masker) -> JsonObject:
         if value := getattr(response, name):
             wire[name] = value
     body = response.body
-    if is_event_stream(response.headers) or body.startswith(b"["):
+    if is_stream(response.headers) or body.startswith(b"["):
         body = masker.mask_stream(body)
     if response.cut or _OUT_OF_TOKENS.search(body):
         body = masker.mask_unfinished(body)

@@ -11,8 +11,8 @@ from playhead.model.records import LOST, Call, Gap, Record, Request, Traced
 from playhead.model.runs import Outcome, RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import JsonObject, encode
+from playhead.providers.openai import CHAT
 from playhead.providers.rendering import dialect_of
-from playhead.providers.routes import CHAT
 from playhead.traces.deduplicate import SpanRecord, completeness, without_duplicates
 from playhead.traces.relinking import Relinker
 from playhead.traces.stored_span import StoredSpan

@@ -6,7 +6,6 @@ from typing import Literal
 from playhead.model.records import Envelope, Response
 from playhead.providers.headers import UPLOAD_URL
 from playhead.providers.rendering import dialect_of, translate_back
-from playhead.providers.streams import is_event_stream
 from playhead.session.refusals import error_response
 from playhead.session.session import Live, Session
 from playhead.transport.addresses import path_below
@@ -137,7 +136,10 @@ class _Relay:
         await self._send(start(answer.status, lines))
         self._is_streaming = True
         loop, commits = asyncio.get_running_loop(), 0
-        end = _StreamEnd(self._live.request.envelope) if is_event_stream(self._headers) else None
+        envelope = self._live.request.envelope
+        end = (
+            _StreamEnd(envelope) if dialect_of(envelope).framing.is_used_by(self._headers) else None
+        )
         try:
             while piece := await answer.read_into(self._body):
                 earlier = self._chunks.pop()[1] if len(self._chunks) == _MOST_TIMED_CHUNKS else 0
@@ -189,6 +191,7 @@ class _StreamEnd:
     def __init__(self, envelope: Envelope) -> None:
         dialect = dialect_of(envelope)
         self._event = dialect.answers.STREAM_END
+        self._completes_event = dialect.framing.completes_event
         self._awaited = dialect.end_events(envelope)
         self._carried = b""
 
@@ -198,4 +201,4 @@ class _StreamEnd:
             self._awaited -= 1
             recent = recent[found.end() :]
         self._carried = recent[-_LONGEST_END_EVENT:]
-        return not self._awaited and (b"\n" in recent or b"\r" in recent)
+        return not self._awaited and self._completes_event(recent)

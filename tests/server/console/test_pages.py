@@ -306,7 +306,7 @@ def test_what_a_trace_lacks_is_told_on_the_run_and_its_replay(local, visitor):
     ("tab", "path", "body", "header", "variable"),
     [
         (2, MESSAGES, chat("q", max_tokens=9), "x-api-key", "ANTHROPIC_API_KEY"),
-        (3, GEMINI, {"contents": []}, "x-goog-api-key", "GOOGLE_API_KEY"),
+        (3, GEMINI, {"contents": []}, "x-goog-api-key", "GEMINI_API_KEY"),
     ],
 )
 def test_the_lines_of_the_other_sdks(local, visitor, tab, path, body, header, variable):

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from playhead.model.messages import Answer, Message, Part, Text, ToolCall, Usage
 from playhead.providers.fields import new_id
-from playhead.providers.routes import CHAT
+from playhead.providers.openai import CHAT
 
 _CLOTHES = {"rain": "Take a raincoat", "sun": "Wear sunglasses"}
 _SIGHTS = ("the Louvre", "Montmartre", "the Marais", "the Seine", "Belleville", "the Panthéon")
