@@ -218,7 +218,7 @@ class Lab:
         agent_run.start()
         try:
             agent = self.children.run(
-                self.subject.command, agent_run.variables, self.subject.timeout
+                self.subject.command, agent_run.child_variables, self.subject.timeout
             )
         except UsageError:
             agent_run.finish("unknown")

@@ -15,6 +15,7 @@ from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome
 from playhead.runner.agent_run import AgentRun
 from playhead.runner.process import Process, exit_code
+from playhead.transport.endpoint import endpoint
 from playhead.transport.tuning import allow_many_connections, keep_large_buffers
 
 MISMATCH_STATUS = 3
@@ -45,7 +46,7 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
             say(str(gap), "yellow")
     signals = _Signals()
     try:
-        agent = Process(command, agent_run.variables)
+        agent = Process(command, agent_run.child_variables)
     except UsageError:
         agent_run.abandon()
         raise
@@ -64,6 +65,7 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
     elif report.failures:
         status = status or 1
     sys.stderr.flush()
+    endpoint().remove_folder()
     # All is written and closed. Unloading the libraries would only keep the user waiting.
     os._exit(status)
 

@@ -54,6 +54,7 @@ class Limits(NamedTuple):
     max_run_steps: int = 100_000
     max_tape_repeats: int = 20_000_000
     max_import_mib: int = 1024
+    max_download_mib: int = 8
     replay_seconds: int = 3600
     project_replays: int = 64
     project_replay_mib: int = 64

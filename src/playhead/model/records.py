@@ -1,4 +1,4 @@
-"""What a run holds: the calls that an agent made, and the tools that it ran."""
+"""What a run holds: an agent's model calls, the tools that it ran, and its outside calls."""
 
 from __future__ import annotations
 
@@ -242,7 +242,64 @@ class ToolRun(Struct, frozen=True, eq=False, kw_only=True):
         return self.start_us + self.duration_us
 
 
-Record: TypeAlias = Call | ToolRun
+class OutsideRequest(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An HTTP request that is not a model call, or an MCP request, in the form that is compared."""
+
+    protocol: Literal["http", "mcp"]
+    target: str
+    """The host, with any port, or the name of the MCP server."""
+    method: str
+    address: str = ""
+    """The URL without its query, or the name of the MCP tool, prompt or resource."""
+    query: JsonObject = {}
+    body: Json = None
+    """Parsed. For MCP, the parameters without `_meta`."""
+    writes: bool = False
+
+    @property
+    def is_mcp_tool(self) -> bool:
+        return self.protocol == "mcp" and self.method == "tools/call"
+
+    @property
+    def name(self) -> str:
+        if self.protocol == "http":
+            return f"{self.method} {self.address}"
+        return self.scope if self.is_mcp_tool else f"{self.target} {self.method}"
+
+    @property
+    def scope(self) -> str:
+        """The narrowest name by which `--allow-writes` covers it."""
+        return f"{self.target}.{self.address}" if self.is_mcp_tool else self.target
+
+
+Fate: TypeAlias = Literal["answered", "too_large", "refused", "withheld"]
+
+
+class OutsideCall(Struct, frozen=True, eq=False, kw_only=True):
+    """Something that the agent read from the world, or did to it. It has no step number."""
+
+    order: int
+    start_us: int
+    duration_us: int
+    request: OutsideRequest
+    response: Response
+    fate: Fate = "answered"
+    """A download that was too large has no body. A refused or withheld call was never sent."""
+    source: Source = "live"
+    trace: Traced | None = None
+    inside: int | None = None
+    """The order of the marked tool that made this call."""
+
+    @property
+    def end_us(self) -> int:
+        return self.start_us + self.duration_us
+
+    @property
+    def was_sent(self) -> bool:
+        return self.fate in ("answered", "too_large")
+
+
+Record: TypeAlias = Call | ToolRun | OutsideCall
 
 
 def renumbered(records: Sequence[Record]) -> Iterator[Record]:

@@ -83,6 +83,8 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """In a test's tape: how many of the last model steps were asked while it was torn down."""
     teardown_tools: int | None = None
     """The same for its calls of marked tools, if it has any and the tape says."""
+    captures_outside: bool = False
+    """It holds the agent's outside calls. Where a run does not, its replays let them pass."""
 
     @property
     def in_teardown(self) -> tuple[int, int | None]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, TypeAlias, assert_never
 
@@ -12,7 +14,8 @@ from playhead.model.history import Turn
 from playhead.model.limits import UNLIMITED, Limits
 from playhead.model.lineage import Lineage, Trail
 from playhead.model.messages import Answer, ToolCall, ToolResult
-from playhead.model.records import LOST, Call, Record, Request, Source, ToolRun, Traced
+from playhead.model.outside import ToolWindow, assign_to_tools
+from playhead.model.records import LOST, Call, OutsideCall, Record, Request, Source, ToolRun, Traced
 from playhead.model.runs import RunInfo, Summary
 from playhead.model.values import Json, as_text
 
@@ -73,6 +76,7 @@ class ToolStep:
     """The result as a later request carried it."""
     carrier: ModelStep | None = None
     run: ToolRun | None = None
+    outside: list[OutsideCall] = field(default_factory=list)
 
     @property
     def kind(self) -> Literal["tool", "agent"]:
@@ -155,6 +159,22 @@ class Tape:
         self.tool_steps = [
             step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
         ]
+        self.outside = [record for record in self.records if isinstance(record, OutsideCall)]
+        self.owners = self._assign_outside() if self.outside else {}
+        """For each outside call that a tool made, that tool."""
+
+    def _assign_outside(self) -> dict[OutsideCall, ToolStep]:
+        following = {step: later.call.order for step, later in pairwise(self.model_steps)}
+        tools = {tool.index: tool for tool in self.tool_steps}
+        windows = (_window(tool, following) for tool in self.tool_steps)
+        owners = {call: tools[step] for call, step in assign_to_tools(self.outside, windows)}
+        for call, tool in owners.items():
+            tool.outside.append(call)
+        return owners
+
+    @property
+    def outside_of_run(self) -> list[OutsideCall]:
+        return [call for call in self.outside if call not in self.owners]
 
     @property
     def unmarked_tools(self) -> set[str]:
@@ -165,6 +185,14 @@ class Tape:
     def extent(self) -> str:
         """Completes "The run has ..."."""
         return f"steps 0 to {len(self.steps) - 1}" if self.steps else "no steps"
+
+
+def _window(tool: ToolStep, following: dict[ModelStep, int]) -> ToolWindow:
+    if tool.run:
+        return ToolWindow(tool.index, tool.call, tool.run, tool.run.order, math.inf)
+    assert tool.issuer is not None
+    closes = tool.carrier.call.order if tool.carrier else following.get(tool.issuer, math.inf)
+    return ToolWindow(tool.index, tool.call, None, tool.issuer.call.order, closes)
 
 
 def _waiting() -> deque[Any]:
@@ -216,6 +244,8 @@ def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
         match record:
             case ToolRun():
                 groups.append(record)
+                continue
+            case OutsideCall():
                 continue
             case Call():
                 pass

@@ -19,6 +19,7 @@ RefusalKind: TypeAlias = Literal[
     "tool_unreadable",
     "tool_cancelled",
     "answer_unreadable",
+    "outside_differs",
 ]
 
 

@@ -75,7 +75,9 @@ class Replay:
         self._attempts_served: Counter[ModelStep] = Counter()
         self._had: Lineage[_Exchange] = Lineage()
         self._carries_parent: dict[ModelStep, bool] = {}
-        self._went_live = False
+        self.went_live = False
+        self._running: dict[ModelStep, None] = {}
+        """The served answers with tool calls that no served request has continued."""
         self._refused: set[bytes] = set()
         self.providers = ProviderMap(step.call for step in tape.model_steps)
         self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming)
@@ -83,6 +85,27 @@ class Replay:
     @property
     def can_go_live(self) -> bool:
         return self.plan is not None and self.plan.live_after is not None
+
+    @property
+    def is_recording(self) -> bool:
+        return self.can_go_live and not self.tape.records
+
+    @property
+    def running_tools(self) -> list[ToolStep]:
+        """The recorded tool calls that the agent has been given, and has yet to report on."""
+        tools = (tool for step in self._running for tool in step.tools)
+        return [t for t in tools if (t.carrier or t.outside) and t not in self.tools.served]
+
+    @property
+    def is_past_cut(self) -> bool:
+        """What the agent does now is new. It is not while it runs a tool of the replayed part."""
+        if self.plan is None or not self.can_go_live:
+            return False
+        if self.went_live:
+            return True
+        running = self.running_tools
+        is_done = not running or any(self.plan.is_live(tool.index) for tool in running)
+        return is_done and not self._owed_calls
 
     @property
     def served(self) -> list[ModelStep]:
@@ -134,7 +157,7 @@ class Replay:
     def decide_tool(self, asked: ToolAsked) -> ServeTool | Refuse | Forward:
         repairs = self.plan is not None and self.plan.repairs
         is_past_cut = self.can_go_live and not self._owed_calls
-        may_run = repairs or (is_past_cut and (self._went_live or not self.tools.owes(asked.tool)))
+        may_run = repairs or (is_past_cut and (self.went_live or not self.tools.owes(asked.tool)))
         return self.tools.call(asked, may_run)
 
     def is_routine(self, request: Request) -> bool:
@@ -190,7 +213,7 @@ class Replay:
             case Served():
                 self._apply_served(event)
             case WentLive(trail):
-                self._went_live = True
+                self.went_live = True
                 self._had.add(trail, _Exchange(None, False))
             case ToolServed():
                 self._inside_tools.update(self.tools.apply(event))
@@ -207,6 +230,10 @@ class Replay:
             return
         del self._unserved[step]
         self._steps.spend(step)
+        if step.parent:
+            self._running.pop(step.parent, None)
+        if step.tools and not (self.plan and step.index in self.plan.answers):
+            self._running[step] = None
         self.renamed += [step.index] * event.renamed
         if event.matched:
             self.providers.settle(step.call.provider, event.provider)

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast, get_args
 
 from msgspec import structs
 
@@ -25,7 +25,7 @@ from playhead.model.tape import Tape
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
-from playhead.runner.project_settings import ProjectSettings, read_settings
+from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import KEY_VARIABLES, Account, accounts_in
@@ -36,7 +36,7 @@ from playhead.session.fork_rewriter import other_providers
 from playhead.session.refusals import Shell
 from playhead.session.routing import Headers, LocalRouting
 from playhead.session.session import LoadedRun, Session
-from playhead.session.spec import Mode, RunSpec
+from playhead.session.spec import Mode, Results, RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
     check_upstreams,
@@ -78,17 +78,38 @@ def replay_spec(
     ignore: Iterable[str] | None = None,
     volatile: Iterable[str] | None = None,
     paced: bool = False,
+    results: str | None = None,
+    bypass: Iterable[str] | None = None,
+    allow_writes: Iterable[str] | None = None,
 ) -> RunSpec:
+    if results not in (None, *get_args(Results)):
+        raise UsageError(f"results must be 'strict' or 'recorded', not {results!r}.")
     mode: Mode = "loose" if loose else "strict"
-    return RunSpec(mode=mode, ignore=listed(ignore), volatile=listed(volatile), paced=paced)
+    return RunSpec(
+        mode=mode,
+        ignore=listed(ignore),
+        volatile=listed(volatile),
+        paced=paced,
+        results=cast(Results | None, results),
+        bypass=listed(bypass),
+        allow_writes=listed(allow_writes),
+    )
 
 
 class AgentRun:
     """Making one runs every check that can refuse. `start` does the rest, behind the agent."""
 
     @classmethod
-    def record(cls, catalog: RunCatalog, name: str | None, setup: LocalSetup) -> AgentRun:
-        return cls(catalog, LoadedRun.empty(), RunSpec().recording(name), setup)
+    def record(
+        cls,
+        catalog: RunCatalog,
+        name: str | None,
+        setup: LocalSetup,
+        bypass: Iterable[str] | None = None,
+    ) -> AgentRun:
+        return cls(
+            catalog, LoadedRun.empty(), RunSpec(bypass=listed(bypass)).recording(name), setup
+        )
 
     def __init__(
         self, catalog: RunCatalog, loaded: LoadedRun, spec: RunSpec, setup: LocalSetup
@@ -96,11 +117,16 @@ class AgentRun:
         environment = self._environment = catalog.environment
         self.tape = tape = loaded.tape
         self._loaded, self._setup = loaded, setup
-        # A recording matches nothing, so wrong settings need not stop it.
-        settings = read_settings(setup.folder) if tape.records else ProjectSettings()
+        settings = read_settings(setup.folder)
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
-        ignore = (*settings.ignore, *spec.ignore)
-        self.spec = structs.replace(spec, ignore=ignore, volatile=self.volatile.kinds)
+        self.spec = structs.replace(
+            spec,
+            ignore=(*settings.ignore, *spec.ignore),
+            volatile=self.volatile.kinds,
+            bypass=(*settings.bypass, *spec.bypass),
+            allow_writes=(*settings.allow_writes, *spec.allow_writes),
+            results=spec.results or settings.results,
+        )
         self._limits = Limits.read(environment)
         self._accounts = _accounts_for(tape, spec, environment)
         # Code inside a block may set further variables, as `load_dotenv` does.
@@ -125,10 +151,24 @@ class AgentRun:
             extra = [
                 each.variable for each in self.upstreams.values() if each.variable not in _BUILT_IN
             ]
-            info = masked_info(structs.replace(info, upstreams=tuple(extra)), self.masker)
+            captures = tape.info.captures_outside or not spec.fork or spec.repairs
+            info = structs.replace(info, upstreams=tuple(extra), captures_outside=captures)
+            info = masked_info(info, self.masker)
             self.spec = structs.replace(self.spec, writes=info)
             self._runs = catalog.open_runs(create=True) if setup.stored else None
             self._writer = RunWriter(self._begin(info), self.masker)
+
+    @cached_property
+    def capture_variables(self) -> dict[str, str | None]:
+        """What makes a process that the agent starts use the proxy, and trust it."""
+        from playhead.transport.trust import proxy_variables
+
+        return proxy_variables(endpoint(), self._token, self._environment)
+
+    @property
+    def child_variables(self) -> dict[str, str | None]:
+        """For an agent that is a process of its own."""
+        return self.variables | self.capture_variables
 
     def _begin(self, info: RunInfo) -> Destination:
         if self._runs is None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,9 +16,12 @@ from playhead.tape_files.locations import folders_above, replace_file
 _FILE_NAME = "pyproject.toml"
 
 
-class ProjectSettings(Struct, frozen=True, forbid_unknown_fields=True):
+class ProjectSettings(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     volatile: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    bypass: tuple[str, ...] = ()
+    allow_writes: tuple[str, ...] = ()
+    results: Literal["strict", "recorded"] | None = None
 
 
 def read_settings(folder: Path) -> ProjectSettings:
@@ -85,8 +89,8 @@ def _parse(file: str, text: str) -> ProjectSettings | None:
         raise UsageError(f"{file} is not valid TOML: {error}.") from error
     except msgspec.ValidationError as error:
         raise UsageError(
-            f"[tool.playhead] in {file} is wrong: {error}. It takes `volatile` and `ignore`, each"
-            ' a list, as in `volatile = ["date", "uuid"]`.'
+            f"[tool.playhead] in {file} is wrong: {error}. It takes `results`, and `volatile`,"
+            ' `ignore`, `bypass` and `allow-writes`, each a list, as in `volatile = ["date"]`.'
         ) from error
     except UsageError as error:
         raise UsageError(f"[tool.playhead] in {file} is wrong: {error}") from error

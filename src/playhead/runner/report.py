@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from playhead.model.figures import named_steps
+from playhead.model.records import OutsideCall
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.providers.references import held_references
@@ -25,6 +26,7 @@ _UPSTREAM_OPTION = {
 
 
 _FAILURES_TOLD = 3
+_DENIED_TOLD = 10
 
 
 class RealTools(NamedTuple):
@@ -51,7 +53,7 @@ class Report:
     def is_silent(self) -> bool:
         """The agent never reached the gateway."""
         status, seen = self.status, self.status.seen
-        reached = seen.calls or seen.tools_run or status.tools_served
+        reached = seen.calls or seen.tools_run or status.tools_served or seen.outside
         return not (reached or status.refusals or seen.problems)
 
     @property
@@ -63,7 +65,8 @@ class Report:
         if status.refusals:
             return [refusal.explanation for refusal in status.refusals]
         if not (owed := status.owed):
-            return []
+            unasked = status.unasked_writes if self.spec.compares_results else []
+            return [_never_written(status.tape, *each) for each in unasked]
         headline = (
             f"the replay of {status.tape.info.run} is unfinished: the agent never asked for "
             f"{named_steps([step.index for step in owed])}{_tools_among(owed)}."
@@ -130,6 +133,23 @@ class Report:
         return told
 
     @property
+    def withheld(self) -> list[str]:
+        return [denied.name for denied in self.status.seen.denied if denied.fate == "withheld"]
+
+    @property
+    def outside_notices(self) -> list[str]:
+        seen = self.status.seen
+        told = {refusal.event.asked for refusal in self.status.refusals if refusal.event.difference}
+        denied = [each for each in seen.denied if self.spec.loose or each.name not in told]
+        notices = [*map(str, denied[:_DENIED_TOLD])]
+        if rest := len(denied[_DENIED_TOLD:]):
+            notices.append(f"{rest} other outside calls were not sent either.")
+        return notices + [
+            f"the calls to {host} were not recorded, and a replay will refuse them: {cause}."
+            for host, cause in seen.tunnelled.items()
+        ]
+
+    @property
     def notices(self) -> list[str]:
         """What the user should know of a run that did not fail for it."""
         notices = [self.not_saved] if self.not_saved else []
@@ -140,6 +160,7 @@ class Report:
                 " it again to have that checked."
             )
         notices += filter(None, [self.markers_served])
+        notices += self.outside_notices
         fork, spec = self.written, self.spec
         if fork is None or spec.fork is None:
             return notices
@@ -182,6 +203,14 @@ class Report:
     @property
     def _no_calls(self) -> str:
         return _NO_CALLS + _UPSTREAM_OPTION[self.shell]
+
+
+def _never_written(tape: Tape, tool: ToolStep, call: OutsideCall) -> Explanation:
+    headline = (
+        f"step {tool.index} of {tape.info.run}, a call of {tool.call.name}, never made its recorded"
+        f" write: {call.request.name}."
+    )
+    return Explanation(headline, None, "If the tool is meant to leave it out, record it again.")
 
 
 def _tools_among(steps: list[Step]) -> str:

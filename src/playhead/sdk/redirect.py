@@ -22,8 +22,8 @@ from urllib.parse import urlsplit
 
 from playhead.providers.headers import KEY_HEADERS
 from playhead.sdk.current_tool import marked_url
-from playhead.session.upstreams import DIRECT, PLACEHOLDER, Upstream
-from playhead.transport.addresses import TRACES, provider_root
+from playhead.session.upstreams import PLACEHOLDER, Upstream
+from playhead.transport.addresses import TRACES, gateway_path
 
 if TYPE_CHECKING:
     from playhead.runner.agent_run import AgentRun
@@ -85,23 +85,8 @@ def _through(active: AgentRun, method: str, url: str, headers: Mapping[str, str]
     parts = urlsplit(url)
     if parts.path.endswith(TRACES):
         return None if active.spec.is_live else f"{active.base_url}/discard"
-    root = provider_root(list(active.upstreams.values()), method, url, headers)
-    if root is None:
-        return None
-    name, base = root
-    # The variable's own route gives the path that a client built inside the block would send.
-    segment = next(
-        (
-            s
-            for s, each in active.upstreams.items()
-            if each.url.rstrip("/") == base and each.name == name
-        ),
-        None,
-    )
-    if segment is None:
-        segment = f"direct-{len(active.upstreams)}"
-        active.upstreams[segment] = Upstream(DIRECT, name, base)
-    return f"{active.base_url}/{segment}{active.upstreams[segment].suffix}{url[len(base) :]}"
+    path = gateway_path(active.upstreams, method, parts, headers)
+    return path and active.base_url + path
 
 
 def install() -> None:

@@ -320,15 +320,16 @@ class Masker:
         """Put back the secrets that the agent has sent, or provably has, and note the others."""
         if MARKER_START.encode() not in answer:
             return answer
-        answer = self._restored(answer)
+        answer = self.restored(answer)
         self.unrestored |= dict.fromkeys(_sources_in(answer))
         return answer
 
     def lacking(self, answer: bytes) -> list[str]:
         """The sources of the markers that `restore` would leave in `answer`."""
-        return _sources_in(self._restored(answer))
+        return _sources_in(self.restored(answer))
 
-    def _restored(self, answer: bytes) -> bytes:
+    def restored(self, answer: bytes) -> bytes:
+        """As `restore`, where a marker is to be expected: in a login's answer, for one."""
         for held in set(_MARKER_BYTES.findall(answer)):
             value = self._matched_values.get(held.decode()) or self._proven(
                 Marker.read(held.decode())

@@ -24,7 +24,7 @@ class ServerRouting(NamedTuple):
     project: str
     spec: HostedSpec
     accounts: Mapping[str, Account]
-    upstreams: Mapping[str, Upstream] = _UPSTREAMS
+    upstreams: dict[str, Upstream] = _UPSTREAMS
 
     def caller(self, incoming: Incoming, providers: ProviderMap) -> Caller:
         """A server has one address for each API, whichever provider the agent had called."""

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from playhead.model.limits import Limits
-from playhead.model.records import Call, Record, Request, Response, Source, ToolRun
+from playhead.model.records import Call, OutsideCall, Record, Request, Response, Source, ToolRun
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Step
 from playhead.model.values import fingerprint
@@ -142,6 +142,13 @@ class Journal:
                 self._inside_tools[step] = made
             else:
                 self.writer.add(made)
+        for call in (call for tool in (serve.step, *serve.inside) for call in tool.outside):
+            self.copy_outside(structs.replace(call, inside=orders.get(call.inside, copy.order)))
+
+    def copy_outside(self, call: OutsideCall) -> None:
+        order, start = self.next_order(), self._start_of(call)
+        self._log.skip_to(start + call.duration_us)
+        self.writer.add(structs.replace(call, order=order, start_us=start, source="recorded"))
 
     def close(self) -> None:
         # Only now is it certain that the agent will not ask for these itself.
@@ -172,4 +179,6 @@ def _source_of_copy(record: Record) -> Source:
 def _question(record: Record) -> bytes:
     if isinstance(record, Call):
         return record.request.key()
+    if isinstance(record, OutsideCall):
+        return b""
     return fingerprint((record.name, record.arguments))

@@ -18,6 +18,7 @@ _STATUS = {
     "tool_unreadable": 409,
     "tool_cancelled": 409,
     "answer_unreadable": 409,
+    "outside_differs": 409,
     "replay_exhausted": 410,
     "not_recorded": 400,
 }
@@ -111,6 +112,18 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
                 f"{gap.remedy} For this run, go live there with {_fork(run, refusal.step, shell)}."
             )
             return Explanation(headline, None, advice)
+        case "outside_differs":
+            how = "that the tape does not have"
+            if difference := refusal.difference:
+                how = f"that differs at {difference.place}"
+            headline = f"step {refusal.step} of {run} made an outside call {how}: {refusal.asked}."
+            advice = f"It was not sent. {again}"
+            if refusal.volatile:
+                setting = volatile_setting(refusal.volatile, shell)
+                advice = f"It was not sent. If this changes on every run, use {setting}."
+            elif difference and difference.secret_advice:
+                advice = f"It was not sent. {difference.secret_advice}"
+            return Explanation(headline, difference, advice)
         case "replay_live":
             headline = (
                 f"this call to {refusal.asked} is past the live point, so no tape answers it."
@@ -128,6 +141,13 @@ def volatile_setting(kinds: Sequence[str], shell: Shell) -> str:
         "python": f"`volatile={listed}`, {in_file}",
         "http": f'`"volatile": {listed}`',
     }[shell]
+
+
+def option_text(shell: Shell, name: str, value: str) -> str:
+    """An option that takes a list, as the user would give it."""
+    if shell == "cli":
+        return f"`--{name} {shlex.quote(value)}`"
+    return f"`{name.replace('-', '_')}=[{value!r}]`"
 
 
 def context_advice(difference: Difference) -> str:

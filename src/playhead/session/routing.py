@@ -31,7 +31,7 @@ class Incoming(NamedTuple):
 
 class Routing(Protocol):
     @property
-    def upstreams(self) -> Mapping[str, Upstream]:
+    def upstreams(self) -> dict[str, Upstream]:
         """By the path segment that leads to each."""
 
     @property
@@ -47,7 +47,7 @@ class Routing(Protocol):
 class LocalRouting(NamedTuple):
     """A live call goes where the agent would have sent it, with the agent's own key."""
 
-    upstreams: Mapping[str, Upstream]
+    upstreams: dict[str, Upstream]
     accounts: Mapping[str, Account]
 
     def caller(self, incoming: Incoming, providers: ProviderMap) -> Caller:

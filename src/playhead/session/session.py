@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from playhead.model.errors import StoreError, UsageError
 from playhead.model.limits import Limits
 from playhead.model.lineage import Trail
 from playhead.model.messages import Answer
-from playhead.model.records import Call, Request, Response
+from playhead.model.records import Call, OutsideCall, Request, Response
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.providers.credentials import is_credential_header, secrets_within
@@ -46,7 +46,7 @@ from playhead.tape_files.writer import RunWriter
 
 class Reply(NamedTuple):
     response: Response
-    recorded: Call | None = None
+    recorded: Call | OutsideCall | None = None
     """The call whose timing the reply can keep."""
 
 
@@ -98,7 +98,7 @@ class Session:
         self.spec, self.routing, self.reader, self.masker = spec, routing, reader, masker
         self.environment, self.meter = environment, meter
         self.seen = Observations()
-        self._log, self._shell, self._reference = log, shell, loaded.reference
+        self._log, self.shell, self._reference = log, shell, loaded.reference
         tape, plan = loaded.tape, spec.plan(loaded.tape)
         self.replay = Replay(
             tape,
@@ -115,6 +115,8 @@ class Session:
         )
         self._credentials: set[bytes] = set()
         self._lost_edit: ToolStep | None = None
+        self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
+        """Set by what takes the outside calls. A server sees none, and is owed none."""
 
     def status(self) -> Status:
         replay, rewriter = self.replay, self._rewriter
@@ -130,6 +132,7 @@ class Session:
             inside_tools=dict(replay.tools.inside),
             unseen_edits=replay.unseen_edits(rewriter.applied) if rewriter else [],
             markers_served=list(self.masker.unrestored),
+            unasked_writes=self.unasked_writes(),
             seen=self.seen,
         )
 
@@ -143,11 +146,11 @@ class Session:
         decision = self.replay.decide(request, caller)
         if self.journal or _missed(decision):
             known = len(self.masker)
-            self._learn_credentials(incoming.headers, request)
+            self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
                 decision = self.replay.decide(request, caller)
         # A server has no report to keep them for.
-        if self._shell != "http" and (miss := _missed(decision)):
+        if self.shell != "http" and (miss := _missed(decision)):
             self.seen.misses.append(Miss(request, miss))
         match decision:
             case Serve():
@@ -223,7 +226,7 @@ class Session:
         """Store a live call that the agent has made to its provider by itself."""
         if not self.spec.is_live:
             raise UsageError("This replay has no live point, so it takes no live calls.")
-        self._learn_credentials(incoming.headers, request)
+        self.learn_credentials(incoming.headers, request)
         live = self._begin_live(incoming, request, Caller(retry=incoming.retry))
         if isinstance(live, Reply):
             raise UsageError("`rewrite` refuses this call, so it cannot be part of the fork.")
@@ -231,7 +234,7 @@ class Session:
         self._store(live, response)
 
     def _explain(self, refusal: Refuse) -> Explanation:
-        return explain(refusal, self.replay, self._shell, self._reference)
+        return explain(refusal, self.replay, self.shell, self._reference)
 
     def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
         response = rendered = respond(serve, request.envelope)
@@ -338,12 +341,12 @@ class Session:
             return None
         return self.reader.read(incoming.upstream.name, incoming.method, path, body)
 
-    def _learn_credentials(self, headers: Headers, request: Request) -> None:
+    def learn_credentials(self, headers: Headers, request: Request | None = None) -> None:
         for name, value in headers:
             if _carries_credential(name) and value not in self._credentials:
                 self._credentials.add(value)
                 self._learn(name.decode("latin-1"), value.decode("latin-1"))
-        for secret, source in request.envelope.credentials.items():
+        for secret, source in request.envelope.credentials.items() if request else ():
             self._learn(source, secret)
 
     def _learn(self, source: str, value: str) -> None:

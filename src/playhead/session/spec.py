@@ -14,6 +14,7 @@ from playhead.session.fork_rewriter import Overrides, check_can_go_live
 from playhead.session.forks import ForkRequest, as_json
 
 Mode: TypeAlias = Literal["strict", "loose"]
+Results: TypeAlias = Literal["strict", "recorded"]
 
 
 class RunSpec(Struct, frozen=True, kw_only=True):
@@ -23,6 +24,12 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     ignore: tuple[str, ...] = ()
     volatile: tuple[str, ...] = ()
     paced: bool = False
+    results: Results | None = field(default=None, name="tool_results")
+    """None for the default of this kind of run."""
+    bypass: tuple[str, ...] = ()
+    """The hosts and MCP servers whose calls are left alone."""
+    allow_writes: tuple[str, ...] = ()
+    """Where writes past the cut are sent for real."""
     answer_edits: tuple[AnswerEdit, ...] = field(default=(), name="answers")
     result_edits: tuple[ResultEdit, ...] = field(default=(), name="results")
     live_after: int | None = None
@@ -36,6 +43,11 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     @property
     def loose(self) -> bool:
         return self.mode == "loose"
+
+    @property
+    def compares_results(self) -> bool:
+        is_fork = self.fork is not None and not self.repairs
+        return (self.results or ("recorded" if is_fork else "strict")) == "strict"
 
     @property
     def is_live(self) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from playhead.model.records import Request
+from playhead.model.records import OutsideCall, Request
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.replaying.events import Refuse, Serve, Served
 from playhead.session.refusals import Explanation
@@ -22,6 +22,17 @@ class ExplainedRefusal(NamedTuple):
     explanation: Explanation
 
 
+class Denied(NamedTuple):
+    """An outside call that was not sent."""
+
+    fate: str
+    name: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.fate} {self.name}: {self.reason}"
+
+
 @dataclass
 class Observations:
     """What one process has seen of a session, beside the events that all of them share."""
@@ -35,6 +46,11 @@ class Observations:
     """Calls that were turned away for a reason other than the tape, so are in no run."""
     outages: dict[str, None] = field(default_factory=dict)
     misses: list[Miss] = field(default_factory=list)
+    outside: Counter[str] = field(default_factory=Counter)
+    """How many outside calls were "served", and how many went "live"."""
+    denied: Counter[Denied] = field(default_factory=Counter)
+    tunnelled: dict[str, str] = field(default_factory=dict)
+    """The hosts whose calls a recording could not see, each with the cause."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +73,7 @@ class Status:
     """The edited results that the agent was due, and that neither it nor a model has had."""
     markers_served: list[str]
     """The sources of the secrets that the agent was given a marker for."""
+    unasked_writes: list[tuple[ToolStep, OutsideCall]]
     seen: Observations
 
     @property

@@ -9,12 +9,14 @@ import msgspec
 
 from playhead.model.records import (
     Call,
+    OutsideCall,
     Record,
     ToolRun,
 )
 from playhead.model.values import JsonObject, encode
 from playhead.secrets.masker import Masker
 from playhead.tape_files.call_codec import CallEncoder, CallFields, decode_call, mask_bodies_again
+from playhead.tape_files.outside_codec import WireOutside, decode_outside, encode_outside
 from playhead.tape_files.requests import RequestDecoder
 from playhead.tape_files.tool_codec import WireTool, decode_tool_run, encode_tool_run
 
@@ -23,6 +25,7 @@ class _Line(CallFields, kw_only=True):
     """A model call has its fields at the top. Every other kind has one field, which names it."""
 
     tool: WireTool | None = None
+    outside: WireOutside | None = None
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
@@ -47,6 +50,8 @@ class Encoder:
                 line |= self._calls.encode(record, self.masker)
             case ToolRun():
                 line |= encode_tool_run(record)
+            case OutsideCall():
+                line |= encode_outside(record, self.masker)
             case _:
                 assert_never(record)
         return self.masker.mask_json(encode(line))
@@ -67,4 +72,6 @@ class Decoder(RequestDecoder):
             raise ValueError("it is nested too deeply") from None
         if line.tool:
             return decode_tool_run(line, line.tool)
+        if line.outside:
+            return decode_outside(line, line.outside, line.response)
         return decode_call(line, self)

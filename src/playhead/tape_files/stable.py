@@ -11,7 +11,7 @@ from uuid import NAMESPACE_OID, uuid5
 from msgspec import structs
 
 from playhead.model.messages import Reasoning, readable_text
-from playhead.model.records import Call, Record, Response, ToolRun
+from playhead.model.records import Call, OutsideCall, Record, Response, ToolRun
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, digest, fingerprint
 from playhead.providers.parse_cache import ParseCache
@@ -66,7 +66,7 @@ def _on_a_logical_clock(records: Sequence[Record]) -> Iterator[Record]:
 
 def _was_given_up(record: Record) -> bool:
     match record:
-        case Call():
+        case Call() | OutsideCall():
             return record.response.cut == "agent"
         case ToolRun():
             return record.cancelled
@@ -80,6 +80,9 @@ def _stable_record(record: Record) -> Record:
     match record:
         case Call():
             return structs.replace(record, response=_stable_response(record.response))
+        case OutsideCall():
+            # Its headers are kept: the agent may show them to the model.
+            return structs.replace(record, response=structs.replace(record.response, chunks=()))
         case ToolRun():
             return record
         case _:

@@ -129,7 +129,7 @@ class Suite:
         finished, own = None, case.obstacle
         try:
             if own is None:
-                variables = {**agent_run.variables, **self.variables}
+                variables = {**agent_run.child_variables, **self.variables}
                 finished = children.run(self._filled(agent_run.tape), variables, self.timeout)
                 own = self._failure(finished)
         except UsageError as error:

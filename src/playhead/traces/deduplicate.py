@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from playhead.compare.plain import system_parts
 from playhead.model.messages import Answer, readable_text
-from playhead.model.records import Call, Record, ToolRun
+from playhead.model.records import Call, OutsideCall, Record, ToolRun
 from playhead.traces.stored_span import Header
 
 # A duplicate span starts right after the other one, however many calls are in flight.
@@ -30,18 +30,22 @@ class _Span:
     header: Header
     record: Record
 
+    @property
+    def model_call(self) -> Call | None:
+        return self.record if isinstance(self.record, Call) else None
+
     @cached_property
     def answer(self) -> Answer | None:
-        call = self.record
-        if isinstance(call, ToolRun) or call.trace_gap("answer") or not call.response.ok:
+        call = self.model_call
+        if call is None or call.trace_gap("answer") or not call.response.ok:
             return None
         return call.request.envelope.api.read_answer(call.response)
 
     @cached_property
     def fixed_input(self) -> str:
         """A call's system prompt or the texts that it embeds, without spacing, if known."""
-        call = self.record
-        if isinstance(call, ToolRun) or call.trace_gap("request"):
+        call = self.model_call
+        if call is None or call.trace_gap("request"):
             return ""
         setup = call.request.envelope.setup()
         parts = setup.system + system_parts(call.request.history)
@@ -52,11 +56,16 @@ class _Span:
     @cached_property
     def id(self) -> str:
         """The provider's id of the answer or the tool call, where the span holds it."""
-        record = self.record
-        if isinstance(record, ToolRun):
-            return record.call_id
-        given = (self.answer or record.request.envelope.api.read_answer(record.response)).id
-        return "" if self.header.span_id in given else given
+        match record := self.record:
+            case ToolRun():
+                return record.call_id
+            case Call():
+                given = (self.answer or record.request.envelope.api.read_answer(record.response)).id
+                return "" if self.header.span_id in given else given
+            case OutsideCall():
+                raise AssertionError("No span is an outside call.")
+            case _:
+                assert_never(record)
 
 
 def without_duplicates(recorded: list[SpanRecord]) -> list[SpanRecord]:
@@ -110,10 +119,8 @@ def _is_nested_duplicate(child: _Span, parent: _Span) -> bool:
 def _last_texts(a: _Span, b: _Span) -> tuple[str, str]:
     """Of two calls' last messages. Both are empty unless both are known."""
     first, second = (
-        None
-        if isinstance(call, ToolRun) or call.trace_gap("request")
-        else call.request.history.last
-        for call in (a.record, b.record)
+        None if call is None or call.trace_gap("request") else call.request.history.last
+        for call in (a.model_call, b.model_call)
     )
     return (first.message.text, second.message.text) if first and second else ("", "")
 

@@ -13,7 +13,16 @@ from xxhash import xxh3_64_intdigest
 
 from playhead.model.history import Entry, History
 from playhead.model.limits import UNLIMITED, Limits
-from playhead.model.records import JSON_HEADERS, Call, Record, Request, Response, ToolRun, Traced
+from playhead.model.records import (
+    JSON_HEADERS,
+    Call,
+    OutsideCall,
+    Record,
+    Request,
+    Response,
+    ToolRun,
+    Traced,
+)
 from playhead.model.values import encode
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
@@ -164,7 +173,7 @@ class SpanEncoder:
             case Call():
                 request = self._in_own_cache(content.request)
                 return structs.replace(content, order=self.count, request=request)
-            case ToolRun():
+            case ToolRun() | OutsideCall():
                 return structs.replace(content, order=self.count)
             case _:
                 assert_never(content)

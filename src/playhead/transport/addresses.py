@@ -2,15 +2,21 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
 from playhead.providers.routes import VERSION, route
-from playhead.session.upstreams import Upstream, is_loopback
+from playhead.session.upstreams import DIRECT, Upstream, is_loopback
 
 TRACES = tuple(path for each in PROVIDERS for path in each.telemetry_paths)
 UNMISTAKABLE = re.compile("|".join(path for each in PROVIDERS for path in each.unmistakable_paths))
 MODEL_ROUTE = re.compile("|".join(path for each in PROVIDERS for path in each.model_paths))
+# On any host. Playhead does not read Bedrock's or Vertex's own formats, but these are steps too.
+_MODEL_CALL = re.compile(
+    UNMISTAKABLE.pattern
+    + r"|^/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)$"
+    + r"|/publishers/[^/]+/models/[^/]+:\w+$"
+)
 
 
 def provider_root(
@@ -30,6 +36,31 @@ def provider_root(
     if unmistakable or any(each.is_from_sdk(parts.path, headers) for each in PROVIDERS):
         return guess_root(method, url, headers)
     return None
+
+
+def gateway_path(
+    upstreams: dict[str, Upstream], method: str, url: SplitResult, headers: Mapping[str, str]
+) -> str | None:
+    """For a model call, the path below the session's URL. An address that is new gets a route."""
+    whole = url.geturl()
+    root = provider_root(list(upstreams.values()), method, whole, headers)
+    if root is None and method == "POST" and _MODEL_CALL.search(url.path):
+        root = guess_root(method, whole, headers)
+    if root is None:
+        return None
+    name, base = root
+    # The variable's own route gives the path that a client which had read it would send.
+    known = (s for s, each in upstreams.items() if (each.name, each.url.rstrip("/")) == root)
+    if (segment := next(known, None)) is None:
+        segment = f"direct-{len(upstreams)}"
+        upstreams[segment] = Upstream(DIRECT, name, base)
+    return f"/{segment}{upstreams[segment].suffix}{whole[len(base) :]}"
+
+
+def is_provider_host(upstreams: Mapping[str, Upstream], host: str) -> bool:
+    return any(each.host.lower() == host for each in upstreams.values()) or any(
+        urlsplit(provider.public_url).netloc == host for provider in PROVIDERS
+    )
 
 
 def guess_root(method: str, url: str, headers: Mapping[str, str]) -> tuple[str, str]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.records import Response
+from playhead.session.outside import OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.routing import Incoming
 from playhead.session.session import Reply, Session
@@ -21,45 +24,56 @@ from playhead.transport.playback import play
 
 if TYPE_CHECKING:
     from playhead.transport.provider_client import ProviderClient
+    from playhead.transport.proxy import Proxy
 
 IN_MEMORY = "in-memory"
 """The type of a scope that has no connection and no event loop behind it."""
 # Replayed steps are safe in the parent run, so a fork's copies of them are written in batches.
 _COPY_DELAY_S = 0.25
+# For a client that Playhead has hooked: what it would send through the proxy, without the TLS.
+_VIA = re.compile(r"/via/(https?)/(.+)")
 
 
 class SessionApp:
     def __init__(self, session: Session, base_url: str, limits: Limits) -> None:
         self.session = session
         self.tools = ToolRoutes(session)
+        self.outside = OutsideRoutes(session, limits)
+        self.limits = limits
         self._base_url = base_url
         self._limit = limits.max_body_mib * MIB
         self._most_values = limits.max_body_values
         self._client: ProviderClient | None = None
+        self._proxy: Proxy | None = None
         self._in_flight: set[asyncio.Task[object]] = set()
         self._copy_timer: asyncio.TimerHandle | None = None
         # A call in memory is decided on its caller's thread.
-        self._deciding = threading.Lock()
+        self.deciding = threading.Lock()
 
     @property
     def is_idle(self) -> bool:
         """There is nothing to close."""
-        return not (self._in_flight or self.session.journal)
+        return not (self._in_flight or self.session.journal or self._proxy)
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """`path` is what follows the session's base URL, still percent-encoded."""
         session = self.session
+        if "/via/" in path and (via := _VIA.fullmatch(without_tool_mark(path)[0])):
+            query = scope["query_string"].decode("latin-1")
+            url = f"{via[1]}://{via[2]}" + (f"?{query}" if query else "")
+            await self.handle_proxied(url, without_tool_mark(path)[1], scope, receive, send)
+            return
         try:
             received = await read_request(scope, receive, self._limit)
             if received is None:
                 return
             incoming = provider_call(session.routing.upstreams, path, scope, received)
             if incoming is None:
-                with self._deciding:
+                with self.deciding:
                     response = self._other_route(without_tool_mark(path)[0], received.body)
                 await play(Reply(response), receive, send)
                 return
-            with self._deciding:
+            with self.deciding:
                 outcome = session.receive(incoming, session.read(incoming))
         except (ApiError, TooLarge) as error:
             kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
@@ -69,17 +83,38 @@ class SessionApp:
         if scope["type"] == IN_MEMORY and isinstance(outcome, Reply):
             await play(outcome, receive, send, base=base)
             return
-        task = asyncio.current_task()
-        assert task is not None
-        self._in_flight.add(task)
-        try:
+        with self.in_flight():
             if isinstance(outcome, Reply):
-                self._commit_soon()
+                self.commit_soon()
                 await play(outcome, receive, send, session.spec.paced, base)
             else:
                 from playhead.transport.relay import relay
 
                 await relay(self._provider_client(), session, outcome, base, receive, send)
+
+    async def handle_proxied(
+        self, url: str, inside: int | None, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """For a request that the agent meant for `url`."""
+        with self.in_flight():
+            await self.proxy.handle(url, inside, scope, receive, send)
+
+    @property
+    def proxy(self) -> Proxy:
+        if self._proxy is None:
+            from playhead.transport.proxy import Proxy
+
+            self._proxy = Proxy(self)
+        return self._proxy
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        """The end of the session cancels the current task while it is in here."""
+        task = asyncio.current_task()
+        assert task is not None
+        self._in_flight.add(task)
+        try:
+            yield
         except asyncio.CancelledError:
             pass  # The session has ended, and the connection ends with it.
         finally:
@@ -98,6 +133,8 @@ class SessionApp:
             self.session.journal.close()
         if self._client:
             await self._client.close()
+        if self._proxy:
+            await self._proxy.close()
 
     def _provider_client(self) -> ProviderClient:
         if self._client is None:
@@ -106,7 +143,7 @@ class SessionApp:
             self._client = ProviderClient(self.session.environment)
         return self._client
 
-    def _commit_soon(self) -> None:
+    def commit_soon(self) -> None:
         if self.session.journal and self._copy_timer is None:
             self._copy_timer = asyncio.get_running_loop().call_later(_COPY_DELAY_S, self._commit)
 
@@ -118,7 +155,7 @@ class SessionApp:
     def _other_route(self, path: str, body: bytes) -> Response:
         if path.startswith("/tools/"):
             check_values(body, self._most_values)
-            self._commit_soon()
+            self.commit_soon()
             return self.tools.answer(path.removeprefix("/tools"), body)
         if path == "/discard":
             return Response(204)

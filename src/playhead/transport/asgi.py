@@ -26,7 +26,13 @@ class Received(NamedTuple):
     websocket: bool
 
 
-async def read_request(scope: Scope, receive: Receive, limit: int) -> Received | None:
+def header(scope: Scope, name: bytes) -> bytes:
+    return next((value for each, value in scope["headers"] if each == name), b"")
+
+
+async def read_request(
+    scope: Scope, receive: Receive, limit: int, unpack: bool = True
+) -> Received | None:
     """None if the client went away first. Raises ApiError for a body that cannot be taken."""
     content_type = encoding = upgrade = b""
     retry = False
@@ -51,7 +57,7 @@ async def read_request(scope: Scope, receive: Receive, limit: int) -> Received |
         _check_size(size, limit)
         more = message.get("more_body", False)
     body = b"".join(pieces)
-    if encoding and encoding != b"identity":
+    if unpack and encoding and encoding != b"identity":
         body = await asyncio.to_thread(_decompress, body, encoding, limit)
         _check_size(len(body), limit)
     return Received(body, content_type.decode("latin-1"), retry, upgrade == b"websocket")
@@ -80,6 +86,10 @@ def start(status: int, headers: Iterable[tuple[bytes, bytes]]) -> dict[str, Any]
 
 def chunk(data: bytes, more: bool = False) -> dict[str, Any]:
     return {"type": "http.response.body", "body": data, "more_body": more}
+
+
+HANG_UP = {"type": "playhead.hang_up"}
+"""Ends the connection with no reply."""
 
 
 async def wait_for_hang_up(receive: Receive, seconds: float) -> None:

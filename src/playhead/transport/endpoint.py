@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import socket
 import threading
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from playhead.session.routing import Headers
     from playhead.transport.app import SessionApp
+    from playhead.transport.authority import Authority
     from playhead.transport.in_memory import Answered
     from playhead.transport.server import EmbeddedServer
 
@@ -22,7 +25,29 @@ class Endpoint:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self._apps: dict[bytes, SessionApp] = {}
         self._server: EmbeddedServer | None = None
-        self._starting = threading.Lock()
+        self._starting = threading.RLock()
+        self._authority: Authority | None = None
+        self._folder: TemporaryDirectory[str] | None = None
+
+    @property
+    def authority(self) -> Authority:
+        from playhead.transport.authority import Authority
+
+        with self._starting:
+            self._authority = self._authority or Authority()
+            return self._authority
+
+    @property
+    def folder(self) -> Path:
+        """For the files that agents are given. Nothing in it is secret."""
+        with self._starting:
+            self._folder = self._folder or TemporaryDirectory(prefix="playhead-")
+            return Path(self._folder.name)
+
+    def remove_folder(self) -> None:
+        """It goes by itself, unless the process exits without unloading."""
+        if self._folder:
+            self._folder.cleanup()
 
     def serve(self, token: str, app: SessionApp) -> None:
         from playhead.transport.server import EmbeddedServer
@@ -30,7 +55,9 @@ class Endpoint:
         # The session comes first: its agent's request may be waiting on the socket already.
         self._apps[token.encode()] = app
         with self._starting:
-            self._server = self._server or EmbeddedServer(self._listener, self._apps)
+            self._server = self._server or EmbeddedServer(
+                self._listener, self._apps, lambda: self.authority
+            )
 
     def exchange(
         self, token: str, method: str, target: str, headers: Headers, body: bytes

@@ -7,7 +7,7 @@ from typing import Any
 
 from playhead.model.records import Response
 from playhead.session.refusals import error_response
-from playhead.transport.asgi import Scope
+from playhead.transport.asgi import HANG_UP, Scope
 from playhead.transport.framing import LAST_CHUNK, as_chunk, head_of
 
 _BODY_BYTES_BUFFERED = 1024 * 1024
@@ -92,7 +92,10 @@ class Exchange:
             await self._writable.wait()
         if self._is_over or self._transport.is_closing():
             return
-        if self.has_started:
+        if message == HANG_UP:
+            self._transport.write(self._unsent_head)
+            self._transport.close()
+        elif self.has_started:
             self._send_body(message.get("body", b""), message.get("more_body", False))
         else:
             self._start(message["status"], message.get("headers", ()))

@@ -3,15 +3,26 @@
 import asyncio
 import os
 import re
+import socket
 import ssl
 from base64 import b64encode
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from playhead.transport.client_connection import ClientConnection, HttpAnswer, connect
 from playhead.transport.framing import head_of
+
+TRUST_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+)
 
 _CONNECT_TIMEOUT_S = 30
 _IDLE_S = 15
@@ -47,7 +58,9 @@ class HttpClient:
     any other failure another OSError, whose text holds no URL.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        """It trusts the system's authorities, and whichever the agent's clients are told to."""
+        self._trusted = tuple(filter(None, map(environment.get, TRUST_VARIABLES)))
         self._idle: dict[tuple[Origin, Url | None], dict[ClientConnection, asyncio.Handle]] = {}
         self._is_closed = False
 
@@ -118,25 +131,53 @@ class HttpClient:
                 headers.append((b"authorization", before.basic_auth))
         raise ConnectionError("it redirects too many times")
 
+    async def prepare(self, origin: Origin, proxy: str | None) -> None:
+        """Connect now, for the next request."""
+        via = parse_url(proxy) if proxy else None
+        async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+            self._keep((origin, via), await self._open(origin, via))
+
+    async def tunnel(self, origin: Origin, proxy: str | None) -> socket.socket:
+        """A bare connection."""
+        loop, via = asyncio.get_running_loop(), parse_url(proxy) if proxy else None
+        async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+            if via is None:
+                return await connect(origin.host, origin.port)
+            opened, answer = await connect(via.origin.host, via.origin.port), b""
+            try:
+                await loop.sock_sendall(opened, _connect_head(origin, via))
+                # Byte by byte, because what follows the head is the host's.
+                while not answer.endswith(b"\r\n\r\n") and (
+                    byte := await loop.sock_recv(opened, 1)
+                ):
+                    answer += byte
+                if answer[9:10] != b"2":
+                    raise ConnectionError("the proxy refused the tunnel")
+            except BaseException:
+                opened.close()
+                raise
+            return opened
+
+    def _tls(self) -> ssl.SSLContext:
+        return _tls_trusting(self._trusted, os.environ.get("SSL_CERT_DIR"))
+
     async def _open(self, origin: Origin, via: Url | None) -> ClientConnection:
         loop, first = asyncio.get_running_loop(), via.origin if via else origin
         is_secure = first.scheme == "https"
         transport, connection = await loop.create_connection(
             lambda: ClientConnection(partial(self._keep, (origin, via))),
-            ssl=_tls() if is_secure else None,
+            ssl=self._tls() if is_secure else None,
             server_hostname=first.host.rstrip(".") if is_secure else None,
             sock=await connect(first.host, first.port),
         )
         if via is None or origin.scheme == "http":
             return connection
         try:
-            place = origin.authority(with_port=True)
-            head = head_of(b"CONNECT %b HTTP/1.1" % place, [(b"host", place), *_proxy_headers(via)])
-            answer = await _with_head(connection.send("CONNECT", head, b""))
+            answer = await _with_head(connection.send("CONNECT", _connect_head(origin, via), b""))
             if not 200 <= answer.status < 300:
                 raise ConnectionError(f"the proxy answered {answer.status}")
             name = origin.host.rstrip(".")
-            secure = await loop.start_tls(transport, connection, _tls(), server_hostname=name)
+            secure = await loop.start_tls(transport, connection, self._tls(), server_hostname=name)
             assert secure is not None
         except BaseException:
             transport.abort()
@@ -198,13 +239,18 @@ def _proxy_headers(proxy: Url) -> Lines:
     return [(b"proxy-authorization", proxy.basic_auth)] if proxy.basic_auth else []
 
 
-def _tls() -> ssl.SSLContext:
-    return _tls_trusting(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+def _connect_head(origin: Origin, via: Url) -> bytes:
+    place = origin.authority(with_port=True)
+    return head_of(b"CONNECT %b HTTP/1.1" % place, [(b"host", place), *_proxy_headers(via)])
 
 
 @lru_cache(maxsize=4)
-def _tls_trusting(*_locations: str | None) -> ssl.SSLContext:
-    """OpenSSL reads the variables itself. They are arguments so that a change is noticed."""
+def _tls_trusting(files: tuple[str, ...], _folder: str | None) -> ssl.SSLContext:
+    """OpenSSL reads SSL_CERT_DIR itself. It is an argument so that a change is noticed."""
     context = ssl.create_default_context()
+    for file in dict.fromkeys(files):
+        # A variable that some other client would stumble over need not stop this one.
+        with suppress(OSError):
+            context.load_verify_locations(file)
     context.set_alpn_protocols(["http/1.1"])
     return context

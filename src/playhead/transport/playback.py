@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Iterator
 
-from playhead.model.records import Response
+from playhead.model.records import OutsideCall, Response
 from playhead.providers.headers import UPLOAD_URL
+from playhead.secrets.outside import COOKIE_SEPARATOR
 from playhead.session.refusals import error_response
 from playhead.session.session import Reply
-from playhead.transport.asgi import Receive, Send, chunk, start, wait_for_hang_up
+from playhead.transport.asgi import HANG_UP, Receive, Send, chunk, start, wait_for_hang_up
 
 # How long after its recorded moment an agent has to hang up again.
 _HANG_UP_GRACE_S = 1.0
@@ -18,17 +19,21 @@ async def play(
 ) -> None:
     response, recorded = reply
     duration = recorded.duration_us / 1e6 if recorded else 0.0
+    is_outside = isinstance(recorded, OutsideCall)
     if response.status is None:
         if response.cut == "agent":
             await wait_for_hang_up(receive, duration + _HANG_UP_GRACE_S)
         elif paced:
             await asyncio.sleep(duration)
+        if is_outside:
+            await send(HANG_UP)
+            return
         response, paced = _no_answer(response), False
     status = response.status or 502
     headers = response.headers
-    if status >= 400 and not paced:
+    if status >= 400 and not (paced or is_outside):
         headers = {n: v for n, v in headers.items() if n != "retry-after"} | {"retry-after-ms": "1"}
-    if UPLOAD_URL in headers:
+    if UPLOAD_URL in headers and not is_outside:
         headers = headers | {UPLOAD_URL: base + headers[UPLOAD_URL]}
     if not paced and not response.cut:
         await send_whole(Response(status, headers, response.body), send)
@@ -50,14 +55,17 @@ async def play(
 
 async def send_whole(response: Response, send: Send) -> None:
     lines = _lines(response.headers)
-    if response.status not in (204, 304):
+    if response.status not in (204, 304) and "content-length" not in response.headers:
         lines.append((b"content-length", b"%d" % len(response.body)))
     await send(start(response.status or 502, lines))
     await send(chunk(response.body))
 
 
 def _lines(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:
-    return [(name.encode(), value.encode()) for name, value in headers.items()]
+    lines = [(n.encode(), value.encode()) for n, value in headers.items() if n != "set-cookie"]
+    if cookies := headers.get("set-cookie"):
+        lines += [(b"set-cookie", each.encode()) for each in cookies.split(COOKIE_SEPARATOR)]
+    return lines
 
 
 def _timed_chunks(response: Response, duration: float) -> Iterator[tuple[float, bytes]]:

@@ -93,7 +93,7 @@ class ProviderClient:
         self._environment = environment
         self._limit = Limits.read(environment).max_body_mib * MIB
         self._proxies: dict[Upstream, str | None] = {}
-        self._http = HttpClient()
+        self._http = HttpClient(environment)
 
     async def close(self) -> None:
         await self._http.close()

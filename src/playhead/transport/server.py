@@ -1,41 +1,86 @@
-"""The HTTP server that a process embeds, on a thread of its own."""
+"""The HTTP server that a process embeds, on a thread of its own: gateway and proxy in one."""
+
+from __future__ import annotations
 
 import asyncio
+import binascii
 import socket
 import threading
-from collections.abc import Coroutine, Mapping
+from base64 import b64decode
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING
 
 import uvloop
+from msgspec import structs
 
 from playhead.session.refusals import error_response
 from playhead.session.session import Reply
 from playhead.transport.app import SessionApp
-from playhead.transport.asgi import Receive, Scope, Send
+from playhead.transport.asgi import Receive, Scope, Send, header
 from playhead.transport.playback import play
 from playhead.transport.protocol import Service
 
+if TYPE_CHECKING:
+    from playhead.transport.authority import Authority
+
 _ENDED = "No recording or replay is at this address. It may have ended before this call was made."
+_STRANGER = "This proxy serves only the agent that Playhead started, and only while its run lasts."
 
 
 class EmbeddedServer:
-    def __init__(self, listener: socket.socket, apps: Mapping[bytes, SessionApp]) -> None:
-        """`apps` are the open sessions, by the unguessable first segment of their path."""
-        self._apps = apps
+    def __init__(
+        self,
+        listener: socket.socket,
+        apps: Mapping[bytes, SessionApp],
+        authority: Callable[[], Authority],
+    ) -> None:
+        """`apps` are the open sessions, by the unguessable token in their path or proxy URL."""
+        self._apps, self._authority = apps, authority
+        self._own_origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._loop = uvloop.new_event_loop()
         # It has no idle limit: closing a connection would race with the agent's next request.
-        service = Service(self._handle)
+        self._service = Service(self._handle)
         threading.Thread(target=self._loop.run_forever, name="playhead", daemon=True).start()
         self.run(
-            self._loop.create_server(service.protocol, sock=listener, backlog=socket.SOMAXCONN)
+            self._loop.create_server(
+                self._service.protocol, sock=listener, backlog=socket.SOMAXCONN
+            )
         )
 
     def run(self, work: Coroutine[object, object, object]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        target = scope["target"].decode("latin-1")
+        # A connection that a CONNECT has opened knows where it leads, and for whom.
+        url = scope.get("origin", "") + target if target.startswith("/") else target
+        if not url.startswith(("/", f"{self._own_origin}/")):
+            await self._proxy(url, scope, receive, send)
+            return
         token, slash, path = scope["raw_path"][1:].partition(b"/")
         app = self._apps.get(token)
         if app is None:
             await play(Reply(error_response(404, "not_found", _ENDED)), receive, send)
             return
         await app.handle((slash + path).decode("latin-1"), scope, receive, send)
+
+    async def _proxy(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
+        token = scope.get("token") or _password(header(scope, b"proxy-authorization"))
+        if (app := self._apps.get(token)) is None:
+            refusal = error_response(407, "not_found", _STRANGER)
+            challenge = {"proxy-authenticate": 'Basic realm="Playhead"'}
+            refusal = structs.replace(refusal, headers=refusal.headers | challenge)
+            await play(Reply(refusal), receive, send)
+        elif scope["method"] == "CONNECT":
+            from playhead.transport.connect import open_tunnel
+
+            await open_tunnel(app, scope, send, self._service, self._authority, token)
+        else:
+            await app.handle_proxied(url, None, scope, receive, send)
+
+
+def _password(credentials: bytes) -> bytes:
+    try:
+        return b64decode(credentials.partition(b" ")[2]).partition(b":")[2]
+    except binascii.Error:
+        return b""

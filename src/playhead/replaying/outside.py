@@ -1,0 +1,171 @@
+"""Answering outside calls from the tape, and deciding which of the others may leave."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import Literal, NamedTuple
+
+from playhead.compare.matching import Match, volatile_cure
+from playhead.compare.mismatch import Comparer, Difference
+from playhead.compare.renaming import Name, Renaming
+from playhead.compare.walker import first
+from playhead.model.outside import may_be_a_tools
+from playhead.model.records import OutsideCall, OutsideRequest
+from playhead.model.tape import ToolStep
+from playhead.model.values import fingerprint
+from playhead.replaying.events import Forward, Refuse
+from playhead.replaying.machine import Replay
+from playhead.secrets.masker import Masker
+
+
+class ServeOutside(NamedTuple):
+    call: OutsideCall
+    names: tuple[Name, ...] = ()
+
+
+class Deny(NamedTuple):
+    fate: Literal["refused", "withheld"]
+    cause: Literal["unrecorded", "repeated", "too_large"] = "unrecorded"
+    divergence: Refuse | None = None
+    """If a tool step made the call."""
+
+
+def is_named(target: str, names: Collection[str]) -> bool:
+    """A host's name covers all of its ports."""
+    target = target.lower()
+    host, _, port = target.rpartition(":")
+    return target in names or (port.isdigit() and host in names)
+
+
+class OutsideTrack:
+    def __init__(self, replay: Replay, masker: Masker, allow_writes: Iterable[str]) -> None:
+        self._replay, self._masker = replay, masker
+        self._allowed = {name.lower() for name in allow_writes}
+        self.served: set[OutsideCall] = set()
+        # By exact request, and by kind for those that only a comparison can match.
+        self._equal: defaultdict[bytes, dict[OutsideCall, None]] = defaultdict(dict)
+        self._alike: defaultdict[tuple[str, str], dict[OutsideCall, None]] = defaultdict(dict)
+        self._spent: defaultdict[tuple[str, str], dict[bytes, OutsideCall]] = defaultdict(dict)
+        self._keys = {call: _key(call.request) for call in replay.tape.outside}
+        for call, key in self._keys.items():
+            self._equal[key][call] = self._alike[_kind(call.request)][call] = None
+        live = (step for step in replay.tape.model_steps if self._is_live(step.index))
+        self._first_live_order = next((step.call.order for step in live), None)
+
+    def decide(self, asked: OutsideRequest) -> ServeOutside | Forward | Deny:
+        replay, key = self._replay, _key(asked)
+        if replay.is_recording:
+            return Forward()
+        found = self._unserved_match(asked, key)
+        if replay.plan and replay.plan.repairs:
+            return found if found and found.call.fate == "answered" else Forward()
+        if replay.is_past_cut and not (found and self._precedes_cut(found.call)):
+            if not asked.writes or self._is_allowed(asked):
+                return Forward()
+            if found and found.call.fate == "answered":
+                return found
+            return Deny("withheld", "repeated" if self._served_match(asked, key) else "unrecorded")
+        repeated = None if found else self._served_match(asked, key)
+        if found := found or (None if asked.writes else repeated):
+            if found.call.fate == "too_large":
+                return Deny("refused", "too_large", self._divergence(asked, key, explained=False))
+            return found
+        cause: Literal["repeated", "unrecorded"] = "repeated" if repeated else "unrecorded"
+        return Deny("refused", cause, self._divergence(asked, key, explained=not repeated))
+
+    def spend(self, call: OutsideCall) -> None:
+        key, kind = self._keys[call], _kind(call.request)
+        self.served.add(call)
+        self._equal[key].pop(call, None)
+        self._alike[kind].pop(call, None)
+        self._spent[kind].pop(key, None)
+        self._spent[kind][key] = call
+
+    @property
+    def unasked_writes(self) -> list[tuple[ToolStep, OutsideCall]]:
+        """Of the tools that the agent was given, and ran by itself, before any cut."""
+        replay = self._replay
+        plan, tools = replay.plan, replay.tools
+        return [
+            (tool, call)
+            for call, tool in replay.tape.owners.items()
+            if call.request.writes and call.was_sent and call not in self.served
+            if tool.issuer and not replay.is_unasked(tool.issuer)
+            if not (tool.is_marked or tool in tools.served or tool in tools.inside)
+            if plan is None or (tool.index < plan.cut and not plan.repairs)
+        ]
+
+    def _unserved_match(self, asked: OutsideRequest, key: bytes) -> ServeOutside | None:
+        # Under a renaming, a request that looks equal may mean another thing.
+        equal = () if self._replay.renaming else self._equal.get(key, ())
+        return self._match(asked, equal, True) or self._match(asked, self._alike[_kind(asked)])
+
+    def _served_match(self, asked: OutsideRequest, key: bytes) -> ServeOutside | None:
+        spent = self._spent[_kind(asked)]
+        if key in spent and not self._replay.renaming:
+            return ServeOutside(spent[key])
+        return self._match(asked, reversed(spent.values()))
+
+    def _match(
+        self, asked: OutsideRequest, calls: Iterable[OutsideCall], are_equal: bool = False
+    ) -> ServeOutside | None:
+        for call in calls:
+            match = Match(None) if are_equal else self._compare(call, asked, self._replay.renaming)
+            if match.difference is None:
+                return ServeOutside(call, match.names)
+        return None
+
+    def _compare(
+        self, call: OutsideCall, asked: OutsideRequest, renaming: Renaming | None
+    ) -> Match:
+        compare, recorded = Comparer(self._masker, renaming and renaming.draft()), call.request
+        address, body = ("url", "body") if asked.protocol == "http" else ("name", "params")
+        found = (
+            first(compare.values(address, recorded.address, asked.address))
+            or first(compare.values("query", recorded.query, asked.query))
+            or first(compare.values(body, recorded.body, asked.body))
+        )
+        return Match.of(found, compare)
+
+    def _divergence(self, asked: OutsideRequest, key: bytes, explained: bool) -> Refuse | None:
+        running = self._replay.running_tools if may_be_a_tools(asked) else []
+        if not running:
+            return None
+        own = [(t, call) for t in running for call in t.outside if call not in self.served]
+        alike = [each for each in own if _kind(each[1].request) == _kind(asked)]
+        alike.sort(key=lambda each: each[1].request.address != asked.address)
+        name = self._masker.mask_text(asked.name)
+        if alike and explained:
+            (tool, call), renaming = alike[0], self._replay.renaming
+            match = self._compare(call, asked, renaming)
+            cure = volatile_cure(match, renaming, partial(self._compare, call, asked))
+            return Refuse(
+                "outside_differs", name, tool.index, match.difference, key=key, volatile=cure
+            )
+        if own and explained:
+            tool, call = own[0]
+            other = Difference(field="call", recorded=call.request.name, got=name)
+            return Refuse("outside_differs", name, tool.index, other, key=key)
+        return Refuse("outside_differs", name, running[0].index, key=key)
+
+    def _precedes_cut(self, call: OutsideCall) -> bool:
+        if self._replay.went_live:
+            return False
+        if tool := self._replay.tape.owners.get(call):
+            return not self._is_live(tool.index)
+        return self._first_live_order is None or call.order < self._first_live_order
+
+    def _is_allowed(self, asked: OutsideRequest) -> bool:
+        names = self._allowed
+        return "all" in names or asked.scope.lower() in names or is_named(asked.target, names)
+
+    def _is_live(self, index: int) -> bool:
+        return self._replay.plan is not None and self._replay.plan.is_live(index)
+
+
+def _key(request: OutsideRequest) -> bytes:
+    return fingerprint((*_kind(request), request.address, request.query, request.body))
+
+
+def _kind(request: OutsideRequest) -> tuple[str, str]:
+    return request.target, request.method

@@ -1,0 +1,148 @@
+"""A session's outside calls: served, denied, or sent and recorded. HTTP and MCP both come here."""
+
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from msgspec import structs
+
+from playhead.compare.renaming import Renaming, texts_in
+from playhead.model.limits import Limits
+from playhead.model.records import Fate, OutsideCall, OutsideRequest, Response
+from playhead.model.values import parse
+from playhead.replaying.events import Forward
+from playhead.replaying.outside import Deny, OutsideTrack, ServeOutside, is_named
+from playhead.secrets.outside import hidden_request, hidden_response
+from playhead.session.refusals import error_response, option_text
+from playhead.session.session import Session
+from playhead.session.status import Denied
+
+
+class OutsideReply(NamedTuple):
+    response: Response
+    recorded: OutsideCall | None = None
+    denial: str = ""
+    """Why the call was not sent, for a protocol that has errors of its own."""
+
+
+class LiveOutside(NamedTuple):
+    request: OutsideRequest
+    """As it is stored."""
+    order: int
+    start_us: int
+    inside: int | None
+
+
+class OutsideRoutes:
+    def __init__(self, session: Session, limits: Limits) -> None:
+        self._session, self._limits = session, limits
+        spec = session.spec
+        self._track = OutsideTrack(session.replay, session.masker, spec.allow_writes)
+        self._captures = (spec.writes or session.replay.tape.info).captures_outside
+        self._bypassed = {name.lower() for name in spec.bypass}
+        with suppress(ValueError):
+            # Playhead's own server is no part of the agent's world.
+            self._bypassed.add(urlsplit(session.environment.get("PLAYHEAD_URL", "")).netloc.lower())
+        session.unasked_writes = lambda: self._track.unasked_writes if self._captures else []
+
+    def passes(self, target: str) -> bool:
+        """The calls to this host or MCP server are to be left alone."""
+        return not self._captures or self.is_bypassed(target)
+
+    def is_bypassed(self, target: str) -> bool:
+        return is_named(target, self._bypassed)
+
+    def receive(
+        self, asked: OutsideRequest, inside: int | None = None
+    ) -> OutsideReply | LiveOutside:
+        """`asked` still has its credentials, so that the tape's markers can be checked."""
+        seen = self._session.seen
+        match self._track.decide(asked):
+            case ServeOutside() as serve:
+                seen.outside["served"] += 1
+                return self._serve(serve, inside)
+            case Forward():
+                seen.outside["live"] += 1
+                return self._begin(asked, inside)
+            case Deny() as deny:
+                return self._deny(asked, deny, inside)
+
+    def save(self, live: LiveOutside, response: Response, fate: Fate = "answered") -> None:
+        """Call it before the agent has the end of the answer."""
+        journal = self._session.journal
+        assert journal is not None
+        journal.save(
+            OutsideCall(
+                order=live.order,
+                start_us=live.start_us,
+                duration_us=max(journal.now_us() - live.start_us, 0),
+                request=live.request,
+                response=hidden_response(response, self._session.masker),
+                fate=fate,
+                inside=live.inside,
+            )
+        )
+
+    def _begin(self, asked: OutsideRequest, inside: int | None) -> LiveOutside:
+        journal = self._session.journal
+        assert journal is not None
+        request = hidden_request(asked, self._session.masker)
+        return LiveOutside(request, journal.next_order(), journal.now_us(), inside)
+
+    def _serve(self, serve: ServeOutside, inside: int | None) -> OutsideReply:
+        session, call = self._session, serve.call
+        self._track.spend(call)
+        response = call.response
+        if renaming := session.replay.renaming:
+            response = _renamed(response, renaming.draft(serve.names))
+            renaming.settle(serve.names, _texts_of(call.response))
+        if session.journal:
+            session.journal.copy_outside(structs.replace(call, inside=inside))
+        denial = "" if call.was_sent else parse(response.body)["error"]["message"]
+        body = session.masker.restored(response.body)
+        return OutsideReply(structs.replace(response, body=body), call, denial)
+
+    def _deny(self, asked: OutsideRequest, deny: Deny, inside: int | None) -> OutsideReply:
+        session = self._session
+        mask = session.masker.mask_text
+        denied = Denied(deny.fate, mask(asked.name), mask(self._reason(asked, deny)))
+        session.seen.denied[denied] += 1
+        if deny.divergence and session.spec.compares_results:
+            session.claim(deny.divergence)
+        # The model may read this, so it says nothing of flags.
+        message = f"Playhead {deny.fate} {denied.name}. It was not sent."
+        response = error_response(403, f"outside_{deny.fate}", message)
+        if session.journal:
+            self.save(self._begin(asked, inside), response, deny.fate)
+        return OutsideReply(response, None, message)
+
+    def _reason(self, asked: OutsideRequest, deny: Deny) -> str:
+        option = partial(option_text, self._session.shell)
+        if deny.cause == "too_large":
+            return (
+                f"its answer was larger than {self._limits.max_download_mib} MiB, and was not kept."
+                f" Raise PLAYHEAD_MAX_DOWNLOAD_MIB and record again, or use"
+                f" {option('bypass', asked.target)}."
+            )
+        cause = "the tape has no such call"
+        if deny.cause == "repeated":
+            cause = "the agent made this write more often than the tape has it"
+        if deny.fate == "withheld":
+            return f"{cause}. To send it, use {option('allow-writes', asked.scope)}."
+        return f"{cause}. Record again, or leave it alone with {option('bypass', asked.target)}."
+
+
+def _texts_of(response: Response) -> list[str]:
+    text = response.body.decode(errors="replace")
+    try:
+        return list(texts_in(parse(response.body)))
+    except ValueError:
+        return [text]
+
+
+def _renamed(response: Response, renaming: Renaming) -> Response:
+    try:
+        return structs.replace(response, body=renaming.apply(response.body.decode()).encode())
+    except UnicodeError:
+        return response

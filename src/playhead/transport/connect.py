@@ -1,0 +1,225 @@
+"""A CONNECT: Playhead speaks for the host where it can read the traffic, and else tunnels it."""
+
+import asyncio
+import re
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from playhead.model.records import OutsideRequest, Response
+from playhead.session.outside import LiveOutside
+from playhead.session.refusals import error_response
+from playhead.session.upstreams import is_loopback
+from playhead.transport.addresses import is_provider_host
+from playhead.transport.app import SessionApp
+from playhead.transport.asgi import Scope, Send
+from playhead.transport.authority import Authority
+from playhead.transport.http_client import Origin
+from playhead.transport.playback import send_whole
+from playhead.transport.protocol import TAKE_OVER, Service
+
+_TLS_HANDSHAKE = b"\x16\x03"
+_HTTP = re.compile(rb"[A-Z]{3,10} (/|https?:|\*)")
+# A TLS greeting whose list of protocols has HTTP/2 alone, as gRPC's does.
+_ONLY_HTTP2 = re.compile(rb"\x00\x10\x00(\x05\x00\x03|\x0e\x00\x0c\x08grpc-exp)\x02h2")
+# In some protocols that are not HTTP, the server speaks first.
+_CLIENT_SILENT_S = 2
+
+
+async def open_tunnel(
+    app: SessionApp,
+    scope: Scope,
+    send: Send,
+    service: Service,
+    authority: Callable[[], Authority],
+    token: bytes,
+) -> None:
+    try:
+        parts = urlsplit(f"//{scope['target'].decode('ascii')}")
+        origin = Origin("https", parts.hostname or "", parts.port or 443)
+    except ValueError:
+        await send_whole(error_response(400, "invalid_request", "CONNECT takes HOST:PORT."), send)
+        return
+    transport, early = scope["extensions"][TAKE_OVER]["take"]()
+    tunnel = _Tunnel(app, origin, transport, early)
+    adopted = False
+    with app.in_flight(), suppress(OSError, ValueError):
+        transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        if readable := await tunnel.open(authority):
+            scheme, inner, received = readable
+            base = f"{scheme}://{origin._replace(scheme=scheme).authority().decode()}"
+            service.adopt(inner, received, {"origin": base, "token": token})
+            adopted = True
+    if not adopted:
+        transport.close()
+
+
+class _Early(asyncio.Protocol):
+    """Holds what arrives before the connection has its real protocol."""
+
+    def __init__(self) -> None:
+        self.received = b""
+
+    def data_received(self, data: bytes) -> None:
+        self.received += data
+
+
+class _Tunnel:
+    def __init__(
+        self, app: SessionApp, origin: Origin, transport: asyncio.Transport, early: bytes
+    ) -> None:
+        self._app, self._origin, self._transport, self._early = app, origin, transport, early
+        self._session, self._host = app.session, origin.authority().decode()
+        self._loop = asyncio.get_running_loop()
+
+    async def open(
+        self, authority: Callable[[], Authority]
+    ) -> tuple[str, asyncio.Transport, bytes] | None:
+        """The scheme, the connection and its first bytes, if there is HTTP to read on it."""
+        greeting = self._early or await self._peek()
+        if _HTTP.match(greeting):
+            return "http", self._transport, self._early
+        if not greeting.startswith(_TLS_HANDSHAKE):
+            await self._pass_bytes(unless_http=not greeting)
+            return None
+        is_model = is_provider_host(self._session.routing.upstreams, self._host)
+        if not is_model and (
+            is_loopback(self._origin.host) or self._app.outside.is_bypassed(self._host)
+        ):
+            await self._pass_bytes()
+            return None
+        if _ONLY_HTTP2.search(greeting):
+            await self._give_up("its client speaks only HTTP/2", is_model)
+        elif cause := self._app.proxy.unreadable.get(self._host) or await self._distrust():
+            await self._give_up(cause, is_model)
+        else:
+            return await self._speak_for_host(authority(), is_model)
+        return None
+
+    async def _peek(self) -> bytes:
+        """The client's first bytes, which stay on the socket. Empty if it sends none."""
+        patience = None if self._origin.port in (80, 443) else _CLIENT_SILENT_S
+        with self._socket() as client:
+            ready = asyncio.Event()
+            self._loop.add_reader(client, ready.set)
+            try:
+                await asyncio.wait_for(ready.wait(), patience)
+            except TimeoutError:
+                return b""
+            finally:
+                self._loop.remove_reader(client)
+            if greeting := client.recv(4096, socket.MSG_PEEK):
+                return greeting
+            raise ConnectionResetError
+
+    async def _speak_for_host(
+        self, authority: Authority, is_model: bool
+    ) -> tuple[str, asyncio.Transport, bytes] | None:
+        context, early = authority.context_for(self._origin.host), _Early()
+        try:
+            secure = await self._loop.start_tls(self._transport, early, context, server_side=True)
+        except (ssl.SSLError, ConnectionError) as error:
+            hang_ups = self._app.proxy.hang_ups
+            hang_ups[self._host] += 1
+            # One hang-up with no alert may only be a call that was cancelled.
+            if isinstance(error, ssl.SSLError) or hang_ups[self._host] > 1:
+                cause = "its client does not trust Playhead's certificate"
+                if self._may_tunnel(is_model):
+                    self._app.proxy.unreadable[self._host] = cause
+                self._note(cause, is_model)
+            return None
+        assert secure is not None
+        self._app.proxy.hang_ups.pop(self._host, None)
+        return "https", secure, early.received
+
+    async def _distrust(self) -> str | None:
+        """In a recording, a host that only the client trusts must keep working."""
+        proxy = self._app.proxy
+        if not self._may_tunnel(False) or self._host in proxy.verified:
+            return None
+        if not self._session.replay.is_recording and is_provider_host(
+            self._session.routing.upstreams, self._host
+        ):
+            return None
+        try:
+            await proxy.relay.client.prepare(self._origin, self._users_proxy)
+        except ssl.SSLCertVerificationError as error:
+            proxy.unreadable[self._host] = proxy.relay.distrust_cause(error)
+            return proxy.unreadable[self._host]
+        except (OSError, ValueError):
+            return None  # The request will meet this too, and be recorded with it.
+        proxy.verified.add(self._host)
+        return None
+
+    async def _give_up(self, cause: str, is_model: bool) -> None:
+        self._note(cause, is_model)
+        if self._may_tunnel(is_model):
+            await self._pass_bytes()
+
+    def _may_tunnel(self, is_model: bool) -> bool:
+        is_free = self._app.outside.passes(self._host) and not is_model
+        return is_free or self._session.replay.is_recording
+
+    def _note(self, cause: str, is_model: bool) -> None:
+        session, outside = self._session, self._app.outside
+        if session.replay.is_recording:
+            session.seen.tunnelled[self._host] = cause
+        elif is_model:
+            message = f"A model call to {self._host} was not sent: {cause}."
+            session.turn_away(502, "not_recorded", message)
+        elif not outside.passes(self._host):
+            asked = OutsideRequest("http", self._host, "CONNECT", self._host, writes=True)
+            with self._app.deciding:
+                if isinstance(live := outside.receive(asked), LiveOutside):
+                    outside.save(live, Response(None, cut="provider"))
+
+    async def _pass_bytes(self, unless_http: bool = False) -> None:
+        """With `unless_http`, a client that turns out to be a slow one of HTTP is cut off."""
+        relay = self._app.proxy.relay
+        host = await relay.client.tunnel(self._origin, self._users_proxy)
+        with host, self._socket() as client:
+            await self._loop.sock_sendall(host, self._early)
+            guarded = unless_http and not self._session.replay.is_recording
+            await pump_both(client, host, _is_http if guarded else None)
+
+    @property
+    def _users_proxy(self) -> str | None:
+        return self._app.proxy.relay.proxy_for("https", self._host)
+
+    def _socket(self) -> socket.socket:
+        ours = self._transport.get_extra_info("socket")
+        duplicate = socket.fromfd(ours.fileno(), ours.family, ours.type)
+        duplicate.setblocking(False)
+        return duplicate
+
+
+def _is_http(greeting: bytes) -> bool:
+    return greeting.startswith(_TLS_HANDSHAKE) or _HTTP.match(greeting) is not None
+
+
+async def pump_both(
+    client: socket.socket, host: socket.socket, rejects: Callable[[bytes], bool] | None
+) -> None:
+    """Until the host has finished. `rejects` judges the client's first bytes."""
+    upward = asyncio.ensure_future(_pump(client, host, rejects))
+    try:
+        await _pump(host, client, None)
+    finally:
+        upward.cancel()
+        await asyncio.wait([upward])
+
+
+async def _pump(
+    source: socket.socket, sink: socket.socket, rejects: Callable[[bytes], bool] | None
+) -> None:
+    loop = asyncio.get_running_loop()
+    with suppress(OSError):
+        while (data := await loop.sock_recv(source, 256 * 1024)) and not (
+            rejects and rejects(data)
+        ):
+            rejects = None
+            await loop.sock_sendall(sink, data)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)

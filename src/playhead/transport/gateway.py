@@ -1,0 +1,25 @@
+"""What the handlers of a session's other traffic use of its application."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from playhead.model.limits import Limits
+from playhead.session.outside import OutsideRoutes
+from playhead.session.session import Session
+from playhead.transport.asgi import Receive, Scope, Send
+
+
+class Gateway(Protocol):
+    session: Session
+    outside: OutsideRoutes
+    limits: Limits
+
+    @property
+    def deciding(self) -> AbstractContextManager[object]:
+        """Held while the session decides on a call."""
+
+    async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+        """For a model call, by its path below the session's URL."""
+
+    def commit_soon(self) -> None:
+        """After a served call, whose copy a fork must store."""

@@ -1,0 +1,43 @@
+"""The variables that send an agent's processes through the proxy, and make them trust it."""
+
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from playhead.model.values import digest
+from playhead.transport.endpoint import Endpoint
+from playhead.transport.http_client import TRUST_VARIABLES
+
+PROXY_USER = "playhead"
+# Node adds this file to its own list. Each of the others replaces a client's list.
+_ADDITIVE = "NODE_EXTRA_CA_CERTS"
+
+
+def proxy_variables(
+    endpoint: Endpoint, token: str, environment: Mapping[str, str]
+) -> dict[str, str | None]:
+    """The user's own proxy and its exceptions still hold: Playhead applies them to what leaves."""
+    address = endpoint.url.removeprefix("http://")
+    proxy = f"http://{PROXY_USER}:{token}@{address}"
+    variables: dict[str, str | None] = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
+    # A model or an MCP server may be on this machine too.
+    variables |= {"NO_PROXY": address, "ALL_PROXY": None}
+    variables |= {name.lower(): value for name, value in variables.items()}
+    system = ssl.get_default_verify_paths().openssl_cafile
+    usual = environment.get("SSL_CERT_FILE") or system
+    for name in TRUST_VARIABLES:
+        trusted = environment.get(name) or ("" if name == _ADDITIVE else usual)
+        variables[name] = str(_bundle(endpoint, trusted))
+    return variables
+
+
+def _bundle(endpoint: Endpoint, trusted: str) -> Path:
+    """A file with the certificates in `trusted`, and the proxy's."""
+    path = endpoint.folder / f"{digest(trusted.encode(errors='replace')).hex()[:8]}.pem"
+    if not path.exists():
+        before = b""
+        with suppress(OSError):
+            before = Path(trusted).read_bytes() + b"\n"
+        path.write_bytes(before + endpoint.authority.certificate)
+    return path
