@@ -189,7 +189,7 @@ def test_a_refusal_shows_both_sides_in_colour(upstream, cli, monkeypatch):
     record(chat("Weather in Paris?"))
     colour = {"FORCE_COLOR": "1", "TERM": "xterm"}
     replayed = cli("replay", *agent("ask('Weather in Oslo?')"), env=colour)
-    assert re.search(r"31mParis.*32mOslo", replayed.stderr, re.DOTALL)
+    assert re.search(r"31m\S*Paris.*32m\S*Oslo", replayed.stderr, re.DOTALL)
     assert "playhead fork run --at 0 -- CMD" in replayed.stderr
 
 

@@ -12,7 +12,7 @@ PROSE = " ".join(random.Random(0).choices(["a", "fox", "runs", "far", "away", "h
 
 
 def marked(line):
-    return [line.plain[span.start : span.end] for span in line.spans if "underline" in span.style]
+    return [text for text, style in line.spans if text and "underline" in style]
 
 
 @pytest.mark.parametrize(
@@ -35,14 +35,14 @@ def test_changed_words_are_marked_and_the_rest_is_folded(old, new, removed, adde
     lines = word_diff(old, new)
 
     assert list(map(marked, lines)) == [removed, added]
-    assert max(map(len, lines)) < 500
+    assert max(len(str(line)) for line in lines) < 500
 
 
 def test_texts_that_share_nothing_are_one_short_change():
     old, new = word_diff(PROSE, PROSE.upper())
 
     assert (marked(old)[0], marked(new)[0]) == (PROSE[:400] + "…", PROSE[:400].upper() + "…")
-    assert max(len(old), len(new)) < 500
+    assert max(len(str(old)), len(str(new))) < 500
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_terminal_gets_colour_but_no_recorded_control_character(steady, cli):
         "diff", "a", "b", env={"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": ""}
     ).stdout
 
-    assert "\x1b[1;4;31ma\x1b[0m" in printed
+    assert "\x1b[31m\x1b[1m\x1b[4ma\x1b[0m" in printed
     assert "[bold]" in printed
     assert not any(each in printed for each in ("\x1b]", "\x07", "\x1b[2J"))
     assert printed.count("answer: as above") == 18

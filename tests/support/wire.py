@@ -8,12 +8,10 @@ import json
 import os
 import sqlite3
 import sys
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import typer.main
 import zstandard
 
 import playhead
@@ -26,9 +24,6 @@ RESPONSES = "/responses"
 MESSAGES = "/v1/messages"
 GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
 DONE = b"data: [DONE]\n\n"
-
-# Typer would build every command anew for each `command`, which takes longer than most of them.
-typer.main.get_command = cache(typer.main.get_command)
 
 
 class Got(NamedTuple):

@@ -65,7 +65,7 @@ def ending(who: str, finished: Finished) -> str:
     return f"{who} exited with {finished.status}{last}."
 
 
-def mishap(report: Report, agent: Finished) -> str | None:
+def trial_error(report: Report, agent: Finished) -> str | None:
     """What kept a trial from showing what the agent would have done."""
     if mismatches := report.mismatches:
         return f"{mismatches[0].headline} Then {ending('the agent', agent)}"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from playhead.blame.curves import point_of
-from playhead.blame.lab import Lab, Stop, TrialOrder, TrialResult
+from playhead.blame.trials import Stop, TrialOrder, TrialResult, TrialRunner
 from playhead.model.errors import UsageError
 from playhead.model.runs import Trial
 from playhead.session.forks import ForkRequest
@@ -37,7 +37,7 @@ class Sampling:
 
     def __init__(
         self,
-        lab: Lab,
+        runner: TrialRunner,
         asked: ForkRequest,
         samples: int,
         max_usd: float | None,
@@ -51,12 +51,12 @@ class Sampling:
                 "--samples compares a change with none. Add --response, --tool-result, --model or"
                 " --system."
             )
-        lab.spec.forked_at(lab.tape, asked)
+        runner.spec.forked_at(runner.tape, asked)
         if max_usd is None and max_calls is None:
-            recorded = sum(step.index >= asked.at for step in lab.tape.model_steps)
+            recorded = sum(step.index >= asked.at for step in runner.tape.model_steps)
             max_calls = 2 * samples * (_TIMES_RECORDED * recorded + _SPARE_CALLS)
-        self.budget = lab.budget(max_usd, max_calls)
-        self._lab, self._samples = lab, samples
+        self.budget = runner.budget(max_usd, max_calls)
+        self._runner, self._samples = runner, samples
         experiment = secrets.token_hex(8)
         self._orders = (
             TrialOrder(asked, Trial(experiment, "edited")),
@@ -83,11 +83,11 @@ class Sampling:
                 counted[result.order.trial].append(TrialRun(result.run, step, passed))
             on_result(result)
 
-        stop = self._lab.run(self.budget, choose, take)
+        stop = self._runner.run(self.budget, choose, take)
         edited, unedited = (point_of(step, each) for each in counted.values())
         difference, spent = change(edited, unedited), self.budget.spent
         return Samples(
-            self._lab.tape.info.run,
+            self._runner.tape.info.run,
             step,
             edited,
             unedited,

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from playhead.blame.curves import Evidence, searches
 from playhead.blame.judging import ending, judge
-from playhead.blame.lab import Lab, Stop, TrialOrder, TrialResult
+from playhead.blame.trials import Stop, TrialOrder, TrialResult, TrialRunner
 from playhead.model.errors import PlayheadError, RunNotFound, UsageError
 from playhead.model.figures import count
 from playhead.model.runs import Trial
@@ -44,15 +44,17 @@ class Blame(Curve, frozen=True, kw_only=True):
     stopped: Stop | None
 
 
-class Blaming:
+class BlameSearch:
     """Making one runs every check that needs no agent, and reads the earlier trials."""
 
-    def __init__(self, lab: Lab, max_usd: float | None, max_calls: int | None, fresh: bool) -> None:
-        self._lab, tape = lab, lab.tape
+    def __init__(
+        self, runner: TrialRunner, max_usd: float | None, max_calls: int | None, fresh: bool
+    ) -> None:
+        self._runner, tape = runner, runner.tape
         check_can_go_live(tape, -1, Overrides())
-        self.budget = lab.budget(max_usd, max_calls)
-        setup = _setup(lab)
-        with lab.catalog.runs() as runs:
+        self.budget = runner.budget(max_usd, max_calls)
+        setup = _setup(runner)
+        with runner.catalog.runs() as runs:
             stored = runs.trials_of(tape.info.trace_id)
             earlier = [] if fresh else [each for each in searches(stored) if each.startswith(setup)]
             experiment = earlier[-1] if earlier else f"{setup}-{secrets.token_hex(4)}"
@@ -64,21 +66,21 @@ class Blaming:
 
     def confirm(self) -> str | None:
         """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""
-        lab = self._lab
-        report, agent, masker = lab.replay()
+        runner = self._runner
+        report, agent, masker = runner.replay()
         mismatches = report.mismatches
         passed, reason = (
             (None, "")
             if mismatches
-            else judge(lab.subject, lab.children, lab.reference, agent, masker)
+            else judge(runner.subject, runner.children, runner.reference, agent, masker)
         )
-        if lab.children.stopped:
+        if runner.children.stopped:
             return None
         if mismatches:
             raise NotReplayed(
-                f"{lab.reference} does not replay, so rewinding it would prove nothing, and nothing"
-                f" was spent. In the replay, {ending('the agent', agent)} Give the command that was"
-                " recorded, and mark a tool whose result varies with @playhead.tool.",
+                f"{runner.reference} does not replay, so rewinding it would prove nothing, and"
+                f" nothing was spent. In the replay, {ending('the agent', agent)} Give the command"
+                " that was recorded, and mark a tool whose result varies with @playhead.tool.",
                 mismatches[0],
             )
         if passed is None:
@@ -86,10 +88,10 @@ class Blaming:
         if passed:
             way_out = (
                 "Name a run that fails this check, or make the check exit with 1 on this one."
-                if lab.subject.check
+                if runner.subject.check
                 else "If the run is wrong all the same, give a --check that exits with 1 on it."
             )
-            raise UsageError(f"{lab.reference} does not fail when replayed: {reason} {way_out}")
+            raise UsageError(f"{runner.reference} does not fail when replayed: {reason} {way_out}")
         return reason
 
     def search(self, on_result: Callable[[TrialResult], None]) -> Blame:
@@ -106,7 +108,7 @@ class Blaming:
             evidence.add(TrialRun(result.run, result.order.asked.at, result.judgement.passed))
             on_result(result)
 
-        stop = self._lab.run(self.budget, choose, take)
+        stop = self._runner.run(self.budget, choose, take)
         curve, spent = evidence.curve(), self.budget.spent
         if curve.finding != "undecided":
             stop = None
@@ -120,9 +122,9 @@ class Blaming:
     def _decisions(self, curve: Curve) -> tuple[GuiltyDecision | None, GuiltyDecision | None]:
         if curve.step is None:
             return None, None
-        step = self._lab.tape.steps[curve.step]
+        step = self._runner.tape.steps[curve.step]
         recorded, other = GuiltyDecision(curve.run, step.index, gist(step)), None
-        with self._lab.catalog.runs() as runs:
+        with self._runner.catalog.runs() as runs:
             for tried in self.evidence.tried:
                 if tried.step == step.index and tried.passed:
                     with suppress(RunNotFound):
@@ -134,10 +136,12 @@ class Blaming:
         return recorded, other
 
 
-def _setup(lab: Lab) -> str:
+def _setup(runner: TrialRunner) -> str:
     """Equal for searches whose trials can be pooled. A command may hold a secret."""
-    rules = [sorted(each) for each in (lab.spec.ignore, lab.spec.volatile, lab.setup.upstreams)]
-    said = json.dumps([len(lab.tape.steps), lab.subject, rules])
+    rules = [
+        sorted(each) for each in (runner.spec.ignore, runner.spec.volatile, runner.setup.upstreams)
+    ]
+    said = json.dumps([len(runner.tape.steps), runner.subject, rules])
     return hashlib.sha256(said.encode()).hexdigest()[:16]
 
 

@@ -5,56 +5,47 @@ import os
 import sys
 from contextlib import suppress
 from itertools import takewhile
-from typing import Annotated
 
-import typer
+import click
 
 from playhead.cli import agents, blaming, importing, runs, serving, testing, trying
-from playhead.cli.options import AgentCommand
+from playhead.cli.commands import Group
 from playhead.model.errors import PlayheadError, UsageError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-app = typer.Typer(
-    help="Record an unchanged LLM agent, replay it with no model call, and fork it at any step.\n\n"
-    "To see it work with no key, run `playhead demo`.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+
+@click.group(
+    cls=Group,
+    commands=[
+        agents.demo,
+        agents.record,
+        agents.replay,
+        agents.fork,
+        blaming.blame,
+        testing.run_suite,
+        testing.doctor,
+        testing.accept,
+        trying.try_runs,
+        runs.list_runs,
+        runs.show,
+        runs.diff,
+        runs.forks,
+        runs.rm,
+        runs.export,
+        importing.import_files,
+        serving.serve,
+        testing.golden,
+        serving.keys,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (agents.demo, agents.record, agents.replay, agents.fork):
-    app.command(cls=AgentCommand)(command)
-app.command(cls=AgentCommand)(blaming.blame)
-app.command("test", cls=AgentCommand)(testing.run_suite)
-app.command(cls=AgentCommand)(testing.doctor)
-app.command()(testing.accept)
-app.add_typer(testing.golden, name="golden")
-app.command("try")(trying.try_runs)
-app.command("runs")(runs.list_runs)
-for report in (runs.show, runs.diff, runs.forks, runs.rm, runs.export):
-    app.command()(report)
-app.command("import")(importing.import_files)
-app.command()(serving.serve)
-app.add_typer(serving.keys, name="keys")
+@click.version_option(package_name="playhead", message="playhead %(version)s")
+def app() -> None:
+    """Record an unchanged LLM agent, replay it with no model call, and fork it at any step.
 
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"playhead {version('playhead')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+    To see it work with no key, run `playhead demo`.
+    """
 
 
 def _check_text(arguments: list[str]) -> None:

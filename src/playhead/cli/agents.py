@@ -1,40 +1,43 @@
 """The commands that run an agent."""
 
 import os
-from enum import StrEnum
-from typing import Annotated
 
-import typer
+import click
 
-from playhead.cli.confirming import Yes
+from playhead.cli.commands import AgentCommand, Command, agent_command
+from playhead.cli.confirming import yes_option
 from playhead.cli.options import (
-    Ignore,
-    Loose,
-    Name,
-    Run,
-    Upstreams,
-    Volatile,
-    agent_command,
+    ignore_option,
+    loose_option,
+    name_option,
+    run_argument,
+    upstream_option,
     upstreams_of,
     value_of,
+    volatile_option,
 )
-from playhead.cli.trial_options import Check, Jobs, MaxCalls, MaxCost, Timeout
+from playhead.cli.trial_options import (
+    check_option,
+    jobs_option,
+    max_calls_option,
+    max_cost_option,
+    timeout_option,
+)
 from playhead.model.errors import UsageError
 
 
-class Pace(StrEnum):
-    instant = "instant"
-    recorded = "recorded"
-
-
+@click.command(cls=Command)
 def demo() -> None:
     """Record, replay, fork and diff a small agent, with no key."""
     from playhead.cli.demo.tour import run_tour
 
-    raise typer.Exit(run_tour())
+    raise SystemExit(run_tour())
 
 
-def record(context: typer.Context, name: Name = None, upstream: Upstreams = None) -> None:
+@click.command(cls=AgentCommand)
+@name_option
+@upstream_option
+def record(name: str | None, upstream: list[str] | None) -> None:
     """Run an agent and record its model calls.
 
     \b
@@ -44,20 +47,25 @@ def record(context: typer.Context, name: Name = None, upstream: Upstreams = None
     from playhead.runner.agent_run import AgentRun, LocalSetup
     from playhead.runner.catalog import RunCatalog
 
-    command = agent_command(context)
+    command = agent_command()
     setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
     launch(AgentRun.record(RunCatalog(os.environ), name, setup), command)
 
 
+@click.command(cls=AgentCommand)
+@run_argument
+@loose_option
+@ignore_option
+@volatile_option
+@click.option(
+    "--pace",
+    type=click.Choice(["instant", "recorded"]),
+    default="instant",
+    show_default=True,
+    help="recorded keeps the recorded waits and chunk timing.",
+)
 def replay(
-    context: typer.Context,
-    run: Run = None,
-    loose: Loose = False,
-    ignore: Ignore = None,
-    volatile: Volatile = None,
-    pace: Annotated[
-        Pace, typer.Option(help="recorded keeps the recorded waits and chunk timing.")
-    ] = Pace.instant,
+    run: str | None, loose: bool, ignore: list[str] | None, volatile: list[str] | None, pace: str
 ) -> None:
     """Run an agent against a recording, with no model call.
 
@@ -71,58 +79,68 @@ def replay(
     from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
     from playhead.runner.catalog import RunCatalog
 
-    command = agent_command(context)
-    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile, paced=pace is Pace.recorded)
+    command = agent_command()
+    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile, paced=pace == "recorded")
     catalog = RunCatalog(os.environ)
     launch(AgentRun(catalog, catalog.open(run), spec, LocalSetup(shell="cli")), command)
 
 
+@click.command(cls=AgentCommand)
+@click.option(
+    "--at",
+    type=int,
+    required=True,
+    metavar="STEP",
+    help="The step to edit, or with no edit, to go live at.",
+)
+@run_argument
+@click.option(
+    "--response", metavar="VALUE", help="A model step's new answer: text, or a message as JSON."
+)
+@click.option("--tool-result", metavar="JSON", help="A tool step's new result.")
+@click.option("--model", metavar="M", help="The model for the live calls.")
+@click.option("--system", metavar="TEXT", help="The system prompt for the live calls.")
+@click.option("--no-live", is_flag=True, help="After the edit, let the recording play on.")
+@name_option
+@loose_option
+@ignore_option
+@volatile_option
+@upstream_option
+@click.option(
+    "--samples",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Run the fork and an unedited rewind N times each, and compare their success"
+    " rates. The options below go with it.",
+)
+@check_option
+@max_cost_option
+@max_calls_option
+@jobs_option
+@timeout_option
+@yes_option
+@click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 def fork(
-    context: typer.Context,
-    at: Annotated[
-        int, typer.Option(metavar="STEP", help="The step to edit, or with no edit, to go live at.")
-    ],
-    run: Run = None,
-    response: Annotated[
-        str | None,
-        typer.Option(
-            metavar="VALUE", help="A model step's new answer: text, or a message as JSON."
-        ),
-    ] = None,
-    tool_result: Annotated[
-        str | None, typer.Option(metavar="JSON", help="A tool step's new result.")
-    ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="M", help="The model for the live calls.")
-    ] = None,
-    system: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The system prompt for the live calls.")
-    ] = None,
-    no_live: Annotated[
-        bool, typer.Option("--no-live", help="After the edit, let the recording play on.")
-    ] = False,
-    name: Name = None,
-    loose: Loose = False,
-    ignore: Ignore = None,
-    volatile: Volatile = None,
-    upstream: Upstreams = None,
-    samples: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=1000,
-            metavar="N",
-            help="Run the fork and an unedited rewind N times each, and compare their success"
-            " rates. The options below go with it.",
-        ),
-    ] = None,
-    check: Check = None,
-    max_cost: MaxCost = None,
-    max_calls: MaxCalls = None,
-    jobs: Jobs = None,
-    timeout: Timeout = None,
-    yes: Yes = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
+    at: int,
+    run: str | None,
+    response: str | None,
+    tool_result: str | None,
+    model: str | None,
+    system: str | None,
+    no_live: bool,
+    name: str | None,
+    loose: bool,
+    ignore: list[str] | None,
+    volatile: list[str] | None,
+    upstream: list[str] | None,
+    samples: int | None,
+    check: str | None,
+    max_cost: float | None,
+    max_calls: int | None,
+    jobs: int | None,
+    timeout: float | None,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Replay up to a step, change it, and go on live.
 
@@ -140,7 +158,7 @@ def fork(
     from playhead.runner.catalog import RunCatalog
     from playhead.session.forks import ForkRequest
 
-    command = agent_command(context)
+    command = agent_command()
     asked = ForkRequest(
         at,
         UNSET if response is None else _response(value_of(response)),
@@ -152,12 +170,12 @@ def fork(
     spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile)
     setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
     if samples:
-        from playhead.cli.blaming import open_lab, sample
+        from playhead.cli.blaming import open_runner, sample
 
         if name:
             raise UsageError("--samples makes many runs, and names them itself. Leave --name out.")
-        with open_lab(run, command, spec, setup, check, jobs, timeout) as lab:
-            sample(lab, asked, samples, max_cost, max_calls, yes, as_json)
+        with open_runner(run, command, spec, setup, check, jobs, timeout) as runner:
+            sample(runner, asked, samples, max_cost, max_calls, yes, as_json)
     if as_json or {check, max_cost, max_calls, jobs, timeout} != {None}:
         raise UsageError(
             "--check, --max-cost, --max-calls, --jobs, --timeout and --json go with --samples. Add"

@@ -2,13 +2,12 @@
 
 import shlex
 
-from rich.text import Text
-
-from playhead.blame.lab import Lab, Stop, TrialResult
 from playhead.blame.sampling import Samples
-from playhead.blame.searching import Blame, Blaming, GuiltyDecision
+from playhead.blame.searching import Blame, BlameSearch, GuiltyDecision
+from playhead.blame.trials import Stop, TrialResult, TrialRunner
 from playhead.cli.confirming import confirm
 from playhead.cli.terminal import emit, paragraphs, say, table
+from playhead.cli.text import Text
 from playhead.model.figures import count, dollars
 from playhead.model.gaps import gaps_of
 from playhead.model.values import printable
@@ -46,7 +45,7 @@ _HOW_TO_RESUME = {
 }
 
 
-def announce(runner: Lab, budget: Budget, yes: bool) -> None:
+def announce(runner: TrialRunner, budget: Budget, yes: bool) -> None:
     for gap in gaps_of(runner.tape):
         say(str(gap), "yellow")
     always, after_cut = runner.real_tools()
@@ -63,9 +62,9 @@ def announce(runner: Lab, budget: Budget, yes: bool) -> None:
         confirm(yes)
 
 
-def announce_resuming(blaming: Blaming) -> None:
-    if earlier := len(blaming.evidence.tried):
-        spent = spending(blaming.budget.spent)
+def announce_resuming(search: BlameSearch) -> None:
+    if earlier := len(search.evidence.tried):
+        spent = spending(search.budget.spent)
         say(
             f"resuming from {count(earlier, 'stored trial')}. Their {spent} count"
             " towards the cap. If the agent or the check has changed since, add --fresh."
@@ -84,8 +83,8 @@ def print_progress(result: TrialResult, budget: Budget, more: str = "") -> None:
     )
 
 
-def print_search_progress(blaming: Blaming, result: TrialResult) -> None:
-    evidence = blaming.evidence
+def print_search_progress(search: BlameSearch, result: TrialResult) -> None:
+    evidence = search.evidence
     finding = evidence.search.finding()
     first, last = (evidence.steps[point] for point in finding.range)
     if finding.chance_of_none > 0.5:
@@ -94,7 +93,7 @@ def print_search_progress(blaming: Blaming, result: TrialResult) -> None:
         suspect = f"step {evidence.steps[finding.point]} ({_chance(finding.confidence)})"
     else:
         suspect = _steps(first, last)
-    print_progress(result, blaming.budget, f"; suspect: {suspect}")
+    print_progress(result, search.budget, f"; suspect: {suspect}")
 
 
 def print_stop(stop: Stop | None, can_resume: bool) -> None:
@@ -103,7 +102,7 @@ def print_stop(stop: Stop | None, can_resume: bool) -> None:
         say(f"{stop.message} {advice}".strip(), "yellow")
 
 
-def print_blame(found: Blame, runner: Lab) -> None:
+def print_blame(found: Blame, runner: TrialRunner) -> None:
     run, sure = printable(found.run), _chance(found.confidence)
     if found.step is not None:
         step = runner.tape.steps[found.step]

@@ -2,54 +2,67 @@
 
 import os
 import shlex
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-import typer
+import click
 
-from playhead.cli.confirming import Yes
+from playhead.cli.commands import INTERRUPTED_STATUS, AgentCommand, agent_command, check_program
+from playhead.cli.confirming import yes_option
 from playhead.cli.options import (
-    Ignore,
-    Run,
-    Upstreams,
-    Volatile,
-    agent_command,
-    check_program,
+    ignore_option,
+    run_argument,
+    upstream_option,
     upstreams_of,
+    volatile_option,
 )
-from playhead.cli.runs import AsJson, print_json
-from playhead.cli.trial_options import Check, Jobs, MaxCalls, MaxCost, Timeout
+from playhead.cli.runs import json_option, print_json
+from playhead.cli.trial_options import (
+    check_option,
+    jobs_option,
+    max_calls_option,
+    max_cost_option,
+    timeout_option,
+)
 from playhead.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from playhead.blame.lab import Lab, Stop
+    from playhead.blame.trials import Stop, TrialRunner
     from playhead.runner.agent_run import LocalSetup
     from playhead.session.forks import ForkRequest
     from playhead.session.spec import RunSpec
 
 _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>")
-_INTERRUPTED_STATUS = 128 + signal.SIGINT
 
 
+@click.command(cls=AgentCommand)
+@run_argument
+@check_option
+@max_cost_option
+@max_calls_option
+@jobs_option
+@timeout_option
+@click.option("--fresh", is_flag=True, help="Start again, without the stored trials.")
+@ignore_option
+@volatile_option
+@upstream_option
+@yes_option
+@json_option
 def blame(
-    context: typer.Context,
-    run: Run = None,
-    check: Check = None,
-    max_cost: MaxCost = None,
-    max_calls: MaxCalls = None,
-    jobs: Jobs = None,
-    timeout: Timeout = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Start again, without the stored trials.")
-    ] = False,
-    ignore: Ignore = None,
-    volatile: Volatile = None,
-    upstream: Upstreams = None,
-    yes: Yes = False,
-    as_json: AsJson = False,
+    run: str | None,
+    check: str | None,
+    max_cost: float | None,
+    max_calls: int | None,
+    jobs: int | None,
+    timeout: float | None,
+    fresh: bool,
+    ignore: list[str] | None,
+    volatile: list[str] | None,
+    upstream: list[str] | None,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Find the step that made a run fail, by rewinding and going on live.
 
@@ -58,7 +71,7 @@ def blame(
     \b
     playhead blame bad-run --check ./passed.sh --max-cost 2 -- python agent.py
     """
-    from playhead.blame.searching import Blaming, NotReplayed
+    from playhead.blame.searching import BlameSearch, NotReplayed
     from playhead.cli import blame_listing as listing
     from playhead.cli.launch import MISMATCH_STATUS
     from playhead.cli.summaries import print_mismatch
@@ -71,29 +84,29 @@ def blame(
         )
     spec = replay_spec(ignore=ignore, volatile=volatile)
     setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
-    with open_lab(run, agent_command(context), spec, setup, check, jobs, timeout) as lab:
-        blaming = Blaming(lab, max_cost, max_calls, fresh)
-        listing.announce(lab, blaming.budget, yes)
-        listing.announce_resuming(blaming)
+    with open_runner(run, agent_command(), spec, setup, check, jobs, timeout) as runner:
+        search = BlameSearch(runner, max_cost, max_calls, fresh)
+        listing.announce(runner, search.budget, yes)
+        listing.announce_resuming(search)
         try:
-            failure = blaming.confirm()
+            failure = search.confirm()
         except NotReplayed as error:
             print_mismatch(error.mismatch)
             say(str(error), "red")
-            raise typer.Exit(MISMATCH_STATUS) from None
+            raise SystemExit(MISMATCH_STATUS) from None
         if failure:
             say(f"the failure reproduces in a strict replay: {failure}")
-        found = blaming.search(lambda result: listing.print_search_progress(blaming, result))
+        found = search.search(lambda result: listing.print_search_progress(search, result))
     if as_json:
         print_json(found)
     else:
-        listing.print_blame(found, lab)
+        listing.print_blame(found, runner)
     listing.print_stop(found.stopped, can_resume=True)
     _exit(found.stopped)
 
 
 def sample(
-    lab: "Lab",
+    runner: "TrialRunner",
     asked: "ForkRequest",
     samples: int,
     max_cost: float | None,
@@ -104,8 +117,8 @@ def sample(
     from playhead.blame.sampling import Sampling
     from playhead.cli import blame_listing as listing
 
-    sampling = Sampling(lab, asked, samples, max_cost, max_calls)
-    listing.announce(lab, sampling.budget, yes)
+    sampling = Sampling(runner, asked, samples, max_cost, max_calls)
+    listing.announce(runner, sampling.budget, yes)
     found = sampling.run(lambda result: listing.print_progress(result, sampling.budget))
     if as_json:
         print_json(found)
@@ -116,7 +129,7 @@ def sample(
 
 
 @contextmanager
-def open_lab(
+def open_runner(
     run: str | None,
     command: list[str],
     spec: "RunSpec",
@@ -124,21 +137,21 @@ def open_lab(
     check: str | None,
     jobs: int | None,
     timeout: float | None,
-) -> Iterator["Lab"]:
+) -> Iterator["TrialRunner"]:
     """Inside, a signal ends the trials, which have no terminal to hear it from."""
     from playhead.blame.judging import TrialCommand
-    from playhead.blame.lab import Lab
+    from playhead.blame.trials import TrialRunner
     from playhead.cli.launch import when_stopped
     from playhead.runner.catalog import RunCatalog
     from playhead.transport.tuning import keep_large_buffers
 
     subject = TrialCommand(command, None if check is None else _split(check), timeout)
-    lab = Lab(RunCatalog(os.environ), run, subject, spec, setup, jobs or 1)
+    runner = TrialRunner(RunCatalog(os.environ), run, subject, spec, setup, jobs or 1)
     keep_large_buffers()
 
     # The signal may arrive while this thread holds the children's lock.
-    with when_stopped(lambda _: threading.Thread(target=lab.children.stop).start()):
-        yield lab
+    with when_stopped(lambda _: threading.Thread(target=runner.children.stop).start()):
+        yield runner
 
 
 def _split(check: str) -> list[str]:
@@ -158,5 +171,5 @@ def _split(check: str) -> list[str]:
 
 
 def _exit(stop: "Stop | None") -> NoReturn:
-    statuses = {"interrupted": _INTERRUPTED_STATUS, "mishaps": 1, "no_price": 1}
-    raise typer.Exit(statuses.get(stop.cause, 0) if stop else 0)
+    statuses = {"interrupted": INTERRUPTED_STATUS, "mishaps": 1, "no_price": 1}
+    raise SystemExit(statuses.get(stop.cause, 0) if stop else 0)

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Annotated
 
-import typer
+import click
 
-Yes = Annotated[
-    bool, typer.Option("--yes", help="Do not ask before the agent's own tools run for real.")
-]
+yes_option = click.option(
+    "--yes", is_flag=True, help="Do not ask before the agent's own tools run for real."
+)
 
 
 def confirm_real_tools(names: Iterable[str], when: str, yes: bool) -> None:
@@ -22,5 +21,5 @@ def confirm_real_tools(names: Iterable[str], when: str, yes: bool) -> None:
 def confirm(yes: bool) -> None:
     """Only someone at a terminal can answer."""
     asks = not yes and sys.stdin.isatty() and sys.stderr.isatty()
-    if asks and not typer.confirm("Go on?", default=False, err=True):
-        raise typer.Exit(1)
+    if asks and not click.confirm("Go on?", default=False, err=True):
+        raise SystemExit(1)

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
-from rich.text import Text
-
 from playhead.cli.terminal import count, dollars, duration, emit, one_line
+from playhead.cli.text import Text
 from playhead.cli.word_diff import difference_lines, side_by_side
 from playhead.compare.run_diff import Aligned, Comparison
 from playhead.model.values import fingerprint, printable

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from playhead.cli.options import Upstreams, upstreams_of
-from playhead.cli.runs import AsJson, print_json
+from playhead.cli.commands import Command, argument
+from playhead.cli.options import upstream_option, upstreams_of
+from playhead.cli.runs import json_option, print_json
 from playhead.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -25,21 +26,20 @@ _TOTALS = {
 }
 
 
+@click.command("import", cls=Command)
+@argument(
+    "paths",
+    "FILE...",
+    "Files, or folders to search for them.",
+    click.Path(readable=False, path_type=Path),
+)
+@click.option(
+    "--name", metavar="ID", help="The run's id. Left out: the one in the file, or the file's name."
+)
+@upstream_option
+@json_option
 def import_files(
-    paths: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="FILE", help="Files, or folders to search for them.", readable=False
-        ),
-    ],
-    name: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ID", help="The run's id. Left out: the one in the file, or the file's name."
-        ),
-    ] = None,
-    upstream: Upstreams = None,
-    as_json: AsJson = False,
+    paths: list[Path], name: str | None, upstream: list[str] | None, as_json: bool
 ) -> None:
     """Add tape files, VCR cassettes, HAR files and OTLP JSON traces to the store."""
     from playhead.cli.terminal import count, exit_status, say, say_all
@@ -69,26 +69,20 @@ def import_files(
         totals = [f"{kinds[kind]:,} {words}" for kind, words in _TOTALS.items() if kinds[kind]]
         say(f"{count(len(results), 'file')}: {', '.join(totals)}.")
     errors = [result.error for result in results if result.error and result.kind == "failed"]
-    raise typer.Exit(max(map(exit_status, errors), default=0))
+    raise SystemExit(max(map(exit_status, errors), default=0))
 
 
 def _with_progress(
     batches: Iterable[list["ImportResult"]], total: int
 ) -> Iterator[list["ImportResult"]]:
-    from playhead.cli.terminal import console
-
-    if not console(stderr=True).is_terminal:
-        yield from batches
-        return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from playhead.cli.terminal import progress_bar
 
     done: set[Path] = set()
-    columns = "importing", BarColumn(), MofNCompleteColumn(), "files", TimeElapsedColumn()
-    with Progress(*columns, console=console(stderr=True), transient=True) as progress:
-        task = progress.add_task("", total=total)
+    with progress_bar("importing files") as update:
+        update(0, total)
         for batch in batches:
             done.update(result.path for result in batch)
-            progress.update(task, completed=len(done))
+            update(len(done), total)
             yield batch
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import assert_never
 
-from rich.text import Text
-
 from playhead.cli.terminal import (
     Cell,
     count,
@@ -18,6 +16,7 @@ from playhead.cli.terminal import (
     table,
     tokens,
 )
+from playhead.cli.text import Text
 from playhead.model.gaps import GapSummary, gaps_of
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep

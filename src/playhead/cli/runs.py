@@ -4,13 +4,13 @@ import atexit
 import gc
 import os
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from playhead.cli.options import Run
+from playhead.cli.commands import Command, argument
+from playhead.cli.options import run_argument
 from playhead.model.errors import RunNotFound, UsageError
 from playhead.model.extras import require_extra
 
@@ -18,30 +18,26 @@ if TYPE_CHECKING:
     from playhead.model.tape import Tape
     from playhead.runner.catalog import RunCatalog
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-class OutcomeFilter(StrEnum):
-    success = "success"
-    failure = "failure"
-    unknown = "unknown"
-
-
-def list_runs(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="WORD", help="Keep the runs that hold all of these words.", show_default=False
-        ),
-    ] = None,
-    outcome: Annotated[
-        OutcomeFilter | None, typer.Option(help="Keep the runs that ended so.")
-    ] = None,
-    limit: Annotated[
-        int, typer.Option(min=0, max=10**9, metavar="N", help="How many to list; 0 for all.")
-    ] = 50,
-    as_json: AsJson = False,
-) -> None:
+@click.command("runs", cls=Command)
+@argument("words", "[WORD]...", "Keep the runs that hold all of these words.")
+@click.option(
+    "--outcome",
+    type=click.Choice(["success", "failure", "unknown"]),
+    help="Keep the runs that ended so.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    default=50,
+    show_default=True,
+    metavar="N",
+    help="How many to list; 0 for all.",
+)
+@json_option
+def list_runs(words: list[str] | None, outcome: str | None, limit: int, as_json: bool) -> None:
     """List runs, newest first, or search their text."""
     with _catalog().runs() as runs:
         page = runs.page(" ".join(words or ()), outcome, limit or None)
@@ -53,14 +49,12 @@ def list_runs(
     print_runs(page.runs, filtered=bool(words or outcome), more=page.next_cursor is not None)
 
 
-def show(
-    run: Run = None,
-    step: Annotated[int | None, typer.Option(metavar="N", help="Show this step in full.")] = None,
-    history: Annotated[
-        bool, typer.Option("--history", help="With --step, show earlier messages too.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command(cls=Command)
+@run_argument
+@click.option("--step", type=int, metavar="N", help="Show this step in full.")
+@click.option("--history", is_flag=True, help="With --step, show earlier messages too.")
+@json_option
+def show(run: str | None, step: int | None, history: bool, as_json: bool) -> None:
     """Show a run's steps."""
     (tape,) = _load(run)
     if step is not None and not 0 <= step < len(tape.steps):
@@ -73,11 +67,11 @@ def show(
     print_tape(tape) if step is None else print_step(tape, tape.steps[step], history)
 
 
-def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help="A run's id or a tape file.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The run to compare it with.")],
-    as_json: AsJson = False,
-) -> None:
+@click.command(cls=Command)
+@argument("a", "A", "A run's id or a tape file.")
+@argument("b", "B", "The run to compare it with.")
+@json_option
+def diff(a: str, b: str, as_json: bool) -> None:
     """Show where two runs part ways. Exits 1 if they differ."""
     from playhead.compare.run_diff import Comparison
     from playhead.views.diffs import diff_view
@@ -100,10 +94,13 @@ def diff(
                     " `playhead show` lists them.",
                     "yellow",
                 )
-    raise typer.Exit(view.first_divergence is not None)
+    raise SystemExit(0 if view.first_divergence is None else 1)
 
 
-def forks(run: Run = None, as_json: AsJson = False) -> None:
+@click.command(cls=Command)
+@run_argument
+@json_option
+def forks(run: str | None, as_json: bool) -> None:
     """List a run's forks, with how each ended and what it cost."""
     from playhead.providers.parse_cache import ParseCache
     from playhead.views.diffs import Forks, fork_view
@@ -122,19 +119,14 @@ def forks(run: Run = None, as_json: AsJson = False) -> None:
     print_forks(parent.info.run, views)
 
 
-def rm(
-    names: Annotated[list[str], typer.Argument(metavar="RUN", help="The runs' ids.")],
-    erase: Annotated[
-        bool,
-        typer.Option(
-            "--erase",
-            help=(
-                "Also remove all that descends from them, and leave none of their text in the"
-                " store."
-            ),
-        ),
-    ] = False,
-) -> None:
+@click.command(cls=Command)
+@argument("names", "RUN...", "The runs' ids.")
+@click.option(
+    "--erase",
+    is_flag=True,
+    help="Also remove all that descends from them, and leave none of their text in the store.",
+)
+def rm(names: list[str], erase: bool) -> None:
     """Remove runs. Their forks stay, unless --erase is given."""
     from playhead.cli.terminal import count, say
     from playhead.tape_tests.last_report import save_report
@@ -152,15 +144,17 @@ def rm(
                 raise RunNotFound(f"There is no run {name!r}, and none that descends from one.")
 
 
-def export(
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Where to write; - for standard output."
-        ),
-    ],
-    run: Run = None,
-) -> None:
+@click.command(cls=Command)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="FILE",
+    help="Where to write; - for standard output.",
+)
+@run_argument
+def export(output: Path, run: str | None) -> None:
     """Write a run as a tape file, or as a page if FILE ends in .html."""
     from playhead.cli.terminal import count, say
     from playhead.tape_files.files import tape_lines, write_tape

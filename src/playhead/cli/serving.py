@@ -5,43 +5,45 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from playhead.cli.runs import AsJson, print_json
+from playhead.cli.commands import Command, Group, argument
+from playhead.cli.runs import json_option, print_json
 from playhead.model.errors import UsageError
 from playhead.model.extras import require_extra
 
 if TYPE_CHECKING:
     from playhead.store.database import Database
-    from playhead.store.keys import Keys
+    from playhead.store.keys import Keys, Scope
 
 DEFAULT_PORT = 7529
 
-keys = typer.Typer(
-    help="Create, list and revoke a server's project keys.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
+keys = Group("keys", help="Create, list and revoke a server's project keys.")
+
+
+@click.command(cls=Command)
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, metavar="H", help="The address to listen on."
 )
-
-
-class Scope(StrEnum):
-    read = "read"
-    ingest = "ingest"
-    full = "full"
-
-
-def serve(
-    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="P", help="0 takes a free one.")
-    ] = DEFAULT_PORT,
-    workers: Annotated[
-        int, typer.Option(min=1, max=256, metavar="N", help="How many processes.")
-    ] = 1,
-) -> None:
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    metavar="P",
+    help="0 takes a free one.",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="How many processes.",
+)
+def serve(host: str, port: int, workers: int) -> None:
     """Serve the console and the HTTP API, to yourself or to a team."""
     require_extra("server", "`playhead serve`")
     import socket
@@ -79,23 +81,29 @@ def serve(
 
 
 @keys.command()
-def create(
-    project: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="Local commands use the project default."),
-    ] = "default",
-    scope: Annotated[
-        Scope,
-        typer.Option(help="read replays and forks; ingest only adds runs; full does everything."),
-    ] = Scope.read,
-) -> None:
+@click.option(
+    "--project",
+    default="default",
+    show_default=True,
+    metavar="NAME",
+    help="Local commands use the project default.",
+)
+@click.option(
+    "--scope",
+    type=click.Choice(["read", "ingest", "full"]),
+    default="read",
+    show_default=True,
+    help="read replays and forks; ingest only adds runs; full does everything.",
+)
+def create(project: str, scope: "Scope") -> None:
     """Print a new key. It cannot be shown again."""
     with _keys(create=True) as (store_keys, _):
-        print(store_keys.create(project, scope.value))
+        print(store_keys.create(project, scope))
 
 
 @keys.command("list")
-def list_keys(as_json: AsJson = False) -> None:
+@json_option
+def list_keys(as_json: bool) -> None:
     """List the keys by their ids."""
     from playhead.cli.terminal import say, table
 
@@ -120,9 +128,8 @@ def list_keys(as_json: AsJson = False) -> None:
 
 
 @keys.command()
-def revoke(
-    key: Annotated[str, typer.Argument(metavar="ID", help="A key's id, or the key itself.")],
-) -> None:
+@argument("key", "ID", "A key's id, or the key itself.")
+def revoke(key: str) -> None:
     """Stop a key from working, at once and on every server."""
     from playhead.cli.terminal import say
 

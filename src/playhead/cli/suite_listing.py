@@ -1,16 +1,17 @@
 """What `test`, `accept` and `doctor` show."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 
 from msgspec import structs
-from rich.text import Text
 
 from playhead.cli.launch import MISMATCH_STATUS
 from playhead.cli.runs import print_json
-from playhead.cli.terminal import console, emit, progress_bar, say
+from playhead.cli.terminal import emit, emit_to_stderr, is_terminal, progress_bar, say
+from playhead.cli.text import Text
 from playhead.model.errors import PlayheadError
 from playhead.model.figures import count, duration
 from playhead.model.values import encode, printable
@@ -27,19 +28,19 @@ _CAUSES_SHOWN, _EXAMPLES_SHOWN = 5, 10
 @contextmanager
 def progress(cases: Sequence[object]) -> Iterator[Callable[[CaseResult], None]]:
     """A terminal gets a bar and the failures. A log gets a line for each case."""
-    out, ended = console(stderr=True), 0
-    with progress_bar("replaying") as bar:
-        task = bar.add_task("", total=len(cases))
+    ended = 0
+    with progress_bar("replaying") as update:
+        update(0, len(cases))
 
         def done(result: CaseResult) -> None:
             nonlocal ended
             ended += 1
-            bar.advance(task)
+            update(ended, len(cases))
             passed = result.status == "passed"
-            if not (passed and out.is_terminal):
+            if not (passed and is_terminal(sys.stderr)):
                 status = f"{result.status:<10}", "green" if passed else "red"
                 number = f"{ended:>{len(str(len(cases)))}}/{len(cases)} "
-                out.print(Text.assemble(number, status, f" {printable(result.name)}"))
+                emit_to_stderr([Text.assemble(number, status, f" {printable(result.name)}")])
 
         yield done
 

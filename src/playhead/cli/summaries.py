@@ -2,9 +2,7 @@
 
 import shlex
 
-from rich.text import Text
-
-from playhead.cli.terminal import console, count, dollars, say, tokens
+from playhead.cli.terminal import count, dollars, emit_to_stderr, say, tokens
 from playhead.cli.word_diff import difference_lines
 from playhead.model.figures import named_steps
 from playhead.model.tape import Tape, ToolStep
@@ -45,8 +43,7 @@ def print_report(report: Report, interrupted: bool) -> None:
 def print_mismatch(mismatch: Explanation) -> None:
     say(mismatch.headline, "red")
     lines = difference_lines(mismatch.difference, "recorded", "got") if mismatch.difference else []
-    for line in (*lines, Text(f"  {printable(mismatch.advice)}")):
-        console(stderr=True).print(line)
+    emit_to_stderr([*lines, f"  {printable(mismatch.advice)}"])
 
 
 def _print_replay(report: Report, ending: str) -> None:

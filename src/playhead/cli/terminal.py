@@ -1,15 +1,15 @@
 """Writing to a terminal. Recorded text is never read as markup or control characters."""
 
 import io
+import os
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TextIO
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
-
+from playhead.cli.text import Span, Text, clipped, width_of
 from playhead.model.errors import UsageError
 from playhead.model.figures import count as count
 from playhead.model.figures import dollars as dollars
@@ -17,37 +17,68 @@ from playhead.model.figures import duration as duration
 from playhead.model.figures import tokens as tokens
 from playhead.model.values import printable
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
+Cell = str | Span
 
-Cell = str | tuple[str, str]
-"""Text, or text and a style."""
+_BAR_WIDTH = 30
 
 
-@cache
-def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+def is_terminal(stream: TextIO | None) -> bool:
+    """FORCE_COLOR asks for a terminal's output anywhere. A closed stream is None."""
+    if stream is None or os.environ.get("TERM") == "dumb":
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or stream.isatty()
 
 
-def progress_bar(label: str) -> "Progress":
-    """It shows only on a terminal."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+def _rendered(lines: Iterable[Text | str], stream: TextIO) -> str:
+    colour = is_terminal(stream) and not os.environ.get("NO_COLOR")
+    texts = (Text(line) if isinstance(line, str) else line for line in lines)
+    return "".join(f"{text.render(colour)}\n" for text in texts)
 
-    out, columns = console(stderr=True), (label, BarColumn(), MofNCompleteColumn())
-    return Progress(*columns, console=out, transient=True, disable=not out.is_terminal)
+
+class _Messages:
+    """Standard error, where a progress bar stays below the messages."""
+
+    def __init__(self) -> None:
+        self._bar = ""
+        self._lock = threading.RLock()
+
+    def write(self, text: str = "", bar: str | None = None) -> None:
+        with self._lock:
+            erase = f"\r{' ' * len(self._bar)}\r" if self._bar else ""
+            self._bar = self._bar if bar is None else bar
+            if sys.stderr:
+                print(erase, text, self._bar, sep="", end="", file=sys.stderr, flush=True)
+
+
+_messages = _Messages()
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Call what it gives with how many are done, and of how many. It shows only on a terminal."""
+    shows = is_terminal(sys.stderr)
+
+    def update(done: int, total: int) -> None:
+        if shows:
+            filled = "#" * (_BAR_WIDTH * done // max(total, 1))
+            bar = f"{label} {done}/{total} [{filled:-<{_BAR_WIDTH}}]"
+            # A line that wraps could not be erased.
+            _messages.write(bar=bar[: shutil.get_terminal_size().columns - 1])
+
+    try:
+        yield update
+    finally:
+        _messages.write(bar="")
 
 
 def say(message: str, style: str = "") -> None:
-    console(stderr=True).print(Text.assemble(("playhead: ", f"bold {style}"), printable(message)))
+    say_all([(message, style)])
 
 
-def say_all(messages: Iterable[tuple[str, str]]) -> None:
-    """Many messages, each with its style. Without a terminal, Rich would only be slow."""
-    if console(stderr=True).is_terminal:
-        for message, style in messages:
-            say(message, style)
-    else:
-        sys.stderr.write("".join(f"playhead: {printable(text)}\n" for text, _ in messages))
+def say_all(messages: Iterable[Span]) -> None:
+    emit_to_stderr(
+        Text.assemble(("playhead: ", f"bold {style}"), printable(text)) for text, style in messages
+    )
 
 
 def paragraphs(text: str, indent: str = "") -> str:
@@ -57,34 +88,32 @@ def paragraphs(text: str, indent: str = "") -> str:
 
 
 def one_line(text: str, width: int = 200) -> str:
-    line = printable(" ".join(text[: width * 4].split()))
-    return line if len(line) <= width else line[: width - 1] + "…"
+    return clipped(printable(" ".join(text[: width * 4].split())), width)
 
 
 def emit(lines: Iterable[Text | str]) -> None:
-    """Print many lines. Without a terminal there is nothing to style, and Rich is slow."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    out = console()
-    if out.is_terminal:
-        out.print(Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines))
-    else:
-        print("\n".join(map(str, lines)))
+    print(_rendered(lines, sys.stdout), end="")
+
+
+def emit_to_stderr(lines: Iterable[Text | str]) -> None:
+    _messages.write(_rendered(lines, sys.stderr))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Iterable[str] = ()) -> None:
     """The last column takes the room that is left."""
     cells = [[(name, "dim") for name in header]]
     cells += [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
-    widths = [max(cell_len(row[column][0]) for row in cells) for column in range(len(header))]
+    widths = [max(width_of(row[at][0]) for row in cells) for at in range(len(header) - 1)]
     to_right = [name in right for name in header]
-    out = console()
-    room = max(out.width - sum(widths[:-1]) - 2 * len(widths) + 2, 24) if out.is_terminal else 100
+    left = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
+    room = max(left, 24) if is_terminal(sys.stdout) else 100
     lines = []
     for *fixed, (last, last_style) in cells:
         line = Text()
         for (text, style), width, is_right in zip(fixed, widths, to_right, strict=False):
-            padding = " " * (width - cell_len(text))
+            padding = " " * (width - width_of(text))
             line.append(f"{padding}{text}  " if is_right else f"{text}{padding}  ", style)
         line.append(one_line(last, room), last_style)
         line.rstrip()

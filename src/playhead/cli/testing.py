@@ -5,31 +5,34 @@ import sys
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from playhead.cli.confirming import Yes, confirm_real_tools
-from playhead.cli.options import Ignore, Volatile, agent_command
-from playhead.cli.runs import AsJson, print_json
+from playhead.cli.commands import AgentCommand, Command, Group, agent_command, argument
+from playhead.cli.confirming import confirm_real_tools, yes_option
+from playhead.cli.options import ignore_option, volatile_option
+from playhead.cli.runs import json_option, print_json
 from playhead.cli.trial_options import positive
 from playhead.model.errors import PlayheadError, UsageError
 
-golden = typer.Typer(
-    help="Choose the runs that `playhead test` replays by default.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+golden = Group("golden", help="Choose the runs that `playhead test` replays by default.")
 
-Names = Annotated[list[str], typer.Argument(metavar="RUN", help="The runs' ids.")]
-Jobs = Annotated[
-    int | None,
-    typer.Option(min=1, max=256, metavar="N", help="Cases at a time. Left out: one for each core."),
-]
-Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", callback=positive, help="The time that a case may take.")
-]
-_TIMEOUT_S = 300
+names_argument = argument("names", "RUN...", "The runs' ids.")
+jobs_option = click.option(
+    "--jobs",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Cases at a time. Left out: one for each core.",
+)
+timeout_option = click.option(
+    "--timeout",
+    type=float,
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    callback=positive,
+    help="The time that a case may take.",
+)
 
 
 def _ended_by_signals() -> AbstractContextManager[None]:
@@ -39,32 +42,32 @@ def _ended_by_signals() -> AbstractContextManager[None]:
     return when_stopped(lambda number: sys.exit(128 + number))
 
 
+@click.command("test", cls=AgentCommand)
+@argument("tapes", "[RUN|FILE|FOLDER]...", "The tapes to replay. Left out: the golden runs.")
+@click.option(
+    "--update",
+    is_flag=True,
+    help="Go live where a tape no longer matches, and rewrite it if all passes.",
+)
+@click.option("--junit", type=click.Path(path_type=Path), metavar="FILE", help="Write JUnit XML.")
+@jobs_option
+@timeout_option
+@ignore_option
+@volatile_option
+@click.option("--allow-empty", is_flag=True, help="Pass if there is no tape.")
+@yes_option
+@json_option
 def run_suite(
-    context: typer.Context,
-    tapes: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="RUN|FILE|FOLDER",
-            help="The tapes to replay. Left out: the golden runs.",
-            show_default=False,
-        ),
-    ] = None,
-    update: Annotated[
-        bool,
-        typer.Option(
-            "--update", help="Go live where a tape no longer matches, and rewrite it if all passes."
-        ),
-    ] = False,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    jobs: Jobs = None,
-    timeout: Timeout = _TIMEOUT_S,
-    ignore: Ignore = None,
-    volatile: Volatile = None,
-    allow_empty: Annotated[
-        bool, typer.Option("--allow-empty", help="Pass if there is no tape.")
-    ] = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
+    tapes: list[str] | None,
+    update: bool,
+    junit: Path | None,
+    jobs: int | None,
+    timeout: float,
+    ignore: list[str] | None,
+    volatile: list[str] | None,
+    allow_empty: bool,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Replay many tapes, and report failures by cause.
 
@@ -85,7 +88,7 @@ def run_suite(
     from playhead.tape_tests.suite import Suite, locations_of, unmarked_tools
 
     catalog, began = RunCatalog(os.environ), time.monotonic()
-    suite = Suite.checked(catalog, agent_command(context), ignore, volatile, jobs, timeout)
+    suite = Suite.checked(catalog, agent_command(), ignore, volatile, jobs, timeout)
     with _ended_by_signals(), locations_of(catalog, tapes or ()) as locations:
         confirm_real_tools(unmarked_tools(locations), "in the replays", yes or len(locations) == 1)
         with suite_listing.progress(locations) as done:
@@ -102,22 +105,13 @@ def run_suite(
         replace_file(junit, [junit_xml(results, causes, seconds)])
     if not results:
         suite_listing.say_empty(bool(tapes), allow_empty)
-    raise typer.Exit(suite_listing.exit_status(results))
+    raise SystemExit(suite_listing.exit_status(results))
 
 
-def accept(
-    cause: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="CAUSE",
-            help="Its id in the report, if there are several.",
-            show_default=False,
-        ),
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would be accepted, and change nothing.")
-    ] = False,
-) -> None:
+@click.command(cls=Command)
+@argument("cause", "[CAUSE]", "Its id in the report, if there are several.")
+@click.option("--dry-run", is_flag=True, help="Show what would be accepted, and change nothing.")
+def accept(cause: str | None, dry_run: bool) -> None:
     """Write an edit that broke tapes into them, with no model call.
 
     It takes one cause from the last run of pytest or `playhead test`. The recorded answers stay,
@@ -133,7 +127,7 @@ def accept(
     if chosen:
         accepted = acceptance.accept(chosen, dry_run=dry_run)
         suite_listing.say_accepted(accepted, len(acceptance.causes) - 1, dry_run)
-        raise typer.Exit(bool(accepted.skipped))
+        raise SystemExit(1 if accepted.skipped else 0)
     if not dry_run:
         raise UsageError(
             f"The last test run has {len(acceptance.causes)} causes. Name one, as in `playhead"
@@ -141,26 +135,26 @@ def accept(
         )
 
 
+@click.command(cls=AgentCommand)
+@argument(
+    "tapes",
+    "[RUN|FILE|FOLDER]...",
+    "The tapes to try. Left out: the newest run, or with pytest each test's own.",
+)
+@click.option("--write", is_flag=True, help="Write the settings without asking.")
+@click.option("--yes", is_flag=True, help="Ask nothing: let the tools run, and write the settings.")
+@jobs_option
+@timeout_option
+@ignore_option
+@volatile_option
 def doctor(
-    context: typer.Context,
-    tapes: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="RUN|FILE|FOLDER",
-            help="The tapes to try. Left out: the newest run, or with pytest each test's own.",
-            show_default=False,
-        ),
-    ] = None,
-    write: Annotated[
-        bool, typer.Option("--write", help="Write the settings without asking.")
-    ] = False,
-    yes: Annotated[
-        bool, typer.Option("--yes", help="Ask nothing: let the tools run, and write the settings.")
-    ] = False,
-    jobs: Jobs = None,
-    timeout: Timeout = _TIMEOUT_S,
-    ignore: Ignore = None,
-    volatile: Volatile = None,
+    tapes: list[str] | None,
+    write: bool,
+    yes: bool,
+    jobs: int | None,
+    timeout: float,
+    ignore: list[str] | None,
+    volatile: list[str] | None,
 ) -> None:
     """Find the values that change on every run, with no model call.
 
@@ -179,7 +173,7 @@ def doctor(
     from playhead.tape_tests.suite import Suite, locations_of
 
     catalog = RunCatalog(os.environ)
-    suite = Suite.checked(catalog, agent_command(context), ignore, volatile, jobs, timeout)
+    suite = Suite.checked(catalog, agent_command(), ignore, volatile, jobs, timeout)
     with _ended_by_signals(), locations_of(catalog, tapes or [None]) as locations:
         diagnosis = examine(
             suite,
@@ -190,13 +184,13 @@ def doctor(
     kinds = [*dict.fromkeys([*(volatile or ()), *diagnosis.proposal])]
     suite_listing.print_diagnosis(diagnosis, kinds)
     if (status := suite_listing.exit_status(diagnosis.results)) or not kinds:
-        raise typer.Exit(status)
+        raise SystemExit(status)
     path = settings_file(Path())
     shown = shown_path(os.path.abspath(path))
     if (
         write
         or yes
-        or (sys.stdin.isatty() and typer.confirm(f"Write them to {shown}?", True, err=True))
+        or (sys.stdin.isatty() and click.confirm(f"Write them to {shown}?", True, err=True))
     ):
         add_volatile(path, kinds)
         say(f"wrote {shown}.", "green")
@@ -205,19 +199,22 @@ def doctor(
 
 
 @golden.command("add")
-def add_goldens(names: Names) -> None:
+@names_argument
+def add_goldens(names: list[str]) -> None:
     """Make runs golden."""
     _set_golden(names, True)
 
 
 @golden.command("remove")
-def remove_goldens(names: Names) -> None:
+@names_argument
+def remove_goldens(names: list[str]) -> None:
     """Make runs ordinary again. They stay in the store."""
     _set_golden(names, False)
 
 
 @golden.command("list")
-def list_goldens(as_json: AsJson = False) -> None:
+@json_option
+def list_goldens(as_json: bool) -> None:
     """List the golden runs, oldest first."""
     from playhead.api.bodies import Goldens
     from playhead.cli.listings import print_runs

@@ -1,24 +1,24 @@
 """Tries as a terminal shows them."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from statistics import median
 
-from rich.text import Text
-
 from playhead.cli.terminal import (
     Cell,
-    console,
     count,
     dollars,
     duration,
     emit,
+    is_terminal,
     one_line,
     progress_bar,
     say,
     table,
 )
+from playhead.cli.text import Text
 from playhead.cli.word_diff import side_by_side
 from playhead.model.runs import Spent
 from playhead.model.values import as_text, printable
@@ -33,13 +33,11 @@ _MARKS = {"added": ("+", "green"), "dropped": ("-", "red")}
 
 @contextmanager
 def progress() -> Iterator[Callable[[int, int], None]]:
-    out = console(stderr=True)
-    with progress_bar("sending steps") as bar:
-        task = bar.add_task("", total=None)
+    with progress_bar("sending steps") as update:
 
         def advance(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=total)
-            if not out.is_terminal and done == 0:
+            update(done, total)
+            if not is_terminal(sys.stderr) and done == 0:
                 say(f"sending {count(total, 'step')}.")
 
         yield advance

@@ -2,12 +2,12 @@
 
 import os
 import re
-from typing import Annotated
 
-import typer
+import click
 
+from playhead.cli.commands import Command, argument, listed
 from playhead.cli.options import value_of
-from playhead.cli.runs import AsJson, print_json
+from playhead.cli.runs import json_option, print_json
 from playhead.model.errors import UsageError
 
 _OPTIONS = {
@@ -20,44 +20,41 @@ _OPTIONS = {
 }
 
 
+@click.command("try", cls=Command)
+@argument("runs", "[RUN]...", "Ids or tape files. Left out: the newest run.")
+@click.option(
+    "--model",
+    multiple=True,
+    callback=listed,
+    metavar="M",
+    help="Repeat it to compare several. PROVIDER:NAME calls another provider.",
+)
+@click.option("--system", metavar="TEXT", help="The system prompt, or @FILE.")
+@click.option("--temperature", type=float, metavar="T", help="0 to 2.")
+@click.option("--max-tokens", type=int, metavar="N", help="The limit on each answer.")
+@click.option("--step", type=int, metavar="N", help="Only this model step.")
+@click.option("--messages", metavar="JSON", help="Another conversation for that step, or @FILE.")
+@click.option(
+    "--allow-hosted-tools", is_flag=True, help="Send steps that declare MCP servers or connectors."
+)
+@click.option(
+    "--max-cost",
+    type=click.FloatRange(0),
+    metavar="USD",
+    help="The cap on what all of it costs; 10 by default.",
+)
+@json_option
 def try_runs(
-    runs: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="RUN",
-            help="Ids or tape files. Left out: the newest run.",
-            show_default=False,
-        ),
-    ] = None,
-    model: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="M", help="Repeat it to compare several. PROVIDER:NAME calls another provider."
-        ),
-    ] = None,
-    system: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The system prompt, or @FILE.")
-    ] = None,
-    temperature: Annotated[float | None, typer.Option(metavar="T", help="0 to 2.")] = None,
-    max_tokens: Annotated[
-        int | None, typer.Option(metavar="N", help="The limit on each answer.")
-    ] = None,
-    step: Annotated[int | None, typer.Option(metavar="N", help="Only this model step.")] = None,
-    messages: Annotated[
-        str | None,
-        typer.Option(metavar="JSON", help="Another conversation for that step, or @FILE."),
-    ] = None,
-    allow_hosted_tools: Annotated[
-        bool,
-        typer.Option(
-            "--allow-hosted-tools", help="Send steps that declare MCP servers or connectors."
-        ),
-    ] = False,
-    max_cost: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="USD", help="The cap on what all of it costs; 10 by default."),
-    ] = None,
-    as_json: AsJson = False,
+    runs: list[str] | None,
+    model: list[str] | None,
+    system: str | None,
+    temperature: float | None,
+    max_tokens: int | None,
+    step: int | None,
+    messages: str | None,
+    allow_hosted_tools: bool,
+    max_cost: float | None,
+    as_json: bool,
 ) -> None:
     """Send a run's model calls again with overrides, and compare. No agent and no tool is run.
 
@@ -103,4 +100,4 @@ def try_runs(
         print_json(results[0] if len(tried) == len(results) == 1 else {"results": results})
     print_tries(tried, with_results=not as_json)
     failures = [each.error for each in tried if each.error]
-    raise typer.Exit(max(map(exit_status, failures), default=0))
+    raise SystemExit(max(map(exit_status, failures), default=0))

@@ -2,8 +2,7 @@
 
 from itertools import islice
 
-from rich.text import Text
-
+from playhead.cli.text import Text
 from playhead.compare import words
 from playhead.compare.mismatch import Difference
 from playhead.model.values import printable
@@ -11,20 +10,22 @@ from playhead.model.values import printable
 _CONTEXT = 40
 _LONGEST_CHANGE = 400
 _MOST_CHANGES = 40
+_COLOURS = ("red", "green")
 
 
 def word_diff(old: str, new: str) -> tuple[Text, Text]:
     stretches = list(islice(words.stretches(old, new), 2 * _MOST_CHANGES + 1))
-    lines = Text(style="red"), Text(style="green")
+    lines = Text(), Text()
     for at, stretch in enumerate(stretches[: 2 * _MOST_CHANGES]):
         head, tail = (0 if at == edge else _CONTEXT for edge in (0, len(stretches) - 1))
-        for line, text in zip(lines, stretch, strict=True):
+        for line, text, colour in zip(lines, stretch, _COLOURS, strict=True):
             if stretch.same:
-                line.append(printable(_fold(text, head, tail)), "not bold default")
+                line.append(printable(_fold(text, head, tail)))
             else:
-                line.append(printable(_fold(text, _LONGEST_CHANGE, 0)), "bold underline")
-    for line in lines if len(stretches) > 2 * _MOST_CHANGES else ():
-        line.append("…")
+                line.append(printable(_fold(text, _LONGEST_CHANGE, 0)), f"bold underline {colour}")
+    if len(stretches) > 2 * _MOST_CHANGES:
+        for line, colour in zip(lines, _COLOURS, strict=True):
+            line.append("…", colour)
     return lines
 
 
@@ -45,7 +46,7 @@ def side_by_side(
             text,
         )
         for sign, label, colour, text in zip(
-            "-+", (old_label, new_label), ("red", "green"), word_diff(old, new), strict=True
+            "-+", (old_label, new_label), _COLOURS, word_diff(old, new), strict=True
         )
     ]
 

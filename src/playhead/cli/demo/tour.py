@@ -12,10 +12,9 @@ from itertools import count as count_from
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.text import Text
-
 from playhead.cli.demo.model import StandInModel
-from playhead.cli.terminal import console, count, say
+from playhead.cli.terminal import count, emit, say
+from playhead.cli.text import Text
 from playhead.store.database import Database
 from playhead.store.runs import Runs
 from playhead.tape_files.locations import store_location
@@ -47,10 +46,11 @@ _TOUR = (
 
 
 def run_tour() -> int:
-    out = console()
-    out.print(
-        "The model here is a local stand-in that answers as gpt-4o-mini. No key is used and nothing"
-        " is spent."
+    emit(
+        [
+            "The model here is a local stand-in that answers as gpt-4o-mini. No key is used and"
+            " nothing is spent."
+        ]
     )
     store = store_location(os.environ)
     weather, sunny = _free_names(store)
@@ -65,31 +65,30 @@ def run_tour() -> int:
         }
         for number, stop in enumerate(_TOUR, 1):
             command = stop.command.replace("WEATHER", weather).replace("SUNNY", sunny)
-            out.print(
-                Text.assemble(
-                    (f"\n{number}. {stop.title}\n", "bold"), (f"$ playhead {command}", "cyan")
-                )
-            )
+            title = Text(f"{number}. {stop.title}", "bold")
+            emit(["", title, Text(f"$ playhead {command}", "cyan")])
+            # The command writes to the same output.
+            print(end="", flush=True)
             words = [sys.executable if word == "python" else word for word in shlex.split(command)]
             before = model.calls
             status = subprocess.call(
                 [sys.executable, "-m", "playhead", *words], cwd=folder, env=environment
             )
             if _AGENT in stop.command:
-                out.print(
-                    Text(
-                        f"(exit status {status}; the stand-in model got"
-                        f" {count(model.calls - before, 'call')})",
-                        "dim",
-                    )
-                )
+                calls = count(model.calls - before, "call")
+                emit([Text(f"(exit status {status}; the stand-in model got {calls})", "dim")])
             if status != stop.status:
                 say(f"the demo expected exit status {stop.status} here, and got {status}.", "red")
                 return 1
         model.shutdown()
-    out.print(f"\nThe runs {weather} and {sunny} stay in the store.")
-    out.print("See them in a browser: playhead serve")
-    out.print("Record your own agent: playhead record -- python agent.py")
+    emit(
+        [
+            "",
+            f"The runs {weather} and {sunny} stay in the store.",
+            "See them in a browser: playhead serve",
+            "Record your own agent: playhead record -- python agent.py",
+        ]
+    )
     return 0
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from playhead.blame.judging import Judgement, TrialCommand, judge, masked, mishap
+from playhead.blame.judging import Judgement, TrialCommand, judge, masked, trial_error
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.figures import count, dollars
 from playhead.model.runs import Outcome, Spent, Trial, TrialVerdict, new_run
@@ -23,7 +23,7 @@ from playhead.session.forks import ForkRequest
 from playhead.session.session import LoadedRun
 from playhead.session.spec import RunSpec
 
-_MISHAPS_IN_A_ROW = 3
+_ERRORS_IN_A_ROW = 3
 _INTERRUPTED = Judgement(None, "it was interrupted.")
 
 
@@ -53,7 +53,7 @@ class TrialTools(NamedTuple):
     after_cut: list[str]
 
 
-class Lab:
+class TrialRunner:
     def __init__(
         self,
         catalog: RunCatalog,
@@ -116,15 +116,15 @@ class Lab:
     ) -> Stop | None:
         """`choose` is told what is running, and gives the next trial if one is needed."""
         running: dict[Future[TrialResult], TrialOrder] = {}
-        stop, mishaps = None, 0
+        stop, errors = None, 0
         with ThreadPoolExecutor(self._jobs) as workers, self.children:
             while True:
                 while not stop and len(running) < self._jobs:
                     if (order := choose([*running.values()])) is None:
                         break
-                    if hindrance := self._hindrance(budget, order, [*running.values()]):
+                    if blocked := self._reason_to_stop(budget, order, [*running.values()]):
                         # What is running may yet leave enough, or settle the question.
-                        stop = None if running else hindrance
+                        stop = None if running else blocked
                         break
                     running[workers.submit(self._try, order, Meter(budget))] = order
                 if not running:
@@ -132,17 +132,15 @@ class Lab:
                 for result in _ended(running):
                     take(result)
                     passed, reason = result.judgement
-                    mishaps = mishaps + 1 if passed is None else 0
-                    if mishaps >= _MISHAPS_IN_A_ROW and not (
-                        budget.refusal or self.children.stopped
-                    ):
+                    errors = errors + 1 if passed is None else 0
+                    if errors >= _ERRORS_IN_A_ROW and not (budget.refusal or self.children.stopped):
                         stop = Stop(
                             "mishaps",
-                            f"{mishaps} trials in a row said nothing about the agent. The last:"
+                            f"{errors} trials in a row said nothing about the agent. The last:"
                             f" {reason}",
                         )
 
-    def _hindrance(
+    def _reason_to_stop(
         self, budget: Budget, order: TrialOrder, running: list[TrialOrder]
     ) -> Stop | None:
         if self.children.stopped:
@@ -187,7 +185,9 @@ class Lab:
         report = agent_run.finish("unknown" if cut_short else outcome, give_verdict)
         if judgement is None or report.store_error:
             # The trial is empty or its verdict was not stored, so no later search could count it.
-            judgement = Judgement(None, mishap(report, agent) or "the agent made no model call.")
+            judgement = Judgement(
+                None, trial_error(report, agent) or "the agent made no model call."
+            )
         return TrialResult(order, name, judgement)
 
     def _judge(
@@ -197,7 +197,7 @@ class Lab:
             return Judgement(None, "the cap cut it short.")
         if agent.timed_out and meter.waited:
             return Judgement(None, "it ran out of time after waiting for room under the cap.")
-        reason = mishap(report, agent)
+        reason = trial_error(report, agent)
         judgement = (
             Judgement(None, reason)
             if reason
