@@ -6,7 +6,6 @@ from uuid import UUID
 
 import pytest
 
-from playhead.cli.terminal import console
 from tests.importers.files import cassette, entry, har, imported, interaction, names
 from tests.support.wire import chat, command, exported, record, says, steps
 
@@ -65,11 +64,7 @@ def test_a_terminal_gets_a_progress_bar(folder, monkeypatch):
     assert "9/9" not in command("import", folder).err
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    console.cache_clear()
-    try:
-        assert "9/9" in command("import", folder).err
-    finally:
-        console.cache_clear()
+    assert "9/9" in command("import", folder).err
 
 
 def test_the_same_calls_are_one_run_however_the_file_is_saved(tmp_path):
