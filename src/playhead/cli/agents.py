@@ -7,9 +7,12 @@ import click
 from playhead.cli.commands import AgentCommand, Command, agent_command
 from playhead.cli.confirming import yes_option
 from playhead.cli.options import (
+    allow_writes_option,
+    bypass_option,
     ignore_option,
     loose_option,
     name_option,
+    results_option,
     run_argument,
     upstream_option,
     upstreams_of,
@@ -37,8 +40,9 @@ def demo() -> None:
 @click.command(cls=AgentCommand)
 @name_option
 @upstream_option
-def record(name: str | None, upstream: list[str] | None) -> None:
-    """Run an agent and record its model calls.
+@bypass_option
+def record(name: str | None, upstream: list[str] | None, bypass: list[str] | None) -> None:
+    """Run an agent and record its model, HTTP and MCP calls.
 
     \b
     playhead record --name weather-7 -- python agent.py
@@ -49,7 +53,7 @@ def record(name: str | None, upstream: list[str] | None) -> None:
 
     command = agent_command()
     setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
-    launch(AgentRun.record(RunCatalog(os.environ), name, setup), command)
+    launch(AgentRun.record(RunCatalog(os.environ), name, setup, bypass), command)
 
 
 @click.command(cls=AgentCommand)
@@ -57,6 +61,8 @@ def record(name: str | None, upstream: list[str] | None) -> None:
 @loose_option
 @ignore_option
 @volatile_option
+@results_option
+@bypass_option
 @click.option(
     "--pace",
     type=click.Choice(["instant", "recorded"]),
@@ -65,7 +71,13 @@ def record(name: str | None, upstream: list[str] | None) -> None:
     help="recorded keeps the recorded waits and chunk timing.",
 )
 def replay(
-    run: str | None, loose: bool, ignore: list[str] | None, volatile: list[str] | None, pace: str
+    run: str | None,
+    loose: bool,
+    ignore: list[str] | None,
+    volatile: list[str] | None,
+    results: str | None,
+    bypass: list[str] | None,
+    pace: str,
 ) -> None:
     """Run an agent against a recording, with no model call.
 
@@ -80,7 +92,14 @@ def replay(
     from playhead.runner.catalog import RunCatalog
 
     command = agent_command()
-    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile, paced=pace == "recorded")
+    spec = replay_spec(
+        loose=loose,
+        ignore=ignore,
+        volatile=volatile,
+        paced=pace == "recorded",
+        results=results,
+        bypass=bypass,
+    )
     catalog = RunCatalog(os.environ)
     launch(AgentRun(catalog, catalog.open(run), spec, LocalSetup(shell="cli")), command)
 
@@ -105,6 +124,9 @@ def replay(
 @loose_option
 @ignore_option
 @volatile_option
+@results_option
+@bypass_option
+@allow_writes_option
 @upstream_option
 @click.option(
     "--samples",
@@ -132,6 +154,9 @@ def fork(
     loose: bool,
     ignore: list[str] | None,
     volatile: list[str] | None,
+    results: str | None,
+    bypass: list[str] | None,
+    allow_writes: list[str] | None,
     upstream: list[str] | None,
     samples: int | None,
     check: str | None,
@@ -167,7 +192,14 @@ def fork(
         None if system is None else value_of(system),
         not no_live,
     )
-    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile)
+    spec = replay_spec(
+        loose=loose,
+        ignore=ignore,
+        volatile=volatile,
+        results=results,
+        bypass=bypass,
+        allow_writes=allow_writes,
+    )
     setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
     if samples:
         from playhead.cli.blaming import open_runner, sample

@@ -36,6 +36,26 @@ volatile_option = click.option(
     metavar="KIND",
     help="Values that change on every run: date, time, uuid, path or a regular expression.",
 )
+bypass_option = click.option(
+    "--bypass",
+    multiple=True,
+    callback=listed,
+    metavar="NAME",
+    help="A host or an MCP server whose calls are neither recorded nor replayed.",
+)
+allow_writes_option = click.option(
+    "--allow-writes",
+    multiple=True,
+    callback=listed,
+    metavar="NAME",
+    help="Send writes past the cut for real: to a host, an MCP server, SERVER.TOOL or all.",
+)
+results_option = click.option(
+    "--results",
+    type=click.Choice(["strict", "recorded"]),
+    help="recorded does not compare tool results, and shows a live model the recorded ones. Left"
+    " out: strict, but recorded for the replayed part of a fork.",
+)
 
 
 def upstreams_of(pairs: list[str] | None) -> dict[str, str]:

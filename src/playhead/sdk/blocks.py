@@ -21,6 +21,7 @@ from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.report import Report
 from playhead.sdk.takeover import Takeover
 from playhead.session.forks import ForkRequest
+from playhead.session.spec import Results
 from playhead.views.diffs import Diff, diff_view
 
 
@@ -144,10 +145,15 @@ def _raise_for(report: Report, error: BaseException | None) -> None:
         error.add_note(f"Playhead: the recording is incomplete. {report.store_error}")
 
 
-def record(name: str | None = None, *, upstreams: Mapping[str, str] | None = None) -> Block:
-    """Record the model calls that are made inside the block."""
+def record(
+    name: str | None = None,
+    *,
+    upstreams: Mapping[str, str] | None = None,
+    bypass: Iterable[str] = (),
+) -> Block:
+    """Record the model, HTTP and MCP calls that are made inside the block."""
     setup = LocalSetup(shell="python", upstreams=upstreams or {})
-    return Block(lambda catalog: AgentRun.record(catalog, name, setup), replays=False)
+    return Block(lambda catalog: AgentRun.record(catalog, name, setup, bypass), replays=False)
 
 
 def replay(
@@ -157,11 +163,20 @@ def replay(
     ignore: Iterable[str] = (),
     volatile: Iterable[str] = (),
     pace: Literal["instant", "recorded"] = "instant",
+    results: Results | None = None,
+    bypass: Iterable[str] = (),
 ) -> Block:
     """Answer the block's model calls from a run or a tape file. Raises TapeMismatch at its end."""
     if pace not in ("instant", "recorded"):
         raise UsageError(f"pace must be 'instant' or 'recorded', not {pace!r}.")
-    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile, paced=pace == "recorded")
+    spec = replay_spec(
+        loose=loose,
+        ignore=ignore,
+        volatile=volatile,
+        paced=pace == "recorded",
+        results=results,
+        bypass=bypass,
+    )
     setup = LocalSetup(shell="python")
     return Block(lambda catalog: AgentRun(catalog, catalog.open(run), spec, setup))
 
@@ -180,10 +195,20 @@ def fork(
     ignore: Iterable[str] = (),
     volatile: Iterable[str] = (),
     upstreams: Mapping[str, str] | None = None,
+    results: Results | None = None,
+    bypass: Iterable[str] = (),
+    allow_writes: Iterable[str] = (),
 ) -> Block:
     """Replay a run up to step `at`, apply the edit, and go on live. The result is a new run."""
     asked = ForkRequest(at, response, tool_result, model, system, live)
-    spec = replay_spec(loose=loose, ignore=ignore, volatile=volatile)
+    spec = replay_spec(
+        loose=loose,
+        ignore=ignore,
+        volatile=volatile,
+        results=results,
+        bypass=bypass,
+        allow_writes=allow_writes,
+    )
     setup = LocalSetup(shell="python", upstreams=upstreams or {})
 
     def prepare(catalog: RunCatalog) -> AgentRun:
