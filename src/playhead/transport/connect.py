@@ -8,8 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from playhead.model.records import OutsideRequest, Response
-from playhead.session.outside import LiveOutside
 from playhead.session.refusals import error_response
 from playhead.session.upstreams import is_loopback
 from playhead.transport.addresses import is_provider_host
@@ -19,11 +17,14 @@ from playhead.transport.authority import Authority
 from playhead.transport.http_client import Origin
 from playhead.transport.playback import send_whole
 from playhead.transport.protocol import TAKE_OVER, Service
+from playhead.transport.unreadable import admit_unreadable
 
 _TLS_HANDSHAKE = b"\x16\x03"
 _HTTP = re.compile(rb"[A-Z]{3,10} (/|https?:|\*)")
 # A TLS greeting whose list of protocols has HTTP/2 alone, as gRPC's does.
 _ONLY_HTTP2 = re.compile(rb"\x00\x10\x00(\x05\x00\x03|\x0e\x00\x0c\x08grpc-exp)\x02h2")
+_PLAIN_HTTP2 = b"PRI * HTTP/2"
+_SPEAKS_HTTP2 = "its client speaks only HTTP/2"
 # In some protocols that are not HTTP, the server speaks first.
 _CLIENT_SILENT_S = 2
 
@@ -72,6 +73,7 @@ class _Tunnel:
     ) -> None:
         self._app, self._origin, self._transport, self._early = app, origin, transport, early
         self._session, self._host = app.session, origin.authority().decode()
+        self._is_model = is_provider_host(self._session.routing.upstreams, self._host)
         self._loop = asyncio.get_running_loop()
 
     async def open(
@@ -79,23 +81,22 @@ class _Tunnel:
     ) -> tuple[str, asyncio.Transport, bytes] | None:
         """The scheme, the connection and its first bytes, if there is HTTP to read on it."""
         greeting = self._early or await self._peek()
-        if _HTTP.match(greeting):
+        if greeting.startswith(_PLAIN_HTTP2):
+            await self._give_up(_SPEAKS_HTTP2)
+        elif _HTTP.match(greeting):
             return "http", self._transport, self._early
-        if not greeting.startswith(_TLS_HANDSHAKE):
-            await self._pass_bytes(unless_http=not greeting)
-            return None
-        is_model = is_provider_host(self._session.routing.upstreams, self._host)
-        if not is_model and (
+        elif not greeting.startswith(_TLS_HANDSHAKE):
+            await self._pass_bytes(may_be_http=not greeting)
+        elif not self._is_model and (
             is_loopback(self._origin.host) or self._app.outside.is_bypassed(self._host)
         ):
             await self._pass_bytes()
-            return None
-        if _ONLY_HTTP2.search(greeting):
-            await self._give_up("its client speaks only HTTP/2", is_model)
+        elif _ONLY_HTTP2.search(greeting):
+            await self._give_up(_SPEAKS_HTTP2)
         elif cause := self._app.proxy.unreadable.get(self._host) or await self._distrust():
-            await self._give_up(cause, is_model)
+            await self._give_up(cause)
         else:
-            return await self._speak_for_host(authority(), is_model)
+            return await self._speak_for_host(authority())
         return None
 
     async def _peek(self) -> bytes:
@@ -115,7 +116,7 @@ class _Tunnel:
             raise ConnectionResetError
 
     async def _speak_for_host(
-        self, authority: Authority, is_model: bool
+        self, authority: Authority
     ) -> tuple[str, asyncio.Transport, bytes] | None:
         context, early = authority.context_for(self._origin.host), _Early()
         try:
@@ -126,9 +127,8 @@ class _Tunnel:
             # One hang-up with no alert may only be a call that was cancelled.
             if isinstance(error, ssl.SSLError) or hang_ups[self._host] > 1:
                 cause = "its client does not trust Playhead's certificate"
-                if self._may_tunnel(is_model):
+                if self._admits(cause):
                     self._app.proxy.unreadable[self._host] = cause
-                self._note(cause, is_model)
             return None
         assert secure is not None
         self._app.proxy.hang_ups.pop(self._host, None)
@@ -137,11 +137,8 @@ class _Tunnel:
     async def _distrust(self) -> str | None:
         """In a recording, a host that only the client trusts must keep working."""
         proxy = self._app.proxy
-        if not self._may_tunnel(False) or self._host in proxy.verified:
-            return None
-        if not self._session.replay.is_recording and is_provider_host(
-            self._session.routing.upstreams, self._host
-        ):
+        is_free = self._app.outside.passes(self._host) and not self._is_model
+        if self._host in proxy.verified or not (is_free or self._session.replay.is_recording):
             return None
         try:
             await proxy.relay.client.prepare(self._origin, self._users_proxy)
@@ -153,36 +150,23 @@ class _Tunnel:
         proxy.verified.add(self._host)
         return None
 
-    async def _give_up(self, cause: str, is_model: bool) -> None:
-        self._note(cause, is_model)
-        if self._may_tunnel(is_model):
+    async def _give_up(self, cause: str) -> None:
+        if self._admits(cause):
             await self._pass_bytes()
 
-    def _may_tunnel(self, is_model: bool) -> bool:
-        is_free = self._app.outside.passes(self._host) and not is_model
-        return is_free or self._session.replay.is_recording
+    def _admits(self, cause: str) -> bool:
+        return not admit_unreadable(self._app, self._origin, self._host, cause, self._is_model)
 
-    def _note(self, cause: str, is_model: bool) -> None:
-        session, outside = self._session, self._app.outside
-        if session.replay.is_recording:
-            session.seen.tunnelled[self._host] = cause
-        elif is_model:
-            message = f"A model call to {self._host} was not sent: {cause}."
-            session.turn_away(502, "not_recorded", message)
-        elif not outside.passes(self._host):
-            asked = OutsideRequest("http", self._host, "CONNECT", self._host, writes=True)
-            with self._app.deciding:
-                if isinstance(live := outside.receive(asked), LiveOutside):
-                    outside.save(live, Response(None, cut="provider"))
+    async def _pass_bytes(self, may_be_http: bool = False) -> None:
+        """With `may_be_http`, the client has not spoken yet, and its first bytes are judged."""
 
-    async def _pass_bytes(self, unless_http: bool = False) -> None:
-        """With `unless_http`, a client that turns out to be a slow one of HTTP is cut off."""
-        relay = self._app.proxy.relay
-        host = await relay.client.tunnel(self._origin, self._users_proxy)
+        def rejects(greeting: bytes) -> bool:
+            return _is_http(greeting) and not self._admits("its client was slow to begin")
+
+        host = await self._app.proxy.relay.client.tunnel(self._origin, self._users_proxy)
         with host, self._socket() as client:
             await self._loop.sock_sendall(host, self._early)
-            guarded = unless_http and not self._session.replay.is_recording
-            await pump_both(client, host, _is_http if guarded else None)
+            await pump_both(client, host, rejects if may_be_http else None)
 
     @property
     def _users_proxy(self) -> str | None:

@@ -3,25 +3,35 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
-from typing import Literal
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any, Literal
 from urllib.parse import SplitResult, quote
 
 from msgspec import structs
 
+from playhead.model.encodings import decompress
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Fate, Response
 from playhead.providers.credentials import is_credential_header
-from playhead.secrets.outside import COOKIE_SEPARATOR
+from playhead.secrets.outside import COOKIE_SEPARATOR, stand_in
 from playhead.session.outside import LiveOutside, OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.session import Session
-from playhead.session.upstreams import Upstream, proxy_for
-from playhead.transport.asgi import HANG_UP, Receive, Scope, Send, chunk, header, start
+from playhead.session.upstreams import Upstream, is_loopback, proxy_for
+from playhead.transport.asgi import (
+    HANG_UP,
+    Receive,
+    Scope,
+    Send,
+    chunk,
+    header,
+    start,
+    until_hang_up,
+)
 from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.decoding import StreamDecoder
-from playhead.transport.http_client import HttpClient, Lines
+from playhead.transport.http_client import HttpClient, Lines, Origin, parse_url
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
 
@@ -54,13 +64,13 @@ class OutsideRelay:
     async def pass_on(self, url: SplitResult, scope: Scope, receive: Receive, send: Send) -> None:
         """Nothing is kept, so neither body has a limit."""
         length = header(scope, b"content-length")
-        body: bytes | AsyncIterator[bytes] = b""
-        if length not in (b"", b"0") or header(scope, b"transfer-encoding"):
-            body = _pieces(receive)
+        upload = _Upload(receive, length not in (b"", b"0") or header(scope, b"transfer-encoding"))
+        size = int(length) if length else None
         try:
-            if answer := await self.open(url, scope, body, send, int(length) if length else None):
-                with answer, until_hang_up(receive):
-                    await _send_answer(answer, scope, send, lambda piece, is_last: None)
+            with until_hang_up(upload.receive_after_body):
+                if answer := await self.open(url, scope, upload.body, send, size):
+                    with answer:
+                        await _send_answer(answer, scope, send, lambda piece, is_last: None)
         except FAILURES:
             await send(HANG_UP)
 
@@ -73,12 +83,12 @@ class OutsideRelay:
         receive: Receive,
         send: Send,
     ) -> None:
-        capture = _Capture(self._outside, live, self._limit)
+        capture = _Capture(self._session, self._outside, live, self._limit)
         try:
             with until_hang_up(receive):
                 if answer := await self.open(url, scope, body, send):
                     with answer:
-                        capture.begin(answer, scope, self._session)
+                        capture.begin(answer, scope)
                         await _send_answer(answer, scope, send, capture.add)
         except FAILURES:
             # The agent's connection ends as Playhead's did.
@@ -101,7 +111,7 @@ class OutsideRelay:
         try:
             return await self.client.send(scope["method"], url.geturl(), lines, body, proxy, length)
         except ssl.SSLCertVerificationError as error:
-            await send_whole(self._distrust(url.netloc, error), send)
+            await send_whole(self.distrust(parse_url(url.geturl()).origin, error), send)
             return None
 
     @staticmethod
@@ -111,22 +121,28 @@ class OutsideRelay:
             " authority, name that one's certificate in SSL_CERT_FILE"
         )
 
-    def _distrust(self, host: str, error: ssl.SSLCertVerificationError) -> Response:
-        session, cause = self._session, self.distrust_cause(error)
+    def distrust(self, origin: Origin, error: ssl.SSLCertVerificationError) -> Response:
+        session, host, cause = (
+            self._session,
+            origin.authority().decode(),
+            self.distrust_cause(error),
+        )
         response = error_response(502, "untrusted_host", f"{host} was not called. {cause}.")
-        if session.replay.is_recording:
+        if not (is_loopback(origin.host) or self._outside.passes(host)):
+            if not session.replay.is_recording:
+                session.seen.outages[f"{host} was not called. {cause}."] = None
+                return response
             session.seen.tunnelled[host] = cause
-        elif not self._outside.passes(host):
-            session.seen.outages[f"{host} was not called. {cause}."] = None
-            return response
         return structs.replace(response, headers=response.headers | {UNTRUSTED: "1"})
 
 
 class _Capture:
     """An answer as it is stored: unpacked, and up to the limit."""
 
-    def __init__(self, outside: OutsideRoutes, live: LiveOutside, limit: int) -> None:
-        self._outside, self._live, self._limit = outside, live, limit
+    def __init__(
+        self, session: Session, outside: OutsideRoutes, live: LiveOutside, limit: int
+    ) -> None:
+        self._session, self._outside, self._live, self._limit = session, outside, live, limit
         self._status: int | None = None
         self._headers: dict[str, str] = {}
         self._body = bytearray()
@@ -134,7 +150,7 @@ class _Capture:
         self._fate: Fate = "answered"
         self._is_saved = False
 
-    def begin(self, answer: HttpAnswer, scope: Scope, session: Session) -> None:
+    def begin(self, answer: HttpAnswer, scope: Scope) -> None:
         self._status = _status_of(answer)
         lines = _answer_lines(answer, keeps_length=scope["method"] == "HEAD")
         encoding = answer.header(b"content-encoding").lower()
@@ -146,8 +162,8 @@ class _Capture:
                 continue
             key, text = name.decode(), quote(value.strip(), _PRINTABLE)
             if key != "set-cookie" and is_credential_header(key):
-                session.learn_credentials([(name, value)])
-                text = "playhead-masked"
+                self._session.learn_credentials([(name, value)])
+                text = stand_in(text, self._session.masker)
             separator = COOKIE_SEPARATOR if key == "set-cookie" else ", "
             self._headers[key] = separator.join(filter(None, [self._headers.get(key), text]))
 
@@ -163,8 +179,24 @@ class _Capture:
     def save(self, cut: Literal["agent", "provider"] | None = None) -> None:
         if not self._is_saved:
             self._is_saved = True
-            response = Response(self._status, self._headers, bytes(self._body), cut=cut)
+            body = bytes(self._body)
+            if self._unpacks_past_limit(body):
+                self._fate, body = "too_large", b""
+            response = Response(self._status, self._headers, body, cut=cut)
             self._outside.save(self._live, response, self._fate)
+            if self._fate == "too_large":
+                address = self._session.masker.mask_text(self._live.request.address)
+                self._session.seen.tunnelled[address] = (
+                    f"the answer is larger than {self._limit // MIB} MiB."
+                    " PLAYHEAD_MAX_DOWNLOAD_MIB raises the limit"
+                )
+
+    def _unpacks_past_limit(self, body: bytes) -> bool:
+        """A body that stays packed must still be searched for credentials."""
+        if encoding := self._headers.get("content-encoding"):
+            with suppress(ValueError):
+                return len(decompress(body, encoding, self._limit)) > self._limit
+        return False
 
 
 async def _send_answer(
@@ -200,30 +232,25 @@ def _answer_lines(answer: HttpAnswer, keeps_length: bool) -> Lines:
     ]
 
 
-async def _pieces(receive: Receive) -> AsyncIterator[bytes]:
-    while True:
-        message = await receive()
-        if "body" not in message:
-            raise ConnectionResetError("The client has gone.")
-        if message["body"]:
-            yield message["body"]
-        if not message.get("more_body"):
-            return
+class _Upload:
+    """A request's body, which may still be on its way when the answer begins."""
 
+    def __init__(self, receive: Receive, has_body: object) -> None:
+        self._receive, self._has_ended = receive, asyncio.Event()
+        self.body = self._pieces() if has_body else b""
+        if not has_body:
+            self._has_ended.set()
 
-@contextmanager
-def until_hang_up(receive: Receive) -> Iterator[None]:
-    """Cancels the current task if the agent hangs up meanwhile."""
-    task = asyncio.current_task()
-    assert task is not None
+    async def receive_after_body(self) -> dict[str, Any]:
+        await self._has_ended.wait()
+        return await self._receive()
 
-    async def watch() -> None:
-        while "body" in await receive():
-            pass
-        task.cancel()
-
-    watcher = asyncio.ensure_future(watch())
-    try:
-        yield
-    finally:
-        watcher.cancel()
+    async def _pieces(self) -> AsyncIterator[bytes]:
+        while not self._has_ended.is_set():
+            message = await self._receive()
+            if not message.get("more_body"):
+                self._has_ended.set()
+            if "body" not in message:
+                raise ConnectionResetError("The client has gone.")
+            if message["body"]:
+                yield message["body"]
