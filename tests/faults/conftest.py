@@ -6,6 +6,7 @@ import pytest
 
 from tests.faults.support import SEED, slow
 from tests.support.postgres import empty_store
+from tests.world.conftest import shop  # noqa: F401
 
 
 @pytest.fixture

@@ -1,19 +1,23 @@
 """Keeps the credentials of outside calls out of a run."""
 
+import gzip
 import re
 from contextlib import suppress
 from urllib.parse import parse_qsl, unquote
 
 from msgspec import structs
 
+from playhead.model.encodings import decompress
 from playhead.model.records import OutsideRequest, Response
 from playhead.model.values import JsonObject, encode, parse
-from playhead.secrets.markers import FOUND
+from playhead.secrets.markers import FOUND, MARKER
 from playhead.secrets.masker import Masker
 
 COOKIE_SEPARATOR = "\t"
 """Between the values of several Set-Cookie headers, which a comma cannot join."""
 
+# The relay has already held the unpacked size to the user's limit.
+_MOST_UNPACKED = 1 << 30
 _SIGNATURE = r"(?:x-amz-|x-goog-|oauth_)?(?:signature|security-token)|sig|x-(?:amz|goog)-credential"
 _IS_SIGNATURE = re.compile(_SIGNATURE, re.IGNORECASE)
 # These change with each signing.
@@ -22,10 +26,14 @@ _SIGNED_WITH = re.compile(
     re.IGNORECASE,
 )
 _IN_URL = re.compile(
-    rb"(?:[?&#]|&amp;|\\u0026)(%b|(?:access|refresh|id)_token)=([\w%%+/=.~-]+)"
-    % _SIGNATURE.encode(),
+    rb"(?:^|[?&#]|&amp;|\\u0026)(%b|(?:access|refresh|id)_token|client_secret|password|api_?key)"
+    rb"=([\w%%+/=.~!*-]+)" % _SIGNATURE.encode(),
     re.IGNORECASE,
 )
+_LOGIN = re.compile(rb"(://)[^/?#@:\s\"]*:([^/?#@\s\"\\\[]+)(?=@)")
+# Forms are not always sent with their content type.
+_FORM = re.compile(rb"[\w.%+-]++=[^&\s]*+(?:&[\w.%+-]++=[^&\s]*+)*+\s*")
+_JSON_LINE = re.compile(rb"^(data: ?)?(\{[^\r\n]*\})(?=\r?$)", re.MULTILINE)
 _MAY_HOLD_FIELD = re.compile(rb"(?:token|secret|passw(?:or)?d|key|authorization|cookie)s?\\*[\"=]")
 _COOKIE = re.compile(r"(?:^|(?<=\t))([^=;\t]*)=([^;\t]+)")
 # A replay's client would drop a cookie whose date has passed since.
@@ -51,36 +59,99 @@ def hidden_request(request: OutsideRequest, masker: Masker) -> OutsideRequest:
     if isinstance(key := query.get("key"), str) and len(key) >= 20:
         # In a URL, a long `key` is an API's. In a body it is as often a record's.
         masker.learn(FOUND + "key", key)
-    return structs.replace(request, query=query, body=masker.hide_credentials(request.body))
+    body = masker.hide_credentials(request.body)
+    if isinstance(body, str) and body.isascii() and _FORM.fullmatch(body.encode()):
+        body = _without_parameters(body.encode(), masker).decode()
+    elif body and _LOGIN.search(text := encode(body)):
+        body = parse(_without_logins(text, masker), exact=True)
+    return structs.replace(request, query=query, body=body)
+
+
+def stand_in(credential: str, masker: Masker) -> str:
+    """For a learnt one. An agent that sends a marker back, as a CSRF token, still matches."""
+    masked = masker.mask_text(credential)
+    return masked if re.fullmatch(MARKER, masked) else "playhead-masked"
 
 
 def hidden_response(response: Response, masker: Masker) -> Response:
+    if encoding := response.headers.get("content-encoding"):
+        return _hidden_in_packed(response, encoding, masker)
     headers, body = response.headers, response.body
-    for text in (body, headers.get("location", "").encode()):
-        for name, value in _IN_URL.findall(text) if b"=" in text else ():
+    if location := headers.get("location"):
+        hidden = _without_logins(_without_parameters(location.encode(), masker), masker)
+        headers = headers | {"location": hidden.decode()}
+    if _FORM.fullmatch(body):
+        masker.hide_credentials(dict(parse_qsl(body.decode(errors="replace"))))
+        body = _without_parameters(body, masker)
+    else:
+        # In a page, a value too short to be learnt is as a rule an example.
+        for name, value in _IN_URL.findall(body) if b"=" in body else ():
             masker.learn(FOUND + name.decode(), unquote(value.decode()))
+        for _, value in _LOGIN.findall(body) if b"@" in body else ():
+            masker.learn(FOUND + "password", unquote(value.decode(errors="replace")))
     if cookies := headers.get("set-cookie"):
 
         def hide(cookie: re.Match[str]) -> str:
-            masker.learn("cookie", cookie[2].strip('"'))
-            return f"{cookie[1]}=playhead-masked"
+            masker.learn("cookie", value := cookie[2].strip('"'))
+            return f"{cookie[1]}={stand_in(value, masker)}"
 
         headers = headers | {"set-cookie": _COOKIE.sub(hide, _EXPIRY.sub("", cookies))}
     if _MAY_HOLD_FIELD.search(body.lower()):
-        body = _without_fields(body, headers.get("content-type", ""), masker)
+        body = _without_fields(body, masker)
     return structs.replace(response, headers=headers, body=body)
 
 
-def _without_fields(body: bytes, content_type: str, masker: Masker) -> bytes:
-    """Once learnt, a value is masked wherever it stands, and the body keeps its spelling."""
+def _hidden_in_packed(response: Response, encoding: str, masker: Masker) -> Response:
+    """The agent takes this body packed, so it keeps its bytes unless they hold a credential."""
+    headers = {name: v for name, v in response.headers.items() if name != "content-encoding"}
+    plain = b""
     with suppress(ValueError):
-        if "x-www-form-urlencoded" in content_type:
-            masker.hide_credentials(dict(parse_qsl(body.decode())))
-            return body
-        hidden = masker.hide_credentials(parse(body, exact=True))
-        if parse(masker.mask_json(body), exact=True) != parse(
-            masker.mask_json(encode(hidden)), exact=True
-        ):
-            # One of them is too short to be searched for.
-            return encode(hidden)
-    return body
+        plain = decompress(response.body, encoding, _MOST_UNPACKED)
+    hidden = hidden_response(structs.replace(response, headers=headers, body=plain), masker)
+    body = response.body
+    if (masked := masker.mask_bytes(hidden.body)) != plain:
+        body, encoding = gzip.compress(masked, 1, mtime=0), "gzip"
+    return structs.replace(
+        hidden, headers=hidden.headers | {"content-encoding": encoding}, body=body
+    )
+
+
+def _without_parameters(text: bytes, masker: Masker) -> bytes:
+    return _IN_URL.sub(lambda found: _hidden_end(found, found[1].decode(), masker), text)
+
+
+def _without_logins(text: bytes, masker: Masker) -> bytes:
+    return _LOGIN.sub(lambda found: _hidden_end(found, "password", masker), text)
+
+
+def _hidden_end(found: re.Match[bytes], name: str, masker: Masker) -> bytes:
+    """The match, with a marker for its second group."""
+    # The masker goes by a field's name, and does not know a signature's.
+    field = f"{name}.secret" if _IS_SIGNATURE.fullmatch(name) else name
+    held: str = masker.hide_credentials({field: unquote(found[2].decode(errors="replace"))})[field]
+    if not re.fullmatch(MARKER, held):
+        return found[0]
+    return found[0].removesuffix(found[2]) + held.encode()
+
+
+def _without_fields(body: bytes, masker: Masker) -> bytes:
+    """For JSON, or a stream with JSON on its lines."""
+
+    def in_line(line: re.Match[bytes]) -> bytes:
+        with suppress(ValueError):
+            if _MAY_HOLD_FIELD.search(line[2].lower()):
+                return (line[1] or b"") + _hidden_json(line[2], masker)
+        return line[0]
+
+    with suppress(ValueError):
+        return _hidden_json(body, masker)
+    return _JSON_LINE.sub(in_line, body)
+
+
+def _hidden_json(text: bytes, masker: Masker) -> bytes:
+    """Once learnt, a value is masked wherever it stands, and the text keeps its spelling."""
+    hidden = encode(masker.hide_credentials(parse(text, exact=True)))
+    if parse(masker.mask_json(text), exact=True) != parse(masker.mask_json(hidden), exact=True):
+        # One of them is too short to be searched for.
+        return hidden
+    return text
