@@ -6,6 +6,7 @@ import os
 import ssl
 import sys
 
+import agents
 import openai
 import pytest
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
@@ -15,6 +16,7 @@ import playhead
 from tests.support.shop import outside_address
 from tests.support.sockets import SocketProvider
 from tests.support.wire import command, steps
+from tests.tape_tests.conftest import Project
 from tests.world import socket_agent
 from tests.world.socket_agent import talk, talk_async
 
@@ -93,7 +95,8 @@ def test_a_client_that_was_made_before_the_block(far):
 
 
 def test_a_hard_coded_url_through_the_proxy(far, cli):
-    agent = "--", sys.executable, socket_agent.__file__, far.url
+    # With -E, Python loads no hook.
+    agent = "--", sys.executable, "-E", socket_agent.__file__, far.url
     recording = cli("record", "--name", "run", *agent, "Paris?")
     assert (recording.returncode, len(steps())) == (0, 3), recording.stderr
     replay = cli("replay", "run", *agent, "Paris?")
@@ -115,6 +118,52 @@ def test_a_fork_connects_when_it_goes_live_and_rebuilds_the_state(model):
     with playhead.fork("run", at=0, system="Be brief."):
         assert talk(openai.OpenAI()).startswith("The weather: sunny")
     assert "previous_response_id" in json.loads(model.messages[-1])
+
+
+def test_a_tape_test(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = Project(tmp_path)
+    project.write(
+        "test_on_a_socket.py",
+        """
+        import openai
+        from tests.world.socket_agent import talk
+        client = openai.OpenAI()
+
+        @pytest.mark.tape
+        def test_it():
+            assert "sunny" in talk(client)
+        """,
+    )
+    for options in (["--tape=new"], []):
+        ran = project.pytest(*options)
+        assert ran.outcomes == {"test_it": "passed"}, ran.out
+    assert len(model.handshakes) == 1
+
+
+def test_a_cap_holds(model, cli):
+    agent = "--", sys.executable, socket_agent.__file__, model.url, "Paris?"
+    recorded(model)
+    capped = "--samples", "2", "--max-calls", "1", "--check", "true", "--yes"
+    fork = cli("fork", "run", "--at", "0", *capped, *agent)
+    assert len(model.messages) == 1, fork.stderr
+
+
+def test_the_agents_sdk(model):
+    async def run():
+        provider = agents.OpenAIProvider(use_responses_websocket=True)
+        tool = agents.function_tool(lambda: "sunny", name_override="weather")
+        agent = agents.Agent(name="forecaster", model="gpt-4o", tools=[tool])
+        config = agents.RunConfig(model_provider=provider, tracing_disabled=True)
+        result = await agents.Runner.run(agent, "Paris?", run_config=config)
+        await provider.aclose()
+        return result.final_output
+
+    with playhead.record("run"):
+        said = asyncio.run(run())
+    with playhead.replay("run"):
+        assert asyncio.run(run()) == said
+    assert (len(model.handshakes), len(steps())) == (1, 3)
 
 
 def test_lanes_overlap(model):

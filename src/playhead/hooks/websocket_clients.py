@@ -1,5 +1,7 @@
 """Sends the connections of the `websockets` library to the session. Standard library only."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Generator
 from functools import wraps
@@ -7,47 +9,49 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
-MODULES = ("websockets.asyncio.client", "websockets.sync.client", "websockets.legacy.client")
+from playhead.hooks.routing import UNTRUSTED, lower_case, route
 
-_SCHEMES = {"ws": "http", "wss": "https"}
 # With one of these, the URI does not say where the connection leads.
 _OWN_ROUTE = ("sock", "unix", "host", "port")
 _OF_THE_ROUTE = ("ssl", "ssl_context", "server_hostname", "proxy_ssl", "proxy_server_hostname")
-_UNTRUSTED = "x-playhead-untrusted"
 
 _Options = dict[str, Any]
-_Route = Callable[[str, _Options], "tuple[str, _Options] | None"]
+_Reroute = Callable[[str, _Options], "tuple[str, _Options] | None"]
 
 
-def wrap(module: ModuleType, session_url: Callable[[], "str | None"]) -> None:
-    """`module` is one of `MODULES`."""
+def wrap(module: ModuleType, session_url: object) -> None:
     # The synchronous client has had a class since version 17.1.
     opener = getattr(module, "reconnect", module.connect)
-    direct = {"proxy": None} if "proxy" in inspect.signature(opener).parameters else {}
+    known = inspect.signature(opener).parameters
+    header_option = "extra_headers" if "extra_headers" in known else "additional_headers"
 
-    def route(uri: str, options: _Options) -> "tuple[str, _Options] | None":
-        session = session_url()
-        if session is None or any(map(options.get, _OWN_ROUTE)):
+    def reroute(uri: str, options: _Options) -> tuple[str, _Options] | None:
+        if not uri.startswith(("ws://", "wss://")) or any(map(options.get, _OWN_ROUTE)):
             return None
-        url, ours = urlsplit(uri), urlsplit(session)
-        if url.scheme not in _SCHEMES:
+        lines, proxy = _lines(options.get(header_option) or ()), options.get("proxy")
+        headers = {"user-agent": options.get("user_agent_header") or ""} | lower_case(lines)
+        found = route("GET", f"http{uri[2:]}", headers, proxy if isinstance(proxy, str) else "")
+        if found is None:
             return None
-        login, at, host = url.netloc.rpartition("@")
-        if host != ours.netloc:
-            path = f"{ours.path}/via/{_SCHEMES[url.scheme]}/{host}{url.path or '/'}"
-            uri = url._replace(scheme="ws", netloc=login + at + ours.netloc, path=path).geturl()
-        return uri, {n: v for n, v in options.items() if n not in _OF_THE_ROUTE} | direct
+        lines = [line for line in lines if line[0].lower() not in found.headers]
+        options = options | {header_option: [*lines, *found.headers.items()]}
+        if found.is_local:
+            options = {name: v for name, v in options.items() if name not in _OF_THE_ROUTE}
+            options |= {"proxy": None} if "proxy" in known else {}
+        login, at, _ = urlsplit(uri).netloc.rpartition("@")
+        url = urlsplit(f"ws{found.url[4:]}")
+        return url._replace(netloc=login + at + url.netloc.rpartition("@")[2]).geturl(), options
 
     if inspect.isclass(opener):
-        _wrap_class(opener, route)
+        _wrap_class(opener, reroute)
     else:
-        module.connect = _wrapped_function(opener, route)  # type: ignore[attr-defined]
+        module.connect = _wrapped_function(opener, reroute)  # type: ignore[attr-defined]
 
 
-def _wrapped_function(connect: Callable[..., Any], route: _Route) -> Callable[..., Any]:
+def _wrapped_function(connect: Callable[..., Any], reroute: _Reroute) -> Callable[..., Any]:
     @wraps(connect)
     def routed(uri: str, **options: Any) -> Any:
-        if via := route(uri, options):
+        if via := reroute(uri, options):
             try:
                 return connect(via[0], **via[1])
             except Exception as error:
@@ -58,7 +62,7 @@ def _wrapped_function(connect: Callable[..., Any], route: _Route) -> Callable[..
     return routed
 
 
-def _wrap_class(opener: Any, route: _Route) -> None:
+def _wrap_class(opener: Any, reroute: _Reroute) -> None:
     is_async = hasattr(opener, "__await__")
     name = "__await__" if is_async else "connect"
     init, connect = opener.__init__, getattr(opener, name)
@@ -66,7 +70,7 @@ def _wrap_class(opener: Any, route: _Route) -> None:
     @wraps(init)
     def routed_init(self: Any, uri: str, **options: Any) -> None:
         self._playhead_asked = uri, options
-        uri, options = route(uri, options) or (uri, options)
+        uri, options = reroute(uri, options) or (uri, options)
         init(self, uri, **options)
 
     def go_direct(self: Any, error: Exception) -> None:
@@ -93,6 +97,12 @@ def _wrap_class(opener: Any, route: _Route) -> None:
     setattr(opener, name, connect_async if is_async else connect_sync)
 
 
+def _lines(headers: Any) -> list[tuple[str, str]]:
+    if hasattr(headers, "raw_items"):
+        return list(headers.raw_items())
+    return list(headers.items() if hasattr(headers, "items") else headers)
+
+
 def _is_untrusted(error: Exception) -> bool:
     """Playhead rejects the host's certificate, and lets the client judge it for itself."""
-    return _UNTRUSTED in getattr(getattr(error, "response", error), "headers", ())
+    return UNTRUSTED in getattr(getattr(error, "response", error), "headers", ())

@@ -13,10 +13,11 @@ from playhead.model.limits import MIB
 from playhead.model.records import Response
 from playhead.providers.headers import kept_headers
 from playhead.session.routing import Headers, Incoming
-from playhead.session.upstreams import Upstream, proxy_for
+from playhead.session.upstreams import Upstream
 from playhead.transport.gateway import Gateway
-from playhead.transport.http_client import HttpClient, parse_url
+from playhead.transport.http_client import parse_url
 from playhead.transport.messages import MessageSocket
+from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.provider_client import (
     FAILURES,
     HOP_BY_HOP,
@@ -95,6 +96,7 @@ class ProviderSocket:
     def __init__(
         self,
         app: Gateway,
+        outside: OutsideRelay,
         handshake: Incoming,
         on_other: Callable[[bytes], Awaitable[None]],
         on_end: Callable[[], None],
@@ -102,7 +104,7 @@ class ProviderSocket:
         """`on_other` takes the messages that belong to no call."""
         self.limit = app.limits.max_body_mib * MIB
         self.socket: MessageSocket | None = None
-        self._environment, self._handshake = app.session.environment, handshake
+        self._outside, self._handshake = outside, handshake
         self._on_other, self._on_end = on_other, on_end
         self._connecting = asyncio.Lock()
         self._reading: asyncio.Task[None] | None = None
@@ -159,8 +161,8 @@ class ProviderSocket:
         for name, value in lines:
             request.headers[name.decode()] = value.decode("latin-1")
         protocol.send_request(request)
-        client, proxy = HttpClient(self._environment), proxy_for(upstream, self._environment)
-        socket = MessageSocket(protocol, await client.open_streams(origin, proxy))
+        proxy = self._outside.proxy_for(origin.scheme, origin.authority().decode())
+        socket = MessageSocket(protocol, await self._outside.client.open_streams(origin, proxy))
         try:
             socket.flush()
             answer = await socket.next_event()

@@ -55,7 +55,7 @@ async def serve_model_socket(
     if TAKE_OVER not in scope["extensions"]:
         raise ApiError(400, "invalid_request", "A WebSocket needs `Connection: Upgrade`.")
     if handshake.path.partition("?")[0].rstrip("/").endswith("/responses"):
-        await _ResponsesSocket(app, handshake).serve(scope, receive, send)
+        await _ResponsesSocket(app, other, handshake).serve(scope, receive, send)
         return
     try:
         url = urlsplit(upstream.target(handshake.path))
@@ -69,11 +69,13 @@ async def serve_model_socket(
 class _ResponsesSocket:
     _agent: MessageSocket
 
-    def __init__(self, app: Gateway, handshake: Incoming) -> None:
+    def __init__(self, app: Gateway, other: OutsideRelay, handshake: Incoming) -> None:
         self._app, self._session = app, app.session
         headers = [line for line in handshake.headers if not line[0].startswith(b"sec-websocket-")]
         self._handshake = handshake._replace(headers=headers)
-        self._provider = ProviderSocket(app, self._handshake, self._to_agent, self._provider_ended)
+        self._provider = ProviderSocket(
+            app, other, self._handshake, self._to_agent, self._provider_ended
+        )
         self._lanes: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._calls: set[asyncio.Task[None]] = set()
         self._is_open = self._is_orphaned = False
