@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import threading
 import time
+from base64 import b64encode
 from contextlib import suppress
 from http.client import HTTPException, IncompleteRead
 from pathlib import Path
@@ -124,6 +125,27 @@ def test_a_client_that_rejects_the_authority(shop):
         assert not any(gets_through(agent) for _ in range(3))
         assert f"refused CONNECT {shop.host}" in agent.finish()
     assert len(shop.visits) == 2
+
+
+@pytest.mark.whole
+def test_http2_without_tls_is_tunnelled_in_a_recording_only(shop, tmp_path):
+    def greet(agent, host):
+        with socket.create_connection((agent.proxy.hostname, agent.proxy.port), 30) as link:
+            login = b64encode(f"playhead:{agent.proxy.password}".encode()).decode()
+            head = f"CONNECT {host} HTTP/1.1\r\nproxy-authorization: Basic {login}\r\n\r\n"
+            link.sendall(head.encode())
+            link.recv(4096)
+            link.sendall(b"PRI * HTTP/2.0\r\n\r\n")
+            with suppress(ConnectionResetError), link.makefile("rb") as answer:
+                return answer.read()
+        return b""
+
+    with Shop(tmp_path, tls=False) as plain:
+        with proxied(shop, *RECORD) as agent:
+            assert b"Invalid HTTP version" in greet(agent, plain.host)
+            assert "speaks only HTTP/2" in agent.finish()
+        with proxied(shop, *REPLAY) as agent:
+            assert greet(agent, plain.host) == b""
 
 
 def peak_memory(agent):

@@ -143,9 +143,13 @@ def test_a_tape_test(model, tmp_path, monkeypatch):
 
 def test_a_cap_holds(model, cli):
     agent = "--", sys.executable, socket_agent.__file__, model.url, "Paris?"
-    recorded(model)
-    capped = "--samples", "2", "--max-calls", "1", "--check", "true", "--yes"
-    fork = cli("fork", "run", "--at", "0", *capped, *agent)
+    # The agent then makes more calls than the recording leads one to expect.
+    with playhead.record("run"), openai.OpenAI().responses.connect() as connection:
+        connection.response.create(model="gpt-4o", input="Paris?")
+        next(event for event in connection if event.type == "response.completed")
+    model.messages.clear()
+    capped = "--samples", "2", "--max-calls", "1", "--check", "true", "--jobs", "1", "--yes"
+    fork = cli("fork", "run", "--at", "0", "--system", "Be brief.", *capped, *agent)
     assert len(model.messages) == 1, fork.stderr
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Generator
 from functools import wraps
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -45,11 +45,14 @@ def wrap(module: ModuleType, session_url: object) -> None:
     if inspect.isclass(opener):
         _wrap_class(opener, reroute)
     else:
-        module.connect = _wrapped_function(opener, reroute)  # type: ignore[attr-defined]
+        _wrap_function(opener, reroute)
 
 
-def _wrapped_function(connect: Callable[..., Any], reroute: _Reroute) -> Callable[..., Any]:
-    @wraps(connect)
+def _wrap_function(function: Any, reroute: _Reroute) -> None:
+    """In place, because other modules may have imported it by name already."""
+    connect = FunctionType(function.__code__, function.__globals__)
+    connect.__kwdefaults__ = function.__kwdefaults__
+
     def routed(uri: str, **options: Any) -> Any:
         if via := reroute(uri, options):
             try:
@@ -59,7 +62,10 @@ def _wrapped_function(connect: Callable[..., Any], reroute: _Reroute) -> Callabl
                     raise
         return connect(uri, **options)
 
-    return routed
+    def jump(uri: str, *, playhead_routed: Any, **options: Any) -> Any:
+        return playhead_routed(uri, **options)
+
+    function.__code__, function.__kwdefaults__ = jump.__code__, {"playhead_routed": routed}
 
 
 def _wrap_class(opener: Any, reroute: _Reroute) -> None:

@@ -8,16 +8,15 @@ from urllib.parse import urlsplit
 
 from websockets.exceptions import PayloadTooBig
 from websockets.frames import CloseCode
-from websockets.protocol import Protocol, Side
-from websockets.utils import accept_key
+from websockets.http11 import Request
+from websockets.server import ServerProtocol
 
 from playhead.model.errors import ApiError, TooLarge
-from playhead.model.limits import MIB
 from playhead.model.records import Response
 from playhead.replaying.events import Serve
 from playhead.session.routing import Incoming
 from playhead.session.session import Reply
-from playhead.transport.asgi import Receive, Scope, Send, header, too_large
+from playhead.transport.asgi import Receive, Scope, Send, too_large
 from playhead.transport.framing import head_of
 from playhead.transport.gateway import Gateway
 from playhead.transport.http_client import parse_url
@@ -39,6 +38,7 @@ from playhead.transport.responses_provider import ProviderSocket, Rejected, Sock
 from playhead.transport.unreadable import admit_unreadable
 from playhead.transport.websocket import pass_or_refuse, take_over
 
+_OF_THE_HANDSHAKE = (b"connection", b"upgrade", b"sec-websocket-key", b"sec-websocket-version")
 _OTHER_EVENT = "of a Responses WebSocket's events, Playhead records only response.create"
 
 
@@ -87,7 +87,8 @@ class _ResponsesSocket:
                 return
             with suppress(ConnectionError):
                 self._accept(scope)
-                await self._read()
+                if self._agent.protocol.handshake_exc is None:
+                    await self._read()
         finally:
             for call in self._calls:
                 call.cancel()
@@ -128,13 +129,14 @@ class _ResponsesSocket:
         return Reply(told)
 
     def _accept(self, scope: Scope) -> None:
-        key = accept_key(header(scope, b"sec-websocket-key").decode("latin-1").strip())
-        lines = [(b"upgrade", b"websocket"), (b"connection", b"upgrade")]
-        lines.append((b"sec-websocket-accept", key.encode()))
-        streams = take_over(scope)
-        streams.write(head_of(b"HTTP/1.1 101 Switching Protocols", lines))
-        limit = self._app.limits.max_body_mib * MIB
-        self._agent = MessageSocket(Protocol(Side.SERVER, max_size=limit), streams)
+        protocol = ServerProtocol(max_size=self._provider.limit)
+        lines = [line for line in scope["headers"] if line[0] in _OF_THE_HANDSHAKE]
+        protocol.receive_data(head_of(b"GET / HTTP/1.1", lines))
+        (request,) = protocol.events_received()
+        assert isinstance(request, Request)
+        protocol.send_response(protocol.accept(request))
+        self._agent = MessageSocket(protocol, take_over(scope))
+        self._agent.flush()
         self._agent.on_ping = self._keep_alive
         self._is_open = True
 
