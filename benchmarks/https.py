@@ -85,7 +85,7 @@ def _starts() -> Mapping[str, float]:
         variables = shop.env | {"PLAYHEAD_STORE": f"{name}/store"}
         client = [sys.executable, "-m", "benchmarks.https_client", shop.host, 1, 0]
         run([PLAYHEAD, "record", "--name", "bench", "--", *client], variables)
-        agent = [sys.executable, "-ISc", "import time; print(time.monotonic())"]
+        agent = [sys.executable, "-c", "import time; print(time.monotonic())"]
 
         def until_agent(prelude: str, *verb: str) -> float:
             script = f"import gc; gc.disable(); {prelude} from playhead.cli import main; main()"

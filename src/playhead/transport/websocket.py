@@ -34,7 +34,8 @@ async def pass_or_refuse(
         return
     lines = [line for line in scope["headers"] if line[0] not in _NOT_FORWARDED]
     try:
-        head = head_of(b"GET %b HTTP/1.1" % target, [(b"host", origin.authority()), *lines])
+        line = b"%b %b HTTP/1.1" % (scope["method"].encode(), target)
+        head = head_of(line, [(b"host", origin.authority()), *lines])
         host = await relay.client.open_streams(origin, relay.proxy_for(url.scheme, url.netloc))
     except ssl.SSLCertVerificationError as error:
         await send_whole(relay.distrust(origin, error), send)
