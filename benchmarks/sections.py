@@ -10,6 +10,7 @@ from statistics import fmean, median
 from benchmarks import (
     blame,
     console,
+    https,
     importing,
     ingest,
     playground,
@@ -206,6 +207,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
         partial(requests, SINGLE_CALLS, max_replay_ratio=1 / 4),
     ),
     "sdk": ("The benchmark run through the openai SDK", sdk),
+    "https": ("Outside calls over HTTPS", https.measure),
     "help": ("Start-up", help_text),
     "memory": ("Memory on the benchmark run", memory),
     "disk": ("Disk", disk),

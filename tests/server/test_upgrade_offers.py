@@ -66,7 +66,8 @@ def test_the_body_is_read_and_the_connection_goes_on(recording, chunked, late):
             assert answer(connection)["choices"][0]["message"]["content"] == f"You said: {question}"
 
 
-def test_a_websocket_is_refused(recording):
+@pytest.mark.parametrize("recording", ["server"], indirect=True)
+def test_a_server_refuses_a_websocket(recording):
     url = urlsplit(recording[0])
     with socket.create_connection((url.hostname, url.port), timeout=20) as connection:
         connection.sendall(head(url, recording[1], "Connection: Upgrade\r\nUpgrade: websocket\r\n"))

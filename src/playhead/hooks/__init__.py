@@ -24,6 +24,9 @@ WRAPPERS = {
     "httpx": "httpx_client",
     "httpx2": "httpx_client",
     "urllib3": "urllib3_client",
+    "websockets.asyncio.client": "websocket_clients",
+    "websockets.legacy.client": "websocket_clients",
+    "websockets.sync.client": "websocket_clients",
 }
 
 SESSION = "PLAYHEAD_CAPTURE_URL"

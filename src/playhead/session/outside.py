@@ -109,7 +109,9 @@ class OutsideRoutes:
         denied = Denied(deny.fate, mask(asked.name), mask(self._reason(asked, deny)))
         session.seen.denied[denied] += 1
         if deny.divergence and session.spec.compares_results:
-            session.claim(deny.divergence)
+            # Its explanation quotes the request, so it must come from one without credentials.
+            hidden = self._track.decide(hidden_request(asked, session.masker))
+            session.claim((isinstance(hidden, Deny) and hidden.divergence) or deny.divergence)
         # The model may read this, so it says nothing of flags.
         message = f"Playhead {deny.fate} {denied.name}. It was not sent."
         response = error_response(403, f"outside_{deny.fate}", message)

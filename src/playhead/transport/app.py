@@ -67,11 +67,18 @@ class SessionApp:
             received = await read_request(scope, receive, self._limit)
             if received is None:
                 return
-            incoming = provider_call(session.routing.upstreams, path, scope, received)
+            plain = received._replace(websocket=False) if received.websocket else received
+            incoming = provider_call(session.routing.upstreams, path, scope, plain)
             if incoming is None:
                 with self.deciding:
                     response = self._other_route(without_tool_mark(path)[0], received.body)
                 await play(Reply(response), receive, send)
+                return
+            if received.websocket:
+                from playhead.transport.responses_socket import serve_model_socket
+
+                with self.in_flight():
+                    await serve_model_socket(self, self.proxy.relay, incoming, scope, receive, send)
                 return
             with self.deciding:
                 outcome = session.receive(incoming, session.read(incoming))
@@ -90,7 +97,7 @@ class SessionApp:
             else:
                 from playhead.transport.relay import relay
 
-                await relay(self._provider_client(), session, outcome, base, receive, send)
+                await relay(self.provider_client, session, outcome, base, receive, send)
 
     async def handle_proxied(
         self, url: str, inside: int | None, scope: Scope, receive: Receive, send: Send
@@ -136,7 +143,8 @@ class SessionApp:
         if self._proxy:
             await self._proxy.close()
 
-    def _provider_client(self) -> ProviderClient:
+    @property
+    def provider_client(self) -> ProviderClient:
         if self._client is None:
             from playhead.transport.provider_client import ProviderClient
 
@@ -172,7 +180,7 @@ def provider_call(
     if upstream is None:
         return None
     if received.websocket:
-        message = "Playhead cannot record or replay a WebSocket. Use the SDK's HTTP transport."
+        message = "A server cannot record or replay a WebSocket. Use the SDK's HTTP transport."
         raise ApiError(400, "not_recorded", message)
     if upstream.suffix and below.startswith(f"{upstream.suffix}/"):
         below = below[len(upstream.suffix) :]

@@ -1,8 +1,8 @@
 """The parts of ASGI that the gateway uses."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from playhead.model.encodings import decompress
@@ -65,11 +65,15 @@ async def read_request(
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        message = (
-            f"A request's body is larger than {limit // MIB} MiB. PLAYHEAD_MAX_BODY_MIB raises the"
-            " limit."
-        )
-        raise ApiError(413, "too_large", message)
+        raise too_large(limit)
+
+
+def too_large(limit: int) -> ApiError:
+    message = (
+        f"A request's body is larger than {limit // MIB} MiB. PLAYHEAD_MAX_BODY_MIB raises the"
+        " limit."
+    )
+    return ApiError(413, "too_large", message)
 
 
 def _decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
@@ -90,6 +94,24 @@ def chunk(data: bytes, more: bool = False) -> dict[str, Any]:
 
 HANG_UP = {"type": "playhead.hang_up"}
 """Ends the connection with no reply."""
+
+
+@contextmanager
+def until_hang_up(receive: Receive) -> Iterator[None]:
+    """Cancels the current task if the agent hangs up meanwhile."""
+    task = asyncio.current_task()
+    assert task is not None
+
+    async def watch() -> None:
+        while "body" in await receive():
+            pass
+        task.cancel()
+
+    watcher = asyncio.ensure_future(watch())
+    try:
+        yield
+    finally:
+        watcher.cancel()
 
 
 async def wait_for_hang_up(receive: Receive, seconds: float) -> None:

@@ -1,12 +1,17 @@
 """What the handlers of a session's other traffic use of its application."""
 
+from __future__ import annotations
+
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from playhead.model.limits import Limits
 from playhead.session.outside import OutsideRoutes
 from playhead.session.session import Session
 from playhead.transport.asgi import Receive, Scope, Send
+
+if TYPE_CHECKING:
+    from playhead.transport.provider_client import ProviderClient
 
 
 class Gateway(Protocol):
@@ -17,6 +22,9 @@ class Gateway(Protocol):
     @property
     def deciding(self) -> AbstractContextManager[object]:
         """Held while the session decides on a call."""
+
+    @property
+    def provider_client(self) -> ProviderClient: ...
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """For a model call, by its path below the session's URL."""

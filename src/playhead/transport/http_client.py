@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
 from playhead.transport.client_connection import ClientConnection, HttpAnswer, connect
 from playhead.transport.framing import head_of
+from playhead.transport.streams import Streams
 
 TRUST_VARIABLES = (
     "SSL_CERT_FILE",
@@ -157,6 +158,14 @@ class HttpClient:
                 opened.close()
                 raise
             return opened
+
+    async def open_streams(self, origin: Origin, proxy: str | None) -> Streams:
+        """A connection of the caller's own, with TLS if the origin has it."""
+        if origin.scheme == "http":
+            return Streams(*await asyncio.open_connection(sock=await self.tunnel(origin, proxy)))
+        async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+            connection = await self._open(origin, parse_url(proxy) if proxy else None)
+        return Streams.over(connection.transport)
 
     def _tls(self) -> ssl.SSLContext:
         return _tls_trusting(self._trusted, os.environ.get("SSL_CERT_DIR"))

@@ -4,6 +4,7 @@ import os
 import ssl
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Protocol, Self
 
 from playhead.model.errors import PlayheadError
 from playhead.model.limits import MIB, Limits
@@ -11,7 +12,6 @@ from playhead.model.records import Response
 from playhead.providers.headers import kept_headers
 from playhead.providers.pricing import vendor_at
 from playhead.session.upstreams import Upstream, is_loopback, proxy_for
-from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.decoding import StreamDecoder
 from playhead.transport.http_client import HttpClient, parse_url
 
@@ -59,10 +59,25 @@ class Overlong(PlayheadError):
         )
 
 
+class RawAnswer(Protocol):
+    """An HTTP answer, or a WebSocket's events in the form of one."""
+
+    status: int
+    headers: list[tuple[bytes, bytes]]
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def header(self, name: bytes) -> bytes: ...
+
+    async def read(self) -> bytes: ...
+
+
 class ProviderAnswer:
     """An answer whose body is decompressed as it is read, up to the limit."""
 
-    def __init__(self, upstream: Upstream, raw: HttpAnswer, limit: int) -> None:
+    def __init__(self, upstream: Upstream, raw: RawAnswer, limit: int) -> None:
         self.raw = raw
         self.status = raw.status if 200 <= raw.status < 600 else 502
         self.kept_headers = kept_headers(

@@ -13,12 +13,14 @@ from playhead.session.outside import OutsideReply
 from playhead.session.session import Reply
 from playhead.session.tool_marks import with_tool_mark
 from playhead.session.upstreams import is_loopback
-from playhead.transport.addresses import gateway_path
+from playhead.transport.addresses import gateway_path, is_provider_host
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
 from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import play, send_whole
+from playhead.transport.protocol import TAKE_OVER
 from playhead.transport.telemetry import is_telemetry
+from playhead.transport.websocket import pass_or_refuse
 
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
@@ -51,7 +53,8 @@ class Proxy:
     ) -> None:
         app, session, method = self._app, self._session, scope["method"]
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        if is_telemetry(method, url):
+        is_websocket = TAKE_OVER in scope.get("extensions", ())
+        if is_telemetry(method, url) and not is_websocket:
             if session.spec.is_live:
                 await self.relay.pass_on(url, scope, receive, send)
             elif await read_request(scope, receive, app.limits.max_body_mib * MIB, unpack=False):
@@ -61,6 +64,9 @@ class Proxy:
         ):
             path = path if inside is None else with_tool_mark(path, inside)
             await app.handle(path, scope, receive, send)
+        elif is_websocket:
+            is_model = is_provider_host(session.routing.upstreams, url.netloc)
+            await pass_or_refuse(app, self.relay, url, is_model, scope, send)
         elif is_loopback(url.hostname or "") or app.outside.passes(url.netloc):
             await self.relay.pass_on(url, scope, receive, send)
         else:
@@ -80,8 +86,6 @@ class Proxy:
         received = await read_request(scope, receive, limit, unpack=False)
         if received is None:
             return
-        if received.websocket:
-            raise ApiError(400, "not_recorded", f"{url.netloc} was asked for a WebSocket.")
         plain = received.body
         if encoding := headers.get("content-encoding"):
             with suppress(ValueError):

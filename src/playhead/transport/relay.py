@@ -1,22 +1,23 @@
 """Forwards a live call, passes its answer on as it arrives, and commits it before its end."""
 
 import asyncio
-from typing import Literal
+from typing import Literal, Protocol
 
 from playhead.model.records import Envelope, Response
 from playhead.providers.headers import UPLOAD_URL
 from playhead.providers.rendering import dialect_of, translate_back
 from playhead.session.refusals import error_response
+from playhead.session.routing import Headers
 from playhead.session.session import Live, Session
+from playhead.session.upstreams import Upstream
 from playhead.transport.addresses import path_below
-from playhead.transport.asgi import Receive, Send, chunk, start
+from playhead.transport.asgi import Receive, Send, chunk, start, until_hang_up
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import (
     FAILURES,
     HOP_BY_HOP,
     Overlong,
     ProviderAnswer,
-    ProviderClient,
     Unreachable,
     vendor_of,
 )
@@ -28,39 +29,44 @@ _MOST_EARLY_COMMITS = 8
 _MOST_TIMED_CHUNKS = 200_000
 
 
+class Client(Protocol):
+    async def open(
+        self, upstream: Upstream, method: str, path: str, headers: Headers, body: bytes
+    ) -> ProviderAnswer: ...
+
+    async def fetch(
+        self, upstream: Upstream, method: str, path: str, headers: Headers, body: bytes
+    ) -> Response: ...
+
+
 async def relay(
-    client: ProviderClient, session: Session, live: Live, base: str, receive: Receive, send: Send
+    client: Client, session: Session, live: Live, base: str, receive: Receive, send: Send
 ) -> None:
     call = _Relay(client, session, live, base, send)
-    task = asyncio.current_task()
-    assert task is not None
-    hang_up = asyncio.ensure_future(receive())
-
-    def stop(_: object) -> None:
-        task.cancel()
-
-    hang_up.add_done_callback(stop)
     sent = False
     try:
-        if refusal := await session.admit(live):
-            await send_whole(refusal, send)
-            return
-        sent = True
-        await call.run()
+        with until_hang_up(receive):
+            if refusal := await session.admit(live):
+                await send_whole(refusal, send)
+                return
+            sent = True
+            await call.run()
     except asyncio.CancelledError:
         if sent:
             await call.commit(cut="agent")
     finally:
         if session.meter:
             session.meter.end(live.order)
-        hang_up.remove_done_callback(stop)
-        hang_up.cancel()
+
+
+def outage(session: Session, error: Unreachable) -> Response:
+    message = session.masker.mask_text(str(error))
+    session.seen.outages[message] = None
+    return error_response(502, "provider_unreachable", message, retry=True)
 
 
 class _Relay:
-    def __init__(
-        self, client: ProviderClient, session: Session, live: Live, base: str, send: Send
-    ) -> None:
+    def __init__(self, client: Client, session: Session, live: Live, base: str, send: Send) -> None:
         self._client = client
         self._session = session
         self._live = live
@@ -89,11 +95,7 @@ class _Relay:
             answer = await (client.fetch(*call) if outgoing.provider else client.open(*call))
         except Unreachable as error:
             await self.commit(cut="provider")
-            message = self._session.masker.mask_text(str(error))
-            self._session.seen.outages[message] = None
-            await send_whole(
-                error_response(502, "provider_unreachable", message, retry=True), self._send
-            )
+            await send_whole(outage(self._session, error), self._send)
             return
         live.vendor = vendor_of(upstream)
         if isinstance(answer, Response):
