@@ -77,7 +77,7 @@ def test_the_report_and_a_second_search_that_needs_no_trial(bad):
     assert first.out.startswith("Step 1, the answer of gpt-4o-mini, made bad fail (9")
     assert "Recorded (bad, step 1):\n  wrong\n" in first.out
     assert "Compare: playhead diff bad trial-1-" in first.out
-    assert "the failure reproduces in a strict replay: the agent exited with 1." in first.err
+    assert "the failure reproduces in a replay: the agent exited with 1." in first.err
     calls = len(bad.requests)
     assert f"So far {calls} live calls and ${calls * CALL_USD:.4f}; suspect: step 1 (" in first.err
 

@@ -61,12 +61,13 @@ def test_listing():
     assert printed.status == 1
     assert steps.splitlines() == [
         "First divergence: step 1, decision",
-        "The tool get_weather gave another result, first at result, character 0.",
+        "The tool get_weather gave another result, first at result, character 0."
+        " The cause is the edit of this step.",
         "  - rainy: rain",
         "  + sunny: sun",
         "",
         "  step 0  same",
-        "~ step 1  get_weather  decision",
+        "~ step 1  get_weather  decision, the edit",
         "    result",
         "    - rain",
         "    + sun",

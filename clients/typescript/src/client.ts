@@ -22,6 +22,8 @@ export interface ReplayOptions {
   ignore?: readonly string[];
   /** Kinds of value that may differ from the recording. */
   volatile?: readonly api.VolatileKind[];
+  /** `recorded` does not compare tool results, and shows a live model the recorded ones. */
+  results?: api.Results;
 }
 
 export interface RunQuery {

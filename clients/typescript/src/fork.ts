@@ -113,9 +113,9 @@ export function forkRequest(run: string, options: ForkOptions): NewReplay {
     throw usage("A fork needs `at`, `edits` or `liveAfter`.");
   }
   const implied = at !== undefined && !edited ? at - 1 : Math.max(...edits.map(({ step }) => step));
-  const { mode, ignore, volatile, model, system, name } = options;
+  const { mode, ignore, volatile, results, model, system, name } = options;
   return {
-    ...{ run, mode, ignore, volatile, model, system, name, edits },
+    ...{ run, mode, ignore, volatile, results, model, system, name, edits },
     live_after: live ? (liveAfter ?? implied) : null,
     live: live === "server",
     save: true,

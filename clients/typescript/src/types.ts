@@ -7,7 +7,8 @@ export type Json = null | boolean | number | string | Json[] | { [key: string]: 
 export type Outcome = "success" | "failure" | "unknown";
 export type Mode = "strict" | "loose";
 export type Cut = "agent" | "provider";
-export type VolatileKind = "date" | "time" | "uuid" | "path";
+export type VolatileKind = "date" | "time" | "uuid" | "path" | "duration";
+export type Results = "strict" | "recorded";
 export type ChangeKind = "input" | "decision" | "config" | "structure";
 
 export type Edit = { step: number; response: unknown } | { step: number; tool_result: unknown };
@@ -17,6 +18,7 @@ export interface NewReplay {
   mode?: Mode | undefined;
   ignore?: readonly string[] | undefined;
   volatile?: readonly VolatileKind[] | undefined;
+  results?: Results | undefined;
   edits?: readonly Edit[] | undefined;
   live_after?: number | null | undefined;
   /** The server itself calls the provider past the live point. */
@@ -101,6 +103,8 @@ export interface ReplayStatus {
   exhausted_calls: number;
   /** The sources of the secrets for which an answer or a tool result held a marker. */
   masked: string[];
+  /** The tool steps whose results were not the recorded ones, and were not compared. */
+  drifted: number[];
   calls: { step: number; matched: boolean; at_ns: bigint; renamed: boolean }[];
   expires_at_ns: bigint;
 }
@@ -243,6 +247,10 @@ export interface Aligned {
   b: number | null;
   /** A step that it builds on had already changed. */
   consequence: boolean;
+  /** A fork's edit is what changed it. */
+  edited: boolean;
+  /** The outside calls that only one of two tool steps made. */
+  outside: { a: string[]; b: string[] } | null;
 }
 
 export interface Divergence {

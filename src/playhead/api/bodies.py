@@ -14,7 +14,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 StepNumber = Annotated[int, Meta(ge=0, le=2**31)]
 Mode = Literal["strict", "loose"]
 # A regular expression from a caller could take any time to run.
-VolatileKind = Literal["date", "time", "uuid", "path"]
+VolatileKind = Literal["date", "time", "uuid", "path", "duration"]
+Results = Literal["strict", "recorded"]
 
 
 class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -40,6 +41,7 @@ class NewReplay(Body, frozen=True):
     """Keep the fork as a run, if the key may. A fork with `live` is always kept."""
     name: Name | None = None
     volatile: list[VolatileKind] = []
+    results: Results = "strict"
 
     @property
     def is_fork(self) -> bool:
@@ -129,6 +131,8 @@ class ReplayStatus(Struct, frozen=True):
     expires_at_ns: int
     masked: list[str] = []
     """The sources of the secrets for which an answer or a tool result held a marker."""
+    drifted: list[int] = []
+    """The tool steps whose results were not the recorded ones, and were not compared."""
 
 
 class Rewrite(Body, frozen=True):

@@ -82,6 +82,7 @@ class Client:
         save: bool = False,
         name: str | None = None,
         volatile: Iterable[api.VolatileKind] = (),
+        results: api.Results = "strict",
     ) -> api.ReplayMade:
         try:
             changes = msgspec.convert(list(edits), list[api.Edit])
@@ -101,6 +102,7 @@ class Client:
             save,
             name,
             list(volatile),
+            results,
         )
         return self._call(api.ReplayMade, "POST", "/v1/replays", body)
 
@@ -215,8 +217,16 @@ class Client:
     def delete_run(self, run: str) -> None:
         self._send("DELETE", _path("runs", run))
 
-    def diff(self, a: str, b: str) -> Diff:
-        return self._call(Diff, "GET", "/v1/diff", a=a, b=b)
+    def diff(
+        self,
+        a: str,
+        b: str,
+        *,
+        ignore: Iterable[str] = (),
+        volatile: Iterable[api.VolatileKind] = (),
+    ) -> Diff:
+        rules = {"ignore": list(ignore), "volatile": list(volatile)}
+        return self._call(Diff, "GET", "/v1/diff", a=a, b=b, **rules)
 
     def forks(self, run: str) -> Forks:
         return self._call(Forks, "GET", "/v1/forks", run=run)

@@ -96,5 +96,8 @@ def point_of(step: int, runs: list[TrialRun]) -> Point:
 
 
 def _can_be_redone(step: Step) -> bool:
-    """Any other step runs for real in every trial, wherever the cut is."""
-    return isinstance(step, ModelStep) or step.edited or step.is_marked
+    """Whether a trial can either keep the step as recorded or do it again."""
+    if isinstance(step, ModelStep) or step.edited or step.is_marked:
+        return True
+    # Calls whose results are one message are done again together, so the first stands for all.
+    return step.has_whole_reply and not (step.is_observed and step.position)

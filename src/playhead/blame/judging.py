@@ -71,6 +71,8 @@ def trial_error(report: Report, agent: Finished) -> str | None:
         return f"{mismatches[0].headline} Then {ending('the agent', agent)}"
     if failures := report.failures:
         return f"{failures[0]} Then {ending('the agent', agent)}"
+    if withheld := [each for each in report.status.seen.denied if each.fate == "withheld"]:
+        return str(withheld[0])
     steps = report.written.model_steps if report.written else ()
     for number, step in enumerate(step for step in steps if step.source == "live"):
         if _is_outage(step, number == 0, report.status.tape, agent):

@@ -65,7 +65,7 @@ class BlameSearch:
                 self.budget.add_unfinished(steps, tape.model_steps[-1].call)
 
     def confirm(self) -> str | None:
-        """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""
+        """How a replay fails; None if it was interrupted. Raises if it does not fail."""
         runner = self._runner
         report, agent, masker = runner.replay()
         mismatches = report.mismatches
@@ -80,7 +80,7 @@ class BlameSearch:
             raise NotReplayed(
                 f"{runner.reference} does not replay, so rewinding it would prove nothing, and"
                 f" nothing was spent. In the replay, {ending('the agent', agent)} Give the command"
-                " that was recorded, and mark a tool whose result varies with @playhead.tool.",
+                " that was recorded.",
                 mismatches[0],
             )
         if passed is None:
@@ -141,6 +141,9 @@ def _setup(runner: TrialRunner) -> str:
     rules = [
         sorted(each) for each in (runner.spec.ignore, runner.spec.volatile, runner.setup.upstreams)
     ]
+    spec = runner.spec
+    if spec.results or spec.bypass or spec.allow_writes:
+        rules += [[spec.results or ""], sorted(spec.bypass), sorted(spec.allow_writes)]
     said = json.dumps([len(runner.tape.steps), runner.subject, rules])
     return hashlib.sha256(said.encode()).hexdigest()[:16]
 

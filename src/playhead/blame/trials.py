@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from playhead.blame.judging import Judgement, TrialCommand, judge, masked, trial_error
 from playhead.model.errors import PlayheadError, UsageError
@@ -15,6 +15,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.runner.agent_run import AgentRun, LocalSetup
 from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.children import Children, Finished
+from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
 from playhead.session.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
@@ -103,8 +104,9 @@ class TrialRunner:
         return TrialTools(sorted(always), sorted(names - always - {""}))
 
     def replay(self) -> tuple[Report, Finished, Masker]:
-        """A strict replay, which is not stored."""
-        agent_run = self._agent_run(self.spec, None)
+        """A replay that treats results as the trials do, and is not stored."""
+        results = self.spec.results or read_settings(self.setup.folder).results or "recorded"
+        agent_run = self._agent_run(structs.replace(self.spec, results=results), None)
         agent = self._run_agent(agent_run)
         return agent_run.finish("unknown"), agent, agent_run.masker
 
@@ -218,7 +220,10 @@ class TrialRunner:
         agent_run.start()
         try:
             agent = self.children.run(
-                self.subject.command, agent_run.child_variables, self.subject.timeout
+                self.subject.command,
+                agent_run.child_variables,
+                self.subject.timeout,
+                started=agent_run.watch,
             )
         except UsageError:
             agent_run.finish("unknown")

@@ -12,7 +12,10 @@ import click
 from playhead.cli.commands import INTERRUPTED_STATUS, AgentCommand, agent_command, check_program
 from playhead.cli.confirming import yes_option
 from playhead.cli.options import (
+    allow_writes_option,
+    bypass_option,
     ignore_option,
+    results_option,
     run_argument,
     upstream_option,
     upstreams_of,
@@ -47,6 +50,9 @@ _OPERATORS = ("|", "||", "&&", ";", "<", ">", ">>")
 @click.option("--fresh", is_flag=True, help="Start again, without the stored trials.")
 @ignore_option
 @volatile_option
+@results_option
+@bypass_option
+@allow_writes_option
 @upstream_option
 @yes_option
 @json_option
@@ -60,6 +66,9 @@ def blame(
     fresh: bool,
     ignore: list[str] | None,
     volatile: list[str] | None,
+    results: str | None,
+    bypass: list[str] | None,
+    allow_writes: list[str] | None,
     upstream: list[str] | None,
     yes: bool,
     as_json: bool,
@@ -82,7 +91,9 @@ def blame(
         raise UsageError(
             "Trials make live calls, so they need a cap. Give --max-cost USD or --max-calls N."
         )
-    spec = replay_spec(ignore=ignore, volatile=volatile)
+    spec = replay_spec(
+        ignore=ignore, volatile=volatile, results=results, bypass=bypass, allow_writes=allow_writes
+    )
     setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
     with open_runner(run, agent_command(), spec, setup, check, jobs, timeout) as runner:
         search = BlameSearch(runner, max_cost, max_calls, fresh)
@@ -95,7 +106,7 @@ def blame(
             say(str(error), "red")
             raise SystemExit(MISMATCH_STATUS) from None
         if failure:
-            say(f"the failure reproduces in a strict replay: {failure}")
+            say(f"the failure reproduces in a replay: {failure}")
         found = search.search(lambda result: listing.print_search_progress(search, result))
     if as_json:
         print_json(found)

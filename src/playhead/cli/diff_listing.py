@@ -67,7 +67,7 @@ def _step(comparison: Comparison, aligned: Aligned, seen: set[bytes]) -> Iterato
     step = tape.steps[index]
     mark, colour = _MARKS[aligned.op]
     why = aligned.why if aligned.op == "changed" else f"only in {printable(tape.info.run)}"
-    note = ", a consequence" if aligned.consequence else ""
+    note = ", the edit" if aligned.edited else ", a consequence" if aligned.consequence else ""
     yield Text.assemble(
         (f"{mark} {_place(aligned.a, aligned.b)}", f"bold {colour}"),
         f"  {printable(step_name(step))}  ",

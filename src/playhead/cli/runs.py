@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from playhead.cli.commands import Command, argument
-from playhead.cli.options import run_argument
+from playhead.cli.options import ignore_option, run_argument, volatile_option
 from playhead.model.errors import RunNotFound, UsageError
 from playhead.model.extras import require_extra
 
@@ -70,14 +70,22 @@ def show(run: str | None, step: int | None, history: bool, as_json: bool) -> Non
 @click.command(cls=Command)
 @argument("a", "A", "A run's id or a tape file.")
 @argument("b", "B", "The run to compare it with.")
+@ignore_option
+@volatile_option
 @json_option
-def diff(a: str, b: str, as_json: bool) -> None:
+def diff(
+    a: str, b: str, ignore: list[str] | None, volatile: list[str] | None, as_json: bool
+) -> None:
     """Show where two runs part ways. Exits 1 if they differ."""
     from playhead.compare.run_diff import Comparison
+    from playhead.runner.project_settings import read_settings
     from playhead.views.diffs import diff_view
 
+    settings = read_settings(Path())
     first, second = _load(a, b)
-    comparison = Comparison(first, second)
+    comparison = Comparison(
+        first, second, [*settings.ignore, *(ignore or ())], [*settings.volatile, *(volatile or ())]
+    )
     view = diff_view(comparison)
     if as_json:
         print_json(view)
@@ -103,13 +111,16 @@ def diff(a: str, b: str, as_json: bool) -> None:
 def forks(run: str | None, as_json: bool) -> None:
     """List a run's forks, with how each ended and what it cost."""
     from playhead.providers.parse_cache import ParseCache
+    from playhead.runner.project_settings import read_settings
     from playhead.views.diffs import Forks, fork_view
 
+    settings = read_settings(Path())
     catalog = _catalog()
     parent = catalog.load(run, ParseCache())
     with catalog.runs() as runs:
         views = [
-            fork_view(parent, runs.load(name, ParseCache())) for name in runs.forks_of(parent.info)
+            fork_view(parent, runs.load(name, ParseCache()), settings.ignore, settings.volatile)
+            for name in runs.forks_of(parent.info)
         ]
     if as_json:
         print_json(Forks(parent.info.run, views))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from playhead.model.history import PairedResult, Turn
+from playhead.model.history import PairedResult, Turn, without_system
 from playhead.model.messages import ToolCall
+from playhead.model.observations import answers_calls, names_call, observations
 from playhead.model.records import Request
 from playhead.model.values import Json, fingerprint
 
@@ -42,6 +43,8 @@ class Replacement(Struct, frozen=True):
     stem: bytes
     anchor: bytes
     issued: Issued
+    next_piece: tuple[bytes, int] | None = None
+    """A turn's stem and a piece of its user message: where an error of the call would be added."""
 
     @classmethod
     def of(
@@ -49,7 +52,22 @@ class Replacement(Struct, frozen=True):
     ) -> "Replacement":
         history = request.history
         anchor = history.last.digest if history.last else b""
-        return cls(result, call, position, history.digest, anchor, issued)
+        last = history.recent[-1:]
+        next_piece = next(((turn.stem, len(observations(turn))) for turn in last), None)
+        return cls(result, call, position, history.digest, anchor, issued, next_piece)
+
+    def locate_observation(self, turns: Sequence[Turn]) -> PairedResult | None:
+        """The piece of a user message that this replaces."""
+        stem, piece = self.next_piece or (b"", 0)
+        for turn in turns:
+            is_extended = piece and without_system(turn.stem) == without_system(stem)
+            if is_extended and (added := observations(turn)[piece:]):
+                return added[0]
+        own = [turn for turn in turns if without_system(turn.stem) == without_system(self.stem)]
+        if not own and self.issued.ids[self.call.id] == 1:
+            own = [turn for turn in turns if names_call(turn, self.call)]
+        firsts = ((turn, each) for turn in own for each in observations(turn)[:1])
+        return next((each for turn, each in firsts if answers_calls(turn, each, [self.call])), None)
 
     def locate(self, turns: Sequence[Turn]) -> PairedResult | None:
         """The result that this replaces."""

@@ -17,6 +17,7 @@ from playhead.compare.match_cache import MatchCache
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.partial import PartialMatcher
 from playhead.compare.renaming import Name, Renaming
+from playhead.compare.results import UncomparedResults
 from playhead.compare.schemas import order_differences, order_is_known
 from playhead.compare.view import Numbered, exact_messages
 from playhead.compare.volatile import KINDS, Volatile
@@ -31,13 +32,15 @@ class Match(NamedTuple):
     names: tuple[Name, ...] = ()
     """What the request newly calls volatile values."""
     clash: str | None = None
+    drifts: int = 0
 
     @classmethod
     def of(cls, difference: Difference | None, compare: Comparer) -> "Match":
         draft = compare.renaming
         if draft is None:
-            return cls(difference)
-        return cls(difference, tuple(draft.names), draft.clash and compare.conceal(draft.clash))
+            return cls(difference, drifts=compare.drifts)
+        clash = draft.clash and compare.conceal(draft.clash)
+        return cls(difference, tuple(draft.names), clash, compare.drifts)
 
 
 def volatile_cure(
@@ -61,14 +64,16 @@ class Matcher:
         masker: Masker | None,
         renaming: Renaming | None = None,
         imported: bool = False,
+        uncompared: UncomparedResults | None = None,
     ) -> None:
+        self._uncompared = uncompared or UncomparedResults()
         self._imported = imported
         self._ignore = ignore
         self._replacements = replacements
         self._masker = masker
         self._renaming = renaming
         self._cache = MatchCache(renaming)
-        self.partial = PartialMatcher(ignore, renaming)
+        self.partial = PartialMatcher(ignore, renaming, uncompared)
 
     def compare(self, recorded: Call, got: Request) -> Match:
         draft = self._renaming and self._renaming.draft()
@@ -125,6 +130,7 @@ class Matcher:
                 )
         sides = self._messages(*self._new_turns(recorded, got))
         old, new = ([(at, message) for at, message in side if at >= system] for side in sides)
+        old, new = self._uncompared.removed(old, new, compare)
         digests = without_system(recorded.digest), without_system(got.digest)
         yield from self._cache.remember(digests, compare.conversations(old, new), compare.renaming)
 

@@ -81,6 +81,14 @@ class Comparer(Walker[Difference]):
         self.renaming = renaming
         self._partial = partial
         self._in_system = in_system
+        self.drifts = 0
+        """How many results were left out of the comparison because they differ."""
+
+    def trial(self) -> "Comparer":
+        """One whose new names are not kept."""
+        return Comparer(
+            self._masker, self.renaming and self.renaming.draft(), partial=self._partial
+        )
 
     def exact(self) -> "Comparer":
         """For what holds no volatile value, whatever it looks like."""
@@ -104,6 +112,8 @@ class Comparer(Walker[Difference]):
             return ()
         if isinstance(old, Struct | tuple) or isinstance(new, Struct | tuple):
             return self.walk(path, _as_json(old), _as_json(new))
+        if self.renaming and self.renaming.ignores_field(path[-1], old, new):
+            return ()
         if self.renaming and type(old) is type(new) and type(new) in (str, int, float):
             # A secret may look like an id, and the recorded side has its marker instead.
             theirs = self.conceal(new) if MARKER_START in str(old) else str(new)

@@ -9,6 +9,7 @@ from playhead.compare.match_cache import MatchCache
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.plain import merge_text, system_parts
 from playhead.compare.renaming import Renaming
+from playhead.compare.results import UncomparedResults
 from playhead.compare.view import Numbered, Transcript, View, is_hole, traced_parts
 from playhead.compare.walker import first
 from playhead.model.messages import Part
@@ -25,8 +26,12 @@ _TOOL_FIELDS = ("name", "description", "parameters")
 
 class PartialMatcher:
     def __init__(
-        self, ignore: frozenset[str] = frozenset(), renaming: Renaming | None = None
+        self,
+        ignore: frozenset[str] = frozenset(),
+        renaming: Renaming | None = None,
+        uncompared: UncomparedResults | None = None,
     ) -> None:
+        self._uncompared = uncompared or UncomparedResults()
         self._cache = MatchCache(renaming)
         self._ignore = ignore
         self.view = View("trace")
@@ -68,7 +73,8 @@ class PartialMatcher:
         if before.has_hole:
             yield from _around_holes(before.messages(), after.messages(), compare)
         else:
-            differences = compare.conversations(*self._new_messages(before, after))
+            sides = self._uncompared.removed(*self._new_messages(before, after), compare)
+            differences = compare.conversations(*sides)
             yield from self._cache.remember(
                 (before.digest, after.digest), differences, compare.renaming
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from playhead.compare.volatile import Volatile, VolatileValue
+from playhead.compare.volatile import DURATION, Volatile, VolatileValue
 from playhead.model.values import Json, encode, parse
 
 
@@ -41,7 +41,8 @@ class Renaming:
         return self._changes
 
     def holds(self, names: Iterable[Name]) -> bool:
-        return all(self._new_of(name.old, name.fleeting) == name.new for name in names)
+        renamed = (name for name in names if name.kind != DURATION)
+        return all(self._new_of(name.old, name.fleeting) == name.new for name in renamed)
 
     def settle(self, names: Iterable[Name], given: Iterable[str]) -> None:
         """Keep a served request's names. What the agent was `given` must come back as it is."""
@@ -51,7 +52,7 @@ class Renaming:
             if not name.fleeting:
                 self._add(name)
         for found in (found for text in given for found in self.volatile.find(text)):
-            if self._new_of(found.value) is None:
+            if found.kind != DURATION and self._new_of(found.value) is None:
                 self._add(Name(found.value, draft._renamed(found), found.kind))
 
     def align(self, recorded: str, got: str, in_system: bool = False) -> str | None:
@@ -65,6 +66,9 @@ class Renaming:
             other = next(theirs, None)
             if other is None or other.kind != found.kind or other.value == known:
                 return known or old
+            if found.kind == DURATION:
+                self._add(Name(old, other.value, DURATION))
+                return other.value
             if known is not None:
                 clashes.append(f"{old} is {known} in this run, so it cannot also be {other.value}")
                 return known
@@ -79,6 +83,13 @@ class Renaming:
         if clashes and self.volatile.blank(recorded) == self.volatile.blank(got):
             self.clash = clashes[0]
         return None if clashes and expected == got else expected
+
+    def ignores_field(self, name: Json, recorded: Json, got: Json) -> bool:
+        """Whether both are numbers in a field such as `duration_ms`."""
+        ignored = all(self.volatile.is_duration_field(name, each) for each in (recorded, got))
+        if ignored:
+            self._add(Name(str(recorded), str(got), DURATION))
+        return ignored
 
     def apply(self, value: Json) -> Json:
         """A JSON value with the new names in it; the very same object if it needs none."""
@@ -125,6 +136,8 @@ class Renaming:
 
     def _add(self, name: Name) -> None:
         self.names.append(name)
+        if name.kind == DURATION:
+            return
         self._new[name.old, name.fleeting] = name.new
         self._old.setdefault((name.new, name.fleeting), name.old)
         if name.old != name.new:

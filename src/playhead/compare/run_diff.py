@@ -1,6 +1,6 @@
 """Where two runs part ways, and what follows from it."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain, zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,11 +10,14 @@ from playhead.compare import similarity
 from playhead.compare.alignment import Pairing
 from playhead.compare.matching import is_partial
 from playhead.compare.mismatch import Comparer, Difference
+from playhead.compare.outside_diff import OutsideChange, outside_change
 from playhead.compare.partial import PartialMatcher
 from playhead.compare.plain import as_json
+from playhead.compare.renaming import Renaming
 from playhead.compare.schemas import Orders, order_differences, order_is_known, reordered
 from playhead.compare.step_summary import RunSummary, StepSummary
 from playhead.compare.view import View
+from playhead.compare.volatile import Volatile
 from playhead.compare.walker import first
 from playhead.model.messages import Message
 from playhead.model.records import Call, Request
@@ -31,6 +34,9 @@ class Aligned(Struct, frozen=True):
     b: int | None
     consequence: bool = False
     """A step that it builds on had already changed."""
+    edited: bool = False
+    """A fork's edit is what changed it."""
+    outside: OutsideChange | None = None
 
 
 class Divergence(Struct, frozen=True):
@@ -61,18 +67,22 @@ def repeated_steps(original: Tape, tried: Tape) -> dict[ModelStep, ModelStep]:
 
 
 class Comparison:
-    def __init__(self, a: Tape, b: Tape) -> None:
+    def __init__(
+        self, a: Tape, b: Tape, ignore: Iterable[str] = (), volatile: Iterable[str] = ()
+    ) -> None:
         """Against its own try, a run is compared only on the steps that were sent again."""
         self.a, self.b = a, b
         self._pairs = repeated_steps(a, b)
         traces = (step.trace for step in chain(a.model_steps, b.model_steps))
         portable = _dialects(a) != _dialects(b) or any(each and not each.exact for each in traces)
-        self._partial = PartialMatcher()
-        self._view = View("portable" if portable else "dialect")
-        self._runs = RunSummary(a, self._view), RunSummary(b, self._view)
+        ignored, self._volatile = frozenset(ignore), Volatile(volatile)
+        self._partial = PartialMatcher(ignored)
+        self._view = View("portable" if portable else "dialect", self._volatile)
+        self._runs = RunSummary(a, self._view, ignored), RunSummary(b, self._view, ignored)
         self._summaries = {each.step: each for side in self._runs for each in side.steps}
         self._calls = {
-            tool: fingerprint(tool.call.asks) for tool in chain(a.tool_steps, b.tool_steps)
+            tool: fingerprint(self._view.blank(tool.call.asks))
+            for tool in chain(a.tool_steps, b.tool_steps)
         }
         self._comparer = Comparer()
         self.aligned = self._classify(self._pair())
@@ -87,10 +97,13 @@ class Comparison:
         if isinstance(a, ToolStep) and isinstance(b, ToolStep):
             changes = [
                 StepChange("tool", a.call.name, b.call.name),
-                StepChange("arguments", a.call.arguments or {}, b.call.arguments or {}),
+                StepChange("arguments", *self._view.blank((a.call.asks[1], b.call.asks[1]))),
                 StepChange("status", _tool_status(a), _tool_status(b)),
                 StepChange("result", self._result(a), self._result(b)),
             ]
+            if outside := aligned.outside:
+                sides = "\n".join(outside.a), "\n".join(outside.b)
+                changes.append(StepChange("outside calls", *sides))
         else:
             old, new = self._summary(a), self._summary(b)
             names = (
@@ -186,7 +199,10 @@ class Comparison:
         aligned = []
         changed: set[Step | None] = set()
         for a, b in pairing.merged():
+            outside = self._outside(a, b)
             why = self._why(a, b) if a and b else "structure"
+            edited = bool(why and a and b and (a.source == "edited") != (b.source == "edited"))
+            why = why or ("decision" if outside else None)
             follows = bool(changed) and any(_builds_on(step, changed) for step in (a, b) if step)
             if why:
                 changed.update(step for step in (a, b) if step)
@@ -195,10 +211,22 @@ class Comparison:
             )
             aligned.append(
                 Aligned(
-                    op, why, a.index if a else None, b.index if b else None, bool(why) and follows
+                    op,
+                    why,
+                    a.index if a else None,
+                    b.index if b else None,
+                    bool(why) and follows and not edited,
+                    edited,
+                    outside,
                 )
             )
         return aligned
+
+    def _outside(self, a: Step | None, b: Step | None) -> OutsideChange | None:
+        are_known = all(t.info.captures_outside and not t.is_try for t in (self.a, self.b))
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep) and are_known:
+            return outside_change(a.outside, b.outside, self._view.blank)
+        return None
 
     def _why(self, a: Step, b: Step) -> Kind | None:
         if a.kind == "agent":
@@ -242,10 +270,15 @@ class Comparison:
     ) -> bool:
         """Whether a step from a trace agrees with the other in all that the trace holds."""
         a, b = old.step.call, new.step.call
+        renaming = Renaming(self._volatile) if self._volatile else None
         return any(
             is_partial(traced, other.sent)
             and not (other.stale and compare == self._partial.question)
-            and not first(compare(traced, other.sent, Comparer(partial=True)))
+            and not first(
+                compare(
+                    traced, other.sent, Comparer(None, renaming and renaming.draft(), partial=True)
+                )
+            )
             for traced, other in ((a, b), (b, a))
         )
 
@@ -263,6 +296,8 @@ class Comparison:
             what = (
                 "was called with other arguments"
                 if changed.why == "input"
+                else "made other outside calls"
+                if change.what == "outside calls"
                 else "gave another result"
             )
             text = f"The tool {a.call.name} {what}"
@@ -274,6 +309,7 @@ class Comparison:
                 "decision": "The same question got another answer",
             }[changed.why]
         text += f", first at {difference.place}." if difference else "."
+        text += " The cause is the edit of this step." if changed.edited else ""
         return Divergence(changed.a, changed.b, changed.why, text, difference)
 
     def _differences(self, why: Kind, old: StepSummary, new: StepSummary) -> Iterator[Difference]:
@@ -312,7 +348,7 @@ class Comparison:
         return self._summaries[step]
 
     def _result(self, tool: ToolStep) -> Json:
-        return as_json(self._view.result(tool.result))
+        return self._view.blank(as_json(self._view.result(tool.result)))
 
 
 def _dialects(tape: Tape) -> set[str]:

@@ -1,45 +1,19 @@
 """What a diff pairs and compares model steps by."""
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from playhead.compare.plain import merge_text, system_parts, without_ids
 from playhead.compare.schemas import Orders, orders_in
+from playhead.compare.shown_results import shown_by_step
 from playhead.compare.view import EMPTY, Transcript, View, ViewedTurn
-from playhead.model.history import PairedResult, Turn, without_system
 from playhead.model.messages import Message, Other, Part, Reference, readable_text
 from playhead.model.records import Envelope, Setup
-from playhead.model.tape import ModelStep, Tape, ToolStep
-from playhead.model.values import Json, JsonObject, as_text, digest, fingerprint
+from playhead.model.tape import ModelStep, Tape
+from playhead.model.values import Json, JsonObject, digest, fingerprint
 
 # Parameters that mean the same in every dialect.
 _PORTABLE = ("temperature", "top_p", "stop")
-
-
-class _Edit(NamedTuple):
-    content: bytes
-    """The digest of the turn that carried the real result. It outlives a sliding window."""
-    stem: bytes | None
-    """Where that turn stood, if its content recurs in the run."""
-    ordinal: int
-    result: Json
-
-
-@dataclass(eq=False)
-class _Edits:
-    """The edited results in a step's history, which holds the real ones."""
-
-    each: list[_Edit]
-
-    def within(self, turn: Turn) -> dict[int, Json]:
-        content = turn.digest()
-        return {
-            edit.ordinal: edit.result
-            for edit in self.each
-            if edit.content == content and edit.stem in (None, without_system(turn.stem))
-        }
 
 
 @dataclass(eq=False)
@@ -67,8 +41,8 @@ class StepSummary:
 
 
 class RunSummary:
-    def __init__(self, tape: Tape, view: View) -> None:
-        self._view = view
+    def __init__(self, tape: Tape, view: View, ignore: frozenset[str]) -> None:
+        self._view, self._ignore = view, ignore
         # What a call merely looks up by its id was made before the run.
         self._ids = {
             step.answer.id
@@ -78,7 +52,7 @@ class RunSummary:
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
         self._orders: dict[Envelope, Orders] = {}
         self._histories: dict[ModelStep, tuple[tuple[Part, ...], Transcript]] = {}
-        self._edits = _edits_by_step(tape)
+        self._edits = shown_by_step(tape)
         self.steps = [self._summary(step) for step in tape.model_steps]
 
     def orders(self, summary: StepSummary) -> Orders:
@@ -98,6 +72,9 @@ class RunSummary:
             system = merge_text(
                 setup.system + (leading if sent is request else system_parts(sent.history))
             )
+            system = self._view.blank(system)
+            if not self._ignore.isdisjoint(envelope.api.history_fields):
+                system, transcript = self._view.blank(merge_text(setup.system)), EMPTY
             added = transcript.last_turn if request.history else ()
             newest = [each for _, each in (*held.last_turn, *added) if each.role != "assistant"]
             question = transcript.digest + (fingerprint(system) if system else b"")
@@ -108,11 +85,12 @@ class RunSummary:
             path = envelope.compared[":path"].value.split("/")
             asked["path"] = "/".join("*" if part in self._ids else part for part in path)
             asked["messages"] = [entry.message for entry in request.history.entries()]
+            asked = self._view.blank(asked)
             newest = [Message("", (Other(asked),))]
             question = fingerprint(asked)
             body = envelope.api.whole_body(step.call.response)
             decision = without_ids(body) if body else digest(step.call.response.body).hex()
-        status = _status(step)
+        decision, status = self._view.blank(decision), _status(step)
         decision_key = fingerprint((status, decision if step.call.response.ok else None))
         return StepSummary(
             step,
@@ -129,7 +107,8 @@ class RunSummary:
 
     def _config(self, envelope: Envelope) -> tuple[Setup, JsonObject, bytes]:
         if envelope not in self._configs:
-            setup = envelope.setup()
+            kept = {n: each.value for n, each in envelope.compared.items() if n not in self._ignore}
+            setup = envelope.api.read_setup(kept)
             tools, parameters = list(setup.tools), setup.parameters
             if not envelope.api.conversational:
                 parameters = {}
@@ -139,7 +118,8 @@ class RunSummary:
                 parameters = {name: parameters[name] for name in _PORTABLE if name in parameters}
             else:
                 parameters = {"path": envelope.compared[":path"].value, **parameters}
-            config = {"model": envelope.model, "tools": tools, **parameters}
+            model = {} if "model" in self._ignore else {"model": envelope.model}
+            config = model | self._view.blank({"tools": tools, **parameters})
             self._configs[envelope] = setup, config, fingerprint(config)
         return self._configs[envelope]
 
@@ -163,40 +143,6 @@ class RunSummary:
         if not handle or handle in self._ids or _holder(step):
             return EMPTY
         return EMPTY.then(ViewedTurn.of([(0, Message("held", (Reference(handle),)))]))
-
-
-def _edits_by_step(tape: Tape) -> dict[ModelStep, _Edits]:
-    if not any(tool.edited for tool in tape.tool_steps):
-        return {}
-    places = {tool: place for tool in tape.tool_steps if (place := _place_of_reply(tool))}
-    turns = {(turn.digest(), tool.issuer) for tool, (turn, _, _) in places.items()}
-    recurrences = Counter(content for content, _ in turns)
-    own: defaultdict[ModelStep | None, list[_Edit]] = defaultdict(list)
-    for tool, (turn, ordinal, pair) in places.items():
-        if tool.edited:
-            stem = without_system(turn.stem) if recurrences[turn.digest()] > 1 else None
-            result = tool.result if isinstance(pair.result.content, dict) else as_text(tool.result)
-            for step in {tool.carrier, *(tool.issuer.children if tool.issuer else ())}:
-                own[step].append(_Edit(turn.digest(), stem, ordinal, result))
-    edits: dict[ModelStep, _Edits] = {}
-    for step in tape.model_steps:
-        inherited = edits.get(step.parent) if step.parent else None
-        if step in own:
-            edits[step] = _Edits([*(inherited.each if inherited else ()), *own[step]])
-        elif inherited:
-            edits[step] = inherited
-    return edits
-
-
-def _place_of_reply(tool: ToolStep) -> tuple[Turn, int, PairedResult] | None:
-    # Equal messages are one object, so the same result may stand in several places.
-    places = [
-        (turn, at, pair)
-        for turn in reversed(tool.carrier.request.history.recent if tool.carrier else ())
-        for at, pair in enumerate(turn.pairs())
-        if pair.result is tool.reply
-    ]
-    return max(places, key=lambda place: place[2].position == tool.position, default=None)
 
 
 def _holder(step: ModelStep) -> ModelStep | None:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from msgspec import Struct, structs
 
 from playhead.compare.plain import as_json, is_document, unwrapped, without_ids
+from playhead.compare.volatile import Volatile
 from playhead.model.history import History, Turn, without_system
 from playhead.model.messages import (
     Media,
@@ -21,13 +22,17 @@ from playhead.model.messages import (
     ToolCall,
     ToolResult,
 )
-from playhead.model.records import LOST_MESSAGES
+from playhead.model.observations import labelled_like, observations, pieces, with_pieces
+from playhead.model.records import LOST_MESSAGES, RestoredResult
 from playhead.model.values import Json, as_text, digest, fingerprint
 
 Numbered: TypeAlias = list[tuple[int, Message]]
 """Messages, each with its index as sent."""
 EditedResults: TypeAlias = Callable[[Turn], dict[int, Json]]
-"""What to show in place of a turn's results, by their order in it."""
+"""What to show in place of a turn's results, by their order in it.
+
+The pieces of a user message that are results count down from -1.
+"""
 
 
 class ViewedTurn(NamedTuple):
@@ -80,7 +85,10 @@ class View:
     instrumentation may drop or respell on top of that.
     """
 
-    def __init__(self, level: Literal["dialect", "portable", "trace"]) -> None:
+    def __init__(
+        self, level: Literal["dialect", "portable", "trace"], volatile: Volatile | None = None
+    ) -> None:
+        self.blank = (volatile or Volatile()).blank_within
         self.portable, self._trace = level != "dialect", level == "trace"
         self._turns: dict[tuple[object, ...], ViewedTurn] = {}
         self._transcripts: dict[tuple[object, ...], Transcript] = {}
@@ -111,7 +119,7 @@ class View:
         key = (fingerprint(list(edits.items())) if edits else None, turn.start == 0, *turn.entries)
         known = self._turns.get(key)
         if known is None:
-            messages = self._messages(turn, edits)
+            messages = self.blank(self._messages(turn, edits))
             known = ViewedTurn.of(_traced_messages(messages) if self._trace else messages)
             self._turns[key] = known
         return known
@@ -141,8 +149,11 @@ class View:
         others: Numbered = []
         results: list[tuple[int, ToolResult]] = []
         leading = turn.start == 0
+        observed = observations(turn) if min(edits, default=0) < 0 else []
         for at, entry in enumerate(turn.entries):
             message = entry.message
+            if observed and observed[0].message == turn.start + at:
+                message = _with_edited_pieces(message, edits)
             leading = leading and entry.is_system
             for result, _ in entry.results:
                 results.append((at, result))
@@ -160,8 +171,11 @@ class View:
             order.sort(key=lambda ordinal: pairs[ordinal].position or 0)
         for ordinal in order:
             at, result = results[ordinal]
-            content = self.result(edits.get(ordinal, result.content))
+            shown = edits.get(ordinal, result.content)
             failed = result.extra.get("is_error") is True and ordinal not in edits
+            if isinstance(shown, RestoredResult):
+                shown, failed = shown
+            content = self.result(shown)
             extra = {"is_error": True} if failed and not self.portable else {}
             messages.append((at, Message("tool", (ToolResult("", content, extra=extra),))))
         return messages + others
@@ -170,6 +184,14 @@ class View:
         if self.portable and isinstance(part, Text | Media):
             return structs.replace(part, extra={})
         return part
+
+
+def _with_edited_pieces(message: Message, edits: dict[int, Json]) -> Message:
+    texts = [
+        labelled_like(text, edits[~piece]) if ~piece in edits else text
+        for piece, text in enumerate(pieces(message))
+    ]
+    return with_pieces(message, texts)
 
 
 def exact_messages(turn: Turn, skipped_results: Collection[int | str]) -> Numbered:

@@ -5,7 +5,11 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct, structs
+
 from playhead.model.errors import UsageError
+from playhead.model.messages import Media
+from playhead.model.values import Json
 
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
@@ -15,6 +19,15 @@ _WEEKDAY = r"(?:Mon|Tue(?:s)?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?
 _DAY = r"(?:[12]\d|3[01]|0?[1-9])(?:st|nd|rd|th)?"
 _ISO_DATE = r"\d{4}[-/](?:0[1-9]|1[0-2])[-/](?:0[1-9]|[12]\d|3[01])"
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+_AMOUNT = r"\d{1,15}(?:[.,]\d{1,20}){0,3}"
+_UNIT = r"(?:[nuµμm]?s|[hm]|(?:nano|micro|milli|m)?sec(?:ond)?s?|min(?:ute)?s?|h(?:ou)?rs?)"
+_DURATION_NAME = (
+    r"(?i:(?:duration|elapsed|latency|took|(?:wall|run|response|execution)_?time)"
+    r"(?:_?(?:api|time))?(?:_?(?:in_?)?(?:[num]?s|sec(?:ond)?s?|milli(?:second)?s))?)"
+)
+DURATION = "duration"
+"""The one kind that is ignored, not renamed: two equal rounded times need not stay equal."""
+DURATION_FIELD = re.compile(rf"\w*{_DURATION_NAME}")
 
 # Each starts with a look at one character, which lets a search skip most of a text quickly.
 KINDS = {
@@ -31,6 +44,11 @@ KINDS = {
         r"|[0-9a-f]{4}4[0-9a-f]{3}[89ab][0-9a-f]{15})(?![0-9a-fA-F])"
     ),
     "path": r"/(?<![\w:/.<+-]/)(?:[\w.@+-]+/){1,64}[\w.@+-]*\w",
+    DURATION: (
+        rf"(?=\d)(?<![\w.]){_AMOUNT} ?{_UNIT}(?: ?{_AMOUNT} ?{_UNIT}){{0,3}}(?!\w)"
+        rf"|(?=[dDeElLrRtTwW]){_DURATION_NAME}\\?[\"']?[:=] ?{_AMOUNT}(?:e-\d+)?(?: ?{_UNIT})?"
+        rf"(?: ?{_AMOUNT} ?{_UNIT}){{0,3}}(?![\w:])"
+    ),
 }
 _TEXTS_KEPT = 256
 
@@ -77,6 +95,30 @@ class Volatile:
     def blank(self, text: str) -> str:
         """Equal for two texts that differ only in their volatile values."""
         return self.replace(text, lambda found: f"<{found.kind}>")
+
+    def is_duration_field(self, name: object, value: object) -> bool:
+        is_number = DURATION in self.kinds and type(value) in (int, float)
+        return is_number and isinstance(name, str) and bool(DURATION_FIELD.fullmatch(name))
+
+    def blank_within(self, value: Json) -> Json:
+        """`blank` for each text in a JSON value, a message or a part."""
+        if not self:
+            return value
+        if isinstance(value, dict):
+            inner = [
+                f"<{DURATION}>" if self.is_duration_field(name, each) else self.blank_within(each)
+                for name, each in value.items()
+            ]
+            names = dict.fromkeys(map(self.blank, value))
+            # Names that would become equal keep their values apart.
+            return dict(zip(names if len(names) == len(value) else value, inner, strict=True))
+        if isinstance(value, list | tuple):
+            return type(value)(map(self.blank_within, value))
+        if isinstance(value, Struct) and not isinstance(value, Media):
+            return type(value)(*map(self.blank_within, structs.astuple(value)))
+        if type(value) in (str, int, float) and self.find(str(value)):
+            return self.blank(str(value))
+        return value
 
 
 def _spelled(kind: str) -> str:

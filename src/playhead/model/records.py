@@ -160,6 +160,13 @@ class Traced(Struct, frozen=True, omit_defaults=True):
         return next((gap for gap in self.gaps if gap.part == part), None)
 
 
+class RestoredResult(NamedTuple):
+    """A recorded tool result, which a fork's model saw in place of the agent's own."""
+
+    content: Json
+    failed: bool = False
+
+
 class Call(Struct, frozen=True, eq=False, kw_only=True):
     """One HTTP exchange. `request` and `response` are the agent's side of it."""
 
@@ -183,6 +190,8 @@ class Call(Struct, frozen=True, eq=False, kw_only=True):
     """In a try: the parent's step that this call sends again."""
     edited_results: dict[int, Json] = {}
     """Replacements for the results of this answer's tool calls, by position."""
+    restored_results: dict[int, RestoredResult] = {}
+    """For the results that this request is the first to carry, by the position of their calls."""
     stale: bool = False
     """The answer was given before a change to its question."""
     dropped: tuple[str, ...] = ()

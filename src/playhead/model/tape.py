@@ -8,14 +8,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any, ClassVar, Literal, TypeAlias, assert_never
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, assert_never
 
-from playhead.model.history import Turn
+from playhead.model.history import PairedResult, Turn, without_system
 from playhead.model.limits import UNLIMITED, Limits
 from playhead.model.lineage import Lineage, Trail
 from playhead.model.messages import Answer, ToolCall, ToolResult
+from playhead.model.observations import answers_calls, observations
 from playhead.model.outside import ToolWindow, assign_to_tools
-from playhead.model.records import LOST, Call, OutsideCall, Record, Request, Source, ToolRun, Traced
+from playhead.model.records import (
+    LOST,
+    Call,
+    OutsideCall,
+    Record,
+    Request,
+    RestoredResult,
+    Source,
+    ToolRun,
+    Traced,
+)
 from playhead.model.runs import RunInfo, Summary
 from playhead.model.values import Json, as_text
 
@@ -33,6 +44,8 @@ class ModelStep:
     """The step whose conversation this one continues."""
     children: list[ModelStep] = field(default_factory=list)
     tools: list[ToolStep] = field(default_factory=list)
+    carried: list[ToolStep] = field(default_factory=list)
+    """The tools whose results its request is the first to hold."""
 
     kind: ClassVar[Literal["llm"]] = "llm"
 
@@ -63,6 +76,16 @@ class ModelStep:
         return not response.ok or response.cut == "provider" or self.answer.error is not None
 
 
+class ReplyPlace(NamedTuple):
+    """Where a result stands in the request that carries it."""
+
+    turn_start: int
+    call: int | str
+    """The position of its call in the turn, else the call's id."""
+    piece: int | None = None
+    """For a result that came as a user message, which of that message's pieces it is."""
+
+
 @dataclass(slots=True, eq=False)
 class ToolStep:
     """Also the span of an agent, which has a name, an input and an output like a tool."""
@@ -75,6 +98,7 @@ class ToolStep:
     reply: ToolResult | None = None
     """The result as a later request carried it."""
     carrier: ModelStep | None = None
+    place: ReplyPlace | None = None
     run: ToolRun | None = None
     outside: list[OutsideCall] = field(default_factory=list)
 
@@ -104,9 +128,30 @@ class ToolStep:
         return self.run is not None and self.run.source == "edited"
 
     @property
+    def restored(self) -> RestoredResult | None:
+        return self.carrier.call.restored_results.get(self.position) if self.carrier else None
+
+    @property
+    def is_observed(self) -> bool:
+        """Its result came as a user message, which all the calls of its answer share."""
+        return self.place is not None and self.place.piece is not None
+
+    def reply_in(self, turn: Turn) -> PairedResult | None:
+        """Its result in a turn that stands for the one that carried it."""
+        if self.place is None:
+            return None
+        if self.place.piece is None:
+            return next((p for call, p in turn.links()[0] if call == self.place.call), None)
+        found = observations(turn)
+        return found[-1] if len(found) == self.place.piece + 1 else None
+
+    @property
+    def has_whole_reply(self) -> bool:
+        return self.reply is not None and not (self._is_traced and _is_lost(self.reply))
+
+    @property
     def has_result(self) -> bool:
-        carried = self.reply is not None and not (self._is_traced and _is_lost(self.reply))
-        return self.edited or carried or self.has_own_result
+        return self.edited or self.has_whole_reply or self.has_own_result
 
     @property
     def _is_traced(self) -> bool:
@@ -117,6 +162,8 @@ class ToolStep:
         """What the model was told, else what the function returned."""
         if self.issuer and self.position in self.issuer.call.edited_results:
             return self.issuer.call.edited_results[self.position]
+        if restored := self.restored:
+            return restored.content
         if self.reply and not (self.has_own_result and self._is_traced and _is_lost(self.reply)):
             return self.reply.content
         return self.run.result if self.run else None
@@ -135,6 +182,7 @@ class ToolStep:
         if self.edited:
             return False
         flagged = self.reply is not None and self.reply.extra.get("is_error") is True
+        flagged = restored.failed if (restored := self.restored) else flagged
         return flagged or (self.run is not None and self.run.error is not None)
 
 
@@ -205,6 +253,8 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
     awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(_waiting)
+    # The steps that asked for tools, by the stem of their request's last turn.
+    issuers: dict[bytes, ModelStep] = {}
     for tries in _group_tries(records):
         if isinstance(tries, ToolRun):
             named = awaiting_result.get(tries.call_id) if tries.call_id else None
@@ -220,7 +270,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
         if not api.conversational:
             continue
         # A try's calls continue the parent's answers, not each other's, and it runs no tool.
-        if not is_try:
+        if not is_try and not _link_failure(step, issuers):
             _link(step, lineage, awaiting_result)
         if call.response.ok:
             lineage.add(Trail.of(call.request, step.answer), step)
@@ -231,6 +281,8 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
             awaiting_run[tool_call.name].append(tool)
             step.tools.append(tool)
         steps += step.tools
+        if calls and (turns := call.request.history.recent):
+            issuers[without_system(turns[-1].stem)] = step
     for index, each in enumerate(steps):
         each.index = index
     return steps
@@ -291,7 +343,10 @@ def _link(
         return
     siblings = step.parent.tools if step.parent else []
     calls = turn.calls
-    for position, result, *_ in turn.pairs():
+    pairs = turn.pairs()
+    if not pairs and siblings and step.parent and (observed := observations(turn)):
+        _carry_observation(step, step.parent, turn, observed[0])
+    for position, result, *_ in pairs:
         tool = awaiting_result.get(result.id) if result.id else None
         if position is not None and position < len(siblings):
             # Ids may be empty, reused or invented by the client; then only position tells.
@@ -300,7 +355,36 @@ def _link(
             if not named and placed.call.name == calls[position].name:
                 tool = placed
         if tool and tool.reply is None:
-            tool.reply, tool.carrier = result, step
+            place = ReplyPlace(turn.start, result.id if position is None else position)
+            _carry(step, tool, result, place)
+
+
+def _link_failure(step: ModelStep, issuers: dict[bytes, ModelStep]) -> bool:
+    """For a request that is an earlier one with a tool's error added to its last message."""
+    history = step.request.history
+    issuer = issuers.get(without_system(history.recent[-1].stem)) if history.recent else None
+    if issuer is None or issuer.children or len(issuer.request.history) != len(history):
+        return False
+    before, turn = observations(issuer.request.history.recent[-1]), history.recent[-1]
+    after = observations(turn)
+    if not before or [each.digest for each in before] != [each.digest for each in after[:-1]]:
+        return False
+    step.parent = issuer
+    issuer.children.append(step)
+    _carry_observation(step, issuer, turn, after[-1])
+    return True
+
+
+def _carry_observation(step: ModelStep, issuer: ModelStep, turn: Turn, found: PairedResult) -> None:
+    is_open = all(tool.reply is None for tool in issuer.tools)
+    if is_open and answers_calls(turn, found, issuer.answer.message.calls):
+        for tool in issuer.tools:
+            _carry(step, tool, found.result, ReplyPlace(turn.start, tool.position, found.ordinal))
+
+
+def _carry(step: ModelStep, tool: ToolStep, result: ToolResult, place: ReplyPlace) -> None:
+    tool.reply, tool.carrier, tool.place = result, step, place
+    step.carried.append(tool)
 
 
 def _merge_run(run: ToolRun, waiting: deque[ToolStep]) -> bool:

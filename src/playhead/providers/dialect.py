@@ -95,6 +95,9 @@ class Rewriter(Protocol):
     def check_overrides(self, body: JsonObject, model: str | None, system: str | None) -> None:
         """Raise UsageError if the request cannot take them."""
 
+    def find_result(self, item: JsonObject, ordinal: int) -> JsonObject:
+        """The object in a message that holds one of its tool results."""
+
     def set_result(self, item: JsonObject, ordinal: int, result: Json) -> None: ...
 
     def set_model(self, body: JsonObject, path: str, model: str) -> str:

@@ -23,6 +23,21 @@ RefusalKind: TypeAlias = Literal[
 ]
 
 
+class Drift(Struct, frozen=True, array_like=True):
+    """A tool's result that the agent sent in place of the recorded one."""
+
+    step: int
+    sent: bytes
+    """The result's digest."""
+    stem: bytes
+    """Of the turn that held it."""
+    piece: int | None
+    """Which piece of a user message it was, if it was one."""
+    names: tuple[Name, ...]
+    is_noise: bool
+    """It differs only in what is volatile."""
+
+
 class Serve(Struct, frozen=True):
     """Answer from the tape."""
 
@@ -58,6 +73,8 @@ class Refuse(Struct, frozen=True, omit_defaults=True, tag="refused"):
     """Why the volatile values cannot be renamed one to one."""
     ambiguous: bool = False
     """Several recorded providers were asked this, and nothing tells which one is meant."""
+    in_result: bool = False
+    """The difference would not count if tool results were not compared."""
 
 
 Decision: TypeAlias = Serve | Forward | Refuse
@@ -74,6 +91,13 @@ class Served(Struct, frozen=True, omit_defaults=True, tag="served"):
     renamed: bool = False
     """The answer had volatile values renamed."""
     provider: str = ""
+    drifts: tuple[Drift, ...] = ()
+
+
+class Drifted(Struct, frozen=True, tag="drifted"):
+    """For the results that a live request is the first to carry."""
+
+    drifts: tuple[Drift, ...]
 
 
 class WentLive(Struct, frozen=True, tag="live"):
@@ -91,4 +115,4 @@ class Began(Struct, frozen=True, tag="began"):
     """A live call or a tool has started. It changes nothing, but fixes their order."""
 
 
-Event: TypeAlias = Served | Began | WentLive | ToolServed | Refuse
+Event: TypeAlias = Served | Drifted | Began | WentLive | ToolServed | Refuse

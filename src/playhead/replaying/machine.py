@@ -16,13 +16,17 @@ from playhead.compare.matching import likeness
 from playhead.compare.mismatch import Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
 from playhead.compare.volatile import Volatile
+from playhead.model.history import Turn
 from playhead.model.lineage import Lineage, Trail, carries
 from playhead.model.messages import Answer, Reasoning
 from playhead.model.records import Call, Request
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.replaying.drift import DriftTrack
 from playhead.replaying.edits import Plan
 from playhead.replaying.events import (
     Decision,
+    Drift,
+    Drifted,
     Event,
     Forward,
     Refuse,
@@ -58,12 +62,14 @@ class Replay:
         plan: Plan | None = None,
         masker: Masker | None = None,
         volatile: Volatile | None = None,
+        compares_results: bool = True,
     ) -> None:
         self.tape = tape
         self.loose = loose
         self.plan = plan
         self.renaming = Renaming(volatile) if volatile else None
         self.tools = ToolTrack(tape, plan, loose, masker, self.renaming)
+        self.drift = DriftTrack(tape, plan, compares_results, masker, self.renaming)
         self.calls: list[Served] = []
         self.refusals: list[Refuse] = []
         """In order of arrival, each once however often it was retried."""
@@ -80,7 +86,7 @@ class Replay:
         """The served answers with tool calls that no served request has continued."""
         self._refused: set[bytes] = set()
         self.providers = ProviderMap(step.call for step in tape.model_steps)
-        self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming)
+        self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming, compares_results)
 
     @property
     def can_go_live(self) -> bool:
@@ -143,7 +149,7 @@ class Replay:
         repeated = [each for each in repeated if self._may_answer(each.step, caller)]
         spent = [each.step for each in repeated]
         if caller.retry and spent and not waiting:
-            step, names = repeated[-1]
+            step, names, _ = min(reversed(repeated), key=lambda each: each.drifts)
             edit = plan.answers.get(step.index) if plan else None
             return Serve(step, step.call, edit=edit, again=True, names=names)
         if plan and plan.repairs:
@@ -204,14 +210,42 @@ class Replay:
         attempt = serve.call is not serve.step.call
         follows = (self.loose or self.plan) and request.envelope.api.conversational and not attempt
         trail = Trail.of(request, answer()) if follows else None
+        if serve.matched:
+            turns = {turn.start: turn for turn in request.history.recent if serve.step.carried}
+            carried = (
+                (tool, turn)
+                for tool in serve.step.carried
+                if tool.place and (turn := turns.get(tool.place.turn_start) or _last_turn(request))
+            )
+            drifts = tuple(self.drift.within(carried, serve.names))
+        else:
+            drifts = self.drifts_in(request)
         return Served(
-            serve.step.index, now, serve.matched, attempt, serve.after_edit, trail, serve.names
+            serve.step.index,
+            now,
+            serve.matched,
+            attempt,
+            serve.after_edit,
+            trail,
+            serve.names,
+            drifts=drifts,
         )
+
+    def drifts_in(self, request: Request) -> tuple[Drift, ...]:
+        """For a request that matches no step: among the results of the answer that it continues."""
+        had, turn = self._continued(request) or (None, None)
+        carried = [(tool, turn) for tool in had.step.tools] if had and had.step and turn else []
+        if last := _last_turn(request):
+            # An error that is added to the last message continues no turn of its own.
+            carried += [(t, last) for t in self.running_tools if t.place and t.place.piece]
+        return tuple(self.drift.within(carried))
 
     def apply(self, event: Event) -> None:
         match event:
             case Served():
                 self._apply_served(event)
+            case Drifted(drifts):
+                self.drift.add(drifts)
             case WentLive(trail):
                 self.went_live = True
                 self._had.add(trail, _Exchange(None, False))
@@ -229,6 +263,7 @@ class Replay:
             self._attempts_served[step] += 1
             return
         del self._unserved[step]
+        self.drift.add(event.drifts)
         self._steps.spend(step)
         if step.parent:
             self._running.pop(step.parent, None)
@@ -321,6 +356,7 @@ class Replay:
             key,
             cure,
             match.clash,
+            in_result=self._steps.is_in_result(nearest, request, match),
         )
 
     def _refuse_to_guess(self, step: ModelStep, request: Request, caller: Caller) -> Refuse:
@@ -342,17 +378,19 @@ class Replay:
         self, matches: Iterable[Matched], request: Request, caller: Caller, waiting: list[Matched]
     ) -> Matched | None:
         """The steps that match, but may not be served now, are added to `waiting`."""
-        best, fewest = None, 0
+        best, fewest = None, (0, 0)
         for matched in matches:
             if not self._is_due(matched.step) or self._is_live(matched.step):
                 waiting.append(matched)
                 continue
-            disagreements = _disagreements(matched.step.call, request, caller)
-            if not disagreements:
+            disagreements = matched.drifts, _disagreements(matched.step.call, request, caller)
+            if not any(disagreements):
                 return matched
             if best is None or disagreements < fewest:
                 best, fewest = matched, disagreements
-        return best
+        # A step past the live point that has these very results is the one that is meant.
+        live = (each for each in waiting if self._is_live(each.step) and self._is_due(each.step))
+        return None if best and any(each.drifts < best.drifts for each in live) else best
 
     def _serve(
         self, step: ModelStep, request: Request, matched: bool = True, names: tuple[Name, ...] = ()
@@ -380,14 +418,17 @@ class Replay:
         return [*attempts, step.call][self._attempts_served[step]]
 
     def _previous(self, request: Request) -> _Exchange | None:
-        found = self._had.find(
+        found = self._continued(request)
+        return found[0] if found else None
+
+    def _continued(self, request: Request) -> tuple[_Exchange, Turn | None] | None:
+        return self._had.find(
             request,
             continued=lambda had: (
                 had.step is not None
                 and not any(child in self._unserved for child in had.step.children)
             ),
         )
-        return found[0] if found else None
 
     def _next_after(self, previous: _Exchange, request: Request) -> ModelStep | None:
         children = previous.step.children if previous.step else []
@@ -417,6 +458,10 @@ class Replay:
         # Of several identical exchanges, nothing tells which one a request continued.
         twins = self._steps.served_twins(parent)
         return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
+
+
+def _last_turn(request: Request) -> Turn | None:
+    return request.history.recent[-1] if request.history.recent else None
 
 
 def _other_provider(step: ModelStep, caller: Caller) -> Difference:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from playhead.compare.edited_results import Issued, Replacement
 from playhead.compare.matching import Match, Matcher, volatile_cure
 from playhead.compare.renaming import Name, Renaming
+from playhead.compare.results import UncomparedResults
 from playhead.compare.view import Transcript
 from playhead.model.messages import readable_text
 from playhead.model.records import Api, Request
-from playhead.model.tape import ModelStep, Tape
+from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.replaying.edits import Plan
 from playhead.secrets.masker import MARKER_START, Masker
 
@@ -22,6 +23,7 @@ _MARKER = MARKER_START.encode()
 class Matched(NamedTuple):
     step: ModelStep
     names: tuple[Name, ...] = ()
+    drifts: int = 0
 
 
 class StepIndex:
@@ -32,14 +34,22 @@ class StepIndex:
         ignore: frozenset[str],
         masker: Masker | None,
         renaming: Renaming | None,
+        compares_results: bool,
     ) -> None:
+        self._tools = tape.tool_steps
+        self._compares_results = compares_results
+        self._uncompared = UncomparedResults(
+            tool
+            for tool in self._tools
+            if not compares_results or (tool.is_observed and _is_edited(tool, plan))
+        )
         self._steps = tape.model_steps
         self._ignore = ignore
         self._masker = masker
         self._renaming = renaming
         self._replacements = _replacements(tape, plan)
         self._imported = bool(tape.info.imported_from)
-        self._matcher = Matcher(ignore, self._replacements, masker, renaming, self._imported)
+        self._matcher = self._new_matcher(renaming, self._uncompared)
         self._apis = {step.request.envelope.api.name: step for step in self._steps}
         self._has_traces = any(step.trace for step in self._steps)
         self._agent_sends_markers = False
@@ -82,13 +92,26 @@ class StepIndex:
         """How the request differs from the step, and the volatile kinds that would cure it."""
 
         def under(renaming: Renaming) -> Match:
-            matcher = Matcher(
-                self._ignore, self._replacements, self._masker, renaming, self._imported
-            )
-            return matcher.compare(step.call, request)
+            return self._new_matcher(renaming, self._uncompared).compare(step.call, request)
 
         match = self._matcher.compare(step.call, request)
         return match, volatile_cure(match, self._renaming, under)
+
+    def is_in_result(self, step: ModelStep, request: Request, match: Match) -> bool:
+        """Whether the match's difference lies in the result of a tool step."""
+        if match.difference is None or not self._compares_results:
+            return False
+        lenient = self._new_matcher(self._renaming, self._all_results).compare(step.call, request)
+        return lenient.difference is None or lenient.difference.place != match.difference.place
+
+    @cached_property
+    def _all_results(self) -> UncomparedResults:
+        return UncomparedResults(self._tools)
+
+    def _new_matcher(self, renaming: Renaming | None, uncompared: UncomparedResults) -> Matcher:
+        return Matcher(
+            self._ignore, self._replacements, self._masker, renaming, self._imported, uncompared
+        )
 
     def _confirmed(self, equal: Iterable[ModelStep], request: Request) -> Iterable[Matched]:
         return self._compared(equal, request) if self._renaming else map(Matched, equal)
@@ -97,7 +120,7 @@ class StepIndex:
         for step in steps:
             match = self._matcher.compare(step.call, request)
             if match.difference is None:
-                yield Matched(step, match.names)
+                yield Matched(step, match.names, match.drifts)
 
     def _inexact(self, request: Request, key: bytes, served: bool) -> Iterator[Matched]:
         # A marker that the agent sends may stand for a value that the tape holds unmasked.
@@ -124,6 +147,7 @@ class StepIndex:
         candidates: defaultdict[Hashable, list[ModelStep]] = defaultdict(list)
         has_wildcards = (
             self._replacements
+            or self._uncompared
             or self._renaming
             or self._agent_sends_markers
             or any(_holds_marker(step.request) for step in self._steps)
@@ -171,12 +195,16 @@ def _replacements(tape: Tape, plan: Plan | None) -> list[Replacement]:
     replacements = [
         Replacement.of(None, tool.call, tool.position, tool.issuer.request, issued)
         for tool in tape.tool_steps
-        if tool.issuer and (tool.edited or (plan and tool.index in plan.results))
+        if tool.issuer and _is_edited(tool, plan)
     ]
     for tool in tape.tool_steps if replacements else ():
         if tool.issuer:
             issued.add(tool.call, tool.position)
     return replacements
+
+
+def _is_edited(tool: ToolStep, plan: Plan | None) -> bool:
+    return tool.edited or (plan is not None and tool.index in plan.results)
 
 
 def _holds_marker(request: Request) -> bool:

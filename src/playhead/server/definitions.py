@@ -78,6 +78,7 @@ class Definitions:
             mode=asked.mode,
             ignore=tuple(asked.ignore),
             volatile=tuple(asked.volatile),
+            results=asked.results,
         )
         fork = None
         if asked.is_fork:

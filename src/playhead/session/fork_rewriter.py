@@ -1,5 +1,6 @@
 """Turns what the agent sends in a live fork into what the model should see."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,16 +9,19 @@ from msgspec import structs
 from playhead.compare.edited_results import Issued, Replacement, edit_identity
 from playhead.model.errors import UsageError
 from playhead.model.history import History
+from playhead.model.observations import labelled_like, pieces
 from playhead.model.records import Call, Request
 from playhead.model.surrogates import restore_json
 from playhead.model.tape import Tape
-from playhead.model.values import JsonObject, encode, parse
+from playhead.model.values import Json, JsonObject, as_text, encode, parse
 from playhead.providers.dialect import Dialect, Given
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
 from playhead.providers.translation import target_of, translate
+from playhead.replaying.machine import Replay
+from playhead.session.restorations import Restorations
 
 _CONVERSATION_PATHS = [each.conversation_paths for each in PROVIDERS if each.conversation_paths]
 
@@ -92,10 +96,14 @@ class ForkRewriter:
         self._inherited = [] if overrides == Overrides() else list(_answers_from_before(tape))
         self._conversations = {conversation_used(step.request) for step in tape.model_steps}
         self._conversations = (self._conversations | conversations_made(tape)) - {""}
+        # If the agent sends results in the API's own way, its user messages are the user's.
+        kinds = {tool.is_observed for tool in tape.tool_steps if tool.reply}
+        self._may_observe = kinds != {False}
         self._unread: list[Call] = []
         self._given: list[Given] = []
         self._replacements: list[Replacement] = []
         self._issued = Issued()
+        self._restored = Restorations(self._issued)
         self.applied: set[bytes] = set()
         """The identities of the edited results that have reached the provider."""
 
@@ -103,6 +111,10 @@ class ForkRewriter:
         """Take note of an answer that the agent has had."""
         if call.response.ok:
             self._unread.append(call)
+
+    def note_drift(self, replay: Replay) -> None:
+        """Take note of the results that have drifted, whichever process saw them."""
+        self._restored.follow(replay)
 
     def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten:
         """Raises UsageError if the request cannot be sent without harm."""
@@ -146,7 +158,7 @@ class ForkRewriter:
 
     def _refuse_to_skip_changes(self) -> None:
         self._read_new_answers()
-        if self._replacements or self._overrides != Overrides():
+        if self._replacements or self._restored or self._overrides != Overrides():
             raise UsageError(
                 "This request is not valid JSON, as when it holds NaN, so the fork's changes "
                 "cannot be applied to it. It was not sent."
@@ -179,11 +191,41 @@ class ForkRewriter:
         self._unread.clear()
 
     def _replace_results(self, dialect: Dialect, wire: JsonObject) -> None:
-        items = wire.get(dialect.history_fields[0])
-        if not self._replacements or not isinstance(items, list) or dialect.rewriter is None:
+        items, rewriter = wire.get(dialect.history_fields[0]), dialect.rewriter
+        if not (self._replacements or self._restored) or not isinstance(items, list):
             return
-        turns = History([self._parse_cache.entry(dialect, encode(item)) for item in items]).turns()
+        assert rewriter is not None
+        history = History([self._parse_cache.entry(dialect, encode(item)) for item in items])
+        turns = history.turns()
+        observed: defaultdict[int, dict[int, str]] = defaultdict(dict)
+        for pair, restoration in self._restored.within(turns):
+            if restoration.drift.piece is None:
+                restoration.apply(dialect, items[pair.message], pair.ordinal)
+            else:
+                observed[pair.message][pair.ordinal] = restoration.replacement.result
         for edit in self._replacements:
-            if pair := edit.locate(turns):
-                dialect.rewriter.set_result(items[pair.message], pair.ordinal, edit.result)
-                self.applied.add(edit_identity(edit.call, edit.position, edit.result))
+            if found := edit.locate(turns):
+                rewriter.set_result(items[found.message], found.ordinal, edit.result)
+            elif self._may_observe and (found := edit.locate_observation(turns)):
+                texts, text = observed[found.message], as_text(edit.result)
+                if found.ordinal in texts:  # Parallel calls share one message.
+                    texts[found.ordinal] += f"\n{text}"
+                else:
+                    texts[found.ordinal] = labelled_like(found.result.content, text)
+            else:
+                continue
+            self.applied.add(edit_identity(edit.call, edit.position, edit.result))
+        for index, texts in observed.items():
+            old = pieces(history.entries(index, index + 1)[0].message)
+            new = "\n".join([texts.get(piece, text) for piece, text in enumerate(old)])
+            items[index] = _with_text(items[index], "\n".join(old), new)
+
+
+def _with_text(value: Json, old: str, new: str) -> Json:
+    """A message of any API, with one of its texts replaced."""
+    if isinstance(value, list):
+        return [_with_text(each, old, new) for each in value]
+    if isinstance(value, dict):
+        inner = value.keys() & {"content", "parts", "text"}
+        return value | {name: _with_text(value[name], old, new) for name in inner}
+    return new if value == old else value

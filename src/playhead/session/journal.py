@@ -3,7 +3,16 @@
 from msgspec import structs
 
 from playhead.model.limits import Limits
-from playhead.model.records import Call, OutsideCall, Record, Request, Response, Source, ToolRun
+from playhead.model.records import (
+    Call,
+    OutsideCall,
+    Record,
+    Request,
+    Response,
+    RestoredResult,
+    Source,
+    ToolRun,
+)
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Step
 from playhead.model.values import fingerprint
@@ -72,8 +81,12 @@ class Journal:
         response: Response,
         caller: Caller,
         order: int | None = None,
+        restored: dict[int, RestoredResult] | None = None,
     ) -> Call:
-        """`order` is for a copy that takes the place of a lost one."""
+        """`order` is for a copy that takes the place of a lost one.
+
+        `restored` is None unless this request or an earlier one holds a result that drifted.
+        """
         self._inside_tools.pop(serve.step, None)
         recorded = serve.call
         call = Call(
@@ -89,9 +102,12 @@ class Journal:
             stale=serve.after_edit or not serve.matched or recorded.stale,
             provider=caller.provider or recorded.provider,
             inside=caller.inside,
+            restored_results=restored or {},
         )
         if serve.edit is None:
             sent = recorded.provider_request if serve.matched else None
+            if restored is not None and serve.matched and recorded.trace is None:
+                sent = recorded.sent
             rendered_from = None if response is recorded.response else recorded.response
             if request.envelope.api is not recorded.request.envelope.api:
                 # The copy is not marked as traced, so a trace's likeness would pass for the call.

@@ -150,6 +150,15 @@ def option_text(shell: Shell, name: str, value: str) -> str:
     return f"`{name.replace('-', '_')}=[{value!r}]`"
 
 
+def results_advice(shell: Shell) -> str:
+    option = {
+        "cli": "--results recorded",
+        "python": 'results="recorded"',
+        "http": '"results": "recorded"',
+    }[shell]
+    return f"If this tool's result may differ from run to run, add `{option}`."
+
+
 def context_advice(difference: Difference) -> str:
     name = difference.field.removeprefix("context.").partition("[")[0]
     return f"If the tool does not depend on that, mark it `@playhead.tool(ignore=[{name!r}])`."
@@ -168,6 +177,8 @@ def _advice(refusal: Refuse, replay: Replay, run: str, shell: Shell) -> str:
     advice = f"If the change is meant, record again, or go live from here with {fork}."
     if refusal.difference and refusal.difference.secret_advice:
         return f"{refusal.difference.secret_advice} {advice}"
+    if refusal.in_result:
+        advice = f"{results_advice(shell)} {advice}"
     if refusal.clash:
         return f"Volatile values are renamed one to one, and {refusal.clash}. {advice}"
     if refusal.volatile:

@@ -51,6 +51,8 @@ class Observations:
     denied: Counter[Denied] = field(default_factory=Counter)
     tunnelled: dict[str, str] = field(default_factory=dict)
     """The hosts whose calls a recording could not see, each with the cause."""
+    ended: bool = False
+    """Playhead ended the agent, which only repeated a refused request."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,8 @@ class Status:
     refusals: list[ExplainedRefusal]
     renamed: list[int]
     """The steps whose answers or results had volatile values renamed."""
+    drifted: list[int]
+    """The tool steps whose results were not the recorded ones, apart from volatile values."""
     tools_served: frozenset[ToolStep]
     tools_unasked: list[ToolStep]
     """The calls of marked tools that were neither asked for nor made by a served tool."""

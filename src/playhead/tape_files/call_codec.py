@@ -3,10 +3,12 @@
 from base64 import b64decode
 from typing import Literal
 
-from msgspec import Raw, field
+from msgspec import Raw, Struct, field
 
+from playhead.model.messages import Part
 from playhead.model.records import (
     Call,
+    RestoredResult,
 )
 from playhead.model.values import Json, JsonObject, encode, parse
 from playhead.providers.headers import API_HEADERS
@@ -24,6 +26,20 @@ from playhead.tape_files.wire import (
 )
 
 
+class _WireRestored(Struct, omit_defaults=True):
+    content: Json = None
+    parts: tuple[Part, ...] | None = None
+    failed: bool = False
+
+    @classmethod
+    def of(cls, result: RestoredResult) -> "_WireRestored":
+        content, failed = result
+        return cls(None, content, failed) if type(content) is tuple else cls(content, None, failed)
+
+    def result(self) -> RestoredResult:
+        return RestoredResult(self.content if self.parts is None else self.parts, self.failed)
+
+
 class CallFields(CommonFields, kw_only=True):
     request: WireRequest | None = None
     response: WireResponse | None = None
@@ -34,6 +50,7 @@ class CallFields(CommonFields, kw_only=True):
     provider_response: WireResponse | None = None
     repeats: Count | None = None
     edited_results: dict[int, Json] = field(default_factory=dict)
+    restored_results: dict[int, _WireRestored] = field(default_factory=dict)
     stale: bool = False
     dropped: tuple[str, ...] = ()
     provider: str = ""
@@ -65,6 +82,9 @@ class CallEncoder:
             "vendor": call.vendor,
             "api_headers": call.api_headers,
             "edited_results": call.edited_results,
+            "restored_results": {
+                at: _WireRestored.of(each) for at, each in call.restored_results.items()
+            },
             "stale": call.stale,
             "dropped": call.dropped,
         }
@@ -112,6 +132,7 @@ def decode_call(line: CallFields, requests: RequestDecoder) -> Call:
         provider_response=answer.response() if (answer := line.provider_response) else None,
         repeats=line.repeats,
         edited_results=line.edited_results,
+        restored_results={at: each.result() for at, each in line.restored_results.items()},
         stale=line.stale,
         dropped=line.dropped,
         provider=line.provider,

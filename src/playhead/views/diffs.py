@@ -1,5 +1,7 @@
 """How two runs differ, and how a fork differs from its parent."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from playhead.compare.run_diff import Aligned, Comparison, Divergence
@@ -67,10 +69,12 @@ def divergence_step(divergence: Divergence) -> int:
     return index
 
 
-def fork_view(parent: Tape, fork: Tape) -> ForkView:
+def fork_view(
+    parent: Tape, fork: Tape, ignore: Iterable[str] = (), volatile: Iterable[str] = ()
+) -> ForkView:
     origin = fork.info.fork
     assert origin is not None
-    diff = diff_view(Comparison(parent, fork))
+    diff = diff_view(Comparison(parent, fork, ignore, volatile))
     first = diff.first_divergence
     return ForkView(
         fork.info.run,

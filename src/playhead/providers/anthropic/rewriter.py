@@ -25,8 +25,13 @@ def check_overrides(body: JsonObject, model: str | None, system: str | None) -> 
     """Any request of this API can take them."""
 
 
+def find_result(item: JsonObject, ordinal: int) -> JsonObject:
+    blocks: list[JsonObject] = [b for b in item["content"] if b.get("type") == "tool_result"]
+    return blocks[ordinal]
+
+
 def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
-    block = [each for each in item["content"] if each.get("type") == "tool_result"][ordinal]
+    block = find_result(item, ordinal)
     block["content"] = as_text(result)
     block.pop("is_error", None)
     if block.get("status") == "failed":

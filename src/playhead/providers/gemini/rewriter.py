@@ -17,10 +17,17 @@ def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
     """A request of this API holds its whole history."""
 
 
+def find_result(item: JsonObject, ordinal: int) -> JsonObject:
+    found: list[JsonObject] = [
+        each for part in item["parts"] if (each := camel_keys(part).get("functionResponse"))
+    ]
+    return found[ordinal]
+
+
 def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
-    found = [each for part in item["parts"] if (each := camel_keys(part).get("functionResponse"))]
-    found[ordinal].pop("parts", None)
-    found[ordinal]["response"] = result if isinstance(result, dict) else {"result": result}
+    found = find_result(item, ordinal)
+    found.pop("parts", None)
+    found["response"] = result if isinstance(result, dict) else {"result": result}
 
 
 def set_model(body: JsonObject, path: str, model: str) -> str:

@@ -89,6 +89,10 @@ def check_overrides(body: JsonObject, model: str | None, system: str | None) -> 
     """Any request of this API can take them."""
 
 
+def find_result(item: JsonObject, ordinal: int) -> JsonObject:
+    return item
+
+
 def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
     item["output"] = as_text(result) if item["type"] in _TEXT_OUTPUTS else result
 

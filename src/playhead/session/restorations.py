@@ -1,0 +1,97 @@
+"""Putting recorded results back into a live request, in place of those that drifted."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from playhead.compare.edited_results import Issued, Replacement
+from playhead.model.history import PairedResult, Turn
+from playhead.model.messages import ToolResult, readable_text
+from playhead.model.observations import observations
+from playhead.model.records import Api
+from playhead.model.tape import ToolStep
+from playhead.model.values import JsonObject, parse
+from playhead.providers.dialect import Dialect
+from playhead.providers.rendering import dialect_of
+from playhead.replaying.drift import recorded_result
+from playhead.replaying.events import Drift
+from playhead.replaying.machine import Replay
+
+# Of an object that holds a result, the fields that the tool decides, in any API.
+_RESULT_FIELDS = ("content", "output", "response", "parts", "is_error", "status")
+
+
+class Restoration(NamedTuple):
+    drift: Drift
+    replacement: Replacement
+    api: Api | None
+    fields: JsonObject
+    """The result as it was sent to `api`, with any media. A trace does not have that."""
+
+    def apply(self, dialect: Dialect, item: JsonObject, ordinal: int) -> None:
+        assert dialect.rewriter is not None
+        if dialect is self.api:
+            holder = dialect.rewriter.find_result(item, ordinal)
+            for name in _RESULT_FIELDS:
+                holder.pop(name, None)
+            holder |= self.fields
+        else:
+            result = self.replacement.result
+            text = readable_text(ToolResult("", result)) if isinstance(result, tuple) else result
+            dialect.rewriter.set_result(item, ordinal, text)
+
+
+class Restorations:
+    def __init__(self, issued: Issued) -> None:
+        self._issued = issued
+        self._by_step: dict[int, Restoration] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_step)
+
+    def follow(self, replay: Replay) -> None:
+        new = [each for each in replay.drift.found.values() if each.step not in self._by_step]
+        trails = {call.step: call.trail for call in replay.calls} if new else {}
+        for drift in new:
+            tool = replay.drift.tool(drift)
+            if tool.issuer and (trail := trails.get(tool.issuer.index)):
+                replacement = Replacement(
+                    replay.drift.restored(drift).content,
+                    tool.call,
+                    tool.position,
+                    trail.history,
+                    trail.anchor,
+                    self._issued,
+                    (drift.stem, drift.piece or 0),
+                )
+                api, fields = _as_sent(tool)
+                fields = replay.drift.renamed(fields, drift)
+                self._by_step[drift.step] = Restoration(drift, replacement, api, fields)
+
+    def within(self, turns: Sequence[Turn]) -> Iterator[tuple[PairedResult, Restoration]]:
+        """Only as first sent: a result that the agent has since shortened stays as it is."""
+        holding: defaultdict[bytes, dict[int, Turn]] = defaultdict(dict)
+        for turn in turns if self else ():
+            for each in turn.pairs() or observations(turn):
+                holding[each.digest][turn.start] = turn
+        for restoration in self._by_step.values():
+            drift, replacement = restoration.drift, restoration.replacement
+            locate = replacement.locate if drift.piece is None else replacement.locate_observation
+            pair = locate([*holding[drift.sent].values()])
+            if pair and pair.digest == drift.sent:
+                yield pair, restoration
+
+
+def _as_sent(tool: ToolStep) -> tuple[Api | None, JsonObject]:
+    assert tool.carrier is not None
+    assert tool.reply is not None
+    sent, trace = tool.carrier.call.sent, tool.carrier.trace
+    rewriter = dialect_of(sent.envelope).rewriter
+    wanted = tool.reply.id, tool.reply.name, recorded_result(tool).content
+    for turn in reversed(sent.history.recent) if trace is None or trace.exact else ():
+        for pair in turn.pairs():
+            if rewriter and (pair.result.id, pair.result.name, pair.result.content) == wanted:
+                item = parse(turn.entries[pair.message - turn.start].raw, exact=True)
+                holder = rewriter.find_result(item, pair.ordinal)
+                return sent.envelope.api, {n: holder[n] for n in _RESULT_FIELDS if n in holder}
+    return None, {}

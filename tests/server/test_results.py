@@ -1,0 +1,43 @@
+"""`results` on the HTTP API."""
+
+import json
+
+from tests.server.caller import follow_up
+from tests.support.wire import chat
+
+
+def test_a_result_that_drifted_at_one_server_is_restored_by_the_other(postgresql_pair, join, model):
+    a = join(postgresql_pair[0])
+    b = a.at(postgresql_pair[1])
+    a.record()
+    recorded = model.requests[-1].json["messages"][-1]["content"]
+
+    def drifted(replay):
+        return follow_up(a.ask(replay), "hail")
+
+    strict = a.replay(live_after=1, live=True)
+    assert b.ask(strict, drifted(strict)).text == "The weather: hail"
+    replay = a.replay()
+    assert '"results": "recorded"' in a.ask(replay, drifted(replay)).error["message"]
+
+    fork = a.replay(live_after=2, live=True, results="recorded")
+    body = drifted(fork)
+    said = a.ask(fork, body).text
+    body["messages"] += {"role": "assistant", "content": said}, {"role": "user", "content": "Sure?"}
+    b.ask(fork, body)
+    assert recorded in json.dumps(model.requests[-1].json["messages"][-3]["content"])
+    assert "hail" not in json.dumps(model.requests[-1].json)
+    assert b.get(f"/v1/replays/{fork}")["drifted"] == [1]
+
+    cut = a.replay(live_after=1, live=True, results="recorded")
+    assert b.ask(cut, drifted(cut)).text == "The weather: rain"
+    assert a.get(f"/v1/replays/{cut}")["drifted"] == [1]
+
+
+def test_a_diff_takes_volatile_and_ignore(sqlite_server, join):
+    caller = join(sqlite_server)
+    caller.record("a", chat("Hello.", stop="1s", seed=1))
+    caller.record("b", chat("Hello.", stop="2s", seed=2))
+    assert caller.get("/v1/diff?a=a&b=b&ignore=seed")["first_divergence"]["kind"] == "config"
+    assert caller.get("/v1/diff?a=a&b=b&ignore=seed&volatile=duration")["first_divergence"] is None
+    assert caller.call("GET", "/v1/diff?a=a&b=b&volatile=.*").status == 400
