@@ -7,11 +7,11 @@ from playhead.compare.renaming import Name, Renaming
 from playhead.compare.results import as_traced
 from playhead.compare.walker import first
 from playhead.model.history import Turn
-from playhead.model.records import RestoredResult
+from playhead.model.records import Request, RestoredResult
 from playhead.model.tape import Tape, ToolStep
 from playhead.model.values import Json, as_text
 from playhead.replaying.edits import Plan
-from playhead.replaying.events import Drift
+from playhead.replaying.events import Drift, Serve
 from playhead.secrets.masker import MARKER_START, Masker
 
 
@@ -37,7 +37,30 @@ class DriftTrack:
         for drift in drifts:
             self.found.setdefault(drift.step, drift)
 
-    def within(
+    def served(self, serve: Serve, request: Request) -> tuple[Drift, ...]:
+        """Among the results that a matched step was the first to carry."""
+        recent = request.history.recent
+        if not (serve.step.carried and recent):
+            return ()
+        turns = {turn.start: turn for turn in recent}
+        carried = (
+            (tool, turns.get(tool.place.turn_start, recent[-1]))
+            for tool in serve.step.carried
+            if tool.place
+        )
+        return tuple(self._within(carried, serve.names))
+
+    def unmatched(
+        self, request: Request, tools: list[ToolStep], turn: Turn | None, running: list[ToolStep]
+    ) -> tuple[Drift, ...]:
+        """`turn` is the one that follows the answer that asked for `tools`."""
+        carried = [(tool, turn) for tool in tools] if turn else []
+        for last in request.history.recent[-1:]:
+            # An error that is added to the last message has no turn of its own.
+            carried += [(tool, last) for tool in running if tool.place and tool.place.piece]
+        return tuple(self._within(carried))
+
+    def _within(
         self, carried: Iterable[tuple[ToolStep, Turn]], names: Iterable[Name] = ()
     ) -> Iterator[Drift]:
         """`carried` has recorded tools, each with the agent's turn that should hold its result."""

@@ -210,16 +210,7 @@ class Replay:
         attempt = serve.call is not serve.step.call
         follows = (self.loose or self.plan) and request.envelope.api.conversational and not attempt
         trail = Trail.of(request, answer()) if follows else None
-        if serve.matched:
-            turns = {turn.start: turn for turn in request.history.recent if serve.step.carried}
-            carried = (
-                (tool, turn)
-                for tool in serve.step.carried
-                if tool.place and (turn := turns.get(tool.place.turn_start) or _last_turn(request))
-            )
-            drifts = tuple(self.drift.within(carried, serve.names))
-        else:
-            drifts = self.drifts_in(request)
+        drifts = self.drift.served(serve, request) if serve.matched else self.drifts_in(request)
         return Served(
             serve.step.index,
             now,
@@ -234,11 +225,8 @@ class Replay:
     def drifts_in(self, request: Request) -> tuple[Drift, ...]:
         """For a request that matches no step: among the results of the answer that it continues."""
         had, turn = self._continued(request) or (None, None)
-        carried = [(tool, turn) for tool in had.step.tools] if had and had.step and turn else []
-        if last := _last_turn(request):
-            # An error that is added to the last message continues no turn of its own.
-            carried += [(t, last) for t in self.running_tools if t.place and t.place.piece]
-        return tuple(self.drift.within(carried))
+        tools = had.step.tools if had and had.step else []
+        return self.drift.unmatched(request, tools, turn, self.running_tools)
 
     def apply(self, event: Event) -> None:
         match event:
@@ -458,10 +446,6 @@ class Replay:
         # Of several identical exchanges, nothing tells which one a request continued.
         twins = self._steps.served_twins(parent)
         return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
-
-
-def _last_turn(request: Request) -> Turn | None:
-    return request.history.recent[-1] if request.history.recent else None
 
 
 def _other_provider(step: ModelStep, caller: Caller) -> Difference:
