@@ -52,6 +52,7 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
         raise
     signals.pass_to(agent.child)
     _load_behind_agent(agent_run)
+    agent_run.watch(agent)
     from playhead.cli.summaries import print_report
 
     status = agent.child.wait()

@@ -194,7 +194,7 @@ def _tool_sections(step: ToolStep, row: StepRow) -> Iterator[tuple[str, str]]:
     if row.context:
         yield "context", as_text(row.context)
     yield "result", gist(step) if step.has_result else "(no later request carried one)"
-    if step.edited and step.reply:
+    if step.reply and (step.edited or step.restored):
         yield "result that the agent sent", value_text(step.reply.content)
 
 

@@ -34,7 +34,8 @@ volatile_option = click.option(
     multiple=True,
     callback=listed,
     metavar="KIND",
-    help="Values that change on every run: date, time, uuid, path or a regular expression.",
+    help="Values that change on every run: date, time, uuid, path, duration or a regular"
+    " expression.",
 )
 bypass_option = click.option(
     "--bypass",

@@ -65,7 +65,7 @@ def _print_replay(report: Report, ending: str) -> None:
     say(
         f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
         f"{tokens(saved.tokens)}, {dollars(saved.cost_usd, 'unknown cost')} saved, no model call."
-        f"{notes}{_stale(tape)}{_renamed(report)}{_tools(report)}{ending}",
+        f"{notes}{_stale(tape)}{_renamed(report)}{_drifted(report)}{_tools(report)}{ending}",
         "yellow" if report.mismatches or notes else "green",
     )
 
@@ -87,7 +87,7 @@ def _print_fork(report: Report, fork: Tape, ending: str) -> None:
     say(
         f"forked {origin.parent} at step {origin.step} as {fork.info.run}: "
         f"{count(len(fork.steps), 'step')}, {live}, cost {cost}, saved {saved}."
-        f"{_renamed(report)}{_tools(report)}{ending}{compare}",
+        f"{_renamed(report)}{_drifted(report)}{_tools(report)}{ending}{compare}",
         "yellow" if report.mismatches or report.failures or report.failed_calls else "green",
     )
 
@@ -98,6 +98,10 @@ def _tools(report: Report) -> str:
     listed = {"that ran for real": ran, "that may have run": may_have_run}
     listed["answered from the tape"] = answered
     return "".join(f" Tools {how}: {', '.join(names)}." for how, names in listed.items() if names)
+
+
+def _drifted(report: Report) -> str:
+    return f" Results drifted at {named_steps(report.drifted)}." if report.drifted else ""
 
 
 def _renamed(report: Report) -> str:

@@ -25,6 +25,7 @@ from playhead.model.tape import Tape
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
+from playhead.runner.process import Process
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
@@ -201,6 +202,10 @@ class AgentRun:
         )
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         endpoint().serve(self._token, self._app)
+
+    def watch(self, agent: Process) -> None:
+        """End the agent once it only repeats a refused request. For a run that has started."""
+        self.session.end_agent = agent.end
 
     @cached_property
     def answers_at_once(self) -> bool:

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple, Self
 
@@ -51,6 +51,7 @@ class Children:
         variables: Mapping[str, str | None],
         timeout: float | None = None,
         stdin: bytes = b"",
+        started: Callable[[Process], None] = lambda _: None,
     ) -> Finished:
         """`variables` change this process's environment, and None removes one."""
         # Files, because a grandchild that holds a pipe open would keep its reader waiting.
@@ -63,6 +64,7 @@ class Children:
             given.seek(0)
             began = time.monotonic()
             process = Process(command, variables, (given, stdout, stderr))
+            started(process)
             status = self._wait(process.child, timeout)
             seconds = time.monotonic() - began
             timed_out = timeout is not None and seconds >= timeout and status == -signal.SIGKILL

@@ -5,8 +5,10 @@ the pipe closes before Playhead has released the command, the shell runs `orphan
 """
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +18,7 @@ from playhead.model.errors import UsageError
 
 _WATCH = 'read -r pid; read -r released || exec "$@" $pid'
 _KILL_ORPHANS = sys.executable, "-P", str(Path(__file__).with_name("orphans.py"))
+_GRACE_S = 5
 
 
 class Process:
@@ -33,6 +36,8 @@ class Process:
         # The name differs and not the value, so that a nested Playhead keeps the outer mark.
         mark = f"PLAYHEAD_PROCESS_{os.urandom(8).hex().upper()}"
         changed = {**os.environ, **variables, mark: "1"}
+        self._leads_group = streams is not None
+        self._deadline: threading.Timer | None = None
         stdin, stdout, stderr = streams or (None, None, None)
         try:
             self._watcher = subprocess.Popen(
@@ -63,9 +68,24 @@ class Process:
         with suppress(BrokenPipeError):
             self._watcher.stdin.write(b"%d\n" % self.child.pid)
 
+    def end(self) -> None:
+        """Ask the command to end, and kill it if it does not. Any thread may call this."""
+        self._deadline = threading.Timer(_GRACE_S, self.child.kill)
+        self._deadline.daemon = True
+        self._deadline.start()
+        if not self._leads_group:
+            self.child.terminate()
+        elif self.child.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.child.pid, signal.SIGTERM)
+
     def release(self) -> None:
-        """The command has ended by itself, and what it left running may stay."""
-        self._watcher.communicate(b"\n")
+        """The command has exited. What it left running may stay, unless it was told to end."""
+        if self._deadline:
+            self._deadline.cancel()
+            self.kill_all()
+        else:
+            self._watcher.communicate(b"\n")
 
     def kill_all(self) -> None:
         """Returns once all that the command started is killed."""

@@ -133,6 +133,10 @@ class Report:
         return told
 
     @property
+    def drifted(self) -> list[int]:
+        return self.status.drifted
+
+    @property
     def withheld(self) -> list[str]:
         return [denied.name for denied in self.status.seen.denied if denied.fate == "withheld"]
 
@@ -153,6 +157,8 @@ class Report:
     def notices(self) -> list[str]:
         """What the user should know of a run that did not fail for it."""
         notices = [self.not_saved] if self.not_saved else []
+        if self.status.seen.ended:
+            notices.append("the agent only repeated a refused request, so it was ended.")
         if presumed := self.presumed:
             notices.append(
                 f"the agent never asked for {named_steps(presumed)}. The tape does not say who made"
@@ -168,6 +174,7 @@ class Report:
         for index in sorted(edited):
             if reason := self._why_unapplied(self.status.tape.steps[index]):
                 notices.append(reason)
+            notices += _shared_message(self.status.tape.steps[index])
         notices += self.failed_calls
         dropped = dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped)
         notices += [f"dropped from the live requests: {what}." for what in dropped]
@@ -211,6 +218,14 @@ def _never_written(tape: Tape, tool: ToolStep, call: OutsideCall) -> Explanation
         f" write: {call.request.name}."
     )
     return Explanation(headline, None, "If the tool is meant to leave it out, record it again.")
+
+
+def _shared_message(edited: Step) -> list[str]:
+    issuer = edited.issuer if isinstance(edited, ToolStep) and edited.is_observed else None
+    if issuer is None or len(tools := issuer.tools) == 1:
+        return []
+    steps = named_steps([tool.index for tool in tools])
+    return [f"the results of {steps} are one message, and the edit replaces all of it."]
 
 
 def _tools_among(steps: list[Step]) -> str:

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
 
@@ -16,8 +17,9 @@ from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome, Summary
 from playhead.model.values import printable
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
+from playhead.runner.agent_run import AgentRun, LocalSetup, listed, replay_spec
 from playhead.runner.catalog import RunCatalog, RunReference
+from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.sdk.takeover import Takeover
 from playhead.session.forks import ForkRequest
@@ -68,6 +70,11 @@ class Block:
     def renamed(self) -> list[int]:
         """The steps whose answers or results had volatile values renamed."""
         return self._entered.report.status.renamed
+
+    @property
+    def drifted(self) -> list[int]:
+        """The tool steps whose results were not the recorded ones, and were not compared."""
+        return self._entered.report.drifted
 
     @property
     def summary(self) -> Summary | None:
@@ -218,7 +225,13 @@ def fork(
     return Block(prepare)
 
 
-def diff(a: RunReference, b: RunReference) -> Diff:
-    """Compare two runs or tape files."""
+def diff(
+    a: RunReference, b: RunReference, *, ignore: Iterable[str] = (), volatile: Iterable[str] = ()
+) -> Diff:
+    """Compare two runs or tape files, with the project's settings."""
+    settings = read_settings(Path())
+    ignore, volatile = (*settings.ignore, *listed(ignore)), (*settings.volatile, *listed(volatile))
     catalog, parse_cache = RunCatalog(os.environ), ParseCache()
-    return diff_view(Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache)))
+    return diff_view(
+        Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache), ignore, volatile)
+    )

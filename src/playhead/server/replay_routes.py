@@ -170,6 +170,7 @@ def status_of(hosted: HostedReplay, key: Key) -> api.ReplayStatus:
         masked=sorted({source for each in given for source in hosted.session.masker.lacking(each)}),
         calls=[api.CallServed(c.step, c.matched, c.at_ns, c.renamed) for c in status.asked],
         expires_at_ns=row.expires_ns,
+        drifted=status.drifted,
     )
 
 

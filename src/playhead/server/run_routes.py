@@ -156,10 +156,17 @@ def get_tape(
 
 
 @get("/v1/diff", guards=needs("read"), sync_to_thread=True)
-def get_diff(request: Request, a: RunName, b: RunName) -> Diff:
+def get_diff(
+    request: Request,
+    a: RunName,
+    b: RunName,
+    ignore: Annotated[list[str] | None, Parameter(max_items=100)] = None,
+    volatile: list[api.VolatileKind] | None = None,
+) -> Diff:
     """Where two runs part ways."""
     tapes, runs = host_of(request).tapes, runs_of(request)
-    return diff_view(Comparison(tapes.named(runs, a), tapes.named(runs, b)))
+    both = tapes.named(runs, a), tapes.named(runs, b)
+    return diff_view(Comparison(*both, ignore or (), volatile or ()))
 
 
 @get("/v1/forks", guards=needs("read"), sync_to_thread=True)

@@ -15,7 +15,7 @@ from playhead.model.errors import StoreError, UsageError
 from playhead.model.limits import Limits
 from playhead.model.lineage import Trail
 from playhead.model.messages import Answer
-from playhead.model.records import Call, OutsideCall, Request, Response
+from playhead.model.records import Call, OutsideCall, Request, Response, RestoredResult
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.providers.credentials import is_credential_header, secrets_within
@@ -28,7 +28,16 @@ from playhead.providers.renamed_answers import renamed
 from playhead.providers.rendering import respond
 from playhead.providers.routes import route
 from playhead.providers.token_bounds import token_bounds
-from playhead.replaying.events import Began, Decision, Event, Forward, Refuse, Serve, WentLive
+from playhead.replaying.events import (
+    Began,
+    Decision,
+    Drifted,
+    Event,
+    Forward,
+    Refuse,
+    Serve,
+    WentLive,
+)
 from playhead.replaying.machine import Replay
 from playhead.replaying.provider_identity import Caller
 from playhead.secrets.masker import Masker, is_key_variable
@@ -38,6 +47,7 @@ from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
 from playhead.session.journal import Journal
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
+from playhead.session.repeats import RepeatWatch
 from playhead.session.routing import Headers, Incoming, Routing
 from playhead.session.spec import RunSpec
 from playhead.session.status import ExplainedRefusal, Miss, Observations, Status
@@ -60,6 +70,7 @@ class Live:
     order: int
     start_us: int
     caller: Caller
+    restored: dict[int, RestoredResult]
     vendor: str = ""
     provider_response: Response | None = None
     """Where the agent is given a translation of it."""
@@ -107,6 +118,7 @@ class Session:
             volatile=Volatile(spec.volatile),
             plan=plan,
             masker=masker,
+            compares_results=spec.compares_results,
         )
         self.journal = Journal(writer, plan, log, limits) if writer and plan else None
         follows_tape = spec.repairs or (spec.is_live and spec.fork is not None)
@@ -117,6 +129,10 @@ class Session:
         self._lost_edit: ToolStep | None = None
         self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
         """Set by what takes the outside calls. A server sees none, and is owed none."""
+        self.end_agent: Callable[[], None] | None = None
+        """Set where the agent is a process that Playhead started."""
+        self._repeats = RepeatWatch()
+        self._live_steps = 0
 
     def status(self) -> Status:
         replay, rewriter = self.replay, self._rewriter
@@ -127,6 +143,7 @@ class Session:
             owed=replay.owed,
             refusals=[ExplainedRefusal(event, self._explain(event)) for event in replay.refusals],
             renamed=sorted(replay.renamed),
+            drifted=replay.drift.steps,
             tools_served=frozenset(replay.tools.served),
             tools_unasked=replay.tools.unasked,
             inside_tools=dict(replay.tools.inside),
@@ -167,8 +184,19 @@ class Session:
 
     def refuse(self, refusal: Refuse) -> Response:
         self.claim(None if refusal.kind == "replay_live" else refusal)
+        self._end_if_stuck(refusal)
         fork_id = self.spec.fork.id if self.spec.fork else None
         return refusal_response(refusal, self.replay, self._explain(refusal), fork_id)
+
+    def _end_if_stuck(self, refusal: Refuse) -> None:
+        replay, seen = self.replay, self.seen
+        if self.end_agent is None or self.spec.loose or not replay.refusals or seen.ended:
+            return
+        done = len(replay.calls) + len(replay.refusals) + len(replay.tools.served)
+        progress = done + self._live_steps + seen.outside.total() + len(seen.denied)
+        if self._repeats.is_stuck(refusal.key, progress):
+            seen.ended = True
+            self.end_agent()
 
     def turn_away(self, status: int, kind: str, message: str) -> Response:
         self.seen.problems[message] = None
@@ -179,6 +207,10 @@ class Session:
         self.claim(None)
         if self._rewriter is None:
             return Rewritten(path, body)
+        drifts = self.replay.drifts_in(request)
+        if new := tuple(each for each in drifts if each.step not in self.replay.drift.found):
+            self.claim(Drifted(new))
+        self._rewriter.note_drift(self.replay)
         self._restore_lost_edits()
         for call in self._log.new_answers():
             self._rewriter.note(call)
@@ -256,7 +288,9 @@ class Session:
         is_renamed = response is not rendered
         self.claim(structs.replace(event, renamed=is_renamed, provider=caller.provider))
         if self.journal:
-            copy = self.journal.copy_served(serve, request, response, caller)
+            drift = self.replay.drift
+            restored = drift.by_position(event.drifts) if drift.found else None
+            copy = self.journal.copy_served(serve, request, response, caller, restored=restored)
             if self._rewriter:
                 self._log.note_answer(copy)
         return Reply(self._with_secrets(response), serve.call)
@@ -297,13 +331,15 @@ class Session:
                 incoming.method, outgoing.path, incoming.headers, outgoing.body
             )
             incoming = incoming._replace(headers=headers)
-        return Live(incoming, request, outgoing, *self.begin_step(), caller)
+        restored = self.replay.drift.by_position(self.replay.drifts_in(request))
+        return Live(incoming, request, outgoing, *self.begin_step(), caller, restored)
 
     def begin_step(self) -> tuple[int, int]:
         """The order and the start of a live call or tool. Raises TooLarge if the run is full."""
         assert self.journal is not None
         self.journal.check_room()
         self.claim(Began())
+        self._live_steps += 1
         return self.journal.begin(), self._log.now_us()
 
     def _store(self, live: Live, response: Response) -> None:
@@ -321,6 +357,7 @@ class Session:
             api_headers=api_headers(live.incoming.headers),
             provider_request=sent,
             provider_response=live.provider_response,
+            restored_results=live.restored,
             dropped=live.outgoing.dropped,
             provider=live.caller.provider,
             inside=live.caller.inside,

@@ -17,7 +17,7 @@ from playhead.replaying.events import Refuse
 from playhead.runner.agent_run import AgentRun, LocalSetup, rescue
 from playhead.runner.catalog import RunCatalog, RunStore
 from playhead.runner.report import Report
-from playhead.session.refusals import context_advice, volatile_setting
+from playhead.session.refusals import context_advice, results_advice, volatile_setting
 from playhead.session.session import LoadedRun
 from playhead.session.spec import RunSpec
 from playhead.session.status import Status
@@ -144,7 +144,8 @@ class Case:
             if refusal.kind in ("replay_exhausted", "not_recorded"):
                 return CaseVerdict("overrun", headline, None, self._if_meant)
             if refusal.kind == "replay_divergence" and not refusal.ambiguous:
-                advice = self._about_values(refusal) + self._if_meant
+                results = f"{results_advice(self._setup.shell)} " if refusal.in_result else ""
+                advice = self._about_values(refusal) + results + self._if_meant
             return CaseVerdict("divergence", headline, difference, advice)
         # A tape of an outage must not take the place of one that has answers.
         problems = [*status.seen.problems, *status.seen.outages]

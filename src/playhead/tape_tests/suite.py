@@ -130,7 +130,9 @@ class Suite:
         try:
             if own is None:
                 variables = {**agent_run.child_variables, **self.variables}
-                finished = children.run(self._filled(agent_run.tape), variables, self.timeout)
+                finished = children.run(
+                    self._filled(agent_run.tape), variables, self.timeout, started=agent_run.watch
+                )
                 own = self._failure(finished)
         except UsageError as error:
             own = CaseVerdict("error", str(error))

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from playhead.compare.volatile import KINDS
+from playhead.compare.volatile import DURATION, KINDS
 from playhead.tape_tests.hunks import Token
 
 _EPOCH = r"\b1\d{9}(?:\d{3}|\.\d+)?\b"
@@ -43,6 +43,9 @@ class Varying(NamedTuple):
 
 def varying(old: Token, new: Token, before: str) -> Varying | None:
     """`before` is the text that leads up to both."""
+    if old.kind == new.kind == DURATION:
+        # A round figure, as in "within 5 minutes", is more likely something that a person wrote.
+        return Varying(DURATION, evident=bool(re.search(r"\.\d|ms", old.text + new.text)))
     if old.kind == new.kind and old.kind in KINDS:
         return Varying(old.kind, evident=old.kind != "path" or _has_moved(old.text, new.text))
     values = old.text, new.text

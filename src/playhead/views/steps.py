@@ -245,7 +245,9 @@ def _tool_view(tape: Tape, step: ToolStep) -> StepView:
         **structs.asdict(_tool_row(tape, step)),
         request=step.call.arguments,
         response=step.result,
-        agent_response=step.reply.content if step.edited and step.reply else None,
+        agent_response=step.reply.content
+        if step.reply and (step.edited or step.restored)
+        else None,
     )
 
 
