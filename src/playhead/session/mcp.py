@@ -1,0 +1,285 @@
+"""A session's MCP traffic, apart from how it travels: what is served, sent and recorded."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+
+from msgspec import structs
+
+from playhead.compare.mismatch import Comparer
+from playhead.compare.walker import first
+from playhead.model.limits import MIB, Limits
+from playhead.model.records import JSON_HEADERS, OutsideCall, OutsideRequest, Response
+from playhead.model.values import JsonObject, encode, parse
+from playhead.session import mcp_calls as calls
+from playhead.session.mcp_calls import Client, Message, Recording, part
+from playhead.session.mcp_servers import StdioServers
+from playhead.session.outside import LiveOutside, OutsideReply, OutsideRoutes
+from playhead.session.session import Session
+from playhead.session.status import Denied
+
+EXITED = "notifications/playhead/exited"
+"""Stands on the tape for a server that ended by itself between two requests."""
+
+# The server's own requests whose reply decides what it does next.
+_QUESTIONS = ("sampling/createMessage", "elicitation/create")
+# How long after its recorded moment a client has to cancel again.
+_CANCEL_GRACE_S = 1.0
+
+
+class McpRoutes:
+    """What the connections of one session share."""
+
+    def __init__(self, session: Session, outside: OutsideRoutes, limits: Limits) -> None:
+        self.session, self.outside = session, outside
+        self.limit = limits.max_download_mib * MIB
+        self.read_only: defaultdict[str, set[str]] = defaultdict(set)
+        self.following: defaultdict[OutsideCall, list[OutsideCall]] = defaultdict(list)
+        """The notifications that a server sent after a call, and before its next one."""
+        self.recordings: set[Recording] = set()
+        self.waiting: dict[object, Playback] = {}
+        """By the id under which a server's recorded request was put to the client."""
+        self.stdio_servers = StdioServers(session)
+        self.numbers = count(1)
+        last: dict[str, OutsideCall] = {}
+        listings = {}
+        for call in session.replay.tape.outside:
+            target, method = call.request.target, call.request.method
+            if call.request.protocol != "mcp":
+                continue
+            if not method.startswith("notifications/"):
+                last[target] = call
+            elif target in last:
+                self.following[last[target]].append(call)
+            if method == "tools/list":
+                listings[target, call.response.body] = None
+        for target, body in listings:
+            self.learn_tools(target, body)
+
+    def learn_tools(self, server: str, listing: bytes) -> None:
+        with suppress(ValueError):
+            tools = part(parse(listing), "result").get("tools")
+            for tool in tools if isinstance(tools, list) else ():
+                is_read_only = part(tool, "annotations").get("readOnlyHint") is True
+                known = self.read_only[server]
+                (known.add if is_read_only else known.discard)(str(part(tool).get("name")))
+
+    def close(self) -> None:
+        for recording in list(self.recordings):
+            recording.finish({}, "agent")
+
+
+class Connection:
+    """One client's connection to one server."""
+
+    def __init__(
+        self, routes: McpRoutes, name: str, query: JsonObject, notify: Callable[[Message], None]
+    ) -> None:
+        """`notify` gives the client a recorded notification that belongs to no request."""
+        self.routes, self.name, self._query, self._notify = routes, name, query, notify
+        self.is_live = routes.session.replay.is_recording
+        """The client's messages reach the real server."""
+        self.setup: list[Message] = []
+        """What the real server has missed, and needs before its first request."""
+        self.live: dict[object, Recording] = {}
+        self.playing: dict[object, Playback] = {}
+        self.listen_id: object = None
+
+    def request(
+        self, message: Message, client: Client, inside: int | None = None
+    ) -> "Playback | Recording":
+        """The caller starts a playback, or sends the request and feeds its recording."""
+        routes = self.routes
+        if message["method"] == calls.LISTEN:
+            self.listen_id = message["id"]
+        if message["method"] == "ping":
+            # A client pings by the clock, so the tape has no place for it.
+            if self.is_live:
+                self.live[message["id"]] = ping = Recording(message, self._forget)
+                return ping
+            pong = OutsideReply(Response(200, body=b'{"result":{}}'))
+            return Playback(self, message, "", pong, client)
+        is_read_only = routes.read_only[self.name].__contains__
+        asked = calls.outside_request(self.name, self._query, message, is_read_only)
+        outcome = routes.outside.receive(asked, inside)
+        if isinstance(outcome, OutsideReply):
+            return Playback(self, message, asked.name, outcome, client)
+        self.live[message["id"]] = recording = Recording(message, partial(self._save, outcome))
+        routes.recordings.add(recording)
+        return recording
+
+    def from_client(self, message: Message) -> bool:
+        """Take a notification or a reply. True if it is for the real server."""
+        method = message.get("method")
+        if method is None:
+            if playback := self.routes.waiting.pop(message.get("id"), None):
+                playback.take_reply(message)
+                return False
+            for recording in self.live.values():
+                if event := recording.asked.pop(message.get("id"), None):
+                    is_kept = event["method"] in _QUESTIONS
+                    event["reply"] = calls.outcome_of(message) if is_kept else {}
+        elif method == calls.CANCELLED:
+            cancelled = part(message, "params").get("requestId")
+            if isinstance(cancelled, str | int) and cancelled in self.playing:
+                self.playing[cancelled].stop()
+                return False
+            if isinstance(cancelled, str | int) and cancelled in self.live:
+                self.live[cancelled].finish({}, "agent")
+        elif not method.startswith("notifications/"):
+            # With no id it cannot be answered, yet a server might act on it.
+            return self.routes.session.replay.is_recording
+        elif method == "notifications/initialized" and not self.is_live:
+            self.setup.append(message)
+        return self.is_live
+
+    def from_server(self, message: Message, owner: Recording | None = None) -> None:
+        """Call it before the client has the message. `owner` is the request on whose stream."""
+        method = message.get("method", "")
+        if owner is None or owner.is_saved:
+            owner = self._owner(message)
+        if owner:
+            owner.add(message)
+        elif method == EXITED or method.endswith(("/list_changed", "/updated", "/status")):
+            body = encode(calls.stored_event(message))
+            asked = OutsideRequest("mcp", self.name, method)
+            self.routes.outside.note(asked, Response(200, JSON_HEADERS, body))
+
+    def served(self, request: Message, call: OutsideCall) -> None:
+        if request["method"] in calls.SETUP and not self.is_live:
+            self.setup.append(request)
+        journal = self.routes.session.journal
+        for notification in self.routes.following.pop(call, ()):
+            if journal:
+                journal.copy_outside(notification)
+            event = part(parse(notification.response.body, exact=True))
+            self._notify({"jsonrpc": "2.0", **calls.for_subscription(event, self.listen_id)})
+
+    def _owner(self, message: Message) -> Recording | None:
+        method = message.get("method")
+        if method is None:
+            return self.live.get(message.get("id"))
+        recordings = [each for each in self.live.values() if each.request["method"] != "ping"]
+        if method == calls.PROGRESS:
+            token = part(message, "params").get("progressToken")
+            return next((r for r in recordings if calls.progress_token(r.request) == token), None)
+        listens = method == calls.ACKNOWLEDGED
+        # Nothing else names its request. The one that has run longest is the likeliest.
+        return next(
+            (r for r in recordings if (r.request["method"] == calls.LISTEN) == listens), None
+        )
+
+    def _forget(self, recording: Recording, _response: Response) -> None:
+        self.routes.recordings.discard(recording)
+        if self.live.get(recording.request["id"]) is recording:
+            del self.live[recording.request["id"]]
+
+    def _save(self, live: LiveOutside, recording: Recording, response: Response) -> None:
+        self._forget(recording, response)
+        if live.request.method == "tools/list":
+            self.routes.learn_tools(self.name, response.body)
+        if len(response.body) > self.routes.limit:
+            self.routes.outside.save(live, structs.replace(response, body=b""), "too_large")
+        else:
+            self.routes.outside.save(live, response)
+
+
+class Playback:
+    """An answer from the tape, or a denial. It pauses where the server waited for the client."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        request: Message,
+        name: str,
+        reply: OutsideReply,
+        client: Client,
+    ) -> None:
+        self._connection, self._request, self._client = connection, request, client
+        self._name = name
+        self.reply = reply
+        self._stored: Message = {}
+        self._before: deque[Message] = deque()
+        self._question: Message = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self._connection.playing[self._request["id"]] = self
+        response = self.reply.response
+        if self.reply.denial:
+            self._fail(self.reply.denial)
+        elif response.status != 200:
+            self._fail(f"The server answered with HTTP status {response.status}.")
+        else:
+            self._stored = part(parse(response.body, exact=True))
+            self._before.extend(self._stored.get("before", ()))
+            self._advance()
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._stored, self._question = {}, {}
+        if self._connection.playing.get(self._request["id"]) is self:
+            del self._connection.playing[self._request["id"]]
+
+    def take_reply(self, message: Message) -> None:
+        question, self._question = self._question, {}
+        if not question:
+            return
+        session = self._connection.routes.session
+        if question["method"] in _QUESTIONS:
+            renaming = session.replay.renaming
+            compare = Comparer(session.masker, renaming and renaming.draft())
+            if first(compare.values("reply", question["reply"], calls.outcome_of(message))):
+                name = session.masker.mask_text(self._name)
+                cause = f"the agent replied otherwise to the server's {question['method']}"
+                session.seen.denied[Denied("refused", name, f"{cause}. Record again.")] += 1
+                self._fail(f"Playhead refused {name}: {cause}. It was not sent.")
+                return
+        self._advance()
+
+    def _advance(self) -> None:
+        routes = self._connection.routes
+        while self._before:
+            event = self._before.popleft()
+            message = {
+                "jsonrpc": "2.0",
+                **calls.for_subscription(event, self._connection.listen_id),
+            }
+            if event["method"] == calls.PROGRESS:
+                if (token := calls.progress_token(self._request)) is None:
+                    continue
+                message["params"] = event["params"] | {"progressToken": token}
+            elif "id" in event:
+                # A real server that starts later must not choose the same id.
+                message["id"] = f"playhead-{next(routes.numbers)}"
+                routes.waiting[message["id"]] = self
+                if message.pop("reply", None) is not None:
+                    self._question = event
+            self._client.send(message)
+            if self._question:
+                return
+        self._end()
+
+    def _end(self) -> None:
+        response, recorded = self.reply.response, self.reply.recorded
+        if response.cut == "provider":
+            self.stop()
+            self._client.hang_up(response)
+        elif response.cut and recorded:
+            text = "The agent gave up on this call when it was recorded, so the tape has no answer."
+            seconds = recorded.duration_us / 1e6 + _CANCEL_GRACE_S
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._fail, text)
+        else:
+            if outcome := calls.outcome_of(self._stored):
+                self.stop()
+                self._client.send(calls.answer_to(self._request, outcome))
+            if recorded:
+                self._connection.served(self._request, recorded)
+
+    def _fail(self, text: str) -> None:
+        self.stop()
+        self._client.send(calls.answer_to(self._request, calls.failure(self._request, text)))
