@@ -42,6 +42,11 @@ def build(log_file):
         log("slow")
         await anyio.sleep_forever()
 
+    @server.tool()
+    async def grow(ctx: Context) -> str:
+        await ctx.notify_tools_changed()
+        return log("grow")
+
     log("start")
     return server
 

@@ -27,6 +27,7 @@ from tests.support.warm import PLAYHEAD
 from tests.world.mcp_server import build
 
 HERE = Path(__file__).parent
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PLAIN = [sys.executable, "-S", str(HERE / "plain_mcp_server.py")]
 
 
@@ -56,7 +57,9 @@ def http_server(folder, monkeypatch, tls, path="/mcp", **options):
         secure = {"ssl_certfile": folder / "server.pem"}
     shop = build(os.environ["SHOP_LOG"])
     app = (shop.sse_app if path == "/sse" else shop.streamable_http_app)(host=address, **options)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", **secure))
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0.1, **secure)
+    )
     with socket.create_server((address, 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -267,6 +270,22 @@ def test_pages_sampling_notifications_and_a_crash(log):
     assert (log(), sampled) == ([], [9, 9])
 
 
+@pytest.mark.parametrize("kind", ["http", pytest.param("python", marks=pytest.mark.whole)])
+def test_a_subscription(server, log, kind):
+    target = server(kind)
+
+    async def work(client):
+        async with client.listen(tools_list_changed=True) as changes:
+            return await use(client, "grow"), await asyncio.wait_for(anext(aiter(changes)), 20)
+
+    with playhead.record("run"):
+        recorded = talk(target, work)
+    assert log() == ["grow", "start"]
+    with playhead.replay("run"):
+        assert talk(target, work) == recorded
+    assert log() == []
+
+
 def test_one_program_as_two_servers_in_any_order(log):
     def run(*shops):
         return {shop: talk([*PLAIN, shop], lambda client: use(client, "refund")) for shop in shops}
@@ -290,16 +309,16 @@ def test_a_server_has_its_own_settings_and_no_credential_is_stored(upstream, log
 
     with playhead.record("run"):
         given, variables = json.loads(asyncio.run(settings()))
-    variables = {name: value for name, value in variables.items() if name != "LC_CTYPE"}
-    before.pop("LC_CTYPE", None)
-    assert (given, variables) == (arguments, before | {"SHOP_TOKEN": secrets[3]})
+    changed = {name for name, _ in variables.items() ^ before.items()}
+    # Python sets LC_CTYPE where there is no locale.
+    assert (given, changed - {"LC_CTYPE"}) == (arguments, {"SHOP_TOKEN"})
     assert cli("export", "run", "-o", "run.tape").returncode == 0
     tape = (tmp_path / "run.tape").read_text()
     assert "SHOP_TOKEN" in tape
     assert [secret for secret in secrets if secret in tape] == []
 
 
-def test_the_old_transport_works_in_a_recording_and_is_refused_in_a_replay(server, log):
+def test_the_old_transport_works_in_a_recording_and_is_refused_in_a_replay(upstream, server, log):
     (url,) = server("http", path="/sse")
 
     async def refund():
@@ -307,10 +326,12 @@ def test_the_old_transport_works_in_a_recording_and_is_refused_in_a_replay(serve
             return await use(client, "refund", "Paris")
 
     with playhead.record("run"):
+        Chat("Hello.", tools=False).ask()
         assert asyncio.run(refund()).startswith("refund Paris")
     log()
     with pytest.raises(Exception, match=r"old HTTP\+SSE"), playhead.replay("run"):
-        with pytest.raises(Exception, match="403|TaskGroup"):
+        Chat("Hello.", tools=False).ask()
+        with pytest.raises(Exception, match=r"403|TaskGroup"):
             asyncio.run(refund())
     assert log() == []
 

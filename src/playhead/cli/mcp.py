@@ -20,9 +20,10 @@ def wrap(name: str) -> None:
 
     Put this in the client's settings in place of CMD. Outside a run, it only runs CMD.
     """
+    from playhead.hooks import SESSION
     from playhead.hooks.mcp_stdio import wrapped_command
 
-    if os.environ.get("PLAYHEAD_REPLAY_URL"):
+    if os.environ.get(SESSION):
         command = wrapped_command(agent_command(must_exist=False), name)
     else:
         command = agent_command()

@@ -23,7 +23,7 @@ exports.wrap = function (sessionUrl, python) {
   const spawn = processes.spawn;
   processes.spawn = function (command, args, options) {
     if (!Array.isArray(args) || !isFromTransport()) return spawn.apply(this, arguments);
-    const env = { ...(options?.env ?? process.env), PLAYHEAD_REPLAY_URL: sessionUrl };
+    const env = { ...(options?.env ?? process.env), PLAYHEAD_CAPTURE_URL: sessionUrl };
     const words = [command, ...args].map(String);
     const [program, ...rest] = isWrapped(words) ? words : [python, "-I", "-S", WRAPPER, "", ...words];
     return spawn.call(this, program, rest, { ...options, env });

@@ -23,21 +23,15 @@ def _is_wrapped(words: list[str]) -> bool:
 def wrap(module: Any, session_url: Callable[[], str | None]) -> None:
     """`module` is `mcp.client.stdio`. Its public function has been imported by name elsewhere."""
     start = module._create_platform_compatible_process
-    if hasattr(start, "playhead_sessions"):
-        start.playhead_sessions.insert(0, session_url)
-        return
-    # A block inside a recorded process has its own idea of the session.
-    sessions = [session_url]
 
     @functools.wraps(start)
     async def start_wrapped(
         command: str, args: list[str], env: dict[str, str] | None = None, *more: Any, **named: Any
     ) -> Any:
-        if url := next(filter(None, (each() for each in sessions)), None):
-            env = {**(os.environ if env is None else env), "PLAYHEAD_REPLAY_URL": url}
+        if url := session_url():
+            env = {**(os.environ if env is None else env), "PLAYHEAD_CAPTURE_URL": url}
             if not _is_wrapped([command, *args]):
                 command, *args = wrapped_command([command, *args])
         return await start(command, args, env, *more, **named)
 
-    start_wrapped.playhead_sessions = sessions  # type: ignore[attr-defined]
     module._create_platform_compatible_process = start_wrapped

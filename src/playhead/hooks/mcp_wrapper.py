@@ -1,6 +1,6 @@
 """Stands in for a stdio MCP server: `python -I -S mcp_wrapper.py NAME COMMAND...`.
 
-It carries lines between the client, the session at PLAYHEAD_REPLAY_URL, and the real server, which
+It carries lines between the client, the session at PLAYHEAD_CAPTURE_URL, and the real server, which
 it starts with the first line that the session has for it. The session decides everything. A
 line's first byte says what it is:
 
@@ -142,6 +142,6 @@ def _write(pipe: IO[bytes], line: bytes | None) -> None:
 
 if __name__ == "__main__":
     try:
-        Wrapper(os.environ["PLAYHEAD_REPLAY_URL"], sys.argv[2:]).run(sys.argv[1])
+        Wrapper(os.environ["PLAYHEAD_CAPTURE_URL"], sys.argv[2:]).run(sys.argv[1])
     except (OSError, ValueError):
         _leave(1, "The MCP server has no recording or replay to belong to. That may have ended.")

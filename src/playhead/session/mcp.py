@@ -45,7 +45,7 @@ class McpRoutes:
         self.stdio_servers = StdioServers(session)
         self.numbers = count(1)
         last: dict[str, OutsideCall] = {}
-        listings = {}
+        listings: dict[tuple[str, bytes], None] = {}
         for call in session.replay.tape.outside:
             target, method = call.request.target, call.request.method
             if call.request.protocol != "mcp":

@@ -42,7 +42,7 @@ def read_message(data: bytes) -> Message | None:
         message = parse(data, exact=True)
     except (ValueError, RecursionError):
         return None
-    return message if is_message(message) else None  # type: ignore[return-value]
+    return message if is_message(message) else None
 
 
 def is_message(value: object) -> bool:
@@ -101,7 +101,7 @@ def outcome_of(answer: Message) -> Message:
 
 def stored_event(message: Message) -> Message:
     """Without the ids and tokens, which the next connection chooses anew."""
-    event = {name: message[name] for name in ("method", "params") if name in message}
+    event: Message = {name: message[name] for name in ("method", "params") if name in message}
     if message["method"] == PROGRESS:
         event["params"] = part(message, "params") | {"progressToken": None}
     return for_subscription(event, None) | ({"id": None} if is_request(message) else {})

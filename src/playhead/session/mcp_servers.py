@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, count
+from itertools import chain, count, pairwise
 from pathlib import PurePath
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -17,7 +17,7 @@ from playhead.session.session import Session
 from playhead.session.upstreams import PLACEHOLDER
 
 COMMAND_HINT = "playhead-command"
-"""A stored header that tells apart two servers which are one program. Too short to give a secret."""
+"""A stored header that tells apart two servers of one program. Too short to give a secret."""
 
 _LAUNCHER = re.compile(
     r"(python|pypy)[\d.]*|node(js)?|npx|npm|pnpm|pnpx|yarn|bunx?|deno|tsx|ts-node|uvx?|pipx|poetry"
@@ -90,7 +90,7 @@ def _variable(name: str) -> str:
 
 def _settings_in(command: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each argument as the variable that it could have been."""
-    for before, word in zip(command, command[1:], strict=False):
+    for before, word in pairwise(command):
         name, value = before if before.startswith("-") else "ARGUMENT", word
         yield _variable(name), value
         # As in `--header=Authorization: Bearer ...`.

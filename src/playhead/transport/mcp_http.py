@@ -10,6 +10,7 @@ from urllib.parse import SplitResult
 
 from msgspec import structs
 
+from playhead.model.errors import ApiError
 from playhead.model.limits import MIB, check_values
 from playhead.model.records import JSON_HEADERS, OutsideRequest, Response
 from playhead.model.values import JsonObject, encode
@@ -18,6 +19,7 @@ from playhead.session.mcp import EXITED, Connection, McpRoutes, Playback
 from playhead.session.mcp_calls import Message, Recording
 from playhead.session.mcp_servers import http_server
 from playhead.session.refusals import option_text
+from playhead.session.upstreams import is_loopback
 from playhead.transport.asgi import HANG_UP, Receive, Scope, Send, chunk, read_request, start
 from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.gateway import Gateway
@@ -101,13 +103,13 @@ class McpOverHttp:
             if b'"jsonrpc"' in body:
                 check_values(body, app.limits.max_body_values)
                 message = calls.read_message(body)
+            if message is None and body.lstrip()[:1] == b"[" and b'"tools/call"' in body:
+                self._refuse_batch(url)
             if message is None or not (
                 is_marked or _METHOD.fullmatch(message.get("method", "ping"))
             ):
                 return again
-        elif method == "GET" and not is_marked and url.netloc in self._old_hosts:
-            again = receive
-        elif method in ("GET", "DELETE") and is_marked:
+        elif method in ("GET", "DELETE") and (is_marked or url.netloc in self._old_hosts):
             again = receive
         else:
             return receive
@@ -125,6 +127,14 @@ class McpOverHttp:
                 link = self.links[key] = _Link(self.routes, name, query, key[2])
             await _Exchange(self, link, url, scope, body, send).run(message, inside, receive)
         return None
+
+    def _refuse_batch(self, url: SplitResult) -> None:
+        """Only one revision of MCP had batches. On this machine, one would pass untouched."""
+        session, host = self.app.session, url.hostname or ""
+        if is_loopback(host) and not (
+            session.replay.is_recording or self.app.outside.passes(url.netloc)
+        ):
+            raise ApiError(403, "not_recorded", f"{url.netloc} was sent a batch of MCP calls.")
 
     async def _old_transport(
         self, url: SplitResult, message: Message | None, scope: Scope, receive: Receive, send: Send
@@ -165,8 +175,9 @@ class _Exchange:
         app, connection = self._http.app, self._connection
         with until_hang_up(receive):
             if message and calls.is_request(message):
-                is_listen = message["method"] == calls.LISTEN
-                messages = self._link.stream if is_listen else _Messages()
+                messages = _Messages()
+                if message["method"] == calls.LISTEN:
+                    self._link.stream = messages
                 with app.deciding:
                     call = connection.request(message, messages, inside)
                 if isinstance(call, Playback):
@@ -276,15 +287,14 @@ class _Exchange:
         return await self._http.relay.open(self._url, scope, body, send)
 
     async def _pass_answer(self, answer: HttpAnswer, recording: Recording | None) -> None:
-        link = self._link
+        link, given = self._link, answer.header(_SESSION.encode()).decode("latin-1")
         lines = [(name.lower(), value) for name, value in answer.headers]
         lines = [line for line in lines if line[0] not in HOP_BY_HOP]
         if link.has_own_id:
             lines = [line for line in lines if line[0] != _SESSION.encode()]
-        elif (given := answer.header(_SESSION.encode()).decode("latin-1")) and recording:
-            if recording.request["method"] == calls.INITIALIZE:
-                link.real_id, recording.headers[_SESSION] = given, "playhead-masked"
-                self._register(given)
+        elif given and recording and recording.request["method"] == calls.INITIALIZE:
+            link.real_id, recording.headers[_SESSION] = given, "playhead-masked"
+            self._register(given)
         if answer.status == 200 and _STREAM.encode() in answer.header(b"content-type"):
             await self._send(start(200, lines))
             await self._send(chunk(b"", more=True))

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import cast
 
+from playhead import hooks
 from playhead.model.records import Response
 from playhead.model.values import encode, parse
 from playhead.session import mcp_calls as calls
@@ -22,6 +24,8 @@ from playhead.transport.protocol import TAKE_OVER
 
 _EXIT_STATUS = "playhead-exit-status"
 _SETUP_ID = "playhead-setup"
+_HOOKS = os.path.dirname(hooks.__file__)
+_LOADS_HOOKS = re.compile(rf'{re.escape(_HOOKS)}/startup:?|--require "{re.escape(_HOOKS)}/[^"]*"')
 
 
 async def serve_wrapper(app: Gateway, routes: McpRoutes, scope: Scope) -> None:
@@ -53,13 +57,17 @@ def _own_variables(
         if upstream or value.startswith(PLACEHOLDER):
             if not keeps_models:
                 own[name] = upstream.url if upstream and name not in routed else before.get(name)
-        elif address in value:
+        elif address in value or name.startswith("PLAYHEAD_CAPTURE_"):
             own[name] = before.get(name)
+        elif _HOOKS in value and name in ("PYTHONPATH", "NODE_OPTIONS"):
+            own[name] = _LOADS_HOOKS.sub("", value).strip() or None
     if any(address in variables.get(name, "") for name in ("HTTPS_PROXY", "https_proxy")):
         own |= {name: before.get(name) for name in (*TRUST_VARIABLES, "ALL_PROXY", "all_proxy")}
-    if keeps_models:
-        for name in ("NO_PROXY", "no_proxy"):
+    for name in ("NO_PROXY", "no_proxy"):
+        if keeps_models:
             own[name] = ",".join(filter(None, [own.get(name), "127.0.0.1"]))
+        elif "PLAYHEAD_REPLAY_URL" in variables and variables.get(name, "").endswith("127.0.0.1"):
+            own[name] = before.get(name)
     return {name: value for name, value in own.items() if value is not None}
 
 
@@ -144,8 +152,11 @@ class _Wrapper(asyncio.Protocol):
         texts = {_text(name): _text(value) for name, value in variables.items()}
         program = _text(hello["name"] or program_name(words, folder))
         name, hint = self._routes.stdio_servers.identify(program, words, texts, _text(folder))
-        if passes := outside.passes(name) or outside.passes(program):
+        passes = outside.passes(name) or outside.passes(program)
+        if outside.is_bypassed(name) or outside.is_bypassed(program):
             variables = _own_variables(session, given, self._address, keeps_models=True)
+        elif passes:
+            variables = given
         self._write(b"h", json.dumps({"passes": passes, "variables": variables}).encode())
         self._connection, self._hint = Connection(self._routes, name, {}, self.send), hint
 
