@@ -329,10 +329,15 @@ def test_the_old_transport_works_in_a_recording_and_is_refused_in_a_replay(upstr
         Chat("Hello.", tools=False).ask()
         assert asyncio.run(refund()).startswith("refund Paris")
     log()
-    with pytest.raises(Exception, match=r"old HTTP\+SSE"), playhead.replay("run"):
-        Chat("Hello.", tools=False).ask()
-        with pytest.raises(Exception, match=r"403|TaskGroup"):
-            asyncio.run(refund())
+
+    def replay():
+        with playhead.replay("run"):
+            Chat("Hello.", tools=False).ask()
+            with pytest.raises(Exception, match=r"403|TaskGroup"):
+                asyncio.run(refund())
+
+    with pytest.raises(Exception, match=r"old HTTP\+SSE"):
+        replay()
     assert log() == []
 
 
