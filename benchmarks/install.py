@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.processes import ROOT, Command
 
 AIMOCK_VERSION = "1.44.0"
+MCP_CASSETTE_VERSION = "0.4.0"
 MITMPROXY_VERSION = "12.3.2"
 PYTEST_RECORDING_VERSION = "0.15.0"
 
@@ -28,15 +29,24 @@ def install_aimock() -> Path:
 
 
 def install_mitmproxy() -> Path:
-    folder = ROOT / ".cache" / "peers" / f"mitmproxy-{MITMPROXY_VERSION}"
+    return _install_python_peer("mitmproxy", MITMPROXY_VERSION) / "mitmdump"
+
+
+def install_mcp_cassette() -> Path:
+    return _install_python_peer("mcp-cassette", MCP_CASSETTE_VERSION) / "mcp-cassette"
+
+
+def _install_python_peer(name: str, version: str) -> Path:
+    """The folder with its commands."""
+    folder = ROOT / ".cache" / "peers" / f"{name}-{version}"
 
     def install() -> None:
-        uv, package = _find("uv"), f"mitmproxy=={MITMPROXY_VERSION}"
+        uv, package = _find("uv"), f"{name}=={version}"
         _run([uv, "venv", "--no-project", "--python", ">=3.12", folder], **_every_pyenv_python())
         _run([uv, "pip", "install", "--compile-bytecode", "--python", folder, package])
 
     _once(folder, install)
-    return folder / "bin" / "mitmdump"
+    return folder / "bin"
 
 
 def install_pytest_recording() -> Path:

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import click
 
-from playhead.cli import agents, blaming, importing, runs, serving, testing, trying
+from playhead.cli import agents, blaming, importing, mcp, runs, serving, testing, trying
 from playhead.cli.commands import Group
 from playhead.model.errors import PlayheadError, UsageError
 
@@ -37,6 +37,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         serving.serve,
         testing.golden,
         serving.keys,
+        mcp.mcp,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

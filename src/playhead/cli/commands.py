@@ -65,6 +65,8 @@ class AgentCommand(Command):
         ctx.meta[_COMMAND] = args[cut + 1 :]
         if not args[cut + 1 :] and not {"-h", "--help"} & set(args):
             words = "fork RUN --at 1" if self.name == "fork" else self.name
+            if self.name == "wrap":
+                raise UsageError("Give the server's command after `--`.")
             raise UsageError(
                 f"Give the agent's command after `--`, as in `playhead {words} -- python agent.py`."
             )
@@ -96,9 +98,10 @@ class Group(click.Group):
             ctx.exit(INTERRUPTED_STATUS)
 
 
-def agent_command() -> list[str]:
+def agent_command(must_exist: bool = True) -> list[str]:
     command: list[str] = click.get_current_context().meta[_COMMAND]
-    check_program(command[0])
+    if must_exist:
+        check_program(command[0])
     return command
 
 

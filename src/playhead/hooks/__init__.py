@@ -23,6 +23,7 @@ WRAPPERS = {
     "http.client": "http_client",
     "httpx": "httpx_client",
     "httpx2": "httpx_client",
+    "mcp.client.stdio": "mcp_stdio",
     "urllib3": "urllib3_client",
 }
 

@@ -240,5 +240,6 @@ if (session && !globalThis[WRAPPED]) {
   wrapUndiciPackage();
   wrapHttp();
   wrapHttp2(require("node:http2"));
+  require("./mcp_stdio.cjs").wrap(session, process.env.PLAYHEAD_CAPTURE_PYTHON);
   require("node:module").syncBuiltinESMExports();
 }

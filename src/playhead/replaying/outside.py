@@ -31,10 +31,11 @@ class Deny(NamedTuple):
 
 
 def is_named(target: str, names: Collection[str]) -> bool:
-    """A host's name covers all of its ports."""
+    """A host's name covers all of its ports, and the MCP servers on its paths."""
     target = target.lower()
-    host, _, port = target.rpartition(":")
-    return target in names or (port.isdigit() and host in names)
+    address = target.partition("/")[0]
+    host, _, port = address.rpartition(":")
+    return target in names or address in names or (port.isdigit() and host in names)
 
 
 class OutsideTrack:

@@ -96,7 +96,7 @@ class Masker:
         self._markers: dict[tuple[str, str], bytes] = {}
         self._slow_hashes_left = _SLOW_HASHES
         self._matched_values: dict[str, str] = {}
-        self._learn_variables(variables)
+        self.learn_variables(variables)
 
     def __len__(self) -> int:
         """The number of secrets learnt so far. It never shrinks."""
@@ -106,11 +106,11 @@ class Masker:
         # Another thread may remove a variable meanwhile. The next look will do.
         with suppress(KeyError):
             watched = self._watched or {}
-            self._learn_variables(
+            self.learn_variables(
                 {n: watched[n] for n in watched if rules.is_secret_name(n) or _may_be_url(n)}
             )
 
-    def _learn_variables(self, variables: Mapping[str, str]) -> None:
+    def learn_variables(self, variables: Mapping[str, str]) -> None:
         fresh = sorted(variables.items() - self._read)
         self._read.update(fresh)
         pairs = [(name.removesuffix(rules.SHADOWED), value.strip()) for name, value in fresh]

@@ -84,6 +84,10 @@ class OutsideRoutes:
             )
         )
 
+    def note(self, asked: OutsideRequest, response: Response) -> None:
+        """Record what has happened already, so that there is nothing to decide."""
+        self.save(self._begin(asked, None), response)
+
     def _begin(self, asked: OutsideRequest, inside: int | None) -> LiveOutside:
         journal = self._session.journal
         assert journal is not None

@@ -23,7 +23,9 @@ _OLLAMA_ROUTE = re.compile(r"/api/(chat|generate|embed|embeddings)$")
 _OLLAMA_PORT, _OLLAMA_CLIENT = ":11434", "ollama-"
 _MCP_LINES = (
     r"^mcp-(session-id|protocol-version):",
-    r"^accept:(?=.*application/json)(?=.*text/event-stream)",
+    r"^accept:.*text/event-stream",
+    # Where the old HTTP+SSE transport posts.
+    r"/messages?/?$",
 )
 _SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
 

@@ -19,10 +19,11 @@ from playhead.session.session import Reply, Session
 from playhead.session.tool_marks import without_tool_mark
 from playhead.session.tool_routes import ToolRoutes
 from playhead.session.upstreams import Upstream
-from playhead.transport.asgi import Receive, Received, Scope, Send, read_request
+from playhead.transport.asgi import Receive, Received, Scope, Send, header, read_request
 from playhead.transport.playback import play
 
 if TYPE_CHECKING:
+    from playhead.session.mcp import McpRoutes
     from playhead.transport.provider_client import ProviderClient
     from playhead.transport.proxy import Proxy
 
@@ -45,6 +46,7 @@ class SessionApp:
         self._most_values = limits.max_body_values
         self._client: ProviderClient | None = None
         self._proxy: Proxy | None = None
+        self._mcp: McpRoutes | None = None
         self._in_flight: set[asyncio.Task[object]] = set()
         self._copy_timer: asyncio.TimerHandle | None = None
         # A call in memory is decided on its caller's thread.
@@ -62,6 +64,12 @@ class SessionApp:
             query = scope["query_string"].decode("latin-1")
             url = f"{via[1]}://{via[2]}" + (f"?{query}" if query else "")
             await self.handle_proxied(url, without_tool_mark(path)[1], scope, receive, send)
+            return
+        if path.endswith("/mcp") and header(scope, b"upgrade") == b"playhead-mcp":
+            from playhead.transport.mcp_stdio import serve_wrapper
+
+            with self.in_flight():
+                await serve_wrapper(self, self.mcp, scope)
             return
         try:
             received = await read_request(scope, receive, self._limit)
@@ -107,6 +115,14 @@ class SessionApp:
             self._proxy = Proxy(self)
         return self._proxy
 
+    @property
+    def mcp(self) -> McpRoutes:
+        if self._mcp is None:
+            from playhead.session.mcp import McpRoutes
+
+            self._mcp = McpRoutes(self.session, self.outside, self.limits)
+        return self._mcp
+
     @contextmanager
     def in_flight(self) -> Iterator[None]:
         """The end of the session cancels the current task while it is in here."""
@@ -126,6 +142,8 @@ class SessionApp:
             task.cancel()
         if self._in_flight:
             await asyncio.wait(self._in_flight)
+        if self._mcp:
+            self._mcp.close()
         if self._copy_timer:
             self._copy_timer.cancel()
         if self.session.journal:

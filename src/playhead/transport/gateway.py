@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from playhead.model.limits import Limits
+from playhead.session.mcp import McpRoutes
 from playhead.session.outside import OutsideRoutes
 from playhead.session.session import Session
 from playhead.transport.asgi import Receive, Scope, Send
@@ -20,6 +21,9 @@ class Gateway(Protocol):
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """For a model call, by its path below the session's URL."""
+
+    @property
+    def mcp(self) -> McpRoutes: ...
 
     def commit_soon(self) -> None:
         """After a served call, whose copy a fork must store."""

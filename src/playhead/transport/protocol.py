@@ -175,7 +175,7 @@ class HttpProtocol(asyncio.Protocol):
         parser = self._parser
         method, version = parser.get_method().decode(), parser.get_http_version()
         upgrades = parser.should_upgrade()
-        if upgrades and method != "CONNECT" and not self._wants_websocket():
+        if upgrades and method != "CONNECT" and not self._leaves_http():
             self._decline_upgrade(method, version)
             return
         path, query = _path_and_query(method, self._target)
@@ -210,8 +210,9 @@ class HttpProtocol(asyncio.Protocol):
             self._incoming.end_body()
             self._incoming = None
 
-    def _wants_websocket(self) -> bool:
-        return any(n == b"upgrade" and v.lower() == b"websocket" for n, v in self._headers)
+    def _leaves_http(self) -> bool:
+        wanted = (b"websocket", b"playhead-mcp")
+        return any(n == b"upgrade" and v.lower() in wanted for n, v in self._headers)
 
     def _decline_upgrade(self, method: str, version: str) -> None:
         """A server may ignore an offer such as h2c, so the request is parsed again without it."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from functools import cached_property
 from urllib.parse import SplitResult, urlsplit
 
 from playhead.model.encodings import decompress
@@ -16,6 +17,7 @@ from playhead.session.upstreams import is_loopback
 from playhead.transport.addresses import gateway_path
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
+from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
 from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import play, send_whole
 from playhead.transport.telemetry import is_telemetry
@@ -34,6 +36,10 @@ class Proxy:
         self.hang_ups: Counter[str] = Counter()
         """By host, the handshakes in a row that its client has broken off."""
 
+    @cached_property
+    def _mcp(self) -> McpOverHttp:
+        return McpOverHttp(self._app, self._app.mcp, self.relay)
+
     async def close(self) -> None:
         await self.relay.close()
 
@@ -51,6 +57,11 @@ class Proxy:
     ) -> None:
         app, session, method = self._app, self._session, scope["method"]
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        if may_be_mcp(method, url, headers):
+            unread = await self._mcp.handle(url, inside, headers, scope, receive, send)
+            if unread is None:
+                return
+            receive = unread
         if is_telemetry(method, url):
             if session.spec.is_live:
                 await self.relay.pass_on(url, scope, receive, send)

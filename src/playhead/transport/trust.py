@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,8 @@ def startup_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
     preload, options = f'--require "{quoted}"', environment.get("NODE_OPTIONS", "")
     return {
         "PYTHONPATH": os.pathsep.join([folder, *(each for each in folders if each != folder)]),
+        # For the wrapper of an MCP server that Node starts.
+        "PLAYHEAD_CAPTURE_PYTHON": sys.executable,
         "NODE_OPTIONS": options if preload in options else f"{preload} {options}".strip(),
     }
 
