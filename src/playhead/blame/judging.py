@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from playhead.model.errors import UsageError
 from playhead.model.tape import ModelStep, Tape
+from playhead.runner.agent_run import AgentRun
 from playhead.runner.children import Children, Finished
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
@@ -40,7 +41,7 @@ def masked(finished: Finished, masker: Masker) -> Finished:
 
 
 def judge(
-    subject: TrialCommand, children: Children, run: str, agent: Finished, masker: Masker
+    subject: TrialCommand, children: Children, run: str, agent: Finished, agent_run: AgentRun
 ) -> Judgement:
     if agent.timed_out:
         return Judgement(False, f"the agent ran for more than {subject.timeout:g} s.")
@@ -48,14 +49,18 @@ def judge(
         return Judgement(agent.status == 0, ending("the agent", agent))
     variables = {"PLAYHEAD_RUN": run, "PLAYHEAD_EXIT_STATUS": str(agent.status)}
     try:
-        check = children.run(subject.check, variables, subject.timeout, agent.stdout.encode())
+        command, own = agent_run.launch(subject.check, is_check=True)
+        given = agent.stdout.encode()
+        check = children.run(
+            command, {**own, **variables}, subject.timeout, given, agent_run.is_contained
+        )
     except UsageError as error:
         return Judgement(None, str(error))
     if check.timed_out:
         return Judgement(None, f"the check ran for more than {subject.timeout:g} s.")
     tells = check.status not in _CANNOT_TELL and check.status not in _KILLED
     return Judgement(
-        check.status == 0 if tells else None, ending("the check", masked(check, masker))
+        check.status == 0 if tells else None, ending("the check", masked(check, agent_run.masker))
     )
 
 

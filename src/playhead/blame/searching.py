@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from playhead.blame.curves import Evidence, searches
-from playhead.blame.judging import ending, judge
+from playhead.blame.judging import ending
 from playhead.blame.trials import Stop, TrialOrder, TrialResult, TrialRunner
 from playhead.model.errors import PlayheadError, RunNotFound, UsageError
 from playhead.model.figures import count
@@ -67,13 +67,8 @@ class BlameSearch:
     def confirm(self) -> str | None:
         """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""
         runner = self._runner
-        report, agent, masker = runner.replay()
+        report, agent, (passed, reason) = runner.replay()
         mismatches = report.mismatches
-        passed, reason = (
-            (None, "")
-            if mismatches
-            else judge(runner.subject, runner.children, runner.reference, agent, masker)
-        )
         if runner.children.stopped:
             return None
         if mismatches:

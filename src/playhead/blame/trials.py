@@ -16,7 +16,6 @@ from playhead.runner.agent_run import AgentRun, LocalSetup
 from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.children import Children, Finished
 from playhead.runner.report import Report
-from playhead.secrets.masker import Masker
 from playhead.session.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
 from playhead.session.fork_rewriter import Overrides
 from playhead.session.forks import ForkRequest
@@ -102,11 +101,18 @@ class TrialRunner:
         names |= {step.call.name for step in called}
         return TrialTools(sorted(always), sorted(names - always - {""}))
 
-    def replay(self) -> tuple[Report, Finished, Masker]:
+    def replay(self) -> tuple[Report, Finished, Judgement]:
         """A strict replay, which is not stored."""
         agent_run = self._agent_run(self.spec, None)
-        agent = self._run_agent(agent_run)
-        return agent_run.finish("unknown"), agent, agent_run.masker
+        agent, judgement = self._run_agent(agent_run), Judgement(None, "")
+
+        def give_verdict(report: Report) -> TrialVerdict:
+            nonlocal judgement
+            if not report.mismatches:
+                judgement = judge(self.subject, self.children, self.reference, agent, agent_run)
+            return TrialVerdict(judgement.passed, Spent())
+
+        return agent_run.finish("unknown", give_verdict), agent, judgement
 
     def run(
         self,
@@ -177,7 +183,7 @@ class TrialRunner:
 
         def give_verdict(report: Report) -> TrialVerdict:
             nonlocal judgement
-            judgement = self._judge(report, name, agent, meter, agent_run.masker)
+            judgement = self._judge(report, name, agent, meter, agent_run)
             return TrialVerdict(judgement.passed, meter.spent)
 
         outcome: Outcome = "failure" if agent.status else "success"
@@ -191,7 +197,7 @@ class TrialRunner:
         return TrialResult(order, name, judgement)
 
     def _judge(
-        self, report: Report, name: str, agent: Finished, meter: Meter, masker: Masker
+        self, report: Report, name: str, agent: Finished, meter: Meter, agent_run: AgentRun
     ) -> Judgement:
         if meter.refused:
             return Judgement(None, "the cap cut it short.")
@@ -201,7 +207,7 @@ class TrialRunner:
         judgement = (
             Judgement(None, reason)
             if reason
-            else judge(self.subject, self.children, name, agent, masker)
+            else judge(self.subject, self.children, name, agent, agent_run)
         )
         return _INTERRUPTED if self.children.stopped else judgement
 
@@ -212,13 +218,18 @@ class TrialRunner:
 
     def _agent_run(self, spec: RunSpec, meter: Meter | None) -> AgentRun:
         loaded = LoadedRun(self.tape, ParseCache(self._loaded.parse_cache), self.reference)
-        return AgentRun(self.catalog, loaded, spec, replace(self.setup, meter=meter))
+        return AgentRun(
+            self.catalog,
+            loaded,
+            spec,
+            replace(self.setup, meter=meter, command=self.subject.command),
+        )
 
     def _run_agent(self, agent_run: AgentRun) -> Finished:
         agent_run.start()
         try:
             agent = self.children.run(
-                self.subject.command, agent_run.child_variables, self.subject.timeout
+                *agent_run.launch(), self.subject.timeout, leaves_nothing=agent_run.is_contained
             )
         except UsageError:
             agent_run.finish("unknown")

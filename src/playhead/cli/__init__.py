@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import click
 
-from playhead.cli import agents, blaming, importing, runs, serving, testing, trying
+from playhead.cli import agents, blaming, checking_out, importing, runs, serving, testing, trying
 from playhead.cli.commands import Group
 from playhead.model.errors import PlayheadError, UsageError
 
@@ -30,6 +30,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         runs.list_runs,
         runs.show,
         runs.diff,
+        checking_out.checkout,
         runs.forks,
         runs.rm,
         runs.export,

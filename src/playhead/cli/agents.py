@@ -1,6 +1,7 @@
 """The commands that run an agent."""
 
 import os
+from pathlib import Path
 
 import click
 
@@ -14,6 +15,7 @@ from playhead.cli.options import (
     name_option,
     results_option,
     run_argument,
+    seal_option,
     upstream_option,
     upstreams_of,
     value_of,
@@ -41,7 +43,16 @@ def demo() -> None:
 @name_option
 @upstream_option
 @bypass_option
-def record(name: str | None, upstream: list[str] | None, bypass: list[str] | None) -> None:
+@click.option(
+    "--workspace",
+    type=Path,
+    metavar="DIR",
+    help="The folder that the agent works on, to keep its state at each step."
+    " For a known coding agent: the current repository.",
+)
+def record(
+    workspace: Path | None, name: str | None, upstream: list[str] | None, bypass: list[str] | None
+) -> None:
     """Run an agent and record its model, HTTP and MCP calls.
 
     \b
@@ -52,8 +63,10 @@ def record(name: str | None, upstream: list[str] | None, bypass: list[str] | Non
     from playhead.runner.catalog import RunCatalog
 
     command = agent_command()
-    setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
-    launch(AgentRun.record(RunCatalog(os.environ), name, setup, bypass), command)
+    setup = LocalSetup(
+        shell="cli", upstreams=upstreams_of(upstream), command=command, workspace=workspace
+    )
+    launch(AgentRun.record(RunCatalog(os.environ), name, setup, bypass))
 
 
 @click.command(cls=AgentCommand)
@@ -63,6 +76,7 @@ def record(name: str | None, upstream: list[str] | None, bypass: list[str] | Non
 @volatile_option
 @results_option
 @bypass_option
+@seal_option
 @click.option(
     "--pace",
     type=click.Choice(["instant", "recorded"]),
@@ -77,6 +91,7 @@ def replay(
     volatile: list[str] | None,
     results: str | None,
     bypass: list[str] | None,
+    seal: bool | None,
     pace: str,
 ) -> None:
     """Run an agent against a recording, with no model call.
@@ -101,7 +116,11 @@ def replay(
         bypass=bypass,
     )
     catalog = RunCatalog(os.environ)
-    launch(AgentRun(catalog, catalog.open(run), spec, LocalSetup(shell="cli")), command)
+    launch(
+        AgentRun(
+            catalog, catalog.open(run), spec, LocalSetup(shell="cli", command=command, seal=seal)
+        )
+    )
 
 
 @click.command(cls=AgentCommand)
@@ -127,6 +146,7 @@ def replay(
 @results_option
 @bypass_option
 @allow_writes_option
+@seal_option
 @upstream_option
 @click.option(
     "--samples",
@@ -157,6 +177,7 @@ def fork(
     results: str | None,
     bypass: list[str] | None,
     allow_writes: list[str] | None,
+    seal: bool | None,
     upstream: list[str] | None,
     samples: int | None,
     check: str | None,
@@ -200,7 +221,7 @@ def fork(
         bypass=bypass,
         allow_writes=allow_writes,
     )
-    setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream))
+    setup = LocalSetup(shell="cli", upstreams=upstreams_of(upstream), command=command, seal=seal)
     if samples:
         from playhead.cli.blaming import open_runner, sample
 
@@ -215,7 +236,7 @@ def fork(
         )
     catalog = RunCatalog(os.environ)
     loaded = catalog.open(run)
-    launch(AgentRun(catalog, loaded, spec.forked_at(loaded.tape, asked, name), setup), command)
+    launch(AgentRun(catalog, loaded, spec.forked_at(loaded.tape, asked, name), setup))
 
 
 def _response(text: str) -> object:

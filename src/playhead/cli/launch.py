@@ -38,7 +38,7 @@ def when_stopped(act: Callable[[int], object]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
+def launch(agent_run: AgentRun) -> NoReturn:
     if gaps := gaps_of(agent_run.tape):
         from playhead.cli.terminal import say
 
@@ -46,7 +46,7 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
             say(str(gap), "yellow")
     signals = _Signals()
     try:
-        agent = Process(command, agent_run.child_variables)
+        agent = Process(*agent_run.launch())
     except UsageError:
         agent_run.abandon()
         raise
@@ -55,7 +55,7 @@ def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
     from playhead.cli.summaries import print_report
 
     status = agent.child.wait()
-    agent.release()
+    (agent.kill_all if agent_run.is_contained else agent.release)()
     outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
     report = agent_run.finish(outcome)
     print_report(report, interrupted=signals.stopped)

@@ -50,6 +50,11 @@ allow_writes_option = click.option(
     metavar="NAME",
     help="Send writes past the cut for real: to a host, an MCP server, SERVER.TOOL or all.",
 )
+seal_option = click.option(
+    "--seal/--no-seal",
+    default=None,
+    help="Let the agent reach nothing but Playhead. Left out: if the run has a workspace.",
+)
 results_option = click.option(
     "--results",
     type=click.Choice(["strict", "recorded"]),

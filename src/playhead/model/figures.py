@@ -28,3 +28,8 @@ def named_steps(indexes: list[int], most: int = 8) -> str:
     listed = ", ".join(map(str, indexes[:most]))
     more = f" and {len(indexes) - most} more" if len(indexes) > most else ""
     return f"step{'s' * (len(indexes) > 1)} {listed}{more}"
+
+
+def some_of(names: list[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -55,6 +55,8 @@ class Limits(NamedTuple):
     max_tape_repeats: int = 20_000_000
     max_import_mib: int = 1024
     max_download_mib: int = 8
+    max_workspace_mib: int = 4096
+    max_snapshot_mib: int = 256
     replay_seconds: int = 3600
     project_replays: int = 64
     project_replay_mib: int = 64

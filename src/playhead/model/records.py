@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Meta, Struct, structs
 
+from playhead.model.files import FileChange, GitObject, GitState
 from playhead.model.history import History
 from playhead.model.messages import Answer, Part
 from playhead.model.values import Json, JsonObject, digest, encode
@@ -299,7 +300,29 @@ class OutsideCall(Struct, frozen=True, eq=False, kw_only=True):
         return self.fate in ("answered", "too_large")
 
 
-Record: TypeAlias = Call | ToolRun | OutsideCall
+class Snapshot(Struct, frozen=True, eq=False, kw_only=True):
+    """How the workspace has changed since the last snapshot. A large one is several records."""
+
+    order: int
+    start_us: int
+    changes: dict[str, FileChange] = {}
+    objects: dict[str, GitObject] = {}
+    """By id, those that neither the base commit nor an earlier snapshot has."""
+    git: GitState | None = None
+    """Where it has changed."""
+    is_start: bool = False
+    """It leads from the base commit to the files that the agent found."""
+    duration_us: int = 0
+    source: Source = "live"
+    trace: Traced | None = None
+    inside: int | None = None
+
+    @property
+    def end_us(self) -> int:
+        return self.start_us
+
+
+Record: TypeAlias = Call | ToolRun | OutsideCall | Snapshot
 
 
 def renumbered(records: Sequence[Record]) -> Iterator[Record]:

@@ -9,6 +9,8 @@ from uuid import uuid4
 
 from msgspec import Meta, Struct, structs
 
+from playhead.model.files import Workspace
+
 Outcome: TypeAlias = Literal["success", "failure", "unknown"]
 
 
@@ -85,6 +87,7 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """The same for its calls of marked tools, if it has any and the tape says."""
     captures_outside: bool = False
     """It holds the agent's outside calls. Where a run does not, its replays let them pass."""
+    workspace: Workspace | None = None
 
     @property
     def in_teardown(self) -> tuple[int, int | None]:

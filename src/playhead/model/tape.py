@@ -15,7 +15,17 @@ from playhead.model.limits import UNLIMITED, Limits
 from playhead.model.lineage import Lineage, Trail
 from playhead.model.messages import Answer, ToolCall, ToolResult
 from playhead.model.outside import ToolWindow, assign_to_tools
-from playhead.model.records import LOST, Call, OutsideCall, Record, Request, Source, ToolRun, Traced
+from playhead.model.records import (
+    LOST,
+    Call,
+    OutsideCall,
+    Record,
+    Request,
+    Snapshot,
+    Source,
+    ToolRun,
+    Traced,
+)
 from playhead.model.runs import RunInfo, Summary
 from playhead.model.values import Json, as_text
 
@@ -159,6 +169,7 @@ class Tape:
         self.tool_steps = [
             step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
         ]
+        self.snapshots = [record for record in self.records if isinstance(record, Snapshot)]
         self.outside = [record for record in self.records if isinstance(record, OutsideCall)]
         self.owners = self._assign_outside() if self.outside else {}
         """For each outside call that a tool made, that tool."""
@@ -245,7 +256,7 @@ def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
             case ToolRun():
                 groups.append(record)
                 continue
-            case OutsideCall():
+            case OutsideCall() | Snapshot():
                 continue
             case Call():
                 pass

@@ -6,12 +6,12 @@ import os
 import secrets
 import shlex
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast, get_args
+from typing import TYPE_CHECKING, NamedTuple, cast, get_args
 
 from msgspec import structs
 
@@ -22,6 +22,7 @@ from playhead.model.names import check_run_name
 from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
+from playhead.profiles.loading import profile_of
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
@@ -43,12 +44,15 @@ from playhead.session.upstreams import (
     find_upstreams,
 )
 from playhead.tape_files.files import write_tape
+from playhead.tape_files.locations import repository_root
 from playhead.tape_files.writer import Destination, Nowhere, RunWriter
 from playhead.transport.endpoint import endpoint
 
 if TYPE_CHECKING:
+    from playhead.runner.workspace_run import WorkspaceRun
     from playhead.transport.app import SessionApp
     from playhead.transport.in_memory import Answered
+    from playhead.workspace.namespaces import Seal
 
 _BUILT_IN = {variable for provider in PROVIDERS for variable in provider.variables}
 
@@ -65,6 +69,17 @@ class LocalSetup:
     """Otherwise no store is opened, and the new run is only in the report."""
     meter: Meter | None = None
     """Caps the live calls."""
+    command: Sequence[str] = ()
+    """The agent's, unless it runs in this process."""
+    workspace: Path | None = None
+    """For a recording."""
+    seal: bool | None = None
+    """None for the default: a run with a workspace is sealed."""
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    variables: Mapping[str, str | None]
 
 
 def listed(words: Iterable[str] | None) -> tuple[str, ...]:
@@ -116,8 +131,11 @@ class AgentRun:
     ) -> None:
         environment = self._environment = catalog.environment
         self.tape = tape = loaded.tape
-        self._loaded, self._setup = loaded, setup
+        self._catalog, self._loaded, self._setup = catalog, loaded, setup
         settings = read_settings(setup.folder)
+        self.profile = profile = profile_of(setup.command)
+        if profile:
+            spec = spec.adding(profile.ignore, profile.volatile)
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
         self.spec = structs.replace(
             spec,
@@ -125,7 +143,9 @@ class AgentRun:
             volatile=self.volatile.kinds,
             bypass=(*settings.bypass, *spec.bypass),
             allow_writes=(*settings.allow_writes, *spec.allow_writes),
-            results=spec.results or settings.results,
+            results=spec.results
+            or settings.results
+            or ("recorded" if tape.info.workspace else None),
         )
         self._limits = Limits.read(environment)
         self._accounts = _accounts_for(tape, spec, environment)
@@ -146,17 +166,88 @@ class AgentRun:
         self._runs: RunStore | None = None
         self._writer: RunWriter | None = None
         self._not_saved: str | None = None
-        if info := spec.writes:
-            check_run_name(info.run)
-            extra = [
-                each.variable for each in self.upstreams.values() if each.variable not in _BUILT_IN
-            ]
-            captures = tape.info.captures_outside or not spec.fork or spec.repairs
-            info = structs.replace(info, upstreams=tuple(extra), captures_outside=captures)
-            info = masked_info(info, self.masker)
-            self.spec = structs.replace(self.spec, writes=info)
-            self._runs = catalog.open_runs(create=True) if setup.stored else None
-            self._writer = RunWriter(self._begin(info), self.masker)
+        if spec.writes:
+            check_run_name(spec.writes.run)
+        self.workspace = self._open_workspace()
+        self._seal: Seal | None = None
+        self._notices: list[str] = []
+        try:
+            self._prepare_seal(settings.seal if setup.seal is None else setup.seal)
+            if spec.writes:
+                self._open_writer(spec.writes)
+        except BaseException:
+            self._close(is_kept=False)
+            raise
+
+    def _open_workspace(self) -> WorkspaceRun | None:
+        setup, tape = self._setup, self.tape
+        is_recording = not tape.records and self.spec.fork is None
+        folder = setup.workspace or (repository_root() if self.profile else None)
+        if not (folder if is_recording else tape.info.workspace):
+            return None
+        from playhead.runner.workspace_run import CopiedWorkspace, RecordedWorkspace
+
+        if is_recording and folder:
+            return RecordedWorkspace(folder, self._environment, self._limits)
+        if not setup.command:
+            raise UsageError(
+                f"{tape.info.run} changed files, so its agent must run in a private copy of them,"
+                " which only a command can. Use `playhead replay` or `playhead fork`."
+            )
+        return CopiedWorkspace(tape, setup.command, self._environment, self._limits, self.masker)
+
+    def _prepare_seal(self, wanted: bool | None) -> None:
+        is_rerun = bool(self.tape.records and self._setup.command)
+        if not (is_rerun and (self.workspace is not None if wanted is None else wanted)):
+            return
+        from playhead.workspace.namespaces import Seal, may_seal
+
+        if may_seal(self._environment):
+            self._seal = Seal(endpoint().folder, endpoint().port, endpoint().listen_also)
+        else:
+            self._notices.append(
+                "only HTTP and MCP were held back: this system allows no network namespace."
+            )
+
+    def _open_writer(self, info: RunInfo) -> None:
+        spec, variables = self.spec, (each.variable for each in self.upstreams.values())
+        info = structs.replace(
+            info,
+            upstreams=tuple(name for name in variables if name not in _BUILT_IN),
+            captures_outside=self.tape.info.captures_outside or not spec.fork or spec.repairs,
+            workspace=self.workspace.info if self.workspace else None,
+        )
+        info = masked_info(info, self.masker)
+        self.spec = structs.replace(spec, writes=info)
+        self._runs = self._catalog.open_runs(create=True) if self._setup.stored else None
+        self._writer = RunWriter(self._begin(info), self.masker)
+
+    def launch(self, command: Sequence[str] = (), is_check: bool = False) -> Launch:
+        """How to start the agent, or a check on the files that it has left."""
+        words = list(command or self._setup.command)
+        variables = {} if is_check else self.child_variables
+        seal = self._seal.plan if self._seal and not is_check else None
+        if self.workspace and self.workspace.copy:
+            from playhead.runner.workspace_run import CopiedWorkspace
+
+            assert isinstance(self.workspace, CopiedWorkspace)
+            return Launch(self.workspace.command(words, seal), self.workspace.variables | variables)
+        if seal:
+            from playhead.workspace.namespaces import entering
+
+            words = [*entering({"seal": seal}), *words]
+        return Launch(words, variables)
+
+    @property
+    def is_contained(self) -> bool:
+        """Nothing that the agent has started may outlive it: the next run gets its copy."""
+        return bool(self._seal or (self.workspace and self.workspace.copy))
+
+    def _close(self, is_kept: bool) -> None:
+        if self._seal:
+            self._seal.close()
+        if self.workspace:
+            self.workspace.close(is_kept)
 
     @cached_property
     def capture_variables(self) -> dict[str, str | None]:
@@ -200,7 +291,13 @@ class AgentRun:
             meter=self._setup.meter,
         )
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
+        if self.workspace:
+            self.workspace.attach(self.session)
+        if self._seal:
+            self._app.proxy.relay.client.loopback_socket = self._seal.inner_socket
         endpoint().serve(self._token, self._app)
+        if self._seal:
+            self._seal.start()
 
     @cached_property
     def answers_at_once(self) -> bool:
@@ -230,10 +327,12 @@ class AgentRun:
             self._setup.shell,
             self._loaded.reference,
             not_saved=self._not_saved,
+            setup_notices=self._notices,
         )
 
     def abandon(self) -> None:
         """For a run whose agent never started."""
+        self._close(is_kept=False)
         if self._writer and self._runs:
             with closing(self._runs):
                 self._writer.destination.discard()
@@ -244,8 +343,21 @@ class AgentRun:
         """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
         endpoint().close(self._token)
         report = self.report
+        try:
+            if self.workspace:
+                report.files = self.workspace.finish()
+            self._store(report, outcome, judge)
+        finally:
+            self._close(is_kept=report.written is not None)
+        return report
+
+    def _store(
+        self, report: Report, outcome: Outcome, judge: Callable[[Report], TrialVerdict] | None
+    ) -> None:
         if self._writer is None or self.spec.writes is None:
-            return report
+            if judge:
+                judge(report)
+            return
         keys = sorted({*report.status.seen.key_variables, *self.tape.info.keys})
         info = structs.replace(self.spec.writes, outcome=outcome, keys=tuple(keys))
         try:
@@ -264,7 +376,6 @@ class AgentRun:
         finally:
             if self._runs:
                 self._runs.close()
-        return report
 
 
 def _accounts_for(

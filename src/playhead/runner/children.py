@@ -51,6 +51,7 @@ class Children:
         variables: Mapping[str, str | None],
         timeout: float | None = None,
         stdin: bytes = b"",
+        leaves_nothing: bool = False,
     ) -> Finished:
         """`variables` change this process's environment, and None removes one."""
         # Files, because a grandchild that holds a pipe open would keep its reader waiting.
@@ -66,7 +67,7 @@ class Children:
             status = self._wait(process.child, timeout)
             seconds = time.monotonic() - began
             timed_out = timeout is not None and seconds >= timeout and status == -signal.SIGKILL
-            if timed_out or self.stopped:
+            if timed_out or self.stopped or leaves_nothing:
                 process.kill_all()
             else:
                 process.release()

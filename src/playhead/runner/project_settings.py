@@ -22,6 +22,7 @@ class ProjectSettings(Struct, frozen=True, forbid_unknown_fields=True, rename="k
     bypass: tuple[str, ...] = ()
     allow_writes: tuple[str, ...] = ()
     results: Literal["strict", "recorded"] | None = None
+    seal: bool | None = None
 
 
 def read_settings(folder: Path) -> ProjectSettings:
@@ -89,8 +90,9 @@ def _parse(file: str, text: str) -> ProjectSettings | None:
         raise UsageError(f"{file} is not valid TOML: {error}.") from error
     except msgspec.ValidationError as error:
         raise UsageError(
-            f"[tool.playhead] in {file} is wrong: {error}. It takes `results`, and `volatile`,"
-            ' `ignore`, `bypass` and `allow-writes`, each a list, as in `volatile = ["date"]`.'
+            f"[tool.playhead] in {file} is wrong: {error}. It takes `results`, `seal`, and"
+            " `volatile`, `ignore`, `bypass` and `allow-writes`, each a list, as in"
+            ' `volatile = ["date"]`.'
         ) from error
     except UsageError as error:
         raise UsageError(f"[tool.playhead] in {file} is wrong: {error}") from error

@@ -1,10 +1,12 @@
 """How a recording, replay or fork went."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from playhead.model.figures import named_steps
+from playhead.model.figures import named_steps, some_of
+from playhead.model.files import FileFindings
 from playhead.model.records import OutsideCall
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
@@ -48,6 +50,8 @@ class Report:
     store_error: str | None = None
     not_saved: str | None = None
     """Why a fork that ran well was not kept."""
+    files: FileFindings = field(default_factory=FileFindings)
+    setup_notices: Sequence[str] = ()
 
     @property
     def is_silent(self) -> bool:
@@ -66,7 +70,7 @@ class Report:
             return [refusal.explanation for refusal in status.refusals]
         if not (owed := status.owed):
             unasked = status.unasked_writes if self.spec.compares_results else []
-            return [_never_written(status.tape, *each) for each in unasked]
+            return [_never_written(status.tape, *each) for each in unasked] or self._other_files
         headline = (
             f"the replay of {status.tape.info.run} is unfinished: the agent never asked for "
             f"{named_steps([step.index for step in owed])}{_tools_among(owed)}."
@@ -133,6 +137,34 @@ class Report:
         return told
 
     @property
+    def _other_files(self) -> list[Explanation]:
+        if not (files := self.files).at_end:
+            return []
+        headline = (
+            f"the files at the end differ from those of {self.status.tape.info.run}:"
+            f" {some_of(files.at_end)}. They first differed after step {files.first_step}."
+        )
+        return [Explanation(headline, None, "If these are by-products, let git ignore them.")]
+
+    @property
+    def _file_notices(self) -> list[str]:
+        files, notices = self.files, []
+        if files.first_paths and (self.spec.loose or not files.at_end):
+            notices.append(
+                f"after step {files.first_step} the files differed from the recording's:"
+                f" {some_of(files.first_paths)}."
+            )
+        if files.inexact:
+            notices.append(
+                f"the copy lacks a masked secret or a large content: {some_of(files.inexact)}."
+            )
+        if files.left_out:
+            notices.append(
+                f"too large for a snapshot, so noted without content: {some_of(files.left_out)}."
+            )
+        return notices
+
+    @property
     def withheld(self) -> list[str]:
         return [denied.name for denied in self.status.seen.denied if denied.fate == "withheld"]
 
@@ -160,7 +192,7 @@ class Report:
                 " it again to have that checked."
             )
         notices += filter(None, [self.markers_served])
-        notices += self.outside_notices
+        notices += [*self.outside_notices, *self._file_notices, *self.setup_notices]
         fork, spec = self.written, self.spec
         if fork is None or spec.fork is None:
             return notices

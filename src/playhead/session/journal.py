@@ -1,9 +1,20 @@
 """Turns what passes through the gateway into the records of a new run."""
 
+from collections.abc import Iterable
+
 from msgspec import structs
 
 from playhead.model.limits import Limits
-from playhead.model.records import Call, OutsideCall, Record, Request, Response, Source, ToolRun
+from playhead.model.records import (
+    Call,
+    OutsideCall,
+    Record,
+    Request,
+    Response,
+    Snapshot,
+    Source,
+    ToolRun,
+)
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Step
 from playhead.model.values import fingerprint
@@ -145,6 +156,11 @@ class Journal:
         for call in (call for tool in (serve.step, *serve.inside) for call in tool.outside):
             self.copy_outside(structs.replace(call, inside=orders.get(call.inside, copy.order)))
 
+    def add_snapshots(self, snapshots: Iterable[Snapshot]) -> None:
+        """They are committed with the call that follows them."""
+        for each in snapshots:
+            self.writer.add(structs.replace(each, order=self.next_order(), start_us=self.now_us()))
+
     def copy_outside(self, call: OutsideCall) -> None:
         order, start = self.next_order(), self._start_of(call)
         self._log.skip_to(start + call.duration_us)
@@ -179,6 +195,6 @@ def _source_of_copy(record: Record) -> Source:
 def _question(record: Record) -> bytes:
     if isinstance(record, Call):
         return record.request.key()
-    if isinstance(record, OutsideCall):
+    if isinstance(record, OutsideCall | Snapshot):
         return b""
     return fingerprint((record.name, record.arguments))

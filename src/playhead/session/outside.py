@@ -10,7 +10,7 @@ from msgspec import structs
 from playhead.compare.renaming import Renaming, texts_in
 from playhead.model.limits import Limits
 from playhead.model.records import Fate, OutsideCall, OutsideRequest, Response
-from playhead.model.values import parse
+from playhead.model.values import encode, parse
 from playhead.replaying.events import Forward
 from playhead.replaying.outside import Deny, OutsideTrack, ServeOutside, is_named
 from playhead.secrets.outside import hidden_request, hidden_response
@@ -58,6 +58,9 @@ class OutsideRoutes:
     ) -> OutsideReply | LiveOutside:
         """`asked` still has its credentials, so that the tape's markers can be checked."""
         seen = self._session.seen
+        if moved := self._session.moved_root:
+            query, body = parse(moved.as_recorded(encode([asked.query, asked.body])), exact=True)
+            asked = structs.replace(asked, query=query, body=body)
         match self._track.decide(asked):
             case ServeOutside() as serve:
                 seen.outside["served"] += 1
@@ -72,6 +75,8 @@ class OutsideRoutes:
         """Call it before the agent has the end of the answer."""
         journal = self._session.journal
         assert journal is not None
+        if moved := self._session.moved_root:
+            response = structs.replace(response, body=moved.as_recorded(response.body))
         journal.save(
             OutsideCall(
                 order=live.order,
@@ -101,6 +106,8 @@ class OutsideRoutes:
             session.journal.copy_outside(structs.replace(call, inside=inside))
         denial = "" if call.was_sent else parse(response.body)["error"]["message"]
         body = session.masker.restored(response.body)
+        if session.moved_root:
+            body = session.moved_root.as_seen(body)
         return OutsideReply(structs.replace(response, body=body), call, denial)
 
     def _deny(self, asked: OutsideRequest, deny: Deny, inside: int | None) -> OutsideReply:

@@ -37,6 +37,7 @@ from playhead.session.budget import Meter
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
 from playhead.session.journal import Journal
+from playhead.session.moved_root import MovedRoot
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.session.routing import Headers, Incoming, Routing
 from playhead.session.spec import RunSpec
@@ -117,6 +118,9 @@ class Session:
         self._lost_edit: ToolStep | None = None
         self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
         """Set by what takes the outside calls. A server sees none, and is owed none."""
+        self.on_decision: Callable[[Decision], None] | None = None
+        """Told of each model call before it is answered. The agent's tools have then finished."""
+        self.moved_root: MovedRoot | None = None
 
     def status(self) -> Status:
         replay, rewriter = self.replay, self._rewriter
@@ -137,7 +141,7 @@ class Session:
         )
 
     def read(self, incoming: Incoming) -> Request:
-        upstream, method, path, _, body, content_type, *_ = incoming
+        upstream, method, path, _, body, content_type, *_ = self._as_recorded(incoming)
         return self.reader.read(upstream.name, method, path, body, content_type)
 
     def receive(self, incoming: Incoming, request: Request) -> Reply | Live:
@@ -152,15 +156,27 @@ class Session:
         # A server has no report to keep them for.
         if self.shell != "http" and (miss := _missed(decision)):
             self.seen.misses.append(Miss(request, miss))
+        if self.on_decision:
+            self.on_decision(decision)
         match decision:
             case Serve():
-                return self._serve(decision, request, caller)
+                reply = self._serve(decision, request, caller)
+                if self.moved_root:
+                    return reply._replace(response=self.as_seen(reply.response, request))
+                return reply
             case Forward():
-                if outbound := self.routing.outbound(incoming, request):
+                if outbound := self.routing.outbound(self._as_recorded(incoming), request):
                     return self._begin_live(outbound, request, caller)
                 return Reply(self.refuse(Refuse("replay_live", request.envelope.api.name)))
             case Refuse():
                 return Reply(self.refuse(decision))
+
+    def as_seen(self, response: Response, request: Request) -> Response:
+        return self.moved_root.answer(response, request.envelope) if self.moved_root else response
+
+    def _as_recorded(self, incoming: Incoming) -> Incoming:
+        moved = self.moved_root
+        return incoming._replace(body=moved.as_recorded(incoming.body)) if moved else incoming
 
     def claim(self, event: Event | None) -> None:
         self._log.claim(self.replay, event)

@@ -8,7 +8,7 @@ from typing import assert_never
 
 from msgspec import structs
 
-from playhead.model.records import Call, OutsideCall, Record, Response, ToolRun
+from playhead.model.records import Call, OutsideCall, Record, Response, Snapshot, ToolRun
 from playhead.secrets.masker import MARKER_START
 from playhead.tape_files.codec import Encoder
 
@@ -21,7 +21,7 @@ def is_same_step(stored: Record, sent: Record) -> bool:
     match stored:
         case Call():
             return isinstance(sent, Call) and _is_same_call(stored, sent)
-        case ToolRun() | OutsideCall():
+        case ToolRun() | OutsideCall() | Snapshot():
             return _is_masked(Encoder().line(stored), Encoder().line(sent))
         case _:
             assert_never(stored)

@@ -11,6 +11,7 @@ from playhead.model.records import (
     Call,
     OutsideCall,
     Record,
+    Snapshot,
     ToolRun,
 )
 from playhead.model.values import JsonObject, encode
@@ -18,6 +19,7 @@ from playhead.secrets.masker import Masker
 from playhead.tape_files.call_codec import CallEncoder, CallFields, decode_call, mask_bodies_again
 from playhead.tape_files.outside_codec import WireOutside, decode_outside, encode_outside
 from playhead.tape_files.requests import RequestDecoder
+from playhead.tape_files.snapshot_codec import WireSnapshot, decode_snapshot, encode_snapshot
 from playhead.tape_files.tool_codec import WireTool, decode_tool_run, encode_tool_run
 
 
@@ -26,6 +28,7 @@ class _Line(CallFields, kw_only=True):
 
     tool: WireTool | None = None
     outside: WireOutside | None = None
+    snapshot: WireSnapshot | None = None
 
 
 _decode_line = msgspec.json.Decoder(_Line).decode
@@ -52,6 +55,8 @@ class Encoder:
                 line |= encode_tool_run(record)
             case OutsideCall():
                 line |= encode_outside(record, self.masker)
+            case Snapshot():
+                line |= encode_snapshot(record, self.masker)
             case _:
                 assert_never(record)
         return self.masker.mask_json(encode(line))
@@ -74,4 +79,6 @@ class Decoder(RequestDecoder):
             return decode_tool_run(line, line.tool)
         if line.outside:
             return decode_outside(line, line.outside, line.response)
+        if line.snapshot:
+            return decode_snapshot(line, line.snapshot)
         return decode_call(line, self)

@@ -17,7 +17,7 @@ from msgspec import Raw
 from xxhash import xxh3_64
 
 from playhead.model.messages import Reasoning, readable_text
-from playhead.model.records import Call, OutsideCall, Record, ToolRun
+from playhead.model.records import Call, OutsideCall, Record, Snapshot, ToolRun
 from playhead.model.values import Json, JsonObject, encode, parse
 from playhead.tape_files.codec import Decoder
 from playhead.tape_files.long_strings import PLACEHOLDER, SHORT, put_back, take_out
@@ -65,7 +65,7 @@ def _answer_text(record: Record, response: Raw) -> str:
             parts = api.read_answer(wire.response()).message.parts
             texts = (readable_text(part) for part in parts if not isinstance(part, Reasoning))
             return "\n".join(filter(None, texts))
-        case ToolRun() | OutsideCall():
+        case ToolRun() | OutsideCall() | Snapshot():
             return ""
         case _:
             assert_never(record)

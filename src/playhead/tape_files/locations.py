@@ -7,10 +7,32 @@ from pathlib import Path
 from uuid import uuid4
 
 from playhead.model.errors import PlayheadError, UsageError
+from playhead.model.values import digest
 
 
 def store_location(environment: Mapping[str, str]) -> str:
-    return environment.get("PLAYHEAD_STORE") or str(repository_root() / ".playhead")
+    if named := environment.get("PLAYHEAD_STORE"):
+        return named
+    usual, apart = repository_root() / ".playhead", _store_apart()
+    return str(apart if not usual.exists() and apart.exists() else usual)
+
+
+def keep_store_out_of(workspace: Path, environment: Mapping[str, str]) -> None:
+    """An agent would see a new store in its workspace, so that one is made in the user's home."""
+    store = Path(store_location(environment))
+    is_chosen = environment.get("PLAYHEAD_STORE") or environment.get("PLAYHEAD_URL")
+    if not (is_chosen or store.exists()) and store.resolve().is_relative_to(workspace):
+        make_private_folder(_store_apart())
+
+
+def _store_apart() -> Path:
+    root = repository_root()
+    name = f"{root.name}-{digest(os.fsencode(root)).hex()[:8]}"
+    return user_folder("XDG_DATA_HOME", ".local/share") / "stores" / name
+
+
+def user_folder(variable: str, usual: str) -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{usual}"), "playhead")
 
 
 def repository_root() -> Path:

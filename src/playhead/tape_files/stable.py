@@ -11,7 +11,7 @@ from uuid import NAMESPACE_OID, uuid5
 from msgspec import structs
 
 from playhead.model.messages import Reasoning, readable_text
-from playhead.model.records import Call, OutsideCall, Record, Response, ToolRun
+from playhead.model.records import Call, OutsideCall, Record, Response, Snapshot, ToolRun
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, digest, fingerprint
 from playhead.providers.parse_cache import ParseCache
@@ -70,6 +70,8 @@ def _was_given_up(record: Record) -> bool:
             return record.response.cut == "agent"
         case ToolRun():
             return record.cancelled
+        case Snapshot():
+            return False
         case _:
             assert_never(record)
 
@@ -83,7 +85,7 @@ def _stable_record(record: Record) -> Record:
         case OutsideCall():
             # Its headers are kept: the agent may show them to the model.
             return structs.replace(record, response=structs.replace(record.response, chunks=()))
-        case ToolRun():
+        case ToolRun() | Snapshot():
             return record
         case _:
             assert_never(record)

@@ -70,12 +70,12 @@ def encode_response(response: Response, masker: Masker) -> JsonObject:
     return wire | encode_body(body, masker)
 
 
-def encode_body(data: bytes, masker: Masker) -> JsonObject:
+def encode_body(data: bytes, masker: Masker, as_json: bool = True) -> JsonObject:
     if not data:
         return {}
     data = masker.mask_bytes(data)
     try:
-        if data[:1] + data[-1:] == b"{}" and b"\n" not in data and b"\r" not in data:
+        if as_json and data[:1] + data[-1:] == b"{}" and b"\n" not in data and b"\r" not in data:
             parse(data)
             if mend_json(data) == data:
                 return {"json": Raw(data)}

@@ -122,15 +122,23 @@ class Suite:
 
     def _run_case(self, location: TapeLocation, mode: Mode, children: Children) -> CaseResult:
         case = Case(
-            location.shown, location, mode, self.spec, LocalSetup(shell="cli"), ParseCache()
+            location.shown,
+            location,
+            mode,
+            self.spec,
+            LocalSetup(shell="cli", command=self.command),
+            ParseCache(),
         )
         agent_run = case.prepare(self.catalog)
         agent_run.start()
         finished, own = None, case.obstacle
         try:
             if own is None:
-                variables = {**agent_run.child_variables, **self.variables}
-                finished = children.run(self._filled(agent_run.tape), variables, self.timeout)
+                command, variables = agent_run.launch(self._filled(agent_run.tape))
+                variables = {**variables, **self.variables}
+                finished = children.run(
+                    command, variables, self.timeout, leaves_nothing=agent_run.is_contained
+                )
                 own = self._failure(finished)
         except UsageError as error:
             own = CaseVerdict("error", str(error))

@@ -6,7 +6,7 @@ from typing import NamedTuple, assert_never
 
 from playhead.compare.plain import system_parts
 from playhead.model.messages import Answer, readable_text
-from playhead.model.records import Call, OutsideCall, Record, ToolRun
+from playhead.model.records import Call, OutsideCall, Record, Snapshot, ToolRun
 from playhead.traces.stored_span import Header
 
 # A duplicate span starts right after the other one, however many calls are in flight.
@@ -62,8 +62,8 @@ class _Span:
             case Call():
                 given = (self.answer or record.request.envelope.api.read_answer(record.response)).id
                 return "" if self.header.span_id in given else given
-            case OutsideCall():
-                raise AssertionError("No span is an outside call.")
+            case OutsideCall() | Snapshot():
+                raise AssertionError("A span is a model call or a tool.")
             case _:
                 assert_never(record)
 

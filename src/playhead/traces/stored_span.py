@@ -20,6 +20,7 @@ from playhead.model.records import (
     Record,
     Request,
     Response,
+    Snapshot,
     ToolRun,
     Traced,
 )
@@ -173,7 +174,7 @@ class SpanEncoder:
             case Call():
                 request = self._in_own_cache(content.request)
                 return structs.replace(content, order=self.count, request=request)
-            case ToolRun() | OutsideCall():
+            case ToolRun() | OutsideCall() | Snapshot():
                 return structs.replace(content, order=self.count)
             case _:
                 assert_never(content)

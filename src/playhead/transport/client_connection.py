@@ -193,7 +193,9 @@ class ClientConnection(asyncio.Protocol):
             self.transport.abort()
 
 
-async def connect(host: str, port: int) -> socket.socket:
+async def connect(
+    host: str, port: int, make: Callable[[int], socket.socket] = socket.socket
+) -> socket.socket:
     """Races the host's addresses, as RFC 8305 advises: a dead IPv6 route must not stall a call."""
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     preferred = [each for each in found if each[0] == found[0][0]]
@@ -205,7 +207,7 @@ async def connect(host: str, port: int) -> socket.socket:
         while waiting or attempts:
             if waiting:
                 family, *_, address = waiting.pop(0)
-                attempts.add(asyncio.create_task(_connect_to(family, address)))
+                attempts.add(asyncio.create_task(_connect_to(make, family, address)))
             delay = _NEXT_ADDRESS_AFTER_S if waiting else None
             done, _pending = await asyncio.wait(
                 attempts, timeout=delay, return_when=asyncio.FIRST_COMPLETED
@@ -224,8 +226,10 @@ async def connect(host: str, port: int) -> socket.socket:
                     attempt.result().close()
 
 
-async def _connect_to(family: int, address: Any) -> socket.socket:
-    link = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+async def _connect_to(
+    make: Callable[[int], socket.socket], family: int, address: Any
+) -> socket.socket:
+    link = make(family)
     try:
         link.setblocking(False)
         await asyncio.get_running_loop().sock_connect(link, address)

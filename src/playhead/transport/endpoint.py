@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -22,7 +23,8 @@ class Endpoint:
 
     def __init__(self) -> None:
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port: int = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
         self._apps: dict[bytes, SessionApp] = {}
         self._server: EmbeddedServer | None = None
         self._starting = threading.RLock()
@@ -58,6 +60,11 @@ class Endpoint:
             self._server = self._server or EmbeddedServer(
                 self._listener, self._apps, lambda: self.authority
             )
+
+    def listen_also(self, listener: socket.socket) -> Callable[[], object]:
+        """For this same address inside a seal. Returns what stops it."""
+        assert self._server is not None
+        return self._server.listen(listener)
 
     def exchange(
         self, token: str, method: str, target: str, headers: Headers, body: bytes

@@ -6,12 +6,13 @@ import re
 import socket
 import ssl
 from base64 import b64encode
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
 
+from playhead.session.upstreams import is_loopback
 from playhead.transport.client_connection import ClientConnection, HttpAnswer, connect
 from playhead.transport.framing import head_of
 
@@ -63,6 +64,8 @@ class HttpClient:
         self._trusted = tuple(filter(None, map(environment.get, TRUST_VARIABLES)))
         self._idle: dict[tuple[Origin, Url | None], dict[ClientConnection, asyncio.Handle]] = {}
         self._is_closed = False
+        self.loopback_socket: Callable[[int], socket.socket] = socket.socket
+        """A sealed agent has a loopback of its own."""
 
     async def close(self) -> None:
         self._is_closed = True
@@ -142,7 +145,7 @@ class HttpClient:
         loop, via = asyncio.get_running_loop(), parse_url(proxy) if proxy else None
         async with asyncio.timeout(_CONNECT_TIMEOUT_S):
             if via is None:
-                return await connect(origin.host, origin.port)
+                return await self._connect(origin)
             opened, answer = await connect(via.origin.host, via.origin.port), b""
             try:
                 await loop.sock_sendall(opened, _connect_head(origin, via))
@@ -158,6 +161,10 @@ class HttpClient:
                 raise
             return opened
 
+    async def _connect(self, origin: Origin) -> socket.socket:
+        make = self.loopback_socket if is_loopback(origin.host) else socket.socket
+        return await connect(origin.host, origin.port, make)
+
     def _tls(self) -> ssl.SSLContext:
         return _tls_trusting(self._trusted, os.environ.get("SSL_CERT_DIR"))
 
@@ -168,7 +175,7 @@ class HttpClient:
             lambda: ClientConnection(partial(self._keep, (origin, via))),
             ssl=self._tls() if is_secure else None,
             server_hostname=first.host.rstrip(".") if is_secure else None,
-            sock=await connect(first.host, first.port),
+            sock=await (connect(first.host, first.port) if via else self._connect(origin)),
         )
         if via is None or origin.scheme == "http":
             return connection

@@ -85,8 +85,10 @@ class _Relay:
         upstream, outgoing = live.incoming.upstream, live.outgoing
         call = upstream, live.incoming.method, outgoing.path, live.incoming.headers, outgoing.body
         began = asyncio.get_running_loop().time()
+        # An answer that is to be changed must be whole first.
+        is_changed = outgoing.provider or self._session.moved_root
         try:
-            answer = await (client.fetch(*call) if outgoing.provider else client.open(*call))
+            answer = await (client.fetch(*call) if is_changed else client.open(*call))
         except Unreachable as error:
             await self.commit(cut="provider")
             message = self._session.masker.mask_text(str(error))
@@ -97,7 +99,7 @@ class _Relay:
             return
         live.vendor = vendor_of(upstream)
         if isinstance(answer, Response):
-            await self._pass_translated(answer)
+            await (self._pass_translated(answer) if outgoing.provider else self._answer(answer))
             return
         with answer.raw:
             lines = self._take_headers(answer)
@@ -172,7 +174,7 @@ class _Relay:
         self._status, self._headers, self._whole = response.status, response.headers, True
         self._body = bytearray(response.body)
         await self.commit()
-        await send_whole(response, self._send)
+        await send_whole(self._session.as_seen(response, self._live.request), self._send)
 
     def _take_headers(self, answer: ProviderAnswer) -> list[tuple[bytes, bytes]]:
         self._status, self._headers = answer.status, answer.kept_headers

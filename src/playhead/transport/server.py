@@ -41,11 +41,15 @@ class EmbeddedServer:
         # It has no idle limit: closing a connection would race with the agent's next request.
         self._service = Service(self._handle)
         threading.Thread(target=self._loop.run_forever, name="playhead", daemon=True).start()
-        self.run(
-            self._loop.create_server(
-                self._service.protocol, sock=listener, backlog=socket.SOMAXCONN
-            )
+        self.listen(listener)
+
+    def listen(self, listener: socket.socket) -> Callable[[], object]:
+        """Returns what stops it."""
+        making = self._loop.create_server(
+            self._service.protocol, sock=listener, backlog=socket.SOMAXCONN
         )
+        server = asyncio.run_coroutine_threadsafe(making, self._loop).result()
+        return lambda: self._loop.call_soon_threadsafe(server.close)
 
     def run(self, work: Coroutine[object, object, object]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()

@@ -1,0 +1,1 @@
+"""What Playhead knows of each coding agent, as one TOML file for each."""

@@ -1,0 +1,227 @@
+"""Takes snapshots of a folder. Each holds only what has changed since the last."""
+
+import difflib
+import hashlib
+import os
+import stat
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from playhead.model.errors import UsageError
+from playhead.model.files import (
+    FileChange,
+    Files,
+    FileState,
+    GitObject,
+    GitState,
+    is_safe_path,
+    is_same,
+)
+from playhead.model.limits import MIB, Limits
+from playhead.model.records import Snapshot
+from playhead.workspace.git import SUBMODULE, GitFailed, object_hash, object_id, repository_at
+from playhead.workspace.listing import Listing
+
+LARGEST_FILE = 32 * MIB
+"""A snapshot has only the id of a larger one, since it must fit in one request to a server."""
+_RECORD_BYTES = 4 * MIB
+_RECORD_FILES = 5000
+_LONGEST_PATCH = 64 * 1024
+_LARGEST_PATCHED = MIB
+_MOST_PATCHES = 200
+
+
+class Tracker:
+    def __init__(self, root: Path, base: str, limits: Limits, apart: Collection[str] = ()) -> None:
+        self.root, self._base, self._limits = root, base, limits
+        self.listing = Listing(root, apart)
+        self._git = repository_at(root)
+        self._now: dict[str, FileState] = self._git.tree(base) if self._git and base else {}
+        self.base_files: Mapping[str, FileState] = dict(self._now)
+        self.files: Files = {}
+        """Those that have ever differed from the base commit."""
+        self.git: GitState | None = None
+        self.objects: dict[str, GitObject] = {}
+        """Those that the run has."""
+        self._commits = {base} if base else set()
+        self._looked_at: set[str] | None = None
+        self._room = limits.max_snapshot_mib * MIB
+        self.left_out: dict[str, None] = {}
+        """The files whose content was too large to keep."""
+
+    def start(self) -> tuple[list[Snapshot], list[str]]:
+        """How the folder differs from the base commit, and its empty folders."""
+        listed = [path for path in self.listing.untracked() if path[-1] != "/"]
+        paths = {path for path in listed if path not in self._now}
+        if self._git:
+            changed = ("diff", "--name-only", "--no-renames", "--ignore-submodules", "-z")
+            paths.update(self._git.paths(*changed, self._base or "--cached"))
+        self._check_size(listed, self._limits.max_workspace_mib, "WORKSPACE")
+        self._check_size(paths, self._limits.max_snapshot_mib, "SNAPSHOT")
+        empty = self.watch()
+        snapshots = self._take(paths, True, is_start=True)
+        for path in self.left_out:
+            raise UsageError(
+                f"{path} is larger than {LARGEST_FILE // MIB} MiB, which a snapshot cannot hold."
+                " Commit it, or let git ignore it."
+            )
+        return snapshots or [Snapshot(order=0, start_us=0, is_start=True)], empty
+
+    def resume(self, files: Files, git: GitState | None, objects: dict[str, GitObject]) -> None:
+        """For a copy that is known to be in this state."""
+        self._note(files)
+        self.git, self.objects = git, dict(objects)
+
+    def watch(self) -> list[str]:
+        return self.listing.watch(self._now)
+
+    def take(self, whole: bool = False) -> list[Snapshot]:
+        """With `whole`, it looks at every file, as for a write that the kernel does not report."""
+        paths, is_git = self.listing.changed(self._now, whole)
+        looked_at, self._looked_at = self._looked_at, None
+        return self._take(paths | (looked_at or set()), is_git or looked_at is not None)
+
+    def look(self) -> tuple[Files, GitState | None]:
+        """The state now, which no snapshot will have if it is changed before the next."""
+        paths, _ = self.listing.changed(self._now)
+        self._looked_at = paths = paths | (self._looked_at or set())
+        files = self.files | {path: self._read(path)[0] for path in filter(is_safe_path, paths)}
+        with suppress(GitFailed):
+            return files, self._git.state() if self._git else None
+        return files, None
+
+    def _take(self, paths: Iterable[str], is_git: bool, is_start: bool = False) -> list[Snapshot]:
+        changes: dict[str, FileChange] = {}
+        new: dict[str, GitObject] = {}
+        for path in sorted(filter(is_safe_path, paths)):
+            state, data = self._read(path)
+            if is_same(state, before := self._now.get(path)):
+                continue
+            changes[path] = FileChange(before, state)
+            is_new = not is_same(state, self.base_files.get(path))
+            if state and is_new and not self._keep(state.id, GitObject("blob", data), new):
+                self.left_out[path] = None
+        self._note({path: change.after for path, change in changes.items()})
+        git = self._git_change(new) if is_git else None
+        if not is_start:
+            changes = self._with_patches(changes)
+        return list(_as_records(changes, new, git, is_start))
+
+    def _note(self, files: Files) -> None:
+        self.files |= files
+        for path, state in files.items():
+            if state:
+                self._now[path] = state
+            else:
+                self._now.pop(path, None)
+
+    def _read(self, path: str) -> tuple[FileState | None, bytes]:
+        location = self.root / path
+        try:
+            status = location.lstat()
+            if "/" in path and os.path.realpath(location.parent) != str(location.parent):
+                return None, b""  # Its folder has become a link.
+            if stat.S_ISLNK(status.st_mode):
+                mode, data = stat.S_IFLNK, os.readlink(os.fsencode(location))
+            elif not stat.S_ISREG(status.st_mode):
+                return None, b""
+            elif status.st_size > LARGEST_FILE:
+                id = _id_of_large(location, status.st_size, self._base)
+                return FileState(status.st_mode, id), bytes(LARGEST_FILE + 1)
+            else:
+                mode, data = status.st_mode, location.read_bytes()
+        except PermissionError:
+            return self._now.get(path), b""
+        except OSError:
+            return None, b""
+        return FileState(mode, object_id(data, self._base)), data
+
+    def _keep(self, id: str, held: GitObject, new: dict[str, GitObject]) -> bool:
+        if id not in self.objects:
+            if len(held.data) > min(LARGEST_FILE, self._room):
+                return False
+            self._room -= len(held.data)
+            self.objects[id] = new[id] = held
+        return True
+
+    def _git_change(self, new: dict[str, GitObject]) -> GitState | None:
+        # The agent may have broken its repository, and its files are still worth having.
+        with suppress(GitFailed):
+            if self._git is None or (state := self._git.state()) == self.git:
+                return None
+            self.git = state
+            ids = [each.id for each in state.staged.values() if each and each.mode != SUBMODULE]
+            if state.head and state.head not in self._commits:
+                since = (f"^{commit}" for commit in self._commits)
+                listing = ("rev-list", "--objects", "--no-object-names", state.head, *since)
+                ids += self._git.text(*listing).split()
+                self._commits.add(state.head)
+            for id, held in self._git.objects(id for id in ids if id not in self.objects):
+                self._keep(id, held, new)
+            return state
+        return None
+
+    def _with_patches(self, changes: dict[str, FileChange]) -> dict[str, FileChange]:
+        shown = dict(list(changes.items())[:_MOST_PATCHES])
+        ids = {side.id for change in shown.values() for side in change[:2] if side}
+        held = {id: self.objects[id] for id in ids if id in self.objects}
+        with suppress(GitFailed):
+            held |= self._git.objects(ids - held.keys()) if self._git else ()
+        for path, (before, after, _) in shown.items():
+            sides = [
+                held.get(side.id) if side else GitObject("blob", b"") for side in (before, after)
+            ]
+            if sides[0] and sides[1]:
+                changes[path] = FileChange(before, after, patch_of(sides[0].data, sides[1].data))
+        return changes
+
+    def _check_size(self, paths: Iterable[str], most_mib: int, variable: str) -> None:
+        sizes: Counter[str] = Counter()
+        for path in paths:
+            with suppress(OSError):
+                sizes[path.partition("/")[0]] += os.lstat(f"{self.root}/{path}").st_size
+        if sizes.total() > most_mib * MIB:
+            what = "" if variable == "WORKSPACE" else " that no commit holds"
+            largest = ", ".join(f"{name} ({n / MIB:.0f} MiB)" for name, n in sizes.most_common(3))
+            raise UsageError(
+                f"{self.root} has more than {most_mib} MiB of files{what}. The largest: {largest}."
+                f" List what the agent does not change in .gitignore, or raise"
+                f" PLAYHEAD_MAX_{variable}_MIB."
+            )
+
+
+def _id_of_large(location: Path, size: int, like: str) -> str:
+    with location.open("rb") as file:
+        return str(hashlib.file_digest(file, lambda: object_hash(size, like)).hexdigest())
+
+
+def patch_of(before: bytes, after: bytes) -> str:
+    """The hunks of a unified diff. Empty unless both sides are text of a modest size."""
+    if max(len(before), len(after)) > _LARGEST_PATCHED or b"\0" in before or b"\0" in after:
+        return ""
+    old, new = (side.decode(errors="replace").splitlines() for side in (before, after))
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    patch = "".join(f"{line}\n" for line in lines)
+    # Whole lines, so that no secret is cut in two before it is masked.
+    end = patch.rfind("\n", 0, _LONGEST_PATCH) + 1
+    return patch if len(patch) <= _LONGEST_PATCH else f"{patch[:end]}...\n"
+
+
+def _as_records(
+    changes: dict[str, FileChange], new: dict[str, GitObject], git: GitState | None, is_start: bool
+) -> Iterator[Snapshot]:
+    """Objects come first, so that a run that is cut short lacks none that it refers to."""
+    batch: dict[str, GitObject] = {}
+    size = 0
+    for id, held in new.items():
+        if batch and (size + len(held.data) > _RECORD_BYTES or len(batch) == _RECORD_FILES):
+            yield Snapshot(order=0, start_us=0, objects=batch, is_start=is_start)
+            batch, size = {}, 0
+        batch[id], size = held, size + len(held.data)
+    listed = list(changes.items())
+    for at in range(0, max(len(listed), bool(git)), _RECORD_FILES):
+        part = dict(listed[at : at + _RECORD_FILES])
+        yield Snapshot(order=0, start_us=0, changes=part, objects=batch, git=git, is_start=is_start)
+        batch, git = {}, None
