@@ -6,9 +6,9 @@ import logging
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from playhead.model.errors import ApiError
 from playhead.model.limits import MIB
@@ -23,7 +23,7 @@ from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.management import management_app, openapi_document
 from playhead.server.settings import ServerSettings
-from playhead.transport.asgi import Receive, Scope, Send, read_request
+from playhead.transport.asgi import App, Receive, Scope, Send, read_request
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import ProviderClient
 from playhead.transport.tuning import keep_large_buffers
@@ -40,9 +40,6 @@ _THREADS = 16
 _INLINE_BYTES = 64 * 1024
 
 _log = logging.getLogger("playhead.server")
-
-
-App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
 class Front:
