@@ -8,6 +8,7 @@ from playhead.model.errors import TooLarge, UsageError
 
 MIB = 1024 * 1024
 # A tape or a batch of spans holds many calls.
+_MOST_PENDING_TOOLS = 100_000
 _BODIES_PER_BATCH = 4
 # Real files have a value in every seven bytes at most.
 _FILE_BYTES_PER_VALUE = 4
@@ -98,6 +99,10 @@ class Limits(NamedTuple):
                 f"A run has at most {self.max_run_steps:,} steps. Start another run, or raise "
                 "PLAYHEAD_MAX_RUN_STEPS."
             )
+
+    def check_steps_and_pending(self, steps: int) -> None:
+        """A recorder cannot know how many tools its last answers will ask for."""
+        self.check_steps(steps - _MOST_PENDING_TOOLS)
 
 
 UNLIMITED = Limits._make([2**62] * len(Limits._fields))
