@@ -80,11 +80,14 @@ def test_what_is_no_credential_comes_back_as_it_was(upstream, name):
         assert echo(name) == HARMLESS[name]
 
 
-@pytest.mark.parametrize("token", [ALICE, "t1"])
-def test_a_login_replays(upstream, token):
+@pytest.mark.parametrize("token", [ALICE, "t1"], ids=["long", "short"])
+def test_a_login_replays(upstream, token, tmp_path):
+    # From a closure, the agent would have the token itself, and so get it back.
+    (issued := tmp_path / "issued").write_text(token)
+
     @playhead.tool
     def login():
-        return {"access_token": token}
+        return {"access_token": issued.read_text()}
 
     def agent():
         session = login()

@@ -199,7 +199,7 @@ def test_a_key_in_a_prompt_is_not_stored(local, way):
         local.post("/v1/runs", with_header(tape, run="run"))
     else:
         base = f"/v1/replays/{local.recording('run')}"
-        ticket = {"order": 0, "start_us": 0, **TOOL}
+        ticket = {"order": 0, "start_us": 0, "asked": TOOL}
         path, body = {
             "model call": (f"/openai/v1{CHAT}", chat(secret)),
             "calls": ("/calls", LIVE_CALL | {"response": b64encode(says(secret).body).decode()}),

@@ -199,14 +199,14 @@ def test_no_event_outlives_the_removal_of_its_run(database, runs):
     row = hold(replays, database, reads_pk=runs.find("run").pk)
 
     def claim():
-        return replays.claim(row.pk, 0, Began(), key_id, patient=True)
+        return replays.claim(row.pk, 0, Began(), key_id, may_wait=True)
 
     assert [claim(), claim()] == [True, False]
     late = overlap(
         database,
         "DELETE FROM replay_events",
         lambda: runs.remove("run"),
-        lambda: replays.claim(row.pk, 1, Began(), key_id, patient=True),
+        lambda: replays.claim(row.pk, 1, Began(), key_id, may_wait=True),
     )
     assert (late, replays.news(row.pk, 0, key_id)) == (False, ("erased", True, []))
 
