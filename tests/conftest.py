@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import tempfile
 
 import pytest
@@ -8,6 +9,7 @@ from tests.support.needs import WHOLE
 from tests.support.provider import Provider
 from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
 
+MEMORY = "/dev/shm"
 PROVIDER_PREFIXES = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
 # With these set, commands would use a server's runs and LangChain would upload traces.
 SERVICE_PREFIXES = ("PLAYHEAD_URL", "PLAYHEAD_API_KEY", "LANGCHAIN_", "LANGSMITH_")
@@ -30,9 +32,13 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session")
-def folder_of_stores(tmp_path_factory):
-    # pytest would list all the folders so far to number each new one.
-    return tmp_path_factory.mktemp("stores")
+def folder_of_stores():
+    """In memory where there is room: each test makes a database, and syncs it many times."""
+    roomy = os.access(MEMORY, os.W_OK) and shutil.disk_usage(MEMORY).free > 2**30
+    with tempfile.TemporaryDirectory(
+        prefix="playhead-stores-", dir=MEMORY if roomy else None, ignore_cleanup_errors=True
+    ) as folder:
+        yield folder
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +47,10 @@ def isolated_environment(monkeypatch, folder_of_stores):
     for name in list(os.environ):
         if name.startswith(PROVIDER_PREFIXES + SERVICE_PREFIXES) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("PLAYHEAD_STORE", tempfile.mkdtemp(dir=folder_of_stores))
+    store = tempfile.mkdtemp(dir=folder_of_stores)
+    monkeypatch.setenv("PLAYHEAD_STORE", store)
+    yield
+    shutil.rmtree(store, ignore_errors=True)
 
 
 @pytest.fixture

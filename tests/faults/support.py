@@ -22,7 +22,7 @@ from tests.support.warm import Warm
 from tests.support.wire import DONE, assistant, chat, command, opened, user
 
 WHOLE = needs.WHOLE
-SEED = os.environ.get("PLAYHEAD_TEST_SEED", "1")
+SEED = needs.SEED
 VICTIM = Path(__file__).with_name("victim.py")
 AGENT = [sys.executable, "-IS", str(VICTIM.with_name("agent.py"))]
 PATIENCE_S = 60

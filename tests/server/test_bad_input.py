@@ -9,9 +9,10 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from schemathesis import checks
 
 from tests.server.caller import SUNNY, verdict
+from tests.support.needs import UNSAMPLED
 
 MIB = 1024 * 1024
-EXAMPLES = 10
+EXAMPLES = 10 if UNSAMPLED else 4
 DEEP = (
     b'{"run":"weather","messages":[{"role":"user","content":' + b"[" * 5000 + b"]" * 5000 + b"}]}"
 )

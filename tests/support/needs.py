@@ -4,6 +4,9 @@ import pytest
 
 # `make faults` also runs the tests that are marked `whole`.
 WHOLE = os.environ.get("PLAYHEAD_TEST_FAULTS") == "all"
+# The slowest tests take a sample of their cases, unless this is set.
+UNSAMPLED = os.environ.get("PLAYHEAD_TEST_SAMPLE") == "all"
+SEED = os.environ.get("PLAYHEAD_TEST_SEED", "1")
 
 
 def need(condition, reason):

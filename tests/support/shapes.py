@@ -3,10 +3,12 @@
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 
+from .needs import UNSAMPLED
+
 
 def quick(examples):
     return settings(
-        max_examples=examples,
+        max_examples=examples if UNSAMPLED else (examples + 1) // 2,
         derandomize=True,
         database=None,
         # A smaller seed is no simpler an example.

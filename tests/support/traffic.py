@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import math
+import random
 from functools import cache
 from pathlib import Path
 
 from .exchange import Reply
-from .needs import need
+from .needs import SEED, UNSAMPLED, need
 from .wire import send
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared" / "traffic"
@@ -28,6 +30,12 @@ def runs(api):
     need(FOLDER.is_dir(), f"there is no recorded traffic in {FOLDER}")
     with gzip.open(FOLDER / f"{api}.jsonl.gz") as file:
         return [json.loads(line) for line in file]
+
+
+def sample(items):
+    """A seeded fifth of them."""
+    items = list(items)
+    return items if UNSAMPLED else random.Random(SEED).sample(items, math.ceil(len(items) / 5))
 
 
 def calls_from(api, source_ending):

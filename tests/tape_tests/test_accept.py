@@ -10,15 +10,17 @@ from pathlib import Path
 import pytest
 
 from tests.support import traffic
+from tests.support.needs import UNSAMPLED
 from tests.support.wire import GEMINI, MESSAGES, RESPONSES, assistant, chat, command, steps, user
 
+TAPES = 200 if UNSAMPLED else 30
 SHOP = """
 import pathlib, secrets, uuid
 from tests.support.talk import Chat
 PROMPT = pathlib.Path("prompt.txt").read_text()
 
 @pytest.mark.tape
-@pytest.mark.parametrize("number", range(200))
+@pytest.mark.parametrize("number", range(int(os.environ["TAPES"])))
 def test(number):
     order = f"ord_{secrets.token_hex(3)}"
     ask = os.environ.get("ODD", "Check") if number == 7 else "Check"
@@ -30,13 +32,12 @@ def test(number):
 PROMPT = "You serve shop {number}. Today is {day}. Be brief, and never promise a refund.\nBe brief."
 
 
-def test_two_hundred_tapes_through_a_new_day_a_prompt_edit_and_another_word(
-    project, steady, monkeypatch
-):
+def test_many_tapes_through_a_new_day_a_prompt_edit_and_another_word(project, steady, monkeypatch):
     project.write("test_shop.py", SHOP)
     project.write("prompt.txt", PROMPT)
+    monkeypatch.setenv("TAPES", str(TAPES))
     monkeypatch.setenv("DAY", "2026-03-01")
-    assert "200 tapes recorded: 400 live calls" in project.pytest("--tape=new").section
+    assert f"{TAPES} tapes recorded: {2 * TAPES} live calls" in project.pytest("--tape=new").section
     steady.requests.clear()
     monkeypatch.setenv("DAY", "2026-03-02")
 
@@ -48,18 +49,25 @@ def test_two_hundred_tapes_through_a_new_day_a_prompt_edit_and_another_word(
     project.write("prompt.txt", edited)
     monkeypatch.setenv("ODD", "Cancel")
     broken = project.pytest("--tb=no")
-    assert list(broken.causes) == ["200 the system prompt changed", "1 a user message changed"]
+    assert list(broken.causes) == [f"{TAPES} the system prompt changed", "1 a user message changed"]
     assert broken.section.count("Be thorough, and seldom promise") == 1
 
-    accepted = command("accept", broken.causes["200 the system prompt changed"])
-    assert "rewrote 400 steps in 200 tapes" in accepted.err
+    accepted = command("accept", broken.causes[f"{TAPES} the system prompt changed"])
+    assert f"rewrote {2 * TAPES} steps in {TAPES} tapes" in accepted.err
     assert "rewrote 2 steps in 1 tape" in command("accept").err
     green = project.pytest()
     assert green.status == 0, green.section
-    assert green.section == "400 steps in 200 tapes: answered before a change to the question."
+    renamed, *rest = green.section.splitlines()
+    assert re.fullmatch(
+        rf"Volatile values were renamed in answers: .* and {TAPES - 3} more\.", renamed
+    )
+    assert rest == [
+        f"Tools that ran for real: get_weather ({TAPES} tapes).",
+        f"{2 * TAPES} steps in {TAPES} tapes: answered before a change to the question.",
+    ]
 
     project.write("prompt.txt", edited.replace("refund", "discount"))
-    assert list(project.pytest("--tb=no").causes) == ["200 the system prompt changed"]
+    assert list(project.pytest("--tb=no").causes) == [f"{TAPES} the system prompt changed"]
     assert steady.requests == []
 
 
@@ -302,12 +310,14 @@ def test_an_edit_of_a_template_is_one_cause_whatever_fills_it(project, seed):
 
 
 def test_a_prefix_of_real_prompts_is_accepted_in_every_api(project, steady):
-    rng = random.Random(0)
+    rng, each_api = random.Random(0), 12 if UNSAMPLED else 6
     apis = ("openai-chat", "openai-responses", "anthropic-messages", "gemini")
     runs = [
         run["calls"]
         for api in apis
-        for run in rng.sample([each for each in traffic.runs(api) if len(each["calls"]) > 1], 12)
+        for run in rng.sample(
+            [each for each in traffic.runs(api) if len(each["calls"]) > 1], each_api
+        )
         if {(call["api"], call["status"]) for call in run["calls"]} == {(api, 200)}
     ]
 

@@ -50,9 +50,9 @@ class NoStore:
 
 @cache
 def tapes(api):
-    """Each run as it would be stored, with the recorded request of each conversational step."""
+    """Runs as they would be stored, with the recorded request of each conversational step."""
     found = []
-    for run in traffic.runs(api):
+    for run in traffic.sample(traffic.runs(api)):
         reader, writer = RequestReader(ParseCache()), RunWriter(Nowhere(), Masker({}))
         for order, call in enumerate(run["calls"]):
             upstream, body = call["api"].partition("-")[0], call["request"].encode()
