@@ -54,7 +54,7 @@ def test_a_run_whose_tool_returns_many_passwords_replays(upstream):
     with playhead.record("run"):
         send(chat(json.dumps(list_accounts())))
     assert b"hunter" not in everything_stored()
-    with playhead.replay("run"):
+    with pytest.warns(UserWarning, match=r"hold: found\.password\. "), playhead.replay("run"):
         assert send(chat(json.dumps(list_accounts()))).text == "Done"
 
 

@@ -236,7 +236,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
         if call.response.ok:
             lineage.add(Trail.of(call.request, step.answer), step)
         calls = step.answer.message.calls
-        limits.check_steps(len(steps) + len(calls))
+        limits.check_steps_and_pending(len(steps) + len(calls))
         for position, tool_call in enumerate(calls):
             tool = awaiting_result[tool_call.id] = ToolStep(tool_call, step, position)
             awaiting_run[tool_call.name].append(tool)

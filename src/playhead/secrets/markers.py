@@ -9,6 +9,7 @@ MARKER_START = "[playhead-secret:"
 MARKER = r"\[playhead-secret:[\w.,-]+(?::[0-9a-f]{8})?\]"
 FOUND = "found."
 """Starts the source of a secret that was found in the data. Such a source has no present value."""
+UNCHECKED = ".unchecked-"
 
 NOT_COMPARED = "[playhead-not-compared]"
 """Stands for data that the user has excluded, or that a tool has changed: no tool runs in a
@@ -51,7 +52,7 @@ def is_guessable(source: str, value: str) -> bool:
 
 def unchecked_marker(source: str) -> Marker:
     """Matches no value. It is random, so that the markers of two values never compare equal."""
-    return Marker(f"{source}.unchecked-{os.urandom(8).hex()}")
+    return Marker(f"{source}{UNCHECKED}{os.urandom(8).hex()}")
 
 
 def check_value(source: str, value: str) -> str:

@@ -15,6 +15,7 @@ from playhead.secrets.fields import hidden_fields
 from playhead.secrets.markers import (
     FOUND,
     MARKER,
+    UNCHECKED,
     Marker,
     check_value,
     is_guessable,
@@ -362,7 +363,8 @@ def _may_be_url(name: str) -> bool:
 
 
 def _sources_in(data: bytes) -> list[str]:
-    return [Marker.read(held.decode()).source for held in _MARKER_BYTES.findall(data)]
+    sources = (Marker.read(held.decode()).source for held in _MARKER_BYTES.findall(data))
+    return [source.partition(UNCHECKED)[0] for source in sources]
 
 
 def _ends(text: str, at: int, literal: str, last: int | None) -> Iterator[int]:

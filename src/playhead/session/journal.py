@@ -55,7 +55,8 @@ class Journal:
         if self._most_steps >= self._limits.max_run_steps:
             # Counting exactly reads the whole run, so it is put off until the bound is reached.
             written = self.writer.tape(new_run(None), ParseCache())
-            self._most_steps = len(written.steps) + len(self._under_way)
+            # An import counts records too, and a failed attempt is a record but no step.
+            self._most_steps = max(len(written.steps), len(written.records)) + len(self._under_way)
             self._limits.check_steps(self._most_steps + 1)
 
     def begin(self) -> int:

@@ -83,7 +83,8 @@ def take_tape(data: bytes, name: str, limits: Limits, most_values: int) -> Tape:
     decoder = CheckedDecoder(ParseCache(), limits)
     decoder.admit(data, most_values, records=records + 1)
     tape = Tape(*_parse(data, name, decoder, decoder.count_body), limits)
-    limits.check_steps(len(tape.steps))
+    pending = sum(1 for step in tape.tool_steps if not (step.reply or step.run))
+    limits.check_steps(len(tape.steps) - pending)
     return tape
 
 

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import structs
 
+from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, RunErased, RunNotFound
 from playhead.model.tape import ModelStep, Step, Tape
 from playhead.providers.parse_cache import ParseCache
@@ -124,6 +125,8 @@ class Case:
 
     def prepare(self, catalog: RunCatalog) -> AgentRun:
         try:
+            # A bad pattern is named before a missing tape, which could not be recorded with it.
+            Volatile(self._spec.volatile)
             self.agent_run = AgentRun(catalog, *self._what_to_run(), self._setup)
         except PlayheadError as error:
             self.obstacle = CaseVerdict("error", str(error))
