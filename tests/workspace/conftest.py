@@ -45,7 +45,9 @@ def answer(*commands):
     message = {"role": "assistant", "content": None, "tool_calls": calls}
     message = message if calls else {"role": "assistant", "content": "Done."}
     usage = {"prompt_tokens": 10, "completion_tokens": 5}
-    return Reply.json({"model": "gpt-4o", "choices": [{"message": message}], "usage": usage})
+    return Reply(
+        json.dumps({"model": "gpt-4o", "choices": [{"message": message}], "usage": usage}).encode()
+    )
 
 
 @pytest.fixture(params=["namespaces", "plain"])

@@ -16,7 +16,8 @@ def work(project):
     return [
         f"echo fixed > {project}/src/app.py; echo installed > packages/new; echo two >> run.log",
         "git mv src lib && rm notes.txt && git commit -qam Second",
-        "printf '\\377\\000' > logo.bin; chmod +x logo.bin; ln -s lib link; touch \"$(printf 'b\\377')\"",
+        "printf '\\377\\000' > logo.bin; chmod +x logo.bin; ln -s lib link"
+        "; touch \"$(printf 'b\\377')\"",
         "cat lib/app.py packages/7",
     ]
 

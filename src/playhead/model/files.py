@@ -52,6 +52,8 @@ class GitState(Struct, frozen=True, omit_defaults=True):
     """Where the index differs from HEAD."""
     refs: dict[str, str] = {}
     """Each branch's commit, or the name that it stands for."""
+    upstream: str = ""
+    """The full name of the remote branch that `branch` follows."""
 
 
 class Workspace(Struct, frozen=True, omit_defaults=True):

@@ -94,15 +94,18 @@ class Git:
             _, mode, _, id, status = entry.split()
             if status != "U":
                 staged[path] = None if status == "D" else FileState(int(mode, 8), id)
+        upstream = self.text("rev-parse", "--symbolic-full-name", "@{upstream}")
+        upstream = upstream if upstream.startswith("refs/remotes/") else ""
         listed = self(
             "for-each-ref",
             f"--count={_MOST_REFS}",
             "--format=%(refname) %(objectname) %(symref)",
             *("refs/heads", "refs/remotes/*/HEAD", "refs/remotes/*/main", "refs/remotes/*/master"),
+            *filter(None, [upstream]),
         )
         lines = map(str.split, listed.decode(errors="replace").splitlines())
         branch = self("symbolic-ref", "-q", "HEAD", may_fail=True).decode(errors="replace").strip()
-        return GitState(head, branch, staged, {words[0]: words[-1] for words in lines})
+        return GitState(head, branch, staged, {words[0]: words[-1] for words in lines}, upstream)
 
     def objects(self, ids: Iterable[str]) -> Iterator[tuple[str, GitObject]]:
         """Those that the repository has."""

@@ -95,6 +95,11 @@ class Restorer:
             f"ref: {state.branch}\n" if state.branch else f"{state.head}\n"
         )
         git("read-tree", *(("--reset", state.head) if state.head else ("--empty",)), may_fail=True)
+        if state.upstream.count("/") > 2 and state.branch.startswith("refs/heads/"):
+            remote, name = state.upstream.split("/", 3)[2:]
+            branch = f"branch.{state.branch.removeprefix('refs/heads/')}"
+            git("config", f"{branch}.remote", remote, may_fail=True)
+            git("config", f"{branch}.merge", f"refs/heads/{name}", may_fail=True)
         absent = "0" * (len(state.head) or 40)
         entries = [
             os.fsencode(f"{each.mode:o} {each.id}\t{path}\0" if each else f"0 {absent}\t{path}\0")
@@ -176,7 +181,7 @@ def _config_lines(entries: Iterable[str]) -> Iterable[str]:
 
     for entry in entries:
         key, has_value, value = entry.partition("\n")
-        if key.startswith(_NOT_COPIED) or key.endswith(".pushurl"):
+        if key.startswith((*_NOT_COPIED, "branch.")) or key.endswith(".pushurl"):
             continue
         section, *middle, name = key.split(".")
         heading = f"[{section} {quoted('.'.join(middle))}]" if middle else f"[{section}]"
