@@ -1,6 +1,7 @@
 const TIMES = new Set(["start_ns", "at_ns", "expires_at_ns"]);
 // These hold the agent's own data, where a field may have any name.
 const OPAQUE = new Set([
+  "query",
   "request",
   "response",
   "agent_request",

@@ -152,6 +152,7 @@ export interface Summary {
   parent: string | null;
   /** How many answers were given before a change to their question. */
   stale_steps: number;
+  outside_calls: number;
 }
 
 export interface Goldens {
@@ -161,6 +162,31 @@ export interface Goldens {
 export interface RunPage {
   runs: Summary[];
   next_cursor: string | null;
+}
+
+/** An HTTP request that is not a model call, or an MCP request. */
+export interface OutsideCall {
+  protocol: "http" | "mcp";
+  name: string;
+  /** The host, or the MCP server. */
+  target: string;
+  method: string;
+  /** The URL without its query, or the MCP tool, prompt or resource. */
+  address: string;
+  writes: boolean;
+  status: "ok" | "error" | "cut" | "too_large" | "refused" | "withheld";
+  http_status: number | null;
+  source: "live" | "recorded" | "edited";
+  start_ns: bigint;
+  duration_ns: number;
+  query: Record<string, Json>;
+  request: Json;
+  /** JSON or text, and null if it is empty or binary. For MCP, the result or the error. */
+  response: Json;
+  response_bytes: number;
+  content_type: string | null;
+  /** The bodies that are given only as the start of their text. */
+  clipped: ("request" | "response")[];
 }
 
 export interface Step {
@@ -194,6 +220,8 @@ export interface Step {
   dropped?: string[];
   stale?: boolean;
   otel_trace_id?: string;
+  /** The calls that a tool made. */
+  outside: OutsideCall[];
 }
 
 /** Marks a fork that is one of many in an experiment. */
@@ -223,6 +251,10 @@ export interface Tape {
   fork: Origin | null;
   summary: Summary;
   gaps: Gap[];
+  /** Where it does not, its replays let outside calls pass. */
+  captures_outside: boolean;
+  /** The outside calls that no tool step made. Only the first page has them. */
+  outside: OutsideCall[];
   next_cursor: string | null;
   steps: Step[];
 }

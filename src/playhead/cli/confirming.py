@@ -10,11 +10,23 @@ yes_option = click.option(
 )
 
 
-def confirm_real_tools(names: Iterable[str], when: str, yes: bool) -> None:
-    from playhead.cli.terminal import say
+def confirm_real_tools(
+    names: Iterable[str], old_tapes: int, when: str, yes: bool, updates: bool = False
+) -> None:
+    """`old_tapes` is how many tapes did not record outside calls."""
+    from playhead.cli.terminal import count, say
 
     if listed := ", ".join(sorted(names)):
         say(f"tools that will run for real {when}: {listed}.", "yellow")
+        held = "their HTTP and MCP calls are answered from the tapes"
+        held += ", but --update sends any other, writes too." if updates else ", or refused."
+        if old_tapes:
+            held += f" That leaves out {count(old_tapes, 'tape')} that did not record such calls."
+        say(
+            f"{held} Not held back: files, other protocols such as a database's, HTTP to this"
+            " machine, and what is bypassed.",
+            "yellow",
+        )
         confirm(yes)
 
 

@@ -63,7 +63,7 @@ def import_files(
     if kinds["skipped"] == len(results):
         raise UsageError(
             f"Found nothing to import among {count(len(results), 'file')}: no tape file, no OTLP "
-            "JSON, and no VCR cassette or HAR file with a model call. Name a file to see why."
+            "JSON, and no VCR cassette or HAR file with a call to keep. Name a file to see why."
         )
     if len(results) > 1:
         totals = [f"{kinds[kind]:,} {words}" for kind, words in _TOTALS.items() if kinds[kind]]
@@ -88,11 +88,11 @@ def _with_progress(
 
 def _lines(result: "ImportResult", said: set[str]) -> Iterator[tuple[str, str]]:
     """Each with its style. `said` are the runs that earlier lines have reported."""
-    from playhead.cli.terminal import count
+    from playhead.views.summary import extent
 
     path = str(result.path)
     for run in result.runs if result.kind != "present" else ():
-        first = f"imported {run.run} from {path}: {count(run.steps, 'step')}."
+        first = f"imported {run.run} from {path}: {extent(run)}."
         yield f"{path} is part of {run.run}." if run.run in said else first, ""
         said.add(run.run)
     if result.kind == "present":

@@ -15,6 +15,7 @@ from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome
 from playhead.runner.agent_run import AgentRun
 from playhead.runner.process import Process, exit_code
+from playhead.runner.writes_ahead import writes_ahead
 from playhead.transport.endpoint import endpoint
 from playhead.transport.tuning import allow_many_connections, keep_large_buffers
 
@@ -39,11 +40,12 @@ def when_stopped(act: Callable[[int], object]) -> Iterator[None]:
 
 
 def launch(agent_run: AgentRun) -> NoReturn:
-    if gaps := gaps_of(agent_run.tape):
+    tape = agent_run.tape
+    if notices := [*map(str, gaps_of(tape)), *writes_ahead(tape, agent_run.spec, "cli")]:
         from playhead.cli.terminal import say
 
-        for gap in gaps:
-            say(str(gap), "yellow")
+        for notice in notices:
+            say(notice, "yellow")
     signals = _Signals()
     try:
         agent = Process(*agent_run.launch())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import assert_never
 
+from playhead.cli.outside_listing import outside_rows, outside_sections
 from playhead.cli.terminal import (
     Cell,
     count,
@@ -26,6 +27,7 @@ from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, gist, step_name, step_row
+from playhead.views.summary import extent
 
 _COLOURS = {
     "success": "green",
@@ -38,6 +40,7 @@ _COLOURS = {
 }
 _NUMBERS = ("STEP", "STEPS", "TOKENS", "COST", "SAVED", "TIME", "CUT")
 _BYTES_SHOWN = 2_000
+_OUTSIDE_LISTED = 10
 
 
 def _coloured(word: str) -> Cell:
@@ -110,7 +113,7 @@ def print_tape(tape: Tape) -> None:
     view = run_view(tape)
     summary, fork = view.summary, view.fork
     facts = [
-        count(summary.steps, "step"),
+        extent(summary),
         tokens(summary.tokens),
         dollars(summary.cost_usd, "unknown cost"),
         duration(summary.duration_ns),
@@ -134,7 +137,7 @@ def print_tape(tape: Tape) -> None:
         "TIME",
         "OUTPUT",
     ]
-    rows = []
+    rows: list[list[Cell]] = []
     for step in tape.steps:
         row = step_row(tape, step)
         source = [_coloured(row.source)] if fork else []
@@ -142,6 +145,11 @@ def print_tape(tape: Tape) -> None:
         rows.append(
             [str(row.index), row.kind, name, *source, _status(row), *_measures(row), gist(step)]
         )
+        if isinstance(step, ToolStep):
+            rows += outside_rows(tape, step.outside, _OUTSIDE_LISTED)
+    if own := tape.outside_of_run:
+        rows.append(["", "run", ("in no tool step:", "dim"), *[""] * (len(header) - 3)])
+        rows += outside_rows(tape, own)
     table(header, rows, _NUMBERS)
     if view.gaps:
         emit(["", *map(_gap_line, view.gaps)])
@@ -178,7 +186,7 @@ def print_step(tape: Tape, step: Step, history: bool) -> None:
         case ModelStep():
             sections = _model_sections(step, history)
         case ToolStep():
-            sections = _tool_sections(step, row)
+            sections = _tool_sections(tape, step, row)
         case _:
             assert_never(step)
     for heading, body in sections:
@@ -189,10 +197,11 @@ def print_step(tape: Tape, step: Step, history: bool) -> None:
     emit(lines)
 
 
-def _tool_sections(step: ToolStep, row: StepRow) -> Iterator[tuple[str, str]]:
+def _tool_sections(tape: Tape, step: ToolStep, row: StepRow) -> Iterator[tuple[str, str]]:
     yield "arguments", as_text(step.call.arguments)
     if row.context:
         yield "context", as_text(row.context)
+    yield from outside_sections(tape, step.outside)
     yield "result", gist(step) if step.has_result else "(no later request carried one)"
     if step.edited and step.reply:
         yield "result that the agent sent", value_text(step.reply.content)

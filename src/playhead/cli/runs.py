@@ -203,7 +203,7 @@ def _print_tape_json(tape: "Tape", step: int | None) -> None:
 
     write = sys.stdout.buffer.write
     # The steps come last, so they can be written one by one before the closing brackets.
-    write(encode(tape_view(tape, [])).removesuffix(b"]}"))
+    write(encode(tape_view(tape, [], is_first=step is None)).removesuffix(b"]}"))
     for at, view in enumerate(step_views(tape, tape.steps if step is None else [tape.steps[step]])):
         write((b",\n" if at else b"\n") + encode(view))
     write(b"\n]}\n")

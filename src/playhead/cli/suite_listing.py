@@ -21,7 +21,7 @@ from playhead.tape_tests.doctor import Diagnosis
 from playhead.tape_tests.results import MISMATCHES, CaseResult
 from playhead.tape_tests.wording import Line, cause_lines, report_lines
 
-_INTERNAL = ("changes", "refused", "suspected")
+_INTERNAL = ("changes", "refused", "suspected", "title")
 _CAUSES_SHOWN, _EXAMPLES_SHOWN = 5, 10
 
 

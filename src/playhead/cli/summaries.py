@@ -1,6 +1,7 @@
 """What `record`, `replay` and `fork` say when the agent has ended."""
 
 import shlex
+from collections import Counter
 
 from playhead.cli.terminal import count, dollars, emit_to_stderr, say, tokens
 from playhead.cli.word_diff import difference_lines
@@ -30,9 +31,11 @@ def print_report(report: Report, interrupted: bool) -> None:
         for failure in report.failed_calls:
             say(failure, "yellow")
         failed = f", {summary.errors} failed" if summary.errors else ""
+        calls = summary.outside_calls
+        outside = f", {count(calls, 'outside call')}" if calls else ""
         cost = dollars(summary.cost_usd, "unknown cost")
         say(
-            f"recorded {summary.run}: {count(summary.steps, 'step')}{failed},"
+            f"recorded {summary.run}: {count(summary.steps, 'step')}{failed}{outside},"
             f" {tokens(summary.tokens)}, {cost}.{ending}",
             "green",
         )
@@ -95,9 +98,32 @@ def _print_fork(report: Report, fork: Tape, ending: str) -> None:
 def _tools(report: Report) -> str:
     ran, may_have_run = report.real_tools
     answered = sorted({step.call.name for step in report.status.tools_served})
-    listed = {"that ran for real": ran, "that may have run": may_have_run}
+    seen = report.status.seen
+    # A refund whose request never left did not happen for real.
+    how = "whose own code ran" if seen.outside["served"] or seen.denied else "that ran for real"
+    listed = {how: ran, "that may have run": may_have_run}
     listed["answered from the tape"] = answered
-    return "".join(f" Tools {how}: {', '.join(names)}." for how, names in listed.items() if names)
+    tools = "".join(f" Tools {how}: {', '.join(names)}." for how, names in listed.items() if names)
+    if (ran or may_have_run) and not report.status.tape.info.captures_outside:
+        return f"{tools} Their HTTP and MCP calls were not held back: the run did not record any."
+    return tools + _outside(report)
+
+
+def _outside(report: Report) -> str:
+    status, seen = report.status, report.status.seen
+    counts = Counter({"from the tape": seen.outside["served"], "live": seen.outside["live"]})
+    # The calls of a marked tool are served with it.
+    answered = {
+        tool
+        for tool in (*status.tools_served, *status.inside_tools)
+        if isinstance(tool, ToolStep) and tool.is_marked
+    }
+    counts["from the tape"] += sum(tool in answered for tool in status.tape.owners.values())
+    for denied, times in seen.denied.items():
+        counts[denied.fate] += times
+    if not counts.total():
+        return ""
+    return f" Outside calls: {', '.join(f'{number:,} {what}' for what, number in counts.items())}."
 
 
 def _renamed(report: Report) -> str:

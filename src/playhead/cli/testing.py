@@ -10,7 +10,7 @@ import click
 
 from playhead.cli.commands import AgentCommand, Command, Group, agent_command, argument
 from playhead.cli.confirming import confirm_real_tools, yes_option
-from playhead.cli.options import ignore_option, volatile_option
+from playhead.cli.options import bypass_option, ignore_option, results_option, volatile_option
 from playhead.cli.runs import json_option, print_json
 from playhead.cli.trial_options import positive
 from playhead.model.errors import PlayheadError, UsageError
@@ -54,6 +54,8 @@ def _ended_by_signals() -> AbstractContextManager[None]:
 @timeout_option
 @ignore_option
 @volatile_option
+@results_option
+@bypass_option
 @click.option("--allow-empty", is_flag=True, help="Pass if there is no tape.")
 @yes_option
 @json_option
@@ -65,6 +67,8 @@ def run_suite(
     timeout: float,
     ignore: list[str] | None,
     volatile: list[str] | None,
+    results: str | None,
+    bypass: list[str] | None,
     allow_empty: bool,
     yes: bool,
     as_json: bool,
@@ -88,24 +92,28 @@ def run_suite(
     from playhead.tape_tests.suite import Suite, locations_of, unmarked_tools
 
     catalog, began = RunCatalog(os.environ), time.monotonic()
-    suite = Suite.checked(catalog, agent_command(), ignore, volatile, jobs, timeout)
+    suite = Suite.checked(
+        catalog, agent_command(), ignore, volatile, jobs, timeout, results, bypass
+    )
     with _ended_by_signals(), locations_of(catalog, tapes or ()) as locations:
-        confirm_real_tools(unmarked_tools(locations), "in the replays", yes or len(locations) == 1)
+        confirm_real_tools(
+            *unmarked_tools(locations), "in the replays", yes or len(locations) == 1, update
+        )
         with suite_listing.progress(locations) as done:
-            results = suite.run(locations, "update" if update else "replay", done)
-    causes, seconds = causes_of(results), time.monotonic() - began
-    if results or as_json:
-        suite_listing.print_suite(results, causes, seconds, as_json)
+            cases = suite.run(locations, "update" if update else "replay", done)
+    causes, seconds = causes_of(cases), time.monotonic() - began
+    if cases or as_json:
+        suite_listing.print_suite(cases, causes, seconds, as_json)
     try:
-        save_report(catalog.environment, results)
+        save_report(catalog.environment, cases)
     except PlayheadError as error:
         # As with a read-only store. The results and the exit status still stand.
         say(f"{error} `playhead accept` will not know of this run.", "yellow")
     if junit:
-        replace_file(junit, [junit_xml(results, causes, seconds)])
-    if not results:
+        replace_file(junit, [junit_xml(cases, causes, seconds)])
+    if not cases:
         suite_listing.say_empty(bool(tapes), allow_empty)
-    raise SystemExit(suite_listing.exit_status(results))
+    raise SystemExit(suite_listing.exit_status(cases))
 
 
 @click.command(cls=Command)
@@ -147,6 +155,8 @@ def accept(cause: str | None, dry_run: bool) -> None:
 @timeout_option
 @ignore_option
 @volatile_option
+@results_option
+@bypass_option
 def doctor(
     tapes: list[str] | None,
     write: bool,
@@ -155,6 +165,8 @@ def doctor(
     timeout: float,
     ignore: list[str] | None,
     volatile: list[str] | None,
+    results: str | None,
+    bypass: list[str] | None,
 ) -> None:
     """Find the values that change on every run, with no model call.
 
@@ -173,13 +185,15 @@ def doctor(
     from playhead.tape_tests.suite import Suite, locations_of
 
     catalog = RunCatalog(os.environ)
-    suite = Suite.checked(catalog, agent_command(), ignore, volatile, jobs, timeout)
+    suite = Suite.checked(
+        catalog, agent_command(), ignore, volatile, jobs, timeout, results, bypass
+    )
     with _ended_by_signals(), locations_of(catalog, tapes or [None]) as locations:
         diagnosis = examine(
             suite,
             locations,
             lambda stage: say(f"{stage}…"),
-            lambda tools: confirm_real_tools(tools, "in each of several replays", yes),
+            lambda tools: confirm_real_tools(*tools, "in each of several replays", yes),
         )
     kinds = [*dict.fromkeys([*(volatile or ()), *diagnosis.proposal])]
     suite_listing.print_diagnosis(diagnosis, kinds)

@@ -20,7 +20,7 @@ from playhead.model.messages import Media, ToolCall
 from playhead.model.records import LOST, LOST_MESSAGES, Request
 from playhead.model.values import Json, digest, encode, parse
 from playhead.providers.reader import request_body
-from playhead.views import steps
+from playhead.views import outside, steps
 from playhead.views.diffs import divergence_step
 
 ROOT = "/dashboard"
@@ -112,6 +112,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "once": once,
         "assets_url": assets_url,
         "new_in_request": new_in_request,
+        "outside_views": outside.outside_views,
         "assert_never": assert_never,
     }
     environment.tests |= {
@@ -130,6 +131,9 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "gist": lambda step: one_line(steps.gist(step)),
         "step_name": lambda step: one_line(steps.step_name(step), 80),
         "output_noun": steps.output_noun,
+        "short_name": outside.short_name,
+        "status_text": outside.status_text,
+        "readable_answer": outside.readable_answer,
         "raised_by": steps.raised_by,
         "divergence_step": divergence_step,
         "value_text": wording.value_text,

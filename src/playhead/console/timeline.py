@@ -6,14 +6,16 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from playhead.console.rendering import one_line
+from playhead.model.figures import count
 from playhead.model.gaps import GapSummary
-from playhead.model.tape import ModelStep, Step, Tape
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, first_try_us, gist, step_name, step_row
 
 # The bars of a short run would otherwise be as wide as the chart.
 _LEAST_SLOTS = 12
 _MOST_BARS = 100
+_STYLES = {"read": "", "write": "cut"}
 
 
 class Line(NamedTuple):
@@ -25,6 +27,19 @@ class Line(NamedTuple):
     gist: str
     bar_us: tuple[int, int]
     """Its bar's start and end, since the start of the run. It covers earlier tries too."""
+
+    @property
+    def outside(self) -> list[tuple[str, str]]:
+        """A tag for each kind of outside call that it made, with the tag's style."""
+        calls = self.step.outside if isinstance(self.step, ToolStep) else ()
+        kinds = Counter(
+            ("write" if call.request.writes else "read") if call.was_sent else call.fate
+            for call in calls
+        )
+        return [
+            (count(n, kind), _STYLES[kind]) if kind in _STYLES else (f"{n:,} {kind}", "error")
+            for kind, n in kinds.items()
+        ]
 
 
 class Chart(NamedTuple):

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import accumulate
+from operator import attrgetter
 from typing import Literal, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 from uuid import UUID
@@ -11,10 +13,11 @@ from msgspec import structs
 from xxhash import xxh3_128
 
 from playhead.importers.captured import Captured, CapturedMessage, UnreadableFile
+from playhead.importers.outside_calls import is_outside_call, stored_request, stored_response
 from playhead.model.errors import TooLarge
 from playhead.model.figures import count
 from playhead.model.limits import MIB, Limits, check_values
-from playhead.model.records import Call, Envelope, Response
+from playhead.model.records import Call, Envelope, OutsideCall, Record, Response, renumbered
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import parse
@@ -57,13 +60,21 @@ _LATEST_US = 2**63 // 1000
 
 
 class NoModelCall(UnreadableFile):
-    """A file holds other traffic only."""
+    """A file holds nothing that a run would."""
 
 
 class _Call(NamedTuple):
     captured: Captured
     upstream: str
     base: str
+
+
+class CapturedRun(NamedTuple):
+    tape: Tape
+    """As yet without a name."""
+    masker: Masker
+    """Knows the secrets that must not be stored with it."""
+    remark: str
 
 
 class CapturedRuns:
@@ -74,27 +85,39 @@ class CapturedRuns:
         self._secrets = secrets
         self._limits = Limits.read(environment)
 
-    def read(self, traffic: list[Captured], file_bytes: int) -> tuple[Tape, Masker]:
-        """The run, as yet without a name, and the secrets that must not be stored with it."""
-        calls = self._model_calls(traffic)
-        if not calls:
-            raise NoModelCall(
-                f"it has {count(len(traffic), 'HTTP call')}, and none to a model provider. If yours"
-                " has an unusual address, name it with --upstream VARIABLE=URL."
-            )
-        self._limits.check_steps(len(calls))
-        builder = _Builder(self._limits, calls, file_bytes)
+    def read(self, traffic: list[Captured], file_bytes: int) -> CapturedRun:
+        calls, others = self._sorted(traffic)
+        no_model = (
+            f"it has {count(len(traffic), 'HTTP call')}, and none to a model provider. If yours"
+            " has an unusual address, name it with --upstream VARIABLE=URL."
+        )
+        if not calls and not others:
+            raise NoModelCall(no_model)
+        self._limits.check_steps(len(calls) + len(others))
+        builder = _Builder(self._limits, traffic, calls, others, file_bytes)
+        found = dict(_credentials(traffic))
         for call in calls:
             try:
-                builder.add(call)
+                found |= builder.add(call).request.envelope.credentials
             except ValueError as error:
                 raise UnreadableFile(f"{call.captured.place}: {error}.") from error
-        found = dict(_credentials(traffic))
-        for record in builder.records:
-            found |= record.request.envelope.credentials
         masker = Masker(self._secrets)
         for secret, source in found.items():
             masker.learn(source, secret)
+        lacking = []
+        for other in others:
+            try:
+                builder.add_outside(other, masker)
+            except ValueError:
+                lacking.append(other.place)
+        remarks = [] if calls else [no_model]
+        if lacking:
+            remarks.append(
+                f"{count(len(lacking), 'outside call')} had no whole body, the first in"
+                f" {lacking[0]}. Such a call is left out, and a replay refuses it."
+            )
+        if not builder.records:
+            raise NoModelCall(" ".join(remarks))
         info = RunInfo(
             "",
             builder.trace_id,
@@ -105,18 +128,22 @@ class CapturedRuns:
                 for name, value in sorted(self._secrets.items())
                 if value in found and is_key_variable(name)
             ),
+            captures_outside=True,
         )
-        return Tape(info, builder.records), masker
+        return CapturedRun(Tape(info, renumbered(builder.in_order)), masker, " ".join(remarks))
 
-    def _model_calls(self, traffic: list[Captured]) -> list[_Call]:
-        wanted = list(filter(_could_be_recorded, _after_redirects(traffic)))
-        roots = [self._root(each) for each in wanted]
+    def _sorted(self, traffic: list[Captured]) -> tuple[list[_Call], list[Captured]]:
+        """The model calls, and the outside calls."""
+        wanted = [each for each in _after_redirects(traffic) if _could_be_recorded(each[0])]
+        roots = [self._root(each) for each, _ in wanted]
         known = dict.fromkeys(filter(None, roots))
-        calls = []
-        for each, root in zip(wanted, roots, strict=True):
+        calls, taken = [], set()
+        for (each, places), root in zip(wanted, roots, strict=True):
             if root := root or next((it for it in known if _is_under(it[1], each.url)), None):
                 calls.append(_Call(each, *root))
-        return calls
+                taken.update(places)
+        others = [each for each in traffic if each.place not in taken and is_outside_call(each)]
+        return calls, others
 
     def _root(self, call: Captured) -> tuple[str, str] | None:
         """The upstream's name, and the base URL that its variable would have held."""
@@ -141,10 +168,21 @@ class CapturedRuns:
 
 
 class _Builder:
-    def __init__(self, limits: Limits, calls: list[_Call], file_bytes: int) -> None:
-        self.records: list[Call] = []
-        starts = (call.captured.start_us for call in calls)
-        self.start_us = next((start for start in starts if 0 < start < _LATEST_US), 0)
+    def __init__(
+        self,
+        limits: Limits,
+        traffic: list[Captured],
+        calls: list[_Call],
+        others: list[Captured],
+        file_bytes: int,
+    ) -> None:
+        self.records: list[Record] = []
+        self._orders = {each.place: order for order, each in enumerate(traffic)}
+        # A cassette's only clock is each answer's date, which a cache may have kept for long.
+        timed = [each for each in others if each.duration_us or not calls]
+        kept = sorted([*(call.captured for call in calls), *timed], key=self._order_of)
+        self.start_us = next((each.start_us for each in kept if 0 < each.start_us < _LATEST_US), 0)
+        self._has_model_calls = bool(calls)
         self._limits = limits
         self._room = limits.max_import_mib * MIB
         self._unpacked = 0
@@ -154,13 +192,20 @@ class _Builder:
         self._content = xxh3_128()
 
     @property
+    def in_order(self) -> list[Record]:
+        """A server's clock may step back, and a call's place in the file must not."""
+        records = sorted(self.records, key=attrgetter("order"))
+        starts = accumulate((record.start_us for record in records), max)
+        return [structs.replace(r, start_us=s) for r, s in zip(records, starts, strict=True)]
+
+    @property
     def trace_id(self) -> str:
         """From the calls alone, so that the file's name, layout and headers do not change it."""
         number = UUID(bytes=self._content.digest(), version=4).int
         # Version 8 is for ids that an application derives in its own way.
         return str(UUID(int=number ^ (4 ^ 8) << 76))
 
-    def add(self, call: _Call) -> None:
+    def add(self, call: _Call) -> Call:
         """Raises ValueError, with the cause."""
         captured, upstream, base = call
         headers = captured.request.headers
@@ -174,28 +219,62 @@ class _Builder:
         )
         if request.envelope.api.conversational and not sent:
             raise ValueError(_lacks("request"))
-        # The provider's clock may step back, and a call's place in the file must not.
-        earliest = self.records[-1].start_us if self.records else 0
-        start_us = captured.start_us - self.start_us if captured.start_us < _LATEST_US else 0
+        record = Call(
+            order=self._order_of(captured),
+            start_us=self._start_of(captured),
+            duration_us=captured.duration_us,
+            request=request,
+            response=_response(call, got, request.envelope),
+            retry=headers.get(RETRY_COUNT, "0") != "0",
+            provider=address_name(base),
+            vendor="" if is_loopback(urlsplit(base).hostname or "") else _vendor(base),
+            api_headers=api_headers(
+                (name.encode(), line.encode(errors="replace"))
+                for name, value in headers.items()
+                if name in API_HEADERS
+                for line in value.split("\n")
+            ),
+        )
+        self.records.append(record)
+        self._identify(captured, urlsplit(captured.url).path, sent, got)
+        return record
+
+    def add_outside(self, captured: Captured, masker: Masker) -> None:
+        """Raises ValueError if the file does not hold all of it."""
+        most = self._limits.max_download_mib * MIB
+        sent, got = self._body(captured.request), captured.response.plain_body(most)
+        self._count(got)
+        is_too_large = len(got) > most
+        for body in (sent, b"" if is_too_large else got):
+            if body.lstrip()[:1] in b"{[":
+                check_values(body, self._most_values)
+        is_whole = is_too_large or captured.broken_by or captured.method == "HEAD"
+        if (captured.request.is_partial and not _is_json(sent)) or (
+            captured.response.is_partial and not (is_whole or _is_json(got))
+        ):
+            raise ValueError("the file lacks a body")
         self.records.append(
-            Call(
-                order=len(self.records),
-                start_us=min(max(start_us, earliest), 2**53),
+            OutsideCall(
+                order=self._order_of(captured),
+                start_us=self._start_of(captured),
                 duration_us=captured.duration_us,
-                request=request,
-                response=_response(call, got, request.envelope),
-                retry=headers.get(RETRY_COUNT, "0") != "0",
-                provider=address_name(base),
-                vendor="" if is_loopback(urlsplit(base).hostname or "") else _vendor(base),
-                api_headers=api_headers(
-                    (name.encode(), line.encode(errors="replace"))
-                    for name, value in headers.items()
-                    if name in API_HEADERS
-                    for line in value.split("\n")
-                ),
+                request=stored_request(captured, sent, masker),
+                response=stored_response(captured, b"" if is_too_large else got, masker),
+                fate="too_large" if is_too_large else "answered",
             )
         )
-        route = urlsplit(captured.url).path
+        # An erased run is known by its id, so that comes from the model calls where there are any.
+        if not self._has_model_calls:
+            self._identify(captured, captured.url, sent, got)
+
+    def _order_of(self, captured: Captured) -> int:
+        return self._orders[captured.place]
+
+    def _start_of(self, captured: Captured) -> int:
+        start_us = captured.start_us - self.start_us if captured.start_us < _LATEST_US else 0
+        return min(max(start_us, 0), 2**53)
+
+    def _identify(self, captured: Captured, route: str, sent: bytes, got: bytes) -> None:
         head = (captured.method, route, captured.status, captured.start_us, len(sent), len(got))
         for piece in (ascii(head).encode(), sent, got):
             self._content.update(piece)
@@ -208,6 +287,10 @@ class _Builder:
                 f"a body is larger than {limits.max_body_mib} MiB. PLAYHEAD_MAX_BODY_MIB raises"
                 " the limit."
             )
+        self._count(body)
+        return body
+
+    def _count(self, body: bytes) -> None:
         self._unpacked += len(body)
         if self._unpacked > self._most_unpacked:
             raise TooLarge(
@@ -216,8 +299,7 @@ class _Builder:
             )
         self._room -= len(body)
         if self._room < 0:
-            raise too_large_to_import(limits)
-        return body
+            raise too_large_to_import(self._limits)
 
 
 def too_large_to_import(limits: Limits) -> TooLarge:
@@ -272,19 +354,26 @@ def _vendor(base: str) -> str:
     return vendor_at(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}/")
 
 
-def _after_redirects(traffic: list[Captured]) -> Iterator[Captured]:
-    """The gateway follows a redirect itself, and records the first request with the last answer."""
-    sent_on: dict[str, Captured] = {}
+def _after_redirects(traffic: list[Captured]) -> Iterator[tuple[Captured, list[str]]]:
+    """The gateway follows a redirect itself, and records the first request with the last answer.
+
+    Each call comes with the places of all its requests.
+    """
+    sent_on: dict[str, tuple[Captured, list[str]]] = {}
     for each in traffic:
-        first = sent_on.pop(each.url, each)
+        first, places = sent_on.pop(each.url, (each, []))
+        places.append(each.place)
         location = each.response.headers.get("location")
         if location and each.status in (301, 302, 303, 307, 308):
             with suppress(ValueError):
-                sent_on[urljoin(each.url, location)] = first
+                sent_on[urljoin(each.url, location)] = first, places
         elif first is each:
-            yield each
+            yield each, places
         else:
-            yield structs.replace(each, method=first.method, url=first.url, request=first.request)
+            yield (
+                structs.replace(each, method=first.method, url=first.url, request=first.request),
+                places,
+            )
 
 
 def _could_be_recorded(call: Captured) -> bool:

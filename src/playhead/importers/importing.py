@@ -67,6 +67,7 @@ class _Read:
     tape: Tape
     masker: Masker
     other_names: Iterator[str]
+    remark: str
 
     def rename(self, name: str) -> None:
         self.tape.info = structs.replace(self.tape.info, run=name)
@@ -193,14 +194,17 @@ class Importer:
         most_values = self._limits.for_batch(len(data))
         if kind == "tape":
             tape = take_tape(data, str(path), self._limits, most_values)
-            masker, name = Masker(self._secrets), tape.info.run
+            masker, name, remark = Masker(self._secrets), tape.info.run, ""
         else:
             check_values(data, most_values)
             traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data, most_values)
-            (tape, masker), name = self._captured.read(traffic, len(data)), _run_name([path.stem])
+            tape, masker, remark = self._captured.read(traffic, len(data))
+            name = _run_name([path.stem])
             tape.info = structs.replace(tape.info, imported_from=self._place_of(path))
             self._limits.check_steps(len(tape.steps))
-        read = _Read(path, tape, masker, iter(()) if self._name else _longer_names(path, name))
+        read = _Read(
+            path, tape, masker, iter(()) if self._name else _longer_names(path, name), remark
+        )
         # The copy keeps the trace id, so that an erasure finds it.
         read.rename(self._name or name)
         return read
@@ -247,7 +251,7 @@ class Importer:
     def _result(self, read: _Read, outcome: Summary | PlayheadError) -> ImportResult | None:
         """None if the run has another name now, and should be tried again."""
         if isinstance(outcome, Summary):
-            return ImportResult(read.path, "imported", [outcome])
+            return ImportResult(read.path, "imported", [outcome], remark=read.remark)
         if isinstance(outcome, NameTaken):
             with _unless_forbidden():
                 return self._settle_name(read, outcome)

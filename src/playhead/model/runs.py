@@ -127,6 +127,7 @@ class Summary(Struct, frozen=True):
     parent: str | None
     stale_steps: int = 0
     """How many answers were given before a change to their question."""
+    outside_calls: int = 0
 
 
 def new_run(name: str | None, prefix: str = "run") -> RunInfo:

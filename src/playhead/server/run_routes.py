@@ -16,6 +16,7 @@ from playhead.model.limits import MIB
 from playhead.model.names import LONGEST_NAME
 from playhead.model.runs import Outcome, Summary
 from playhead.model.tape import Tape
+from playhead.model.values import encode
 from playhead.providers.fields import new_id
 from playhead.secrets.masker import Masker, is_key_variable
 from playhead.server.access import require_owner
@@ -117,7 +118,7 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
     summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
     if summary is None:
         raise _ended(run)
-    if data.discard_if_empty and summary.steps == 0:
+    if data.discard_if_empty and not (summary.steps or summary.outside_calls):
         runs.discard(found.pk)
     return _shown(request, summary)
 
@@ -149,10 +150,11 @@ def get_tape(
     for view in step_views(tape, tape.steps[start : start + limit]):
         steps.append(view)
         size += len(view.request) if isinstance(view.request, Raw | str) else 0
+        size += len(encode(view.outside))
         if size > _PAGE_BYTES:
             break
     end = start + len(steps)
-    return tape_view(tape, steps, str(end) if end < len(tape.steps) else None)
+    return tape_view(tape, steps, str(end) if end < len(tape.steps) else None, is_first=not start)
 
 
 @get("/v1/diff", guards=needs("read"), sync_to_thread=True)

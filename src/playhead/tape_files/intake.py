@@ -7,7 +7,8 @@ from msgspec import Raw
 from playhead.model.errors import TooLarge
 from playhead.model.history import History
 from playhead.model.limits import MIB, Limits, check_count, check_values
-from playhead.model.records import Call, Envelope, Record, Request
+from playhead.model.records import Call, Envelope, OutsideCall, Record, Request
+from playhead.model.values import encode, parse
 from playhead.providers.parse_cache import ParseCache
 from playhead.tape_files.codec import Decoder
 
@@ -66,6 +67,12 @@ class CheckedDecoder(Decoder):
             if b'"base64"' in data:
                 for response in filter(None, (record.response, record.provider_response)):
                     check_values(response.body, self._most_values)
+        elif isinstance(record, OutsideCall):
+            # This refuses a request that is nested too deeply to be compared.
+            for value in record.request.query, record.request.body:
+                parse(encode(value))
+            if record.response.body.lstrip()[:1] in b"{[":
+                check_values(record.response.body, self._most_values)
         return record
 
     def request(self, wire: Any) -> Request:

@@ -15,7 +15,7 @@ PLACEHOLDER = b"<playhead:"
 NEXT_TEXT = b'{"next":"text"}'
 
 _LARGE_DATA = 2 * 1024
-_LARGE_BODY = 16 * 1024
+LARGE_BODY = 16 * 1024
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 # Breaks depend on the text nearby and not on a width, so a changed word moves none of them.
 _PIECE = re.compile(rb"(?:[^\\.]++|\\[^n]|\.(?! ))*+(?:(?:\\n)++|\. (?:\\n)*+)?")
@@ -37,7 +37,7 @@ def take_out(line: bytes, bodies: dict[str, bytes], is_opaque: bool = False) -> 
         if len(string) <= SHORT and not must_move:
             return string
         is_data = len(string) > _LARGE_DATA and b" " not in string and b"\\n" not in string
-        if is_data or (is_opaque and len(string) > _LARGE_BODY):
+        if is_data or (is_opaque and len(string) > LARGE_BODY):
             bodies[name := body_id(string)] = string
             return b'"<playhead:%b>"' % name.encode()
         pieces = [string[1:-1]] if is_opaque else _PIECE.findall(string[1:-1])[:-1]

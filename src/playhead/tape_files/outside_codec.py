@@ -5,6 +5,7 @@ from msgspec import Struct
 from playhead.model.records import Fate, OutsideCall, OutsideRequest
 from playhead.model.values import JsonObject
 from playhead.secrets.masker import Masker
+from playhead.tape_files.long_strings import LARGE_BODY
 from playhead.tape_files.wire import CommonFields, WireResponse, encode_response
 
 
@@ -18,7 +19,11 @@ def encode_outside(call: OutsideCall, masker: Masker) -> JsonObject:
     outside: JsonObject = {"request": call.request}
     if call.fate != "answered":
         outside["fate"] = call.fate
-    return {"outside": outside, "response": encode_response(call.response, masker)}
+    response = encode_response(call.response, masker)
+    if len(response.get("json", b"")) > LARGE_BODY:
+        # As one string, a tape file holds it once, however often the agent fetched it.
+        response["text"] = bytes(response.pop("json")).decode()
+    return {"outside": outside, "response": response}
 
 
 def decode_outside(

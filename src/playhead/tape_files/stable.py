@@ -22,6 +22,10 @@ _TICK_US, _SECOND_US, _DAY_NS = 1000, 10**6, 86_400 * 10**9
 _REQUEST_IDS = ("request-id", "x-request-id")
 _IDS = frozenset({"id", "call_id", "previous_response_id", "responseId"})
 _MOMENTS = frozenset({"completed_at", "created", "created_at", "createTime", "system_fingerprint"})
+_PASSING_HEADER = re.compile(
+    r"^(date|age|expires|via|nel|report-to|traceparent|x-(cache|served|timer|runtime|amz-cf).*)$"
+    r"|(request|trace|correlation)-?id|-ray$|-id-2$|rate-?limit|-tim(e|ing)\b"
+)
 # A shorter id could be part of any text.
 _ID = re.compile(r"[\w-]{12,}", re.ASCII)
 
@@ -31,16 +35,36 @@ def write_stable_tape(tape: Tape, previous: Tape | None, path: Path) -> bool:
     records = [*map(_stable_record, _on_a_logical_clock(tape.records))]
     old_body = _body(previous) if previous else b""
     body = _with_earlier_answers(Tape(tape.info, records), previous, old_body)
+    records = [*map(Decoder(ParseCache()).record, body.splitlines())]
+    essence = _essence(records) if tape.outside else body
     # Prices change by the date, so the day stays.
     day = tape.info.start_ns // _DAY_NS * _DAY_NS
-    trace_id = str(uuid5(NAMESPACE_OID, f"{tape.info.run} {digest(body).hex()}"))
+    trace_id = str(uuid5(NAMESPACE_OID, f"{tape.info.run} {digest(essence).hex()}"))
     info = structs.replace(
         tape.info, start_ns=day, trace_id=previous.info.trace_id if previous else trace_id
     )
-    if previous and old_body == body and previous.info.in_teardown == info.in_teardown:
+    if (
+        previous
+        and (_essence(previous.records) if previous.outside else old_body) == essence
+        and previous.info.in_teardown == info.in_teardown
+        and previous.info.captures_outside == info.captures_outside
+    ):
         return False
-    write_records(info, map(Decoder(ParseCache()).record, body.splitlines()), path)
+    write_records(info, records, path)
     return True
+
+
+def _essence(records: Sequence[Record]) -> bytes:
+    """Only for comparing. The file keeps these headers, since an agent may read any of them."""
+
+    def blanked(record: Record) -> Record:
+        if not isinstance(record, OutsideCall):
+            return record
+        given = sorted(record.response.headers.items())
+        headers = {name: "" if _PASSING_HEADER.search(name) else value for name, value in given}
+        return structs.replace(record, response=structs.replace(record.response, headers=headers))
+
+    return b"\n".join(record_lines([*map(blanked, records)]))
 
 
 def _body(tape: Tape) -> bytes:

@@ -78,6 +78,10 @@ def _asked_in_teardown(tape: Tape) -> set[Step]:
     return {*tape.model_steps[len(tape.model_steps) - calls :], *late_tools}
 
 
+def _writes(tape: Tape) -> int:
+    return sum(call.request.writes for call in tape.outside)
+
+
 def _new_failure(old: Tape, new: Tape) -> CaseVerdict | None:
     """An agent may get by on a wrong key or a spent quota, but its tape must keep its answers."""
     expected = {step.call.response.status for step in _failures(old)}
@@ -123,6 +127,10 @@ class Case:
                 "missing", f"there is no tape at {location.shown}.", None, advice
             )
 
+    @property
+    def passes_outside(self) -> bool:
+        return self.tape is not None and not self.tape.info.captures_outside
+
     def prepare(self, catalog: RunCatalog) -> AgentRun:
         try:
             # A bad pattern is named before a missing tape, which could not be recorded with it.
@@ -146,6 +154,12 @@ class Case:
             refusal, (headline, difference, advice) = status.refusals[0]
             if refusal.kind in ("replay_exhausted", "not_recorded"):
                 return CaseVerdict("overrun", headline, None, self._if_meant)
+            if refusal.kind == "outside_differs":
+                how = f"differs at {difference.place}" if difference else "is not in the tape"
+                if not (difference and difference.secret_advice):
+                    advice = f"It was not sent. {self._about_values(refusal)}{self._if_sent}"
+                title = f"an outside call {how}: {refusal.asked}"
+                return CaseVerdict("divergence", headline, difference, advice, title)
             if refusal.kind == "replay_divergence" and not refusal.ambiguous:
                 advice = self._about_values(refusal) + self._if_meant
             return CaseVerdict("divergence", headline, difference, advice)
@@ -164,12 +178,25 @@ class Case:
                 return CaseVerdict("incomplete", "the agent made no model call.", None, advice)
             return _new_failure(tape, report.written) if report.written else None
         late = set() if torn_down else _asked_in_teardown(tape)
-        if self._spec.loose or late.issuperset(report.status.owed):
+        if self._spec.loose:
             return None
+        if late.issuperset(report.status.owed):
+            return self._unasked_write(report, torn_down)
         headline, _, advice = report.mismatches[0]
         return CaseVerdict(
             "incomplete", headline, None, advice if report.is_silent else self._if_meant
         )
+
+    def _unasked_write(self, report: Report, torn_down: bool) -> CaseVerdict | None:
+        if not (self.agent_run.spec.compares_results and report.status.unasked_writes):
+            return None
+        tool, call = report.status.unasked_writes[0]
+        # Until its result is sent, a tool may still make the write, in the tear-down.
+        if not torn_down and tool.carrier not in report.status.served:
+            return None
+        title = f"{tool.call.name} never made its recorded write: {call.request.name}"
+        message = f"at step {tool.index}, {title}."
+        return CaseVerdict("divergence", message, None, self._if_meant, title)
 
     def conclude(self, report: Report, verdict: CaseVerdict) -> CaseResult:
         """A case that passed and may go live gets its tape written."""
@@ -177,8 +204,12 @@ class Case:
         if self.tape:
             result.steps, result.stale_steps = len(self.tape.steps), stale_steps(self.tape)
         result.renamed_steps = report.status.renamed
-        if not self.agent_run.spec.is_live:
+        if self.agent_run.spec.is_live:
+            result.notices = report.outside_notices
+        else:
             result.notices = report.notices
+            result.passes_outside = self.passes_outside
+            result.outside_served = report.status.seen.outside["served"]
             result.real_tools = sorted(chain(*report.real_tools))
         if self._mode == "probe":
             self._probe(report.status, result)
@@ -204,6 +235,10 @@ class Case:
         flag = "--update" if self._setup.shell == "cli" else "--tape=update"
         return f"If the change is meant, run again with `{flag}`."
 
+    @property
+    def _if_sent(self) -> str:
+        return f"{self._if_meant.removesuffix('.')}, which sends it for real."
+
     def _about_values(self, refusal: Refuse) -> str:
         if refusal.clash:
             return f"Volatile values are renamed one to one, and {refusal.clash}. "
@@ -217,17 +252,20 @@ class Case:
 
     def _explain(self, status: Status, result: CaseResult) -> None:
         for miss in status.seen.misses[:1]:
-            if miss.decision is status.refusals[0].event:
+            if status.refusals and miss.decision is status.refusals[0].event:
                 result.changes, result.refused = findings.changes_in(self.agent_run, miss)
 
     def _probe(self, status: Status, result: CaseResult) -> None:
         agent_run, misses = self.agent_run, status.seen.misses
         misses = misses[:_FIRST_PROBED] + misses[_FIRST_PROBED:][-_LAST_PROBED:]
-        for miss in misses if self._spec.loose else misses[:1]:
+        if not self._spec.loose:
+            # After a refused outside call, a tool's result differs only because of that.
+            misses = [] if result.title else misses[:1]
+        for miss in misses:
             result.changes += findings.changes_in(agent_run, miss)[0]
         result.suspected = findings.values_about_to_change(agent_run.tape, agent_run.volatile)
         for refusal, _ in status.refusals:
-            if refusal.difference and not result.changes:
+            if refusal.difference and (refusal.kind == "outside_differs" or not result.changes):
                 where = f"in {refusal.difference.place}"
                 result.suspected |= dict.fromkeys(refusal.volatile, where)
 
@@ -244,7 +282,7 @@ class Case:
         live = [step for step in new.model_steps if step.source == "live"]
         is_all_served = not (
             report.status.remaining or report.status.tools_unasked or report.presumed
-        )
+        ) and (old is None or _writes(old) == _writes(new))
         went_live = any(record.source == "live" for record in new.records)
         if old and is_all_served and not went_live and old.info.teardown == late:
             return

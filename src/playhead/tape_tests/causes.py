@@ -59,6 +59,8 @@ def _edits(failed: Sequence[CaseResult]) -> list[Cause]:
 
 
 def _title(result: CaseResult) -> str:
+    if result.title:
+        return result.title
     if result.status == "divergence" and result.difference:
         return f"a request differs at {result.difference.place}"
     return _TITLES.get(result.status) or result.message.rstrip(".")

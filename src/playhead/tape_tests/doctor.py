@@ -18,7 +18,7 @@ from playhead.model.values import encode
 from playhead.tape_tests.cases import NO_TAPE, TapeLocation
 from playhead.tape_tests.probes import PROBE_VARIABLE, Probe
 from playhead.tape_tests.results import CaseResult
-from playhead.tape_tests.suite import Suite, unmarked_tools
+from playhead.tape_tests.suite import Suite, UnmarkedTools, unmarked_tools
 from playhead.tape_tests.varying import setting
 
 # An answer that names an old value can stop the agent, and so hide the values after it.
@@ -78,21 +78,23 @@ def examine(
     suite: Suite,
     locations: Sequence[TapeLocation],
     tell: Callable[[str], None],
-    confirm: Callable[[set[str]], None],
+    confirm: Callable[[UnmarkedTools], None],
 ) -> Diagnosis:
     """`confirm` is told of the tools that will run for real, before they do."""
     evidence, proposal = _Evidence(), dict[str, list[str]]()
     is_pytest = any(Path(word).name in ("pytest", "py.test") for word in suite.command)
     listed = _run(suite, (), (), loose=True, lists_tools=True) if is_pytest else []
-    known = _real_tools(listed) if is_pytest else unmarked_tools(locations)
-    confirm(known)
+    tools = _real_tools(listed) if is_pytest else unmarked_tools(locations)
+    confirm(tools)
+    known = set(tools.names)
     for number in range(_MOST_ROUNDS):
         tell(f"looking for {'more ' * bool(number)}values that vary")
         probed = _run(suite, locations, proposal, loose=True)
         evidence.add(probed)
         # A command that starts pytest by itself shows its tapes only now.
-        if more := _real_tools(probed) - known:
-            confirm(more)
+        tools = _real_tools(probed)
+        if more := tools.names - known:
+            confirm(tools._replace(names=more))
             known |= more
         if number and evidence.proposal.keys() == proposal.keys():
             break
@@ -106,8 +108,9 @@ def examine(
     return Diagnosis(proposal, results)
 
 
-def _real_tools(results: Sequence[CaseResult]) -> set[str]:
-    return {name for result in results for name in result.real_tools}
+def _real_tools(results: Sequence[CaseResult]) -> UnmarkedTools:
+    names = {name for result in results for name in result.real_tools}
+    return UnmarkedTools(names, sum(r.passes_outside for r in results if r.real_tools))
 
 
 def _run(
@@ -123,7 +126,9 @@ def _run(
     )
     with tempfile.TemporaryDirectory(prefix="playhead-") as folder:
         reply_to = str(Path(folder, "results.json"))
-        probe = Probe(loose, spec.volatile, spec.ignore, reply_to, lists_tools)
+        probe = Probe(
+            loose, spec.volatile, spec.ignore, reply_to, lists_tools, spec.results, spec.bypass
+        )
         variables = {PROBE_VARIABLE: encode(probe).decode()}
         suite = replace(suite, spec=spec, variables=variables)
         first = suite.run(locations[:1] or [NO_TAPE], "probe")

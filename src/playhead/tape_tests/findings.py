@@ -10,6 +10,7 @@ from playhead.compare.schemas import order_is_known
 from playhead.compare.volatile import Volatile
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Tape
+from playhead.model.values import encode
 from playhead.providers.reader import request_body
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
@@ -92,6 +93,7 @@ def values_about_to_change(tape: Tape, volatile: Volatile) -> dict[str, str]:
         entry.raw for each in requests for entry in each.history.added if not entry.from_model
     }
     pieces.update(raw for each in requests for raw in each.envelope.fields.values())
+    pieces.update(encode(call.request) for call in tape.outside)
     # A date that is part of a time is covered by that kind.
     text = Volatile([*volatile.kinds, "time"]).blank(b"\n".join(pieces).decode())
     days = date.today(), datetime.now(UTC).date()

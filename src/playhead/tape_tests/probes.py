@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from playhead.model.values import encode
+from playhead.session.spec import Results, RunSpec
 from playhead.tape_tests.results import CaseResult
 
 PROBE_VARIABLE = "PLAYHEAD_PROBE"
@@ -19,6 +20,16 @@ class Probe(Struct, frozen=True):
     reply_to: str
     lists_tools: bool = False
     """Run no test, and only tell which tools each would run for real."""
+    results: Results | None = None
+    bypass: tuple[str, ...] = ()
+
+    def applied_to(self, spec: RunSpec) -> RunSpec:
+        return structs.replace(
+            spec.adding(self.ignore, self.volatile),
+            mode="loose" if self.loose else spec.mode,
+            results=self.results or spec.results,
+            bypass=(*spec.bypass, *self.bypass),
+        )
 
     @classmethod
     def asked_in(cls, environment: Mapping[str, str]) -> "Probe | None":

@@ -18,6 +18,8 @@ class CaseVerdict(Struct, frozen=True):
     message: str = ""
     difference: Difference | None = None
     advice: str = ""
+    title: str = ""
+    """Of its cause, where the status and the difference do not tell it."""
 
 
 class Refused(Struct, frozen=True):
@@ -56,6 +58,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     message: str = ""
     difference: Difference | None = None
     advice: str = ""
+    title: str = ""
     seconds: float = 0
     steps: int = 0
     stale_steps: int = 0
@@ -63,6 +66,9 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """Those whose answers had volatile values renamed."""
     real_tools: list[str] = []
     """The tools that the tape did not answer, and so were left to the agent."""
+    passes_outside: bool = False
+    """The tape did not record outside calls, so those of its tools are sent for real."""
+    outside_served: int = 0
     notices: list[str] = []
     output: str = ""
     """The end of what a failed command printed."""

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, RunNotFound, UsageError
@@ -45,13 +46,21 @@ def locations_of(
         yield list(dict.fromkeys(locations))
 
 
-def unmarked_tools(locations: Sequence[TapeLocation]) -> set[str]:
-    names: set[str] = set()
+class UnmarkedTools(NamedTuple):
+    names: set[str]
+    old_tapes: int
+    """How many of the tapes that have such a tool did not record outside calls."""
+
+
+def unmarked_tools(locations: Sequence[TapeLocation]) -> UnmarkedTools:
+    names, old_tapes = set[str](), 0
     for location in locations:
         # A tape that cannot be read is its own case's failure.
         with suppress(PlayheadError):
-            names |= location.load(ParseCache()).unmarked_tools
-    return names
+            tape = location.load(ParseCache())
+            names |= (own := tape.unmarked_tools)
+            old_tapes += bool(own) and not tape.info.captures_outside
+    return UnmarkedTools(names, old_tapes)
 
 
 def _newest(runs: RunStore) -> list[TapeLocation]:
@@ -95,10 +104,14 @@ class Suite:
         volatile: Sequence[str] | None,
         jobs: int | None,
         timeout: float,
+        results: str | None = None,
+        bypass: Sequence[str] | None = None,
     ) -> "Suite":
         """A wrong setting is one wrong call, not a failure of each case."""
         read_settings(Path())
-        spec = replay_spec(ignore=ignore, volatile=Volatile(volatile or ()).kinds)
+        spec = replay_spec(
+            ignore=ignore, volatile=Volatile(volatile or ()).kinds, results=results, bypass=bypass
+        )
         return cls(catalog=catalog, command=command, spec=spec, jobs=jobs, timeout=timeout)
 
     def run(

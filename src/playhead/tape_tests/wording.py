@@ -53,9 +53,17 @@ def _remarks(results: Sequence[CaseResult]) -> Iterator[Line]:
     renamed = [f"{r.name} ({named_steps(r.renamed_steps)})" for r in results if r.renamed_steps]
     if renamed:
         yield Line(printable(f"Volatile values were renamed in answers: {_some_of(renamed)}."))
+    served = sum(result.outside_served for result in results)
     if tools := Counter(name for result in results for name in result.real_tools):
         listed = ", ".join(f"{name} ({count(tools[name], 'tape')})" for name in sorted(tools))
-        yield Line(printable(f"Tools that ran for real: {listed}."))
+        yield Line(
+            printable(f"Tools {'whose own code ran' if served else 'that ran for real'}: {listed}.")
+        )
+    if served:
+        yield Line(f"Answered from the tapes, and not sent: {count(served, 'outside call')}.")
+    if old := [result.name for result in results if result.passes_outside and result.real_tools]:
+        told = f"HTTP and MCP calls are sent until these are recorded again: {_some_of(old)}."
+        yield Line(printable(told), "yellow")
 
 
 def cause_lines(cause: Cause) -> Iterator[Line]:

@@ -5,6 +5,7 @@ from msgspec import Struct, structs
 from playhead.model.gaps import GapSummary, gaps_of
 from playhead.model.runs import Origin, Outcome, Summary
 from playhead.model.tape import Tape
+from playhead.views.outside import OutsideView, outside_views
 from playhead.views.steps import StepView
 from playhead.views.summary import spend, summarise
 
@@ -20,9 +21,13 @@ class RunView(Struct):
     gaps: list[GapSummary]
 
 
-class TapeView(RunView):
+class TapeView(RunView, kw_only=True):
     """A run with one page of its steps."""
 
+    captures_outside: bool = False
+    """Where it does not, its replays let outside calls pass."""
+    outside: list[OutsideView] = []
+    """The outside calls that no tool step made. Only the first page has them."""
     next_cursor: str | None
     steps: list[StepView]
     """Stays the last field, so that `show --json` can write the steps one by one."""
@@ -33,8 +38,16 @@ def run_view(tape: Tape) -> RunView:
     return RunView(info.run, info.trace_id, info.outcome, info.fork, summarise(tape), gaps_of(tape))
 
 
-def tape_view(tape: Tape, steps: list[StepView], next_cursor: str | None = None) -> TapeView:
-    return TapeView(**structs.asdict(run_view(tape)), next_cursor=next_cursor, steps=steps)
+def tape_view(
+    tape: Tape, steps: list[StepView], next_cursor: str | None = None, is_first: bool = True
+) -> TapeView:
+    return TapeView(
+        **structs.asdict(run_view(tape)),
+        captures_outside=tape.info.captures_outside,
+        outside=outside_views(tape, tape.outside_of_run if is_first else ()),
+        next_cursor=next_cursor,
+        steps=steps,
+    )
 
 
 def fork_costs(fork: Tape) -> tuple[float | None, float | None]:

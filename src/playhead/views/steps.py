@@ -3,7 +3,7 @@
 Each `match` on the kind of step ends in `assert_never`, so mypy lists what a new kind needs.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias, assert_never
 
 from msgspec import Raw, Struct, structs
@@ -16,6 +16,7 @@ from playhead.model.wording import value_text
 from playhead.providers.pricing import cost_usd
 from playhead.providers.reader import request_body
 from playhead.providers.rendering import dialect_of
+from playhead.views.outside import OutsideView, outside_views
 
 Status: TypeAlias = Literal["ok", "error", "cut", "pending", "lost"]
 
@@ -69,6 +70,8 @@ class StepView(StepRow, frozen=True, kw_only=True, omit_defaults=True):
     output: str | None = None
     agent_request: Json = None
     agent_response: Json = None
+    outside: Sequence[OutsideView] = ()
+    """The calls that a tool made. It is always sent, if only as an empty list."""
 
 
 def step_row(tape: Tape, step: Step) -> StepRow:
@@ -181,6 +184,7 @@ def _model_view(tape: Tape, step: ModelStep) -> StepView:
         response=_response(call.sent, call.provider_response or call.response),
         output=step.provider_answer.message.text,
         agent_request=_request(call.request) if call.provider_request else None,
+        outside=[],
     )
 
 
@@ -246,6 +250,7 @@ def _tool_view(tape: Tape, step: ToolStep) -> StepView:
         request=step.call.arguments,
         response=step.result,
         agent_response=step.reply.content if step.edited and step.reply else None,
+        outside=outside_views(tape, step.outside),
     )
 
 

@@ -5,11 +5,13 @@ from typing import NamedTuple, assert_never
 
 from msgspec import Struct
 
+from playhead.model.figures import count
 from playhead.model.messages import readable_text
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.model.values import as_text
 from playhead.providers.pricing import cost_usd
+from playhead.views.outside import outside_texts
 
 _INPUT_SHOWN = 200
 
@@ -71,7 +73,13 @@ def summarise(tape: Tape) -> Summary:
         input=first_input(tape)[:_INPUT_SHOWN].replace("\0", ""),
         parent=info.fork.parent if info.fork else None,
         stale_steps=stale_steps(tape),
+        outside_calls=len(tape.outside),
     )
+
+
+def extent(summary: Summary) -> str:
+    outside = f", {count(summary.outside_calls, 'outside call')}" if summary.outside_calls else ""
+    return count(summary.steps, "step") + outside
 
 
 def stale_steps(tape: Tape) -> int:
@@ -109,6 +117,8 @@ def searchable_texts(tape: Tape) -> Iterator[str]:
                     yield f"{readable_text(step.call)} {as_text(step.result)}"
             case _:
                 assert_never(step)
+    for call in tape.outside:
+        yield from outside_texts(call)
 
 
 class Page(Struct, frozen=True):

@@ -89,7 +89,8 @@ def copied(page):
 
 
 def test_from_the_demo_to_its_runs_by_the_printed_link(page, cli, tmp_path):
-    assert cli("demo", env={"PLAYHEAD_URL": "http://127.0.0.1:1"}).returncode == 0
+    demo = cli("demo", env={"PLAYHEAD_URL": "http://127.0.0.1:1", "NO_PROXY": "*"})
+    assert (demo.returncode, demo.stdout.count("the shop has paid 1 refund in all")) == (0, 4)
     with TeamServer(os.environ["PLAYHEAD_STORE"]) as server:
         link = re.search(r"http://\S+#(\w+)", server.log)
         page.goto(link[0])
@@ -97,22 +98,22 @@ def test_from_the_demo_to_its_runs_by_the_printed_link(page, cli, tmp_path):
         assert (page.url, server.log.count(link[1])) == (f"{server.url}/dashboard", 1)
         audit(page)
 
-        page.keyboard.type("/sunglass")
+        page.keyboard.type("/expect")
         expect(page.locator("td.name")).to_have_text(["demo-sunny"])
-        assert page.url.endswith("?q=sunglass")
+        assert page.url.endswith("?q=expect")
         page.keyboard.press("ArrowDown")
         page.keyboard.press("Enter")
         panel = page.locator("#step")
         expect(panel).to_contain_text("Edited result")
         page.wait_for_load_state()
         page.keyboard.press("j")
-        expect(panel).to_contain_text("Wear sunglasses")
-        expect(panel).not_to_contain_text("What should I wear")
+        expect(panel).to_contain_text("the tour is on")
+        expect(panel).not_to_contain_text("If it rains")
         page.keyboard.press("2")
-        expect(panel).to_contain_text("What should I wear")
+        expect(panel).to_contain_text("If it rains")
         page.reload()
         assert page.url.endswith("/runs/demo-sunny?step=2&view=history")
-        expect(panel).to_contain_text("What should I wear")
+        expect(panel).to_contain_text("If it rains")
         page.keyboard.press("?")
         expect(page.get_by_role("dialog")).to_contain_text("Fork from this step")
         page.keyboard.press("Escape")

@@ -1,4 +1,4 @@
-"""A weather agent that knows nothing of Playhead. It reads its base URL, as any SDK does."""
+"""A travel agent that knows nothing of Playhead. It reads its base URL, as any SDK does."""
 
 import json
 import os
@@ -7,21 +7,24 @@ import urllib.error
 import urllib.request
 from typing import Any
 
-TOOL = {
-    "type": "function",
-    "function": {
-        "name": "get_weather",
-        "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
-    },
-}
-
 
 def get_weather(city: str) -> dict[str, object]:
     return {"forecast": "rain", "celsius": 12}
 
 
+def refund_tour(city: str) -> Any:
+    body = json.dumps({"tour": city, "euros": 40}).encode()
+    with urllib.request.urlopen("http://shop.example/refunds", body) as response:
+        return json.load(response)
+
+
+FUNCTIONS = {"get_weather": get_weather, "refund_tour": refund_tour}
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}}
+TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in FUNCTIONS]
+
+
 def ask(messages: list[Any]) -> Any:
-    body = json.dumps({"model": "gpt-4o-mini", "messages": messages, "tools": [TOOL]}).encode()
+    body = json.dumps({"model": "gpt-4o-mini", "messages": messages, "tools": TOOLS}).encode()
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
     try:
@@ -31,12 +34,13 @@ def ask(messages: list[Any]) -> Any:
         sys.exit(f"agent: the call failed with HTTP {error.code}")
 
 
-def main(question: str = "What should I wear in Paris?") -> None:
+def main(question: str = "If it rains in Paris, refund my tour.") -> None:
     messages = [{"role": "user", "content": question}]
     while calls := (answer := ask(messages)).get("tool_calls"):
         messages.append(answer)
         for call in calls:
-            result = json.dumps(get_weather(**json.loads(call["function"]["arguments"])))
+            function = FUNCTIONS[call["function"]["name"]]
+            result = json.dumps(function(**json.loads(call["function"]["arguments"])))
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     print("agent:", answer["content"])
 

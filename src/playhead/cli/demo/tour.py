@@ -29,12 +29,15 @@ class _Stop(NamedTuple):
 _AGENT = "-- python agent.py"
 _SUN = '{"forecast": "sun", "celsius": 24}'
 _TOUR = (
-    _Stop("Record an agent.", f"record --name WEATHER {_AGENT}"),
+    _Stop("Record an agent that issues a refund.", f"record --name WEATHER {_AGENT}"),
     _Stop("See its steps.", "show WEATHER"),
-    _Stop("Replay it: the same answer, and no model call.", f"replay WEATHER {_AGENT}"),
+    _Stop(
+        "Replay it: the same answer, no model call, and no second refund.",
+        f"replay WEATHER {_AGENT}",
+    ),
     _Stop(
         "Change the prompt: the replay refuses.",
-        f"replay WEATHER {_AGENT} 'What should I wear in Rome?'",
+        f"replay WEATHER {_AGENT} 'If it rains in Rome, refund my tour.'",
         3,
     ),
     _Stop(
@@ -48,7 +51,7 @@ _TOUR = (
 def run_tour() -> int:
     emit(
         [
-            "The model here is a local stand-in that answers as gpt-4o-mini. No key is used and"
+            "The model and the shop here are local stand-ins. No key or network is used, and"
             " nothing is spent."
         ]
     )
@@ -61,7 +64,9 @@ def run_tour() -> int:
             if "://" in store
             else os.path.abspath(os.path.expanduser(store)),
             "PLAYHEAD_URL": "",
-            "OPENAI_BASE_URL": model.url,
+            "OPENAI_BASE_URL": f"{model.url}/v1",
+            **dict.fromkeys(["http_proxy", "HTTP_PROXY"], model.url),
+            **dict.fromkeys(["no_proxy", "NO_PROXY"], ""),
         }
         for number, stop in enumerate(_TOUR, 1):
             command = stop.command.replace("WEATHER", weather).replace("SUNNY", sunny)
@@ -76,7 +81,8 @@ def run_tour() -> int:
             )
             if _AGENT in stop.command:
                 calls = count(model.calls - before, "call")
-                emit([Text(f"(exit status {status}; the stand-in model got {calls})", "dim")])
+                paid = f"the shop has paid {count(model.refunds, 'refund')} in all"
+                emit([Text(f"(exit status {status}; the model got {calls}; {paid})", "dim")])
             if status != stop.status:
                 say(f"the demo expected exit status {stop.status} here, and got {status}.", "red")
                 return 1

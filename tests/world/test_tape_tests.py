@@ -1,0 +1,58 @@
+"""Outside calls under `playhead test`, `accept` and `doctor`."""
+
+import json
+
+from msgspec import structs
+
+from playhead.model.records import OutsideCall, OutsideRequest, Response
+from playhead.model.runs import new_run
+from playhead.model.tape import Tape
+from playhead.providers.parse_cache import ParseCache
+from playhead.tape_files.files import read_tape
+from playhead.tape_files.stable import write_stable_tape
+from tests.support.wire import command
+
+REFUND = "call('/refund', {'cents': 500}) and 'done'"
+
+
+def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
+    agent("record", "--name", "run", tool=REFUND)
+
+    changed = agent("test", "run", tool=REFUND.replace("500", "900"))
+    assert changed.returncode == 3
+    assert f"an outside call differs at body.cents: POST {shop.url}/refund" in changed.stdout
+    assert "answered from the tapes, or refused. Not held back: files" in changed.stderr
+    assert command("accept").status == 2
+
+    missing = agent("test", "run", "--json", tool="'done'")
+    assert missing.returncode == 3
+    (cause,) = json.loads(missing.stdout)["causes"]
+    assert cause["title"] == f"act never made its recorded write: POST {shop.url}/refund"
+    assert agent("test", "run", "--results", "recorded", tool="'done'").returncode == 0
+
+    assert "--update sends any other" in agent("test", "run", "--update", tool="'done'").stderr
+    after = agent("test", "run", tool="'done'", before="call('/news')")
+    assert (after.returncode, f"refused GET {shop.url}/news" in after.stdout) == (0, True)
+    assert len(shop.visits) == 1
+
+
+def test_doctor_finds_a_value_that_varies_in_an_outside_call(agent, shop):
+    tool = "call('/refund', {'key': str(__import__('uuid').uuid4())})"
+    agent("record", "--name", "run", tool=tool)
+    doctor = agent("doctor", "run", tool=tool)
+    assert (doctor.returncode, 'volatile = ["uuid"]' in doctor.stdout) == (0, True), doctor.stdout
+    assert len(shop.visits) == 1
+
+
+def test_a_new_date_alone_does_not_rewrite_a_tape(tmp_path):
+    def writes(**headers):
+        request = OutsideRequest("http", "shop.test", "GET", "https://shop.test/")
+        response = Response(200, headers)
+        call = OutsideCall(order=0, start_us=0, duration_us=9, request=request, response=response)
+        path, info = tmp_path / "a.jsonl", structs.replace(new_run("a"), captures_outside=True)
+        previous = read_tape(path, ParseCache()) if path.exists() else None
+        return write_stable_tape(Tape(info, [call]), previous, path)
+
+    assert writes(date="Monday", link="a")
+    assert not writes(date="Tuesday", link="a")
+    assert writes(date="Tuesday", link="b")
