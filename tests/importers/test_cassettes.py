@@ -321,7 +321,7 @@ REFUSED = {
     "merge-conflict": (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), "line "),
     "no-request-body": (lambda text: text.replace("body: '", "lost: '", 1), "lacks all or part"),
     "no-model-call": (
-        lambda text: text.replace("api.openai.com/v1/chat/completions", "example.test/x"),
+        lambda text: text.replace("api.openai.com/v1/chat/completions", "localhost/x"),
         "it has 1 HTTP call, and none to a model",
     ),
     "oversized": (lambda text: text + "#" * 2**21, "more than 2 MiB. Split it, or raise PLAYHEAD"),

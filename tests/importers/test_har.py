@@ -31,7 +31,7 @@ def test_only_calls_to_a_provider_become_steps(path):
         entry(url="https://app.test/", method="GET", content={"text": "half \ud83d"}),
         entry(url="data:image/png;base64,AAAA", method="GET"),
         entry(url="https://[broken/", method="GET"),
-        entry(url=OPENAI, method="OPTIONS"),
+        entry(url=OPENAI, method="OPTIONS", sent={"access-control-request-method": "POST"}),
         entry(url="https://api.openai.com/v1/traces/ingest"),
         entry(url="https://api.openai.com/dashboard/billing", method="GET"),
         entry(url="https://api.openai.com/v1/realtime", method="GET", response={"status": 101}),
@@ -42,12 +42,16 @@ def test_only_calls_to_a_provider_become_steps(path):
     ]
     late, early = entry("b", "two", at=2), entry("a", "one", url=f"{app}/chat/completions", at=1)
     imported(har(path, late, *others, early, entry(url=f"{app}/models", method="GET", at=3)))
-    assert [line["request"]["path"] for line in records()] == ["/chat/completions"] * 2 + [
-        "/models"
+    calls = [line for line in records() if "request" in line]
+    assert [line["request"]["path"] for line in calls] == ["/chat/completions"] * 2 + ["/models"]
+    assert [line["time_us"] for line in calls][:2] == [[1_000_000, 10_000], [2_000_000, 10_000]]
+    assert [call["name"] for call in command("show", "--json").json["outside"]] == [
+        "GET https://api.openai.com/dashboard/billing",
+        f"POST {app}/messages",
+        f"GET {app}/users/me",
     ]
-    assert [line["time_us"] for line in records()][:2] == [[0, 10_000], [1_000_000, 10_000]]
     assert outputs()[:2] == ["one", "two"]
-    assert command("runs", "--json").json["runs"][0]["start_ns"] == 1772355601 * 10**9
+    assert command("runs", "--json").json["runs"][0]["start_ns"] == 1772355600 * 10**9
 
 
 def base64(data):

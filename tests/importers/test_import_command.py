@@ -20,7 +20,7 @@ def folder(tmp_path, upstream):
     folder = tmp_path / "saved"
     cassette(folder / "a" / "test_chat.yaml", interaction("a"))
     cassette(folder / "b" / "test_chat.yaml", interaction("b"))
-    cassette(folder / "b" / "test_weather_api.yaml", interaction(url="https://weather.test/"))
+    cassette(folder / "b" / "test_weather_api.yaml", interaction(url="http://localhost/"))
     cassette(folder / ".hidden" / "old.yaml")
     har(folder / "Browser.HAR", entry("c"))
     (folder / "broken.yaml").write_text("interactions:\n- [")

@@ -1,4 +1,4 @@
-"""The files in `format_1` were written by the demo's agent, and must open in every release."""
+"""The files in `format_1` were written by the agent there, and must open in every release."""
 
 import gzip
 import sys
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from playhead.cli.demo import agent
 from tests.support.wire import command, steps, store_file
 
 FILES = Path(__file__).with_name("format_1")
@@ -26,7 +25,7 @@ def test_a_fork_opens_whole_and_replays(cli, run):
         ("edited", None),
         ("live", 149),
     ]
-    replayed = cli("replay", str(run), "--", sys.executable, agent.__file__)
+    replayed = cli("replay", str(run), "--", sys.executable, FILES / "agent.py")
     assert (replayed.returncode, replayed.stdout) == (0, f"agent: {SUNNY}\n")
 
 

@@ -36,6 +36,13 @@ def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
     assert len(shop.visits) == 1
 
 
+def test_the_error_of_a_refused_call_is_not_accepted_into_a_prompt(agent):
+    before = "os.environ.update(QUESTION=call('/prompt'))"
+    agent("record", "--name", "run", tool="1", before=before)
+    failed = agent("test", "run", tool="1", before=before.replace("/prompt", "/other"))
+    assert (failed.returncode, command("accept").status) == (3, 2)
+
+
 def test_doctor_finds_a_value_that_varies_in_an_outside_call(agent, shop):
     tool = "call('/refund', {'key': str(__import__('uuid').uuid4())})"
     agent("record", "--name", "run", tool=tool)

@@ -253,7 +253,10 @@ class Case:
     def _explain(self, status: Status, result: CaseResult) -> None:
         for miss in status.seen.misses[:1]:
             if status.refusals and miss.decision is status.refusals[0].event:
-                result.changes, result.refused = findings.changes_in(self.agent_run, miss)
+                changes, refused = findings.changes_in(self.agent_run, miss)
+                # Playhead's own error in a prompt is no edit of the agent's.
+                if not (refused and status.seen.denied and "Playhead refused" in refused.body):
+                    result.changes, result.refused = changes, refused
 
     def _probe(self, status: Status, result: CaseResult) -> None:
         agent_run, misses = self.agent_run, status.seen.misses
