@@ -80,6 +80,7 @@ class Runner:
             self._result = CaseResult(
                 name=case.name, tape=location.tape, status="passed", real_tools=tools
             )
+            self._result.passes_outside = case.passes_outside
             pytest.skip("playhead doctor is listing the tools")
         try:
             running = self._running = _Running(item, case, Takeover(case.prepare))
@@ -186,10 +187,7 @@ class Runner:
                 message = f"The marker `{MARKER}` takes {takes}: a path, and the rest by name."
                 raise pytest.fail.Exception(message, pytrace=False) from None
         if probe := self._probe:
-            loose = probe.loose or None
-            options = _with_marker(
-                options, ignore=probe.ignore, volatile=probe.volatile, loose=loose
-            )
+            options = probe.applied_to(options[0]), options[1]
         return options
 
 

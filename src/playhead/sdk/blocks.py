@@ -19,6 +19,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
 from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.report import Report
+from playhead.runner.writes_ahead import writes_ahead
 from playhead.sdk.takeover import Takeover
 from playhead.session.forks import ForkRequest
 from playhead.session.spec import Results
@@ -85,8 +86,9 @@ class Block:
             _warn_of_workers()
         self._takeover = Takeover(self._prepare)
         try:
-            for lack in gaps_of(self._entered.tape):
-                warnings.warn(printable(str(lack)), stacklevel=2)
+            tape, spec = self._entered.tape, self._entered.spec
+            for notice in (*gaps_of(tape), *writes_ahead(tape, spec, "python")):
+                warnings.warn(printable(str(notice)), stacklevel=2)
         except Warning:
             self._takeover.end("unknown")
             raise
