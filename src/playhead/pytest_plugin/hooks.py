@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from playhead.pytest_plugin.names import MARKER, RESULT, TAPED, UNUSED
+from playhead.pytest_plugin.names import LATE, MARKER, RESULT, TAPED, UNUSED
 
 
 class _PlainImports:
@@ -63,8 +63,9 @@ def pytest_load_initial_conftests() -> Generator[None, None, None]:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{MARKER}(path=None, *, ignore=(), volatile=(), loose=False, upstreams=None): answer the"
-        " test's model calls from a Playhead tape, by default tapes/<module>/<test>.jsonl.",
+        f"{MARKER}(path=None, *, ignore=(), volatile=(), loose=False, upstreams=None,"
+        " results=None, bypass=()): answer the test's model, HTTP and MCP calls from a Playhead"
+        " tape, by default tapes/<module>/<test>.jsonl.",
     )
     config.pluginmanager.register(_SuiteHooks(config), "playhead-suite")
 
@@ -77,6 +78,7 @@ class _SuiteHooks:
         self._children: dict[pytest.Collector, list[pytest.Item | pytest.Collector] | None] = {}
         self._results: dict[str, str] = {}
         self._unused: list[str] = []
+        self._late: list[str] = []
         self._lines: list[tuple[str, str]] = []
 
     # Innermost, to see all that a module holds, before any of it is filtered out.
@@ -120,13 +122,20 @@ class _SuiteHooks:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         self._unused = getattr(node, "workeroutput", {}).get(UNUSED, self._unused)
+        self._late += getattr(node, "workeroutput", {}).get(LATE, [])
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if runner := self._config.pluginmanager.get_plugin("playhead-runner"):
+            self._late += runner.late.take()
+            getattr(self._config, "workeroutput", {})[LATE] = self._late
         if (self._results or self._unused) and not hasattr(self._config, "workerinput"):
             _import_plainly(self._config)
             from playhead.pytest_plugin.summary import conclude
 
             self._lines = [*conclude(self._results, self._unused)]
+        self._lines += [(line, "red") for line in self._late]
+        if self._late and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     # Outermost, so that the causes come after the list of failed tests, which may be long.
     @pytest.hookimpl(wrapper=True, tryfirst=True)

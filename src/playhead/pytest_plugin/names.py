@@ -6,3 +6,4 @@ MARKER = "tape"
 RESULT = "playhead_result"
 UNUSED = "playhead_unused"
 TAPED = pytest.StashKey[bool]()
+LATE = "playhead_late_calls"

@@ -11,13 +11,16 @@ from typing import Any, NoReturn
 import pytest
 from msgspec import structs
 
-from playhead.model.errors import PlayheadError
+from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.values import encode
 from playhead.providers.parse_cache import ParseCache
+from playhead.pytest_plugin.late_calls import LateCalls
 from playhead.pytest_plugin.names import MARKER, RESULT, TAPED
 from playhead.pytest_plugin.paths import TapePaths
-from playhead.runner.agent_run import LocalSetup, listed
+from playhead.runner.agent_run import LocalSetup, listed, replay_spec
+from playhead.sdk import redirect
 from playhead.sdk.takeover import Takeover
+from playhead.sdk.threads import holding
 from playhead.session.spec import RunSpec
 from playhead.tape_tests.cases import Case, Mode, TapeLocation, shown_path
 from playhead.tape_tests.probes import Probe
@@ -47,12 +50,14 @@ class _Running:
 
     @property
     def calls_seen(self) -> int:
-        return self.case.agent_run.session.seen.calls
+        seen = self.case.agent_run.session.seen
+        return seen.calls + seen.outside.total()
 
 
 class Runner:
     def __init__(self, session: pytest.Session, tapes: TapePaths) -> None:
         self._tapes = tapes
+        self.late = LateCalls()
         self._probe = Probe.asked_in(os.environ)
         self._mode: Mode = "probe" if self._probe else session.config.getoption("tape")
         self._running: _Running | None = None
@@ -83,9 +88,10 @@ class Runner:
             self._result.passes_outside = case.passes_outside
             pytest.skip("playhead doctor is listing the tools")
         try:
-            running = self._running = _Running(item, case, Takeover(case.prepare))
+            running = self._running = _Running(item, case, Takeover(case.prepare, is_test=True))
         except PlayheadError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+        self.late.watch(case.agent_run.base_url, item.nodeid)
         return (yield from _explained(running))
 
     @pytest.hookimpl(wrapper=True)
@@ -93,10 +99,13 @@ class Runner:
         if (running := self._running) is None:
             return (yield)
         calls = running.calls_seen
-        value = yield
         if fixturedef.scope == "function":
+            value = yield
             running.takeover.follow_base_urls()
             return value
+        # The threads and tasks of a wider fixture are meant to serve later tests too.
+        with holding(redirect.owner, None):
+            value = yield
         self._clear_after[fixturedef] = running.takeover.keep_changes()
         _warn_of_calls(running, fixturedef, calls, "first test to use it")
         return value
@@ -115,12 +124,6 @@ class Runner:
             return (yield)
         yield from _explained(running)
         case = running.case
-        if not running.calls_seen and (moved := running.takeover.moved):
-            warnings.warn(
-                f"{running.item.name} changed {' and '.join(moved)}, and no call reached its tape."
-                " A subprocess that reads the new value is live. Set it in a fixture instead.",
-                stacklevel=1,
-            )
         if verdict := case.refusal() or case.shortfall(case.agent_run.report, torn_down=False):
             _fail(running, verdict)
         return None
@@ -182,6 +185,8 @@ class Runner:
         for marker in reversed(list(item.iter_markers(MARKER))):
             try:
                 options = _with_marker(options, *marker.args, **marker.kwargs)
+            except UsageError as error:
+                raise pytest.fail.Exception(str(error), pytrace=False) from None
             except TypeError:
                 takes = ", ".join(list(signature(_with_marker).parameters)[1:])
                 message = f"The marker `{MARKER}` takes {takes}: a path, and the rest by name."
@@ -194,7 +199,7 @@ class Runner:
 def _warn_of_calls(running: _Running, fixturedef: Any, calls_before: int, role: str) -> None:
     if running.case.agent_run.spec.is_live and running.calls_seen > calls_before:
         warnings.warn(
-            f"The {fixturedef.scope} fixture {fixturedef.argname} called a model. Its calls go into"
+            f"The {fixturedef.scope} fixture {fixturedef.argname} made calls. They go into"
             f" the tape of {running.item.name}, which then replays only as the {role}. Give the"
             " fixture function scope.",
             stacklevel=1,
@@ -209,12 +214,18 @@ def _with_marker(
     volatile: Any = (),
     loose: bool | None = None,
     upstreams: Any = None,
+    results: str | None = None,
+    bypass: Any = (),
 ) -> _Options:
     """A test's marker adds to those of its class and its module."""
     os.fspath(path or "")
     spec, setup = options
     if loose is not None:
         spec = structs.replace(spec, mode="loose" if loose else "strict")
+    given = replay_spec(results=results, bypass=bypass)
+    spec = structs.replace(
+        spec, results=given.results or spec.results, bypass=(*spec.bypass, *given.bypass)
+    )
     setup = replace(setup, upstreams={**setup.upstreams, **(upstreams or {})})
     return spec.adding(listed(ignore), listed(volatile)), setup
 

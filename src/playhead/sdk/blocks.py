@@ -1,7 +1,6 @@
 """`with playhead.record(...)`, `replay(...)` and `fork(...)`."""
 
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
@@ -40,9 +39,8 @@ class TapeMismatch(AssertionError):
 class Block:
     """Use it with `with` or `async with`."""
 
-    def __init__(self, prepare: Callable[[RunCatalog], AgentRun], *, replays: bool = True) -> None:
+    def __init__(self, prepare: Callable[[RunCatalog], AgentRun]) -> None:
         self._prepare = prepare
-        self._replays = replays
         self._takeover: Takeover | None = None
         self._report: Report | None = None
 
@@ -82,8 +80,6 @@ class Block:
         return self._takeover.agent_run
 
     def __enter__(self) -> Self:
-        if self._replays:
-            _warn_of_workers()
         self._takeover = Takeover(self._prepare)
         try:
             tape, spec = self._entered.tape, self._entered.spec
@@ -121,16 +117,6 @@ class Block:
         self.__exit__(kind, error, trace)
 
 
-def _warn_of_workers() -> None:
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.active_children():
-        warnings.warn(
-            "Worker processes that started before this block are not redirected, so their model "
-            "calls go to the provider. Start the pool inside the block.",
-            stacklevel=3,
-        )
-
-
 def _raise_for(report: Report, error: BaseException | None) -> None:
     refusals = report.status.refusals
     # When the code failed by itself, its own error is the reason that steps are left.
@@ -155,7 +141,7 @@ def record(
 ) -> Block:
     """Record the model, HTTP and MCP calls that are made inside the block."""
     setup = LocalSetup(shell="python", upstreams=upstreams or {})
-    return Block(lambda catalog: AgentRun.record(catalog, name, setup, bypass), replays=False)
+    return Block(lambda catalog: AgentRun.record(catalog, name, setup, bypass))
 
 
 def replay(

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from playhead.model.errors import UsageError
@@ -11,8 +11,7 @@ from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
-
-Variables = Mapping[str, str | None]
+from playhead.sdk.processes import Variables, follow_processes, set_variables
 
 # The environment is shared by all threads and tasks.
 _only_one = threading.Lock()
@@ -21,7 +20,7 @@ _only_one = threading.Lock()
 class Takeover:
     _current: "Takeover | None" = None
 
-    def __init__(self, prepare: Callable[[RunCatalog], AgentRun]) -> None:
+    def __init__(self, prepare: Callable[[RunCatalog], AgentRun], *, is_test: bool = False) -> None:
         if not _only_one.acquire(blocking=False):
             raise UsageError(
                 "Another Playhead block is open in this process, or this is a test marked `tape`."
@@ -29,6 +28,7 @@ class Takeover:
             )
         try:
             redirect.install()
+            follow_processes()
             catalog = RunCatalog(os.environ)
             self.agent_run = prepare(catalog)
             self.agent_run.start()
@@ -37,31 +37,39 @@ class Takeover:
             raise
         self._ours = self.agent_run.variables
         self._saved = {name: catalog.environment.get(name) for name in self._ours}
-        _set(self._ours)
-        redirect.begin(self.agent_run)
+        set_variables(self._ours)
+        run = self.agent_run
+        capture = redirect.Capture(
+            run.base_url, run.upstreams, run.spec.is_live, run.hook_variables, run
+        )
+        redirect.switch_to(capture)
+        # What a recording block starts was live all along, and may go on after it.
+        is_recording = run.spec.is_live and not run.spec.fork
+        redirect.owner.set(capture if is_test or not is_recording else None)
         Takeover._current = self
 
     def end(self, outcome: Outcome) -> Report:
         try:
             return self.agent_run.finish(outcome)
         finally:
-            redirect.end()
+            redirect.switch_to(None)
+            redirect.owner.set(None)
             # What the code itself has set meanwhile stays.
-            _set({n: self._saved[n] for n, ours in self._ours.items() if os.getenv(n) == ours})
+            set_variables(
+                {n: self._saved[n] for n, ours in self._ours.items() if os.getenv(n) == ours}
+            )
             Takeover._current = None
             _only_one.release()
 
-    @property
-    def moved(self) -> Variables:
-        """The base-URL variables that code has pointed elsewhere."""
-        names = [each.variable for each in self.agent_run.upstreams.values()]
-        return {n: url for n in names if n in self._ours and (url := os.getenv(n)) != self._ours[n]}
-
     def follow_base_urls(self) -> Variables:
-        """Forward to where the moved variables point, and take them back."""
-        if not (moved := self.moved):
+        """Forward to where code has pointed the base-URL variables, and take them back."""
+        names = [each.variable for each in self.agent_run.upstreams.values()]
+        moved = {
+            n: url for n in names if n in self._ours and (url := os.getenv(n)) != self._ours[n]
+        }
+        if not moved:
             return {}
-        _set({name: self._ours[name] for name in moved})
+        set_variables({name: self._ours[name] for name in moved})
         elsewhere = {n: url for n, url in moved.items() if not redirect.is_gateway(url or "")}
         self.agent_run.reroute(elsewhere)
         return elsewhere
@@ -83,14 +91,6 @@ class Takeover:
             if os.getenv(name) == ours and (
                 name in changed or name not in now or now[name] != ours
             ):
-                _set({name: now.get(name, before[name])})
+                set_variables({name: now.get(name, before[name])})
                 if current and name in now:
                     current._saved[name] = before[name]
-
-
-def _set(variables: Variables) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

@@ -18,7 +18,7 @@ import msgspec
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.surrogates import mend, restore, restore_json
 from playhead.model.values import JsonObject, as_text, encode, parse
-from playhead.sdk.current_tool import RunningTool, follow_tools, running, running_order
+from playhead.sdk.current_tool import RunningTool, running, running_order
 from playhead.sdk.object_state import Snapshot
 from playhead.sdk.plain_objects import is_handle, spelled_out
 from playhead.sdk.tool_context import is_run_context, read_context
@@ -119,9 +119,10 @@ class _Call:
     @contextmanager
     def recording(self) -> Iterator[None]:
         from playhead.sdk import redirect
+        from playhead.sdk.processes import follow_processes
 
         redirect.install()
-        follow_tools()
+        follow_processes()
         try:
             with self._snapshot, running(RunningTool(self._url, self._reply["ticket"]["order"])):
                 yield

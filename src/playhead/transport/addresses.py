@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
 from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
@@ -9,14 +10,51 @@ from playhead.providers.routes import VERSION, route
 from playhead.session.upstreams import DIRECT, Upstream, is_loopback
 
 TRACES = tuple(path for each in PROVIDERS for path in each.telemetry_paths)
+OTLP = ("/v1/traces", "/v1/metrics", "/v1/logs")
 UNMISTAKABLE = re.compile("|".join(path for each in PROVIDERS for path in each.unmistakable_paths))
 MODEL_ROUTE = re.compile("|".join(path for each in PROVIDERS for path in each.model_paths))
+BEDROCK_ROUTE = re.compile(r"^/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)$")
 # On any host. Playhead does not read Bedrock's or Vertex's own formats, but these are steps too.
 _MODEL_CALL = re.compile(
-    UNMISTAKABLE.pattern
-    + r"|^/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)$"
-    + r"|/publishers/[^/]+/models/[^/]+:\w+$"
+    rf"{UNMISTAKABLE.pattern}|{BEDROCK_ROUTE.pattern}|/publishers/[^/]+/models/[^/]+:\w+$"
 )
+# Many a web application has these routes, so they count only for Ollama's port or its clients.
+_OLLAMA_ROUTE = re.compile(r"/api/(chat|generate|embed|embeddings)$")
+_OLLAMA_PORT, _OLLAMA_CLIENT = ":11434", "ollama-"
+_MCP_LINES = (
+    r"^mcp-(session-id|protocol-version):",
+    r"^accept:(?=.*application/json)(?=.*text/event-stream)",
+)
+_SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
+
+
+@lru_cache(maxsize=16)
+def watched_pattern(upstreams: tuple[Upstream, ...]) -> str:
+    """Finds each request that may be a model call, an MCP request or telemetry, on any host.
+
+    Hooks in Python and Node look for it in these lines: `//HOST/PATH`, the path, and each header.
+    """
+    bases = {each.url for each in upstreams if each.url} | {each.public_url for each in PROVIDERS}
+    below = sorted(re.sub(r"^[^/]*//([^/]*@)?|/*(\?.*)?$", "", base) for base in bases)
+    headers = [*_SDK_HEADERS, *(name for each in PROVIDERS for name in each.identifying_headers)]
+    return "|".join(
+        [
+            *(f"^//{re.escape(base)}/" for base in below),
+            # JavaScript names its groups in another way.
+            re.sub(r"\(\?P<\w+>", "(", _MODEL_CALL.pattern),
+            f"{_OLLAMA_PORT}/api/|^user-agent: {_OLLAMA_CLIENT}",
+            *(f"{path}$" for path in (*OTLP, *TRACES)),
+            f"^({'|'.join(headers)}):",
+            *_MCP_LINES,
+        ]
+    )
+
+
+def _is_model_route(url: SplitResult, headers: Mapping[str, str]) -> bool:
+    if _OLLAMA_ROUTE.search(url.path):
+        agent = headers.get("user-agent", "")
+        return url.netloc.endswith(_OLLAMA_PORT) or agent.startswith(_OLLAMA_CLIENT)
+    return _MODEL_CALL.search(url.path) is not None
 
 
 def provider_root(
@@ -44,7 +82,7 @@ def gateway_path(
     """For a model call, the path below the session's URL. An address that is new gets a route."""
     whole = url.geturl()
     root = provider_root(list(upstreams.values()), method, whole, headers)
-    if root is None and method == "POST" and _MODEL_CALL.search(url.path):
+    if root is None and method == "POST" and _is_model_route(url, headers):
         root = guess_root(method, whole, headers)
     if root is None:
         return None

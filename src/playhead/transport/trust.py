@@ -1,10 +1,12 @@
-"""The variables that send an agent's processes through the proxy, and make them trust it."""
+"""The variables that send an agent's processes through the hooks and the proxy."""
 
+import os
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from playhead import hooks
 from playhead.model.values import digest
 from playhead.transport.endpoint import Endpoint
 from playhead.transport.http_client import TRUST_VARIABLES
@@ -12,6 +14,20 @@ from playhead.transport.http_client import TRUST_VARIABLES
 PROXY_USER = "playhead"
 # Node adds this file to its own list. Each of the others replaces a client's list.
 _ADDITIVE = "NODE_EXTRA_CA_CERTS"
+_HOOKS = Path(hooks.__file__).parent
+
+
+def startup_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
+    """What makes Python and Node load the hooks, before what they loaded already."""
+    folder = str(_HOOKS / "startup")
+    # An empty entry stands for the current folder, so none may be added or dropped.
+    folders = path.split(os.pathsep) if (path := environment.get("PYTHONPATH")) else []
+    quoted = str(_HOOKS / "preload.cjs").replace("\\", "\\\\").replace('"', '\\"')
+    preload, options = f'--require "{quoted}"', environment.get("NODE_OPTIONS", "")
+    return {
+        "PYTHONPATH": os.pathsep.join([folder, *(each for each in folders if each != folder)]),
+        "NODE_OPTIONS": options if preload in options else f"{preload} {options}".strip(),
+    }
 
 
 def proxy_variables(

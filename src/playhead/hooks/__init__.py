@@ -1,0 +1,84 @@
+"""Wraps client libraries, so that their calls reach the session whatever they were told.
+
+This package also runs in an agent's own Python, from 3.9 on, where Playhead is not installed. So
+it imports only the standard library, and each wrapper is loaded only when its library is.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+    Wrapper = Callable[[Any, Callable[[], str | None]], None]
+
+# By library, the module here whose `wrap(module, session_url)` takes it.
+WRAPPERS = {
+    "aiohttp": "aiohttp_client",
+    "http.client": "http_client",
+    "httpx": "httpx_client",
+    "httpx2": "httpx_client",
+    "urllib3": "urllib3_client",
+}
+
+SESSION = "PLAYHEAD_CAPTURE_URL"
+WATCHED = "PLAYHEAD_CAPTURE_WATCHED"
+BYPASSED = "PLAYHEAD_CAPTURE_BYPASSED"
+TOOL = "PLAYHEAD_TOOL_URL"
+"""The session's URL with the mark of the tool that started this process."""
+# Read at the start, because an agent may clear or overwrite its environment.
+INHERITED = {name: os.environ.get(name, "") for name in (SESSION, WATCHED, BYPASSED, TOOL)}
+
+_waiting: dict[str, Callable[[Any], None]] = {}
+_known: set[str] = set()
+
+
+def install() -> None:
+    for name in WRAPPERS:
+        when_imported(name, _wrap)
+
+
+def when_imported(name: str, wrap: Callable[[Any], None]) -> None:
+    """Only the first call for a module counts."""
+    if _WrapOnImport not in sys.meta_path:
+        sys.meta_path.insert(0, _WrapOnImport)
+    if name not in _known:
+        _known.add(name)
+        _waiting[name] = wrap
+        if sys.modules.get(name):
+            # This waits for an import that another thread has begun.
+            wrap(__import__(name, fromlist=["__name__"]))
+
+
+def _wrap(module: Any) -> None:
+    from playhead.hooks.routing import session_url
+
+    wrapper: Wrapper = __import__(f"{__name__}.{WRAPPERS[module.__name__]}", fromlist=["wrap"]).wrap
+    wrapper(module, session_url)
+
+
+class _WrapOnImport:
+    @classmethod
+    def find_spec(cls, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _waiting:
+            return None
+        from copy import copy
+
+        finders = sys.meta_path[sys.meta_path.index(cls) + 1 :]
+        found = (f.find_spec(name, path, target) for f in finders if hasattr(f, "find_spec"))
+        spec = next(filter(None, found), None)
+        if spec and spec.loader:
+            loader: Any = copy(spec.loader)
+            execute = spec.loader.exec_module
+
+            def exec_module(module: Any) -> None:
+                execute(module)
+                _waiting[name](module)
+
+            loader.exec_module, spec.loader = exec_module, loader
+        return spec

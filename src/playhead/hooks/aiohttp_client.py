@@ -1,0 +1,65 @@
+"""aiohttp, where it connects: below redirects and cookies. A Unix connector is another class."""
+
+from __future__ import annotations
+
+from functools import wraps
+from typing import Any
+
+from playhead.hooks.routing import lower_case, proxy_url, route, should_go_alone
+
+
+def wrap(aiohttp: Any, session_url: object) -> None:
+    connect = aiohttp.TCPConnector.connect
+
+    @wraps(connect)
+    async def connect_routed(self: Any, req: Any, *arguments: Any, **options: Any) -> Any:
+        _move(req)
+        return await connect(self, req, *arguments, **options)
+
+    aiohttp.TCPConnector.connect = connect_routed
+    if hasattr(aiohttp, "ClientMiddlewareType"):
+        _add_middleware(aiohttp.ClientSession)
+
+
+def _move(request: Any) -> None:
+    """The response takes its URL from `original_url`, which stays."""
+    proxy = ""
+    if request.proxy:
+        headers = lower_case((request.proxy_headers or {}).items())
+        if request.proxy_auth:
+            headers["proxy-authorization"] = request.proxy_auth.encode()
+        proxy = proxy_url(str(request.proxy), headers)
+    url = str(request.url)
+    url = f"http{url[2:]}" if url.startswith("ws") else url
+    if found := route(request.method, url, request.headers, proxy):
+        before, request.url = request.url, type(request.url)(found.url, encoded=True)
+        request.headers.update(found.headers)
+        if (before.host, before.port) != (request.url.host, request.url.port):
+            request.headers["Host"] = request.url.raw_authority
+        if found.is_local:
+            request.proxy = request.proxy_auth = None
+
+
+def _add_middleware(session: Any) -> None:
+    send = session._request
+
+    @wraps(send)
+    def request(self: Any, *arguments: Any, **options: Any) -> Any:
+        given = options.get("middlewares")
+        options["middlewares"] = (*((self._middlewares or ()) if given is None else given), _again)
+        return send(self, *arguments, **options)
+
+    session._request = request
+
+
+async def _again(request: Any, send: Any) -> Any:
+    """Puts the request back as it was, and sends it once more if the session would not."""
+    before = request.url, request.proxy, request.proxy_auth, request.headers.copy()
+    try:
+        response = await send(request)
+    finally:
+        request.url, request.proxy, request.proxy_auth, request.headers = before
+    if should_go_alone(str(request.url), response.status, response.headers):
+        response.close()
+        return await send(request)
+    return response

@@ -1,0 +1,126 @@
+"""http.client, and so urllib. A request is routed once its headers are known, and its connection
+then gets another socket."""
+
+from __future__ import annotations
+
+from functools import wraps
+from typing import Any
+from urllib.parse import urlsplit
+
+from playhead.hooks.routing import (
+    Route,
+    lower_case,
+    origin,
+    proxy_url,
+    route,
+    should_go_alone,
+    target_of,
+)
+
+
+class _Request:
+    def __init__(self, method: str, target: str) -> None:
+        self.method, self.target = method, target
+        self.url = ""
+        self.head: list[bytes] = []
+        self.sent: list[Any] | None = None
+        """Kept where the request may have to be sent again."""
+
+
+def wrap(client: Any, session_url: object) -> None:
+    base = client.HTTPConnection
+    put, end, send, get = base.putrequest, base.endheaders, base.send, base.getresponse
+
+    def lead(connection: Any, found: Route | None) -> None:
+        """Give the connection a socket to the route's address, or with None its own again."""
+        parts = urlsplit(found.url if found else "")
+        address = parts.scheme, parts.netloc
+        if address != getattr(connection, "playhead_address", ("", "")) and connection.sock:
+            connection.sock.close()
+            connection.sock = None
+        connection.playhead_address = address
+        if found and connection.sock is None:
+            kind = client.HTTPSConnection if parts.scheme == "https" else base
+            other = kind(parts.netloc, timeout=connection.timeout)
+            other.connect()
+            connection.sock, other.sock = other.sock, None
+
+    @wraps(put)
+    def putrequest(self: Any, method: str, url: str, *arguments: Any, **options: Any) -> None:
+        put(self, method, url, *arguments, **options)
+        # urllib3's have been routed already. A class that connects in a way of its own and has a
+        # path for it leads to a Unix socket.
+        is_own = type(self).connect.__module__ != "http.client" and _is_local_socket(self)
+        is_left = is_own or hasattr(self, "_new_conn") or method == "CONNECT"
+        self.playhead_request = None if is_left else _Request(method, url or "/")
+
+    @wraps(end)
+    def endheaders(self: Any, *arguments: Any, **options: Any) -> None:
+        if (request := getattr(self, "playhead_request", None)) and self._buffer:
+            # The class has no public way to read or change a head that it has not sent yet.
+            request.head = list(self._buffer)
+            headers = lower_case(line.partition(b": ")[::2] for line in request.head[1:])
+            request.url, proxy = _url_and_proxy(self, request.target, headers)
+            found = route(request.method, request.url, headers, proxy)
+            stays = found and not proxy and urlsplit(found.url)[:2] == urlsplit(request.url)[:2]
+            lead(self, None if stays else found)
+            if found:
+                self._buffer[:] = _moved_head(request, found)
+                request.sent = [] if request.url.startswith("https:") and not stays else None
+        end(self, *arguments, **options)
+
+    @wraps(send)
+    def send_kept(self: Any, data: Any) -> None:
+        if (request := getattr(self, "playhead_request", None)) and request.sent is not None:
+            data = data.read() if hasattr(data, "read") else data
+            request.sent.append(data)
+        send(self, data)
+
+    @wraps(get)
+    def getresponse(self: Any) -> Any:
+        request, self.playhead_request = getattr(self, "playhead_request", None), None
+        response = get(self)
+        if (
+            request
+            and request.sent
+            and should_go_alone(request.url, response.status, response.headers)
+        ):
+            response.close()
+            self.close()
+            lead(self, None)
+            put(self, request.method, request.target)
+            self._buffer[:] = request.head
+            end(self)
+            for data in request.sent[1:]:
+                send(self, data)
+            return get(self)
+        return response
+
+    base.putrequest, base.endheaders = putrequest, endheaders
+    base.send, base.getresponse = send_kept, getresponse
+
+
+def _is_local_socket(connection: Any) -> bool:
+    return any("socket" in name or "path" in name for name in vars(connection))
+
+
+def _url_and_proxy(connection: Any, target: str, headers: dict[str, str]) -> tuple[str, str]:
+    scheme = "https" if connection.default_port == 443 else "http"
+    if connection._tunnel_host:
+        proxy = origin("http", connection.host, connection.port)
+        url = origin(scheme, connection._tunnel_host, connection._tunnel_port) + target
+        return url, proxy_url(proxy, lower_case(connection._tunnel_headers.items()))
+    reached = origin(scheme, connection.host, connection.port)
+    if target.startswith(("http://", "https://")):
+        return target, proxy_url(reached, headers)
+    return reached + target, ""
+
+
+def _moved_head(request: _Request, found: Route) -> list[bytes]:
+    changes = dict(found.headers)
+    if (host := urlsplit(found.url).netloc) != urlsplit(request.url).netloc:
+        changes["host"] = host
+    dropped = {name.encode() for name in (*changes, "proxy-authorization")}
+    kept = [line for line in request.head[1:] if line.partition(b":")[0].lower() not in dropped]
+    added = [f"{name}: {value}".encode("latin-1") for name, value in changes.items()]
+    return [f"{request.method} {target_of(found.url)} HTTP/1.1".encode(), *added, *kept]

@@ -1,0 +1,133 @@
+"""Where a hooked client's request goes. `preload.cjs` has the same rules for Node."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+from urllib.parse import SplitResult, urlsplit
+
+from playhead.hooks import BYPASSED, INHERITED, SESSION, TOOL, WATCHED
+
+OWN_PROXY = "x-playhead-proxy"
+"""Tells the session of the proxy that the client was going to use."""
+UNTRUSTED = "x-playhead-untrusted"
+"""On the session's answer for a host whose certificate it rejects. The client may trust it."""
+EVERY_HOST = "*"
+
+_THIS_MACHINE = r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0"
+
+
+class Route(NamedTuple):
+    url: str
+    headers: Mapping[str, str] = {}
+    """To set."""
+    is_local: bool = True
+    """It is plain HTTP to this machine, and no proxy may come between."""
+    answer: Callable[..., Any] | None = None
+    """Takes the method, URL, header lines and body, and may answer with no connection."""
+
+
+class Routing(Protocol):
+    @property
+    def session_url(self) -> str | None: ...
+
+    def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
+        """None leaves the request alone. `headers` are looked up by their lower-case names."""
+
+
+class SessionRouting:
+    """Sends a session all that it may want. It makes the exact choice, and passes on the rest."""
+
+    def __init__(self, variables: Mapping[str, str | None]) -> None:
+        self.session_url = url = variables.get(SESSION) or ""
+        self._address = urlsplit(url).netloc
+        in_tool = variables.get(TOOL) or ""
+        self._base = in_tool if in_tool.startswith(f"{url}/") else url
+        self._watched = variables.get(WATCHED) or ""
+        self._bypassed = set((variables.get(BYPASSED) or "").split())
+
+    def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
+        if not self.session_url:
+            return None
+        parts = urlsplit(url)
+        host, address = parts.hostname or "", _address(parts)
+        if address == self._address:
+            return Route(url) if proxy else None
+        is_our_proxy = _address(urlsplit(proxy)) == self._address
+        is_local = re.fullmatch(_THIS_MACHINE, host) is not None
+        is_free = is_local or not self._bypassed.isdisjoint((host, address, EVERY_HOST))
+        if (self.session_url, address) in _untrusted:
+            return None
+        if is_free and not re.search(self._watched, _summary(parts, headers), re.MULTILINE):
+            return Route(url) if is_local and is_our_proxy and parts.scheme == "http" else None
+        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        own_proxy = {OWN_PROXY: proxy} if proxy and not is_our_proxy else {}
+        return Route(f"{self._base}/via/{parts.scheme}/{address}{target}", own_proxy)
+
+
+_untrusted: set[tuple[str | None, str]] = set()
+_routing: Routing = SessionRouting(INHERITED)
+
+
+def use(routing: Routing) -> None:
+    global _routing
+    _routing = routing
+
+
+def session_url() -> str | None:
+    return _routing.session_url or None
+
+
+def route(method: str, url: str, headers: Mapping[str, str], proxy: str = "") -> Route | None:
+    return _routing.route(method, url, headers, proxy)
+
+
+def should_go_alone(url: str, status: int, headers: Any) -> bool:
+    """The session did not send this request. From now on, those to its host are left alone."""
+    key = session_url(), _address(urlsplit(url))
+    if status != 502 or UNTRUSTED not in headers or key in _untrusted:
+        return False
+    _untrusted.add(key)
+    return True
+
+
+def lower_case(lines: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    return {_text(name).lower(): _text(value) for name, value in lines}
+
+
+def origin(scheme: str, host: str, port: int | None) -> str:
+    host = f"[{host}]" if ":" in host and "[" not in host else host
+    is_usual = port in (None, 443 if scheme == "https" else 80)
+    return f"{scheme}://{host}" if is_usual else f"{scheme}://{host}:{port}"
+
+
+def proxy_url(address: str, headers: Mapping[str, str]) -> str:
+    """With the credentials that a client keeps among the proxy's headers."""
+    from base64 import b64decode
+    from urllib.parse import quote
+
+    kind, _, encoded = headers.get("proxy-authorization", "").partition(" ")
+    if kind.lower() != "basic" or "@" in address:
+        return address
+    return address.replace("://", f"://{quote(b64decode(encoded), safe=':')}@", 1)
+
+
+def target_of(url: str) -> str:
+    """The path and the query."""
+    rest = url.partition("://")[2][len(urlsplit(url).netloc) :]
+    return rest if rest.startswith("/") else f"/{rest}"
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _address(parts: SplitResult) -> str:
+    return parts.netloc.rpartition("@")[2].lower()
+
+
+def _summary(parts: SplitResult, headers: Mapping[str, str]) -> str:
+    """The lines in which the session's pattern is looked for."""
+    lines = [f"{name.lower()}: {value}" for name, value in headers.items()]
+    return "\n".join([f"//{_address(parts)}{parts.path}", parts.path, *lines])

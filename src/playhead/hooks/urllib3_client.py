@@ -1,0 +1,114 @@
+"""urllib3, and so requests and boto3.
+
+A request is made by a copy of its pool whose connections lead elsewhere. So retries, redirects and
+the text of errors are the pool's own, and name the host that the caller named.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cache, wraps
+from inspect import signature
+from typing import Any
+from urllib.parse import urlsplit
+
+from playhead.hooks.routing import (
+    Route,
+    lower_case,
+    origin,
+    proxy_url,
+    route,
+    should_go_alone,
+    target_of,
+)
+
+_KEPT_CONNECTIONS = 64
+
+
+def wrap(urllib3: Any, session_url: object) -> None:
+    urlopen = urllib3.HTTPConnectionPool.urlopen
+    names = list(signature(urlopen).parameters)[3:]
+    usual = urllib3.connection.HTTPConnection
+
+    @cache
+    def pool_at(url: str, pid: int) -> Any:
+        """A forked process must not share its parent's connections."""
+        pool = urllib3.connection_from_url(url, maxsize=_KEPT_CONNECTIONS)
+        pool.ConnectionCls = type(pool.ConnectionCls.__name__, (_Routed, pool.ConnectionCls), {})
+        return pool
+
+    def stand_in(pool: Any, url: str, found: Route) -> Any:
+        asked, parts = urlsplit(url), urlsplit(found.url)
+        real = pool_at(f"{parts.scheme}://{parts.netloc}", os.getpid())
+
+        def get_connection(timeout: float | None = None) -> Any:
+            connection = real._get_conn(timeout)
+            connection.playhead_route = found
+            return connection
+
+        copy = object.__new__(type(pool))
+        vars(copy).update(vars(pool), proxy=None, proxy_config=None, playhead_original=pool)
+        if pool.proxy:
+            copy.host, copy.port = (
+                asked.hostname,
+                asked.port or urllib3.connection.port_by_scheme[asked.scheme],
+            )
+        copy._get_conn, copy._put_conn = get_connection, real._put_conn
+        copy._validate_conn = real._validate_conn
+        return copy
+
+    @wraps(urlopen)
+    def open_routed(self: Any, method: str, url: str, *arguments: Any, **options: Any) -> Any:
+        options.update({names[at]: value for at, value in enumerate(arguments)})
+        # A retry or a redirect comes back here, with the copy.
+        pool = getattr(self, "playhead_original", self)
+        whole = origin(self.scheme, self.host, self.port) + url if url.startswith("/") else url
+        if pool.proxy and pool.scheme == "http":
+            url = whole
+        headers = pool.headers if options.get("headers") is None else options["headers"]
+        # A pool for a Unix socket, such as Docker's, makes connections in a way of its own.
+        is_tcp = type(pool)._new_conn.__module__.startswith("urllib3.")
+        found = None
+        if is_tcp and issubclass(pool.ConnectionCls, usual):
+            found = route(method, whole, lower_case(headers.items()), _proxy_of(pool))
+        if found is None:
+            return urlopen(pool, method, url, **options)
+        if whole.startswith("https:"):
+            _make_repeatable(urllib3, options)
+        response = urlopen(
+            stand_in(pool, whole, found), method, target_of(whole) if pool.proxy else url, **options
+        )
+        if should_go_alone(whole, response.status, response.headers):
+            response.drain_conn()
+            return urlopen(pool, method, url, **options)
+        return response
+
+    urllib3.HTTPConnectionPool.urlopen = open_routed
+
+
+class _Routed:
+    playhead_route: Route
+
+    def putrequest(self: Any, method: str, url: str, *arguments: Any, **options: Any) -> None:
+        super().putrequest(method, target_of(self.playhead_route.url), *arguments, **options)  # type: ignore[misc]
+        for name, value in self.playhead_route.headers.items():
+            super().putheader(name, value)  # type: ignore[misc]
+
+    def putheader(self, name: Any, *values: Any) -> None:
+        if lower_case([(name, "")]).keys().isdisjoint(self.playhead_route.headers):
+            super().putheader(name, *values)  # type: ignore[misc]
+
+
+def _proxy_of(pool: Any) -> str:
+    return proxy_url(pool.proxy.url, lower_case(pool.proxy_headers.items())) if pool.proxy else ""
+
+
+def _make_repeatable(urllib3: Any, options: dict[str, Any]) -> None:
+    body = options.get("body")
+    if hasattr(body, "seekable") and options["body"].seekable():
+        options["body_pos"] = urllib3.util.request.set_file_position(body, options.get("body_pos"))
+    elif hasattr(body, "read"):
+        options["body"] = options["body"].read()
+    elif isinstance(body, Iterator):
+        options["body"] = list(body)

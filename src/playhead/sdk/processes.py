@@ -1,0 +1,172 @@
+"""Takes a block along into the processes that it starts, and the pools that it gives work to.
+
+The proxy's variables are not in the block's own environment. Its authority takes time to make, and
+a client that read them would be left with a dead proxy when the block ends.
+"""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, wraps
+from typing import Any
+
+from playhead import hooks
+from playhead.sdk import redirect
+from playhead.sdk.current_tool import marked_variables
+from playhead.sdk.redirect import Capture
+from playhead.sdk.threads import bound
+
+Variables = Mapping[str, str | None]
+
+_POOL_METHODS = (
+    "apply_async",
+    "map",
+    "map_async",
+    "starmap",
+    "starmap_async",
+    "imap",
+    "imap_unordered",
+)
+_ENVIRONMENT_POSITION = 10
+"""Of `env`, among the arguments of `Popen`."""
+
+_ever_changed: set[str] = set()
+_before_task: Variables = {}
+
+
+def set_variables(variables: Variables) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+@cache
+def follow_processes() -> None:
+    _wrap_popen()
+    os.system = _exporting(os.system)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    hooks.when_imported("multiprocessing.process", _wrap_process)
+    hooks.when_imported("multiprocessing.pool", _wrap_pool)
+    hooks.when_imported("concurrent.futures.process", _wrap_executor)
+
+
+def _changes_for(environment: Mapping[Any, Any]) -> Variables:
+    changes: Variables = {}
+    capture = redirect.outlived() or redirect.active
+    if capture and environment.get(hooks.SESSION) != capture.url:
+        changes = capture.variables_for(environment)
+        _ever_changed.update(changes, capture.run.variables if capture.run else ())
+    return {**changes, **marked_variables(environment)}
+
+
+def _wrap_popen() -> None:
+    start = subprocess.Popen.__init__
+
+    def changed(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+        if not (redirect.active or redirect.outlived() or marked_variables({})):
+            return given
+        pairs = (os.environ if given is None else given).items()
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+        merged = {**environment, **_changes_for(environment)}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    @wraps(start)
+    def start_process(self: Any, *arguments: Any, **options: Any) -> None:
+        listed = list(arguments)
+        if len(listed) > _ENVIRONMENT_POSITION:
+            listed[_ENVIRONMENT_POSITION] = changed(listed[_ENVIRONMENT_POSITION])
+        else:
+            options["env"] = changed(options.get("env"))
+        start(self, *listed, **options)
+
+    subprocess.Popen.__init__ = start_process  # type: ignore[method-assign]
+
+
+@contextmanager
+def _exported() -> Iterator[None]:
+    changes = _changes_for(os.environ)
+    before = {name: os.getenv(name) for name in changes}
+    set_variables(changes)
+    try:
+        yield
+    finally:
+        set_variables(before)
+
+
+def _exporting(start: Any) -> Any:
+    """For a way to start a process that takes no environment."""
+    return _exported()(start)
+
+
+def _wrap_process(module: Any) -> None:
+    module.BaseProcess.start = _exporting(module.BaseProcess.start)
+
+
+def _before_fork() -> None:
+    if (capture := redirect.active) and capture.run:
+        capture.variables = {**capture.variables, **_changes_for(os.environ)}
+
+
+def _after_fork() -> None:
+    """The thread that serves the session stays behind."""
+    if (capture := redirect.active) and capture.run:
+        capture.run = None
+        set_variables(capture.variables)
+
+
+@dataclass
+class _Task:
+    """A pool's worker may be older than the block, or may have been started by an earlier one."""
+
+    function: Callable[..., Any]
+    capture: Capture | None
+    variables: Variables
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        global _before_task
+        redirect.install()
+        follow_processes()
+        redirect.switch_to(self.capture)
+        redirect.owner.set(None)
+        set_variables(_before_task)
+        inherited = os.getenv(hooks.SESSION)
+        if self.capture or inherited != self.variables.get(hooks.SESSION, inherited):
+            redirect.leave_outer_session()
+            _before_task = {name: os.getenv(name) for name in self.variables}
+            set_variables(self.variables)
+        return self.function(*arguments, **options)
+
+
+def _as_task(function: Callable[..., Any]) -> _Task:
+    changes = _changes_for(os.environ)
+    variables = {name: os.getenv(name) for name in (*_ever_changed, hooks.TOOL)} | dict(changes)
+    if capture := redirect.outlived() or redirect.active:
+        capture = replace(capture, upstreams=dict(capture.upstreams), variables=variables, run=None)
+    return _Task(function, capture, variables)
+
+
+def _wrap_executor(module: Any) -> None:
+    submit = module.ProcessPoolExecutor.submit
+
+    @wraps(submit)
+    def submit_task(self: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        return submit(self, _as_task(function), *arguments, **options)
+
+    module.ProcessPoolExecutor.submit = submit_task
+
+
+def _wrap_pool(module: Any) -> None:
+    def wrapped(method: Any) -> Any:
+        @wraps(method)
+        def give(self: Any, func: Any, *arguments: Any, **options: Any) -> Any:
+            work = bound(func) if isinstance(self, module.ThreadPool) else _as_task(func)
+            return method(self, work, *arguments, **options)
+
+        return give
+
+    for name in _POOL_METHODS:
+        setattr(module.Pool, name, wrapped(getattr(module.Pool, name)))
