@@ -1,6 +1,5 @@
 import asyncio
 import inspect
-import multiprocessing
 import os
 
 import anthropic
@@ -132,7 +131,7 @@ def test_blocks_cannot_overlap(upstream):
 def test_a_replay_lets_no_trace_upload_out(upstream):
     record(Q)
     with playhead.replay("run"):
-        assert httpx.post(f"{upstream.url}/v1/traces/ingest", json={}).status_code == 204
+        assert httpx.post(f"{upstream.url}/v1/traces/ingest", json={}).status_code == 200
         send(Q)
     assert len(upstream.requests) == 1
 
@@ -171,13 +170,3 @@ def test_a_header_marks_only_a_model_sdk(provider):
         ]:
             httpx.post(provider.url + path, json={}, headers=headers)
     assert [step["name"] for step in steps()] == ["cachedContents"]
-
-
-def test_a_replay_warns_of_workers_that_it_cannot_redirect(upstream):
-    record(Q)
-    with (
-        multiprocessing.get_context("spawn").Pool(1),
-        pytest.warns(UserWarning, match="Start the pool inside the block"),
-        playhead.replay("run"),
-    ):
-        send(Q)

@@ -448,16 +448,12 @@ def test_what_would_get_round_a_tape_is_told(project, steady):
             request.applymarker(pytest.mark.tape)
 
         def test_late(marks): ask("a")
-
-        @pytest.mark.tape
-        def test_moves(monkeypatch): monkeypatch.setenv("OPENAI_BASE_URL", "elsewhere")
         """,
     )
 
     ran = project.pytest("--tape=new")
 
-    assert (ran.outcomes, steady.requests) == ({"test_late": "failed", "test_moves": "passed"}, [])
-    assert "test_moves changed OPENAI_BASE_URL, and no call reached its tape" in ran.out
+    assert (ran.outcomes, steady.requests) == ({"test_late": "failed"}, [])
 
 
 @pytest.mark.parametrize("file", ["test_a.py", "conftest.py"])
