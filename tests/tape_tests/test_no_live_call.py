@@ -33,7 +33,8 @@ def test_what_knows_the_providers_own_url_is_served(project, steady):
         pytestmark = pytest.mark.tape
 
         def test_read_at_import():
-            urllib.request.urlopen(f"{URL}/chat/completions", json.dumps(chat("a")).encode()).close()
+            body = json.dumps(chat("a")).encode()
+            urllib.request.urlopen(f"{URL}/chat/completions", body).close()
 
         def test_set_in_the_body(monkeypatch):
             monkeypatch.setenv("OPENAI_BASE_URL", URL)
@@ -42,7 +43,8 @@ def test_what_knows_the_providers_own_url_is_served(project, steady):
             assert b"You said: b" in subprocess.check_output([sys.executable, "-c", code])
 
         def test_pool(pytestconfig):
-            assert "You said: c" in pytestconfig.pool.apply(call, (f"{URL}/chat/completions", chat("c")))
+            asked = f"{URL}/chat/completions", chat("c")
+            assert "You said: c" in pytestconfig.pool.apply(call, asked)
         """,
     )
     for arguments in (["--tape=new"], []):
@@ -93,7 +95,8 @@ def test_a_call_after_the_last_test_fails_the_run_too(project, shop):
 
         @pytest.mark.tape
         def test():
-            threading.Thread(target=lambda: threading.main_thread().join() or call("/order")).start()
+            main = threading.main_thread()
+            threading.Thread(target=lambda: main.join() or call("/order")).start()
         """,
     )
     ran = project.pytest_apart("--tape=new")

@@ -1,4 +1,4 @@
-"""Clients that ignore the variables are captured, in a block and in the processes that it starts."""
+"""Clients that ignore the variables are captured, in a block and in its child processes."""
 
 import json
 import multiprocessing
@@ -27,7 +27,9 @@ from tests.support.wire import chat, steps
 from tests.world import clients
 
 NODE_CLIENTS = Path(__file__).with_name("clients.mjs")
-NODES = sorted({os.path.realpath(it) for p in os.get_exec_path() if (it := shutil.which("node", path=p))})
+NODES = sorted(
+    {os.path.realpath(it) for p in os.get_exec_path() if (it := shutil.which("node", path=p))}
+)
 
 
 def twice(agent, *servers):
@@ -121,6 +123,18 @@ def test_curl_is_captured_however_it_is_started(shop, tmp_path):
     assert twice(agent, shop).count("number") == 2
 
 
+@pytest.mark.parametrize("name", ["primp", "curl_cffi"])
+def test_a_client_in_native_code_is_captured_and_free_again_afterwards(shop, name):
+    code = f"""if 1:
+        import playhead, {name}
+        def agent(): print({name}.post({shop.url!r}).json()["number"])
+        with playhead.record("run"): agent()
+        with playhead.replay("run"): agent()
+        agent()
+    """
+    assert output(sys.executable, "-c", code).split() == ["1", "1", "2"]
+
+
 def test_this_machine_is_reached_directly_but_for_mcp(shop, tmp_path):
     code = """if 1:
         import httpx, requests, sys, urllib.request
@@ -134,7 +148,9 @@ def test_this_machine_is_reached_directly_but_for_mcp(shop, tmp_path):
             requests.get(shop.url)
             assert output(sys.executable, "-c", code, own.url).split() == ["direct"] * 3
             assert "keep-alive" in requests.get(own.url).headers
-            assert "keep-alive" not in requests.get(own.url, headers={"mcp-session-id": "1"}).headers
+            assert (
+                "keep-alive" not in requests.get(own.url, headers={"mcp-session-id": "1"}).headers
+            )
 
 
 def test_a_unix_socket_is_left_alone(shop, tmp_path):
@@ -201,7 +217,9 @@ def test_a_pool_that_is_older_than_the_block_is_served(shop, method):
     with ProcessPoolExecutor(1, context) as executor, context.Pool(1) as pool:
 
         def agent():
-            return executor.submit(clients.refund, *asked).result(), pool.apply(clients.refund, asked)
+            return executor.submit(clients.refund, *asked).result(), pool.apply(
+                clients.refund, asked
+            )
 
         before = agent()
         assert twice(agent, shop) != before

@@ -48,10 +48,8 @@ def wrap(client: Any, session_url: object) -> None:
     @wraps(put)
     def putrequest(self: Any, method: str, url: str, *arguments: Any, **options: Any) -> None:
         put(self, method, url, *arguments, **options)
-        # urllib3's have been routed already. A class that connects in a way of its own and has a
-        # path for it leads to a Unix socket.
-        is_own = type(self).connect.__module__ != "http.client" and _is_local_socket(self)
-        is_left = is_own or hasattr(self, "_new_conn") or method == "CONNECT"
+        # urllib3's requests have been routed already.
+        is_left = hasattr(self, "_new_conn") or _is_for_unix_socket(self) or method == "CONNECT"
         self.playhead_request = None if is_left else _Request(method, url or "/")
 
     @wraps(end)
@@ -62,11 +60,14 @@ def wrap(client: Any, session_url: object) -> None:
             headers = lower_case(line.partition(b": ")[::2] for line in request.head[1:])
             request.url, proxy = _url_and_proxy(self, request.target, headers)
             found = route(request.method, request.url, headers, proxy)
-            stays = found and not proxy and urlsplit(found.url)[:2] == urlsplit(request.url)[:2]
-            lead(self, None if stays else found)
+            if found and found.keeps_connection(request.url):
+                target = target_of(found.url) if request.target.startswith("/") else found.url
+                self._buffer[0] = f"{request.method} {target} HTTP/1.1".encode()
+                found = None
+            lead(self, found)
             if found:
                 self._buffer[:] = _moved_head(request, found)
-                request.sent = [] if request.url.startswith("https:") and not stays else None
+                request.sent = [] if request.url.startswith("https:") else None
         end(self, *arguments, **options)
 
     @wraps(send)
@@ -100,8 +101,10 @@ def wrap(client: Any, session_url: object) -> None:
     base.send, base.getresponse = send_kept, getresponse
 
 
-def _is_local_socket(connection: Any) -> bool:
-    return any("socket" in name or "path" in name for name in vars(connection))
+def _is_for_unix_socket(connection: Any) -> bool:
+    """Its class connects in a way of its own, which names that kind of socket."""
+    code = getattr(type(connection).connect, "__code__", None)
+    return code is not None and "AF_UNIX" in code.co_names
 
 
 def _url_and_proxy(connection: Any, target: str, headers: dict[str, str]) -> tuple[str, str]:

@@ -27,6 +27,11 @@ class Route(NamedTuple):
     answer: Callable[..., Any] | None = None
     """Takes the method, URL, header lines and body, and may answer with no connection."""
 
+    def keeps_connection(self, asked: str) -> bool:
+        """Only the path differs, so the client's own proxy and trust still hold."""
+        is_same_host = urlsplit(self.url)[:2] == urlsplit(asked)[:2]
+        return is_same_host and not (self.is_local or self.headers)
+
 
 class Routing(Protocol):
     @property

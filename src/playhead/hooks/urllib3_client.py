@@ -74,6 +74,9 @@ def wrap(urllib3: Any, session_url: object) -> None:
             found = route(method, whole, lower_case(headers.items()), _proxy_of(pool))
         if found is None:
             return urlopen(pool, method, url, **options)
+        if found.keeps_connection(whole):
+            target = target_of(found.url) if url.startswith("/") else found.url
+            return urlopen(pool, method, target, **options)
         if whole.startswith("https:"):
             _make_repeatable(urllib3, options)
         response = urlopen(

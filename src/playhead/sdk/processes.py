@@ -6,6 +6,7 @@ a client that read them would be left with a dead proxy when the block ends.
 
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -32,6 +33,10 @@ _POOL_METHODS = (
 _ENVIRONMENT_POSITION = 10
 """Of `env`, among the arguments of `Popen`."""
 
+# These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
+_NATIVE_CLIENTS = ("curl_cffi", "primp")
+
+_told_natively: set[str] = set()
 _ever_changed: set[str] = set()
 _before_task: Variables = {}
 
@@ -52,6 +57,34 @@ def follow_processes() -> None:
     hooks.when_imported("multiprocessing.process", _wrap_process)
     hooks.when_imported("multiprocessing.pool", _wrap_pool)
     hooks.when_imported("concurrent.futures.process", _wrap_executor)
+    hooks.when_imported("primp", lambda module: update_native_clients())
+    hooks.when_imported("curl_cffi", _wrap_curl)
+
+
+def _wrap_curl(module: Any) -> None:
+    """It names the file of authorities by itself."""
+    set_option = module.Curl.setopt
+
+    @wraps(set_option)
+    def setopt(self: Any, option: Any, value: Any) -> Any:
+        if option == module.CurlOpt.CAINFO and (capture := redirect.active):
+            value = capture.variables_for({"SSL_CERT_FILE": os.fsdecode(value)})["SSL_CERT_FILE"]
+        return set_option(self, option, value)
+
+    module.Curl.setopt = setopt
+    update_native_clients()
+
+
+def update_native_clients() -> None:
+    """Give them the open block's variables, or else the usual ones. `os.environ` sees no change."""
+    is_wanted = redirect.active and any(name in sys.modules for name in _NATIVE_CLIENTS)
+    changes = _changes_for(os.environ) if is_wanted else {}
+    _told_natively.update(changes)
+    for name in tuple(_told_natively):
+        if (value := changes.get(name, os.getenv(name))) is None:
+            os.unsetenv(name)
+        else:
+            os.putenv(name, value)
 
 
 def _changes_for(environment: Mapping[Any, Any]) -> Variables:
@@ -95,6 +128,7 @@ def _exported() -> Iterator[None]:
         yield
     finally:
         set_variables(before)
+        update_native_clients()
 
 
 def _exporting(start: Any) -> Any:

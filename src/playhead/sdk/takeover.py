@@ -11,7 +11,7 @@ from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
-from playhead.sdk.processes import Variables, follow_processes, set_variables
+from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
 
 # The environment is shared by all threads and tasks.
 _only_one = threading.Lock()
@@ -46,6 +46,7 @@ class Takeover:
         # What a recording block starts was live all along, and may go on after it.
         is_recording = run.spec.is_live and not run.spec.fork
         redirect.owner.set(capture if is_test or not is_recording else None)
+        update_native_clients()
         Takeover._current = self
 
     def end(self, outcome: Outcome) -> Report:
@@ -58,6 +59,7 @@ class Takeover:
             set_variables(
                 {n: self._saved[n] for n, ours in self._ours.items() if os.getenv(n) == ours}
             )
+            update_native_clients()
             Takeover._current = None
             _only_one.release()
 
