@@ -132,7 +132,8 @@ def test_a_client_in_native_code_is_captured_and_free_again_afterwards(shop, nam
         with playhead.replay("run"): agent()
         agent()
     """
-    assert output(sys.executable, "-c", code).split() == ["1", "1", "2"]
+    trusting = os.environ | {"REQUESTS_CA_BUNDLE": str(shop.authority)}
+    assert output(sys.executable, "-c", code, env=trusting).split() == ["1", "1", "2"]
 
 
 def test_this_machine_is_reached_directly_but_for_mcp(shop, tmp_path):
