@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, cast, get_args
 
 from msgspec import structs
 
+from playhead import hooks
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
 from playhead.model.limits import Limits
@@ -39,6 +40,7 @@ from playhead.session.session import LoadedRun, Session
 from playhead.session.spec import Mode, Results, RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
+    Upstream,
     check_upstreams,
     find_upstreams,
 )
@@ -140,6 +142,8 @@ class AgentRun:
         self.base_url = f"{endpoint().url}/{self._token}"
         offline_for = None if spec.is_live else tape.info
         self.variables = agent_variables(self.base_url, self.upstreams, environment, offline_for)
+        if offline_for:
+            self.variables |= _aws_placeholders(tape)
         for name, value in self.variables.items():
             if value and value.startswith(PLACEHOLDER):
                 self.masker.learn(name, value)
@@ -160,10 +164,29 @@ class AgentRun:
 
     @cached_property
     def capture_variables(self) -> dict[str, str | None]:
-        """What makes a process that the agent starts use the proxy, and trust it."""
-        from playhead.transport.trust import proxy_variables
+        return self.capture_variables_for(self._environment)
 
-        return proxy_variables(endpoint(), self._token, self._environment)
+    def capture_variables_for(self, environment: Mapping[str, str]) -> dict[str, str | None]:
+        """What makes a process with this environment load the hooks, use the proxy and trust it."""
+        from playhead.transport.trust import proxy_variables, startup_variables
+
+        proxy = proxy_variables(endpoint(), self._token, environment)
+        return proxy | startup_variables(environment) | self.hook_variables
+
+    @property
+    def hook_variables(self) -> dict[str, str | None]:
+        from playhead.hooks.routing import EVERY_HOST
+        from playhead.transport.addresses import watched_pattern
+
+        captures = (self.spec.writes or self.tape.info).captures_outside
+        server = Upstream("", "", self._environment.get("PLAYHEAD_URL", "")).host
+        return {
+            hooks.SESSION: self.base_url,
+            hooks.WATCHED: watched_pattern(tuple(self.upstreams.values())),
+            hooks.BYPASSED: " ".join([*self.spec.bypass, server]).lower()
+            if captures
+            else EVERY_HOST,
+        }
 
     @property
     def child_variables(self) -> dict[str, str | None]:
@@ -265,6 +288,15 @@ class AgentRun:
             if self._runs:
                 self._runs.close()
         return report
+
+
+def _aws_placeholders(tape: Tape) -> dict[str, str]:
+    """An AWS client sends nothing until it has found credentials to sign with."""
+    from playhead.transport.addresses import BEDROCK_ROUTE
+
+    if not any(BEDROCK_ROUTE.search(step.request.envelope.path) for step in tape.model_steps):
+        return {}
+    return {name: PLACEHOLDER + name for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
 
 
 def _accounts_for(

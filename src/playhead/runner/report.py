@@ -14,9 +14,9 @@ from playhead.session.spec import RunSpec
 from playhead.session.status import Status
 
 _NO_CALLS = (
-    "The agent made no call through Playhead. Most likely its base URL is hard-coded, or it "
-    "stopped before its first call. Let its client read OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
-    "GOOGLE_GEMINI_BASE_URL, or name the variable that it does read with "
+    "The agent made no call through Playhead. It may have stopped before its first call. If its "
+    "client ignores both the base-URL variables and HTTPS_PROXY, name a variable that it does "
+    "read with "
 )
 _UPSTREAM_OPTION = {
     "cli": "`--upstream VAR=URL`.",

@@ -98,6 +98,8 @@ class Session:
         self.spec, self.routing, self.reader, self.masker = spec, routing, reader, masker
         self.environment, self.meter = environment, meter
         self.seen = Observations()
+        self.own_proxies: dict[str, str] = {}
+        """By host, the proxy that a hooked client was told to use."""
         self._log, self.shell, self._reference = log, shell, loaded.reference
         tape, plan = loaded.tape, spec.plan(loaded.tape)
         self.replay = Replay(

@@ -161,7 +161,9 @@ class Case:
                 return CaseVerdict("incomplete", "the agent made no model call.", None, advice)
             return _new_failure(tape, report.written) if report.written else None
         late = set() if torn_down else _asked_in_teardown(tape)
-        if self._spec.loose or late.issuperset(report.status.owed):
+        # The tear-down may yet make a recorded write.
+        owes_write = torn_down and report.status.unasked_writes and report.mismatches
+        if self._spec.loose or (late.issuperset(report.status.owed) and not owes_write):
             return None
         headline, _, advice = report.mismatches[0]
         return CaseVerdict(
@@ -177,6 +179,8 @@ class Case:
         if not self.agent_run.spec.is_live:
             result.notices = report.notices
             result.real_tools = sorted(chain(*report.real_tools))
+        else:
+            result.notices = report.outside_notices
         if self._mode == "probe":
             self._probe(report.status, result)
         elif verdict.status == "divergence":

@@ -140,7 +140,7 @@ class SessionApp:
         if self._client is None:
             from playhead.transport.provider_client import ProviderClient
 
-            self._client = ProviderClient(self.session.environment)
+            self._client = ProviderClient(self.session.environment, self.session.own_proxies)
         return self._client
 
     def commit_soon(self) -> None:
@@ -157,8 +157,6 @@ class SessionApp:
             check_values(body, self._most_values)
             self.commit_soon()
             return self.tools.answer(path.removeprefix("/tools"), body)
-        if path == "/discard":
-            return Response(204)
         return error_response(404, "not_found", "No provider is behind this path.")
 
 

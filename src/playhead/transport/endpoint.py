@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from playhead.session.routing import Headers
@@ -28,6 +32,18 @@ class Endpoint:
         self._starting = threading.RLock()
         self._authority: Authority | None = None
         self._folder: TemporaryDirectory[str] | None = None
+        self.on_late_call: dict[str, Callable[[], None]] = {}
+        """By a session's URL: whom to tell of a call that comes after its end."""
+
+    def _turned_away(self, token: bytes, method: str, target: str) -> None:
+        from playhead.transport.telemetry import is_telemetry
+
+        if tell := self.on_late_call.get(f"{self.url}/{token.decode('latin-1')}"):
+            url = re.sub(r"^(/in-tool-\d+)?/via/(https?)/", r"\2://", target)
+            with suppress(ValueError):
+                parts = urlsplit(f"//{url}" if method == "CONNECT" else url)
+                if not (is_telemetry(method, parts) or url.endswith("/tools/done")):
+                    tell()
 
     @property
     def authority(self) -> Authority:
@@ -56,7 +72,7 @@ class Endpoint:
         self._apps[token.encode()] = app
         with self._starting:
             self._server = self._server or EmbeddedServer(
-                self._listener, self._apps, lambda: self.authority
+                self._listener, self._apps, lambda: self.authority, self._turned_away
             )
 
     def exchange(

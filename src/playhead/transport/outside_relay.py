@@ -49,7 +49,7 @@ class OutsideRelay:
         if (scheme, host) not in self._proxies:
             upstream = Upstream("", "", f"{scheme}://{host}")
             self._proxies[scheme, host] = proxy_for(upstream, self._session.environment)
-        return self._proxies[scheme, host]
+        return self._session.own_proxies.get(host) or self._proxies[scheme, host]
 
     async def pass_on(self, url: SplitResult, scope: Scope, receive: Receive, send: Send) -> None:
         """Nothing is kept, so neither body has a limit."""

@@ -88,9 +88,12 @@ class ProviderAnswer:
 
 
 class ProviderClient:
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], own_proxies: Mapping[str, str] | None = None
+    ) -> None:
         """`environment` has the proxy settings and the limits."""
         self._environment = environment
+        self._own_proxies = {} if own_proxies is None else own_proxies
         self._limit = Limits.read(environment).max_body_mib * MIB
         self._proxies: dict[Upstream, str | None] = {}
         self._http = HttpClient(environment)
@@ -112,10 +115,9 @@ class ProviderClient:
                 self._proxies[upstream] = proxy_for(upstream, self._environment)
             sent = [line for line in headers if line[0] not in HOP_BY_HOP]
             sent.append((b"accept-encoding", b"gzip, deflate, br"))
+            proxy = self._own_proxies.get(upstream.host.lower()) or self._proxies[upstream]
             # Redirects are followed here: an agent that followed one would leave the gateway.
-            answer = await self._http.follow(
-                method, upstream.target(path), sent, body, self._proxies[upstream]
-            )
+            answer = await self._http.follow(method, upstream.target(path), sent, body, proxy)
         except FAILURES as error:
             raise Unreachable(upstream, error) from error
         return ProviderAnswer(upstream, answer, self._limit)

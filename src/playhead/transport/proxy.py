@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
+from playhead.hooks.routing import OWN_PROXY
 from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, check_values
@@ -51,6 +52,9 @@ class Proxy:
     ) -> None:
         app, session, method = self._app, self._session, scope["method"]
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        if own_proxy := headers.pop(OWN_PROXY, None):
+            scope["headers"] = [line for line in scope["headers"] if line[0] != OWN_PROXY.encode()]
+            session.own_proxies[url.netloc] = own_proxy
         if is_telemetry(method, url):
             if session.spec.is_live:
                 await self.relay.pass_on(url, scope, receive, send)

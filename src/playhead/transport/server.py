@@ -33,9 +33,10 @@ class EmbeddedServer:
         listener: socket.socket,
         apps: Mapping[bytes, SessionApp],
         authority: Callable[[], Authority],
+        turned_away: Callable[[bytes, str, str], None],
     ) -> None:
         """`apps` are the open sessions, by the unguessable token in their path or proxy URL."""
-        self._apps, self._authority = apps, authority
+        self._apps, self._authority, self._turned_away = apps, authority, turned_away
         self._own_origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._loop = uvloop.new_event_loop()
         # It has no idle limit: closing a connection would race with the agent's next request.
@@ -60,6 +61,7 @@ class EmbeddedServer:
         token, slash, path = scope["raw_path"][1:].partition(b"/")
         app = self._apps.get(token)
         if app is None:
+            self._turned_away(token, scope["method"], (slash + path).decode("latin-1"))
             await play(Reply(error_response(404, "not_found", _ENDED)), receive, send)
             return
         await app.handle((slash + path).decode("latin-1"), scope, receive, send)
@@ -67,6 +69,7 @@ class EmbeddedServer:
     async def _proxy(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
         token = scope.get("token") or _password(header(scope, b"proxy-authorization"))
         if (app := self._apps.get(token)) is None:
+            self._turned_away(token, scope["method"], url)
             refusal = error_response(407, "not_found", _STRANGER)
             challenge = {"proxy-authenticate": 'Basic realm="Playhead"'}
             refusal = structs.replace(refusal, headers=refusal.headers | challenge)

@@ -3,9 +3,8 @@
 import re
 from urllib.parse import SplitResult
 
-from playhead.transport.addresses import TRACES
+from playhead.transport.addresses import OTLP, TRACES
 
-_OTLP = ("/v1/traces", "/v1/metrics", "/v1/logs")
 # Where a host also has an API that an agent's tool may call, only its intake is listed.
 _INTAKES = re.compile(
     "|".join(
@@ -40,6 +39,6 @@ _INTAKES = re.compile(
 
 
 def is_telemetry(method: str, url: SplitResult) -> bool:
-    if method == "POST" and url.path.endswith((*_OTLP, *TRACES)):
+    if method == "POST" and url.path.endswith((*OTLP, *TRACES)):
         return True
     return _INTAKES.match(f"{url.hostname}{url.path or '/'}") is not None
