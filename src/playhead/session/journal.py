@@ -1,9 +1,20 @@
 """Turns what passes through the gateway into the records of a new run."""
 
+from collections.abc import Iterable
+
 from msgspec import structs
 
 from playhead.model.limits import Limits
-from playhead.model.records import Call, OutsideCall, Record, Request, Response, Source, ToolRun
+from playhead.model.records import (
+    Call,
+    OutsideCall,
+    Record,
+    Request,
+    Response,
+    Snapshot,
+    Source,
+    ToolRun,
+)
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Step
 from playhead.model.values import fingerprint
@@ -44,7 +55,8 @@ class Journal:
         if self._most_steps >= self._limits.max_run_steps:
             # Counting exactly reads the whole run, so it is put off until the bound is reached.
             written = self.writer.tape(new_run(None), ParseCache())
-            self._most_steps = len(written.steps) + len(self._under_way)
+            # An import counts records too, and a failed attempt is a record but no step.
+            self._most_steps = max(len(written.steps), len(written.records)) + len(self._under_way)
             self._limits.check_steps(self._most_steps + 1)
 
     def begin(self) -> int:
@@ -145,6 +157,11 @@ class Journal:
         for call in (call for tool in (serve.step, *serve.inside) for call in tool.outside):
             self.copy_outside(structs.replace(call, inside=orders.get(call.inside, copy.order)))
 
+    def add_snapshots(self, snapshots: Iterable[Snapshot]) -> None:
+        """They are committed with the call that follows them."""
+        for each in snapshots:
+            self.writer.add(structs.replace(each, order=self.next_order(), start_us=self.now_us()))
+
     def copy_outside(self, call: OutsideCall) -> None:
         order, start = self.next_order(), self._start_of(call)
         self._log.skip_to(start + call.duration_us)
@@ -179,6 +196,6 @@ def _source_of_copy(record: Record) -> Source:
 def _question(record: Record) -> bytes:
     if isinstance(record, Call):
         return record.request.key()
-    if isinstance(record, OutsideCall):
+    if isinstance(record, OutsideCall | Snapshot):
         return b""
     return fingerprint((record.name, record.arguments))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from urllib.parse import SplitResult, urlsplit
 
+from playhead.hooks.routing import OWN_PROXY
 from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, check_values
@@ -57,6 +58,9 @@ class Proxy:
     ) -> None:
         app, session, method = self._app, self._session, scope["method"]
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        if own_proxy := headers.pop(OWN_PROXY, None):
+            scope["headers"] = [line for line in scope["headers"] if line[0] != OWN_PROXY.encode()]
+            session.own_proxies[url.netloc] = own_proxy
         if may_be_mcp(method, url, headers):
             unread = await self._mcp.handle(url, inside, headers, scope, receive, send)
             if unread is None:
