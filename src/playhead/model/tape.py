@@ -23,6 +23,7 @@ from playhead.model.records import (
     Record,
     Request,
     RestoredResult,
+    Snapshot,
     Source,
     ToolRun,
     Traced,
@@ -207,6 +208,7 @@ class Tape:
         self.tool_steps = [
             step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
         ]
+        self.snapshots = [record for record in self.records if isinstance(record, Snapshot)]
         self.outside = [record for record in self.records if isinstance(record, OutsideCall)]
         self.owners = self._assign_outside() if self.outside else {}
         """For each outside call that a tool made, that tool."""
@@ -275,7 +277,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
         if call.response.ok:
             lineage.add(Trail.of(call.request, step.answer), step)
         calls = step.answer.message.calls
-        limits.check_steps(len(steps) + len(calls))
+        limits.check_steps_and_pending(len(steps) + len(calls))
         for position, tool_call in enumerate(calls):
             tool = awaiting_result[tool_call.id] = ToolStep(tool_call, step, position)
             awaiting_run[tool_call.name].append(tool)
@@ -297,7 +299,7 @@ def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
             case ToolRun():
                 groups.append(record)
                 continue
-            case OutsideCall():
+            case OutsideCall() | Snapshot():
                 continue
             case Call():
                 pass

@@ -52,6 +52,7 @@ class Children:
         timeout: float | None = None,
         stdin: bytes = b"",
         started: Callable[[Process], None] = lambda _: None,
+        leaves_nothing: bool = False,
     ) -> Finished:
         """`variables` change this process's environment, and None removes one."""
         # Files, because a grandchild that holds a pipe open would keep its reader waiting.
@@ -68,7 +69,7 @@ class Children:
             status = self._wait(process.child, timeout)
             seconds = time.monotonic() - began
             timed_out = timeout is not None and seconds >= timeout and status == -signal.SIGKILL
-            if timed_out or self.stopped:
+            if timed_out or self.stopped or leaves_nothing:
                 process.kill_all()
             else:
                 process.release()

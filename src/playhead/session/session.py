@@ -46,6 +46,7 @@ from playhead.session.budget import Meter
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
 from playhead.session.journal import Journal
+from playhead.session.moved_root import MovedRoot
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.session.repeats import RepeatWatch
 from playhead.session.routing import Headers, Incoming, Routing
@@ -109,6 +110,8 @@ class Session:
         self.spec, self.routing, self.reader, self.masker = spec, routing, reader, masker
         self.environment, self.meter = environment, meter
         self.seen = Observations()
+        self.own_proxies: dict[str, str] = {}
+        """By host, the proxy that a hooked client was told to use."""
         self._log, self.shell, self._reference = log, shell, loaded.reference
         tape, plan = loaded.tape, spec.plan(loaded.tape)
         self.replay = Replay(
@@ -133,6 +136,9 @@ class Session:
         """Set where the agent is a process that Playhead started."""
         self._repeats = RepeatWatch()
         self._live_steps = 0
+        self.on_decision: Callable[[Decision], None] | None = None
+        """Told of each model call before it is answered. The agent's tools have then finished."""
+        self.moved_root: MovedRoot | None = None
 
     def status(self) -> Status:
         replay, rewriter = self.replay, self._rewriter
@@ -154,7 +160,7 @@ class Session:
         )
 
     def read(self, incoming: Incoming) -> Request:
-        upstream, method, path, _, body, content_type, *_ = incoming
+        upstream, method, path, _, body, content_type, *_ = self._as_recorded(incoming)
         return self.reader.read(upstream.name, method, path, body, content_type)
 
     def receive(self, incoming: Incoming, request: Request) -> Reply | Live:
@@ -169,15 +175,27 @@ class Session:
         # A server has no report to keep them for.
         if self.shell != "http" and (miss := _missed(decision)):
             self.seen.misses.append(Miss(request, miss))
+        if self.on_decision:
+            self.on_decision(decision)
         match decision:
             case Serve():
-                return self._serve(decision, request, caller)
+                reply = self._serve(decision, request, caller)
+                if self.moved_root:
+                    return reply._replace(response=self.as_seen(reply.response, request))
+                return reply
             case Forward():
-                if outbound := self.routing.outbound(incoming, request):
+                if outbound := self.routing.outbound(self._as_recorded(incoming), request):
                     return self._begin_live(outbound, request, caller)
                 return Reply(self.refuse(Refuse("replay_live", request.envelope.api.name)))
             case Refuse():
                 return Reply(self.refuse(decision))
+
+    def as_seen(self, response: Response, request: Request) -> Response:
+        return self.moved_root.answer(response, request.envelope) if self.moved_root else response
+
+    def _as_recorded(self, incoming: Incoming) -> Incoming:
+        moved = self.moved_root
+        return incoming._replace(body=moved.as_recorded(incoming.body)) if moved else incoming
 
     def claim(self, event: Event | None) -> None:
         self._log.claim(self.replay, event)

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from contextlib import suppress
+from functools import cached_property
 from urllib.parse import SplitResult, urlsplit
 
+from playhead.hooks.routing import OWN_PROXY
 from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, check_values
@@ -16,6 +18,7 @@ from playhead.session.upstreams import is_loopback
 from playhead.transport.addresses import gateway_path
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
+from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
 from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import play, send_whole
 from playhead.transport.telemetry import is_telemetry
@@ -34,6 +37,10 @@ class Proxy:
         self.hang_ups: Counter[str] = Counter()
         """By host, the handshakes in a row that its client has broken off."""
 
+    @cached_property
+    def _mcp(self) -> McpOverHttp:
+        return McpOverHttp(self._app, self._app.mcp, self.relay)
+
     async def close(self) -> None:
         await self.relay.close()
 
@@ -51,6 +58,14 @@ class Proxy:
     ) -> None:
         app, session, method = self._app, self._session, scope["method"]
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        if own_proxy := headers.pop(OWN_PROXY, None):
+            scope["headers"] = [line for line in scope["headers"] if line[0] != OWN_PROXY.encode()]
+            session.own_proxies[url.netloc] = own_proxy
+        if may_be_mcp(method, url, headers):
+            unread = await self._mcp.handle(url, inside, headers, scope, receive, send)
+            if unread is None:
+                return
+            receive = unread
         if is_telemetry(method, url):
             if session.spec.is_live:
                 await self.relay.pass_on(url, scope, receive, send)
