@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec import Struct, structs
 
 from playhead.blame.curves import Evidence, searches
-from playhead.blame.judging import ending, judge
+from playhead.blame.judging import ending
 from playhead.blame.trials import Stop, TrialOrder, TrialResult, TrialRunner
 from playhead.model.errors import PlayheadError, RunNotFound, UsageError
 from playhead.model.figures import count
@@ -65,22 +65,17 @@ class BlameSearch:
                 self.budget.add_unfinished(steps, tape.model_steps[-1].call)
 
     def confirm(self) -> str | None:
-        """How a strict replay fails; None if it was interrupted. Raises if it does not fail."""
+        """How a replay fails; None if it was interrupted. Raises if it does not fail."""
         runner = self._runner
-        report, agent, masker = runner.replay()
+        report, agent, (passed, reason) = runner.replay()
         mismatches = report.mismatches
-        passed, reason = (
-            (None, "")
-            if mismatches
-            else judge(runner.subject, runner.children, runner.reference, agent, masker)
-        )
         if runner.children.stopped:
             return None
         if mismatches:
             raise NotReplayed(
                 f"{runner.reference} does not replay, so rewinding it would prove nothing, and"
                 f" nothing was spent. In the replay, {ending('the agent', agent)} Give the command"
-                " that was recorded, and mark a tool whose result varies with @playhead.tool.",
+                " that was recorded.",
                 mismatches[0],
             )
         if passed is None:
@@ -141,6 +136,9 @@ def _setup(runner: TrialRunner) -> str:
     rules = [
         sorted(each) for each in (runner.spec.ignore, runner.spec.volatile, runner.setup.upstreams)
     ]
+    spec = runner.spec
+    if spec.results or spec.bypass or spec.allow_writes:
+        rules += [[spec.results or ""], sorted(spec.bypass), sorted(spec.allow_writes)]
     said = json.dumps([len(runner.tape.steps), runner.subject, rules])
     return hashlib.sha256(said.encode()).hexdigest()[:16]
 

@@ -15,6 +15,7 @@ from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome
 from playhead.runner.agent_run import AgentRun
 from playhead.runner.process import Process, exit_code
+from playhead.runner.writes_ahead import writes_ahead
 from playhead.transport.endpoint import endpoint
 from playhead.transport.tuning import allow_many_connections, keep_large_buffers
 
@@ -38,24 +39,26 @@ def when_stopped(act: Callable[[int], object]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def launch(agent_run: AgentRun, command: list[str]) -> NoReturn:
-    if gaps := gaps_of(agent_run.tape):
+def launch(agent_run: AgentRun) -> NoReturn:
+    tape = agent_run.tape
+    if notices := [*map(str, gaps_of(tape)), *writes_ahead(tape, agent_run.spec, "cli")]:
         from playhead.cli.terminal import say
 
-        for gap in gaps:
-            say(str(gap), "yellow")
+        for notice in notices:
+            say(notice, "yellow")
     signals = _Signals()
     try:
-        agent = Process(command, agent_run.child_variables)
+        agent = Process(*agent_run.launch())
     except UsageError:
         agent_run.abandon()
         raise
     signals.pass_to(agent.child)
     _load_behind_agent(agent_run)
+    agent_run.watch(agent)
     from playhead.cli.summaries import print_report
 
     status = agent.child.wait()
-    agent.release()
+    (agent.kill_all if agent_run.is_contained else agent.release)()
     outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
     report = agent_run.finish(outcome)
     print_report(report, interrupted=signals.stopped)

@@ -34,7 +34,8 @@ volatile_option = click.option(
     multiple=True,
     callback=listed,
     metavar="KIND",
-    help="Values that change on every run: date, time, uuid, path or a regular expression.",
+    help="Values that change on every run: date, time, uuid, path, duration or a regular"
+    " expression.",
 )
 bypass_option = click.option(
     "--bypass",
@@ -49,6 +50,11 @@ allow_writes_option = click.option(
     callback=listed,
     metavar="NAME",
     help="Send writes past the cut for real: to a host, an MCP server, SERVER.TOOL or all.",
+)
+seal_option = click.option(
+    "--seal/--no-seal",
+    default=None,
+    help="Let the agent reach nothing but Playhead. Left out: if the run has a workspace.",
 )
 results_option = click.option(
     "--results",

@@ -8,6 +8,7 @@ from playhead.model.errors import TooLarge, UsageError
 
 MIB = 1024 * 1024
 # A tape or a batch of spans holds many calls.
+_MOST_PENDING_TOOLS = 100_000
 _BODIES_PER_BATCH = 4
 # Real files have a value in every seven bytes at most.
 _FILE_BYTES_PER_VALUE = 4
@@ -55,6 +56,8 @@ class Limits(NamedTuple):
     max_tape_repeats: int = 20_000_000
     max_import_mib: int = 1024
     max_download_mib: int = 8
+    max_workspace_mib: int = 4096
+    max_snapshot_mib: int = 256
     replay_seconds: int = 3600
     project_replays: int = 64
     project_replay_mib: int = 64
@@ -96,6 +99,10 @@ class Limits(NamedTuple):
                 f"A run has at most {self.max_run_steps:,} steps. Start another run, or raise "
                 "PLAYHEAD_MAX_RUN_STEPS."
             )
+
+    def check_steps_and_pending(self, steps: int) -> None:
+        """A recorder cannot know how many tools its last answers will ask for."""
+        self.check_steps(steps - _MOST_PENDING_TOOLS)
 
 
 UNLIMITED = Limits._make([2**62] * len(Limits._fields))

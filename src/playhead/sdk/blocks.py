@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
 
@@ -15,9 +16,11 @@ from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome, Summary
 from playhead.model.values import printable
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
+from playhead.runner.agent_run import AgentRun, LocalSetup, listed, replay_spec
 from playhead.runner.catalog import RunCatalog, RunReference
+from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
+from playhead.runner.writes_ahead import writes_ahead
 from playhead.sdk.takeover import Takeover
 from playhead.session.forks import ForkRequest
 from playhead.session.spec import Results
@@ -68,6 +71,11 @@ class Block:
         return self._entered.report.status.renamed
 
     @property
+    def drifted(self) -> list[int]:
+        """The tool steps whose results were not the recorded ones, and were not compared."""
+        return self._entered.report.drifted
+
+    @property
     def summary(self) -> Summary | None:
         """Of the run that was written, once the block has ended."""
         return self._report.summary if self._report else None
@@ -81,8 +89,9 @@ class Block:
     def __enter__(self) -> Self:
         self._takeover = Takeover(self._prepare)
         try:
-            for lack in gaps_of(self._entered.tape):
-                warnings.warn(printable(str(lack)), stacklevel=2)
+            tape, spec = self._entered.tape, self._entered.spec
+            for notice in (*gaps_of(tape), *writes_ahead(tape, spec, "python")):
+                warnings.warn(printable(str(notice)), stacklevel=2)
         except Warning:
             self._takeover.end("unknown")
             raise
@@ -204,7 +213,13 @@ def fork(
     return Block(prepare)
 
 
-def diff(a: RunReference, b: RunReference) -> Diff:
-    """Compare two runs or tape files."""
+def diff(
+    a: RunReference, b: RunReference, *, ignore: Iterable[str] = (), volatile: Iterable[str] = ()
+) -> Diff:
+    """Compare two runs or tape files, with the project's settings."""
+    settings = read_settings(Path())
+    ignore, volatile = (*settings.ignore, *listed(ignore)), (*settings.volatile, *listed(volatile))
     catalog, parse_cache = RunCatalog(os.environ), ParseCache()
-    return diff_view(Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache)))
+    return diff_view(
+        Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache), ignore, volatile)
+    )

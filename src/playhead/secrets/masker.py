@@ -15,6 +15,7 @@ from playhead.secrets.fields import hidden_fields
 from playhead.secrets.markers import (
     FOUND,
     MARKER,
+    UNCHECKED,
     Marker,
     check_value,
     is_guessable,
@@ -96,7 +97,7 @@ class Masker:
         self._markers: dict[tuple[str, str], bytes] = {}
         self._slow_hashes_left = _SLOW_HASHES
         self._matched_values: dict[str, str] = {}
-        self._learn_variables(variables)
+        self.learn_variables(variables)
 
     def __len__(self) -> int:
         """The number of secrets learnt so far. It never shrinks."""
@@ -106,11 +107,11 @@ class Masker:
         # Another thread may remove a variable meanwhile. The next look will do.
         with suppress(KeyError):
             watched = self._watched or {}
-            self._learn_variables(
+            self.learn_variables(
                 {n: watched[n] for n in watched if rules.is_secret_name(n) or _may_be_url(n)}
             )
 
-    def _learn_variables(self, variables: Mapping[str, str]) -> None:
+    def learn_variables(self, variables: Mapping[str, str]) -> None:
         fresh = sorted(variables.items() - self._read)
         self._read.update(fresh)
         pairs = [(name.removesuffix(rules.SHADOWED), value.strip()) for name, value in fresh]
@@ -362,7 +363,8 @@ def _may_be_url(name: str) -> bool:
 
 
 def _sources_in(data: bytes) -> list[str]:
-    return [Marker.read(held.decode()).source for held in _MARKER_BYTES.findall(data)]
+    sources = (Marker.read(held.decode()).source for held in _MARKER_BYTES.findall(data))
+    return [source.partition(UNCHECKED)[0] for source in sources]
 
 
 def _ends(text: str, at: int, literal: str, last: int | None) -> Iterator[int]:

@@ -1,9 +1,21 @@
 """Turns what passes through the gateway into the records of a new run."""
 
+from collections.abc import Iterable
+
 from msgspec import structs
 
 from playhead.model.limits import Limits
-from playhead.model.records import Call, OutsideCall, Record, Request, Response, Source, ToolRun
+from playhead.model.records import (
+    Call,
+    OutsideCall,
+    Record,
+    Request,
+    Response,
+    RestoredResult,
+    Snapshot,
+    Source,
+    ToolRun,
+)
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Step
 from playhead.model.values import fingerprint
@@ -44,7 +56,8 @@ class Journal:
         if self._most_steps >= self._limits.max_run_steps:
             # Counting exactly reads the whole run, so it is put off until the bound is reached.
             written = self.writer.tape(new_run(None), ParseCache())
-            self._most_steps = len(written.steps) + len(self._under_way)
+            # An import counts records too, and a failed attempt is a record but no step.
+            self._most_steps = max(len(written.steps), len(written.records)) + len(self._under_way)
             self._limits.check_steps(self._most_steps + 1)
 
     def begin(self) -> int:
@@ -72,8 +85,12 @@ class Journal:
         response: Response,
         caller: Caller,
         order: int | None = None,
+        restored: dict[int, RestoredResult] | None = None,
     ) -> Call:
-        """`order` is for a copy that takes the place of a lost one."""
+        """`order` is for a copy that takes the place of a lost one.
+
+        `restored` is None unless this request or an earlier one holds a result that drifted.
+        """
         self._inside_tools.pop(serve.step, None)
         recorded = serve.call
         call = Call(
@@ -89,9 +106,12 @@ class Journal:
             stale=serve.after_edit or not serve.matched or recorded.stale,
             provider=caller.provider or recorded.provider,
             inside=caller.inside,
+            restored_results=restored or {},
         )
         if serve.edit is None:
             sent = recorded.provider_request if serve.matched else None
+            if restored is not None and serve.matched and recorded.trace is None:
+                sent = recorded.sent
             rendered_from = None if response is recorded.response else recorded.response
             if request.envelope.api is not recorded.request.envelope.api:
                 # The copy is not marked as traced, so a trace's likeness would pass for the call.
@@ -145,6 +165,11 @@ class Journal:
         for call in (call for tool in (serve.step, *serve.inside) for call in tool.outside):
             self.copy_outside(structs.replace(call, inside=orders.get(call.inside, copy.order)))
 
+    def add_snapshots(self, snapshots: Iterable[Snapshot]) -> None:
+        """They are committed with the call that follows them."""
+        for each in snapshots:
+            self.writer.add(structs.replace(each, order=self.next_order(), start_us=self.now_us()))
+
     def copy_outside(self, call: OutsideCall) -> None:
         order, start = self.next_order(), self._start_of(call)
         self._log.skip_to(start + call.duration_us)
@@ -179,6 +204,6 @@ def _source_of_copy(record: Record) -> Source:
 def _question(record: Record) -> bytes:
     if isinstance(record, Call):
         return record.request.key()
-    if isinstance(record, OutsideCall):
+    if isinstance(record, OutsideCall | Snapshot):
         return b""
     return fingerprint((record.name, record.arguments))

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from playhead.session.routing import Headers
@@ -22,12 +26,25 @@ class Endpoint:
 
     def __init__(self) -> None:
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port: int = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
         self._apps: dict[bytes, SessionApp] = {}
         self._server: EmbeddedServer | None = None
         self._starting = threading.RLock()
         self._authority: Authority | None = None
         self._folder: TemporaryDirectory[str] | None = None
+        self.on_late_call: dict[str, Callable[[], None]] = {}
+        """By a session's URL: whom to tell of a call that comes after its end."""
+
+    def _turned_away(self, token: bytes, method: str, target: str) -> None:
+        from playhead.transport.telemetry import is_telemetry
+
+        if tell := self.on_late_call.get(f"{self.url}/{token.decode('latin-1')}"):
+            url = re.sub(r"^(/in-tool-\d+)?/via/(https?)/", r"\2://", target)
+            with suppress(ValueError):
+                parts = urlsplit(f"//{url}" if method == "CONNECT" else url)
+                if not (is_telemetry(method, parts) or url.endswith("/tools/done")):
+                    tell()
 
     @property
     def authority(self) -> Authority:
@@ -56,8 +73,13 @@ class Endpoint:
         self._apps[token.encode()] = app
         with self._starting:
             self._server = self._server or EmbeddedServer(
-                self._listener, self._apps, lambda: self.authority
+                self._listener, self._apps, lambda: self.authority, self._turned_away
             )
+
+    def listen_also(self, listener: socket.socket) -> Callable[[], object]:
+        """For this same address inside a seal. Returns what stops it."""
+        assert self._server is not None
+        return self._server.listen(listener)
 
     def exchange(
         self, token: str, method: str, target: str, headers: Headers, body: bytes
