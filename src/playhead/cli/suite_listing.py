@@ -1,5 +1,6 @@
 """What `test`, `accept` and `doctor` show."""
 
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,9 +20,9 @@ from playhead.tape_tests.accepting import Accepted
 from playhead.tape_tests.causes import Cause, causes_of
 from playhead.tape_tests.doctor import Diagnosis
 from playhead.tape_tests.results import MISMATCHES, CaseResult
-from playhead.tape_tests.wording import Line, cause_lines, report_lines
+from playhead.tape_tests.wording import Line, accepted_lines, accepted_text, cause_lines, report_lines
 
-_INTERNAL = ("changes", "refused", "suspected", "title")
+_INTERNAL = ("changes", "volatile", "can_drop_steps", "revision", "suspected", "title")
 _CAUSES_SHOWN, _EXAMPLES_SHOWN = 5, 10
 
 
@@ -101,21 +102,28 @@ def print_causes(causes: Sequence[Cause]) -> None:
     _print(line for cause in causes for line in (*cause_lines(cause), Line("")))
 
 
-def say_accepted(accepted: Accepted, causes_left: int, dry_run: bool) -> None:
-    for reason in accepted.skipped:
+def say_accepted(accepted: Accepted, causes_left: int) -> None:
+    _print(accepted_lines(accepted.results))
+    for reason in accepted.skipped[:_EXAMPLES_SHOWN]:
         say(reason, "red")
-    if not accepted.steps:
+    if more := len(accepted.skipped[_EXAMPLES_SHOWN:]):
+        say(f"and {count(more, 'more tape')}.", "red")
+    if not accepted.results:
         return
-    steps = f"{count(sum(accepted.steps.values()), 'step')} in {count(len(accepted.steps), 'tape')}"
-    if dry_run:
-        say(f"this would rewrite {steps}.")
-        return
-    message = f"rewrote {steps}, now marked as answered before the change. No model was called."
-    if any(location.runs for location in accepted.steps):
+    message = accepted_text(accepted.results)
+    if not all(os.path.isabs(result.tape) for result in accepted.results):
         message += " A stored run's first form is kept as RUN.original."
     if causes_left:
         message += f" Left to accept: {count(causes_left, 'cause')}."
     say(message, "green")
+
+
+def say_waiting(tapes: int, causes: Sequence[Cause]) -> None:
+    say(
+        f"{count(tapes, 'tape')} also failed for another cause, and will be rewritten once that is"
+        f" accepted too: `playhead accept {' '.join(cause.id for cause in causes)}`.",
+        "yellow",
+    )
 
 
 def print_diagnosis(diagnosis: Diagnosis, kinds: Sequence[str]) -> None:

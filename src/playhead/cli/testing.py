@@ -88,7 +88,7 @@ def run_suite(
     from playhead.tape_files.locations import replace_file
     from playhead.tape_tests.causes import causes_of
     from playhead.tape_tests.junit import junit_xml
-    from playhead.tape_tests.last_report import save_report
+    from playhead.tape_tests.last_report import Rerun, save_report
     from playhead.tape_tests.suite import Suite, locations_of, unmarked_tools
 
     catalog, began = RunCatalog(os.environ), time.monotonic()
@@ -105,7 +105,8 @@ def run_suite(
     if cases or as_json:
         suite_listing.print_suite(cases, causes, seconds, as_json)
     try:
-        save_report(catalog.environment, cases)
+        rerun = Rerun(os.getcwd(), [*suite.command], suite.spec, jobs, timeout)
+        save_report(catalog.environment, cases, rerun)
     except PlayheadError as error:
         # As with a read-only store. The results and the exit status still stand.
         say(f"{error} `playhead accept` will not know of this run.", "yellow")
@@ -117,30 +118,51 @@ def run_suite(
 
 
 @click.command(cls=Command)
-@argument("cause", "[CAUSE]", "Its id in the report, if there are several.")
+@argument("causes", "[CAUSE]...", "Their ids in the report, if there are several.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Take every cause, and drop the steps left unasked."
+)
 @click.option("--dry-run", is_flag=True, help="Show what would be accepted, and change nothing.")
-def accept(cause: str | None, dry_run: bool) -> None:
-    """Write an edit that broke tapes into them, with no model call.
+@yes_option
+def accept(causes: list[str] | None, everything: bool, dry_run: bool, yes: bool) -> None:
+    """Keep the recorded answers after an edit, with no model call.
 
-    It takes one cause from the last run of pytest or `playhead test`. The recorded answers stay,
-    and their steps are marked as answered before the change.
+    It runs again the tests that failed in the last run of pytest or `playhead test`, and stores
+    the requests that they send. Those steps are marked as answered before the change.
     """
     from playhead.cli import suite_listing
-    from playhead.runner.catalog import RunCatalog
+    from playhead.cli.terminal import count, say
     from playhead.tape_tests.accepting import Acceptance
+    from playhead.tape_tests.suite import UnmarkedTools
 
-    acceptance = Acceptance(RunCatalog(os.environ))
-    chosen = acceptance.cause(cause)
-    suite_listing.print_causes([chosen] if chosen else acceptance.causes)
-    if chosen:
-        accepted = acceptance.accept(chosen, dry_run=dry_run)
-        suite_listing.say_accepted(accepted, len(acceptance.causes) - 1, dry_run)
-        raise SystemExit(1 if accepted.skipped else 0)
-    if not dry_run:
+    if causes and everything:
+        raise UsageError("Give either causes or --all.")
+    acceptance = Acceptance(os.environ, everything)
+    if not acceptance.choose(causes or ()):
+        suite_listing.print_causes(acceptance.causes)
+        if dry_run:
+            return
         raise UsageError(
-            f"The last test run has {len(acceptance.causes)} causes. Name one, as in `playhead"
-            f" accept {acceptance.causes[0].id}`."
+            f"The last test run has {len(acceptance.causes)} causes. Name some, as in `playhead"
+            f" accept {acceptance.causes[0].id}`, or use --all."
         )
+    if waiting := acceptance.waiting:
+        suite_listing.say_waiting(len(waiting), [c for c in acceptance.causes if c.tapes & waiting])
+    tapes = count(len(acceptance.ready), "tape")
+    if dry_run:
+        suite_listing.print_causes(acceptance.chosen)
+        say(f"this would run the tests of {tapes} again, and store the requests that they send.")
+        return
+
+    def before_running(tools: UnmarkedTools) -> None:
+        say(f"running the tests of {tapes} again, with the recorded answers…")
+        if tools.old_tapes:
+            confirm_real_tools(*tools, "in the replays", yes)
+
+    with _ended_by_signals():
+        accepted = acceptance.accept(before_running)
+    suite_listing.say_accepted(accepted, len(acceptance.causes))
+    raise SystemExit(1 if accepted.skipped else 0)
 
 
 @click.command(cls=AgentCommand)

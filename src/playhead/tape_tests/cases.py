@@ -12,9 +12,10 @@ from msgspec import structs
 
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, RunErased, RunNotFound
+from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Step, Tape
 from playhead.providers.parse_cache import ParseCache
-from playhead.replaying.events import Refuse
+from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun, LocalSetup, rescue
 from playhead.runner.catalog import RunCatalog, RunStore
 from playhead.runner.report import Report
@@ -26,10 +27,15 @@ from playhead.tape_files.files import read_tape
 from playhead.tape_files.stable import write_stable_tape
 from playhead.tape_tests import findings
 from playhead.tape_tests.results import CaseResult, CaseVerdict, Written
+from playhead.tape_tests.revisions import Learner
 from playhead.views.summary import spend, stale_steps
 
-Mode: TypeAlias = Literal["replay", "new", "update", "all", "probe"]
-"""`probe` is a replay that notes whatever may vary."""
+Mode: TypeAlias = Literal["replay", "new", "update", "all", "probe", "accept", "accept-edits"]
+"""`probe` is a replay that notes whatever may vary.
+
+`accept-edits` is one that gives an edited request its step's answer, and notes the request.
+`accept` also lets steps go unasked. Neither writes: `accepting.save_revisions` does.
+"""
 
 # A request holds the history before it, so the last few show what those in between would.
 _FIRST_PROBED, _LAST_PROBED = 12, 3
@@ -109,6 +115,10 @@ class Case:
     ) -> None:
         self.name, self.location, self._mode = name, location, mode
         self._spec, self._setup = spec, replace(setup, stored=False)
+        self._accepts = mode in ("accept", "accept-edits") and not spec.loose
+        self._learner = Learner()
+        if self._accepts:
+            self._setup = replace(self._setup, stand_in=self._stand_in)
         self._began = time.monotonic()
         self._teardown_from: int | None = None
         self.tape: Tape | None = None
@@ -121,7 +131,7 @@ class Case:
                 self.tape = location.load(self._parse_cache)
             except PlayheadError as error:
                 self.obstacle = None if mode == "all" else CaseVerdict("error", str(error))
-        elif mode in ("replay", "probe") or setup.shell == "cli":
+        elif mode not in ("new", "update", "all") or setup.shell == "cli":
             advice = "Record it with `pytest --tape=new`."
             self.obstacle = CaseVerdict(
                 "missing", f"there is no tape at {location.shown}.", None, advice
@@ -180,7 +190,8 @@ class Case:
         late = set() if torn_down else _asked_in_teardown(tape)
         if self._spec.loose:
             return None
-        if late.issuperset(report.status.owed):
+        may_drop = self._mode == "accept" and not (torn_down and report.is_silent)
+        if may_drop or late.issuperset(report.status.owed):
             return self._unasked_write(report, torn_down)
         headline, _, advice = report.mismatches[0]
         return CaseVerdict(
@@ -208,6 +219,8 @@ class Case:
             result.notices = report.outside_notices
         else:
             result.notices = report.notices
+            if self._spec.loose and self._mode != "probe":
+                result.notices += findings.loose_mismatches(report.status)
             result.passes_outside = self.passes_outside
             result.outside_served = report.status.seen.outside["served"]
             result.real_tools = sorted(chain(*report.real_tools))
@@ -215,6 +228,11 @@ class Case:
             self._probe(report.status, result)
         elif verdict.status == "divergence":
             self._explain(report.status, result)
+        elif verdict.status == "incomplete":
+            result.can_drop_steps = not report.is_silent
+        elif verdict.status == "passed" and self._accepts:
+            result.changes = self._learner.changes
+            result.revision = self._learner.revision(self.agent_run, report.status)
         elif verdict.status == "passed" and self.agent_run.spec.is_live:
             self._write(report, result)
         result.seconds = round(time.monotonic() - self._began, 6)
@@ -250,13 +268,14 @@ class Case:
         setting = volatile_setting(kinds, self._setup.shell)
         return f"If that value changes on every run, add {setting}. "
 
+    def _stand_in(self, request: Request, refusal: Refuse) -> Serve | Refuse:
+        return self._learner.stand_in(self.agent_run, request, refusal)
+
     def _explain(self, status: Status, result: CaseResult) -> None:
         for miss in status.seen.misses[:1]:
-            if status.refusals and miss.decision is status.refusals[0].event:
-                changes, refused = findings.changes_in(self.agent_run, miss)
-                # Playhead's own error in a prompt is no edit of the agent's.
-                if not (refused and status.seen.denied and "Playhead refused" in refused.body):
-                    result.changes, result.refused = changes, refused
+            is_first = status.refusals and miss.decision is status.refusals[0].event
+            if is_first and (edit := findings.acceptable_edit(self.agent_run, miss)):
+                result.changes, result.volatile = edit.changes, self.agent_run.volatile.kinds
 
     def _probe(self, status: Status, result: CaseResult) -> None:
         agent_run, misses = self.agent_run, status.seen.misses
@@ -265,7 +284,8 @@ class Case:
             # After a refused outside call, a tool's result differs only because of that.
             misses = [] if result.title else misses[:1]
         for miss in misses:
-            result.changes += findings.changes_in(agent_run, miss)[0]
+            if edit := findings.edit_in(agent_run, miss):
+                result.changes += edit.changes
         result.suspected = findings.values_about_to_change(agent_run.tape, agent_run.volatile)
         for refusal, _ in status.refusals:
             if refusal.difference and (refusal.kind == "outside_differs" or not result.changes):

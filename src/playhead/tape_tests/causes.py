@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from playhead.model.values import fingerprint
@@ -25,6 +25,11 @@ class Cause(NamedTuple):
     """Of its changes. Only a cause that has some can be accepted."""
 
     @property
+    def tapes(self) -> set[str]:
+        """Tests may share one."""
+        return {result.tape for result in self.results}
+
+    @property
     def changes(self) -> list[RequestChange]:
         return [change for change in self.results[0].changes if change.key in self.keys]
 
@@ -32,18 +37,22 @@ class Cause(NamedTuple):
 def causes_of(results: Sequence[CaseResult]) -> list[Cause]:
     """The most common comes first. A case with two edits counts under both."""
     failed = [result for result in results if result.status != "passed"]
-    causes = _edits(failed)
+    causes = edits_of(failed)
     alike: defaultdict[tuple[str, Hashable], list[CaseResult]] = defaultdict(list)
     for result in failed:
         if not result.changes:
             alike[_title(result), result.difference or _last_words(result)].append(result)
     causes += [Cause(_id(key), key[0], group) for key, group in alike.items()]
-    return sorted(causes, key=lambda cause: (-len(cause.results), cause.title, cause.id))
+    return _commonest_first(causes)
 
 
-def _edits(failed: Sequence[CaseResult]) -> list[Cause]:
+def _commonest_first(causes: Iterable[Cause]) -> list[Cause]:
+    return sorted(causes, key=lambda cause: (-len(cause.tapes), cause.title, cause.id))
+
+
+def edits_of(results: Sequence[CaseResult]) -> list[Cause]:
     holders: defaultdict[tuple[str, str], dict[int, None]] = defaultdict(dict)
-    for number, result in enumerate(failed):
+    for number, result in enumerate(results):
         for change in result.changes:
             evident = change.varies and change.varies.evident
             title = f"a value in {change.place} differs" if evident else f"{change.place} changed"
@@ -52,10 +61,10 @@ def _edits(failed: Sequence[CaseResult]) -> list[Cause]:
     together: defaultdict[tuple[str, tuple[int, ...]], list[str]] = defaultdict(list)
     for (title, key), numbers in holders.items():
         together[title, tuple(numbers)].append(key)
-    return [
-        Cause(_id(sorted(keys)), title, [failed[number] for number in numbers], frozenset(keys))
+    return _commonest_first(
+        Cause(_id(sorted(keys)), title, [results[number] for number in numbers], frozenset(keys))
         for (title, numbers), keys in together.items()
-    ]
+    )
 
 
 def _title(result: CaseResult) -> str:

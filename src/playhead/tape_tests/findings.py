@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from playhead.compare import similarity
 from playhead.compare.run_diff import Comparison
 from playhead.compare.schemas import order_is_known
 from playhead.compare.volatile import Volatile
+from playhead.model.figures import named_steps
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import encode
@@ -15,9 +17,9 @@ from playhead.providers.reader import request_body
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
 from playhead.secrets.masker import MARKER_START, hide_suspects
-from playhead.session.status import Miss
+from playhead.session.status import Miss, Status
 from playhead.tape_tests.changes import Differ, RequestChange
-from playhead.tape_tests.results import ChangedAnswer, Refused
+from playhead.tape_tests.results import ChangedAnswer
 from playhead.views.steps import gist
 
 _LONGEST_ANSWER = 300
@@ -27,11 +29,27 @@ _DATE_FORMS = (
 )
 
 
-def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Refused | None]:
-    """Nothing where the request was no edit of a step, or the step's own request is unknown."""
+class Edit(NamedTuple):
+    """A request that was sent in a step's place."""
+
+    step: ModelStep
+    changes: list[RequestChange]
+    renamed: dict[str, str]
+    """For each of its volatile values, the one that stood in that place."""
+
+
+def acceptable_edit(agent_run: AgentRun, miss: Miss) -> Edit | None:
+    # Playhead's own error in a prompt is no edit of the agent's.
+    if agent_run.session.seen.denied and b"Playhead refused" in request_body(miss.request):
+        return None
+    return edit_in(agent_run, miss)
+
+
+def edit_in(agent_run: AgentRun, miss: Miss) -> Edit | None:
+    """None where the request was no edit of a step, or the step's own request is unknown."""
     session, step = agent_run.session, _edited_step(agent_run.tape, miss.decision)
     if step is None or (step.trace and not step.trace.exact) or step.request.envelope.blob:
-        return [], None
+        return None
     masker, reader = session.masker, session.reader
 
     def masked(request: Request) -> Request:
@@ -63,15 +81,8 @@ def changes_in(agent_run: AgentRun, miss: Miss) -> tuple[list[RequestChange], Re
         hide_suspects(old, new, masker.learn)
     # What may be a secret or a word can be neither written into a tape nor left out of it.
     if not changes or known < len(masker):
-        return [], None
-    return changes, Refused(
-        step.index,
-        got.envelope.path,
-        request_body(got).decode(),
-        [each.index for each in session.status().served],
-        agent_run.spec.ignore,
-        agent_run.volatile.kinds,
-    )
+        return None
+    return Edit(step, changes, differ.finder.hunks.renamed)
 
 
 def _edited_step(tape: Tape, decision: Serve | Refuse) -> ModelStep | None:
@@ -84,6 +95,16 @@ def _edited_step(tape: Tape, decision: Serve | Refuse) -> ModelStep | None:
     )
     step = tape.steps[decision.step] if is_edit and decision.step is not None else None
     return step if isinstance(step, ModelStep) else None
+
+
+def loose_mismatches(status: Status) -> Iterator[str]:
+    """What would have failed a strict replay."""
+    if unmatched := [served.step for served in status.asked if not served.matched]:
+        yield f"in loose mode, {named_steps(unmatched)} answered another request than was recorded."
+    if owed := [step.index for step in status.owed]:
+        yield f"in loose mode, the agent never asked for {named_steps(owed)}."
+    for refusal in status.refusals[:1]:
+        yield f"in loose mode, {refusal.explanation.headline}"
 
 
 def values_about_to_change(tape: Tape, volatile: Volatile) -> dict[str, str]:

@@ -1,7 +1,6 @@
-"""An edit of a text as hunks of words, and the same edit made to another text."""
+"""An edit of a text as hunks of words."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -35,8 +34,15 @@ class Hunk(NamedTuple):
     start: int
     stop: int
     """Among the old text's tokens."""
+    new_start: int
     old: Sequence[Token]
     new: Sequence[Token]
+    passage: int
+    """The same for all hunks in one run of rewritten sentences."""
+
+    @property
+    def new_stop(self) -> int:
+        return self.new_start + len(self.new)
 
 
 def spelled(tokens: Sequence[Token]) -> str:
@@ -53,36 +59,19 @@ class Hunks:
     def between(self, old: str, new: str) -> list[Hunk]:
         a, b = self.tokens(old), self.tokens(new)
         hunks, at, theirs = [], 0, 0
-        for start, stop, new_start, new_stop in [*_gaps(a, b), (len(a), len(a), len(b), len(b))]:
-            for index, (x, y) in enumerate(zip(a[at:start], b[theirs:new_start], strict=True), at):
+        end = -1, Gap(len(a), len(a), len(b), len(b))
+        for passage, (start, stop, new_start, new_stop) in [*_gaps(a, b), end]:
+            for offset, (x, y) in enumerate(zip(a[at:start], b[theirs:new_start], strict=True)):
                 if x.volatile and y.volatile:
                     self.renamed.setdefault(y.text, x.text)
                 elif x.text != y.text:
-                    hunks.append(Hunk(index, index + 1, [x], [y]))
+                    index = at + offset
+                    hunks.append(Hunk(index, index + 1, theirs + offset, [x], [y], index))
             if start < stop or new_start < new_stop:
-                hunks.append(Hunk(start, stop, a[start:stop], b[new_start:new_stop]))
+                sides = a[start:stop], b[new_start:new_stop]
+                hunks.append(Hunk(start, stop, new_start, *sides, passage))
             at, theirs = stop, new_stop
         return hunks
-
-    def apply(self, hunks: Sequence[Hunk], edited: str, text: str) -> str:
-        """`hunks` were made to `edited`. Make them wherever `text` has the same sentence."""
-        source, target = _Sentences(self.tokens(edited)), _Sentences(self.tokens(text))
-        is_same = source.keys == target.keys
-        placed = [
-            (start, start + len(hunk.old), hunk)
-            for hunk in hunks
-            for start in ([hunk.start] if is_same else source.places(hunk, target))
-        ]
-        pieces, at = [], 0
-        for start, stop, hunk in sorted(placed, key=lambda each: each[:2]):
-            held = [token.compared for token in target.tokens[start:stop]]
-            if start >= at and held == [token.compared for token in hunk.old]:
-                pieces.append(spelled(target.tokens[at:start]))
-                pieces += [
-                    self.renamed.get(t.text, t.text) if t.volatile else t.text for t in hunk.new
-                ]
-                at = stop
-        return "".join(pieces) + spelled(target.tokens[at:])
 
     def _tokens(self, text: str, layer: int = 0) -> list[Token]:
         if layer == len(self._layers):
@@ -98,7 +87,6 @@ class Hunks:
 
 class _Sentences:
     def __init__(self, tokens: Sequence[Token]) -> None:
-        self.tokens = tokens
         self.keys = [token.key for token in tokens]
         ends = [
             at
@@ -107,42 +95,14 @@ class _Sentences:
         ]
         self.bounds = sorted({0, *ends, len(tokens)})
         self.each = [tuple(self.keys[start:stop]) for start, stop in pairwise(self.bounds)]
-        self._starts: dict[tuple[int, int, _Sentences], list[int]] = {}
-
-    def places(self, hunk: Hunk, other: "_Sentences") -> list[int]:
-        """Where in `other` a hunk of this text would start."""
-        # Words that were only added go by the sentence before them, or else the one after.
-        spans = [(hunk.start, hunk.stop - 1)] if hunk.old else []
-        for first, last in spans or [(hunk.start - 1,) * 2, (hunk.start,) * 2]:
-            if first < 0 or last >= len(self.keys):
-                continue
-            start = self.bounds[bisect_right(self.bounds, first) - 1]
-            stop = self.bounds[bisect_right(self.bounds, last)]
-            if (start, stop, other) not in self._starts:
-                keys = self.keys[start:stop]
-                # Of a sentence that stands twice and was edited once, nothing tells which is which.
-                is_single = len(self._starts_of(keys)) == 1
-                self._starts[start, stop, other] = other._starts_of(keys) if is_single else []
-            if found := self._starts[start, stop, other]:
-                return [at + hunk.start - start for at in found]
-        return []
-
-    def _starts_of(self, keys: list[str]) -> list[int]:
-        words = keys[:-1] if keys[-1].isspace() and keys[:-1] else keys
-        ends = set(self.bounds)
-        return [
-            at
-            for at in self.bounds[:-1]
-            if not ends.isdisjoint((at + len(words), at + len(words) + 1))
-            and self.keys[at : at + len(words)] == words
-        ]
 
 
-def _gaps(old: Sequence[Token], new: Sequence[Token]) -> Iterator[Gap]:
+def _gaps(old: Sequence[Token], new: Sequence[Token]) -> Iterator[tuple[int, Gap]]:
+    """Each with the start of the rewritten sentences that it lies in."""
     # Whole sentences first, so that an edit reads the same whatever text surrounds it.
     a, b = _Sentences(old), _Sentences(new)
     for first, last, new_first, new_last in gaps(a.each, b.each):
         at, theirs = a.bounds[first], b.bounds[new_first]
         sides = a.keys[at : a.bounds[last]], b.keys[theirs : b.bounds[new_last]]
         for start, stop, new_start, new_stop in gaps(*sides, filler=" "):
-            yield Gap(at + start, at + stop, theirs + new_start, theirs + new_stop)
+            yield at, Gap(at + start, at + stop, theirs + new_start, theirs + new_stop)

@@ -22,15 +22,24 @@ class CaseVerdict(Struct, frozen=True):
     """Of its cause, where the status and the difference do not tell it."""
 
 
-class Refused(Struct, frozen=True):
-    """The request that a step was refused to, with all it takes to find its changes again."""
-
+class SentRequest(Struct, frozen=True):
     step: int
     path: str
     body: str
-    served: list[int]
-    ignore: tuple[str, ...]
-    volatile: tuple[str, ...]
+    key: str
+    """Equal for two requests that ask the same."""
+    changes: list[str]
+    """The keys of all that differs from the step."""
+
+
+class Revision(Struct, frozen=True):
+    """What a tape must take for a test to pass with the recorded answers."""
+
+    of: str
+    """The digest of the tape that the test ran against."""
+    requests: list[SentRequest]
+    dropped: list[int]
+    """The steps that were not asked for."""
 
 
 class ChangedAnswer(Struct, frozen=True):
@@ -73,7 +82,11 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     output: str = ""
     """The end of what a failed command printed."""
     changes: list[RequestChange] = []
-    refused: Refused | None = None
+    volatile: tuple[str, ...] = ()
+    """The kinds under which the changes were found."""
+    can_drop_steps: bool = False
+    """It failed only for steps that it left unasked."""
+    revision: Revision | None = None
     written: Written | None = None
     suspected: dict[str, str] = {}
     """Kinds that are not volatile but look it, each with the reason."""

@@ -1,13 +1,13 @@
 """The report of a suite as lines of text, for any terminal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from playhead.model.figures import count, dollars, named_steps
 from playhead.model.values import printable
 from playhead.session.refusals import Explanation, Shell, volatile_setting
-from playhead.tape_tests.causes import Cause
+from playhead.tape_tests.causes import Cause, edits_of
 from playhead.tape_tests.results import CaseResult, CaseVerdict
 from playhead.tape_tests.varying import setting
 
@@ -37,12 +37,13 @@ def report_lines(
         yield Line(f"And {count(len(causes) - _CAUSES_SHOWN, 'more cause')}.", "bold")
     yield from _written(results)
     yield from _remarks(results)
-    if stale := [result.stale_steps for result in results if result.stale_steps]:
-        yield Line(
-            f"{count(sum(stale), 'step')} in {count(len(stale), 'tape')}: answered before a change"
-            " to the question.",
-            "yellow",
-        )
+    if stale := [result.stale_steps for result in _by_tape(results) if result.stale_steps]:
+        yield Line(f"{_steps_in(stale)}: answered before a change to the question.", "yellow")
+
+
+def _by_tape(results: Iterable[CaseResult]) -> list[CaseResult]:
+    """One for each tape, which tests may share."""
+    return [*{result.tape: result for result in results}.values()]
 
 
 def _remarks(results: Sequence[CaseResult]) -> Iterator[Line]:
@@ -54,7 +55,8 @@ def _remarks(results: Sequence[CaseResult]) -> Iterator[Line]:
     if renamed:
         yield Line(printable(f"Volatile values were renamed in answers: {_some_of(renamed)}."))
     served = sum(result.outside_served for result in results)
-    if tools := Counter(name for result in results for name in result.real_tools):
+    ran = {(name, result.tape) for result in results for name in result.real_tools}
+    if tools := Counter(name for name, _ in ran):
         listed = ", ".join(f"{name} ({count(tools[name], 'tape')})" for name in sorted(tools))
         yield Line(
             printable(f"Tools {'whose own code ran' if served else 'that ran for real'}: {listed}.")
@@ -66,9 +68,32 @@ def _remarks(results: Sequence[CaseResult]) -> Iterator[Line]:
         yield Line(printable(told), "yellow")
 
 
+def accepted_lines(results: Sequence[CaseResult]) -> Iterator[Line]:
+    """All that was written into the tapes, which may be more than the failing run could show."""
+    edits = edits_of(results)
+    for cause in edits[:_CAUSES_SHOWN]:
+        yield from (*cause_lines(cause), Line(""))
+    if len(edits) > _CAUSES_SHOWN:
+        yield Line(f"And {count(len(edits) - _CAUSES_SHOWN, 'more cause')}.", "bold")
+
+
+def accepted_text(results: Sequence[CaseResult]) -> str:
+    revisions = [result.revision for result in _by_tape(results) if result.revision]
+    told = []
+    if steps := [len(each.requests) for each in revisions if each.requests]:
+        told.append(f"rewrote {_steps_in(steps)}, now marked as answered before the change")
+    if steps := [len(each.dropped) for each in revisions if each.dropped]:
+        told.append(f"dropped {_steps_in(steps)}")
+    return f"{', and '.join(told)}. No model was called."
+
+
+def _steps_in(tapes: Sequence[int]) -> str:
+    return f"{count(sum(tapes), 'step')} in {count(len(tapes), 'tape')}"
+
+
 def cause_lines(cause: Cause) -> Iterator[Line]:
     first, label = cause.results[0], f"[{cause.id}] " if cause.keys else ""
-    yield Line(f"{label}{count(len(cause.results), 'tape')}: {printable(cause.title)}", "bold")
+    yield Line(f"{label}{count(len(cause.tapes), 'tape')}: {printable(cause.title)}", "bold")
     edits = _edits(cause)
     if not cause.keys and first.difference:
         edits = [(first.difference.recorded or "", first.difference.got or "")]
@@ -87,23 +112,14 @@ def _some_of(names: Sequence[str]) -> str:
 
 
 def _edits(cause: Cause) -> list[tuple[str, str]]:
-    """Both sides of each, in their context. Those that stand close together share it."""
-    edits: list[tuple[str, str, str]] = []
-    follows = False
-    for change in cause.results[0].changes:
-        if change.key in cause.keys:
-            old = new = change.before
-            if follows and change.gap is not None:
-                old, new = (side + change.gap for side in edits.pop()[:2])
-            edits.append((old + change.old, new + change.new, change.after))
-        follows = change.key in cause.keys
+    quotes = [change.quote for change in cause.changes]
     # All values of a kind are one cause, but an edited deadline must not hide behind today's date.
     shown = {change.label for change in cause.changes}
     for change in (change for result in cause.results for change in result.changes):
         if change.key in cause.keys and change.varies and change.label not in shown:
             shown.add(change.label)
-            edits.append((change.before + change.old, change.before + change.new, change.after))
-    return [*dict.fromkeys((old + after, new + after) for old, new, after in edits)]
+            quotes.append(change.quote)
+    return [*dict.fromkeys(quotes)]
 
 
 def _sides(old: str | None, new: str | None) -> Iterator[Line]:
@@ -113,13 +129,15 @@ def _sides(old: str | None, new: str | None) -> Iterator[Line]:
 
 def _advice(cause: Cause, shell: Shell) -> str:
     if not cause.keys:
-        return cause.results[0].advice
+        first = cause.results[0]
+        drop = " `playhead accept --all` drops those steps." * first.can_drop_steps
+        return first.advice + drop
     samples: dict[str, set[str]] = {}
     for change in (change for result in cause.results for change in result.changes):
         if change.key in cause.keys and change.varies and change.varies.evident:
             samples.setdefault(change.varies.lead, set()).update(change.varies.samples)
-    if samples and (refused := cause.results[0].refused):
-        kinds = [*refused.volatile, *(setting(*each) for each in samples.items())]
+    if samples:
+        kinds = [*cause.results[0].volatile, *(setting(*each) for each in samples.items())]
         doctor = "playhead doctor " + ("RUN -- CMD" if shell == "cli" else "-- pytest")
         return (
             f"If it changes on every run, add {volatile_setting(kinds, shell)}. `{doctor}` finds"
@@ -134,6 +152,9 @@ def _advice(cause: Cause, shell: Shell) -> str:
 
 def _written(results: Sequence[CaseResult]) -> Iterator[Line]:
     written = [(result, result.written) for result in results if result.written]
+    # Of the tests that share a tape, the first to change it stands for all.
+    changed_first = sorted(written, key=lambda pair: (not pair[1].is_new, not pair[1].changed))
+    tapes = {result.tape: each for result, each in reversed(changed_first)}.values()
     decided = [(result, each.decisions) for result, each in written if each.decisions]
     for result, decisions in decided[:_TAPES_SHOWN]:
         for step, old, new in [(d.step, d.old, d.new) for d in decisions[:_DECISIONS_SHOWN]]:
@@ -147,16 +168,19 @@ def _written(results: Sequence[CaseResult]) -> Iterator[Line]:
     if not written:
         return
     tallies = {
-        "recorded": sum(each.is_new for _, each in written),
-        "updated": sum(each.changed and not each.is_new for _, each in written),
-        "came out the same": sum(not each.changed for _, each in written),
+        "recorded": sum(each.is_new for each in tapes),
+        "updated": sum(each.changed and not each.is_new for each in tapes),
+        "came out the same": sum(not each.changed for each in tapes),
     }
     costs = [each.cost_usd for _, each in written]
     cost = dollars(None if None in costs else sum(filter(None, costs)), "unknown cost")
     summary = ", ".join(f"{count(n, 'tape')} {what}" for what, n in tallies.items() if n)
     summary += f": {count(sum(each.live_calls for _, each in written), 'live call')}, {cost}."
-    if tallies["updated"]:
-        summary += f" The model's answers changed in {count(len(decided), 'tape')}."
+    if any(each.changed and each.live_calls and not each.is_new for each in tapes):
+        answered = {r.tape for r, each in decided if any(d.new is not None for d in each)}
+        summary += f" The model's answers changed in {count(len(answered), 'tape')}."
+    if gone := sum(decision.new is None for _, each in decided for decision in each):
+        summary += f" Dropped, as no longer asked for: {count(gone, 'step')}."
     if silent := sum(not result.steps for result, _ in written):
         summary += f" {count(silent, 'test')} made no model call."
     yield Line(summary, "green")
