@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from playhead.blame.judging import Judgement, TrialCommand, judge, masked, trial_error
 from playhead.model.errors import PlayheadError, UsageError
@@ -15,6 +15,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.runner.agent_run import AgentRun, LocalSetup
 from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.children import Children, Finished
+from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.session.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
 from playhead.session.fork_rewriter import Overrides
@@ -102,8 +103,9 @@ class TrialRunner:
         return TrialTools(sorted(always), sorted(names - always - {""}))
 
     def replay(self) -> tuple[Report, Finished, Judgement]:
-        """A strict replay, which is not stored."""
-        agent_run = self._agent_run(self.spec, None)
+        """A replay that treats results as the trials do, and is not stored."""
+        results = self.spec.results or read_settings(self.setup.folder).results or "recorded"
+        agent_run = self._agent_run(structs.replace(self.spec, results=results), None)
         agent, judgement = self._run_agent(agent_run), Judgement(None, "")
 
         def give_verdict(report: Report) -> TrialVerdict:
@@ -229,7 +231,10 @@ class TrialRunner:
         agent_run.start()
         try:
             agent = self.children.run(
-                *agent_run.launch(), self.subject.timeout, leaves_nothing=agent_run.is_contained
+                *agent_run.launch(),
+                self.subject.timeout,
+                leaves_nothing=agent_run.is_contained,
+                started=agent_run.watch,
             )
         except UsageError:
             agent_run.finish("unknown")

@@ -68,7 +68,7 @@ def _print_replay(report: Report, ending: str) -> None:
     say(
         f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
         f"{tokens(saved.tokens)}, {dollars(saved.cost_usd, 'unknown cost')} saved, no model call."
-        f"{notes}{_stale(tape)}{_renamed(report)}{_tools(report)}{ending}",
+        f"{notes}{_stale(tape)}{_renamed(report)}{_drifted(report)}{_tools(report)}{ending}",
         "yellow" if report.mismatches or notes else "green",
     )
 
@@ -90,7 +90,7 @@ def _print_fork(report: Report, fork: Tape, ending: str) -> None:
     say(
         f"forked {origin.parent} at step {origin.step} as {fork.info.run}: "
         f"{count(len(fork.steps), 'step')}, {live}, cost {cost}, saved {saved}."
-        f"{_renamed(report)}{_tools(report)}{ending}{compare}",
+        f"{_renamed(report)}{_drifted(report)}{_tools(report)}{ending}{compare}",
         "yellow" if report.mismatches or report.failures or report.failed_calls else "green",
     )
 
@@ -124,6 +124,10 @@ def _outside(report: Report) -> str:
     if not counts.total():
         return ""
     return f" Outside calls: {', '.join(f'{number:,} {what}' for what, number in counts.items())}."
+
+
+def _drifted(report: Report) -> str:
+    return f" Results drifted at {named_steps(report.drifted)}." if report.drifted else ""
 
 
 def _renamed(report: Report) -> str:
