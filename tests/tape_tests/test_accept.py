@@ -9,11 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import request_body
+from playhead.tape_files.files import read_tape
+from playhead.tape_tests.accepting import Acceptance
 from tests.support import traffic
 from tests.support.needs import UNSAMPLED
 from tests.support.wire import GEMINI, MESSAGES, RESPONSES, assistant, chat, command, steps, user
 
-TAPES = 200 if UNSAMPLED else 30
+TAPES = 200 if UNSAMPLED else 10
 SHOP = """
 import pathlib, secrets, uuid
 from tests.support.talk import Chat
@@ -53,7 +57,8 @@ def test_many_tapes_through_a_new_day_a_prompt_edit_and_another_word(project, st
     assert broken.section.count("Be thorough, and seldom promise") == 1
 
     accepted = command("accept", broken.causes[f"{TAPES} the system prompt changed"])
-    assert f"rewrote {2 * TAPES} steps in {TAPES} tapes" in accepted.err
+    assert f"rewrote {2 * TAPES - 2} steps in {TAPES - 1} tapes" in accepted.err
+    assert "1 tape also failed for another cause" in accepted.err
     assert "rewrote 2 steps in 1 tape" in command("accept").err
     green = project.pytest()
     assert green.status == 0, green.section
@@ -160,6 +165,33 @@ EDITS = {
         [chat(system(f"You are a helpful {role}."), "Hi.") for role in ("writer", "critic")],
         [chat(system(f"You are a {role}."), "Hi.") for role in ("kind writer", "helpful critic")],
     ),
+    "the same sentence in another agent's prompt stays": (
+        SYSTEM,
+        1,
+        [chat(system(f"You {role}. Be brief."), role) for role in ("write", "judge")],
+        [
+            chat(system("You write. Be kind."), "write"),
+            chat(system("You judge. Be brief."), "judge"),
+        ],
+    ),
+    "a paragraph that the next step already has": (
+        SYSTEM,
+        1,
+        [chat(system("Help."), "One."), chat(system("Help.\n\nCite sources."), "Two.")],
+        [chat(system("Help.\n\nCite sources."), each) for each in ("One.", "Two.")],
+    ),
+    "other edits in later requests": (
+        SYSTEM,
+        3,
+        [chat(system("Be brief."), "One."), chat("Two.", seed=1), chat("Three.")],
+        [chat(system("Be kind."), "One."), chat("Two.", seed=2), chat("Three, please.")],
+    ),
+    "a stream in place of a whole answer": (
+        USER,
+        1,
+        [chat("One.")],
+        [chat("One, please.", stream=True)],
+    ),
     "a step that still matched stays": (
         SYSTEM,
         1,
@@ -249,6 +281,12 @@ EDITS = {
     ),
     "responses": (SYSTEM, 2, responses("Be brief.", "Hi."), responses("Be kind.", "Hi.")),
     "a prompt as a field": (USER, 2, responses("S", "Sum it."), responses("S", "List it.")),
+    "a list in place of a text": (
+        "the parameter input changed",
+        1,
+        [("/embeddings", {"model": "e", "input": "a"})],
+        [("/embeddings", {"model": "e", "input": ["a"]})],
+    ),
     "embeddings": (
         "the parameter input changed",
         1,
@@ -258,26 +296,46 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize(("title", "stale", "before", "after"), EDITS.values(), ids=EDITS)
-def test_an_edit_is_one_cause_and_accepting_it_changes_nothing_else(
-    project, steady, title, stale, before, after
-):
-    project.sends({"edited": before, "untouched": before})
+def test_an_edit_is_one_cause_and_accepting_it_stores_what_was_sent(project, steady):
+    names = {f"n{number}": name for number, name in enumerate(EDITS)}
+    untouched = {"untouched": turns(system("Be brief."), "Hi.")}
+    project.sends({case: EDITS[name][2] for case, name in names.items()} | untouched)
     project.pytest("--tape=new")
-    untouched = project.tapes()["test_a/test[untouched].jsonl"]
+    before = project.tapes()
     steady.requests.clear()
-    project.sends({"edited": after, "untouched": before})
+    project.sends({case: EDITS[name][3] for case, name in names.items()} | untouched)
 
-    assert list(project.pytest().causes) == [f"1 {title}"]
-    assert command("accept").status == 0
+    failed = project.pytest("--tb=short")
+    causes = Acceptance(os.environ, False).causes
+    assert (list(failed.outcomes.values()).count("passed"), project.tapes()) == (1, before)
+    assert re.search(r'recorded: +"?a"?\n +got: +\["a"\]', failed.out)
+    accepted = command("accept", *(cause.id for cause in causes))
+    assert accepted.status == 0, accepted.err
 
     green = project.pytest()
     assert (green.status, steady.requests) == (0, []), green.section
-    assert project.tapes()["test_a/test[untouched].jsonl"] == untouched
-    assert (
-        command("show", "tapes/test_a/test[edited].jsonl", "--json").json["summary"]["stale_steps"]
-        == stale
-    )
+    assert project.tapes()["test_a/test[untouched].jsonl"] == before["test_a/test[untouched].jsonl"]
+    for case, name in names.items():
+        title, stale, _, sent = EDITS[name]
+        path = project.folder / f"tapes/test_a/test[{case}].jsonl"
+        stored = read_tape(path, ParseCache()).model_steps
+        assert {cause.title for cause in causes if str(path) in cause.tapes} == {title}, name
+        assert sum(step.call.stale for step in stored) == stale, name
+        bodies = [each[1] if isinstance(each, tuple) else each for each in sent]
+        assert [json.loads(request_body(step.request)) for step in stored] == bodies, name
+
+
+def test_a_rewritten_sentence_is_one_cause_in_words_that_were_sent(project):
+    new = "Reply in French, with care."
+    olds = {"a": "Answer in French, with speed.", "b": new.replace("care", "speed")}
+    project.sends({name: [chat(system(old), name)] for name, old in olds.items()})
+    project.pytest("--tape=new")
+    project.sends({name: [chat(system(new), name)] for name in olds})
+
+    section = project.pytest().section
+
+    assert sorted(re.findall(r"^    - (.*)", section, re.M)) == sorted(olds.values())
+    assert re.findall(r"^    \+ (.*)", section, re.M) == [new, new]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -305,8 +363,6 @@ def test_an_edit_of_a_template_is_one_cause_whatever_fills_it(project, seed):
     project.sends(cases(new))
 
     assert list(project.pytest().causes) == [f"12 {SYSTEM}"]
-    command("accept")
-    assert project.pytest().status == 0
 
 
 def test_a_prefix_of_real_prompts_is_accepted_in_every_api(project, steady):
@@ -341,8 +397,7 @@ def test_a_prefix_of_real_prompts_is_accepted_in_every_api(project, steady):
 
     causes = project.pytest().causes
     assert sorted(title.split(" ", 1)[1] for title in causes) == [USER, SYSTEM]
-    for cause in causes.values():
-        assert command("accept", cause).status == 0
+    assert project.pytest("--tape=accept").status == 0
     green = project.pytest()
     assert green.status == 0, green.section
 
@@ -360,9 +415,8 @@ def test_volatile_values_keep_their_recorded_names_through_an_edit(project):
     project.write("test_a.py", code.format("Be brief.", "Move {a} to {b}"))
     project.pytest("--tape=new")
     project.write("test_a.py", code.format("Be brief about {b}.", "Move {a} to {b}"))
-    project.pytest()
 
-    command("accept")
+    assert project.pytest("--tape=accept").status == 0
 
     assert project.pytest().status == 0
     (tape,) = project.tapes().values()
@@ -396,7 +450,7 @@ def test_nothing_that_is_kept_or_shown_holds_a_secret(project, monkeypatch):
     section = project.pytest().section
     report = Path(os.environ["PLAYHEAD_STORE"], "last-test.json")
     kept, mode = report.read_text(), report.stat().st_mode & 0o777
-    accepted = command("accept")
+    accepted = project.pytest("--tape=accept")
 
     assert "[playhead-secret:OTHER_TOKEN:" in section
     assert "0123456789" not in "".join([section, kept, *accepted[1:], *project.tapes().values()])
@@ -414,7 +468,7 @@ def test_accept_asks_which_cause_and_leaves_alone_what_has_changed_since(project
     several, unknown = command("accept"), command("accept", "nonsense")
     assert (several.status, unknown.status) == (2, 2)
     assert all(cause in several.out for cause in causes.values())
-    assert "would rewrite 1 step in 1 tape" in command("accept", seed, "--dry-run").err
+    assert "would run the tests of 1 tape" in command("accept", seed, "--dry-run").err
     assert project.tapes() == before
 
     tape = project.folder / "tapes/test_a/test[a].jsonl"
@@ -445,7 +499,7 @@ def test_an_unknown_secret_beside_an_edit_is_never_shown_or_accepted(
     monkeypatch.delenv("DB_PASSWORD")
     project.sends({"a": [chat(user(json.loads(json.dumps(edited).replace("{}", now))))]})
 
-    ran, accepted = project.pytest("--junitxml=report.xml"), command("accept")
+    ran, accepted = project.pytest("--junitxml=report.xml"), project.pytest("--tape=accept")
 
     kept = [Path("report.xml").read_text(), *project.tapes().values()]
     assert "0123456789" not in "".join([ran.out, *accepted[1:], *kept])

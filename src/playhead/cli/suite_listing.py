@@ -20,7 +20,13 @@ from playhead.tape_tests.accepting import Accepted
 from playhead.tape_tests.causes import Cause, causes_of
 from playhead.tape_tests.doctor import Diagnosis
 from playhead.tape_tests.results import MISMATCHES, CaseResult
-from playhead.tape_tests.wording import Line, accepted_lines, accepted_text, cause_lines, report_lines
+from playhead.tape_tests.wording import (
+    Line,
+    accepted_lines,
+    accepted_text,
+    cause_lines,
+    report_lines,
+)
 
 _INTERNAL = ("changes", "volatile", "can_drop_steps", "revision", "suspected", "title")
 _CAUSES_SHOWN, _EXAMPLES_SHOWN = 5, 10

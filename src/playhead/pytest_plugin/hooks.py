@@ -1,14 +1,17 @@
 """The plugin's hooks. Every suite loads them, so they import the rest only for a marked test."""
 
+import os
 import re
 import sys
 from collections.abc import Generator
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import pytest
 
-from playhead.pytest_plugin.names import LATE, MARKER, RESULT, TAPED, UNUSED
+from playhead.pytest_plugin.block_hooks import BlockHooks
+from playhead.pytest_plugin.names import LATE, MARKER, RESULTS, TAPED, UNUSED
 
 
 class _PlainImports:
@@ -28,10 +31,11 @@ def _import_plainly(config: pytest.Config) -> None:
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("playhead").addoption(
         "--tape",
-        choices=("replay", "new", "update", "all"),
+        choices=("replay", "new", "update", "all", "accept"),
         default="replay",
         help="For tests marked `tape`. replay (default): no model call. new: record the missing"
-        " tapes. update: also go live where a tape no longer matches. all: record each anew.",
+        " tapes. update: also go live where a tape no longer matches. all: record each anew."
+        " accept: no model call; keep the answers, and store the requests that are sent now.",
     )
 
 
@@ -68,6 +72,7 @@ def pytest_configure(config: pytest.Config) -> None:
         " tape, by default tapes/<module>/<test>.jsonl.",
     )
     config.pluginmanager.register(_SuiteHooks(config), "playhead-suite")
+    config.pluginmanager.register(BlockHooks(partial(_import_plainly, config)), "playhead-blocks")
 
 
 class _SuiteHooks:
@@ -93,6 +98,17 @@ class _SuiteHooks:
             report.sections.append(("playhead", advice))
         return report
 
+    # Last, because xdist adds to the node ids.
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if "PLAYHEAD_PROBE" in os.environ:
+            _import_plainly(self._config)
+            from playhead.tape_tests.probes import Probe
+
+            probe = Probe.asked_in(os.environ)
+            if probe and (tests := probe.tests()) is not None:
+                items[:] = [item for item in items if item.nodeid in tests]
+
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._config.option.collectonly:
             return
@@ -116,7 +132,7 @@ class _SuiteHooks:
             )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if result := getattr(report, RESULT, None):
+        if result := getattr(report, RESULTS, None):
             self._results[report.nodeid] = result
 
     @pytest.hookimpl(optionalhook=True)
@@ -132,7 +148,7 @@ class _SuiteHooks:
             _import_plainly(self._config)
             from playhead.pytest_plugin.summary import conclude
 
-            self._lines = [*conclude(self._results, self._unused)]
+            self._lines = [*conclude(session, self._results, self._unused)]
         self._lines += [(line, "red") for line in self._late]
         if self._late and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

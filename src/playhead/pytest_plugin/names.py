@@ -3,7 +3,7 @@
 import pytest
 
 MARKER = "tape"
-RESULT = "playhead_result"
+RESULTS = "playhead_results"
 UNUSED = "playhead_unused"
 TAPED = pytest.StashKey[bool]()
 LATE = "playhead_late_calls"

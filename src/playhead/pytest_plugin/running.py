@@ -3,7 +3,7 @@
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any, NoReturn
@@ -15,7 +15,7 @@ from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.values import encode
 from playhead.providers.parse_cache import ParseCache
 from playhead.pytest_plugin.late_calls import LateCalls
-from playhead.pytest_plugin.names import MARKER, RESULT, TAPED
+from playhead.pytest_plugin.names import MARKER, RESULTS, TAPED
 from playhead.pytest_plugin.paths import TapePaths
 from playhead.runner.agent_run import LocalSetup, listed, replay_spec
 from playhead.sdk import redirect
@@ -30,7 +30,7 @@ from playhead.tape_tests.wording import verdict_text
 # Tapes share their prompts and tools, which a cache parses once. It only grows, so it is renewed.
 _TESTS_PER_CACHE = 25
 _OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
-_FAILED_BY_ITSELF = CaseVerdict("exit", "the test failed by itself.")
+FAILED_BY_ITSELF = CaseVerdict("exit", "the test failed by itself.")
 # Skipped, or expected to fail: that is nothing to report, and nothing to record.
 _NOT_COUNTED = CaseVerdict("exit", "the test did not count.")
 
@@ -59,7 +59,7 @@ class Runner:
         self._tapes = tapes
         self.late = LateCalls()
         self._probe = Probe.asked_in(os.environ)
-        self._mode: Mode = "probe" if self._probe else session.config.getoption("tape")
+        self._mode: Mode = self._probe.mode if self._probe else session.config.getoption("tape")
         self._running: _Running | None = None
         self._result: CaseResult | None = None
         self._parse_caches = (
@@ -72,7 +72,7 @@ class Runner:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         self._abandon()
         if item.get_closest_marker(MARKER) is None:
-            if self._probe:
+            if self._mode == "probe":
                 pytest.skip("playhead doctor runs only the tests that have a tape")
             return (yield)
         item.stash[TAPED] = True
@@ -138,7 +138,7 @@ class Runner:
         try:
             yield
         except _OUTCOMES:
-            running.verdict = running.verdict or case.refusal() or _FAILED_BY_ITSELF
+            running.verdict = running.verdict or case.refusal() or FAILED_BY_ITSELF
             self._conclude(running)
             raise
         result = self._conclude(running)
@@ -149,18 +149,25 @@ class Runner:
     # Outermost, to see each outcome as other plugins have left it.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if result := self._result:
-            setattr(report, RESULT, encode(result).decode())
-            self._result = None
         running = self._running
+        if report.failed and call.when == "setup" and not running and _is_marked(item):
+            self._result = CaseResult(
+                name=item.nodeid,
+                tape=self._tapes.path_of(item),
+                status="error" if self._probe else "exit",
+                message="the test's set-up failed.",
+            )
+        if result := self._result:
+            attach(report, [result])
+            self._result = None
         if running and not report.passed and not running.verdict:
             error, verdict = running.raised or (None, None)
             if not (call.excinfo and call.excinfo.value is error):
                 verdict = running.case.refusal()
-            running.verdict = (verdict or _FAILED_BY_ITSELF) if report.failed else _NOT_COUNTED
+            running.verdict = (verdict or FAILED_BY_ITSELF) if report.failed else _NOT_COUNTED
         return report
 
     # After an interruption, fixtures are torn down when the session ends, and may call a model.
@@ -194,6 +201,18 @@ class Runner:
         if probe := self._probe:
             options = probe.applied_to(options[0]), options[1]
         return options
+
+
+def _is_marked(item: pytest.Item) -> bool:
+    return item.get_closest_marker(MARKER) is not None
+
+
+def attach(report: pytest.TestReport, results: Sequence[CaseResult]) -> None:
+    """For the summary, which another process may write, and for pytest's JUnit file."""
+    if results:
+        setattr(report, RESULTS, encode(results).decode())
+    if stale := sum(result.stale_steps for result in results):
+        report.user_properties.append(("stale_steps", stale))
 
 
 def _warn_of_calls(running: _Running, fixturedef: Any, calls_before: int, role: str) -> None:

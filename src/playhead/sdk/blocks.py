@@ -21,6 +21,8 @@ from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.runner.writes_ahead import writes_ahead
+from playhead.sdk import hosting
+from playhead.sdk.hosting import Prepared
 from playhead.sdk.takeover import Takeover
 from playhead.session.forks import ForkRequest
 from playhead.session.spec import Results
@@ -41,7 +43,7 @@ class TapeMismatch(AssertionError):
 class Block:
     """Use it with `with` or `async with`."""
 
-    def __init__(self, prepare: Callable[[RunCatalog], AgentRun]) -> None:
+    def __init__(self, prepare: Callable[[RunCatalog], Prepared]) -> None:
         self._prepare = prepare
         self._takeover: Takeover | None = None
         self._report: Report | None = None
@@ -86,8 +88,12 @@ class Block:
             raise UsageError("This block has not started. Use it in a `with` statement.")
         return self._takeover.agent_run
 
+    def _prepare_run(self, catalog: RunCatalog) -> AgentRun:
+        agent_run, self._ended = self._prepare(catalog)
+        return agent_run
+
     def __enter__(self) -> Self:
-        self._takeover = Takeover(self._prepare)
+        self._takeover = Takeover(self._prepare_run)
         try:
             tape, spec = self._entered.tape, self._entered.spec
             for notice in (*gaps_of(tape), *writes_ahead(tape, spec, "python")):
@@ -110,7 +116,8 @@ class Block:
         for notice in report.notices:
             warnings.warn(printable(notice), stacklevel=2)
         if outcome != "unknown":
-            _raise_for(report, error if outcome == "failure" else None)
+            failed = outcome == "failure"
+            _raise_for(self._ended(report, failed), error if failed else None)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -148,7 +155,7 @@ def record(
 ) -> Block:
     """Record the model, HTTP and MCP calls that are made inside the block."""
     setup = LocalSetup(shell="python", upstreams=upstreams or {})
-    return Block(lambda catalog: AgentRun.record(catalog, name, setup, bypass))
+    return Block(lambda catalog: Prepared(AgentRun.record(catalog, name, setup, bypass)))
 
 
 def replay(
@@ -173,7 +180,19 @@ def replay(
         bypass=bypass,
     )
     setup = LocalSetup(shell="python")
-    return Block(lambda catalog: AgentRun(catalog, catalog.open(run), spec, setup))
+
+    def prepare(catalog: RunCatalog) -> Prepared:
+        path = _tape_file(run)
+        in_test = hosting.prepare(catalog, path, spec) if hosting.prepare and path else None
+        return in_test or Prepared(AgentRun(catalog, catalog.open(run), spec, setup))
+
+    return Block(prepare)
+
+
+def _tape_file(run: RunReference) -> str | None:
+    if isinstance(run, str) and "/" not in run:
+        return os.path.abspath(run) if run.endswith(".jsonl") and os.path.isfile(run) else None
+    return None if run is None else os.path.abspath(run)
 
 
 def fork(
@@ -206,9 +225,9 @@ def fork(
     )
     setup = LocalSetup(shell="python", upstreams=upstreams or {})
 
-    def prepare(catalog: RunCatalog) -> AgentRun:
+    def prepare(catalog: RunCatalog) -> Prepared:
         loaded = catalog.open(run)
-        return AgentRun(catalog, loaded, spec.forked_at(loaded.tape, asked, name), setup)
+        return Prepared(AgentRun(catalog, loaded, spec.forked_at(loaded.tape, asked, name), setup))
 
     return Block(prepare)
 

@@ -234,6 +234,7 @@ class Case:
         elif verdict.status == "passed" and self._accepts:
             result.changes = self._learner.changes
             result.revision = self._learner.revision(self.agent_run, report.status)
+            result.stale_steps = self._learner.stale_steps(report.status)
         elif verdict.status == "passed" and self.agent_run.spec.is_live:
             self._write(report, result)
         result.seconds = round(time.monotonic() - self._began, 6)

@@ -118,10 +118,7 @@ class Differ:
             elif any(self.message_key(entry) not in moved for entry in (a, b) if entry):
                 x, y = (parse(entry.raw, exact=True) if entry else UNSET for entry in (a, b))
                 for edits in self.finder.walk((field, index), x, y):
-                    if (
-                        not (a and b)
-                        or self._digest(with_new_value(x, edits[0], 2)) != a.digest
-                    ):
+                    if not (a and b) or self._digest(with_new_value(x, edits[0], 2)) != a.digest:
                         self._keep(_place_of(a or b), edits)
 
     def _key_with(self, name: str, value: Json) -> bytes:

@@ -44,6 +44,10 @@ class Learner:
         edits = (edit for _, edit, _ in self._edits.values())
         return [*dict.fromkeys(change for edit in edits for change in edit.changes)]
 
+    def stale_steps(self, status: Status) -> int:
+        """How many the tape has once it is revised."""
+        return sum(step.call.stale or step in self._edits for step in status.served)
+
     def revision(self, agent_run: AgentRun, status: Status) -> Revision | None:
         if not (self._edits or status.owed):
             return None

@@ -1,0 +1,60 @@
+"""The `playhead.replay(path)` blocks of one test. Each is a case, as a marked test is."""
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from playhead.providers.parse_cache import ParseCache
+from playhead.pytest_plugin.running import FAILED_BY_ITSELF, attach
+from playhead.runner.agent_run import LocalSetup
+from playhead.runner.catalog import RunCatalog
+from playhead.runner.report import Report
+from playhead.sdk.hosting import Prepared
+from playhead.session.spec import RunSpec
+from playhead.tape_tests.cases import Case, Mode, TapeLocation
+from playhead.tape_tests.probes import Probe
+from playhead.tape_tests.results import CaseResult, CaseVerdict
+from playhead.tape_tests.wording import verdict_text
+
+
+class BlockCases:
+    def __init__(self, item: pytest.Item) -> None:
+        probe = Probe.asked_in(os.environ)
+        self._name = item.nodeid
+        self._mode: Mode = probe.mode if probe else item.config.getoption("tape")
+        self._ended: list[tuple[Case, Report, CaseVerdict]] = []
+        self._results: list[CaseResult] = []
+
+    def prepare(self, catalog: RunCatalog, path: str, spec: RunSpec) -> Prepared | None:
+        if self._mode == "probe":
+            return None
+        setup = LocalSetup(shell="python")
+        case = Case(self._name, TapeLocation(path), self._mode, spec, setup, ParseCache())
+        agent_run = case.prepare(catalog)
+        # The block raises for a missing tape or a bad setting, as it does outside a test.
+        return None if case.obstacle else Prepared(agent_run, partial(self._end, case))
+
+    def _end(self, case: Case, report: Report, failed: bool) -> Report:
+        # An error that leaves the block may be one that the test expects.
+        left = None if failed and not report.spec.is_live else case.shortfall(report)
+        self._ended.append((case, report, case.refusal() or left or CaseVerdict()))
+        if self._mode == "accept" and not left:
+            return replace(report, status=replace(report.status, owed=[]))
+        return report
+
+    def conclude(self, passed: bool) -> None:
+        """A tape is written only now, because the test may check its results after the block."""
+        for case, report, verdict in self._ended:
+            if not passed and verdict.status == "passed":
+                verdict = FAILED_BY_ITSELF
+            # A test may expect a mismatch.
+            if not passed or verdict.status == "passed" or report.spec.is_live:
+                self._results.append(case.conclude(report, verdict))
+        for result in self._results if passed else ():
+            if result.status != "passed":
+                pytest.fail(verdict_text(result), pytrace=False)
+
+    def attach_to(self, report: pytest.TestReport) -> None:
+        attach(report, self._results)
