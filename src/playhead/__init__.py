@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from playhead.api.client import Client
     from playhead.model.errors import ApiError, PlayheadError, RecordingError, UsageError
     from playhead.sdk.blocks import Block, TapeMismatch, diff, fork, record, replay
+    from playhead.sdk.per_test import per_test
     from playhead.sdk.tools import RecordedToolError, tool
     from playhead.views.diffs import Diff
 
@@ -22,6 +23,7 @@ __all__ = [
     "UsageError",
     "diff",
     "fork",
+    "per_test",
     "record",
     "replay",
     "tool",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     "playhead.model.errors": ("ApiError", "PlayheadError", "RecordingError", "UsageError"),
     "playhead.sdk.blocks": ("Block", "TapeMismatch", "diff", "fork", "record", "replay"),
+    "playhead.sdk.per_test": ("per_test",),
     "playhead.sdk.tools": ("RecordedToolError", "tool"),
     "playhead.api.client": ("Client",),
     "playhead.views.diffs": ("Diff",),

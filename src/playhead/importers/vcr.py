@@ -44,7 +44,7 @@ def read_cassette(data: bytes, most_values: int) -> list[Captured]:
     for number, interaction in enumerate(interactions, 1):
         place = f"interaction {number}"
         try:
-            read.append(_interaction(place, interaction))
+            read.append(read_interaction(place, interaction))
             continue
         except RecursionError:
             cause = f"a body is nested more than {MAX_DEPTH} levels deep"
@@ -61,7 +61,7 @@ def _has_uri(interaction: Any) -> bool:
     return False
 
 
-def _interaction(place: str, interaction: Any) -> Captured:
+def read_interaction(place: str, interaction: Any) -> Captured:
     request, response = _field(interaction, "request", dict), _field(interaction, "response", dict)
     if "status_code" in response:
         # vcrpy once wrote calls through httpx in a form of their own.

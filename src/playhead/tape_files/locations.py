@@ -1,6 +1,7 @@
 """Where the store's folder is, and writing files safely. It needs no database."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -47,6 +48,14 @@ def folders_above(start: str | Path) -> Iterator[str]:
     while folder != below:
         yield folder
         folder, below = os.path.dirname(folder), folder
+
+
+def tape_in(folder: str | os.PathLike[str], node_id: str) -> Path:
+    """The hash keeps apart tests whose names differ only in case or in unsafe characters."""
+    module, _, name = node_id.partition("::")
+    readable = re.sub(r"[^\w.\[\]-]+", "_", name, flags=re.ASCII)[:100]
+    whole = f"{os.path.basename(module)}::{name}".encode(errors="replace")
+    return Path(folder, f"{readable}-{digest(whole).hex()[:8]}.jsonl")
 
 
 def make_private_folder(folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Moving a test suite from cassettes to tapes."""

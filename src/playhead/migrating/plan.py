@@ -1,0 +1,284 @@
+"""Decides which markers and blocks move to tapes, and what is left for the user."""
+
+import ast
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from playhead.importers.captured import Captured
+from playhead.migrating import tapes
+from playhead.migrating.observed import CassetteUse, Observed, Place, Scope, SuiteTest, is_own_file
+from playhead.migrating.source import Definition, SourceFile
+from playhead.migrating.tapes import TapeMaker
+from playhead.model.errors import PlayheadError
+from playhead.model.figures import count
+from playhead.model.tape import Tape
+from playhead.tape_files.locations import tape_in
+
+_CASSETTE_FIXTURES = {"vcr", "vcr_cassette", "cassette"}
+_MARKER_LOOKUPS = {"get_closest_marker", "iter_markers", "add_marker"}
+_SETTINGS = re.compile(r"vcr_config|vcr_cassette_(dir|name)|pytest_recording_configure")
+
+
+class Note(NamedTuple):
+    place: Place
+    text: str
+
+
+class Plan:
+    """Nothing is written before `carry_out`."""
+
+    def __init__(self, observed: Observed, maker: TapeMaker) -> None:
+        self._observed, self._maker = observed, maker
+        self.tapes: dict[str, Tape] = {}
+        self.tests: defaultdict[str, list[str]] = defaultdict(list)
+        """Those that move, with their tapes."""
+        self.problems: set[Note] = set()
+        self.remarks: set[Note] = set()
+        self._files = {file: SourceFile(file) for file in sorted(observed.sources)}
+        self._uses_by_test: defaultdict[str | None, list[CassetteUse]] = defaultdict(list)
+        self._uses_by_block: defaultdict[ast.Call, list[CassetteUse]] = defaultdict(list)
+        self._tests_by_scope: defaultdict[Scope, list[SuiteTest]] = defaultdict(list)
+        self._made: dict[str, Tape | Note] = {}
+        self._moved_uses: set[int] = set()
+        for test in observed.tests.values():
+            for scope in set(test.scopes):
+                self._tests_by_scope[scope].append(test)
+        blocks = {p: call for file in self._files.values() for p, call in _blocks_by_line(file)}
+        for use in observed.uses:
+            if block := blocks.get(use.opened_at):
+                self._uses_by_block[block].append(use)
+            else:
+                self._uses_by_test[use.test].append(use)
+        for source in self._files.values():
+            self._move_file(source)
+        self._note_library_markers()
+
+    @property
+    def cassettes_still_used(self) -> list[str]:
+        left = (use for use in self._observed.uses if id(use) not in self._moved_uses)
+        return sorted({use.path for use in left if use.played})
+
+    def carry_out(self) -> list[str]:
+        """Returns the source files that were edited."""
+        for path, tape in self.tapes.items():
+            tapes.write(tape, path)
+        return [source.file for source in self._files.values() if source.save()]
+
+    def _move_file(self, source: SourceFile) -> None:
+        for node in source.parents:
+            if isinstance(node, ast.Attribute) and _is_marker(node, "vcr"):
+                self._move_marker(source, node)
+            elif isinstance(node, ast.Attribute | ast.Name) and _name_of(node) == "use_cassette":
+                self._move_use_cassette(source, node)
+        for node in source.parents:
+            place = Place(source.file, getattr(node, "lineno", 0))
+            match node:
+                case ast.Attribute() if _is_marker(node, "default_cassette"):
+                    self._drop_cassette_name(source, node)
+                case ast.Call(func, [ast.Constant("vcr")]) if _name_of(func) in _MARKER_LOOKUPS:
+                    self.problems.add(
+                        Note(place, "this names the marker `vcr`, which is now `tape`.")
+                    )
+                case ast.FunctionDef(name) if _SETTINGS.fullmatch(name):
+                    self.remarks.add(Note(place, f"tapes do not use `{name}`."))
+
+    def _move_marker(self, source: SourceFile, marker: ast.Attribute) -> None:
+        whole = _with_call(source, marker)
+        tests = [test for test in self._tests_under(source, marker) if test.has_vcr_marker]
+        if self._move_tests(Place(source.file, marker.lineno), tests):
+            source.replace(whole, f"{source.text_of(marker.value)}.tape{_bypass(source, whole)}")
+
+    def _move_use_cassette(self, source: SourceFile, name: ast.expr) -> None:
+        whole, place = _with_call(source, name), Place(source.file, name.lineno)
+        parent = source.parents[whole]
+        if isinstance(parent, ast.withitem) and isinstance(whole, ast.Call):
+            self._move_block(source, whole, parent)
+        elif not isinstance(parent, Definition) or not self._tests_under(source, name):
+            advice = "Put `with playhead.replay(path):` or the marker `tape` in its place."
+            self.problems.add(Note(place, f"this is on no test that was run. {advice}"))
+        elif self._move_tests(place, self._tests_under(source, name)):
+            source.need("pytest", "import pytest")
+            source.replace(whole, f"pytest.mark.tape{_bypass(source, whole)}")
+
+    def _tests_under(self, source: SourceFile, node: ast.expr) -> list[SuiteTest]:
+        if os.path.basename(source.file) == "conftest.py":
+            folder = Path(source.file).parent
+            tests = self._observed.tests.values()
+            return [test for test in tests if Path(test.scopes[0].file).is_relative_to(folder)]
+        return self._tests_by_scope[Scope(source.file, source.scope_name(node))]
+
+    def _move_tests(self, place: Place, tests: Sequence[SuiteTest]) -> bool:
+        """False if their marker must stay, since it would leave a test with no recording."""
+        if not tests or any(test.outcome is None for test in tests):
+            text = "not all of this marker's tests were run. Migrate with a command that runs them."
+            self.problems.add(Note(place, text))
+            return False
+        made = {test.name: self._tape_of(test) for test in tests}
+        self.problems.update(each for each in made.values() if isinstance(each, Note))
+        for test in tests:
+            if isinstance(tape := made[test.name], Tape):
+                if not (test.has_tape_marker and os.path.exists(test.tape)):
+                    self.tapes[test.tape] = tape
+                self.tests[test.name].append(test.tape)
+                self._moved(self._uses_by_test[test.name], test.place)
+        return any(isinstance(each, Tape) for each in made.values())
+
+    def _tape_of(self, test: SuiteTest) -> Tape | Note:
+        if test.name not in self._made:
+            self._made[test.name] = self._new_tape(test)
+        return self._made[test.name]
+
+    def _new_tape(self, test: SuiteTest) -> Tape | Note:
+        uses = self._uses_by_test[test.name]
+        if not uses:
+            how = "was skipped" if test.outcome == "skipped" else "ended"
+            advice = "It has no tape. Record one with `pytest --tape=new`."
+            return Note(test.place, f"this test {how} before it opened a cassette. {advice}")
+        if any(use.is_injected for use in uses) or self._reads_cassette(test):
+            return Note(test.place, "this test reads its cassette object. A tape has none.")
+        try:
+            before_teardown = uses[0].before_teardown if len(uses) == 1 else None
+            return self._maker.make(self._calls(uses), before_teardown)
+        except PlayheadError as error:
+            return Note(test.place, f"this test's cassette cannot be a tape: {error}")
+
+    def _reads_cassette(self, test: SuiteTest) -> bool:
+        source = self._files.get(test.place.file)
+        return source is not None and any(
+            isinstance(node, ast.Name)
+            and node.id in _CASSETTE_FIXTURES & {each.arg for each in function.args.args}
+            and _name_of(source.parents[node]) != "use_cassette"
+            for function in source.parents
+            if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef)
+            and (function.decorator_list or [function])[0].lineno == test.place.line
+            for node in ast.walk(function)
+        )
+
+    def _calls(self, uses: Sequence[CassetteUse]) -> list[Captured]:
+        """A test that stopped early keeps the answers that it did not get to."""
+        calls = []
+        for use in uses:
+            test = self._observed.tests.get(use.test or "")
+            calls += use.played + (use.unplayed if test and test.outcome != "passed" else [])
+        return calls
+
+    def _moved(self, uses: Sequence[CassetteUse], place: Place) -> None:
+        self._moved_uses.update(map(id, uses))
+        if any(use.was_filtered for use in uses):
+            text = "a filter had changed a request's body. The tape has it as sent, less secrets."
+            self.remarks.add(Note(place, text))
+
+    def _drop_cassette_name(self, source: SourceFile, marker: ast.Attribute) -> None:
+        """Each test has a tape of its own, because a tape must be played to its end."""
+        whole, tests = _with_call(source, marker), self._tests_under(source, marker)
+        if not any(test.name in self.tests for test in tests):
+            return
+        parent = source.parents[whole]
+        if isinstance(parent, Definition):
+            source.remove_lines(whole)
+        elif isinstance(parent, ast.List):
+            source.remove_element(whole)
+        else:
+            self.remarks.add(Note(Place(source.file, whole.lineno), "tapes do not use this name."))
+
+    def _move_block(self, source: SourceFile, call: ast.Call, item: ast.withitem) -> None:
+        place, uses = Place(source.file, call.lineno), self._uses_by_block[call]
+        try:
+            self._check_block(source, item, uses)
+            calls = [self._calls([use]) for use in uses]
+            by_test = {use.test: each for use, each in zip(uses, calls, strict=True)}
+            if any(by_test[use.test] != each for use, each in zip(uses, calls, strict=True)):
+                raise PlayheadError("one test runs it more than once, with different calls.")
+            is_shared = len(by_test) > 1
+            if is_shared and None in by_test:
+                raise PlayheadError("it runs both inside and outside tests.")
+            made = {test: self._maker.make(each) for test, each in by_test.items()}
+        except PlayheadError as error:
+            self.problems.add(Note(place, f"this block was left as it is: {error}"))
+            return
+        relative = self._free_name(source, call, "" if is_shared else ".jsonl")
+        path = Path(source.file).parent / relative
+        for test, tape in made.items():
+            file = str(tape_in(path, test or "") if is_shared else path)
+            self.tapes[file] = tape
+            if test:
+                self.tests[test].append(file)
+        self._moved(uses, place)
+        where = f"Path(__file__).parent / {json.dumps(relative, ensure_ascii=False)}"
+        where = f"playhead.per_test({where})" if is_shared else where
+        bypass = _bypass(source, call).replace("(", ", ", 1).removesuffix(")")
+        source.need("Path", "from pathlib import Path")
+        source.need("playhead", "import playhead")
+        source.replace(call, f"playhead.replay({where}{bypass})")
+
+    def _check_block(self, source: SourceFile, item: ast.withitem, uses: list[CassetteUse]) -> None:
+        tests = self._tests_by_scope[Scope(source.file, source.scope_name(item))]
+        if not uses or any(test.outcome is None for test in tests):
+            raise PlayheadError("not all of its tests were run.")
+        if not tests and any(test.outcome is None for test in self._observed.tests.values()):
+            raise PlayheadError("a test that was left out may run it too. Migrate the whole suite.")
+        if target := item.optional_vars:
+            scope = next((n for n in source.around(item) if isinstance(n, Definition)), source.tree)
+            if not isinstance(target, ast.Name) or any(
+                isinstance(n, ast.Name) and n.id == target.id and isinstance(n.ctx, ast.Load)
+                for n in ast.walk(scope)
+            ):
+                raise PlayheadError("the code reads its cassette object, and a tape has none.")
+
+    def _free_name(self, source: SourceFile, call: ast.Call, suffix: str) -> str:
+        """Apart from the tapes of marked tests, where one that no marker names is called unused."""
+        file, scope = Path(source.file), source.scope_name(call) or "module"
+        name, number = f"tapes/{file.stem}/blocks/{scope}{suffix}", 1
+        taken = {Path(each) for path in self.tapes for each in (path, os.path.dirname(path))}
+        while file.parent / name in taken or (file.parent / name).exists():
+            number += 1
+            name = f"tapes/{file.stem}/blocks/{scope}-{number}{suffix}"
+        return name
+
+    def _note_library_markers(self) -> None:
+        explained = {note.place.file for note in self.problems}
+        left: defaultdict[Place, list[SuiteTest]] = defaultdict(list)
+        for test in self._observed.tests.values():
+            is_inherited = not is_own_file(test.place.file, self._observed.root)
+            has_stayed = test.name not in self.tests and self._uses_by_test[test.name]
+            if has_stayed and (is_inherited or test.place.file not in explained):
+                left[test.place].append(test)
+        for place, tests in left.items():
+            text = "a cassette is opened by code that could not be rewritten"
+            self.problems.add(Note(place, f"{text}, for {count(len(tests), 'test')}."))
+
+
+def _name_of(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _is_marker(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr == name and _name_of(node.value) == "mark"
+
+
+def _with_call(source: SourceFile, node: ast.expr) -> ast.expr:
+    parent = source.parents[node]
+    return parent if isinstance(parent, ast.Call) and parent.func is node else node
+
+
+def _bypass(source: SourceFile, call: ast.expr) -> str:
+    """Of all the recorder's arguments, only the hosts that it let through mean something here."""
+    for keyword in getattr(call, "keywords", ()):
+        if keyword.arg == "ignore_hosts":
+            return f"(bypass={source.text_of(keyword.value)})"
+    return ""
+
+
+def _blocks_by_line(source: SourceFile) -> Iterator[tuple[Place, ast.Call]]:
+    """Python gives the line of the `with` or, in later versions, that of its item."""
+    for node in source.parents:
+        for item in node.items if isinstance(node, ast.With | ast.AsyncWith) else ():
+            call = item.context_expr
+            if isinstance(call, ast.Call) and _name_of(call.func) == "use_cassette":
+                for line in (getattr(node, "lineno", 0), call.lineno):
+                    yield Place(source.file, line), call

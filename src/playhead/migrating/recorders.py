@@ -1,0 +1,172 @@
+"""Watches vcrpy and cassetter from inside a suite, and keeps them from recording.
+
+Their loaded cassettes are read, not their files, so any serializer or persister works.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from inspect import signature
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import structs
+
+from playhead.importers.captured import Captured, CapturedMessage
+from playhead.importers.vcr import read_interaction
+from playhead.migrating.observed import CassetteUse, Place
+
+_NOT_THE_OPENER = re.compile(r"(vcr|cassetter|contextlib|wrapt|playhead)(\.|$)")
+_ENCODING = re.compile(r"gzip|deflate|br|zstd", re.IGNORECASE)
+
+
+class Recorders:
+    def __init__(self, replace: Callable[[Any, str, Any], None]) -> None:
+        """`replace` sets an attribute for as long as the suite runs."""
+        self.test: str | None = None
+        self.uses: list[CassetteUse] = []
+        if find_spec("vcr"):
+            self._watch_vcrpy(replace)
+        if find_spec("cassetter"):
+            self._watch_cassetter(replace)
+
+    def _opened(self, path: Any, recorded: list[Captured]) -> CassetteUse:
+        frame = sys._getframe()
+        while frame.f_back and _NOT_THE_OPENER.match(frame.f_globals.get("__name__", "")):
+            frame = frame.f_back
+        place = Place(os.path.abspath(frame.f_code.co_filename), frame.f_lineno)
+        use = CassetteUse(os.path.abspath(path), self.test, place, unplayed=recorded)
+        self.uses.append(use)
+        return use
+
+    def _watch_vcrpy(self, replace: Callable[[Any, str, Any], None]) -> None:
+        from vcr.cassette import Cassette
+        from vcr.record_mode import RecordMode
+
+        load, play = Cassette.load.__func__, Cassette.play_response
+        harmless = {"record_mode": RecordMode.NONE, "drop_unused_requests": False}
+
+        def watched_load(cls: type, **settings: Any) -> Any:
+            cassette = load(cls, **{name: harmless.get(name, v) for name, v in settings.items()})
+            recorded = [_from_vcrpy(str(at), *pair) for at, pair in enumerate(cassette.data)]
+            use = self._opened(settings["path"], recorded)
+            use.is_injected = cassette.inject
+            cassette.playhead_played = partial(_note_play, use, recorded)
+            return cassette
+
+        def watched_play(cassette: Any, request: Any) -> Any:
+            response = play(cassette, request)
+            if played := getattr(cassette, "playhead_played", None):
+                at = next(at for at, each in enumerate(cassette.responses) if each is response)
+                filtered = cassette.filter_request(request)
+                played(at, _from_vcrpy("", request, response), _from_vcrpy("", filtered, response))
+            return response
+
+        replace(Cassette, "load", classmethod(watched_load))
+        replace(Cassette, "play_response", watched_play)
+
+    def _watch_cassetter(self, replace: Callable[[Any, str, Any], None]) -> None:
+        from cassetter import Cassette, RecordMode
+        from cassetter.compare import body_to_bytes
+
+        create, load, match = Cassette.__init__, Cassette.load, Cassette.match
+        harmless = {"record_mode": RecordMode.NONE, "max_age": None}
+
+        def read(place: str, method: str, uri: str, headers: Any, body: Any, got: Any) -> Captured:
+            answer = {"status": got.status, "headers": got.headers, "body": body_to_bytes(got.body)}
+            request = {"method": method, "uri": uri, "headers": headers, "body": body}
+            return _repaired(read_interaction(place, {"request": request, "response": answer}))
+
+        def watched_create(cassette: Any, *arguments: Any, **settings: Any) -> None:
+            create(cassette, *arguments, **settings | harmless)
+
+        def watched_load(cassette: Any) -> None:
+            load(cassette)
+            pairs = [(each.request, each.response) for each in cassette.interactions]
+            recorded = [
+                read(
+                    str(at), asked.method, asked.uri, asked.headers, body_to_bytes(asked.body), got
+                )
+                for at, (asked, got) in enumerate(pairs)
+            ]
+            use = self._opened(cassette.path, recorded)
+            cassette.playhead_played = partial(_note_play, use, recorded)
+
+        def watched_match(cassette: Any, *arguments: Any, **named: Any) -> Any:
+            at, response = match(cassette, *arguments, **named)
+            _, *asked = signature(match).bind(cassette, *arguments, **named).args
+            method, uri, headers, body = asked
+            sent = read("", method, uri, headers, body, response)
+            cassette.playhead_played(at, sent, sent)
+            return at, response
+
+        replace(Cassette, "__init__", watched_create)
+        replace(Cassette, "load", watched_load)
+        replace(Cassette, "match", watched_match)
+
+
+def _from_vcrpy(place: str, request: Any, response: Any) -> Captured:
+    body = request.body
+    if hasattr(body, "read"):
+        body = body.read()
+    elif hasattr(body, "__next__"):
+        body = list(body)
+    elif isinstance(body, bytearray):
+        body = bytes(body)
+    elif not isinstance(body, str | bytes | list | dict):
+        # Such as a form of aiohttp, which is encoded only on its way out.
+        body = None
+    asked = {
+        "method": request.method,
+        "uri": str(request.uri),
+        "headers": dict(request.headers),
+        "body": body,
+    }
+    response = {**response, "headers": dict(response.get("headers") or {})}
+    return _repaired(read_interaction(place, {"request": asked, "response": response}))
+
+
+def _repaired(call: Captured) -> Captured:
+    """Some suites blank every header, also those that say how to read the answer."""
+    headers, body = call.response.headers, call.response.body
+    if not _ENCODING.match(headers.get("content-encoding", "gzip")):
+        headers["content-encoding"] = "gzip" if body.startswith(b"\x1f\x8b") else ""
+    if "/" not in headers.get("content-type", ""):
+        start = _start_of(call.response)
+        if start.startswith((b"data:", b"event:")):
+            headers["content-type"] = "text/event-stream"
+        elif start.startswith((b"{", b"[")):
+            headers["content-type"] = "application/json"
+    return call
+
+
+def _start_of(message: CapturedMessage) -> bytes:
+    try:
+        return message.plain_body(1024)[:1024].lstrip()
+    except ValueError:
+        return b""
+
+
+def _note_play(
+    use: CassetteUse, recorded: list[Captured], at: int, sent: Captured, filtered: Captured
+) -> None:
+    """The question stays the recorded one, so that a stale answer is found out.
+
+    Only what the suite's own filters took from the cassette comes from the request as it was sent.
+    """
+    old = recorded[at]
+    body, url = old.request.body, sent.url
+    if body == filtered.request.body != sent.request.body:
+        body, use.was_filtered = sent.request.body, True
+    if old.url != filtered.url and "://" in old.url:
+        origin = urlsplit(sent.url)
+        url = urlsplit(old.url)._replace(scheme=origin.scheme, netloc=origin.netloc).geturl()
+    headers = dict(sent.request.headers)
+    # A form's boundary is in its type.
+    if body != sent.request.body and "/" in old.request.content_type:
+        headers["content-type"] = old.request.content_type
+    use.played.append(structs.replace(old, url=url, request=CapturedMessage(headers, body)))
+    use.unplayed = [each for each in use.unplayed if each is not old]
