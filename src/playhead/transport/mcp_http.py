@@ -20,10 +20,19 @@ from playhead.session.mcp_calls import Message, Recording
 from playhead.session.mcp_servers import http_server
 from playhead.session.refusals import option_text
 from playhead.session.upstreams import is_loopback
-from playhead.transport.asgi import HANG_UP, Receive, Scope, Send, chunk, read_request, start
+from playhead.transport.asgi import (
+    HANG_UP,
+    Receive,
+    Scope,
+    Send,
+    chunk,
+    read_request,
+    start,
+    until_hang_up,
+)
 from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.gateway import Gateway
-from playhead.transport.outside_relay import OutsideRelay, until_hang_up
+from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
 
