@@ -111,7 +111,7 @@ class RunSummary:
             newest = [Message("", (Other(asked),))]
             question = fingerprint(asked)
             body = envelope.api.whole_body(step.call.response)
-            decision = without_ids(body) if body else digest(step.call.response.body).hex()
+            decision = without_ids(body) if body else _text_or_digest(step.call.response.body)
         status = _status(step)
         decision_key = fingerprint((status, decision if step.call.response.ok else None))
         return StepSummary(
@@ -163,6 +163,13 @@ class RunSummary:
         if not handle or handle in self._ids or _holder(step):
             return EMPTY
         return EMPTY.then(ViewedTurn.of([(0, Message("held", (Reference(handle),)))]))
+
+
+def _text_or_digest(body: bytes) -> str:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return f"{len(body):,} bytes with the digest {digest(body).hex()}"
 
 
 def _edits_by_step(tape: Tape) -> dict[ModelStep, _Edits]:

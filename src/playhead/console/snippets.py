@@ -30,6 +30,7 @@ def replay_snippets(origin: str, replay_id: str, ticket: str) -> list[Snippet]:
         *(
             Snippet(provider.label, _exports(server_environment(base, ticket, [provider])))
             for provider in PROVIDERS
+            if provider.variables
         ),
         Snippet("Python", _python(every)),
     ]

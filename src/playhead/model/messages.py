@@ -115,6 +115,8 @@ class Answer(Struct, frozen=True):
     blocked: bool = False
     """The provider withheld or broke off the answer, as a content filter does."""
     error: str | None = None
+    pending: bool = False
+    """The provider is still at work on it, and a later call fetches it by its id."""
 
 
 def readable_text(part: Part) -> str:

@@ -15,6 +15,7 @@ from playhead.model.limits import UNLIMITED, Limits
 from playhead.model.lineage import Lineage, Trail
 from playhead.model.messages import Answer, ToolCall, ToolResult
 from playhead.model.outside import ToolWindow, assign_to_tools
+from playhead.model.polls import Polls
 from playhead.model.records import (
     LOST,
     Call,
@@ -37,7 +38,7 @@ class ModelStep:
     call: Call
     attempts: list[Call]
     answer: Answer
-    """As the agent received it."""
+    """As the agent received it, at once or from a later poll."""
     index: int = -1
     parent: ModelStep | None = None
     """The step whose conversation this one continues."""
@@ -216,6 +217,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
     awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(_waiting)
+    polled: Polls[ModelStep] = Polls()
     for tries in _group_tries(records):
         if isinstance(tries, ToolRun):
             named = awaiting_result.get(tries.call_id) if tries.call_id else None
@@ -228,13 +230,22 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
         api = call.request.envelope.api
         step = ModelStep(call, tries, api.read_answer(call.response))
         steps.append(step)
-        if not api.conversational:
+        if api.conversational:
+            polled.note(call, step.answer, step)
+            # A try's calls continue the parent's answers, not each other's, and it runs no tool.
+            if not is_try:
+                _link(step, lineage, awaiting_result)
+        elif fetched := polled.fetched_by(call):
+            # The answer and its cost count once, at the question.
+            step.answer = Answer(id=fetched.answer.id)
+            if not fetched.is_new:
+                continue
+            step = fetched.question
+            step.answer = fetched.answer
+        else:
             continue
-        # A try's calls continue the parent's answers, not each other's, and it runs no tool.
-        if not is_try:
-            _link(step, lineage, awaiting_result)
         if call.response.ok:
-            lineage.add(Trail.of(call.request, step.answer), step)
+            lineage.add(Trail.of(step.request, step.answer), step)
         calls = step.answer.message.calls
         limits.check_steps_and_pending(len(steps) + len(calls))
         for position, tool_call in enumerate(calls):

@@ -54,6 +54,7 @@ def try_all(
             seconds=Limits.read(environment).playground_seconds,
             raise_cap=_RAISE_CAP,
             add_provider="Set its key, such as OPENAI_API_KEY, or its base URL.",
+            is_local=True,
         )
         budget = Budget(means.max_usd)
         tries = [

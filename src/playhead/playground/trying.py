@@ -17,7 +17,7 @@ from playhead.playground.sending import Sending, quote_for
 from playhead.providers.fields import new_id
 from playhead.runner.catalog import masked_info
 from playhead.secrets.masker import Masker
-from playhead.session.accounts import Account
+from playhead.session.accounts import Account, login_advice
 from playhead.session.budget import Budget, Meter, spending
 from playhead.transport.provider_client import ProviderClient
 from playhead.views.tries import TryResult
@@ -36,6 +36,8 @@ class Means:
     raise_cap: str
     add_provider: str
     """These two end the messages that tell the user the way out."""
+    is_local: bool = False
+    """The accounts come from the user's own environment."""
 
 
 class Try:
@@ -53,9 +55,11 @@ class Try:
         check_cost(self.quotes, self._budget, means.raise_cap)
         for job in self.jobs:
             if job.upstream not in means.accounts:
+                advice = means.add_provider
+                if means.is_local and (login := login_advice(job.upstream)):
+                    advice = f"To call it, {login}."
                 raise ProviderFailed(
-                    f"Step {job.step.index} needs {job.upstream}, which is not configured."
-                    f" {means.add_provider}"
+                    f"Step {job.step.index} needs {job.upstream}, which is not configured. {advice}"
                 )
 
     async def run(

@@ -104,5 +104,8 @@ def secrets_within(header: str, value: str) -> list[str]:
     if header == "set-cookie":
         # Attributes such as the domain follow the one cookie.
         return re.findall(r"(?m)^[^=;\n]*=\"?([^;\"\n]+)", value)
+    # An AWS signature is new on each call, and serves for no other.
+    if signed := re.match(r"AWS4-HMAC-SHA256 Credential=([^/]+)/", value):
+        return [signed[1]]
     cookies = re.findall(r'="?([^;"]+)', value) if header == "cookie" else []
     return cookies or [re.sub(r"(?i)^(bearer|basic|token|key)\s+", "", value)]

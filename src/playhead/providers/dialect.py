@@ -122,13 +122,15 @@ class Dialect:
     """True if a request with no `stream` field gets a stream."""
     end_events: Callable[[Envelope], int] = lambda envelope: 1
     """How many matches of `STREAM_END` end the stream that a request gets."""
-    read_url: Callable[[str, Query], tuple[str, Query, Delivery]] | None = None
+    read_url: Callable[[str, Query], tuple[str, Query, Delivery | None]] | None = None
     """Where the URL asks for a stream: the path and query to compare, and the delivery."""
     hints: frozenset[str] = HINTS
     """Top-level fields that do not change the answer, and are not compared."""
     labels: frozenset[str] = LABELS
     """Not compared in a model call. On another route they may be all that is asked."""
     output_fields: OutputFields = OutputFields()  # noqa: RUF009
+    is_free: bool = False
+    """Nothing is billed by the token."""
     system_fields: tuple[str, ...] = ()
     text_prompt_field: str = ""
     """A field in which a string stands for one user message."""

@@ -100,7 +100,7 @@ def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None
     """None if the usage or the model's price is unknown."""
     if answer.usage is None:
         return None
-    if answer.usage.total == 0:
+    if answer.usage.total == 0 or dialect_of(step.call.sent.envelope).is_free:
         return 0.0
     shape = dialect_of(step.call.sent.envelope).answers.PRICING
     period = run_start_ns // 10**9 // _PRICE_PERIOD_S

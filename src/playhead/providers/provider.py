@@ -8,18 +8,9 @@ from typing import NamedTuple, TypeAlias
 from playhead.model.messages import Part
 from playhead.model.values import Json, JsonObject
 from playhead.providers.dialect import Dialect
-
-Headers: TypeAlias = list[tuple[bytes, bytes]]
-
-
-class OutboundRequest(NamedTuple):
-    """A request as the provider will receive it, after any change by a fork."""
-
-    method: str
-    url: str
-    headers: Headers
-    body: bytes
-
+from playhead.providers.interception import Headers as Headers
+from playhead.providers.interception import Interception
+from playhead.providers.interception import OutboundRequest as OutboundRequest
 
 Authenticate: TypeAlias = Callable[[str, OutboundRequest], Headers]
 """From a key and a request, the headers to add to that request."""
@@ -60,9 +51,11 @@ class Provider:
     """Its id in the price table, if that is not `name`."""
 
     # Where it is.
-    variables: tuple[str, ...]
+    variables: tuple[str, ...] = ()
     """Those in which its clients look for a base URL."""
-    public_url: str
+    public_url: str = ""
+    interception: Interception | None = None
+    """In place of `variables`, `public_url` and `keys`."""
     version: str = ""
     """Added where neither the address nor the client gives one."""
     suffix: str = ""
@@ -74,7 +67,7 @@ class Provider:
     """Set in a replay, to stop side traffic that ignores base URLs."""
 
     # Authentication.
-    keys: tuple[str, ...]
+    keys: tuple[str, ...] = ()
     """Variables for its key. The first that is set wins, and the last is the usual one."""
     other_keys: tuple[str, ...] = ()
     """Further credentials that its clients send if they find them."""
@@ -82,6 +75,9 @@ class Provider:
     """Where its clients put a key, apart from `authorization`."""
     authenticate: Authenticate = bearer
     """For calls that Playhead makes with a key of its own."""
+    sign_again: Callable[[OutboundRequest, Mapping[str, str]], Headers | None] | None = None
+    """All the headers for a request that has changed since its client signed it. Gets the user's
+    environment. Returns None if it has no signature of this kind, and may raise UsageError."""
 
     # Routes. A path is matched without its version or query.
     routes: Mapping[str, Dialect]
@@ -89,6 +85,8 @@ class Provider:
     opaque_routes: tuple[Dialect, ...] = ()
     """Other routes that need rules of their own. Each is found by its name."""
     model_in_path: re.Pattern[str] | None = None
+    dialect_for: Callable[[str, Dialect], Dialect | None] = lambda model, asked: None
+    """For a host of several makers' models: the API that takes one. None if it is not the host's."""
     uncompared_parameters: tuple[str, ...] = ()
     """Of a query."""
 

@@ -76,4 +76,6 @@ def _field(name: str, value: Json, renaming: Renaming) -> Json:
 
 def _is_reasoning(part: JsonObject) -> bool:
     """A provider that signed it would refuse it back with one character changed."""
+    if "reasoningContent" in part:
+        return True
     return part.get("type") in _REASONING_TYPES or part.get("thought") is True

@@ -49,12 +49,11 @@ def route(method: str, target: str) -> Route:
         (each for each in parameters if each[0] not in _UNCOMPARED), key=lambda each: each[0]
     )
     bare = VERSION.sub("", path).rstrip("/")
-    model = ""
+    dialect, model, delivery = _dialect(method, bare), "", None
     for pattern in _MODELS_IN_PATH:
         if named := pattern.search(bare):
             model, bare = unquote(named[0]), pattern.sub("*", bare)
             break
-    dialect, delivery = _dialect(method, bare), None
     if dialect.read_url:
         bare, parameters, delivery = dialect.read_url(bare, parameters)
     return Route(dialect, target, _join(bare, parameters), model, delivery, keys)

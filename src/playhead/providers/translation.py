@@ -52,8 +52,12 @@ def target_of(model: str, asked: Dialect, asked_model: str) -> Target:
     if colon and prefix in _PREFIXES:
         if not name.strip():
             raise UsageError(f"{model!r} names no model. Add one after the colon.")
-        same_provider = prefix == provider_of(asked).name
-        return Target(asked if same_provider else _PREFIXES[prefix], name)
+        dialect = asked if prefix == provider_of(asked).name else _PREFIXES[prefix]
+        provider = provider_of(dialect)
+        served = provider.dialect_for(name, asked) if prefix == provider.name else None
+        return Target(served or dialect, name)
+    if served := provider_of(asked).dialect_for(model, asked):
+        return Target(served, model)
     # A host that serves several makers' models names them with a slash, or already served one.
     maker = "" if "/" in model.removeprefix("models/") else maker_of(model)
     other = _PREFIXES.get(maker)

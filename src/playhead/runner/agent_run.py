@@ -29,9 +29,9 @@ from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_i
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
-from playhead.session.accounts import KEY_VARIABLES, Account, accounts_in
+from playhead.session.accounts import Account, accounts_in, login_advice
 from playhead.session.budget import Meter
-from playhead.session.environment import agent_variables
+from playhead.session.environment import agent_variables, login_stand_ins
 from playhead.session.event_log import MemoryEventLog
 from playhead.session.fork_rewriter import other_providers
 from playhead.session.refusals import Shell
@@ -160,6 +160,8 @@ class AgentRun:
         self.base_url = f"{endpoint().url}/{self._token}"
         offline_for = None if spec.is_live else tape.info
         self.variables = agent_variables(self.base_url, self.upstreams, environment, offline_for)
+        if offline_for:
+            self.variables |= login_stand_ins(self.base_url, tape, environment, self._write_login)
         for name, value in self.variables.items():
             if value and value.startswith(PLACEHOLDER):
                 self.masker.learn(name, value)
@@ -178,6 +180,12 @@ class AgentRun:
         except BaseException:
             self._close(is_kept=False)
             raise
+
+    def _write_login(self, content: bytes) -> str:
+        handle, path = tempfile.mkstemp(".json", "login-", endpoint().folder)
+        with open(handle, "wb") as file:
+            file.write(content)
+        return path
 
     def _open_workspace(self) -> WorkspaceRun | None:
         setup, tape = self._setup, self.tape
@@ -387,7 +395,7 @@ def _accounts_for(
     accounts = accounts_in(environment) if others else {}
     for provider in others - accounts.keys():
         raise UsageError(
-            f"{model} is a model of {provider}. Set {KEY_VARIABLES[provider][-1]} to call it."
+            f"{model} is a model of {provider}. To call it, {login_advice(provider)}."
         )
     return accounts
 

@@ -42,7 +42,7 @@ class ServerSettings(NamedTuple):
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "ServerSettings":
-        accounts, caps = {DEFAULT_PROJECT: accounts_in(environment)}, {}
+        accounts, caps = {DEFAULT_PROJECT: accounts_in(environment, with_logins=False)}, {}
         if path := environment.get("PLAYHEAD_PROVIDERS"):
             for name, project in _read_projects(Path(path)).items():
                 accounts[name] = accounts.get(name, {}) | _accounts(

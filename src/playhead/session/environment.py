@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
+from playhead.providers.interception import OfflineAgent
 from playhead.providers.provider import Provider
 from playhead.providers.registry import PROVIDERS
 from playhead.session.upstreams import PLACEHOLDER, Upstream
 
+TOKEN_PATH = "/oauth-token"
 # LiteLLM would otherwise download its price table.
 _OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 
@@ -45,6 +48,19 @@ def agent_variables(
     return changes | {name: None for name, value in built.if_set.items() if not value}
 
 
+def login_stand_ins(
+    base: str, tape: Tape, environment: Mapping[str, str], write_file: Callable[[bytes], str]
+) -> dict[str, str | None]:
+    """For a replay that cannot go live, in place of the cloud logins that its agent had."""
+    firsts = {step.request.envelope.upstream: step.call for step in reversed(tape.model_steps)}
+    changes: dict[str, str | None] = {}
+    for provider in PROVIDERS:
+        if provider.interception and (call := firsts.get(provider.name)):
+            agent = OfflineAgent(call, environment, PLACEHOLDER, base + TOKEN_PATH, write_file)
+            changes |= provider.interception.replay_variables(agent)
+    return changes
+
+
 def server_environment(
     base: str, key: str, providers: Sequence[Provider] = PROVIDERS
 ) -> AgentEnvironment:
@@ -58,7 +74,7 @@ def server_environment(
         for variable in provider.variables
     }
     # One variable for each key, since google-genai warns when it finds both of its own.
-    built = _build(base, providers, urls, [each.keys[-1] for each in providers], lambda _: key)
+    built = _build(base, providers, urls, [each.keys[-1] for each in providers if each.keys], lambda _: key)
     clouds = {
         host.variable: f"{base}/{each.name}" for each in providers for host in each.cloud_hosts
     }

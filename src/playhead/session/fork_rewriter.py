@@ -8,6 +8,7 @@ from msgspec import structs
 from playhead.compare.edited_results import Issued, Replacement, edit_identity
 from playhead.model.errors import UsageError
 from playhead.model.history import History
+from playhead.model.polls import Polls
 from playhead.model.records import Call, Request
 from playhead.model.surrogates import restore_json
 from playhead.model.tape import Tape
@@ -96,6 +97,7 @@ class ForkRewriter:
         self._given: list[Given] = []
         self._replacements: list[Replacement] = []
         self._issued = Issued()
+        self._polls: Polls[int] = Polls()
         self.applied: set[bytes] = set()
         """The identities of the edited results that have reached the provider."""
 
@@ -167,10 +169,17 @@ class ForkRewriter:
 
     def _read_new_answers(self) -> None:
         for call in self._unread:
+            place = len(self._given)
+            if fetched := self._polls.fetched_by(call):
+                if not fetched.is_new:
+                    continue
+                place = fetched.question
+                call = structs.replace(self._given[place].call, response=call.response)
             dialect = dialect_of(call.request.envelope)
-            self._given.append(Given(call, dialect.whole_body(call.response)))
-            tool_calls = dialect.read_answer(call.response).message.calls
-            for position, tool_call in enumerate(tool_calls):
+            self._given[place : place + 1] = [Given(call, dialect.whole_body(call.response))]
+            answer = dialect.read_answer(call.response)
+            self._polls.note(call, answer, place)
+            for position, tool_call in enumerate(answer.message.calls):
                 self._issued.add(tool_call, position)
                 if position in call.edited_results:
                     result = call.edited_results[position]

@@ -24,6 +24,7 @@ from playhead.providers.headers import api_headers
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import vendor_at
 from playhead.providers.reader import RequestReader
+from playhead.providers.registry import change_text
 from playhead.providers.renamed_answers import renamed
 from playhead.providers.rendering import respond
 from playhead.providers.routes import route
@@ -32,7 +33,7 @@ from playhead.replaying.events import Began, Decision, Event, Forward, Refuse, S
 from playhead.replaying.machine import Replay
 from playhead.replaying.provider_identity import Caller
 from playhead.secrets.masker import Masker, is_key_variable
-from playhead.session.accounts import json_headers
+from playhead.session.accounts import json_headers, signed_again
 from playhead.session.budget import Meter
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
@@ -278,7 +279,7 @@ class Session:
         return Reply(self._with_secrets(response), serve.call)
 
     def _with_secrets(self, response: Response) -> Response:
-        body = self.masker.restore(response.body)
+        body = change_text(response.body, response.headers, self.masker.restore)
         return response if body is response.body else structs.replace(response, body=body)
 
     def _restore_lost_edits(self) -> None:
@@ -312,6 +313,15 @@ class Session:
             headers = account.authenticated(
                 incoming.method, outgoing.path, incoming.headers, outgoing.body
             )
+            incoming = incoming._replace(headers=headers)
+        else:
+            # A moved root is renamed before this, so the body may differ from the agent's own.
+            is_changed = bool(self.moved_root) or (outgoing.path, outgoing.body) != (incoming.path, incoming.body)
+            call = incoming.method, outgoing.path, incoming.headers, outgoing.body
+            try:
+                headers = signed_again(incoming.upstream, *call, self.environment, is_changed)
+            except UsageError as error:
+                return Reply(self.turn_away(400, "provider_not_configured", str(error)))
             incoming = incoming._replace(headers=headers)
         return Live(incoming, request, outgoing, *self.begin_step(), caller)
 

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit, urlunsplit
@@ -28,6 +28,8 @@ class Upstream(NamedTuple):
     """Empty if only the tape names the variable."""
     version: str = ""
     suffix: str = ""
+    locate: Callable[[str], str] | None = None
+    """From a path to the whole URL, where `url` does not serve every path."""
 
     @property
     def host(self) -> str:
@@ -38,6 +40,8 @@ class Upstream(NamedTuple):
 
     def target(self, path: str) -> str:
         """The provider's URL for a path, with its query, that the agent asked the gateway for."""
+        if self.locate:
+            return self.locate(path)
         base = urlsplit(self.url)
         path, _, query = path.partition("?")
         root = base.path.rstrip("/")

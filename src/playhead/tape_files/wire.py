@@ -14,7 +14,7 @@ from playhead.model.records import (
 )
 from playhead.model.surrogates import mend_json
 from playhead.model.values import JsonObject, parse
-from playhead.providers.registry import is_stream
+from playhead.providers.registry import change_text, is_stream
 from playhead.secrets.masker import Masker
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -62,18 +62,25 @@ def encode_response(response: Response, masker: Masker) -> JsonObject:
     for name in ("headers", "cut", "chunks"):
         if value := getattr(response, name):
             wire[name] = value
-    body = response.body
-    if is_stream(response.headers) or body.startswith(b"["):
-        body = masker.mask_stream(body)
-    if response.cut or _OUT_OF_TOKENS.search(body):
-        body = masker.mask_unfinished(body)
-    return wire | encode_body(body, masker)
+    headers = response.headers
+
+    def masked(text: bytes) -> bytes:
+        if is_stream(headers) or text.startswith(b"["):
+            text = masker.mask_stream(text)
+        if response.cut or _OUT_OF_TOKENS.search(text):
+            text = masker.mask_unfinished(text)
+        return masker.mask_bytes(text)
+
+    return wire | _encode_masked(change_text(response.body, headers, masked))
 
 
 def encode_body(data: bytes, masker: Masker, as_json: bool = True) -> JsonObject:
+    return _encode_masked(masker.mask_bytes(data), as_json)
+
+
+def _encode_masked(data: bytes, as_json: bool = True) -> JsonObject:
     if not data:
         return {}
-    data = masker.mask_bytes(data)
     try:
         if as_json and data[:1] + data[-1:] == b"{}" and b"\n" not in data and b"\r" not in data:
             parse(data)

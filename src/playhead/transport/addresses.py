@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import SplitResult, urlsplit
 
+from playhead.model.tape import Tape
 from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
 from playhead.providers.routes import VERSION, route
 from playhead.session.upstreams import DIRECT, Upstream, is_loopback
@@ -11,12 +12,7 @@ from playhead.session.upstreams import DIRECT, Upstream, is_loopback
 TRACES = tuple(path for each in PROVIDERS for path in each.telemetry_paths)
 UNMISTAKABLE = re.compile("|".join(path for each in PROVIDERS for path in each.unmistakable_paths))
 MODEL_ROUTE = re.compile("|".join(path for each in PROVIDERS for path in each.model_paths))
-# On any host. Playhead does not read Bedrock's or Vertex's own formats, but these are steps too.
-_MODEL_CALL = re.compile(
-    UNMISTAKABLE.pattern
-    + r"|^/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)$"
-    + r"|/publishers/[^/]+/models/[^/]+:\w+$"
-)
+_INTERCEPTED = {each.name: each.interception for each in PROVIDERS if each.interception}
 
 
 def provider_root(
@@ -24,8 +20,11 @@ def provider_root(
 ) -> tuple[str, str] | None:
     """The upstream name and base URL, if this is a call to a model provider."""
     parts = urlsplit(url)
+    for name, interception in _INTERCEPTED.items():
+        if base := interception.base_url(parts, headers):
+            return name, base
     known = [(each.name, each.url.rstrip("/")) for each in upstreams if each.url]
-    known += [(provider.name, provider.public_url) for provider in PROVIDERS]
+    known += [(provider.name, provider.public_url) for provider in PROVIDERS if provider.public_url]
     under = [(name, base) for name, base in known if url.startswith(f"{base}/")]
     if under:
         # One host may serve several APIs, and the longest base URL may then be another API's.
@@ -44,7 +43,7 @@ def gateway_path(
     """For a model call, the path below the session's URL. An address that is new gets a route."""
     whole = url.geturl()
     root = provider_root(list(upstreams.values()), method, whole, headers)
-    if root is None and method == "POST" and _MODEL_CALL.search(url.path):
+    if root is None and method == "POST" and UNMISTAKABLE.search(url.path):
         root = guess_root(method, whole, headers)
     if root is None:
         return None
@@ -58,9 +57,18 @@ def gateway_path(
 
 
 def is_provider_host(upstreams: Mapping[str, Upstream], host: str) -> bool:
+    if any(each.hosts.fullmatch(host) for each in _INTERCEPTED.values()):
+        return True
     return any(each.host.lower() == host for each in upstreams.values()) or any(
         urlsplit(provider.public_url).netloc == host for provider in PROVIDERS
     )
+
+
+def fetches_credentials(tape: Tape, url: SplitResult) -> bool:
+    """True if this is how a client logs in to a cloud whose models the run called."""
+    place = f"{url.hostname}{url.path or '/'}"
+    names = [name for name, each in _INTERCEPTED.items() if each.credential_urls.match(place)]
+    return bool(names) and any(step.request.envelope.upstream in names for step in tape.model_steps)
 
 
 def guess_root(method: str, url: str, headers: Mapping[str, str]) -> tuple[str, str]:

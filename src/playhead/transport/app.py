@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING
 
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, Limits, check_values
-from playhead.model.records import Response
+from playhead.model.records import JSON_HEADERS, Response
+from playhead.model.values import encode
+from playhead.session.environment import TOKEN_PATH
 from playhead.session.outside import OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.routing import Incoming
 from playhead.session.session import Reply, Session
 from playhead.session.tool_marks import without_tool_mark
 from playhead.session.tool_routes import ToolRoutes
-from playhead.session.upstreams import Upstream
+from playhead.session.upstreams import PLACEHOLDER, Upstream
 from playhead.transport.asgi import Receive, Received, Scope, Send, read_request
 from playhead.transport.playback import play
 
@@ -157,6 +159,9 @@ class SessionApp:
             check_values(body, self._most_values)
             self.commit_soon()
             return self.tools.answer(path.removeprefix("/tools"), body)
+        if path == TOKEN_PATH:
+            token = {"access_token": PLACEHOLDER + "a-login", "expires_in": 3600}
+            return Response(200, JSON_HEADERS, encode(token))
         if path == "/discard":
             return Response(204)
         return error_response(404, "not_found", "No provider is behind this path.")

@@ -111,7 +111,11 @@ class ProviderClient:
             if upstream not in self._proxies:
                 self._proxies[upstream] = proxy_for(upstream, self._environment)
             sent = [line for line in headers if line[0] not in HOP_BY_HOP]
-            sent.append((b"accept-encoding", b"gzip, deflate, br"))
+            given = dict(headers)
+            # A signature lists the headers that it covers.
+            is_signed = b"accept-encoding" in given.get(b"authorization", b"")
+            own = given.get(b"accept-encoding") if is_signed else None
+            sent.append((b"accept-encoding", own or b"gzip, deflate, br"))
             # Redirects are followed here: an agent that followed one would leave the gateway.
             answer = await self._http.follow(
                 method, upstream.target(path), sent, body, self._proxies[upstream]

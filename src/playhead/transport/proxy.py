@@ -13,7 +13,7 @@ from playhead.session.outside import OutsideReply
 from playhead.session.session import Reply
 from playhead.session.tool_marks import with_tool_mark
 from playhead.session.upstreams import is_loopback
-from playhead.transport.addresses import gateway_path
+from playhead.transport.addresses import fetches_credentials, gateway_path
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
 from playhead.transport.outside_relay import OutsideRelay
@@ -62,6 +62,9 @@ class Proxy:
             path = path if inside is None else with_tool_mark(path, inside)
             await app.handle(path, scope, receive, send)
         elif is_loopback(url.hostname or "") or app.outside.passes(url.netloc):
+            await self.relay.pass_on(url, scope, receive, send)
+        elif session.spec.is_live and fetches_credentials(session.replay.tape, url):
+            # The recorded ones are masked, and a fork's live calls need real ones.
             await self.relay.pass_on(url, scope, receive, send)
         else:
             await self._outside(url, inside, headers, scope, receive, send)

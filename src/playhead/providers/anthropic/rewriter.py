@@ -1,6 +1,6 @@
 """Applies a fork's changes to Anthropic Messages requests."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from playhead.model.errors import UsageError
 from playhead.model.values import Json, JsonObject, as_text
@@ -46,26 +46,36 @@ def set_system(body: JsonObject, system: str) -> None:
 
 def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
     now = {name: normalise(name, body.get(name)) for name in _SIGNED_FIELDS}
+    return drop_invalid_thinking(body, now, given, _signature)
+
+
+def drop_invalid_thinking(
+    body: JsonObject,
+    now: JsonObject,
+    given: Sequence[Given],
+    signature_of: Callable[[JsonObject], str | None],
+) -> list[str]:
+    """`now` has the signed fields of this request, in the form that is compared."""
     invalid: dict[str | None, bool] = {}
     for each in given:
         if each.call.source != "live":
             then = each.call.sent.envelope.compared
-            changed = any(now[n] != (then[n].value if n in then else None) for n in _SIGNED_FIELDS)
+            changed = any(now[n] != (then[n].value if n in then else None) for n in now)
             for block in each.answer.get("content") or ():
-                invalid[_signature(block)] = changed or each.call.stale
+                invalid[signature_of(block)] = changed or each.call.stale
     invalid.pop(None, None)
     dropping = False
     for message in body["messages"]:
         if isinstance(message.get("content"), list):
             signatures = [
                 signature
-                for signature in map(_signature, message["content"])
+                for signature in map(signature_of, message["content"])
                 if signature in invalid
             ]
             # Dropping one block changes the prefix that every later one was signed over.
             dropping = dropping or any(invalid[signature] for signature in signatures)
             if dropping:
-                message["content"] = [b for b in message["content"] if _signature(b) not in invalid]
+                message["content"] = [b for b in message["content"] if signature_of(b) not in invalid]
     body["messages"] = [each for each in body["messages"] if each.get("content") != []]
     return ["thinking blocks signed for another model or history"] if dropping else []
 

@@ -12,6 +12,8 @@ class Framing(NamedTuple):
     """The events of a body. A last event that was cut off is left out."""
     completes_event: Callable[[bytes], bool]
     """Given the bytes after a match of `STREAM_END`, whether that event has arrived in full."""
+    change_text: Callable[[bytes, Callable[[bytes], bytes]], bytes] | None = None
+    """For a binary framing: applies a change to a body's events, given to it as lines of JSON."""
 
     def is_used_by(self, headers: Mapping[str, str]) -> bool:
         media_type = self.content_type.partition(";")[0]

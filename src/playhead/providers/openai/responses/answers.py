@@ -111,6 +111,7 @@ def read(body: JsonObject) -> Answer:
         truncated=reason not in (None, "content_filter"),
         blocked=reason == "content_filter",
         error=ended_with('the status "failed"') if body.get("status") == "failed" else None,
+        pending=body.get("status") in ("queued", "in_progress"),
     )
 
 

@@ -1,0 +1,67 @@
+"""Anthropic's Messages API as a cloud serves it: the path has the model, the body the version."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from playhead.model.values import JsonObject
+from playhead.providers.anthropic import prompts, rewriter
+from playhead.providers.dialect import Given
+from playhead.providers.prompt import Attachment, Prompt, Tuning
+
+
+@dataclass(frozen=True)
+class HostedRewriter:
+    model_in_path: re.Pattern[str]
+
+    inline_state = staticmethod(rewriter.inline_state)
+    check_overrides = staticmethod(rewriter.check_overrides)
+    set_result = staticmethod(rewriter.set_result)
+    set_system = staticmethod(rewriter.set_system)
+
+    def set_model(self, body: JsonObject, path: str, model: str) -> str:
+        return self.model_in_path.sub(lambda _: quote(model, safe="@"), path)
+
+    def drop_signed_reasoning(
+        self, body: JsonObject, path: str, given: Sequence[Given]
+    ) -> list[str]:
+        named = self.model_in_path.search(path)
+        whole = body | {"model": named and unquote(named[0])}
+        dropped = rewriter.drop_signed_reasoning(whole, path, given)
+        body["messages"] = whole["messages"]
+        return dropped
+
+
+@dataclass
+class HostedPrompts:
+    version: str
+    path: str
+    """With `{}` for the model."""
+    whole_path: Callable[[str], str]
+    """From the path of a stream."""
+
+    echoed_answers = staticmethod(prompts.echoed_answers)
+
+    def __post_init__(self) -> None:
+        self.HEADERS: dict[str, str] = {}
+
+    def read_options(self, prompt: Prompt) -> None:
+        prompt.parameters.pop("anthropic_version", None)
+        prompts.read_options(prompt)
+
+    def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
+        # Only Anthropic's own API fetches a URL.
+        for speech in prompt.speeches:
+            for piece in [p for p in speech.pieces if isinstance(p, Attachment) and p.url]:
+                prompt.lose(piece)
+                speech.pieces.remove(piece)
+        _, body = prompts.write(prompt)
+        path = self.path.format(quote(body.pop("model"), safe="@"))
+        return path, {"anthropic_version": self.version, **body}
+
+    def tune(self, body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
+        prompts.tune(body, model, tuning, {})
+
+    def without_stream(self, body: JsonObject, path: str) -> str:
+        return self.whole_path(prompts.without_stream(body, path))

@@ -1,0 +1,1 @@
+"""The Converse API, which every text model on Bedrock takes."""
