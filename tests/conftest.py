@@ -10,7 +10,17 @@ from tests.support.provider import Provider
 from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
 
 MEMORY = "/dev/shm"
-PROVIDER_PREFIXES = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
+PROVIDER_PREFIXES = (
+    "OPENAI_",
+    "AZURE_OPENAI_",
+    "ANTHROPIC_",
+    "GEMINI_",
+    "GOOGLE_",
+    "AWS_",
+    "CLOUD_ML_",
+    "CLOUDSDK_",
+    "OLLAMA_",
+)
 # With these set, commands would use a server's runs and LangChain would upload traces.
 SERVICE_PREFIXES = ("PLAYHEAD_URL", "PLAYHEAD_API_KEY", "LANGCHAIN_", "LANGSMITH_")
 

@@ -15,7 +15,17 @@ class Responses:
         # Output of `store: false` may be sent back whole, though it can't be referred to.
         self._issued_ids = set()
         self._reasoning_of = {}
+        self._polls = {}
         self.conversations = {}
+
+    @property
+    def in_background(self):
+        """The paths of the responses that can be polled."""
+        return tuple(f"/responses/{response_id}" for response_id in self._polls)
+
+    def retrieve(self, request):
+        answers = self._polls[request.route.rpartition("/")[2]]
+        return json_reply(answers.pop(0) if len(answers) > 1 else answers[0])
 
     def forget(self):
         for held in (self._histories, self._items, self._issued_ids, self._reasoning_of):
@@ -58,6 +68,10 @@ class Responses:
             self._items.update((item["id"], item) for item in output)
         if conversation_id := _conversation_id(body):
             self.conversations[conversation_id] += given + output
+        if body.get("background") and not body.get("stream"):
+            empty = response | {"output": [], "usage": None}
+            self._polls[response["id"]] = [empty | {"status": "in_progress"}, response]
+            return json_reply(empty | {"status": "queued"})
         if not body.get("stream"):
             return json_reply(response)
         events = enumerate(_events(response))

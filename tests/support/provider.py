@@ -1,4 +1,4 @@
-"""A stand-in for OpenAI, Anthropic and Gemini on a loopback socket."""
+"""A stand-in for every provider, on a loopback socket."""
 
 import re
 import threading
@@ -6,7 +6,7 @@ from collections import deque
 from functools import partial
 
 from . import anthropic_messages as anthropic
-from . import gemini, openai_chat, openai_other
+from . import bedrock, gemini, ollama, openai_chat, openai_other, vertex
 from .exchange import Refusal, Reply
 from .model import Model
 from .openai_responses import Responses
@@ -94,17 +94,25 @@ class Provider:
         model, openai_error = self._model, openai_chat.error
         gemini_uploads = ("/upload/v1/files", "/upload/v1beta/files", "/upload/v1alpha/files")
         gemini_generation = (":generateContent", ":streamGenerateContent")
+        converse, invoke = ("/converse", "/converse-stream"), ("/invoke", "-response-stream")
+        claude_on_vertex = (":rawPredict", ":streamRawPredict")
         return [
+            ("POST", converse, partial(bedrock.converse, model), bedrock.error),
+            ("POST", invoke, partial(bedrock.invoke, model), bedrock.error),
+            ("POST", claude_on_vertex, partial(vertex.claude, model), gemini.error),
+            ("POST", "/api/chat", partial(ollama.chat, model), ollama.error),
+            ("POST", "/api/generate", partial(ollama.generate, model), ollama.error),
             ("POST", "/chat/completions", partial(openai_chat.complete, model), openai_error),
             ("POST", "/responses", self._responses.create, openai_error),
             ("POST", "/conversations", self._responses.create_conversation, openai_error),
             ("POST", "/messages", partial(anthropic.create, model), anthropic.error),
             ("POST", "/messages/count_tokens", anthropic.count, anthropic.error),
-            ("POST", gemini_generation, partial(gemini.generate, model), gemini.error),
+            ("POST", gemini_generation, partial(vertex.gemini_anywhere, model), gemini.error),
             ("POST", ":batchEmbedContents", gemini.embeddings, gemini.error),
             ("POST", gemini_uploads, partial(gemini.upload, self.url), gemini.error),
             ("POST", "/completions", partial(openai_other.complete, model), openai_error),
             ("POST", "/embeddings", openai_other.embeddings, openai_error),
             ("POST", "/files", openai_other.upload, openai_error),
             ("GET", "/models", openai_other.list_models, openai_error),
+            ("GET", self._responses.in_background, self._responses.retrieve, openai_error),
         ]

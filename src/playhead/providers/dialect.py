@@ -131,6 +131,8 @@ class Dialect:
     output_fields: OutputFields = OutputFields()  # noqa: RUF009
     is_free: bool = False
     """Nothing is billed by the token."""
+    word_error: Callable[[JsonObject], JsonObject] | None = None
+    """Puts one of Playhead's own errors where its clients read one."""
     system_fields: tuple[str, ...] = ()
     text_prompt_field: str = ""
     """A field in which a string stands for one user message."""

@@ -86,7 +86,7 @@ class Provider:
     """Other routes that need rules of their own. Each is found by its name."""
     model_in_path: re.Pattern[str] | None = None
     dialect_for: Callable[[str, Dialect], Dialect | None] = lambda model, asked: None
-    """For a host of several makers' models: the API that takes one. None if it is not the host's."""
+    """For a host of many makers' models: the API that takes one. None for another host's."""
     uncompared_parameters: tuple[str, ...] = ()
     """Of a query."""
 

@@ -47,4 +47,6 @@ def _framing(content_type: str) -> Framing | None:
         for provider in PROVIDERS
         for dialect in (*provider.routes.values(), *provider.opaque_routes)
     )
-    return next((each for each in framings if each.is_used_by({"content-type": content_type})), None)
+    return next(
+        (each for each in framings if each.is_used_by({"content-type": content_type})), None
+    )

@@ -7,7 +7,7 @@ from msgspec import structs
 from playhead.model.messages import Answer
 from playhead.model.records import JSON_HEADERS, Envelope, Response
 from playhead.model.surrogates import restore_json
-from playhead.model.values import JsonObject, encode
+from playhead.model.values import JsonObject, encode, parse
 from playhead.providers.dialect import MISSHAPEN, Dialect
 from playhead.providers.fields import new_id
 from playhead.providers.framing.json_array import write_array
@@ -61,6 +61,12 @@ def translate_back(path: str, response: Response, asked: Envelope) -> Response:
     if answer.error is not None or not dialect.whole_body(response):
         return _failure(502, answer.error or "The provider's answer is not JSON.")
     return render(structs.replace(answer, id=new_id("")), asked)
+
+
+def worded_for(asked: Envelope, error: Response) -> Response:
+    """One of Playhead's own errors, as the agent's client can show it."""
+    word = dialect_of(asked).word_error
+    return structs.replace(error, body=encode(word(parse(error.body)))) if word else error
 
 
 def _stream_headers(asked: Envelope) -> dict[str, str]:

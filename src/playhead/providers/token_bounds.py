@@ -30,7 +30,7 @@ _OPEN_ENDED = re.compile(
     rb'|web_fetch|file_search|code_interpreter|code_execution|image_generation)(?:_\w+)?"'
     rb'|"mime_?[tT]ype":\s*"(?:audio|video|application)/'
     rb'|"(?:file_?[uU]ri|cached_?[cC]ontent|mcp_servers|web_search_options|google_?[sS]earch'
-    rb'|document|video|s3Location|systemTool|promptVariables'
+    rb"|document|video|s3Location|systemTool|promptVariables"
     rb'|url_?[cC]ontext|code_?[eE]xecution)":\s*["{\[]|"prompt":\s*\{\s*"(?:id|version|variables)"'
 )
 _REASONING_ID = re.compile(rb'"id":\s*"(rs_\w+)"')

@@ -394,9 +394,7 @@ def _accounts_for(
     others = other_providers(tape, model)
     accounts = accounts_in(environment) if others else {}
     for provider in others - accounts.keys():
-        raise UsageError(
-            f"{model} is a model of {provider}. To call it, {login_advice(provider)}."
-        )
+        raise UsageError(f"{model} is a model of {provider}. To call it, {login_advice(provider)}.")
     return accounts
 
 

@@ -59,7 +59,9 @@ def login_advice(name: str) -> str:
     """Completes "To call it, ..." for a provider. Empty for any other upstream."""
     if (provider := provider_named(name)) is None:
         return ""
-    return provider.interception.login_advice if provider.interception else f"set {provider.keys[-1]}"
+    return (
+        provider.interception.login_advice if provider.interception else f"set {provider.keys[-1]}"
+    )
 
 
 def json_headers(api_headers: Mapping[str, str]) -> Headers:
@@ -72,7 +74,9 @@ def account_at(provider: str, url: str, key: str, source: str) -> Account:
     """An empty `url` is the public API. `source` is where the user gave it."""
     if url:
         check_url(source, url)
-    variable = next((each.variables[0] for each in PROVIDERS if each.name == provider and each.variables), None)
+    variable = next(
+        (each.variables[0] for each in PROVIDERS if each.name == provider and each.variables), None
+    )
     if variable is None:
         check_url(source, url)
         return Account(Upstream(source, provider, url), key.strip())
@@ -92,7 +96,11 @@ def accounts_in(
         key = next(filter(None, map(environment.get, provider.keys)), "")
         if url or key:
             accounts[provider.name] = account_at(provider.name, url, key, provider.variables[0])
-        elif with_logins and provider.interception and (login := provider.interception.login(environment)):
+        elif (
+            with_logins
+            and provider.interception
+            and (login := provider.interception.login(environment))
+        ):
             upstream = Upstream("its address", provider.name, login.url, locate=login.locate)
             accounts[provider.name] = Account(upstream, "", login.authenticate)
     for variable in extra:

@@ -74,7 +74,9 @@ def server_environment(
         for variable in provider.variables
     }
     # One variable for each key, since google-genai warns when it finds both of its own.
-    built = _build(base, providers, urls, [each.keys[-1] for each in providers if each.keys], lambda _: key)
+    built = _build(
+        base, providers, urls, [each.keys[-1] for each in providers if each.keys], lambda _: key
+    )
     clouds = {
         host.variable: f"{base}/{each.name}" for each in providers for host in each.cloud_hosts
     }

@@ -210,10 +210,8 @@ def error_response(
     # Some SDKs print only the message; openai reads `code`, and google-genai reads `status`.
     error = {"type": kind, "message": f"{kind}: {message}", **details}
     error |= {"code": kind, "status": kind.upper()}
-    # AWS's SDKs read only these two.
-    body = {"type": "error", "error": error, "code": kind, "message": error["message"]}
     headers = dict(JSON_HEADERS)
     if not retry:
         # Some clients retry whatever the first header says. The second spares them the wait.
         headers |= {"x-should-retry": "false", "retry-after-ms": "1"}
-    return Response(status, headers, encode(body))
+    return Response(status, headers, encode({"type": "error", "error": error}))

@@ -26,7 +26,7 @@ from playhead.providers.pricing import vendor_at
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import change_text
 from playhead.providers.renamed_answers import renamed
-from playhead.providers.rendering import respond
+from playhead.providers.rendering import respond, worded_for
 from playhead.providers.routes import route
 from playhead.providers.token_bounds import token_bounds
 from playhead.replaying.events import Began, Decision, Event, Forward, Refuse, Serve, WentLive
@@ -170,7 +170,7 @@ class Session:
                     return self._begin_live(outbound, request, caller)
                 return Reply(self.refuse(Refuse("replay_live", request.envelope.api.name)))
             case Refuse():
-                return Reply(self.refuse(decision))
+                return Reply(worded_for(request.envelope, self.refuse(decision)))
 
     def as_seen(self, response: Response, request: Request) -> Response:
         return self.moved_root.answer(response, request.envelope) if self.moved_root else response
@@ -300,7 +300,7 @@ class Session:
         assert self.journal is not None
         outgoing = self.rewrite(request, incoming.path, incoming.body)
         if isinstance(outgoing, Response):
-            return Reply(outgoing)
+            return Reply(worded_for(request.envelope, outgoing))
         if outgoing.provider:
             if (account := self.routing.accounts.get(outgoing.provider)) is None:
                 message = f"The fork's model is one of {outgoing.provider}, which has no key here."
@@ -316,12 +316,16 @@ class Session:
             incoming = incoming._replace(headers=headers)
         else:
             # A moved root is renamed before this, so the body may differ from the agent's own.
-            is_changed = bool(self.moved_root) or (outgoing.path, outgoing.body) != (incoming.path, incoming.body)
+            is_changed = bool(self.moved_root) or (outgoing.path, outgoing.body) != (
+                incoming.path,
+                incoming.body,
+            )
             call = incoming.method, outgoing.path, incoming.headers, outgoing.body
             try:
                 headers = signed_again(incoming.upstream, *call, self.environment, is_changed)
             except UsageError as error:
-                return Reply(self.turn_away(400, "provider_not_configured", str(error)))
+                refusal = self.turn_away(400, "provider_not_configured", str(error))
+                return Reply(worded_for(request.envelope, refusal))
             incoming = incoming._replace(headers=headers)
         return Live(incoming, request, outgoing, *self.begin_step(), caller)
 

@@ -75,7 +75,9 @@ def drop_invalid_thinking(
             # Dropping one block changes the prefix that every later one was signed over.
             dropping = dropping or any(invalid[signature] for signature in signatures)
             if dropping:
-                message["content"] = [b for b in message["content"] if signature_of(b) not in invalid]
+                message["content"] = [
+                    b for b in message["content"] if signature_of(b) not in invalid
+                ]
     body["messages"] = [each for each in body["messages"] if each.get("content") != []]
     return ["thinking blocks signed for another model or history"] if dropping else []
 

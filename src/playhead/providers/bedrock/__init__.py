@@ -30,6 +30,10 @@ def _read_url(path: str, query: Query) -> tuple[str, Query, Delivery]:
     return whole, query, "whole" if whole == path else "events"
 
 
+def _word_error(body: JsonObject) -> JsonObject:
+    return body | {"code": body["error"]["type"], "message": body["error"]["message"]}
+
+
 CONVERSE = Dialect(
     "bedrock-converse",
     requests,
@@ -38,6 +42,7 @@ CONVERSE = Dialect(
     prompts,
     framing=EVENT_STREAM,
     read_url=_read_url,
+    word_error=_word_error,
     labels=LABELS | {"requestMetadata"},
     output_fields=OutputFields(("maxTokens",), within=("inferenceConfig",)),
     system_fields=("system",),
@@ -50,6 +55,7 @@ INVOKE = Dialect(
     HostedPrompts("bedrock-2023-05-31", "/model/{}/invoke", whole_path),
     framing=EVENT_STREAM,
     read_url=_read_url,
+    word_error=_word_error,
     output_fields=OutputFields(("max_tokens",)),
     system_fields=("system",),
 )
@@ -102,7 +108,11 @@ PROVIDER = Provider(
         r"/model/.+/converse(-stream)?$": CONVERSE,
         rf"/model/.*{_CLAUDE}.*/invoke(-with-response-stream)?$": INVOKE,
     },
-    opaque_routes=(Dialect("model", opaque, invoke.OtherAnswers(), framing=EVENT_STREAM),),
+    opaque_routes=(
+        Dialect(
+            "model", opaque, invoke.OtherAnswers(), framing=EVENT_STREAM, word_error=_word_error
+        ),
+    ),
     model_in_path=MODEL_IN_PATH,
     dialect_for=_dialect_for,
     api_headers=(

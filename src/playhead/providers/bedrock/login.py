@@ -23,7 +23,9 @@ def own_login(environment: Mapping[str, str]) -> Login | None:
     profile = environment.get("AWS_PROFILE") or "default"
     profiles = read_profiles(environment, "AWS_CONFIG_FILE", "config")
     settings = profiles.get(f"profile {profile}") or profiles.get(profile, {})
-    region = _region_of(url.partition("//")[2]) or _set_region(environment) or settings.get("region")
+    region = (
+        _region_of(url.partition("//")[2]) or _set_region(environment) or settings.get("region")
+    )
     if not (url or region):
         return None
     url = url or f"https://bedrock-runtime.{region}.amazonaws.com"

@@ -27,7 +27,9 @@ class Keys(NamedTuple):
     token: str = ""
 
 
-def read_profiles(environment: Mapping[str, str], variable: str, name: str) -> dict[str, dict[str, str]]:
+def read_profiles(
+    environment: Mapping[str, str], variable: str, name: str
+) -> dict[str, dict[str, str]]:
     """The sections of a file in `~/.aws`, or of the one that `variable` names."""
     from configparser import Error, RawConfigParser
 
@@ -76,8 +78,10 @@ def signature_headers(keys: Keys, region: str, service: str, request: OutboundRe
     key = f"AWS4{keys.secret}".encode()
     for part in (*scope.split("/"), f"{_ALGORITHM}\n{now}\n{scope}\n{hashed}"):
         key = hmac.digest(key, part.encode(), "sha256")
-    value = f"{_ALGORITHM} Credential={keys.id}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
-    return [*added, (b"authorization", value.encode())]
+    header = (
+        f"{_ALGORITHM} Credential={keys.id}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
+    )
+    return [*added, (b"authorization", header.encode())]
 
 
 def sign_again(request: OutboundRequest, environment: Mapping[str, str]) -> Headers | None:

@@ -60,7 +60,8 @@ def _header_start(name: bytes) -> bytes:
 
 def _split(body: bytes) -> tuple[list[_Frame], bytes]:
     """The whole frames, and what follows them if that is not the start of another."""
-    frames, at = [], 0
+    frames: list[_Frame] = []
+    at = 0
     while len(body) - at >= _PRELUDE.size:
         size, header_size, checksum = _PRELUDE.unpack_from(body, at)
         start, end = at + _PRELUDE.size, at + size - _CHECKSUM_BYTES

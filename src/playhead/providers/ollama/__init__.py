@@ -78,7 +78,6 @@ PROVIDER = Provider(
     label="Ollama",
     interception=Interception(_base_url, _own_login, hosts=re.compile(rf"ollama\.com|.*{_PORT}")),
     routes={r"/api/chat$": CHAT, r"/api/generate$": GENERATE},
-    
     dialect_for=_dialect_for,
     read_edit=_read_edit,
 )

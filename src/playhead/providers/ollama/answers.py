@@ -42,7 +42,9 @@ def unfold(body: JsonObject, with_usage: bool) -> list[bytes]:
     """Some clients take no text from the last line."""
     said = ("message", *_TEXTS, *_LISTS)
     first = {name: body[name] for name in ("model", "created_at", *said) if name in body}
-    nothing = {"message": {"role": "assistant", "content": ""}} if "message" in body else {"response": ""}
+    nothing = (
+        {"message": {"role": "assistant", "content": ""}} if "message" in body else {"response": ""}
+    )
     return [event_line(first | {"done": False}), event_line(rest(body, *said) | nothing)]
 
 

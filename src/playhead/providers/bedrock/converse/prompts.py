@@ -59,14 +59,20 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
 
 def _tool_config(prompt: Prompt) -> JsonObject:
     tools = [
-        {"toolSpec": rest({"name": name, "description": text or None, "inputSchema": {"json": schema}})}
+        {
+            "toolSpec": rest(
+                {"name": name, "description": text or None, "inputSchema": {"json": schema}}
+            )
+        }
         for name, text, schema in prompt.tools
     ]
     if prompt.forced_tool:
         return {"tools": tools, "toolChoice": {"tool": {"name": prompt.forced_tool}}}
     if prompt.tool_choice == "none":
         prompt.lose("the choice of no tool")
-    return {"tools": tools} | ({"toolChoice": {"any": {}}} if prompt.tool_choice == "required" else {})
+    return {"tools": tools} | (
+        {"toolChoice": {"any": {}}} if prompt.tool_choice == "required" else {}
+    )
 
 
 def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:

@@ -12,7 +12,14 @@ from playhead.model.messages import (
 )
 from playhead.model.records import Setup
 from playhead.model.values import Json, JsonObject
-from playhead.providers.fields import function_tool, read_content, read_result, renamed, rest, string
+from playhead.providers.fields import (
+    function_tool,
+    read_content,
+    read_result,
+    renamed,
+    rest,
+    string,
+)
 
 HISTORY_FIELDS: tuple[str, ...] = ("messages",)
 PARAMETERS = {"maxTokens": "max_tokens", "stopSequences": "stop", "topP": "top_p"}
@@ -59,11 +66,13 @@ def _read_result(result: JsonObject) -> ToolResult:
 def _read_media(block: JsonObject) -> Media | None:
     kind = next((name for name in _MEDIA if name in block), "")
     match block.get(kind):
-        case {"format": str(form), "source": {"bytes": str(data)}} as media:
+        case {"format": str(form), "source": {"bytes": str(data)}}:
             media_type = f"{kind}/{form}"
             if kind == "document":
                 media_type = _DOCUMENT_TYPES.get(form, f"application/{form}")
-            return Media(f"data:{media_type};base64,{data}", block | {kind: rest(media, "source")})
+            return Media(
+                f"data:{media_type};base64,{data}", block | {kind: rest(block[kind], "source")}
+            )
         case {"source": {"s3Location": {"uri": str(uri)}}}:
             return Media(uri, block)
         case _:
