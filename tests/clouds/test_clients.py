@@ -42,12 +42,12 @@ def test_record_fork_try_and_replay(clouds, issuer, log_out, agent, api, other, 
     assert "rain in Paris" in said
     shown = command("show", "run", "--json").json
     assert (kinds(), shown["steps"][2]["output"]) == (["llm", "tool", "llm"], said)
-    assert shown["tokens"] > 0
-    assert (shown["cost_usd"] == 0) == (api == "ollama-chat")
+    assert shown["summary"]["tokens"] > 0
+    assert (shown["summary"]["cost_usd"] == 0) == (api == "ollama-chat")
     for secret in (bedrock.KEY_ID, bedrock.SECRET, bedrock.SESSION_TOKEN, vertex.TOKEN):
         assert secret.encode() not in everything_stored()
 
-    with playhead.fork("run", at=1, result="snow", model=other, name="snow"):
+    with playhead.fork("run", at=1, tool_result="snow", model=other, name="snow"):
         assert "snow" in agent(stream=stream)
     assert steps("snow")[2]["model"] == other
     assert "snow" in command("diff", "run", "snow").out
@@ -83,7 +83,7 @@ def test_record_fork_try_and_replay(clouds, issuer, log_out, agent, api, other, 
 def test_a_fork_to_another_api(clouds, agent, model, path):
     with playhead.record("run"):
         agent(stream=True)
-    with playhead.fork("run", at=1, result="snow", model=model):
+    with playhead.fork("run", at=1, tool_result="snow", model=model):
         assert "snow" in agent(stream=True)
     assert clouds.requests[-1].route.endswith(path)
 
@@ -94,7 +94,7 @@ def test_boto3_and_langchain_under_the_command_line(clouds, issuer, log_out, cli
     assert recorded.stdout.count("rain in Paris") == len(names), recorded.stderr
     assert kinds() == ["llm", "tool", "llm"] * len(names)
 
-    edit = ("--at", 1, "--result", "snow", "--system", "Be brief.")
+    edit = ("--at", 1, "--tool-result", "snow", "--system", "Be brief.")
     forked = cli("fork", "run", *edit, *SCRIPT, "converse:stream")
     assert forked.stdout.startswith("The weather: snow"), forked.stderr
     tried = command(
@@ -181,7 +181,7 @@ def test_an_exception_frame_fails_its_step(clouds):
     with playhead.record("run"):
         httpx.post(f"{clouds.url}/model/a.b/converse-stream", json={"messages": []})
     assert "throttlingException: Too many tokens." in json.dumps(steps())
-    assert b64decode(json.loads(exported().splitlines()[1])["response"]["base64"]) == b"".join(
+    assert b64decode(json.loads(exported().splitlines()[-1])["response"]["base64"]) == b"".join(
         frames
     )
 
@@ -203,11 +203,11 @@ def test_ollama_generates(clouds):
     assert command("try", "run", "--json").json["replay"]["output"].startswith("You said: Hi")
 
 
-def test_an_applications_own_chat_route_is_no_model_call(clouds):
+def test_an_applications_own_chat_route_is_no_model_call(clouds, issuer):
     import httpx
 
     with playhead.record("run"):
-        httpx.post(f"{clouds.url}/api/chat", json={"model": "m", "messages": []})
+        httpx.post(f"http://{issuer.address}/api/chat", json={"model": "m", "messages": []})
         agents.ollama()
     assert kinds() == ["llm", "tool", "llm"]
 
@@ -218,13 +218,13 @@ def test_a_polled_answer_belongs_to_its_question(clouds, monkeypatch):
     shown = command("show", "run", "--json").json
     assert kinds() == ["llm", "llm", "llm", "tool", "llm", "llm", "llm"]
     assert shown["steps"][4]["output"] == said
-    assert shown["tokens"] == shown["steps"][0]["tokens"] + shown["steps"][4]["tokens"]
-    assert shown["cost_usd"] > 0
+    assert shown["summary"]["tokens"] == shown["steps"][0]["tokens"] + shown["steps"][4]["tokens"]
+    assert shown["summary"]["cost_usd"] > 0
     with playhead.replay("run"):
         assert agents.background() == said
 
     clouds.forget()
-    with playhead.fork("run", at=3, result="snow"):
+    with playhead.fork("run", at=3, tool_result="snow"):
         assert agents.background().startswith("The weather: snow")
     assert agents.QUESTION in json.dumps(clouds.requests[-3].json)
     with playhead.fork("run", at=0, response="Sunny."):

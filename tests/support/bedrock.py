@@ -22,6 +22,7 @@ _AUTHORIZATION = re.compile(
     rf"AWS4-HMAC-SHA256 Credential={KEY_ID}/\d{{8}}/{REGION}/bedrock/aws4_request,"
     r" SignedHeaders=(\S+), Signature=(\w+)"
 )
+_VERSIONS = ("bedrock-2023-05-31", "2026-10-21")
 _FIELDS = {"additionalModelRequestFields", "inferenceConfig", "messages", "system", "toolConfig"}
 
 
@@ -76,7 +77,7 @@ def frame(kind, event, message_type="event"):
 def invoke(model, request):
     _check_signature(request)
     body, streamed = request.json, request.route.endswith("-stream")
-    if body.get("anthropic_version") != "bedrock-2023-05-31" or body.keys() & {"model", "stream"}:
+    if body.get("anthropic_version") not in _VERSIONS or body.keys() & {"model", "stream"}:
         raise Refusal("Malformed input request.")
     whole = compact(body | {"model": _model_of(request), "stream": streamed}).encode()
     reply = anthropic_messages.create(model, Request("POST", "", request.headers, whole))

@@ -31,7 +31,7 @@ def gemini_anywhere(model, request):
 
 def claude(model, request):
     body, name = request.json, _model_of(request, "anthropic/claude")
-    if body.get("anthropic_version") != "vertex-2023-10-16" or "model" in body:
+    if body.get("anthropic_version") not in ("vertex-2023-10-16", "2026-10-21") or "model" in body:
         raise Refusal("anthropic_version is required, and model is not permitted.")
     whole = compact(body | {"model": name}).encode()
     return anthropic_messages.create(model, Request("POST", "", request.headers, whole))

@@ -8,7 +8,17 @@ from itertools import takewhile
 
 import click
 
-from playhead.cli import agents, blaming, checking_out, importing, runs, serving, testing, trying
+from playhead.cli import (
+    agents,
+    blaming,
+    checking_out,
+    importing,
+    mcp,
+    runs,
+    serving,
+    testing,
+    trying,
+)
 from playhead.cli.commands import Group
 from playhead.model.errors import PlayheadError, UsageError
 
@@ -38,6 +48,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         serving.serve,
         testing.golden,
         serving.keys,
+        mcp.mcp,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

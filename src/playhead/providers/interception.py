@@ -50,6 +50,9 @@ class OfflineAgent(NamedTuple):
 class Interception(NamedTuple):
     base_url: Callable[[SplitResult, Mapping[str, str]], str | None]
     """From a call's URL and headers, its base URL. None if it is not a call to this provider."""
+    watched: str
+    """A pattern, for Python and JavaScript, that finds at least those calls. It is looked for in
+    these lines: `//HOST/PATH`, the path, and each header."""
     login: Callable[[Mapping[str, str]], Login | None]
     """From the user's environment."""
     login_advice: str = ""

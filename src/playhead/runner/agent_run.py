@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast, get_args
 
 from msgspec import structs
 
+from playhead import hooks
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
 from playhead.model.limits import Limits
@@ -26,6 +27,7 @@ from playhead.profiles.loading import profile_of
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
+from playhead.runner.process import Process
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
@@ -40,6 +42,7 @@ from playhead.session.session import LoadedRun, Session
 from playhead.session.spec import Mode, Results, RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
+    Upstream,
     check_upstreams,
     find_upstreams,
 )
@@ -259,10 +262,29 @@ class AgentRun:
 
     @cached_property
     def capture_variables(self) -> dict[str, str | None]:
-        """What makes a process that the agent starts use the proxy, and trust it."""
-        from playhead.transport.trust import proxy_variables
+        return self.capture_variables_for(self._environment)
 
-        return proxy_variables(endpoint(), self._token, self._environment)
+    def capture_variables_for(self, environment: Mapping[str, str]) -> dict[str, str | None]:
+        """What makes a process with this environment load the hooks, use the proxy and trust it."""
+        from playhead.transport.trust import proxy_variables, startup_variables
+
+        proxy = proxy_variables(endpoint(), self._token, environment)
+        return proxy | startup_variables(environment) | self.hook_variables
+
+    @property
+    def hook_variables(self) -> dict[str, str | None]:
+        from playhead.hooks.routing import EVERY_HOST
+        from playhead.transport.addresses import watched_pattern
+
+        captures = (self.spec.writes or self.tape.info).captures_outside
+        server = Upstream("", "", self._environment.get("PLAYHEAD_URL", "")).host
+        return {
+            hooks.SESSION: self.base_url,
+            hooks.WATCHED: watched_pattern(tuple(self.upstreams.values())),
+            hooks.BYPASSED: " ".join([*self.spec.bypass, server]).lower()
+            if captures
+            else EVERY_HOST,
+        }
 
     @property
     def child_variables(self) -> dict[str, str | None]:
@@ -306,6 +328,10 @@ class AgentRun:
         endpoint().serve(self._token, self._app)
         if self._seal:
             self._seal.start()
+
+    def watch(self, agent: Process) -> None:
+        """End the agent once it only repeats a refused request. For a run that has started."""
+        self.session.end_agent = agent.end
 
     @cached_property
     def answers_at_once(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
 from playhead.model.tape import Tape
@@ -10,9 +11,39 @@ from playhead.providers.routes import VERSION, route
 from playhead.session.upstreams import DIRECT, Upstream, is_loopback
 
 TRACES = tuple(path for each in PROVIDERS for path in each.telemetry_paths)
+OTLP = ("/v1/traces", "/v1/metrics", "/v1/logs")
 UNMISTAKABLE = re.compile("|".join(path for each in PROVIDERS for path in each.unmistakable_paths))
 MODEL_ROUTE = re.compile("|".join(path for each in PROVIDERS for path in each.model_paths))
 _INTERCEPTED = {each.name: each.interception for each in PROVIDERS if each.interception}
+_MCP_LINES = (
+    r"^mcp-(session-id|protocol-version):",
+    r"^accept:.*text/event-stream",
+    # Where the old HTTP+SSE transport posts.
+    r"/messages?/?$",
+)
+_SDK_HEADERS = ("x-stainless-lang", "x-goog-api-client")
+
+
+@lru_cache(maxsize=16)
+def watched_pattern(upstreams: tuple[Upstream, ...]) -> str:
+    """Finds each request that may be a model call, an MCP request or telemetry, on any host.
+
+    Hooks in Python and Node look for it in these lines: `//HOST/PATH`, the path, and each header.
+    """
+    bases = {each.url for each in upstreams if each.url} | {each.public_url for each in PROVIDERS}
+    below = sorted(re.sub(r"^[^/]*//([^/]*@)?|/*(\?.*)?$", "", base) for base in bases - {""})
+    headers = [*_SDK_HEADERS, *(name for each in PROVIDERS for name in each.identifying_headers)]
+    return "|".join(
+        [
+            *(f"^//{re.escape(base)}/" for base in below),
+            # JavaScript names its groups in another way.
+            re.sub(r"\(\?P<\w+>", "(", UNMISTAKABLE.pattern),
+            *(each.watched for each in _INTERCEPTED.values()),
+            *(f"{path}$" for path in (*OTLP, *TRACES)),
+            f"^({'|'.join(headers)}):",
+            *_MCP_LINES,
+        ]
+    )
 
 
 def provider_root(

@@ -7,8 +7,11 @@ from urllib.parse import quote, unquote
 
 from playhead.model.values import JsonObject
 from playhead.providers.anthropic import prompts, rewriter
-from playhead.providers.dialect import Given
+from playhead.providers.dialect import HINTS, Given
 from playhead.providers.prompt import Attachment, Prompt, Tuning
+
+# On Anthropic's own API the version is a header, which is not compared either.
+HOSTED_HINTS = HINTS | {"anthropic_version"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class HostedRewriter:
 
     inline_state = staticmethod(rewriter.inline_state)
     check_overrides = staticmethod(rewriter.check_overrides)
+    find_result = staticmethod(rewriter.find_result)
     set_result = staticmethod(rewriter.set_result)
     set_system = staticmethod(rewriter.set_system)
 
@@ -36,19 +40,17 @@ class HostedRewriter:
 @dataclass
 class HostedPrompts:
     version: str
+    """The cloud's name for the last one that takes a temperature."""
     path: str
     """With `{}` for the model."""
     whole_path: Callable[[str], str]
     """From the path of a stream."""
 
+    read_options = staticmethod(prompts.read_options)
     echoed_answers = staticmethod(prompts.echoed_answers)
 
     def __post_init__(self) -> None:
         self.HEADERS: dict[str, str] = {}
-
-    def read_options(self, prompt: Prompt) -> None:
-        prompt.parameters.pop("anthropic_version", None)
-        prompts.read_options(prompt)
 
     def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
         # Only Anthropic's own API fetches a URL.
@@ -61,7 +63,10 @@ class HostedPrompts:
         return path, {"anthropic_version": self.version, **body}
 
     def tune(self, body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
-        prompts.tune(body, model, tuning, {})
+        versioned: dict[str, str] = {}
+        prompts.tune(body, model, tuning, versioned)
+        if versioned:
+            body["anthropic_version"] = self.version
 
     def without_stream(self, body: JsonObject, path: str) -> str:
         return self.whole_path(prompts.without_stream(body, path))

@@ -9,7 +9,7 @@ from playhead.model.records import Delivery
 from playhead.model.values import JsonObject
 from playhead.providers import opaque
 from playhead.providers.anthropic import requests as anthropic_requests
-from playhead.providers.anthropic.hosted import HostedPrompts, HostedRewriter
+from playhead.providers.anthropic.hosted import HOSTED_HINTS, HostedPrompts, HostedRewriter
 from playhead.providers.bedrock import invoke, login, signing
 from playhead.providers.bedrock.converse import answers, prompts, requests, rewriter
 from playhead.providers.bedrock.paths import ACTION, MODEL_IN_PATH, whole_path
@@ -56,6 +56,7 @@ INVOKE = Dialect(
     framing=EVENT_STREAM,
     read_url=_read_url,
     word_error=_word_error,
+    hints=HOSTED_HINTS,
     output_fields=OutputFields(("max_tokens",)),
     system_fields=("system",),
 )
@@ -96,6 +97,7 @@ PROVIDER = Provider(
     label="Bedrock",
     interception=Interception(
         _base_url,
+        rf"/model/.+/{ACTION}$",
         login.own_login,
         "set AWS_REGION, and either AWS_BEARER_TOKEN_BEDROCK or the variables that"
         f" `{signing.EXPORT}` prints",

@@ -32,6 +32,7 @@ class Answers:
 
 class Rewriter:
     inline_state = staticmethod(rewriter.inline_state)
+    find_result = staticmethod(rewriter.find_result)
     set_result = staticmethod(rewriter.set_result)
     set_model = staticmethod(rewriter.set_model)
     drop_signed_reasoning = staticmethod(rewriter.drop_signed_reasoning)

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult
 from playhead.model.records import Delivery
 from playhead.model.values import JsonObject
 from playhead.providers.anthropic import ANTHROPIC
-from playhead.providers.anthropic.hosted import HostedPrompts, HostedRewriter
+from playhead.providers.anthropic.hosted import HOSTED_HINTS, HostedPrompts, HostedRewriter
 from playhead.providers.dialect import Dialect, Query
 from playhead.providers.gemini import GEMINI, prompts
 from playhead.providers.gemini.rewriter import MODEL_IN_PATH
@@ -17,8 +17,9 @@ from playhead.providers.prompt import Prompt
 from playhead.providers.provider import Provider
 from playhead.providers.vertex import login
 
+_MODEL = r"/publishers/[^/]+/models/[^/]+:\w+$"
 _CALL = re.compile(
-    rf"(.*?)(/v\d+(beta\d*)?)?({login.PLACE.pattern})?/publishers/[^/]+/models/[^/]+:\w+$"
+    rf"(.*?)(/v\d+(beta\d*)?)?({login.PLACE.pattern})?{_MODEL}"
 )
 
 
@@ -60,6 +61,7 @@ VERTEX_CLAUDE = replace(
         "vertex-2023-10-16", "/v1/publishers/anthropic/models/{}:rawPredict", _whole_path
     ),
     read_url=_read_claude_url,
+    hints=HOSTED_HINTS,
 )
 
 
@@ -77,6 +79,7 @@ PROVIDER = Provider(
     label="Vertex AI",
     interception=Interception(
         _base_url,
+        _MODEL,
         login.own_login,
         f"set GOOGLE_CLOUD_PROJECT, and {login.TOKEN} to what `gcloud auth print-access-token`"
         " prints",

@@ -24,9 +24,14 @@ def check_overrides(body: JsonObject, model: str | None, system: str | None) -> 
         )
 
 
-def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
+def find_result(item: JsonObject, ordinal: int) -> JsonObject:
     blocks = [each for each in item["content"] if isinstance(read_block(each), ToolResult)]
-    block = blocks[ordinal]["toolResult"]
+    found: JsonObject = blocks[ordinal]["toolResult"]
+    return found
+
+
+def set_result(item: JsonObject, ordinal: int, result: Json) -> None:
+    block = find_result(item, ordinal)
     # Not every model takes JSON here, so it is sent only where the agent sent some.
     is_json = isinstance(result, dict) and any("json" in each for each in block.get("content", ()))
     block["content"] = [{"json": result} if is_json else {"text": as_text(result)}]
