@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 
@@ -59,7 +58,6 @@ def clouds(upstream, issuer, monkeypatch, tmp_path):
 def log_out(monkeypatch):
     def forget():
         for name in LOGINS:
-            if name in os.environ:
-                monkeypatch.delenv(name)
+            monkeypatch.delenv(name)
 
     return forget

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from base64 import b64decode
+from base64 import b64encode
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +11,11 @@ import playhead
 from tests.clouds import agents
 from tests.support import bedrock, vertex
 from tests.support.exchange import Reply
-from tests.support.wire import command, everything_stored, exported, steps
+from tests.support.wire import command, everything_stored, record, replaying, steps
 
 # The agent, its API, and another model of the same host.
-IN_PROCESS = [
+AGENTS = [
+    (agents.converse, "bedrock-converse", "eu.amazon.nova-lite-v1:0"),
     (agents.claude_on_bedrock, "bedrock-anthropic", "eu.anthropic.claude-haiku-4-5-20251001-v1:0"),
     (agents.claude_on_vertex, "vertex-anthropic", "claude-haiku-4-5@20251001"),
     (agents.gemini_on_vertex, "vertex-gemini", "gemini-3-pro-preview"),
@@ -22,23 +24,14 @@ IN_PROCESS = [
 SCRIPT = ("--", sys.executable, agents.__file__)
 
 
-@pytest.fixture(autouse=True)
-def no_cached_aws_session():
-    """The Anthropic SDK keeps a session, with the keys that it first found."""
-    from anthropic._cloud_clients.aws import _auth
-
-    _auth._get_session.cache_clear()
-
-
 def kinds(run="run"):
     return [step["kind"] for step in steps(run)]
 
 
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(("agent", "api", "other"), IN_PROCESS, ids=[c[1] for c in IN_PROCESS])
-def test_record_fork_try_and_replay(clouds, issuer, log_out, agent, api, other, stream):
+@pytest.mark.parametrize(("agent", "api", "other"), AGENTS, ids=[c[1] for c in AGENTS])
+def test_record_fork_try_and_replay(clouds, issuer, log_out, agent, api, other):
     with playhead.record("run"):
-        said = agent(stream=stream)
+        said = agent(stream=True)
     assert "rain in Paris" in said
     shown = command("show", "run", "--json").json
     assert (kinds(), shown["steps"][2]["output"]) == (["llm", "tool", "llm"], said)
@@ -48,12 +41,12 @@ def test_record_fork_try_and_replay(clouds, issuer, log_out, agent, api, other, 
         assert secret.encode() not in everything_stored()
 
     with playhead.fork("run", at=1, tool_result="snow", model=other, name="snow"):
-        assert "snow" in agent(stream=stream)
+        assert "snow" in agent()
     assert steps("snow")[2]["model"] == other
     assert "snow" in command("diff", "run", "snow").out
     edit = {"tool_calls": [{"name": "weather", "arguments": {"city": "Oslo"}}]}
     with playhead.fork("run", at=0, response=edit, system="Be brief."):
-        assert "rain in Oslo" in agent(stream=stream)
+        assert "rain in Oslo" in agent(stream=True)
     assert b"Be brief." in clouds.requests[-1].body
 
     tried = command("try", "run", "--model", other, "--max-tokens", 1500, "--json").json
@@ -61,7 +54,7 @@ def test_record_fork_try_and_replay(clouds, issuer, log_out, agent, api, other, 
 
     log_out()
     before = len(clouds.requests), len(issuer.asked)
-    for streamed in (stream, not stream):
+    for streamed in (True, False):
         with playhead.replay("run"):
             assert agent(stream=streamed) == said
     with pytest.raises(playhead.TapeMismatch), playhead.replay("run"):
@@ -88,35 +81,34 @@ def test_a_fork_to_another_api(clouds, agent, model, path):
     assert clouds.requests[-1].route.endswith(path)
 
 
-def test_boto3_and_langchain_under_the_command_line(clouds, issuer, log_out, cli, tmp_path):
-    names = ("converse:stream", "converse", "langchain_converse:stream", "langchain_invoke:stream")
-    recorded = cli("record", "--name", "run", *SCRIPT, *names)
-    assert recorded.stdout.count("rain in Paris") == len(names), recorded.stderr
-    assert kinds() == ["llm", "tool", "llm"] * len(names)
-
-    edit = ("--at", 1, "--tool-result", "snow", "--system", "Be brief.")
-    forked = cli("fork", "run", *edit, *SCRIPT, "converse:stream")
-    assert forked.stdout.startswith("The weather: snow"), forked.stderr
-    tried = command(
-        "try",
-        "run",
-        "--model",
-        "eu.amazon.nova-lite-v1:0",
-        "--max-tokens",
-        99,
-        "--step",
-        2,
-        "--json",
-    ).json
-    assert "rain in Paris" in tried["replay"]["output"]
-
+@pytest.mark.parametrize("agent", [agents.langchain_converse, agents.langchain_invoke])
+def test_langchain_reads_answers_that_were_rendered(clouds, log_out, agent):
+    with playhead.record("run"):
+        said = agent()
+    edit = {"content": [{"toolUse": {"name": "weather", "input": {"city": "Oslo"}}}]}
+    with playhead.fork("run", at=0, response=edit, system="Be brief."):
+        assert "rain in Oslo" in agent(stream=True)
     log_out()
-    (tmp_path / "run.jsonl").write_text(exported())
-    asked = len(clouds.requests)
-    others = ("converse", "converse:stream", *names[2:])
-    replayed = cli("replay", "run.jsonl", *SCRIPT, *others, env={"AWS_PROFILE": "missing"})
+    with playhead.replay("run"):
+        assert agent(stream=True) == said
+
+
+def test_a_command_is_replayed_with_no_aws_credentials(clouds, issuer, log_out, cli):
+    recorded = cli("record", "--name", "run", *SCRIPT, "converse:stream")
+    assert "rain in Paris" in recorded.stdout, recorded.stderr
+    log_out()
+    replayed = cli("replay", "run", *SCRIPT, "converse:stream", env={"AWS_PROFILE": "missing"})
     assert (replayed.returncode, replayed.stdout) == (0, recorded.stdout), replayed.stderr
-    assert (len(clouds.requests), issuer.asked) == (asked, [])
+    assert (len(clouds.requests), issuer.asked) == (2, [])
+
+
+def test_boto3_shows_why_a_call_is_refused(clouds):
+    from botocore.exceptions import ClientError
+
+    with playhead.record("run"):
+        agents.converse()
+    with replaying(), pytest.raises(ClientError, match=r"\(replay_divergence\).*Rome"):
+        agents.converse("What is the weather in Rome?")
 
 
 def test_a_changed_call_is_signed_only_with_the_agents_own_key(clouds, monkeypatch, tmp_path):
@@ -181,9 +173,41 @@ def test_an_exception_frame_fails_its_step(clouds):
     with playhead.record("run"):
         httpx.post(f"{clouds.url}/model/a.b/converse-stream", json={"messages": []})
     assert "throttlingException: Too many tokens." in json.dumps(steps())
-    assert b64decode(json.loads(exported().splitlines()[-1])["response"]["base64"]) == b"".join(
-        frames
+
+
+def test_another_models_stream_is_masked_and_compared_as_text(clouds, monkeypatch):
+    secret = "made-up-db-Token-9f8e7d6c5b4a39281706f5e4d3c2b1a0"
+    monkeypatch.setenv("DB_TOKEN", secret)
+
+    def says(*pieces):
+        events = [b64encode(json.dumps({"outputText": each}).encode()) for each in pieces]
+        frames = [bedrock.frame("chunk", {"bytes": event.decode()}) for event in events]
+        return Reply(frames, content_type=bedrock.EVENT_STREAM)
+
+    def ask():
+        invoke = agents.bedrock_client().invoke_model_with_response_stream
+        events = invoke(modelId="amazon.titan-text-express-v1", body="{}")["body"]
+        return "".join(json.loads(event["chunk"]["bytes"])["outputText"] for event in events)
+
+    clouds.script(says("Paris ", secret[:20], secret[20:]), says("Oslo"))
+    for name in ("run", "other"):
+        with playhead.record(name):
+            ask()
+    shown = command("diff", "run", "other").out
+    assert ("Oslo" in shown, "playhead-secret" in shown, secret[:20] in shown) == (
+        True,
+        True,
+        False,
     )
+    with playhead.replay("run"):
+        assert ask() == f"Paris {secret}"
+
+
+def test_a_diff_shows_any_text_answer_as_text(clouds):
+    for city in ("Paris", "Oslo"):
+        clouds.script(Reply(f"It rains in {city}.".encode(), content_type="text/plain"))
+        record({"model": "whisper-1"}, name=city, path="/audio/transcriptions")
+    assert "rains in" in command("diff", "Paris", "Oslo").out
 
 
 def test_ollama_generates(clouds):
@@ -232,4 +256,14 @@ def test_a_polled_answer_belongs_to_its_question(clouds, monkeypatch):
     monkeypatch.setattr("playhead.playground.sending._POLL_S", 0)
     tried = command("try", "run", "--json").json
     assert tried["original"]["output"] == said
-    assert tried["diff"]["steps"][0]["decisionChanged"] is False
+    assert tried["diff"]["steps"][0]["decision_changed"] is False
+
+
+@pytest.mark.parametrize(
+    "agent", [agents.claude_on_bedrock, agents.gemini_on_vertex, agents.ollama]
+)
+def test_a_tape_from_before_these_were_read_still_replays(clouds, agent):
+    tape = Path(__file__).parent / "format_1" / f"{agent.__name__}.jsonl"
+    with playhead.replay(tape):
+        assert "rain in Paris" in agent(stream=True)
+    assert not clouds.requests

@@ -76,7 +76,12 @@ def _read_edit(value: JsonObject) -> tuple[Part, ...] | None:
 PROVIDER = Provider(
     name="ollama",
     label="Ollama",
-    interception=Interception(_base_url, rf"({_PORT}|//ollama\.com)/api/|^user-agent: ollama", _own_login, hosts=re.compile(rf"ollama\.com|.*{_PORT}")),
+    interception=Interception(
+        _base_url,
+        rf"({_PORT}|//ollama\.com)/api/|^user-agent: ollama",
+        _own_login,
+        hosts=re.compile(rf"ollama\.com|.*{_PORT}"),
+    ),
     routes={r"/api/chat$": CHAT, r"/api/generate$": GENERATE},
     dialect_for=_dialect_for,
     read_edit=_read_edit,

@@ -18,9 +18,7 @@ from playhead.providers.provider import Provider
 from playhead.providers.vertex import login
 
 _MODEL = r"/publishers/[^/]+/models/[^/]+:\w+$"
-_CALL = re.compile(
-    rf"(.*?)(/v\d+(beta\d*)?)?({login.PLACE.pattern})?{_MODEL}"
-)
+_CALL = re.compile(rf"(.*?)(/v\d+(beta\d*)?)?({login.PLACE.pattern})?{_MODEL}")
 
 
 class _GeminiPrompts:
