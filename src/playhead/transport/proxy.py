@@ -15,7 +15,7 @@ from playhead.session.outside import OutsideReply
 from playhead.session.session import Reply
 from playhead.session.tool_marks import with_tool_mark
 from playhead.session.upstreams import is_loopback
-from playhead.transport.addresses import gateway_path, is_provider_host
+from playhead.transport.addresses import fetches_credentials, gateway_path, is_provider_host
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
 from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
@@ -83,6 +83,9 @@ class Proxy:
             is_model = is_provider_host(session.routing.upstreams, url.netloc)
             await pass_or_refuse(app, self.relay, url, is_model, scope, send)
         elif is_loopback(url.hostname or "") or app.outside.passes(url.netloc):
+            await self.relay.pass_on(url, scope, receive, send)
+        elif session.spec.is_live and fetches_credentials(session.replay.tape, url):
+            # The recorded ones are masked, and a fork's live calls need real ones.
             await self.relay.pass_on(url, scope, receive, send)
         else:
             await self._outside(url, inside, headers, scope, receive, send)
