@@ -110,7 +110,7 @@ def _say_outcome(plan: "Plan", before: "Observed", after: "Observed", accept: bo
     if broken:
         stale = "" if accept else "`playhead accept --all` keeps the answers of stale cassettes. "
         say(f"{stale}`playhead doctor -- pytest` finds values that change on every run.")
-    if needed := plan.cassettes_still_used:
+    if needed := plan.cassettes_still_used(after):
         say(f"keep these cassettes, which are still played: {', '.join(map(shown_path, needed))}.")
     elif not (broken or plan.problems):
         say("the cassettes of these tests can be deleted.")

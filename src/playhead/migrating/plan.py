@@ -58,10 +58,10 @@ class Plan:
             self._move_file(source)
         self._note_library_markers()
 
-    @property
-    def cassettes_still_used(self) -> list[str]:
+    def cassettes_still_used(self, after: Observed) -> list[str]:
+        """A test that has moved may also have a marker that could not."""
         left = (use for use in self._observed.uses if id(use) not in self._moved_uses)
-        return sorted({use.path for use in left if use.played})
+        return sorted({use.path for use in (*left, *after.uses) if use.played})
 
     def carry_out(self) -> list[str]:
         """Returns the source files that were edited."""
@@ -169,6 +169,10 @@ class Plan:
 
     def _moved(self, uses: Sequence[CassetteUse], place: Place) -> None:
         self._moved_uses.update(map(id, uses))
+        tests = (self._observed.tests.get(use.test or "") for use in uses if use.unplayed)
+        if any(test and test.outcome == "failed" for test in tests):
+            text = "this failed with its cassette too, so its tape may lack some of the calls."
+            self.remarks.add(Note(place, text))
         if any(use.was_filtered for use in uses):
             text = "a filter had changed a request's body. The tape has it as sent, less secrets."
             self.remarks.add(Note(place, text))

@@ -1,0 +1,1 @@
+from tests.tape_tests.conftest import project  # noqa: F401

@@ -1,0 +1,251 @@
+"""Suites are recorded by the real vcrpy and cassetter, moved, and run without their cassettes."""
+
+import re
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.support.shop import Shop
+
+# As pytest-recording, with the gzipped files and the blanking filters of langchain's suites.
+CONFTEST = """
+import gzip, pathlib, vcr
+from vcr.persisters.filesystem import CassetteNotFoundError
+from vcr.serialize import deserialize, serialize
+
+class Gzipped:
+    def load_cassette(path, serializer):
+        if not os.path.exists(path):
+            raise CassetteNotFoundError
+        return deserialize(gzip.decompress(pathlib.Path(path).read_bytes()).decode(), serializer)
+
+    def save_cassette(path, cassette_dict, serializer):
+        os.makedirs("cassettes", exist_ok=True)
+        pathlib.Path(path).write_bytes(gzip.compress(serialize(cassette_dict, serializer).encode()))
+
+def blank_request(request):
+    request.uri, request.headers = "**REDACTED**", dict.fromkeys(request.headers, "**REDACTED**")
+    request.body = request.body and request.body.replace(b"Ada", b"NAME")
+    return request
+
+def blank_answer(response):
+    return response | {"headers": dict.fromkeys(response["headers"], "**REDACTED**")}
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "vcr")
+    config.addinivalue_line("markers", "default_cassette")
+
+@pytest.fixture(autouse=True)
+def cassette(request):
+    marks = {mark.name: mark for mark in request.node.iter_markers()}
+    if "vcr" not in marks:
+        yield None
+        return
+    name = marks["default_cassette"].args[0] if "default_cassette" in marks else request.node.name
+    recorder = vcr.VCR(before_record_request=blank_request, before_record_response=blank_answer)
+    recorder.register_persister(Gzipped)
+    opened = getattr(recorder, "use_" + "cassette")
+    with opened(f"cassettes/{name}.gz", **marks["vcr"].kwargs) as cassette:
+        yield cassette
+"""
+MARKED = """
+@pytest.mark.vcr(
+    match_on=["method"],  # Å comment
+)
+@pytest.mark.parametrize("city", ["Oslo", "São Paulo"])
+def test_city(city):
+    assert ask(city)
+
+@pytest.mark.default_cassette("shared")
+@pytest.mark.vcr
+@pytest.mark.parametrize("questions", [["a", "b"], ["a"]])
+def test_shared(questions):
+    assert all(map(ask, questions))
+
+@pytest.fixture
+def farewell(cassette):
+    yield
+    assert ask("Bye")
+
+class TestKinds:
+    label = "é"; pytestmark = [pytest.mark.vcr(), pytest.mark.filterwarnings("default")]
+
+    def test_no_call(self):
+        assert self.label
+
+    def test_stream(self):
+        got = send(chat("Hello", stream=True))
+        assert got.body.endswith(b"[DONE]\\n\\n")
+
+    def test_filtered(self):
+        assert ask("I am Ada")
+
+    def test_teardown(self, farewell):
+        assert ask("Hello")
+
+    def test_outside(self):
+        from urllib.request import urlopen
+        assert urlopen(os.environ["SHOP"] + "/stock?item=7").read()
+"""
+BLOCKS = """
+import vcr
+
+def ask_with_cassette(question):
+    with vcr.use_cassette(f"cassettes/{question}.yaml", filter_headers=["authorization"]):
+        return ask(question)
+
+def test_two_blocks():
+    with vcr.use_cassette("cassettes/one.json", serializer="json"):
+        assert ask("one")
+    with vcr.use_cassette("cassettes/two.yaml") as unread:
+        assert ask("two")
+
+@pytest.mark.parametrize("question", ["up", "down"])
+def test_helper(question):
+    assert ask_with_cassette(question)
+
+@vcr.use_cassette("cassettes/decorated.yaml")
+def test_decorated():
+    assert ask("three")
+"""
+
+
+@pytest.fixture
+def migrate(project, cli):
+    def run(*options, pytest=()):
+        ran = cli("migrate", *options, "--", sys.executable, "-m", "pytest", *pytest)
+        return ran.returncode, ran.stdout + ran.stderr
+
+    return run
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_suite_passes_without_its_cassettes(project, migrate, steady, tmp_path, monkeypatch):
+    project.write("conftest.py", CONFTEST)
+    project.write("test_marked.py", MARKED)
+    project.write("test_blocks.py", BLOCKS)
+    marked = Path("test_marked.py")
+    marked.write_bytes(b"\xef\xbb\xbf" + marked.read_bytes().replace(b"\n", b"\r\n"))
+    source = marked.read_bytes().decode()
+    with Shop(tmp_path, tls=False) as shop:
+        monkeypatch.setenv("SHOP", shop.url)
+        assert project.pytest().status == 0
+        cassettes, calls = contents("cassettes"), len(steady.requests)
+
+        status, out = migrate()
+
+        assert status == 0, out
+        assert "moved 13 tests: 13 pass with tapes, and 13 passed with cassettes" in out
+        line = source.splitlines().index("    def test_filtered(self):") + 1
+        assert f"test_marked.py:{line}: a filter had changed a request's body" in out
+        assert contents("cassettes") == cassettes
+        shutil.rmtree("cassettes")
+        ran = project.pytest()
+        assert [*ran.outcomes.values()] == ["passed"] * 13, ran.out
+        assert "no test uses" not in ran.out
+        assert (len(steady.requests), len(shop.visits)) == (calls, 1)
+    assert marked.read_bytes().decode() == (
+        source.replace('vcr(\r\n    match_on=["method"],  # Å comment\r\n)', "tape")
+        .replace('@pytest.mark.default_cassette("shared")\r\n@pytest.mark.vcr', "@pytest.mark.tape")
+        .replace("mark.vcr()", "mark.tape")
+    )
+    assert "vcr" not in Path("test_blocks.py").read_text()
+    assert "text/event-stream" in project.tapes()["test_marked/TestKinds.test_stream.jsonl"]
+
+
+def test_a_stale_cassette_of_cassetter_is_accepted(project, migrate, steady):
+    test = """
+    import httpx
+
+    @pytest.mark.vcr(record_mode="rewrite", ignore_hosts=["metrics.test"])
+    def test():
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+        for city in ("Oslo", "Rome"):
+            assert httpx.post(url, json=chat(f"The weather in {city}, please.")).json()["choices"]
+    """
+    project.write("test_a.py", test)
+    arguments = "-p", "cassetter", "-m", "vcr"
+    assert project.pytest(*arguments).status == 0
+    project.write("test_a.py", test.replace("please", "now"))
+    cassettes = contents("cassettes")
+
+    status, out = migrate("--accept", pytest=arguments)
+
+    assert status == 0, out
+    assert "1 pass with tapes, and 1 passed with cassettes" in out
+    assert "2 steps in 1 tape: answered before a change" in out
+    assert "Rome, now." in project.tapes()["test_a/test.jsonl"]
+    assert 'tape(bypass=["metrics.test"])' in Path("test_a.py").read_text()
+    assert (contents("cassettes"), len(steady.requests)) == (cassettes, 2)
+
+
+def test_what_cannot_move_is_listed_and_left(project, migrate, steady, tmp_path, monkeypatch):
+    tests = """
+    import vcr
+    from urllib.request import urlopen
+
+    @pytest.mark.vcr
+    def test_counts(cassette):
+        assert ask("a") and len(cassette) == 1
+
+    def test_block_counts():
+        with vcr.use_cassette("cassettes/block.yaml") as opened:
+            assert ask("a") and len(opened) == 1
+
+    @pytest.mark.vcr
+    @pytest.mark.parametrize("name", ["run", "left_out"])
+    def test_in_part(name):
+        assert ask(name)
+
+    @pytest.mark.skip
+    @pytest.mark.vcr
+    def test_skipped():
+        assert ask("a")
+
+    @pytest.mark.vcr(record_mode="all")
+    def test_never_recorded():
+        assert ask("a")
+
+    def test_live():
+        assert urlopen(os.environ["SHOP"]).read()
+
+    @pytest.mark.vcr()
+    def test_stale():
+        assert ask("Is it warm?")
+    """
+    project.write("conftest.py", CONFTEST)
+    project.write("test_a.py", tests)
+    assert project.pytest("-k", "not never and not live").status == 0
+    project.write("test_a.py", tests.replace("warm", "cold"))
+    source, calls = Path("test_a.py").read_text(), len(steady.requests)
+    with Shop(tmp_path, tls=False) as shop:
+        monkeypatch.setenv("SHOP", shop.url)
+        status, out = migrate(pytest=["-x", "-k", "not left_out"])
+
+    assert status == 1
+    assert (len(steady.requests), shop.visits) == (calls, [])
+    for note in textwrap.dedent("""\
+        test_a.py:11: this test reads its cassette object
+        test_a.py:16: this block was left as it is: the code reads its cassette object
+        test_a.py:19: not all of this marker's tests were run
+        test_a.py:24: this test was skipped before it opened a cassette
+        + Is it cold?
+        test_a.py:36: test_a.py::test_stale
+        moved 2 tests: 0 pass with tapes, and 1 passed with cassettes
+        still played: cassettes/block.yaml, cassettes/test_counts.gz, cassettes/test_in_part[run]
+        """).splitlines():
+        assert note in out
+    assert Path("test_a.py").read_text() == re.sub(r"mark.vcr\(.*\)", "mark.tape", source)
+    assert [*project.tapes()] == ["test_a/test_never_recorded.jsonl", "test_a/test_stale.jsonl"]
+
+
+def test_a_command_that_is_not_pytest_changes_nothing(cli):
+    ran = cli("migrate", "--", "true")
+    assert ran.returncode == 1
+    assert "Nothing was changed. The command must start pytest" in ran.stderr
