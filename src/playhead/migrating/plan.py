@@ -12,7 +12,7 @@ from typing import NamedTuple
 from playhead.importers.captured import Captured
 from playhead.migrating import tapes
 from playhead.migrating.observed import CassetteUse, Observed, Place, Scope, SuiteTest, is_own_file
-from playhead.migrating.source import Definition, SourceFile
+from playhead.migrating.source import Definition, SourceFile, first_line
 from playhead.migrating.tapes import TapeMaker
 from playhead.model.errors import PlayheadError
 from playhead.model.figures import count
@@ -155,7 +155,7 @@ class Plan:
             and _name_of(source.parents[node]) != "use_cassette"
             for function in source.parents
             if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef)
-            and (function.decorator_list or [function])[0].lineno == test.place.line
+            and first_line(function) == test.place.line
             for node in ast.walk(function)
         )
 

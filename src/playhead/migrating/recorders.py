@@ -73,7 +73,7 @@ class Recorders:
         from cassetter.compare import body_to_bytes
 
         create, load, match = Cassette.__init__, Cassette.load, Cassette.match
-        harmless = {"record_mode": RecordMode.NONE, "max_age": None}
+        harmless: dict[str, Any] = {"record_mode": RecordMode.NONE, "max_age": None}
 
         def read(place: str, method: str, uri: str, headers: Any, body: Any, got: Any) -> Captured:
             answer = {"status": got.status, "headers": got.headers, "body": body_to_bytes(got.body)}

@@ -88,8 +88,7 @@ class SourceFile:
         for number, each in enumerate(self.tree.body):
             is_docstring = not number and ast.get_docstring(self.tree) is not None
             if not (is_docstring or isinstance(each, _Import)):
-                first = min(n.lineno for n in [each, *getattr(each, "decorator_list", ())])
-                at = at or self._starts[first - 1]
+                at = at or self._starts[first_line(each) - 1]
                 break
             at = self._starts[each.end_lineno or 0]
         lines = "".join(statement + self._newline for statement in sorted(self._needed.values()))
@@ -110,6 +109,11 @@ class SourceFile:
     def _span(self, node: ast.expr) -> tuple[int, int]:
         end = self._starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
         return self._starts[node.lineno - 1] + node.col_offset, end
+
+
+def first_line(statement: ast.stmt) -> int:
+    decorators = statement.decorator_list if isinstance(statement, Definition) else []
+    return decorators[0].lineno if decorators else statement.lineno
 
 
 def _bound(alias: ast.alias) -> str:
