@@ -25,6 +25,9 @@ WRAPPERS = {
     "httpx2": "httpx_client",
     "mcp.client.stdio": "mcp_stdio",
     "urllib3": "urllib3_client",
+    "websockets.asyncio.client": "websocket_clients",
+    "websockets.legacy.client": "websocket_clients",
+    "websockets.sync.client": "websocket_clients",
 }
 
 SESSION = "PLAYHEAD_CAPTURE_URL"
