@@ -308,7 +308,7 @@ def test_an_edit_is_one_cause_and_accepting_it_stores_what_was_sent(project, ste
     failed = project.pytest("--tb=short")
     causes = Acceptance(os.environ, False).causes
     assert (list(failed.outcomes.values()).count("passed"), project.tapes()) == (1, before)
-    assert re.search(r'recorded: +"?a"?\n +got: +\["a"\]', failed.out)
+    assert re.search(r'recorded: «"?a"?»\n +got: +«\["a"\]»', failed.out)
     accepted = command("accept", *(cause.id for cause in causes))
     assert accepted.status == 0, accepted.err
 

@@ -91,6 +91,7 @@ def test_a_block_in_a_test_is_reported_accepted_and_updated(project, steady, mon
     steady.requests.clear()
 
     assert list(run("Two.", "One.", "-x").causes) == ["1 a user message changed"]
+    monkeypatch.delenv("QUESTION")
     assert (command("accept").status, steady.requests) == (0, [])
     assert run("Two.", "One.").status == 0
 

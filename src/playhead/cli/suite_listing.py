@@ -28,7 +28,7 @@ from playhead.tape_tests.wording import (
     report_lines,
 )
 
-_INTERNAL = ("changes", "volatile", "can_drop_steps", "revision", "suspected", "title")
+_INTERNAL = ("changes", "volatile", "variables", "can_drop_steps", "revision", "suspected", "title")
 _CAUSES_SHOWN, _EXAMPLES_SHOWN = 5, 10
 
 

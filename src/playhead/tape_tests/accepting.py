@@ -189,6 +189,7 @@ class Acceptance:
                 spec=rerun.spec,
                 jobs=rerun.jobs,
                 timeout=rerun.timeout,
+                variables=rerun.variables,
             ).run(locations, mode)
         tapes = {location.tape for location in locations}
         results = [r for r in self._run_pytest(rerun, mode, reported) if r.tape in tapes]
@@ -209,7 +210,8 @@ class Acceptance:
             listed.write_bytes(encode(tests))
             reply_to = str(Path(folder, "results.json"))
             probe = Probe(False, (), (), reply_to, mode=mode, tests_in=str(listed))
-            finished = children.run(rerun.command, {PROBE_VARIABLE: encode(probe).decode()})
+            variables = rerun.variables | {PROBE_VARIABLE: encode(probe).decode()}
+            finished = children.run(rerun.command, variables)
             if (results := probe.replied()) is not None:
                 return results
         masker = Masker(secrets_in(self._environment))

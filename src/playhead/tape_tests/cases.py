@@ -278,6 +278,7 @@ class Case:
             is_first = status.refusals and miss.decision is status.refusals[0].event
             if is_first and (edit := findings.acceptable_edit(self.agent_run, miss)):
                 result.changes, result.volatile = edit.changes, self.agent_run.volatile.kinds
+                result.variables = findings.variables_in(miss.request, self.agent_run.masker)
 
     def _probe(self, status: Status, result: CaseResult) -> None:
         agent_run, misses = self.agent_run, status.seen.misses

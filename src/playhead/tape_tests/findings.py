@@ -1,22 +1,24 @@
 """What a finished case has to show: the agent's edits, and the model's changed decisions."""
 
+import os
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from playhead.compare import similarity
+from playhead.compare.renaming import texts_in
 from playhead.compare.run_diff import Comparison
 from playhead.compare.schemas import order_is_known
 from playhead.compare.volatile import Volatile
 from playhead.model.figures import named_steps
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Tape
-from playhead.model.values import encode
+from playhead.model.values import encode, parse
 from playhead.providers.reader import request_body
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
-from playhead.secrets.masker import MARKER_START, hide_suspects
+from playhead.secrets.masker import MARKER_START, Masker, hide_suspects
 from playhead.session.status import Miss, Status
 from playhead.tape_tests.changes import Differ, RequestChange
 from playhead.tape_tests.results import ChangedAnswer
@@ -95,6 +97,15 @@ def _edited_step(tape: Tape, decision: Serve | Refuse) -> ModelStep | None:
     )
     step = tape.steps[decision.step] if is_edit and decision.step is not None else None
     return step if isinstance(step, ModelStep) else None
+
+
+def variables_in(request: Request, masker: Masker) -> dict[str, str]:
+    """Those whose values the request holds, masked. The edit may have come from one of them."""
+    text = "\0".join([request.envelope.path, *texts_in(parse(request_body(request)))])
+    held = {name: masker.mask_text(value) for name, value in os.environ.items() if value in text}
+    # A value that is only part of a secret is not masked by itself.
+    masked = masker.mask_text(text)
+    return {name: value for name, value in held.items() if value and value in masked}
 
 
 def loose_mismatches(status: Status) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.values import encode
@@ -24,6 +24,8 @@ class Rerun(Struct, frozen=True):
     """None for pytest, whose tests have their own."""
     jobs: int | None = None
     timeout: float | None = None
+    variables: dict[str, str] = {}
+    """Only those that the refused requests held. Any other could be a secret."""
 
 
 class LastReport(Struct):
@@ -47,7 +49,11 @@ def save_report(
         for r in results
         if r.tape in tapes
     ]
-    write_report(environment, LastReport(rerun, kept) if rerun and kept else None)
+    if rerun and kept:
+        variables = {n: v for r in results for n, v in r.variables.items() if n in environment}
+        write_report(environment, LastReport(structs.replace(rerun, variables=variables), kept))
+    else:
+        write_report(environment, None)
 
 
 def write_report(environment: Mapping[str, str], report: LastReport | None) -> None:
@@ -73,7 +79,7 @@ def load_report(environment: Mapping[str, str]) -> LastReport:
 
 
 def with_secrets(environment: Mapping[str, str], rerun: Rerun) -> Rerun:
-    """Its command may have been given the value of a variable."""
+    """Puts back those that this environment has too."""
     return msgspec.json.decode(_masker(environment).restored(encode(rerun)), type=Rerun)
 
 

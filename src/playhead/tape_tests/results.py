@@ -84,6 +84,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     changes: list[RequestChange] = []
     volatile: tuple[str, ...] = ()
     """The kinds under which the changes were found."""
+    variables: dict[str, str] = {}
+    """The environment variables that stood in the refused request."""
     can_drop_steps: bool = False
     """It failed only for steps that it left unasked."""
     revision: Revision | None = None
