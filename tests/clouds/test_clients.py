@@ -262,8 +262,12 @@ def test_a_polled_answer_belongs_to_its_question(clouds, monkeypatch):
 @pytest.mark.parametrize(
     "agent", [agents.claude_on_bedrock, agents.gemini_on_vertex, agents.ollama]
 )
-def test_a_tape_from_before_these_were_read_still_replays(clouds, agent):
+def test_a_tape_from_before_these_were_read_still_replays(clouds, issuer, monkeypatch, agent):
     tape = Path(__file__).parent / "format_1" / f"{agent.__name__}.jsonl"
     with playhead.replay(tape):
         assert "rain in Paris" in agent(stream=True)
     assert not clouds.requests
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://{issuer.address}")
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", f"http://{issuer.address}")
+    assert command("try", tape, "--step", 0).status == 0
+    assert len(clouds.requests) == 1

@@ -18,7 +18,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import estimate_usd
 from playhead.providers.prompt import Prompt, Speech, Tuning
 from playhead.providers.reader import RequestReader, request_body
-from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
+from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS, provider_named, provider_of
 from playhead.providers.rendering import dialect_of
 from playhead.providers.routes import CONVERSATIONAL, route
 from playhead.providers.token_bounds import TokenBounds, token_bounds
@@ -147,6 +147,9 @@ def _job(
     if envelope.blob:
         raise UsageError("its request is not readable JSON. Pick another with `step`.")
     upstream, path, recorded = envelope.upstream, envelope.path, dialect_of(envelope)
+    # An older tape names the maker of the SDK, which must not get a call that was a cloud's.
+    if (host := provider_of(recorded)).interception and provider_named(upstream):
+        upstream = host.name
     body = request_body(request)
     if overrides.messages:
         body = encode(_with_messages(request, recorded, overrides.messages))

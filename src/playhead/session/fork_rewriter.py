@@ -9,8 +9,8 @@ from msgspec import structs
 from playhead.compare.edited_results import Issued, Replacement, edit_identity
 from playhead.model.errors import UsageError
 from playhead.model.history import History
-from playhead.model.polls import Polls
 from playhead.model.observations import labelled_like, pieces
+from playhead.model.polls import Polls
 from playhead.model.records import Call, Request
 from playhead.model.surrogates import restore_json
 from playhead.model.tape import Tape

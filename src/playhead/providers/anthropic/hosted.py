@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from playhead.model.values import JsonObject
@@ -14,42 +13,39 @@ from playhead.providers.prompt import Attachment, Prompt, Tuning
 HOSTED_HINTS = HINTS | {"anthropic_version"}
 
 
-@dataclass(frozen=True)
 class HostedRewriter:
-    model_in_path: re.Pattern[str]
-
     inline_state = staticmethod(rewriter.inline_state)
     check_overrides = staticmethod(rewriter.check_overrides)
     find_result = staticmethod(rewriter.find_result)
     set_result = staticmethod(rewriter.set_result)
     set_system = staticmethod(rewriter.set_system)
 
+    def __init__(self, model_in_path: re.Pattern[str]) -> None:
+        self._model_in_path = model_in_path
+
     def set_model(self, body: JsonObject, path: str, model: str) -> str:
-        return self.model_in_path.sub(lambda _: quote(model, safe="@"), path)
+        return self._model_in_path.sub(lambda _: quote(model, safe="@"), path)
 
     def drop_signed_reasoning(
         self, body: JsonObject, path: str, given: Sequence[Given]
     ) -> list[str]:
-        named = self.model_in_path.search(path)
+        named = self._model_in_path.search(path)
         whole = body | {"model": named and unquote(named[0])}
         dropped = rewriter.drop_signed_reasoning(whole, path, given)
         body["messages"] = whole["messages"]
         return dropped
 
 
-@dataclass
 class HostedPrompts:
-    version: str
-    """The cloud's name for the last one that takes a temperature."""
-    path: str
-    """With `{}` for the model."""
-    whole_path: Callable[[str], str]
-    """From the path of a stream."""
-
     read_options = staticmethod(prompts.read_options)
     echoed_answers = staticmethod(prompts.echoed_answers)
 
-    def __post_init__(self) -> None:
+    def __init__(self, version: str, path: str, whole_path: Callable[[str], str]) -> None:
+        """`version` is the cloud's name for the last one that takes a temperature.
+
+        `path` has `{}` for the model. `whole_path` is given the path of a stream.
+        """
+        self._version, self._path, self._whole_path = version, path, whole_path
         self.HEADERS: dict[str, str] = {}
 
     def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
@@ -59,14 +55,14 @@ class HostedPrompts:
                 prompt.lose(piece)
                 speech.pieces.remove(piece)
         _, body = prompts.write(prompt)
-        path = self.path.format(quote(body.pop("model"), safe="@"))
-        return path, {"anthropic_version": self.version, **body}
+        path = self._path.format(quote(body.pop("model"), safe="@"))
+        return path, {"anthropic_version": self._version, **body}
 
     def tune(self, body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
         versioned: dict[str, str] = {}
         prompts.tune(body, model, tuning, versioned)
         if versioned:
-            body["anthropic_version"] = self.version
+            body["anthropic_version"] = self._version
 
     def without_stream(self, body: JsonObject, path: str) -> str:
-        return self.whole_path(prompts.without_stream(body, path))
+        return self._whole_path(prompts.without_stream(body, path))

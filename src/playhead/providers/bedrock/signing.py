@@ -1,7 +1,5 @@
 """AWS Signature Version 4, and the keys to sign with."""
 
-import hashlib
-import hmac
 import re
 import time
 from collections.abc import Mapping
@@ -55,6 +53,9 @@ def known_keys(environment: Mapping[str, str]) -> dict[str, Keys]:
 
 def signature_headers(keys: Keys, region: str, service: str, request: OutboundRequest) -> Headers:
     """The headers to add to `request`."""
+    import hashlib
+    import hmac
+
     url, now = urlsplit(request.url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     added = [(b"x-amz-date", now.encode()), *([(_TOKEN, keys.token.encode())] * bool(keys.token))]
     default_port = ":443" if url.scheme == "https" else ":80"
@@ -91,6 +92,7 @@ def sign_again(request: OutboundRequest, environment: Mapping[str, str]) -> Head
         return None
     key_id, region, service = (each.decode() for each in found.groups())
     known = known_keys(environment)
+    # The agent's own session token stays in its header.
     keys = next((Keys(*each[:2]) for each in known.values() if each.id == key_id), None)
     dropped: tuple[bytes, ...] = _OF_A_SIGNATURE
     # A client that was made during a replay has kept the placeholder for this variable.
