@@ -13,6 +13,8 @@ from tests.support import bedrock, vertex
 from tests.support.exchange import Reply
 from tests.support.wire import command, everything_stored, record, replaying, steps
 
+pytestmark = pytest.mark.filterwarnings("ignore:dropped from", "ignore:the fork made no live")
+
 # The agent, its API, and another model of the same host.
 AGENTS = [
     (agents.converse, "bedrock-converse", "eu.amazon.nova-lite-v1:0"),
@@ -128,9 +130,9 @@ def test_a_changed_call_is_signed_only_with_the_agents_own_key(clouds, monkeypat
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIAANOTHERACCOUNT00")
     with playhead.record("run"):
         ask()
-    with pytest.raises(Exception, match="export-credentials"):
-        with playhead.fork("run", at=0, system="Be brief."):
-            ask()
+    refused = pytest.raises(anthropic.BadRequestError, match="export-credentials")
+    with refused, playhead.fork("run", at=0, system="Be brief."):
+        ask()
     assert len(clouds.requests) == 1
 
     (tmp_path / ".aws").mkdir()

@@ -4,7 +4,6 @@ Its address depends on a region, or is covered by a signature. So its clients ca
 would without Playhead, and the proxy or a hook catches the call.
 """
 
-import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 from urllib.parse import SplitResult
@@ -12,7 +11,6 @@ from urllib.parse import SplitResult
 from playhead.model.records import Call
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]
-NOTHING = re.compile(r"(?!)")
 
 
 class OutboundRequest(NamedTuple):
@@ -48,6 +46,8 @@ class OfflineAgent(NamedTuple):
 
 
 class Interception(NamedTuple):
+    """Its patterns are strings, so that no command waits for them to be compiled."""
+
     base_url: Callable[[SplitResult, Mapping[str, str]], str | None]
     """From a call's URL and headers, its base URL. None if it is not a call to this provider."""
     watched: str
@@ -57,8 +57,8 @@ class Interception(NamedTuple):
     """From the user's environment."""
     login_advice: str = ""
     """Completes "To call it, ..."."""
-    hosts: re.Pattern[str] = NOTHING
-    credential_urls: re.Pattern[str] = NOTHING
+    hosts: str = "(?!)"
+    credential_urls: str = "(?!)"
     """The hosts and paths at which its clients fetch credentials. A fork needs fresh ones."""
     replay_variables: Callable[[OfflineAgent], Mapping[str, str | None]] = lambda agent: {}
     """What keeps its clients from looking for credentials. None removes a variable."""

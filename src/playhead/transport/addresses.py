@@ -88,7 +88,7 @@ def gateway_path(
 
 
 def is_provider_host(upstreams: Mapping[str, Upstream], host: str) -> bool:
-    if any(each.hosts.fullmatch(host) for each in _INTERCEPTED.values()):
+    if any(re.fullmatch(each.hosts, host) for each in _INTERCEPTED.values()):
         return True
     return any(each.host.lower() == host for each in upstreams.values()) or any(
         urlsplit(provider.public_url).netloc == host for provider in PROVIDERS
@@ -98,7 +98,7 @@ def is_provider_host(upstreams: Mapping[str, Upstream], host: str) -> bool:
 def fetches_credentials(tape: Tape, url: SplitResult) -> bool:
     """True if this is how a client logs in to a cloud whose models the run called."""
     place = f"{url.hostname}{url.path or '/'}"
-    names = [name for name, each in _INTERCEPTED.items() if each.credential_urls.match(place)]
+    names = [name for name, each in _INTERCEPTED.items() if re.match(each.credential_urls, place)]
     return bool(names) and any(step.request.envelope.upstream in names for step in tape.model_steps)
 
 

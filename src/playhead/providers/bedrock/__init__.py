@@ -19,10 +19,10 @@ from playhead.providers.interception import Interception
 from playhead.providers.provider import Provider
 
 # A custom endpoint may put a path of its own in front.
-_CALL = re.compile(rf"(.*?)/model/.+/{ACTION}$")
+_CALL = rf"(.*?)/model/.+/{ACTION}$"
 # Before Claude 3, the body may be a text completion's.
 _CLAUDE = r"anthropic\.claude-(?!v\d|instant)"
-_MODEL_ID = re.compile(r"arn:|[a-z][a-z0-9-]*[a-z]\.[a-z]|ai21\.")
+_MODEL_ID = r"arn:|[a-z][a-z0-9-]*[a-z]\.[a-z]|ai21\."
 
 
 def _read_url(path: str, query: Query) -> tuple[str, Query, Delivery]:
@@ -63,7 +63,7 @@ INVOKE = Dialect(
 
 
 def _base_url(url: SplitResult, headers: Mapping[str, str]) -> str | None:
-    found = _CALL.match(url.path)
+    found = re.match(_CALL, url.path)
     # Another service may well have such a path below its own.
     if not found or (found[1] and not _is_from_aws_sdk(headers)):
         return None
@@ -75,7 +75,7 @@ def _is_from_aws_sdk(headers: Mapping[str, str]) -> bool:
 
 
 def _dialect_for(model: str, asked: Dialect) -> Dialect | None:
-    if not _MODEL_ID.match(model):
+    if not re.match(_MODEL_ID, model):
         return None
     return INVOKE if asked is INVOKE and re.search(_CLAUDE, model) else CONVERSE
 

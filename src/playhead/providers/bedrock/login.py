@@ -8,8 +8,8 @@ from playhead.providers.bedrock.signing import known_keys, read_profiles, signat
 from playhead.providers.interception import Login, OfflineAgent
 from playhead.providers.provider import bearer
 
-HOST = re.compile(r"(?:.*\.)?bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?amazonaws\.com")
-CREDENTIAL_URLS = re.compile(
+HOST = r"(?:.*\.)?bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?amazonaws\.com"
+CREDENTIAL_URLS = (
     r"(sts|sts\.[\w-]+|portal\.sso\.[\w-]+)\.amazonaws\.com/|oidc\.[\w-]+\.amazonaws\.com/token"
     r"|169\.254\.169\.254/latest/(api/token|meta-data/iam/)|169\.254\.170\.23?/"
 )
@@ -56,5 +56,5 @@ def _set_region(environment: Mapping[str, str]) -> str:
 
 
 def _region_of(host: str) -> str:
-    found = HOST.match(host)
+    found = re.match(HOST, host)
     return found[1] if found else ""

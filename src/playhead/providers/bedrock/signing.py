@@ -14,7 +14,7 @@ from playhead.providers.interception import Headers, OutboundRequest
 EXPORT = "aws configure export-credentials --format env"
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
-_SIGNED_BY = re.compile(rb"AWS4-HMAC-SHA256 Credential=([\w-]+)/\d+/([\w-]+)/([\w-]+)/")
+_SIGNED_BY = rb"AWS4-HMAC-SHA256 Credential=([\w-]+)/\d+/([\w-]+)/([\w-]+)/"
 _OF_A_SIGNATURE = (b"authorization", b"x-amz-content-sha256", b"x-amz-date")
 _TOKEN = b"x-amz-security-token"
 
@@ -87,7 +87,7 @@ def signature_headers(keys: Keys, region: str, service: str, request: OutboundRe
 
 def sign_again(request: OutboundRequest, environment: Mapping[str, str]) -> Headers | None:
     """Only with the key that the agent used: another might belong to another account."""
-    found = _SIGNED_BY.match(dict(request.headers).get(b"authorization", b""))
+    found = re.match(_SIGNED_BY, dict(request.headers).get(b"authorization", b""))
     if found is None:
         return None
     key_id, region, service = (each.decode() for each in found.groups())

@@ -19,7 +19,7 @@ from playhead.providers.framing import Framing
 _PRELUDE = struct.Struct(">III")
 _CHECKSUM_BYTES = 4
 _STRING = 7
-_WRAPPED = re.compile(rb'"bytes": ?"([A-Za-z0-9+/]*+={0,2})"')
+_WRAPPED = rb'"bytes": ?"([A-Za-z0-9+/]*+={0,2})"'
 
 
 class _Frame(NamedTuple):
@@ -44,7 +44,7 @@ class _Frame(NamedTuple):
     def text(self) -> bytes:
         """The event's JSON, on one line."""
         text = self.payload
-        if self.is_chunk and (wrapped := _WRAPPED.search(text)):
+        if self.is_chunk and (wrapped := re.search(_WRAPPED, text)):
             with suppress(ValueError):
                 text = b64decode(wrapped[1])
         return text.replace(b"\n", b" ")

@@ -15,7 +15,7 @@ from playhead.providers.provider import Provider, bearer
 
 _PORT = ":11434"
 _CLOUD = "ollama.com"
-_CALL = re.compile(r"(.*)/api/(chat|embed|embeddings|generate|ps|show|tags|version)$")
+_CALL = r"(.*)/api/(chat|embed|embeddings|generate|ps|show|tags|version)$"
 
 CHAT = Dialect(
     "ollama-chat",
@@ -46,7 +46,7 @@ def _base_url(url: SplitResult, headers: Mapping[str, str]) -> str | None:
     is_its_address = url.netloc.endswith(_PORT) or url.netloc == _CLOUD
     if not (is_its_address or headers.get("user-agent", "").startswith("ollama")):
         return None
-    found = _CALL.match(url.path)
+    found = re.match(_CALL, url.path)
     return f"{url.scheme}://{url.netloc}{found[1]}" if found else None
 
 
@@ -80,7 +80,7 @@ PROVIDER = Provider(
         _base_url,
         rf"({_PORT}|//ollama\.com)/api/|^user-agent: ollama",
         _own_login,
-        hosts=re.compile(rf"ollama\.com|.*{_PORT}"),
+        hosts=(rf"ollama\.com|.*{_PORT}"),
     ),
     routes={r"/api/chat$": CHAT, r"/api/generate$": GENERATE},
     dialect_for=_dialect_for,

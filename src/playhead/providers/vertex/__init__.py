@@ -18,7 +18,7 @@ from playhead.providers.provider import Provider
 from playhead.providers.vertex import login
 
 _MODEL = r"/publishers/[^/]+/models/[^/]+:\w+$"
-_CALL = re.compile(rf"(.*?)(/v\d+(beta\d*)?)?({login.PLACE.pattern})?{_MODEL}")
+_CALL = rf"(.*?)(/v\d+(beta\d*)?)?({login.PLACE})?{_MODEL}"
 
 
 class _GeminiPrompts:
@@ -37,11 +37,11 @@ class _GeminiPrompts:
 def _read_gemini_url(path: str, query: Query) -> tuple[str, Query, Delivery | None]:
     """The project and the location say who pays and where, and are not compared."""
     assert GEMINI.read_url is not None
-    return GEMINI.read_url(login.PLACE.sub("", path), query)
+    return GEMINI.read_url(re.sub(login.PLACE, "", path), query)
 
 
 def _read_claude_url(path: str, query: Query) -> tuple[str, Query, None]:
-    return _whole_path(login.PLACE.sub("", path)), query, None
+    return _whole_path(re.sub(login.PLACE, "", path)), query, None
 
 
 def _whole_path(path: str) -> str:
@@ -64,7 +64,7 @@ VERTEX_CLAUDE = replace(
 
 
 def _base_url(url: SplitResult, headers: Mapping[str, str]) -> str | None:
-    found = _CALL.match(url.path) if "/publishers/" in url.path else None
+    found = re.match(_CALL, url.path) if "/publishers/" in url.path else None
     return f"{url.scheme}://{url.netloc}{found[1]}" if found else None
 
 
@@ -81,7 +81,7 @@ PROVIDER = Provider(
         login.own_login,
         f"set GOOGLE_CLOUD_PROJECT, and {login.TOKEN} to what `gcloud auth print-access-token`"
         " prints",
-        hosts=re.compile(r"([\w-]+-)?aiplatform\.(\w+\.rep\.)?googleapis\.com"),
+        hosts=(r"([\w-]+-)?aiplatform\.(\w+\.rep\.)?googleapis\.com"),
         credential_urls=login.CREDENTIAL_URLS,
         replay_variables=login.replay_variables,
     ),

@@ -10,8 +10,8 @@ from playhead.providers.provider import bearer
 
 TOKEN = "CLOUDSDK_AUTH_ACCESS_TOKEN"
 # A location becomes part of a host's name.
-PLACE = re.compile(r"/projects/([^/]+)/locations/([a-z0-9-]+)(?=/)")
-CREDENTIAL_URLS = re.compile(
+PLACE = r"/projects/([^/]+)/locations/([a-z0-9-]+)(?=/)"
+CREDENTIAL_URLS = (
     r"(oauth2|sts)\.googleapis\.com/(v1/)?(oauth)?token|www\.googleapis\.com/oauth2/v4/token"
     r"|iamcredentials\.googleapis\.com/.*:generateAccessToken"
     r"|(metadata\.google\.internal\.?|169\.254\.169\.254)/(computeMetadata/|$)"
@@ -30,10 +30,10 @@ def own_login(environment: Mapping[str, str]) -> Login | None:
         return None
 
     def locate(path: str) -> str:
-        if project and not PLACE.search(path):
+        if project and not re.search(PLACE, path):
             place = f"/projects/{project}/locations/{location or 'global'}"
             path = path.replace("/publishers/", f"{place}/publishers/", 1)
-        found = PLACE.search(path)
+        found = re.search(PLACE, path)
         version = "" if path.startswith("/v1") else "/v1"
         return (url or _public_url(found[2] if found else "global")) + version + path
 
@@ -47,7 +47,7 @@ def _public_url(location: str) -> str:
 
 
 def replay_variables(agent: OfflineAgent) -> dict[str, str]:
-    place = PLACE.search(agent.call.request.envelope.path)
+    place = re.search(PLACE, agent.call.request.envelope.path)
     if place is None:
         # The agent used an API key, which has a placeholder like any other.
         return {}
