@@ -1,7 +1,5 @@
 """AWS Signature Version 4, and the keys to sign with."""
 
-import hashlib
-import hmac
 import re
 import time
 from collections.abc import Mapping
@@ -16,7 +14,7 @@ from playhead.providers.interception import Headers, OutboundRequest
 EXPORT = "aws configure export-credentials --format env"
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
-_SIGNED_BY = re.compile(rb"AWS4-HMAC-SHA256 Credential=([\w-]+)/\d+/([\w-]+)/([\w-]+)/")
+_SIGNED_BY = rb"AWS4-HMAC-SHA256 Credential=([\w-]+)/\d+/([\w-]+)/([\w-]+)/"
 _OF_A_SIGNATURE = (b"authorization", b"x-amz-content-sha256", b"x-amz-date")
 _TOKEN = b"x-amz-security-token"
 
@@ -55,6 +53,9 @@ def known_keys(environment: Mapping[str, str]) -> dict[str, Keys]:
 
 def signature_headers(keys: Keys, region: str, service: str, request: OutboundRequest) -> Headers:
     """The headers to add to `request`."""
+    import hashlib
+    import hmac
+
     url, now = urlsplit(request.url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     added = [(b"x-amz-date", now.encode()), *([(_TOKEN, keys.token.encode())] * bool(keys.token))]
     default_port = ":443" if url.scheme == "https" else ":80"
@@ -86,11 +87,12 @@ def signature_headers(keys: Keys, region: str, service: str, request: OutboundRe
 
 def sign_again(request: OutboundRequest, environment: Mapping[str, str]) -> Headers | None:
     """Only with the key that the agent used: another might belong to another account."""
-    found = _SIGNED_BY.match(dict(request.headers).get(b"authorization", b""))
+    found = re.match(_SIGNED_BY, dict(request.headers).get(b"authorization", b""))
     if found is None:
         return None
     key_id, region, service = (each.decode() for each in found.groups())
     known = known_keys(environment)
+    # The agent's own session token stays in its header.
     keys = next((Keys(*each[:2]) for each in known.values() if each.id == key_id), None)
     dropped: tuple[bytes, ...] = _OF_A_SIGNATURE
     # A client that was made during a replay has kept the placeholder for this variable.
