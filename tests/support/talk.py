@@ -1,7 +1,6 @@
 """A conversation in any of the four dialects, over plain HTTP, and replies to script for it."""
 
 import json
-import os
 from contextlib import closing
 from http.client import HTTPConnection
 from typing import ClassVar
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 
 from .exchange import json_reply
 from .model import fresh_id
+from .wire import base_url
 
 QUESTION = "What is the weather in Paris?"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -22,7 +22,7 @@ class Refused(Exception):
 
 def post(variable, path, body):
     """Call the base URL that the environment variable holds now."""
-    base = urlsplit(os.environ[variable])
+    base = urlsplit(base_url(variable))
     with closing(HTTPConnection(base.netloc)) as connection:
         headers = {"content-type": "application/json"}
         connection.request("POST", base.path + path, json.dumps(body), headers)

@@ -23,6 +23,11 @@ CHAT = "/chat/completions"
 RESPONSES = "/responses"
 MESSAGES = "/v1/messages"
 GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
+GATEWAY_PATHS = {
+    "OPENAI_BASE_URL": "openai/v1",
+    "ANTHROPIC_BASE_URL": "anthropic",
+    "GOOGLE_GEMINI_BASE_URL": "gemini",
+}
 DONE = b"data: [DONE]\n\n"
 
 
@@ -51,10 +56,18 @@ def variable_for(path):
     return "GOOGLE_GEMINI_BASE_URL" if "/models/gemini" in path else "OPENAI_BASE_URL"
 
 
+def base_url(variable):
+    """What a process that was started here would read. A block leaves its own variable alone."""
+    session = os.getenv("PLAYHEAD_REPLAY_URL")
+    if session and variable in GATEWAY_PATHS and "/v1/replays/" not in session:
+        return f"{session}/{GATEWAY_PATHS[variable]}"
+    return os.environ[variable]
+
+
 @contextlib.contextmanager
 def opened(body, path=CHAT, *, method="POST", headers=None, base=None):
     """The response, with its body unread."""
-    url = urlsplit(base or os.environ[variable_for(path)])
+    url = urlsplit(base or base_url(variable_for(path)))
     assert url.hostname == "127.0.0.1"
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     with contextlib.closing(http.client.HTTPConnection(url.netloc, timeout=20)) as connection:

@@ -3,7 +3,7 @@
 import gzip
 import io
 import json
-import os
+import subprocess
 import zlib
 
 import openai
@@ -140,7 +140,8 @@ def test_azure_replays_with_no_endpoint_and_no_key(upstream, monkeypatch):
 )
 def test_an_unset_variable_forwards_to_its_sibling(upstream, variable, path, arrives):
     with playhead.record():
-        send(Q, path, base=os.environ[variable], headers={"anthropic-version": "1"})
+        base = subprocess.check_output(["printenv", variable], text=True).strip()
+        send(Q, path, base=base, headers={"anthropic-version": "1"})
     (request,) = upstream.requests
     assert (request.path, request.headers["anthropic-version"]) == (arrives, "1")
 

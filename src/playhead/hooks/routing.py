@@ -14,6 +14,8 @@ OWN_PROXY = "x-playhead-proxy"
 UNTRUSTED = "x-playhead-untrusted"
 """On the session's answer for a host whose certificate it rejects. The client may trust it."""
 EVERY_HOST = "*"
+STAND_IN = "http://playhead.invalid"
+"""Stands for whichever session is open, in a variable that a tape needs and that has no value."""
 
 _THIS_MACHINE = r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0"
 
@@ -55,6 +57,8 @@ class SessionRouting:
     def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
         if not self.session_url:
             return None
+        if url.startswith(f"{STAND_IN}/"):
+            return Route(self._base + url[len(STAND_IN) :])
         parts = urlsplit(url)
         host, address = parts.hostname or "", _address(parts)
         if address == self._address:

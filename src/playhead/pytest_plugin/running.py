@@ -101,11 +101,12 @@ class Runner:
         calls = running.calls_seen
         if fixturedef.scope == "function":
             value = yield
-            running.takeover.follow_base_urls()
+            running.takeover.read_base_urls()
             return value
         # The threads and tasks of a wider fixture are meant to serve later tests too.
         with holding(redirect.owner, None):
             value = yield
+        running.takeover.read_base_urls()
         self._clear_after[fixturedef] = running.takeover.keep_changes()
         _warn_of_calls(running, fixturedef, calls, "first test to use it")
         return value

@@ -158,6 +158,7 @@ class AgentRun:
             secrets_in(environment) | dict(setup.upstreams), watched, agents_own=True
         )
         check_upstreams(setup.upstreams)
+        self.given_upstreams = setup.upstreams
         self.upstreams = find_upstreams(environment, setup.upstreams, tape.info.upstreams)
         self._token = secrets.token_urlsafe(18)
         self.base_url = f"{endpoint().url}/{self._token}"

@@ -34,7 +34,7 @@ _ENVIRONMENT_POSITION = 10
 """Of `env`, among the arguments of `Popen`."""
 
 # These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
-_NATIVE_CLIENTS = ("curl_cffi", "primp")
+_NATIVE_CLIENTS = ("curl_cffi", "primp", "pycurl")
 
 _told_natively: set[str] = set()
 _ever_changed: set[str] = set()
@@ -44,7 +44,9 @@ _before_task: Variables = {}
 def set_variables(variables: Variables) -> None:
     for name, value in variables.items():
         if value is None:
+            # Native code may have been given a value that `os.environ` never had.
             os.environ.pop(name, None)
+            os.unsetenv(name)
         else:
             os.environ[name] = value
 
@@ -52,12 +54,14 @@ def set_variables(variables: Variables) -> None:
 @cache
 def follow_processes() -> None:
     _wrap_popen()
-    os.system = _exporting(os.system)
+    os.system = _exported(_program_changes)(os.system)
+    os.posix_spawn, os.posix_spawnp = map(_wrap_spawn, (os.posix_spawn, os.posix_spawnp))
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
     hooks.when_imported("multiprocessing.process", _wrap_process)
     hooks.when_imported("multiprocessing.pool", _wrap_pool)
     hooks.when_imported("concurrent.futures.process", _wrap_executor)
     hooks.when_imported("primp", lambda module: update_native_clients())
+    hooks.when_imported("pycurl", lambda module: update_native_clients())
     hooks.when_imported("curl_cffi", _wrap_curl)
 
 
@@ -78,10 +82,12 @@ def _wrap_curl(module: Any) -> None:
 def update_native_clients() -> None:
     """Give them the open block's variables, or else the usual ones. `os.environ` sees no change."""
     is_wanted = redirect.active and any(name in sys.modules for name in _NATIVE_CLIENTS)
-    changes = _changes_for(os.environ) if is_wanted else {}
+    changes = dict(_changes_for(os.environ)) if is_wanted else {}
+    # Native code that reads a base URL, or starts a process, needs no proxy.
+    changes |= redirect.active.gateway_urls(os.environ) if redirect.active else {}
     _told_natively.update(changes)
     for name in tuple(_told_natively):
-        if (value := changes.get(name, os.getenv(name))) is None:
+        if (value := changes[name] if name in changes else os.getenv(name)) is None:
             os.unsetenv(name)
         else:
             os.putenv(name, value)
@@ -96,32 +102,49 @@ def _changes_for(environment: Mapping[Any, Any]) -> Variables:
     return {**changes, **marked_variables(environment)}
 
 
+def _program_changes(environment: Mapping[str, str]) -> Variables:
+    """Another program may have no hooks, so it gets the base URLs too."""
+    capture = redirect.outlived() or redirect.active
+    urls = capture.gateway_urls(environment) if capture else {}
+    return {**urls, **_changes_for({**environment, **urls})}
+
+
+def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+    if not (redirect.active or redirect.outlived() or marked_variables({})):
+        return given
+    pairs = (os.environ if given is None else given).items()
+    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+    merged = {**environment, **_program_changes(environment)}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def _wrap_spawn(spawn: Any) -> Any:
+    @wraps(spawn)
+    def start_process(path: Any, arguments: Any, environment: Any, /, **options: Any) -> Any:
+        return spawn(path, arguments, _for_program(environment), **options)
+
+    return start_process
+
+
 def _wrap_popen() -> None:
     start = subprocess.Popen.__init__
-
-    def changed(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
-        if not (redirect.active or redirect.outlived() or marked_variables({})):
-            return given
-        pairs = (os.environ if given is None else given).items()
-        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
-        merged = {**environment, **_changes_for(environment)}
-        return {name: value for name, value in merged.items() if value is not None}
 
     @wraps(start)
     def start_process(self: Any, *arguments: Any, **options: Any) -> None:
         listed = list(arguments)
         if len(listed) > _ENVIRONMENT_POSITION:
-            listed[_ENVIRONMENT_POSITION] = changed(listed[_ENVIRONMENT_POSITION])
+            listed[_ENVIRONMENT_POSITION] = _for_program(listed[_ENVIRONMENT_POSITION])
         else:
-            options["env"] = changed(options.get("env"))
+            options["env"] = _for_program(options.get("env"))
         start(self, *listed, **options)
 
     subprocess.Popen.__init__ = start_process  # type: ignore[method-assign]
 
 
 @contextmanager
-def _exported() -> Iterator[None]:
-    changes = _changes_for(os.environ)
+def _exported(changes_for: Callable[[Mapping[str, str]], Variables]) -> Iterator[None]:
+    """For a way to start a process that takes no environment."""
+    changes = changes_for(os.environ)
     before = {name: os.getenv(name) for name in changes}
     set_variables(changes)
     try:
@@ -131,13 +154,13 @@ def _exported() -> Iterator[None]:
         update_native_clients()
 
 
-def _exporting(start: Any) -> Any:
-    """For a way to start a process that takes no environment."""
-    return _exported()(start)
+def _worker_changes(environment: Mapping[str, str]) -> Variables:
+    """A worker has the hooks, and its clients may serve later blocks: it gets the usual URLs."""
+    return {name: environment.get(name) for name in _told_natively} | {**_changes_for(environment)}
 
 
 def _wrap_process(module: Any) -> None:
-    module.BaseProcess.start = _exporting(module.BaseProcess.start)
+    module.BaseProcess.start = _exported(_worker_changes)(module.BaseProcess.start)
 
 
 def _before_fork() -> None:
@@ -172,6 +195,7 @@ class _Task:
             redirect.leave_outer_session()
             _before_task = {name: os.getenv(name) for name in self.variables}
             set_variables(self.variables)
+        update_native_clients()
         return self.function(*arguments, **options)
 
 

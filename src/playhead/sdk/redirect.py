@@ -1,8 +1,7 @@
 """Where the hooks send the calls of a process that has blocks.
 
-A client built before a block holds the provider's URL, and one built in an earlier block holds
-that block's. Outside a block, nothing changes but the URLs of ended blocks, which lead to the
-provider again, and the calls of threads and tasks that have outlived theirs, which are refused.
+Clients keep their own URLs. Outside a block, nothing changes but placeholder keys, which become
+the real ones, and the calls of threads and tasks that have outlived their block, which are refused.
 """
 
 from __future__ import annotations
@@ -11,14 +10,14 @@ import os
 import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from playhead import hooks
 from playhead.hooks import routing
-from playhead.hooks.routing import Route, SessionRouting
+from playhead.hooks.routing import STAND_IN, Route, SessionRouting
 from playhead.providers.headers import KEY_HEADERS
 from playhead.sdk.current_tool import marked_url
 from playhead.sdk.threads import follow_threads, inherited_variable
@@ -43,6 +42,10 @@ class Capture:
     """The hooks' settings. In another process than the block's, all that its children need."""
     run: AgentRun | None = None
     """Only in the block's own process, and only while it lasts."""
+    base_urls: dict[str, str | None] = field(default_factory=dict)
+    """The values of the base-URL variables that `upstreams` stands for."""
+    passed: set[str | None] = field(default_factory=set)
+    """The hosts to which a hook has let a request go."""
 
     @cached_property
     def routing(self) -> SessionRouting:
@@ -52,11 +55,19 @@ class Capture:
         """What to change for a new process that would have this environment."""
         return self.run.capture_variables_for(environment) if self.run else self.variables
 
+    def gateway_urls(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """For a program that may have no hooks. A URL that it was given on purpose stays."""
+        return {
+            name: f"{self.url}/{segment}{each.suffix}"
+            for segment, each in [*self.upstreams.items()]
+            if (name := each.variable) in self.base_urls
+            and environment.get(name) == self.base_urls[name]
+        }
+
 
 active: Capture | None = None
 owner: ContextVar[Capture | None] = inherited_variable("playhead_owner")
 """The block that started this thread or task, if its work may not go on without that block."""
-_ended: dict[str, Mapping[str, Upstream]] = {}
 _outer = SessionRouting(hooks.INHERITED)
 
 
@@ -70,7 +81,6 @@ def switch_to(capture: Capture | None) -> None:
     global active
     before, active = active, capture
     if before:
-        _ended[before.url] = before.upstreams
         before.run = None
 
 
@@ -109,17 +119,15 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
         # Its session is gone, so the server refuses the call.
         return ended.routing.route(method, url, headers, proxy)
     capture = active
-    if capture and url.startswith(capture.url):
-        return _to_gateway(capture, url)
-    provider_url = _behind_ended_block(url)
-    url = provider_url or url
-    if capture:
-        found = _through(capture, method, url, headers, proxy)
-    else:
+    if capture is None:
         found = _outer.route(method, url, headers, proxy)
-    if provider_url:
+    elif url.startswith(capture.url):
+        found = _to_gateway(capture, url)
+    elif (found := _through(capture, method, url, headers, proxy)) is None:
+        capture.passed.add(urlsplit(url).hostname)
+    if keys := _real_keys(headers):
         found = found or Route(url, is_local=False)
-        return found._replace(headers={**found.headers, **_real_keys(headers)})
+        return found._replace(headers={**found.headers, **keys})
     return found
 
 
@@ -131,7 +139,7 @@ def _through(
         if capture.is_live and capture.run:
             return None
     # Only a live call has a use for the client's proxy, and it takes the longer way for that.
-    elif capture.run and not (proxy and capture.is_live):
+    elif capture.run and not (proxy and capture.is_live) and not url.startswith(STAND_IN):
         path = gateway_path(capture.upstreams, method, parts._replace(query=""), headers)
         if path:
             return _to_gateway(capture, capture.url + path + (parts.query and f"?{parts.query}"))
@@ -144,25 +152,11 @@ def _to_gateway(capture: Capture, url: str) -> Route:
     return Route(url, answer=run.answer if run and is_in_memory else None)
 
 
-def _behind_ended_block(url: str) -> str | None:
-    pieces = url.split("/", 5)
-    upstreams = _ended.get("/".join(pieces[:4])) if _ended and len(pieces) == 6 else None
-    upstream = upstreams.get(pieces[4]) if upstreams else None
-    if upstream is None or not upstream.url:
-        return None
-    return upstream.target(f"/{pieces[5]}".removeprefix(upstream.suffix))
-
-
 def _real_keys(headers: Mapping[str, str]) -> dict[str, str]:
     """A client built during a replay holds a placeholder, which no provider takes."""
     keys = {}
     for name in _KEY_HEADERS:
         scheme, found, variable = headers.get(name, "").partition(PLACEHOLDER)
-        if found and variable in os.environ:
-            keys[name] = scheme + os.environ[variable]
+        if found and not (key := os.getenv(variable, found)).startswith(PLACEHOLDER):
+            keys[name] = scheme + key
     return keys
-
-
-def is_gateway(url: str) -> bool:
-    capture = active
-    return capture is not None and url.startswith(capture.url)

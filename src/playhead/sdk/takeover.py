@@ -2,19 +2,40 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
+from playhead.hooks.routing import STAND_IN
 from playhead.model.errors import UsageError
+from playhead.model.records import Call
 from playhead.model.runs import Outcome
+from playhead.providers.registry import PROVIDERS
 from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
+from playhead.sdk.sockets import guard_providers
 
+_FIRST_VARIABLES = {provider.variables[0] for provider in PROVIDERS}
 # The environment is shared by all threads and tasks.
 _only_one = threading.Lock()
+
+
+def _base_url_variables(run: AgentRun) -> list[str]:
+    return [each.variable for each in run.upstreams.values() if each.variable in run.variables]
+
+
+def _own_variables(run: AgentRun, environment: Mapping[str, str]) -> Variables:
+    """The hooks need no base URL, so one is set only if it was given, or the tape needs one."""
+    variables = dict(run.variables)
+    recorded = {each.provider for each in run.tape.records if isinstance(each, Call)}
+    for name in _base_url_variables(run):
+        del variables[name]
+        is_needed = name in run.tape.info.upstreams or f"${name}" in recorded
+        if is_needed and name not in _FIRST_VARIABLES and not environment.get(name):
+            variables[name] = f"{STAND_IN}/{name}{run.upstreams[name].suffix}"
+    return variables | dict(run.given_upstreams)
 
 
 class Takeover:
@@ -29,19 +50,21 @@ class Takeover:
         try:
             redirect.install()
             follow_processes()
+            guard_providers()
             catalog = RunCatalog(os.environ)
             self.agent_run = prepare(catalog)
             self.agent_run.start()
         except BaseException:
             _only_one.release()
             raise
-        self._ours = self.agent_run.variables
+        self._ours = _own_variables(self.agent_run, catalog.environment)
         self._saved = {name: catalog.environment.get(name) for name in self._ours}
         set_variables(self._ours)
         run = self.agent_run
-        capture = redirect.Capture(
+        capture = self._capture = redirect.Capture(
             run.base_url, run.upstreams, run.spec.is_live, run.hook_variables, run
         )
+        capture.base_urls = {n: os.getenv(n) for n in _base_url_variables(run)}
         redirect.switch_to(capture)
         # What a recording block starts was live all along, and may go on after it.
         is_recording = run.spec.is_live and not run.spec.fork
@@ -63,18 +86,13 @@ class Takeover:
             Takeover._current = None
             _only_one.release()
 
-    def follow_base_urls(self) -> Variables:
-        """Forward to where code has pointed the base-URL variables, and take them back."""
-        names = [each.variable for each in self.agent_run.upstreams.values()]
-        moved = {
-            n: url for n in names if n in self._ours and (url := os.getenv(n)) != self._ours[n]
-        }
-        if not moved:
-            return {}
-        set_variables({name: self._ours[name] for name in moved})
-        elsewhere = {n: url for n, url in moved.items() if not redirect.is_gateway(url or "")}
-        self.agent_run.reroute(elsewhere)
-        return elsewhere
+    def read_base_urls(self) -> None:
+        """A tape knows a provider by its variable, also where a fixture has set that."""
+        known = self._capture.base_urls
+        if moved := {n: url for n in known if (url := os.getenv(n)) != known[n]}:
+            known |= moved
+            self.agent_run.reroute(moved)
+            update_native_clients()
 
     def keep_changes(self) -> Callable[[], None]:
         """Let what code has just changed outlast this run. Returns what to call once it is undone.
@@ -83,7 +101,6 @@ class Takeover:
         """
         changed = {name for name, ours in self._ours.items() if os.getenv(name) != ours}
         before = dict(self._saved)
-        self._saved |= self.follow_base_urls()
         return partial(self._clear_away, changed, before)
 
     def _clear_away(self, changed: set[str], before: Variables) -> None:
