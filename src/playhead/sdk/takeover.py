@@ -17,7 +17,7 @@ from playhead.sdk import redirect
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
 from playhead.sdk.sockets import guard_providers
 
-_FIRST_VARIABLES = {provider.variables[0] for provider in PROVIDERS}
+_FIRST_VARIABLES = {name for provider in PROVIDERS for name in provider.variables[:1]}
 # The environment is shared by all threads and tasks.
 _only_one = threading.Lock()
 
