@@ -79,6 +79,12 @@ def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:
     match piece:
         case Text(text):
             return {"text": text}
+        case ToolCall() | PromptResult() if not prompt.tools:
+            # Converse refuses these blocks in a request that declares no tool.
+            prompt.lose("the form of earlier tool calls and results, which are sent as text")
+            said = piece.arguments if isinstance(piece, ToolCall) else piece.content
+            kind = "Call" if isinstance(piece, ToolCall) else "Result"
+            return {"text": f"{kind} of {piece.name}: {as_text(said)}"}
         case ToolCall():
             return call_block(piece)
         case PromptResult():
