@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.processes import ROOT, Command
 
 AIMOCK_VERSION = "1.44.0"
+CASSETTER_VERSION = "0.17.0"
 MCP_CASSETTE_VERSION = "0.4.0"
 MITMPROXY_VERSION = "12.3.2"
 PYTEST_RECORDING_VERSION = "0.15.0"
@@ -49,12 +50,12 @@ def _install_python_peer(name: str, version: str) -> Path:
     return folder / "bin"
 
 
-def install_pytest_recording() -> Path:
-    """A folder to put on the path. It runs on this environment's pytest and vcrpy."""
-    folder = ROOT / ".cache" / "peers" / f"pytest-recording-{PYTEST_RECORDING_VERSION}"
+def install_plugin(name: str, version: str) -> Path:
+    """A folder to put on the path. It runs on this environment's pytest and libraries."""
+    folder = ROOT / ".cache" / "peers" / f"{name}-{version}"
     command = [_find("uv"), "pip", "install", "--python", sys.executable, "--no-deps"]
     command += ["--compile-bytecode", "--target"]
-    _once(folder, lambda: _run([*command, folder, f"pytest-recording=={PYTEST_RECORDING_VERSION}"]))
+    _once(folder, lambda: _run([*command, folder, f"{name}=={version}"]))
     return folder
 
 

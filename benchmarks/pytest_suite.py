@@ -12,9 +12,17 @@ WORKLOAD = Workload.from_argument(os.environ["WORKLOAD"])
 MARKS = {
     "Playhead": pytest.mark.tape,
     "pytest-recording": pytest.mark.vcr(match_on=os.environ.get("MATCH_ON", "uri").split()),
+    "cassetter": pytest.mark.vcr,
     "in memory": pytest.mark.filterwarnings("default"),
 }
 answers = map(WORKLOAD.answer, range(WORKLOAD.calls))
+
+
+@pytest.fixture(scope="module")
+def vcr_config() -> dict[str, list[str]]:
+    """Like Playhead, cassetter is to answer only the question that it recorded."""
+    is_cassetter = os.environ["RECORDER"] == "cassetter"
+    return {"match_on": ["method", "uri", "json_body"]} if is_cassetter else {}
 
 
 def from_memory(request: httpx2.Request) -> httpx2.Response:

@@ -215,7 +215,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "disk": ("Disk", disk),
     "fork": ("A fork of the benchmark run at its last call", fork),
     "diff": ("Diff", diff),
-    "pytest-short": ("200 three-step tests under pytest", tape_tests.short_tests),
+    "pytest-short": ("300 three-step tests under pytest", tape_tests.short_tests),
     "pytest-long": ("The benchmark run as one test under pytest", tape_tests.long_test),
     "pytest-plugin": ("What the pytest plugin adds", tape_tests.overhead),
     "server": ("The server", server.measure),

@@ -1,4 +1,4 @@
-"""The pytest plugin beside pytest-recording, and what it adds to a suite."""
+"""The pytest plugin beside cassetter and pytest-recording, and what it adds to a suite."""
 
 import shutil
 import sys
@@ -15,8 +15,11 @@ from benchmarks.settings import BENCHMARK_RUN, Settings, medians
 from benchmarks.workloads import Workload
 
 OURS, PEER, FLOOR = "Playhead", "pytest-recording", "in memory"
+CASSETTER = "cassetter"
+VERSIONS = {PEER: install.PYTEST_RECORDING_VERSION, CASSETTER: install.CASSETTER_VERSION}
 PLUGINS = {OURS: ["-p", "playhead"], PEER: ["-p", "pytest_recording.plugin"], FLOOR: []}
-RECORD = {OURS: "--tape=new", PEER: "--record-mode=once"}
+PLUGINS[CASSETTER] = ["-p", "cassetter.pytest_plugin"]
+RECORD = {OURS: "--tape=new", PEER: "--record-mode=once", CASSETTER: "--record-mode=once"}
 # On the long run the peer needs minutes, and the target needs only a lower bound.
 PEER_PATIENCE_SECONDS = 25
 EMPTY_TESTS = 1000
@@ -46,7 +49,7 @@ def new_project() -> Iterator[Project]:
         yield Project(Path(folder))
 
 
-def record(project: Project, workload: Workload, settings: Settings) -> list[str]:
+def record(project: Project, workload: Workload, peer: str, settings: Settings) -> list[str]:
     """Returns the recorders that are at hand."""
     port, recorders = free_port(), [OURS]
     shutil.copy(ROOT / "benchmarks" / "pytest_suite.py", project.folder / "test_suite.py")
@@ -54,11 +57,11 @@ def record(project: Project, workload: Workload, settings: Settings) -> list[str
     project.variables["OPENAI_BASE_URL"] = f"http://127.0.0.1:{port}/v1"
     try:
         if settings.peers:
-            project.variables["PYTHONPATH"] += f":{install.install_pytest_recording()}"
-            print(f"Peer: {PEER} {install.PYTEST_RECORDING_VERSION}.\n")
-            recorders.append(PEER)
+            project.variables["PYTHONPATH"] += f":{install.install_plugin(peer, VERSIONS[peer])}"
+            print(f"Peer: {peer} {VERSIONS[peer]}.\n")
+            recorders.append(peer)
     except install.PeerUnavailable as error:
-        print(f"{PEER} could not be installed, so it is not measured: {error}\n")
+        print(f"{peer} could not be installed, so it is not measured: {error}\n")
     provider = [sys.executable, "-m", "benchmarks.provider", workload.to_argument(), port, 0]
     for recorder in recorders:
         with serving(provider, port):
@@ -69,16 +72,16 @@ def record(project: Project, workload: Workload, settings: Settings) -> list[str
 
 def short_tests(settings: Settings) -> Iterator[Row]:
     with new_project() as project:
-        recorders = [FLOOR, *record(project, Workload(400, loop_calls=2), settings)]
+        recorders = [FLOOR, *record(project, Workload(600, loop_calls=2), CASSETTER, settings)]
         took = medians({r: project.pytest(r) for r in recorders} for _ in range(settings.rounds))
-    peer = (PEER, took[PEER] - took[FLOOR]) if PEER in took else None
+    peer = (CASSETTER, took[CASSETTER] - took[FLOOR]) if CASSETTER in took else None
     yield Row("The whole suite", "s", took[OURS], (FLOOR, took[FLOOR]))
-    yield Row("Outside the SDK", "s", took[OURS] - took[FLOOR], peer, 1 / 2)
+    yield Row("Outside the SDK", "s", took[OURS] - took[FLOOR], peer, 1 / 3)
 
 
 def long_test(settings: Settings) -> Iterator[Row]:
     with new_project() as project:
-        recorders, peer = record(project, BENCHMARK_RUN, settings), None
+        recorders, peer = record(project, BENCHMARK_RUN, PEER, settings), None
         rounds = range(settings.rounds)
         took = medians({each: project.pytest(each) for each in (FLOOR, OURS)} for _ in rounds)
         if PEER in recorders:

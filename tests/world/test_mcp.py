@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -20,8 +19,8 @@ from mcp.shared.exceptions import MCPError
 
 import playhead
 from playhead.session.mcp_servers import program_name
-from tests.support.needs import need
 from tests.support.far_host import listening_socket, outside_address
+from tests.support.needs import need
 from tests.support.talk import Chat
 from tests.support.warm import PLAYHEAD
 from tests.world.mcp_server import build

@@ -49,7 +49,8 @@ def wrap(client: Any, session_url: object) -> None:
     def putrequest(self: Any, method: str, url: str, *arguments: Any, **options: Any) -> None:
         put(self, method, url, *arguments, **options)
         # urllib3's requests have been routed already.
-        is_left = hasattr(self, "_new_conn") or _is_for_unix_socket(self) or method == "CONNECT"
+        is_routed = hasattr(self, "_new_conn") and not hasattr(self, "playhead_is_unrouted")
+        is_left = is_routed or _is_for_unix_socket(self) or method == "CONNECT"
         self.playhead_request = None if is_left else _Request(method, url or "/")
 
     @wraps(end)

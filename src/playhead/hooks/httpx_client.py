@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,8 +13,12 @@ from playhead.hooks.routing import Route, lower_case, origin, proxy_url, route, 
 def wrap(httpx: Any, session_url: object) -> None:
     import ssl
 
-    send = httpx.HTTPTransport.handle_request
-    send_async = httpx.AsyncHTTPTransport.handle_async_request
+    from playhead.hooks.in_place import copy_of, divert, own_method
+    from playhead.hooks.routing import ASKED
+
+    method = own_method(httpx.HTTPTransport, "handle_request")
+    method_async = own_method(httpx.AsyncHTTPTransport, "handle_async_request")
+    send, send_async = copy_of(method), copy_of(method_async)
     # The client's own transport may lead to a proxy. The session speaks no TLS.
     no_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # An async connection belongs to one event loop, which nothing here sees the end of.
@@ -36,12 +40,12 @@ def wrap(httpx: Any, session_url: object) -> None:
     def moved(request: Any, found: Route) -> Any:
         options = {"stream": request.stream, "extensions": request.extensions}
         other = httpx.Request(request.method, found.url, headers=request.headers, **options)
+        other.extensions = {**other.extensions, ASKED: request}
         other.headers.update(found.headers)
         if other.url.netloc != request.url.netloc:
             other.headers["host"] = urlsplit(found.url).netloc
         return other
 
-    @wraps(send)
     def handle_request(self: Any, request: Any) -> Any:
         if (found := _route(self, request)) is None:
             return send(self, request)
@@ -56,7 +60,6 @@ def wrap(httpx: Any, session_url: object) -> None:
             return send(self, request)
         return response
 
-    @wraps(send_async)
     async def handle_async_request(self: Any, request: Any) -> Any:
         if (found := _route(self, request)) is None:
             return await send_async(self, request)
@@ -76,8 +79,8 @@ def wrap(httpx: Any, session_url: object) -> None:
             return await send_async(self, request)
         return response
 
-    httpx.HTTPTransport.handle_request = handle_request
-    httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
+    divert(method, handle_request)
+    divert(method_async, handle_async_request)
 
 
 def _route(transport: Any, request: Any) -> Route | None:

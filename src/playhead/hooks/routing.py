@@ -14,6 +14,8 @@ OWN_PROXY = "x-playhead-proxy"
 UNTRUSTED = "x-playhead-untrusted"
 """On the session's answer for a host whose certificate it rejects. The client may trust it."""
 EVERY_HOST = "*"
+ASKED = "playhead_asked"
+"""Among the extensions of a moved httpx request: the request that the client made."""
 STAND_IN = "http://playhead.invalid"
 """Stands for whichever session is open, in a variable that a tape needs and that has no value."""
 

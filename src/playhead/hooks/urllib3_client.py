@@ -70,7 +70,9 @@ def wrap(urllib3: Any, session_url: object) -> None:
         # A pool for a Unix socket, such as Docker's, makes connections in a way of its own.
         is_tcp = type(pool)._new_conn.__module__.startswith("urllib3.")
         found = None
-        if is_tcp and issubclass(pool.ConnectionCls, usual):
+        # vcrpy's connection sees the request first. What it lets through is routed below it.
+        is_mocked = "cassette" in vars(pool.ConnectionCls)
+        if is_tcp and issubclass(pool.ConnectionCls, usual) and not is_mocked:
             found = route(method, whole, lower_case(headers.items()), _proxy_of(pool))
         if found is None:
             return urlopen(pool, method, url, **options)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Generator
 from functools import wraps
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
+from playhead.hooks.in_place import copy_of, divert
 from playhead.hooks.routing import UNTRUSTED, lower_case, route
 
 # With one of these, the URI does not say where the connection leads.
@@ -50,8 +51,7 @@ def wrap(module: ModuleType, session_url: object) -> None:
 
 def _wrap_function(function: Any, reroute: _Reroute) -> None:
     """In place, because other modules may have imported it by name already."""
-    connect = FunctionType(function.__code__, function.__globals__)
-    connect.__kwdefaults__ = function.__kwdefaults__
+    connect = copy_of(function)
 
     def routed(uri: str, **options: Any) -> Any:
         if via := reroute(uri, options):
@@ -62,10 +62,7 @@ def _wrap_function(function: Any, reroute: _Reroute) -> None:
                     raise
         return connect(uri, **options)
 
-    def jump(uri: str, *, playhead_routed: Any, **options: Any) -> Any:
-        return playhead_routed(uri, **options)
-
-    function.__code__, function.__kwdefaults__ = jump.__code__, {"playhead_routed": routed}
+    divert(function, routed)
 
 
 def _wrap_class(opener: Any, reroute: _Reroute) -> None:

@@ -123,6 +123,7 @@ class Runner:
     def pytest_runtest_call(self) -> Generator[None, None, None]:
         if (running := self._running) is None:
             return (yield)
+        running.takeover.pass_socket_guards()
         yield from _explained(running)
         case = running.case
         if verdict := case.refusal() or case.shortfall(case.agent_run.report, torn_down=False):

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -20,6 +20,8 @@ from playhead.hooks import routing
 from playhead.hooks.routing import STAND_IN, Route, SessionRouting
 from playhead.providers.headers import KEY_HEADERS
 from playhead.sdk.current_tool import marked_url
+from playhead.sdk.mocks import follow_mocks, is_respx_open, without_vcr
+from playhead.sdk.socket_guards import let_through
 from playhead.sdk.threads import follow_threads, inherited_variable
 from playhead.session.upstreams import PLACEHOLDER, Upstream
 from playhead.transport.addresses import gateway_path
@@ -71,9 +73,12 @@ owner: ContextVar[Capture | None] = inherited_variable("playhead_owner")
 _outer = SessionRouting(hooks.INHERITED)
 
 
+@cache
 def install() -> None:
     routing.use(_ROUTING)
-    hooks.install()
+    with without_vcr():
+        hooks.install()
+    follow_mocks(_is_for_tape)
     follow_threads()
 
 
@@ -100,6 +105,8 @@ class _BlockRouting:
         if threading.current_thread().name == "playhead":
             return None
         found = _route(method, url, headers, proxy)
+        if found and (capture := outlived() or active):
+            let_through(capture.url, capture is active and capture.is_live)
         if marked := marked_url(found.url if found else url):
             return found._replace(url=marked) if found else Route(marked, is_local=False)
         return found
@@ -131,6 +138,18 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
     return found
 
 
+def _is_for_tape(method: str, url: str, headers: Mapping[str, str]) -> bool:
+    """It is a model call, or a call to the session itself."""
+    if (capture := outlived() or active) is None:
+        return False
+    if url.startswith((capture.url, STAND_IN)):
+        return True
+    return (
+        gateway_path(capture.upstreams, method, urlsplit(url)._replace(query=""), headers)
+        is not None
+    )
+
+
 def _through(
     capture: Capture, method: str, url: str, headers: Mapping[str, str], proxy: str
 ) -> Route | None:
@@ -149,6 +168,7 @@ def _through(
 def _to_gateway(capture: Capture, url: str) -> Route:
     run = capture.run
     is_in_memory = run is not None and run.answers_at_once and "/via/" not in url
+    is_in_memory = is_in_memory and not is_respx_open()
     return Route(url, answer=run.answer if run and is_in_memory else None)
 
 

@@ -15,7 +15,8 @@ from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
-from playhead.sdk.sockets import guard_providers
+from playhead.sdk.provider_guard import guard_providers
+from playhead.sdk.socket_guards import let_through, real_sockets
 
 _FIRST_VARIABLES = {provider.variables[0] for provider in PROVIDERS}
 # The environment is shared by all threads and tasks.
@@ -52,8 +53,9 @@ class Takeover:
             follow_processes()
             guard_providers()
             catalog = RunCatalog(os.environ)
-            self.agent_run = prepare(catalog)
-            self.agent_run.start()
+            with real_sockets():
+                self.agent_run = prepare(catalog)
+                self.agent_run.start()
         except BaseException:
             _only_one.release()
             raise
@@ -70,6 +72,7 @@ class Takeover:
         is_recording = run.spec.is_live and not run.spec.fork
         redirect.owner.set(capture if is_test or not is_recording else None)
         update_native_clients()
+        self.pass_socket_guards()
         Takeover._current = self
 
     def end(self, outcome: Outcome) -> Report:
@@ -85,6 +88,11 @@ class Takeover:
             update_native_clients()
             Takeover._current = None
             _only_one.release()
+
+    def pass_socket_guards(self) -> None:
+        """A hook does this with each call, but the calls of a child process meet no hook here."""
+        if self._capture.is_live:
+            let_through(self._capture.url, is_live=True)
 
     def read_base_urls(self) -> None:
         """A tape knows a provider by its variable, also where a fixture has set that."""

@@ -1,4 +1,4 @@
-"""What a block does at the level of sockets, below every client."""
+"""Keeps the clients that no hook reaches away from the providers during a replay."""
 
 import _socket
 from functools import cache, wraps
@@ -11,7 +11,6 @@ from playhead.session.upstreams import is_loopback
 
 @cache
 def guard_providers() -> None:
-    """In a replay, a client that no hook reaches does not find a provider."""
     # Test tools replace and restore the function in `socket`, which calls this one.
     look_up = _socket.getaddrinfo
 
