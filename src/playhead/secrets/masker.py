@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import unquote, unquote_plus
 
 from playhead.model.values import Json
@@ -67,6 +67,16 @@ def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | No
         return word[0].replace(value, held)
 
     return _WORD_OR_MARKER.sub(hidden, got)
+
+
+def _forms(number: int, source: str, value: str) -> tuple[search.Secret, ...]:
+    encoded = search.base64_forms(value) if len(value) >= _SHORTEST_ENCODED else ()
+    others = (search.Secret.of(number, f"{source}.base64", form) for form in encoded)
+    return search.Secret.of(number, source, value), *others
+
+
+# Each test of a suite has the same keys. A server keeps no key of its callers'.
+_kept_forms = lru_cache(maxsize=64)(_forms)
 
 
 class Masker:
@@ -165,9 +175,9 @@ class Masker:
         if value in self._searched or not rules.worth_searching(value, _shortest(source)):
             return
         self._searched.add(value)
-        self._index.add(search.Secret.of(self._learnt - 1, first, value))
-        for form in search.base64_forms(value) if len(value) >= _SHORTEST_ENCODED else ():
-            self._index.add(search.Secret.of(self._learnt - 1, f"{first}.base64", form))
+        forms = _kept_forms if self._agents_own else _forms
+        for secret in forms(self._learnt - 1, first, value):
+            self._index.add(secret)
 
     def _add_after(self, before: str, source: str, value: str) -> None:
         is_text = value.isprintable() and not rules.is_path(value) and MARKER_START not in value

@@ -144,4 +144,5 @@ def issued_tokens(data: bytes) -> Iterator[tuple[str, str]]:
 
 
 def is_issued(value: str) -> bool:
-    return any(token == value for _, token in issued_tokens(value.encode(errors="replace")))
+    data = value.encode(errors="replace")
+    return bool(_ISSUED_TOKEN.match(data)) and any(t == value for _, t in issued_tokens(data))

@@ -35,6 +35,8 @@ class Secret(NamedTuple):
     pattern: bytes
     anywhere: bool
     """Otherwise the value is a secret only after the text that `pattern` looks behind for."""
+    blocks: tuple[int, ...]
+    """Wherever a long literal lies, one of these is a whole block of the data."""
 
     @classmethod
     def of(cls, number: int, source: str, value: str, after: str = "") -> "Secret":
@@ -42,7 +44,9 @@ class Secret(NamedTuple):
         pattern = spellings(value)
         if after:
             pattern = f"(?<={re.escape(after)}){pattern}(?![A-Za-z0-9])"
-        return cls(number, source, value, literal, pattern.encode(), not after)
+        starts = range(_BLOCK if len(literal) >= len(_LONG_WORD) else 0)
+        blocks = tuple(_blocks(literal[start:])[0] for start in starts)
+        return cls(number, source, value, literal, pattern.encode(), not after, blocks)
 
 
 class SecretIndex:
@@ -55,12 +59,10 @@ class SecretIndex:
 
     def add(self, secret: Secret) -> None:
         self.all.append(secret)
-        if len(secret.literal) < len(_LONG_WORD):
+        if not secret.blocks:
             self._short.append(secret)
-            return
-        # Wherever the literal lies, one of these is a whole block of the data.
-        for start in range(_BLOCK):
-            self._by_block[_blocks(secret.literal[start:])[0]].append(secret)
+        for block in secret.blocks:
+            self._by_block[block].append(secret)
 
     def within(self, data: bytes, words: bytes, since: int = 0) -> list[Secret]:
         """`words` are the data's `long_words`.
