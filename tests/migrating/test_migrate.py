@@ -81,7 +81,8 @@ class TestKinds:
         assert got.body.endswith(b"[DONE]\\n\\n")
 
     def test_filtered(self):
-        assert ask("I am Ada")
+        fields = sorted(chat("I am Ada").items(), reverse="NEW_SDK" in os.environ)
+        assert send(dict(fields)).text
 
     def test_teardown(self, farewell):
         assert ask("Hello")
@@ -137,6 +138,7 @@ def test_a_suite_passes_without_its_cassettes(project, migrate, steady, tmp_path
         monkeypatch.setenv("SHOP", shop.url)
         assert project.pytest().status == 0
         cassettes, calls = contents("cassettes"), len(steady.requests)
+        monkeypatch.setenv("NEW_SDK", "1")
 
         status, out = migrate()
 
@@ -218,9 +220,18 @@ def test_what_cannot_move_is_listed_and_left(project, migrate, steady, tmp_path,
     @pytest.mark.vcr()
     def test_stale():
         assert ask("Is it warm?")
+
+    import library
+
+    @pytest.mark.vcr()
+    class TestInherited(library.Standard):
+        pass
     """
     project.write("conftest.py", CONFTEST)
     project.write("test_a.py", tests)
+    library = "class Standard:\n    @pytest.mark.vcr\n    def test(self): ..."
+    project.write("site-packages/library.py", library)
+    project.write("pytest.ini", Path("pytest.ini").read_text() + "\npythonpath = site-packages")
     assert project.pytest("-k", "not never and not live").status == 0
     project.write("test_a.py", tests.replace("warm", "cold"))
     source, calls = Path("test_a.py").read_text(), len(steady.requests)
@@ -237,12 +248,14 @@ def test_what_cannot_move_is_listed_and_left(project, migrate, steady, tmp_path,
         test_a.py:24: this test was skipped before it opened a cassette
         + Is it cold?
         test_a.py:36: test_a.py::test_stale
-        moved 2 tests: 0 pass with tapes, and 1 passed with cassettes
+        library.py:8: this test has a second `vcr` marker
+        moved 3 tests: 1 pass with tapes, and 2 passed with cassettes
         still played: cassettes/block.yaml, cassettes/test_counts.gz, cassettes/test_in_part[run]
         """).splitlines():
         assert note in out
     assert Path("test_a.py").read_text() == re.sub(r"mark.vcr\(.*\)", "mark.tape", source)
-    assert [*project.tapes()] == ["test_a/test_never_recorded.jsonl", "test_a/test_stale.jsonl"]
+    moved = "TestInherited.test", "test_never_recorded", "test_stale"
+    assert [*project.tapes()] == [f"test_a/{name}.jsonl" for name in moved]
 
 
 def test_a_command_that_is_not_pytest_changes_nothing(cli):

@@ -61,6 +61,7 @@ def migrate(accept: bool, upstream: list[str] | None) -> None:
             say("checking the accepted tapes with a strict replay…")
             strict = run_suite(again, environment, folder, accepted, "--tape=replay")
             after.tests |= {test: strict.tests[test] for test in accepted if test in strict.tests}
+    plan.note_markers_left(after)
     if again != command:
         say("select these tests with `-m tape` from now on.")
     raise SystemExit(0 if _say_outcome(plan, before, after, accept) else 1)

@@ -63,6 +63,12 @@ class Plan:
         left = (use for use in self._observed.uses if id(use) not in self._moved_uses)
         return sorted({use.path for use in (*left, *after.uses) if use.played})
 
+    def note_markers_left(self, after: Observed) -> None:
+        for name in self.tests.keys() & after.tests.keys():
+            if after.tests[name].has_vcr_marker:
+                text = "this test has a second `vcr` marker, which could not be rewritten."
+                self.problems.add(Note(after.tests[name].place, text))
+
     def carry_out(self) -> list[str]:
         """Returns the source files that were edited."""
         for path, tape in self.tapes.items():

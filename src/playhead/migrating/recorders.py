@@ -3,6 +3,7 @@
 Their loaded cassettes are read, not their files, so any serializer or persister works.
 """
 
+import json
 import os
 import re
 import sys
@@ -150,6 +151,14 @@ def _start_of(message: CapturedMessage) -> bytes:
         return b""
 
 
+def _are_alike(one: bytes, other: bytes) -> bool:
+    """An SDK may have changed the order of its keys since the recording."""
+    try:
+        return one == other or json.loads(one) == json.loads(other)
+    except (ValueError, RecursionError):
+        return False
+
+
 def _note_play(
     use: CassetteUse, recorded: list[Captured], at: int, sent: Captured, filtered: Captured
 ) -> None:
@@ -159,7 +168,7 @@ def _note_play(
     """
     old = recorded[at]
     body, url = old.request.body, sent.url
-    if body == filtered.request.body != sent.request.body:
+    if filtered.request.body != sent.request.body and _are_alike(body, filtered.request.body):
         body, use.was_filtered = sent.request.body, True
     if old.url != filtered.url and "://" in old.url:
         origin = urlsplit(sent.url)
