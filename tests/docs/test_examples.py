@@ -43,6 +43,16 @@ from agent import ask
 def test_refund():
     ask([{"role": "user", "content": "Refund order 7."}])
 """
+CASSETTE_TEST = """
+import json, os, urllib.request, vcr
+
+def test_old():
+    with vcr.use_cassette("old.yaml"):
+        body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Hello."}]}
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+        headers = {"content-type": "application/json"}
+        urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+"""
 EDIT_A_PROMPT = "sed -i s/Refund/Cancel/ tests/test_refund.py; pytest > /dev/null || true"
 NODE_PRELUDE = """
 const url = process.env.PLAYHEAD_URL, apiKey = process.env.PLAYHEAD_API_KEY;
@@ -83,12 +93,14 @@ class Reader:
             "URL": server.url,
             "KEY": key,
             "INGEST_KEY": key,
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
         self.remote = {"PLAYHEAD_URL": server.url, "PLAYHEAD_API_KEY": key}
         self.stand_ins = {
             "3092b73b-5977-404c-bf4b-526e07af44ab": self.client.tape("run-1").trace_id,
             "ph_1a2b3c4d5e": spare.rpartition("_")[0],
             "https://playhead.example.com": server.url,
+            "playhead migrate -- ": "pytest tests/test_old.py; playhead migrate -- ",
             "--samples 20": "--samples 2",
             "node agent.mjs": "python agent.py",
             "\nplayhead accept ": f"\n{EDIT_A_PROMPT}\nplayhead accept ",
@@ -105,11 +117,12 @@ class Reader:
     def _write_suite(self):
         command("export", "weather-7", "-o", str(self.folder / "tapes/weather.jsonl"))
         (self.folder / "tests/test_refund.py").write_text(TAPE_TEST)
+        (self.folder / "tests/test_old.py").write_text(CASSETTE_TEST)
         (self.folder / "pytest.ini").write_text(
             f"[pytest]\npythonpath = .\naddopts = -p playhead {QUICK}"
         )
         warm = shlex.join(COMMANDS.command(PLAYHEAD.with_name("pytest")))
-        self._script("bin/pytest", f'PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec {warm} "$@"')
+        self._script("bin/pytest", f'exec {warm} "$@"')
 
     def _write_captures(self):
         (self.folder / "tests/cassettes").mkdir(parents=True)
@@ -183,7 +196,7 @@ def test_shell_and_python_examples(reader):
     assert {"sunny", "checkout", "deepseek"} <= set(names)
     assert reader.client.blame("bad-run").step == 0
     assert "Cancel" in (reader.folder / "tests/tapes/test_refund/test_refund.jsonl").read_text()
-    assert (reader.folder / "tests/tapes/one.jsonl").exists()
+    assert (reader.folder / "tests/tapes/test_old/blocks/test_old.jsonl").exists()
 
 
 def test_typescript_examples(reader):

@@ -50,7 +50,7 @@ class Recorders:
         load, play = Cassette.load.__func__, Cassette.play_response
         harmless = {"record_mode": RecordMode.NONE, "drop_unused_requests": False}
 
-        def watched_load(cls: type, **settings: Any) -> Any:
+        def watched_load(cls: type, /, **settings: Any) -> Any:
             cassette = load(cls, **{name: harmless.get(name, v) for name, v in settings.items()})
             recorded = [_from_vcrpy(str(at), *pair) for at, pair in enumerate(cassette.data)]
             use = self._opened(settings["path"], recorded)
