@@ -59,7 +59,7 @@ def variable_for(path):
 def base_url(variable):
     """What a process that was started here would read. A block leaves its own variable alone."""
     session = os.getenv("PLAYHEAD_REPLAY_URL")
-    if session and variable in GATEWAY_PATHS and "/v1/replays/" not in session:
+    if session and variable in GATEWAY_PATHS and not os.getenv(variable, "").startswith(session):
         return f"{session}/{GATEWAY_PATHS[variable]}"
     return os.environ[variable]
 
