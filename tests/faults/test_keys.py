@@ -322,10 +322,11 @@ def test_suites_and_blame(steady, known):
     assert_clean(Path("junit.xml").read_text())
     assert_clean(Path(os.environ["PLAYHEAD_STORE"], "last-test.json").read_text())
     printed += [
+        run("test", "run.jsonl", "--", *AGENT, **changed),
         run("accept"),
         run("test", "--update", "run.jsonl", "--", *AGENT, PROMPT=f"Or {known}"),
     ]
-    assert [each.returncode for each in printed] == [3, 3, 0, 0]
+    assert [each.returncode for each in printed] == [3, 3, 3, 0, 0]
     assert_clean(Path("run.jsonl").read_text())
     blame = "blame", "run", "--max-calls", 9
     check = "--check", """sh -c 'echo "$PROMPT" >&2; exit 125'"""

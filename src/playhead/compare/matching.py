@@ -24,6 +24,7 @@ from playhead.compare.volatile import KINDS, Volatile
 from playhead.compare.walker import first
 from playhead.model.history import History, Turn, without_system
 from playhead.model.records import Call, Request
+from playhead.model.values import Json, parse
 from playhead.secrets.masker import Masker
 
 
@@ -97,13 +98,16 @@ class Matcher:
             digests = (before.digest if before else b"", after.digest if after else b"")
             # A span does not say where its request went.
             skipped = name in self._ignore or (name == ":path" and recorded.trace)
+            # A list that takes the place of a text is reported under the field's own name.
+            if name == ":list" and (old.list_field or new.list_field) in old.fields | new.fields:
+                continue
             if skipped or self._cache.holds(*digests):
                 continue
             comparer = compare.exact() if name == "model" else compare
             is_system = bool(before and old.api.read_setup({name: before.value}).system)
             if is_system:
                 comparer = comparer.in_system()
-            values = before.value if before else UNSET, after.value if after else UNSET
+            values = _value_of(recorded.request, name), _value_of(got, name)
             found = comparer.values(name.removeprefix(":"), *values)
             yield from self._cache.remember(digests, found, compare.renaming, is_system)
 
@@ -167,6 +171,14 @@ class Matcher:
         # With earlier turns skipped, a later call that merely looks the same must not pass for it.
         skipped = bool(turns) and turns[0].start > 0
         return not skipped or any(turn.stem == replacement.stem for turn in turns)
+
+
+def _value_of(request: Request, name: str) -> Json:
+    if setting := request.envelope.compared.get(name):
+        return setting.value
+    if name == request.envelope.list_field:
+        return [parse(entry.raw) for entry in request.history.entries()]
+    return UNSET
 
 
 def is_partial(recorded: Call, got: Request) -> bool:

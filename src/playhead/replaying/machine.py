@@ -387,7 +387,7 @@ class Replay:
         previous = self._previous(request) if plan and plan.edits else None
         after_edit = previous is not None and previous.edited
         edit = plan.answers.get(step.index) if plan else None
-        call = self._next_try(step) if step.attempts and matched and not edit else step.call
+        call = self.next_try(step) if step.attempts and matched and not edit else step.call
         if call.trace and call.trace.gap("answer") and not edit:
             if plan and plan.repairs:
                 return Forward()
@@ -396,7 +396,7 @@ class Replay:
             )
         return Serve(step, call, matched, edit, after_edit=after_edit, names=names)
 
-    def _next_try(self, step: ModelStep) -> Call:
+    def next_try(self, step: ModelStep) -> Call:
         # Where every try failed, the agent expects as many failures as it had.
         attempts = [
             attempt

@@ -38,7 +38,7 @@ from playhead.session.event_log import MemoryEventLog
 from playhead.session.fork_rewriter import other_providers
 from playhead.session.refusals import Shell
 from playhead.session.routing import Headers, LocalRouting
-from playhead.session.session import LoadedRun, Session
+from playhead.session.session import LoadedRun, Session, StandIn
 from playhead.session.spec import Mode, Results, RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
@@ -78,6 +78,7 @@ class LocalSetup:
     """For a recording."""
     seal: bool | None = None
     """None for the default: a run with a workspace is sealed."""
+    stand_in: StandIn | None = None
 
 
 class Launch(NamedTuple):
@@ -314,6 +315,7 @@ class AgentRun:
             writer=self._writer,
             meter=self._setup.meter,
         )
+        self.session.stand_in = self._setup.stand_in
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         if self.workspace:
             self.workspace.attach(self.session)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import structs
 
@@ -53,6 +53,9 @@ from playhead.session.routing import Headers, Incoming, Routing
 from playhead.session.spec import RunSpec
 from playhead.session.status import ExplainedRefusal, Miss, Observations, Status
 from playhead.tape_files.writer import RunWriter
+
+StandIn: TypeAlias = Callable[[Request, Refuse], Serve | Refuse]
+"""May answer a request that would be refused. Only `accept` has one."""
 
 
 class Reply(NamedTuple):
@@ -134,6 +137,7 @@ class Session:
         """Set by what takes the outside calls. A server sees none, and is owed none."""
         self.end_agent: Callable[[], None] | None = None
         """Set where the agent is a process that Playhead started."""
+        self.stand_in: StandIn | None = None
         self._repeats = RepeatWatch()
         self._live_steps = 0
         self.on_decision: Callable[[Decision], None] | None = None
@@ -172,6 +176,8 @@ class Session:
             self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
                 decision = self.replay.decide(request, caller)
+        if self.stand_in and type(decision) is Refuse:
+            decision = self.stand_in(request, decision)
         # A server has no report to keep them for.
         if self.shell != "http" and (miss := _missed(decision)):
             self.seen.misses.append(Miss(request, miss))
