@@ -127,8 +127,12 @@ def sample(
 ) -> NoReturn:
     from playhead.blame.sampling import Sampling
     from playhead.cli import blame_listing as listing
+    from playhead.cli.terminal import say
+    from playhead.runner.writes_ahead import writes_ahead
 
     sampling = Sampling(runner, asked, samples, max_cost, max_calls)
+    for notice in writes_ahead(runner.tape, runner.spec.forked_at(runner.tape, asked), "cli"):
+        say(notice, "yellow")
     listing.announce(runner, sampling.budget, yes)
     found = sampling.run(lambda result: listing.print_progress(result, sampling.budget))
     if as_json:

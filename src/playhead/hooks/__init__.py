@@ -24,6 +24,7 @@ WRAPPERS = {
     "httpx": "httpx_client",
     "httpx2": "httpx_client",
     "mcp.client.stdio": "mcp_stdio",
+    "ssl": "client_certificates",
     "urllib3": "urllib3_client",
     "websockets.asyncio.client": "websocket_clients",
     "websockets.legacy.client": "websocket_clients",

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from functools import wraps
 from typing import Any
 
-from playhead.hooks.routing import lower_case, proxy_url, route, should_go_alone
+from playhead.hooks.routing import (
+    connect_error,
+    lower_case,
+    own_way,
+    proxy_url,
+    route,
+    should_go_alone,
+)
 
 
 def wrap(aiohttp: Any, session_url: object) -> None:
@@ -13,7 +21,7 @@ def wrap(aiohttp: Any, session_url: object) -> None:
 
     @wraps(connect)
     async def connect_routed(self: Any, req: Any, *arguments: Any, **options: Any) -> Any:
-        _move(req)
+        _move(req, self)
         return await connect(self, req, *arguments, **options)
 
     aiohttp.TCPConnector.connect = connect_routed
@@ -21,7 +29,7 @@ def wrap(aiohttp: Any, session_url: object) -> None:
         _add_middleware(aiohttp.ClientSession)
 
 
-def _move(request: Any) -> None:
+def _move(request: Any, connector: Any) -> None:
     """The response takes its URL from `original_url`, which stays."""
     proxy = ""
     if request.proxy:
@@ -31,6 +39,7 @@ def _move(request: Any) -> None:
         proxy = proxy_url(str(request.proxy), headers)
     url = str(request.url)
     url = f"http{url[2:]}" if url.startswith("ws") else url
+    proxy = own_way(url, proxy, request.ssl, connector._ssl)
     if found := route(request.method, url, request.headers, proxy):
         before, request.url = request.url, type(request.url)(found.url, encoded=True)
         request.headers.update(found.headers)
@@ -62,4 +71,7 @@ async def _again(request: Any, send: Any) -> Any:
     if should_go_alone(str(request.url), response.status, response.headers):
         response.close()
         return await send(request)
+    if error := connect_error(str(request.url), response.status, response.headers):
+        response.close()
+        raise sys.modules["aiohttp"].ClientConnectorError(request.connection_key, error)
     return response

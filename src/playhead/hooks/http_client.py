@@ -3,14 +3,17 @@ then gets another socket."""
 
 from __future__ import annotations
 
+import sys
 from functools import wraps
 from typing import Any
 from urllib.parse import urlsplit
 
 from playhead.hooks.routing import (
     Route,
+    connect_error,
     lower_case,
     origin,
+    own_way,
     proxy_url,
     route,
     should_go_alone,
@@ -59,6 +62,7 @@ def wrap(client: Any, session_url: object) -> None:
             request.head = list(self._buffer)
             headers = lower_case(line.partition(b": ")[::2] for line in request.head[1:])
             request.url, proxy = _url_and_proxy(self, request.target, headers)
+            proxy = own_way(request.url, proxy, getattr(self, "_context", None))
             found = route(request.method, request.url, headers, proxy)
             if found and found.keeps_connection(request.url):
                 target = target_of(found.url) if request.target.startswith("/") else found.url
@@ -67,7 +71,7 @@ def wrap(client: Any, session_url: object) -> None:
             lead(self, found)
             if found:
                 self._buffer[:] = _moved_head(request, found)
-                request.sent = [] if request.url.startswith("https:") else None
+                request.sent = [] if found.may_come_back(request.url) else None
         end(self, *arguments, **options)
 
     @wraps(send)
@@ -95,6 +99,12 @@ def wrap(client: Any, session_url: object) -> None:
             for data in request.sent[1:]:
                 send(self, data)
             return get(self)
+        if request and (error := connect_error(request.url, response.status, response.headers)):
+            response.close()
+            self.close()
+            # urllib expects this error while it sends, and wraps it only then.
+            caller = sys._getframe(1).f_globals
+            raise caller["URLError"](error) if caller.get("__name__") == "urllib.request" else error
         return response
 
     base.putrequest, base.endheaders = putrequest, endheaders

@@ -7,7 +7,16 @@ from functools import cache, wraps
 from typing import Any
 from urllib.parse import urlsplit
 
-from playhead.hooks.routing import Route, lower_case, origin, proxy_url, route, should_go_alone
+from playhead.hooks.routing import (
+    Route,
+    connect_error,
+    lower_case,
+    origin,
+    own_way,
+    proxy_url,
+    route,
+    should_go_alone,
+)
 
 
 def wrap(httpx: Any, session_url: object) -> None:
@@ -31,7 +40,14 @@ def wrap(httpx: Any, session_url: object) -> None:
         if answer is None:
             return None
         stream = httpx.ByteStream(answer.body)
-        return httpx.Response(answer.status, headers=answer.headers, stream=stream)
+        response = httpx.Response(answer.status, headers=answer.headers, stream=stream)
+        if error := failure(request, response):
+            raise error
+        return response
+
+    def failure(request: Any, response: Any) -> Any:
+        error = connect_error(str(request.url), response.status_code, response.headers)
+        return error and httpx.ConnectError(str(error), request=request)
 
     def moved(request: Any, found: Route) -> Any:
         options = {"stream": request.stream, "extensions": request.extensions}
@@ -45,8 +61,7 @@ def wrap(httpx: Any, session_url: object) -> None:
     def handle_request(self: Any, request: Any) -> Any:
         if (found := _route(self, request)) is None:
             return send(self, request)
-        # A request over TLS may have to be sent again.
-        if found.answer or request.url.scheme == "https":
+        if found.answer or found.may_come_back(str(request.url)):
             request.read()
         if found.answer and (response := answered(request, found)):
             return response
@@ -54,13 +69,16 @@ def wrap(httpx: Any, session_url: object) -> None:
         if should_go_alone(str(request.url), response.status_code, response.headers):
             response.close()
             return send(self, request)
+        if error := failure(request, response):
+            response.close()
+            raise error
         return response
 
     @wraps(send_async)
     async def handle_async_request(self: Any, request: Any) -> Any:
         if (found := _route(self, request)) is None:
             return await send_async(self, request)
-        if found.answer or request.url.scheme == "https":
+        if found.answer or found.may_come_back(str(request.url)):
             await request.aread()
         if found.answer:
             from anyio.lowlevel import checkpoint
@@ -74,6 +92,9 @@ def wrap(httpx: Any, session_url: object) -> None:
         if should_go_alone(str(request.url), response.status_code, response.headers):
             await response.aclose()
             return await send_async(self, request)
+        if error := failure(request, response):
+            await response.aclose()
+            raise error
         return response
 
     httpx.HTTPTransport.handle_request = handle_request
@@ -88,4 +109,6 @@ def _route(transport: Any, request: Any) -> Route | None:
     if at := getattr(pool, "_proxy_url", None):
         headers = lower_case(getattr(pool, "_proxy_headers", ()))
         proxy = proxy_url(origin(at.scheme.decode(), at.host.decode(), at.port), headers)
-    return route(request.method, str(request.url), request.headers, proxy)
+    url = str(request.url)
+    proxy = own_way(url, proxy, getattr(pool, "_ssl_context", None))
+    return route(request.method, url, request.headers, proxy)

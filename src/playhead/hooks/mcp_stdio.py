@@ -32,6 +32,8 @@ def wrap(module: Any, session_url: Callable[[], str | None]) -> None:
             env = {**(os.environ if env is None else env), "PLAYHEAD_CAPTURE_URL": url}
             if not _is_wrapped([command, *args]):
                 command, *args = wrapped_command([command, *args])
-        return await start(command, args, env, *more, **named)
+        process = await start(command, args, env, *more, **named)
+        process.playhead_session = url
+        return process
 
     module._create_platform_compatible_process = start_wrapped

@@ -5,7 +5,6 @@
 const session = process.env.PLAYHEAD_CAPTURE_URL;
 const UNTRUSTED = "x-playhead-untrusted";
 const THIS_MACHINE = /^(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)$/;
-const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
 const WRAPPED = Symbol.for("playhead.wrapped");
 
 const inTool = process.env.PLAYHEAD_TOOL_URL ?? "";
@@ -71,7 +70,7 @@ function wrapDispatcher(Dispatcher, local) {
   Dispatcher.prototype.dispatch = function (options, handler) {
     const own = setting(this, "options");
     const isTcp = !(own?.socketPath ?? own?.connect?.socketPath);
-    const proxy = setting(this, "proxy agent options")?.uri;
+    const proxy = certificateIn(options.origin, own?.connect) ?? setting(this, "proxy agent options")?.uri;
     const found =
       this !== local &&
       isTcp &&
@@ -84,18 +83,32 @@ function wrapDispatcher(Dispatcher, local) {
   };
 }
 
+// Node has a copy of undici, and a bundle may have another, in which no class has kept its name.
+// So an Agent is known by the text of one of its errors, when the first one is made.
+function wrapAgents() {
+  const EventEmitter = require("node:events");
+  const init = EventEmitter.init;
+  const seen = new WeakSet();
+  EventEmitter.init = function () {
+    let Kind = typeof this.dispatch === "function" && this.constructor;
+    for (; Kind && !seen.has(Kind); Kind = Object.getPrototypeOf(Kind)) {
+      seen.add(Kind);
+      const source = typeof Kind === "function" ? Function.prototype.toString.call(Kind) : "";
+      if (source.includes("opts.origin must be a non-empty")) wrapDispatcher(Kind, new Kind());
+    }
+    return init.apply(this, arguments);
+  };
+}
+
+// What `route` takes for the proxy of a client that has a certificate.
+function certificateIn(origin, ...settings) {
+  const hasOne = settings.some((each) => each?.cert || each?.pfx);
+  return hasOne && String(origin).startsWith("https:") ? "certificate:" : undefined;
+}
+
 function wrapFetch() {
   const fetch = globalThis.fetch;
-  let isReady = false;
-  // Node's own undici is slow to load, so this waits for the first call.
-  function prepare() {
-    isReady = true;
-    void globalThis.Response;
-    const Usual = globalThis[DISPATCHER]?.constructor;
-    if (/^_?Agent\d*$/.test(Usual?.name)) wrapDispatcher(Usual, new Usual());
-  }
   globalThis.fetch = async function (input, init) {
-    if (!isReady) prepare();
     const spare = input instanceof Request && input.body && !input.bodyUsed ? input.clone() : input;
     const response = await fetch(input, init);
     if (!response.headers.has(UNTRUSTED)) return response;
@@ -111,11 +124,8 @@ function wrapUndiciPackage() {
   Module.prototype.load = function (file) {
     const result = load.apply(this, arguments);
     if (/[\\/]undici[\\/]index\.js$/.test(file)) {
-      const { Agent, Client, Pool, ProxyAgent } = this.exports;
-      const local = new Agent();
-      for (const each of [Agent, ProxyAgent]) wrapDispatcher(each, local);
-      const usual = globalThis[DISPATCHER]?.constructor;
-      if (usual !== Client && usual !== Pool) wrapDispatcher(usual, local);
+      const { Agent, ProxyAgent } = this.exports;
+      wrapDispatcher(ProxyAgent, new Agent());
     }
     return result;
   };
@@ -135,13 +145,15 @@ function wrapHttp() {
       const isUpgrade = pairs(options.headers).some(([name]) => /^upgrade$/i.test(name));
       const isTcp = !options.socketPath && (isUpgrade || !options.createConnection);
       const isRouted = isTcp && target.startsWith("/") && URL.canParse(origin);
-      const found = isRouted && route(origin, target, options.headers, proxy);
+      const socks = /^Socks/.test(options.agent?.constructor?.name) ? "socks:" : undefined;
+      const way = certificateIn(origin, options, options.agent?.options) ?? socks ?? proxy;
+      const found = isRouted && route(origin, target, options.headers, way);
       if (!found) return request.apply(this, given);
       const { method, auth, timeout, signal, maxHeaderSize } = options;
       const headers = movedHeaders(options.headers, found);
       const kept = { method, auth, timeout: timeout ?? options.agent?.options?.timeout, signal };
       const moved = plain(found.origin, { ...kept, maxHeaderSize, path: found.path, headers, agent }, callback);
-      if (origin.startsWith("https:")) {
+      if (origin.startsWith("https:") || socks) {
         const alone = () => request(...given.filter((each) => each !== callback));
         sendAloneIfUntrusted(moved, new URL(origin).host, alone);
       }
@@ -237,6 +249,7 @@ function bridge(url, { ca, rejectUnauthorized }, request, response) {
 if (session && !globalThis[WRAPPED]) {
   globalThis[WRAPPED] = true;
   if (globalThis.fetch) wrapFetch();
+  wrapAgents();
   wrapUndiciPackage();
   wrapHttp();
   wrapHttp2(require("node:http2"));

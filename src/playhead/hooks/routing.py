@@ -13,6 +13,13 @@ OWN_PROXY = "x-playhead-proxy"
 """Tells the session of the proxy that the client was going to use."""
 UNTRUSTED = "x-playhead-untrusted"
 """On the session's answer for a host whose certificate it rejects. The client may trust it."""
+CERTIFICATE = "certificate:"
+"""In place of a proxy: the client shows a certificate, which the session cannot."""
+HOOKED = "x-playhead-hooked"
+"""Tells the session that the client understands NO_CONNECTION."""
+NO_CONNECTION = "x-playhead-no-connection"
+"""On the session's answer for a host that could not be connected to, with one of these causes."""
+REFUSED, UNRESOLVED = "refused", "unresolved"
 EVERY_HOST = "*"
 
 _THIS_MACHINE = r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0"
@@ -26,6 +33,10 @@ class Route(NamedTuple):
     """It is plain HTTP to this machine, and no proxy may come between."""
     answer: Callable[..., Any] | None = None
     """Takes the method, URL, header lines and body, and may answer with no connection."""
+
+    def may_come_back(self, asked: str) -> bool:
+        """The session may tell the client to send this request by itself."""
+        return asked.startswith("https:") or OWN_PROXY in self.headers
 
     def keeps_connection(self, asked: str) -> bool:
         """Only the path differs, so the client's own proxy and trust still hold."""
@@ -68,7 +79,9 @@ class SessionRouting:
             return Route(url) if is_local and is_our_proxy and parts.scheme == "http" else None
         target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         own_proxy = {OWN_PROXY: proxy} if proxy and not is_our_proxy else {}
-        return Route(f"{self._base}/via/{parts.scheme}/{address}{target}", own_proxy)
+        return Route(
+            f"{self._base}/via/{parts.scheme}/{address}{target}", {HOOKED: "1", **own_proxy}
+        )
 
 
 _untrusted: set[tuple[str | None, str]] = set()
@@ -95,6 +108,24 @@ def should_go_alone(url: str, status: int, headers: Any) -> bool:
         return False
     _untrusted.add(key)
     return True
+
+
+def connect_error(url: str, status: int, headers: Any) -> OSError | None:
+    """What the client would have met. One that asked for the session's own URL keeps the 502."""
+    if status != 502 or NO_CONNECTION not in headers or url.startswith(session_url() or url):
+        return None
+    import errno
+    import socket
+
+    if headers[NO_CONNECTION] == UNRESOLVED:
+        return socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+    return ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
+
+
+def own_way(url: str, proxy: str, *contexts: object) -> str:
+    """What to give `route` as the proxy, for a client with these TLS contexts."""
+    has_one = any(getattr(each, "playhead_has_certificate", False) for each in contexts)
+    return CERTIFICATE if has_one and url.startswith("https:") else proxy
 
 
 def lower_case(lines: Iterable[tuple[Any, Any]]) -> dict[str, str]:

@@ -7,6 +7,7 @@ the text of errors are the pool's own, and name the host that the caller named.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from functools import cache, wraps
 from inspect import signature
@@ -14,9 +15,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from playhead.hooks.routing import (
+    CERTIFICATE,
     Route,
+    connect_error,
     lower_case,
     origin,
+    own_way,
     proxy_url,
     route,
     should_go_alone,
@@ -44,7 +48,7 @@ def wrap(urllib3: Any, session_url: object) -> None:
 
         def get_connection(timeout: float | None = None) -> Any:
             connection = real._get_conn(timeout)
-            connection.playhead_route = found
+            connection.playhead_route, connection.playhead_asked = found, url
             return connection
 
         copy = object.__new__(type(pool))
@@ -71,13 +75,13 @@ def wrap(urllib3: Any, session_url: object) -> None:
         is_tcp = type(pool)._new_conn.__module__.startswith("urllib3.")
         found = None
         if is_tcp and issubclass(pool.ConnectionCls, usual):
-            found = route(method, whole, lower_case(headers.items()), _proxy_of(pool))
+            found = route(method, whole, lower_case(headers.items()), _way_of(pool, whole))
         if found is None:
             return urlopen(pool, method, url, **options)
         if found.keeps_connection(whole):
             target = target_of(found.url) if url.startswith("/") else found.url
             return urlopen(pool, method, target, **options)
-        if whole.startswith("https:"):
+        if found.may_come_back(whole):
             _make_repeatable(urllib3, options)
         response = urlopen(
             stand_in(pool, whole, found), method, target_of(whole) if pool.proxy else url, **options
@@ -102,9 +106,24 @@ class _Routed:
         if lower_case([(name, "")]).keys().isdisjoint(self.playhead_route.headers):
             super().putheader(name, *values)  # type: ignore[misc]
 
+    def getresponse(self: Any, *arguments: Any, **options: Any) -> Any:
+        response = super().getresponse(*arguments, **options)  # type: ignore[misc]
+        if error := connect_error(self.playhead_asked, response.status, response.headers):
+            response.close()
+            kind = sys.modules["urllib3"].exceptions.NewConnectionError
+            # The connection itself would name the session's port, which differs in a replay.
+            host = urlsplit(self.playhead_asked).netloc
+            raise kind(host, f"Failed to establish a new connection: {error}") from error
+        return response
 
-def _proxy_of(pool: Any) -> str:
-    return proxy_url(pool.proxy.url, lower_case(pool.proxy_headers.items())) if pool.proxy else ""
+
+def _way_of(pool: Any, url: str) -> str:
+    if "_socks_options" in pool.conn_kw:
+        return "socks:"
+    if getattr(pool, "cert_file", None):
+        return CERTIFICATE
+    proxy = proxy_url(pool.proxy.url, lower_case(pool.proxy_headers.items())) if pool.proxy else ""
+    return own_way(url, proxy, pool.conn_kw.get("ssl_context"))
 
 
 def _make_repeatable(urllib3: Any, options: dict[str, Any]) -> None:

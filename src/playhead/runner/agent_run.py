@@ -314,12 +314,12 @@ class AgentRun:
             writer=self._writer,
             meter=self._setup.meter,
         )
-        self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
+        self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         if self.workspace:
             self.workspace.attach(self.session)
         if self._seal:
-            self._app.proxy.relay.client.loopback_socket = self._seal.inner_socket
-        endpoint().serve(self._token, self._app)
+            self.app.proxy.relay.client.loopback_socket = self._seal.inner_socket
+        endpoint().serve(self._token, self.app)
         if self._seal:
             self._seal.start()
 

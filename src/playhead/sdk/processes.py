@@ -116,7 +116,20 @@ def _wrap_popen() -> None:
             options["env"] = changed(options.get("env"))
         start(self, *listed, **options)
 
+    def with_environment(begin: Any) -> Any:
+        @wraps(begin)
+        def start_in_loop(*arguments: Any, env: Any = None, **options: Any) -> Any:
+            return begin(*arguments, env=changed(env), **options)
+
+        return start_in_loop
+
+    def wrap_uvloop(module: Any) -> None:
+        """It starts processes without `Popen`."""
+        for name in ("subprocess_exec", "subprocess_shell"):
+            setattr(module.Loop, name, with_environment(getattr(module.Loop, name)))
+
     subprocess.Popen.__init__ = start_process  # type: ignore[method-assign]
+    hooks.when_imported("uvloop", wrap_uvloop)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
+from playhead.sdk.older_connections import guard_older_connections
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
 
 # The environment is shared by all threads and tasks.
@@ -29,6 +30,7 @@ class Takeover:
         try:
             redirect.install()
             follow_processes()
+            guard_older_connections()
             catalog = RunCatalog(os.environ)
             self.agent_run = prepare(catalog)
             self.agent_run.start()

@@ -15,7 +15,7 @@ Hide = Callable[[str, str], str]
 
 _NO_TEXT = frozenset({int, float, bool, type(None)})
 _CREDENTIAL = re.compile(
-    r"(password|passwd|passphrase|secret|authorization|cookies?"
+    r"(password|passwd|passphrase|secret(string)?|privatekeydata|authorization|cookies?"
     r"|(api|secret|secretaccess|private|subscription|signing)keys?"
     r"|(access|refresh|auth|api|bearer|id|session|security|bot|private)token)$"
 )
@@ -78,6 +78,9 @@ def _kind(name: str) -> str:
 
 
 def _is_credential(name: str, text: str) -> bool:
+    if name == "SecretString" and text.startswith("{"):
+        # Its reader parses it, so only the fields inside are hidden.
+        return False
     if _ALSO_A_WORD.fullmatch(str(name)) and _PROSE.fullmatch(text) and not _SCHEME.match(text):
         return False
     if (kind := _kind(name)) != "ambiguous":

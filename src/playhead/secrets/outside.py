@@ -3,6 +3,7 @@
 import gzip
 import re
 from contextlib import suppress
+from html import unescape
 from urllib.parse import parse_qsl, unquote
 
 from msgspec import structs
@@ -34,7 +35,17 @@ _LOGIN = re.compile(rb"(://)[^/?#@:\s\"]*:([^/?#@\s\"\\\[]+)(?=@)")
 # Forms are not always sent with their content type.
 _FORM = re.compile(rb"[\w.%+-]++=[^&\s]*+(?:&[\w.%+-]++=[^&\s]*+)*+\s*")
 _JSON_LINE = re.compile(rb"^(data: ?)?(\{[^\r\n]*\})(?=\r?$)", re.MULTILINE)
-_MAY_HOLD_FIELD = re.compile(rb"(?:token|secret|passw(?:or)?d|key|authorization|cookie)s?\\*[\"=]")
+_MAY_HOLD_FIELD = re.compile(
+    rb"(?:token|secret(?:string)?|passw(?:or)?d|key(?:data)?|authorization|cookie)s?\\*[\"=]"
+)
+_XML_FIELD = re.compile(
+    rb"<(?:[\w.-]++:)?([\w.-]++)(?:(?<=token)|(?<=secret)|(?<=password)|(?<=key))(?:\s[^<>]*+)?>"
+    rb"\s*+([^<\s]++(?:\s++[^<\s]++)*+)(?=\s*</)",
+    re.IGNORECASE,
+)
+# A cloud's metadata service gives these as bare text.
+_GIVES_TOKEN = ("/token", "/identity")
+_BARE_TOKEN = re.compile(rb"[\w+/=.~-]{16,}\s*")
 _COOKIE = re.compile(r"(?:^|(?<=\t))([^=;\t]*)=([^;\t]+)")
 # A replay's client would drop a cookie whose date has passed since.
 _EXPIRY = re.compile(r"(?i);\s*expires=[^;\t]*20[2-9]\d[^;\t]*")
@@ -73,14 +84,22 @@ def stand_in(credential: str, masker: Masker) -> str:
     return masked if re.fullmatch(MARKER, masked) else "playhead-masked"
 
 
-def hidden_response(response: Response, masker: Masker) -> Response:
+def hidden_response(response: Response, masker: Masker, address: str = "") -> Response:
     if encoding := response.headers.get("content-encoding"):
-        return _hidden_in_packed(response, encoding, masker)
+        return _hidden_in_packed(response, encoding, masker, address)
     headers, body = response.headers, response.body
     if location := headers.get("location"):
         hidden = _without_logins(_without_parameters(location.encode(), masker), masker)
         headers = headers | {"location": hidden.decode()}
-    if _FORM.fullmatch(body):
+    if body[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        body = _XML_FIELD.sub(lambda found: _hidden_element(found, masker), body)
+    if (
+        address.endswith(_GIVES_TOKEN)
+        and _BARE_TOKEN.fullmatch(body)
+        and b"=" not in body.rstrip(b"=\r\n")
+    ):
+        body = masker.hide_credentials({"token": body.decode().strip()})["token"].encode()
+    elif _FORM.fullmatch(body):
         masker.hide_credentials(dict(parse_qsl(body.decode(errors="replace"))))
         body = _without_parameters(body, masker)
     else:
@@ -101,13 +120,15 @@ def hidden_response(response: Response, masker: Masker) -> Response:
     return structs.replace(response, headers=headers, body=body)
 
 
-def _hidden_in_packed(response: Response, encoding: str, masker: Masker) -> Response:
+def _hidden_in_packed(response: Response, encoding: str, masker: Masker, address: str) -> Response:
     """The agent takes this body packed, so it keeps its bytes unless they hold a credential."""
     headers = {name: v for name, v in response.headers.items() if name != "content-encoding"}
     plain = b""
     with suppress(ValueError):
         plain = decompress(response.body, encoding, _MOST_UNPACKED)
-    hidden = hidden_response(structs.replace(response, headers=headers, body=plain), masker)
+    hidden = hidden_response(
+        structs.replace(response, headers=headers, body=plain), masker, address
+    )
     body = response.body
     if (masked := masker.mask_bytes(hidden.body)) != plain:
         body, encoding = gzip.compress(masked, 1, mtime=0), "gzip"
@@ -132,6 +153,12 @@ def _hidden_end(found: re.Match[bytes], name: str, masker: Masker) -> bytes:
     if not re.fullmatch(MARKER, held):
         return found[0]
     return found[0].removesuffix(found[2]) + held.encode()
+
+
+def _hidden_element(found: re.Match[bytes], masker: Masker) -> bytes:
+    name, value = found[1].decode(), unescape(found[2].decode(errors="replace"))
+    held: str = masker.hide_credentials({name: value})[name]
+    return found[0] if held == value else found[0].removesuffix(found[2]) + held.encode()
 
 
 def _without_fields(body: bytes, masker: Masker) -> bytes:

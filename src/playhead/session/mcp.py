@@ -155,7 +155,7 @@ class Connection:
         for notification in self.routes.following.pop(call, ()):
             if journal:
                 journal.copy_outside(notification)
-            event = part(parse(notification.response.body, exact=True))
+            event = part(parse(self.routes.outside.as_seen(notification.response.body), exact=True))
             self._notify({"jsonrpc": "2.0", **calls.for_subscription(event, self.listen_id)})
 
     def _owner(self, message: Message) -> Recording | None:

@@ -3,18 +3,19 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, count, pairwise
 from pathlib import PurePath
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from playhead.model.records import OutsideCall
 from playhead.model.values import JsonObject, fingerprint
 from playhead.secrets.markers import FOUND
 from playhead.secrets.masker import Masker
 from playhead.secrets.rules import is_secret_name, keys_in_path
 from playhead.session.session import Session
-from playhead.session.upstreams import PLACEHOLDER
+from playhead.session.upstreams import PLACEHOLDER, is_loopback
 
 COMMAND_HINT = "playhead-command"
 """A stored header that tells apart two servers of one program. Too short to give a secret."""
@@ -33,6 +34,8 @@ _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|jar|dll|go|exe)$")
 _SAYS_NOTHING = {"server", "index", "main", "__main__", "cli", "app", "mcp", "stdio"}
 _BUILD_FOLDERS = {"dist", "build", "src", "bin", "lib", "out"}
 _ASSIGNMENT = re.compile(r"-*([\w.-]+)(?:=|: ?(?!//))(.+)", re.DOTALL)
+# Systems hand out free ports from here on.
+_FIRST_RANDOM_PORT = 32768
 
 
 def http_server(url: SplitResult, masker: Masker) -> tuple[str, JsonObject]:
@@ -48,6 +51,31 @@ def http_server(url: SplitResult, masker: Masker) -> tuple[str, JsonObject]:
         else:
             query[name] = value
     return "/".join([url.netloc, *(each for each in path if each not in ("mcp", "sse"))]), query
+
+
+class RandomPorts:
+    """A server on this machine may get another port in each run. They pair up in order of use."""
+
+    def __init__(self, recorded: Iterable[OutsideCall]) -> None:
+        names = (call.request.target for call in recorded if call.request.protocol == "mcp")
+        self._free = {name: _without_random_port(name) for name in dict.fromkeys(names)}
+        self._names: dict[str, str] = {}
+
+    def recorded_name(self, name: str) -> str:
+        if name not in self._names:
+            place = _without_random_port(name)
+            alike = (each for each, other in self._free.items() if place and other == place)
+            self._names[name] = name if name in self._free else next(alike, name)
+            self._free.pop(self._names[name], None)
+        return self._names[name]
+
+
+def _without_random_port(name: str) -> tuple[str, str] | None:
+    with suppress(ValueError):
+        url = urlsplit(f"//{name}")
+        if url.hostname and is_loopback(url.hostname) and (url.port or 0) >= _FIRST_RANDOM_PORT:
+            return url.hostname, url.path
+    return None
 
 
 def program_name(command: Sequence[str], folder: str) -> str:

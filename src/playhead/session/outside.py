@@ -83,11 +83,16 @@ class OutsideRoutes:
                 start_us=live.start_us,
                 duration_us=max(journal.now_us() - live.start_us, 0),
                 request=live.request,
-                response=hidden_response(response, self._session.masker),
+                response=hidden_response(response, self._session.masker, live.request.address),
                 fate=fate,
                 inside=live.inside,
             )
         )
+
+    def as_seen(self, answer: bytes) -> bytes:
+        """No answer, live or recorded, may lead the agent out of its copy of the workspace."""
+        moved = self._session.moved_root
+        return moved.as_seen(answer) if moved else answer
 
     def note(self, asked: OutsideRequest, response: Response) -> None:
         """Record what has happened already, so that there is nothing to decide."""
@@ -108,10 +113,8 @@ class OutsideRoutes:
             renaming.settle(serve.names, _texts_of(call.response))
         if session.journal:
             session.journal.copy_outside(structs.replace(call, inside=inside))
-        denial = "" if call.was_sent else parse(response.body)["error"]["message"]
-        body = session.masker.restored(response.body)
-        if session.moved_root:
-            body = session.moved_root.as_seen(body)
+        denial = "" if call.was_sent else _denial(call.fate, call.request.name)
+        body = self.as_seen(session.masker.restored(response.body))
         return OutsideReply(structs.replace(response, body=body), call, denial)
 
     def _deny(self, asked: OutsideRequest, deny: Deny, inside: int | None) -> OutsideReply:
@@ -123,8 +126,7 @@ class OutsideRoutes:
             # Its explanation quotes the request, so it must come from one without credentials.
             hidden = self._track.decide(hidden_request(asked, session.masker))
             session.claim((isinstance(hidden, Deny) and hidden.divergence) or deny.divergence)
-        # The model may read this, so it says nothing of flags.
-        message = f"Playhead {deny.fate} {denied.name}. It was not sent."
+        message = _denial(deny.fate, denied.name)
         response = error_response(403, f"outside_{deny.fate}", message)
         if session.journal:
             self.save(self._begin(asked, inside), response, deny.fate)
@@ -138,12 +140,22 @@ class OutsideRoutes:
                 f" Raise PLAYHEAD_MAX_DOWNLOAD_MIB and record again, or use"
                 f" {option('bypass', asked.target)}."
             )
+        if asked.method == "CONNECT":
+            return (
+                "Playhead cannot record such a connection. To leave it alone, use"
+                f" {option('bypass', asked.target)}."
+            )
         cause = "the tape has no such call"
         if deny.cause == "repeated":
             cause = "the agent made this write more often than the tape has it"
         if deny.fate == "withheld":
             return f"{cause}. To send it, use {option('allow-writes', asked.scope)}."
         return f"{cause}. Record again, or leave it alone with {option('bypass', asked.target)}."
+
+
+def _denial(fate: Fate, name: str) -> str:
+    """The model may read this, so it says nothing of flags."""
+    return f"Playhead {fate} {name}. It was not sent."
 
 
 def _texts_of(response: Response) -> list[str]:

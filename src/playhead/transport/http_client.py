@@ -16,15 +16,7 @@ from playhead.session.upstreams import is_loopback
 from playhead.transport.client_connection import ClientConnection, HttpAnswer, connect
 from playhead.transport.framing import head_of
 from playhead.transport.streams import Streams
-
-TRUST_VARIABLES = (
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "AWS_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-)
+from playhead.transport.trust import TRUST_VARIABLES
 
 _CONNECT_TIMEOUT_S = 30
 _IDLE_S = 15

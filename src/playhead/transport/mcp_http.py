@@ -17,7 +17,7 @@ from playhead.model.values import JsonObject, encode
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp import EXITED, Connection, McpRoutes, Playback
 from playhead.session.mcp_calls import Message, Recording
-from playhead.session.mcp_servers import http_server
+from playhead.session.mcp_servers import RandomPorts, http_server
 from playhead.session.refusals import option_text
 from playhead.session.upstreams import is_loopback
 from playhead.transport.asgi import (
@@ -84,6 +84,7 @@ class McpOverHttp:
     def __init__(self, app: Gateway, routes: McpRoutes, relay: OutsideRelay) -> None:
         self.app, self.routes, self.relay = app, routes, relay
         self.links: dict[tuple[str, str, str], _Link] = {}
+        self._ports = RandomPorts(app.session.replay.tape.outside)
         self._old_hosts = {
             call.request.target
             for call in app.session.replay.tape.outside
@@ -125,6 +126,8 @@ class McpOverHttp:
         with app.deciding:
             app.session.learn_credentials(scope["headers"])
             name, query = http_server(url, app.session.masker)
+        if not app.outside.passes(name):
+            name = self._ports.recorded_name(name)
         if app.outside.passes(name):
             await self.relay.pass_on(url, scope, again, send)
         elif _STREAM not in headers.get("accept", "") if message else not is_marked:
@@ -318,20 +321,25 @@ class _Exchange:
             # 200 is for an answer in the stored form, and this is no answer at all.
             status = 502 if answer.status == 200 else answer.status
             recording.save(Response(status, {n: each for n, each in kept.items() if each}, body))
+        body = self._http.app.outside.as_seen(body)
         await self._send(start(answer.status, [*lines, (b"content-length", b"%d" % len(body))]))
         await self._send(chunk(body))
 
     async def _pass_events(self, answer: HttpAnswer, recording: Recording | None) -> None:
-        unfinished = bytearray()
+        unfinished, moved = bytearray(), self._http.app.session.moved_root
         async for piece in _pieces(answer):
             searched = max(len(unfinished) - 3, 0)
             unfinished += piece
+            whole = b""
             if _EVENT_END.search(unfinished, searched):
                 *events, rest = _EVENT_END.split(bytes(unfinished))
+                whole = bytes(unfinished).removesuffix(rest)
                 unfinished = bytearray(rest)
                 for event in events:
                     self._take_event(event.splitlines(), recording)
-            await self._send(chunk(piece, more=True))
+            # A path that is to be renamed may span two pieces, so it waits for its event's end.
+            if ready := moved.as_seen(whole) if moved else piece:
+                await self._send(chunk(ready, more=True))
 
     def _take_event(self, lines: list[bytes], recording: Recording | None) -> None:
         self._can_resume |= any(line.startswith(b"id:") for line in lines)

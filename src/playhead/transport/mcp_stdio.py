@@ -19,8 +19,8 @@ from playhead.session.session import Session
 from playhead.session.upstreams import PLACEHOLDER
 from playhead.transport.asgi import Scope, header
 from playhead.transport.gateway import Gateway
-from playhead.transport.http_client import TRUST_VARIABLES
 from playhead.transport.protocol import TAKE_OVER
+from playhead.transport.trust import TRUST_VARIABLES
 
 _EXIT_STATUS = "playhead-exit-status"
 _SETUP_ID = "playhead-setup"
@@ -209,7 +209,7 @@ class _Wrapper(asyncio.Protocol):
                 self._skips_acknowledgement = False
                 return
             self._connection.from_server(message)
-        self._write(b"c", line)
+        self._write(b"c", self._app.outside.as_seen(line))
 
     def _server_exited(self, status: str) -> None:
         connection = self._connection

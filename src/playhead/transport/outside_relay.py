@@ -1,26 +1,24 @@
 """Forwards a request that is no model call, and passes its answer on as it arrives."""
 
 import asyncio
-import re
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any, Literal
-from urllib.parse import SplitResult, quote
+from urllib.parse import SplitResult
 
 from msgspec import structs
 
+from playhead.hooks.routing import UNTRUSTED
 from playhead.model.encodings import decompress
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Fate, Response
-from playhead.providers.credentials import is_credential_header
-from playhead.secrets.outside import COOKIE_SEPARATOR, stand_in
+from playhead.secrets.outside import stand_in
 from playhead.session.outside import LiveOutside, OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.session import Session
 from playhead.session.upstreams import Upstream, is_loopback, proxy_for
 from playhead.transport.asgi import (
-    HANG_UP,
     Receive,
     Scope,
     Send,
@@ -32,16 +30,16 @@ from playhead.transport.asgi import (
 from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.decoding import StreamDecoder
 from playhead.transport.http_client import HttpClient, Lines, Origin, parse_url
+from playhead.transport.no_connection import failure_headers, send_failure
+from playhead.transport.outside_forms import stored_headers, valid_status
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
 
-UNTRUSTED = "x-playhead-untrusted"
-"""Marks the error for a host whose certificate Playhead rejects. A hooked client that is being
-recorded then calls the host by itself, since it may have its own reasons to trust it."""
+WANTS_CERTIFICATE = "it is called with a client certificate, which Playhead cannot show"
 
 _NOT_FORWARDED = HOP_BY_HOP - {b"accept-encoding", b"content-encoding"}
-_HEADER_NAME = re.compile(rb"[a-z0-9-]+")
-_PRINTABLE = bytes(range(32, 127))
+# How a host asks for one, in TLS 1.3 and before. It has then read no request.
+_CERTIFICATE_ALERTS = ("TLSV13_ALERT_CERTIFICATE_REQUIRED", "SSLV3_ALERT_HANDSHAKE_FAILURE")
 
 
 class OutsideRelay:
@@ -49,6 +47,7 @@ class OutsideRelay:
         self._session, self._outside = session, outside
         self._limit = limits.max_download_mib * MIB
         self.client = HttpClient(session.environment)
+        self.unreadable: dict[str, str] = {}
         self._proxies: dict[tuple[str, str], str | None] = {}
 
     async def close(self) -> None:
@@ -71,8 +70,8 @@ class OutsideRelay:
                 if answer := await self.open(url, scope, upload.body, send, size):
                     with answer:
                         await _send_answer(answer, scope, send, lambda piece, is_last: None)
-        except FAILURES:
-            await send(HANG_UP)
+        except FAILURES as error:
+            await send_failure(failure_headers(error), scope, send)
 
     async def record(
         self,
@@ -89,13 +88,28 @@ class OutsideRelay:
                 if answer := await self.open(url, scope, body, send):
                     with answer:
                         capture.begin(answer, scope)
-                        await _send_answer(answer, scope, send, capture.add)
-        except FAILURES:
-            # The agent's connection ends as Playhead's did.
+                        if self._session.moved_root and _is_document(answer, scope):
+                            await self._send_renamed(answer, capture, send)
+                        else:
+                            await _send_answer(answer, scope, send, capture.add)
+        except FAILURES as error:
+            capture.headers |= (headers := failure_headers(error))
             capture.save("provider")
-            await send(HANG_UP)
+            await send_failure(headers, scope, send)
         except asyncio.CancelledError:
             capture.save("agent")
+
+    async def _send_renamed(self, answer: HttpAnswer, capture: "_Capture", send: Send) -> None:
+        raw = bytearray()
+        while piece := await answer.read():
+            raw += piece
+            capture.add(piece, False)
+        capture.save()
+        lines, body = _answer_lines(answer, keeps_length=False), bytes(raw)
+        if (seen := self._outside.as_seen(plain := bytes(capture.body))) != plain:
+            lines, body = [line for line in lines if line[0] != b"content-encoding"], seen
+        await send(start(answer.status, [*lines, (b"content-length", b"%d" % len(body))]))
+        await send(chunk(body))
 
     async def open(
         self,
@@ -113,6 +127,20 @@ class OutsideRelay:
         except ssl.SSLCertVerificationError as error:
             await send_whole(self.distrust(parse_url(url.geturl()).origin, error), send)
             return None
+        except ssl.SSLError as error:
+            is_asked = getattr(error, "reason", None) in _CERTIFICATE_ALERTS
+            if not (is_asked and self._session.replay.is_recording):
+                raise
+            await send_whole(self.send_alone(url.netloc, WANTS_CERTIFICATE), send)
+            return None
+
+    def send_alone(self, host: str, cause: str) -> Response:
+        """Tells a hooked client to call this host by itself from now on."""
+        self.unreadable[host] = cause
+        if not self._outside.passes(host):
+            self._session.seen.tunnelled[host] = cause
+        response = error_response(502, "not_recorded", f"{host} was not called: {cause}.")
+        return structs.replace(response, headers=response.headers | {UNTRUSTED: "1"})
 
     @staticmethod
     def distrust_cause(error: ssl.SSLCertVerificationError) -> str:
@@ -144,45 +172,43 @@ class _Capture:
     ) -> None:
         self._session, self._outside, self._live, self._limit = session, outside, live, limit
         self._status: int | None = None
-        self._headers: dict[str, str] = {}
-        self._body = bytearray()
+        self.headers: dict[str, str] = {}
+        self.body = bytearray()
         self._decoder: StreamDecoder | None = None
         self._fate: Fate = "answered"
         self._is_saved = False
 
     def begin(self, answer: HttpAnswer, scope: Scope) -> None:
-        self._status = _status_of(answer)
+        self._status = valid_status(answer.status)
         lines = _answer_lines(answer, keeps_length=scope["method"] == "HEAD")
         encoding = answer.header(b"content-encoding").lower()
         # A client that did not ask for the encoding takes the bytes as they are.
         if encoding and encoding in header(scope, b"accept-encoding").lower():
             self._decoder = StreamDecoder.of(encoding)
-        for name, value in lines:
-            if (self._decoder and name == b"content-encoding") or not _HEADER_NAME.fullmatch(name):
-                continue
-            key, text = name.decode(), quote(value.strip(), _PRINTABLE)
-            if key != "set-cookie" and is_credential_header(key):
-                self._session.learn_credentials([(name, value)])
-                text = stand_in(text, self._session.masker)
-            separator = COOKIE_SEPARATOR if key == "set-cookie" else ", "
-            self._headers[key] = separator.join(filter(None, [self._headers.get(key), text]))
+        if self._decoder:
+            lines = [line for line in lines if line[0] != b"content-encoding"]
+        self.headers = stored_headers(lines, self._hide)
+
+    def _hide(self, name: bytes, value: bytes) -> str:
+        self._session.learn_credentials([(name, value)])
+        return stand_in(value.strip().decode("latin-1"), self._session.masker)
 
     def add(self, piece: bytes, is_last: bool) -> None:
         if self._fate == "answered":
-            room = self._limit - len(self._body)
-            self._body += self._decoder.decode(piece, room) if self._decoder else piece
-            if len(self._body) > self._limit:
-                self._fate, self._body = "too_large", bytearray()
+            room = self._limit - len(self.body)
+            self.body += self._decoder.decode(piece, room) if self._decoder else piece
+            if len(self.body) > self._limit:
+                self._fate, self.body = "too_large", bytearray()
         if is_last:
             self.save()
 
     def save(self, cut: Literal["agent", "provider"] | None = None) -> None:
         if not self._is_saved:
             self._is_saved = True
-            body = bytes(self._body)
+            body = bytes(self.body)
             if self._unpacks_past_limit(body):
                 self._fate, body = "too_large", b""
-            response = Response(self._status, self._headers, body, cut=cut)
+            response = Response(self._status, self.headers, body, cut=cut)
             self._outside.save(self._live, response, self._fate)
             if self._fate == "too_large":
                 address = self._session.masker.mask_text(self._live.request.address)
@@ -193,7 +219,7 @@ class _Capture:
 
     def _unpacks_past_limit(self, body: bytes) -> bool:
         """A body that stays packed must still be searched for credentials."""
-        if encoding := self._headers.get("content-encoding"):
+        if encoding := self.headers.get("content-encoding"):
             with suppress(ValueError):
                 return len(decompress(body, encoding, self._limit)) > self._limit
         return False
@@ -208,7 +234,7 @@ async def _send_answer(
     left = int(length) if length.isdigit() else -1
     if is_empty:
         take(b"", True)
-    await send(start(_status_of(answer), _answer_lines(answer, keeps_length=True)))
+    await send(start(valid_status(answer.status), _answer_lines(answer, keeps_length=True)))
     while not is_empty and (piece := await answer.read()):
         left -= len(piece)
         take(piece, left == 0)
@@ -219,8 +245,11 @@ async def _send_answer(
     await send(chunk(b""))
 
 
-def _status_of(answer: HttpAnswer) -> int:
-    return answer.status if 200 <= answer.status < 600 else 502
+def _is_document(answer: HttpAnswer, scope: Scope) -> bool:
+    """Text that has an end, so that it can be renamed as a whole."""
+    kind = answer.header(b"content-type").partition(b";")[0].strip()
+    is_text = kind.endswith((b"/json", b"+json", b"xml", b"text/plain", b"text/html"))
+    return is_text and answer.status in (200, 201) and scope["method"] != "HEAD"
 
 
 def _answer_lines(answer: HttpAnswer, keeps_length: bool) -> Lines:

@@ -82,4 +82,5 @@ def _no_answer(response: Response) -> Response:
         message = "The agent hung up on this call when it was recorded, so the tape has no answer."
         return error_response(502, "no_answer", message)
     message = "The provider could not be reached when this call was recorded."
-    return error_response(502, "provider_unreachable", message, retry=True)
+    error = error_response(502, "provider_unreachable", message, retry=True)
+    return Response(502, error.headers | response.headers, error.body)

@@ -101,6 +101,16 @@ class ProviderAnswer:
             self._decoder.check_end()
         return b""
 
+    async def whole(self) -> Response:
+        content = bytearray()
+        with self.raw:
+            try:
+                while await self.read_into(content):
+                    pass
+            except FAILURES as error:
+                raise Unreachable(self._upstream, error) from error
+        return Response(self.status, self.kept_headers, bytes(content))
+
 
 class ProviderClient:
     def __init__(
@@ -145,14 +155,7 @@ class ProviderClient:
         headers: list[tuple[bytes, bytes]],
         body: bytes,
     ) -> Response:
-        answer, content = await self.open(upstream, method, path, headers, body), bytearray()
-        with answer.raw:
-            try:
-                while await answer.read_into(content):
-                    pass
-            except FAILURES as error:
-                raise Unreachable(upstream, error) from error
-        return Response(answer.status, answer.kept_headers, bytes(content))
+        return await (await self.open(upstream, method, path, headers, body)).whole()
 
 
 def _cause_of(error: Exception) -> str:

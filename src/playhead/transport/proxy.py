@@ -3,9 +3,9 @@
 from collections import Counter
 from contextlib import suppress
 from functools import cached_property
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
-from playhead.hooks.routing import OWN_PROXY
+from playhead.hooks.routing import CERTIFICATE, HOOKED, NO_CONNECTION, OWN_PROXY
 from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, check_values
@@ -19,13 +19,16 @@ from playhead.transport.addresses import gateway_path, is_provider_host
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
 from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
-from playhead.transport.outside_relay import OutsideRelay
+from playhead.transport.no_connection import send_failure
+from playhead.transport.outside_forms import plain_url
+from playhead.transport.outside_relay import WANTS_CERTIFICATE, OutsideRelay
 from playhead.transport.playback import play, send_whole
 from playhead.transport.protocol import TAKE_OVER
 from playhead.transport.telemetry import is_telemetry
 from playhead.transport.websocket import pass_or_refuse
 
-_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+_OF_THE_HOOKS = (OWN_PROXY.encode(), HOOKED.encode())
+_SOCKS = "its client uses a SOCKS proxy"
 
 
 class Proxy:
@@ -34,7 +37,7 @@ class Proxy:
         self.relay = OutsideRelay(app.session, app.outside, app.limits)
         self.verified: set[str] = set()
         """The hosts whose certificates Playhead has accepted."""
-        self.unreadable: dict[str, str] = {}
+        self.unreadable = self.relay.unreadable
         """The hosts that are tunnelled, each with the cause."""
         self.hang_ups: Counter[str] = Counter()
         """By host, the handshakes in a row that its client has broken off."""
@@ -60,9 +63,16 @@ class Proxy:
     ) -> None:
         app, session, method = self._app, self._session, scope["method"]
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        if own_proxy := headers.pop(OWN_PROXY, None):
-            scope["headers"] = [line for line in scope["headers"] if line[0] != OWN_PROXY.encode()]
-            session.own_proxies[url.netloc] = own_proxy
+        scope["is_hooked"] = headers.pop(HOOKED, None) is not None
+        scope["headers"] = [line for line in scope["headers"] if line[0] not in _OF_THE_HOOKS]
+        if way := headers.pop(OWN_PROXY, None):
+            if way != CERTIFICATE:
+                session.own_proxies[url.netloc] = way
+            is_alone = way == CERTIFICATE or way.startswith("socks")
+            if is_alone and self._may_go_alone(url, method, headers):
+                cause = WANTS_CERTIFICATE if way == CERTIFICATE else _SOCKS
+                await send_whole(self.relay.send_alone(url.netloc, cause), send)
+                return
         if may_be_mcp(method, url, headers):
             unread = await self._mcp.handle(url, inside, headers, scope, receive, send)
             if unread is None:
@@ -86,6 +96,14 @@ class Proxy:
             await self.relay.pass_on(url, scope, receive, send)
         else:
             await self._outside(url, inside, headers, scope, receive, send)
+
+    def _may_go_alone(self, url: SplitResult, method: str, headers: dict[str, str]) -> bool:
+        session, outside = self._session, self._app.outside
+        if session.replay.is_recording or outside.is_bypassed(url.netloc):
+            return True
+        return outside.passes(url.netloc) and not gateway_path(
+            session.routing.upstreams, method, url._replace(query=""), headers
+        )
 
     async def _outside(
         self,
@@ -115,6 +133,9 @@ class Proxy:
             outcome = app.outside.receive(asked, inside)
         if isinstance(outcome, OutsideReply):
             app.commit_soon()
+            if outcome.response.status is None and NO_CONNECTION in outcome.response.headers:
+                await send_failure(outcome.response.headers, scope, send)
+                return
             await play(Reply(outcome.response, outcome.recorded), receive, send, session.spec.paced)
         else:
             await self.relay.record(outcome, url, received.body, scope, receive, send)
@@ -122,14 +143,11 @@ class Proxy:
 
 def _split(url: str) -> SplitResult:
     try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in _DEFAULT_PORTS and parts.hostname and parts.port != 0
+        return plain_url(url)
     except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise ApiError(400, "invalid_request", "The proxy was given no http or https URL.")
-    host = parts.netloc.rpartition("@")[2].lower().removesuffix(_DEFAULT_PORTS[parts.scheme])
-    return parts._replace(netloc=host)
+        raise ApiError(
+            400, "invalid_request", "The proxy was given no http or https URL."
+        ) from None
 
 
 def _acknowledgement(content_type: str) -> Response:

@@ -12,6 +12,7 @@ from playhead.session.session import Live, Session
 from playhead.session.upstreams import Upstream
 from playhead.transport.addresses import path_below
 from playhead.transport.asgi import Receive, Send, chunk, start, until_hang_up
+from playhead.transport.no_connection import failure_headers
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import (
     FAILURES,
@@ -62,7 +63,8 @@ async def relay(
 def outage(session: Session, error: Unreachable) -> Response:
     message = session.masker.mask_text(str(error))
     session.seen.outages[message] = None
-    return error_response(502, "provider_unreachable", message, retry=True)
+    response = error_response(502, "provider_unreachable", message, retry=True)
+    return Response(502, response.headers | failure_headers(error.__cause__), response.body)
 
 
 class _Relay:
@@ -96,6 +98,7 @@ class _Relay:
         try:
             answer = await (client.fetch(*call) if is_changed else client.open(*call))
         except Unreachable as error:
+            self._headers = failure_headers(error.__cause__)
             await self.commit(cut="provider")
             await send_whole(outage(self._session, error), self._send)
             return

@@ -204,7 +204,8 @@ class SocketCall(NamedTuple):
 
     provider: ProviderSocket
     create: Create
-    http: ProviderClient
+    http: ProviderClient | None
+    """For a call that is translated for another provider, and so leaves by HTTP."""
 
     async def open(
         self, upstream: Upstream, method: str, path: str, headers: Headers, body: bytes
@@ -215,5 +216,6 @@ class SocketCall(NamedTuple):
     async def fetch(
         self, upstream: Upstream, method: str, path: str, headers: Headers, body: bytes
     ) -> Response:
-        """A call that is translated for another provider leaves by HTTP."""
-        return await self.http.fetch(upstream, method, path, headers, body)
+        if self.http:
+            return await self.http.fetch(upstream, method, path, headers, body)
+        return await (await self.open(upstream, method, path, headers, body)).whole()

@@ -172,7 +172,8 @@ class _ResponsesSocket:
                 app.commit_soon()
                 await play(outcome, _never, answer.send, session.spec.paced)
             else:
-                client = SocketCall(self._provider, create, app.provider_client)
+                http = app.provider_client if outcome.outgoing.provider else None
+                client = SocketCall(self._provider, create, http)
                 await relay(client, session, outcome, "", _never, answer.send)
             if not await answer.finish():
                 self._is_orphaned = True
@@ -202,7 +203,7 @@ class _ResponsesSocket:
         return self._session.turn_away(*kind, f"{error} It was not sent.")
 
     async def _to_agent(self, message: bytes) -> None:
-        await self._agent.send(message)
+        await self._agent.send(self._app.outside.as_seen(message))
 
     def _keep_alive(self) -> None:
         if self._provider.socket:

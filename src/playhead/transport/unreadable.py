@@ -2,6 +2,7 @@
 
 from playhead.model.records import OutsideRequest, Response
 from playhead.session.outside import OutsideReply
+from playhead.session.refusals import option_text
 from playhead.session.upstreams import is_loopback
 from playhead.transport.gateway import Gateway
 from playhead.transport.http_client import Origin
@@ -12,6 +13,22 @@ def is_left_alone(app: Gateway, origin: Origin, is_model: bool) -> bool:
     if is_model:
         return app.outside.is_bypassed(host)
     return is_loopback(origin.host) or app.outside.passes(host)
+
+
+def admit_older(app: Gateway, target: str, name: str, is_model: bool) -> str | None:
+    """For a connection that is older than the session. None if it may be used, and else why not."""
+    session = app.session
+    if app.outside.is_bypassed(target) if is_model else app.outside.passes(target):
+        return None
+    name = session.masker.mask_text(name)
+    cause = "it was connected before the block or the test began. Connect inside that"
+    if session.replay.is_recording:
+        session.seen.tunnelled[name] = cause
+        return None
+    bypass = option_text(session.shell, "bypass", target)
+    message = f"A call to {name} was not sent: {cause} and record again, or use {bypass}."
+    session.seen.problems[message] = None
+    return message
 
 
 def admit_unreadable(
