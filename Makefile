@@ -14,7 +14,7 @@ test: .venv/dev node-packages
 # SEED=2 picks other moments.
 faults: .venv/dev
 	$(BIN)/python -m compileall -q src
-	PLAYHEAD_TEST_FAULTS=all PLAYHEAD_TEST_SEED=$(or $(SEED),1) $(BIN)/pytest -n 2 --dist worksteal tests/faults tests/world/test_mcp.py
+	PLAYHEAD_TEST_FAULTS=all PLAYHEAD_TEST_SEED=$(or $(SEED),1) $(BIN)/pytest -n 2 --dist worksteal tests/faults tests/world
 	PLAYHEAD_TEST_FAULTS=all $(BIN)/pytest -s tests/limits
 
 # atheris is large, and needs a compiler where it has no wheel. ARGS="tapes --seconds 60" picks one.

@@ -74,6 +74,7 @@ def test_a_trial_with_a_withheld_write_is_not_counted(agent, upstream, shop):
     found = agent("fork", "run", *edit, tool=tool)
     assert len(json.loads(found.stdout)["uncounted"]) == 3
     assert "not counted: withheld POST" in found.stderr
+    assert f"wrote to {shop.host}" in " ".join(found.stderr.split())
     assert f"--allow-writes {shop.host}" in found.stderr
     assert len(shop.writes) == 1
 

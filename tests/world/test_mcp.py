@@ -285,6 +285,18 @@ def test_a_subscription(server, log, kind):
     assert log() == []
 
 
+def test_servers_on_random_ports_of_this_machine(server, log):
+    def run():
+        return [talk(server("http"), lambda client: use(client, "refund", "Oslo")) for _ in "ab"]
+
+    with playhead.record("run"):
+        recorded = run()
+    log()
+    with playhead.replay("run"):
+        assert run() == recorded
+    assert log() == ["start", "start"]
+
+
 def test_one_program_as_two_servers_in_any_order(log):
     def run(*shops):
         return {shop: talk([*PLAIN, shop], lambda client: use(client, "refund")) for shop in shops}

@@ -2,8 +2,10 @@
 
 import json
 
+import requests
 from msgspec import structs
 
+import playhead
 from playhead.model.records import OutsideCall, OutsideRequest, Response
 from playhead.model.runs import new_run
 from playhead.model.tape import Tape
@@ -49,6 +51,23 @@ def test_doctor_finds_a_value_that_varies_in_an_outside_call(agent, shop):
     doctor = agent("doctor", "run", tool=tool)
     assert (doctor.returncode, 'volatile = ["uuid"]' in doctor.stdout) == (0, True), doctor.stdout
     assert len(shop.visits) == 1
+
+
+def test_a_denied_call_whose_answer_was_edited_is_still_denied(tmp_path, shop):
+    request = OutsideRequest("http", shop.host, "GET", f"{shop.url}/")
+    call = OutsideCall(
+        order=0,
+        start_us=0,
+        duration_us=9,
+        request=request,
+        response=Response(403, {}, b"No."),
+        fate="refused",
+    )
+    path, info = tmp_path / "a.jsonl", structs.replace(new_run("a"), captures_outside=True)
+    write_stable_tape(Tape(info, [call]), None, path)
+    with playhead.replay(path):
+        assert requests.get(shop.url).text == "No."
+    assert shop.visits == []
 
 
 def test_a_new_date_alone_does_not_rewrite_a_tape(tmp_path):

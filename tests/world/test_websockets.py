@@ -243,7 +243,9 @@ def test_any_other_websocket(agent, shop, far, tmp_path):
     assert "hello" in recording.stdout, recording.stderr
     assert f"the calls to wss://{far.host} were not recorded" in " ".join(recording.stderr.split())
     for verb in (["replay", "run"], ["fork", "run", "--at", "0"]):
-        assert "HTTP 403" in agent(*verb, tool=echo % far.echo_url).stderr
+        said = " ".join(agent(*verb, tool=echo % far.echo_url).stderr.split())
+        assert "HTTP 403" in said
+        assert f"such a connection. To leave it alone, use --bypass {far.host}" in said
     assert len(far.handshakes) == 1
 
 

@@ -20,8 +20,8 @@ _ENDED = "This call was not sent: its recording or replay has ended."
 def guard_older_connections() -> None:
     hooks.when_imported("anyio._backends._asyncio", lambda m: _guard_pipe(m.StreamWriterWrapper))
     hooks.when_imported("anyio._backends._trio", lambda m: _guard_pipe(m.SendStreamWrapper))
-    hooks.when_imported("websockets.asyncio.client", _guard_websocket)
-    hooks.when_imported("websockets.sync.client", _guard_websocket)
+    hooks.when_imported("websockets.asyncio.connection", _guard_websocket)
+    hooks.when_imported("websockets.sync.connection", _guard_websocket)
 
 
 def _is_older(connection: Any) -> bool:
@@ -71,7 +71,7 @@ async def _send_mcp(send: Any, pipe: Any, line: bytes, writer: Mapping[str, Any]
 
 
 def _guard_websocket(module: Any) -> None:
-    kind = module.ClientConnection
+    kind = module.Connection
     init, send = kind.__init__, kind.send
 
     @wraps(init)
@@ -82,7 +82,7 @@ def _guard_websocket(module: Any) -> None:
 
     @wraps(send)
     def send_guarded(self: Any, *arguments: Any, **options: Any) -> Any:
-        if _is_older(self):
+        if _is_older(self) and self.protocol.side.name == "CLIENT":
             from playhead.session.upstreams import is_loopback
 
             url = urlsplit(f"//{self.request.headers['host']}{self.request.path}")

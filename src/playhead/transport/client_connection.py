@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterable, Callable
 from contextlib import suppress
 from itertools import chain, zip_longest
@@ -85,6 +86,8 @@ class HttpAnswer:
     def feed_end(self, error: Exception | None) -> None:
         if self._ends_at_close and not (error or self._error):
             self._is_whole = True
+        if isinstance(error, ssl.SSLError):
+            self._error = self._error or error
         self._error = self._error or ConnectionError("it closed the connection")
         self._changed.set()
 
