@@ -16,7 +16,7 @@ from playhead.session.upstreams import is_loopback
 from playhead.transport.client_connection import ClientConnection, HttpAnswer, connect
 from playhead.transport.framing import head_of
 from playhead.transport.streams import Streams
-from playhead.transport.trust import TRUST_VARIABLES
+from playhead.transport.trust_variables import TRUST_VARIABLES
 
 _CONNECT_TIMEOUT_S = 30
 _IDLE_S = 15

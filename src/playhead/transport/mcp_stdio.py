@@ -20,7 +20,7 @@ from playhead.session.upstreams import PLACEHOLDER
 from playhead.transport.asgi import Scope, header
 from playhead.transport.gateway import Gateway
 from playhead.transport.protocol import TAKE_OVER
-from playhead.transport.trust import TRUST_VARIABLES
+from playhead.transport.trust_variables import TRUST_VARIABLES
 
 _EXIT_STATUS = "playhead-exit-status"
 _SETUP_ID = "playhead-setup"

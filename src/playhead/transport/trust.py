@@ -10,15 +10,8 @@ from pathlib import Path
 from playhead import hooks
 from playhead.model.values import digest
 from playhead.transport.endpoint import Endpoint
+from playhead.transport.trust_variables import TRUST_VARIABLES
 
-TRUST_VARIABLES = (
-    "SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "AWS_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-)
 PROXY_USER = "playhead"
 # Node adds this file to its own list. Each of the others replaces a client's list.
 _ADDITIVE = "NODE_EXTRA_CA_CERTS"
