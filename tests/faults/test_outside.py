@@ -21,7 +21,7 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 from tests.faults.outside import proxied
-from tests.faults.support import WHOLE, Load, eventually, slow
+from tests.faults.support import WHOLE, Load, eventually
 from tests.faults.test_keys import stored
 from tests.support.needs import need
 from tests.support.shop import Shop
@@ -153,7 +153,8 @@ def peak_memory(agent):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-@pytest.mark.parametrize("kind", [slow("plain"), "bomb", slow("bomb that was not asked for")])
+@pytest.mark.parametrize("kind", ["plain", "bomb", "bomb that was not asked for"])
+@pytest.mark.whole
 def test_a_download_past_the_limit_is_passed_on_in_flat_memory(shop, kind):
     need(psutil.LINUX, "peak memory is read from /proc")
     size = (512 if WHOLE else 48) * MIB
@@ -217,7 +218,8 @@ def copy(source, sink):
             sink.sendall(data)
 
 
-@pytest.mark.parametrize("is_excepted", [False, slow(True)])
+@pytest.mark.parametrize("is_excepted", [False, True])
+@pytest.mark.whole
 def test_the_users_own_proxy_is_honoured(shop, is_excepted):
     with ThreadingTCPServer(("127.0.0.1", 0), UsersProxy) as own:
         own.heads, own.shop, own.daemon_threads = [], shop, True
@@ -289,6 +291,7 @@ def test_an_upload_that_outlasts_the_start_of_its_answer(shop, tmp_path):
             assert link.recv(4096) == b"5>"
 
 
+@pytest.mark.whole
 def test_curl_and_git(shop, cli, tmp_path):
     need(shutil.which("curl") and shutil.which("git"), "curl or git is not installed")
     env = {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}

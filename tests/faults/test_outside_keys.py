@@ -144,7 +144,8 @@ def test_a_login_in_a_url_is_not_written(shop, tmp_path):
     assert leaks(summary) | leaks(stored()) == set()
 
 
-@pytest.mark.parametrize("secret", [slow(long), short])
+@pytest.mark.parametrize("secret", [long, short])
+@pytest.mark.whole
 def test_a_refusal_quotes_no_credential(shop, cli, secret):
     def run(*verb, **body):
         tool = f"call('/login', {body!r})"

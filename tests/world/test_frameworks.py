@@ -65,6 +65,7 @@ def test_the_refund_happens_once(cli, clerk, shop, framework):
     assert len(shop.writes) == 1
 
 
+@pytest.mark.whole
 def test_a_trial_with_a_withheld_write_is_not_counted(agent, upstream, shop):
     tool = "call('/refund', {'city': city})"
     agent("record", "--name", "run", tool=tool)

@@ -73,6 +73,7 @@ def test_a_host_that_only_the_client_trusts_works_in_a_recording(shop, tmp_path,
         assert [visit.body for visit in private.writes] == [clients.BODY]
 
 
+@pytest.mark.whole
 def test_every_client_is_captured_in_a_child_process(shop):
     redirecting(shop)
     command = sys.executable, "-P", clients.__file__, shop.url, shop.authority, *clients.NAMES
@@ -124,6 +125,7 @@ def test_curl_is_captured_however_it_is_started(shop, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["primp", "curl_cffi"])
+@pytest.mark.whole
 def test_a_client_in_native_code_is_captured_and_free_again_afterwards(shop, name):
     code = f"""if 1:
         import playhead, {name}

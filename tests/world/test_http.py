@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.faults.support import slow
 from tests.support.shop import Shop
 
 REFUND = "call('/order?id=7') + call('/refund', {'order': 7, 'cents': 500})"
@@ -22,11 +23,11 @@ def recorded(agent, shop, tool=REFUND, **options):
     "tool",
     [
         REFUND,
-        "[call('/status') for _ in range(3)]",
-        "call('/order', method='HEAD') + call('/order', method='DELETE')",
-        "len(call('/download?size=300000'))",
-        "call('/upload', bytes(range(256)), headers={'content-type': 'image/png'})",
-        "call('/login', {'password': 'made-up-password'}).count('link')",
+        slow("[call('/status') for _ in range(3)]"),
+        slow("call('/order', method='HEAD') + call('/order', method='DELETE')"),
+        slow("len(call('/download?size=300000'))"),
+        slow("call('/upload', bytes(range(256)), headers={'content-type': 'image/png'})"),
+        slow("call('/login', {'password': 'made-up-password'}).count('link')"),
     ],
 )
 def test_a_replay_reaches_nothing(agent, shop, upstream, tool):
@@ -37,6 +38,7 @@ def test_a_replay_reaches_nothing(agent, shop, upstream, tool):
     assert shop.visits == []
 
 
+@pytest.mark.whole
 def test_plain_http_and_a_host_that_was_down(agent, shop, tmp_path):
     with Shop(tmp_path, tls=False) as down:
         pass
@@ -52,9 +54,17 @@ def test_plain_http_and_a_host_that_was_down(agent, shop, tmp_path):
     ("tool", "told"),
     [
         (REFUND.replace("500", "900"), "differs at body.cents"),
-        (REFUND.replace("id=7", "id=8"), "differs at query.id"),
-        (f"({REFUND}, call('/refund', {{'order': 7, 'cents': 500}}))[0]", "more often"),
-        (f"({REFUND}, call('/other'))[0]", "the tape does not have: GET"),
+        pytest.param(
+            REFUND.replace("id=7", "id=8"), "differs at query.id", marks=pytest.mark.whole
+        ),
+        pytest.param(
+            f"({REFUND}, call('/refund', {{'order': 7, 'cents': 500}}))[0]",
+            "more often",
+            marks=pytest.mark.whole,
+        ),
+        pytest.param(
+            f"({REFUND}, call('/other'))[0]", "the tape does not have: GET", marks=pytest.mark.whole
+        ),
     ],
 )
 def test_a_tool_that_does_something_else_diverges(agent, shop, tool, told):
@@ -66,6 +76,7 @@ def test_a_tool_that_does_something_else_diverges(agent, shop, tool, told):
     assert shop.visits == []
 
 
+@pytest.mark.whole
 def test_a_recorded_write_is_owed_and_a_read_is_not(agent, shop):
     recorded(agent, shop, f"{REFUND} and 'done'")
     replay = agent("replay", "run", tool="call('/order?id=7') and 'done'")
@@ -75,6 +86,7 @@ def test_a_recorded_write_is_owed_and_a_read_is_not(agent, shop):
     assert agent("replay", "run", tool=only_write).returncode == 0
 
 
+@pytest.mark.whole
 def test_a_refused_call_outside_any_tool_is_only_reported(agent, shop):
     recorded(agent, shop)
     replay = agent("replay", "run", tool=REFUND, before="call('/updates')")
@@ -84,6 +96,7 @@ def test_a_refused_call_outside_any_tool_is_only_reported(agent, shop):
     assert shop.visits == []
 
 
+@pytest.mark.whole
 def test_a_fork_that_edits_a_refund_does_not_issue_it(agent, shop):
     recorded(agent, shop)
     fork = agent("fork", "run", "--at", "1", "--tool-result", '"declined"', tool=REFUND)
@@ -123,12 +136,14 @@ def test_past_the_cut_reads_are_live_and_writes_are_not(agent, shop, tmp_path):
         ("'/delete', {'query': '{}'}", False),
     ],
 )
+@pytest.mark.whole
 def test_a_post_that_only_reads_goes_live(agent, shop, request_, is_read):
     recorded(agent, shop, "1")
     assert agent("fork", "run", "--at", "0", tool=f"call({request_})").returncode == 0
     assert len(shop.visits) == is_read
 
 
+@pytest.mark.whole
 def test_volatile_values_are_renamed(agent, shop):
     tool = "call('/refund', {'key': str(__import__('uuid').uuid4())})"
     recorded(agent, shop, tool)
@@ -136,6 +151,7 @@ def test_volatile_values_are_renamed(agent, shop):
     assert agent("replay", "run", "--volatile", "uuid", tool=tool).returncode == 0
 
 
+@pytest.mark.whole
 def test_what_is_left_alone(agent, shop, tmp_path):
     settings(tmp_path, f"bypass = ['{shop.host}']")
     with Shop(tmp_path, tls=False, address="127.0.0.1") as own:

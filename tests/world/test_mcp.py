@@ -114,7 +114,7 @@ async def use(client, tool, city=None, **options):
     [
         ("openai_agents", "python"),
         ("pydantic_ai", "node"),
-        ("pydantic_ai", "https"),
+        pytest.param("pydantic_ai", "https", marks=pytest.mark.whole),
         pytest.param("openai_agents", "https", marks=pytest.mark.whole),
         pytest.param("openai_agents", "node", marks=pytest.mark.whole),
         pytest.param("pydantic_ai", "python", marks=pytest.mark.whole),
@@ -166,6 +166,7 @@ main("refund(city)", "")
 """
 
 
+@pytest.mark.whole
 def test_wrap_and_a_blame_search(cli, upstream, log, tmp_path):
     (tmp_path / "agent.py").write_text(WRAPPING_AGENT)
     wrap = PLAYHEAD, "mcp", "wrap", "--name", "shop", "--"
@@ -191,7 +192,7 @@ def test_wrap_and_a_blame_search(cli, upstream, log, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "mode", "options"),
     [
-        ("python", "legacy", {}),
+        pytest.param("python", "legacy", {}, marks=pytest.mark.whole),
         ("http", "auto", {}),
         ("https", "legacy", {}),
         ("http", "legacy", {"json_response": True, "stateless_http": True}),

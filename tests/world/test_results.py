@@ -179,6 +179,7 @@ def test_diff_takes_settings_and_flags(steady, tmp_path, monkeypatch):
     assert playhead.diff("a", "b").first_divergence is None
 
 
+@pytest.mark.whole
 def test_diff_knows_outside_calls(agent, shop):
     for name, amount in [("a", 5), ("b", 6)]:
         agent("record", "--name", name, tool=f"bool(call('/refund', {{'amount': {amount}}}))")
@@ -206,6 +207,7 @@ print("finished")
 @pytest.mark.parametrize(
     ("tries", "question", "is_ended"), [(10**6, "No.", True), (7, "No.", False), (30, "{}", False)]
 )
+@pytest.mark.whole
 def test_an_agent_that_only_repeats_itself_is_ended(cli, steady, tries, question, is_ended):
     record(chat("Yes."))
     done = cli("replay", "run", "--", sys.executable, "-c", RETRYING, tries, question)

@@ -40,6 +40,7 @@ def found(word):
     return [run["run"] for run in command("runs", word, "--json").json["runs"]]
 
 
+@pytest.mark.whole
 def test_a_run_shows_finds_moves_and_erases_its_outside_calls(agent, shop, tmp_path):
     recording = agent("record", "--name", "run", tool=REFUND, before="call('/updates')")
     assert "3 steps, 3 outside calls" in recording.stderr
@@ -109,6 +110,7 @@ def test_an_import_refuses_a_request_that_is_too_deep_to_compare(tmp_path):
     assert (refused.status, "nested" in refused.err) == (1, True)
 
 
+@pytest.mark.whole
 def test_a_servers_run_records_replays_and_forks(agent, shop, tmp_path, monkeypatch):
     with TeamServer(tmp_path / "served") as server:
         monkeypatch.setenv("PLAYHEAD_URL", server.url)

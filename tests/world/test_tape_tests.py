@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import requests
 from msgspec import structs
 
@@ -17,6 +18,7 @@ from tests.support.wire import command
 REFUND = "call('/refund', {'cents': 500}) and 'done'"
 
 
+@pytest.mark.whole
 def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
     agent("record", "--name", "run", tool=REFUND)
 
@@ -38,6 +40,7 @@ def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
     assert len(shop.visits) == 1
 
 
+@pytest.mark.whole
 def test_the_error_of_a_refused_call_is_not_accepted_into_a_prompt(agent):
     before = "os.environ.update(QUESTION=call('/prompt'))"
     agent("record", "--name", "run", tool="1", before=before)
@@ -45,6 +48,7 @@ def test_the_error_of_a_refused_call_is_not_accepted_into_a_prompt(agent):
     assert (failed.returncode, command("accept").status) == (3, 2)
 
 
+@pytest.mark.whole
 def test_doctor_finds_a_value_that_varies_in_an_outside_call(agent, shop):
     tool = "call('/refund', {'key': str(__import__('uuid').uuid4())})"
     agent("record", "--name", "run", tool=tool)

@@ -94,6 +94,7 @@ def test_a_client_that_was_made_before_the_block(far):
     assert talk(client) != said
 
 
+@pytest.mark.whole
 def test_a_hard_coded_url_through_the_proxy(far, cli):
     # With -E, Python loads no hook.
     agent = "--", sys.executable, "-E", socket_agent.__file__, far.url
@@ -120,6 +121,7 @@ def test_a_fork_connects_when_it_goes_live_and_rebuilds_the_state(model):
     assert "previous_response_id" in json.loads(model.messages[-1])
 
 
+@pytest.mark.whole
 def test_a_tape_test(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     project = Project(tmp_path)
@@ -141,6 +143,7 @@ def test_a_tape_test(model, tmp_path, monkeypatch):
     assert len(model.handshakes) == 1
 
 
+@pytest.mark.whole
 def test_a_cap_holds(model, cli):
     agent = "--", sys.executable, socket_agent.__file__, model.url, "Paris?"
     # The agent then makes more calls than the recording leads one to expect.
@@ -234,6 +237,7 @@ def test_other_traffic_to_a_model_is_passed_on_and_fails_a_replay(model, other):
     assert (passed, model.handshakes) == (False, [])
 
 
+@pytest.mark.whole
 def test_any_other_websocket(agent, shop, far, tmp_path):
     echo = (
         "[c.send('hello') or c.recv(20) + str(c.close()) for c in"
