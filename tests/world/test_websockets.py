@@ -249,7 +249,7 @@ def test_any_other_websocket(agent, shop, far, tmp_path):
     for verb in (["replay", "run"], ["fork", "run", "--at", "0"]):
         said = " ".join(agent(*verb, tool=echo % far.echo_url).stderr.split())
         assert "HTTP 403" in said
-        assert f"such a connection. To leave it alone, use --bypass {far.host}" in said
+        assert f"such a connection. To leave it alone, use `--bypass {far.host}`" in said
     assert len(far.handshakes) == 1
 
 
