@@ -108,6 +108,7 @@ def test_a_bad_certificate_is_never_accepted(shop, monkeypatch):
     assert len(shop.visits) == 1
 
 
+@pytest.mark.whole
 def test_a_client_that_rejects_the_authority(shop):
     pinned = ssl.create_default_context(cafile=shop.authority)
 

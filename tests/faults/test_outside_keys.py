@@ -161,6 +161,7 @@ def test_a_refusal_quotes_no_credential(shop, cli, secret):
         assert leaks(replay.stderr) == set()
 
 
+@pytest.mark.whole
 def test_a_login_still_replays(shop):
     def login(handler):
         link = f"/file?X-Amz-Signature={long('link')}&X-Amz-Date=1"

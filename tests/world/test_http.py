@@ -162,6 +162,7 @@ def test_what_is_left_alone(agent, shop, tmp_path):
     assert len(shop.writes) == 1
 
 
+@pytest.mark.whole
 def test_telemetry_is_sent_but_not_stored_and_then_only_acknowledged(agent, shop, cli):
     tool = "call('/v1/traces', b'spans') and 'done'"
     assert agent("record", "--name", "run", tool=tool).returncode == 0

@@ -136,6 +136,7 @@ def test_an_unchanged_agent_passes_its_first_replay(cli, upstream, server, log, 
     assert set(log()) <= {"start"}
 
 
+@pytest.mark.whole
 def test_a_client_on_node(cli, server, log):
     agent = "--", *server("node"), "client"
     recording = cli("record", "--name", "run", *agent)
