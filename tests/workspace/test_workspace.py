@@ -45,7 +45,8 @@ def test_a_replay_after_other_commits_leaves_the_folder_alone(run, project, syst
 
 
 def test_a_tape_replays_in_another_clone(run, project, system, tmp_path):
-    sh(f"git clone -q . {tmp_path}/clone; cp -r packages run.log {tmp_path}/clone", project)
+    clone = "git clone -q -c user.name=Tester -c user.email=tester@example.com"
+    sh(f"{clone} . {tmp_path}/clone; cp -r packages run.log {tmp_path}/clone", project)
     recording = record(run, work(project))
     assert run("export", "fix", "-o", tmp_path / "fix.jsonl", agent=None).returncode == 0
     shutil.rmtree(tmp_path / "home")

@@ -33,7 +33,10 @@ def check_out(
         if folder.is_symlink() or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
             raise UsageError(f"{folder} is not empty. Name a new folder.")
         restorer.begin(is_repository=git is not None)
+        if workspace.base:
+            restorer.put_base()
         restorer.put_files(files)
+        restorer.put_empty_folders()
         if git:
             restorer.put_git(git)
             restorer.stand_alone()

@@ -1,7 +1,6 @@
 """One command's workspace: the user's folder for a recording, and else a private copy."""
 
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from msgspec import structs
 
 from playhead.model.errors import UsageError
 from playhead.model.file_history import FileHistory
-from playhead.model.files import FileFindings, Workspace
+from playhead.model.files import FileFindings, Workspace, is_safe_path
 from playhead.model.limits import Limits
 from playhead.model.records import Snapshot
 from playhead.model.tape import Tape
@@ -28,25 +27,31 @@ from playhead.tape_files.locations import (
 from playhead.workspace import namespaces, places
 from playhead.workspace.copies import PrivateCopy
 from playhead.workspace.following import FileFollower
-from playhead.workspace.git import LOCATING_VARIABLES, repository_at
+from playhead.workspace.git import LOCATING_VARIABLES, repository_around, repository_at
+from playhead.workspace.listing import Listing
+from playhead.workspace.moving import Move
 from playhead.workspace.tracker import Tracker
 
 _CHANGE_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
+_MOST_EMPTY_FOLDERS = 1000
 
 
 class WorkspaceRun:
     info: Workspace
-    _tracker: Tracker
-    _start: list[Snapshot]
+    tracker: Tracker
+    start: list[Snapshot]
+    _environment: Mapping[str, str]
+    _claim: Path | None = None
     copy: PrivateCopy | None = None
 
     def attach(self, session: Session) -> None:
         replay, restorer = session.replay, self.copy.restorer if self.copy else None
-        self._follower = FileFollower(
-            self._tracker, self._start, replay.tape, replay.plan, restorer
-        )
+        self._follower = FileFollower(self.tracker, self.start, replay.tape, replay.plan, restorer)
         if session.journal:
             self._follower.store = session.journal.add_snapshots
+        if session.spec.writes:
+            self._claim = places.claim(self.info, session.spec.writes.run, self._environment)
+        self.tracker.prepare()
         session.on_decision = self._follower.on_decision
 
     def finish(self) -> FileFindings:
@@ -54,7 +59,9 @@ class WorkspaceRun:
 
     def close(self, is_kept: bool) -> None:
         """`is_kept` says whether a run was stored."""
-        self._tracker.listing.close()
+        self.tracker.listing.close()
+        if self._claim and not is_kept:
+            places.remove(self._claim)
 
 
 class RecordedWorkspace(WorkspaceRun):
@@ -65,17 +72,21 @@ class RecordedWorkspace(WorkspaceRun):
         _check_not_home(root)
         git, here = repository_at(root), Path.cwd()
         base = git.text("rev-parse", "-q", "--verify", "HEAD") if git else ""
-        store = Path(store_location(environment)).resolve()
-        apart = [str(store.relative_to(root))] if store.is_relative_to(root) else []
-        self._tracker = Tracker(root, base, limits, apart)
-        self._start, empty = self._tracker.start()
-        keep_store_out_of(root, environment)
         cwd = str(here.relative_to(root)) if here.is_relative_to(root) else None
-        self.info = Workspace(
-            str(root), secrets.token_hex(8), base, cwd, str(Path.home()), tuple(empty[:1000])
-        )
-        if base:
-            places.keep_base(self.info, root)
+        self.info = Workspace(str(root), secrets.token_hex(8), base, cwd, str(Path.home()))
+        self._environment, stores = environment, _stores_in(root, environment)
+        self.tracker = Tracker(Listing(root, root, stores), self.info, limits)
+        try:
+            if base:
+                places.keep_base(self.info, root)
+            self.start, empty = self.tracker.start()
+        except BaseException:
+            self.close(is_kept=False)
+            raise
+        keep_store_out_of(root, environment)
+        # The agent sees the name of a store that is there already, so its copies need one too.
+        empty = [f"{path}/" for path in stores if (root / path).is_dir()] + empty
+        self.info = structs.replace(self.info, empty_folders=tuple(empty[:_MOST_EMPTY_FOLDERS]))
 
     def close(self, is_kept: bool) -> None:
         super().close(is_kept)
@@ -101,19 +112,25 @@ class CopiedWorkspace(WorkspaceRun):
             environment, places.copies_folder()
         )
         self._check_agent_can_be_moved(command)
-        history, store = FileHistory(tape), Path(store_location(environment)).resolve()
-        self.copy = PrivateCopy(info, history, self._source, store, self._mounts, masker.restored)
+        history, stores = FileHistory(tape), _stores_in(self._source, environment)
+        self.copy = copy = PrivateCopy(
+            info, history, self._source, stores, self._mounts, masker.restored
+        )
         recorded = Path(info.root)
         # A tape from elsewhere may name any folder, and only a clone may be hidden by the copy.
         is_clone = bool(info.base and (git := repository_at(recorded)) and git.has(info.base))
         self._covered = [*dict.fromkeys([self._source, *[recorded] * is_clone])]
         self.root = self._covered[-1] if self._mounts else self.copy.folder
         """Where the agent sees its files."""
-        self._start = [structs.replace(s, source="recorded") for s in tape.snapshots if s.is_start]
-        self._tracker = Tracker(self.copy.folder, info.base, limits, self.copy.apart)
-        objects = {id: held for each in self._start for id, held in each.objects.items()}
-        self._tracker.resume(history.files(0), history.git(0), objects)
-        self._tracker.watch()
+        self.start = [structs.replace(s, source="recorded") for s in tape.snapshots if s.is_start]
+        self._moved = Move([self._source], self.root).text
+        self._around = None if info.base or history.git(0) else repository_around(self._source)
+        listing = Listing(copy.folder, self._source, [*copy.apart, *stores])
+        back = None if self._mounts else Move([copy.folder], info.root)
+        self.tracker = Tracker(listing, info, limits, back)
+        objects = {id: held for each in self.start for id, held in each.objects.items()}
+        self.tracker.resume(history.files(0), history.git(0), objects)
+        listing.watch(copy.folders)
 
     def attach(self, session: Session) -> None:
         super().attach(session)
@@ -122,8 +139,13 @@ class CopiedWorkspace(WorkspaceRun):
             session.moved_root = MovedRoot(self.info.root, str(self.root), others)
 
     def close(self, is_kept: bool) -> None:
+        tracker = self.tracker
+        touched = tracker.listing.touched()
+        if touched is None:
+            # A check may have run since the last snapshot.
+            tracker.take()
         super().close(is_kept)
-        self.copy.release()
+        self.copy.release(touched, tracker.files, tracker.base_files)
 
     def plan(self) -> JsonObject:
         """For `namespaces.entering`."""
@@ -135,6 +157,12 @@ class CopiedWorkspace(WorkspaceRun):
             # A linked worktree's repository is elsewhere.
             if (git := repository_at(folder)) and not git.common_folder.is_relative_to(folder):
                 pairs += [(git.common_folder, git.common_folder)]
+        if around := self._around:
+            # An overlay cannot hold its own upper layer, as that of a repository at home would.
+            whole = [] if copy.scratch.is_relative_to(around.root) else [around.root]
+            if not (whole and around.common_folder.is_relative_to(around.root)):
+                whole.append(around.common_folder)
+            pairs += [(folder, folder) for folder in whole]
         overlays = [
             (str(lower), str(copy.scratch / "overlays" / str(number)), str(target))
             for number, (lower, target) in enumerate(dict.fromkeys(pairs))
@@ -154,8 +182,10 @@ class CopiedWorkspace(WorkspaceRun):
     @property
     def variables(self) -> dict[str, str | None]:
         changed: dict[str, str | None] = dict.fromkeys(LOCATING_VARIABLES)
-        # Else git in a plain folder would find the repository around it, which is the user's.
-        changed |= {"GIT_CEILING_DIRECTORIES": str(self.root.parent), "PWD": self._cwd}
+        changed["PWD"] = self._cwd
+        if not (self._mounts and self._around):
+            # Else git in a plain folder could find a repository around it, which is the user's.
+            changed["GIT_CEILING_DIRECTORIES"] = str(self.root.parent)
         if self._mounts:
             return changed
         moved = {name: self._moved(value) for name, value in self._environment.items()}
@@ -174,10 +204,6 @@ class CopiedWorkspace(WorkspaceRun):
         return str(
             inside if (self.copy.folder / here.relative_to(self._source)).is_dir() else self.root
         )
-
-    def _moved(self, text: str) -> str:
-        source = re.escape(str(self._source))
-        return re.sub(rf"(?<![\w.-]){source}(?![\w-]|\.\w)", lambda _: str(self.root), text)
 
     def _moved_argument(self, word: str) -> str:
         """A relative path must lead where it did, or to that place in the copy."""
@@ -211,6 +237,8 @@ class CopiedWorkspace(WorkspaceRun):
 def users_folder(workspace: Workspace) -> Path:
     """The folder that stands for the recorded one now: it, or the clone that we are in."""
     recorded, here = Path(workspace.root), Path.cwd()
+    if not (recorded.is_absolute() and is_safe_path(workspace.root[1:].replace(".git", "git"))):
+        raise UsageError(f"The run's workspace {workspace.root!r} is not a folder's full path.")
     if here.is_relative_to(recorded) and (not workspace.base or repository_root() == recorded):
         return recorded
     root = repository_root()
@@ -218,6 +246,11 @@ def users_folder(workspace: Workspace) -> Path:
     if git and (git.has(workspace.base) or not recorded.is_dir()):
         return root
     return recorded if recorded.is_dir() or workspace.cwd is None else here
+
+
+def _stores_in(root: Path, environment: Mapping[str, str]) -> list[str]:
+    stores = {Path(store_location(environment)).resolve(), root / ".playhead"} - {root}
+    return sorted(str(each.relative_to(root)) for each in stores if each.is_relative_to(root))
 
 
 def _check_not_home(root: Path) -> None:

@@ -1,22 +1,44 @@
-"""A private copy of a workspace's recorded start. Copies are used again, which makes them cheap."""
+"""A private copy of a workspace's recorded start. Copies are used again, which makes them cheap.
 
-import fcntl
-import time
-from collections.abc import Callable
+A copy that is given back has a note of what its run left. One without a note is made anew.
+"""
+
+import json
+import os
+import stat
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
-from typing import IO
+
+import msgspec
+from msgspec import Struct
 
 from playhead.model.errors import UsageError
 from playhead.model.file_history import FileHistory
 from playhead.model.files import Workspace
-from playhead.workspace.git import repository_at
-from playhead.workspace.ignored import bring_ignored, ignored_in
-from playhead.workspace.places import copies_folder, remove
+from playhead.workspace.git import Git
+from playhead.workspace.ignored import Mirror, ignored_of, outermost, untracked_in
+from playhead.workspace.listing import folders_holding
+from playhead.workspace.moving import Move
+from playhead.workspace.places import remove, take_slot
 from playhead.workspace.restore import Restorer
+from playhead.workspace.rules import is_real_folder
 
-_KEPT_S = 7 * 86_400
+
+class _Note(Struct):
+    base: str = ""
+    folders: list[str] = []
+    """The base commit's, each with a slash at its end."""
+    submodules: list[str] = []
+    links: list[str] = []
+    left: list[str] = []
+    """To be removed."""
+    lost: list[str] = []
+    """The base commit's files that are then missing."""
+    apart: list[str] = []
+    mirrored_from: str = ""
+    mirrored_ns: tuple[int, int] = (0, 0)
 
 
 class PrivateCopy:
@@ -25,73 +47,154 @@ class PrivateCopy:
         workspace: Workspace,
         history: FileHistory,
         source: Path,
-        store: Path,
+        hidden: Collection[str],
         may_mount: bool,
         unmask: Callable[[bytes], bytes],
     ) -> None:
-        """`source` is the user's folder. A `store` inside it is not copied."""
-        self.source = source
+        """`source` is the user's folder, of which the `hidden` paths are not copied."""
+        self.source, self._workspace = source, workspace
         try:
-            self._lock, self.scratch = _take_slot(copies_folder(workspace))
+            self._lock, self.scratch = take_slot(workspace)
         except OSError as error:
             raise UsageError(f"Cannot make a copy of the workspace: {error}.") from error
         # Agents show the folder's name to the model.
-        self.folder = self.scratch / "files" / (Path(workspace.root).name or "root")
-        self.restorer = Restorer(workspace, self.folder, source, history.objects, unmask)
+        self.folder = self.scratch / "files" / Path(workspace.root).name
+        self._move = None if may_mount else Move([source, workspace.root], self.folder)
+        self.restorer = Restorer(
+            workspace, self.folder, source, history.objects, unmask, self._move
+        )
         try:
-            self._fill(history, store, may_mount)
+            with ThreadPoolExecutor(1) as pool:
+                untracked = pool.submit(untracked_in, source)
+                self._note = self._reset(history.git(0) is not None)
+                self._fill(history, untracked.result, hidden)
         except BaseException as error:
-            remove(self.scratch / "files")
-            self.release()
+            self._lock.close()
             if isinstance(error, OSError):
                 raise UsageError(f"Cannot make a copy of the workspace: {error}.") from error
             raise
 
-    def _fill(self, history: FileHistory, store: Path, may_mount: bool) -> None:
+    def _reset(self, is_repository: bool) -> _Note:
+        """Leaves the base commit's files, and what was brought the last time."""
+        folder, base, file = self.folder, self._workspace.base, self.scratch / "note"
+        note = _Note()
+        with suppress(OSError, ValueError):
+            note = msgspec.convert(json.loads(file.read_bytes()), _Note)
+        remove(file)
+        remove(self.scratch / "overlays")
+        if not note.mirrored_from or (note.base and len(note.base) != len(base)):
+            note = _Note()
+            remove(self.scratch)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        for each in set(folder.parent.iterdir()) - {folder}:
+            remove(each)
+        for path in note.left:
+            remove(folder / path)
+        self.restorer.begin(is_repository)
+        if base:
+            self.restorer.put_base(self.scratch / "index", note.lost if note.base == base else None)
+        if base and note.base != base:
+            listed = [each.split("\t", 1) for each in Git(folder).paths("ls-tree", "-rtz", base)]
+            note.folders = [f"{path}/" for entry, path in listed if entry[:2] in ("04", "16")]
+            note.submodules = [path for entry, path in listed if entry[:2] == "16"]
+            note.links = [path for entry, path in listed if entry[:2] == "12"]
+            tracked = {path for _, path in listed}.difference(note.submodules)
+            note.base, note.apart = base, [path for path in note.apart if path not in tracked]
+        return note
+
+    def _fill(
+        self, history: FileHistory, untracked: Callable[[], list[str]], hidden: Collection[str]
+    ) -> None:
+        note, folder, source = self._note, self.folder, self.source
         files, git = history.files(0), history.git(0)
-        remove(self.scratch / "overlays")
-        self.restorer.begin(git is not None, self.scratch / "files" / ".index")
-        wanted = ignored_in(self.source) if self.source.is_dir() else []
-        if git and (own := repository_at(self.folder)):
-            tracked = set(own.paths("ls-files", "-z", "--", *wanted[:1000])) if wanted else set()
-            held = tracked | files.keys()
-            folders = {str(parent) for path in held for parent in Path(path).parents}
-            is_submodule = {path for path in tracked if (self.source / path / ".git").exists()}
-            wanted = [p for p in wanted if p in is_submodule or not (p in held or p in folders)]
-            for path in set(ignored_in(self.folder)).difference(wanted, tracked):
-                remove(self.folder / path)
         self.restorer.put_files(files)
+        bare = [*self.restorer.put_empty_folders(), *note.submodules]
         if git:
-            self.restorer.put_git(git)
-        self.apart = [path for path in wanted if path not in files]
+            self.restorer.put_git(git, is_index_of=note.base)
+        self._put = [*files, *bare, *self.restorer.move_links(note.links)]
+        folders = folders_holding([*files, *(f"{path}/" for path in bare)]).union(note.folders)
+
+        repositories = [path for path in bare if (source / path / ".git").exists()]
+        self.apart = repositories + [
+            path
+            for path in ignored_of(untracked(), source, folder, folders, hidden)
+            if path not in files and (path in note.apart or not os.path.lexists(folder / path))
+        ]
         """What is there as it is now, and so is no part of the recorded files."""
-        modules = [".git/modules"] * (git is not None and (self.source / ".git/modules").is_dir())
-        self.mounted = bring_ignored(
-            self.source, self.folder, [*self.apart, *modules], store, may_mount
-        )
+        for path in set(note.apart).difference(self.apart, files):
+            if is_real_folder(folder, path.rpartition("/")[0]):
+                self._clear(path, folders)
+        for path in note.submodules:
+            if is_real_folder(folder, path) and path not in files:
+                with suppress(FileExistsError, NotADirectoryError):
+                    (folder / path).mkdir(parents=True)
+        modules = [".git/modules"] * (git is not None and (source / ".git/modules").is_dir())
+        origin, began = f"{source} {self._move is None}", self._now_ns()
+        last = note.mirrored_ns if note.mirrored_from == origin else (0, 0)
+        self.mounted = Mirror(source, folder, self._move, last).bring([*self.apart, *modules])
+        note.apart, note.mirrored_from = self.apart, origin
+        note.mirrored_ns = began, self._now_ns()
+        self.folders = {"", *folders, *folders_holding(self.apart)}
+        """All but those in what is `apart`, each with a slash at its end."""
 
-    def release(self) -> None:
-        remove(self.scratch / "overlays")
-        self._lock.close()
+    def _clear(self, path: str, folders: set[str]) -> None:
+        """What was brought the last time may be a folder of this run's start."""
+        if f"{path}/" not in folders:
+            remove(self.folder / path)
+        elif (self.folder / path).is_dir():
+            for name in os.listdir(self.folder / path):
+                if f"{path}/{name}" not in self._put:
+                    self._clear(f"{path}/{name}", folders)
+
+    def _now_ns(self) -> int:
+        """By the file system's clock, which lags."""
+        (clock := self.scratch / "clock").touch()
+        return clock.stat().st_ctime_ns
+
+    def release(
+        self, touched: Iterable[str] | None, moved: Iterable[str], base_files: Collection[str]
+    ) -> None:
+        """`touched` has each entry of `folders` that has changed. None if that is not known.
+
+        `moved` are files that may differ though their own times do not show it.
+        """
+        # Without its note, the copy is only slower to use again.
+        with self._lock, suppress(OSError):
+            remove(self.scratch / "overlays")
+            note, folders = self._note, set(self._note.folders)
+            if self.folder.lstat().st_mode != self.folder.parent.lstat().st_mode:
+                return
+            found = [*moved, *(self._scan(base_files) if touched is None else touched)]
+            paths = {_first_outside(path, folders) for path in (*found, *self._put, *self.apart)}
+            note.left = outermost(paths.difference(self.apart) | {".git"})
+            gone = tuple(f"{path}/" for path in note.left if f"{path}/" in folders)
+            note.lost = [path for path in note.left if path in base_files]
+            note.lost += [path for path in base_files if path.startswith(gone)] if gone else []
+            note.apart = [path for path in self.apart if path in paths]
+            note.apart = [path for path in note.apart if not path.startswith(gone)]
+            # The standard encoder, since a path need not be UTF-8.
+            (self.scratch / "note").write_text(json.dumps(msgspec.structs.asdict(note)))
+
+    def _scan(self, base_files: Collection[str]) -> set[str]:
+        since, folders = self._note.mirrored_ns[1], set(self._note.folders)
+        usual, changed = self.folder.lstat().st_mode, set(base_files)
+        waiting = [""]
+        while waiting:
+            with os.scandir(self.folder / (folder := waiting.pop())) as entries:
+                for entry in entries:
+                    path, status = folder + entry.name, entry.stat(follow_symlinks=False)
+                    if status.st_mode == usual and f"{path}/" in folders:
+                        waiting.append(f"{path}/")
+                    elif path not in changed or stat.S_ISDIR(status.st_mode):
+                        changed.add(path)
+                    elif status.st_ctime_ns < since:
+                        changed.remove(path)
+        return changed
 
 
-def _take_slot(pool: Path) -> tuple[IO[str], Path]:
-    """A lock ends with its process, so the copy of a killed command is free for the next."""
-    pool.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for lock in pool.parent.glob("*/*.lock"):
-        with suppress(OSError):
-            if lock.stat().st_mtime < time.time() - _KEPT_S and (held := _locked(lock)):
-                with held:
-                    remove(lock.with_suffix(""))
-    slots = ((_locked(pool / f"{n}.lock"), pool.resolve() / str(n)) for n in count())
-    return next((lock, folder) for lock, folder in slots if lock)
-
-
-def _locked(path: Path) -> IO[str] | None:
-    file = path.open("w")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
+def _first_outside(path: str, folders: set[str]) -> str:
+    """The path, or the outermost of its folders that is not one of these."""
+    end = 0
+    while (end := path.find("/", end) + 1) and path[:end] in folders:
+        pass
+    return (path[:end] if end else path).rstrip("/")

@@ -67,12 +67,18 @@ class Git:
 
     @cached_property
     def own_folder(self) -> Path:
-        return Path(self.text("rev-parse", "--absolute-git-dir"))
+        return self._plain_folder or Path(self.text("rev-parse", "--absolute-git-dir"))
 
     @cached_property
     def common_folder(self) -> Path:
         """For a linked worktree, the main one's."""
-        return (self.root / self.text("rev-parse", "--git-common-dir")).resolve()
+        found = self._plain_folder or self.root / self.text("rev-parse", "--git-common-dir")
+        return found.resolve()
+
+    @property
+    def _plain_folder(self) -> Path | None:
+        folder = self.root / ".git"
+        return folder if (folder / "objects").is_dir() else None
 
     def has(self, commit: str) -> bool:
         return bool(self.text("rev-parse", "-q", "--verify", f"{commit}^{{commit}}"))
@@ -84,6 +90,12 @@ class Git:
             for entry, path in entries
             if (mode := int(entry[:6], 8)) != SUBMODULE
         }
+
+    def sizes(self, commit: str) -> dict[str, int]:
+        """Of the commit's files. A partial clone knows only those that it has."""
+        listed = self("ls-tree", "-rlz", commit, may_fail=True)
+        entries = (each.split("\t", 1) for each in os.fsdecode(listed).split("\0")[:-1])
+        return {path: int(n) for entry, path in entries if (n := entry.split()[3]).isdigit()}
 
     def state(self) -> GitState:
         head = self.text("rev-parse", "-q", "--verify", "HEAD")
@@ -135,6 +147,10 @@ def object_id(data: bytes, like: str, kind: str = "blob") -> str:
 def repository_at(root: Path) -> Git | None:
     """A folder further down in a repository counts as a plain folder."""
     return Git(root) if (root / ".git").exists() else None
+
+
+def repository_around(folder: Path) -> Git | None:
+    return next(filter(None, map(repository_at, folder.parents)), None)
 
 
 def make_repository(folder: Path, like: str = "") -> None:

@@ -1,14 +1,13 @@
 """Which paths of a folder belong to the workspace, and which of them may have changed."""
 
 import os
-import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from playhead.workspace.git import Git, make_repository, repository_at
+from playhead.workspace.git import repository_at
+from playhead.workspace.rules import Rules
 from playhead.workspace.watch import Watch
 
 # File systems round their times.
@@ -19,52 +18,66 @@ _GIT = ".git/"
 class Listing:
     """Left out are what git ignores, other repositories inside this one, and `apart`."""
 
-    def __init__(self, root: Path, apart: Collection[str] = ()) -> None:
-        self._root, self._prefix = root, f"{root}/"
+    def __init__(self, root: Path, source: Path, apart: Collection[str]) -> None:
+        """`root` is the user's folder `source`, or a copy of it."""
+        self.root, self._prefix = root, f"{root}/"
         self._apart = {".git", *(path.rstrip("/") for path in apart)}
-        self._scratch = TemporaryDirectory(prefix="playhead-")
         self._watch = Watch()
-        self._watch_repository: list[Path] = []
         self._scanned_ns = time.time_ns()
-        # An empty repository knows the rules alone, whatever the agent does to the real one.
-        make_repository(rules := Path(self._scratch.name))
+        self._inodes: dict[str, int] = {}
+        """By folder. A file keeps its times when its folder is renamed over another's place."""
+        self._rules = Rules(root, source)
         if git := repository_at(root):
-            with suppress(OSError):
-                shutil.copy(git.common_folder / "info/exclude", rules / "info/exclude")
-            self._watch_repository = [git.own_folder, git.common_folder / "refs/heads"]
-        self._rules = Git(root, rules)
+            for place in (git.own_folder, git.common_folder / "refs/heads"):
+                self._watch.add(str(place), _GIT)
 
     def close(self) -> None:
         self._watch.close()
-        self._scratch.cleanup()
+        self._rules.close()
 
     def untracked(self) -> list[str]:
         """All files but the ignored ones. A repository is one path, which ends in a slash."""
-        listed = self._rules.paths("ls-files", "-z", "--others", "--exclude-standard")
+        listed = self._rules.git.paths("ls-files", "-z", "--others", "--exclude-standard")
         return [path for path in listed if not self._is_apart(path)]
 
-    def watch(self, known: Iterable[str] = ()) -> list[str]:
-        """Starts watching. Returns the empty folders. `known` files may be in ignored folders."""
-        for place in self._watch_repository:
-            self._watch.add(str(place), _GIT)
-        empty = [folder for folder, names in self._walk([""]) if folder and not names]
-        for folder in {path[: path.rfind("/") + 1] for path in known}:
-            self._watch.add(self._prefix + folder, folder)
-        return empty
+    def watch_all(self) -> list[str]:
+        """Returns the empty folders."""
+        return [folder for folder, names in self._walk([""]) if folder and not names]
+
+    def watch(self, folders: Iterable[str]) -> None:
+        """Each ends in a slash. An ignored one is watched too."""
+        for folder in folders:
+            self._watch.add(location := self._prefix + folder, folder)
+            if folder not in self._inodes:
+                try:
+                    self._inodes[folder] = os.lstat(location).st_ino
+                except OSError:
+                    continue
+
+    def touched(self) -> set[str] | None:
+        """Each entry of a watched folder that has ever changed. None if that is not known."""
+        self._watch.changed()
+        return self._watch.touched
 
     def changed(self, known: Collection[str], whole: bool = False) -> tuple[set[str], bool]:
         """The files to look at, and whether the repository may have changed too."""
         events = self._watch.changed()
         if events is None or whole or any(path.endswith(".gitignore") for path in events):
+            changed = self._scan(known)
             if self._watch.works and not whole:
-                self.watch()
-            return self._scan(known), True
-        is_git = any(path.startswith(_GIT) for path in events)
+                self.watch_all()
+                self.watch(folders_holding(known))
+                # For what was written before its folder was watched.
+                changed |= self._scan(known)
+            return changed, True
+        is_git = any(path.startswith(_GIT) and path != f"{_GIT}index.lock" for path in events)
         events = {path for path in events if not self._is_apart(path)}
         folders = tuple(path for path in events if path.endswith("/"))
         files = events.difference(folders)
         if folders:
-            files.update(path for path in known if path.startswith(folders))
+            inside = [path for path in known if path.startswith(folders)]
+            self.watch(folders_holding(inside))
+            files.update(inside)
             for folder, names in self._walk(self._kept(folders)):
                 files.update(folder + name for name in names if not name.endswith("/"))
         new = [path for path in files if path not in known and os.path.lexists(self._prefix + path)]
@@ -73,20 +86,14 @@ class Listing:
     def _scan(self, known: Collection[str]) -> set[str]:
         since, self._scanned_ns = self._scanned_ns - _CLOCK_SLACK_NS, time.time_ns()
         changed = {path for path in self.untracked() if path not in known and path[-1] != "/"}
-        # A file keeps its times when its folder is renamed over another's place.
-        moved: dict[str, bool] = {"": False}
-
-        def has_moved(folder: str) -> bool:
-            if folder not in moved:
-                status = os.lstat(self._prefix + folder)
-                is_new = status.st_ctime_ns >= since and status.st_ctime_ns > status.st_mtime_ns
-                moved[folder] = is_new or has_moved(folder.rpartition("/")[0])
-            return moved[folder]
-
+        before, self._inodes = self._inodes, {}
+        for folder in folders_holding([*known, *changed]):
+            with suppress(OSError):
+                self._inodes[folder] = os.lstat(self._prefix + folder[:-1]).st_ino
+        moved = tuple(folder for folder, n in self._inodes.items() if before.get(folder) != n)
         for path in known:
             try:
-                is_new = os.lstat(self._prefix + path).st_ctime_ns >= since
-                if is_new or has_moved(path.rpartition("/")[0]):
+                if os.lstat(self._prefix + path).st_ctime_ns >= since or path.startswith(moved):
                     changed.add(path)
             except OSError:
                 changed.add(path)
@@ -100,7 +107,7 @@ class Listing:
                 location = self._prefix + folder
                 if folder and (os.path.islink(location[:-1]) or os.path.lexists(location + ".git")):
                     continue
-                self._watch.add(location, folder)
+                self.watch([folder])
                 with suppress(OSError), os.scandir(location) as entries:
                     names = [e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries]
                     below += [folder + name for name in names if name[-1] == "/"]
@@ -109,12 +116,8 @@ class Listing:
 
     def _kept(self, paths: Iterable[str]) -> list[str]:
         asked = [path for path in paths if not self._is_apart(path)]
-        if not asked:
-            return []
-        # The prefix keeps a name that starts with a colon from being read as a pattern.
-        given = [f"./{path}" for path in asked]
-        ignored = set(self._rules.paths("check-ignore", "-z", "--stdin", given=given))
-        return [path for path in asked if f"./{path}" not in ignored]
+        ignored = self._rules.ignored(asked)
+        return [path for path in asked if path not in ignored]
 
     def _is_apart(self, path: str) -> bool:
         while path:
@@ -122,3 +125,12 @@ class Listing:
                 return True
             path = path.rpartition("/")[0]
         return False
+
+
+def folders_holding(paths: Iterable[str]) -> set[str]:
+    """At any depth below the root, each with a slash at its end."""
+    folders: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and f"{path}/" not in folders:
+            folders.add(f"{path}/")
+    return folders

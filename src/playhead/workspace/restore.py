@@ -4,16 +4,30 @@ import os
 import shutil
 import stat
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from playhead.model.files import Files, GitObject, GitState, Workspace, is_safe_path
 from playhead.workspace.git import Git, make_repository, object_id, repository_at
+from playhead.workspace.ignored import Mirror
+from playhead.workspace.moving import Move
 from playhead.workspace.places import keep_base, link_objects, remove
+from playhead.workspace.rules import is_real_folder
 
 # With these a copy's git would act on the user's repository, or misread its own.
-_NOT_COPIED = ("core.worktree", "core.bare", "core.repositoryformat", "core.sparse", "extensions.")
+_NOT_COPIED = (
+    "core.worktree",
+    "core.bare",
+    "core.repositoryformat",
+    "core.sparse",
+    "extensions.",
+    "lfs.storage",
+    "core.splitindex",
+    "branch.",
+)
+# A snapshot has a file's own bytes wherever they are not the commit's.
+_AS_COMMITTED = "* -text -ident -working-tree-encoding\n"
 
 
 class Restorer:
@@ -24,34 +38,66 @@ class Restorer:
         source: Path,
         objects: Mapping[str, GitObject],
         unmask: Callable[[bytes], bytes],
+        move: Move | None = None,
     ) -> None:
         """`source` is the user's folder, which is only read."""
         self._workspace, self._folder, self._source = workspace, folder, source
-        self._objects, self._unmask = objects, unmask
+        self._objects, self._unmask, self._move = objects, unmask, move
+        self._converted: list[str] = []
+        """Files that git may hold with other line ends."""
         self._git = Git(folder)
         self.inexact: dict[str, None] = {}
         """The files that lack a secret which was masked, or were too large to keep."""
 
-    def begin(self, is_repository: bool, index: Path | None = None) -> None:
-        """Fills the folder with the base commit. Files that git ignores may stay.
-
-        With the `index` that this left the last time, git rewrites only the files that differ.
-        """
-        folder, base = self._folder, self._workspace.base
-        folder.mkdir(parents=True, exist_ok=True)
-        for stale in [folder / ".git"] if base else folder.iterdir():
-            remove(stale)
-        if is_repository:
+    def begin(self, is_repository: bool) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if is_repository or self._workspace.base:
             self._make_repository()
-        if base:
-            if index and index.exists():
-                os.replace(index, folder / ".git/index")
-            self._git("read-tree", "--reset", "-u", base)
-            self._git("clean", "-ffdq")
-            if index:
-                shutil.copy2(folder / ".git/index", index)
-        for path in filter(is_safe_path, (p.rstrip("/") for p in self._workspace.empty_folders)):
-            self._make_folders(path)
+
+    def put_base(self, index: Path | None = None, lost: list[str] | None = None) -> None:
+        """Fills the folder with the base commit.
+
+        With the `index` that this left the last time, git writes only the files that differ.
+        If they are known, they are `lost`.
+        """
+        own, attributes = self._folder / ".git/index", self._folder / ".git/info/attributes"
+        if index and index.exists():
+            shutil.copy2(index, own)
+        if lost == []:
+            return
+        attributes.write_text(_AS_COMMITTED)
+        if lost:
+            given = b"".join([os.fsencode(path) + b"\0" for path in lost])
+            self._git("checkout-index", "-fuz", "--stdin", given=given)
+        else:
+            self._git("read-tree", "--reset", "-u", self._workspace.base)
+        attributes.unlink()
+        if index:
+            shutil.copy2(own, index)
+
+    def put_empty_folders(self) -> list[str]:
+        paths = [*filter(is_safe_path, (p.rstrip("/") for p in self._workspace.empty_folders))]
+        # By a later step, a file or a link may be where one was.
+        paths = [path for path in paths if is_real_folder(self._folder, path)]
+        for path in paths:
+            with suppress(FileExistsError, NotADirectoryError):
+                (self._folder / path).mkdir(parents=True)
+        return paths
+
+    def move_links(self, paths: Iterable[str]) -> list[str]:
+        """Of the base commit's links, returns those that led to the user's folder."""
+        moved = []
+        for path in paths if self._move else ():
+            link = self._folder / path
+            if self._move and is_real_folder(self._folder, os.path.dirname(path)):
+                target = os.readlink(link) if link.is_symlink() else ""
+                if self._move.text(target) != target:
+                    link.unlink()
+                    link.symlink_to(self._move.text(target))
+                    moved.append(path)
+        if moved:
+            self._git.paths("update-index", "--assume-unchanged", "-z", "--stdin", given=moved)
+        return moved
 
     def put_files(self, files: Files) -> None:
         for path in (path for path, state in files.items() if state is None):
@@ -64,14 +110,18 @@ class Restorer:
             self._make_folders(path.rpartition("/")[0])
             remove(target := self._folder / path)
             if stat.S_ISLNK(state.mode):
-                os.symlink(data, os.fsencode(target))
+                link = data.partition(b"\0")[0] or b"."
+                os.symlink(self._move(link) if self._move else link, os.fsencode(target))
             else:
+                self._converted += [path] * (b"\r\n" in data)
                 target.write_bytes(data)
                 target.chmod(state.mode & 0o777)
 
-    def put_git(self, state: GitState) -> None:
+    def put_git(self, state: GitState, is_index_of: str = "") -> None:
+        """`is_index_of` is a commit that the index is known to be equal to."""
         git = self._git
-        if not (self._folder / ".git/objects").is_dir():
+        if (self._folder / ".git").is_symlink() or not (self._folder / ".git/objects").is_dir():
+            remove(self._folder / ".git")
             self._make_repository()
         self._write_objects(state)
         (self._folder / ".git/index.lock").unlink(missing_ok=True)
@@ -94,17 +144,24 @@ class Restorer:
         (self._folder / ".git/HEAD").write_text(
             f"ref: {state.branch}\n" if state.branch else f"{state.head}\n"
         )
-        git("read-tree", *(("--reset", state.head) if state.head else ("--empty",)), may_fail=True)
+        if not state.head:
+            git("read-tree", "--empty")
+        elif state.head != is_index_of:
+            git("read-tree", "--reset", state.head, may_fail=True)
         if state.upstream.count("/") > 2 and state.branch.startswith("refs/heads/"):
             remote, name = state.upstream.split("/", 3)[2:]
             branch = f"branch.{state.branch.removeprefix('refs/heads/')}"
             git("config", f"{branch}.remote", remote, may_fail=True)
             git("config", f"{branch}.merge", f"refs/heads/{name}", may_fail=True)
-        absent = "0" * (len(state.head) or 40)
+        absent = "0" * len(self._like)
         entries = [
             os.fsencode(f"{each.mode:o} {each.id}\t{path}\0" if each else f"0 {absent}\t{path}\0")
             for path, each in state.staged.items()
         ]
+        if converted := set(self._converted).difference(state.staged):
+            # Git takes a file of another size for changed, unless its entry has no size.
+            listed = git.paths("ls-files", "-z", "--stage")
+            entries += [os.fsencode(f"{e}\0") for e in listed if e.split("\t", 1)[1] in converted]
         if entries:
             git("update-index", "-z", "--index-info", given=b"".join(entries))
 
@@ -116,9 +173,14 @@ class Restorer:
             (own / "lfs").unlink(missing_ok=True)
             link_objects(keep_base(self._workspace, self._source), own)
 
+    @property
+    def _like(self) -> str:
+        """An id of the repository's kind."""
+        return self._workspace.base or next(iter(self._objects), "0" * 40)
+
     def _make_repository(self) -> None:
         folder, workspace = self._folder / ".git", self._workspace
-        make_repository(folder, workspace.base)
+        make_repository(folder, self._like)
         if workspace.base:
             kept = keep_base(workspace, self._source)
             (folder / "objects/info/alternates").write_text(f"{kept / 'objects'}\n")
@@ -129,10 +191,13 @@ class Restorer:
         if users := repository_at(self._source):
             with suppress(OSError):
                 shutil.copy(users.common_folder / "info/exclude", folder / "info")
-            with suppress(OSError):
-                shutil.copytree(users.common_folder / "hooks", folder / "hooks")
+            hooks = Mirror(users.common_folder, folder, self._move, (0, 0))
+            hooks.copy((users.common_folder / "hooks").resolve(), folder / "hooks")
+            entries = users.paths("config", "--local", "-z", "--list")
             with (folder / "config").open("a", errors="surrogateescape") as config:
-                config.writelines(_config_lines(users.paths("config", "--local", "-z", "--list")))
+                config.writelines(
+                    _config_lines(map(self._move.text, entries) if self._move else entries)
+                )
 
     def _write_objects(self, state: GitState) -> None:
         if state.head == self._workspace.base and not state.staged:
@@ -157,7 +222,7 @@ class Restorer:
 
     def _delete(self, path: str) -> None:
         target = self._folder / path
-        if os.path.realpath(target.parent) != str(target.parent):
+        if not is_real_folder(self._folder, os.path.dirname(path)):
             return
         if target.is_symlink() or not target.is_dir():
             remove(target)
@@ -175,17 +240,22 @@ class Restorer:
                 folder.mkdir()
 
 
-def _config_lines(entries: Iterable[str]) -> Iterable[str]:
+def _config_lines(entries: Iterable[str]) -> Iterator[str]:
     def quoted(text: str) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
     for entry in entries:
         key, has_value, value = entry.partition("\n")
-        if key.startswith((*_NOT_COPIED, "branch.")) or key.endswith(".pushurl"):
+        if key.startswith(_NOT_COPIED) or key.endswith(".pushurl"):
             continue
         section, *middle, name = key.split(".")
         heading = f"[{section} {quoted('.'.join(middle))}]" if middle else f"[{section}]"
         yield f"{heading}\n\t{name} = {quoted(value) if has_value else 'true'}\n"
-        if section == "remote" and name == "url" and (":" not in value or value[:5] == "file:"):
+        if section == "remote" and name == "url" and _is_folder(value):
             # No seal stops a push to a folder.
             yield "\tpushurl = /dev/null/withheld-by-playhead\n"
+
+
+def _is_folder(url: str) -> bool:
+    """To git, a colon makes a host's name only before the first slash."""
+    return ":" not in url.partition("/")[0] or url.startswith("file:")

@@ -5,8 +5,9 @@ import hashlib
 import os
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from playhead.model.errors import UsageError
@@ -16,13 +17,16 @@ from playhead.model.files import (
     FileState,
     GitObject,
     GitState,
+    Workspace,
     is_safe_path,
     is_same,
 )
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Snapshot
-from playhead.workspace.git import SUBMODULE, GitFailed, object_hash, object_id, repository_at
-from playhead.workspace.listing import Listing
+from playhead.workspace.git import SUBMODULE, Git, GitFailed, object_hash, object_id, repository_at
+from playhead.workspace.listing import Listing, folders_holding
+from playhead.workspace.moving import Move
+from playhead.workspace.places import base_folder
 
 LARGEST_FILE = 32 * MIB
 """A snapshot has only the id of a larger one, since it must fit in one request to a server."""
@@ -34,12 +38,18 @@ _MOST_PATCHES = 200
 
 
 class Tracker:
-    def __init__(self, root: Path, base: str, limits: Limits, apart: Collection[str] = ()) -> None:
-        self.root, self._base, self._limits = root, base, limits
-        self.listing = Listing(root, apart)
-        self._git = repository_at(root)
-        self._now: dict[str, FileState] = self._git.tree(base) if self._git and base else {}
-        self.base_files: Mapping[str, FileState] = dict(self._now)
+    def __init__(
+        self, listing: Listing, workspace: Workspace, limits: Limits, back: Move | None = None
+    ) -> None:
+        """`back` turns a copy's own path into the recorded one."""
+        base = workspace.base
+        self._kept = Git(listing.root, base_folder(workspace))
+        """It has the base commit, whatever the agent does to its repository."""
+        self.root, self._base, self._limits = listing.root, base, limits
+        self.listing, self._back = listing, back
+        self._git = repository_at(self.root)
+        self._like = base or (self._git.text("hash-object", "--stdin") if self._git else "")
+        """An id of the repository's kind."""
         self.files: Files = {}
         """Those that have ever differed from the base commit."""
         self.git: GitState | None = None
@@ -51,16 +61,51 @@ class Tracker:
         self.left_out: dict[str, None] = {}
         """The files whose content was too large to keep."""
 
+    @cached_property
+    def base_files(self) -> Mapping[str, FileState]:
+        return self._kept.tree(self._base) if self._base else {}
+
+    @cached_property
+    def _base_ids(self) -> set[str]:
+        return {state.id for state in self.base_files.values()}
+
+    @cached_property
+    def _now(self) -> dict[str, FileState]:
+        now = {**self.base_files, **self.files}
+        return {path: state for path, state in now.items() if state}
+
+    @cached_property
+    def _known(self) -> set[str]:
+        """A file that was once part of the workspace stays so, even where git ignores its name."""
+        return {*self.base_files, *self.files}
+
+    @cached_property
+    def _has_filters(self) -> bool:
+        ids = {s.id for path, s in self.base_files.items() if path.endswith(".gitattributes")}
+        return any(b"filter=" in held.data for _, held in self._kept.objects(ids))
+
+    def prepare(self) -> None:
+        """Does now what would delay the first snapshot."""
+        _ = self._now, self._known, self._base_ids, self._has_filters
+
     def start(self) -> tuple[list[Snapshot], list[str]]:
-        """How the folder differs from the base commit, and its empty folders."""
-        listed = [path for path in self.listing.untracked() if path[-1] != "/"]
-        paths = {path for path in listed if path not in self._now}
-        if self._git:
+        """How the folder differs from the base commit, and the folders of which it keeps nothing."""
+        empty = self.listing.watch_all()
+        self.listing.watch(folders_holding(self._now))
+        listed = self.listing.untracked()
+        empty += [path for path in listed if path[-1] == "/"]
+        sizes = self._sizes({path for path in listed if path[-1] != "/"}.union(self._now))
+        paths = sizes.keys() - self._now.keys()
+        if git := self._git:
             changed = ("diff", "--name-only", "--no-renames", "--ignore-submodules", "-z")
-            paths.update(self._git.paths(*changed, self._base or "--cached"))
-        self._check_size(listed, self._limits.max_workspace_mib, "WORKSPACE")
-        self._check_size(paths, self._limits.max_snapshot_mib, "SNAPSHOT")
-        empty = self.watch()
+            paths.update(git.paths(*changed, self._base or "--cached"))
+            # Git calls a file unchanged if it was told to, or if only its line ends differ.
+            paths.update(each[2:] for each in git.paths("ls-files", "-vz") if each[0] != "H")
+            in_base = git.sizes(self._base) if self._base else {}
+            others = [path for path, size in in_base.items() if sizes.get(path) != size]
+            paths.update(set(others) - self._filtered(others))
+        self._check_size(sizes, self._limits.max_workspace_mib, "WORKSPACE")
+        self._check_size(self._sizes(paths), self._limits.max_snapshot_mib, "SNAPSHOT")
         snapshots = self._take(paths, True, is_start=True)
         for path in self.left_out:
             raise UsageError(
@@ -71,23 +116,19 @@ class Tracker:
 
     def resume(self, files: Files, git: GitState | None, objects: dict[str, GitObject]) -> None:
         """For a copy that is known to be in this state."""
-        self._note(files)
-        self.git, self.objects = git, dict(objects)
-
-    def watch(self) -> list[str]:
-        return self.listing.watch(self._now)
+        self.files, self.git, self.objects = dict(files), git, dict(objects)
 
     def take(self, whole: bool = False) -> list[Snapshot]:
         """With `whole`, it looks at every file, as for a write that the kernel does not report."""
-        paths, is_git = self.listing.changed(self._now, whole)
+        paths, is_git = self.listing.changed(self._known, whole)
         looked_at, self._looked_at = self._looked_at, None
         return self._take(paths | (looked_at or set()), is_git or looked_at is not None)
 
     def look(self) -> tuple[Files, GitState | None]:
         """The state now, which no snapshot will have if it is changed before the next."""
-        paths, _ = self.listing.changed(self._now)
+        paths, _ = self.listing.changed(self._known)
         self._looked_at = paths = paths | (self._looked_at or set())
-        files = self.files | {path: self._read(path)[0] for path in filter(is_safe_path, paths)}
+        files = self.files | {path: state for path, state, _ in self._read_all(paths)}
         with suppress(GitFailed):
             return files, self._git.state() if self._git else None
         return files, None
@@ -95,27 +136,61 @@ class Tracker:
     def _take(self, paths: Iterable[str], is_git: bool, is_start: bool = False) -> list[Snapshot]:
         changes: dict[str, FileChange] = {}
         new: dict[str, GitObject] = {}
-        for path in sorted(filter(is_safe_path, paths)):
-            state, data = self._read(path)
+        earlier = self.git
+        git = self._git_change(new) if is_git else None
+        if git:
+            paths = {*paths, *self._added_to_git(earlier, git)}
+        for path, state, data in self._read_all(paths):
             if is_same(state, before := self._now.get(path)):
                 continue
             changes[path] = FileChange(before, state)
-            is_new = not is_same(state, self.base_files.get(path))
+            is_new = state and state.id not in self._base_ids
             if state and is_new and not self._keep(state.id, GitObject("blob", data), new):
                 self.left_out[path] = None
         self._note({path: change.after for path, change in changes.items()})
-        git = self._git_change(new) if is_git else None
         if not is_start:
             changes = self._with_patches(changes)
         return list(_as_records(changes, new, git, is_start))
 
     def _note(self, files: Files) -> None:
         self.files |= files
+        self._known.update(files)
         for path, state in files.items():
             if state:
                 self._now[path] = state
             else:
                 self._now.pop(path, None)
+
+    def _added_to_git(self, before: GitState | None, after: GitState) -> list[str]:
+        """Git tracks an ignored file that was added by force."""
+        paths = [path for path, state in after.staged.items() if state]
+        if self._git and before and after.head and before.head != after.head:
+            since = before.head or self._git.text("hash-object", "-t", "tree", "--stdin")
+            listing = ("diff-tree", "-rz", "--name-only", "--diff-filter=A", since, after.head)
+            with suppress(GitFailed):
+                paths += self._git.paths(*listing)
+        added = [path for path in paths if path not in self._known]
+        self._known.update(added)
+        self.listing.watch(folders_holding(added))
+        return added
+
+    def _filtered(self, paths: list[str]) -> set[str]:
+        """Those that git keeps in another form, as with LFS."""
+        if not (self._git and paths and self._has_filters):
+            return set()
+        found = self._git.paths("check-attr", "-z", "--stdin", "filter", given=paths)
+        pairs = zip(found[::3], found[2::3], strict=True)
+        return {path for path, value in pairs if value not in ("unspecified", "unset")}
+
+    def _read_all(self, paths: Iterable[str]) -> Iterator[tuple[str, FileState | None, bytes]]:
+        listed = sorted(filter(is_safe_path, paths))
+        filtered = self._filtered([path for path in listed if path in self.base_files])
+        for path in listed:
+            state, data = self._read(path)
+            if self._git and state and path in filtered:
+                id = self._git.text("hash-object", "--", path)
+                state = state._replace(id=id) if id == self.base_files[path].id else state
+            yield path, state, data
 
     def _read(self, path: str) -> tuple[FileState | None, bytes]:
         location = self.root / path
@@ -128,7 +203,7 @@ class Tracker:
             elif not stat.S_ISREG(status.st_mode):
                 return None, b""
             elif status.st_size > LARGEST_FILE:
-                id = _id_of_large(location, status.st_size, self._base)
+                id = _id_of_large(location, status.st_size, self._like)
                 return FileState(status.st_mode, id), bytes(LARGEST_FILE + 1)
             else:
                 mode, data = status.st_mode, location.read_bytes()
@@ -136,7 +211,8 @@ class Tracker:
             return self._now.get(path), b""
         except OSError:
             return None, b""
-        return FileState(mode, object_id(data, self._base)), data
+        data = self._back(data) if self._back else data
+        return FileState(mode, object_id(data, self._like)), data
 
     def _keep(self, id: str, held: GitObject, new: dict[str, GitObject]) -> bool:
         if id not in self.objects:
@@ -168,7 +244,7 @@ class Tracker:
         ids = {side.id for change in shown.values() for side in change[:2] if side}
         held = {id: self.objects[id] for id in ids if id in self.objects}
         with suppress(GitFailed):
-            held |= self._git.objects(ids - held.keys()) if self._git else ()
+            held |= self._kept.objects(ids - held.keys()) if self._base else ()
         for path, (before, after, _) in shown.items():
             sides = [
                 held.get(side.id) if side else GitObject("blob", b"") for side in (before, after)
@@ -177,11 +253,17 @@ class Tracker:
                 changes[path] = FileChange(before, after, patch_of(sides[0].data, sides[1].data))
         return changes
 
-    def _check_size(self, paths: Iterable[str], most_mib: int, variable: str) -> None:
-        sizes: Counter[str] = Counter()
+    def _sizes(self, paths: Iterable[str]) -> dict[str, int]:
+        sizes = {}
         for path in paths:
             with suppress(OSError):
-                sizes[path.partition("/")[0]] += os.lstat(f"{self.root}/{path}").st_size
+                sizes[path] = os.lstat(f"{self.root}/{path}").st_size
+        return sizes
+
+    def _check_size(self, files: Mapping[str, int], most_mib: int, variable: str) -> None:
+        sizes: Counter[str] = Counter()
+        for path, size in files.items():
+            sizes[path.partition("/")[0]] += size
         if sizes.total() > most_mib * MIB:
             what = "" if variable == "WORKSPACE" else " that no commit holds"
             largest = ", ".join(f"{name} ({n / MIB:.0f} MiB)" for name, n in sizes.most_common(3))

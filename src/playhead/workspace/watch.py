@@ -20,6 +20,8 @@ class Watch:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._folders: dict[int, str] = {}
         self._queue = -1
+        self.touched: set[str] | None = set()
+        """Each path that any event has named. None once an event may have been missed."""
         if hasattr(self._libc, "inotify_init1"):
             self._queue = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
 
@@ -40,8 +42,9 @@ class Watch:
     def changed(self) -> set[str] | None:
         """Since the last look; a folder's path ends in a slash. None if anything may have."""
         if not self.works:
+            self.touched = None
             return None
-        paths, is_whole = set(), True
+        paths, modes, is_whole = set[str](), set[str](), True
         with suppress(BlockingIOError):
             while events := os.read(self._queue, 1 << 18):
                 at = 0
@@ -50,8 +53,13 @@ class Watch:
                     at += _EVENT.size + size
                     name = os.fsdecode(events[at - size : at].rstrip(b"\0"))
                     is_whole = is_whole and not mask & _OVERFLOW
-                    if name and number in self._folders and mask != _IS_FOLDER | _ATTRIBUTES:
-                        paths.add(self._folders[number] + name + "/" * bool(mask & _IS_FOLDER))
+                    if name and number in self._folders:
+                        path = self._folders[number] + name + "/" * bool(mask & _IS_FOLDER)
+                        (modes if mask == _IS_FOLDER | _ATTRIBUTES else paths).add(path)
+        if not is_whole:
+            self.touched = None
+        elif self.touched is not None:
+            self.touched |= paths | modes
         return paths if is_whole else None
 
     def close(self) -> None:
