@@ -222,6 +222,27 @@ export interface Step {
   otel_trace_id?: string;
   /** The calls that a tool made. */
   outside: OutsideCall[];
+  /** What it changed in the workspace, if the run has one. */
+  files?: FileChange[];
+}
+
+export type FileChangeKind = "added" | "deleted" | "changed";
+
+export interface FileChange {
+  path: string;
+  change: FileChangeKind;
+  lines_added: number;
+  lines_removed: number;
+  /** Empty for a binary or large file, and where only the mode changed. */
+  patch: string;
+}
+
+/** A file that two runs left differently. Null is for a run that did not change it. */
+export interface FileDifference {
+  path: string;
+  a: FileChangeKind | null;
+  b: FileChangeKind | null;
+  patch: string;
 }
 
 /** Marks a fork that is one of many in an experiment. */
@@ -291,6 +312,7 @@ export interface Diff {
   aligned: Aligned[];
   first_divergence: Divergence | null;
   delta: Delta;
+  files: FileDifference[];
 }
 
 export interface ForkSummary {

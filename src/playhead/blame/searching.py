@@ -20,6 +20,7 @@ from playhead.session.fork_rewriter import Overrides, check_can_go_live
 from playhead.session.forks import ForkRequest
 from playhead.session.refusals import Explanation
 from playhead.views.blame import Curve, TrialRun
+from playhead.views.files import FileView, files_changed_by
 from playhead.views.steps import gist
 
 
@@ -42,6 +43,8 @@ class Blame(Curve, frozen=True, kw_only=True):
     alternative: GuiltyDecision | None
     """The same step in a trial that succeeded."""
     stopped: Stop | None
+    files: list[FileView]
+    """What the guilty step changed in the workspace."""
 
 
 class BlameSearch:
@@ -112,7 +115,11 @@ class BlameSearch:
         recorded, alternative = self._decisions(curve)
         fields = structs.asdict(curve)
         fields.update(live_calls=spent.calls, cost_usd=spent.known_usd)
-        return Blame(**fields, recorded=recorded, alternative=alternative, stopped=stop)
+        tape = self._runner.tape
+        files = [] if curve.step is None else files_changed_by(tape, tape.steps[curve.step])
+        return Blame(
+            **fields, recorded=recorded, alternative=alternative, stopped=stop, files=files
+        )
 
     def _decisions(self, curve: Curve) -> tuple[GuiltyDecision | None, GuiltyDecision | None]:
         if curve.step is None:

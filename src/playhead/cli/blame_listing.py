@@ -1,12 +1,15 @@
 """What `blame` and `fork --samples` say before, during and after their trials."""
 
 import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from playhead.blame.sampling import Samples
 from playhead.blame.searching import Blame, BlameSearch, GuiltyDecision
 from playhead.blame.trials import Stop, TrialResult, TrialRunner
 from playhead.cli.confirming import confirm
-from playhead.cli.terminal import emit, paragraphs, say, table
+from playhead.cli.file_listing import file_lines
+from playhead.cli.terminal import emit, paragraphs, progress_bar, say, table
 from playhead.cli.text import Text
 from playhead.model.figures import count, dollars
 from playhead.model.gaps import gaps_of
@@ -71,6 +74,39 @@ def announce_resuming(search: BlameSearch) -> None:
         )
 
 
+@contextmanager
+def search_progress(search: BlameSearch) -> Iterator[Callable[[TrialResult], None]]:
+    """A search does not know how many trials it needs, so its line shows the nearer cap."""
+    budget = search.budget
+
+    def percent() -> int:
+        caps = (budget.spent.usd, budget.max_usd), (budget.spent.calls, budget.max_calls)
+        return min(round(100 * max((spent / cap for spent, cap in caps if cap), default=0)), 100)
+
+    def on_result(result: TrialResult) -> None:
+        print_search_progress(search, result)
+        update(percent(), 100)
+
+    with progress_bar("running trials; percent of the cap spent") as update:
+        update(percent(), 100)
+        yield on_result
+
+
+@contextmanager
+def sampling_progress(budget: Budget, total: int) -> Iterator[Callable[[TrialResult], None]]:
+    counted = 0
+
+    def on_result(result: TrialResult) -> None:
+        nonlocal counted
+        counted += result.judgement.passed is not None
+        print_progress(result, budget)
+        update(counted, total)
+
+    with progress_bar("running trials") as update:
+        update(0, total)
+        yield on_result
+
+
 def print_progress(result: TrialResult, budget: Budget, more: str = "") -> None:
     passed, reason = result.judgement
     order = result.order
@@ -110,6 +146,7 @@ def print_blame(found: Blame, runner: TrialRunner) -> None:
         name = printable(step_name(step))
         _headline(f"Step {found.step}, the {what} of {name}, made {run} fail ({sure} sure).")
         _print_decision("Recorded", found.recorded)
+        emit(file_lines(found.files, in_full=False))
         _print_decision("In a trial that succeeded", found.alternative)
         assert found.before is not None
         assert found.after is not None

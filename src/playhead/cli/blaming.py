@@ -96,7 +96,8 @@ def blame(
             raise SystemExit(MISMATCH_STATUS) from None
         if failure:
             say(f"the failure reproduces in a strict replay: {failure}")
-        found = search.search(lambda result: listing.print_search_progress(search, result))
+        with listing.search_progress(search) as on_result:
+            found = search.search(on_result)
     if as_json:
         print_json(found)
     else:
@@ -119,7 +120,8 @@ def sample(
 
     sampling = Sampling(runner, asked, samples, max_cost, max_calls)
     listing.announce(runner, sampling.budget, yes)
-    found = sampling.run(lambda result: listing.print_progress(result, sampling.budget))
+    with listing.sampling_progress(sampling.budget, 2 * samples) as on_result:
+        found = sampling.run(on_result)
     if as_json:
         print_json(found)
     else:

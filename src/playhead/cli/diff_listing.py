@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
+from playhead.cli.file_listing import file_difference_lines
 from playhead.cli.terminal import count, dollars, duration, emit, one_line
 from playhead.cli.text import Text
 from playhead.cli.word_diff import difference_lines, side_by_side
@@ -26,8 +27,12 @@ def print_diff(comparison: Comparison, diff: Diff) -> None:
         if first.difference:
             lines += difference_lines(first.difference, diff.a.run, diff.b.run)
         lines += ["", *_steps(comparison)]
+    elif diff.files:
+        lines.append(Text(f"{a} and {b} take the same {count(diff.a.steps, 'step')}.", "bold"))
     else:
         lines.append(Text(f"{a} and {b} do not differ: {count(diff.a.steps, 'step')}.", "bold"))
+    if diff.files:
+        lines += ["", *file_difference_lines(diff)]
     totals = [
         _total("steps", diff.a.steps, diff.b.steps, "{:,}".format),
         _total("tokens", diff.a.tokens, diff.b.tokens, "{:,}".format),

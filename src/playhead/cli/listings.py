@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import assert_never
 
+from playhead.cli.file_listing import file_lines, file_rows
 from playhead.cli.outside_listing import outside_rows, outside_sections
 from playhead.cli.terminal import (
     Cell,
@@ -25,6 +26,7 @@ from playhead.model.values import as_text, printable
 from playhead.model.wording import value_text
 from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
+from playhead.views.files import file_views
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, gist, step_name, step_row
 from playhead.views.summary import extent
@@ -147,9 +149,11 @@ def print_tape(tape: Tape) -> None:
         )
         if isinstance(step, ToolStep):
             rows += outside_rows(tape, step.outside, _OUTSIDE_LISTED)
-    if own := tape.outside_of_run:
+        rows += file_rows(file_views(tape, step), len(header))
+    own, own_files = tape.outside_of_run, file_views(tape, None)
+    if own or own_files:
         rows.append(["", "run", ("in no tool step:", "dim"), *[""] * (len(header) - 3)])
-        rows += outside_rows(tape, own)
+        rows += [*outside_rows(tape, own), *file_rows(own_files, len(header))]
     table(header, rows, _NUMBERS)
     if view.gaps:
         emit(["", *map(_gap_line, view.gaps)])
@@ -191,6 +195,8 @@ def print_step(tape: Tape, step: Step, history: bool) -> None:
             assert_never(step)
     for heading, body in sections:
         lines += ["", Text(printable(heading), "cyan"), *([paragraphs(body, "  ")] if body else [])]
+    if files := file_views(tape, step):
+        lines += ["", *file_lines(files, in_full=True)][:-1]
     for gap in gaps_of(tape):
         if row.index in gap.steps:
             lines += ["", _gap_line(gap)]

@@ -20,7 +20,7 @@ from playhead.model.messages import Media, ToolCall
 from playhead.model.records import LOST, LOST_MESSAGES, Request
 from playhead.model.values import Json, digest, encode, parse
 from playhead.providers.reader import request_body
-from playhead.views import outside, steps
+from playhead.views import files, outside, steps
 from playhead.views.diffs import divergence_step
 
 ROOT = "/dashboard"
@@ -113,6 +113,8 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "assets_url": assets_url,
         "new_in_request": new_in_request,
         "outside_views": outside.outside_views,
+        "file_views": files.file_views,
+        "difference_text": files.difference_text,
         "assert_never": assert_never,
     }
     environment.tests |= {
@@ -134,6 +136,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "short_name": outside.short_name,
         "status_text": outside.status_text,
         "readable_answer": outside.readable_answer,
+        "size_text": files.size_text,
         "raised_by": steps.raised_by,
         "divergence_step": divergence_step,
         "value_text": wording.value_text,

@@ -9,6 +9,7 @@ from playhead.console.rendering import one_line
 from playhead.model.figures import count
 from playhead.model.gaps import GapSummary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.views.files import file_views
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, first_try_us, gist, step_name, step_row
 
@@ -27,6 +28,8 @@ class Line(NamedTuple):
     gist: str
     bar_us: tuple[int, int]
     """Its bar's start and end, since the start of the run. It covers earlier tries too."""
+    files: list[tuple[str, str]]
+    """A tag if it changed any."""
 
     @property
     def outside(self) -> list[tuple[str, str]]:
@@ -100,7 +103,9 @@ def _line(tape: Tape, step: Step) -> Line:
     end = start + (row.duration_ns or 0) // 1000
     if isinstance(step, ModelStep):
         start = first_try_us(step)
-    return Line(step, row, one_line(step_name(step), 80), one_line(gist(step), 120), (start, end))
+    tags = [(count(len(files), "file"), "")] if (files := file_views(tape, step)) else []
+    name = one_line(step_name(step), 80)
+    return Line(step, row, name, one_line(gist(step), 120), (start, end), tags)
 
 
 def _chart(values: list[float | None]) -> Chart:

@@ -1,5 +1,6 @@
 """A run's files at each of its steps, and which step changed which."""
 
+import difflib
 import math
 from bisect import bisect_left
 from collections import defaultdict
@@ -7,8 +8,12 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from playhead.model.files import FileChange, Files, GitObject, GitState, is_same
+from playhead.model.limits import MIB
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text
+
+_LONGEST_PATCH = 64 * 1024
+_LARGEST_PATCHED = MIB
 
 
 class FileHistory:
@@ -52,13 +57,21 @@ class FileHistory:
         """What a step changed. None stands for the agent itself, outside any tool."""
         return self._by_step.get(step, {})
 
+    def in_all(self) -> dict[str, FileChange]:
+        """What the run changed between its start and its end."""
+        found: dict[str, FileChange] = {}
+        for snapshot in self._tape.snapshots:
+            for path, change in () if snapshot.is_start else snapshot.changes.items():
+                found[path] = _joined(found.get(path), change)
+        return {path: each for path, each in found.items() if not is_same(each.before, each.after)}
+
     @cached_property
     def _by_step(self) -> dict[Step | None, dict[str, FileChange]]:
         models = self._tape.model_steps
         orders = [step.call.order for step in models]
         found: defaultdict[Step | None, dict[str, FileChange]] = defaultdict(dict)
         running: list[ToolStep] = []
-        seen = 0
+        seen, has_tools = 0, bool(self._tape.tool_steps)
         for snapshot in self._tape.snapshots:
             if snapshot.is_start:
                 continue
@@ -67,11 +80,16 @@ class FileHistory:
             seen = reached
             running = [t for t in running if _is_open(t, snapshot.order, models[seen - 1])]
             for path, owner in _owners(snapshot.changes, running).items():
-                change = snapshot.changes[path]
-                if earlier := found[owner].get(path):
-                    change = FileChange(earlier.before, change.after, earlier.patch + change.patch)
-                found[owner][path] = change
+                # An agent that calls no tools acts on the text of an answer.
+                step = owner or (models[seen - 1] if seen and not has_tools else None)
+                found[step][path] = _joined(found[step].get(path), snapshot.changes[path])
         return found
+
+
+def _joined(earlier: FileChange | None, later: FileChange) -> FileChange:
+    if earlier is None:
+        return later
+    return FileChange(earlier.before, later.after, earlier.patch + later.patch)
 
 
 def _is_open(tool: ToolStep, order: int, latest: ModelStep) -> bool:
@@ -92,6 +110,18 @@ def _owners(paths: Iterable[str], running: list[ToolStep]) -> dict[str, ToolStep
         return not only_reads, names_it, runs_commands, tool.index
 
     return {path: max(running, key=lambda tool: likelihood(path, tool)) for path in paths}
+
+
+def patch_of(before: bytes, after: bytes) -> str:
+    """The hunks of a unified diff. Empty unless both sides are text of a modest size."""
+    if max(len(before), len(after)) > _LARGEST_PATCHED or b"\0" in before or b"\0" in after:
+        return ""
+    old, new = (side.decode(errors="replace").splitlines() for side in (before, after))
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    patch = "".join(f"{line}\n" for line in lines)
+    # Whole lines, so that no secret is cut in two before it is masked.
+    end = patch.rfind("\n", 0, _LONGEST_PATCH) + 1
+    return patch if len(patch) <= _LONGEST_PATCH else f"{patch[:end]}...\n"
 
 
 def differing(a: Files, b: Files, base: Files) -> list[str]:

@@ -183,9 +183,12 @@ class CopiedWorkspace(WorkspaceRun):
     def variables(self) -> dict[str, str | None]:
         changed: dict[str, str | None] = dict.fromkeys(LOCATING_VARIABLES)
         changed["PWD"] = self._cwd
-        if not (self._mounts and self._around):
-            # Else git in a plain folder could find a repository around it, which is the user's.
-            changed["GIT_CEILING_DIRECTORIES"] = str(self.root.parent)
+        # Else git in a plain folder could find a repository around it, which is the user's.
+        changed["GIT_CEILING_DIRECTORIES"] = str(self.root.parent)
+        if self._mounts and self._around:
+            # That one is under an overlay, and the copy is a mount within it.
+            changed["GIT_CEILING_DIRECTORIES"] = str(self._around.root.parent)
+            changed["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
         if self._mounts:
             return changed
         moved = {name: self._moved(value) for name, value in self._environment.items()}

@@ -5,6 +5,7 @@ from msgspec import Struct
 from playhead.compare.run_diff import Aligned, Comparison, Divergence
 from playhead.model.runs import Outcome, Summary
 from playhead.model.tape import Tape
+from playhead.views.files import FileDifference, file_differences
 from playhead.views.runs import fork_costs
 from playhead.views.summary import summarise
 
@@ -25,6 +26,7 @@ class Diff(Struct, frozen=True):
     aligned: list[Aligned]
     first_divergence: Divergence | None
     delta: Delta
+    files: list[FileDifference]
 
 
 class ForkView(Struct, frozen=True):
@@ -57,7 +59,8 @@ def diff_view(comparison: Comparison) -> Diff:
         b.duration_ns - a.duration_ns,
         b.errors - a.errors,
     )
-    return Diff(a, b, comparison.aligned, comparison.first_divergence, delta)
+    files = file_differences(comparison.a, comparison.b)
+    return Diff(a, b, comparison.aligned, comparison.first_divergence, delta, files)
 
 
 def divergence_step(divergence: Divergence) -> int:

@@ -16,6 +16,7 @@ from playhead.model.wording import value_text
 from playhead.providers.pricing import cost_usd
 from playhead.providers.reader import request_body
 from playhead.providers.rendering import dialect_of
+from playhead.views.files import FileView, file_views
 from playhead.views.outside import OutsideView, outside_views
 
 Status: TypeAlias = Literal["ok", "error", "cut", "pending", "lost"]
@@ -72,6 +73,8 @@ class StepView(StepRow, frozen=True, kw_only=True, omit_defaults=True):
     agent_response: Json = None
     outside: Sequence[OutsideView] = ()
     """The calls that a tool made. It is always sent, if only as an empty list."""
+    files: Sequence[FileView] = ()
+    """What it changed in the workspace. It is sent only for a run that has one."""
 
 
 def step_row(tape: Tape, step: Step) -> StepRow:
@@ -185,6 +188,7 @@ def _model_view(tape: Tape, step: ModelStep) -> StepView:
         output=step.provider_answer.message.text,
         agent_request=_request(call.request) if call.provider_request else None,
         outside=[],
+        files=_files(tape, step),
     )
 
 
@@ -251,7 +255,12 @@ def _tool_view(tape: Tape, step: ToolStep) -> StepView:
         response=step.result,
         agent_response=step.reply.content if step.edited and step.reply else None,
         outside=outside_views(tape, step.outside),
+        files=_files(tape, step),
     )
+
+
+def _files(tape: Tape, step: Step) -> Sequence[FileView]:
+    return file_views(tape, step) if tape.info.workspace else ()
 
 
 def _tool_status(step: ToolStep) -> Status:

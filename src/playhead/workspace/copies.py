@@ -91,15 +91,20 @@ class PrivateCopy:
         for path in note.left:
             remove(folder / path)
         self.restorer.begin(is_repository)
-        if base:
-            self.restorer.put_base(self.scratch / "index", note.lost if note.base == base else None)
-        if base and note.base != base:
-            listed = [each.split("\t", 1) for each in Git(folder).paths("ls-tree", "-rtz", base)]
-            note.folders = [f"{path}/" for entry, path in listed if entry[:2] in ("04", "16")]
-            note.submodules = [path for entry, path in listed if entry[:2] == "16"]
-            note.links = [path for entry, path in listed if entry[:2] == "12"]
-            tracked = {path for _, path in listed}.difference(note.submodules)
-            note.base, note.apart = base, [path for path in note.apart if path not in tracked]
+        if base == note.base:
+            if base:
+                self.restorer.put_base(self.scratch / "index", note.lost)
+            return note
+        listed = [each.split("\t", 1) for each in Git(folder).paths("ls-tree", "-rtz", base)]
+        note.folders = [f"{path}/" for entry, path in listed if entry[:2] in ("04", "16")]
+        note.submodules = [path for entry, path in listed if entry[:2] == "16"]
+        note.links = [path for entry, path in listed if entry[:2] == "12"]
+        tracked, folders = {path for _, path in listed}, set(note.folders)
+        stale = {p for p in note.apart if p in tracked or _first_outside(p, folders) != p}
+        for path in stale:
+            remove(folder / path)
+        note.base, note.apart = base, [path for path in note.apart if path not in stale]
+        self.restorer.put_base(self.scratch / "index")
         return note
 
     def _fill(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from playhead.workspace.git import repository_at
-from playhead.workspace.rules import Rules
+from playhead.workspace.rules import Rules, is_real_folder
 from playhead.workspace.watch import Watch
 
 # File systems round their times.
@@ -54,6 +54,10 @@ class Listing:
                 except OSError:
                     continue
 
+    def watch_holding(self, files: Iterable[str]) -> None:
+        # Through a link, the watch of the folder behind it would get another name.
+        self.watch(each for each in folders_holding(files) if is_real_folder(self.root, each[:-1]))
+
     def touched(self) -> set[str] | None:
         """Each entry of a watched folder that has ever changed. None if that is not known."""
         self._watch.changed()
@@ -66,7 +70,7 @@ class Listing:
             changed = self._scan(known)
             if self._watch.works and not whole:
                 self.watch_all()
-                self.watch(folders_holding(known))
+                self.watch_holding(known)
                 # For what was written before its folder was watched.
                 changed |= self._scan(known)
             return changed, True
@@ -76,7 +80,7 @@ class Listing:
         files = events.difference(folders)
         if folders:
             inside = [path for path in known if path.startswith(folders)]
-            self.watch(folders_holding(inside))
+            self.watch_holding(inside)
             files.update(inside)
             for folder, names in self._walk(self._kept(folders)):
                 files.update(folder + name for name in names if not name.endswith("/"))

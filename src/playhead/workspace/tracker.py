@@ -1,6 +1,5 @@
 """Takes snapshots of a folder. Each holds only what has changed since the last."""
 
-import difflib
 import hashlib
 import os
 import stat
@@ -11,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from playhead.model.errors import UsageError
+from playhead.model.file_history import patch_of
 from playhead.model.files import (
     FileChange,
     Files,
@@ -24,7 +24,7 @@ from playhead.model.files import (
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Snapshot
 from playhead.workspace.git import SUBMODULE, Git, GitFailed, object_hash, object_id, repository_at
-from playhead.workspace.listing import Listing, folders_holding
+from playhead.workspace.listing import Listing
 from playhead.workspace.moving import Move
 from playhead.workspace.places import base_folder
 
@@ -32,8 +32,6 @@ LARGEST_FILE = 32 * MIB
 """A snapshot has only the id of a larger one, since it must fit in one request to a server."""
 _RECORD_BYTES = 4 * MIB
 _RECORD_FILES = 5000
-_LONGEST_PATCH = 64 * 1024
-_LARGEST_PATCHED = MIB
 _MOST_PATCHES = 200
 
 
@@ -89,9 +87,9 @@ class Tracker:
         _ = self._now, self._known, self._base_ids, self._has_filters
 
     def start(self) -> tuple[list[Snapshot], list[str]]:
-        """How the folder differs from the base commit, and the folders of which it keeps nothing."""
+        """How the folder differs from the base commit, and the folders that hold none of it."""
         empty = self.listing.watch_all()
-        self.listing.watch(folders_holding(self._now))
+        self.listing.watch_holding(self._now)
         listed = self.listing.untracked()
         empty += [path for path in listed if path[-1] == "/"]
         sizes = self._sizes({path for path in listed if path[-1] != "/"}.union(self._now))
@@ -171,7 +169,7 @@ class Tracker:
                 paths += self._git.paths(*listing)
         added = [path for path in paths if path not in self._known]
         self._known.update(added)
-        self.listing.watch(folders_holding(added))
+        self.listing.watch_holding(added)
         return added
 
     def _filtered(self, paths: list[str]) -> set[str]:
@@ -277,18 +275,6 @@ class Tracker:
 def _id_of_large(location: Path, size: int, like: str) -> str:
     with location.open("rb") as file:
         return str(hashlib.file_digest(file, lambda: object_hash(size, like)).hexdigest())
-
-
-def patch_of(before: bytes, after: bytes) -> str:
-    """The hunks of a unified diff. Empty unless both sides are text of a modest size."""
-    if max(len(before), len(after)) > _LARGEST_PATCHED or b"\0" in before or b"\0" in after:
-        return ""
-    old, new = (side.decode(errors="replace").splitlines() for side in (before, after))
-    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    patch = "".join(f"{line}\n" for line in lines)
-    # Whole lines, so that no secret is cut in two before it is masked.
-    end = patch.rfind("\n", 0, _LONGEST_PATCH) + 1
-    return patch if len(patch) <= _LONGEST_PATCH else f"{patch[:end]}...\n"
 
 
 def _as_records(
