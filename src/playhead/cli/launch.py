@@ -54,6 +54,7 @@ def launch(agent_run: AgentRun) -> NoReturn:
         raise
     signals.pass_to(agent.child)
     _load_behind_agent(agent_run)
+    agent_run.watch(agent)
     from playhead.cli.summaries import print_report
 
     status = agent.child.wait()

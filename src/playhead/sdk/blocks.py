@@ -1,9 +1,9 @@
 """`with playhead.record(...)`, `replay(...)` and `fork(...)`."""
 
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
 
@@ -16,8 +16,9 @@ from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome, Summary
 from playhead.model.values import printable
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
+from playhead.runner.agent_run import AgentRun, LocalSetup, listed, replay_spec
 from playhead.runner.catalog import RunCatalog, RunReference
+from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.runner.writes_ahead import writes_ahead
 from playhead.sdk.takeover import Takeover
@@ -40,9 +41,8 @@ class TapeMismatch(AssertionError):
 class Block:
     """Use it with `with` or `async with`."""
 
-    def __init__(self, prepare: Callable[[RunCatalog], AgentRun], *, replays: bool = True) -> None:
+    def __init__(self, prepare: Callable[[RunCatalog], AgentRun]) -> None:
         self._prepare = prepare
-        self._replays = replays
         self._takeover: Takeover | None = None
         self._report: Report | None = None
 
@@ -71,6 +71,11 @@ class Block:
         return self._entered.report.status.renamed
 
     @property
+    def drifted(self) -> list[int]:
+        """The tool steps whose results were not the recorded ones, and were not compared."""
+        return self._entered.report.drifted
+
+    @property
     def summary(self) -> Summary | None:
         """Of the run that was written, once the block has ended."""
         return self._report.summary if self._report else None
@@ -82,8 +87,6 @@ class Block:
         return self._takeover.agent_run
 
     def __enter__(self) -> Self:
-        if self._replays:
-            _warn_of_workers()
         self._takeover = Takeover(self._prepare)
         try:
             tape, spec = self._entered.tape, self._entered.spec
@@ -121,16 +124,6 @@ class Block:
         self.__exit__(kind, error, trace)
 
 
-def _warn_of_workers() -> None:
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.active_children():
-        warnings.warn(
-            "Worker processes that started before this block are not redirected, so their model "
-            "calls go to the provider. Start the pool inside the block.",
-            stacklevel=3,
-        )
-
-
 def _raise_for(report: Report, error: BaseException | None) -> None:
     refusals = report.status.refusals
     # When the code failed by itself, its own error is the reason that steps are left.
@@ -155,7 +148,7 @@ def record(
 ) -> Block:
     """Record the model, HTTP and MCP calls that are made inside the block."""
     setup = LocalSetup(shell="python", upstreams=upstreams or {})
-    return Block(lambda catalog: AgentRun.record(catalog, name, setup, bypass), replays=False)
+    return Block(lambda catalog: AgentRun.record(catalog, name, setup, bypass))
 
 
 def replay(
@@ -220,7 +213,13 @@ def fork(
     return Block(prepare)
 
 
-def diff(a: RunReference, b: RunReference) -> Diff:
-    """Compare two runs or tape files."""
+def diff(
+    a: RunReference, b: RunReference, *, ignore: Iterable[str] = (), volatile: Iterable[str] = ()
+) -> Diff:
+    """Compare two runs or tape files, with the project's settings."""
+    settings = read_settings(Path())
+    ignore, volatile = (*settings.ignore, *listed(ignore)), (*settings.volatile, *listed(volatile))
     catalog, parse_cache = RunCatalog(os.environ), ParseCache()
-    return diff_view(Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache)))
+    return diff_view(
+        Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache), ignore, volatile)
+    )

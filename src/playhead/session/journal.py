@@ -11,6 +11,7 @@ from playhead.model.records import (
     Record,
     Request,
     Response,
+    RestoredResult,
     Snapshot,
     Source,
     ToolRun,
@@ -84,8 +85,12 @@ class Journal:
         response: Response,
         caller: Caller,
         order: int | None = None,
+        restored: dict[int, RestoredResult] | None = None,
     ) -> Call:
-        """`order` is for a copy that takes the place of a lost one."""
+        """`order` is for a copy that takes the place of a lost one.
+
+        `restored` is None unless this request or an earlier one holds a result that drifted.
+        """
         self._inside_tools.pop(serve.step, None)
         recorded = serve.call
         call = Call(
@@ -101,9 +106,12 @@ class Journal:
             stale=serve.after_edit or not serve.matched or recorded.stale,
             provider=caller.provider or recorded.provider,
             inside=caller.inside,
+            restored_results=restored or {},
         )
         if serve.edit is None:
             sent = recorded.provider_request if serve.matched else None
+            if restored is not None and serve.matched and recorded.trace is None:
+                sent = recorded.sent
             rendered_from = None if response is recorded.response else recorded.response
             if request.envelope.api is not recorded.request.envelope.api:
                 # The copy is not marked as traced, so a trace's likeness would pass for the call.

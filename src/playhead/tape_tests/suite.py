@@ -150,7 +150,11 @@ class Suite:
                 command, variables = agent_run.launch(self._filled(agent_run.tape))
                 variables = {**variables, **self.variables}
                 finished = children.run(
-                    command, variables, self.timeout, leaves_nothing=agent_run.is_contained
+                    command,
+                    variables,
+                    self.timeout,
+                    leaves_nothing=agent_run.is_contained,
+                    started=agent_run.watch,
                 )
                 own = self._failure(finished)
         except UsageError as error:
