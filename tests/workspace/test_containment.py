@@ -2,6 +2,7 @@
 
 import json
 import os
+import venv
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,26 @@ def test_paths_in_links_hooks_and_scripts_lead_to_the_copy(run, project, system,
         project,
     )
     assert_replays_apart(run, recording, tmp_path)
+
+
+@pytest.mark.parametrize("place", ["project/packages/venv", "venv"])
+def test_an_editable_install_imports_the_copy(run, project, system, tmp_path, place):
+    venv.create(environment := tmp_path / place, symlinks=True)
+    (site,) = environment.glob("lib/*/site-packages")
+    sh("echo 'WORD = 1' > src/app.py; mkdir flat; cp src/app.py flat/__init__.py", project)
+    # The two forms that installers write: a folder on the path, and a finder.
+    (site / "project.pth").write_text(f"{project}/src\nimport finder\n")
+    (site / "finder.py").write_text(
+        "import sys\nfrom importlib.util import spec_from_file_location as spec\n"
+        "def find_spec(name, *_):\n"
+        f"    return spec(name, '{project}/flat/__init__.py') if name == 'flat' else None\n"
+        "sys.meta_path.append(sys.modules[__name__])"
+    )
+    python = f"cd /; {environment}/bin/python -B -c"
+    recording = record(run, [f"{python} 'import app, flat; print(app.WORD, flat.WORD)'"])
+    assert recording.stdout == "1 1\n"
+    sh("echo 'WORD = 2' | tee src/app.py > flat/__init__.py", project)
+    assert_replays_apart(run, recording, project)
 
 
 def test_a_folder_further_down_in_a_repository(run, project, system):

@@ -2,7 +2,9 @@
 
 import json
 
-from tests.workspace.test_workspace import record
+from tests.server.caller import Caller
+from tests.support.team_server import TeamServer
+from tests.workspace.test_workspace import record, work
 
 
 def test_show_diff_and_a_page_say_how_the_files_changed(run, tmp_path):
@@ -36,3 +38,34 @@ def test_runs_with_the_same_steps_differ_by_their_files(run):
     assert [(each["path"], each["a"], each["b"]) for each in found["files"]] == [
         ("pid", "added", "added")
     ]
+
+
+def test_a_run_on_a_server(run, project, tmp_path, monkeypatch):
+    (store := tmp_path / "served").mkdir()
+    with TeamServer(store, {}) as server:
+        monkeypatch.setenv("PLAYHEAD_URL", server.url)
+        monkeypatch.setenv("PLAYHEAD_API_KEY", key := server.key("team"))
+        recording = record(run, work(project))
+        replay = run("replay", "fix")
+        assert (replay.returncode, replay.stdout) == (0, recording.stdout), replay.stderr
+        fork = run("fork", "fix", "--at", 2, "--name", "other", steps=["echo worse > src/app.py"])
+        assert fork.returncode == 0, fork.stderr
+        caller = Caller(server, "team", key)
+        steps = caller.get("/v1/tapes/fix")["steps"]
+        assert [each["path"] for each in steps[1]["files"]] == ["src/app.py"]
+        differing = caller.get("/v1/diff?a=fix&b=other")["files"]
+        assert "b\\xff" in [each["path"] for each in differing]
+        assert run("rm", "--erase", "fix", agent=None).returncode == 0
+    assert list((tmp_path / "home").glob(".local/share/playhead/bases/*")) == []
+
+
+def test_a_loose_fork_calls_no_other_result_recorded(run):
+    record(run, ["echo same", "echo $$", "true"])
+    options = "--at", 6, "--loose", "--results", "strict", "--name", "other"
+    assert run("fork", "fix", *options, steps=[]).returncode == 0
+    old, new = (
+        json.loads(run("show", name, "--json", agent=None).stdout)["steps"]
+        for name in ("fix", "other")
+    )
+    assert new[3]["response"] != old[3]["response"]
+    assert [new[1]["source"], new[3]["source"]] == ["recorded", "live"]

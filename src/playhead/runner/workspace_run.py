@@ -24,6 +24,7 @@ from playhead.tape_files.locations import (
     store_location,
     user_folder,
 )
+from playhead.transport.trust import startup_variables
 from playhead.workspace import namespaces, places
 from playhead.workspace.copies import PrivateCopy
 from playhead.workspace.following import FileFollower
@@ -196,6 +197,8 @@ class CopiedWorkspace(WorkspaceRun):
         moved = {
             n: v for n, v in moved.items() if v != self._environment[n] and not n.startswith(own)
         }
+        # A check loads no other hook, and must import the copy too.
+        changed["PYTHONPATH"] = startup_variables(self._environment)["PYTHONPATH"]
         return moved | changed | {"PLAYHEAD_MOVED_ROOT": f"{self._source}\n{self.root}"}
 
     @property

@@ -53,7 +53,7 @@ def file_views(tape: Tape, step: Step | None) -> list[FileView]:
 
 def files_changed_by(tape: Tape, step: Step) -> list[FileView]:
     """For an answer, also what the tools that it asked for changed."""
-    steps = [step, *step.tools] if isinstance(step, ModelStep) else [step]
+    steps: list[Step] = [step, *step.tools] if isinstance(step, ModelStep) else [step]
     return [view for each in steps for view in file_views(tape, each)]
 
 
