@@ -18,7 +18,7 @@ from playhead.secrets.masker import Masker
 from playhead.workspace import listing, watch
 from tests.workspace.conftest import contents, sh
 
-SEEDS = range(int(os.environ.get("SEEDS", "1")))
+SEEDS = range(int(os.environ.get("SEEDS", "2")))
 PATHS = ["src", "lib", "src/app.py", "src/in", "src/in/deep", "lib/app.py", "a.txt", "x.log", "out"]
 CHANGES = [
     "mkdir -p $(dirname {a}); echo {n} >> {a}",

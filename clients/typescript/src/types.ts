@@ -237,7 +237,7 @@ export interface FileChange {
   change: FileChangeKind;
   lines_added: number;
   lines_removed: number;
-  /** Empty for a binary or large file, and where only the mode changed. */
+  /** Empty for a binary or large file, and where only its place or mode changed. */
   patch: string;
 }
 

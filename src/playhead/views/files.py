@@ -20,7 +20,7 @@ class FileView(Struct, frozen=True):
     lines_added: int
     lines_removed: int
     patch: str
-    """Empty for a binary or large file, and where only the mode changed."""
+    """Empty for a binary or large file, and where only its place or mode changed."""
 
 
 class FileDifference(Struct, frozen=True):

@@ -164,9 +164,9 @@ class Tracker:
         paths = [path for path, state in after.staged.items() if state]
         if self._git and before and after.head and before.head != after.head:
             since = before.head or self._git.text("hash-object", "-t", "tree", "--stdin")
-            listing = ("diff-tree", "-rz", "--name-only", "--diff-filter=A", since, after.head)
+            listing = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A")
             with suppress(GitFailed):
-                paths += self._git.paths(*listing)
+                paths += self._git.paths(*listing, since, after.head)
         added = [path for path in paths if path not in self._known]
         self._known.update(added)
         self.listing.watch_holding(added)
@@ -238,7 +238,15 @@ class Tracker:
         return None
 
     def _with_patches(self, changes: dict[str, FileChange]) -> dict[str, FileChange]:
-        shown = dict(list(changes.items())[:_MOST_PATCHES])
+        # A file that has only moved has no new line to show.
+        gone = {each.before for each in changes.values() if each.after is None}
+        moved = gone.intersection(each.after for each in changes.values() if each.before is None)
+        edited = [
+            (path, each)
+            for path, each in changes.items()
+            if each.kind == "changed" or (each.before or each.after) not in moved
+        ]
+        shown = dict(edited[:_MOST_PATCHES])
         ids = {side.id for change in shown.values() for side in change[:2] if side}
         held = {id: self.objects[id] for id in ids if id in self.objects}
         with suppress(GitFailed):
