@@ -4,6 +4,7 @@ import json
 
 from tests.server.caller import Caller
 from tests.support.team_server import TeamServer
+from tests.workspace.conftest import answer
 from tests.workspace.test_workspace import record, work
 
 
@@ -69,3 +70,14 @@ def test_a_loose_fork_calls_no_other_result_recorded(run):
     )
     assert new[3]["response"] != old[3]["response"]
     assert [new[1]["source"], new[3]["source"]] == ["recorded", "live"]
+
+
+def test_blame_shows_the_guilty_change(run, upstream, monkeypatch):
+    record(run, ["echo wrong > notes.txt"])
+    upstream.script(*[answer()] * 40)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("NO_COLOR", "1")
+    check = "--check", "grep -q old notes.txt"
+    done = run("blame", "fix", *check, "--max-calls", 40, "--jobs", 2, "--yes")
+    assert "changed notes.txt +1 -1\n  @@ -1 +1 @@\n  -old\n  +wrong\n" in done.stdout, done.stdout
+    assert "percent of the cap spent 0/100" in done.stderr
