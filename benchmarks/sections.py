@@ -20,6 +20,7 @@ from benchmarks import (
     wide,
     wide_server,
     wide_stores,
+    workspace,
 )
 from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Agent, Playhead, Recorder
@@ -224,6 +225,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "wide": ("Ten times the usual input", wide.measure),
     "wide-server": ("Large runs on the server", wide_server.measure),
     "wide-stores": ("Many runs, and many tapes", wide_stores.measure),
+    "workspace": ("A workspace of 50,000 files", workspace.measure),
     "blame": ("Blame, on simulated agents", blame.measure),
     "playground": ("The playground, through the server", playground.measure),
     "console": ("The console", console.measure),

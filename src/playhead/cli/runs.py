@@ -102,7 +102,7 @@ def diff(
                     " `playhead show` lists them.",
                     "yellow",
                 )
-    raise SystemExit(0 if view.first_divergence is None else 1)
+    raise SystemExit(1 if view.first_divergence or view.files else 0)
 
 
 @click.command(cls=Command)
@@ -141,15 +141,18 @@ def rm(names: list[str], erase: bool) -> None:
     """Remove runs. Their forks stay, unless --erase is given."""
     from playhead.cli.terminal import count, say
     from playhead.tape_tests.last_report import save_report
+    from playhead.workspace.places import forget
 
     with _catalog().runs() as runs:
         for name in names:
             if not erase:
                 runs.remove(name)
+                forget([name], os.environ, erase=False)
                 say(f"removed {name}.")
             elif erased := runs.erase_run(name):
                 # What the last test run kept for `accept` may hold their text too.
                 save_report(os.environ, [])
+                forget(erased, os.environ, erase=True)
                 say(f"erased {count(len(erased), 'run')}: {', '.join(erased)}.")
             else:
                 raise RunNotFound(f"There is no run {name!r}, and none that descends from one.")

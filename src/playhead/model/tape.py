@@ -176,7 +176,9 @@ class ToolStep:
         if self.run:
             return self.run.source
         carrier = self.carrier or self.issuer
-        return "live" if carrier is None or carrier.source == "live" else "recorded"
+        # A request that did not match may hold any result.
+        is_unchecked = self.carrier is not None and self.carrier.call.stale and not self.restored
+        return "live" if carrier is None or carrier.source == "live" or is_unchecked else "recorded"
 
     @property
     def failed(self) -> bool:

@@ -6,7 +6,7 @@ import sys
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def _install_hooks() -> None:
+def _load_hooks() -> None:
     # Under its usual name, so that a block in this process shares it. Playhead itself may be
     # missing here, so the package is loaded without its parent.
     from importlib.machinery import SourceFileLoader
@@ -16,7 +16,8 @@ def _install_hooks() -> None:
     hooks.__path__, hooks.__package__ = [folder], name
     hooks.__file__ = os.path.join(folder, "__init__.py")
     SourceFileLoader(name, hooks.__file__).exec_module(hooks)
-    hooks.install()
+    if os.environ.get("PLAYHEAD_CAPTURE_URL"):
+        hooks.install()
 
 
 def _run_the_shadowed_one() -> None:
@@ -31,7 +32,13 @@ def _run_the_shadowed_one() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-_IS_WANTED = os.environ.get("PLAYHEAD_CAPTURE_URL") and "playhead.hooks" not in sys.modules
-if _IS_WANTED and sys.hexversion >= 0x03090000:
-    _install_hooks()
+_MOVED_ROOT = os.environ.get("PLAYHEAD_MOVED_ROOT")
+_IS_WANTED = os.environ.get("PLAYHEAD_CAPTURE_URL") or _MOVED_ROOT
+_CAN_LOAD = sys.hexversion >= 0x03090000
+if _IS_WANTED and _CAN_LOAD and "playhead.hooks" not in sys.modules:
+    _load_hooks()
 _run_the_shadowed_one()
+if _MOVED_ROOT and _CAN_LOAD:
+    from playhead.hooks.moved_imports import MovedImports
+
+    MovedImports(*_MOVED_ROOT.split("\n")).install()
