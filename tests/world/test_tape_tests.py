@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
+import requests
 from msgspec import structs
 
+import playhead
 from playhead.model.records import OutsideCall, OutsideRequest, Response
 from playhead.model.runs import new_run
 from playhead.model.tape import Tape
@@ -15,6 +18,7 @@ from tests.support.wire import command
 REFUND = "call('/refund', {'cents': 500}) and 'done'"
 
 
+@pytest.mark.whole
 def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
     agent("record", "--name", "run", tool=REFUND)
 
@@ -36,6 +40,7 @@ def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
     assert len(shop.visits) == 1
 
 
+@pytest.mark.whole
 def test_the_error_of_a_refused_call_is_not_accepted_into_a_prompt(agent):
     before = "os.environ.update(QUESTION=call('/prompt'))"
     agent("record", "--name", "run", tool="1", before=before)
@@ -43,12 +48,30 @@ def test_the_error_of_a_refused_call_is_not_accepted_into_a_prompt(agent):
     assert (failed.returncode, command("accept").status) == (3, 2)
 
 
+@pytest.mark.whole
 def test_doctor_finds_a_value_that_varies_in_an_outside_call(agent, shop):
     tool = "call('/refund', {'key': str(__import__('uuid').uuid4())})"
     agent("record", "--name", "run", tool=tool)
     doctor = agent("doctor", "run", tool=tool)
     assert (doctor.returncode, 'volatile = ["uuid"]' in doctor.stdout) == (0, True), doctor.stdout
     assert len(shop.visits) == 1
+
+
+def test_a_denied_call_whose_answer_was_edited_is_still_denied(tmp_path, shop):
+    request = OutsideRequest("http", shop.host, "GET", f"{shop.url}/")
+    call = OutsideCall(
+        order=0,
+        start_us=0,
+        duration_us=9,
+        request=request,
+        response=Response(403, {}, b"No."),
+        fate="refused",
+    )
+    path, info = tmp_path / "a.jsonl", structs.replace(new_run("a"), captures_outside=True)
+    write_stable_tape(Tape(info, [call]), None, path)
+    with playhead.replay(path):
+        assert requests.get(shop.url).text == "No."
+    assert shop.visits == []
 
 
 def test_a_new_date_alone_does_not_rewrite_a_tape(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from playhead import hooks
 from playhead.model.values import digest
 from playhead.transport.endpoint import Endpoint
-from playhead.transport.http_client import TRUST_VARIABLES
+from playhead.transport.trust_variables import TRUST_VARIABLES
 
 PROXY_USER = "playhead"
 # Node adds this file to its own list. Each of the others replaces a client's list.
