@@ -107,7 +107,8 @@ def blame(
             raise SystemExit(MISMATCH_STATUS) from None
         if failure:
             say(f"the failure reproduces in a replay: {failure}")
-        found = search.search(lambda result: listing.print_search_progress(search, result))
+        with listing.search_progress(search) as on_result:
+            found = search.search(on_result)
     if as_json:
         print_json(found)
     else:
@@ -127,10 +128,15 @@ def sample(
 ) -> NoReturn:
     from playhead.blame.sampling import Sampling
     from playhead.cli import blame_listing as listing
+    from playhead.cli.terminal import say
+    from playhead.runner.writes_ahead import writes_ahead
 
     sampling = Sampling(runner, asked, samples, max_cost, max_calls)
+    for notice in writes_ahead(runner.tape, runner.spec.forked_at(runner.tape, asked), "cli"):
+        say(notice, "yellow")
     listing.announce(runner, sampling.budget, yes)
-    found = sampling.run(lambda result: listing.print_progress(result, sampling.budget))
+    with listing.sampling_progress(sampling.budget, 2 * samples) as on_result:
+        found = sampling.run(on_result)
     if as_json:
         print_json(found)
     else:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
+from playhead.model.tape import Tape
 from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
 from playhead.providers.routes import VERSION, route
 from playhead.session.upstreams import DIRECT, Upstream, is_loopback
@@ -13,14 +14,7 @@ TRACES = tuple(path for each in PROVIDERS for path in each.telemetry_paths)
 OTLP = ("/v1/traces", "/v1/metrics", "/v1/logs")
 UNMISTAKABLE = re.compile("|".join(path for each in PROVIDERS for path in each.unmistakable_paths))
 MODEL_ROUTE = re.compile("|".join(path for each in PROVIDERS for path in each.model_paths))
-BEDROCK_ROUTE = re.compile(r"^/model/.+/(converse(-stream)?|invoke(-with-response-stream)?)$")
-# On any host. Playhead does not read Bedrock's or Vertex's own formats, but these are steps too.
-_MODEL_CALL = re.compile(
-    rf"{UNMISTAKABLE.pattern}|{BEDROCK_ROUTE.pattern}|/publishers/[^/]+/models/[^/]+:\w+$"
-)
-# Many a web application has these routes, so they count only for Ollama's port or its clients.
-_OLLAMA_ROUTE = re.compile(r"/api/(chat|generate|embed|embeddings)$")
-_OLLAMA_PORT, _OLLAMA_CLIENT = ":11434", "ollama-"
+_INTERCEPTED = {each.name: each.interception for each in PROVIDERS if each.interception}
 _MCP_LINES = (
     r"^mcp-(session-id|protocol-version):",
     r"^accept:.*text/event-stream",
@@ -37,14 +31,14 @@ def watched_pattern(upstreams: tuple[Upstream, ...]) -> str:
     Hooks in Python and Node look for it in these lines: `//HOST/PATH`, the path, and each header.
     """
     bases = {each.url for each in upstreams if each.url} | {each.public_url for each in PROVIDERS}
-    below = sorted(re.sub(r"^[^/]*//([^/]*@)?|/*(\?.*)?$", "", base) for base in bases)
+    below = sorted(re.sub(r"^[^/]*//([^/]*@)?|/*(\?.*)?$", "", base) for base in bases - {""})
     headers = [*_SDK_HEADERS, *(name for each in PROVIDERS for name in each.identifying_headers)]
     return "|".join(
         [
             *(f"^//{re.escape(base)}/" for base in below),
             # JavaScript names its groups in another way.
-            re.sub(r"\(\?P<\w+>", "(", _MODEL_CALL.pattern),
-            f"{_OLLAMA_PORT}/api/|^user-agent: {_OLLAMA_CLIENT}",
+            re.sub(r"\(\?P<\w+>", "(", UNMISTAKABLE.pattern),
+            *(each.watched for each in _INTERCEPTED.values()),
             *(f"{path}$" for path in (*OTLP, *TRACES)),
             f"^({'|'.join(headers)}):",
             *_MCP_LINES,
@@ -52,20 +46,16 @@ def watched_pattern(upstreams: tuple[Upstream, ...]) -> str:
     )
 
 
-def _is_model_route(url: SplitResult, headers: Mapping[str, str]) -> bool:
-    if _OLLAMA_ROUTE.search(url.path):
-        agent = headers.get("user-agent", "")
-        return url.netloc.endswith(_OLLAMA_PORT) or agent.startswith(_OLLAMA_CLIENT)
-    return _MODEL_CALL.search(url.path) is not None
-
-
 def provider_root(
     upstreams: Iterable[Upstream], method: str, url: str, headers: Mapping[str, str]
 ) -> tuple[str, str] | None:
     """The upstream name and base URL, if this is a call to a model provider."""
     parts = urlsplit(url)
+    for name, interception in _INTERCEPTED.items():
+        if base := interception.base_url(parts, headers):
+            return name, base
     known = [(each.name, each.url.rstrip("/")) for each in upstreams if each.url]
-    known += [(provider.name, provider.public_url) for provider in PROVIDERS]
+    known += [(provider.name, provider.public_url) for provider in PROVIDERS if provider.public_url]
     under = [(name, base) for name, base in known if url.startswith(f"{base}/")]
     if under:
         # One host may serve several APIs, and the longest base URL may then be another API's.
@@ -84,7 +74,7 @@ def gateway_path(
     """For a model call, the path below the session's URL. An address that is new gets a route."""
     whole = url.geturl()
     root = provider_root(list(upstreams.values()), method, whole, headers)
-    if root is None and method == "POST" and _is_model_route(url, headers):
+    if root is None and method == "POST" and UNMISTAKABLE.search(url.path):
         root = guess_root(method, whole, headers)
     if root is None:
         return None
@@ -98,9 +88,18 @@ def gateway_path(
 
 
 def is_provider_host(upstreams: Mapping[str, Upstream], host: str) -> bool:
+    if any(re.fullmatch(each.hosts, host) for each in _INTERCEPTED.values()):
+        return True
     return any(each.host.lower() == host for each in upstreams.values()) or any(
         urlsplit(provider.public_url).netloc == host for provider in PROVIDERS
     )
+
+
+def fetches_credentials(tape: Tape, url: SplitResult) -> bool:
+    """True if this is how a client logs in to a cloud whose models the run called."""
+    place = f"{url.hostname}{url.path or '/'}"
+    names = [name for name, each in _INTERCEPTED.items() if re.match(each.credential_urls, place)]
+    return bool(names) and any(step.request.envelope.upstream in names for step in tape.model_steps)
 
 
 def guess_root(method: str, url: str, headers: Mapping[str, str]) -> tuple[str, str]:

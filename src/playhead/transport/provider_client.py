@@ -101,6 +101,16 @@ class ProviderAnswer:
             self._decoder.check_end()
         return b""
 
+    async def whole(self) -> Response:
+        content = bytearray()
+        with self.raw:
+            try:
+                while await self.read_into(content):
+                    pass
+            except FAILURES as error:
+                raise Unreachable(self._upstream, error) from error
+        return Response(self.status, self.kept_headers, bytes(content))
+
 
 class ProviderClient:
     def __init__(
@@ -129,7 +139,11 @@ class ProviderClient:
             if upstream not in self._proxies:
                 self._proxies[upstream] = proxy_for(upstream, self._environment)
             sent = [line for line in headers if line[0] not in HOP_BY_HOP]
-            sent.append((b"accept-encoding", b"gzip, deflate, br"))
+            given = dict(headers)
+            # A signature lists the headers that it covers.
+            is_signed = b"accept-encoding" in given.get(b"authorization", b"")
+            own = given.get(b"accept-encoding") if is_signed else None
+            sent.append((b"accept-encoding", own or b"gzip, deflate, br"))
             proxy = self._own_proxies.get(upstream.host.lower()) or self._proxies[upstream]
             # Redirects are followed here: an agent that followed one would leave the gateway.
             answer = await self._http.follow(method, upstream.target(path), sent, body, proxy)
@@ -145,14 +159,7 @@ class ProviderClient:
         headers: list[tuple[bytes, bytes]],
         body: bytes,
     ) -> Response:
-        answer, content = await self.open(upstream, method, path, headers, body), bytearray()
-        with answer.raw:
-            try:
-                while await answer.read_into(content):
-                    pass
-            except FAILURES as error:
-                raise Unreachable(upstream, error) from error
-        return Response(answer.status, answer.kept_headers, bytes(content))
+        return await (await self.open(upstream, method, path, headers, body)).whole()
 
 
 def _cause_of(error: Exception) -> str:
