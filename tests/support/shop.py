@@ -1,8 +1,7 @@
-"""A web service for an agent's tools, with real TLS, at an own address that is not loopback."""
+"""A web service for an agent's tools, with real TLS, on a test host that is not loopback."""
 
 import gzip
 import json
-import socket
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,21 +9,13 @@ from itertools import count
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-import psutil
 import trustme
 
-from .needs import need
+from .far_host import listening_socket, outside_address
 
 TOKEN = "made-up-access-token-7Hq2LmX9"
 COOKIE = "made-up-cookie-4Zr8TkW1"
 SIGNATURE = "9f86d081884c7d659a2feaa0c55ad015"
-
-
-def outside_address():
-    own = (each for card in psutil.net_if_addrs().values() for each in card)
-    addresses = [a.address for a in own if a.family == socket.AF_INET and a.address[:4] != "127."]
-    need(addresses, "this machine has no address but loopback")
-    return addresses[0]
 
 
 class Visit(NamedTuple):
@@ -66,7 +57,8 @@ class Shop(ThreadingHTTPServer):
         self.server_close()
 
     def server_bind(self):
-        self.socket.bind(self.server_address)
+        self.socket.close()
+        self.socket = listening_socket(self.server_address[0])
         self.server_address = self.socket.getsockname()
 
     def handle_error(self, request, client_address):

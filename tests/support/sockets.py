@@ -11,6 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
 from .exchange import Refusal, Request
+from .far_host import listening_socket
 from .model import Model
 from .openai_responses import Responses
 
@@ -32,7 +33,11 @@ class SocketProvider:
             authority.cert_pem.write_to_path(path := folder / "socket-authority.pem")
             self.env["SSL_CERT_FILE"] = str(path)
         self._server = serve(
-            self._talk, address, 0, ssl=context, process_request=self._greet, logger=_QUIET
+            self._talk,
+            sock=listening_socket(address),
+            ssl=context,
+            process_request=self._greet,
+            logger=_QUIET,
         )
         self.host = f"{address}:{self._server.socket.getsockname()[1]}"
         self.url = f"{'https' if tls else 'http'}://{self.host}/v1"

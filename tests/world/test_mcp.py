@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -20,8 +19,8 @@ from mcp.shared.exceptions import MCPError
 
 import playhead
 from playhead.session.mcp_servers import program_name
+from tests.support.far_host import listening_socket, outside_address
 from tests.support.needs import need
-from tests.support.shop import outside_address
 from tests.support.talk import Chat
 from tests.support.warm import PLAYHEAD
 from tests.world.mcp_server import build
@@ -60,7 +59,7 @@ def http_server(folder, monkeypatch, tls, path="/mcp", **options):
     server = uvicorn.Server(
         uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0.1, **secure)
     )
-    with socket.create_server((address, 0)) as listener:
+    with listening_socket(address) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 import playhead
-from tests.support.shop import outside_address
+from tests.support.far_host import outside_address
 from tests.support.sockets import SocketProvider
 from tests.support.wire import command, steps
 from tests.tape_tests.conftest import Project

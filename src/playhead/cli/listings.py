@@ -27,7 +27,7 @@ from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, gist, step_name, step_row
-from playhead.views.summary import extent
+from playhead.views.summary import cost_text, extent
 
 _COLOURS = {
     "success": "green",
@@ -68,7 +68,7 @@ def print_runs(runs: Sequence[Summary], filtered: bool, more: bool) -> None:
             _coloured(run.outcome),
             _number(run.steps),
             _number(run.tokens),
-            dollars(run.cost_usd),
+            cost_text(run, "-", brief=True),
             duration(run.duration_ns),
             f"(fork of {run.parent}) {run.input}" if run.parent else run.input,
         ]
@@ -115,7 +115,7 @@ def print_tape(tape: Tape) -> None:
     facts = [
         extent(summary),
         tokens(summary.tokens),
-        dollars(summary.cost_usd, "unknown cost"),
+        cost_text(summary),
         duration(summary.duration_ns),
     ]
     if fork:

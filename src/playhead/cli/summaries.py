@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 
-from playhead.cli.terminal import count, dollars, emit_to_stderr, say, tokens
+from playhead.cli.terminal import count, emit_to_stderr, say, tokens
 from playhead.cli.word_diff import difference_lines
 from playhead.model.figures import named_steps
 from playhead.model.tape import Tape, ToolStep
@@ -11,7 +11,7 @@ from playhead.model.values import printable
 from playhead.runner.report import Report
 from playhead.session.refusals import Explanation
 from playhead.views.runs import fork_costs
-from playhead.views.summary import spend, stale_steps, summarise
+from playhead.views.summary import cost_text, spend, stale_steps, summarise
 
 
 def print_report(report: Report, interrupted: bool) -> None:
@@ -33,7 +33,7 @@ def print_report(report: Report, interrupted: bool) -> None:
         failed = f", {summary.errors} failed" if summary.errors else ""
         calls = summary.outside_calls
         outside = f", {count(calls, 'outside call')}" if calls else ""
-        cost = dollars(summary.cost_usd, "unknown cost")
+        cost = cost_text(summary)
         say(
             f"recorded {summary.run}: {count(summary.steps, 'step')}{failed}{outside},"
             f" {tokens(summary.tokens)}, {cost}.{ending}",
@@ -67,7 +67,7 @@ def _print_replay(report: Report, ending: str) -> None:
         notes += f" {count(len(status.refusals), 'request')} had no step to serve."
     say(
         f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
-        f"{tokens(saved.tokens)}, {dollars(saved.cost_usd, 'unknown cost')} saved, no model call."
+        f"{tokens(saved.tokens)}, {cost_text(saved)} saved, no model call."
         f"{notes}{_stale(tape)}{_renamed(report)}{_drifted(report)}{_tools(report)}{ending}",
         "yellow" if report.mismatches or notes else "green",
     )
@@ -81,7 +81,7 @@ def _stale(tape: Tape) -> str:
 def _print_fork(report: Report, fork: Tape, ending: str) -> None:
     origin = fork.info.fork
     assert origin is not None
-    cost, saved = (dollars(amount, "unknown") for amount in fork_costs(fork))
+    cost, saved = (cost_text(total, "unknown") for total in fork_costs(fork))
     calls = [step for step in fork.model_steps if step.source == "live"]
     failed = sum(step.failed for step in calls)
     live = count(len(calls), "live call") + (f" ({failed} failed)" if failed else "")

@@ -30,7 +30,7 @@ from playhead.secrets.masker import Masker, may_hold_secret
 from playhead.session.upstreams import check_upstreams
 from playhead.tape_files.files import record_lines, take_tape
 from playhead.tape_files.locations import repository_root
-from playhead.traces import otlp
+from playhead.traces import downloads, otlp
 from playhead.views.summary import SpansAdded, summarise
 
 # Enough to tell a file's format by.
@@ -299,6 +299,8 @@ def _format_of(source: Source, start: bytes) -> Format:
         return "har"
     if vcr.is_cassette(start):
         return "cassette"
+    if downloads.is_download(start):
+        return "otlp"
     # Its reader can say what is wrong with it, and where.
     if source.named and suffix == ".jsonl":
         return "tape"
@@ -307,8 +309,8 @@ def _format_of(source: Source, start: bytes) -> Format:
     if not start.strip():
         raise OtherFormat("it is empty.")
     raise OtherFormat(
-        "it is not a tape file, a VCR cassette, a HAR file or OTLP JSON. These are read as UTF-8 "
-        "text, and not compressed."
+        "it is not a tape file, a VCR cassette, a HAR file, OTLP JSON or a download from Phoenix "
+        "or Langfuse. These are read as UTF-8 text, and not compressed."
     )
 
 

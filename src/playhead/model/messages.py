@@ -115,6 +115,12 @@ class Answer(Struct, frozen=True):
     blocked: bool = False
     """The provider withheld or broke off the answer, as a content filter does."""
     error: str | None = None
+    tier: str = ""
+    """The service tier or speed that it was served at, such as `flex` or `fast`."""
+    stated_usd: float | None = None
+    """What the host says that it charged."""
+    other_models: "tuple[Answer, ...]" = ()
+    """The share of `usage` that other models took, such as an advisor. `billing` lacks it."""
 
 
 def readable_text(part: Part) -> str:

@@ -112,6 +112,11 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
         return self.as_trial(structs.replace(self.trial, verdict=verdict))
 
 
+class AtLeast(Struct, frozen=True):
+    cost_usd: float
+    unknown_steps: tuple[int, ...]
+
+
 class Summary(Struct, frozen=True):
     run: str
     trace_id: str
@@ -128,6 +133,8 @@ class Summary(Struct, frozen=True):
     stale_steps: int = 0
     """How many answers were given before a change to their question."""
     outside_calls: int = 0
+    at_least: AtLeast | None = None
+    """Where `cost_usd` is unknown, but some steps' cost is known."""
 
 
 def new_run(name: str | None, prefix: str = "run") -> RunInfo:

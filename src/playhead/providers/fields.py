@@ -29,6 +29,7 @@ USER_JSON = frozenset(
 _TOOL_JSON = USER_JSON | {"arguments", "attributes", "input", "output", "outputs", "result"}
 # No call uses more, and any run's total of these fits a 64-bit column.
 _MOST_TOKENS = 2**40
+_MOST_USD = 10**6
 _CACHE_HINTS = frozenset({"cache_control", "prompt_cache_breakpoint"})
 _FAILED_CHOICES = ("error", "insufficient_system_resource", "network_error")
 
@@ -105,6 +106,17 @@ def count_usage(inputs: list[Json], outputs: list[Json]) -> Usage | None:
         for side in (inputs, outputs)
     ]
     return Usage(sum(known[0]), sum(known[1])) if any(known) else None
+
+
+def stated_cost(usage: JsonObject) -> float | None:
+    """With a user's own provider key, a router's `cost` is its fee alone."""
+    amounts: list[Json] = [usage.get("cost")]
+    if usage.get("is_byok"):
+        details = usage.get("cost_details")
+        amounts.append(details.get("upstream_inference_cost") if type(details) is dict else None)
+    if all(type(amount) in (int, float) and 0 <= amount < _MOST_USD for amount in amounts):
+        return float(sum(amounts))
+    return None
 
 
 def function_tool(name: Json, description: Json, schema: Json, extra: JsonObject) -> JsonObject:

@@ -7,7 +7,7 @@ from playhead.model.messages import Answer, Message, Other, Text
 from playhead.model.records import Setup
 from playhead.model.surrogates import joined
 from playhead.model.values import Json, JsonObject
-from playhead.providers.fields import choice_error, count_usage, renamed, string
+from playhead.providers.fields import choice_error, count_usage, renamed, stated_cost, string
 
 # An API that Playhead does not know may resend a history too, which should be stored once.
 HISTORY_FIELDS: tuple[str, ...] = ("messages", "contents", "input")
@@ -56,6 +56,7 @@ def read(body: JsonObject) -> Answer:
             [usage.get("completion_tokens") or usage.get("output_tokens")],
         ),
         error=choice_error(body),
+        stated_usd=stated_cost(usage),
     )
 
 

@@ -11,7 +11,7 @@ from playhead.model.messages import Answer, Usage
 from playhead.model.tape import ModelStep
 from playhead.model.values import encode, parse
 from playhead.providers.rendering import dialect_of
-from playhead.providers.token_bounds import TokenBounds, output_limit
+from playhead.providers.token_bounds import FALLBACK_FIELDS, TokenBounds, output_limit
 
 # Some prices change by the date or the time of day, none by the minute.
 _PRICE_PERIOD_S = 1800
@@ -19,6 +19,11 @@ _PRICE_PERIOD_S = 1800
 _UNKNOWN_MODEL_USD = (5, 25)
 # For a model whose context window the table does not give.
 _LONG_WINDOW = 1_048_576
+# Tiers whose rates are not the standard ones, whether or not the table has them.
+_DEAR_TIERS = frozenset({"priority", "fast", "ultrafast"})
+_OWN_RATES = _DEAR_TIERS | {"flex"}
+# For a tier that the table lacks: twice the largest factor that it has.
+_DEAREST_TIER = 6
 
 
 def price_table() -> Any:
@@ -70,8 +75,29 @@ def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
         _, info = price_table().find_provider_model(model, None, vendor or None, None)
     except LookupError:
         return None
-    prices = vars(info.get_prices(datetime.now(UTC)))
-    window = info.context_window or _LONG_WINDOW
+    now, window = datetime.now(UTC), info.context_window or _LONG_WINDOW
+    # A provider that is short of room serves any tier at the standard one.
+    amounts = [_most_at(vars(info.get_prices(now)), model, window, bounds)]
+    for tier in bounds.tiers & _DEAR_TIERS:
+        prices = _tier_prices(info, now, tier)
+        amounts.append(
+            _most_at(prices, model, window, bounds) if prices else amounts[0] * _DEAREST_TIER
+        )
+    return max(amounts)
+
+
+def _context(tier: str) -> dict[str, str] | None:
+    """One provider calls it a tier, and another a speed."""
+    return {"service_tier": tier, "speed": tier} if tier in _OWN_RATES else None
+
+
+def _tier_prices(info: Any, when: datetime, tier: str) -> dict[str, Any] | None:
+    """The table gives the standard prices for a tier that it does not have."""
+    prices = vars(info.get_prices(when, _context(tier)))
+    return None if prices == vars(info.get_prices(when)) else prices
+
+
+def _most_at(prices: dict[str, Any], model: str, window: int, bounds: TokenBounds) -> float:
     # A price for longer requests shows that the window can be extended.
     if any(t.start >= window for price in prices.values() for t in getattr(price, "tiers", ())):
         window = max(window, _LONG_WINDOW)
@@ -98,18 +124,35 @@ def _rate(price: Any, inputs: int) -> float:
 
 def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None:
     """None if the usage or the model's price is unknown."""
+    if answer.stated_usd is not None:
+        return answer.stated_usd
     if answer.usage is None:
         return None
     if answer.usage.total == 0:
         return 0.0
-    shape = dialect_of(step.call.sent.envelope).answers.PRICING
+    envelope = step.call.sent.envelope
+    shape = dialect_of(envelope).answers.PRICING
     period = run_start_ns // 10**9 // _PRICE_PERIOD_S
-    counts = answer.usage.input, answer.usage.output
-    for model in (answer.model, step.model):
-        cost = _price(model, step.call.vendor, shape, encode(answer.billing), counts, period)
-        if cost is not None:
-            return cost
-    return None
+
+    def price(model: str, share: Answer) -> float | None:
+        counts = (share.usage.input, share.usage.output) if share.usage else (0, 0)
+        billing = encode(share.billing)
+        return _price(model, step.call.vendor, shape, billing, counts, period, share.tier)
+
+    cost = price(answer.model, answer)
+    if cost is None and not _is_fallback(step, answer):
+        cost = price(step.model, answer)
+    for other in answer.other_models:
+        more = price(other.model, other)
+        cost = None if cost is None or more is None else cost + more
+    return cost
+
+
+def _is_fallback(step: ModelStep, answer: Answer) -> bool:
+    """Otherwise, a name that the table lacks is a version of the model that was asked for."""
+    fields = step.call.sent.envelope.fields
+    has_others = any(fields.get(name, b"null") not in (b"null", b"[]") for name in FALLBACK_FIELDS)
+    return has_others and answer.model != step.model
 
 
 @lru_cache(maxsize=4096)
@@ -120,6 +163,7 @@ def _price(
     billing: bytes,
     counts: tuple[int, int],
     period: int,
+    tier: str = "",
 ) -> float | None:
     from genai_prices import Usage as Counts
 
@@ -133,5 +177,8 @@ def _price(
         usage = None
     with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
         usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])
-        return float(table.calc(usage, model, vendor or None, None, when).total_price)
+        priced = table.calc(usage, model, vendor or None, None, when, _context(tier))
+        if tier in _OWN_RATES and vars(priced.model_price) == vars(priced.model.get_prices(when)):
+            return None
+        return float(priced.total_price)
     return None

@@ -1,7 +1,7 @@
 """The most tokens that a request can be billed for, read from the body that is sent."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from playhead.model.records import Envelope
@@ -27,7 +27,8 @@ _IMAGE = re.compile(rb'"type":\s*"(?:image|image_url|input_image)"|"mime_?[tT]yp
 _IMAGE_DATA = re.compile(rb'(?:"data:image/\w+;base64,|"data":\s*")[\w+/=-]{1000,}"')
 _OPEN_ENDED = re.compile(
     rb'"type":\s*"(?:document|file|input_file|input_audio|video_url|compaction|mcp|web_search'
-    rb'|web_fetch|file_search|code_interpreter|code_execution|image_generation)(?:_\w+)?"'
+    rb"|web_fetch|file_search|code_interpreter|code_execution|image_generation"
+    rb'|advisor)(?:_\w+)?"'
     rb'|"mime_?[tT]ype":\s*"(?:audio|video|application)/'
     rb'|"(?:file_?[uU]ri|cached_?[cC]ontent|mcp_servers|web_search_options|google_?[sS]earch'
     rb'|url_?[cC]ontext|code_?[eE]xecution)":\s*["{\[]|"prompt":\s*\{\s*"(?:id|version|variables)"'
@@ -35,6 +36,9 @@ _OPEN_ENDED = re.compile(
 _REASONING_ID = re.compile(rb'"id":\s*"(rs_\w+)"')
 _ITEM_REFERENCE = re.compile(rb'"type":\s*"item_reference"')
 _LONG_CACHE = re.compile(rb'"ttl":\s*"1h"')
+_TIER = re.compile(rb'"(?:service_?[tT]ier|speed)":\s*(?:\{\s*"type":\s*)?"(\w{1,40})"')
+# Where a request lists the models that may answer in its own model's place.
+FALLBACK_FIELDS = ("models", "fallbacks")
 
 
 class TokenBounds(NamedTuple):
@@ -48,6 +52,10 @@ class TokenBounds(NamedTuple):
     """The request's own limit on each answer."""
     answers: int
     long_cache: bool
+    tiers: frozenset[str] = frozenset()
+    """The service tiers and speeds that it may be served at, beside the standard one."""
+    other_models: tuple[tuple[str, int | None], ...] = ()
+    """Fallbacks and advisors, which may be billed too, each with its output limit."""
 
 
 def token_bounds(envelope: Envelope, body: bytes) -> TokenBounds:
@@ -60,15 +68,35 @@ def token_bounds(envelope: Envelope, body: bytes) -> TokenBounds:
     answers = _largest(settings, _CHOICE_FIELDS) or 1
     if output_fields.batch and isinstance(prompts := settings.get(output_fields.batch), list):
         answers *= len(prompts)
+    output = _largest(settings, output_fields.tokens)
     return TokenBounds(
         model=envelope.model,
         billed=is_billed(envelope),
         input=None if open_ended else size + images * _IMAGE_TOKENS + _ADDED_TOKENS,
         references=frozenset({envelope.previous_answer, *reasoning_ids(body)} - {""}),
-        output=_largest(settings, output_fields.tokens),
+        output=output,
         answers=answers,
         long_cache=bool(_LONG_CACHE.search(body)),
+        tiers=frozenset(tier.decode().lower() for tier in _TIER.findall(body)),
+        other_models=tuple(_other_models(envelope, output)),
     )
+
+
+def _other_models(envelope: Envelope, output: int | None) -> Iterator[tuple[str, int | None]]:
+    for name in FALLBACK_FIELDS:
+        listed = parse(envelope.fields.get(name) or b"null") or []
+        # Where the provider picks the fallback, it is taken to be as dear as the model itself.
+        for each in listed if isinstance(listed, list) else [envelope.model]:
+            match each:
+                case str(model):
+                    yield model, output
+                case {"model": str(model)}:
+                    yield model, _largest(each, ("max_tokens",)) or output
+    if b"advisor" in (tools := envelope.fields.get("tools") or b""):
+        for tool in offered if isinstance(offered := parse(tools), list) else ():
+            match tool:
+                case {"type": str(kind), "model": str(model)} if kind.startswith("advisor"):
+                    yield model, _largest(tool, ("max_tokens",))
 
 
 def is_billed(envelope: Envelope) -> bool:

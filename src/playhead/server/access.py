@@ -1,6 +1,7 @@
 """Who is calling, and what they may do."""
 
 import hmac
+from base64 import b64decode
 from typing import Literal
 
 from playhead.model.errors import ApiError
@@ -31,6 +32,16 @@ def offered_key(headers: Headers, from_sdk: bool) -> str:
         elif from_sdk and name in _SDK_HEADERS and not offered.startswith(b"ph_"):
             offered = value
     return offered.decode("latin-1")
+
+
+def basic_password(headers: Headers) -> str:
+    """The Langfuse SDK sends its secret key as the password of HTTP's Basic scheme."""
+    scheme, _, encoded = dict(headers).get(b"authorization", b"").partition(b" ")
+    try:
+        pair = b64decode(encoded) if scheme.lower() == b"basic" else b""
+    except ValueError:
+        return ""
+    return pair.rpartition(b":")[2].decode("latin-1")
 
 
 def require(key: Key, scope: Literal["read", "ingest", "full"]) -> None:

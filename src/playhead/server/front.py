@@ -104,7 +104,7 @@ class Front:
         elif path == playground.PATH:
             state["route"] = f"POST {path}"
             await playground.handle(self._host, self._calls.client, scope, receive, send)
-        elif path in otlp.SIGNALS:
+        elif path in otlp.PATHS:
             state["route"] = f"POST {path}"
             await otlp.handle(self._host, scope, receive, send)
         elif path in ("/healthz", "/openapi.json") and scope["method"] in ("GET", "HEAD"):
@@ -193,7 +193,7 @@ def _let_go(error: BaseException | None) -> None:
 def _failure_response(error: Exception, scope: Scope, request_id: str) -> Response:
     if scope["path"] == playground.PATH:
         return playground.failure_response(error, request_id)
-    if scope["path"] in otlp.SIGNALS:
+    if scope["path"] in otlp.PATHS:
         return otlp.failure_response(error, scope)
     return response_for(as_api_error(error))
 

@@ -18,10 +18,10 @@ class Post(NamedTuple):
 
 
 async def read_post(
-    host: Host, scope: Scope, receive: Receive, needs: Literal["ingest", "full"]
+    host: Host, scope: Scope, receive: Receive, needs: Literal["ingest", "full"], secret: str = ""
 ) -> Post | None:
     """None if the client went away first. The body is read only for a key that may send it."""
-    secret = offered_key(scope["headers"], from_sdk=False)
+    secret = secret or offered_key(scope["headers"], from_sdk=False)
     key = scope["state"]["key"] = await asyncio.to_thread(host.access.check, secret, True)
     if scope["method"] != "POST":
         raise ApiError(405, "method_not_allowed", "This route takes POST.")

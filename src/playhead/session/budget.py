@@ -33,6 +33,7 @@ class Quote(NamedTuple):
     bounds: TokenBounds
     usd: float
     priced: bool
+    unpriced_model: str = ""
 
 
 class Budget:
@@ -52,6 +53,8 @@ class Budget:
         self._waiting: list[Future[None]] = []
         # A deployment's name is in no table, but its answers name the model.
         self._priced_as: dict[str, set[tuple[str, str]]] = {}
+        # An account may have a dearer tier as its default, which only its answers show.
+        self._tiers: dict[str, set[str]] = {}
         self._held_tokens: dict[str, int] = {}
         self._overruns: dict[str, float] = {}
 
@@ -64,7 +67,18 @@ class Budget:
     def quote(self, bounds: TokenBounds, vendor: str = "") -> Quote:
         if not bounds.billed:
             return Quote(bounds, 0, True)
+        own = self._quote_alone(bounds, vendor)
+        shares = [own] + [
+            self._quote_alone(bounds._replace(model=model, output=output), vendor)
+            for model, output in bounds.other_models
+        ]
+        usd = sum(share.usd for share in shares)
+        unpriced = next((share.bounds.model for share in shares if not share.priced), None)
+        return Quote(own.bounds, usd, unpriced is None, unpriced or "")
+
+    def _quote_alone(self, bounds: TokenBounds, vendor: str) -> Quote:
         with self._lock:
+            bounds = bounds._replace(tiers=bounds.tiers.union(self._tiers.get(bounds.model, ())))
             held = [self._held_tokens.get(name) for name in bounds.references]
             names = {(bounds.model, vendor), *self._priced_as.get(bounds.model, ())}
         if bounds.input is not None:
@@ -99,7 +113,7 @@ class Budget:
         while True:
             with self._lock:
                 if self.needs_price and not quote.priced:
-                    name = quote.bounds.model or "A call with no model"
+                    name = quote.unpriced_model or quote.bounds.model or "A call with no model"
                     refusal = Refusal("no_price", f"{name} has no known price, {ASK_FOR_CALLS}")
                     break
                 if self.max_calls is not None and self.spent.calls >= self.max_calls:
@@ -160,6 +174,7 @@ class Budget:
         with self._lock:
             names = self._priced_as.setdefault(call.sent.envelope.model, set())
             names.add((answer.model or step.model, call.vendor))
+            self._tiers.setdefault(call.sent.envelope.model, set()).add(answer.tier)
             self._held_tokens |= dict.fromkeys(items, usage.output) | {answer.id: usage.total}
 
     def _too_dear(self, quote: Quote, cap: str) -> str:

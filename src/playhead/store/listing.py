@@ -16,6 +16,7 @@ from playhead.store.schema import ancestry, goldens, run_models, runs
 from playhead.views.summary import Page
 
 _MOST_MODELS = 1000
+_RECENT_RUNS = 200
 
 
 class Filter(NamedTuple):
@@ -83,6 +84,14 @@ def models_of(connection: Connection, rows: list[Listed]) -> dict[int, list[str]
     for pk, model in connection.execute(query.order_by(run_models.c.run_pk, run_models.c.model)):
         models[pk].append(model)
     return models
+
+
+def recent_traces(connection: Connection, project: str) -> tuple[int, int]:
+    """Of the project's latest runs, how many were built from spans, and how many have a step."""
+    ours = select(runs.c.span_epoch, runs.c.draft).where(runs.c.project == project)
+    latest = connection.execute(ours.order_by(runs.c.pk.desc()).limit(_RECENT_RUNS))
+    drafts = [draft for epoch, draft in latest if epoch is not None]
+    return len(drafts), drafts.count(False)
 
 
 def all_models(connection: Connection, project: str) -> list[str]:

@@ -20,6 +20,12 @@ SESSION_ATTRIBUTES = (
 )
 """Where a trace has several, the earlier one names its run."""
 
+NO_STEPS = (
+    "Spans are arriving, but none is a model call, a tool call or an agent, so they make no run."
+    " Trace the agent with OpenInference, OpenLLMetry, OpenTelemetry's GenAI conventions, the"
+    " Langfuse SDK or the Vercel AI SDK."
+)
+
 
 class Exchange(Struct, frozen=True, kw_only=True):
     """A model call, as the HTTP exchange that it stood for. Its answer is never a stream."""

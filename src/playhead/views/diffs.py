@@ -76,12 +76,14 @@ def fork_view(
     assert origin is not None
     diff = diff_view(Comparison(parent, fork, ignore, volatile))
     first = diff.first_divergence
+    spent, saved = fork_costs(fork)
     return ForkView(
         fork.info.run,
         origin.id,
         origin.step,
         fork.info.outcome,
-        *fork_costs(fork),
+        spent.cost_usd,
+        saved.cost_usd,
         first,
         diff.delta,
         first is not None and divergence_step(first) < origin.step,

@@ -7,7 +7,7 @@ from playhead.model.runs import Origin, Outcome, Summary
 from playhead.model.tape import Tape
 from playhead.views.outside import OutsideView, outside_views
 from playhead.views.steps import StepView
-from playhead.views.summary import spend, summarise
+from playhead.views.summary import Spend, spend, summarise
 
 
 class RunView(Struct):
@@ -50,8 +50,8 @@ def tape_view(
     )
 
 
-def fork_costs(fork: Tape) -> tuple[float | None, float | None]:
+def fork_costs(fork: Tape) -> tuple[Spend, Spend]:
     """What a fork's live calls cost, and what its replayed ones saved."""
     live = [step for step in fork.model_steps if step.source == "live"]
     replayed = [step for step in fork.model_steps if step.source == "recorded"]
-    return spend(fork, live).cost_usd, spend(fork, replayed).cost_usd
+    return spend(fork, live), spend(fork, replayed)

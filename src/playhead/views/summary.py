@@ -5,9 +5,9 @@ from typing import NamedTuple, assert_never
 
 from msgspec import Struct
 
-from playhead.model.figures import count
+from playhead.model.figures import count, dollars, named_steps
 from playhead.model.messages import readable_text
-from playhead.model.runs import Summary
+from playhead.model.runs import AtLeast, Summary
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.model.values import as_text
 from playhead.providers.pricing import cost_usd
@@ -21,24 +21,38 @@ class Spend(NamedTuple):
 
     tokens: int | None
     cost_usd: float | None
+    at_least: AtLeast | None = None
 
 
 def spend(tape: Tape, steps: Iterable[ModelStep]) -> Spend:
     tokens: list[int | None] = []
-    costs: list[float | None] = []
+    costs: dict[int, float | None] = {}
     unmetered = False
     for step in steps:
         answer = step.provider_answer
         if answer.usage or (step.call.response.ok and _is_metered(step)):
             tokens.append(answer.usage.total if answer.usage else None)
-            costs.append(cost_usd(step, answer, tape.info.start_ns))
+            costs[step.index] = cost_usd(step, answer, tape.info.start_ns)
         else:
             unmetered = True
     if unmetered and not tokens:
         return Spend(None, None)
+    unknown = tuple(index for index, cost in costs.items() if cost is None)
+    known = total_cost([cost or 0 for cost in costs.values()])
     return Spend(
         None if None in tokens else sum(filter(None, tokens)),
-        total_cost(costs),
+        None if unknown else known,
+        AtLeast(known, unknown) if known and unknown else None,
+    )
+
+
+def cost_text(total: Spend | Summary, unknown: str = "unknown cost", brief: bool = False) -> str:
+    """`brief` is for a table's cell."""
+    if total.at_least is None:
+        return dollars(total.cost_usd, unknown)
+    known, steps = dollars(total.at_least.cost_usd), named_steps([*total.at_least.unknown_steps])
+    return (
+        f"\N{GREATER-THAN OR EQUAL TO}{known}" if brief else f"at least {known} ({steps} unknown)"
     )
 
 
@@ -57,15 +71,16 @@ def summarise(tape: Tape) -> Summary:
     if tape.stored_summary:
         return tape.stored_summary
     info, records = tape.info, tape.records
-    tokens, cost = spend(tape, tape.model_steps) if tape.model_steps else (None, None)
+    total = spend(tape, tape.model_steps) if tape.model_steps else Spend(None, None)
     start = min((record.start_us for record in records), default=0)
     end = max((record.start_us + record.duration_us for record in records), default=0)
     return Summary(
         run=info.run,
         trace_id=info.trace_id,
         steps=len(tape.steps),
-        tokens=tokens,
-        cost_usd=cost,
+        tokens=total.tokens,
+        cost_usd=total.cost_usd,
+        at_least=total.at_least,
         duration_ns=(end - start) * 1000,
         errors=sum(step.failed for step in tape.steps),
         outcome=info.outcome,

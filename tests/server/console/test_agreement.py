@@ -104,8 +104,9 @@ def test_every_view_agrees_on_steps_and_totals(tape_file, local):
 
     totals = [served["summary"][name] for name in ("steps", "errors", "cost_usd", "duration_ns")]
     assert totals == [7, 3, None, 640 * 10**6]
-    assert "7 steps, unknown tokens, unknown cost, 640 ms" in listing
-    assert "7 steps 3 errors unknown cost 640 ms" in text_of(page)
+    cost = "at least $0.0035 (step 6 unknown)"
+    assert f"7 steps, unknown tokens, {cost}, 640 ms" in listing
+    assert f"7 steps 3 errors {cost} 640 ms" in text_of(page)
 
 
 def test_a_marked_tool_shows_its_context_if_it_has_one(tape_file, local):

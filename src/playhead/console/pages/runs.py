@@ -31,6 +31,7 @@ from playhead.server.routing import RunName, host_of, needs, runs_of
 from playhead.server.run_routes import Cursor
 from playhead.store import listing, removal
 from playhead.tape_files.files import tape_lines
+from playhead.traces.spans import NO_STEPS
 from playhead.views.summary import summarise
 
 View = Literal["step", "history", "raw"]
@@ -59,6 +60,7 @@ def runs_page(
     with runs.database.begin() as connection:
         models = listing.models_of(connection, found.rows)
         choices = listing.all_models(connection, runs.project)
+        traced, with_step = listing.recent_traces(connection, runs.project)
     return page(
         request,
         "runs.html",
@@ -66,6 +68,7 @@ def runs_page(
         found=found,
         models=models,
         choices=choices,
+        no_steps=NO_STEPS if traced and not with_step else "",
         cursor=cursor,
         in_progress=_in_progress,
         origin=origin_of(request),

@@ -8,7 +8,14 @@ from playhead.model.messages import Answer, Message, Text, ToolCall, Usage
 from playhead.model.values import Json, JsonObject, encode, parse
 from playhead.providers.anthropic.requests import read_block
 from playhead.providers.deltas import extend, settle
-from playhead.providers.fields import arguments_object, count_usage, new_id, rest, string
+from playhead.providers.fields import (
+    arguments_object,
+    count_usage,
+    new_id,
+    rest,
+    stated_cost,
+    string,
+)
 from playhead.providers.framing.sse import named_event
 
 STREAM_END = re.compile(rb'"type": ?"message_stop"')
@@ -110,16 +117,40 @@ def _added(totals: JsonObject, more: JsonObject) -> JsonObject:
     return totals
 
 
+def _counted(*reports: JsonObject) -> Usage | None:
+    inputs = [report.get(name) for report in reports for name in _INPUT_COUNTS]
+    return count_usage(inputs, [report.get("output_tokens") for report in reports])
+
+
+def _by_other_models(usage: JsonObject) -> list[JsonObject]:
+    """The totals also leave out an advisor, and a model that declined before a fallback."""
+    rounds = [each for each in usage.get("iterations") or () if isinstance(each, dict)]
+    served = next((e.get("model") for e in rounds if e.get("type") == "fallback_message"), None)
+    return [
+        each
+        for each in rounds
+        if each.get("type") == "advisor_message"
+        or (served and each.get("type") == "message" and each.get("model") not in (served, None))
+    ]
+
+
 def read(body: JsonObject) -> Answer:
     usage = _with_compactions(body.get("usage") or {})
+    others = _by_other_models(usage)
     return Answer(
         Message("assistant", tuple([read_block(block) for block in body.get("content") or ()])),
         string(body.get("id")),
         string(body.get("model")),
-        count_usage([usage.get(name) for name in _INPUT_COUNTS], [usage.get("output_tokens")]),
+        _counted(usage, *others),
         usage,
         truncated=body.get("stop_reason") in _CUT_SHORT,
         blocked=body.get("stop_reason") in ("refusal", "schema_enforcement_failed"),
+        tier=string(usage.get("speed")),
+        stated_usd=stated_cost(usage),
+        other_models=tuple(
+            Answer(model=string(each.get("model")), usage=_counted(each), billing=each)
+            for each in others
+        ),
     )
 
 

@@ -56,6 +56,12 @@ def unfold(body: JsonObject, with_usage: bool) -> list[bytes]:
     return [data_event(body)]
 
 
+def _tier(usage: JsonObject) -> str:
+    """Vertex AI says ON_DEMAND_FLEX where the Gemini API says flex."""
+    named = string(usage.get("serviceTier") or usage.get("trafficType"))
+    return named.lower().removeprefix("on_demand_")
+
+
 def read(body: JsonObject) -> Answer:
     candidate = (body.get("candidates") or [{}])[0]
     parts = (candidate.get("content") or {}).get("parts") or ()
@@ -70,6 +76,7 @@ def read(body: JsonObject) -> Answer:
             [usage.get("candidatesTokenCount"), usage.get("thoughtsTokenCount")],
         ),
         usage,
+        tier=_tier(usage),
         truncated=reason in _CUT_SHORT,
         blocked=reason not in _OWN_ENDINGS
         or bool((body.get("promptFeedback") or {}).get("blockReason")),

@@ -11,6 +11,7 @@ from playhead.traces.decoded import RawSpan
 # What a user or a model wrote may be broken JSON without having been cut.
 _FREE_TEXT = (".content", ".text")
 _ANSWERS = (
+    "ai.response.text",
     "gen_ai.choice.",
     "gen_ai.completion.",
     "gen_ai.output.messages.",

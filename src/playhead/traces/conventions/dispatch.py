@@ -5,7 +5,14 @@ from functools import lru_cache
 
 from playhead.model.errors import UsageError
 from playhead.model.values import Json, digest
-from playhead.traces.conventions import genai, genai_events, openinference, openllmetry
+from playhead.traces.conventions import (
+    genai,
+    genai_events,
+    langfuse,
+    openinference,
+    openllmetry,
+    vercel,
+)
 from playhead.traces.decoded import RawEvent, RawSpan, whole_number
 from playhead.traces.spans import (
     FORK_ID,
@@ -25,6 +32,16 @@ _SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
 _REMOTE_PARENT = 0x300
 _LATEST_NS = 2**63 - 1
 _LONGEST_LABEL = 512
+_OTHER_SESSIONS = (
+    "langfuse.session.id",
+    "ai.telemetry.metadata.sessionId",
+    "ai.settings.context.sessionId",
+)
+# Ranks are stored, and the next one means no session, so the others share the last.
+_SESSIONS = (
+    *enumerate(SESSION_ATTRIBUTES),
+    *((len(SESSION_ATTRIBUTES) - 1, name) for name in _OTHER_SESSIONS),
+)
 
 
 def read_span(raw: RawSpan) -> Span | None:
@@ -101,11 +118,11 @@ def _content(span: RawSpan) -> Content | None:
         return openllmetry.read_indexed(span)
     if span.events and (exchange := genai_events.read_span(span)):
         return exchange
-    return genai.read(span)
+    return genai.read(span) or vercel.read(span) or langfuse.read(span)
 
 
 def _session(span: RawSpan) -> tuple[int, str] | None:
-    for rank, name in enumerate(SESSION_ATTRIBUTES):
+    for rank, name in _SESSIONS:
         for holder in (span.attributes, span.resource):
             value = holder.get(name)
             if type(value) in (str, int) and value != "":

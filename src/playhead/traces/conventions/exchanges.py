@@ -80,6 +80,9 @@ class Facts(NamedTuple):
     answer_id: str
     answer_model: str
     tokens: Tokens
+    tier: str = ""
+    cost_usd: float | None = None
+    """As the host stated it."""
 
 
 def transcript(span: RawSpan, side: Side, limit: int | None = None) -> Transcript:
@@ -115,14 +118,19 @@ def chat(
         answer.lacks_hosted_parts()
     if not choices and not answer.gaps:
         answer.lose(NOT_CAPTURED)
+    usage = facts.tokens.as_chat_usage()
+    if usage and facts.cost_usd is not None:
+        usage["cost"] = facts.cost_usd
     response = {
         "id": facts.answer_id or f"chatcmpl-{span.span_id}",
         "object": "chat.completion",
         "created": span.start_ns // 10**9,
         "model": facts.answer_model or facts.model,
         "choices": choices,
-        "usage": facts.tokens.as_chat_usage(),
+        "usage": usage,
     }
+    if facts.tier:
+        response["service_tier"] = facts.tier
     gaps += list(answer.gaps.values())[:1]
     asked = encode(body | facts.parameters)
     return exchange(span, facts.provider, "/chat/completions", asked, encode(response), gaps)

@@ -87,6 +87,7 @@ def read_facts(span: RawSpan) -> Facts:
                 "gen_ai.usage.cache_creation_input_tokens",
             ),
         ),
+        tier=span.text("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
     )
 
 

@@ -20,7 +20,7 @@ from playhead.traces.conventions.work import work
 from playhead.traces.decoded import STATUS_OK, RawSpan
 from playhead.traces.spans import Content, Exchange
 
-_PARAMETERS = {
+PARAMETERS = {
     "temperature": "temperature",
     "top_p": "top_p",
     "top_k": "top_k",
@@ -81,7 +81,7 @@ def _facts(span: RawSpan, settings: JsonObject) -> Facts:
         model = span.text("llm.request.model_name") or str(named or answer_model)
     parameters = {
         name: value
-        for key, name in _PARAMETERS.items()
+        for key, name in PARAMETERS.items()
         if key in settings and (value := exchanges.parameter(name, settings[key])) is not None
     }
     provider, tokens = span.text("llm.provider", "llm.system"), openinference_exact.tokens(span)

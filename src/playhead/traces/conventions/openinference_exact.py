@@ -77,6 +77,13 @@ _split = msgspec.json.Decoder(dict[str, Raw]).decode
 _skim_answer = msgspec.json.Decoder(_Answer).decode
 
 
+def likely_scope(name: str, system: str | None) -> str:
+    """For a span whose scope was not kept."""
+    if system == "openai" and name in _OPENAI_SPANS:
+        return _OPENAI_SCOPES[0]
+    return _ANTHROPIC_SCOPES[0] if system == "anthropic" and "messages" in name.lower() else ""
+
+
 def wraps_sdk(span: RawSpan) -> bool:
     return span.scope in _OPENAI_SCOPES or span.scope in _ANTHROPIC_SCOPES
 

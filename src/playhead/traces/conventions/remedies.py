@@ -23,6 +23,8 @@ IMAGES = (
     "Raise OPENINFERENCE_BASE64_IMAGE_MAX_LENGTH, which is 32000 unless set, and unset "
     "OPENINFERENCE_HIDE_INPUT_IMAGES."
 )
+LANGFUSE_MEDIA = "Set LANGFUSE_MEDIA_UPLOAD_ENABLED=false."
+LANGFUSE_MESSAGES = "Give the generation its messages as input, and the model's message as output."
 
 _TRACELOOP = "Set TRACELOOP_TRACE_CONTENT=true."
 _GENAI = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -50,6 +52,12 @@ def capture(span: RawSpan, part: str) -> str:
         if part == "tools":
             return WHOLE_CALLS
         return "Set ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content."
+    if "ai.operationId" in span.attributes:
+        return "Leave recordInputs and recordOutputs on in the call's telemetry settings."
+    if "langfuse.observation.type" in span.attributes:
+        if part == "tools":
+            return "Give the generation an input with `messages` and `tools`."
+        return "Give the observation an input and an output, and leave their capture on."
     if span.scope == "pydantic-ai":
         return "Set include_content and include_binary_content in InstrumentationSettings."
     if is_openllmetry(span):

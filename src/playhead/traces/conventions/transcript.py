@@ -33,6 +33,8 @@ _MEDIA |= {"video_url", "search_result", "anthropic_search_result"}
 # In a tool result, any other "type" is taken to be the tool's own data.
 _BLOCKS = _IMAGES | {"document", "input_file", "search_result", "tool_reference"}
 _KNOWN = _TEXTS | _CALLS | _RESULTS | _REASONING | _MEDIA
+# The Vercel AI SDK lists it among an answer's parts.
+_STREAM_START = "anthropic.message_start"
 _HOSTED_IDS = ("srvtoolu_", "mcptoolu_")
 TOOL_REASONS = ("tool_call", "tool_calls", "tool_use")
 _FINISH_REASONS = {
@@ -164,6 +166,8 @@ class Transcript:
                 content += self._media(part)
             elif kind == "refusal":
                 refusal = self.text(part.get("content", part.get("refusal")))
+            elif kind == "custom" and part.get("kind") == _STREAM_START:
+                continue
             elif kind not in _REASONING and self.side == "answer":
                 self.lacks_hosted_parts()
         for call in item.get("tool_calls") or ():

@@ -20,7 +20,7 @@ from playhead.traces.decoded import (
 from playhead.traces.otlp import json_form
 from playhead.traces.spans import Span
 
-__all__ = ["Batch", "failure", "is_otlp", "read_batch", "read_file", "reply"]
+__all__ = ["Batch", "failure", "is_otlp", "read_batch", "read_file", "reply", "warning"]
 
 _DEFAULTS = Limits()
 # Reading a span takes as long as reading this many values.
@@ -35,6 +35,12 @@ class Batch(NamedTuple):
     rejected: int
     why: str
     """Names the first span that was rejected, and the cause."""
+    ignored: int = 0
+    """How many spans tell nothing about a run."""
+
+    @property
+    def has_no_step(self) -> bool:
+        return bool(self.spans or self.ignored) and not any(span.content for span in self.spans)
 
 
 def read_batch(body: bytes, signal: Signal, as_json: bool, limits: Limits = _DEFAULTS) -> Batch:
@@ -71,6 +77,13 @@ def reply(signal: Signal, rejected: int, why: str, as_json: bool) -> bytes:
     return protobuf_form.partial_success(signal, rejected, why)
 
 
+def warning(why: str, as_json: bool) -> bytes:
+    """A reply that rejects nothing, which is the same for every signal."""
+    if as_json:
+        return encode({"partialSuccess": {"errorMessage": why}})
+    return reply("traces", 0, why, as_json)
+
+
 def failure(message: str, as_json: bool) -> bytes:
     """A google.rpc.Status. OTLP does not use its code."""
     if as_json:
@@ -81,7 +94,7 @@ def failure(message: str, as_json: bool) -> bytes:
 
 
 def _gather(items: Iterable[Decoded]) -> Batch:
-    spans, rejected, why = [], 0, ""
+    spans, rejected, why, ignored = [], 0, "", 0
     for item in _grouped(items):
         if isinstance(item, UnreadableSpan):
             rejected, why = rejected + 1, why or item.why
@@ -89,11 +102,13 @@ def _gather(items: Iterable[Decoded]) -> Batch:
         try:
             if span := read_span(item) if isinstance(item, RawSpan) else read_logs(item):
                 spans.append(span)
+            else:
+                ignored += 1
         except (UsageError, *MALFORMED) as error:
             failed = [item] if isinstance(item, RawSpan) else item
             rejected += len(failed)
             why = why or f"{failed[0].label} was rejected: {error}"
-    return Batch(spans, rejected, why)
+    return Batch(spans, rejected, why, ignored)
 
 
 def _grouped(items: Iterable[Decoded]) -> Iterator[RawSpan | list[RawEvent] | UnreadableSpan]:

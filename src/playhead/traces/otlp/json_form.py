@@ -22,6 +22,7 @@ from playhead.traces.decoded import (
     UnreadableSpan,
     is_wanted_event,
 )
+from playhead.traces.downloads import as_otlp
 
 _LISTS: dict[Signal, tuple[str, str, str]] = {
     "traces": ("resourceSpans", "scopeSpans", "spans"),
@@ -56,7 +57,8 @@ def decode_file(data: bytes, most_spans: int) -> Iterator[Decoded]:
         try:
             while start := _NOT_SPACE.search(document, end):
                 found, end = _decode_at(document, start.start())
-                for request, signal in product(found if type(found) is list else [found], _LISTS):
+                requests = map(as_otlp, found if type(found) is list else [found])
+                for request, signal in product(requests, _LISTS):
                     yield from _items(request, signal, most_spans)
                 any_read = True
         except json.JSONDecodeError as error:

@@ -13,6 +13,7 @@ from playhead.providers.fields import (
     count_usage,
     new_id,
     rest,
+    stated_cost,
     string,
 )
 from playhead.providers.framing.sse import data_event
@@ -154,7 +155,7 @@ def read(body: JsonObject) -> Answer:
     parts = read_message(wire).parts
     if not wire.get("content") and wire.get("refusal"):
         parts = (Text(string(wire["refusal"])), *parts)
-    usage = body.get("usage") or {}
+    usage = _with_thinking(body.get("usage") or {})
     return Answer(
         Message("assistant", tuple([p for p in parts if type(p) is not Text or p.text])),
         string(body.get("id")),
@@ -164,7 +165,17 @@ def read(body: JsonObject) -> Answer:
         truncated=choice.get("finish_reason") in ("length", "model_length"),
         blocked=choice.get("finish_reason") == "content_filter",
         error=choice_error(body),
+        tier=string(body.get("service_tier")),
+        stated_usd=stated_cost(usage),
     )
+
+
+def _with_thinking(usage: JsonObject) -> JsonObject:
+    """Gemini's compatible endpoint bills thinking as output, but counts it only in the total."""
+    sent, said, total = map(usage.get, ("prompt_tokens", "completion_tokens", "total_tokens"))
+    if type(sent) is int and type(said) is int and type(total) is int and total > sent + said:
+        return usage | {"completion_tokens": total - sent}
+    return usage
 
 
 def write(answer: Answer) -> JsonObject:

@@ -7,7 +7,14 @@ from collections.abc import Iterable, Iterator
 from playhead.model.messages import Answer, Message, Text, ToolCall, Usage
 from playhead.model.values import JsonObject
 from playhead.providers.deltas import extend, settle
-from playhead.providers.fields import arguments_text, count_usage, ended_with, new_id, string
+from playhead.providers.fields import (
+    arguments_text,
+    count_usage,
+    ended_with,
+    new_id,
+    stated_cost,
+    string,
+)
 from playhead.providers.framing.sse import named_event
 from playhead.providers.openai.responses.requests import read_message
 
@@ -111,6 +118,8 @@ def read(body: JsonObject) -> Answer:
         truncated=reason not in (None, "content_filter"),
         blocked=reason == "content_filter",
         error=ended_with('the status "failed"') if body.get("status") == "failed" else None,
+        tier=string(body.get("service_tier")),
+        stated_usd=stated_cost(usage),
     )
 
 

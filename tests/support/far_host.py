@@ -1,0 +1,49 @@
+"""A test host in a network namespace of its own, so that it has an address that is not loopback."""
+
+import ctypes
+import shutil
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from ipaddress import IPv4Address
+
+from .needs import need
+
+_NEW_NETWORK = 0x40000000
+# Reserved for tests between devices.
+_RANGE = IPv4Address("198.18.0.0")
+
+
+def outside_address():
+    return _host()[1]
+
+
+def listening_socket(address):
+    """At any free port. A socket stays in the namespace of the thread that made it."""
+    if address.startswith("127."):
+        return socket.create_server((address, 0))
+    return _host()[0].submit(socket.create_server, (address, 0)).result()
+
+
+@cache
+def _host():
+    """The namespace and its link end with this process."""
+    inside = ThreadPoolExecutor(1)
+    unshare = getattr(ctypes.CDLL(None), "unshare", None)
+    is_made = shutil.which("ip") and unshare and inside.submit(unshare, _NEW_NETWORK).result() == 0
+    need(is_made, "a test host needs Linux, root and `ip`")
+    thread = inside.submit(threading.get_native_id).result()
+    near, link = _RANGE + thread % 32768 * 4 + 1, f"playhead{thread}"
+    _ip(
+        f"link add {link} type veth peer name far netns {thread}",
+        f"address add {near}/30 dev {link}",
+        f"link set {link} up",
+    )
+    inside.submit(_ip, f"address add {near + 1}/30 dev far", "link set far up").result()
+    return inside, str(near + 1)
+
+
+def _ip(*commands):
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands) + "\n", text=True, check=True)
