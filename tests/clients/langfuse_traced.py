@@ -1,11 +1,15 @@
 """Runs agents under the Langfuse SDK, with its own exporter, and prints what each answered."""
 
 import json
+import sys
+from importlib import import_module
+from pathlib import Path
 
 import langfuse.openai
 from langfuse import get_client, observe, propagate_attributes
 
-from tests.clients import traced_agents as agents
+sys.path.append(str(Path(__file__).parent))
+agents = import_module("traced_agents")
 
 
 def left_stream(clients):

@@ -3,14 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import httpx2
 import pytest
 
 from tests.clients import traced_agents as agents
-from tests.clients.agents import EXAMPLES, Agent
+from tests.clients.agents import EXAMPLES, SDKS, Agent
 from tests.clients.test_fork_clients import run_in_node
 from tests.clients.test_traced_agents import Traces
 from tests.server.caller import Caller
@@ -36,7 +35,7 @@ def team(tmp_path_factory):
 def output_of(*command, **env):
     with Provider(sampling=True) as provider:
         env |= {"PATH": os.environ["PATH"]} | quick_starts() | provider.env
-        ran = subprocess.run(command, env=env, capture_output=True, text=True, cwd=HERE.parents[1])
+        ran = subprocess.run(command, env=env, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     return ran.stdout
 
@@ -44,7 +43,7 @@ def output_of(*command, **env):
 @pytest.fixture(scope="module")
 def langfuse(team):
     printed = output_of(
-        *(sys.executable, "-m", "tests.clients.langfuse_traced"),
+        *SDKS.command(HERE / "langfuse_traced.py"),
         LANGFUSE_BASE_URL=team.server.url,
         LANGFUSE_PUBLIC_KEY="pk-lf-made-up",
         LANGFUSE_SECRET_KEY=team.server.key(scope="ingest"),
