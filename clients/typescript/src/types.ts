@@ -157,6 +157,8 @@ export interface Summary {
   /** How many answers were given before a change to their question. */
   stale_steps: number;
   outside_calls: number;
+  /** Where `cost_usd` is null, but some steps have a cost. */
+  at_least: { cost_usd: number; unknown_steps: number[] } | null;
 }
 
 export interface Goldens {
