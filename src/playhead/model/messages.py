@@ -115,6 +115,8 @@ class Answer(Struct, frozen=True):
     blocked: bool = False
     """The provider withheld or broke off the answer, as a content filter does."""
     error: str | None = None
+    pending: bool = False
+    """The provider is still at work on it, and a later call fetches it by its id."""
     tier: str = ""
     """The service tier or speed that it was served at, such as `flex` or `fast`."""
     stated_usd: float | None = None

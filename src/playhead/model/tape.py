@@ -16,6 +16,7 @@ from playhead.model.lineage import Lineage, Trail
 from playhead.model.messages import Answer, ToolCall, ToolResult
 from playhead.model.observations import answers_calls, observations
 from playhead.model.outside import ToolWindow, assign_to_tools
+from playhead.model.polls import Polls
 from playhead.model.records import (
     LOST,
     Call,
@@ -39,7 +40,7 @@ class ModelStep:
     call: Call
     attempts: list[Call]
     answer: Answer
-    """As the agent received it."""
+    """As the agent received it, at once or from a later poll."""
     index: int = -1
     parent: ModelStep | None = None
     """The step whose conversation this one continues."""
@@ -176,7 +177,9 @@ class ToolStep:
         if self.run:
             return self.run.source
         carrier = self.carrier or self.issuer
-        return "live" if carrier is None or carrier.source == "live" else "recorded"
+        # A request that did not match may hold any result.
+        is_unchecked = self.carrier is not None and self.carrier.call.stale and not self.restored
+        return "live" if carrier is None or carrier.source == "live" or is_unchecked else "recorded"
 
     @property
     def failed(self) -> bool:
@@ -255,6 +258,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
     awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(_waiting)
+    polled: Polls[ModelStep] = Polls()
     # The steps that asked for tools, by the stem of their request's last turn.
     issuers: dict[bytes, ModelStep] = {}
     for tries in _group_tries(records):
@@ -269,13 +273,22 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
         api = call.request.envelope.api
         step = ModelStep(call, tries, api.read_answer(call.response))
         steps.append(step)
-        if not api.conversational:
+        if api.conversational:
+            polled.note(call, step.answer, step)
+            # A try's calls continue the parent's answers, not each other's, and it runs no tool.
+            if not is_try and not _link_failure(step, issuers):
+                _link(step, lineage, awaiting_result)
+        elif fetched := polled.fetched_by(call):
+            # The answer and its cost count once, at the question.
+            step.answer = Answer(id=fetched.answer.id)
+            if not fetched.is_new:
+                continue
+            step = fetched.question
+            step.answer = fetched.answer
+        else:
             continue
-        # A try's calls continue the parent's answers, not each other's, and it runs no tool.
-        if not is_try and not _link_failure(step, issuers):
-            _link(step, lineage, awaiting_result)
         if call.response.ok:
-            lineage.add(Trail.of(call.request, step.answer), step)
+            lineage.add(Trail.of(step.request, step.answer), step)
         calls = step.answer.message.calls
         limits.check_steps_and_pending(len(steps) + len(calls))
         for position, tool_call in enumerate(calls):
@@ -283,7 +296,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
             awaiting_run[tool_call.name].append(tool)
             step.tools.append(tool)
         steps += step.tools
-        if calls and (turns := call.request.history.recent):
+        if calls and (turns := step.request.history.recent):
             issuers[without_system(turns[-1].stem)] = step
     for index, each in enumerate(steps):
         each.index = index

@@ -128,7 +128,7 @@ def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None
         return answer.stated_usd
     if answer.usage is None:
         return None
-    if answer.usage.total == 0:
+    if answer.usage.total == 0 or dialect_of(step.call.sent.envelope).is_free:
         return 0.0
     envelope = step.call.sent.envelope
     shape = dialect_of(envelope).answers.PRICING

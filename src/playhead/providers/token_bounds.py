@@ -31,6 +31,7 @@ _OPEN_ENDED = re.compile(
     rb'|advisor)(?:_\w+)?"'
     rb'|"mime_?[tT]ype":\s*"(?:audio|video|application)/'
     rb'|"(?:file_?[uU]ri|cached_?[cC]ontent|mcp_servers|web_search_options|google_?[sS]earch'
+    rb"|document|video|s3Location|systemTool|promptVariables"
     rb'|url_?[cC]ontext|code_?[eE]xecution)":\s*["{\[]|"prompt":\s*\{\s*"(?:id|version|variables)"'
 )
 _REASONING_ID = re.compile(rb'"id":\s*"(rs_\w+)"')
@@ -100,6 +101,8 @@ def _other_models(envelope: Envelope, output: int | None) -> Iterator[tuple[str,
 
 
 def is_billed(envelope: Envelope) -> bool:
+    if dialect_of(envelope).is_free:
+        return False
     return envelope.method == "POST" and not _UNBILLED.search(envelope.api.name)
 
 

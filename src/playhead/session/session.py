@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import structs
 
@@ -24,8 +24,9 @@ from playhead.providers.headers import api_headers
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import vendor_at
 from playhead.providers.reader import RequestReader
+from playhead.providers.registry import change_text
 from playhead.providers.renamed_answers import renamed
-from playhead.providers.rendering import respond
+from playhead.providers.rendering import respond, worded_for
 from playhead.providers.routes import route
 from playhead.providers.token_bounds import token_bounds
 from playhead.replaying.events import (
@@ -41,7 +42,7 @@ from playhead.replaying.events import (
 from playhead.replaying.machine import Replay
 from playhead.replaying.provider_identity import Caller
 from playhead.secrets.masker import Masker, is_key_variable
-from playhead.session.accounts import json_headers
+from playhead.session.accounts import json_headers, signed_again
 from playhead.session.budget import Meter
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
@@ -53,6 +54,9 @@ from playhead.session.routing import Headers, Incoming, Routing
 from playhead.session.spec import RunSpec
 from playhead.session.status import ExplainedRefusal, Miss, Observations, Status
 from playhead.tape_files.writer import RunWriter
+
+StandIn: TypeAlias = Callable[[Request, Refuse], Serve | Refuse]
+"""May answer a request that would be refused. Only `accept` has one."""
 
 
 class Reply(NamedTuple):
@@ -134,6 +138,7 @@ class Session:
         """Set by what takes the outside calls. A server sees none, and is owed none."""
         self.end_agent: Callable[[], None] | None = None
         """Set where the agent is a process that Playhead started."""
+        self.stand_in: StandIn | None = None
         self._repeats = RepeatWatch()
         self._live_steps = 0
         self.on_decision: Callable[[Decision], None] | None = None
@@ -172,6 +177,8 @@ class Session:
             self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
                 decision = self.replay.decide(request, caller)
+        if self.stand_in and type(decision) is Refuse:
+            decision = self.stand_in(request, decision)
         # A server has no report to keep them for.
         if self.shell != "http" and (miss := _missed(decision)):
             self.seen.misses.append(Miss(request, miss))
@@ -188,7 +195,7 @@ class Session:
                     return self._begin_live(outbound, request, caller)
                 return Reply(self.refuse(Refuse("replay_live", request.envelope.api.name)))
             case Refuse():
-                return Reply(self.refuse(decision))
+                return Reply(worded_for(request.envelope, self.refuse(decision)))
 
     def as_seen(self, response: Response, request: Request) -> Response:
         return self.moved_root.answer(response, request.envelope) if self.moved_root else response
@@ -314,7 +321,7 @@ class Session:
         return Reply(self._with_secrets(response), serve.call)
 
     def _with_secrets(self, response: Response) -> Response:
-        body = self.masker.restore(response.body)
+        body = change_text(response.body, response.headers, self.masker.restore)
         return response if body is response.body else structs.replace(response, body=body)
 
     def _restore_lost_edits(self) -> None:
@@ -335,7 +342,7 @@ class Session:
         assert self.journal is not None
         outgoing = self.rewrite(request, incoming.path, incoming.body)
         if isinstance(outgoing, Response):
-            return Reply(outgoing)
+            return Reply(worded_for(request.envelope, outgoing))
         if outgoing.provider:
             if (account := self.routing.accounts.get(outgoing.provider)) is None:
                 message = f"The fork's model is one of {outgoing.provider}, which has no key here."
@@ -348,6 +355,17 @@ class Session:
             headers = account.authenticated(
                 incoming.method, outgoing.path, incoming.headers, outgoing.body
             )
+            incoming = incoming._replace(headers=headers)
+        else:
+            call = incoming.method, outgoing.path, incoming.headers, outgoing.body
+            is_changed = outgoing.path != incoming.path or outgoing.body != incoming.body
+            # A moved root has been renamed in `incoming` already.
+            is_changed = is_changed or self.moved_root is not None
+            try:
+                headers = signed_again(incoming.upstream, *call, self.environment, is_changed)
+            except UsageError as error:
+                refusal = self.turn_away(400, "provider_not_configured", str(error))
+                return Reply(worded_for(request.envelope, refusal))
             incoming = incoming._replace(headers=headers)
         restored = self.replay.drift.by_position(self.replay.drifts_in(request))
         return Live(incoming, request, outgoing, *self.begin_step(), caller, restored)

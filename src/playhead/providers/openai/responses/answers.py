@@ -120,6 +120,7 @@ def read(body: JsonObject) -> Answer:
         error=ended_with('the status "failed"') if body.get("status") == "failed" else None,
         tier=string(body.get("service_tier")),
         stated_usd=stated_cost(usage),
+        pending=body.get("status") in ("queued", "in_progress"),
     )
 
 
