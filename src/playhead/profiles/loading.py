@@ -1,27 +1,129 @@
-"""Finding the profile of a command."""
+"""The form of a profile's file. Strings that are searched for are regular expressions."""
 
-import os
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from playhead.compare.volatile import NOISE, OF_PROFILE
+from playhead.model.tape import Tape
 
-class Profile(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+
+class _Table(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    pass
+
+
+class Rerun(_Table, frozen=True):
+    """What keeps a replay, a fork or a trial out of the user's own sessions."""
+
+    arguments: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    private: tuple[str, ...] = ()
+    """Folders whose changes are dropped, where mounts allow it. Never one with a login."""
+
+
+class Settings(_Table, frozen=True):
+    """For an agent whose JSON settings hold variables that beat its environment."""
+
+    files: tuple[str, ...]
+    """The last wins. A relative one is below the working folder."""
+    key: str
+    option: str
+    """Takes further settings, as a file or as JSON, which beat those files."""
+
+
+class ShellPrefix(_Table, frozen=True):
+    """The agent gives the command line of each server, hook and tool to a program."""
+
+    variable: str
+    not_a_server: str
+    """A variable that is set for all but servers."""
+    plain_shell: str
+    """A variable that is set where the line is for /bin/sh, and not for the user's shell."""
+
+
+class Listing(_Table, frozen=True):
+    """The agent prints its servers as JSON, and takes another command for each."""
+
+    arguments: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    """Those of the user's command that change the list. Each takes a value."""
+    servers: str = ""
+    """The key of a list of servers with a `name`, or of a table by name."""
+    command: tuple[str, ...] = ()
+    """The dotted keys, in a server, of its program and its arguments."""
+    set_with: tuple[str, ...] = ()
+    """Arguments for each server. They may hold {name}, and {program} and {arguments} as JSON."""
+    set_in: str = ""
+    """Or a variable that holds JSON in the shape of the list."""
+    set_also: dict[str, str] = {}
+    """What a server in that variable needs beside its command."""
+
+
+class Mcp(_Table, frozen=True):
+    shell_prefix: ShellPrefix | None = None
+    listing: Listing | None = None
+    node_class: str = ""
+    """The class that starts a server, in an agent that runs on Node."""
+
+
+class Steps(_Table, frozen=True):
+    boilerplate: str = "(?!)"
+    """Matches the start of a user's text that the user did not write."""
+    task_edits: tuple[tuple[str, str], ...] = ()
+    """Substitutions that undo what the agent did to the task."""
+    side_calls: str = "(?!)"
+    """In the prompt of a call that does not work on the task, such as one for a title."""
+    compaction: str = "(?!)"
+    """In the system prompt, the last message or the path of a call that shortens the history."""
+    sub_agents: dict[str, str] = {}
+    """The tools that begin one, each with the argument that holds its task."""
+    scripts: dict[str, str] = {}
+    """The tools that run a script. The groups of the pattern name each call inside it."""
+
+
+class Profile(_Table, frozen=True):
     name: str
+    label: str
     commands: tuple[str, ...]
+    """The names of its program and of its package."""
+    user_agent: str
+    """Matches that header of its model calls. Group 1 is its version."""
+    headless: tuple[str, ...]
+    """With one of these arguments, nobody types into it. The first is the usual one."""
+    resumes: tuple[str, ...] = ()
+    """With one of these, it goes on from a session that it has stored."""
+    arguments: tuple[str, ...] = ()
+    websockets: bool = True
+    """Otherwise one for model calls gets 426, and the agent falls back to HTTP."""
+    background: tuple[str, ...] = ()
+    """Its own traffic, by the start of `host/path user-agent`."""
     ignore: tuple[str, ...] = ()
     volatile: tuple[str, ...] = ()
+    """Values that are renamed one to one, in answers too."""
+    noise: tuple[str, ...] = ()
+    """Text that is taken out of both requests, in this order, before they are compared."""
+    rerun: Rerun = Rerun()
+    settings: Settings | None = None
+    mcp: Mcp = Mcp()
+    steps: Steps = Steps()
 
-
-def profile_of(command: Sequence[str]) -> Profile | None:
-    program = os.path.basename(command[0]) if command else ""
-    return next((each for each in _profiles() if program in each.commands), None)
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """For `Volatile`."""
+        renamed = (OF_PROFILE + each for each in self.volatile)
+        return (*renamed, *(NOISE + each for each in self.noise))
 
 
 @cache
-def _profiles() -> list[Profile]:
+def profiles() -> dict[str, Profile]:
     files = sorted(Path(__file__).parent.glob("*.toml"))
-    return [msgspec.toml.decode(file.read_bytes(), type=Profile) for file in files]
+    read = (msgspec.toml.decode(file.read_bytes(), type=Profile) for file in files)
+    return {profile.name: profile for profile in read}
+
+
+def profile_of(tape: Tape) -> Profile | None:
+    """That of the agent which made the run."""
+    workspace = tape.info.workspace
+    return profiles().get(workspace.agent.profile) if workspace and workspace.agent else None

@@ -1,0 +1,86 @@
+"""One command's coding agent, where it has a profile."""
+
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from playhead.model.errors import UsageError
+from playhead.model.files import AgentInfo
+from playhead.model.tape import Tape
+from playhead.profiles import starting
+from playhead.profiles.commands import recognise
+from playhead.profiles.loading import Profile, profile_of
+from playhead.session.known_agent import KnownAgent
+from playhead.transport.endpoint import endpoint
+
+
+class ProfileRun:
+    @classmethod
+    def of(
+        cls, command: Sequence[str], tape: Tape, environment: Mapping[str, str]
+    ) -> "ProfileRun | None":
+        """A run's profile also holds where a script starts its agent."""
+        found = recognise(command)
+        profile = found.profile if found else profile_of(tape)
+        return cls(profile, command, tape, environment) if profile else None
+
+    def __init__(
+        self, profile: Profile, command: Sequence[str], tape: Tape, environment: Mapping[str, str]
+    ) -> None:
+        """Raises UsageError for a re-run that cannot work."""
+        recorded = tape.info.workspace.agent if tape.info.workspace else None
+        self.profile, self.agent = profile, KnownAgent(profile, recorded)
+        self._environment, self._is_rerun = environment, bool(tape.records)
+        self.own_variables: dict[str, str] = {}
+        self.private_folders: list[Path] = []
+        self._unrepeatable = ""
+        if found := recognise(command):
+            self.own_variables = starting.own_variables(found, environment)
+            self.private_folders = starting.private_folders(found, environment)
+            self._unrepeatable = starting.why_unrepeatable(found, os.isatty(0) and os.isatty(1))
+        if recorded and recorded.unrepeatable:
+            raise UsageError(
+                f"{tape.info.run} cannot be run again, because {recorded.unrepeatable}. `show`,"
+                " `diff` and `checkout` work on it."
+            )
+        if self._is_rerun and self._unrepeatable:
+            raise UsageError(f"This command cannot replay a run, because {self._unrepeatable}.")
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For the calls that Playhead makes in the agent's place."""
+        own = starting.network_variables(self.own_variables)
+        # A name in lower case would beat the same name in capitals.
+        replaced = {name.upper() for name in own}
+        return {n: v for n, v in self._environment.items() if n.upper() not in replaced} | own
+
+    @property
+    def info(self) -> AgentInfo:
+        return AgentInfo(self.profile.name, self.agent.version, self._unrepeatable)
+
+    @property
+    def warning(self) -> str:
+        if not self._unrepeatable:
+            return ""
+        return (
+            "this session will be recorded for `show`, `diff` and `checkout`. It cannot be replayed"
+            f" or forked, because {self._unrepeatable}."
+        )
+
+    def launch(
+        self, command: list[str], variables: starting.Variables
+    ) -> tuple[list[str], starting.Variables]:
+        from playhead.hooks.mcp_stdio import wrapped_command
+
+        if (found := recognise(command)) is None:
+            return command, variables
+        return starting.prepare(
+            found,
+            variables,
+            self._environment,
+            folder=endpoint().folder / secrets.token_hex(4),
+            # Without the server's name, which the agent's side adds.
+            wrapper=wrapped_command([])[:-1],
+            is_rerun=self._is_rerun,
+        )

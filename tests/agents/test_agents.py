@@ -1,0 +1,134 @@
+"""The real agents, at the versions in package.json. `make test-agents` installs and runs them."""
+
+import json
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from playhead.workspace.namespaces import may_mount, may_seal
+from tests.agents.setups import KEY, SETUPS, TASK
+from tests.agents.user import SUB_TASK, CodingProvider, User
+from tests.support.needs import need
+from tests.workspace.conftest import contents
+
+pytestmark = [pytest.mark.agents, pytest.mark.timeout(600)]
+
+PROJECT = """
+    git init -qb main repository; cd repository
+    mkdir src; echo broken > src/app.py; echo old > old.txt; echo cache/ > .gitignore
+    echo 'Be brief.' | tee AGENTS.md CLAUDE.md > GEMINI.md
+    git add -A; git commit -qm First
+    git worktree add -qb work ../project; echo draft > ../project/draft.txt
+"""
+TIDY = "git mv src lib && rm old.txt && printf '\\0\\377\\1' > logo.bin && mkdir -p cache/made"
+COMMIT = "git add -A && git commit -qm Tidy"
+MISTAKE, FIX = "echo wrong > lib/app.py", "echo fixed > lib/app.py"
+
+
+@pytest.fixture(scope="module", params=SETUPS)
+def recorded(request, tmp_path_factory):
+    """A run in a linked worktree that ends with a mistake, and other commits after it."""
+    setup, top = SETUPS[request.param], tmp_path_factory.mktemp(request.param)
+    with CodingProvider() as provider:
+        user, project = User(setup, top / "ada", provider), top / "project"
+        user.sh(PROJECT, top)
+        start = [*setup.delegate(SUB_TASK), setup.note("Tidied"), setup.shell(COMMIT)]
+        provider.coder.plan = [*start, setup.shell(MISTAKE)]
+        provider.coder.sub_plan = [setup.shell(TIDY), *filter(None, [setup.report])]
+        # The day is another one in any zone that the re-runs use.
+        said = user.with_agent("record", "--name", "fix", folder=project, TZ="Etc/GMT+12").stderr
+        user.variables["TZ"] = "Etc/GMT-14"
+        provider.coder.plan = [*start, setup.shell(FIX)]
+        at_end = contents(project, skip=[".git"])
+        user.sh("echo later > lib/app.py; git rm -q logo.bin; git commit -qam Later", project)
+        steps = json.loads(user.playhead("show", "fix", "--json", folder=project).stdout)["steps"]
+        mistake = next(s["index"] for s in steps if MISTAKE in json.dumps(s["response"]))
+        yield SimpleNamespace(**locals())
+        user.leave()
+
+
+@pytest.fixture(params=["namespaces", "plain"])
+def rerun(request, recorded, tmp_path):
+    """Runs `playhead ... -- AGENT`, after which nothing of the user's may have changed."""
+    variables = {"PLAYHEAD_NAMESPACES": "0"} if request.param == "plain" else {}
+    need(variables or (may_mount({}, tmp_path) and may_seal({})), "no namespaces are allowed")
+
+    def users_files():
+        folders = recorded.project, recorded.top / "repository"
+        return [contents(each, skip=[".playhead"]) for each in folders]
+
+    def run(*arguments, user=recorded.user, folder=recorded.project, **options):
+        before = users_files()
+        recorded.provider.requests.clear()
+        done = user.with_agent(*arguments, folder=folder, **variables, **options)
+        assert users_files() == before
+        assert recorded.user.notes.read_text() == "Tidied\n"
+        return done
+
+    return run
+
+
+def said_by_playhead(text):
+    return [line for line in text.splitlines() if line.startswith("playhead:")]
+
+
+def test_a_recording_works_in_the_real_folder_and_holds_no_noise_or_key(recorded):
+    user, project = recorded.user, recorded.project
+    assert user.sh("git log --format=%s", project).split() == ["Later", "Tidy", "First"]
+    assert user.notes.read_text() == "Tidied\n"
+    assert len(said_by_playhead(recorded.said)) == 1, recorded.said
+    [run] = json.loads(user.playhead("runs", "--json", folder=project).stdout)["runs"]
+    assert (run["input"], run["errors"]) == (TASK, 0)
+    user.playhead("export", "fix", "-o", recorded.top / "fix.jsonl", folder=project)
+    assert KEY not in (recorded.top / "fix.jsonl").read_text()
+
+
+def test_show_nests_the_sub_agent_and_names_the_mcp_write(recorded):
+    shown = recorded.user.playhead("show", "fix", folder=recorded.project, COLUMNS="200").stdout
+    nested = re.findall(r"^ *\d+ +(llm|tool) +│ ", shown, re.MULTILINE)
+    assert nested[:3] == ["llm", "tool", "llm"], shown
+    assert len(nested) == 3 + bool(recorded.setup.report), shown
+    assert re.search(r"tool .*notes_+add_note", shown)
+
+
+def test_checkout_gives_the_files_before_the_mistake(recorded, tmp_path):
+    user, folder = recorded.user, tmp_path / "before"
+    user.playhead("checkout", "fix", "--at", recorded.mistake, folder, folder=recorded.project)
+    assert user.sh("git log --format=%s; git status -s", folder).split() == ["Tidy", "First"]
+    assert (folder / "lib/app.py").read_text() == "broken\n"
+    assert (folder / "logo.bin").read_bytes() == b"\0\xff\1"
+    assert not (folder / "old.txt").exists()
+    assert not (folder / "src").exists()
+
+
+def test_it_replays_on_another_day_after_other_commits(recorded, rerun):
+    recorded.user.asked_of_proxy.clear()
+    said = rerun("replay", "fix").stderr
+    assert (recorded.provider.requests, recorded.user.asked_of_proxy) == ([], [])
+    assert not re.search("refused|drift|differ", "".join(said_by_playhead(said))), said
+
+
+def test_its_tape_replays_in_a_clone_of_another_user(recorded, rerun, tmp_path):
+    tape, other = tmp_path / "fix.jsonl", User(recorded.setup, tmp_path / "bob", recorded.provider)
+    recorded.user.playhead("export", "fix", "-o", tape, folder=recorded.project)
+    other.sh(f"git clone -q {recorded.top}/repository clone", tmp_path)
+    rerun("replay", tape, user=other, folder=tmp_path / "clone", SHELL="/bin/sh")
+    other.leave()
+    assert (recorded.provider.requests, other.asked_of_proxy) == ([], [])
+    assert not other.notes.exists()
+
+
+def test_a_fork_goes_on_with_another_model(recorded, rerun, tmp_path):
+    model, name = recorded.setup.other_model, tmp_path.name
+    rerun("fork", "fix", "--at", recorded.mistake, "--model", model, "--name", name)
+    live = recorded.provider.requests
+    assert [model in each.path or each.json["model"] == model for each in live] == [True, True]
+    recorded.user.playhead("checkout", name, tmp_path / "end", folder=recorded.project)
+    assert (tmp_path / "end/lib/app.py").read_text() == "fixed\n"
+
+
+def test_blame_finds_the_mistake(recorded, rerun):
+    check = ["--check", "grep -q fixed lib/app.py", "--jobs", 2, "--max-calls", 200, "--fresh"]
+    report = json.loads(rerun("blame", "fix", *check, "--json").stdout)
+    assert report["step"] == recorded.mistake, report
