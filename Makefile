@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test faults fuzz lint bench test-real-model test-release test-lowest lock node-packages
+.PHONY: demo test test-agents faults fuzz lint bench test-real-model test-release test-lowest lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -10,6 +10,11 @@ demo: .venv/product
 test: .venv/dev node-packages
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --dist worksteal -m "not real_model and not release"
+
+# The real coding agents, with made-up keys, a scratch home and a proxy that refuses everything.
+test-agents: .venv/dev tests/agents/node_modules
+	$(BIN)/python -m compileall -q src
+	PLAYHEAD_TEST_AGENTS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup tests/agents
 
 # SEED=2 picks other moments.
 faults: .venv/dev
@@ -62,7 +67,8 @@ $(BIN)/uv:
 
 node-packages: examples/node/node_modules clients/typescript/node_modules
 
-examples/node/node_modules clients/typescript/node_modules: %/node_modules: %/package-lock.json
+examples/node/node_modules clients/typescript/node_modules tests/agents/node_modules: \
+		%/node_modules: %/package-lock.json
 	@if node -e 'process.exit(+(parseInt(process.versions.node) < 22))' 2>/dev/null; then \
 		npm ci --silent --no-audit --no-fund --prefix $* && touch $@; \
 	else echo "Node 22 is not on PATH, so the tests of Node clients will be skipped."; fi

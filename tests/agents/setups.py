@@ -1,6 +1,7 @@
 """Each agent as a user has set it up: its provider and an MCP server are in its own files."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from tests.support.model import Call
 
 TASK = 'Fix the "failing" test'
 KEY = "made-up-key-0123456789abcdef0123"
+JOB = "sleep 20"
 SERVER = [sys.executable, "-S", str(Path(__file__).with_name("notes_server.py"))]
 
 
@@ -17,24 +19,28 @@ SERVER = [sys.executable, "-S", str(Path(__file__).with_name("notes_server.py"))
 class Setup:
     command: list[str]
     other_model: str
-    files: Callable[[str, str, dict], dict]
-    """From the provider's URL, the user's proxy and the server's variables, by path below HOME."""
+    files: Callable[..., dict]
+    """By path below HOME."""
     variables: dict = field(default_factory=dict)
     shell: Callable[[str], Call]
     note: Callable[[str], Call]
     delegate: Callable[[str], list[Call]]
     """The calls, one for each turn, that have a sub-agent do a task."""
+    start_job: Call | None = None
+    """Leaves a command running."""
+    read_job: Callable[[str], Call] | None = None
+    """From the result of that."""
     report: Call | None = None
     """How a sub-agent ends, if not with a text."""
 
 
-def _claude_files(url, proxy, server_variables):
+def _claude_files(url, proxy, server_variables, repository):
     server = {"command": SERVER[0], "args": SERVER[1:], "env": server_variables}
     # With these, its calls would go round Playhead.
     variables = {"ANTHROPIC_BASE_URL": url, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.1"}
     allowed = ["Bash", "Agent", "mcp__notes__add_note"]
     return {
-        ".claude.json": {"mcpServers": {"notes": server}},
+        ".claude.json": {"projects": {repository: {"mcpServers": {"notes": server}}}},
         ".claude/settings.json": {
             "env": variables | {"ANTHROPIC_API_KEY": KEY},
             "permissions": {"allow": allowed, "defaultMode": "default"},
@@ -43,10 +49,10 @@ def _claude_files(url, proxy, server_variables):
     }
 
 
-def _codex_files(url, proxy, server_variables):
+def _codex_files(url, proxy, server_variables, repository):
     config = f"""
         model_provider = "own"
-        sandbox_mode = "danger-full-access"
+        projects = {{ {json.dumps(repository)} = {{ trust_level = "trusted" }} }}
         [model_providers.own]
         name = "Own"
         base_url = "{url}/v1"
@@ -61,13 +67,13 @@ def _codex_files(url, proxy, server_variables):
     return {".codex/config.toml": config}
 
 
-def _gemini_files(url, proxy, server_variables):
+def _gemini_files(url, proxy, server_variables, repository):
     server = {"command": SERVER[0], "args": SERVER[1:], "env": server_variables}
     security = {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}}
     return {".gemini/settings.json": {"security": security, "mcpServers": {"notes": server}}}
 
 
-def _opencode_files(url, proxy, server_variables):
+def _opencode_files(url, proxy, server_variables, repository):
     config = {
         "model": "anthropic/claude-sonnet-4-5",
         "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1", "apiKey": KEY}}},
@@ -90,6 +96,8 @@ SETUPS = {
         delegate=lambda task: [
             Call("Agent", {"description": "Tidy", "prompt": task, "run_in_background": False})
         ],
+        start_job=Call("Bash", {"command": JOB, "run_in_background": True}),
+        read_job=lambda result: Call("Read", {"file_path": re.search(r"/\S+\.output", result)[0]}),
     ),
     "codex": Setup(
         command=["codex", "-c", "model_verbosity=low", "exec", TASK],
@@ -102,6 +110,10 @@ SETUPS = {
             Call("collaboration.spawn_agent", {"task_name": "tidy", "message": task, "fork_turns": "none"}),
             Call("collaboration.wait_agent", {}),
         ],
+        start_job=_script("exec_command", cmd=JOB, login=False, yield_time_ms=250),
+        read_job=lambda result: _script(
+            "write_stdin", session_id=int(re.search(r'session_id":(\d+)', result)[1]), chars="\x03"
+        ),
     ),
     "gemini": Setup(
         command=["gemini", "--yolo", "-m", "gemini-2.5-pro", "-p", TASK],
@@ -111,6 +123,10 @@ SETUPS = {
         shell=lambda line: Call("run_shell_command", {"command": line}),
         note=lambda text: Call("mcp_notes_add_note", {"text": text}),
         delegate=lambda task: [Call("invoke_agent", {"agent_name": "generalist", "prompt": task})],
+        start_job=Call("run_shell_command", {"command": JOB, "is_background": True}),
+        read_job=lambda result: Call(
+            "read_background_output", {"pid": int(re.search(r"PID: (\d+)", result)[1])}
+        ),
         report=Call("complete_task", {"result": {"response": "Tidied."}}),
     ),
     "opencode": Setup(

@@ -12,12 +12,13 @@ from tests.agents.user import SUB_TASK, CodingProvider, User
 from tests.support.needs import need
 from tests.workspace.conftest import contents
 
-pytestmark = [pytest.mark.agents, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.timeout(600)
 
 PROJECT = """
     git init -qb main repository; cd repository
     mkdir src; echo broken > src/app.py; echo old > old.txt; echo cache/ > .gitignore
     echo 'Be brief.' | tee AGENTS.md CLAUDE.md > GEMINI.md
+    mkdir .codex; echo 'sandbox_mode = "danger-full-access"' > .codex/config.toml
     git add -A; git commit -qm First
     git worktree add -qb work ../project; echo draft > ../project/draft.txt
 """
@@ -26,12 +27,14 @@ COMMIT = "git add -A && git commit -qm Tidy"
 MISTAKE, FIX = "echo wrong > lib/app.py", "echo fixed > lib/app.py"
 
 
-@pytest.fixture(scope="module", params=SETUPS)
+@pytest.fixture(
+    scope="module", params=[pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in SETUPS]
+)
 def recorded(request, tmp_path_factory):
     """A run in a linked worktree that ends with a mistake, and other commits after it."""
     setup, top = SETUPS[request.param], tmp_path_factory.mktemp(request.param)
     with CodingProvider() as provider:
-        user, project = User(setup, top / "ada", provider), top / "project"
+        user, project = User(setup, top / "ada", provider, top / "repository"), top / "project"
         user.sh(PROJECT, top)
         start = [*setup.delegate(SUB_TASK), setup.note("Tidied"), setup.shell(COMMIT)]
         provider.coder.plan = [*start, setup.shell(MISTAKE)]
@@ -110,10 +113,12 @@ def test_it_replays_on_another_day_after_other_commits(recorded, rerun):
 
 
 def test_its_tape_replays_in_a_clone_of_another_user(recorded, rerun, tmp_path):
-    tape, other = tmp_path / "fix.jsonl", User(recorded.setup, tmp_path / "bob", recorded.provider)
+    tape = tmp_path / "fix.jsonl"
+    other = User(recorded.setup, tmp_path / "bob", recorded.provider, tmp_path / "clone")
     recorded.user.playhead("export", "fix", "-o", tape, folder=recorded.project)
     other.sh(f"git clone -q {recorded.top}/repository clone", tmp_path)
-    rerun("replay", tape, user=other, folder=tmp_path / "clone", SHELL="/bin/sh")
+    said = rerun("replay", tape, user=other, folder=tmp_path / "clone", SHELL="/bin/sh").stderr
+    assert not re.search("refused|differ", "".join(said_by_playhead(said))), said
     other.leave()
     assert (recorded.provider.requests, other.asked_of_proxy) == ([], [])
     assert not other.notes.exists()
@@ -128,7 +133,25 @@ def test_a_fork_goes_on_with_another_model(recorded, rerun, tmp_path):
     assert (tmp_path / "end/lib/app.py").read_text() == "fixed\n"
 
 
-def test_blame_finds_the_mistake(recorded, rerun):
-    check = ["--check", "grep -q fixed lib/app.py", "--jobs", 2, "--max-calls", 200, "--fresh"]
-    report = json.loads(rerun("blame", "fix", *check, "--json").stdout)
-    assert report["step"] == recorded.mistake, report
+def test_blames_trials_pass_up_to_the_mistake(recorded, rerun):
+    # A whole search takes a dozen trials, so only the agent that starts fastest does one.
+    is_whole = recorded.setup is SETUPS["claude"]
+    options = ["--jobs", 2, "--max-calls", 200 if is_whole else 6, "--fresh", "--json"]
+    check = ["--check", "grep -q fixed lib/app.py"]
+    report = json.loads(rerun("blame", "fix", *check, *options).stdout)
+    verdicts = {(t["step"], t["passed"]) for point in report["points"] for t in point["runs"]}
+    verdicts = {(step <= recorded.mistake, passed) for step, passed in verdicts}
+    assert verdicts - {(True, None)} == {(True, True), (False, False)}, report
+    assert report["step"] == recorded.mistake or not is_whole, report
+
+
+@pytest.mark.parametrize("name", [name for name, setup in SETUPS.items() if setup.start_job])
+def test_a_replay_reads_its_own_background_command(name, tmp_path):
+    setup, project = SETUPS[name], tmp_path / "project"
+    with CodingProvider() as provider:
+        user = User(setup, tmp_path / "ada", provider, tmp_path / "repository")
+        user.sh(PROJECT, tmp_path)
+        provider.coder.plan = [setup.start_job, setup.read_job]
+        user.with_agent("record", "--name", "job", folder=project)
+        user.with_agent("replay", "job", "--results", "strict", folder=project)
+        user.leave()

@@ -22,12 +22,14 @@ class Coder(Model):
         self.plan, self.sub_plan, self.request = [], [], None
 
     def answer(self, turns, tools):
-        done = sum(isinstance(turn, ToolResult) for turn in turns)
+        results = [turn.text for turn in turns if isinstance(turn, ToolResult)]
         body = self.request.json
         if not body.get("tools") and "input" not in body:
             return Answer("A title")
         plan = self.sub_plan if self._is_sub_agent(body) else self.plan
-        return Answer(calls=[plan[done]]) if done < len(plan) else Answer("Done.")
+        for call in plan[len(results) :]:
+            return Answer(calls=[call(results[-1]) if callable(call) else call])
+        return Answer("Done.")
 
     def _is_sub_agent(self, body):
         messages = body.get("messages") or body.get("contents") or body["input"]
@@ -47,12 +49,13 @@ class CodingProvider(Provider):
 
 
 class User:
-    def __init__(self, setup, home, provider):
+    def __init__(self, setup, home, provider, repository):
         self.setup, self.home, self.notes = setup, home, home / "notes.txt"
         self.asked_of_proxy = []
         self._proxy = Server(self._refuse)
         proxy = f"http://127.0.0.1:{self._proxy.server_address[1]}"
-        for path, content in setup.files(provider.url, proxy, {"NOTES": str(self.notes)}).items():
+        files = setup.files(provider.url, proxy, {"NOTES": str(self.notes)}, str(repository))
+        for path, content in files.items():
             (home / path).parent.mkdir(parents=True, exist_ok=True)
             (home / path).write_text(content if isinstance(content, str) else json.dumps(content))
         identity = f"[user]\nname = {home.name}\nemail = {home.name}@example.com\n"

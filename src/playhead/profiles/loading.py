@@ -14,6 +14,17 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     pass
 
 
+class ProjectSetting(_Table, frozen=True):
+    """What the user's settings hold under a project's path, and so not for its copy."""
+
+    file: str
+    """JSON, or TOML if its name says so."""
+    keys: tuple[str, ...]
+    """One of them is `{root}`."""
+    arguments: tuple[str, ...]
+    """They may hold the copy's {root} and the {value} as JSON, or a {file} with its last key."""
+
+
 class Rerun(_Table, frozen=True):
     """What keeps a replay, a fork or a trial out of the user's own sessions."""
 
@@ -21,6 +32,7 @@ class Rerun(_Table, frozen=True):
     variables: dict[str, str] = {}
     private: tuple[str, ...] = ()
     """Folders whose changes are dropped, where mounts allow it. Never one with a login."""
+    project: ProjectSetting | None = None
 
 
 class Settings(_Table, frozen=True):
@@ -62,10 +74,10 @@ class Listing(_Table, frozen=True):
 
 
 class Mcp(_Table, frozen=True):
+    """An agent that runs on Node or Python needs neither: the hooks reach its servers."""
+
     shell_prefix: ShellPrefix | None = None
     listing: Listing | None = None
-    node_class: str = ""
-    """The class that starts a server, in an agent that runs on Node."""
 
 
 class Steps(_Table, frozen=True):

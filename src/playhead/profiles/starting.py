@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from playhead.model.errors import UsageError
-from playhead.model.values import JsonObject
+from playhead.model.values import JsonObject, encode
 from playhead.profiles.commands import AgentCommand
 from playhead.profiles.loading import Listing, ShellPrefix
 
@@ -59,6 +59,35 @@ def network_variables(own: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in own.items() if _NETWORK.fullmatch(name)}
 
 
+def with_project_setting(
+    command: AgentCommand,
+    environment: Mapping[str, str],
+    projects: Sequence[Path],
+    root: Path,
+    folder: Path,
+) -> AgentCommand:
+    """Gives the copy at `root` what the user has set for the first of `projects` that has it."""
+    if (setting := command.profile.rerun.project) is None:
+        return command
+    file = _path(setting.file, environment)
+    try:
+        held = (msgspec.toml if file.suffix == ".toml" else msgspec.json).decode(file.read_bytes())
+    except (OSError, ValueError, msgspec.DecodeError):
+        return command
+    for project in projects:
+        value = held
+        for key in setting.keys:
+            value = value.get(key.format(root=project)) if isinstance(value, dict) else None
+        if value and project == root:
+            break
+        if value:
+            (folder / "project.json").write_text(json.dumps({setting.keys[-1]: value}))
+            texts = {"root": encode(str(root)).decode(), "value": encode(value).decode()}
+            texts["file"] = str(folder / "project.json")
+            return command.adding([each.format_map(texts) for each in setting.arguments])
+    return command
+
+
 def prepare(
     command: AgentCommand,
     variables: Variables,
@@ -74,20 +103,14 @@ def prepare(
     """
     profile, own = command.profile, own_variables(command, environment)
     mcp, added = profile.mcp, list(profile.arguments)
-    folder.mkdir(exist_ok=True)
     # Some agents give a server hardly any variable, and an argument would show the token to all.
-    url = shlex.quote(variables["PLAYHEAD_REPLAY_URL"] or "")
-    wrap = _script(folder / "mcp", f'PLAYHEAD_REPLAY_URL={url} exec {shlex.join(wrapper)} "$@"')
+    url = shlex.quote(variables["PLAYHEAD_CAPTURE_URL"] or "")
+    wrap = _script(folder / "mcp", f'PLAYHEAD_CAPTURE_URL={url} exec {shlex.join(wrapper)} "$@"')
     forced: Variables = {n: v for n, v in variables.items() if _NETWORK.fullmatch(n)}
     if prefix := mcp.shell_prefix:
         users = own.get(prefix.variable) or environment.get(prefix.variable, "")
         forced[prefix.variable] = _script(folder / "shell", _prefix_script(prefix, wrap, users))
         variables = variables | dict.fromkeys([prefix.not_a_server, prefix.plain_shell])
-    if mcp.node_class:
-        options = variables.get("NODE_OPTIONS") or environment.get("NODE_OPTIONS", "")
-        preload = json.dumps(str(_HERE / "wrap_spawned.cjs"), ensure_ascii=False)
-        forced["NODE_OPTIONS"] = f"{options} --require {preload}".strip()
-        forced["PLAYHEAD_MCP_SPAWN"] = f"{mcp.node_class} {wrap}"
     if is_rerun:
         forced |= profile.rerun.variables
         if command.given(profile.headless):

@@ -1,9 +1,12 @@
 """One command's coding agent, where it has a profile."""
 
+from __future__ import annotations
+
 import os
-import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING
 
 from playhead.model.errors import UsageError
 from playhead.model.files import AgentInfo
@@ -14,12 +17,15 @@ from playhead.profiles.loading import Profile, profile_of
 from playhead.session.known_agent import KnownAgent
 from playhead.transport.endpoint import endpoint
 
+if TYPE_CHECKING:
+    from playhead.runner.workspace_run import WorkspaceRun
+
 
 class ProfileRun:
     @classmethod
     def of(
         cls, command: Sequence[str], tape: Tape, environment: Mapping[str, str]
-    ) -> "ProfileRun | None":
+    ) -> ProfileRun | None:
         """A run's profile also holds where a script starts its agent."""
         found = recognise(command)
         profile = found.profile if found else profile_of(tape)
@@ -33,11 +39,9 @@ class ProfileRun:
         self.profile, self.agent = profile, KnownAgent(profile, recorded)
         self._environment, self._is_rerun = environment, bool(tape.records)
         self.own_variables: dict[str, str] = {}
-        self.private_folders: list[Path] = []
         self._unrepeatable = ""
         if found := recognise(command):
             self.own_variables = starting.own_variables(found, environment)
-            self.private_folders = starting.private_folders(found, environment)
             self._unrepeatable = starting.why_unrepeatable(found, os.isatty(0) and os.isatty(1))
         if recorded and recorded.unrepeatable:
             raise UsageError(
@@ -69,18 +73,26 @@ class ProfileRun:
         )
 
     def launch(
-        self, command: list[str], variables: starting.Variables
+        self, command: list[str], variables: starting.Variables, workspace: WorkspaceRun | None
     ) -> tuple[list[str], starting.Variables]:
         from playhead.hooks.mcp_stdio import wrapped_command
+        from playhead.runner.workspace_run import CopiedWorkspace, users_folder
+        from playhead.workspace.git import repository_at
 
         if (found := recognise(command)) is None:
             return command, variables
+        environment, folder = self._environment, Path(mkdtemp(dir=endpoint().folder))
+        if isinstance(workspace, CopiedWorkspace):
+            workspace.private_folders = starting.private_folders(found, environment)
+            projects = [users_folder(workspace.info)]
+            # The settings of a linked worktree are under the main one's path.
+            if git := repository_at(projects[0]):
+                projects.append(git.common_folder.parent)
+            found = starting.with_project_setting(
+                found, environment, projects, workspace.root, folder
+            )
+        # Without the server's name, which the agent's side adds.
+        wrapper = wrapped_command([])[:-1]
         return starting.prepare(
-            found,
-            variables,
-            self._environment,
-            folder=endpoint().folder / secrets.token_hex(4),
-            # Without the server's name, which the agent's side adds.
-            wrapper=wrapped_command([])[:-1],
-            is_rerun=self._is_rerun,
+            found, variables, environment, folder=folder, wrapper=wrapper, is_rerun=self._is_rerun
         )

@@ -6,6 +6,7 @@ from urllib.parse import SplitResult
 
 from playhead.model.files import AgentInfo
 from playhead.profiles.loading import Profile
+from playhead.session.refusals import Explanation
 from playhead.session.routing import Headers
 
 
@@ -29,13 +30,12 @@ class KnownAgent:
         request = f"{url.hostname}{url.path or '/'} {headers.get('user-agent', '')}"
         return any(re.match(pattern, request) for pattern in self.profile.background)
 
-    @property
-    def version_advice(self) -> str:
-        """For a refusal. Empty unless the version has changed."""
+    def with_version(self, refusal: Explanation) -> Explanation:
         old, new = self._recorded.version if self._recorded else "", self.version
         if not old or not new or old == new:
-            return ""
-        return (
+            return refusal
+        cause = (
             f"It was recorded with {self.profile.label} {old}, and this is {new}, whose own prompt"
             f" or tools may differ. Use {old} to replay it."
         )
+        return refusal._replace(advice=f"{cause} {refusal.advice}")
