@@ -7,7 +7,8 @@ export type Json = null | boolean | number | string | Json[] | { [key: string]: 
 export type Outcome = "success" | "failure" | "unknown";
 export type Mode = "strict" | "loose";
 export type Cut = "agent" | "provider";
-export type VolatileKind = "date" | "time" | "uuid" | "path";
+export type VolatileKind = "date" | "time" | "uuid" | "path" | "duration";
+export type Results = "strict" | "recorded";
 export type ChangeKind = "input" | "decision" | "config" | "structure";
 
 export type Edit = { step: number; response: unknown } | { step: number; tool_result: unknown };
@@ -17,6 +18,7 @@ export interface NewReplay {
   mode?: Mode | undefined;
   ignore?: readonly string[] | undefined;
   volatile?: readonly VolatileKind[] | undefined;
+  results?: Results | undefined;
   edits?: readonly Edit[] | undefined;
   live_after?: number | null | undefined;
   /** The server itself calls the provider past the live point. */
@@ -101,6 +103,8 @@ export interface ReplayStatus {
   exhausted_calls: number;
   /** The sources of the secrets for which an answer or a tool result held a marker. */
   masked: string[];
+  /** The tool steps whose results were not the recorded ones, and were not compared. */
+  drifted: number[];
   calls: { step: number; matched: boolean; at_ns: bigint; renamed: boolean }[];
   expires_at_ns: bigint;
 }
@@ -152,6 +156,7 @@ export interface Summary {
   parent: string | null;
   /** How many answers were given before a change to their question. */
   stale_steps: number;
+  outside_calls: number;
 }
 
 export interface Goldens {
@@ -161,6 +166,31 @@ export interface Goldens {
 export interface RunPage {
   runs: Summary[];
   next_cursor: string | null;
+}
+
+/** An HTTP request that is not a model call, or an MCP request. */
+export interface OutsideCall {
+  protocol: "http" | "mcp";
+  name: string;
+  /** The host, or the MCP server. */
+  target: string;
+  method: string;
+  /** The URL without its query, or the MCP tool, prompt or resource. */
+  address: string;
+  writes: boolean;
+  status: "ok" | "error" | "cut" | "too_large" | "refused" | "withheld";
+  http_status: number | null;
+  source: "live" | "recorded" | "edited";
+  start_ns: bigint;
+  duration_ns: number;
+  query: Record<string, Json>;
+  request: Json;
+  /** JSON or text, and null if it is empty or binary. For MCP, the result or the error. */
+  response: Json;
+  response_bytes: number;
+  content_type: string | null;
+  /** The bodies that are given only as the start of their text. */
+  clipped: ("request" | "response")[];
 }
 
 export interface Step {
@@ -194,6 +224,8 @@ export interface Step {
   dropped?: string[];
   stale?: boolean;
   otel_trace_id?: string;
+  /** The calls that a tool made. */
+  outside: OutsideCall[];
 }
 
 /** Marks a fork that is one of many in an experiment. */
@@ -223,6 +255,10 @@ export interface Tape {
   fork: Origin | null;
   summary: Summary;
   gaps: Gap[];
+  /** Where it does not, its replays let outside calls pass. */
+  captures_outside: boolean;
+  /** The outside calls that no tool step made. Only the first page has them. */
+  outside: OutsideCall[];
   next_cursor: string | null;
   steps: Step[];
 }
@@ -243,6 +279,10 @@ export interface Aligned {
   b: number | null;
   /** A step that it builds on had already changed. */
   consequence: boolean;
+  /** A fork's edit is what changed it. */
+  edited: boolean;
+  /** The outside calls that only one of two tool steps made. */
+  outside: { a: string[]; b: string[] } | null;
 }
 
 export interface Divergence {
