@@ -21,6 +21,10 @@ class Setup:
     other_model: str
     files: Callable[..., dict]
     """By path below HOME."""
+    sessions: str
+    """Matches the files below HOME in which it keeps them."""
+    projects: str = "none"
+    """Matches its folders for projects, each of which may have a memory."""
     variables: dict = field(default_factory=dict)
     shell: Callable[[str], Call]
     note: Callable[[str], Call]
@@ -91,23 +95,29 @@ SETUPS = {
         command=["claude", "-p", TASK],
         other_model="claude-haiku-4-5",
         files=_claude_files,
+        sessions=".claude/projects/**/*.jsonl",
+        projects=".claude/projects/*",
         shell=lambda line: Call("Bash", {"command": line}),
         note=lambda text: Call("mcp__notes__add_note", {"text": text}),
         delegate=lambda task: [
             Call("Agent", {"description": "Tidy", "prompt": task, "run_in_background": False})
         ],
         start_job=Call("Bash", {"command": JOB, "run_in_background": True}),
-        read_job=lambda result: Call("Read", {"file_path": re.search(r"/\S+\.output", result)[0]}),
+        read_job=lambda result: Call("TaskStop", {"task_id": re.search(r"ID: (\w+)", result)[1]}),
     ),
     "codex": Setup(
         command=["codex", "-c", "model_verbosity=low", "exec", TASK],
         other_model="gpt-5-mini",
         files=_codex_files,
+        sessions=".codex/sessions/**/*.jsonl",
         variables={"OWN_API_KEY": KEY},
         shell=lambda line: _script("exec_command", cmd=line, login=False),
         note=lambda text: _script("mcp__notes__add_note", text=text),
         delegate=lambda task: [
-            Call("collaboration.spawn_agent", {"task_name": "tidy", "message": task, "fork_turns": "none"}),
+            Call(
+                "collaboration.spawn_agent",
+                {"task_name": "tidy", "message": task, "fork_turns": "none"},
+            ),
             Call("collaboration.wait_agent", {}),
         ],
         start_job=_script("exec_command", cmd=JOB, login=False, yield_time_ms=250),
@@ -119,6 +129,8 @@ SETUPS = {
         command=["gemini", "--yolo", "-m", "gemini-2.5-pro", "-p", TASK],
         other_model="gemini-2.5-flash-lite",
         files=_gemini_files,
+        sessions=".gemini/tmp/project/chats/**/*.jsonl",
+        projects=".gemini/tmp/project",
         variables={"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": "{url}"},
         shell=lambda line: Call("run_shell_command", {"command": line}),
         note=lambda text: Call("mcp_notes_add_note", {"text": text}),
@@ -133,6 +145,7 @@ SETUPS = {
         command=["opencode", "run", TASK],
         other_model="claude-haiku-4-5",
         files=_opencode_files,
+        sessions=".local/share/opencode/*.db*",
         shell=lambda line: Call("bash", {"command": line}),
         note=lambda text: Call("notes_add_note", {"text": text}),
         delegate=lambda task: [

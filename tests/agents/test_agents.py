@@ -43,7 +43,9 @@ def recorded(request, tmp_path_factory):
         said = user.with_agent("record", "--name", "fix", folder=project, TZ="Etc/GMT+12").stderr
         user.variables["TZ"] = "Etc/GMT-14"
         provider.coder.plan = [*start, setup.shell(FIX)]
-        at_end = contents(project, skip=[".git"])
+        for folder in user.home.glob(setup.projects):
+            (folder / "memory").mkdir(exist_ok=True)
+            (folder / "memory/MEMORY.md").write_text("- Ada likes tabs.\n")
         user.sh("echo later > lib/app.py; git rm -q logo.bin; git commit -qam Later", project)
         steps = json.loads(user.playhead("show", "fix", "--json", folder=project).stdout)["steps"]
         mistake = next(s["index"] for s in steps if MISTAKE in json.dumps(s["response"]))
@@ -59,7 +61,9 @@ def rerun(request, recorded, tmp_path):
 
     def users_files():
         folders = recorded.project, recorded.top / "repository"
-        return [contents(each, skip=[".playhead"]) for each in folders]
+        sessions = [path.read_bytes() for path in recorded.user.home.glob(recorded.setup.sessions)]
+        assert sessions
+        return [contents(each, skip=[".playhead"]) for each in folders], sorted(sessions)
 
     def run(*arguments, user=recorded.user, folder=recorded.project, **options):
         before = users_files()
@@ -146,7 +150,7 @@ def test_blames_trials_pass_up_to_the_mistake(recorded, rerun):
 
 
 @pytest.mark.parametrize("name", [name for name, setup in SETUPS.items() if setup.start_job])
-def test_a_replay_reads_its_own_background_command(name, tmp_path):
+def test_a_replay_finds_its_own_background_command(name, tmp_path):
     setup, project = SETUPS[name], tmp_path / "project"
     with CodingProvider() as provider:
         user = User(setup, tmp_path / "ada", provider, tmp_path / "repository")

@@ -85,9 +85,9 @@ class Steps(_Table, frozen=True):
     """Matches the start of a user's text that the user did not write."""
     task_edits: tuple[tuple[str, str], ...] = ()
     """Substitutions that undo what the agent did to the task."""
-    side_calls: str = "(?!)"
+    side_calls: str = ""
     """In the prompt of a call that does not work on the task, such as one for a title."""
-    compaction: str = "(?!)"
+    compaction: str = ""
     """In the system prompt, the last message or the path of a call that shortens the history."""
     sub_agents: dict[str, str] = {}
     """The tools that begin one, each with the argument that holds its task."""

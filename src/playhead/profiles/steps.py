@@ -1,12 +1,14 @@
 """What a profile tells of a run's steps: its task, sub-agents, compactions and scripted calls."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from playhead.model.messages import Other, Text, readable_text
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, encode
 from playhead.profiles.loading import Steps, profile_of
+
+_INNER_SHOWN = 40
 
 
 def rules_of(tape: Tape) -> Steps:
@@ -32,11 +34,11 @@ def task_of(tape: Tape) -> str:
 
 
 def is_side_call(rules: Steps, step: ModelStep) -> bool:
-    return any(re.search(rules.side_calls, text) for text in _instructions(step))
+    return _asks(rules.side_calls, step)
 
 
 def is_compaction(rules: Steps, step: ModelStep) -> bool:
-    return any(re.search(rules.compaction, text) for text in _instructions(step))
+    return _asks(rules.compaction, step)
 
 
 def inner_calls(rules: Steps, tool: ToolStep) -> list[str]:
@@ -67,6 +69,23 @@ def sub_agent_steps(tape: Tape) -> dict[Step, ToolStep]:
     return owners
 
 
+def labels(tape: Tape, name_of: Callable[[Step], str]) -> dict[Step, str]:
+    """Each step's name for a listing: indented in a sub-agent, and with what it stands for."""
+    rules, owners = rules_of(tape), sub_agent_steps(tape)
+    indents: dict[Step, str] = {}
+    named = {}
+    for step in tape.steps:
+        indents[step] = f"{indents[owners[step]]}│ " if step in owners else ""
+        name = name_of(step)
+        if isinstance(step, ToolStep) and (inner := inner_calls(rules, step)):
+            text = " ".join("; ".join(inner).split())
+            name += f": {text[:_INNER_SHOWN]}" + "…" * (len(text) > _INNER_SHOWN)
+        elif isinstance(step, ModelStep) and is_compaction(rules, step):
+            name += " (compaction)"
+        named[step] = indents[step] + name
+    return named
+
+
 def _holds(text: str, task: str) -> bool:
     return task.strip() in text or encode(task).decode() in text
 
@@ -80,6 +99,10 @@ def _newest_texts(step: ModelStep) -> Iterator[str]:
                     yield as_text(part.value)
                 elif type(part) is Text and not entry.from_model:
                     yield part.text
+
+
+def _asks(pattern: str, step: ModelStep) -> bool:
+    return bool(pattern) and any(re.search(pattern, text) for text in _instructions(step))
 
 
 def _instructions(step: ModelStep) -> Iterator[str]:
