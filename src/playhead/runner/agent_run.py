@@ -18,16 +18,17 @@ from msgspec import structs
 from playhead import hooks
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
+from playhead.model.files import Workspace
 from playhead.model.limits import Limits
 from playhead.model.names import check_run_name
 from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
-from playhead.profiles.loading import profile_of
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
 from playhead.runner.process import Process
+from playhead.runner.profile_run import ProfileRun
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
@@ -136,9 +137,9 @@ class AgentRun:
         self.tape = tape = loaded.tape
         self._catalog, self._loaded, self._setup = catalog, loaded, setup
         settings = read_settings(setup.folder)
-        self.profile = profile = profile_of(setup.command)
-        if profile:
-            spec = spec.adding(profile.ignore, profile.volatile)
+        self.profile = known = ProfileRun.of(setup.command, tape, environment)
+        if known:
+            spec = spec.adding(known.profile.ignore, known.profile.kinds)
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
         self.spec = structs.replace(
             spec,
@@ -157,6 +158,7 @@ class AgentRun:
         self.masker = Masker(
             secrets_in(environment) | dict(setup.upstreams), watched, agents_own=True
         )
+        self.masker.learn_variables(known.own_variables if known else {})
         check_upstreams(setup.upstreams)
         self.upstreams = find_upstreams(environment, setup.upstreams, tape.info.upstreams)
         self._token = secrets.token_urlsafe(18)
@@ -220,17 +222,24 @@ class AgentRun:
             info,
             upstreams=tuple(name for name in variables if name not in _BUILT_IN),
             captures_outside=self.tape.info.captures_outside or not spec.fork or spec.repairs,
-            workspace=self.workspace.info if self.workspace else None,
+            workspace=self._workspace_info,
         )
         info = masked_info(info, self.masker)
         self.spec = structs.replace(spec, writes=info)
         self._runs = self._catalog.open_runs(create=True) if self._setup.stored else None
         self._writer = RunWriter(self._begin(info), self.masker)
 
+    @property
+    def _workspace_info(self) -> Workspace | None:
+        info = self.workspace.info if self.workspace else None
+        return structs.replace(info, agent=self.profile.info) if info and self.profile else info
+
     def launch(self, command: Sequence[str] = (), is_check: bool = False) -> Launch:
         """How to start the agent, or a check on the files that it has left."""
         words = list(command or self._setup.command)
         variables = {} if is_check else self.child_variables
+        if self.profile and not is_check:
+            words, variables = self.profile.launch(words, variables, self.workspace)
         seal = self._seal.plan if self._seal and not is_check else None
         if self.workspace and self.workspace.copy:
             from playhead.runner.workspace_run import CopiedWorkspace
@@ -308,12 +317,13 @@ class AgentRun:
             routing=LocalRouting(self.upstreams, self._accounts),
             reader=RequestReader(self._loaded.parse_cache, limits=self._limits),
             masker=self.masker,
-            environment=self._environment,
+            environment=self.profile.environment if self.profile else self._environment,
             limits=self._limits,
             shell=self._setup.shell,
             writer=self._writer,
             meter=self._setup.meter,
         )
+        self.session.agent = self.profile.agent if self.profile else None
         self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         if self.workspace:
             self.workspace.attach(self.session)
@@ -388,6 +398,9 @@ class AgentRun:
             return
         keys = sorted({*report.status.seen.key_variables, *self.tape.info.keys})
         info = structs.replace(self.spec.writes, outcome=outcome, keys=tuple(keys))
+        if info.workspace and self.profile:
+            workspace = structs.replace(info.workspace, agent=self.profile.info)
+            info = structs.replace(info, workspace=workspace)
         try:
             if self._writer.empty:
                 self._writer.destination.discard()

@@ -10,6 +10,7 @@ from playhead.model.messages import readable_text
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.model.values import as_text
+from playhead.profiles.steps import task_of
 from playhead.providers.pricing import cost_usd
 from playhead.views.outside import outside_texts
 
@@ -70,7 +71,7 @@ def summarise(tape: Tape) -> Summary:
         errors=sum(step.failed for step in tape.steps),
         outcome=info.outcome,
         start_ns=info.start_ns,
-        input=first_input(tape)[:_INPUT_SHOWN].replace("\0", ""),
+        input=task_of(tape)[:_INPUT_SHOWN].replace("\0", ""),
         parent=info.fork.parent if info.fork else None,
         stale_steps=stale_steps(tape),
         outside_calls=len(tape.outside),
@@ -84,14 +85,6 @@ def extent(summary: Summary) -> str:
 
 def stale_steps(tape: Tape) -> int:
     return sum(step.call.stale for step in tape.model_steps)
-
-
-def first_input(tape: Tape) -> str:
-    for step in tape.model_steps:
-        if step.request.envelope.api.conversational:
-            messages = [entry.message for entry in step.request.history.entries()]
-            return next((m.text for m in reversed(messages) if m.role == "user" and m.text), "")
-    return ""
 
 
 def searchable_texts(tape: Tape) -> Iterator[str]:
