@@ -6,6 +6,8 @@ from itertools import pairwise
 from .exchange import Refusal, compact, deltas, json_reply, named_events, text_of
 from .model import THOUGHT, ToolResult, UserText, count_tokens, digest, fresh_id
 
+_CALLS = ("function_call", "custom_tool_call")
+
 
 class Responses:
     def __init__(self, model):
@@ -120,7 +122,7 @@ def _encrypt(nonce, model_name):
 
 
 def _is_output(item):
-    return item.get("role") == "assistant" or item.get("type") == "function_call"
+    return item.get("role") == "assistant" or item.get("type") in _CALLS
 
 
 def _check_reasoning_is_followed(items):
@@ -135,9 +137,9 @@ def _check_reasoning_is_followed(items):
 def _turns(items):
     call_ids = set()
     for item in items:
-        if item.get("type") == "function_call":
+        if item.get("type") in _CALLS:
             call_ids.add(item["call_id"])
-        elif item.get("type") == "function_call_output":
+        elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
             if item["call_id"] not in call_ids:
                 raise Refusal(
                     f"No tool call found for function call output with call_id {item['call_id']}."
@@ -166,13 +168,16 @@ def _output(answer, body):
             "content": [part],
         }
     for call in answer.calls:
+        namespace, _, name = call.tool.rpartition(".")
+        is_custom = isinstance(call.arguments, str)
         yield {
-            "id": fresh_id("fc_"),
-            "type": "function_call",
+            "id": fresh_id("ctc_" if is_custom else "fc_"),
+            "type": "custom_tool_call" if is_custom else "function_call",
             "status": "completed",
             "call_id": fresh_id("call_"),
-            "name": call.tool,
-            "arguments": compact(call.arguments),
+            "name": name,
+            **({"namespace": namespace} if namespace else {}),
+            **({"input": call.arguments} if is_custom else {"arguments": compact(call.arguments)}),
         }
 
 
@@ -252,4 +257,5 @@ _ITEM_STREAMS = {
     "reasoning": ({"summary": [], "encrypted_content": None}, _reasoning_events),
     "message": ({"status": "in_progress", "content": []}, _message_events),
     "function_call": ({"status": "in_progress", "arguments": ""}, _call_events),
+    "custom_tool_call": ({"status": "in_progress", "input": ""}, lambda item: ()),
 }

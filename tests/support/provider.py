@@ -26,7 +26,7 @@ class Provider:
     With `sampling`, every text answer ends in a random word, so a replay can't match by luck.
     """
 
-    def __init__(self, sampling=False):
+    def __init__(self, sampling=False, model=None):
         self.requests = []
         self.standing_reply = None
         """If set, what every request gets once the script has run out."""
@@ -34,7 +34,7 @@ class Provider:
         """If set, a text uses nearly all of the request's output limit, or of the model's."""
         self._scripted = deque()
         self._lock = threading.Lock()
-        self._model = Model(sampling)
+        self._model = model or Model(sampling)
         self._responses = Responses(self._model)
         self.conversations = self._responses.conversations
         self._server = Server(self._answer)

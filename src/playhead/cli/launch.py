@@ -46,6 +46,10 @@ def launch(agent_run: AgentRun) -> NoReturn:
 
         for notice in notices:
             say(notice, "yellow")
+    if agent_run.profile and agent_run.profile.warning:
+        from playhead.cli.terminal import say
+
+        say(agent_run.profile.warning, "yellow")
     signals = _Signals()
     try:
         agent = Process(*agent_run.launch())

@@ -23,6 +23,7 @@ from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, printable
 from playhead.model.wording import value_text
+from playhead.profiles.steps import labels
 from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
 from playhead.views.runs import run_view
@@ -138,10 +139,11 @@ def print_tape(tape: Tape) -> None:
         "OUTPUT",
     ]
     rows: list[list[Cell]] = []
+    names = labels(tape, step_name)
     for step in tape.steps:
         row = step_row(tape, step)
         source = [_coloured(row.source)] if fork else []
-        name = printable(step_name(step))
+        name = printable(names[step])
         rows.append(
             [str(row.index), row.kind, name, *source, _status(row), *_measures(row), gist(step)]
         )

@@ -77,13 +77,13 @@ def diff(
     a: str, b: str, ignore: list[str] | None, volatile: list[str] | None, as_json: bool
 ) -> None:
     """Show where two runs part ways. Exits 1 if they differ."""
-    from playhead.compare.run_diff import Comparison
+    from playhead.profiles.diffing import compare_runs
     from playhead.runner.project_settings import read_settings
     from playhead.views.diffs import diff_view
 
     settings = read_settings(Path())
     first, second = _load(a, b)
-    comparison = Comparison(
+    comparison = compare_runs(
         first, second, [*settings.ignore, *(ignore or ())], [*settings.volatile, *(volatile or ())]
     )
     view = diff_view(comparison)

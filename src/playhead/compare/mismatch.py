@@ -115,6 +115,9 @@ class Comparer(Walker[Difference]):
         if self.renaming and self.renaming.ignores_field(path[-1], old, new):
             return ()
         if self.renaming and type(old) is type(new) and type(new) in (str, int, float):
+            if (volatile := self.renaming.volatile).noise:
+                quiet = volatile.without_noise(str(old)), volatile.without_noise(str(new))
+                old, new = quiet if isinstance(new, str) or not any(quiet) else (old, new)
             # A secret may look like an id, and the recorded side has its marker instead.
             theirs = self.conceal(new) if MARKER_START in str(old) else str(new)
             expected = self.renaming.align(str(old), theirs, self._in_system)
@@ -155,6 +158,12 @@ class Comparer(Walker[Difference]):
         self, field: str, recorded: tuple[Part, ...], got: tuple[Part, ...]
     ) -> Iterator[Difference]:
         calls = 0
+        if len(recorded) != len(got) and self.renaming and self.renaming.volatile.noise:
+            quiet = self.renaming.volatile.without_noise
+            recorded, got = (
+                tuple(part for part in side if type(part) is not Text or quiet(part.text))
+                for side in (recorded, got)
+            )
         for index, (old, new) in enumerate(zip_longest(recorded, got, fillvalue=UNSET)):
             place = field if max(len(recorded), len(got)) == 1 else f"{field}[{index}]"
             if isinstance(old, ToolCall) or (old is UNSET and isinstance(new, ToolCall)):

@@ -57,6 +57,8 @@ class Renaming:
 
     def align(self, recorded: str, got: str, in_system: bool = False) -> str | None:
         """`recorded` as it must read in this run. None if no renaming lets it be `got`."""
+        if self._new_of(recorded) == got:
+            return got
         theirs = iter(self.volatile.find(got))
         clashes: list[str] = []
 
@@ -119,7 +121,8 @@ class Renaming:
         return text if changed is value else encode(changed).decode()
 
     def _apply_to_text(self, text: str) -> str:
-        changed = self.volatile.replace(text, self._renamed)
+        # An id that is known by the words around it may also stand alone, as an argument.
+        changed = self._new_of(text) or self.volatile.replace(text, self._renamed)
         return text if changed == text else changed
 
     def _renamed(self, found: VolatileValue) -> str:

@@ -50,6 +50,10 @@ KINDS = {
         rf"(?: ?{_AMOUNT} ?{_UNIT}){{0,3}}(?![\w:])"
     ),
 }
+# A comment at the start of an expression marks it as a profile's.
+OF_PROFILE = "(?#profile)"
+NOISE = "(?#noise)"
+"""What it matches is taken out before a comparison, so it may also be missing on one side."""
 _TEXTS_KEPT = 256
 
 
@@ -64,12 +68,20 @@ class Volatile:
     def __init__(self, kinds: Iterable[str] = ()) -> None:
         """Each is a name in KINDS, or a regular expression."""
         self.kinds = tuple(dict.fromkeys(map(_spelled, kinds)))
-        self._patterns = [(kind, _compiled(kind)) for kind in self.kinds]
+        patterns = [(kind, _compiled(kind)) for kind in self.kinds]
+        self._patterns = [each for each in patterns if not each[0].startswith(NOISE)]
+        self.noise = [pattern for kind, pattern in patterns if kind.startswith(NOISE)]
         # A system prompt or a tool's description comes again with every request.
         self.find = lru_cache(_TEXTS_KEPT)(self._find)
+        self.without_noise = lru_cache(_TEXTS_KEPT)(self._without_noise)
 
     def __bool__(self) -> bool:
         return bool(self.kinds)
+
+    def _without_noise(self, text: str) -> str:
+        for pattern in self.noise:
+            text = pattern.sub("", text)
+        return text
 
     def _find(self, text: str) -> list[VolatileValue]:
         """Where two overlap, the earlier counts, and then the longer."""
@@ -94,7 +106,7 @@ class Volatile:
 
     def blank(self, text: str) -> str:
         """Equal for two texts that differ only in their volatile values."""
-        return self.replace(text, lambda found: f"<{found.kind}>")
+        return self.replace(self.without_noise(text), lambda found: f"<{found.kind}>")
 
     def is_duration_field(self, name: object, value: object) -> bool:
         is_number = DURATION in self.kinds and type(value) in (int, float)
@@ -116,7 +128,7 @@ class Volatile:
             return type(value)(map(self.blank_within, value))
         if isinstance(value, Struct) and not isinstance(value, Media):
             return type(value)(*map(self.blank_within, structs.astuple(value)))
-        if type(value) in (str, int, float) and self.find(str(value)):
+        if type(value) in (str, int, float) and self.blank(str(value)) != str(value):
             return self.blank(str(value))
         return value
 

@@ -56,6 +56,15 @@ class GitState(Struct, frozen=True, omit_defaults=True):
     """The full name of the remote branch that `branch` follows."""
 
 
+class AgentInfo(Struct, frozen=True, omit_defaults=True):
+    """A coding agent that has a profile."""
+
+    profile: str
+    version: str = ""
+    unrepeatable: str = ""
+    """Why the run cannot be replayed, if it cannot."""
+
+
 class Workspace(Struct, frozen=True, omit_defaults=True):
     """The folder that a run's agent worked on."""
 
@@ -68,6 +77,7 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
     """Where the agent was started, below the root. None if that was elsewhere."""
     home: str = ""
     empty_folders: tuple[str, ...] = ()
+    agent: AgentInfo | None = None
 
 
 @dataclass

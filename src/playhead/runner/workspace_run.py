@@ -85,6 +85,8 @@ class RecordedWorkspace(WorkspaceRun):
 
 class CopiedWorkspace(WorkspaceRun):
     copy: PrivateCopy
+    private_folders: Sequence[Path] = ()
+    """Outside the workspace. What the agent writes to them is dropped."""
 
     def __init__(
         self,
@@ -135,6 +137,7 @@ class CopiedWorkspace(WorkspaceRun):
             # A linked worktree's repository is elsewhere.
             if (git := repository_at(folder)) and not git.common_folder.is_relative_to(folder):
                 pairs += [(git.common_folder, git.common_folder)]
+        pairs += [(folder, folder) for folder in self.private_folders]
         overlays = [
             (str(lower), str(copy.scratch / "overlays" / str(number)), str(target))
             for number, (lower, target) in enumerate(dict.fromkeys(pairs))

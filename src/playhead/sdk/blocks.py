@@ -10,11 +10,11 @@ from typing import Literal, Self
 from msgspec import UNSET
 
 from playhead.compare.mismatch import Difference
-from playhead.compare.run_diff import Comparison
 from playhead.model.errors import RecordingError, UsageError
 from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome, Summary
 from playhead.model.values import printable
+from playhead.profiles.diffing import compare_runs
 from playhead.providers.parse_cache import ParseCache
 from playhead.runner.agent_run import AgentRun, LocalSetup, listed, replay_spec
 from playhead.runner.catalog import RunCatalog, RunReference
@@ -221,5 +221,5 @@ def diff(
     ignore, volatile = (*settings.ignore, *listed(ignore)), (*settings.volatile, *listed(volatile))
     catalog, parse_cache = RunCatalog(os.environ), ParseCache()
     return diff_view(
-        Comparison(catalog.load(a, parse_cache), catalog.load(b, parse_cache), ignore, volatile)
+        compare_runs(catalog.load(a, parse_cache), catalog.load(b, parse_cache), ignore, volatile)
     )

@@ -10,13 +10,13 @@ from msgspec import Raw, structs
 
 from playhead.api import bodies as api
 from playhead.blame.curves import curve
-from playhead.compare.run_diff import Comparison
 from playhead.model.errors import ApiError, RunEnded, UsageError
 from playhead.model.limits import MIB
 from playhead.model.names import LONGEST_NAME
 from playhead.model.runs import Outcome, Summary
 from playhead.model.tape import Tape
 from playhead.model.values import encode
+from playhead.profiles.diffing import compare_runs
 from playhead.providers.fields import new_id
 from playhead.secrets.masker import Masker, is_key_variable
 from playhead.server.access import require_owner
@@ -168,7 +168,7 @@ def get_diff(
     """Where two runs part ways."""
     tapes, runs = host_of(request).tapes, runs_of(request)
     both = tapes.named(runs, a), tapes.named(runs, b)
-    return diff_view(Comparison(*both, ignore or (), volatile or ()))
+    return diff_view(compare_runs(*both, ignore or (), volatile or ()))
 
 
 @get("/v1/forks", guards=needs("read"), sync_to_thread=True)

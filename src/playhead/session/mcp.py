@@ -46,13 +46,17 @@ class McpRoutes:
         self.numbers = count(1)
         last: dict[str, OutsideCall] = {}
         listings: dict[tuple[str, bytes], None] = {}
+        final = max((step.call.order for step in session.replay.tape.model_steps), default=0)
         for call in session.replay.tape.outside:
             target, method = call.request.target, call.request.method
             if call.request.protocol != "mcp":
                 continue
             if not method.startswith("notifications/"):
                 last[target] = call
-            elif target in last:
+            # An agent may end its servers by a signal, long after their last call.
+            elif target in last and (
+                method != EXITED or not last[target].order < final < call.order
+            ):
                 self.following[last[target]].append(call)
             if method == "tools/list":
                 listings[target, call.response.body] = None

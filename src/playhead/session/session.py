@@ -46,6 +46,7 @@ from playhead.session.budget import Meter
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
 from playhead.session.journal import Journal
+from playhead.session.known_agent import KnownAgent
 from playhead.session.moved_root import MovedRoot
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.session.repeats import RepeatWatch
@@ -139,6 +140,7 @@ class Session:
         self.on_decision: Callable[[Decision], None] | None = None
         """Told of each model call before it is answered. The agent's tools have then finished."""
         self.moved_root: MovedRoot | None = None
+        self.agent: KnownAgent | None = None
 
     def status(self) -> Status:
         replay, rewriter = self.replay, self._rewriter
@@ -165,6 +167,8 @@ class Session:
 
     def receive(self, incoming: Incoming, request: Request) -> Reply | Live:
         self.seen.calls += 1
+        if self.agent:
+            self.agent.note(incoming.headers)
         caller = self.routing.caller(incoming, self.replay.providers)
         decision = self.replay.decide(request, caller)
         if self.journal or _missed(decision):
@@ -284,7 +288,8 @@ class Session:
         self._store(live, response)
 
     def _explain(self, refusal: Refuse) -> Explanation:
-        return explain(refusal, self.replay, self.shell, self._reference)
+        explanation = explain(refusal, self.replay, self.shell, self._reference)
+        return self.agent.with_version(explanation) if self.agent else explanation
 
     def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
         response = rendered = respond(serve, request.envelope)

@@ -5,12 +5,12 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from playhead.compare import similarity
-from playhead.compare.run_diff import Comparison
 from playhead.compare.schemas import order_is_known
 from playhead.compare.volatile import Volatile
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import encode
+from playhead.profiles.diffing import compare_runs
 from playhead.providers.reader import request_body
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
@@ -106,7 +106,7 @@ def values_about_to_change(tape: Tape, volatile: Volatile) -> dict[str, str]:
 
 
 def changed_decisions(old: Tape, new: Tape, volatile: Volatile) -> Iterator[ChangedAnswer]:
-    for aligned in Comparison(old, new).aligned:
+    for aligned in compare_runs(old, new).aligned:
         sides = [
             None if at is None else t.steps[at] for t, at in ((old, aligned.a), (new, aligned.b))
         ]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, RunNotFound, UsageError
 from playhead.model.tape import Tape
+from playhead.profiles.steps import task_of
 from playhead.providers.parse_cache import ParseCache
 from playhead.runner.agent_run import LocalSetup, replay_spec
 from playhead.runner.catalog import RunCatalog, RunStore
@@ -21,7 +22,6 @@ from playhead.runner.project_settings import read_settings
 from playhead.session.spec import RunSpec
 from playhead.tape_tests.cases import Case, Mode, TapeLocation
 from playhead.tape_tests.results import CaseResult, CaseVerdict
-from playhead.views.summary import first_input
 
 _PLACEHOLDER = re.compile(r"\{(run|input)\}")
 _OUTPUT_KEPT = 4000
@@ -170,7 +170,7 @@ class Suite:
         return result
 
     def _filled(self, tape: Tape) -> list[str]:
-        values = {"run": tape.info.run, "input": first_input(tape)}
+        values = {"run": tape.info.run, "input": task_of(tape)}
         program, *arguments = self.command
         # In one pass, so that an input that holds a placeholder stays as it is.
         return [program, *(_PLACEHOLDER.sub(lambda m: values[m[1]], each) for each in arguments)]

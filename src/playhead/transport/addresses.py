@@ -79,12 +79,18 @@ def provider_root(
 
 
 def gateway_path(
-    upstreams: dict[str, Upstream], method: str, url: SplitResult, headers: Mapping[str, str]
+    upstreams: dict[str, Upstream],
+    method: str,
+    url: SplitResult,
+    headers: Mapping[str, str],
+    is_from_known_agent: bool = False,
 ) -> str | None:
     """For a model call, the path below the session's URL. An address that is new gets a route."""
     whole = url.geturl()
     root = provider_root(list(upstreams.values()), method, whole, headers)
     if root is None and method == "POST" and _is_model_route(url, headers):
+        root = guess_root(method, whole, headers)
+    if root is None and is_from_known_agent and MODEL_ROUTE.search(url.path):
         root = guess_root(method, whole, headers)
     if root is None:
         return None

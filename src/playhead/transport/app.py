@@ -75,6 +75,9 @@ class SessionApp:
             received = await read_request(scope, receive, self._limit)
             if received is None:
                 return
+            if received.websocket and session.agent and not session.agent.profile.websockets:
+                await play(Reply(error_response(426, "use_http", "Use HTTP.")), receive, send)
+                return
             plain = received._replace(websocket=False) if received.websocket else received
             incoming = provider_call(session.routing.upstreams, path, scope, plain)
             if incoming is None:

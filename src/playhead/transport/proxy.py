@@ -12,6 +12,7 @@ from playhead.model.limits import MIB, check_values
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.session.http_requests import outside_request
 from playhead.session.outside import OutsideReply
+from playhead.session.refusals import error_response
 from playhead.session.session import Reply
 from playhead.session.tool_marks import with_tool_mark
 from playhead.session.upstreams import is_loopback
@@ -63,19 +64,24 @@ class Proxy:
         if own_proxy := headers.pop(OWN_PROXY, None):
             scope["headers"] = [line for line in scope["headers"] if line[0] != OWN_PROXY.encode()]
             session.own_proxies[url.netloc] = own_proxy
+        agent = session.agent
+        if agent and agent.is_background(url, headers):
+            await self._background(url, scope, receive, send)
+            return
         if may_be_mcp(method, url, headers):
             unread = await self._mcp.handle(url, inside, headers, scope, receive, send)
             if unread is None:
                 return
             receive = unread
         is_websocket = TAKE_OVER in scope.get("extensions", ())
+        is_agents = agent is not None and agent.is_sender(headers)
         if is_telemetry(method, url) and not is_websocket:
             if session.spec.is_live:
                 await self.relay.pass_on(url, scope, receive, send)
             elif await read_request(scope, receive, app.limits.max_body_mib * MIB, unpack=False):
                 await send_whole(_acknowledgement(headers.get("content-type", "")), send)
         elif path := gateway_path(
-            session.routing.upstreams, method, url._replace(query=""), headers
+            session.routing.upstreams, method, url._replace(query=""), headers, is_agents
         ):
             path = path if inside is None else with_tool_mark(path, inside)
             await app.handle(path, scope, receive, send)
@@ -86,6 +92,16 @@ class Proxy:
             await self.relay.pass_on(url, scope, receive, send)
         else:
             await self._outside(url, inside, headers, scope, receive, send)
+
+    async def _background(
+        self, url: SplitResult, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """A coding agent's own look-ups. Given an error, it keeps what it has cached."""
+        limit = self._app.limits.max_body_mib * MIB
+        if self._session.spec.is_live:
+            await self.relay.pass_on(url, scope, receive, send)
+        elif await read_request(scope, receive, limit, unpack=False):
+            await send_whole(error_response(404, "offline", "This is a replay."), send)
 
     async def _outside(
         self,

@@ -7,6 +7,7 @@ from msgspec import Struct
 from playhead.compare.run_diff import Aligned, Comparison, Divergence
 from playhead.model.runs import Outcome, Summary
 from playhead.model.tape import Tape
+from playhead.profiles.diffing import compare_runs
 from playhead.views.runs import fork_costs
 from playhead.views.summary import summarise
 
@@ -74,7 +75,7 @@ def fork_view(
 ) -> ForkView:
     origin = fork.info.fork
     assert origin is not None
-    diff = diff_view(Comparison(parent, fork, ignore, volatile))
+    diff = diff_view(compare_runs(parent, fork, ignore, volatile))
     first = diff.first_divergence
     return ForkView(
         fork.info.run,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 from litestar import get, post
 from litestar.params import Parameter
 
-from playhead.compare.run_diff import Comparison, repeated_steps
+from playhead.compare.run_diff import repeated_steps
 from playhead.console import differences
 from playhead.console.new_in_request import system_of
 from playhead.console.pages.common import (
@@ -30,6 +30,7 @@ from playhead.model.wording import value_text
 from playhead.playground.overrides import read_overrides
 from playhead.playground.results import try_result
 from playhead.playground.trying import Try
+from playhead.profiles.diffing import compare_runs
 from playhead.server import playground
 from playhead.server.errors import as_api_error
 from playhead.server.routing import host_of, key_of, needs, runs_of
@@ -58,7 +59,7 @@ def diff_page(
     if not (a and b):
         return page(request, "diff.html", **context)
     try:
-        comparison = Comparison(tape_named(request, a), tape_named(request, b))
+        comparison = compare_runs(tape_named(request, a), tape_named(request, b))
     except RunNotFound as error:
         return page(request, "diff.html", as_api_error(error), **context)
     parts = differences.pages_of(differences.pairs_of(comparison))
