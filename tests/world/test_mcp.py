@@ -114,7 +114,7 @@ async def use(client, tool, city=None, **options):
     [
         ("openai_agents", "python"),
         ("pydantic_ai", "node"),
-        ("pydantic_ai", "https"),
+        pytest.param("pydantic_ai", "https", marks=pytest.mark.whole),
         pytest.param("openai_agents", "https", marks=pytest.mark.whole),
         pytest.param("openai_agents", "node", marks=pytest.mark.whole),
         pytest.param("pydantic_ai", "python", marks=pytest.mark.whole),
@@ -136,6 +136,7 @@ def test_an_unchanged_agent_passes_its_first_replay(cli, upstream, server, log, 
     assert set(log()) <= {"start"}
 
 
+@pytest.mark.whole
 def test_a_client_on_node(cli, server, log):
     agent = "--", *server("node"), "client"
     recording = cli("record", "--name", "run", *agent)
@@ -166,6 +167,7 @@ main("refund(city)", "")
 """
 
 
+@pytest.mark.whole
 def test_wrap_and_a_blame_search(cli, upstream, log, tmp_path):
     (tmp_path / "agent.py").write_text(WRAPPING_AGENT)
     wrap = PLAYHEAD, "mcp", "wrap", "--name", "shop", "--"
@@ -191,7 +193,7 @@ def test_wrap_and_a_blame_search(cli, upstream, log, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "mode", "options"),
     [
-        ("python", "legacy", {}),
+        pytest.param("python", "legacy", {}, marks=pytest.mark.whole),
         ("http", "auto", {}),
         ("https", "legacy", {}),
         ("http", "legacy", {"json_response": True, "stateless_http": True}),
@@ -283,6 +285,18 @@ def test_a_subscription(server, log, kind):
     with playhead.replay("run"):
         assert talk(target, work) == recorded
     assert log() == []
+
+
+def test_servers_on_random_ports_of_this_machine(server, log):
+    def run():
+        return [talk(server("http"), lambda client: use(client, "refund", "Oslo")) for _ in "ab"]
+
+    with playhead.record("run"):
+        recorded = run()
+    log()
+    with playhead.replay("run"):
+        assert run() == recorded
+    assert log() == ["start", "start"]
 
 
 def test_one_program_as_two_servers_in_any_order(log):

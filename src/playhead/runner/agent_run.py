@@ -32,14 +32,14 @@ from playhead.runner.profile_run import ProfileRun
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
-from playhead.session.accounts import KEY_VARIABLES, Account, accounts_in
+from playhead.session.accounts import Account, accounts_in, login_advice
 from playhead.session.budget import Meter
-from playhead.session.environment import agent_variables
+from playhead.session.environment import agent_variables, login_stand_ins
 from playhead.session.event_log import MemoryEventLog
 from playhead.session.fork_rewriter import other_providers
 from playhead.session.refusals import Shell
 from playhead.session.routing import Headers, LocalRouting
-from playhead.session.session import LoadedRun, Session
+from playhead.session.session import LoadedRun, Session, StandIn
 from playhead.session.spec import Mode, Results, RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
@@ -79,6 +79,7 @@ class LocalSetup:
     """For a recording."""
     seal: bool | None = None
     """None for the default: a run with a workspace is sealed."""
+    stand_in: StandIn | None = None
 
 
 class Launch(NamedTuple):
@@ -166,7 +167,7 @@ class AgentRun:
         offline_for = None if spec.is_live else tape.info
         self.variables = agent_variables(self.base_url, self.upstreams, environment, offline_for)
         if offline_for:
-            self.variables |= _aws_placeholders(tape)
+            self.variables |= login_stand_ins(self.base_url, tape, environment, self._write_login)
         for name, value in self.variables.items():
             if value and value.startswith(PLACEHOLDER):
                 self.masker.learn(name, value)
@@ -185,6 +186,12 @@ class AgentRun:
         except BaseException:
             self._close(is_kept=False)
             raise
+
+    def _write_login(self, content: bytes) -> str:
+        handle, path = tempfile.mkstemp(".json", "login-", endpoint().folder)
+        with open(handle, "wb") as file:
+            file.write(content)
+        return path
 
     def _open_workspace(self) -> WorkspaceRun | None:
         setup, tape = self._setup, self.tape
@@ -324,12 +331,13 @@ class AgentRun:
             meter=self._setup.meter,
         )
         self.session.agent = self.profile.agent if self.profile else None
-        self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
+        self.session.stand_in = self._setup.stand_in
+        self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         if self.workspace:
             self.workspace.attach(self.session)
         if self._seal:
-            self._app.proxy.relay.client.loopback_socket = self._seal.inner_socket
-        endpoint().serve(self._token, self._app)
+            self.app.proxy.relay.client.loopback_socket = self._seal.inner_socket
+        endpoint().serve(self._token, self.app)
         if self._seal:
             self._seal.start()
 
@@ -419,15 +427,6 @@ class AgentRun:
                 self._runs.close()
 
 
-def _aws_placeholders(tape: Tape) -> dict[str, str]:
-    """An AWS client sends nothing until it has found credentials to sign with."""
-    from playhead.transport.addresses import BEDROCK_ROUTE
-
-    if not any(BEDROCK_ROUTE.search(step.request.envelope.path) for step in tape.model_steps):
-        return {}
-    return {name: PLACEHOLDER + name for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
-
-
 def _accounts_for(
     tape: Tape, spec: RunSpec, environment: Mapping[str, str]
 ) -> Mapping[str, Account]:
@@ -436,9 +435,7 @@ def _accounts_for(
     others = other_providers(tape, model)
     accounts = accounts_in(environment) if others else {}
     for provider in others - accounts.keys():
-        raise UsageError(
-            f"{model} is a model of {provider}. Set {KEY_VARIABLES[provider][-1]} to call it."
-        )
+        raise UsageError(f"{model} is a model of {provider}. To call it, {login_advice(provider)}.")
     return accounts
 
 

@@ -1,0 +1,68 @@
+"""Anthropic's Messages API as a cloud serves it: the path has the model, the body the version."""
+
+import re
+from collections.abc import Callable, Sequence
+from urllib.parse import quote, unquote
+
+from playhead.model.values import JsonObject
+from playhead.providers.anthropic import prompts, rewriter
+from playhead.providers.dialect import HINTS, Given
+from playhead.providers.prompt import Attachment, Prompt, Tuning
+
+# On Anthropic's own API the version is a header, which is not compared either.
+HOSTED_HINTS = HINTS | {"anthropic_version"}
+
+
+class HostedRewriter:
+    inline_state = staticmethod(rewriter.inline_state)
+    check_overrides = staticmethod(rewriter.check_overrides)
+    find_result = staticmethod(rewriter.find_result)
+    set_result = staticmethod(rewriter.set_result)
+    set_system = staticmethod(rewriter.set_system)
+
+    def __init__(self, model_in_path: re.Pattern[str]) -> None:
+        self._model_in_path = model_in_path
+
+    def set_model(self, body: JsonObject, path: str, model: str) -> str:
+        return self._model_in_path.sub(lambda _: quote(model, safe="@"), path)
+
+    def drop_signed_reasoning(
+        self, body: JsonObject, path: str, given: Sequence[Given]
+    ) -> list[str]:
+        named = self._model_in_path.search(path)
+        whole = body | {"model": named and unquote(named[0])}
+        dropped = rewriter.drop_signed_reasoning(whole, path, given)
+        body["messages"] = whole["messages"]
+        return dropped
+
+
+class HostedPrompts:
+    read_options = staticmethod(prompts.read_options)
+    echoed_answers = staticmethod(prompts.echoed_answers)
+
+    def __init__(self, version: str, path: str, whole_path: Callable[[str], str]) -> None:
+        """`version` is the cloud's name for the last one that takes a temperature.
+
+        `path` has `{}` for the model. `whole_path` is given the path of a stream.
+        """
+        self._version, self._path, self._whole_path = version, path, whole_path
+        self.HEADERS: dict[str, str] = {}
+
+    def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
+        # Only Anthropic's own API fetches a URL.
+        for speech in prompt.speeches:
+            for piece in [p for p in speech.pieces if isinstance(p, Attachment) and p.url]:
+                prompt.lose(piece)
+                speech.pieces.remove(piece)
+        _, body = prompts.write(prompt)
+        path = self._path.format(quote(body.pop("model"), safe="@"))
+        return path, {"anthropic_version": self._version, **body}
+
+    def tune(self, body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
+        versioned: dict[str, str] = {}
+        prompts.tune(body, model, tuning, versioned)
+        if versioned:
+            body["anthropic_version"] = self._version
+
+    def without_stream(self, body: JsonObject, path: str) -> str:
+        return self._whole_path(prompts.without_stream(body, path))
