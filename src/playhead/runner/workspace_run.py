@@ -97,6 +97,8 @@ class RecordedWorkspace(WorkspaceRun):
 
 class CopiedWorkspace(WorkspaceRun):
     copy: PrivateCopy
+    private_folders: Sequence[Path] = ()
+    """Outside the workspace. What the agent writes to them is dropped."""
 
     def __init__(
         self,
@@ -158,6 +160,7 @@ class CopiedWorkspace(WorkspaceRun):
             # A linked worktree's repository is elsewhere.
             if (git := repository_at(folder)) and not git.common_folder.is_relative_to(folder):
                 pairs += [(git.common_folder, git.common_folder)]
+        pairs += [(folder, folder) for folder in self.private_folders]
         if around := self._around:
             # An overlay cannot hold its own upper layer, as that of a repository at home would.
             whole = [] if copy.scratch.is_relative_to(around.root) else [around.root]
