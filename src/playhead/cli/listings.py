@@ -24,12 +24,13 @@ from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, printable
 from playhead.model.wording import value_text
+from playhead.profiles.steps import labels
 from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
 from playhead.views.files import file_views
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, gist, step_name, step_row
-from playhead.views.summary import extent
+from playhead.views.summary import cost_text, extent
 
 _COLOURS = {
     "success": "green",
@@ -70,7 +71,7 @@ def print_runs(runs: Sequence[Summary], filtered: bool, more: bool) -> None:
             _coloured(run.outcome),
             _number(run.steps),
             _number(run.tokens),
-            dollars(run.cost_usd),
+            cost_text(run, "-", brief=True),
             duration(run.duration_ns),
             f"(fork of {run.parent}) {run.input}" if run.parent else run.input,
         ]
@@ -117,7 +118,7 @@ def print_tape(tape: Tape) -> None:
     facts = [
         extent(summary),
         tokens(summary.tokens),
-        dollars(summary.cost_usd, "unknown cost"),
+        cost_text(summary),
         duration(summary.duration_ns),
     ]
     if fork:
@@ -140,10 +141,11 @@ def print_tape(tape: Tape) -> None:
         "OUTPUT",
     ]
     rows: list[list[Cell]] = []
+    names = labels(tape, step_name)
     for step in tape.steps:
         row = step_row(tape, step)
         source = [_coloured(row.source)] if fork else []
-        name = printable(step_name(step))
+        name = printable(names[step])
         rows.append(
             [str(row.index), row.kind, name, *source, _status(row), *_measures(row), gist(step)]
         )
