@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import assert_never
 
+from playhead.cli.file_listing import file_lines, file_rows
 from playhead.cli.outside_listing import outside_rows, outside_sections
 from playhead.cli.terminal import (
     Cell,
@@ -23,11 +24,13 @@ from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, printable
 from playhead.model.wording import value_text
+from playhead.profiles.steps import labels
 from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
+from playhead.views.files import file_views
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, gist, step_name, step_row
-from playhead.views.summary import extent
+from playhead.views.summary import cost_text, extent
 
 _COLOURS = {
     "success": "green",
@@ -68,7 +71,7 @@ def print_runs(runs: Sequence[Summary], filtered: bool, more: bool) -> None:
             _coloured(run.outcome),
             _number(run.steps),
             _number(run.tokens),
-            dollars(run.cost_usd),
+            cost_text(run, "-", brief=True),
             duration(run.duration_ns),
             f"(fork of {run.parent}) {run.input}" if run.parent else run.input,
         ]
@@ -115,7 +118,7 @@ def print_tape(tape: Tape) -> None:
     facts = [
         extent(summary),
         tokens(summary.tokens),
-        dollars(summary.cost_usd, "unknown cost"),
+        cost_text(summary),
         duration(summary.duration_ns),
     ]
     if fork:
@@ -138,18 +141,21 @@ def print_tape(tape: Tape) -> None:
         "OUTPUT",
     ]
     rows: list[list[Cell]] = []
+    names = labels(tape, step_name)
     for step in tape.steps:
         row = step_row(tape, step)
         source = [_coloured(row.source)] if fork else []
-        name = printable(step_name(step))
+        name = printable(names[step])
         rows.append(
             [str(row.index), row.kind, name, *source, _status(row), *_measures(row), gist(step)]
         )
         if isinstance(step, ToolStep):
             rows += outside_rows(tape, step.outside, _OUTSIDE_LISTED)
-    if own := tape.outside_of_run:
+        rows += file_rows(file_views(tape, step), len(header))
+    own, own_files = tape.outside_of_run, file_views(tape, None)
+    if own or own_files:
         rows.append(["", "run", ("in no tool step:", "dim"), *[""] * (len(header) - 3)])
-        rows += outside_rows(tape, own)
+        rows += [*outside_rows(tape, own), *file_rows(own_files, len(header))]
     table(header, rows, _NUMBERS)
     if view.gaps:
         emit(["", *map(_gap_line, view.gaps)])
@@ -191,6 +197,8 @@ def print_step(tape: Tape, step: Step, history: bool) -> None:
             assert_never(step)
     for heading, body in sections:
         lines += ["", Text(printable(heading), "cyan"), *([paragraphs(body, "  ")] if body else [])]
+    if files := file_views(tape, step):
+        lines += ["", *file_lines(files, in_full=True)][:-1]
     for gap in gaps_of(tape):
         if row.index in gap.steps:
             lines += ["", _gap_line(gap)]

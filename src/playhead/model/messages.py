@@ -117,6 +117,12 @@ class Answer(Struct, frozen=True):
     error: str | None = None
     pending: bool = False
     """The provider is still at work on it, and a later call fetches it by its id."""
+    tier: str = ""
+    """The service tier or speed that it was served at, such as `flex` or `fast`."""
+    stated_usd: float | None = None
+    """What the host says that it charged."""
+    other_models: "tuple[Answer, ...]" = ()
+    """The share of `usage` that other models took, such as an advisor. `billing` lacks it."""
 
 
 def readable_text(part: Part) -> str:

@@ -18,16 +18,17 @@ from msgspec import structs
 from playhead import hooks
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
+from playhead.model.files import Workspace
 from playhead.model.limits import Limits
 from playhead.model.names import check_run_name
 from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
-from playhead.profiles.loading import profile_of
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
 from playhead.runner.process import Process
+from playhead.runner.profile_run import ProfileRun
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.secrets.masker import Masker
@@ -38,7 +39,7 @@ from playhead.session.event_log import MemoryEventLog
 from playhead.session.fork_rewriter import other_providers
 from playhead.session.refusals import Shell
 from playhead.session.routing import Headers, LocalRouting
-from playhead.session.session import LoadedRun, Session
+from playhead.session.session import LoadedRun, Session, StandIn
 from playhead.session.spec import Mode, Results, RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
@@ -78,6 +79,7 @@ class LocalSetup:
     """For a recording."""
     seal: bool | None = None
     """None for the default: a run with a workspace is sealed."""
+    stand_in: StandIn | None = None
 
 
 class Launch(NamedTuple):
@@ -136,9 +138,9 @@ class AgentRun:
         self.tape = tape = loaded.tape
         self._catalog, self._loaded, self._setup = catalog, loaded, setup
         settings = read_settings(setup.folder)
-        self.profile = profile = profile_of(setup.command)
-        if profile:
-            spec = spec.adding(profile.ignore, profile.volatile)
+        self.profile = known = ProfileRun.of(setup.command, tape, environment)
+        if known:
+            spec = spec.adding(known.profile.ignore, known.profile.kinds)
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
         self.spec = structs.replace(
             spec,
@@ -157,6 +159,7 @@ class AgentRun:
         self.masker = Masker(
             secrets_in(environment) | dict(setup.upstreams), watched, agents_own=True
         )
+        self.masker.learn_variables(known.own_variables if known else {})
         check_upstreams(setup.upstreams)
         self.given_upstreams = setup.upstreams
         self.upstreams = find_upstreams(environment, setup.upstreams, tape.info.upstreams)
@@ -227,17 +230,24 @@ class AgentRun:
             info,
             upstreams=tuple(name for name in variables if name not in _BUILT_IN),
             captures_outside=self.tape.info.captures_outside or not spec.fork or spec.repairs,
-            workspace=self.workspace.info if self.workspace else None,
+            workspace=self._workspace_info,
         )
         info = masked_info(info, self.masker)
         self.spec = structs.replace(spec, writes=info)
         self._runs = self._catalog.open_runs(create=True) if self._setup.stored else None
         self._writer = RunWriter(self._begin(info), self.masker)
 
+    @property
+    def _workspace_info(self) -> Workspace | None:
+        info = self.workspace.info if self.workspace else None
+        return structs.replace(info, agent=self.profile.info) if info and self.profile else info
+
     def launch(self, command: Sequence[str] = (), is_check: bool = False) -> Launch:
         """How to start the agent, or a check on the files that it has left."""
         words = list(command or self._setup.command)
         variables = {} if is_check else self.child_variables
+        if self.profile and not is_check:
+            words, variables = self.profile.launch(words, variables, self.workspace)
         seal = self._seal.plan if self._seal and not is_check else None
         if self.workspace and self.workspace.copy:
             from playhead.runner.workspace_run import CopiedWorkspace
@@ -315,18 +325,20 @@ class AgentRun:
             routing=LocalRouting(self.upstreams, self._accounts),
             reader=RequestReader(self._loaded.parse_cache, limits=self._limits),
             masker=self.masker,
-            environment=self._environment,
+            environment=self.profile.environment if self.profile else self._environment,
             limits=self._limits,
             shell=self._setup.shell,
             writer=self._writer,
             meter=self._setup.meter,
         )
-        self._app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
+        self.session.agent = self.profile.agent if self.profile else None
+        self.session.stand_in = self._setup.stand_in
+        self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         if self.workspace:
             self.workspace.attach(self.session)
         if self._seal:
-            self._app.proxy.relay.client.loopback_socket = self._seal.inner_socket
-        endpoint().serve(self._token, self._app)
+            self.app.proxy.relay.client.loopback_socket = self._seal.inner_socket
+        endpoint().serve(self._token, self.app)
         if self._seal:
             self._seal.start()
 
@@ -395,6 +407,9 @@ class AgentRun:
             return
         keys = sorted({*report.status.seen.key_variables, *self.tape.info.keys})
         info = structs.replace(self.spec.writes, outcome=outcome, keys=tuple(keys))
+        if info.workspace and self.profile:
+            workspace = structs.replace(info.workspace, agent=self.profile.info)
+            info = structs.replace(info, workspace=workspace)
         try:
             if self._writer.empty:
                 self._writer.destination.discard()

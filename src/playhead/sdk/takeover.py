@@ -14,6 +14,7 @@ from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
+from playhead.sdk.older_connections import guard_older_connections
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
 from playhead.sdk.provider_guard import guard_providers
 from playhead.sdk.socket_guards import let_through, real_sockets
@@ -52,6 +53,7 @@ class Takeover:
             redirect.install()
             follow_processes()
             guard_providers()
+            guard_older_connections()
             catalog = RunCatalog(os.environ)
             with real_sockets():
                 self.agent_run = prepare(catalog)

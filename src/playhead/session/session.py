@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import structs
 
@@ -47,6 +47,7 @@ from playhead.session.budget import Meter
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
 from playhead.session.journal import Journal
+from playhead.session.known_agent import KnownAgent
 from playhead.session.moved_root import MovedRoot
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.session.repeats import RepeatWatch
@@ -54,6 +55,9 @@ from playhead.session.routing import Headers, Incoming, Routing
 from playhead.session.spec import RunSpec
 from playhead.session.status import ExplainedRefusal, Miss, Observations, Status
 from playhead.tape_files.writer import RunWriter
+
+StandIn: TypeAlias = Callable[[Request, Refuse], Serve | Refuse]
+"""May answer a request that would be refused. Only `accept` has one."""
 
 
 class Reply(NamedTuple):
@@ -135,11 +139,13 @@ class Session:
         """Set by what takes the outside calls. A server sees none, and is owed none."""
         self.end_agent: Callable[[], None] | None = None
         """Set where the agent is a process that Playhead started."""
+        self.stand_in: StandIn | None = None
         self._repeats = RepeatWatch()
         self._live_steps = 0
         self.on_decision: Callable[[Decision], None] | None = None
         """Told of each model call before it is answered. The agent's tools have then finished."""
         self.moved_root: MovedRoot | None = None
+        self.agent: KnownAgent | None = None
 
     def status(self) -> Status:
         replay, rewriter = self.replay, self._rewriter
@@ -166,6 +172,8 @@ class Session:
 
     def receive(self, incoming: Incoming, request: Request) -> Reply | Live:
         self.seen.calls += 1
+        if self.agent:
+            self.agent.note(incoming.headers)
         caller = self.routing.caller(incoming, self.replay.providers)
         decision = self.replay.decide(request, caller)
         if self.journal or _missed(decision):
@@ -173,6 +181,8 @@ class Session:
             self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
                 decision = self.replay.decide(request, caller)
+        if self.stand_in and type(decision) is Refuse:
+            decision = self.stand_in(request, decision)
         # A server has no report to keep them for.
         if self.shell != "http" and (miss := _missed(decision)):
             self.seen.misses.append(Miss(request, miss))
@@ -285,7 +295,8 @@ class Session:
         self._store(live, response)
 
     def _explain(self, refusal: Refuse) -> Explanation:
-        return explain(refusal, self.replay, self.shell, self._reference)
+        explanation = explain(refusal, self.replay, self.shell, self._reference)
+        return self.agent.with_version(explanation) if self.agent else explanation
 
     def _serve(self, serve: Serve, request: Request, caller: Caller) -> Reply:
         response = rendered = respond(serve, request.envelope)

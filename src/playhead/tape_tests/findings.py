@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from playhead.compare import similarity
 from playhead.compare.renaming import texts_in
-from playhead.compare.run_diff import Comparison
 from playhead.compare.schemas import order_is_known
 from playhead.compare.volatile import Volatile
 from playhead.model.figures import named_steps
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import encode, parse
+from playhead.profiles.diffing import compare_runs
 from playhead.providers.reader import request_body
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
@@ -138,7 +138,7 @@ def values_about_to_change(tape: Tape, volatile: Volatile) -> dict[str, str]:
 
 
 def changed_decisions(old: Tape, new: Tape, volatile: Volatile) -> Iterator[ChangedAnswer]:
-    for aligned in Comparison(old, new).aligned:
+    for aligned in compare_runs(old, new).aligned:
         sides = [
             None if at is None else t.steps[at] for t, at in ((old, aligned.a), (new, aligned.b))
         ]

@@ -7,6 +7,8 @@ from msgspec import Struct
 from playhead.compare.run_diff import Aligned, Comparison, Divergence
 from playhead.model.runs import Outcome, Summary
 from playhead.model.tape import Tape
+from playhead.profiles.diffing import compare_runs
+from playhead.views.files import FileDifference, file_differences
 from playhead.views.runs import fork_costs
 from playhead.views.summary import summarise
 
@@ -27,6 +29,7 @@ class Diff(Struct, frozen=True):
     aligned: list[Aligned]
     first_divergence: Divergence | None
     delta: Delta
+    files: list[FileDifference]
 
 
 class ForkView(Struct, frozen=True):
@@ -59,7 +62,8 @@ def diff_view(comparison: Comparison) -> Diff:
         b.duration_ns - a.duration_ns,
         b.errors - a.errors,
     )
-    return Diff(a, b, comparison.aligned, comparison.first_divergence, delta)
+    files = file_differences(comparison.a, comparison.b)
+    return Diff(a, b, comparison.aligned, comparison.first_divergence, delta, files)
 
 
 def divergence_step(divergence: Divergence) -> int:
@@ -74,14 +78,16 @@ def fork_view(
 ) -> ForkView:
     origin = fork.info.fork
     assert origin is not None
-    diff = diff_view(Comparison(parent, fork, ignore, volatile))
+    diff = diff_view(compare_runs(parent, fork, ignore, volatile))
     first = diff.first_divergence
+    spent, saved = fork_costs(fork)
     return ForkView(
         fork.info.run,
         origin.id,
         origin.step,
         fork.info.outcome,
-        *fork_costs(fork),
+        spent.cost_usd,
+        saved.cost_usd,
         first,
         diff.delta,
         first is not None and divergence_step(first) < origin.step,
