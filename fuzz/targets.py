@@ -140,7 +140,7 @@ def captures(data):
     try:
         is_har = har.is_har(data)
         traffic = har.read_har(data) if is_har else vcr.read_cassette(data, LIMITS.for_batch())
-        tape, masker = CapturedRuns({}, {}, {}).read(traffic, len(data))
+        tape, masker, _ = CapturedRuns({}, {}, {}).read(traffic, len(data))
     except PlayheadError:
         return
     check_usable(tape, masker)

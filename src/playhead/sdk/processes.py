@@ -141,7 +141,7 @@ def _wrap_popen() -> None:
     def with_environment(begin: Any) -> Any:
         @wraps(begin)
         def start_in_loop(*arguments: Any, env: Any = None, **options: Any) -> Any:
-            return begin(*arguments, env=changed(env), **options)
+            return begin(*arguments, env=_for_program(env), **options)
 
         return start_in_loop
 

@@ -87,9 +87,7 @@ class _Tunnel:
             return "http", self._transport, self._early
         elif not greeting.startswith(_TLS_HANDSHAKE):
             await self._pass_bytes(may_be_http=not greeting)
-        elif not self._is_model and (
-            is_loopback(self._origin.host) or self._app.outside.is_bypassed(self._host)
-        ):
+        elif not self._is_model and self._is_left_alone:
             await self._pass_bytes()
         elif _ONLY_HTTP2.search(greeting):
             await self._give_up(_SPEAKS_HTTP2)
@@ -98,6 +96,12 @@ class _Tunnel:
         else:
             return await self._speak_for_host(authority())
         return None
+
+    @property
+    def _is_left_alone(self) -> bool:
+        # A coding agent's own config may name a provider on this machine.
+        is_local = is_loopback(self._origin.host) and self._session.agent is None
+        return is_local or self._app.outside.is_bypassed(self._host)
 
     async def _peek(self) -> bytes:
         """The client's first bytes, which stay on the socket. Empty if it sends none."""
