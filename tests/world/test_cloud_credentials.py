@@ -19,6 +19,7 @@ def secret(name):
 
 def test_none_is_stored_and_each_answer_still_parses(shop):
     names = "SecretAccessKey", "Token", "SessionToken", "id_token", "SecretString", "privateKeyData"
+    names += ("SecretBinary",)
     pem = f"-----BEGIN PRIVATE KEY-----\n{secret('pem')}\n-----END PRIVATE KEY-----\n"
     xml = "".join(f"<{name}>\n  {secret('x' + name)}\n</{name}>" for name in names[:3])
     answers = {

@@ -11,6 +11,7 @@ from playhead.model.records import OutsideCall
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.providers.references import held_references
+from playhead.replaying.outside import is_named
 from playhead.session.refusals import Explanation, Shell
 from playhead.session.spec import RunSpec
 from playhead.session.status import Status
@@ -122,9 +123,17 @@ class Report:
             # A marked tool that is asked for is answered or refused, and never runs.
             refused = {refusal.event.asked for refusal in status.refusals}
             left = [s for s in given if s not in status.tools_served and s.call.name not in refused]
+        left = [step for step in left if not self._is_held_mcp(step)]
         ran = {step.call.name for step in left if step.carrier and not step.is_marked}
         ran |= status.seen.tools_run.keys()
         return RealTools(sorted(ran), sorted({step.call.name for step in left} - ran))
+
+    def _is_held_mcp(self, step: ToolStep) -> bool:
+        """Its code is its server's, which was not called."""
+        calls = [call for call in step.outside if call.request.is_mcp_tool]
+        is_sent = self.written and any(call.source == "live" and call.was_sent for call in calls)
+        is_bypassed = any(is_named(call.request.target, self.spec.bypass) for call in calls)
+        return bool(calls) and not (is_sent or is_bypassed)
 
     @property
     def failed_calls(self) -> list[str]:

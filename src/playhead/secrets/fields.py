@@ -15,7 +15,7 @@ Hide = Callable[[str, str], str]
 
 _NO_TEXT = frozenset({int, float, bool, type(None)})
 _CREDENTIAL = re.compile(
-    r"(password|passwd|passphrase|secret(string)?|privatekeydata|authorization|cookies?"
+    r"(password|passwd|passphrase|secret(string|binary)?|privatekeydata|authorization|cookies?"
     r"|(api|secret|secretaccess|private|subscription|signing)keys?"
     r"|(access|refresh|auth|api|bearer|id|session|security|bot|private)token)$"
 )
