@@ -2,14 +2,17 @@ import gc
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 
-from tests.support.needs import WHOLE
+from tests.support.needs import UNSAMPLED, WHOLE
 from tests.support.provider import Provider
 from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
 
 MEMORY = "/dev/shm"
+# `make faults` runs the `whole` cases of these folders.
+FAULT_SUITES = [Path(__file__).parent / name for name in ("faults", "world", "limits")]
 PROVIDER_PREFIXES = (
     "OPENAI_",
     "AZURE_OPENAI_",
@@ -33,8 +36,14 @@ def pytest_configure():
         os.environ.update(quick_starts())
 
 
+def is_wanted(item):
+    if WHOLE or not item.get_closest_marker("whole"):
+        return True
+    return UNSAMPLED and not any(map(item.path.is_relative_to, FAULT_SUITES))
+
+
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if WHOLE or not item.get_closest_marker("whole")]
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_collection_finish():

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+from tests.support.needs import slow
 from tests.support.team_server import PLAYHEAD
 from tests.support.wire import chat, command, record
 
@@ -75,10 +76,10 @@ def survivors(processes):
     [
         ["record", "--", *AGENT],
         ["replay", "run", "--", *AGENT],
-        ["fork", "run", "--at=0", "--", *AGENT],
-        ["doctor", "--", *AGENT],
+        slow(["fork", "run", "--at=0", "--", *AGENT]),
+        slow(["doctor", "--", *AGENT]),
         ["test", "tapes", "--", *AGENT],
-        ["blame", "run", "--max-calls=1", "--", *AGENT],
+        slow(["blame", "run", "--max-calls=1", "--", *AGENT]),
         ["blame", "--max-calls=1", "--check", shlex.join(AGENT), "--", sys.executable, "-c", ASKS],
     ],
     ids=["record", "replay", "fork", "doctor", "test", "blame", "check"],

@@ -14,12 +14,23 @@ import pytest
 
 import playhead
 from tests.clients.agents import AGENTS, HERE, OFFLINE_ENV, SDKS
+from tests.support.needs import slow
 from tests.support.provider import Provider
 from tests.support.talk import Anthropic, Chat
 
 CALLS = [{"name": "get_weather", "arguments": {"city": city}} for city in ("Oslo", "Rome")]
+
+
+def is_default(agent, variant):
+    """Each client's first variant, and its synchronous stream from each provider."""
+    streams = "--stream" in variant and not {"--async", "--api"} & set(variant)
+    return streams or variant == agent.variants[0]
+
+
 VARIANTS = [
-    pytest.param(agent, variant, id=" ".join([agent.name, *variant[1:]]))
+    (pytest.param if is_default(agent, variant) else slow)(
+        agent, variant, id=" ".join([agent.name, *variant[1:]])
+    )
     for agent in AGENTS
     for variant in agent.variants
 ]

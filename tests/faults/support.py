@@ -13,15 +13,13 @@ from http.client import HTTPException
 from itertools import count
 from pathlib import Path
 
-import pytest
-
 from tests.server.caller import Caller
 from tests.support import needs
 from tests.support.team_server import TeamServer
 from tests.support.warm import Warm
 from tests.support.wire import DONE, assistant, chat, command, opened, user
 
-WHOLE = needs.WHOLE
+WHOLE, slow = needs.WHOLE, needs.slow
 SEED = needs.SEED
 VICTIM = Path(__file__).with_name("victim.py")
 AGENT = [sys.executable, "-IS", str(VICTIM.with_name("agent.py"))]
@@ -37,11 +35,6 @@ LOADED = Warm(
     playhead.importers.importing playhead.tape_tests.suite
     playhead.tape_tests.accepting""",
 )
-
-
-def slow(case):
-    """A parameter that only `make faults` runs."""
-    return pytest.param(case, marks=pytest.mark.whole)
 
 
 def run(*arguments, **env):

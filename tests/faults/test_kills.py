@@ -16,6 +16,7 @@ import pytest
 from tests.faults.support import AGENT, WHOLE, Load, Talker, Victim, gateway, run, serving
 from tests.importers.files import cassette, entry, har, interaction, names, records
 from tests.store.test_format_1 import FILES
+from tests.support.needs import slow
 from tests.support.spans import traces, weather_trace
 from tests.support.wire import command, exported, steps, store_file
 
@@ -280,7 +281,7 @@ def kill_updates(dice, kills, how, sabotage=""):
     print(f"{len(os.listdir('tapes')) - 1} drafts were left behind")
 
 
-@pytest.mark.parametrize("how", ["update", "accept"])
+@pytest.mark.parametrize("how", ["update", slow("accept")])
 def test_tape_update(steady, store, dice, how):
     kill_updates(dice, KILLS, how)
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from schemathesis import checks
 
 from tests.server.caller import SUNNY, verdict
-from tests.support.needs import UNSAMPLED
+from tests.support.needs import UNSAMPLED, slow
 
 MIB = 1024 * 1024
 EXAMPLES = 10 if UNSAMPLED else 4
@@ -99,6 +99,7 @@ def test_a_compressed_body_is_read(local):
     assert local.call("POST", "/v1/replays", body, encoded("gzip")).status == 201
 
 
+@pytest.mark.parametrize("team", [slow("sqlite"), "postgresql"], indirect=True)
 def test_generated_requests_get_replies_within_the_schema(team):
     schema = schemathesis.openapi.from_dict(team.get("/openapi.json"))
     schema.config.generation.update(modes=list(schemathesis.GenerationMode))

@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.server.caller import verdict, with_header
-from tests.support.postgres import DATABASES, empty_store
+from tests.support.needs import slow
+from tests.support.postgres import empty_store
 from tests.support.team_server import TeamServer
 from tests.support.wire import chat
 
@@ -33,7 +34,7 @@ def servers(operator_env, tmp_path_factory):
         yield server
 
 
-@pytest.fixture(params=DATABASES)
+@pytest.fixture(params=[slow("sqlite"), "postgresql"])
 def team(request, servers, join):
     return join(servers(request.param))
 

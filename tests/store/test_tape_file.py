@@ -4,6 +4,7 @@ import random
 import pytest
 
 import playhead
+from tests.support.needs import slow
 from tests.support.tapes import exported_1
 from tests.support.wire import (
     MESSAGES,
@@ -117,7 +118,7 @@ def marked(message):
         pytest.param(lambda history: [user(str(len(history))), *history], id="changing-start"),
     ],
 )
-@pytest.mark.parametrize("repeats", [False, True], ids=["distinct", "repeated"])
+@pytest.mark.parametrize("repeats", [slow(False), True], ids=["distinct", "repeated"])
 def test_ten_times_the_steps_take_at_most_eleven_times_the_room(upstream, view, repeats):
     chance, history, bodies = random.Random(0), [], []
     for _ in range(150):

@@ -4,9 +4,14 @@ import pytest
 
 # `make faults` also runs the tests that are marked `whole`.
 WHOLE = os.environ.get("PLAYHEAD_TEST_FAULTS") == "all"
-# The slowest tests take a sample of their cases, unless this is set.
+# The slowest tests take a sample of their cases, and leave out `whole` ones, unless this is set.
 UNSAMPLED = os.environ.get("PLAYHEAD_TEST_SAMPLE") == "all"
 SEED = os.environ.get("PLAYHEAD_TEST_SEED", "1")
+
+
+def slow(*values, id=None):
+    """A case that plain `make test` leaves out."""
+    return pytest.param(*values, id=id, marks=pytest.mark.whole)
 
 
 def need(condition, reason):

@@ -12,7 +12,8 @@ from xml.etree import ElementTree
 import pytest
 
 import playhead
-from tests.support.postgres import DATABASES, empty_store
+from tests.support.needs import slow
+from tests.support.postgres import empty_store
 from tests.support.team_server import TeamServer
 from tests.support.warm import PLAYHEAD
 from tests.support.wire import chat, command, exported, record, send
@@ -116,7 +117,7 @@ def test_a_suite_that_cannot_run(project, arguments, status, message):
     assert message in ran.err
 
 
-@pytest.fixture(params=["local", *DATABASES])
+@pytest.fixture(params=["local", slow("sqlite"), "postgresql"])
 def anywhere(request, monkeypatch, tmp_path):
     if request.param == "local":
         yield

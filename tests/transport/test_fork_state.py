@@ -9,6 +9,7 @@ import pytest
 import playhead
 from playhead.providers.parse_cache import ParseCache
 from playhead.runner.catalog import RunCatalog
+from tests.support.needs import slow
 from tests.support.talk import Anthropic, Gemini, Refused, Responses, post, weather_call
 
 pytestmark = pytest.mark.filterwarnings("ignore:dropped from")
@@ -42,7 +43,7 @@ def dropped(run):
     return sorted({what for step in steps for what in step.call.dropped})
 
 
-@pytest.mark.parametrize("forgotten", [True, False], ids=["forgotten", "held"])
+@pytest.mark.parametrize("forgotten", [True, slow(False)], ids=["forgotten", "held"])
 @pytest.mark.parametrize("name", CLIENTS)
 def test_fork_goes_live_whatever_the_provider_holds(name, forgotten, steady):
     client, first = CLIENTS[name], int(name.startswith("conversation"))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from playhead.tape_files.locations import make_private_folder
+from tests.support.needs import slow
 from tests.workspace.conftest import CODER, answer, contents, sh
 from tests.workspace.test_workspace import record
 
@@ -54,7 +55,7 @@ def test_paths_in_links_hooks_and_scripts_lead_to_the_copy(run, project, system,
     assert_replays_apart(run, recording, tmp_path)
 
 
-@pytest.mark.parametrize("place", ["project/packages/venv", "venv"])
+@pytest.mark.parametrize("place", ["project/packages/venv", slow("venv")])
 def test_an_editable_install_imports_the_copy(run, project, system, tmp_path, place):
     venv.create(environment := tmp_path / place, symlinks=True)
     (site,) = environment.glob("lib/*/site-packages")
@@ -74,6 +75,7 @@ def test_an_editable_install_imports_the_copy(run, project, system, tmp_path, pl
     assert_replays_apart(run, recording, project)
 
 
+@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
 def test_a_folder_further_down_in_a_repository(run, project, system):
     (project / "src/secret.log").write_text("ignored further up")
     options = {"agent": [*CODER, "src"]} if system == "plain" else {"folder": project / "src"}
@@ -118,7 +120,9 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [slow(kind) if kind.startswith("unborn") else kind for kind in KINDS]
+)
 def test_kinds_of_repository(run, project, tmp_path, kind):
     (folder := tmp_path / "other").mkdir()
     sh(KINDS[kind], folder)

@@ -16,9 +16,10 @@ from playhead.runner.checkout import check_out
 from playhead.runner.workspace_run import CopiedWorkspace, RecordedWorkspace
 from playhead.secrets.masker import Masker
 from playhead.workspace import listing, watch
+from tests.support.needs import UNSAMPLED
 from tests.workspace.conftest import contents, sh
 
-SEEDS = range(int(os.environ.get("SEEDS", "2")))
+SEEDS = range(int(os.environ.get("SEEDS", "2" if UNSAMPLED else "1")))
 PATHS = ["src", "lib", "src/app.py", "src/in", "src/in/deep", "lib/app.py", "a.txt", "x.log", "out"]
 CHANGES = [
     "mkdir -p $(dirname {a}); echo {n} >> {a}",

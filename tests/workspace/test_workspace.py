@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.needs import slow
 from tests.support.shop import Shop
 from tests.workspace.conftest import CODER, contents, sh
 
@@ -60,6 +61,7 @@ def test_a_tape_replays_in_another_clone(run, project, system, tmp_path):
     assert contents(tmp_path / "clone") == before[0]
 
 
+@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
 def test_a_linked_worktree(run, project, system, tmp_path):
     sh(f"git worktree add -q {tmp_path}/linked", project)
     record(run, ["echo new > a.txt; git commit -qam Second"], folder=tmp_path / "linked")
@@ -69,6 +71,7 @@ def test_a_linked_worktree(run, project, system, tmp_path):
     assert (contents(project), contents(tmp_path / "linked")) == before
 
 
+@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
 def test_a_plain_folder_beside_the_agent(run, project, system, tmp_path):
     shutil.rmtree(project / ".git")
     options = {"folder": tmp_path / "agent", "agent": [*CODER, "../project"]}
