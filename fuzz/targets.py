@@ -39,6 +39,8 @@ LIMITS = Limits()
 SECRETS = ("sk-made-up-0123456789abcdef", '/n0+made"up\\secret/é=0123456789')
 # A reader resumes only in a body of some size.
 _PADDING = b" " * 8192
+# Bedrock's Invoke is conversational only for Claude.
+_MODEL = "anthropic.claude-m"
 
 
 def _read(path, body, reader=None):
@@ -72,7 +74,7 @@ def requests(data):
     check_usable(_tape(read, Response(200)))
     for dialect in CONVERSATIONAL if fresh.envelope.api.conversational else ():
         try:
-            translated = translate(fresh, Target(dialect, "m"))
+            translated = translate(fresh, Target(dialect, _MODEL))
         except (UsageError, *MISSHAPEN):
             continue
         assert _read(translated.path, encode(translated.body)).envelope.api is dialect

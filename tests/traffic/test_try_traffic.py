@@ -84,9 +84,11 @@ def reason_in(refusal):
 @pytest.mark.parametrize("api", APIS)
 def test_every_request_reaches_the_provider_as_it_was(api, steady):
     steady.standing_reply = json_reply({"id": "any"})
+    # Some of Gemini's traffic went to Vertex AI, which has its own login.
+    vertex = {"GOOGLE_VERTEX_BASE_URL": steady.url, "CLOUDSDK_AUTH_ACCESS_TOKEN": "made-up-token"}
     means = Means(
         store=NoStore(),
-        accounts=accounts_in(steady.env),
+        accounts=accounts_in(steady.env | vertex),
         secrets={},
         max_usd=1000,
         seconds=60,

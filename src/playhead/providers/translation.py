@@ -25,6 +25,7 @@ from playhead.providers.pricing import maker_of
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
 from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
+from playhead.providers.routes import route
 
 # What may stand before the colon in a model's name.
 _PREFIXES = {api.name: api for each in PROVIDERS for api in each.routes.values()} | {
@@ -67,11 +68,17 @@ def target_of(model: str, asked: Dialect, asked_model: str) -> Target:
 
 
 def translate(request: Request, target: Target) -> Translated:
-    """Raises UsageError if the history is not all in the request."""
+    """Raises UsageError if the history is not all in the request, or the model has another API."""
     prompt = read_prompt(request, target.model)
     if not prompt.speeches:
         raise UsageError(f"Nothing of the conversation can be sent to {target.dialect.name}.")
     path, body = target.dialect.prompts.write(prompt)
+    # Where the model's name decides the API, the answer would not be in this dialect.
+    if route("POST", path).dialect is not target.dialect:
+        raise UsageError(
+            f"{target.dialect.name} does not serve the model {target.model!r}. Check the name, or"
+            f" put only `{provider_of(target.dialect).name}:` before it."
+        )
     for name in prompt.parameters:
         prompt.lose(f"the parameter {name}")
     return Translated(path, body, list(prompt.lost))

@@ -269,14 +269,14 @@ def test_forks_are_a_tree_and_trials_a_curve(local, visitor):
     local.fork("child", "grandchild")
     with closing(Runs(Database(local.server.store, create=False), local.project)) as runs:
         tape = runs.load("weather", ParseCache())
-        for number, step in enumerate([0] * 8 + [2] * 8):
+        for number, step in enumerate([0] * 8 + [1] * 8):
             trial = Trial("ab12", "blame", TrialVerdict(step == 0, Spent(1, 0.01)))
             origin = Origin("f", "weather", step, step - 1, 0, tape.info.lineage, trial=trial)
             runs.add(Tape(structs.replace(new_run(f"trial-{number}"), fork=origin), tape.records))
     got = visitor.get("/runs/weather")
     shown = text_of(got)
     assert "Step 0 is to blame" in shown
-    assert re.search(r"Step 0 8/8( passed){8} Step 2 0/8( failed){8} Forks", shown)
+    assert re.search(r"Step 0 8/8( passed){8} Step 1 0/8( failed){8} Forks", shown)
     assert re.search(r"child edit at step 1 success \$0\.\d+ diff grandchild .* 16 trials", shown)
     assert b"/dashboard/diff?a=child&amp;b=grandchild" in got.body
     assert listed(visitor.get()) == ["grandchild", "child", "weather"]
