@@ -14,6 +14,7 @@ import pytest
 
 import playhead
 from tests.clients.agents import AGENTS, HERE, OFFLINE_ENV, SDKS
+from tests.support.addresses import GATEWAY_PATHS, base_url
 from tests.support.provider import Provider
 from tests.support.talk import Anthropic, Chat
 
@@ -51,7 +52,8 @@ def node_worker():
 
 def run_in_node(variant):
     node = node_worker()
-    print(json.dumps({"argv": variant, "env": dict(os.environ)}), file=node.stdin, flush=True)
+    env = os.environ | {name: base_url(name) for name in GATEWAY_PATHS}
+    print(json.dumps({"argv": variant, "env": env}), file=node.stdin, flush=True)
     if not (printed := node.stdout.readline()):
         node_worker.cache_clear()
         raise subprocess.CalledProcessError(node.wait(), variant)
@@ -73,6 +75,9 @@ def under_the_other_stream_flag(variant):
 
 
 def what_it_makes_of_each(agent, variant, store):
+    if agent.is_node:
+        # A process that starts inside a block belongs to it, and this one serves many blocks.
+        node_worker()
     with Provider() as provider:
         os.environ.update(provider.env | OFFLINE_ENV, PLAYHEAD_STORE=store)
         with playhead.record("parent"):

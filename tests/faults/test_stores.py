@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from playhead.transport.trust_variables import TRUST_VARIABLES
 from tests.faults.support import AGENT, Talker, gateway, run, serving, slow
 from tests.importers.files import cassette, interaction, names
 from tests.server.caller import verdict
@@ -40,8 +41,10 @@ def test_a_recording_that_fills_the_disk_gets_its_answers_and_says_so(steady):
         TURNS="20",
         PADDING="5000",
         BEFORE="limit_files(200_000)",
+        # The limit is for the store. The agent's copy of the system's authorities would pass it.
+        **dict.fromkeys(TRUST_VARIABLES, os.devnull),
     )
-    assert done.stdout == "20 answers\n"
+    assert done.stdout == "20 answers\n", done.stderr
     assert_refused(done, "The recording is incomplete", "free space")
     assert "in a file" not in done.stderr
     assert 0 < len(steps()) < 20

@@ -4,7 +4,8 @@ import os
 import sys
 
 import playhead
+from tests.support.addresses import base_url
 
 with playhead.record("embedded"):
-    print(os.environ["OPENAI_BASE_URL"], os.environ["PLAYHEAD_REPLAY_URL"], flush=True)
+    print(base_url("OPENAI_BASE_URL"), os.environ["PLAYHEAD_REPLAY_URL"], flush=True)
     sys.stdin.read()

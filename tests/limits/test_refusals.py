@@ -90,7 +90,7 @@ def of_each_reader(routes, scale):
 
 
 def assert_too_large(got, path, cause):
-    assert (path, got.status) == (path, 400 if path == PLAYGROUND else 413)
+    assert (path, got.status) == (path, 400 if path == PLAYGROUND else 413), got.body[:500]
     assert cause in got.body.decode(), path
 
 

@@ -6,9 +6,9 @@ from http.client import HTTPConnection
 from typing import ClassVar
 from urllib.parse import urlsplit
 
+from .addresses import base_url
 from .exchange import json_reply
 from .model import fresh_id
-from .wire import base_url
 
 QUESTION = "What is the weather in Paris?"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}

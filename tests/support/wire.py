@@ -17,17 +17,13 @@ import zstandard
 import playhead
 from playhead.cli import main
 
+from .addresses import base_url
 from .exchange import Reply, compact
 
 CHAT = "/chat/completions"
 RESPONSES = "/responses"
 MESSAGES = "/v1/messages"
 GEMINI = "/v1beta/models/gemini-2.5-flash:generateContent"
-GATEWAY_PATHS = {
-    "OPENAI_BASE_URL": "openai/v1",
-    "ANTHROPIC_BASE_URL": "anthropic",
-    "GOOGLE_GEMINI_BASE_URL": "gemini",
-}
 DONE = b"data: [DONE]\n\n"
 
 
@@ -54,14 +50,6 @@ def variable_for(path):
     if path.startswith(MESSAGES):
         return "ANTHROPIC_BASE_URL"
     return "GOOGLE_GEMINI_BASE_URL" if "/models/gemini" in path else "OPENAI_BASE_URL"
-
-
-def base_url(variable):
-    """What a process that was started here would read. A block leaves its own variable alone."""
-    session = os.getenv("PLAYHEAD_REPLAY_URL")
-    if session and variable in GATEWAY_PATHS and not os.getenv(variable, "").startswith(session):
-        return f"{session}/{GATEWAY_PATHS[variable]}"
-    return os.environ[variable]
 
 
 @contextlib.contextmanager
