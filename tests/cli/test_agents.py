@@ -62,7 +62,7 @@ def test_the_agent_keeps_its_streams_and_each_command_ends_in_one_line(upstream,
         pytest.param([], "ask('a'); ask('c')", 3, "step 1 of run differs", id="swallowed"),
         pytest.param([], "ask('a'); ask('b'); ask('c')", 3, "no step left", id="overrun"),
         pytest.param([], "ask('a')", 3, "never asked for step 1", id="unfinished"),
-        pytest.param([], "", 3, "hard-coded", id="silent"),
+        pytest.param([], "", 3, "made no call through Playhead", id="silent"),
         pytest.param(["--loose"], "ask('c')", 0, "1 request did not match", id="loose"),
         pytest.param(
             ["--ignore", "model", "--pace", "recorded"],
@@ -84,7 +84,7 @@ def test_the_exit_status_of_a_replay(upstream, cli, flags, code, status, message
 @pytest.mark.parametrize(
     ("code", "status", "message", "stored"),
     [
-        pytest.param("", 1, "hard-coded", [], id="silent"),
+        pytest.param("", 1, "made no call through Playhead", [], id="silent"),
         pytest.param("ask('a'); 1 / 0", 1, "ZeroDivisionError", [("failure", 1)], id="crash"),
         pytest.param("ask('a'); os.kill(os.getpid(), 9)", 137, "1 step", [("failure", 1)], id="9"),
     ],

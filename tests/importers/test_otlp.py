@@ -209,7 +209,7 @@ def test_a_body_that_is_not_otlp_is_refused(body, as_json):
 
 @pytest.mark.parametrize(("body", "as_json"), [(b"", False), (b"", True), (b"{}", True)])
 def test_an_empty_request_is_no_error(body, as_json):
-    assert read_batch(body, "traces", as_json) == ([], 0, "")
+    assert read_batch(body, "traces", as_json) == ([], 0, "", 0)
 
 
 def test_replies_are_those_of_the_specification():
@@ -243,7 +243,7 @@ LINES = json.dumps(TRACES), json.dumps(LOGS)
 )
 def test_a_file_reads_the_same_however_it_was_saved(text):
     assert is_otlp(text.encode()[:64])
-    assert read_file(text.encode()) == (read(TRACES).spans + read(LOGS).spans, 0, "")
+    assert read_file(text.encode()) == (read(TRACES).spans + read(LOGS).spans, 0, "", 0)
 
 
 def test_a_damaged_line_is_named_and_the_rest_is_read():
