@@ -63,7 +63,8 @@ def node_worker():
 
 def run_in_node(variant):
     node = node_worker()
-    env = os.environ | {name: base_url(name) for name in GATEWAY_PATHS}
+    in_block = "PLAYHEAD_REPLAY_URL" in os.environ
+    env = os.environ | {name: base_url(name) for name in GATEWAY_PATHS if in_block}
     print(json.dumps({"argv": variant, "env": env}), file=node.stdin, flush=True)
     if not (printed := node.stdout.readline()):
         node_worker.cache_clear()

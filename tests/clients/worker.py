@@ -12,7 +12,8 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parents[2]))
     gc.set_threshold(50_000)
     # Frameworks cache their HTTP clients, whose connections die with the loop that made them.
-    asyncio.run = asyncio.Runner().run
+    runner = asyncio.Runner()
+    asyncio.run = lambda work: runner.run(work)
     with open(os.dup(1), "wb") as results:
         os.dup2(2, 1)
         while sys.stdin.buffer.peek():

@@ -6,7 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
+from inspect import iscoroutine
 from typing import Any
+
+from playhead import hooks
 
 _inherited: list[ContextVar[Any]] = []
 
@@ -67,3 +70,22 @@ def follow_threads() -> None:
 
     threading.Thread.start = start_thread  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = submit_work  # type: ignore[method-assign]
+    hooks.when_imported("asyncio.runners", _wrap_runner)
+
+
+def _wrap_runner(module: Any) -> None:
+    """A runner keeps the context of its first use, which may have been in an earlier block."""
+    run = module.Runner.run
+
+    async def with_values(work: Any, values: dict[ContextVar[Any], Any]) -> Any:
+        for variable, value in values.items():
+            variable.set(value)
+        return await work
+
+    @wraps(run)
+    def run_work(self: Any, coro: Any, **options: Any) -> Any:
+        if iscoroutine(coro) and options.get("context") is None:
+            coro = with_values(coro, {variable: variable.get() for variable in _inherited})
+        return run(self, coro, **options)
+
+    module.Runner.run = run_work
