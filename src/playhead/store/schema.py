@@ -155,6 +155,17 @@ keys = Table(
     Column("scope", Text, nullable=False),
     Column("created_ns", BigInteger, nullable=False),
     Column("revoked_ns", BigInteger),
+    Column("name", Text),
+    Column("used_ns", BigInteger),
+)
+
+# Only for a project that has a setting.
+projects = Table(
+    "projects",
+    metadata,
+    Column("project", Text, primary_key=True),
+    # How long its runs are kept. Null is for ever.
+    Column("retention_ns", BigInteger),
 )
 
 # Secrets that stand in for a key for a while: sign-in links, sessions and a replay's tickets.

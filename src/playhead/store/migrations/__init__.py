@@ -11,7 +11,7 @@ from sqlalchemy import Connection, inspect, select
 from playhead.store import search
 from playhead.store.schema import metadata, versions
 
-STORE_VERSION = 3
+STORE_VERSION = 4
 
 
 def version_of(connection: Connection) -> int:
