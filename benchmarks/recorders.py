@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Self
 
 from benchmarks.processes import Command, Process, free_port, run, serving
+from benchmarks.stream_traffic import Streams
 from benchmarks.workloads import Workload
 
 PLAYHEAD = Path(sys.executable).with_name("playhead")
@@ -19,7 +20,7 @@ API_KEY = "sk-benchmark-not-a-real-key-0123456789"
 
 @dataclass(frozen=True)
 class Agent:
-    workload: Workload
+    workload: Workload | Streams
     uses_sdk: bool = False
     pause_seconds: float = 1
     """The raw client waits this long first, so that no server's start-up is timed as a request."""
@@ -28,7 +29,7 @@ class Agent:
         arguments = [self.workload.to_argument(), report]
         if self.uses_sdk:
             return [sys.executable, "-m", "benchmarks.sdk_agent", *arguments]
-        return [sys.executable, "-m", "benchmarks.raw_client", *arguments, self.pause_seconds]
+        return [sys.executable, "-m", self.workload.CLIENT, *arguments, self.pause_seconds]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Recorder:
     """The floor: an agent that talks straight to the provider."""
 
     name = "no recorder"
+    replays = True
 
     def __init__(self, watch_memory: bool = False) -> None:
         self.watch_memory = watch_memory
@@ -73,12 +75,14 @@ class Recorder:
     def _provider(self, workload: Workload, first_call: int = 0) -> AbstractContextManager[Process]:
         """Never started for a replay, so that a recorder that goes live fails."""
         arguments = [workload.to_argument(), self.provider_port, first_call]
-        command = [sys.executable, "-m", "benchmarks.provider", *arguments]
+        command = [sys.executable, "-m", workload.PROVIDER, *arguments]
         return serving(command, self.provider_port)
 
     def _run_agent(self, agent: Agent, origin: str, wrapper: Command = ()) -> Outcome:
         variables = {
             "OPENAI_BASE_URL": f"{origin}/v1",
+            "ANTHROPIC_BASE_URL": origin,
+            "GOOGLE_GEMINI_BASE_URL": origin,
             "OPENAI_API_KEY": API_KEY,
             "PLAYHEAD_STORE": str(self.recordings),
         }
@@ -156,7 +160,9 @@ class Aimock(Peer):
     name = "aimock"
 
     def arguments(self, recording: bool) -> Command:
-        mode = ["--record", "--provider-openai", self.provider_url] if recording else ["--strict"]
+        providers = ("openai", "anthropic", "gemini")
+        urls = [word for name in providers for word in (f"--provider-{name}", self.provider_url)]
+        mode = ["--record", *urls] if recording else ["--strict"]
         return ["-f", self.recordings, *mode]
 
 
@@ -170,3 +176,14 @@ class Mitmproxy(Peer):
         mode = ["-w", flows] if recording else ["-S", flows, *offline]
         # Otherwise it would read the user's own settings and write certificates beside them.
         return [*proxy, *mode, "--set", f"confdir={self.folder / 'settings'}"]
+
+
+class StreamingMitmproxy(Mitmproxy):
+    """By default mitmproxy holds a stream back until its end."""
+
+    name = "mitmproxy, streaming"
+    replays = False
+
+    def arguments(self, recording: bool) -> Command:
+        streaming = ["--set", "stream_large_bodies=3k", "--set", "store_streamed_bodies=true"]
+        return [*super().arguments(recording), *streaming]

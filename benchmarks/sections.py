@@ -16,6 +16,7 @@ from benchmarks import (
     mcp_replay,
     playground,
     server,
+    streams,
     tape_tests,
     wide,
     wide_server,
@@ -94,7 +95,7 @@ def sdk(settings: Settings) -> Iterator[Row]:
     whole_run, start = medians(whole_runs), medians(starts)
     for mode in ("replay", "record"):
         floor = Recorder.name, whole_run["floor"]
-        yield Row(f"From the agent's start to exit, {mode}", "s", whole_run[mode], floor, 1.1)
+        yield Row(f"From the agent's start to exit, {mode}", "s", whole_run[mode], floor, 1.05)
     for mode in ("replay", "record"):
         floor = Recorder.name, start["floor"]
         yield Row(f"Until the agent starts, {mode}", "s", start[mode], floor, under=0.5)
@@ -201,13 +202,14 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "run-20": ("A 20-call tool loop, raw client", partial(requests, Workload(20))),
     "run-200": (
         "The benchmark run: a 200-call tool loop, raw client",
-        partial(requests, BENCHMARK_RUN, max_replay_ratio=1 / 10, max_record_ratio=1 / 3),
+        partial(requests, BENCHMARK_RUN, max_replay_ratio=1 / 15, max_record_ratio=1 / 4),
     ),
     "run-2000": ("A 2,000-call tool loop with short results, raw client", long_run),
     "single": (
         "Single 2 KB calls, raw client",
-        partial(requests, SINGLE_CALLS, max_replay_ratio=1 / 4),
+        partial(requests, SINGLE_CALLS, max_replay_ratio=1 / 4, max_record_ratio=1 / 3),
     ),
+    "streams": ("Streams of 400 events, raw client", streams.measure),
     "sdk": ("The benchmark run through the openai SDK", sdk),
     "https": ("Outside calls over HTTPS", https.measure),
     "mcp": ("1,000 MCP calls with 2 KB results, over stdio", mcp_replay.measure),

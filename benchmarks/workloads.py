@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from random import Random
 from string import ascii_letters, digits
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 Json = dict[str, Any]
 Shape = Literal["growing history", "sliding window", "moving cache marker", "single calls"]
@@ -18,6 +18,9 @@ WINDOW_MESSAGES = 20
 @dataclass(frozen=True)
 class Workload:
     """A tool loop that ends in a text answer, or as many unrelated single calls."""
+
+    PROVIDER: ClassVar = "benchmarks.provider"
+    CLIENT: ClassVar = "benchmarks.raw_client"
 
     calls: int
     shape: Shape = "growing history"

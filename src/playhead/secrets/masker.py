@@ -225,9 +225,12 @@ class Masker:
                 self.learn(FOUND + issuer, token)
         return self._index.within(data, words, since)
 
-    def mask_json(self, data: bytes, since: int = 0) -> bytes:
-        """Mask inside JSON strings, however often escaped. Skips what was known at `since`."""
-        for secret in self._secrets_in(data, since):
+    def mask_json(self, data: bytes, since: int = 0, unmasked: bytes | None = None) -> bytes:
+        """Mask inside JSON strings, however often escaped. Skips what was known at `since`.
+
+        Where the rest of `data` is masked already, `unmasked` is the part to search.
+        """
+        for secret in self._secrets_in(data if unmasked is None else unmasked, since):
             data = search.replace(secret, data, partial(self._marker, secret.source, secret.value))
         return data
 

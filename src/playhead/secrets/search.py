@@ -9,9 +9,15 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
+# No stream sends these in pieces, and most repeat them in each event.
+_WHOLE_FIELDS = (
+    b"id type object model obfuscation item_id role service_tier system_fingerprint modality"
+    b" modelVersion responseId"
+)
+# It starts at the colon, since a search for one byte is several times quicker.
 _STREAM_FIELD = re.compile(
-    rb'"(?!(?:id|object|model|type|role|item_id|obfuscation)")(\w+)"\s*:\s*'
-    rb'(?:"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"|(?<=index":)(\d+)|(?<=index": )(\d+))|\n'
+    rb':(?:(?=\s*+")%b\s*+"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"|(?<=index":) ?(\d+))'
+    % b"".join(rb'(?<!"%b":)' % name for name in _WHOLE_FIELDS.split())
 )
 _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
@@ -21,6 +27,7 @@ _BLOCK = 8
 _MANY_SHORT = 256
 _MUCH_BYTES = 16 * 1024
 _LONG_WORD = b"a" * (2 * _BLOCK - 1)
+_LONG_WORDS = re.compile(_LONG_WORD + b"a*+")
 _WORDS_AS_A = re.sub(rb"[^a]", b" ", re.sub(rb"[\w-]", b"a", bytes(range(256))))
 
 Span = tuple[int, int]
@@ -92,10 +99,9 @@ def _four_grams(data: bytes) -> Iterator[int]:
 
 def long_words(data: bytes) -> bytes:
     """The few stretches that could be a key, each with the byte before it, such as a backslash."""
-    shape, words, end = data.translate(_WORDS_AS_A) + b" ", [], 0
-    while (start := shape.find(_LONG_WORD, end)) >= 0:
-        end = shape.find(b" ", start)
-        words.append(data[max(start - 1, 0) : end])
+    shape = data.translate(_WORDS_AS_A)
+    # A stream has the same ids in every event.
+    words = {data[(it.start() or 1) - 1 : it.end()]: None for it in _LONG_WORDS.finditer(shape)}
     return b"".join(words)
 
 
@@ -152,17 +158,17 @@ def _spellings(char: str) -> str:
 def delta_spans(body: bytes) -> list[list[Span]]:
     """Where the pieces of each streamed string lie. Indexes keep parallel tool calls apart."""
     strings: defaultdict[tuple[bytes, int], list[Span]] = defaultdict(list)
-    indexes = 0
+    indexes, line_end = 0, -1
     pending: list[tuple[bytes, Span]] = []
-    for found in _STREAM_FIELD.finditer(body + b"\n"):
-        if found.lastindex == 2:
-            pending.append((found[1], found.span(2)))
-        elif found.lastindex:
-            indexes = hash((indexes, found[found.lastindex]))
-        elif pending or indexes:
+    for found in _STREAM_FIELD.finditer(body + b'\n:""'):
+        if (at := found.start()) > line_end:
             for name, span in pending:
                 strings[name, indexes].append(span)
-            indexes, pending = 0, []
+            indexes, pending, line_end = 0, [], body.find(b"\n", at) % (len(body) + 1)
+        if found.lastindex == 1:
+            pending.append((body[body.rfind(b'"', 0, at - 2) : at], found.span(1)))
+        else:
+            indexes = hash((indexes, found[2]))
     return [spans for spans in strings.values() if len(spans) > 1]
 
 

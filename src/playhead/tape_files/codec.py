@@ -59,7 +59,11 @@ class Encoder:
                 line |= encode_snapshot(record, self.masker)
             case _:
                 assert_never(record)
-        return self.masker.mask_json(encode(line))
+        unmasked = None
+        if isinstance(record, Call) and "text" in (response := line["response"]):
+            # A stream is most of its line, and `encode_response` has masked it.
+            unmasked = encode(line | {"response": response | {"text": ""}})
+        return self.masker.mask_json(encode(line), unmasked=unmasked)
 
     def mask_again(self, line: bytes, since: int) -> bytes:
         """`line` without the secrets that the masker has learnt after its first `since`."""

@@ -24,6 +24,7 @@ from playhead.transport.provider_client import (
 )
 
 _LONGEST_END_EVENT = 64
+_WORTH_SENDING_AHEAD = 4096
 # A stream may go on for ever after its last event, and each commit writes all of it again.
 _MOST_EARLY_COMMITS = 8
 # A chunk's timing can take more memory than the chunk, so later chunks share one timing.
@@ -152,7 +153,12 @@ class _Relay:
                 earlier = self._chunks.pop()[1] if len(self._chunks) == _MOST_TIMED_CHUNKS else 0
                 self._chunks.append((round((loop.time() - began) * 1000), earlier + len(piece)))
                 # Clients stop at the last event, without waiting for the body to end.
-                self._whole = self._whole or (end is not None and end.is_in(piece))
+                if end and not self._whole and (before_end := end.start_in(piece)) is not None:
+                    self._whole = True
+                    if before_end > _WORTH_SENDING_AHEAD:
+                        # The agent reads these events while the call is stored.
+                        await self._send(chunk(piece[:before_end], more=True))
+                        piece = piece[before_end:]
                 if self._whole and commits < _MOST_EARLY_COMMITS:
                     commits += 1
                     await self.commit()
@@ -202,10 +208,12 @@ class _StreamEnd:
         self._awaited = dialect.end_events(envelope)
         self._carried = b""
 
-    def is_in(self, piece: bytes) -> bool:
-        recent = self._carried + piece
-        while self._awaited and (found := self._event.search(recent)):
+    def start_in(self, piece: bytes) -> int | None:
+        """If `piece` completes the last event, how much of it comes before that event's mark."""
+        recent, at, start = self._carried + piece, 0, 0
+        while self._awaited and (found := self._event.search(recent, at)):
             self._awaited -= 1
-            recent = recent[found.end() :]
-        self._carried = recent[-_LONGEST_END_EVENT:]
-        return not self._awaited and self._completes_event(recent)
+            start, at = found.start() - len(self._carried), found.end()
+        self._carried = recent[max(at, len(recent) - _LONGEST_END_EVENT) :]
+        is_complete = not self._awaited and self._completes_event(recent[at:])
+        return max(start, 0) if is_complete else None
