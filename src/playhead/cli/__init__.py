@@ -1,6 +1,8 @@
 """The `playhead` command. A command imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -89,6 +91,8 @@ def _run() -> None:
 
 
 def main() -> None:
+    # Python would otherwise search every library for garbage as it exits.
+    atexit.register(gc.freeze)
     try:
         _run()
     except PlayheadError as error:

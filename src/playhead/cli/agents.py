@@ -1,7 +1,10 @@
 """The commands that run an agent."""
 
+import gc
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -29,6 +32,9 @@ from playhead.cli.trial_options import (
     timeout_option,
 )
 from playhead.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from playhead.runner.agent_run import AgentRun
 
 
 @click.command(cls=Command)
@@ -58,7 +64,7 @@ def record(
     \b
     playhead record --name weather-7 -- python agent.py
     """
-    from playhead.cli.launch import launch
+    launch = _launcher()
     from playhead.runner.agent_run import AgentRun, LocalSetup
     from playhead.runner.catalog import RunCatalog
 
@@ -102,7 +108,7 @@ def replay(
     playhead replay weather-7 -- python agent.py
     playhead replay tapes/weather.jsonl --ignore model -- node agent.mjs
     """
-    from playhead.cli.launch import launch
+    launch = _launcher()
     from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
     from playhead.runner.catalog import RunCatalog
 
@@ -197,9 +203,9 @@ def fork(
     playhead fork weather-7 --at 2 --model gpt-4o -- python agent.py
     playhead fork bad-run --at 4 --system @prompt.txt --samples 20 -- python agent.py
     """
+    launch = _launcher()
     from msgspec import UNSET
 
-    from playhead.cli.launch import launch
     from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
     from playhead.runner.catalog import RunCatalog
     from playhead.session.forks import ForkRequest
@@ -225,6 +231,7 @@ def fork(
     if samples:
         from playhead.cli.blaming import open_runner, sample
 
+        gc.enable()
         if name:
             raise UsageError("--samples makes many runs, and names them itself. Leave --name out.")
         with open_runner(run, command, spec, setup, check, jobs, timeout) as runner:
@@ -237,6 +244,14 @@ def fork(
     catalog = RunCatalog(os.environ)
     loaded = catalog.open(run)
     launch(AgentRun(catalog, loaded, spec.forked_at(loaded.tape, asked, name), setup))
+
+
+def _launcher() -> Callable[["AgentRun"], NoReturn]:
+    # What loads before the agent starts is no garbage. `launch` turns collection on again.
+    gc.disable()
+    from playhead.cli.launch import launch
+
+    return launch
 
 
 def _response(text: str) -> object:

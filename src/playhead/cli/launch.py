@@ -86,9 +86,12 @@ def _load_behind_agent(agent_run: AgentRun) -> None:
     if agent_run.spec.is_live:
         import playhead.transport.relay  # noqa: F401
     agent_run.start()
-    warm_up()
+    # A whole replay of a stored run reports the cost that is stored with it.
+    if agent_run.spec.writes or not agent_run.tape.stored_summary:
+        warm_up()
     # The tape and the libraries live as long as the process, so no collection need visit them.
     gc.freeze()
+    gc.enable()
 
 
 class _Signals:

@@ -1,6 +1,5 @@
 """The commands that read, compare, move and remove runs."""
 
-import atexit
 import gc
 import os
 import sys
@@ -189,6 +188,8 @@ def export(output: Path, run: str | None) -> None:
 
 
 def _catalog() -> "RunCatalog":
+    # What is loaded is needed until the command ends, so garbage collection would free nothing.
+    gc.disable()
     from playhead.runner.catalog import RunCatalog
 
     return RunCatalog(os.environ)
@@ -197,9 +198,6 @@ def _catalog() -> "RunCatalog":
 def _load(*references: str | None) -> list["Tape"]:
     from playhead.providers.parse_cache import ParseCache
 
-    # What is loaded is needed until the command ends, so garbage collection would free nothing.
-    gc.disable()
-    atexit.register(gc.freeze)
     catalog, parse_cache = _catalog(), ParseCache()
     return [catalog.load(reference, parse_cache) for reference in references]
 

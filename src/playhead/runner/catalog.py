@@ -7,7 +7,7 @@ from functools import lru_cache
 from io import StringIO
 from os import PathLike
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from msgspec import structs
 
@@ -18,12 +18,14 @@ from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.secrets.rules import SHADOWED
-from playhead.session.session import LoadedRun
 from playhead.tape_files.files import read_tape
 from playhead.tape_files.locations import folders_above, store_location
 from playhead.tape_files.writer import Destination
 from playhead.traces.spans import Span
 from playhead.views.summary import Page, SpansAdded
+
+if TYPE_CHECKING:
+    from playhead.session.session import LoadedRun
 
 RunReference: TypeAlias = str | PathLike[str] | None
 """A run's id or a tape file's path. None is the newest run."""
@@ -112,7 +114,10 @@ class RunCatalog:
     def runs(self, *, create: bool = False) -> "closing[RunStore]":
         return closing(self.open_runs(create=create))
 
-    def open(self, reference: RunReference) -> LoadedRun:
+    def open(self, reference: RunReference) -> "LoadedRun":
+        # A listing has no use for all that a session imports.
+        from playhead.session.session import LoadedRun
+
         parse_cache = ParseCache()
         return LoadedRun(self.load(reference, parse_cache), parse_cache, str(reference or ""))
 
