@@ -1,12 +1,17 @@
 """The credentials that a marked tool is given or returns."""
 
 import json
+import re
 from dataclasses import dataclass
 
 import pytest
 
 import playhead
-from tests.support.wire import chat, exported, send, steps
+from playhead.model.records import Response
+from playhead.secrets.markers import MARKER
+from playhead.secrets.masker import Masker
+from playhead.secrets.outside import hidden_response
+from tests.support.wire import chat, exported, record, says, send, steps
 
 ALICE, BOB = "zq7alice-01", "zq7bob-0002"
 
@@ -39,7 +44,40 @@ SHAPES = {
     "url-password": lambda key: {"url": f"postgres://me:{key}@db/app"},
     "json-text": lambda key: {"body": json.dumps({"refresh_token": key})},
     "short-password": lambda key: {"password": key[:5]},
+    "short-in-url": lambda key: {"url": f"postgres://me:{key[:4]}@db/app"},
 }
+
+
+def test_a_password_that_is_a_number(upstream):
+    with playhead.record("run"):
+        fetch(password=98127364, has_password=1)
+    assert "98127364" not in exported()
+    assert '"has_password":1' in exported()
+    with playhead.replay("run"):
+        assert fetch(password=98127364, has_password=1) == "fetched"
+    with pytest.raises(Exception, match="diverge") as refused, playhead.replay("run"):
+        fetch(password=98127365, has_password=1)
+    assert "9812736" not in str(refused.value)
+
+
+def test_a_numeric_password_in_a_tool_calls_arguments(upstream, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "98127364")
+    call = {"id": "c", "function": {"name": "f", "arguments": '{"password": 98127364}'}}
+    asked = chat("q", {"role": "assistant", "tool_calls": [call]})
+    upstream.script(says("Done."))
+    record(asked)
+    assert "98127364" not in exported()
+    with playhead.replay("run"):
+        assert send(asked).status == 200
+
+
+def test_a_short_password_in_a_page():
+    masker = Masker({})
+    page = b"<p>Use db://me:4815@h or /in?password=77, as in db://user:pass@h. Room 4815, row 77."
+    stored = masker.mask_bytes(hidden_response(Response(200, {}, page), masker).body)
+    assert re.sub(MARKER.encode(), b"*", stored) == (
+        b"<p>Use db://me:*@h or /in?password=*, as in db://user:pass@h. Room 4815, row 77."
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)

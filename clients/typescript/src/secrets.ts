@@ -5,7 +5,6 @@ import { unescape } from "node:querystring";
 import * as rules from "./secret-rules.js";
 
 const SHORTEST_ENCODED = 12;
-const SHORTEST_IN_CONTEXT = 4;
 const CHOSEN_BY_PEOPLE = /pass|pwd|auth|basic|base64/i;
 const FIELD = /"(\w+)"\s*:\s*(?:"([^"\\]*(?:\\.[^"\\]*)*)"|(\d+))/g;
 const NOT_TEXT = new Set(["id", "object", "model", "type", "role", "item_id", "obfuscation"]);
@@ -45,10 +44,7 @@ export class Masker {
   }
 
   #learnParts(name: string, value: string): void {
-    if (rules.isPasswordName(name)) {
-      // A password that is too ordinary to search for still shows in the output of `env`.
-      this.#addAfter(`${name}=`, name, value);
-    } else if (/s$/i.test(name) && value.includes(",")) {
+    if (!rules.isPasswordName(name) && /s$/i.test(name) && value.includes(",")) {
       value.split(",").forEach((part, at) => this.learn(`${name}.${at + 1}`, part));
     }
   }
@@ -60,7 +56,6 @@ export class Masker {
     const [, user, password] = rules.URL_PASSWORD.exec(url) ?? [];
     if (password) {
       this.learn(`${name}.password`, unescape(password));
-      this.#addAfter(`//${user}:`, `${name}.password`, unescape(password));
       this.learn(`${name}.basic`, Buffer.from(unescape(`${user}:${password}`)).toString("base64"));
     }
     rules.keysInPath(url, name).forEach((key, at) => this.learn(`${name}.path${at + 1}`, key));
@@ -71,21 +66,28 @@ export class Masker {
   }
 
   #add(source: string, value: string): void {
-    if (this.#searched.has(value) || !rules.isWorthSearching(source, value)) return;
+    if (value === "" || this.#searched.has(value)) return;
+    if (!rules.isWorthSearching(source, value)) {
+      const labels = rules.labelsOf(source, value);
+      if (labels.length > 0) this.#search(source, value, labels);
+      return;
+    }
     this.#searched.add(value);
     this.#search(source, value);
     if (value.length < SHORTEST_ENCODED) return;
     for (const form of base64Forms(value)) this.#search(`${source}.base64`, form);
   }
 
-  #addAfter(before: string, source: string, value: string): void {
-    if (this.#searched.has(value) || value.length < SHORTEST_IN_CONTEXT) return;
-    if (rules.isPath(value)) return;
-    this.#search(source, value, `(?<=${before.replace(/\W/g, "\\$&")})`, "(?![A-Za-z0-9])");
-  }
-
-  #search(source: string, value: string, before = "", after = ""): void {
-    const spellings = new RegExp(before + [...value].map(spellingsOf).join("") + after, "g");
+  /** With `labels`, it is a secret only after one of them, and in a URL's login. */
+  #search(source: string, value: string, labels: string[] = []): void {
+    let pattern = [...value].map(spellingsOf).join("");
+    if (labels.length > 0) {
+      const anyCase = (char: string) =>
+        /[a-z]/i.test(char) ? `[${char.toLowerCase()}${char.toUpperCase()}]` : char.replace(/\W/, "\\$&");
+      const label = labels.map((each) => [...each].map(anyCase).join("")).join("|");
+      pattern = `(?=${pattern})(?:(?<=:)${pattern}(?=@)|(?<=${label})${pattern}(?![A-Za-z0-9]))`;
+    }
+    const spellings = new RegExp(pattern, "g");
     this.#secrets.push({ value, source, spellings });
     // A secret that contains another must go first, or part of it would stay.
     this.#secrets.sort((a, b) => b.value.length - a.value.length);
@@ -97,6 +99,14 @@ export class Masker {
 
   mask(bytes: Uint8Array): Uint8Array {
     return this.#replace(bytes, (_, secret) => markerOf(secret));
+  }
+
+  /** The secrets that `bytes` hold, as a query string, for a server that must send them on. */
+  named(bytes: Uint8Array): string {
+    const held = new Set<Secret>();
+    this.#replace(bytes, (_, secret) => (held.add(secret), "[playhead-secret:]"));
+    const pairs = [...held].map(({ source, value }) => [source.split(",")[0]!, value] as [string, string]);
+    return new URLSearchParams(pairs).toString();
   }
 
   /** Mask for a round trip. The stand-ins are random, so no prompt can conjure up a secret. */

@@ -2,6 +2,7 @@
 
 import type { Playhead } from "./client.js";
 import { isError, PlayheadError } from "./errors.js";
+import { Masker } from "./secrets.js";
 import type { ReplayStatus, SessionMade, ToolAnswer } from "./types.js";
 
 export type ProviderName = "openai" | "anthropic";
@@ -43,6 +44,7 @@ export abstract class Session implements AsyncDisposable {
   protected readonly client: Playhead;
   readonly #key: string;
   readonly #made: SessionMade;
+  #masker: Masker | undefined;
 
   constructor(client: Playhead, key: string, made: SessionMade) {
     this.id = made.id;
@@ -104,6 +106,9 @@ export abstract class Session implements AsyncDisposable {
 
   protected send({ provider, method, path, headers, body, signal }: Call): Promise<Response> {
     const passed = [...headers].filter(([name]) => FOR_SERVER.test(name));
+    // The body has them anyway. Named, they are masked in what the server stores.
+    const secrets = (this.#masker ??= new Masker(process.env)).named(body);
+    if (secrets) passed.push(["x-playhead-secrets", secrets]);
     return fetch(this.#baseUrl(provider) + path, {
       method,
       headers: [...passed, ["authorization", `Bearer ${this.#key}`]],

@@ -29,3 +29,16 @@ for (const { name, environment, text, masked } of cases) {
     assert.ok(sent!.text.includes(`"content":${JSON.stringify(masked)}`), sent!.text);
   });
 }
+
+test("a recording stores no secret of this machine, and replays with another value", async (t) => {
+  setEnv(t, "CRM_TOKEN", "zq7Planted0123456789x");
+  setEnv(t, "DB_PASSWORD", "4815");
+  const question = () => `Use ${process.env.CRM_TOKEN} and password=4815.`;
+  const recording = await client.record();
+  await recording.use((each) => chat(each, { question: question() }));
+
+  assert.doesNotMatch(await new Response(await client.exportRun(recording.run)).text(), /zq7|=4815/);
+
+  process.env.CRM_TOKEN = "another-0123456789abcdef";
+  await client.replayTest(recording.run, (each) => chat(each, { question: question() }));
+});

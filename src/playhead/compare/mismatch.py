@@ -128,6 +128,8 @@ class Comparer(Walker[Difference]):
             old = expected if isinstance(new, str) or old == new else old
         if type(old) is type(new) and old == new:
             return ()
+        if isinstance(old, str) and type(new) is int and old.startswith(MARKER_START):
+            new = str(new)  # A password may be a number.
         if isinstance(old, str) and isinstance(new, str):
             return filter(None, [self._texts(_field(path), old, new)])
         return [self._unlike(_field(path), old, new)]

@@ -5,27 +5,12 @@ from typing import TypeAlias
 
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.model.records import Call, Request
+from playhead.model.user_json import SCHEMAS
 from playhead.model.values import Json, JsonObject, parse
 
 Orders: TypeAlias = dict[str, list[str]]
 """The names in each `properties`, by its path."""
 
-_SCHEMAS = frozenset(
-    {
-        "guided_json",
-        "input_schema",
-        "output_schema",
-        "parameters",
-        "parametersJsonSchema",
-        "parameters_json_schema",
-        "response",
-        "responseJsonSchema",
-        "responseSchema",
-        "response_json_schema",
-        "response_schema",
-        "schema",
-    }
-)
 _USER_DATA = frozenset({"input_examples", "metadata", "variables"})
 # Within a schema, the keywords that hold values, and those whose keys are the user's own names.
 _VALUES = frozenset({"const", "default", "enum", "example", "examples"})
@@ -38,7 +23,7 @@ _SORTINGS: tuple[Callable[[str], Json], ...] = (str, lambda name: (len(name.enco
 
 def read_schemas(name: str, value: Json, orders: Orders, path: str) -> Json:
     """A field's value with each `required` sorted. `orders` gains those of its schemas."""
-    if name in _SCHEMAS:
+    if name in SCHEMAS:
         return _schema(value, orders, path)
     if isinstance(value, list):
         return [read_schemas("", each, orders, f"{path}[{at}]") for at, each in enumerate(value)]

@@ -19,6 +19,8 @@ _CREDENTIAL = re.compile(
     r"|(api|secret|secretaccess|private|subscription|signing)keys?"
     r"|(access|refresh|auth|api|bearer|id|session|security|bot|private)token)$"
 )
+_PASSWORD = re.compile(r"(password|passwd|passphrase)$", re.IGNORECASE)
+_FLAG = re.compile(r"(?i:has|is|use|needs?|requires?|show|allow|reset|change)[_A-Z]")
 # These also name a coin, a word of a text, a folder or a way of signing in.
 _AMBIGUOUS = re.compile(r"(token|pwd|auth|jwt|credentials?|accesskey)$")
 _ALSO_A_WORD = re.compile(r"authorization|cookies?|secret", re.IGNORECASE)
@@ -44,6 +46,8 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
             inner if type(inner) in _NO_TEXT else hidden_fields(inner, hide, name)
             for inner in value
         ]
+    if type(value) is int and _is_password(name):
+        return hide(name, str(value))
     if not isinstance(value, dict):
         return value
     is_jar = _kind(name) == "cookie"
@@ -53,7 +57,7 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
         names = dict.fromkeys(value, "cookie_secret") if is_jar else {}
     return {
         key: inner
-        if type(inner) in _NO_TEXT
+        if type(inner) in _NO_TEXT and not _is_password(key)
         else hidden_fields(inner, hide, names.get(key) or str(key))
         for key, inner in value.items()
     }
@@ -67,6 +71,12 @@ def _is_header(name: Json) -> bool:
         and ("-" in name or name.lower() in ("authorization", "cookie"))
         and bool(_kind(name))
     )
+
+
+@lru_cache(maxsize=4096)
+def _is_password(name: str) -> bool:
+    """One that may be a number. `has_password` and the like are flags."""
+    return bool(_PASSWORD.search(str(name))) and not _FLAG.match(str(name))
 
 
 @lru_cache(maxsize=4096)

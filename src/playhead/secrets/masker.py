@@ -33,7 +33,6 @@ _MARKER_BYTES = re.compile(MARKER.encode())
 _TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
 _WORD_OR_MARKER = re.compile(f"{MARKER}|{_TOKEN.pattern}", re.ASCII)
 _SHORTEST_ENCODED = 12
-_SHORTEST_IN_CONTEXT = 4
 _SHORTEST_PART = 8
 # Each guess at where an unknown secret ends costs a slow hash.
 _MOST_ENDS = 4
@@ -142,10 +141,7 @@ class Masker:
                 self._learn_url(source_name(name), value)
 
     def _learn_parts(self, name: str, value: str) -> None:
-        if rules.is_password_name(name):
-            # A password that is too ordinary to search for still shows in the output of `env`.
-            self._add_after(f"{name}=", name, value)
-        elif name.upper().endswith("S") and "," in value:
+        if not rules.is_password_name(name) and name.upper().endswith("S") and "," in value:
             for number, part in enumerate(value.split(","), 1):
                 self.learn(f"{name}.{number}", part)
 
@@ -153,9 +149,7 @@ class Masker:
         for key in rules.URL_KEY.finditer(url):
             self.learn(f"{name}.{key[1]}", unquote(key[2]))
         if login := rules.URL_PASSWORD.match(url):
-            user, password = login[1].partition(":")[2], unquote(login[2])
-            self.learn(f"{name}.password", password)
-            self._add_after(user, f"{name}.password", password)
+            self.learn(f"{name}.password", unquote(login[2]))
             # This is how the gateway itself sends it, and so how a provider would quote it.
             basic = unquote(login[0].partition("://")[2])
             self.learn(f"{name}.basic", b64encode(basic.encode(errors="replace")).decode())
@@ -172,18 +166,16 @@ class Masker:
     def _add(self, source: str, value: str) -> None:
         self._learnt += 1
         first = self._sources.setdefault(value, source)
-        if value in self._searched or not rules.worth_searching(value, _shortest(source)):
+        if value in self._searched:
+            return
+        if not rules.worth_searching(value, _shortest(source)):
+            if labels := rules.labels_of(source, value):
+                self._index.add(search.Secret.of(self._learnt - 1, first, value, labels))
             return
         self._searched.add(value)
         forms = _kept_forms if self._agents_own else _forms
         for secret in forms(self._learnt - 1, first, value):
             self._index.add(secret)
-
-    def _add_after(self, before: str, source: str, value: str) -> None:
-        is_text = value.isprintable() and not rules.is_path(value) and MARKER_START not in value
-        if value not in self._searched and len(value) >= _SHORTEST_IN_CONTEXT and is_text:
-            self._index.add(search.Secret.of(self._learnt, source, value, before))
-            self._learnt += 1
 
     def _check(self, source: str, value: str) -> str:
         if (source, value) not in self._checks:

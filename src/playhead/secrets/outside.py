@@ -103,7 +103,6 @@ def hidden_response(response: Response, masker: Masker, address: str = "") -> Re
         masker.hide_credentials(dict(parse_qsl(body.decode(errors="replace"))))
         body = _without_parameters(body, masker)
     else:
-        # In a page, a value too short to be learnt is as a rule an example.
         for name, value in _IN_URL.findall(body) if b"=" in body else ():
             masker.learn(FOUND + name.decode(), unquote(value.decode()))
         for _, value in _LOGIN.findall(body) if b"@" in body else ():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from urllib.parse import unquote
 
-from playhead.secrets.markers import MARKER_START
+from playhead.secrets.markers import FOUND, MARKER_START
 
 # A shorter value, such as a key of "ollama", would be found in ordinary text.
 SHORTEST_KEY = 16
@@ -18,6 +18,17 @@ SHADOWED = " in .env"
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PASSWORD_NAME = re.compile(r"PASS(WORD|WD|PHRASE)|(^|[_.-]|DB|PG)PASS$|[_.-](PWD|PW)$", re.I)
+_ENDS_AS_PASSWORD = re.compile(r"(PASS(WORD|WD|PHRASE)?|PWD?)$", re.I)
+_KEY_VARIABLE = re.compile(r"[A-Z0-9_]*(?<!MAX_)(?<!EOS_)(?<!PAD_)(KEY|TOKEN|SECRET)")
+_SWITCH = re.compile(r"true|false|yes|no|on|off|none|null", re.I)
+_PLACEHOLDER = re.compile(r"pass(word|wd)?|pwd?|x+|\W+|[$<{%].*|your.*", re.I)
+# In a shell, code, YAML and JSON, which may itself be in a string. A bare quote is JSON's own, and
+# a number after that cannot give way to a marker.
+_SIGNS = (
+    *(sign + quote for sign in ("=", " = ", ": ") for quote in ("", "'", '"', '\\"')),
+    *(quote + sign + quote for sign in (":", ": ") for quote in ("'", '"', '\\"', '\\\\\\"')),
+    *(quote + sign for sign in (":", ": ") for quote in ("'", '\\"')),
+)
 _CREDENTIAL_NAME = re.compile(
     r"(API|ACCESS|AUTH|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE|SECRET)_?KEY"
     r"|(OPENAI|ANTHROPIC|GEMINI|PROVIDER)[._]KEY|(TOKEN|SECRETS?)(?![A-Z0-9])",
@@ -90,6 +101,26 @@ def is_key_variable(name: str) -> bool:
 
 def is_password_name(name: str) -> bool:
     return _PASSWORD_NAME.search(name) is not None
+
+
+def labels_of(source: str, value: str) -> list[str]:
+    """What, standing before it, shows that a value which ordinary text could hold is the secret."""
+    if not value.isprintable() or is_path(value) or MARKER_START in value or "://" in value:
+        return []
+    names = [name for name in source.split(",") if is_password_name(name)]
+    if source.startswith(FOUND):
+        return ["password="] if names and not _PLACEHOLDER.fullmatch(value) else []
+    if not names and not _SWITCH.fullmatch(value):
+        keys = filter(_KEY_VARIABLE.fullmatch, source.split(","))
+        return [name + sign for name in keys if _CREDENTIAL_NAME.search(name) for sign in _SIGNS]
+    # PASSWORD_MIN_LENGTH holds none, nor does ALLOW_EMPTY_PASSWORD.
+    if _SWITCH.fullmatch(value):
+        return []
+    if not any(map(_ENDS_AS_PASSWORD.search, names)):
+        return [f"{name}=" for name in names if len(value) > 3]
+    if not _PLACEHOLDER.fullmatch(value):
+        names += ["password", "passwd", "pwd"]
+    return [name + sign for name in names for sign in _SIGNS]
 
 
 def is_plain_words(value: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from base64 import b64encode, urlsafe_b64encode
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -39,14 +39,13 @@ class Secret(NamedTuple):
     """Wherever a long literal lies, one of these is a whole block of the data."""
 
     @classmethod
-    def of(cls, number: int, source: str, value: str, after: str = "") -> "Secret":
+    def of(cls, number: int, source: str, value: str, labels: Sequence[str] = ()) -> "Secret":
+        """With `labels`, it is a secret only after one of them, and in a URL's login."""
         literal = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
-        pattern = spellings(value)
-        if after:
-            pattern = f"(?<={re.escape(after)}){pattern}(?![A-Za-z0-9])"
+        pattern = _in_place(value, labels) if labels else spellings(value)
         starts = range(_BLOCK if len(literal) >= len(_LONG_WORD) else 0)
         blocks = tuple(_blocks(literal[start:])[0] for start in starts)
-        return cls(number, source, value, literal, pattern.encode(), not after, blocks)
+        return cls(number, source, value, literal, pattern.encode(), not labels, blocks)
 
 
 class SecretIndex:
@@ -108,6 +107,15 @@ def spellings(value: str) -> str:
     # Tried at each of many backslashes in a row, an escape would take quadratic time.
     opening = "" if value[0].isascii() and value[0].isalnum() else r"(?!(?<=\\)\\{64})"
     return opening + "".join(map(_spellings, value))
+
+
+def _in_place(value: str, labels: Sequence[str]) -> str:
+    # A pattern that starts with a literal is searched for many times faster.
+    first = value[0] if value[0].isascii() and value[0].isalnum() else ""
+    rest = "".join(map(_spellings, value[1:])) if first else spellings(value)
+    labelled = "|".join(f"(?<={re.escape(label)}{first})" for label in labels)
+    ends = f"(?:(?<=:{first}){rest}(?=@)|(?i:{labelled}){rest}(?![A-Za-z0-9]))"
+    return f"{first}(?={rest}){ends}"
 
 
 def base64_forms(value: str) -> list[str]:
