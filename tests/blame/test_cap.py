@@ -1,9 +1,13 @@
 """Recorded answers are short, and live ones use all of their limit."""
 
+import asyncio
 import re
 
 import pytest
 
+from playhead.model.hosted_tools import HostedTool
+from playhead.providers.token_bounds import TokenBounds
+from playhead.session.budget import Budget
 from tests.blame.conftest import answer
 from tests.blame.test_blame_command import blame, samples
 from tests.support.exchange import Reply
@@ -43,3 +47,12 @@ def test_a_call_waits_for_the_room_that_others_hold(wordy):
     options = "--system", "Be brief.", "--samples", 2, "--jobs", 4, "--max-cost", 0.012, "--json"
     found = samples(*options).json
     assert (found["trials"], found["uncounted"], found["stopped"]) == (4, [], None)
+
+
+def test_a_cap_on_cost_alone_sends_no_hosted_tool_without_a_limit():
+    bounds = TokenBounds(
+        "gpt-4o", True, None, frozenset(), 9, 1, False, hosted=(HostedTool("mcp"),)
+    )
+    budget = Budget(100, needs_price=True)
+    refusal = asyncio.run(budget.reserve(budget.quote(bounds), lambda: None))
+    assert ("--max-calls" in refusal.message, budget.spent.calls) == (True, 0)

@@ -12,7 +12,7 @@ from tests.support.wire import CHAT, chat, command, record, steps
 MESSAGES, GEMINI = "/v1/messages", "/v1beta/models/gemini-4-neon:generateContent"
 USED = {"prompt_tokens": 1000, "completion_tokens": 100}
 COUNTS = {"input_tokens": 1000, "output_tokens": 100}
-OPUS = "claude-opus-4-8"
+OPUS, HAIKU = "claude-opus-4-8", "claude-haiku-4-5"
 
 
 def completion(model="gpt-5", usage=(), **more):
@@ -31,6 +31,16 @@ def generated(**usage):
     return {"candidates": [candidate], "usageMetadata": counts | usage}
 
 
+def worked(*kinds):
+    return {"model": "gpt-5", "output": [{"type": kind} for kind in kinds], "usage": COUNTS}
+
+
+def grounded(*queries):
+    body = generated()
+    body["candidates"][0]["groundingMetadata"] = {"webSearchQueries": queries}
+    return body
+
+
 FELL_BACK = [
     COUNTS | {"type": "message", "model": "claude-fable-5"},
     COUNTS | {"type": "fallback_message", "model": OPUS},
@@ -46,6 +56,10 @@ COSTS = {
         {"model": "gpt-5", "output": [], "usage": COUNTS, "service_tier": "priority"},
         0.0045,
     ),
+    "searches": ("/responses", worked(*["web_search_call"] * 2, "file_search_call"), 0.02475),
+    "fee-not-told": ("/responses", worked("image_generation_call"), None),
+    "anthropic-searches": (MESSAGES, message(server_tool_use={"web_search_requests": 2}), 0.0275),
+    "grounding": (GEMINI, grounded("a", "b"), 0.0045 + 0.028),
     "fast": (MESSAGES, message(speed="fast"), 0.015),
     "declined-first": (MESSAGES, message(iterations=FELL_BACK), 0.015 + 0.0075),
     "gemini": (GEMINI, generated(serviceTier="priority"), 0.0081),
@@ -88,8 +102,10 @@ def test_a_run_with_an_unknown_step_costs_at_least_the_rest(upstream):
     assert (run["cost_usd"], run["at_least"]) == (None, {"cost_usd": 0.00225, "unknown_steps": [1]})
     assert "at least $0.0022 (step 1 unknown)" in command("show", "run").out
     assert "≥$0.0022" in command("runs").out
+    assert "at least $0.0022 (step 1 unknown) → at least" in command("diff", "run", "run").out
 
 
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 ADVISOR = {"type": "advisor_20260301", "name": "advisor", "model": OPUS, "max_tokens": 10_000}
 # The least is what 10,000 tokens of output cost, from each model that may be billed.
 DEAR = {
@@ -100,7 +116,9 @@ DEAR = {
     "other-models": (CHAT, {"models": [OPUS]}, completion(), 0.35, 0.37),
     "fast": (MESSAGES, {"speed": "fast"}, message(), 0.5, 0.52),
     "fallbacks": (MESSAGES, {"fallbacks": [{"model": "claude-fable-5"}]}, message(), 0.75, 0.78),
-    "advisor": (MESSAGES, {"tools": [ADVISOR]}, message("claude-haiku-4-5"), 5.3, 7),
+    "advisor": (MESSAGES, {"tools": [ADVISOR | {"max_uses": 1}]}, message(HAIKU), 10.6, 14),
+    # Each search has a fee, and the model then reads up to its whole window again.
+    "searches": (MESSAGES, {"tools": [SEARCH | {"max_uses": 9}]}, message(HAIKU), 2.6, 3.5),
 }
 
 
@@ -113,3 +131,30 @@ def test_a_cap_reserves_for_the_dearest_outcome(upstream, path, fields, answer, 
 
     assert (refused.status, len(upstream.requests)) == (2, 1)
     assert least < float(re.search(r"needs a cap of \$([\d.]+\d)", refused.err)[1]) <= most
+
+
+UNLIMITED = {
+    "anthropic": (MESSAGES, chat("q", max_tokens=9, tools=[SEARCH]) | {"model": HAIKU}, message()),
+    "gemini": (
+        GEMINI,
+        {"contents": [{"parts": [{"text": "q"}]}], "tools": [{"googleSearch": {}}]},
+        generated(),
+    ),
+    "responses": (
+        "/responses",
+        {"model": "gpt-5", "input": "q", "tools": [{"type": "web_search"}]},
+        worked(),
+    ),
+}
+
+
+@pytest.mark.parametrize(("path", "asked", "answer"), UNLIMITED.values(), ids=UNLIMITED)
+def test_a_hosted_tool_with_no_limit_is_sent_only_when_allowed(upstream, path, asked, answer):
+    upstream.script(json_reply(answer), json_reply(answer))
+    record(asked, path=path)
+
+    refused = command("try", "run", "--max-cost=100")
+
+    assert (refused.status, len(upstream.requests)) == (2, 1)
+    assert "max_tool_calls" in refused.err
+    assert command("try", "run", "--max-cost=100", "--allow-hosted-tools").status == 0

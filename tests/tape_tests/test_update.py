@@ -193,3 +193,9 @@ def test_served_calls_do_not_end_up_inside_a_tool_that_ran_live(project):
 
     assert project.pytest().outcomes == {"test": "failed"}
     assert tool["start_ns"] + tool["duration_ns"] <= first["start_ns"]
+
+
+def test_a_step_with_no_price_leaves_the_rest_as_the_least(project, steady):
+    body = "from tests.support.wire import chat, send\n@pytest.mark.tape\ndef test():\n"
+    project.write("test_a.py", body + "    send(chat('a'))\n    send(chat('b', model='mine'))\n")
+    assert "2 live calls, at least $" in project.pytest("--tape=new").section

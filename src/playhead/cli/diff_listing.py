@@ -8,10 +8,12 @@ from playhead.cli.terminal import count, dollars, duration, emit, one_line
 from playhead.cli.text import Text
 from playhead.cli.word_diff import difference_lines, side_by_side
 from playhead.compare.run_diff import Aligned, Comparison
+from playhead.model.runs import Summary
 from playhead.model.values import fingerprint, printable
 from playhead.model.wording import value_text
 from playhead.views.diffs import Diff
 from playhead.views.steps import gist, step_name
+from playhead.views.summary import cost_text
 
 # After this many differing steps, two runs have too little in common for more to help.
 _STEPS_DETAILED = 20
@@ -36,7 +38,7 @@ def print_diff(comparison: Comparison, diff: Diff) -> None:
     totals = [
         _total("steps", diff.a.steps, diff.b.steps, "{:,}".format),
         _total("tokens", diff.a.tokens, diff.b.tokens, "{:,}".format),
-        _total("cost", diff.a.cost_usd, diff.b.cost_usd, dollars),
+        _cost(diff.a, diff.b),
         _total("time", diff.a.duration_ns, diff.b.duration_ns, lambda ns: duration(int(ns))),
     ]
     emit([*lines, "", *totals])
@@ -93,6 +95,12 @@ def _step(comparison: Comparison, aligned: Aligned, seen: set[bytes]) -> Iterato
 
 def _place(a: int | None, b: int | None) -> str:
     return f"step {a} / {b}" if None not in (a, b) and a != b else f"step {b if a is None else a}"
+
+
+def _cost(a: Summary, b: Summary) -> str:
+    if a.at_least or b.at_least:
+        return f"cost   {cost_text(a, 'unknown')} → {cost_text(b, 'unknown')}"
+    return _total("cost", a.cost_usd, b.cost_usd, dollars)
 
 
 def _total(label: str, a: float | None, b: float | None, show: Callable[[float], str]) -> str:

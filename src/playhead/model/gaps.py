@@ -6,7 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from playhead.model.figures import named_steps
-from playhead.model.records import Gap
+from playhead.model.hosted_tools import hosted_tools
+from playhead.model.records import Call, Gap, Request
 from playhead.model.tape import Tape, ToolStep
 
 _EFFECTS = {
@@ -15,6 +16,11 @@ _EFFECTS = {
     "answer": "A replay stops there.",
     "result": "The tape cannot answer that tool.",
 }
+WHOLE_CALLS = (
+    "This instrumentation has no setting for it. OpenInference's for OpenAI or Anthropic keeps "
+    "whole calls, as does `playhead record`."
+)
+HOSTED_WORK = Gap("answer", "parts of the answer, such as a hosted tool's work", WHOLE_CALLS)
 
 
 class GapSummary(Struct, frozen=True):
@@ -29,6 +35,14 @@ class GapSummary(Struct, frozen=True):
             f"At {named_steps(self.steps)}, the trace lacks {self.what}. {self.effect}"
             f" {self.remedy}"
         )
+
+
+def answer_gap(call: Call, asked: Request) -> Gap | None:
+    """A portable span may keep no sign of hosted tools. The agent's own request shows them."""
+    if call.trace is None:
+        return None
+    is_doubtful = not call.trace.exact and call.response.ok and hosted_tools(asked.envelope)
+    return call.trace.gap("answer") or (HOSTED_WORK if is_doubtful else None)
 
 
 def _is_harmless(gap: Gap, step: ToolStep) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from playhead.model.messages import Answer, Usage
 from playhead.model.tape import ModelStep
 from playhead.model.values import encode, parse
+from playhead.providers.hosted_fees import Uses, billed_uses
 from playhead.providers.rendering import dialect_of
 from playhead.providers.token_bounds import FALLBACK_FIELDS, TokenBounds, output_limit
 
@@ -135,9 +136,11 @@ def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None
     period = run_start_ns // 10**9 // _PRICE_PERIOD_S
 
     def price(model: str, share: Answer) -> float | None:
+        if (uses := billed_uses(step, answer) if share is answer else ()) is None:
+            return None
         counts = (share.usage.input, share.usage.output) if share.usage else (0, 0)
         billing = encode(share.billing)
-        return _price(model, step.call.vendor, shape, billing, counts, period, share.tier)
+        return _price(model, step.call.vendor, shape, billing, counts, period, share.tier, uses)
 
     cost = price(answer.model, answer)
     if cost is None and not _is_fallback(step, answer):
@@ -164,6 +167,7 @@ def _price(
     counts: tuple[int, int],
     period: int,
     tier: str = "",
+    uses: Uses = (),
 ) -> float | None:
     from genai_prices import Usage as Counts
 
@@ -177,8 +181,11 @@ def _price(
         usage = None
     with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
         usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])
+        usage += Counts(**dict(uses))
         priced = table.calc(usage, model, vendor or None, None, when, _context(tier))
         if tier in _OWN_RATES and vars(priced.model_price) == vars(priced.model.get_prices(when)):
+            return None
+        if not all(vars(priced.model_price).get(f"{unit}_kcount") for unit, _ in uses):
             return None
         return float(priced.total_price)
     return None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from playhead.model.hosted_tools import HostedTool, hosted_tools
 from playhead.model.records import Envelope
 from playhead.model.values import Json, parse
 from playhead.providers.dialect import OutputFields
@@ -27,13 +28,15 @@ _IMAGE = re.compile(rb'"type":\s*"(?:image|image_url|input_image)"|"mime_?[tT]yp
 _IMAGE_DATA = re.compile(rb'(?:"data:image/\w+;base64,|"data":\s*")[\w+/=-]{1000,}"')
 _OPEN_ENDED = re.compile(
     rb'"type":\s*"(?:document|file|input_file|input_audio|video_url|compaction|mcp|web_search'
-    rb"|web_fetch|file_search|code_interpreter|code_execution|image_generation"
+    rb"|web_fetch|file_search|code_interpreter|code_execution|image_generation|tool_search"
     rb'|advisor)(?:_\w+)?"'
     rb'|"mime_?[tT]ype":\s*"(?:audio|video|application)/'
     rb'|"(?:file_?[uU]ri|cached_?[cC]ontent|mcp_servers|web_search_options|google_?[sS]earch'
     rb"|document|video|s3Location|systemTool|promptVariables"
     rb'|url_?[cC]ontext|code_?[eE]xecution)":\s*["{\[]|"prompt":\s*\{\s*"(?:id|version|variables)"'
 )
+# These have no fee, and bring in nothing that the request does not hold.
+_ADD_NO_ROUNDS = ("compaction", "tool_search")
 _REASONING_ID = re.compile(rb'"id":\s*"(rs_\w+)"')
 _ITEM_REFERENCE = re.compile(rb'"type":\s*"item_reference"')
 _LONG_CACHE = re.compile(rb'"ttl":\s*"1h"')
@@ -57,6 +60,13 @@ class TokenBounds(NamedTuple):
     """The service tiers and speeds that it may be served at, beside the standard one."""
     other_models: tuple[tuple[str, int | None], ...] = ()
     """Fallbacks and advisors, which may be billed too, each with its output limit."""
+    hosted: tuple[HostedTool, ...] = ()
+    """The tools that the provider may run. Each use has a fee, and the model then reads again."""
+
+    @property
+    def unbounded(self) -> str:
+        """The hosted tools whose uses nothing limits."""
+        return ", ".join(dict.fromkeys(kind for kind, uses in self.hosted if uses is None))
 
 
 def token_bounds(envelope: Envelope, body: bytes) -> TokenBounds:
@@ -65,7 +75,9 @@ def token_bounds(envelope: Envelope, body: bytes) -> TokenBounds:
     settings = _settings(envelope, output_fields)
     images = len(_IMAGE.findall(body))
     size = len(_IMAGE_DATA.sub(b"", body, count=images)) if images else len(body)
-    open_ended = envelope.conversation or _OPEN_ENDED.search(body) or _ITEM_REFERENCE.search(body)
+    hosted = tuple(tool for tool in hosted_tools(envelope) if tool.kind not in _ADD_NO_ROUNDS)
+    is_held = envelope.conversation or _ITEM_REFERENCE.search(body)
+    open_ended = is_held or hosted or _OPEN_ENDED.search(body)
     answers = _largest(settings, _CHOICE_FIELDS) or 1
     if output_fields.batch and isinstance(prompts := settings.get(output_fields.batch), list):
         answers *= len(prompts)
@@ -80,6 +92,7 @@ def token_bounds(envelope: Envelope, body: bytes) -> TokenBounds:
         long_cache=bool(_LONG_CACHE.search(body)),
         tiers=frozenset(tier.decode().lower() for tier in _TIER.findall(body)),
         other_models=tuple(_other_models(envelope, output)),
+        hosted=hosted,
     )
 
 

@@ -13,6 +13,7 @@ from playhead.model.messages import Usage
 from playhead.model.records import Call
 from playhead.model.runs import Spent
 from playhead.model.tape import ModelStep, Tape
+from playhead.providers.hosted_fees import most_fees_usd
 from playhead.providers.pricing import cost_usd, estimate_usd, most_usd
 from playhead.providers.reader import request_body
 from playhead.providers.token_bounds import TokenBounds, is_billed, reasoning_ids, token_bounds
@@ -42,7 +43,7 @@ class Budget:
     def __init__(
         self, max_usd: float | None, max_calls: int | None = None, needs_price: bool = False
     ) -> None:
-        """A model with no known price is refused if `needs_price`, or else taken to be dear."""
+        """A call with no known most is refused if `needs_price`, or else taken to be dear."""
         self.max_usd, self.max_calls, self.needs_price = max_usd, max_calls, needs_price
         self.spent = Spent()
         """Has every call that was sent, and the cost of those that have ended."""
@@ -72,7 +73,9 @@ class Budget:
             self._quote_alone(bounds._replace(model=model, output=output), vendor)
             for model, output in bounds.other_models
         ]
-        usd = sum(share.usd for share in shares)
+        rounds = 1 + sum(uses or 0 for _, uses in bounds.hosted)
+        usd = sum(share.usd for share in shares) * rounds + most_fees_usd(bounds.hosted)
+        usd = max(usd, self._overruns.get(bounds.model, 0))
         unpriced = next((share.bounds.model for share in shares if not share.priced), None)
         return Quote(own.bounds, usd, unpriced is None, unpriced or "")
 
@@ -86,7 +89,7 @@ class Budget:
             bounds = bounds._replace(input=tokens)
         prices = [usd for name, at in names if (usd := most_usd(name, at, bounds)) is not None]
         if prices:
-            return Quote(bounds, max(*prices, self._overruns.get(bounds.model, 0)), True)
+            return Quote(bounds, max(prices), True)
         output = (bounds.output or _UNPRICED_WINDOW) * bounds.answers
         usage = Usage(min(bounds.input or _UNPRICED_WINDOW, _UNPRICED_WINDOW), output)
         return Quote(bounds, estimate_usd(bounds.model, usage), False)
@@ -115,6 +118,9 @@ class Budget:
                 if self.needs_price and not quote.priced:
                     name = quote.unpriced_model or quote.bounds.model or "A call with no model"
                     refusal = Refusal("no_price", f"{name} has no known price, {ASK_FOR_CALLS}")
+                    break
+                if self.needs_price and quote.bounds.unbounded:
+                    refusal = Refusal("no_price", f"The next live call {unbounded(quote.bounds)}")
                     break
                 if self.max_calls is not None and self.spent.calls >= self.max_calls:
                     cap = self.shortfall(Spent(1))
@@ -179,9 +185,11 @@ class Budget:
 
     def _too_dear(self, quote: Quote, cap: str) -> str:
         limit = "Give the call an" if quote.bounds.output is None else "Lower the call's"
+        fewer = ", let its hosted tools run less often" if quote.bounds.hosted else ""
         return (
             f"The next live call can cost up to {dollars(quote.usd)}, which would pass {cap}."
-            f" {limit} output limit, or allow at least {rounded_up(self.spent.usd + quote.usd)}."
+            f" {limit} output limit{fewer}, or allow at least"
+            f" {rounded_up(self.spent.usd + quote.usd)}."
         )
 
 
@@ -229,6 +237,14 @@ class Meter:
     def _count(self, number: int, charge: Spent) -> None:
         self.budget.settle(self._quotes[number], charge, self._charges.get(number))
         self._charges[number] = charge
+
+
+def unbounded(bounds: TokenBounds, way_out: str = "give --max-calls") -> str:
+    return (
+        f"lets the provider run {bounds.unbounded} any number of times, so no cap on cost can hold."
+        f" Set max_uses or max_tool_calls where the API has one, or {way_out} to accept that one"
+        " call may pass the cap."
+    )
 
 
 def cap_needed(calls: Sequence[tuple[float, Quote]]) -> float:

@@ -324,8 +324,9 @@ class Case:
             result.status, result.message = "error", f"{error}{saved}"
             return
         decisions = [*findings.changed_decisions(old, new, agent_run.volatile)] if old else []
-        cost = spend(new, live).cost_usd
+        _, cost, at_least = spend(new, live)
+        known = at_least.cost_usd if at_least else 0
         result.written = Written(
-            old is None, changed, len(live), cost, decisions, bool(_failures(new))
+            old is None, changed, len(live), cost, decisions, bool(_failures(new)), known
         )
         result.steps, result.stale_steps = len(new.steps), stale_steps(new)

@@ -57,6 +57,8 @@ class Written(Struct, frozen=True):
     cost_usd: float | None
     decisions: list[ChangedAnswer]
     holds_error: bool
+    at_least_usd: float = 0
+    """Where `cost_usd` is unknown: that of the steps whose cost is known."""
 
 
 class CaseResult(Struct, kw_only=True, omit_defaults=True):

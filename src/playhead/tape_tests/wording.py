@@ -172,8 +172,10 @@ def _written(results: Sequence[CaseResult]) -> Iterator[Line]:
         "updated": sum(each.changed and not each.is_new for each in tapes),
         "came out the same": sum(not each.changed for each in tapes),
     }
-    costs = [each.cost_usd for _, each in written]
-    cost = dollars(None if None in costs else sum(filter(None, costs)), "unknown cost")
+    known = sum(each.cost_usd or each.at_least_usd for _, each in written)
+    cost = dollars(known)
+    if any(each.cost_usd is None for _, each in written):
+        cost = f"at least {cost}" if known else "unknown cost"
     summary = ", ".join(f"{count(n, 'tape')} {what}" for what, n in tallies.items() if n)
     summary += f": {count(sum(each.live_calls for _, each in written), 'live call')}, {cost}."
     if any(each.changed and each.live_calls and not each.is_new for each in tapes):
