@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from playhead.model.messages import Other
 from playhead.model.records import Response
 from playhead.providers.routes import route
 from playhead.traces.conventions.cuts import length_limit
@@ -53,7 +54,13 @@ CASES = {
     ),
     "whole": (indexed(ESSAY.strip()), []),
     "no-full-stop": (indexed(ESSAY[:777], tokens=190), []),
-    "hidden-reasoning": (indexed(ESSAY[:777], model="o3-mini"), []),
+    "hidden-reasoning": (indexed(ESSAY[:764], model="o3-mini"), []),
+    "unknown-model": (indexed(ESSAY[:764], model="mine"), []),
+    "tokens-alone": (indexed(ESSAY[:764]), ["answer"]),
+    "mid-sentence": (indexed(ESSAY[:777], model="o3-mini"), ["answer"]),
+    "out-of-tokens": (flattened(ESSAY[:777]) | {"llm.finish_reason": "length"}, []),
+    "open-code": (flattened("```\n" + "f(x);\n" * 33), ["answer"]),
+    "two-alike": (indexed(ESSAY[:764], ESSAY[3:767], model="o3"), ["request", "answer"]),
     "chinese": (indexed("雨" * 777, tokens=1000), []),
     "something-is-longer": (indexed(ESSAY[:1024], ESSAY.strip()), []),
     "whole-json": (tool(json.dumps({"a": "b" * 1015})), []),
@@ -88,11 +95,19 @@ def seems_cut(answer, limit=None):
     """In the worst case: the answer is its span's longest string, and reasoning is not counted."""
     tokens = answer.usage.output if answer.usage else 0
     given = indexed(answer.message.text[:limit], tokens=tokens, model=answer.model)
+    given["gen_ai.completion.0.finish_reason"] = "length" if answer.truncated else "stop"
+    for at, call in enumerate(answer.message.calls):
+        given[f"gen_ai.completion.0.tool_calls.{at}.name"] = call.name
     return length_limit(RawSpan(trace_id="", span_id="", attributes=given)) is not None
 
 
 def test_real_answers_are_seldom_taken_for_cut_and_always_when_they_are():
     answers = list(real_answers())
-    assert sum(map(seems_cut, answers)) < len(answers) / 100
+    # Without its hosted tool's work, an answer is not whole either.
+    whole = [a for a in answers if not any(isinstance(p, Other) for p in a.message.parts)]
+    assert sum(map(seems_cut, whole)) < len(whole) / 150
+    for limit in (333, 777, 1234):
+        found = [seems_cut(a, limit) for a in answers if len(a.message.text) > limit]
+        assert sum(found) > len(found) / 2
     for limit in (128, 256, 500, 1000, 1024, 2048, 4095):
         assert {seems_cut(a, limit) for a in answers if len(a.message.text) > limit} == {True}

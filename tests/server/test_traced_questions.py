@@ -225,3 +225,47 @@ def test_parallel_calls_of_two_libraries_are_one_only_if_they_ask_the_same(local
     ]
     local.post("/v1/traces", traces(root, *spans))
     assert len(local.steps("s")) == (2 if second == "style" else 4)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (MESSAGES, {"mcp_servers": [{"type": "url", "name": "docs", "url": "https://h.example"}]}),
+        (MESSAGES, {"context_management": {"edits": [{"type": "compact_20260112"}]}}),
+        (CHAT, {"web_search_options": {}}),
+        (RESPONSES, {"tools": [{"type": "mcp", "server_label": "docs"}]}),
+    ],
+)
+def test_an_answer_that_may_lack_a_hosted_tools_work_is_not_served(local, path, fields):
+    export(local, chat_span([said("user", "q")], HELLO), scope=OPENLLMETRY)
+    plain = {"model": "gpt-4o", "input": "q"} if path == RESPONSES else messages(user("q"))
+    error = ask(local, plain | fields, path).error
+    assert (error["type"], "hosted tool" in error["message"]) == ("answer_unreadable", True)
+    assert served(local, plain, path=path) == [True]
+
+
+def test_an_answer_is_not_served_against_a_tool_choice_or_a_format(local):
+    export(local, chat_span([said("user", "q")], HELLO))
+    demands = [
+        {"tool_choice": "required"},
+        {"tool_choice": {"type": "function", "function": {"name": "f"}}},
+        {"response_format": {"type": "json_object"}},
+        {"tool_choice": "none", "response_format": {"type": "text"}},
+    ]
+    asked = [messages(user("q"), **each) for each in demands]
+    assert served(local, *asked, path=CHAT) == [False, False, False, True]
+
+
+PROSE = "It rains. " * 90
+
+
+@pytest.mark.parametrize(
+    ("other", "is_cut"),
+    [(json.dumps([PROSE])[:779], True), ("Sun again. " * 70 + "Dry days.", True), (PROSE, False)],
+    ids=["json-ends-there", "another-text-ends-there", "another-is-longer"],
+)
+def test_another_span_gives_a_cut_away(local, other, is_cut):
+    answer = flattened({"0.message.content": "q"})
+    answer["llm.output_messages.0.message.content"] = PROSE[:779]
+    export(local, answer, {"gen_ai.operation.name": "execute_tool", "input.value": other})
+    assert local.steps("s", "status")[0] == ("lost" if is_cut else "ok",)

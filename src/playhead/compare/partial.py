@@ -5,6 +5,7 @@ from itertools import zip_longest
 
 from msgspec import UNSET, structs
 
+from playhead.compare.demands import unmet_demands
 from playhead.compare.match_cache import MatchCache
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.plain import merge_text, system_parts
@@ -55,6 +56,9 @@ class PartialMatcher:
             if portable and name not in ignored and name not in also_ignored:
                 comparer = compare.exact() if name == "model" else compare
                 yield from comparer.values(name, held.get(name, UNSET), asked.get(name, UNSET))
+        if recorded.trace and not whole:
+            skipped = held.keys() | ignored | also_ignored
+            yield from unmet_demands(recorded, {n: asked[n] for n in asked.keys() - skipped})
 
     def question(self, recorded: Call, got: Request, compare: Comparer) -> Iterator[Difference]:
         old, new = recorded.request, got

@@ -16,6 +16,7 @@ from playhead.compare.matching import likeness
 from playhead.compare.mismatch import Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
 from playhead.compare.volatile import Volatile
+from playhead.model.gaps import answer_gap
 from playhead.model.history import Turn
 from playhead.model.lineage import Lineage, Trail, carries
 from playhead.model.messages import Answer, Reasoning
@@ -388,7 +389,7 @@ class Replay:
         after_edit = previous is not None and previous.edited
         edit = plan.answers.get(step.index) if plan else None
         call = self.next_try(step) if step.attempts and matched and not edit else step.call
-        if call.trace and call.trace.gap("answer") and not edit:
+        if call.trace and not edit and answer_gap(call, request):
             if plan and plan.repairs:
                 return Forward()
             return Refuse(

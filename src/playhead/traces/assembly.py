@@ -15,6 +15,7 @@ from playhead.providers.openai import CHAT
 from playhead.providers.rendering import dialect_of
 from playhead.traces.deduplicate import SpanRecord, completeness, without_duplicates
 from playhead.traces.relinking import Relinker
+from playhead.traces.run_limits import limits_of, with_cuts
 from playhead.traces.stored_span import StoredSpan
 
 _LOST = LOST.encode()
@@ -30,7 +31,11 @@ def assemble(info: RunInfo, stored_spans: Iterable[StoredSpan]) -> Tape:
     for each in stored_spans:
         by_span[each.header.trace_id, each.header.span_id][each.header.key] = each
     groups = [[group[key] for key in sorted(group)] for _, group in sorted(by_span.items())]
-    recorded = without_duplicates([found for group in groups if (found := _whole_span(group))])
+    limits = limits_of(each.header.longest for group in groups for each in group)
+    spans = [found for group in groups if (found := _whole_span(group))]
+    if limits:
+        spans = [SpanRecord(h, with_cuts(record, h.longest, limits)) for h, record in spans]
+    recorded = without_duplicates(spans)
     recorded.sort(key=lambda each: (each.header.start_ns, -each.header.end_ns, each.header.span_id))
     start_us = recorded[0].header.start_ns // 1000 if recorded else 0
     forks = [each.header.fork for group in groups for each in group if each.header.fork]

@@ -76,6 +76,18 @@ class ForkMark(Struct, frozen=True, array_like=True):
     replayed_calls: int = 0
 
 
+class Longest(Struct, frozen=True, array_like=True):
+    """Of a span's strings, the only ones that a limit on their length can have cut."""
+
+    length: int
+    is_cut: bool = False
+    """It is JSON that ends early."""
+    ending: int | None = None
+    """A byte that tells its last letters from most others. None if it is JSON, and whole."""
+    in_input: bool = False
+    in_output: bool = False
+
+
 class Span(Struct, frozen=True, kw_only=True):
     trace_id: str
     """32 lower-case hex digits."""
@@ -95,3 +107,4 @@ class Span(Struct, frozen=True, kw_only=True):
     fork: ForkMark | None = None
     content: Content | None = None
     """None for a span that is no step, but may tell a run's session or outcome."""
+    longest: Longest | None = None

@@ -31,7 +31,7 @@ from playhead.providers.rendering import dialect_of
 from playhead.secrets.masker import Masker
 from playhead.tape_files.codec import Decoder, Encoder
 from playhead.tape_files.requests import MAX_MESSAGES
-from playhead.traces.spans import Events, Exchange, ForkMark, Span, Work
+from playhead.traces.spans import Events, Exchange, ForkMark, Longest, Span, Work
 
 _BODY_BYTES_KEPT = 1024 * 1024
 _LATEST_NS = 2**62
@@ -53,6 +53,7 @@ class Header(Struct, frozen=True, array_like=True, omit_defaults=True):
     from_log: bool = False
     event_gaps_ns: list[int] | None = None
     """For log records: the first message's time, and each later one's distance from the last."""
+    longest: Longest | None = None
 
 
 class StoredSpan(NamedTuple):
@@ -100,6 +101,7 @@ def header_of(span: Span) -> Header:
         span.fork,
         span.from_log,
         gaps,
+        span.longest,
     )
 
 

@@ -13,6 +13,7 @@ from playhead.traces.conventions import (
     openllmetry,
     vercel,
 )
+from playhead.traces.conventions.cuts import longest_of
 from playhead.traces.decoded import RawEvent, RawSpan, whole_number
 from playhead.traces.spans import (
     FORK_ID,
@@ -64,6 +65,7 @@ def read_span(raw: RawSpan) -> Span | None:
         session=session,
         fork=fork,
         content=content,
+        longest=longest_of(raw) if content else None,
     )
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from math import inf
 from typing import NamedTuple
 
+from playhead.model.hosted_tools import built_in
 from playhead.model.records import Gap
 from playhead.model.values import Json, JsonObject, encode
 from playhead.traces.conventions import remedies
@@ -113,7 +114,7 @@ def chat(
     elif called_tools or request.uses_tools or answer.uses_tools:
         what = "the tools' definitions, which were not recorded"
         gaps.append(Gap("tools", what, remedies.capture(span, "tools")))
-    if tools and "anthropic" in span.scope and any(map(_is_hosted, tools)):
+    if built_in(facts.model) or ("anthropic" in span.scope and any(map(_is_hosted, tools))):
         # OpenLLMetry leaves such a tool's work out of an answer, and no sign of having done so.
         answer.lacks_hosted_parts()
     if not choices and not answer.gaps:

@@ -1,5 +1,6 @@
 """The setting of each instrumentation that keeps what a trace lacks."""
 
+from playhead.model import gaps
 from playhead.traces.conventions.attributes import REDACTED
 from playhead.traces.decoded import RawSpan
 
@@ -13,10 +14,7 @@ COUNT_OR_UNFLATTEN = (
 )
 EVENT_COUNT = "Raise OTEL_SPAN_EVENT_COUNT_LIMIT, which is 128 unless set."
 UNFINISHED = "No setting keeps it: the agent must read the stream to its end."
-WHOLE_CALLS = (
-    "This instrumentation has no setting for it. OpenInference's for OpenAI or Anthropic keeps "
-    "whole calls, as does `playhead record`."
-)
+WHOLE_CALLS = gaps.WHOLE_CALLS
 ANTHROPIC_SIZE = "Raise ANTHROPIC_OPEN_TELEMETRY_TRACES_MAX_CONTENT_BYTES."
 STREAM_HELPER = "Stream with messages.stream(), and not messages.create(stream=True)."
 IMAGES = (

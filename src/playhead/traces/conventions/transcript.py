@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from playhead.compare.plain import DOCUMENTS, unwrapped
+from playhead.model.gaps import HOSTED_WORK
 from playhead.model.records import LOST, LOST_MESSAGES, Gap
 from playhead.model.values import Json, JsonObject, as_text
 from playhead.providers.fields import tidy
@@ -124,7 +125,7 @@ class Transcript:
         return choices
 
     def lacks_hosted_parts(self) -> None:
-        self.lacks("parts of the answer, such as a hosted tool's work", remedies.WHOLE_CALLS)
+        self.lacks(HOSTED_WORK.what, HOSTED_WORK.remedy)
 
     def unfinished(self) -> None:
         self.lacks("the end of the answer, whose stream was left unfinished", remedies.UNFINISHED)
