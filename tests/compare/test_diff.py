@@ -339,3 +339,11 @@ def test_diff_memory_is_linear_under_a_changing_system_prompt(steady):
             tracemalloc.stop()
 
     assert peak(200) < 5 * peak(50)
+
+
+def test_every_choice_is_compared(diff):
+    def agent(second):
+        choices = [{"index": at, "message": assistant(t)} for at, t in enumerate(("a", second))]
+        return [(chat("q", n=2), json_reply({"choices": choices}))]
+
+    assert rows(diff(agent("b"), agent("c"))) == [("changed", "decision", 0, 0)]

@@ -1,5 +1,6 @@
 """What a diff pairs and compares model steps by."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,12 +9,13 @@ from playhead.compare.schemas import Orders, orders_in
 from playhead.compare.shown_results import shown_by_step
 from playhead.compare.view import EMPTY, Transcript, View, ViewedTurn
 from playhead.model.messages import Message, Other, Part, Reference, readable_text
-from playhead.model.records import Envelope, Setup
+from playhead.model.records import JSON_HEADERS, Envelope, Response, Setup
 from playhead.model.tape import ModelStep, Tape
-from playhead.model.values import Json, JsonObject, digest, fingerprint
+from playhead.model.values import Json, JsonObject, digest, encode, fingerprint
 
 # Parameters that mean the same in every dialect.
 _PORTABLE = ("temperature", "top_p", "stop")
+_CHOICE_COUNTS = ("n", "candidateCount")
 
 
 @dataclass(eq=False)
@@ -79,6 +81,9 @@ class RunSummary:
             newest = [each for _, each in (*held.last_turn, *added) if each.role != "assistant"]
             question = transcript.digest + (fingerprint(system) if system else b"")
             decision = self._view.answer(step.answer.message.parts)
+            if not setup.parameters.keys().isdisjoint(_CHOICE_COUNTS):
+                others = [p for each in _other_choices(step) for p in self._view.answer(each).parts]
+                decision = Message("assistant", (*decision.parts, *others))
         else:
             system, transcript = (), EMPTY
             asked = dict(setup.parameters)
@@ -143,6 +148,16 @@ class RunSummary:
         if not handle or handle in self._ids or _holder(step):
             return EMPTY
         return EMPTY.then(ViewedTurn.of([(0, Message("held", (Reference(handle),)))]))
+
+
+def _other_choices(step: ModelStep) -> Iterator[tuple[Part, ...]]:
+    """An answer is read as its first choice."""
+    api = step.request.envelope.api
+    body = api.whole_body(step.call.response)
+    for name in ("choices", "candidates"):
+        for choice in body[name][1:] if type(body.get(name)) is list else ():
+            alone = Response(200, JSON_HEADERS, encode({name: [choice]}))
+            yield api.read_answer(alone).message.parts
 
 
 def _text_or_digest(body: bytes) -> str:
