@@ -269,3 +269,10 @@ def test_another_span_gives_a_cut_away(local, other, is_cut):
     answer["llm.output_messages.0.message.content"] = PROSE[:779]
     export(local, answer, {"gen_ai.operation.name": "execute_tool", "input.value": other})
     assert local.steps("s", "status")[0] == ("lost" if is_cut else "ok",)
+
+
+def test_a_refusal_answers_a_demand_for_json(local):
+    refusal = said("assistant", {"type": "refusal", "content": "No."})
+    export(local, chat_span([said("user", "q")], refusal))
+    asked = messages(user("q"), response_format={"type": "json_object"})
+    assert served(local, asked, path=CHAT) == [True]
