@@ -35,7 +35,7 @@ _OPTIONS = {
 @click.option("--step", type=int, metavar="N", help="Only this model step.")
 @click.option("--messages", metavar="JSON", help="Another conversation for that step, or @FILE.")
 @click.option(
-    "--allow-hosted-tools", is_flag=True, help="Send steps that declare MCP servers or connectors."
+    "--allow-hosted-tools", is_flag=True, help="Send steps with MCP servers or unlimited searches."
 )
 @click.option(
     "--max-cost",

@@ -25,7 +25,7 @@ from playhead.providers.token_bounds import TokenBounds, token_bounds
 from playhead.providers.translation import Target, translate
 from playhead.secrets.masker import MARKER_START
 from playhead.session import fork_rewriter as forking
-from playhead.session.budget import Budget, Quote, cap_needed, rounded_up
+from playhead.session.budget import Budget, Quote, cap_needed, rounded_up, unbounded
 from playhead.session.fork_rewriter import ForkRewriter, conversation_used, conversations_made
 
 _SYSTEM_FIELDS = [name for api in CONVERSATIONAL for name in api.system_fields]
@@ -184,6 +184,8 @@ def _job(
     usage = None if overrides.messages else step.provider_answer.usage
     expected = estimate_usd(model, usage) if usage else 0
     bounds = token_bounds(sent.envelope, body)
+    if bounds.unbounded and bounds.billed and not overrides.allow_hosted_tools:
+        raise UsageError(f"it {unbounded(bounds, 'set allowHostedTools (--allow-hosted-tools)')}")
     credentials_body = body if sent.envelope.credentials else None
     return Job(step, upstream, path, headers, sent, credentials_body, dropped, bounds, expected)
 

@@ -5,8 +5,8 @@ import re
 from functools import lru_cache
 from urllib.parse import unquote
 
+from playhead.model.user_json import USER_JSON
 from playhead.model.values import Json
-from playhead.providers.fields import USER_JSON
 from playhead.providers.headers import KEY_HEADERS
 from playhead.secrets.markers import FOUND, marker
 from playhead.secrets.rules import URL_KEY, URL_PASSWORD, keys_in_path

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from playhead.model.records import Request
+from playhead.model.user_json import USER_JSON
 from playhead.model.values import Json, parse
-from playhead.providers.fields import USER_JSON
 from playhead.providers.reader import request_body
 from playhead.providers.registry import PROVIDERS
 

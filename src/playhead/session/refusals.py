@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from playhead.compare.mismatch import Difference
 from playhead.compare.volatile import NOISE, OF_PROFILE
+from playhead.model.gaps import HOSTED_WORK
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.model.values import Json, JsonObject, encode, printable
 from playhead.replaying.events import Refuse
@@ -106,8 +107,7 @@ def explain(refusal: Refuse, replay: Replay, shell: Shell, reference: str = "") 
         case "answer_unreadable":
             assert refusal.step is not None
             gaps = replay.tape.steps[refusal.step].trace
-            gap = gaps.gap("answer") if gaps else None
-            assert gap is not None
+            gap = (gaps and gaps.gap("answer")) or HOSTED_WORK
             headline = f"step {refusal.step} of {run} cannot be served: its trace lacks {gap.what}."
             advice = (
                 f"{gap.remedy} For this run, go live there with {_fork(run, refusal.step, shell)}."

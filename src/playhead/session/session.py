@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
+from urllib.parse import parse_qsl
 
 from msgspec import structs
 
@@ -421,7 +422,10 @@ class Session:
 
     def learn_credentials(self, headers: Headers, request: Request | None = None) -> None:
         for name, value in headers:
-            if _carries_credential(name) and value not in self._credentials:
+            if name == b"x-playhead-secrets":
+                for source, secret in parse_qsl(value.decode("latin-1")):
+                    self.masker.learn(source, secret)
+            elif _carries_credential(name) and value not in self._credentials:
                 self._credentials.add(value)
                 self._learn(name.decode("latin-1"), value.decode("latin-1"))
         for secret, source in request.envelope.credentials.items() if request else ():
