@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
-from statistics import median
 
 from playhead.cli.terminal import (
     Cell,
@@ -24,8 +23,14 @@ from playhead.model.runs import Spent
 from playhead.model.values import as_text, printable
 from playhead.playground.batch import FinishedTry
 from playhead.session.budget import spending
-from playhead.views.summary import total_cost
-from playhead.views.tries import StepResult, TriedAnswer, TryResult
+from playhead.views.tries import (
+    STOP_WORDS,
+    StepResult,
+    Totals,
+    TryResult,
+    total_cost_text,
+    try_totals,
+)
 
 _STEPS_DETAILED = 20
 _MARKS = {"added": ("+", "green"), "dropped": ("-", "red")}
@@ -60,12 +65,10 @@ def print_tries(tries: Sequence[FinishedTry], with_results: bool) -> None:
 
 
 def _one_try(label: str, result: TryResult, detailed: bool) -> Iterator[Text | str]:
-    first, steps = result.diff.first_changed_step, result.diff.steps
-    verdict = (
-        "no decision changes" if first is None else f"the decision first changes at step {first}"
-    )
+    verdict, steps = result.diff.verdict, result.diff.steps
     yield Text.assemble(
-        (f"{printable(label)}: {verdict}.", "bold"), f" Saved as {result.replay.run}."
+        (f"{printable(label)}: {verdict[0].lower()}{verdict[1:]}", "bold"),
+        f" Saved as {result.replay.run}.",
     )
     if dropped := dict.fromkeys(what for step in steps for what in step.dropped):
         yield Text(f"  not carried over: {printable('; '.join(dropped))}", "yellow")
@@ -91,6 +94,9 @@ def _step(step: StepResult) -> Iterator[Text]:
         f"latency {duration(old.latency_ns)} → {duration(new.latency_ns)}"
     )
     yield Text.assemble((f"~ step {step.step}", "bold yellow"), "  ", (figures, "dim"))
+    for which, side in (("recorded", old), ("new", new)):
+        if side.stop_reason:
+            yield Text(f"    the {which} answer was {STOP_WORDS[side.stop_reason]}", "yellow")
     if old.output != new.output or old.error:
         yield from side_by_side(
             f"(failed: {old.error})" if old.error else old.output, new.output, indent="    "
@@ -108,30 +114,22 @@ def _step(step: StepResult) -> Iterator[Text]:
 
 def _print_table(tries: Sequence[FinishedTry]) -> None:
     recorded = {
-        (each.run, step.step): step.original
+        (each.run, step.step): step
         for each in tries
         if each.result
         for step in each.result.diff.steps
     }
-    rows: list[list[Cell]] = [[("(recorded)", "dim"), "", "", *_figures(list(recorded.values()))]]
+    before = try_totals(list(recorded.values())).original
+    rows: list[list[Cell]] = [[("(recorded)", "dim"), "", "", *_figures(before)]]
     for model, group in groupby(tries, lambda each: each.overrides.model):
         steps = [step for each in group if each.result for step in each.result.diff.steps]
         if steps:
-            decisions = sum(not step.decision_changed for step in steps)
-            calls = sum(not step.tool_changes for step in steps)
-            name = printable(model or "(same model)")
-            rows.append(
-                [
-                    name,
-                    f"{decisions}/{len(steps)}",
-                    f"{calls}/{len(steps)}",
-                    *_figures([step.replay for step in steps]),
-                ]
-            )
+            totals = try_totals(steps)
+            kept = (f"{n}/{len(steps)}" for n in (totals.decisions_kept, totals.tool_calls_kept))
+            rows.append([printable(model or "(same model)"), *kept, *_figures(totals.replay)])
     numbers = ["DECISIONS KEPT", "TOOL CALLS KEPT", "COST"]
     table(["MODEL", *numbers, "MEDIAN LATENCY"], rows, numbers)
 
 
-def _figures(sides: Sequence[TriedAnswer]) -> list[Cell]:
-    cost = total_cost([side.cost_usd for side in sides])
-    return [dollars(cost), duration(int(median(side.latency_ns for side in sides)))]
+def _figures(totals: Totals) -> list[Cell]:
+    return [total_cost_text(totals), duration(totals.median_latency_ns)]

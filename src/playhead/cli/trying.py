@@ -1,7 +1,6 @@
 """`playhead try`."""
 
 import os
-import re
 
 import click
 
@@ -12,6 +11,8 @@ from playhead.model.errors import UsageError
 
 _OPTIONS = {
     "systemPrompt": "--system",
+    "systemPrompts": "--system-of",
+    "allowHostedTools": "--allow-hosted-tools",
     "maxTokens": "--max-tokens",
     "temperature": "--temperature",
     "model": "--model",
@@ -29,7 +30,14 @@ _OPTIONS = {
     metavar="M",
     help="Repeat it to compare several. PROVIDER:NAME calls another provider.",
 )
-@click.option("--system", metavar="TEXT", help="The system prompt, or @FILE.")
+@click.option("--system", metavar="TEXT", help="The system prompt of every step, or @FILE.")
+@click.option(
+    "--system-of",
+    type=(click.IntRange(0), str),
+    multiple=True,
+    metavar="N TEXT",
+    help="Replace only the system prompt that step N has, wherever it is used. Repeatable.",
+)
 @click.option("--temperature", type=float, metavar="T", help="0 to 2.")
 @click.option("--max-tokens", type=int, metavar="N", help="The limit on each answer.")
 @click.option("--step", type=int, metavar="N", help="Only this model step.")
@@ -48,6 +56,7 @@ def try_runs(
     runs: list[str] | None,
     model: list[str] | None,
     system: str | None,
+    system_of: tuple[tuple[int, str], ...],
     temperature: float | None,
     max_tokens: int | None,
     step: int | None,
@@ -66,7 +75,7 @@ def try_runs(
     from playhead.cli.try_listing import print_spent, print_tries, progress
     from playhead.model.values import parse
     from playhead.playground.batch import try_all
-    from playhead.playground.overrides import read_overrides
+    from playhead.playground.overrides import fields_called, read_overrides
     from playhead.runner.catalog import RunCatalog
 
     try:
@@ -77,6 +86,7 @@ def try_runs(
         ) from error
     given = {
         "systemPrompt": None if system is None else value_of(system),
+        "systemPrompts": {str(at): value_of(text) for at, text in system_of},
         "temperature": temperature,
         "maxTokens": max_tokens,
         "step": step,
@@ -84,15 +94,11 @@ def try_runs(
         "allowHostedTools": allow_hosted_tools,
     }
     models: list[str | None] = [*model] if model else [None]
-    try:
+    with fields_called(_OPTIONS), progress() as advance:
         variants = [
             read_overrides({n: v for n, v in (given | {"model": name}).items() if v is not None})
             for name in models
         ]
-    except UsageError as error:
-        message = re.sub(r"^\w+", lambda field: _OPTIONS.get(field[0], field[0]), str(error))
-        raise UsageError(message) from None
-    with progress() as advance:
         catalog = RunCatalog(os.environ)
         tried = try_all(catalog, runs or [None], variants, max_cost, advance, print_spent)
     if as_json:

@@ -13,6 +13,7 @@ from playhead.model.records import LOST, Request
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, JsonObject, encode, parse
 from playhead.playground.overrides import OverrideMessage, TryOverrides
+from playhead.playground.system_prompts import NewPrompt, new_prompts
 from playhead.providers.dialect import MISSHAPEN, Dialect
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import estimate_usd
@@ -56,7 +57,7 @@ class Job(NamedTuple):
 
 
 def plan_jobs(tape: Tape, overrides: TryOverrides) -> list[Job]:
-    return list(_jobs(tape, _chosen_steps(tape, overrides), overrides))
+    return list(_jobs(tape, chosen_steps(tape, overrides), overrides))
 
 
 def check_cost(jobs: list[tuple[Job, Quote]], budget: Budget, way_out: str) -> None:
@@ -66,7 +67,7 @@ def check_cost(jobs: list[tuple[Job, Quote]], budget: Budget, way_out: str) -> N
         raise TooLarge(
             f"This needs a cap of {rounded_up(needed)}, and the cap is {usd(budget.max_usd)}. One"
             f" call can cost up to {usd(max(quote.usd for _, quote in jobs))}. Nothing was sent."
-            " Set a lower output limit with maxTokens (--max-tokens), pick one step or a cheaper"
+            " Set a lower output limit with `maxTokens`, pick one step or a cheaper"
             f" model, or {way_out}."
         )
 
@@ -78,7 +79,7 @@ def usd(amount: float) -> str:
     return f"${amount:,.2f}"
 
 
-def _chosen_steps(tape: Tape, overrides: TryOverrides) -> list[ModelStep]:
+def chosen_steps(tape: Tape, overrides: TryOverrides) -> list[ModelStep]:
     steps = [step for step in tape.model_steps if step.request.envelope.api.conversational]
     if overrides.otel_trace_id:
         steps = [s for s in steps if s.trace and s.trace.trace_id == overrides.otel_trace_id]
@@ -96,15 +97,19 @@ def _chosen_steps(tape: Tape, overrides: TryOverrides) -> list[ModelStep]:
 
 def _jobs(tape: Tape, chosen: list[ModelStep], overrides: TryOverrides) -> Iterator[Job]:
     reader = RequestReader(ParseCache())
-    fork_rewriter = ForkRewriter(
-        tape, forking.Overrides(overrides.model, overrides.system), reader.parse_cache
-    )
-    made, wanted = conversations_made(tape), set(chosen)
+    prompts = new_prompts(tape, chosen, overrides)
+    systems = {step: prompts[step].text if step in prompts else None for step in chosen}
+    rewriters = {
+        system: ForkRewriter(tape, forking.Overrides(overrides.model, system), reader.parse_cache)
+        for system in set(systems.values())
+    }
+    made = conversations_made(tape)
     for step in tape.model_steps[: tape.model_steps.index(chosen[-1]) + 1]:
         call = step.call
-        if step in wanted:
+        if step in systems:
             try:
-                yield _job(step, overrides, fork_rewriter, reader, made)
+                rewriter = rewriters[systems[step]]
+                yield _job(step, overrides, prompts.get(step), rewriter, reader, made)
             except UsageError as error:
                 raise UsageError(f"Step {step.index}: {error}") from None
             except MISSHAPEN as error:
@@ -114,16 +119,16 @@ def _jobs(tape: Tape, chosen: list[ModelStep], overrides: TryOverrides) -> Itera
             continue
         # The provider's side is the history that the later steps had.
         response = call.provider_response or call.response
-        fork_rewriter.note(
-            structs.replace(
-                call,
-                request=call.sent,
-                response=response,
-                provider_request=None,
-                source="recorded",
-                edited_results={},
-            )
+        had = structs.replace(
+            call,
+            request=call.sent,
+            response=response,
+            provider_request=None,
+            source="recorded",
+            edited_results={},
         )
+        for rewriter in rewriters.values():
+            rewriter.note(had)
 
 
 def _misshapen(step: ModelStep, overrides: TryOverrides) -> UsageError:
@@ -138,11 +143,13 @@ def _misshapen(step: ModelStep, overrides: TryOverrides) -> UsageError:
 def _job(
     step: ModelStep,
     overrides: TryOverrides,
+    new_prompt: NewPrompt | None,
     fork_rewriter: ForkRewriter,
     reader: RequestReader,
     made: set[str],
 ) -> Job:
     request, dropped = _whole_request(step, overrides, reader)
+    dropped += new_prompt.dropped if new_prompt else ()
     envelope = request.envelope
     if envelope.blob:
         raise UsageError("its request is not readable JSON. Pick another with `step`.")
@@ -160,7 +167,7 @@ def _job(
             "it again would write into that. Give `messages` in its place."
         )
     # With nothing to change or to rebuild, the provider gets the very request that it had.
-    changed = overrides.model is not None or overrides.system is not None
+    changed = overrides.model is not None or new_prompt is not None
     if changed or _rests_on_provider(request, body):
         rewritten = fork_rewriter.rewrite(request, path, body)
         path, body, dropped = rewritten.path, rewritten.body, dropped + rewritten.dropped
@@ -249,7 +256,7 @@ def _with_messages(request: Request, dialect: Dialect, turns: list[OverrideMessa
                 )
     if not prompt.speeches:
         raise UsageError(
-            "messages needs a user message. For a system prompt alone, use systemPrompt."
+            "`messages` needs a user message. For a system prompt alone, use `systemPrompt`."
         )
     wire: JsonObject = parse(request_body(request), exact=True)
     field = dialect.history_fields[0]
@@ -272,7 +279,7 @@ def _check_tools(wire: JsonObject, dialect: Dialect, allow_hosted: bool) -> None
     if hosted and not allow_hosted:
         raise UsageError(
             f"it declares {', '.join(hosted)}, which the provider runs and which can act elsewhere."
-            " Set allowHostedTools (--allow-hosted-tools) to send it all the same."
+            " Set `allowHostedTools` to send it all the same."
         )
     prose = (*dialect.history_fields, *_SYSTEM_FIELDS)
     for name, value in wire.items():

@@ -20,6 +20,10 @@ from playhead.views.tries import (
     TryDiff,
     TryResult,
     Words,
+    shortfall,
+    stop_reason,
+    try_totals,
+    verdict,
 )
 
 
@@ -33,7 +37,13 @@ def try_result(original: Tape, replay: Tape) -> TryResult:
         replay.info.trace_id,
         RunOutput(**structs.asdict(diff.a), output=steps[-1].original.output),
         RunOutput(**structs.asdict(diff.b), output=steps[-1].replay.output),
-        TryDiff(**structs.asdict(diff), first_changed_step=first, steps=steps),
+        TryDiff(
+            **structs.asdict(diff),
+            first_changed_step=first,
+            steps=steps,
+            totals=try_totals(steps),
+            verdict=verdict(steps, is_partial=bool(shortfall(replay))),
+        ),
     )
 
 
@@ -56,7 +66,7 @@ def _step(original: Tape, replay: Tape, a: ModelStep, b: ModelStep) -> StepResul
         else round(new.cost_usd - old.cost_usd, 10),
         new.latency_ns - old.latency_ns,
     )
-    changed = bool(changes) or not same_text or a.failed
+    changed = bool(changes) or not same_text or a.failed or old.stop_reason != new.stop_reason
     return StepResult(a.index, b.index, changed, old, new, words, changes, delta, b.call.dropped)
 
 
@@ -70,6 +80,7 @@ def _side(tape: Tape, step: ModelStep) -> TriedAnswer:
         row.tokens,
         row.cost_usd,
         step.call.duration_us * 1000,
+        stop_reason(answer),
     )
 
 

@@ -37,9 +37,9 @@ class Saving:
             raise failure
         self._writes.append(self._thread.submit(self._write, call))
 
-    async def end(self, outcome: Outcome) -> Tape | None:
+    async def end(self, outcome: Outcome, stopped: str | None = None) -> Tape | None:
         """A run with no calls is not kept."""
-        ending = self._thread.submit(self._end, outcome)
+        ending = self._thread.submit(self._end, outcome, stopped)
         self._thread.shutdown(wait=False)
         return await asyncio.shield(asyncio.wrap_future(ending))
 
@@ -48,13 +48,14 @@ class Saving:
         writer.add(call)
         writer.commit()
 
-    def _end(self, outcome: Outcome) -> Tape | None:
+    def _end(self, outcome: Outcome, stopped: str | None) -> Tape | None:
         writer = self._writer.result()
         for write in self._writes:
             write.result()
         if writer.empty:
             writer.destination.discard()
             return None
-        tape = writer.tape(structs.replace(self._info, outcome=outcome), ParseCache())
+        info = structs.replace(self._info.stopped_by(stopped), outcome=outcome)
+        tape = writer.tape(info, ParseCache())
         writer.finish(tape)
         return tape

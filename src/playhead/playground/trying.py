@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from playhead.model.errors import PlayheadError, ProviderFailed
-from playhead.model.runs import Origin, RunInfo, new_run
+from playhead.model.records import Call
+from playhead.model.runs import Origin, RunInfo, Tried, new_run
 from playhead.model.tape import Tape
+from playhead.model.values import encode, parse
 from playhead.playground.jobs import Job, check_cost, plan_jobs
 from playhead.playground.overrides import TryOverrides
 from playhead.playground.results import try_result
@@ -20,7 +22,10 @@ from playhead.secrets.masker import Masker
 from playhead.session.accounts import Account, login_advice
 from playhead.session.budget import Budget, Meter, spending
 from playhead.transport.provider_client import ProviderClient
-from playhead.views.tries import TryResult
+from playhead.views.tries import TryResult, stop_reason
+
+_LONGEST_CAUSE = 1000
+_CANCELLED = "It was cancelled. The provider may still bill the calls that were under way."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +53,8 @@ class Try:
     ) -> None:
         """Tries that share a cap are given one `budget`."""
         self._tape, self._overrides, self._means = tape, overrides, means
+        self.saved_as: str | None = None
+        """Its run, once it has ended with any answer."""
         self.jobs: list[Job] = plan_jobs(tape, overrides)
         self._budget = budget or Budget(means.max_usd)
         self._budget.learn(tape)
@@ -63,16 +70,28 @@ class Try:
                 )
 
     async def run(
-        self, client: ProviderClient, on_progress: Callable[[], None] = lambda: None
+        self,
+        client: ProviderClient,
+        on_progress: Callable[[], None] = lambda: None,
+        name: str | None = None,
     ) -> TryResult:
         """If it is cancelled or fails, the answers that it has are saved all the same."""
-        means, info = self._means, self._new_run()
+        means, info = self._means, self._new_run(name)
         # A masker is not to be shared between threads.
         saving = Saving(means.store, info, self._masker())
+        recorded = {job.step.index: stop_reason(job.step.provider_answer) for job in self.jobs}
+        unfinished: list[Call] = []
+
+        def save(call: Call) -> None:
+            saving.add(call)
+            reason = stop_reason(call.request.envelope.api.read_answer(call.response))
+            if reason not in (None, recorded[call.order]):
+                unfinished.append(call)
+
         sending = Sending(
             client=client,
             accounts=means.accounts,
-            save=saving.add,
+            save=save,
             masker=self._masker(),
             meter=Meter(self._budget),
             seconds=means.seconds,
@@ -86,7 +105,8 @@ class Try:
             said, spent = [], sending.meter.spent
             if spent.usd:
                 said.append(f"This try took {spending(spent)}.")
-            if await saving.end("failure"):
+            if await saving.end("failure", self._masker().mask_text(str(error))[:_LONGEST_CAUSE]):
+                self.saved_as = info.run
                 said.append(
                     f"The answers to {sending.answered} of the {len(self.jobs)} steps are saved as"
                     f" the run {info.run}."
@@ -94,23 +114,27 @@ class Try:
             if not said:
                 raise
             raise type(error)(" ".join([f"{str(error).rstrip('.')}.", *said])) from error
-        except BaseException:
-            await saving.end("unknown")
+        except BaseException as error:
+            broke = isinstance(error, Exception)
+            await saving.end("unknown", "Playhead itself failed." if broke else _CANCELLED)
             raise
-        replay = await saving.end("success")
+        replay = await saving.end("failure" if unfinished else "success")
         assert replay is not None
+        self.saved_as = info.run
         return await asyncio.to_thread(try_result, self._tape, replay)
 
-    def _new_run(self) -> RunInfo:
+    def _new_run(self, name: str | None) -> RunInfo:
         parent, first = self._tape.info, self.jobs[0].step.index
-        model = self._overrides.model
+        model, masker = self._overrides.model, self._masker()
+        given = masker.mask_json(encode(masker.hide_credentials(self._overrides.as_given())))
+        tried = Tried(len(self.jobs), parse(given), self._overrides.otel_trace_id)
         origin = Origin(
-            new_id("try_"), parent.run, first, -1, 0, parent.lineage, model, is_try=True
+            new_id("try_"), parent.run, first, -1, 0, parent.lineage, model, True, tried=tried
         )
         info = structs.replace(
-            new_run(None, "try"), fork=origin, upstreams=parent.upstreams, keys=parent.keys
+            new_run(name, "try"), fork=origin, upstreams=parent.upstreams, keys=parent.keys
         )
-        return masked_info(info, self._masker())
+        return masked_info(info, masker)
 
     def _masker(self) -> Masker:
         masker = Masker(self._means.secrets)

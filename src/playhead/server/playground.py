@@ -67,9 +67,11 @@ async def handle(
         await send_whole(Response(200, JSON_HEADERS, body), send)
 
 
-async def run_while_awaited(job: Try, client: ProviderClient, receive: Receive) -> TryResult | None:
+async def run_while_awaited(
+    job: Try, client: ProviderClient, receive: Receive, name: str | None = None
+) -> TryResult | None:
     """None if the caller hung up first."""
-    work = asyncio.ensure_future(job.run(client))
+    work = asyncio.ensure_future(job.run(client, name=name))
     hang_up = asyncio.ensure_future(receive())
     try:
         await asyncio.wait((work, hang_up), return_when=asyncio.FIRST_COMPLETED)

@@ -1,12 +1,26 @@
 """A try, in the shape that `--json` prints and the API returns."""
 
-from typing import Literal
+from collections.abc import Sequence
+from statistics import median
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from playhead.model.runs import Summary
+from playhead.model.figures import count, dollars, named_steps
+from playhead.model.messages import Answer
+from playhead.model.runs import AtLeast, Summary
+from playhead.model.tape import Tape
 from playhead.model.values import Json
 from playhead.views.diffs import Diff
+from playhead.views.summary import total_cost
+
+StopReason: TypeAlias = Literal["token_limit", "filtered", "refusal"]
+
+STOP_WORDS: dict[StopReason, str] = {
+    "token_limit": "cut off at the token limit",
+    "filtered": "refused or filtered by the provider",
+    "refusal": "refused by the model",
+}
 
 
 class Called(Struct, frozen=True):
@@ -22,6 +36,8 @@ class TriedAnswer(Struct, frozen=True):
     tokens: int | None
     cost_usd: float | None
     latency_ns: int
+    stop_reason: StopReason | None
+    """None if the model finished."""
 
 
 class Words(Struct, frozen=True):
@@ -47,7 +63,7 @@ class StepResult(Struct, frozen=True):
     """In the original."""
     replay_step: int
     decision_changed: bool
-    """Its tool calls changed, or where neither side makes any, its text."""
+    """Its tool calls changed, or where neither side makes any, its text, or it is unfinished."""
     original: TriedAnswer
     replay: TriedAnswer
     word_diff: list[Words]
@@ -56,10 +72,34 @@ class StepResult(Struct, frozen=True):
     dropped: tuple[str, ...]
     """What could not be carried over."""
 
+    @property
+    def unfinished(self) -> StopReason | None:
+        """Why the new answer stopped short, unless the recorded one did so too."""
+        reason = self.replay.stop_reason
+        return None if reason == self.original.stop_reason else reason
+
+
+class Totals(Struct, frozen=True):
+    tokens: int | None
+    cost_usd: float | None
+    at_least: AtLeast | None
+    median_latency_ns: int
+
+
+class TryTotals(Struct, frozen=True):
+    """Of the steps that were answered, so that both sides count the same ones."""
+
+    decisions_kept: int
+    tool_calls_kept: int
+    original: Totals
+    replay: Totals
+
 
 class TryDiff(Diff, frozen=True):
     first_changed_step: int | None
     steps: list[StepResult]
+    totals: TryTotals
+    verdict: str
 
 
 class RunOutput(Summary, frozen=True, kw_only=True):
@@ -72,3 +112,68 @@ class TryResult(Struct, frozen=True, rename="camel"):
     original: RunOutput
     replay: RunOutput
     diff: TryDiff
+
+
+def stop_reason(answer: Answer) -> StopReason | None:
+    if answer.refused:
+        return "refusal"
+    return "filtered" if answer.blocked else "token_limit" if answer.truncated else None
+
+
+def try_totals(steps: Sequence[StepResult]) -> TryTotals:
+    return TryTotals(
+        sum(not step.decision_changed for step in steps),
+        sum(not (step.tool_changes or step.unfinished) for step in steps),
+        _totals([(step.step, step.original) for step in steps]),
+        _totals([(step.step, step.replay) for step in steps]),
+    )
+
+
+def _totals(sides: Sequence[tuple[int, TriedAnswer]]) -> Totals:
+    # A call that failed without a word of usage was not billed.
+    billed = [(step, side) for step, side in sides if side.tokens is not None or not side.error]
+    tokens = [side.tokens for _, side in billed]
+    unknown = tuple(step for step, side in billed if side.cost_usd is None)
+    known = total_cost([side.cost_usd or 0 for _, side in billed])
+    return Totals(
+        None if None in tokens else sum(filter(None, tokens)),
+        None if unknown else known,
+        AtLeast(known, unknown) if known and unknown else None,
+        int(median(side.latency_ns for _, side in sides)),
+    )
+
+
+def total_cost_text(totals: Totals) -> str:
+    if totals.at_least:
+        return f"at least {dollars(totals.at_least.cost_usd)}"
+    return dollars(totals.cost_usd, "unknown")
+
+
+def shortfall(tape: Tape) -> str:
+    """For a try that has not answered all of its steps: how many it has, and why. Else empty."""
+    tried, answered = tape.info.tried, len(tape.model_steps)
+    if tried is None:
+        is_partial = tape.is_try and tape.info.outcome != "success"
+        return f"The try stopped after {count(answered, 'step')}." if is_partial else ""
+    if answered >= tried.steps:
+        return ""
+    why = tried.stopped or "The try has not ended."
+    return f"{answered:,} of {count(tried.steps, 'step')} answered. {why}"
+
+
+def verdict(steps: Sequence[StepResult], is_partial: bool) -> str:
+    """It claims nothing of a step that has no whole answer."""
+    said = [
+        f"{named_steps(stopped).capitalize()}: {words}."
+        for reason, words in STOP_WORDS.items()
+        if (stopped := [step.step for step in steps if step.unfinished == reason])
+    ]
+    if whole := [step for step in steps if not step.unfinished]:
+        first = next((step.step for step in whole if step.decision_changed), None)
+        found = "no decision changes"
+        if first is not None:
+            found = f"the decision first changes at step {first}"
+        if is_partial or said:
+            found = f"in the {count(len(whole), 'whole answer')}, {found}"
+        said.append(f"{found.capitalize()}.")
+    return " ".join(said)
