@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+import playhead
 from tests.support.exchange import Reply, json_reply
+from tests.support.talk import Responses
 from tests.support.team_server import TeamServer
 from tests.support.wire import RESPONSES, chat, command, everything_stored, record, says
 
@@ -124,3 +126,15 @@ def test_refusals_name_options_and_settings_are_stored_masked(steady):
     name = command("try", "run", f"--system=Use {key}.", "--json").json["replay"]["run"]
     assert command("show", name, "--json").json["fork"]["tried"]["overrides"]["systemPrompt"]
     assert key.encode() not in everything_stored()
+
+
+def test_a_prompt_that_the_provider_holds_belongs_to_the_later_steps_too(steady):
+    agent = Responses(state="previous")
+    agent.history.insert(0, {"role": "system", "content": "Old."})
+    with playhead.record("run"):
+        agent.run()
+    steady.requests.clear()
+
+    assert command("try", "run", "--system-of", 0, "New.").status == 0
+
+    assert [(b"Old." in r.body, b"New." in r.body) for r in steady.requests] == [(False, True)] * 2

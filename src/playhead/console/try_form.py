@@ -21,8 +21,8 @@ LABELS = {
     "maxTokens": "“Token limit”",
     "systemPrompt": "“System prompt”",
     "systemPrompts": "“System prompt”",
-    "messages": "“Replace the messages”",
-    "step": "a step's own page",
+    "messages": "other messages",
+    "step": "step",
     "tools": "`tools` under “Other parameters”",
     "allowHostedTools": "“Let tools that the provider hosts run again”",
 }

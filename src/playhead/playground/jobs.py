@@ -152,7 +152,7 @@ def _job(
     dropped += new_prompt.dropped if new_prompt else ()
     envelope = request.envelope
     if envelope.blob:
-        raise UsageError("its request is not readable JSON. Pick another with `step`.")
+        raise UsageError("its request is not readable JSON. Pick another `step`.")
     upstream, path, recorded = envelope.upstream, envelope.path, dialect_of(envelope)
     # An older tape names the maker of the SDK, which must not get a call that was a cloud's.
     if (host := provider_of(recorded)).interception and provider_named(upstream):

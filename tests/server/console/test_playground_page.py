@@ -55,6 +55,8 @@ def test_a_try_is_followed_cancelled_reopened_and_sent_again(page, local, model,
     click(page, "Run and compare")
     expect(result).to_contain_text("1 of 4 steps answered so far")
     expect(result).not_to_contain_text("No decision changes")
+    expect(page.get_by_role("progressbar")).to_be_in_viewport()
+    expect(page.locator("#cancel")).to_be_in_viewport()
     click(page, "Cancel")
     expect(page.get_by_role("alert")).to_contain_text("1 of 4 steps answered. It was cancelled.")
     expect(result).to_contain_text("In the 1 whole answer, no decision changes.")
@@ -95,17 +97,17 @@ def test_a_try_is_followed_cancelled_reopened_and_sent_again(page, local, model,
     expect(page.locator(".verdict")).to_be_hidden()
 
 
-def test_a_failed_try_says_how_far_it_came_and_stays_out_of_the_picker(local, model, monkeypatch):
+def test_a_failed_try_says_how_far_it_came_and_stays_out_of_the_picker(team, model, monkeypatch):
     model.script(*[says("Yes.")] * 15)
-    local.record("long", *(chat(f"question {n}") for n in range(12)))
+    team.record("long", *(chat(f"question {n}") for n in range(12)))
     monkeypatch.setattr(model, "standing_reply", DOWN)
-    visitor = Visitor.of(local)
+    visitor = Visitor.of(team)
 
     text = text_of(visitor.follow(visitor.post("/playground?run=long")))
 
     assert re.search(r"3 of 12 steps answered\. Step \d+: openai answered 500: The model is", text)
     assert "No decision changes" not in text
-    name = local.names()[0]
+    name = team.names()[0]
     assert name not in visitor.get("/playground").body.decode()
     assert f"Earlier tries {name} the recorded settings" in text_of(
         visitor.get("/playground?run=long")

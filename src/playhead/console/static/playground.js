@@ -104,9 +104,9 @@ async function send(event) {
   result.hidden = stale.hidden = true;
   history.replaceState(null, "", form.action);
   say("Sending…");
-  said.scrollIntoView({ block: "nearest" });
   form.ariaBusy = "true";
   cancel.hidden = false;
+  said.scrollIntoView({ block: "nearest" });
   sending = new AbortController();
   const following = new AbortController();
   follow(address, following.signal);
