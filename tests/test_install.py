@@ -73,6 +73,7 @@ def test_the_lowest_versions_work(tmp_path, steady, monkeypatch):
     for extra, store, *command in [
         ("postgres", "postgresql://127.0.0.1:1/none", "runs"),
         ("server", os.environ["PLAYHEAD_STORE"], "export", "demo-weather", "-o", "run.html"),
+        ("mcp", os.environ["PLAYHEAD_STORE"], "mcp", "serve"),
         ("server", os.environ["PLAYHEAD_STORE"], "serve"),
     ]:
         env = os.environ | {"PLAYHEAD_STORE": store}

@@ -269,6 +269,7 @@ export interface Origin {
   model?: string;
   is_try?: boolean;
   trial?: Trial;
+  tried?: { steps: number; overrides: Json; otel_trace_id?: string; stopped?: string };
 }
 
 export interface Tape {
@@ -366,6 +367,8 @@ export interface TryOverrides {
   messages?: readonly { role: string; content: string }[];
   step?: number;
   allowHostedTools?: boolean;
+  /** By step: each replaces that step's system prompt, wherever it is used. */
+  systemPrompts?: Record<number, string>;
   /** The rest go to the provider as parameters. */
   [parameter: string]: unknown;
 }
@@ -378,6 +381,14 @@ export interface TrySide {
   tokens: number | null;
   cost_usd: number | null;
   latency_ns: number;
+  stop_reason: "token_limit" | "filtered" | "refusal" | null;
+}
+
+export interface TryTotal {
+  tokens: number | null;
+  cost_usd: number | null;
+  at_least: { cost_usd: number; unknown_steps: number[] } | null;
+  median_latency_ns: number;
 }
 
 export interface TryStep {
@@ -400,5 +411,10 @@ export interface TryResult {
   replayTraceId: string;
   original: Summary & { output: string };
   replay: Summary & { output: string };
-  diff: Diff & { first_changed_step: number | null; steps: TryStep[] };
+  diff: Diff & {
+    first_changed_step: number | null;
+    steps: TryStep[];
+    totals: { decisions_kept: number; tool_calls_kept: number; original: TryTotal; replay: TryTotal };
+    verdict: string;
+  };
 }

@@ -164,6 +164,8 @@ class End(Body, frozen=True):
     discard_if_empty: bool = False
     verdict: TrialVerdict | None = None
     """For a trial."""
+    stopped: Annotated[str, Meta(max_length=2000)] | None = None
+    """For a try: why it did not send all of its steps."""
 
 
 class Trials(Struct, frozen=True):

@@ -31,6 +31,7 @@ _LONGEST_WAIT_S = 10
 _PLAYGROUND = "/api/v1/playground/replay"
 _OVERRIDES = {
     "system_prompt": "systemPrompt",
+    "system_prompts": "systemPrompts",
     "max_tokens": "maxTokens",
     "allow_hosted_tools": "allowHostedTools",
 }
@@ -191,13 +192,14 @@ class Client:
         keys: Iterable[str] = (),
         discard_if_empty: bool = False,
         verdict: TrialVerdict | None = None,
+        stopped: str | None = None,
         trace_id: str | None = None,
     ) -> Summary:
         return self._call(
             Summary,
             "POST",
             _path("runs", run, "end"),
-            api.End(outcome, list(keys), discard_if_empty, verdict),
+            api.End(outcome, list(keys), discard_if_empty, verdict, stopped),
             trace_id=trace_id,
         )
 

@@ -167,7 +167,12 @@ class _Upload:
         info = tape.info
         verdict = info.trial.verdict if info.trial else None
         return self._client.end_run(
-            self._run, info.outcome, keys=info.keys, verdict=verdict, trace_id=self._trace_id
+            self._run,
+            info.outcome,
+            keys=info.keys,
+            verdict=verdict,
+            stopped=info.tried.stopped if info.tried else None,
+            trace_id=self._trace_id,
         )
 
     def discard(self) -> None:

@@ -12,6 +12,7 @@ from playhead.model.values import fingerprint, printable
 from playhead.model.wording import value_text
 from playhead.views.diffs import Diff
 from playhead.views.steps import gist, step_name
+from playhead.views.tries import shortfall
 
 # After this many differing steps, two runs have too little in common for more to help.
 _STEPS_DETAILED = 20
@@ -21,6 +22,9 @@ _MARKS = {"changed": ("~", "yellow"), "insert": ("+", "green"), "delete": ("-", 
 def print_diff(comparison: Comparison, diff: Diff) -> None:
     a, b = printable(diff.a.run), printable(diff.b.run)
     lines: list[Text | str] = []
+    for tape in (comparison.a, comparison.b):
+        if short := shortfall(tape):
+            lines.append(Text(printable(f"{tape.info.run}: {short}"), "yellow"))
     if first := diff.first_divergence:
         lines.append(Text(f"First divergence: {_place(first.a, first.b)}, {first.kind}", "bold"))
         lines.append(printable(first.explanation))

@@ -31,6 +31,7 @@ from playhead.views.files import file_views
 from playhead.views.runs import run_view
 from playhead.views.steps import StepRow, gist, step_name, step_row
 from playhead.views.summary import cost_text, extent
+from playhead.views.tries import shortfall
 
 _COLOURS = {
     "success": "green",
@@ -157,6 +158,8 @@ def print_tape(tape: Tape) -> None:
         rows.append(["", "run", ("in no tool step:", "dim"), *[""] * (len(header) - 3)])
         rows += [*outside_rows(tape, own), *file_rows(own_files, len(header))]
     table(header, rows, _NUMBERS)
+    if short := shortfall(tape):
+        emit(["", Text(printable(short), "yellow")])
     if view.gaps:
         emit(["", *map(_gap_line, view.gaps)])
 

@@ -1,16 +1,32 @@
-"""`playhead mcp wrap`."""
+"""`playhead mcp serve` and `playhead mcp wrap`."""
 
 import os
 import signal
 
 import click
 
-from playhead.cli.commands import AgentCommand, Group, agent_command
+from playhead.cli.commands import AgentCommand, Command, Group, agent_command
+from playhead.model.extras import require_extra
 
 
 @click.group(cls=Group)
 def mcp() -> None:
-    """Capture an MCP server that Playhead does not reach by itself."""
+    """Give a coding agent the runs, or capture an MCP server."""
+
+
+@mcp.command(cls=Command)
+def serve() -> None:
+    """Let a coding agent read runs, as an MCP server on standard input and output.
+
+    It reads the local store, or the server that PLAYHEAD_URL names.
+    """
+    require_extra("mcp", "`playhead mcp serve`")
+    from playhead.cli.mcp_server import serve as serve_runs
+    from playhead.runner.catalog import RunCatalog
+
+    # What it prints goes to a model, which has no use for colours.
+    os.environ.pop("FORCE_COLOR", None)
+    serve_runs(RunCatalog(os.environ))
 
 
 @mcp.command(cls=AgentCommand)

@@ -12,7 +12,7 @@ from litestar.datastructures import State
 from litestar.exceptions import HTTPException, ValidationException
 
 from playhead.console import sessions
-from playhead.console.pages import account, comparing, forks, keys, replays, runs
+from playhead.console.pages import account, comparing, forks, keys, playground, replays, runs
 from playhead.console.pages.common import Request, page, redirect
 from playhead.console.rendering import ROOT, assets, assets_url, url
 from playhead.model.errors import ApiError
@@ -39,7 +39,8 @@ _HEADERS = {
     b"cache-control": b"no-store",
 }
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_MOST_FIELDS = 1000
+# The playground's form has two for each message.
+_MOST_FIELDS = 20_000
 # Unescaping a form takes some eighty times its size.
 _FORM_MIB = 4
 _SIGN_IN_BYTES = 64 * 1024
@@ -74,7 +75,7 @@ class Console:
     @cached_property
     def _pages(self) -> Litestar:
         """Built on the first visit, so that it does not slow the server's start."""
-        modules = (account, runs, replays, forks, comparing, keys)
+        modules = (account, runs, replays, forks, comparing, playground, keys)
         return Litestar(
             [litestar.Router(ROOT, route_handlers=[r for each in modules for r in each.ROUTES])],
             state=State({"host": self._host, "client": self._client}),

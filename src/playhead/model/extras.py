@@ -10,11 +10,12 @@ from urllib.parse import unquote, urlsplit
 
 from playhead.model.errors import UsageError
 
-Extra = Literal["server", "postgres"]
+Extra = Literal["server", "postgres", "mcp"]
 
 _MODULES = {
     "server": ("jinja2", "litestar", "opentelemetry.proto", "prometheus_client"),
     "postgres": ("psycopg",),
+    "mcp": ("mcp", "mcp.server.mcpserver"),
 }
 
 

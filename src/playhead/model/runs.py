@@ -10,8 +10,11 @@ from uuid import uuid4
 from msgspec import Meta, Struct, structs
 
 from playhead.model.files import Workspace
+from playhead.model.values import JsonObject
 
 Outcome: TypeAlias = Literal["success", "failure", "unknown"]
+
+TRY_NAME = "^try-[0-9a-f]{8}$"
 
 
 class Ancestor(Struct, frozen=True, array_like=True):
@@ -52,6 +55,18 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     """Stored with the run's end, so a trial that was killed has none."""
 
 
+class Tried(Struct, frozen=True, omit_defaults=True):
+    """What a try set out to do."""
+
+    steps: int
+    """How many it was to send."""
+    overrides: JsonObject
+    """As the playground's route takes them, masked."""
+    otel_trace_id: str | None = None
+    stopped: str | None = None
+    """Why it did not send them all. Stored with the run's end."""
+
+
 class Origin(Struct, frozen=True, omit_defaults=True):
     """Where a fork came from."""
 
@@ -67,6 +82,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     is_try: bool = False
     """Made by the playground: each call stands alone, on the parent's history."""
     trial: Trial | None = None
+    tried: Tried | None = None
 
 
 class RunInfo(Struct, frozen=True, omit_defaults=True):
@@ -102,6 +118,16 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     @property
     def trial(self) -> Trial | None:
         return self.fork.trial if self.fork else None
+
+    @property
+    def tried(self) -> Tried | None:
+        return self.fork.tried if self.fork else None
+
+    def stopped_by(self, cause: str | None) -> RunInfo:
+        if self.fork is None or self.fork.tried is None:
+            return self
+        tried = structs.replace(self.fork.tried, stopped=cause)
+        return structs.replace(self, fork=structs.replace(self.fork, tried=tried))
 
     def as_trial(self, trial: Trial) -> RunInfo:
         assert self.fork is not None

@@ -115,6 +115,8 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
         if found.info.trial is None:
             raise UsageError(f"The run {run!r} is not a trial. Leave `verdict` out.")
         found = found._replace(info=found.info.judged(data.verdict))
+    if data.stopped:
+        found = found._replace(info=found.info.stopped_by(_masker(request).mask_text(data.stopped)))
     summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
     if summary is None:
         raise _ended(run)

@@ -22,6 +22,7 @@ from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
 from playhead.providers.translation import target_of, translate
 from playhead.replaying.machine import Replay
+from playhead.session.edited_media import set_edited_result
 from playhead.session.restorations import Restorations
 
 _CONVERSATION_PATHS = [each.conversation_paths for each in PROVIDERS if each.conversation_paths]
@@ -91,7 +92,7 @@ def _answers_from_before(tape: Tape) -> Iterator[Given]:
 
 class ForkRewriter:
     def __init__(self, tape: Tape, overrides: Overrides, parse_cache: ParseCache) -> None:
-        self._overrides = overrides
+        self._tape, self._overrides = tape, overrides
         self._parse_cache = parse_cache
         self._reader = RequestReader(parse_cache)
         self._inherited = [] if overrides == Overrides() else list(_answers_from_before(tape))
@@ -214,7 +215,7 @@ class ForkRewriter:
                 observed[pair.message][pair.ordinal] = restoration.replacement.result
         for edit in self._replacements:
             if found := edit.locate(turns):
-                rewriter.set_result(items[found.message], found.ordinal, edit.result)
+                set_edited_result(self._tape, dialect, items[found.message], found, edit)
             elif self._may_observe and (found := edit.locate_observation(turns)):
                 texts, text = observed[found.message], as_text(edit.result)
                 if found.ordinal in texts:  # Parallel calls share one message.

@@ -64,7 +64,7 @@ class Restorations:
                     self._issued,
                     (drift.stem, drift.piece or 0),
                 )
-                api, fields = _as_sent(tool)
+                api, fields = as_sent(tool)
                 fields = replay.drift.renamed(fields, drift)
                 self._by_step[drift.step] = Restoration(drift, replacement, api, fields)
 
@@ -82,7 +82,7 @@ class Restorations:
                 yield pair, restoration
 
 
-def _as_sent(tool: ToolStep) -> tuple[Api | None, JsonObject]:
+def as_sent(tool: ToolStep) -> tuple[Api | None, JsonObject]:
     assert tool.carrier is not None
     assert tool.reply is not None
     sent, trace = tool.carrier.call.sent, tool.carrier.trace

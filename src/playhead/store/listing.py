@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from playhead.model.runs import RunInfo, Summary
+from playhead.model.runs import TRY_NAME, RunInfo, Summary
 from playhead.store import search
 from playhead.store.database import Database
 from playhead.store.digest import decode_summary
@@ -26,6 +26,7 @@ class Filter(NamedTuple):
     golden: bool | None = None
     trials: bool = True
     trace_ids: Sequence[str] = ()
+    tries: bool = True
 
 
 class Listed(NamedTuple):
@@ -55,6 +56,8 @@ def newest(
         query = query.where(runs.c.outcome == kept.outcome)
     if not kept.trials:
         query = query.where(runs.c.trial.is_not(True))
+    if not kept.tries:
+        query = query.where(runs.c.parent_trace_id.is_(None) | ~runs.c.name.regexp_match(TRY_NAME))
     if kept.trace_ids:
         # Asked directly, SQLite would go through the project's runs in order.
         theirs = select(runs.c.pk).where(runs.c.trace_id.in_(list(map(trace_key, kept.trace_ids))))

@@ -168,7 +168,9 @@ def _cause_of(error: Exception) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)
     # Other errors may quote the URL or the proxy, either of which can hold a password.
-    return (isinstance(error, OSError) and str(error)) or type(error).__name__
+    if not isinstance(error, OSError):
+        return "its address, its proxy or a header of the request is not valid"
+    return str(error) or ("it timed out" if isinstance(error, TimeoutError) else "it hung up")
 
 
 @lru_cache(maxsize=64)

@@ -55,7 +55,7 @@ def step_of(tape: Tape, index: int) -> Step:
 
 
 def recent_runs(request: Request) -> list[Listed]:
-    return runs_of(request).search(Filter(trials=False), _RECENT).rows
+    return runs_of(request).search(Filter(trials=False, tries=False), _RECENT).rows
 
 
 def origin_of(request: Request) -> str:

@@ -164,6 +164,7 @@ def read(body: JsonObject) -> Answer:
         usage,
         truncated=choice.get("finish_reason") in ("length", "model_length"),
         blocked=choice.get("finish_reason") == "content_filter",
+        refused=bool(wire.get("refusal")),
         error=choice_error(body),
         tier=string(body.get("service_tier")),
         stated_usd=stated_cost(usage),

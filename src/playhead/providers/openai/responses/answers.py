@@ -117,6 +117,7 @@ def read(body: JsonObject) -> Answer:
         usage,
         truncated=reason not in (None, "content_filter"),
         blocked=reason == "content_filter",
+        refused=any(type(part) is Text and part.extra.get("type") == "refusal" for part in parts),
         error=ended_with('the status "failed"') if body.get("status") == "failed" else None,
         tier=string(body.get("service_tier")),
         stated_usd=stated_cost(usage),
