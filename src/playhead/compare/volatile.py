@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -71,9 +71,15 @@ class Volatile:
         patterns = [(kind, _compiled(kind)) for kind in self.kinds]
         self._patterns = [each for each in patterns if not each[0].startswith(NOISE)]
         self.noise = [pattern for kind, pattern in patterns if kind.startswith(NOISE)]
-        # A system prompt or a tool's description comes again with every request.
-        self.find = lru_cache(_TEXTS_KEPT)(self._find)
-        self.without_noise = lru_cache(_TEXTS_KEPT)(self._without_noise)
+
+    # A system prompt or a tool's description comes again with every request.
+    @cached_property
+    def find(self) -> Callable[[str], list[VolatileValue]]:
+        return lru_cache(_TEXTS_KEPT)(self._find)
+
+    @cached_property
+    def without_noise(self) -> Callable[[str], str]:
+        return lru_cache(_TEXTS_KEPT)(self._without_noise)
 
     def __bool__(self) -> bool:
         return bool(self.kinds)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from hashlib import scrypt
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class Marker(NamedTuple):
         return f"{MARKER_START}{self.source}{':' if self.check else ''}{self.check}]"
 
 
+@lru_cache(maxsize=1024)
 def source_name(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name, flags=re.ASCII) or "_"
 

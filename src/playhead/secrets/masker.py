@@ -68,10 +68,14 @@ def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | No
     return _WORD_OR_MARKER.sub(hidden, got)
 
 
-def _forms(number: int, source: str, value: str) -> tuple[search.Secret, ...]:
+def _forms(number: int, source: str, first: str, value: str) -> tuple[search.Secret, ...]:
+    """What to search for. `first` is the source that held `value` first, and names its marker."""
+    if not rules.worth_searching(value, _shortest(source)):
+        labels = rules.labels_of(source, value)
+        return (search.Secret.of(number, first, value, labels),) if labels else ()
     encoded = search.base64_forms(value) if len(value) >= _SHORTEST_ENCODED else ()
-    others = (search.Secret.of(number, f"{source}.base64", form) for form in encoded)
-    return search.Secret.of(number, source, value), *others
+    others = (search.Secret.of(number, f"{first}.base64", form) for form in encoded)
+    return search.Secret.of(number, first, value), *others
 
 
 # Each test of a suite has the same keys. A server keeps no key of its callers'.
@@ -168,14 +172,11 @@ class Masker:
         first = self._sources.setdefault(value, source)
         if value in self._searched:
             return
-        if not rules.worth_searching(value, _shortest(source)):
-            if labels := rules.labels_of(source, value):
-                self._index.add(search.Secret.of(self._learnt - 1, first, value, labels))
-            return
-        self._searched.add(value)
         forms = _kept_forms if self._agents_own else _forms
-        for secret in forms(self._learnt - 1, first, value):
+        for secret in forms(self._learnt - 1, source, first, value):
             self._index.add(secret)
+            if secret.anywhere:
+                self._searched.add(value)
 
     def _check(self, source: str, value: str) -> str:
         if (source, value) not in self._checks:

@@ -99,6 +99,7 @@ def is_key_variable(name: str) -> bool:
     return bool(VARIABLE_NAME.fullmatch(name)) and is_secret_name(name)
 
 
+@lru_cache(maxsize=1024)
 def is_password_name(name: str) -> bool:
     return _PASSWORD_NAME.search(name) is not None
 
