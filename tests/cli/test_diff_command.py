@@ -88,7 +88,7 @@ def test_json_and_exit_status():
 
     shown = json.loads(differing.out)
     assert (differing.status, equal.status) == (1, 0)
-    assert list(shown) == ["a", "b", "aligned", "first_divergence", "delta", "files"]
+    assert list(shown) == ["a", "b", "aligned", "first_divergence", "delta", "files", "outside"]
     assert [each["op"] for each in shown["aligned"]] == ["same", "changed", "changed"]
     assert equal.out.startswith("rainy and rainy do not differ: 3 steps.")
 

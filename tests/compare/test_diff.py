@@ -168,6 +168,44 @@ def test_later_changes_are_consequences_only_in_their_own_conversation(diff):
     ]
 
 
+def test_a_tool_that_is_called_alike_fails_by_itself(diff):
+    def agent(question, weather):
+        return lambda: Chat(question).run(lambda city: weather)
+
+    result = diff(agent("The weather in Paris?", "rain"), agent("Weather in Paris?", "HTTP 503"))
+
+    assert [(each.why, each.consequence) for each in result.aligned] == [
+        ("input", False),
+        ("decision", False),
+        ("input", True),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("said", "fields", "reply", "follows"),
+    [
+        ("more", {}, "other", True),
+        ("less", {}, "z", False),
+        ("more", {"temperature": 0}, "z", False),
+        ("more", {}, FAILURE, False),
+    ],
+)
+def test_a_step_with_a_change_of_its_own_is_no_consequence(diff, said, fields, reply, follows):
+    result = diff(
+        [("a", "x"), (chat("a", assistant("x"), "more"), "z")],
+        [("a", "y"), (chat("a", assistant("y"), said, **fields), reply)],
+    )
+    assert [each.consequence for each in result.aligned] == [False, follows]
+
+
+def test_the_terminal_marks_both_edits_of_a_long_text_and_nothing_else(diff):
+    rules = " ".join(f"rule{number}" for number in range(80))
+    edited = rules.replace("rule9 ", f"rule9 {'Be kind. ' * 20}").replace("rule70", "law70")
+    result = diff([(rules, "x")], [(edited, "x")])
+    old, new = command("diff", result.a.run, result.b.run).out.splitlines()[2:4]
+    assert ("rule70" in old, "law70" in new, "rule10" in new) == (True, True, True)
+
+
 def test_first_divergence_is_never_a_consequence_of_a_reordered_run(diff):
     def turns(answer):
         return [("a", answer), (chat("a", assistant(answer), "more"), "z")]

@@ -52,7 +52,9 @@ def side_by_side(
 
 
 def difference_lines(difference: Difference, old_label: str, new_label: str) -> list[Text]:
+    excerpts = difference.recorded, difference.got
     old, new = (
-        "(nothing)" if side is None else side for side in (difference.recorded, difference.got)
+        "(nothing)" if excerpt is None else text or ""
+        for excerpt, text in zip(excerpts, difference.whole or excerpts, strict=True)
     )
     return side_by_side(old, new, old_label, new_label)

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from playhead.compare import similarity
 from playhead.compare.alignment import Pairing
+from playhead.compare.causes import Causes, not_results
 from playhead.compare.matching import is_partial
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.outside_diff import OutsideChange, outside_change
@@ -33,7 +34,7 @@ class Aligned(Struct, frozen=True):
     a: int | None
     b: int | None
     consequence: bool = False
-    """A step that it builds on had already changed."""
+    """A change in the steps that it builds on accounts for it."""
     edited: bool = False
     """A fork's edit is what changed it."""
     outside: OutsideChange | None = None
@@ -85,6 +86,7 @@ class Comparison:
             for tool in chain(a.tool_steps, b.tool_steps)
         }
         self._comparer = Comparer()
+        self._knows_outside = all(t.info.captures_outside and not t.is_try for t in (a, b))
         self.aligned = self._classify(self._pair())
         changed = next((each for each in self.aligned if each.op != "same"), None)
         self.first_divergence = self._explain(changed) if changed else None
@@ -119,11 +121,16 @@ class Comparison:
             ]
             changes += [
                 StepChange("system", old.system, new.system),
-                StepChange("input", _not_results(old.newest), _not_results(new.newest)),
+                StepChange("input", not_results(old), not_results(new)),
                 StepChange("status", old.status, new.status),
                 StepChange("answer", old.decision, new.decision),
             ]
         return [change for change in changes if fingerprint(change.a) != fingerprint(change.b)]
+
+    def outside_of_runs(self) -> OutsideChange | None:
+        if not self._knows_outside:
+            return None
+        return outside_change(self.a.outside_of_run, self.b.outside_of_run, self._view.blank)
 
     def _pair(self) -> Pairing[Step]:
         models, ours = self._pairs or self._pair_model_steps(), self.a.steps
@@ -197,15 +204,15 @@ class Comparison:
 
     def _classify(self, pairing: Pairing[Step]) -> list[Aligned]:
         aligned = []
-        changed: set[Step | None] = set()
+        causes = Causes(self._summaries)
         for a, b in pairing.merged():
             outside = self._outside(a, b)
             why = self._why(a, b) if a and b else "structure"
             edited = bool(why and a and b and (a.source == "edited") != (b.source == "edited"))
-            why = why or ("decision" if outside else None)
-            follows = bool(changed) and any(_builds_on(step, changed) for step in (a, b) if step)
+            follows = why in ("input", "structure") and causes.account_for(a, b)
             if why:
-                changed.update(step for step in (a, b) if step)
+                causes.note(a, b, asked_otherwise=why == "input")
+            why = why or ("decision" if outside else None)
             op: Literal["same", "changed", "insert", "delete"] = (
                 "insert" if a is None else "delete" if b is None else "changed" if why else "same"
             )
@@ -215,7 +222,7 @@ class Comparison:
                     why,
                     a.index if a else None,
                     b.index if b else None,
-                    bool(why) and follows and not edited,
+                    follows and not edited,
                     edited,
                     outside,
                 )
@@ -223,8 +230,7 @@ class Comparison:
         return aligned
 
     def _outside(self, a: Step | None, b: Step | None) -> OutsideChange | None:
-        are_known = all(t.info.captures_outside and not t.is_try for t in (self.a, self.b))
-        if isinstance(a, ToolStep) and isinstance(b, ToolStep) and are_known:
+        if isinstance(a, ToolStep) and isinstance(b, ToolStep) and self._knows_outside:
             return outside_change(a.outside, b.outside, self._view.blank)
         return None
 
@@ -384,17 +390,6 @@ def _api_kind(summary: StepSummary) -> str:
 
 def _tool_status(tool: ToolStep) -> str:
     return "error" if tool.failed else "ok" if tool.has_result else "no result"
-
-
-def _not_results(newest: list[Message]) -> tuple[object, ...]:
-    return tuple(part for message in newest if message.role != "tool" for part in message.parts)
-
-
-def _builds_on(step: Step, changed: set[Step | None]) -> bool:
-    if isinstance(step, ToolStep):
-        return step.issuer in changed
-    parent = step.parent
-    return parent is not None and (parent in changed or not changed.isdisjoint(parent.tools))
 
 
 def _describe(step: Step) -> str:

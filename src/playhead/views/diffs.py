@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from playhead.compare.outside_diff import OutsideChange
 from playhead.compare.run_diff import Aligned, Comparison, Divergence
-from playhead.model.runs import Outcome, Summary
+from playhead.model.runs import AtLeast, Outcome, Summary
 from playhead.model.tape import Tape
 from playhead.profiles.diffing import compare_runs
 from playhead.views.files import FileDifference, file_differences
@@ -30,6 +31,12 @@ class Diff(Struct, frozen=True):
     first_divergence: Divergence | None
     delta: Delta
     files: list[FileDifference]
+    outside: OutsideChange | None
+    """Among the outside calls that no tool step made."""
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.first_divergence or self.files or self.outside)
 
 
 class ForkView(Struct, frozen=True):
@@ -46,6 +53,9 @@ class ForkView(Struct, frozen=True):
     diverged_before_cut: bool
     passed: bool | None = None
     """Whether it passed, if it is a trial that counts."""
+    at_least: AtLeast | None = None
+    saved_at_least: AtLeast | None = None
+    """Where `cost_usd` or `saved_usd` is unknown, but some steps' cost is known."""
 
 
 class Forks(Struct, frozen=True):
@@ -63,7 +73,10 @@ def diff_view(comparison: Comparison) -> Diff:
         b.errors - a.errors,
     )
     files = file_differences(comparison.a, comparison.b)
-    return Diff(a, b, comparison.aligned, comparison.first_divergence, delta, files)
+    first = comparison.first_divergence
+    if first and first.difference:
+        first = structs.replace(first, difference=first.difference.brief())
+    return Diff(a, b, comparison.aligned, first, delta, files, comparison.outside_of_runs())
 
 
 def divergence_step(divergence: Divergence) -> int:
@@ -92,4 +105,6 @@ def fork_view(
         diff.delta,
         first is not None and divergence_step(first) < origin.step,
         origin.trial.verdict.passed if origin.trial and origin.trial.verdict else None,
+        spent.at_least,
+        saved.at_least,
     )

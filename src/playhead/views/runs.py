@@ -3,11 +3,11 @@
 from msgspec import Struct, structs
 
 from playhead.model.gaps import GapSummary, gaps_of
-from playhead.model.runs import Origin, Outcome, Summary
+from playhead.model.runs import Cost, Origin, Outcome, Summary
 from playhead.model.tape import Tape
 from playhead.views.outside import OutsideView, outside_views
 from playhead.views.steps import StepView
-from playhead.views.summary import Spend, spend, summarise
+from playhead.views.summary import cost_of, cost_text, summarise
 
 
 class RunView(Struct):
@@ -50,8 +50,34 @@ def tape_view(
     )
 
 
-def fork_costs(fork: Tape) -> tuple[Spend, Spend]:
+def fork_costs(fork: Tape) -> tuple[Cost, Cost]:
     """What a fork's live calls cost, and what its replayed ones saved."""
+    return cost_of(fork, "live"), cost_of(fork, "recorded")
+
+
+def costs_text(summary: Summary, unknown: str = "unknown cost", brief: bool = False) -> str:
+    """A fork's total would count replayed calls, which nobody paid for."""
+    if summary.paid and summary.saved:
+        paid, saved = (cost_text(each, "unknown", brief) for each in (summary.paid, summary.saved))
+        return f"paid {paid}, saved {saved}"
+    return cost_text(summary, unknown, brief) + (" in all" if summary.parent else "")
+
+
+class LiveCalls(Struct, frozen=True):
+    """The model calls of a fork that went to a provider and have ended."""
+
+    calls: int
+    failed: int
+    error: str | None
+    """Why the newest of them failed, if it did."""
+
+
+def live_calls(fork: Tape) -> LiveCalls:
     live = [step for step in fork.model_steps if step.source == "live"]
-    replayed = [step for step in fork.model_steps if step.source == "recorded"]
-    return spend(fork, live), spend(fork, replayed)
+    error = None
+    if live and (last := live[-1]).failed:
+        response = last.call.response
+        status = f"HTTP {response.status}" if response.status and not response.ok else ""
+        cut = f"The {response.cut} hung up" if response.cut else ""
+        error = ": ".join(filter(None, [status or cut, last.provider_answer.error]))
+    return LiveCalls(len(live), sum(step.failed for step in live), error)
