@@ -95,10 +95,11 @@ def serve(host: str, port: int, workers: int) -> None:
     show_default=True,
     help="read replays and forks; ingest only adds runs; full does everything.",
 )
-def create(project: str, scope: "Scope") -> None:
+@click.option("--name", default="", metavar="TEXT", help="Who or what the key is for.")
+def create(project: str, scope: "Scope", name: str) -> None:
     """Print a new key. It cannot be shown again."""
     with _keys(create=True) as (store_keys, _):
-        print(store_keys.create(project, scope))
+        print(store_keys.create(project, scope, name))
 
 
 @keys.command("list")
@@ -117,12 +118,14 @@ def list_keys(as_json: bool) -> None:
                 key.id,
                 key.project,
                 key.scope,
+                key.name or "-",
                 _day(key.created_ns),
+                _day(key.used_ns, "%Y-%m-%d %H:%M") if key.used_ns else "-",
                 f"revoked {_day(key.revoked_ns)}" if key.revoked_ns else "active",
             ]
             for key in found
         ]
-        table(["ID", "PROJECT", "SCOPE", "CREATED", "STATE"], rows)
+        table(["ID", "PROJECT", "SCOPE", "NAME", "CREATED", "LAST USED", "STATE"], rows)
     else:
         say("no keys yet. Make one with `playhead keys create --project NAME --scope read`.")
 
@@ -147,5 +150,5 @@ def _keys(create: bool = False) -> Iterator[tuple["Keys", "Database"]]:
         yield Keys(database), database
 
 
-def _day(nanoseconds: int) -> str:
-    return datetime.fromtimestamp(nanoseconds // 10**9).strftime("%Y-%m-%d")
+def _day(nanoseconds: int, form: str = "%Y-%m-%d") -> str:
+    return datetime.fromtimestamp(nanoseconds // 10**9).strftime(form)

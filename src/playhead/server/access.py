@@ -1,10 +1,12 @@
 """Who is calling, and what they may do."""
 
 import hmac
+import time
 from base64 import b64decode
+from contextlib import suppress
 from typing import Literal
 
-from playhead.model.errors import ApiError
+from playhead.model.errors import ApiError, StoreError
 from playhead.model.limits import Limits
 from playhead.providers.headers import KEY_HEADERS
 from playhead.server.errors import unauthorized
@@ -16,6 +18,7 @@ from playhead.store.replays import ReplayRow
 
 _TICKET = "ph_replay_"
 _MOST_REMEMBERED = 10_000
+_USE_STORED_EVERY_NS = 60 * 10**9
 _SDK_HEADERS = tuple(name.encode() for name in KEY_HEADERS)
 _ALLOWS = {
     "read": "replay, fork or read runs",
@@ -70,10 +73,15 @@ class Access:
         self._keys = Keys(database)
         self.passes = Passes(database)
         self._seen: dict[bytes, Key] = {}
+        # A call only notes the moment here, since a write would double what it costs.
+        self._used: dict[str, int] = {}
+        self._stored: dict[str, int] = {}
 
     def remembered(self, secret: str, replay_id: str) -> Key | None:
         """Only for a call whose claim checks the key again."""
-        return self._seen.get(_digest(secret, replay_id))
+        if key := self._seen.get(_digest(secret, replay_id)):
+            self._used[key.id] = time.time_ns()
+        return key
 
     def check(self, secret: str, count: bool = False, replay_id: str = "") -> Key:
         """On the routes of a replay, `replay_id` lets its tickets stand in for a key."""
@@ -85,12 +93,13 @@ class Access:
         if key is None or key.revoked_ns:
             self._seen.pop(digest, None)
             raise _stale_ticket() if secret.startswith(_TICKET) else unauthorized()
-        self._seen[digest] = key
+        self._seen[digest], self._used[key.id] = key, time.time_ns()
         if count:
             self.count(key)
         return key
 
     def count(self, key: Key) -> None:
+        self._used[key.id] = time.time_ns()
         buckets = {
             f"key {key.id}": self._limits.key_requests_per_minute,
             f"project {key.project}": self._limits.project_requests_per_minute,
@@ -103,8 +112,28 @@ class Access:
         self.passes.grant(ticket, _for_replay(replay.id), key, replay.expires_ns)
         return ticket
 
+    def keys_of(self, project: str) -> list[Key]:
+        self.store_uses()
+        return self._keys.all(project)
+
+    def store_uses(self, at_once: bool = False) -> None:
+        """Otherwise a key's use is stored at most once a minute."""
+        now, stored = time.time_ns(), self._stored
+        due = {
+            key_id: used
+            for key_id, used in dict(self._used).items()
+            if used > stored.get(key_id, 0)
+            and (at_once or now - stored.get(key_id, 0) >= _USE_STORED_EVERY_NS)
+        }
+        if due:
+            # They are still due at the next sweep.
+            with suppress(StoreError):
+                self._keys.note_uses(due)
+                stored.update(dict.fromkeys(due, now))
+
     def sweep(self) -> None:
         self.passes.sweep()
+        self.store_uses()
         # Tickets come and go with their replays, and would pile up here.
         if len(self._seen) > _MOST_REMEMBERED:
             self._seen.clear()

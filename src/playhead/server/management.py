@@ -8,13 +8,15 @@ from litestar import Litestar, get
 from litestar.datastructures import State
 from litestar.exceptions import HTTPException
 from litestar.openapi import OpenAPIConfig
+from msgspec import Struct
 
 from playhead.model.errors import ApiError
 from playhead.model.values import JsonObject, encode
 from playhead.server import observing, otlp, playground, replay_routes, run_routes
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
-from playhead.server.routing import Request, needs, passed_on
+from playhead.server.routing import Request, host_of, key_of, needs, passed_on
+from playhead.store.keys import Key
 
 _ERROR_SCHEMA = {
     "type": "object",
@@ -52,9 +54,19 @@ def get_metrics() -> str:
     return observing.metrics().decode()
 
 
+class KeyList(Struct, frozen=True):
+    keys: list[Key]
+
+
+@get("/v1/keys", guards=needs("full"), sync_to_thread=True)
+def list_keys(request: Request) -> KeyList:
+    """The project's keys, oldest first, without their secrets."""
+    return KeyList(host_of(request).access.keys_of(key_of(request).project))
+
+
 def management_app(host: Host) -> Litestar:
     return Litestar(
-        [*replay_routes.ROUTES, *run_routes.ROUTES, get_metrics],
+        [*replay_routes.ROUTES, *run_routes.ROUTES, list_keys, get_metrics],
         state=State({"host": host}),
         exception_handlers={Exception: _on_error},
         logging_config=None,

@@ -3,10 +3,11 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, func, select, text
 
 from playhead.model.errors import UsageError
 from playhead.model.names import DEFAULT_PROJECT, check_project_name
@@ -16,7 +17,8 @@ from playhead.store.schema import keys, passes
 
 Scope: TypeAlias = Literal["read", "ingest", "full"]
 
-_SHOWN = select(keys.c.id, keys.c.project, keys.c.scope, keys.c.created_ns, keys.c.revoked_ns)
+LONGEST_KEY_NAME = 60
+
 _GRANT = text("INSERT INTO passes VALUES (:digest, :key, :expires) ON CONFLICT DO NOTHING")
 
 
@@ -27,6 +29,12 @@ class Key(Struct, frozen=True):
     scope: Scope
     created_ns: int
     revoked_ns: int | None
+    name: str | None = None
+    used_ns: int | None = None
+    """When a server last took it, to within a minute or two."""
+
+
+_SHOWN = select(*(keys.c[name] for name in Key.__struct_fields__))
 
 
 def may_change(key: Key, owner: str | None) -> bool:
@@ -43,10 +51,12 @@ class Keys:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, project: str, scope: Scope) -> str:
+    def create(self, project: str, scope: Scope, name: str = "") -> str:
         check_project_name(project)
+        if len(name := name.strip()) > LONGEST_KEY_NAME or not name.isprintable():
+            raise UsageError(f"A key's name takes up to {LONGEST_KEY_NAME} printable characters.")
         with self._database.begin() as connection:
-            return _insert(connection, project, scope)
+            return _insert(connection, project, scope, name)
 
     def create_first(self) -> str | None:
         """A full key for the default project, if the store has never had a key."""
@@ -74,6 +84,17 @@ class Keys:
         query = _SHOWN if project is None else _SHOWN.where(keys.c.project == project)
         with self._database.begin() as connection:
             return [Key(*row) for row in connection.execute(query.order_by(keys.c.created_ns))]
+
+    def note_uses(self, uses: Mapping[str, int]) -> None:
+        """`uses` has a moment for each key's id. Another server may have noted a later one."""
+        with self._database.begin() as connection:
+            for key_id, used_ns in sorted(uses.items()):
+                newer = keys.update().where(
+                    keys.c.id == key_id,
+                    func.coalesce(keys.c.used_ns, 0) < used_ns,
+                    keys.c.revoked_ns.is_(None) | (keys.c.revoked_ns > used_ns),
+                )
+                connection.execute(newer.values(used_ns=used_ns))
 
     def revoke(self, id_or_key: str) -> str:
         """Returns the key's id."""
@@ -126,9 +147,9 @@ def pass_digest(secret: str, purpose: str) -> bytes:
     return key_digest(purpose) + key_digest(secret)
 
 
-def _insert(connection: Connection, project: str, scope: Scope) -> str:
+def _insert(connection: Connection, project: str, scope: Scope, name: str = "") -> str:
     key_id = f"ph_{secrets.token_hex(5)}"
     secret = f"{key_id}_{secrets.token_hex(24)}"
     row = {"id": key_id, "digest": key_digest(secret), "project": project, "scope": scope}
-    connection.execute(keys.insert(), row | {"created_ns": time.time_ns()})
+    connection.execute(keys.insert(), row | {"created_ns": time.time_ns(), "name": name or None})
     return secret

@@ -8,7 +8,7 @@ from playhead.console.pages.common import Html, Request, field, page, redirect
 from playhead.console.rendering import url
 from playhead.model.errors import ApiError, UsageError
 from playhead.server.routing import host_of, key_of, needs
-from playhead.store.keys import Keys, Scope
+from playhead.store.keys import LONGEST_KEY_NAME, Keys, Scope
 
 _PATH = "/settings/api-keys"
 
@@ -26,7 +26,8 @@ def create_key(request: Request) -> Html:
     scope = field(request, "scope")
     if scope not in get_args(Scope):
         raise UsageError("Choose the scope read, ingest or full.")
-    return _listing(request, _keys(request).create(key_of(request).project, cast(Scope, scope)))
+    project, name = key_of(request).project, field(request, "name")
+    return _listing(request, _keys(request).create(project, cast(Scope, scope), name))
 
 
 @post(f"{_PATH}/{{key_id:str}}/revoke", guards=needs("full"), sync_to_thread=True)
@@ -39,9 +40,9 @@ def revoke_key(request: Request, key_id: str) -> Html:
 
 
 def _listing(request: Request, created: str = "") -> Html:
-    held = _keys(request).all(key_of(request).project)
+    held = host_of(request).access.keys_of(key_of(request).project)
     held.sort(key=lambda key: (key.revoked_ns is not None, -key.created_ns))
-    return page(request, "keys.html", keys=held, created=created)
+    return page(request, "keys.html", keys=held, created=created, longest=LONGEST_KEY_NAME)
 
 
 def _keys(request: Request) -> Keys:
