@@ -24,6 +24,8 @@ ROUTES = [
     ("POST /v1/replays", {"run": "weather", **SUNNY}, "read", 201, 404),
     ("POST /v1/replays", {"run": "weather", **SUNNY, "live": True}, "full", 201, 404),
     ("POST /v1/recordings", {}, "full", 201, 201),
+    ("GET /v1/replays", None, "read", 200, 200),
+    ("GET /v1/keys", None, "full", 200, 200),
     ("GET /v1/replays/{replay_id}", None, "read", 200, 404),
     ("DELETE /v1/replays/{replay_id}", None, "read", 204, 404),
     ("DELETE /v1/replays/{recording}", None, "full", 204, 404),

@@ -9,6 +9,7 @@ from playhead.model.gaps import GapSummary
 from playhead.model.names import LONGEST_NAME
 from playhead.model.runs import Outcome, RunInfo, Summary, TrialVerdict
 from playhead.providers.registry import PROVIDERS
+from playhead.views.runs import LiveCalls
 
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 StepNumber = Annotated[int, Meta(ge=0, le=2**31)]
@@ -133,6 +134,24 @@ class ReplayStatus(Struct, frozen=True):
     """The sources of the secrets for which an answer or a tool result held a marker."""
     drifted: list[int] = []
     """The tool steps whose results were not the recorded ones, and were not compared."""
+    live: LiveCalls | None = None
+    """Only for a fork."""
+
+
+class OpenReplay(Struct, frozen=True):
+    id: str
+    kind: Literal["replay", "fork", "recording"]
+    run: str
+    """The run that it replays, or records."""
+    mode: Mode
+    kept_as: str | None
+    key_id: str | None
+    """The key that made it."""
+    expires_at_ns: int
+
+
+class OpenReplays(Struct, frozen=True):
+    replays: list[OpenReplay]
 
 
 class Rewrite(Body, frozen=True):

@@ -12,7 +12,7 @@ from litestar.datastructures import State
 from litestar.exceptions import HTTPException, ValidationException
 
 from playhead.console import sessions
-from playhead.console.pages import account, comparing, forks, keys, replays, runs
+from playhead.console.pages import account, comparing, erasing, forks, keys, replays, runs
 from playhead.console.pages.common import Request, page, redirect
 from playhead.console.rendering import ROOT, assets, assets_url, url
 from playhead.model.errors import ApiError
@@ -74,7 +74,7 @@ class Console:
     @cached_property
     def _pages(self) -> Litestar:
         """Built on the first visit, so that it does not slow the server's start."""
-        modules = (account, runs, replays, forks, comparing, keys)
+        modules = (account, runs, replays, forks, erasing, comparing, keys)
         return Litestar(
             [litestar.Router(ROOT, route_handlers=[r for each in modules for r in each.ROUTES])],
             state=State({"host": self._host, "client": self._client}),
@@ -109,6 +109,8 @@ async def _admit(connection: Any, handler: Any) -> None:
         limit = min(host.settings.limits.max_body_mib, _FORM_MIB) * MIB
     if posts:
         request.state.form = await _read_form(request, limit)
+    if not handler.opt.get("public"):
+        sessions.refuse_other_project(request)
 
 
 async def _read_form(request: Request, limit: int) -> dict[str, list[str]]:

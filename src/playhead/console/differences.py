@@ -3,6 +3,7 @@
 from itertools import groupby, islice, pairwise
 from typing import Literal, NamedTuple
 
+from playhead.compare.mismatch import Difference
 from playhead.compare.run_diff import Aligned, Comparison, StepChange
 from playhead.compare.words import stretches
 from playhead.model.tape import Step
@@ -48,6 +49,14 @@ def sides(a: Json, b: Json) -> Sides:
     for pieces, text, length in zip(result, (old, new), used, strict=True):
         pieces.append(Piece("changed", text[length:]))
     return Sides(*map(_joined, result))
+
+
+def sides_of(difference: Difference) -> Sides:
+    excerpts = difference.recorded or "", difference.got or ""
+    if not difference.whole and any(text.endswith("…") for text in excerpts):
+        # Excerpts that are cut at different places would mark words that did not change.
+        return Sides(*(_joined([Piece("same", text)]) for text in excerpts))
+    return sides(*(difference.whole or excerpts))
 
 
 def _joined(pieces: list[Piece]) -> list[Piece]:

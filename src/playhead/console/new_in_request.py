@@ -1,9 +1,11 @@
 """What a model step asked, and which of it is new."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from playhead.compare.plain import system_parts
+from playhead.model.figures import count
 from playhead.model.history import Entry, History
 from playhead.model.messages import Part
 from playhead.model.records import Request, Setup
@@ -19,6 +21,8 @@ class NewInRequest(NamedTuple):
     new: list[Entry]
     earlier: int
     """How many other messages there are."""
+    removed: str
+    """A sentence on what the baseline had and this request lacks, if there is any."""
 
 
 def new_in_request(step: ModelStep, baseline: ModelStep | None) -> NewInRequest:
@@ -34,11 +38,36 @@ def new_in_request(step: ModelStep, baseline: ModelStep | None) -> NewInRequest:
         setup.parameters != old_setup.parameters,
         new,
         len(history) - len(history.system) - len(new),
+        _removed(step, baseline) if baseline else "",
     )
 
 
 def system_of(request: Request) -> tuple[Part, ...]:
     return request.envelope.setup().system + system_parts(request.history)
+
+
+def _removed(step: ModelStep, baseline: ModelStep) -> str:
+    request, before = step.call.sent, baseline.call.sent
+    history, old, envelope = request.history, before.history, request.envelope
+    if envelope.previous_answer or envelope.conversation:
+        return ""  # The provider holds the earlier messages.
+    shared = history.keep if history.parent is old else 0
+    had, has = (
+        Counter(entry.digest for entry in each.entries(max(shared, len(each.system))))
+        for each in (old, history)
+    )
+    gone, held = (had - has).total(), len(old) - len(old.system)
+    # A summary may replace a whole conversation. A call of its own has removed nothing.
+    restarts = held > 1 and system_of(request) == system_of(before)
+    if step.parent is None and gone == held and not restarts:
+        return ""
+    lost = {
+        f"{gone:,} of its {count(held, 'message')}": gone,
+        "its system prompt": system_of(before) and not system_of(request),
+        "its tools": before.envelope.setup().tools and not envelope.setup().tools,
+    }
+    named = ", ".join(what for what, is_lost in lost.items() if is_lost)
+    return named and f"Removed or rewritten since step {baseline.index}: {named}."
 
 
 def _new_entries(step: ModelStep, before: History) -> list[Entry]:

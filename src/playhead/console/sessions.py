@@ -79,6 +79,18 @@ def refuse_cross_site(headers: Mapping[str, str]) -> None:
         raise ApiError(403, "forbidden", message)
 
 
+def refuse_other_project(request: Request) -> None:
+    """All tabs share the cookie, so each names the project that its page was made for."""
+    named = request.state.get("form", {}).get("project", [""])[0]
+    meant, now = named or request.headers.get("x-playhead-project"), request.state.key.project
+    if meant and meant != now:
+        message = (
+            f"That page is of the project {meant[:64]}, and this browser has since signed in to"
+            f" {now}, so nothing was done. Sign in to {meant[:64]} again, or reload the page."
+        )
+        raise ApiError(409, "other_project", message)
+
+
 def _grant(passes: Passes, purpose: str, key: Key, seconds: int) -> str:
     secret = secrets.token_hex(20)
     passes.grant(secret, purpose, key, time.time_ns() + seconds * 10**9)

@@ -2,11 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import UNSET
 
+from playhead.console.matching import Matching
 from playhead.model.values import Json, encode
 from playhead.providers.registry import PROVIDERS
 from playhead.session.environment import AgentEnvironment, server_environment
@@ -14,6 +15,17 @@ from playhead.session.forks import ForkRequest
 
 _AGENT = "-- python agent.py"
 _REDIRECTED = frozenset(variable for provider in PROVIDERS for variable in provider.variables)
+
+# The lines overwrite the user's addresses and keys, which a later `playhead fork` in that shell
+# needs. So they are kept in variables that no agent inherits, and the command alone gets them back.
+_FOR_EACH = f"for playhead_v in {' '.join(chain(*server_environment('', '')))}; do eval"
+_IF_OURS = r"case \${$playhead_v-} in ''|ph_replay_*|*/v1/replays/rp_*)"
+_KEEP_OWN = rf'{_FOR_EACH} "{_IF_OURS} ;; *) playhead_own_$playhead_v=\$$playhead_v;; esac"; done'
+_USE_OWN = (
+    rf'playhead() ({_FOR_EACH} "{_IF_OURS} unset $playhead_v;'
+    r" [ -z \"\${playhead_own_$playhead_v-}\" ] ||"
+    r' export $playhead_v=\"\$playhead_own_$playhead_v\";; esac"; done; command playhead "$@")'
+)
 
 
 class Snippet(NamedTuple):
@@ -41,18 +53,18 @@ def not_redirected(upstreams: tuple[str, ...]) -> list[str]:
     return [name for name in upstreams if name not in _REDIRECTED]
 
 
-def replay_command(run: str, loose: bool, volatile: Iterable[str]) -> str:
-    flags = ["--loose"] * loose + [f"--volatile={kind}" for kind in volatile]
-    return f"{shlex.join(['playhead', 'replay', run, *flags])} {_AGENT}"
+def replay_command(run: str, matching: Matching) -> str:
+    return f"{shlex.join(['playhead', 'replay', run, *matching.flags])} {_AGENT}"
 
 
-def fork_command(run: str, asked: ForkRequest) -> str:
+def fork_command(run: str, asked: ForkRequest, matching: Matching, name: str | None) -> str:
     words = ["playhead", "fork", run, "--at", str(asked.at)]
     for flag, value in (("--response", asked.response), ("--tool-result", asked.tool_result)):
         if value is not UNSET:
             words += [flag, _json_line(value)]
     if asked.model:
         words += ["--model", asked.model]
+    words += [*matching.flags, *(["--name", name] if name else [])]
     return f"{shlex.join(words)}{' --no-live' * (not asked.live)} {_AGENT}"
 
 
@@ -68,7 +80,7 @@ def _exports(variables: AgentEnvironment) -> str:
         f'[ -z "${{{name}-}}" ] || export {name}={shlex.quote(value)}'
         for name, value in variables.if_set.items()
     ]
-    return "\n".join(lines)
+    return "\n".join([_KEEP_OWN, *lines, _USE_OWN])
 
 
 def _python(variables: AgentEnvironment) -> str:

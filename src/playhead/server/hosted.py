@@ -8,7 +8,7 @@ from typing import TypeVar
 from playhead.model.errors import PlayheadError, RunEnded, StoreError
 from playhead.model.limits import check_values
 from playhead.model.records import Call, Request, Response
-from playhead.model.tape import Tape
+from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import MAX_DEPTH
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
@@ -45,6 +45,7 @@ class HostedReplay:
         settings: ServerSettings,
     ) -> None:
         self.row, self._runs, self._limits = row, runs, settings.limits
+        self._tapes = tapes
         self.spec = spec = decode_spec(row.definition)
         if spec.reads and spec.shape and row.reads_pk:
             self._shared = tapes.get(runs, row.reads_pk, spec.reads, spec.shape)
@@ -60,8 +61,9 @@ class HostedReplay:
             self._writer = RunWriter(OpenRun(runs, row.writes_pk, segment), masker)
             self._follower = Follower(row.writes_pk, reader.parse_cache) if spec.fork else None
         read_copies = self._read_copies if self._follower else None
-        start_us = _clock_start_us(spec, self.tape)
-        self._log = SqlEventLog(replays, row.pk, self._limits, start_us, read_copies)
+        start_us = spec.writes.start_ns // 1000 if spec.writes else 0
+        replayed_us = _replayed_us(spec, self.tape)
+        self._log = SqlEventLog(replays, row.pk, self._limits, start_us, replayed_us, read_copies)
         self.session = Session(
             spec,
             LoadedRun(self.tape, self._shared.parse_cache),
@@ -79,6 +81,20 @@ class HostedReplay:
     @property
     def write_failure(self) -> PlayheadError | None:
         return self._writer.failure if self._writer else None
+
+    @property
+    def has_begun(self) -> bool:
+        """As of the last `status`. A live call counts from when it is sent."""
+        return self._log.has_begun
+
+    def fork_so_far(self) -> Tape | None:
+        """What any process has stored of a fork's run."""
+        written, pk = self.spec.writes, self.row.writes_pk
+        if not (written and written.fork and pk):
+            return None
+        if self.spec.kept:
+            return self._tapes.named(self._runs, written.run)
+        return self._runs.read(pk, written, ParseCache()).tape
 
     def act(self, key: Key, action: Callable[[], T], may_wait: bool = True) -> T:
         require(key, "full" if self.spec.kept else "read")
@@ -161,13 +177,13 @@ class HostedReplay:
             return [each for each in self._follower.news(connection) if isinstance(each, Call)]
 
 
-def _clock_start_us(spec: HostedSpec, tape: Tape) -> int:
-    """So that what goes live comes after all that is replayed."""
+def _replayed_us(spec: HostedSpec, tape: Tape) -> int:
+    """Where a fork's clock starts, so that what goes live comes after all that is replayed."""
     if spec.writes is None:
         return 0
     last = len(tape.steps) if spec.live_after is None else spec.live_after
-    ends = [step.call.end_us for step in tape.model_steps if step.index <= last]
-    return spec.writes.start_ns // 1000 - max(ends, default=0)
+    records = [step.call if isinstance(step, ModelStep) else step.run for step in tape.steps]
+    return max((each.end_us for each in records[: last + 1] if each), default=0)
 
 
 def _go_on() -> None:

@@ -13,11 +13,14 @@ from playhead.model.records import Response
 from playhead.model.surrogates import restore_json
 from playhead.model.values import encode
 from playhead.server.access import require_owner
+from playhead.server.definitions import decode_spec
 from playhead.server.hosted import HostedReplay
 from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
 from playhead.session.routing import Incoming
 from playhead.session.tool_routes import NextTool, ToolAnswer
 from playhead.store.keys import Key
+from playhead.store.replays import ReplayRow
+from playhead.views.runs import live_calls
 
 T = TypeVar("T")
 
@@ -36,6 +39,12 @@ def create_replay(request: Request, data: api.NewReplay) -> api.ReplayMade:
 def create_recording(request: Request, data: api.NewRecording) -> api.RecordingMade:
     """Open a run whose base URLs forward to the project's providers."""
     return host_of(request).definitions.recording(runs_of(request), key_of(request), data)
+
+
+@get("/v1/replays", guards=needs("read"), sync_to_thread=True)
+def list_replays(request: Request) -> api.OpenReplays:
+    """The project's replays, forks and recordings that still take calls, newest first."""
+    return api.OpenReplays(open_replays(request))
 
 
 @get(_REPLAY, guards=needs("read"), sync_to_thread=True)
@@ -147,8 +156,27 @@ def _path_of(given: str) -> str:
     return f"{path}?{url.query}" if url.query else path
 
 
+def open_replays(request: Request) -> list[api.OpenReplay]:
+    return list(map(_listed, host_of(request).replays.open_in(key_of(request).project)))
+
+
+def _listed(row: ReplayRow) -> api.OpenReplay:
+    spec = decode_spec(row.definition)
+    run = spec.reads or spec.writes
+    assert run is not None
+    return api.OpenReplay(
+        row.id,
+        "fork" if spec.fork else "replay" if spec.reads else "recording",
+        run.run,
+        spec.mode,
+        spec.writes.run if spec.writes and spec.kept else None,
+        row.owner,
+        row.expires_ns,
+    )
+
+
 def status_of(hosted: HostedReplay, key: Key) -> api.ReplayStatus:
-    status, row = hosted.status(key), hosted.row
+    status, row, fork = hosted.status(key), hosted.row, hosted.fork_so_far()
     kinds = [refusal.event.kind for refusal in status.refusals]
     diverged = [
         api.Diverged(event.step, event.difference, str(explanation))
@@ -171,12 +199,14 @@ def status_of(hosted: HostedReplay, key: Key) -> api.ReplayStatus:
         calls=[api.CallServed(c.step, c.matched, c.at_ns, c.renamed) for c in status.asked],
         expires_at_ns=row.expires_ns,
         drifted=status.drifted,
+        live=live_calls(fork) if fork else None,
     )
 
 
 ROUTES = (
     create_replay,
     create_recording,
+    list_replays,
     replay_status,
     delete_replay,
     next_tool,

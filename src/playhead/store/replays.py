@@ -16,7 +16,7 @@ from playhead.model.limits import MIB, Limits
 from playhead.replaying.events import Event
 from playhead.store.database import Database
 from playhead.store.removal import delete_run, storable
-from playhead.store.schema import keys, replay_events, replays, runs
+from playhead.store.schema import keys, records, replay_events, replays, runs
 
 _encode_event = msgspec.msgpack.Encoder().encode
 _decode_event = msgspec.msgpack.Decoder(Event).decode
@@ -112,6 +112,25 @@ class Replays:
         with self._database.begin() as connection:
             row = connection.execute(query.where(replays.c.id == storable(replay_id))).first()
         return ReplayRow(*row) if row else None
+
+    def open_in(self, project: str, writes_pk: int | None = None) -> list[ReplayRow]:
+        """Newest first. With `writes_pk`, only the one that writes that run."""
+        query = select(*(replays.c[name] for name in ReplayRow._fields)).where(
+            replays.c.project == project,
+            replays.c.state == "live",
+            replays.c.expires_ns > time.time_ns(),
+        )
+        if writes_pk is not None:
+            query = query.where(replays.c.writes_pk == writes_pk)
+        with self._database.begin() as connection:
+            rows = connection.execute(query.order_by(replays.c.pk.desc()))
+            return [ReplayRow(*row) for row in rows]
+
+    def has_own_writer(self, run_pk: int) -> bool:
+        """Whether a process began the run for itself. A replay never writes to segment 0."""
+        first = select(records.c.position).where(records.c.run_pk == run_pk, records.c.segment == 0)
+        with self._database.begin() as connection:
+            return connection.scalar(first.limit(1)) is not None
 
     def claim(self, pk: int, number: int, event: Event, key_id: str, may_wait: bool) -> bool:
         """False if the number is taken, the replay is not live or the key is revoked.

@@ -104,7 +104,7 @@ def test_every_view_agrees_on_steps_and_totals(tape_file, local):
 
     totals = [served["summary"][name] for name in ("steps", "errors", "cost_usd", "duration_ns")]
     assert totals == [7, 3, None, 640 * 10**6]
-    cost = "at least $0.0035 (step 6 unknown)"
+    cost = "paid at least $0.0035 (step 6 unknown), saved $0.00"
     assert f"7 steps, unknown tokens, {cost}, 640 ms" in listing
     assert f"7 steps 3 errors {cost} 640 ms" in text_of(page)
 

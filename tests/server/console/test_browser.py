@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.server.caller import ASK, Caller, follow_up, with_header
 from tests.server.console.visitor import CLOSERS, HOSTILE
 from tests.support import spans
+from tests.support.exchange import json_reply
 from tests.support.needs import need
 from tests.support.team_server import TeamServer
 from tests.support.wire import assistant, chat
@@ -132,6 +133,8 @@ def test_from_the_demo_to_its_runs_by_the_printed_link(page, cli, tmp_path):
         expect(page.get_by_role("listitem")).to_contain_text(["demo-weather", "demo-sunny"])
         audit(page)
         click(page, "Erase 2 runs")
+        expect(page.locator("h1")).to_have_text("Erased 2 runs")
+        page.reload()
         expect(page.locator("main")).to_contain_text("playhead record -- python agent.py")
         assert Caller(server, "default", server.first_key).names() == []
         page.goto("about:blank")
@@ -275,3 +278,82 @@ def views_of_step_1(page):
         expect(page.locator("#step [aria-current]")).to_have_text(name)
         views.append("\n".join(page.locator("#step pre").all_text_contents()))
     return views
+
+
+def test_from_a_divergence_to_a_fork_that_ends(page, local, model):
+    def ask(rules):
+        return ASK | {"messages": [{"role": "system", "content": rules}, *ASK["messages"]]}
+
+    rules, added = " ".join(f"Rule {n} holds." for n in range(90)), "Be kind to all. " * 9
+    edited = rules.replace("Rule 3 ", f"{added}Rule 3 ").replace("Rule 80", "Law 80")
+    local.record("ruled", ask(rules))
+    replay = local.replay("ruled", volatile=["date"], ignore=["seed"])
+    local.ask(replay, ask(edited))
+    sign_in(page, local, "/replay")
+    page.get_by_role("link", name="Replay of ruled").click()
+    expect(page.locator("#divergence del")).to_have_text(["Rule"])
+    expect(page.locator("#divergence ins")).to_have_text([added, "Law"])
+    page.locator("#divergence .old .fold").click()
+    assert page.locator("#divergence .old pre").inner_text() == rules
+
+    click(page, "Go live from this step")
+    page.get_by_label("Name of the fork").fill("first")
+    click(page, "Get the command")
+    command = (
+        "playhead fork ruled --at 0 --volatile=date --ignore=seed --name {} -- python agent.py"
+    )
+    assert copied(page) == command.format("first")
+    page.get_by_label("Name of the fork").fill("mine")
+    expect(page.locator("#result pre")).to_be_hidden()
+    click(page, "Get the command")
+    expect(page.locator("#result pre:visible")).to_have_text(command.format("mine"))
+
+    page.get_by_label("and go live after step").check()
+    page.get_by_role("textbox", name="The answer").fill('"Stay home."')
+    click(page, "Get environment lines")
+    page.wait_for_url("**/replays/*")
+    fork, state = page.url.rpartition("/")[2], page.locator("#progress .state")
+    expect(state).to_contain_text("Waiting")
+    local.ask(fork, ask(rules))
+    local.ask(fork, chat("More?"))
+    model.script(json_reply({"error": {"message": "No credit."}}, 402))
+    local.ask(fork, chat("And more?"))
+    expect(page.locator("#progress")).to_contain_text("2 live calls (1 failed); paid $0.0")
+    expect(page.locator("#progress .state.failure ~ .notice")).to_have_text("HTTP 402: No credit.")
+    expect(page.locator("#step-0")).to_contain_text("edited Stay home.")
+    audit(page)
+    click(page, "Failure")
+    expect(page.locator("#summary .state")).to_have_text("failure")
+    page.go_back()
+    expect(state).to_have_text("Ended as a failure")
+    expect(page.get_by_role("button", name="Success")).to_have_count(0)
+
+
+def test_erasing_and_keys_do_what_the_page_said(page, local, join):
+    local.record()
+    local.call("PUT", "/v1/goldens/weather")
+    page.set_viewport_size({"width": 360, "height": 700})
+    sign_in(page, local, "/runs/weather/erase")
+    expect(page.locator("main")).to_contain_text("1 golden run will go")
+    local.fork("weather", "newer")
+    click(page, "Erase 1 run")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was erased")
+    click(page, "Erase 2 runs")
+    expect(page.get_by_role("listitem")).to_have_text(["weather golden", "newer"])
+
+    click(page, "API keys")
+    page.get_by_label("Name").fill("n" * 60)
+    page.get_by_text("Create a key").dblclick(delay=20)
+    expect(page.locator("tbody tr")).to_have_count(2)
+    boxes = [each.bounding_box() for each in page.get_by_text("Revoke", exact=True).all()]
+    assert [box["x"] + box["width"] <= 360 for box in boxes] == [True, True]
+
+    other, tab = join(local.server), page.context.new_page()
+    tab.goto(f"{local.server.url}/dashboard/sign-in")
+    tab.get_by_label("Project key").fill(other.key)
+    tab.keyboard.press("Enter")
+    tab.wait_for_url("**/dashboard")
+    assert page.evaluate("fetch('/dashboard').then((reply) => reply.status)") == 409
+    click(page, "Create a key")
+    expect(page.get_by_role("alert")).to_contain_text(f"of the project {local.project}")
+    assert [len(each.get("/v1/keys")["keys"]) for each in (local, other)] == [2, 1]

@@ -188,7 +188,8 @@ def test_a_forks_lines_go_live_with_the_edit_and_its_run_is_ended(local, visitor
     ticket = exported_by(snippets_of(visitor.follow(made))[0])["OPENAI_API_KEY"]
     replay = made.headers["location"].rpartition("/")[2]
     assert replace(local, key=ticket).weather(replay).text == "The weather: sun"
-    fork = text_of(visitor.follow(visitor.post(f"/replays/{replay}/end", outcome="failure")))
+    ended = visitor.submit(f"/replays/{replay}", "/end", outcome="failure")
+    fork = text_of(visitor.follow(ended))
     assert re.search("failure .* fork of weather at step 1 .* Edited result", fork)
 
 
@@ -277,13 +278,12 @@ def test_forks_are_a_tree_and_trials_a_curve(local, visitor):
     shown = text_of(got)
     assert "Step 0 is to blame" in shown
     assert re.search(r"Step 0 8/8( passed){8} Step 1 0/8( failed){8} Forks", shown)
-    assert re.search(r"child edit at step 1 success \$0\.\d+ diff grandchild .* 16 trials", shown)
+    assert re.search(r"child edit at step 1 success paid .* diff grandchild .* 16 trials", shown)
     assert b"/dashboard/diff?a=child&amp;b=grandchild" in got.body
     assert listed(visitor.get()) == ["grandchild", "child", "weather"]
     assert listed(visitor.get("?q=trial+15")) == ["trial-15"]
 
-    trace_id = local.get("/v1/tapes/child")["trace_id"]
-    visitor.post("/runs/child/erase", trace_id=trace_id, reach="alone")
+    visitor.submit("/runs/child/erase", "/erase", reach="alone")
     assert b"/dashboard/diff?a=weather&amp;b=grandchild" in visitor.get("/runs/weather").body
 
 

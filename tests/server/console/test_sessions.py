@@ -30,7 +30,7 @@ PAGES = [
     ("POST /replays/{replay}/close", {}, "read", 303, 404),
     ("POST /runs/weather/fork?step=1", FORK | {"live": "never"}, "read", 303, 404),
     ("POST /runs/weather/fork?step=1", FORK, "full", 303, 404),
-    ("POST /replays/{kept}/end", {"outcome": "success"}, "full", 303, 404),
+    ("POST /runs/open/end", {"outcome": "success", "trace_id": "{fork}"}, "full", 303, 404),
     ("POST /replays/{kept}/close", {}, "full", 303, 404),
     ("POST /playground?run=weather", {}, "full", 303, 404),
     ("POST /runs/weather/golden", {"golden": "true"}, "full", 303, 404),
@@ -38,7 +38,7 @@ PAGES = [
     ("POST /settings/api-keys", {"scope": "full"}, "full", 200, 200),
     ("POST /settings/api-keys/{key}/revoke", {}, "full", 303, 404),
     ("GET /runs/weather/erase", None, "full", 200, 404),
-    ("POST /runs/weather/erase", {"trace_id": "{trace}"}, "full", 303, 404),
+    ("POST /runs/weather/erase", {"trace_id": "{trace}"}, "full", 409, 404),
 ]
 
 
@@ -55,6 +55,8 @@ def test_who_may_see_and_do_what(local, join):
     }
     local.server.revoke(revoked.key)
     trace = local.get("/v1/runs")["runs"][0]["trace_id"]
+    local.replay(**SUNNY, name="open")
+    fork = local.get("/v1/tapes/open")["trace_id"]
 
     def status(visitor, route, fields):
         method, path = route.split(" ")
@@ -63,7 +65,9 @@ def test_who_may_see_and_do_what(local, join):
             kept="{kept}" in path and local.replay(**SUNNY, save=True),
             key="{key}" in path and local.with_scope("read").key[:13],
         )
-        fields = {name: value.format(trace=trace) for name, value in (fields or {}).items()}
+        fields = {
+            name: value.format(trace=trace, fork=fork) for name, value in (fields or {}).items()
+        }
         got = visitor.get(path) if method == "GET" else visitor.post(path, **fields)
         return "sign in" if "/sign-in" in got.headers.get("location", "") else got.status
 

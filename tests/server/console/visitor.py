@@ -37,6 +37,17 @@ class Visitor:
         origin = {"origin": self.server.url} if headers is None else headers
         return self._send("POST", path, urlencode(fields, doseq=True).encode(), origin)
 
+    def submit(self, path, action, **fields):
+        """Sends the form of that page whose action ends so, with its hidden fields."""
+        forms = re.findall(rb"<form.*?</form>", self.get(path).body, re.S)
+        ((_, form), *inside) = next(
+            each
+            for each in map(elements_of, forms)
+            if each[0][1].get("action", "").endswith(action)
+        )
+        hidden = {each["name"]: each["value"] for _, each in inside if each.get("type") == "hidden"}
+        return self.post(form["action"].removeprefix("/dashboard"), **hidden | fields)
+
     def follow(self, got):
         assert got.status == 303, text_of(got)
         return self.get(got.headers["location"].removeprefix("/dashboard"))

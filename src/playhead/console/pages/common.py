@@ -6,12 +6,13 @@ import litestar
 from litestar.params import Parameter
 
 from playhead.console.rendering import environment
-from playhead.model.errors import ApiError, UsageError
+from playhead.model.errors import ApiError, RunErased, UsageError
 from playhead.model.names import LONGEST_NAME
 from playhead.model.tape import Step, Tape
 from playhead.server.routing import Request as Request
 from playhead.server.routing import host_of, key_of, runs_of
 from playhead.store.listing import Filter, Listed
+from playhead.store.runs import StoredRun
 
 Html: TypeAlias = litestar.Response[Any]
 Typed = Annotated[str, Parameter(max_length=5 * LONGEST_NAME)]
@@ -46,6 +47,14 @@ def whole_number(request: Request, name: str, label: str) -> int | None:
 
 def tape_named(request: Request, run: str) -> Tape:
     return host_of(request).tapes.named(runs_of(request), run)
+
+
+def same_run(request: Request, run: str, done: str) -> StoredRun:
+    """The run that the form was made for, and not a later one of its name."""
+    found = runs_of(request).find(run)
+    if found.info.trace_id != field(request, "trace_id"):
+        raise RunErased(f"That run is gone already, and another has its name. Nothing was {done}.")
+    return found
 
 
 def step_of(tape: Tape, index: int) -> Step:

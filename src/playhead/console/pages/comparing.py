@@ -1,6 +1,9 @@
 """The diff of two runs, and the playground."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any, cast
 
 from litestar import get, post
@@ -8,6 +11,7 @@ from litestar.params import Parameter
 
 from playhead.compare.run_diff import repeated_steps
 from playhead.console import differences
+from playhead.console.family import parent_of
 from playhead.console.new_in_request import system_of
 from playhead.console.pages.common import (
     Html,
@@ -34,7 +38,7 @@ from playhead.profiles.diffing import compare_runs
 from playhead.server import playground
 from playhead.server.errors import as_api_error
 from playhead.server.routing import host_of, key_of, needs, runs_of
-from playhead.store.listing import all_models
+from playhead.store.listing import Listed, all_models
 from playhead.views.diffs import diff_view
 from playhead.views.tries import TriedAnswer
 
@@ -47,8 +51,7 @@ def diff_page(
     request: Request, a: Typed = "", b: Typed = "", part: Annotated[int, Parameter(ge=1)] = 1
 ) -> Html:
     recent = recent_runs(request)
-    pairs = [(a or row.summary.parent, row.summary.run) for row in recent]
-    suggested = [(first, second) for first, second in pairs if first and first != second][:8]
+    suggested = [] if a and b else list(islice(_suggested(request, a, recent), 8))
     context: dict[str, Any] = {
         "a": a,
         "b": b,
@@ -68,10 +71,22 @@ def diff_page(
         "diff": diff_view(comparison),
         "stretches": differences.stretches_of(parts[part - 1]),
         "sides": differences.sides,
+        "sides_of": differences.sides_of,
+        "comparison": comparison,
         "part": part,
         "parts": len(parts),
     }
     return page(request, "diff.html", **context)
+
+
+def _suggested(request: Request, a: str, recent: list[Listed]) -> Iterator[tuple[str, str]]:
+    """Each recent run with the one that was named, or else with its parent."""
+    runs = runs_of(request)
+    for name, is_fork in ((row.summary.run, row.summary.parent) for row in recent):
+        with suppress(RunNotFound):
+            first = a or (is_fork and parent_of(runs, runs.find(name).info))
+            if first and first != name:
+                yield first, name
 
 
 @get("/playground", sync_to_thread=True)

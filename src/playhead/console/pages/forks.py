@@ -1,12 +1,16 @@
-"""Fork from here."""
+"""Fork from here, and ending a fork that the server runs."""
 
 from contextlib import suppress
-from typing import Any, assert_never
+from typing import Any, assert_never, cast
+from urllib.parse import parse_qs
 
 from litestar import get, post
 from msgspec import UNSET
 
+from playhead.compare.volatile import KINDS
 from playhead.console import snippets
+from playhead.console.family import waits_for_its_end
+from playhead.console.matching import Matching
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -14,24 +18,35 @@ from playhead.console.pages.common import (
     has_provider,
     origin_of,
     page,
+    redirect,
+    same_run,
     step_of,
     tape_named,
     whole_number,
 )
 from playhead.console.pages.replays import start
-from playhead.console.rendering import indented
-from playhead.model.errors import ApiError, PlayheadError, UsageError
+from playhead.console.rendering import indented, url
+from playhead.model.errors import (
+    ApiError,
+    NameTaken,
+    PlayheadError,
+    RunEnded,
+    RunNotFound,
+    UsageError,
+)
+from playhead.model.names import check_run_name
+from playhead.model.runs import Outcome
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import Json, parse
 from playhead.model.wording import value_text
 from playhead.providers.edits import looks_like_message
 from playhead.server.errors import as_api_error
-from playhead.server.routing import RunName, key_of
+from playhead.server.routing import RunName, host_of, key_of, needs, runs_of
 from playhead.session.forks import ForkRequest
 from playhead.session.spec import RunSpec
 
 _PATH = "/runs/{run:str}/fork"
-_FIELDS = ("edit", "kind", "live", "live_after", "model")
+_FIELDS = ("edit", "kind", "live", "live_after", "model", "name")
 
 
 @get(_PATH, sync_to_thread=True)
@@ -40,30 +55,60 @@ def fork_page(request: Request, run: RunName, step: int = 0, live: str = "") -> 
     chosen = step_of(tape, step)
     edit, kind = _recorded(chosen)
     live = "after" if _is_editable(chosen) and live != "at" else "at"
-    form = {"edit": edit, "kind": kind, "live": live, "live_after": str(step), "model": ""}
-    return _page(request, tape, chosen, form)
+    form = dict.fromkeys(_FIELDS, "")
+    form |= {"edit": edit, "kind": kind, "live": live, "live_after": str(step)}
+    return _page(request, tape, chosen, form, Matching.read(parse_qs(request.url.query)))
 
 
 @post(_PATH, sync_to_thread=True)
 def fork(request: Request, run: RunName, step: int = 0) -> Html:
     tape = tape_named(request, run)
     chosen, form = step_of(tape, step), {name: field(request, name) for name in _FIELDS}
+    matching = Matching.read(request.state.form)
     try:
-        asked = _fork_request(chosen, form)
+        asked, name = _fork_request(chosen, form), _free_name(request, form["name"].strip())
         live_after = RunSpec().forked_at(tape, asked).live_after
         if form["live"] == "after":
             live_after = whole_number(request, "live_after", "The live point")
             live_after = step if live_after is None else live_after
         if field(request, "want") == "lines":
-            return start(request, _replay_fields(run, asked, live_after))
+            return start(request, _replay_fields(run, asked, live_after, name) | matching._asdict())
         if form["live"] == "after" and live_after != step:
             raise UsageError(
                 f"The command goes live right after the edit. Choose step {step} as the live"
                 " point, or get the environment lines."
             )
     except PlayheadError as error:
-        return _page(request, tape, chosen, form, as_api_error(error))
-    return _page(request, tape, chosen, form, command=snippets.fork_command(run, asked))
+        return _page(request, tape, chosen, form, matching, as_api_error(error))
+    command = snippets.fork_command(run, asked, matching, name)
+    return _page(request, tape, chosen, form, matching, command=command)
+
+
+@post("/runs/{run:str}/end", guards=needs("full"), sync_to_thread=True)
+def end_fork(request: Request, run: RunName) -> Html:
+    """The server cannot see the agent exit, so the user says how it went."""
+    runs, outcome = runs_of(request), field(request, "outcome")
+    found = same_run(request, run, "ended")
+    if outcome not in ("success", "failure"):
+        raise UsageError("Choose Success or Failure.")
+    if not (found.ended or waits_for_its_end(host_of(request).replays, found)):
+        raise UsageError("Only a fork that this server runs can be ended here.")
+    if runs.end(found, cast(Outcome, outcome)) is None:
+        kept = runs.find(run).info.outcome
+        if kept != outcome:
+            raise RunEnded(f"The fork {run!r} had already ended, and keeps the outcome {kept}.")
+    return redirect(url("runs", run))
+
+
+def _free_name(request: Request, name: str) -> str | None:
+    if not name:
+        return None
+    check_run_name(name)
+    try:
+        runs_of(request).find(name)
+    except RunNotFound:
+        return name
+    raise NameTaken(f"There is a run {name!r} already. Give the fork another name.")
 
 
 def _page(
@@ -71,6 +116,7 @@ def _page(
     tape: Tape,
     step: Step,
     form: dict[str, str],
+    matching: Matching,
     error: ApiError | None = None,
     command: str = "",
 ) -> Html:
@@ -82,6 +128,8 @@ def _page(
         step=step,
         editable=_is_editable(step),
         form=form,
+        matching=matching,
+        kinds=KINDS,
         command=command,
         origin=origin_of(request),
         can_go_live=key_of(request).scope == "full" and has_provider(request),
@@ -154,9 +202,11 @@ def _fork_request(step: Step, form: dict[str, str]) -> ForkRequest:
             assert_never(step)
 
 
-def _replay_fields(run: str, asked: ForkRequest, live_after: int | None) -> dict[str, Any]:
+def _replay_fields(
+    run: str, asked: ForkRequest, live_after: int | None, name: str | None
+) -> dict[str, Any]:
     edit = {"response": asked.response, "tool_result": asked.tool_result}
-    edit = {name: value for name, value in edit.items() if value is not UNSET}
+    edit = {what: value for what, value in edit.items() if value is not UNSET}
     return {
         "run": run,
         "edits": [{"step": asked.at, **edit}] if edit else [],
@@ -164,7 +214,8 @@ def _replay_fields(run: str, asked: ForkRequest, live_after: int | None) -> dict
         "live": asked.live,
         "model": asked.model,
         "save": True,
+        "name": name,
     }
 
 
-ROUTES = (fork_page, fork)
+ROUTES = (fork_page, fork, end_fork)

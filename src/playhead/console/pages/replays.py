@@ -1,7 +1,7 @@
 """Creating a replay, and watching an agent go through it."""
 
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 from litestar import get, post
@@ -10,7 +10,8 @@ from playhead.api import bodies as api
 from playhead.compare.volatile import KINDS
 from playhead.console import sessions
 from playhead.console import snippets as lines
-from playhead.console.differences import sides
+from playhead.console.differences import sides_of
+from playhead.console.matching import Matching
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -24,11 +25,11 @@ from playhead.console.pages.common import (
 from playhead.console.rendering import url
 from playhead.console.timeline import timeline_of
 from playhead.model.errors import ApiError, PlayheadError, UsageError
-from playhead.model.runs import Outcome
+from playhead.model.tape import Tape
 from playhead.server.errors import as_api_error
 from playhead.server.hosted import HostedReplay
-from playhead.server.replay_routes import status_of
-from playhead.server.routing import host_of, key_of, needs, runs_of
+from playhead.server.replay_routes import open_replays, status_of
+from playhead.server.routing import host_of, key_of, runs_of
 from playhead.store.keys import may_change
 
 _REPLAY = "/replays/{replay_id:str}"
@@ -36,30 +37,33 @@ _REPLAY = "/replays/{replay_id:str}"
 
 @get("/replay", sync_to_thread=True)
 def choose_page(request: Request, run: Typed = "") -> Html:
-    return _choices(request, {"run": run, "mode": "strict", "volatile": []})
+    return _choices(request, run, Matching())
 
 
-def _choices(request: Request, asked: dict[str, Any], error: ApiError | None = None) -> Html:
+def _choices(request: Request, run: str, matching: Matching, error: ApiError | None = None) -> Html:
     return page(
-        request, "new_replay.html", error, recent=recent_runs(request), kinds=KINDS, **asked
+        request,
+        "new_replay.html",
+        error,
+        recent=recent_runs(request),
+        run=run,
+        matching=matching,
+        kinds=KINDS,
+        replays=[each for each in open_replays(request) if each.kind != "recording"],
     )
 
 
 @post("/replay", sync_to_thread=True)
 def create(request: Request) -> Html:
-    asked = {
-        "run": field(request, "run"),
-        "mode": field(request, "mode") or "strict",
-        "volatile": request.state.form.get("volatile", []),
-    }
+    run, matching = field(request, "run"), Matching.read(request.state.form)
     if replaced := field(request, "replaces"):
         # It may have expired while the page was open.
         with suppress(ApiError):
             host_of(request).delete_replay(key_of(request), replaced)
     try:
-        return start(request, asked)
+        return start(request, {"run": run, **matching._asdict()})
     except PlayheadError as error:
-        return _choices(request, asked, as_api_error(error))
+        return _choices(request, run, matching, as_api_error(error))
 
 
 def start(request: Request, fields: dict[str, Any]) -> Html:
@@ -75,7 +79,6 @@ def start(request: Request, fields: dict[str, Any]) -> Html:
 @get(_REPLAY, sync_to_thread=True)
 def replay_page(request: Request, replay_id: str) -> Html:
     session = _session(request, replay_id)
-    definition = session.spec
     tape, seed = session.tape, sessions.secret_of(request)
     key, snippets = key_of(request), None
     if may_change(key, session.row.owner):
@@ -85,11 +88,8 @@ def replay_page(request: Request, replay_id: str) -> Html:
         request,
         "replay.html",
         tape=tape,
-        timeline=timeline_of(tape),
         snippets=snippets,
-        command=lines.replay_command(
-            tape.info.run, definition.mode == "loose", definition.volatile
-        ),
+        command=lines.replay_command(tape.info.run, Matching.of(session.spec)),
         missed=lines.not_redirected(tape.info.upstreams),
         **_progress(request, session),
     )
@@ -107,17 +107,6 @@ def close(request: Request, replay_id: str) -> Html:
     return redirect(url("replay", run=run))
 
 
-@post(f"{_REPLAY}/end", guards=needs("full"), sync_to_thread=True)
-def end_fork(request: Request, replay_id: str) -> Html:
-    """The server cannot see the agent exit, so the user says how it went."""
-    definition, runs = _session(request, replay_id).spec, runs_of(request)
-    outcome, written = field(request, "outcome"), definition.writes
-    if not (written and definition.kept and outcome in ("success", "failure")):
-        raise UsageError("Only a fork that is kept can be ended, as a success or a failure.")
-    runs.end(runs.find_to_write(written.run, written.trace_id), cast(Outcome, outcome))
-    return redirect(url("runs", written.run))
-
-
 def _session(request: Request, replay_id: str) -> HostedReplay:
     try:
         session = host_of(request).open_replay(key_of(request), replay_id)
@@ -126,24 +115,38 @@ def _session(request: Request, replay_id: str) -> HostedReplay:
             raise
         session = None
     if session is None or session.spec.reads is None:
-        message = "This replay has expired or was closed. The Replay page makes another."
+        message = (
+            "This replay has expired or was closed. The Replay page makes another. A fork that it"
+            " kept is among the runs, and can be ended on its page."
+        )
         raise ApiError(404, "not_found", message)
     return session
 
 
 def _progress(request: Request, session: HostedReplay) -> dict[str, Any]:
-    status = status_of(session, key_of(request))
-    marks = {call.step: "served" if call.matched else "unmatched" for call in status.calls}
-    for tool in session.tape.tool_steps:
-        if (after := tool.carrier or tool.issuer) and after.index in marks:
-            marks[tool.index] = "served"
+    status, fork = status_of(session, key_of(request)), session.fork_so_far()
+    written = session.spec.writes
     difference = status.diverged and status.diverged.difference
     return {
         "definition": session.spec,
+        "matching": Matching.of(session.spec),
         "status": status,
-        "marks": marks,
-        "sides": difference and sides(difference.recorded, difference.got),
+        "has_begun": session.has_begun,
+        "turned_away": list(session.session.seen.problems)[-1:],
+        "marks": {} if fork else _marks(session.tape, status),
+        "sides": difference and sides_of(difference),
+        "fork": fork,
+        "timeline": timeline_of(fork or session.tape),
+        "ended": bool(written and session.spec.kept and runs_of(request).find(written.run).ended),
     }
 
 
-ROUTES = (choose_page, create, replay_page, progress, close, end_fork)
+def _marks(tape: Tape, status: api.ReplayStatus) -> dict[int, str]:
+    marks = {call.step: "served" if call.matched else "unmatched" for call in status.calls}
+    for tool in tape.tool_steps:
+        if (after := tool.carrier or tool.issuer) and after.index in marks:
+            marks[tool.index] = "served"
+    return marks
+
+
+ROUTES = (choose_page, create, replay_page, progress, close)

@@ -11,6 +11,13 @@ function enableWhatApplies() {
   }
 }
 
+// What was made from the form must not be read or copied once the form says something else.
+const filledIn = () => new URLSearchParams(new FormData(form)).toString();
+let answered = form && filledIn();
+function hideWhatIsOutdated() {
+  for (const made of document.querySelectorAll("[data-follows-form]")) made.hidden = filledIn() !== answered;
+}
+
 function editMessages({ target }) {
   const turns = [...form.querySelectorAll(".turn")];
   if (target.matches("[data-remove]") && turns.length > 1) target.closest(".turn").remove();
@@ -30,6 +37,7 @@ async function send(event) {
   const button = event.submitter;
   const label = button.textContent;
   const body = new URLSearchParams(new FormData(form, button));
+  const sent = filledIn();
   form.ariaBusy = "true";
   button.textContent = form.dataset.inline;
   try {
@@ -37,6 +45,8 @@ async function send(event) {
     const page = parse(await response.text());
     if (page.getElementById("result")) {
       swapRegions(page);
+      answered = sent;
+      hideWhatIsOutdated();
       if (response.redirected) history.replaceState(null, "", response.url);
       document.getElementById("result").scrollIntoView({ block: "nearest" });
     } else if (page.getElementById("sign-in")) trouble("Sign in again in another tab, then retry.");
@@ -52,6 +62,8 @@ async function send(event) {
 
 if (form) {
   form.addEventListener("change", enableWhatApplies);
+  form.addEventListener("input", hideWhatIsOutdated);
+  form.addEventListener("change", hideWhatIsOutdated);
   form.addEventListener("click", editMessages);
   form.addEventListener("submit", send);
   form.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {

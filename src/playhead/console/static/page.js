@@ -109,14 +109,38 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
+  const form = event.target;
+  if (event.defaultPrevented || form.method !== "post") return;
+  if (form.ariaBusy === "true") return event.preventDefault();
+  form.ariaBusy = "true";
+  // The page is still here if its user stopped the loading, or came back to it.
+  setTimeout(() => (form.ariaBusy = "false"), 10_000);
 });
+
+// The second click of a double click may land on the page that the first one led to.
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (event.detail > 1 && button?.type === "submit" && button.form) event.preventDefault();
+});
+
+// Another tab may sign in to another project. The server then refuses what this one asks.
+const { project } = document.body.dataset;
+if (project) {
+  document.addEventListener("formdata", ({ target, formData }) => {
+    if (target.method === "post") formData.set("project", project);
+  });
+  const plainFetch = fetch;
+  window.fetch = (url, options) =>
+    plainFetch(url, { ...options, headers: { ...options?.headers, "x-playhead-project": project } });
+}
 
 document.addEventListener("trouble", ({ detail }) => say(detail));
 document.addEventListener("updated", localiseTimes);
 localiseTimes();
 
 // Reloading must not send the form again, and so make another key.
-if (document.querySelector("[data-once]")) history.replaceState(null, "", location.href);
+const once = document.querySelector("[data-once]");
+if (once) history.replaceState(null, "", once.dataset.once || location.href);
 
 const opening = document.querySelector("[data-opens]");
 opening?.focus({ preventScroll: true });

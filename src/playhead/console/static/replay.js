@@ -17,6 +17,11 @@ function light() {
   newest?.scrollIntoView({ block: "nearest" });
 }
 
+// A fork that is not kept has no page for its steps to lead to.
+function unlink() {
+  document.querySelectorAll("[data-unkept] a.row").forEach((row) => row.removeAttribute("href"));
+}
+
 const tabs = [...document.querySelectorAll("[role=tab]")];
 function choose(chosen) {
   for (const tab of tabs) {
@@ -36,4 +41,6 @@ tabs.forEach((tab, at) => {
 });
 
 progress.addEventListener("updated", light);
+document.addEventListener("updated", unlink);
 light();
+unlink();
