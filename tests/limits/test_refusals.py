@@ -34,7 +34,7 @@ UPLOADS = ("/v1/runs", "/v1/runs/{run}", "/v1/runs/{run}/steps")
 PLAYGROUND = "/api/v1/playground/replay"
 FORMS = (
     *("/sign-in", "/sign-out", "/playground", "/replay", "/runs/weather/fork"),
-    *("/runs/weather/golden", "/runs/weather/erase", "/replays/x/close", "/replays/x/end"),
+    *("/runs/weather/golden", "/runs/weather/erase", "/replays/x/close", "/runs/x/end"),
     *("/settings/api-keys", "/settings/api-keys/x/revoke"),
 )
 
