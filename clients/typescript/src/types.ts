@@ -89,6 +89,8 @@ export interface Difference {
   at_char: number | null;
   recorded: string | null;
   got: string | null;
+  /** Both texts, in a replay's status, where an excerpt is cut short. */
+  whole?: [recorded: string, got: string];
 }
 
 export interface ReplayStatus {
@@ -105,6 +107,8 @@ export interface ReplayStatus {
   masked: string[];
   /** The tool steps whose results were not the recorded ones, and were not compared. */
   drifted: number[];
+  /** A fork's live calls. `error` says why the newest failed, if it did. */
+  live: { calls: number; failed: number; error: string | null } | null;
   calls: { step: number; matched: boolean; at_ns: bigint; renamed: boolean }[];
   expires_at_ns: bigint;
 }
@@ -159,6 +163,9 @@ export interface Summary {
   outside_calls: number;
   /** Where `cost_usd` is null, but some steps have a cost. */
   at_least: { cost_usd: number; unknown_steps: number[] } | null;
+  /** Only for a fork: what its live calls cost, and what its replayed ones had cost. */
+  paid: Pick<Summary, "cost_usd" | "at_least"> | null;
+  saved: Pick<Summary, "cost_usd" | "at_least"> | null;
 }
 
 export interface Goldens {
@@ -300,7 +307,7 @@ export interface Aligned {
   why: ChangeKind | null;
   a: number | null;
   b: number | null;
-  /** A step that it builds on had already changed. */
+  /** A change in the steps that it builds on accounts for it. */
   consequence: boolean;
   /** A fork's edit is what changed it. */
   edited: boolean;
@@ -323,6 +330,8 @@ export interface Diff {
   first_divergence: Divergence | null;
   delta: Delta;
   files: FileDifference[];
+  /** Among the outside calls that no tool step made. */
+  outside: Aligned["outside"];
 }
 
 export interface ForkSummary {
@@ -332,6 +341,8 @@ export interface ForkSummary {
   outcome: Outcome;
   /** Of the live calls. */
   cost_usd: number | null;
+  at_least: Summary["at_least"];
+  saved_at_least: Summary["at_least"];
   /** What the replayed calls had cost. */
   saved_usd: number | null;
   first_divergence: Divergence | null;

@@ -21,16 +21,19 @@ _MARKS = {"changed": ("~", "yellow"), "insert": ("+", "green"), "delete": ("-", 
 def print_diff(comparison: Comparison, diff: Diff) -> None:
     a, b = printable(diff.a.run), printable(diff.b.run)
     lines: list[Text | str] = []
-    if first := diff.first_divergence:
+    if first := comparison.first_divergence:
         lines.append(Text(f"First divergence: {_place(first.a, first.b)}, {first.kind}", "bold"))
         lines.append(printable(first.explanation))
         if first.difference:
             lines += difference_lines(first.difference, diff.a.run, diff.b.run)
         lines += ["", *_steps(comparison)]
-    elif diff.files:
+    elif diff.differs:
         lines.append(Text(f"{a} and {b} take the same {count(diff.a.steps, 'step')}.", "bold"))
     else:
         lines.append(Text(f"{a} and {b} do not differ: {count(diff.a.steps, 'step')}.", "bold"))
+    if diff.outside:
+        sides = "\n".join(diff.outside.a), "\n".join(diff.outside.b)
+        lines += ["", Text("Outside calls that no tool step made", "bold"), *side_by_side(*sides)]
     if diff.files:
         lines += ["", *file_difference_lines(diff)]
     totals = [

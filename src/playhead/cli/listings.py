@@ -20,7 +20,7 @@ from playhead.cli.terminal import (
 )
 from playhead.cli.text import Text
 from playhead.model.gaps import GapSummary, gaps_of
-from playhead.model.runs import Summary
+from playhead.model.runs import Cost, Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, printable
 from playhead.model.wording import value_text
@@ -28,7 +28,7 @@ from playhead.profiles.steps import labels
 from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
 from playhead.views.files import file_views
-from playhead.views.runs import run_view
+from playhead.views.runs import costs_text, run_view
 from playhead.views.steps import StepRow, gist, step_name, step_row
 from playhead.views.summary import cost_text, extent
 
@@ -71,7 +71,7 @@ def print_runs(runs: Sequence[Summary], filtered: bool, more: bool) -> None:
             _coloured(run.outcome),
             _number(run.steps),
             _number(run.tokens),
-            cost_text(run, "-", brief=True),
+            cost_text(run.paid or run, "-", brief=True),
             duration(run.duration_ns),
             f"(fork of {run.parent}) {run.input}" if run.parent else run.input,
         ]
@@ -98,8 +98,8 @@ def print_forks(parent: str, forks: Sequence[ForkView]) -> None:
                 (printable(fork.run), "bold"),
                 str(fork.fork_step),
                 _fork_outcome(fork),
-                dollars(fork.cost_usd),
-                dollars(fork.saved_usd),
+                cost_text(Cost(fork.cost_usd, fork.at_least), "-", brief=True),
+                cost_text(Cost(fork.saved_usd, fork.saved_at_least), "-", brief=True),
                 where + " (diverged before the cut)" * fork.diverged_before_cut,
             ]
         )
@@ -118,7 +118,7 @@ def print_tape(tape: Tape) -> None:
     facts = [
         extent(summary),
         tokens(summary.tokens),
-        cost_text(summary),
+        costs_text(summary),
         duration(summary.duration_ns),
     ]
     if fork:

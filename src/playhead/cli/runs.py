@@ -102,7 +102,7 @@ def diff(
                     " `playhead show` lists them.",
                     "yellow",
                 )
-    raise SystemExit(1 if view.first_divergence or view.files else 0)
+    raise SystemExit(1 if view.differs else 0)
 
 
 @click.command(cls=Command)

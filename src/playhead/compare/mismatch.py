@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
-from msgspec import UNSET, Struct, structs, to_builtins
+from msgspec import UNSET, Struct, UnsetType, structs, to_builtins
 
 from playhead.compare import similarity
 from playhead.compare.renaming import Renaming
@@ -28,6 +28,7 @@ from playhead.secrets.masker import MARKER_START, Masker, hide_suspects
 
 _CONTEXT = 40
 _LONGEST_CHANGE = 120
+_LONGEST_WHOLE = 200_000
 
 
 class Difference(Struct, frozen=True, kw_only=True):
@@ -39,6 +40,16 @@ class Difference(Struct, frozen=True, kw_only=True):
     recorded: str | None
     """An excerpt around the change; None where that side has nothing."""
     got: str | None
+    whole: tuple[str, str] | UnsetType = UNSET
+    """Both texts, where an excerpt is cut short. Two excerpts may end at different places."""
+
+    def of(self, recorded: str, got: str) -> "Difference":
+        is_cut = (recorded, got) != (self.recorded or "", self.got or "")
+        fits = max(len(recorded), len(got)) <= _LONGEST_WHOLE
+        return structs.replace(self, whole=(recorded, got)) if is_cut and fits else self
+
+    def brief(self) -> "Difference":
+        return structs.replace(self, whole=UNSET)
 
     @property
     def place(self) -> str:
@@ -148,7 +159,9 @@ class Comparer(Walker[Difference]):
 
     def _message(self, recorded: Message | None, got: Message | None) -> Iterator[Difference]:
         if recorded is None or got is None:
-            yield Difference(field="message", recorded=self._start(recorded), got=self._start(got))
+            old, new = self._text(recorded), self._text(got)
+            found = Difference(field="message", recorded=_start(old), got=_start(new))
+            yield found.of(old or "", new or "")
         else:
             yield from self.values("role", recorded.role, got.role)
             yield from self.parts("content", recorded.parts, got.parts)
@@ -214,23 +227,26 @@ class Comparer(Walker[Difference]):
                 got = re.sub(MARKER, lambda held: _another(held[0]), recorded)
         start = similarity.shared_start(recorded, got)
         shared_end = similarity.shared_end(recorded[start:], got[start:])
-        return Difference(
+        found = Difference(
             field=field,
             at_char=start,
             recorded=_excerpt(recorded, start, len(recorded) - shared_end),
             got=_excerpt(got, start, len(got) - shared_end),
         )
+        return found if masked == masked_recorded else found.of(recorded, got)
 
     def _unlike(self, field: str, recorded: Json, got: Json) -> Difference:
         old, new = ("" if v is UNSET else self.conceal(encode(v).decode()) for v in (recorded, got))
-        old, new = (_excerpt(text, 0, len(text)) for text in (old, hide_suspects(old, new)))
-        return Difference(field=field, recorded=old or None, got=new or None)
+        new = hide_suspects(old, new)
+        found = Difference(field=field, recorded=_start(old or None), got=_start(new or None))
+        return found.of(old, new)
 
-    def _start(self, message: Message | None) -> str | None:
-        if message is None:
-            return None
-        text = self.conceal(message.text or as_text(message.parts))
-        return _excerpt(text, 0, len(text))
+    def _text(self, message: Message | None) -> str | None:
+        return None if message is None else self.conceal(message.text or as_text(message.parts))
+
+
+def _start(text: str | None) -> str | None:
+    return text and _excerpt(text, 0, len(text))
 
 
 def _field(path: JsonPath) -> str:

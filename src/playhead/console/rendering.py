@@ -22,6 +22,7 @@ from playhead.model.values import Json, digest, encode, parse
 from playhead.providers.reader import request_body
 from playhead.views import files, outside, steps
 from playhead.views.diffs import divergence_step
+from playhead.views.runs import costs_text
 from playhead.views.summary import cost_text
 
 ROOT = "/dashboard"
@@ -125,6 +126,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
     environment.filters |= {
         "count": figures.count,
         "cost": cost_text,
+        "costs": costs_text,
         "dollars": lambda amount: figures.dollars(amount, "\N{EN DASH}"),
         "duration": figures.duration,
         "number": lambda value: "\N{EN DASH}" if value is None else f"{value:,}",

@@ -117,6 +117,11 @@ class AtLeast(Struct, frozen=True):
     unknown_steps: tuple[int, ...]
 
 
+class Cost(Struct, frozen=True):
+    cost_usd: float | None
+    at_least: AtLeast | None = None
+
+
 class Summary(Struct, frozen=True):
     run: str
     trace_id: str
@@ -135,6 +140,9 @@ class Summary(Struct, frozen=True):
     outside_calls: int = 0
     at_least: AtLeast | None = None
     """Where `cost_usd` is unknown, but some steps' cost is known."""
+    paid: Cost | None = None
+    saved: Cost | None = None
+    """Only for a fork: what its live calls cost, and what its replayed ones had cost."""
 
 
 def new_run(name: str | None, prefix: str = "run") -> RunInfo:

@@ -109,6 +109,7 @@ class ToolServed(Struct, frozen=True, omit_defaults=True, tag="tool"):
     by_cursor: bool
     names: tuple[Name, ...] = ()
     renamed: bool = False
+    at_ns: int = 0
 
 
 class Began(Struct, frozen=True, tag="began"):

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from msgspec import structs
+
 from playhead.model.errors import ApiError, PlayheadError, RunEnded
 from playhead.model.limits import Limits
 from playhead.model.records import Call
@@ -33,18 +35,24 @@ class SqlEventLog:
         replay_pk: int,
         limits: Limits,
         start_us: int,
+        replayed_us: int,
         read_copies: Callable[[], list[Call]] | None,
     ) -> None:
         """`read_copies` gives the calls that a fork's run has gained, from any process."""
         self.lock = threading.Lock()
         self._replays, self._pk, self._limits = replays, replay_pk, limits
         self._start_us, self._read_copies = start_us, read_copies
+        self._replayed_us = replayed_us
         self._events = self._steps = 0
         self._last_order = -1
         self._key_id, self._may_wait = "", True
         self._uncopied: dict[int, int] = {}
         self._copied: set[int] = set()
         self._answers: list[Call] = []
+
+    @property
+    def has_begun(self) -> bool:
+        return self._steps > 0
 
     def act(self, key_id: str, action: Callable[[], T], may_wait: bool = True) -> T:
         """Run `action` on the current state, again if need be. May raise WouldWait if told to."""
@@ -66,6 +74,11 @@ class SqlEventLog:
             known = replay.refusals
             if len(known) >= _REFUSALS_KEPT or any(each.key == event.key for each in known):
                 event = None
+            elif event.difference and any(each.difference for each in known):
+                # Only the first divergence is ever shown in full.
+                event = structs.replace(event, difference=event.difference.brief())
+        elif isinstance(event, ToolServed):
+            event = structs.replace(event, at_ns=time.time_ns())
         if event and self._replays.claim(
             self._pk, self._events, event, self._key_id, self._may_wait
         ):
@@ -105,7 +118,7 @@ class SqlEventLog:
         return self._last_order
 
     def now_us(self) -> int:
-        return max(time.time_ns() // 1000 - self._start_us, 0)
+        return max(time.time_ns() // 1000 - self._start_us, 0) + self._replayed_us
 
     def skip_to(self, moment_us: int) -> None:
         """The clock that all processes share starts past the replayed steps."""
@@ -126,6 +139,9 @@ class SqlEventLog:
         return dict(self._uncopied)
 
     def _apply(self, replay: Replay, event: Event) -> None:
+        if not self._steps and isinstance(event, Served | ToolServed) and event.at_ns:
+            # The wait for the agent to start is no part of a fork.
+            self._start_us = event.at_ns // 1000
         self._events += 1
         self._steps += isinstance(event, Began | Served | ToolServed)
         replay.apply(event)

@@ -169,6 +169,7 @@ class Front:
         await receive()
         sweeper.cancel()
         await self._calls.close()
+        await asyncio.to_thread(self._host.access.store_uses, at_once=True)
         self._host.replays.close()
         self._host.database.close()
         await send({"type": "lifespan.shutdown.complete"})

@@ -213,7 +213,8 @@ def refusal_response(
             "fork_id": fork_id,
         }
     elif refusal.step is not None or refusal.difference:
-        details = {"step": refusal.step, "difference": refusal.difference}
+        difference = refusal.difference and refusal.difference.brief()
+        details = {"step": refusal.step, "difference": difference}
     return error_response(_STATUS[refusal.kind], refusal.kind, str(explanation), **details)
 
 

@@ -41,7 +41,8 @@ def causes_of(results: Sequence[CaseResult]) -> list[Cause]:
     alike: defaultdict[tuple[str, Hashable], list[CaseResult]] = defaultdict(list)
     for result in failed:
         if not result.changes:
-            alike[_title(result), result.difference or _last_words(result)].append(result)
+            difference = result.difference and result.difference.brief()
+            alike[_title(result), difference or _last_words(result)].append(result)
     causes += [Cause(_id(key), key[0], group) for key, group in alike.items()]
     return _commonest_first(causes)
 

@@ -96,7 +96,8 @@ def cause_lines(cause: Cause) -> Iterator[Line]:
     yield Line(f"{label}{count(len(cause.tapes), 'tape')}: {printable(cause.title)}", "bold")
     edits = _edits(cause)
     if not cause.keys and first.difference:
-        edits = [(first.difference.recorded or "", first.difference.got or "")]
+        difference = first.difference
+        edits = [difference.whole or (difference.recorded or "", difference.got or "")]
     for old, new in edits[:_EDITS_SHOWN]:
         yield from _sides(old, new)
     if len(edits) > _EDITS_SHOWN:

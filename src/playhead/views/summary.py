@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from playhead.model.figures import count, dollars, named_steps
 from playhead.model.messages import readable_text
-from playhead.model.runs import AtLeast, Summary
+from playhead.model.records import Source
+from playhead.model.runs import AtLeast, Cost, Summary
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.model.values import as_text
 from playhead.profiles.steps import task_of
@@ -47,7 +48,14 @@ def spend(tape: Tape, steps: Iterable[ModelStep]) -> Spend:
     )
 
 
-def cost_text(total: Spend | Summary, unknown: str = "unknown cost", brief: bool = False) -> str:
+def cost_of(tape: Tape, source: Source) -> Cost:
+    total = spend(tape, (step for step in tape.model_steps if step.source == source))
+    return Cost(total.cost_usd, total.at_least)
+
+
+def cost_text(
+    total: Spend | Summary | Cost, unknown: str = "unknown cost", brief: bool = False
+) -> str:
     """`brief` is for a table's cell."""
     if total.at_least is None:
         return dollars(total.cost_usd, unknown)
@@ -90,6 +98,8 @@ def summarise(tape: Tape) -> Summary:
         parent=info.fork.parent if info.fork else None,
         stale_steps=stale_steps(tape),
         outside_calls=len(tape.outside),
+        paid=cost_of(tape, "live") if info.fork else None,
+        saved=cost_of(tape, "recorded") if info.fork else None,
     )
 
 

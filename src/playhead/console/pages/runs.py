@@ -1,4 +1,4 @@
-"""The list of runs, one run, and removing one."""
+"""The list of runs, and one run."""
 
 import time
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from litestar import get, post
 
 from playhead.blame import curves
 from playhead.console.export import run_as_html
-from playhead.console.fork_tree import fork_tree
+from playhead.console.family import family_of
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -23,13 +23,13 @@ from playhead.console.pages.common import (
 )
 from playhead.console.rendering import url
 from playhead.console.timeline import timeline_of
-from playhead.model.errors import ApiError, RunErased
+from playhead.model.errors import ApiError
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep
 from playhead.providers.reader import request_body
 from playhead.server.routing import RunName, host_of, needs, runs_of
 from playhead.server.run_routes import Cursor
-from playhead.store import listing, removal
+from playhead.store import listing
 from playhead.tape_files.files import tape_lines
 from playhead.traces.spans import NO_STEPS
 from playhead.views.summary import summarise
@@ -94,7 +94,7 @@ def run_page(request: Request, run: RunName, step: int | None = None, view: View
         view=view,
         golden=golden,
         running=_in_progress(summary, found.ended),
-        forks=fork_tree(tape.info, runs.descendants(tape.info)),
+        kin=family_of(runs, host_of(request).replays, found),
         curve=curves.curve(runs, tape),
     )
 
@@ -136,30 +136,6 @@ def mark_golden(request: Request, run: RunName) -> Html:
     return redirect(url("runs", run))
 
 
-@get(f"{_RUN}/erase", guards=needs("full"), sync_to_thread=True)
-def erase_page(request: Request, run: RunName) -> Html:
-    runs = runs_of(request)
-    info = runs.find(run).info
-    with runs.database.begin() as connection:
-        _, rows = removal.covered_by(
-            connection, runs.project, removal.ErasureSubject("session", run)
-        )
-    return page(request, "erase.html", info=info, names=[r.name for r in rows if not r.draft])
-
-
-@post(f"{_RUN}/erase", guards=needs("full"), sync_to_thread=True)
-def erase(request: Request, run: RunName) -> Html:
-    runs = runs_of(request)
-    if runs.find(run).info.trace_id != field(request, "trace_id"):
-        raise RunErased("That run is gone already, and another has its name. Nothing was erased.")
-    if field(request, "reach") == "alone":
-        runs.remove(run)
-    else:
-        runs.erase_run(run)
-    host_of(request).after_removal()
-    return redirect(url())
-
-
 def _in_progress(summary: Summary, ended: bool) -> bool:
     quiet_ns = time.time_ns() - summary.start_ns - summary.duration_ns
     return not ended and summary.outcome == "unknown" and quiet_ns < _QUIET_NS
@@ -170,4 +146,4 @@ def _download(body: bytes, name: str) -> Html:
     return litestar.Response(body, headers=headers, media_type="application/octet-stream")
 
 
-ROUTES = (runs_page, run_page, step_panel, step_bytes, export, mark_golden, erase_page, erase)
+ROUTES = (runs_page, run_page, step_panel, step_bytes, export, mark_golden)
