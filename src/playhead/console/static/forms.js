@@ -1,4 +1,4 @@
-// The fork's and the playground's forms. They are sent in place, so that nothing typed is lost.
+// The forms of replays and forks. They are sent in place, so that nothing typed is lost.
 import { errorIn, parse, swapRegions, trouble } from "./live.js";
 
 const form = document.querySelector("[data-inline]");
@@ -16,18 +16,6 @@ const filledIn = () => new URLSearchParams(new FormData(form)).toString();
 let answered = form && filledIn();
 function hideWhatIsOutdated() {
   for (const made of document.querySelectorAll("[data-follows-form]")) made.hidden = filledIn() !== answered;
-}
-
-function editMessages({ target }) {
-  const turns = [...form.querySelectorAll(".turn")];
-  if (target.matches("[data-remove]") && turns.length > 1) target.closest(".turn").remove();
-  if (!target.matches("[data-add]")) return;
-  const turn = turns.at(-1).cloneNode(true);
-  const spoke = turns.at(-1).querySelector("select").value;
-  turn.querySelector("select").value = spoke === "user" ? "assistant" : "user";
-  turn.querySelector("textarea").value = "";
-  target.before(turn);
-  turn.querySelector("textarea").focus();
 }
 
 async function send(event) {
@@ -64,7 +52,6 @@ if (form) {
   form.addEventListener("change", enableWhatApplies);
   form.addEventListener("input", hideWhatIsOutdated);
   form.addEventListener("change", hideWhatIsOutdated);
-  form.addEventListener("click", editMessages);
   form.addEventListener("submit", send);
   form.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
     if (key === "Enter" && (ctrlKey || metaKey)) form.querySelector(".primary").click();
