@@ -15,6 +15,8 @@ import pytest
 from sqlalchemy import inspect
 
 from playhead.store.database import Database
+from playhead.store.digest import unindex
+from playhead.store.runs import Runs
 from tests.faults.support import run
 from tests.server.caller import Caller, verdict, with_header
 from tests.support.postgres import DATABASES, empty_store
@@ -88,6 +90,22 @@ def test_an_old_store_opens_whole(version, database, tmp_path):
             assert team.end("open")["steps"] == 3
             ingest.post("/v1/traces", traces(*weather_trace("new")))
             assert team.names()[0] == "new"
+
+
+@pytest.mark.parametrize("database", DATABASES)
+def test_an_old_index_is_rebuilt_when_it_is_first_searched(version, database, tmp_path):
+    with empty_store(database, tmp_path) as location:
+        held = restore(version, database, location)
+        with closing(Runs(Database(location, create=False))) as runs:
+            with runs.database.begin() as connection:
+                for pk, words in connection.exec_driver_sql("SELECT pk, words FROM runs").all():
+                    unindex(connection, pk, words)
+                connection.exec_driver_sql("UPDATE runs SET words = NULL")
+            assert [each.run for each in runs.page().runs] == list(held["tapes"])
+            # Only the step to version 2 has summaries made again, which a list must wait for.
+            assert (runs.find("sunny").summary is None) == (version == 2)
+            assert [each.run for each in runs.page("sun").runs] == ["sunny"]
+            assert runs.settle() == 0
 
 
 def test_a_read_only_old_store_opens_whole_and_is_left_as_it_was(version, monkeypatch):

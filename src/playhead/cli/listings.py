@@ -27,9 +27,19 @@ from playhead.model.wording import value_text
 from playhead.profiles.steps import labels
 from playhead.providers.reader import request_body
 from playhead.views.diffs import ForkView, divergence_step
+from playhead.views.ending import ending_of
 from playhead.views.files import file_views
+from playhead.views.readable import unescaped
 from playhead.views.runs import run_view
-from playhead.views.steps import StepRow, gist, step_name, step_row
+from playhead.views.steps import (
+    STOP_WORDS,
+    StepRow,
+    gist,
+    listed_gist,
+    step_name,
+    step_row,
+    stop_reason,
+)
 from playhead.views.summary import cost_text, extent
 
 _COLOURS = {
@@ -147,7 +157,15 @@ def print_tape(tape: Tape) -> None:
         source = [_coloured(row.source)] if fork else []
         name = printable(names[step])
         rows.append(
-            [str(row.index), row.kind, name, *source, _status(row), *_measures(row), gist(step)]
+            [
+                str(row.index),
+                row.kind,
+                name,
+                *source,
+                _status(row),
+                *_measures(row),
+                listed_gist(tape, step),
+            ]
         )
         if isinstance(step, ToolStep):
             rows += outside_rows(tape, step.outside, _OUTSIDE_LISTED)
@@ -159,6 +177,10 @@ def print_tape(tape: Tape) -> None:
     table(header, rows, _NUMBERS)
     if view.gaps:
         emit(["", *map(_gap_line, view.gaps)])
+    if ending := ending_of(tape):
+        emit(["", Text(printable(ending.text), "red")])
+        if ending.error_output:
+            emit([Text("last error output", "cyan"), paragraphs(ending.error_output, "  ")])
 
 
 def _gap_line(gap: GapSummary) -> Text:
@@ -167,6 +189,11 @@ def _gap_line(gap: GapSummary) -> Text:
 
 def _status(row: StepRow) -> tuple[str, str]:
     last_try = f" (try {len(row.attempts) + 1})" if row.attempts else ""
+    if note := "drifted" if row.drifted else row.stop_reason:
+        word = note.replace("_", " ")
+        if row.status == "ok":
+            return word + last_try, "yellow"
+        last_try += f" ({word})"
     return row.status + last_try, _COLOURS.get(row.status, "")
 
 
@@ -206,7 +233,7 @@ def print_step(tape: Tape, step: Step, history: bool) -> None:
 
 
 def _tool_sections(tape: Tape, step: ToolStep, row: StepRow) -> Iterator[tuple[str, str]]:
-    yield "arguments", as_text(step.call.arguments)
+    yield "arguments", unescaped(as_text(step.call.arguments))
     if row.context:
         yield "context", as_text(row.context)
     yield from outside_sections(tape, step.outside)
@@ -242,6 +269,7 @@ def _model_sections(step: ModelStep, history: bool) -> Iterator[tuple[str, str]]
     heading = "answer" + (f" (cut by the {call.response.cut})" if call.response.cut else "")
     heading += " (given before its question changed)" * call.stale
     answer = step.provider_answer
+    heading += f" ({STOP_WORDS[stop]})" if (stop := stop_reason(answer)) else ""
     if answer.message.parts or answer.error is None:
         yield heading, value_text(answer.message) or _excerpt(call.response.body)
     if answer.error is not None:

@@ -16,7 +16,7 @@ from playhead.model.history import Entry, History
 from playhead.model.tape import Tape
 
 _STYLES = ("base.css", "run.css")
-_SCRIPTS = ("theme.js", "page.js", "export.js", "run.js", "bars.js")
+_SCRIPTS = ("theme.js", "page.js", "export.js", "run.js", "folds.js", "find.js", "bars.js")
 # Anything shorter costs less than a reference to it.
 _SHORTEST_SHARED = 120
 

@@ -3,13 +3,11 @@
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import assert_never
 from urllib.parse import quote, urlencode
 
-import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
@@ -18,10 +16,12 @@ from playhead.model import figures, wording
 from playhead.model.history import History
 from playhead.model.messages import Media, ToolCall
 from playhead.model.records import LOST, LOST_MESSAGES, Request
-from playhead.model.values import Json, digest, encode, parse
+from playhead.model.values import digest, encode
 from playhead.providers.reader import request_body
 from playhead.views import files, outside, steps
 from playhead.views.diffs import divergence_step
+from playhead.views.readable import document_text, readable
+from playhead.views.readable import indented as indented
 from playhead.views.summary import cost_text
 
 ROOT = "/dashboard"
@@ -31,8 +31,6 @@ _FOLDER = Path(__file__).parent
 _HIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # No SVG, which can hold scripts and links.
 _RASTER = re.compile(r"data:image/(png|jpe?g|gif|webp);base64,[A-Za-z0-9+/=\r\n]+")
-# Indenting multiplies the size of deeply nested JSON.
-_LONGEST_INDENTED = 100_000
 
 
 @cache
@@ -66,18 +64,18 @@ def one_line(text: str, width: int = 160) -> str:
     return with_losses_named(line if len(line) <= width else line[: width - 1] + "…")
 
 
-def indented(value: Json) -> str:
-    """JSON laid out for reading, also where a string holds it. Other text stays as it is."""
-    text = value if isinstance(value, str) else encode(value).decode()
-    if len(text) <= _LONGEST_INDENTED and text.startswith(("{", "[")):
-        with suppress(ValueError):
-            parse(text)
-            return msgspec.json.format(text)
-    return text
-
-
 def is_safe_image(media: Media) -> bool:
     return _RASTER.fullmatch(media.source) is not None
+
+
+def _brief(number: int | None) -> str:
+    """A count for a narrow column."""
+    if number is None:
+        return "\N{EN DASH}"
+    for unit, size in (("B", 10**9), ("M", 10**6)):
+        if number >= size:
+            return f"{number / size:,.{2 if number < 100 * size else 0}f}{unit}"
+    return f"{number:,}"
 
 
 def _prose(message: object) -> Markup:
@@ -117,6 +115,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "file_views": files.file_views,
         "difference_text": files.difference_text,
         "assert_never": assert_never,
+        "STOP_WORDS": steps.STOP_WORDS,
     }
     environment.tests |= {
         "safe_image": is_safe_image,
@@ -138,7 +137,6 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "short_name": outside.short_name,
         "status_text": outside.status_text,
         "readable_answer": outside.readable_answer,
-        "size_text": files.size_text,
         "raised_by": steps.raised_by,
         "divergence_step": divergence_step,
         "value_text": wording.value_text,
@@ -146,6 +144,10 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "recorded": with_losses_named,
         "one_line": one_line,
         "indented": indented,
+        "readable": readable,
+        "document_text": document_text,
+        "patch_lines": files.patch_lines,
+        "brief": _brief,
         "prose": _prose,
         "moment": _moment,
     }

@@ -2,16 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from functools import cached_property
+from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary, ref
 
 from playhead.console.rendering import one_line
 from playhead.model.figures import count
 from playhead.model.gaps import GapSummary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
-from playhead.views.files import file_views
+from playhead.profiles.steps import labels, task_of
+from playhead.store import search
+from playhead.views.ending import ending_of, unrecovered
+from playhead.views.files import FileView, file_views, net_changes
 from playhead.views.runs import run_view
-from playhead.views.steps import StepRow, first_try_us, gist, step_name, step_row
+from playhead.views.step_texts import step_texts
+from playhead.views.steps import StepRow, first_try_us, listed_gist, step_name, step_row
 
 # The bars of a short run would otherwise be as wide as the chart.
 _LEAST_SLOTS = 12
@@ -28,8 +33,16 @@ class Line(NamedTuple):
     gist: str
     bar_us: tuple[int, int]
     """Its bar's start and end, since the start of the run. It covers earlier tries too."""
-    files: list[tuple[str, str]]
-    """A tag if it changed any."""
+    files: list[FileView]
+    id: str
+    """Stays while the run grows. Its index does not: a call that ends late takes an early place."""
+
+    @property
+    def marks(self) -> list[tuple[str, str]]:
+        """The tags of what is amiss with the step itself, with their styles."""
+        row = self.row
+        words = [(row.stop_reason or "").replace("_", " "), "drifted" * row.drifted]
+        return [(word, "cut") for word in words if word]
 
     @property
     def outside(self) -> list[tuple[str, str]]:
@@ -49,22 +62,40 @@ class Chart(NamedTuple):
     path: str
     """Bars in a box that is `Timeline.slots` wide and 100 high."""
     peak: float | None
-    bars: int
+    peak_step: int | None
+    each: int
+    """How many steps a bar stands for."""
+    steps: list[int]
+    """Of each bar, the step that gives it its height. The tallest comes first."""
 
 
 class Timeline:
     def __init__(self, tape: Tape) -> None:
         self.run = run_view(tape)
-        self.lines = [_line(tape, step) for step in tape.steps]
+        self._tape = ref(tape)
+        names, ids = labels(tape, step_name), _ids(tape)
+        self.lines = [_line(tape, step, names[step], ids[step]) for step in tape.steps]
+        self.index_of = {line.id: line.row.index for line in self.lines}
+        self.depths: Counter[int] = Counter()
+        self.steps_inside: Counter[int] = Counter()
+        for line in self.lines:
+            owner = line.row.inside
+            while owner is not None:
+                self.depths[line.row.index] += 1
+                self.steps_inside[owner] += 1
+                owner = self.lines[owner].row.inside
         self.start_us = min((line.bar_us[0] for line in self.lines), default=0)
         end_us = max((line.bar_us[1] for line in self.lines), default=0)
         self.span_us = max(end_us - self.start_us, 1)
         self.slots = max(len(self.lines), _LEAST_SLOTS)
         self.context = _chart([line.row.input_tokens for line in self.lines])
         self.cost = _chart([line.row.cost_usd for line in self.lines])
-        fork, failed = tape.info.fork, (step.index for step in tape.steps if step.failed)
-        self.first = fork.step if fork and 0 <= fork.step < len(self.lines) else next(failed, 0)
-        """The step to open at: a fork's cut, else the first error."""
+        self.ending = ending_of(tape)
+        self.writes = [call for call in tape.outside if call.request.writes]
+        self.has_changes = bool(self.writes) or any(
+            each.changes and not each.is_start for each in tape.snapshots
+        )
+        self.first, self.first_view = self._opening(tape)
         named = {(tool.reply.id, tool.call.name) for tool in tape.tool_steps if tool.reply}
         uses = Counter(call_id for call_id, _ in named)
         self.tool_names = {call_id: name for call_id, name in named if uses[call_id] == 1}
@@ -75,6 +106,47 @@ class Timeline:
                 self.gaps_at[index].append(gap)
         chats = [step for step in tape.model_steps if step.request.envelope.api.conversational]
         self._before = dict(zip(chats[1:], chats, strict=False))
+
+    def _opening(self, tape: Tape) -> tuple[int, Literal["step", "changes"]]:
+        """The step and the view to open at."""
+        fork = tape.info.fork
+        if tape.info.outcome != "success" and (step := unrecovered(tape)):
+            return step.index, "step"
+        if fork and 0 <= fork.step < len(self.lines):
+            return fork.step, "step"
+        if self.ending:
+            return self.ending.step or 0, "step"
+        return 0, "changes" if self.changed_files else "step"
+
+    @property
+    def tape(self) -> Tape:
+        """Held weakly, as the tape keeps its timeline."""
+        tape = self._tape()
+        assert tape is not None
+        return tape
+
+    @cached_property
+    def changed_files(self) -> list[tuple[FileView, list[int]]]:
+        return net_changes(self.tape)
+
+    @property
+    def task(self) -> str:
+        return task_of(self.tape)
+
+    @property
+    def last_word(self) -> ModelStep | None:
+        """The main agent's closing answer."""
+        own = (s for s in self.tape.model_steps[::-1] if not self.depths[s.index] and s.parent)
+        step = next(own, None)
+        return step if step and step.answer.message.text and not step.tools else None
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [search.folded("\n".join(texts)) for step, texts in step_texts(self.tape) if step]
+
+    def holding(self, typed: str) -> list[int]:
+        """The steps that a search finds."""
+        return search.holders_among(self._texts, typed) if typed.strip() else []
 
     def times(self, line: Line) -> str:
         """Its bar's start and end, in microseconds since the first step's start."""
@@ -97,27 +169,48 @@ def timeline_of(tape: Tape) -> Timeline:
     return timeline
 
 
-def _line(tape: Tape, step: Step) -> Line:
+def _ids(tape: Tape) -> dict[Step, str]:
+    ids: dict[Step, str] = {}
+    uses: Counter[str] = Counter()
+    for step in tape.steps:
+        if isinstance(step, ToolStep) and step.issuer:
+            ids[step] = f"{ids[step.issuer]}.{step.position}"
+            continue
+        record = [*step.attempts, step.call][0] if isinstance(step, ModelStep) else step.run
+        assert record is not None
+        # A late span may move the start of the run, but not the time of day.
+        start_us = (tape.info.start_ns // 1000 + record.start_us) % 2**40
+        name = f"{start_us:x}-{record.duration_us:x}"
+        ids[step] = f"{name}-{uses[name]}" if uses[name] else name
+        uses[name] += 1
+    return ids
+
+
+def _line(tape: Tape, step: Step, label: str, id: str) -> Line:
     row = step_row(tape, step)
     start = (row.start_ns - tape.info.start_ns) // 1000
     end = start + (row.duration_ns or 0) // 1000
     if isinstance(step, ModelStep):
         start = first_try_us(step)
-    tags = [(count(len(files), "file"), "")] if (files := file_views(tape, step)) else []
-    name = one_line(step_name(step), 80)
-    return Line(step, row, name, one_line(gist(step), 120), (start, end), tags)
+    name, files = one_line(label.lstrip("│ "), 80), file_views(tape, step)
+    return Line(step, row, name, one_line(listed_gist(tape, step), 120), (start, end), files, id)
 
 
 def _chart(values: list[float | None]) -> Chart:
     """In a long run, a bar stands for several steps and is as high as the highest."""
-    peak = max((value for value in values if value is not None), default=None)
+    known = {at: value for at, value in enumerate(values) if value is not None}
     each = math.ceil(len(values) / _MOST_BARS) or 1
-    highest = {
-        at: max(v or 0 for v in values[at : at + each]) for at in range(0, len(values), each)
-    }
-    bars = [
-        f"M{at + 0.1 * each:.1f} 100v-{max(100 * value / peak, 2):.0f}h{0.8 * each:.1f}V100"
-        for at, value in highest.items()
-        if value and peak
-    ]
-    return Chart("".join(bars), peak, len(bars))
+    peak_step = max(known, key=known.__getitem__, default=None)
+    peak = None if peak_step is None else known[peak_step]
+    highest = (
+        max(range(start, start + each), key=lambda at: known.get(at, 0))
+        for start in range(0, len(values), each)
+    )
+    steps = [at for at in highest if known.get(at)]
+    path = "".join(
+        f"M{(at // each + 0.1) * each:.1f} 100v-{max(100 * known[at] / peak, 2):.0f}"
+        f"h{0.8 * each:.1f}V100"
+        for at in steps
+        if peak
+    )
+    return Chart(path, peak, peak_step, each, sorted(steps, key=lambda at: -known[at]))

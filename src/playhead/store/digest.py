@@ -18,6 +18,8 @@ from playhead.store.schema import records, run_models, runs
 from playhead.views.summary import searchable_texts, summarise
 
 RECORD_COUNT = select(func.count()).where(records.c.run_pk == runs.c.pk).scalar_subquery()
+HAS_SUMMARY_ONLY = func.coalesce(runs.c.digested, 0) == -1 - RECORD_COUNT
+"""An upgrade has left its words to be indexed again, and it has not changed since."""
 
 
 class Shape(Struct, frozen=True):

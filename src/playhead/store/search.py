@@ -1,7 +1,8 @@
 """Word search: one document for each run, holding its distinct words and nothing else."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import (
@@ -41,12 +42,41 @@ def words_of(texts: Iterable[str]) -> list[str]:
     distinct: set[str] = set()
     for piece in _pieces(texts):
         if len(distinct) < _MOST_WORDS:
-            distinct.update(piece.casefold().split())
+            distinct.update(folded(piece).split())
     words: set[str] = set()
     for piece in _pieces([" ".join(distinct)]):
         if len(words) < 2 * _MOST_WORDS:
             words.update([word[:_LONGEST_WORD] for word in _WORD.findall(piece)])
     return sorted(words)
+
+
+def folded(text: str) -> str:
+    """An accent may be a character of its own, as in the file names of macOS."""
+    return unicodedata.normalize("NFC", text.casefold())
+
+
+def holders_among(texts: Sequence[str], typed: str) -> list[int]:
+    """The positions of the `folded` texts that hold all that was typed, or else any word of it.
+
+    The index finds a run whose words are spread over its steps, and so must this.
+    """
+
+    def holding(term: str) -> set[int]:
+        starts_word = "" if re.match(rf"[\W{_UNSPACED}]", term) else rf"(?<![^\W_{_UNSPACED}])"
+        pattern = re.compile(starts_word + re.escape(term))
+        return {at for at, each in enumerate(texts) if term in each and pattern.search(each)}
+
+    if not (words := _terms(typed)):
+        return []
+    whole = set.intersection(*map(holding, folded(typed).split()))
+    return sorted(whole or set.union(*map(holding, words)))
+
+
+def _terms(typed: str) -> list[str]:
+    words = words_of([typed])
+    if len(words) > _MOST_TERMS:
+        raise UsageError(f"A search takes at most {_MOST_TERMS} words. Leave some out.")
+    return words
 
 
 def _pieces(texts: Iterable[str]) -> Iterator[str]:
@@ -112,10 +142,7 @@ def narrow(
     Also gives the column that has their keys in order, if the index can be read that way.
     `filtered` says that `query` may keep few of the runs.
     """
-    words = words_of([typed])
-    if len(words) > _MOST_TERMS:
-        raise UsageError(f"A search takes at most {_MOST_TERMS} words. Leave some out.")
-    if not words:
+    if not (words := _terms(typed)):
         return query.where(false()), None
     if _is_sqlite(connection):
         index = table("run_words", column("rowid"), column("run_words"))

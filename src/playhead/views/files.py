@@ -1,6 +1,9 @@
 """What a step did to the workspace's files, and how two runs left them."""
 
-from typing import Literal, TypeAlias
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
@@ -12,6 +15,7 @@ from playhead.model.tape import ModelStep, Step, Tape
 Kind: TypeAlias = Literal["added", "deleted", "changed"]
 
 _MOST_PATCHES = 200
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(,0)?")
 
 
 class FileView(Struct, frozen=True):
@@ -32,6 +36,13 @@ class FileDifference(Struct, frozen=True):
     """What the run did to it. None if it left the file as it found it."""
     patch: str
     """From `a` to `b` if both wrote it, and else the change of the one that did."""
+
+
+class PatchLine(NamedTuple):
+    text: str
+    """With its mark."""
+    number: int | None
+    """In the new file, or for a removed line in the old one. None for a heading."""
 
 
 _views: WeakKeyDictionary[Tape, dict[int | None, list[FileView]]] = WeakKeyDictionary()
@@ -55,6 +66,61 @@ def files_changed_by(tape: Tape, step: Step) -> list[FileView]:
     """For an answer, also what the tools that it asked for changed."""
     steps: list[Step] = [step, *step.tools] if isinstance(step, ModelStep) else [step]
     return [view for each in steps for view in file_views(tape, each)]
+
+
+def net_changes(tape: Tape) -> list[tuple[FileView, list[int]]]:
+    """Each file that the run left changed, from its start to its end, and the steps that did it."""
+    if not tape.snapshots:
+        return []
+    history, steps, patches = FileHistory(tape), defaultdict(list), defaultdict(list)
+    for step in tape.steps:
+        for view in file_views(tape, step):
+            steps[view.path].append(step.index)
+    for snapshot in tape.snapshots:
+        for path, change in () if snapshot.is_start else snapshot.changes.items():
+            patches[path].append(change.patch)
+    found = []
+    for path, change in sorted(history.in_all().items()):
+        held = change.after and history.objects.get(change.after.id)
+        if len(patches[path]) > 1 and (held or not change.after):
+            end = held.data if held else b""
+            if (start := _undone(end, patches[path])) is not None:
+                change = change._replace(patch=patch_of(start, end))
+        found.append((_view(path, change), steps[_shown(path)]))
+    return found
+
+
+def _undone(content: bytes, patches: list[str]) -> bytes | None:
+    """A file before these patches, as a run does not hold the files of its base commit.
+
+    None if they do not lead there, as when one is cut short.
+    """
+    lines = content.decode(errors="replace").splitlines()
+    for patch in reversed(patches):
+        if not patch or patch.endswith("\n...\n"):
+            return None
+        for hunk in reversed(re.split(r"(?m)^(?=@@ )", patch)[1:]):
+            heading, *body = hunk.split("\n")[:-1] or [""]
+            if not (found := _HUNK.match(heading)):
+                return None
+            at = int(found[2]) - (not found[3])
+            old, new = ([line[1:] for line in body if line[:1] != mark] for mark in "+-")
+            if lines[at : at + len(new)] != new:
+                return None
+            lines[at : at + len(new)] = old
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def patch_lines(patch: str) -> Iterator[PatchLine]:
+    old = new = 0
+    for line in patch.split("\n")[:-1]:
+        if found := _HUNK.match(line):
+            old, new = int(found[1]), int(found[2])
+        if (mark := line[:1]) in ("+", "-", " "):
+            yield PatchLine(line, old if mark == "-" else new)
+            old, new = old + (mark != "+"), new + (mark != "-")
+        else:
+            yield PatchLine(line, None)
 
 
 def _view(path: str, change: FileChange) -> FileView:

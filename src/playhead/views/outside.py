@@ -12,6 +12,7 @@ from playhead.model.records import OutsideCall, OutsideRequest, Source
 from playhead.model.tape import Tape
 from playhead.model.values import Json, JsonObject, as_text, parse
 from playhead.providers.framing.sse import read_events
+from playhead.views.readable import texts_of
 
 OutsideStatus: TypeAlias = Literal["ok", "error", "cut", "too_large", "refused", "withheld"]
 
@@ -80,16 +81,8 @@ def readable_answer(view: OutsideView) -> Json:
 
 
 def outside_texts(call: OutsideCall) -> Iterator[str]:
-    """Each string by itself, as an escape would join the word after it."""
     request = call.request
-    left = [request.name, request.address, request.query, request.body, _answer(call)]
-    while left:
-        if isinstance(value := left.pop(), dict):
-            left += [*value, *value.values()]
-        elif isinstance(value, list):
-            left += value
-        elif value is not None:
-            yield as_text(value)
+    return texts_of([request.name, request.address, request.query, request.body, _answer(call)])
 
 
 def _view(tape: Tape, call: OutsideCall, longest: int) -> OutsideView:

@@ -5,21 +5,31 @@ Each `match` on the kind of step ends in `assert_never`, so mypy lists what a ne
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias, assert_never
+from weakref import WeakKeyDictionary
 
 from msgspec import Raw, Struct, structs
 
 from playhead.model import messages
 from playhead.model.records import Call, Request, Response, Source
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
-from playhead.model.values import Json, JsonObject
+from playhead.model.values import Json, JsonObject, as_text
 from playhead.model.wording import value_text
+from playhead.profiles.steps import sub_agent_steps
 from playhead.providers.pricing import cost_usd
 from playhead.providers.reader import request_body
 from playhead.providers.rendering import dialect_of
 from playhead.views.files import FileView, file_views
 from playhead.views.outside import OutsideView, outside_views
+from playhead.views.readable import unescaped
 
 Status: TypeAlias = Literal["ok", "error", "cut", "pending", "lost"]
+StopReason: TypeAlias = Literal["token_limit", "filtered", "refusal"]
+
+STOP_WORDS: dict[StopReason, str] = {
+    "token_limit": "cut off at the token limit",
+    "filtered": "refused or filtered by the provider",
+    "refusal": "refused by the model",
+}
 
 
 class Attempt(Struct, frozen=True):
@@ -61,6 +71,12 @@ class StepRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
     context: JsonObject | None = None
     """The data beside its arguments that a marked tool could read."""
     otel_trace_id: str | None = None
+    stop_reason: StopReason | None = None
+    """Only where the model did not finish its answer."""
+    drifted: bool = False
+    """The tool gave another result than in the recording, and the model saw the recorded one."""
+    inside: int | None = None
+    """The tool step whose sub-agent took this one."""
 
 
 class StepView(StepRow, frozen=True, kw_only=True, omit_defaults=True):
@@ -125,6 +141,23 @@ def gist(step: Step) -> str:
             assert_never(step)
 
 
+def listed_gist(tape: Tape, step: Step) -> str:
+    """For a coding agent, whose calls read better as commands and short paths than as JSON."""
+    if not tape.info.workspace:
+        return gist(step)
+    if isinstance(step, ModelStep) and step.tools and not step.answer.error:
+        said = [step.answer.message.text, *(_call_text(tool.call) for tool in step.tools)]
+        text = " \N{MIDDLE DOT} ".join(filter(None, said))
+    else:
+        text = gist(step)
+    return text.replace(f"{tape.info.workspace.root}/", "")
+
+
+def _call_text(call: messages.ToolCall) -> str:
+    given = call.arguments.values() if isinstance(call.arguments, dict) else [call.arguments]
+    return f"{call.name}({', '.join(as_text(each) for each in given if each is not None)})"
+
+
 def output_noun(step: Step) -> str:
     """What a sentence calls the thing that the step gave back."""
     match step:
@@ -134,6 +167,28 @@ def output_noun(step: Step) -> str:
             return "result"
         case _:
             assert_never(step)
+
+
+def stop_reason(answer: messages.Answer) -> StopReason | None:
+    if answer.refused:
+        return "refusal"
+    return "filtered" if answer.blocked else "token_limit" if answer.truncated else None
+
+
+_owners: WeakKeyDictionary[Tape, dict[int, int]] = WeakKeyDictionary()
+
+
+def _inside(tape: Tape, step: Step) -> int | None:
+    if tape not in _owners:
+        owners = sub_agent_steps(tape)
+        marked = {tool.run.order: tool for tool in tape.tool_steps if tool.run}
+        for each in tape.steps:
+            record = each.call if isinstance(each, ModelStep) else each.run
+            if record and record.inside is not None and (owner := marked.get(record.inside)):
+                tools = each.tools if isinstance(each, ModelStep) else []
+                owners |= dict.fromkeys([each, *tools], owner)
+        _owners[tape] = {a.index: b.index for a, b in owners.items() if b.index < a.index}
+    return _owners[tape].get(step.index)
 
 
 def first_try_us(step: ModelStep) -> int:
@@ -175,6 +230,8 @@ def _model_row(tape: Tape, step: ModelStep) -> StepRow:
         continues=step.parent.index if step.parent else None,
         dropped=call.dropped,
         stale=call.stale,
+        stop_reason=stop_reason(answer),
+        inside=_inside(tape, step),
         otel_trace_id=step.trace.trace_id if step.trace else None,
     )
 
@@ -204,8 +261,9 @@ def _model_gist(step: ModelStep) -> str:
     parts = [part for part in step.answer.message.parts if not isinstance(part, messages.Reasoning)]
     # Opaque parts go last, so that the text survives when the gist is cut to one line.
     parts.sort(key=lambda part: isinstance(part, messages.Other))
-    envelope = step.request.envelope
-    return step.answer.error or value_text(tuple(parts)) or f"{envelope.method} {envelope.path}"
+    envelope, stop = step.request.envelope, stop_reason(step.answer)
+    unsaid = f"({STOP_WORDS[stop]})" if stop else f"{envelope.method} {envelope.path}"
+    return step.answer.error or value_text(tuple(parts)) or unsaid
 
 
 def _attempt(call: Call) -> Attempt:
@@ -244,6 +302,8 @@ def _tool_row(tape: Tape, step: ToolStep) -> StepRow:
         cut="agent" if status == "cut" else None,
         attempts=[],
         context=run.context if run and run.context else None,
+        drifted=step.restored is not None and not step.edited,
+        inside=_inside(tape, step),
         otel_trace_id=step.trace.trace_id if step.trace else None,
     )
 
@@ -279,7 +339,7 @@ def _tool_gist(step: ToolStep) -> str:
     if raised := raised_by(step):
         return raised
     has_output = step.has_result and not (step.kind == "agent" and step.result is None)
-    return value_text(step.result) if has_output else ""
+    return unescaped(value_text(step.result)) if has_output else ""
 
 
 def _tool_time_us(step: ToolStep) -> tuple[int, int | None]:

@@ -1,18 +1,16 @@
 """What a run adds up to."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from playhead.model.figures import count, dollars, named_steps
-from playhead.model.messages import readable_text
 from playhead.model.runs import AtLeast, Summary
-from playhead.model.tape import ModelStep, Tape, ToolStep
-from playhead.model.values import as_text
+from playhead.model.tape import ModelStep, Tape
 from playhead.profiles.steps import task_of
 from playhead.providers.pricing import cost_usd
-from playhead.views.outside import outside_texts
+from playhead.views.step_texts import step_texts
 
 _INPUT_SHOWN = 200
 
@@ -103,30 +101,7 @@ def stale_steps(tape: Tape) -> int:
 
 
 def searchable_texts(tape: Tape) -> Iterator[str]:
-    yield tape.info.run
-    requests = [step.call.sent for step in tape.model_steps]
-    for entry in {entry for request in requests for entry in request.history.added}:
-        yield from map(readable_text, entry.message.parts)
-    for envelope in {request.envelope for request in requests}:
-        yield f"{envelope.model} {envelope.api.name}"
-        if envelope.api.conversational:
-            yield from map(readable_text, envelope.setup().system)
-        for name in ("input", "prompt"):
-            value = envelope.compared[name].value if name in envelope.compared else None
-            inputs = value if isinstance(value, list) else [value]
-            yield from (each for each in inputs if isinstance(each, str))
-    for step in tape.steps:
-        match step:
-            case ModelStep():
-                yield from map(readable_text, step.answer.message.parts)
-                yield step.answer.error or ""
-            case ToolStep():
-                if step.run or step.edited:
-                    yield f"{readable_text(step.call)} {as_text(step.result)}"
-            case _:
-                assert_never(step)
-    for call in tape.outside:
-        yield from outside_texts(call)
+    return (text for _, texts in step_texts(tape) for text in texts)
 
 
 class Page(Struct, frozen=True):

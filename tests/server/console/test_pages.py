@@ -52,7 +52,7 @@ def visitor(local):
 
 
 def listed(got):
-    return re.findall(r'href="/dashboard/runs/([^"/?]+)" id="run-', got.body.decode())
+    return re.findall(r'href="/dashboard/runs/([^"/?]+)[^"]*" id="run-', got.body.decode())
 
 
 def conversation(turns, window=None):

@@ -34,7 +34,7 @@ from playhead.tape_files.files import tape_lines
 from playhead.traces.spans import NO_STEPS
 from playhead.views.summary import summarise
 
-View = Literal["step", "history", "raw"]
+View = Literal["step", "history", "raw", "changes"]
 
 _RUN = "/runs/{run:str}"
 _PAGE = 50
@@ -76,12 +76,22 @@ def runs_page(
 
 
 @get(_RUN, sync_to_thread=True)
-def run_page(request: Request, run: RunName, step: int | None = None, view: View = "step") -> Html:
+def run_page(
+    request: Request,
+    run: RunName,
+    step: int | None = None,
+    view: View | None = None,
+    id: Typed = "",
+    q: Typed = "",
+) -> Html:
     runs = runs_of(request)
     found, tape = runs.find(run), tape_named(request, run)
     summary, timeline = summarise(tape), timeline_of(tape)
+    running, hits = _in_progress(summary, found.ended), timeline.holding(q)
+    step = timeline.index_of.get(id, step)
     if step is None and tape.steps:
-        step = timeline.first
+        step = hits[0] if hits else len(tape.steps) - 1 if running else timeline.first
+        view = view or ("step" if hits or running else timeline.first_view)
     with runs.database.begin() as connection:
         golden = listing.is_golden(connection, found.pk)
     return page(
@@ -91,22 +101,25 @@ def run_page(request: Request, run: RunName, step: int | None = None, view: View
         summary=summary,
         timeline=timeline,
         selected=None if step is None else step_of(tape, step),
-        view=view,
+        view=view or "step",
+        q=q,
         golden=golden,
-        running=_in_progress(summary, found.ended),
+        running=running,
+        # Spans may arrive at any time, and an agent may wake after any silence.
+        may_grow=not found.ended or any(each.trace for each in tape.records),
         forks=fork_tree(tape.info, runs.descendants(tape.info)),
         curve=curves.curve(runs, tape),
     )
 
 
 @get(f"{_RUN}/steps/{{step:int}}", sync_to_thread=True)
-def step_panel(request: Request, run: RunName, step: int, view: View = "step") -> Html:
+def step_panel(
+    request: Request, run: RunName, step: int, view: View = "step", id: Typed = ""
+) -> Html:
     tape = tape_named(request, run)
-    context: dict[str, Any] = {
-        "timeline": timeline_of(tape),
-        "selected": step_of(tape, step),
-        "view": view,
-    }
+    timeline = timeline_of(tape)
+    selected = step_of(tape, timeline.index_of.get(id, step))
+    context: dict[str, Any] = {"timeline": timeline, "selected": selected, "view": view}
     return page(request, "step_panel.html", tape=tape, **context)
 
 
@@ -121,6 +134,12 @@ def step_bytes(
     answer = call.provider_response or call.response
     body = request_body(call.sent) if side == "request" else answer.body
     return _download(body, f"{run}-{step}-{side}.txt")
+
+
+@get(f"{_RUN}/search", sync_to_thread=True)
+def search_steps(request: Request, run: RunName, q: Typed = "") -> list[str]:
+    timeline = timeline_of(tape_named(request, run))
+    return [timeline.lines[index].id for index in timeline.holding(q)]
 
 
 @get(f"{_RUN}/export", sync_to_thread=True)
@@ -170,4 +189,14 @@ def _download(body: bytes, name: str) -> Html:
     return litestar.Response(body, headers=headers, media_type="application/octet-stream")
 
 
-ROUTES = (runs_page, run_page, step_panel, step_bytes, export, mark_golden, erase_page, erase)
+ROUTES = (
+    runs_page,
+    run_page,
+    step_panel,
+    step_bytes,
+    search_steps,
+    export,
+    mark_golden,
+    erase_page,
+    erase,
+)

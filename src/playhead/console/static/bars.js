@@ -4,8 +4,8 @@
 const ROW_HEIGHT = 26;
 const MOST_ON_ONE_SCALE = 60;
 const pane = document.getElementById("steps");
-const rowOf = (index) => document.getElementById(`step-${index}`);
-const rowsFrom = (start, length) => Array.from({ length }, (_, at) => rowOf(start + at)).filter(Boolean);
+let rows;
+const rowsFrom = (start, length) => rows.slice(Math.max(start, 0), start + length);
 const timesOf = (row) => row.dataset.times.split(" ").map(Number);
 
 function clock(microseconds) {
@@ -15,7 +15,8 @@ function clock(microseconds) {
 }
 
 function place() {
-  const isLong = rowOf(MOST_ON_ONE_SCALE) !== null;
+  const isLong = rows.length > MOST_ON_ONE_SCALE;
+  const isFolded = pane.querySelector("[data-fold]") !== null;
   const first = isLong ? Math.floor(pane.scrollTop / ROW_HEIGHT) : 0;
   const count = isLong ? Math.ceil(pane.clientHeight / ROW_HEIGHT) : MOST_ON_ONE_SCALE;
   // An agent's span may last the whole run.
@@ -29,9 +30,15 @@ function place() {
     Object.assign(row.querySelector("u").style, { left: `${from}%`, width: `${to - from}%` });
   }
   const [left, right] = pane.querySelector(".axis").children;
-  if (isLong) [left.textContent, right.textContent] = [clock(start), clock(end)];
+  if (isLong || isFolded) [left.textContent, right.textContent] = [clock(start), clock(end)];
+}
+
+function placeAnew() {
+  rows = [...pane.querySelectorAll("a.row:not([hidden])")];
+  place();
 }
 
 pane.addEventListener("scroll", place, { passive: true });
-pane.addEventListener("updated", place);
+for (const kind of ["updated", "folded"]) pane.addEventListener(kind, placeAnew);
+placeAnew();
 new ResizeObserver(place).observe(pane);

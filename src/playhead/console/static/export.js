@@ -27,7 +27,19 @@ function filled(fragment) {
   return fragment;
 }
 
-document.getElementById("step").load = (index, view) => {
+const step = document.getElementById("step");
+
+step.find = (typed) => {
+  const words = typed.toLowerCase().split(/\s+/);
+  const holds = ({ dataset }) => {
+    const text = filled(copyOf(`step-of-${dataset.step}`)).textContent.toLowerCase();
+    return words.every((word) => text.includes(word));
+  };
+  return [...document.querySelectorAll("a.row")].filter(holds).map((row) => row.dataset.id);
+};
+
+step.load = (index, view) => {
+  if (view === "changes") return filled(copyOf("changes"));
   const has = document.getElementById(`${view}-of-${index}`);
   const panel = copyOf(`head-${index}`);
   for (const tab of panel.querySelectorAll("[data-view]")) {

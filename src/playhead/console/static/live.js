@@ -8,21 +8,51 @@ export const trouble = (detail) => document.dispatchEvent(new CustomEvent("troub
 export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 export const errorIn = (page) => page.querySelector("[role=alert]")?.textContent;
 
+/** By names that stay when others come or go. Figures are left out, as they change. */
+function named(region, selector) {
+  const uses = new Map();
+  const entries = [...region.querySelectorAll(selector)].map((each) => {
+    const words = each.matches("details") ? each.firstElementChild.textContent : each.textContent.slice(0, 100);
+    const name = each.id || each.dataset.name || each.localName + words.replace(/[\d,.]+|s\b/g, "");
+    uses.set(name, (uses.get(name) ?? 0) + 1);
+    return [`${name} ${uses.get(name)}`, each];
+  });
+  return new Map(entries);
+}
+
+/** Keeps what the reader has opened, closed, unfolded or scrolled. */
+function replace(region, content) {
+  const KEPT = "details, pre, .gaps, .rest";
+  const states = [...named(region, KEPT)].map(([name, { open, hidden, scrollTop }]) => [name, open, hidden, scrollTop]);
+  const { scrollTop } = region;
+  region.replaceChildren(...content);
+  const fresh = named(region, KEPT);
+  for (const [name, open, hidden, top] of states) {
+    const each = fresh.get(name);
+    if (each?.matches("details")) each.open = open;
+    if (each?.hidden && !hidden) each.previousElementSibling.click();
+    if (each && top) each.scrollTop = top;
+  }
+  region.scrollTop = scrollTop;
+}
+document.addEventListener("replace", ({ target, detail }) => replace(target, [detail]));
+
 export function swapRegions(page) {
+  let changed = false;
   for (const fresh of page.querySelectorAll("[data-region]")) {
     const region = document.getElementById(fresh.id);
     const html = fresh.outerHTML;
     if (!region || shown.get(fresh.id) === html) continue;
     shown.set(fresh.id, html);
     const focused = region.contains(document.activeElement) && document.activeElement.id;
-    const folds = [...region.querySelectorAll("details")].map((each) => each.open);
+    changed = true;
     region.toggleAttribute("data-poll", fresh.hasAttribute("data-poll"));
     Object.assign(region.dataset, fresh.dataset);
-    region.replaceChildren(...fresh.childNodes);
-    region.querySelectorAll("details").forEach((each, at) => (each.open = folds[at] ?? each.open));
+    replace(region, fresh.childNodes);
     if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
     region.dispatchEvent(new Event("updated", { bubbles: true }));
   }
+  if (changed) document.dispatchEvent(new Event("refreshed"));
 }
 
 async function refresh(url) {
@@ -44,7 +74,7 @@ async function poll() {
   let took = 0;
   for (let polled; (polled = document.querySelector("[data-poll]")); ) {
     // A page that is slow to make is asked for less often.
-    await new Promise((wake) => setTimeout(wake, Math.max(LEAST_WAIT_MS, 10 * took)));
+    await new Promise((wake) => setTimeout(wake, Math.max(polled.dataset.wait ?? LEAST_WAIT_MS, 10 * took)));
     const began = performance.now();
     if (!document.hidden) await refresh(polled.dataset.poll || location.href);
     took = Math.min(performance.now() - began, 1000);

@@ -1,4 +1,4 @@
-"""Adds each key's name and last use, and each project's retention."""
+"""Adds each key's name and last use, and each project's retention. Has runs indexed again."""
 
 from alembic.operations import Operations
 from sqlalchemy import BigInteger, Column, Text
@@ -11,4 +11,9 @@ def upgrade(op: Operations) -> None:
         "projects",
         Column("project", Text, primary_key=True),
         Column("retention_ns", BigInteger),
+    )
+    # The index lacks some words. A count below zero says that only a search must wait for them.
+    op.execute(
+        "UPDATE runs SET digested = CASE WHEN settled THEN -1 - digested END, settled = false "
+        "WHERE NOT draft"
     )

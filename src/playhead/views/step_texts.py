@@ -1,0 +1,68 @@
+"""What can be searched for in a run, by the step that first holds it."""
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from playhead.model.history import Entry
+from playhead.model.messages import ToolCall
+from playhead.model.records import Envelope
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
+from playhead.model.values import Json
+from playhead.views.files import file_views
+from playhead.views.outside import outside_texts
+from playhead.views.readable import texts_of
+
+
+def step_texts(tape: Tape) -> Iterator[tuple[Step | None, list[str]]]:
+    """The last entry has no step, and holds what belongs to the run as a whole."""
+    seen: set[Entry | Envelope] = set()
+    given: set[str] = set()
+    for step in tape.steps:
+        match step:
+            case ModelStep():
+                # A request repeats the answers and results before it, which have their own steps.
+                asked = [text for text in texts_of([*_asked(step, seen)]) if text not in given]
+                texts = [*texts_of(_answered(step))]
+            case ToolStep():
+                asked, texts = [], [*texts_of(_done(step))]
+                texts += [text for call in step.outside for text in outside_texts(call)]
+            case _:
+                assert_never(step)
+        given.update(texts)
+        yield step, [*asked, *texts, *_changed(tape, step)]
+    outside = [text for call in tape.outside_of_run for text in outside_texts(call)]
+    yield (
+        None,
+        [*texts_of([tape.info.run, tape.info.error_output]), *outside, *_changed(tape, None)],
+    )
+
+
+def _asked(step: ModelStep, seen: set[Entry | Envelope]) -> Iterator[Json]:
+    request = step.call.sent
+    for entry in request.history.added:
+        if entry not in seen:
+            seen.add(entry)
+            yield entry.message.parts
+    if (envelope := request.envelope) not in seen:
+        seen.add(envelope)
+        yield f"{envelope.model} {envelope.api.name}"
+        if envelope.api.conversational:
+            yield envelope.setup().system
+        for name in ("input", "prompt"):
+            value = envelope.compared[name].value if name in envelope.compared else None
+            inputs = value if isinstance(value, list) else [value]
+            yield from (each for each in inputs if isinstance(each, str))
+
+
+def _answered(step: ModelStep) -> list[Json]:
+    parts = step.answer.message.parts
+    return [step.answer.error, *(p for p in parts if not (step.tools and type(p) is ToolCall))]
+
+
+def _done(step: ToolStep) -> list[Json]:
+    error = step.run and step.run.error
+    return [step.call, step.result, error and [error.type, error.message]]
+
+
+def _changed(tape: Tape, step: Step | None) -> list[str]:
+    return [text for file in file_views(tape, step) for text in (file.path, file.patch)]
