@@ -237,7 +237,7 @@ def _tool_sections(tape: Tape, step: ToolStep, row: StepRow) -> Iterator[tuple[s
     if row.context:
         yield "context", as_text(row.context)
     yield from outside_sections(tape, step.outside)
-    yield "result", gist(step) if step.has_result else "(no later request carried one)"
+    yield "result", unescaped(gist(step)) if step.has_result else "(no later request carried one)"
     if step.reply and (step.edited or step.restored):
         yield "result that the agent sent", value_text(step.reply.content)
 

@@ -137,6 +137,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "short_name": outside.short_name,
         "status_text": outside.status_text,
         "readable_answer": outside.readable_answer,
+        "sources_of": steps.sources_of,
         "raised_by": steps.raised_by,
         "divergence_step": divergence_step,
         "value_text": wording.value_text,

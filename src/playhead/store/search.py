@@ -56,7 +56,7 @@ def folded(text: str) -> str:
 
 
 def holders_among(texts: Sequence[str], typed: str) -> list[int]:
-    """The positions of the `folded` texts that hold all that was typed, or else any word of it.
+    """The positions of the `folded` texts that hold what was typed, else all or any of it.
 
     The index finds a run whose words are spread over its steps, and so must this.
     """
@@ -68,7 +68,8 @@ def holders_among(texts: Sequence[str], typed: str) -> list[int]:
 
     if not (words := _terms(typed)):
         return []
-    whole = set.intersection(*map(holding, folded(typed).split()))
+    terms = folded(typed).split()
+    whole = holding(" ".join(terms)) or set.intersection(*map(holding, terms))
     return sorted(whole or set.union(*map(holding, words)))
 
 

@@ -13,6 +13,10 @@ from playhead.model.values import Json, as_text, parse
 
 # Indenting multiplies the size of deeply nested JSON.
 _LONGEST_INDENTED = 100_000
+# Parsing does too.
+_LONGEST_PARSED = 4_000_000
+_LISTED = 2_000
+_ONE_ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"/\\]')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _ESCAPE = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt]")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -42,6 +46,14 @@ def unescaped(text: str) -> str:
     return readable(text) if "\\" in text else text
 
 
+def unescaped_start(text: str) -> str:
+    """Enough for one line of a list, which has no time to parse every result."""
+    start = text[:_LISTED]
+    if not start.startswith(('{"', '["', "[{")):
+        return start
+    return _ONE_ESCAPE.sub(lambda escape: parse(f'"{escape[0]}"'), start)
+
+
 def _unescaped_line(line: str) -> str:
     margin = "\n" + " " * (len(line) - len(line.lstrip(" ")) + 2)
 
@@ -54,7 +66,7 @@ def _unescaped_line(line: str) -> str:
 
 
 def _parsed(text: str) -> Json:
-    if text.lstrip().startswith(("{", "[", '"')):
+    if len(text) <= _LONGEST_PARSED and text.lstrip().startswith(("{", "[", '"')):
         with suppress(ValueError):
             return parse(text)
     return None

@@ -11,6 +11,7 @@ from playhead.model.values import Json
 from playhead.views.files import file_views
 from playhead.views.outside import outside_texts
 from playhead.views.readable import texts_of
+from playhead.views.steps import sources_of
 
 
 def step_texts(tape: Tape) -> Iterator[tuple[Step | None, list[str]]]:
@@ -56,7 +57,8 @@ def _asked(step: ModelStep, seen: set[Entry | Envelope]) -> Iterator[Json]:
 
 def _answered(step: ModelStep) -> list[Json]:
     parts = step.answer.message.parts
-    return [step.answer.error, *(p for p in parts if not (step.tools and type(p) is ToolCall))]
+    own = [part for part in parts if not (step.tools and type(part) is ToolCall)]
+    return [step.answer.error, own, sources_of(step)]
 
 
 def _done(step: ToolStep) -> list[Json]:

@@ -20,7 +20,7 @@ from playhead.providers.reader import request_body
 from playhead.providers.rendering import dialect_of
 from playhead.views.files import FileView, file_views
 from playhead.views.outside import OutsideView, outside_views
-from playhead.views.readable import unescaped
+from playhead.views.readable import unescaped_start
 
 Status: TypeAlias = Literal["ok", "error", "cut", "pending", "lost"]
 StopReason: TypeAlias = Literal["token_limit", "filtered", "refusal"]
@@ -30,6 +30,7 @@ STOP_WORDS: dict[StopReason, str] = {
     "filtered": "refused or filtered by the provider",
     "refusal": "refused by the model",
 }
+_SOURCES = ("webSearchQueries", "groundingChunks", "url_citation", "executed_tools")
 
 
 class Attempt(Struct, frozen=True):
@@ -142,15 +143,14 @@ def gist(step: Step) -> str:
 
 
 def listed_gist(tape: Tape, step: Step) -> str:
-    """For a coding agent, whose calls read better as commands and short paths than as JSON."""
-    if not tape.info.workspace:
-        return gist(step)
-    if isinstance(step, ModelStep) and step.tools and not step.answer.error:
+    """The start of the gist. A coding agent's calls read better as commands and short paths."""
+    workspace = tape.info.workspace
+    if workspace and isinstance(step, ModelStep) and step.tools and not step.answer.error:
         said = [step.answer.message.text, *(_call_text(tool.call) for tool in step.tools)]
         text = " \N{MIDDLE DOT} ".join(filter(None, said))
     else:
-        text = gist(step)
-    return text.replace(f"{tape.info.workspace.root}/", "")
+        text = unescaped_start(gist(step))
+    return text.replace(f"{workspace.root}/", "") if workspace else text
 
 
 def _call_text(call: messages.ToolCall) -> str:
@@ -167,6 +167,22 @@ def output_noun(step: Step) -> str:
             return "result"
         case _:
             assert_never(step)
+
+
+def sources_of(step: ModelStep) -> list[Json]:
+    """What the provider's own tools found, where that stands beside the answer's message."""
+    response = step.call.provider_response or step.call.response
+    if not any(f'"{name}"'.encode() in response.body for name in _SOURCES):
+        return []
+    found: list[Json] = []
+    left: list[Json] = [dialect_of(step.call.sent.envelope).whole_body(response)]
+    for value in left:
+        if isinstance(value, dict):
+            found += [value[name] for name in _SOURCES if value.get(name)]
+            left += value.values()
+        elif isinstance(value, list):
+            left += value
+    return found
 
 
 def stop_reason(answer: messages.Answer) -> StopReason | None:
@@ -302,7 +318,7 @@ def _tool_row(tape: Tape, step: ToolStep) -> StepRow:
         cut="agent" if status == "cut" else None,
         attempts=[],
         context=run.context if run and run.context else None,
-        drifted=step.restored is not None and not step.edited,
+        drifted=step.restored is not None and not (step.restored.is_noise or step.edited),
         inside=_inside(tape, step),
         otel_trace_id=step.trace.trace_id if step.trace else None,
     )
@@ -339,7 +355,7 @@ def _tool_gist(step: ToolStep) -> str:
     if raised := raised_by(step):
         return raised
     has_output = step.has_result and not (step.kind == "agent" and step.result is None)
-    return unescaped(value_text(step.result)) if has_output else ""
+    return value_text(step.result) if has_output else ""
 
 
 def _tool_time_us(step: ToolStep) -> tuple[int, int | None]:

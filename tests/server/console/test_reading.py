@@ -64,7 +64,8 @@ def opens_at(page):
 def test_search_finds_words_behind_escapes_in_documents_and_from_hosted_tools(upstream, local):
     inner = json.dumps({"body": "one\nNested"})
     result = json.dumps({"log": "open\nPermissionError\tcafé 日本語", "inner": inner})
-    upstream.script(says(None, tool_calls=calls("look")), says("Seen."))
+    cited = [{"type": "url_citation", "url_citation": {"title": "Glaciers"}}]
+    upstream.script(says(None, tool_calls=calls("look")), says("Seen.", annotations=cited))
     record(chat("Go."), after_tool(result), name="escapes")
     upstream.script(says(None, tool_calls=calls("look")), says("Seen."))
     loose = 'C:\\new \x1b[31mReddened re\u0301sume\u0301 {"cut": "a\\nTruncated \\u00fcber'
@@ -81,7 +82,7 @@ def test_search_finds_words_behind_escapes_in_documents_and_from_hosted_tools(up
     record(chat(documents, max_tokens=9), name="papers", path=MESSAGES)
 
     expected = {
-        "escapes": (1, ["permissionerror", "CAFÉ", "日本語", "nested"]),
+        "escapes": (1, ["permissionerror", "CAFÉ", "日本語", "nested", "glaciers"]),
         "loose": (1, ["new", "reddened", "résumé", "truncated", "über"]),
         "papers": (0, ["indemnity", "quarterly", "volcanoes"]),
     }
@@ -120,6 +121,8 @@ def test_a_failed_run_opens_on_what_ended_it(upstream, local, on_server, last, s
     serve(local, "run", outcome="failure", exit_status=7, error_output=output)
     page = Visitor.of(local).get("/runs/run")
     assert opens_at(page) == step
+    ending = local.get("/v1/tapes/run")["ending"]
+    assert (ending["step"], ending["exit_status"]) == (step, 7)
     for shown in text_of(page), " ".join(on_server("show", "run").split()):
         assert text in shown
         assert "The agent exited with status 7." in shown

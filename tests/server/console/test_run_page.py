@@ -109,7 +109,7 @@ def test_a_live_page_follows_and_keeps_the_readers_place(page, local, model):
 
 def with_a_world(records):
     """Step 1 drifts and has a write withheld, and steps 2 and 3 are its sub-agent's."""
-    first, second, *_ = (each for each in records if isinstance(each, Call))
+    first, second, third, *_ = (each for each in records if isinstance(each, Call))
     spaced = {each: structs.replace(each, order=10 * each.order) for each in records}
     at, times = 10 * first.order + 1, {"start_us": first.end_us, "duration_us": 1}
     tool = ToolRun(order=at, name="shell", arguments={}, **times)
@@ -119,6 +119,8 @@ def with_a_world(records):
     )
     restored = {0: RestoredResult("as recorded")}
     spaced[second] = structs.replace(spaced[second], inside=at, restored_results=restored)
+    noise = {0: RestoredResult("took 2 ms", is_noise=True)}
+    spaced[third] = structs.replace(spaced[third], restored_results=noise)
     return [*spaced.values(), tool, write]
 
 

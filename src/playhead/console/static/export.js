@@ -28,14 +28,15 @@ function filled(fragment) {
 }
 
 const step = document.getElementById("step");
+let texts;
 
 step.find = (typed) => {
-  const words = typed.toLowerCase().split(/\s+/);
-  const holds = ({ dataset }) => {
-    const text = filled(copyOf(`step-of-${dataset.step}`)).textContent.toLowerCase();
-    return words.every((word) => text.includes(word));
-  };
-  return [...document.querySelectorAll("a.row")].filter(holds).map((row) => row.dataset.id);
+  const rows = [...document.querySelectorAll("a.row")];
+  texts ??= rows.map((row) => filled(copyOf(`step-of-${row.dataset.step}`)).textContent.toLowerCase());
+  const holding = (words) => rows.filter((_, at) => words.every((word) => texts[at].includes(word)));
+  const phrase = typed.trim().toLowerCase();
+  const whole = holding([phrase]);
+  return (whole.length ? whole : holding(phrase.split(/\s+/))).map((row) => row.dataset.id);
 };
 
 step.load = (index, view) => {
