@@ -13,7 +13,7 @@ class Ending(Struct, frozen=True):
     step: int | None
     """The step that the agent did not get past, or else its last. None in a run with no steps."""
     text: str
-    exit_status: int | None
+    exit_code: int | None
     error_output: str | None
     """The last that the agent wrote to standard error, masked."""
 
@@ -30,10 +30,10 @@ def ending_of(tape: Tape) -> Ending | None:
         text = f"The run failed after step {step.index}, which had no error."
     else:
         text = "The run failed before its first step."
-    if info.exit_status is not None:
-        text += f" The agent exited with status {info.exit_status}."
+    if info.exit_code is not None:
+        text += f" The agent exited with status {info.exit_code}."
     output = without_colours(info.error_output or "").strip("\n") or None
-    return Ending(step.index if step else None, text, info.exit_status, output)
+    return Ending(step.index if step else None, text, info.exit_code, output)
 
 
 def unrecovered(tape: Tape) -> Step | None:

@@ -118,11 +118,11 @@ def test_a_failed_run_opens_on_what_ended_it(upstream, local, on_server, last, s
     upstream.script(recovered, says(None, tool_calls=calls("look")), last)
     record(chat("Long."), chat("Go."), after_tool("ok") | {"stream": last.drop})
     output = "Traceback:\n\x1b[31mKeyError\x1b[0m: <city>\n"
-    serve(local, "run", outcome="failure", exit_status=7, error_output=output)
+    serve(local, "run", outcome="failure", exit_code=7, error_output=output)
     page = Visitor.of(local).get("/runs/run")
     assert opens_at(page) == step
     ending = local.get("/v1/tapes/run")["ending"]
-    assert (ending["step"], ending["exit_status"]) == (step, 7)
+    assert (ending["step"], ending["exit_code"]) == (step, 7)
     for shown in text_of(page), " ".join(on_server("show", "run").split()):
         assert text in shown
         assert "The agent exited with status 7." in shown

@@ -13,7 +13,8 @@ def upgrade(op: Operations) -> None:
         Column("retention_ns", BigInteger),
     )
     # The index lacks some words. A count below zero says that only a search must wait for them.
+    # A list must wait too for a fork, whose summary lacks what it paid, but not for many trials.
     op.execute(
-        "UPDATE runs SET digested = CASE WHEN settled THEN -1 - digested END, settled = false "
-        "WHERE NOT draft"
+        "UPDATE runs SET settled = false, digested = CASE "
+        "WHEN settled AND (parent_trace_id IS NULL OR trial) THEN -1 - digested END WHERE NOT draft"
     )
