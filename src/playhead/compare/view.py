@@ -174,7 +174,7 @@ class View:
             shown = edits.get(ordinal, result.content)
             failed = result.extra.get("is_error") is True and ordinal not in edits
             if isinstance(shown, RestoredResult):
-                shown, failed = shown
+                shown, failed, _ = shown
             content = self.result(shown)
             extra = {"is_error": True} if failed and not self.portable else {}
             messages.append((at, Message("tool", (ToolResult("", content, extra=extra),))))

@@ -114,6 +114,7 @@ class Answer(Struct, frozen=True):
     """The model ran out of output tokens."""
     blocked: bool = False
     """The provider withheld or broke off the answer, as a content filter does."""
+    refused: bool = False
     error: str | None = None
     pending: bool = False
     """The provider is still at work on it, and a later call fetches it by its id."""

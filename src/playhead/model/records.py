@@ -166,6 +166,8 @@ class RestoredResult(NamedTuple):
 
     content: Json
     failed: bool = False
+    is_noise: bool = False
+    """The agent's own differed only where a setting or a profile says that it may."""
 
 
 class Call(Struct, frozen=True, eq=False, kw_only=True):

@@ -88,6 +88,8 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     captures_outside: bool = False
     """It holds the agent's outside calls. Where a run does not, its replays let them pass."""
     workspace: Workspace | None = None
+    exit_code: int | None = None
+    error_output: str | None = None
 
     @property
     def in_teardown(self) -> tuple[int, int | None]:

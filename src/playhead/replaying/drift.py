@@ -79,8 +79,8 @@ class DriftTrack:
         return {self.tool(each).position: self.restored(each) for each in drifts}
 
     def restored(self, drift: Drift) -> RestoredResult:
-        content, failed = recorded_result(self.tool(drift))
-        return RestoredResult(self.renamed(content, drift), failed)
+        content, failed, _ = recorded_result(self.tool(drift))
+        return RestoredResult(self.renamed(content, drift), failed, drift.is_noise)
 
     def renamed(self, recorded: Json, drift: Drift) -> Json:
         return self._renaming.draft(drift.names).apply(recorded) if self._renaming else recorded
@@ -105,7 +105,7 @@ class DriftTrack:
     def _drift(self, tool: ToolStep, turn: Turn, renaming: Renaming | None) -> Drift | None:
         if (pair := tool.reply_in(turn)) is None:
             return None
-        (old, failed), new = recorded_result(tool), pair.result.content
+        (old, failed, _), new = recorded_result(tool), pair.result.content
         fails = pair.result.extra.get("is_error") is True
         if tool.carrier and tool.carrier.trace:
             old, new, fails = as_traced(old), as_traced(new), failed

@@ -29,7 +29,14 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.store import listing, removal
 from playhead.store.database import Database
-from playhead.store.digest import RECORD_COUNT, Digest, Shape, decode_shape, decode_summary
+from playhead.store.digest import (
+    HAS_SUMMARY_ONLY,
+    RECORD_COUNT,
+    Digest,
+    Shape,
+    decode_shape,
+    decode_summary,
+)
 from playhead.store.lines import Segment, StoredTape, read_run
 from playhead.store.run_rows import decode_info, insert_run
 from playhead.store.schema import goldens, replays, runs, traces
@@ -214,11 +221,12 @@ class Runs:
     def search(
         self, kept: listing.Filter, limit: int | None, cursor: int | None = None
     ) -> listing.Listing:
-        if self.database.is_read_only and self._behind(1):
+        words = bool(kept.words.strip())
+        if self.database.is_read_only and self._behind(1, words):
             # A run is listed by its digest, which this store cannot take.
             with self.database.scratch_copy() as copy:
                 return Runs(copy, self.project).search(kept, limit, cursor)
-        self.settle(self._most_settled and limit and max(limit, self._most_settled))
+        self.settle(self._most_settled and limit and max(limit, self._most_settled), words)
         with self.database.begin() as connection:
             return listing.newest(connection, self.project, kept, limit, cursor)
 
@@ -236,7 +244,7 @@ class Runs:
             return list(map(decode_info, infos))
 
     def descendants(self, ancestor: RunInfo) -> list[tuple[RunInfo, Summary | None]]:
-        self.settle(self._most_settled)
+        self.settle(self._most_settled, words=False)
         with self.database.begin() as connection:
             return listing.descendants(connection, self.project, ancestor)
 
@@ -270,9 +278,9 @@ class Runs:
     def erase_run(self, name: str) -> list[str]:
         return self.erase(removal.ErasureSubject("session", name))
 
-    def settle(self, most: int | None = None) -> int:
+    def settle(self, most: int | None = None, words: bool = True) -> int:
         """Digest the runs that have grown since, newest first. Returns how many there were."""
-        rows = self._behind(most)
+        rows = self._behind(most, words)
         for pk, info in rows:
             try:
                 self.digest(pk, decode_info(info))
@@ -282,11 +290,12 @@ class Runs:
                     Digest.of(StoredTape(Tape(decode_info(info)), {}, 0)).save(connection, pk)
         return len(rows)
 
-    def _behind(self, most: int | None) -> Sequence[Any]:
+    def _behind(self, most: int | None, words: bool) -> Sequence[Any]:
         behind = select(runs.c.pk, runs.c.info).where(
             runs.c.settled.is_(False),
             self._listed,
             runs.c.ended | runs.c.digested.is_distinct_from(RECORD_COUNT),
+            *([] if words else [~HAS_SUMMARY_ONLY]),
         )
         with self.database.begin() as connection:
             return connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()

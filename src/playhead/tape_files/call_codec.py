@@ -30,14 +30,16 @@ class _WireRestored(Struct, omit_defaults=True):
     content: Json = None
     parts: tuple[Part, ...] | None = None
     failed: bool = False
+    is_noise: bool = False
 
     @classmethod
     def of(cls, result: RestoredResult) -> "_WireRestored":
-        content, failed = result
-        return cls(None, content, failed) if type(content) is tuple else cls(content, None, failed)
+        content, *flags = result
+        return cls(None, content, *flags) if type(content) is tuple else cls(content, None, *flags)
 
     def result(self) -> RestoredResult:
-        return RestoredResult(self.content if self.parts is None else self.parts, self.failed)
+        content = self.content if self.parts is None else self.parts
+        return RestoredResult(content, self.failed, self.is_noise)
 
 
 class CallFields(CommonFields, kw_only=True):

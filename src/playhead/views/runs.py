@@ -5,6 +5,7 @@ from msgspec import Struct, structs
 from playhead.model.gaps import GapSummary, gaps_of
 from playhead.model.runs import Origin, Outcome, Summary
 from playhead.model.tape import Tape
+from playhead.views.ending import Ending, ending_of
 from playhead.views.outside import OutsideView, outside_views
 from playhead.views.steps import StepView
 from playhead.views.summary import Spend, spend, summarise
@@ -19,6 +20,7 @@ class RunView(Struct):
     fork: Origin | None
     summary: Summary
     gaps: list[GapSummary]
+    ending: Ending | None
 
 
 class TapeView(RunView, kw_only=True):
@@ -35,7 +37,15 @@ class TapeView(RunView, kw_only=True):
 
 def run_view(tape: Tape) -> RunView:
     info = tape.info
-    return RunView(info.run, info.trace_id, info.outcome, info.fork, summarise(tape), gaps_of(tape))
+    return RunView(
+        info.run,
+        info.trace_id,
+        info.outcome,
+        info.fork,
+        summarise(tape),
+        gaps_of(tape),
+        ending_of(tape),
+    )
 
 
 def tape_view(
