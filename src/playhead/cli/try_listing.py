@@ -23,8 +23,8 @@ from playhead.model.runs import Spent
 from playhead.model.values import as_text, printable
 from playhead.playground.batch import FinishedTry
 from playhead.session.budget import spending
+from playhead.views.steps import STOP_WORDS
 from playhead.views.tries import (
-    STOP_WORDS,
     StepResult,
     Totals,
     TryResult,

@@ -9,7 +9,7 @@ from playhead.model.messages import ToolCall
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import fingerprint
 from playhead.views.diffs import diff_view
-from playhead.views.steps import step_row
+from playhead.views.steps import step_row, stop_reason
 from playhead.views.tries import (
     Called,
     RunOutput,
@@ -21,7 +21,6 @@ from playhead.views.tries import (
     TryResult,
     Words,
     shortfall,
-    stop_reason,
     try_totals,
     verdict,
 )

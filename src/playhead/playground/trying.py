@@ -22,7 +22,8 @@ from playhead.secrets.masker import Masker
 from playhead.session.accounts import Account, login_advice
 from playhead.session.budget import Budget, Meter, spending
 from playhead.transport.provider_client import ProviderClient
-from playhead.views.tries import TryResult, stop_reason
+from playhead.views.steps import stop_reason
+from playhead.views.tries import TryResult
 
 _LONGEST_CAUSE = 1000
 _CANCELLED = "It was cancelled. The provider may still bill the calls that were under way."

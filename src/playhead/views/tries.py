@@ -2,25 +2,17 @@
 
 from collections.abc import Sequence
 from statistics import median
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
 from playhead.model.figures import count, dollars, named_steps
-from playhead.model.messages import Answer
 from playhead.model.runs import AtLeast, Summary
 from playhead.model.tape import Tape
 from playhead.model.values import Json
 from playhead.views.diffs import Diff
+from playhead.views.steps import STOP_WORDS, StopReason
 from playhead.views.summary import total_cost
-
-StopReason: TypeAlias = Literal["token_limit", "filtered", "refusal"]
-
-STOP_WORDS: dict[StopReason, str] = {
-    "token_limit": "cut off at the token limit",
-    "filtered": "refused or filtered by the provider",
-    "refusal": "refused by the model",
-}
 
 
 class Called(Struct, frozen=True):
@@ -112,12 +104,6 @@ class TryResult(Struct, frozen=True, rename="camel"):
     original: RunOutput
     replay: RunOutput
     diff: TryDiff
-
-
-def stop_reason(answer: Answer) -> StopReason | None:
-    if answer.refused:
-        return "refusal"
-    return "filtered" if answer.blocked else "token_limit" if answer.truncated else None
 
 
 def try_totals(steps: Sequence[StepResult]) -> TryTotals:

@@ -24,6 +24,7 @@ from playhead.server.errors import as_api_error
 from playhead.server.routing import runs_of
 from playhead.store.listing import Listed
 from playhead.views.diffs import diff_view
+from playhead.views.tries import shortfall
 
 
 @get("/diff", sync_to_thread=True)
@@ -53,6 +54,7 @@ def diff_page(
         "sides": differences.sides,
         "sides_of": differences.sides_of,
         "comparison": comparison,
+        "shortfalls": [(each.info.run, shortfall(each)) for each in (comparison.a, comparison.b)],
         "part": part,
         "parts": len(parts),
     }

@@ -27,7 +27,20 @@ function filled(fragment) {
   return fragment;
 }
 
-document.getElementById("step").load = (index, view) => {
+const step = document.getElementById("step");
+let texts;
+
+step.find = (typed) => {
+  const rows = [...document.querySelectorAll("a.row")];
+  texts ??= rows.map((row) => filled(copyOf(`step-of-${row.dataset.step}`)).textContent.toLowerCase());
+  const holding = (words) => rows.filter((_, at) => words.every((word) => texts[at].includes(word)));
+  const phrase = typed.trim().toLowerCase();
+  const whole = holding([phrase]);
+  return (whole.length ? whole : holding(phrase.split(/\s+/))).map((row) => row.dataset.id);
+};
+
+step.load = (index, view) => {
+  if (view === "changes") return filled(copyOf("changes"));
   const has = document.getElementById(`${view}-of-${index}`);
   const panel = copyOf(`head-${index}`);
   for (const tab of panel.querySelectorAll("[data-view]")) {

@@ -1,4 +1,4 @@
-"""Adds each key's name and last use, and each project's retention."""
+"""Adds each key's name and last use, and each project's retention. Has runs indexed again."""
 
 from alembic.operations import Operations
 from sqlalchemy import BigInteger, Column, Text
@@ -11,4 +11,10 @@ def upgrade(op: Operations) -> None:
         "projects",
         Column("project", Text, primary_key=True),
         Column("retention_ns", BigInteger),
+    )
+    # The index lacks some words. A count below zero says that only a search must wait for them.
+    # A list must wait too for a fork, whose summary lacks what it paid, but not for many trials.
+    op.execute(
+        "UPDATE runs SET settled = false, digested = CASE "
+        "WHEN settled AND (parent_trace_id IS NULL OR trial) THEN -1 - digested END WHERE NOT draft"
     )
