@@ -2,6 +2,7 @@
 
 import base64
 
+from . import refusals
 from .exchange import Refusal, compact, deltas, json_reply, named_events, text_of
 from .model import THOUGHT, ToolResult, UserText, count_tokens, digest, fresh_id
 
@@ -18,6 +19,7 @@ def count(request):
 
 def create(model, request):
     body = request.json
+    refusals.claude(body)
     if not _drops_stale_thinking(request):
         _check_signatures(body)
     tools = [tool["name"] for tool in body.get("tools") or []]

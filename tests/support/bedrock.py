@@ -7,7 +7,7 @@ import struct
 import zlib
 from urllib.parse import unquote
 
-from . import anthropic_messages
+from . import anthropic_messages, refusals
 from .exchange import Refusal, Reply, Request, compact, deltas, json_reply, text_of
 from .model import THOUGHT, ToolResult, UserText, count_tokens, digest, fresh_id
 
@@ -93,6 +93,7 @@ def converse(model, request):
     body, name = request.json, _model_of(request)
     if unknown := body.keys() - _FIELDS:
         raise Refusal(f"Malformed input request: {sorted(unknown)} is not permitted.")
+    refusals.converse(body, name)
     tools = [each["toolSpec"]["name"] for each in body.get("toolConfig", {}).get("tools", [])]
     answer = model.answer(list(_turns(body, name)), tools)
     content = [{"text": answer.text}] if answer.text else []

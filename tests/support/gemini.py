@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 
+from . import refusals
 from .exchange import Refusal, compact, deltas, event_stream, json_reply, text_of
 from .model import THOUGHT, ToolResult, UserText, count_tokens, digest, embed, fresh_id
 
@@ -31,6 +32,9 @@ def generate(model, request):
         for tool in body.get("tools") or []
         for function in _get(tool, "functionDeclarations") or []
     ]
+    config = (_get(body, "generationConfig") or {}).items()
+    config = {re.sub("_(.)", lambda found: found[1].upper(), name): it for name, it in config}
+    refusals.gemini(config, model_name, bool(tools), "/publishers/" in request.route)
     answer = model.answer(_turns(body["contents"]), tools)
 
     streamed = method == "streamGenerateContent"

@@ -2,8 +2,9 @@
 
 import time
 
+from . import refusals
 from .exchange import Refusal, compact, deltas, event_stream, json_reply, text_of
-from .model import ToolResult, UserText, count_tokens, fresh_id
+from .model import THOUGHT, ToolResult, UserText, count_tokens, fresh_id
 
 
 def error(refusal):
@@ -13,11 +14,13 @@ def error(refusal):
 
 def complete(model, request):
     body = request.json
+    refusals.openai_chat(body)
     tools = [tool["function"]["name"] for tool in body.get("tools") or [] if "function" in tool]
     answer = model.answer(_turns(body["messages"]), tools)
     message = {"role": "assistant", "content": answer.text or None, "refusal": None}
     if answer.calls:
         message["tool_calls"] = [_tool_call(call) for call in answer.calls]
+        _as_its_host_would(message, body.get("model") or "")
     finish_reason = "tool_calls" if answer.calls else "stop"
     head = {
         "id": fresh_id("chatcmpl-"),
@@ -71,6 +74,16 @@ def _turns(messages):
 def _tool_call(call):
     function = {"name": call.tool, "arguments": compact(call.arguments)}
     return {"id": fresh_id("call_"), "type": "function", "function": function}
+
+
+def _as_its_host_would(message, name):
+    calls = message["tool_calls"]
+    if name == "deepseek-reasoner":
+        message["reasoning_content"] = THOUGHT
+    if name.startswith("gemini-3"):
+        calls[0]["extra_content"] = {"google": {"thought_signature": f"signed by {name}"}}
+    for call in calls if name.startswith("mistral") else ():
+        call["id"] = call["id"][-9:]
 
 
 def _deltas(message):

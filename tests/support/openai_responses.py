@@ -3,6 +3,7 @@
 import time
 from itertools import pairwise
 
+from . import refusals
 from .exchange import Refusal, compact, deltas, json_reply, named_events, text_of
 from .model import THOUGHT, ToolResult, UserText, count_tokens, digest, fresh_id
 
@@ -49,6 +50,7 @@ class Responses:
 
     def create(self, request):
         body = request.json
+        refusals.openai_responses(body)
         history = self._history(body)
         given = body.get("input") or []
         if isinstance(given, str):
@@ -101,6 +103,8 @@ class Responses:
             if item["encrypted_content"] != _encrypt(item["encrypted_content"][:30], model_name):
                 raise Refusal(f"The encrypted content for item {item_id} could not be verified.")
             return item
+        if kind == "web_search_call" and not item_id:
+            raise Refusal("Missing required parameter: 'input[].id'.")
         if kind in ("item_reference", "reasoning"):
             if item_id not in self._items:
                 raise not_found
@@ -136,7 +140,7 @@ def _encrypt(nonce, model_name):
 
 
 def _is_output(item):
-    return item.get("role") == "assistant" or item.get("type") in _CALLS
+    return item.get("role") == "assistant" or item.get("type") in (*_CALLS, "web_search_call")
 
 
 def _check_reasoning_is_followed(items):
@@ -171,6 +175,14 @@ def _output(answer, body):
             "type": "reasoning",
             "summary": [{"type": "summary_text", "text": THOUGHT}],
             "encrypted_content": _encrypt(fresh_id("gAAAAA"), body["model"]),
+        }
+    if {"type": "web_search"} in (body.get("tools") or ()):
+        action = {"type": "search", "query": "weather"}
+        yield {
+            "id": fresh_id("ws_"),
+            "type": "web_search_call",
+            "status": "completed",
+            "action": action,
         }
     if answer.text:
         part = {"type": "output_text", "text": answer.text, "annotations": [], "logprobs": []}
@@ -271,5 +283,6 @@ _ITEM_STREAMS = {
     "reasoning": ({"summary": [], "encrypted_content": None}, _reasoning_events),
     "message": ({"status": "in_progress", "content": []}, _message_events),
     "function_call": ({"status": "in_progress", "arguments": ""}, _call_events),
+    "web_search_call": ({"status": "in_progress"}, lambda item: ()),
     "custom_tool_call": ({"status": "in_progress", "input": ""}, lambda item: ()),
 }

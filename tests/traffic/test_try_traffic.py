@@ -22,8 +22,8 @@ from playhead.secrets.masker import Masker
 from playhead.session.accounts import accounts_in
 from playhead.tape_files.writer import Nowhere, RunWriter
 from playhead.transport.provider_client import ProviderClient
-from tests.support import traffic
-from tests.support.exchange import json_reply
+from tests.support import refusals, traffic
+from tests.support.exchange import Refusal, json_reply
 from tests.traffic.test_fork_traffic import APIS, read_through
 
 MODELS = {
@@ -147,6 +147,9 @@ def validate(api, body):
             json.dumps(body.pop("generationConfig", {}) | body)
         )
     else:
+        # The SDK's types are of a later version of the API than a translation names.
+        for name in ("temperature", "top_p", "top_k") if api == "anthropic-messages" else ():
+            body.pop(name, None)
         checked = request_type(api).validate_python(body)
         read_through(checked)
         assert checked.keys() == body.keys()
@@ -173,3 +176,36 @@ def test_every_translation_is_valid_or_refused_with_the_reason(target):
     print(target, outcomes)
     assert (faults, outcomes.keys() - {"valid", *REASONS}) == ([], set())
     assert outcomes["valid"] > 0.95 * outcomes.total()
+
+
+def judge(path, body):
+    """By the stand-in's rules on models alone: it cannot check a real history's signatures."""
+    if "/models/" in path:
+        name = path.rpartition("/")[2].partition(":")[0]
+        has_functions = "functionDeclarations" in json.dumps(body.get("tools"))
+        config = body.get("generationConfig") or {}
+        refusals.gemini(config, name, has_functions, "/publishers/" in path)
+    elif "/messages" in path:
+        refusals.claude(body)
+    else:
+        (refusals.openai_responses if "/responses" in path else refusals.openai_chat)(body)
+
+
+@pytest.mark.parametrize("model", ["gpt-6-astra", "claude-opus-5-6", "gemini-2.5-flash"])
+def test_real_requests_are_fitted_to_another_model(model):
+    faults, fitted = [], 0
+    for source, tape, bodies in (each for api in APIS for each in tapes(api)):
+        # A host that names models with a slash has rules of its own.
+        steps = [tape.steps[index] for index in bodies]
+        for index in [it.index for it in steps if not it.failed and "/" not in it.model][-1:]:
+            try:
+                overrides = TryOverrides(model=model, step=index, allow_hosted_tools=True)
+                (job,) = plan_jobs(tape, overrides)
+                judge(job.path, json.loads(job.body))
+                fitted += 1
+            except UsageError as refusal:
+                faults += [] if reason_in(refusal) in REASONS else [(source, str(refusal))]
+            except Refusal as refusal:
+                faults.append((source, refusal.message))
+
+    assert (faults, fitted > 150) == ([], True)

@@ -13,6 +13,7 @@ from playhead.model.errors import PlayheadError, ProviderFailed, UsageError
 from playhead.model.records import Call, Response
 from playhead.playground.jobs import Job
 from playhead.providers.pricing import vendor_at
+from playhead.providers.tool_names import with_own_names
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import Account, json_headers
 from playhead.session.budget import Budget, Meter, Quote
@@ -95,6 +96,7 @@ class Sending:
             is_polled = response.ok and "background" in job.request.envelope.compared
             if is_polled:
                 response = await self._completed(job, response)
+            response = with_own_names(response, job.step.call.sent.envelope)
             call = Call(
                 order=job.step.index,
                 repeats=job.step.index,

@@ -12,9 +12,10 @@ from msgspec import Struct, structs
 from playhead.model.messages import Answer, Message
 from playhead.model.records import Call, Delivery, Envelope, Response, Setup
 from playhead.model.values import Json, JsonObject, as_text, parse
+from playhead.providers.fit import Fit
 from playhead.providers.framing import Framing
 from playhead.providers.framing.sse import SSE
-from playhead.providers.prompt import Prompts
+from playhead.providers.prompt import PORTABLE_TOOL_NAME, Prompts
 
 # What reading raises when JSON is not of the shape that its API documents.
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
@@ -132,6 +133,13 @@ class Dialect:
     labels: frozenset[str] = LABELS
     """Not compared in a model call. On another route they may be all that is asked."""
     output_fields: OutputFields = OutputFields()  # noqa: RUF009
+    fit: Callable[[JsonObject, Fit], None] = lambda body, fit: None
+    """Changes what another model would refuse in a request."""
+    moved: Callable[[str, JsonObject], str | None] = lambda path, body: None
+    """The path of the host's other API, if the model takes this request only there."""
+    complete_calls: Callable[[JsonObject, Sequence[Message]], list[str]] | None = None
+    """Gives tool calls that a host did not make what its own answers show it to demand."""
+    tool_name: re.Pattern[str] = PORTABLE_TOOL_NAME
     is_free: bool = False
     """Nothing is billed by the token."""
     word_error: Callable[[JsonObject], JsonObject] | None = None

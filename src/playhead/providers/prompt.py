@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import Json, JsonObject
+
+PORTABLE_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Attachment(NamedTuple):
@@ -53,6 +56,7 @@ class Tool(NamedTuple):
     name: str
     description: str | None
     schema: JsonObject
+    strict: bool = False
 
 
 @dataclass
@@ -65,12 +69,23 @@ class Prompt:
     forced_tool: str | None = None
     answer_schema: JsonObject | None = None
     """Empty for any JSON object."""
+    is_strict: bool = True
+    """Whether the first provider held the answer to its schema."""
     parameters: JsonObject = field(default_factory=dict)
     """What is left of them. Reading and writing each take out those that they understand."""
     lost: dict[str, None] = field(default_factory=dict)
 
     def lose(self, what: object) -> None:
         self.lost[str(what)] = None
+
+    def loose_tools(self) -> list[tuple[str, str | None, JsonObject]]:
+        """For an API that is not asked to hold a call to its schema."""
+        if any(tool.strict for tool in self.tools):
+            self.lose("the tool setting strict")
+        return [tool[:3] for tool in self.tools]
+
+    def instruct(self, text: str) -> None:
+        self.system = f"{self.system}\n\n{text}".lstrip()
 
     def take(self, names: dict[str, str]) -> JsonObject:
         """Parameters by their shared names, under the names that a dialect gives them."""

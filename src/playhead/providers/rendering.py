@@ -12,6 +12,7 @@ from playhead.providers.dialect import MISSHAPEN, Dialect
 from playhead.providers.fields import new_id
 from playhead.providers.framing.json_array import write_array
 from playhead.providers.routes import route
+from playhead.providers.tool_names import with_own_names
 from playhead.replaying.events import Serve
 
 _WANTS_USAGE = re.compile(rb'"include_usage"\s*:\s*true')
@@ -57,7 +58,7 @@ def translate_back(path: str, response: Response, asked: Envelope) -> Response:
     dialect = route("POST", path).dialect
     if not response.ok:
         return response
-    answer = dialect.read_answer(response)
+    answer = dialect.read_answer(with_own_names(response, asked))
     if answer.error is not None or not dialect.whole_body(response):
         return _failure(502, answer.error or "The provider's answer is not JSON.")
     return render(structs.replace(answer, id=new_id("")), asked)

@@ -21,11 +21,13 @@ from playhead.model.messages import (
 from playhead.model.records import Request
 from playhead.model.values import Json, JsonObject, as_text
 from playhead.providers.dialect import Dialect
+from playhead.providers.fitting import fit_to_model
 from playhead.providers.pricing import maker_of
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
 from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
 from playhead.providers.routes import route
+from playhead.providers.tool_names import rename_tools
 
 # What may stand before the colon in a model's name.
 _PREFIXES = {api.name: api for each in PROVIDERS for api in each.routes.values()} | {
@@ -72,6 +74,7 @@ def translate(request: Request, target: Target) -> Translated:
     prompt = read_prompt(request, target.model)
     if not prompt.speeches:
         raise UsageError(f"Nothing of the conversation can be sent to {target.dialect.name}.")
+    rename_tools(prompt, target.dialect.tool_name)
     path, body = target.dialect.prompts.write(prompt)
     # Where the model's name decides the API, the answer would not be in this dialect.
     if route("POST", path).dialect is not target.dialect:
@@ -79,9 +82,21 @@ def translate(request: Request, target: Target) -> Translated:
             f"{target.dialect.name} does not serve the model {target.model!r}. Check the name, or"
             f" put only `{provider_of(target.dialect).name}:` before it."
         )
+    if moved := target.dialect.moved(path, body):
+        return move(request, moved, target.model)
     for name in prompt.parameters:
         prompt.lose(f"the parameter {name}")
-    return Translated(path, body, list(prompt.lost))
+    changes = fit_to_model(path, body)
+    return Translated(path, body, [*prompt.lost, *changes])
+
+
+def move(request: Request, path: str, model: str) -> Translated:
+    """For a model that takes a request only on its host's other API, which is at `path`."""
+    dialect = route("POST", path).dialect
+    _, body, lost = translate(request, Target(dialect, model))
+    if request.envelope.api is not dialect:
+        lost.insert(0, f"the API, replaced by {dialect.name}, which the model needs for tools")
+    return Translated(path, body, lost)
 
 
 def read_prompt(request: Request, model: str) -> Prompt:
@@ -116,11 +131,13 @@ def _add_tool(prompt: Prompt, tool: JsonObject) -> None:
     if "type" in tool or not isinstance(tool.get("name"), str):
         prompt.lose(f"the tool {tool.get('type') or next(iter(tool), '')}")
         return
-    for name in tool.keys() - {"name", "description", "parameters"}:
+    for name in tool.keys() - {"name", "description", "parameters", "strict"}:
         if tool[name]:
             prompt.lose(f"the tool setting {name}")
     schema = {"type": "object", "properties": {}} | json_schema(tool.get("parameters") or {})
-    prompt.tools.append(Tool(tool["name"], tool.get("description"), schema))
+    prompt.tools.append(
+        Tool(tool["name"], tool.get("description"), schema, bool(tool.get("strict")))
+    )
 
 
 def json_schema(schema: Json) -> Json:

@@ -9,6 +9,7 @@ from msgspec import structs
 from playhead.compare.edited_results import Issued, Replacement, edit_identity
 from playhead.model.errors import UsageError
 from playhead.model.history import History
+from playhead.model.messages import Message
 from playhead.model.observations import labelled_like, pieces
 from playhead.model.polls import Polls
 from playhead.model.records import Call, Request
@@ -16,11 +17,13 @@ from playhead.model.surrogates import restore_json
 from playhead.model.tape import Tape
 from playhead.model.values import Json, JsonObject, as_text, encode, parse
 from playhead.providers.dialect import Dialect, Given
+from playhead.providers.fitting import fit_to_model
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
-from playhead.providers.translation import target_of, translate
+from playhead.providers.routes import route
+from playhead.providers.translation import move, target_of, translate
 from playhead.replaying.machine import Replay
 from playhead.session.restorations import Restorations
 
@@ -37,7 +40,7 @@ class Rewritten(NamedTuple):
     body: bytes
     dropped: tuple[str, ...] = ()
     provider: str | None = None
-    """Set if the request was translated into another dialect."""
+    """Set if the request was translated into another dialect. Empty if its host is the same."""
 
 
 def conversations_made(tape: Tape) -> set[str]:
@@ -91,7 +94,8 @@ def _answers_from_before(tape: Tape) -> Iterator[Given]:
 
 class ForkRewriter:
     def __init__(self, tape: Tape, overrides: Overrides, parse_cache: ParseCache) -> None:
-        self._overrides = overrides
+        self._tape, self._overrides = tape, overrides
+        self._shown: dict[tuple[str, str], list[Message]] = {}
         self._parse_cache = parse_cache
         self._reader = RequestReader(parse_cache)
         self._inherited = [] if overrides == Overrides() else list(_answers_from_before(tape))
@@ -146,17 +150,40 @@ class ForkRewriter:
         rewriter.check_overrides(wire, model, system)
         if system is not None:
             rewriter.set_system(wire, system)
+        asked = request.envelope
         if target and translates:
-            whole = self._reader.read(request.envelope.upstream, "POST", path, encode(wire))
+            whole = self._reader.read(asked.upstream, "POST", path, encode(wire))
             path, wire, lost = translate(whole, target)
-            data = restore_json(encode(wire))
-            return Rewritten(path, data, tuple(lost), provider_of(target.dialect).name)
+            if complete := route("POST", path).dialect.complete_calls:
+                lost += complete(wire, [])
+            return _rewritten(path, wire, lost, provider_of(target.dialect).name)
+        is_new_model = target is not None and target.model != asked.model
         if target:
             path = rewriter.set_model(wire, path, target.model)
+        if target and is_new_model and (moved := dialect.moved(path, wire)):
+            whole = self._reader.read(asked.upstream, "POST", path, encode(wire))
+            return _rewritten(*move(whole, moved, target.model), "")
+        dropped = fit_to_model(path, wire, asked.model) if is_new_model else []
         inherited = [each for each in self._inherited if each.call.sent.envelope.api is dialect]
-        dropped = rewriter.drop_signed_reasoning(wire, path, inherited + given)
+        dropped += rewriter.drop_signed_reasoning(wire, path, inherited + given)
+        is_edited = any(each.call.source == "edited" for each in given)
+        if dialect.complete_calls and (is_new_model or is_edited):
+            shown = self._answers_of(asked.upstream, wire.get("model") or "")
+            dropped += dialect.complete_calls(wire, shown)
         after = encode(wire)
-        return Rewritten(path, body if after == before else restore_json(after), tuple(dropped))
+        data = body if after == before else restore_json(after)
+        return Rewritten(path, data, tuple(dict.fromkeys(dropped)))
+
+    def _answers_of(self, upstream: str, model: str) -> list[Message]:
+        """What this model of this host has answered on the tape."""
+        if (upstream, model) not in self._shown:
+            self._shown[upstream, model] = [
+                step.provider_answer.message
+                for step in self._tape.model_steps
+                if step.source != "edited"
+                and (step.call.sent.envelope.upstream, step.model) == (upstream, model)
+            ]
+        return self._shown[upstream, model]
 
     def _refuse_to_skip_changes(self) -> None:
         self._read_new_answers()
@@ -228,6 +255,10 @@ class ForkRewriter:
             old = pieces(history.entries(index, index + 1)[0].message)
             new = "\n".join([texts.get(piece, text) for piece, text in enumerate(old)])
             items[index] = _with_text(items[index], "\n".join(old), new)
+
+
+def _rewritten(path: str, wire: JsonObject, lost: list[str], provider: str) -> Rewritten:
+    return Rewritten(path, restore_json(encode(wire)), tuple(dict.fromkeys(lost)), provider)
 
 
 def _with_text(value: Json, old: str, new: str) -> Json:

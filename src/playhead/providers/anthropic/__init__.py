@@ -7,6 +7,7 @@ from playhead.model.messages import Part
 from playhead.model.values import Json, JsonObject
 from playhead.providers import opaque
 from playhead.providers.anthropic import answers, prompts, requests, rewriter
+from playhead.providers.anthropic.rules import fit_messages
 from playhead.providers.dialect import Dialect, OutputFields
 from playhead.providers.provider import Provider, key_in_header
 
@@ -17,6 +18,7 @@ ANTHROPIC = Dialect(
     rewriter,
     prompts,
     output_fields=OutputFields(("max_tokens",)),
+    fit=fit_messages,
     system_fields=("system",),
 )
 

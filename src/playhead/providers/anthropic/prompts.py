@@ -3,6 +3,7 @@
 from playhead.model.errors import UsageError
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import JsonObject, as_text
+from playhead.providers.anthropic.rules import claude_rules, fit_answer_schema
 from playhead.providers.fields import arguments_object, rest
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Tuning
 
@@ -32,7 +33,7 @@ def read_options(prompt: Prompt) -> None:
 
 
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
-    """Sampling parameters stay behind: current models refuse any but their defaults."""
+    fit_answer_schema(prompt)
     messages = [
         {"role": speech.role, "content": blocks}
         for speech in prompt.speeches
@@ -45,10 +46,12 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
         "messages": messages,
     }
     body |= prompt.take({"max_tokens": "max_tokens", "stop": "stop_sequences"})
+    if claude_rules(prompt.model):
+        body |= prompt.take({name: name for name in ("temperature", "top_p", "top_k")})
     if prompt.tools:
         body["tools"] = [
             rest({"name": name, "description": text}) | {"input_schema": schema}
-            for name, text, schema in prompt.tools
+            for name, text, schema in prompt.loose_tools()
         ]
         choice: JsonObject = {
             "type": "any" if prompt.tool_choice == "required" else prompt.tool_choice or "auto"
@@ -104,6 +107,7 @@ def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) 
             raise UsageError(
                 "temperature: Anthropic takes none while thinking is on. Leave it out."
             )
+        check_temperature(model, tuning)
         body["temperature"] = tuning.temperature
     if tuning.temperature is not None or {"top_p", "top_k"} & set(tuning.extra or ()):
         headers["anthropic-version"] = _SAMPLING_VERSION
@@ -113,6 +117,12 @@ def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) 
                 f"maxTokens: it must be above this step's thinking budget of {budget}."
             )
         body["max_tokens"] = tuning.max_tokens
+
+
+def check_temperature(model: str, tuning: Tuning) -> None:
+    rules = claude_rules(model)
+    if rules and rules.sampling == "refused" and tuning.temperature not in (None, 1):
+        raise UsageError(f"temperature: {model} takes none. Leave it out, or choose another model.")
 
 
 def without_stream(body: JsonObject, path: str) -> str:

@@ -10,8 +10,10 @@ from playhead.model.values import JsonObject
 from playhead.providers import opaque
 from playhead.providers.anthropic import requests as anthropic_requests
 from playhead.providers.anthropic.hosted import HOSTED_HINTS, HostedPrompts, HostedRewriter
+from playhead.providers.anthropic.rules import fit_messages
 from playhead.providers.bedrock import invoke, login, signing
 from playhead.providers.bedrock.converse import answers, prompts, requests, rewriter
+from playhead.providers.bedrock.converse.rules import fit_converse
 from playhead.providers.bedrock.paths import ACTION, MODEL_IN_PATH, whole_path
 from playhead.providers.dialect import LABELS, Dialect, OutputFields, Query
 from playhead.providers.framing.event_stream import EVENT_STREAM
@@ -45,6 +47,7 @@ CONVERSE = Dialect(
     word_error=_word_error,
     labels=LABELS | {"requestMetadata"},
     output_fields=OutputFields(("maxTokens",), within=("inferenceConfig",)),
+    fit=fit_converse,
     system_fields=("system",),
 )
 INVOKE = Dialect(
@@ -58,6 +61,7 @@ INVOKE = Dialect(
     word_error=_word_error,
     hints=HOSTED_HINTS,
     output_fields=OutputFields(("max_tokens",)),
+    fit=fit_messages,
     system_fields=("system",),
 )
 

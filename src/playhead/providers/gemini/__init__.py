@@ -1,5 +1,6 @@
 """Google's Gemini API."""
 
+import re
 from collections.abc import Mapping
 
 from playhead.model.messages import Part
@@ -8,6 +9,7 @@ from playhead.model.values import JsonObject
 from playhead.providers import opaque
 from playhead.providers.dialect import Dialect, OutputFields, Query
 from playhead.providers.gemini import answers, prompts, requests, rewriter
+from playhead.providers.gemini.rules import fit_gemini
 from playhead.providers.provider import Provider, key_in_header
 
 _GENERATE = r":(generateContent|streamGenerateContent)$"
@@ -51,6 +53,8 @@ GEMINI = Dialect(
         ("candidateCount", "candidate_count"),
         within=("generationConfig", "generation_config"),
     ),
+    fit=fit_gemini,
+    tool_name=re.compile(r"[A-Za-z0-9_.:-]{1,128}"),
     system_fields=("systemInstruction", "system_instruction"),
 )
 

@@ -10,11 +10,11 @@ from playhead.model.values import JsonObject
 from playhead.providers.fields import arguments_object, rest
 from playhead.providers.gemini.answers import UNSIGNED
 from playhead.providers.gemini.requests import camel, camel_keys
+from playhead.providers.model_rules import rules_of
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tuning
 
 HEADERS: dict[str, str] = {}
 
-_IGNORES_TEMPERATURE = re.compile(r"gemini-(3\.[5-9]-flash|[4-9])")
 _TOP_LEVEL = (
     "cachedContent",
     "generationConfig",
@@ -76,7 +76,7 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     if prompt.tools:
         functions = [
             rest({"name": name, "description": text}) | {"parametersJsonSchema": schema}
-            for name, text, schema in prompt.tools
+            for name, text, schema in prompt.loose_tools()
         ]
         body["tools"] = [{"functionDeclarations": functions}]
     if prompt.forced_tool:
@@ -126,7 +126,8 @@ def _part(piece: Piece) -> JsonObject:
 
 
 def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
-    if tuning.temperature is not None and _IGNORES_TEMPERATURE.match(model):
+    rules = rules_of(model)
+    if tuning.temperature is not None and rules and rules.sampling == "ignored":
         raise UsageError(f"temperature: {model} ignores it. Leave it out, or choose another model.")
     extra = camel_keys(tuning.extra or {})
     changes = extra.pop("generationConfig", {}) | {

@@ -36,7 +36,7 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     if prompt.tools and prompt.tool_choice != "none":
         functions = [
             rest({"name": name, "description": text, "parameters": schema})
-            for name, text, schema in prompt.tools
+            for name, text, schema in prompt.loose_tools()
         ]
         body["tools"] = [{"type": "function", "function": function} for function in functions]
     if prompt.forced_tool or prompt.tool_choice == "required":

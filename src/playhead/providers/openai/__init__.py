@@ -7,10 +7,12 @@ from playhead.model.messages import Part, Text
 from playhead.model.values import JsonObject
 from playhead.providers import opaque
 from playhead.providers.dialect import Dialect, OutputFields
+from playhead.providers.openai import rules
 from playhead.providers.openai.chat import answers as chat_answers
 from playhead.providers.openai.chat import prompts as chat_prompts
 from playhead.providers.openai.chat import requests as chat_requests
 from playhead.providers.openai.chat import rewriter as chat_rewriter
+from playhead.providers.openai.chat.hosts import complete_calls
 from playhead.providers.openai.responses import answers, prompts, requests, rewriter
 from playhead.providers.provider import CloudHost, ConversationPaths, Provider, key_in_header
 
@@ -21,6 +23,9 @@ CHAT = Dialect(
     chat_rewriter,
     chat_prompts,
     output_fields=OutputFields(("max_completion_tokens", "max_tokens"), ("n", "best_of")),
+    fit=rules.fit_chat,
+    moved=rules.responses_path,
+    complete_calls=complete_calls,
 )
 RESPONSES = Dialect(
     "openai-responses",
@@ -29,6 +34,7 @@ RESPONSES = Dialect(
     rewriter,
     prompts,
     output_fields=OutputFields(("max_output_tokens",)),
+    fit=rules.fit_responses,
     system_fields=("instructions",),
     text_prompt_field="input",
     previous_answer_field="previous_response_id",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from urllib.parse import SplitResult
 
 from playhead.model.records import Delivery
@@ -12,6 +13,7 @@ from playhead.providers.anthropic.hosted import HOSTED_HINTS, HostedPrompts, Hos
 from playhead.providers.dialect import Dialect, Query
 from playhead.providers.gemini import GEMINI, prompts
 from playhead.providers.gemini.rewriter import MODEL_IN_PATH
+from playhead.providers.gemini.rules import fit_gemini
 from playhead.providers.interception import Interception
 from playhead.providers.prompt import Prompt
 from playhead.providers.provider import Provider
@@ -49,7 +51,11 @@ def _whole_path(path: str) -> str:
 
 
 VERTEX_GEMINI = replace(
-    GEMINI, name="vertex-gemini", _prompts=_GeminiPrompts(), read_url=_read_gemini_url
+    GEMINI,
+    name="vertex-gemini",
+    _prompts=_GeminiPrompts(),
+    read_url=_read_gemini_url,
+    fit=partial(fit_gemini, on_vertex=True),
 )
 VERTEX_CLAUDE = replace(
     ANTHROPIC,

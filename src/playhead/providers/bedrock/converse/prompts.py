@@ -5,8 +5,11 @@ from urllib.parse import quote
 from playhead.model.errors import UsageError
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import JsonObject, as_text, digest, parse
+from playhead.providers.anthropic.prompts import check_temperature
+from playhead.providers.anthropic.rules import claude_rules, fit_answer_schema
 from playhead.providers.bedrock.converse.answers import call_block
 from playhead.providers.bedrock.converse.requests import PARAMETERS
+from playhead.providers.bedrock.converse.rules import open_with_user
 from playhead.providers.bedrock.paths import whole_path
 from playhead.providers.fields import rest
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Tuning
@@ -36,8 +39,8 @@ def read_options(prompt: Prompt) -> None:
 
 
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
-    # Current Claude models refuse any sampling parameter but its default.
-    kept = ("max_tokens", "stop") if "anthropic." in prompt.model else _INFERENCE
+    if claude_rules(prompt.model):
+        fit_answer_schema(prompt)
     body: JsonObject = {
         "messages": [
             {"role": speech.role, "content": blocks}
@@ -45,9 +48,11 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
             if (blocks := [block for piece in speech.pieces if (block := _block(prompt, piece))])
         ],
         "system": [{"text": prompt.system}] if prompt.system else None,
-        "inferenceConfig": prompt.take({name: _INFERENCE[name] for name in kept}) or None,
+        "inferenceConfig": prompt.take(_INFERENCE) or None,
         "toolConfig": _tool_config(prompt) if prompt.tools else None,
     }
+    for change in open_with_user(body["messages"]):
+        prompt.lose(change)
     if prompt.answer_schema:
         schema = {"name": "answer", "schema": as_text(prompt.answer_schema)}
         text_format = {"type": "json_schema", "structure": {"jsonSchema": schema}}
@@ -64,7 +69,7 @@ def _tool_config(prompt: Prompt) -> JsonObject:
                 {"name": name, "description": text or None, "inputSchema": {"json": schema}}
             )
         }
-        for name, text, schema in prompt.tools
+        for name, text, schema in prompt.loose_tools()
     ]
     if prompt.forced_tool:
         return {"tools": tools, "toolChoice": {"tool": {"name": prompt.forced_tool}}}
@@ -105,6 +110,7 @@ def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:
 def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
     if tuning.temperature is not None and tuning.temperature > 1:
         raise UsageError("temperature: Bedrock takes at most 1.")
+    check_temperature(model, tuning)
     inference = rest({"temperature": tuning.temperature, "maxTokens": tuning.max_tokens})
     of_model: JsonObject = {}
     for name, value in (tuning.extra or {}).items():

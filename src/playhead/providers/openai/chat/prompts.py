@@ -1,18 +1,17 @@
 """Writes chat completions requests for translated calls and the playground."""
 
-import re
-
 from playhead.model.errors import UsageError
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import Json, JsonObject, as_text
 from playhead.providers.fields import arguments_text, rest
+from playhead.providers.fit import json_instruction
+from playhead.providers.model_rules import rules_of
+from playhead.providers.openai.rules import refuses_sampling
 from playhead.providers.prompt import Attachment, Prompt, PromptResult, Speech, Tuning
+from playhead.providers.schemas import strict_for_openai
 
 HEADERS: dict[str, str] = {}
 
-_OPENAI_MODEL = re.compile(r"gpt-|chatgpt|o\d")
-# Later models reason only when asked to.
-_ALWAYS_REASONS = re.compile(r"o\d|gpt-5(?!\.|-chat)")
 _SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 
@@ -38,6 +37,7 @@ def read_format(prompt: Prompt, wanted: Json) -> bool:
             "schema": dict(schema),
         }:
             prompt.answer_schema = schema
+            prompt.is_strict = bool(wanted.get("json_schema", wanted).get("strict"))
         case {"type": "json_object"}:
             prompt.answer_schema = {}
         case {"type": "text"}:
@@ -47,37 +47,58 @@ def read_format(prompt: Prompt, wanted: Json) -> bool:
     return True
 
 
-def sampling(prompt: Prompt, names: tuple[str, ...]) -> JsonObject:
-    """Left in the prompt, and so reported as lost, where the model would refuse them."""
-    return (
-        {} if _ALWAYS_REASONS.match(prompt.model) else prompt.take({name: name for name in names})
-    )
+def functions(prompt: Prompt) -> list[JsonObject]:
+    return [
+        rest({"name": tool.name, "description": tool.description})
+        | _held_to(prompt, "parameters", tool.schema, tool.strict)
+        for tool in prompt.tools
+    ]
+
+
+def answer_format(prompt: Prompt) -> JsonObject:
+    assert prompt.answer_schema
+    return {"name": "answer"} | _held_to(prompt, "schema", prompt.answer_schema, prompt.is_strict)
+
+
+def _held_to(prompt: Prompt, field: str, schema: JsonObject, is_strict: bool) -> JsonObject:
+    if not is_strict:
+        return {field: schema}
+    if closed := strict_for_openai(schema):
+        return {field: closed, "strict": True}
+    prompt.lose("the strictness of a schema that OpenAI's strict mode refuses")
+    return {field: schema}
+
+
+def json_request(prompt: Prompt, system: str) -> str:
+    """JSON mode is refused unless the word is said. Returns what must be added, if anything."""
+    if prompt.answer_schema != {}:
+        return ""
+    pieces = (piece for speech in prompt.speeches for piece in speech.pieces)
+    texts = (system, *(piece.text for piece in pieces if isinstance(piece, Text)))
+    if any("json" in text.lower() for text in texts):
+        return ""
+    prompt.lose("JSON mode alone, replaced by JSON mode and a sentence that asks for JSON")
+    return json_instruction(None)
 
 
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
+    if sentence := json_request(prompt, prompt.system):
+        prompt.instruct(sentence)
     messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
     for speech in prompt.speeches:
         messages += _messages(prompt, speech)
     body: JsonObject = {"model": prompt.model, "messages": messages}
-    body |= prompt.take({"max_tokens": "max_completion_tokens", "seed": "seed"})
-    body |= sampling(prompt, (*_SAMPLING, "stop"))
+    body |= prompt.take({"max_tokens": "max_completion_tokens"})
+    body |= prompt.take({name: name for name in (*_SAMPLING, "seed", "stop")})
     if prompt.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": rest({"name": name, "description": text}) | {"parameters": schema},
-            }
-            for name, text, schema in prompt.tools
-        ]
+        body["tools"] = [{"type": "function", "function": each} for each in functions(prompt)]
         body |= prompt.take({"parallel_tool_calls": "parallel_tool_calls"})
     forced = prompt.forced_tool and {"type": "function", "function": {"name": prompt.forced_tool}}
     body["tool_choice"] = forced or prompt.tool_choice
-    if prompt.answer_schema is not None:
-        schema = {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "schema": prompt.answer_schema},
-        }
-        body["response_format"] = schema if prompt.answer_schema else {"type": "json_object"}
+    if prompt.answer_schema:
+        body["response_format"] = {"type": "json_schema", "json_schema": answer_format(prompt)}
+    elif prompt.answer_schema is not None:
+        body["response_format"] = {"type": "json_object"}
     return "/chat/completions", rest(body)
 
 
@@ -96,7 +117,7 @@ def _messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
                 messages.append(
                     {"role": "tool", "tool_call_id": piece.id, "content": as_text(piece.content)}
                 )
-            case Attachment() if part := _media(piece):
+            case Attachment() if part := _media(piece, prompt.model):
                 content.append(part)
             case _:
                 prompt.lose(piece)
@@ -114,11 +135,18 @@ def _messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
     return messages
 
 
-def _media(media: Attachment) -> JsonObject | None:
+def _media(media: Attachment, model: str) -> JsonObject | None:
     if media.is_image:
         return {"type": "image_url", "image_url": {"url": media.source}}
     if media.is_pdf and media.data:
         return {"type": "file", "file": {"filename": "document.pdf", "file_data": media.source}}
+    return audio_part(media, model, "chat_audio")
+
+
+def audio_part(media: Attachment, model: str, ability: str) -> JsonObject | None:
+    rules = rules_of(model)
+    if rules and rules.maker == "openai" and ability not in rules.takes:
+        return None
     if media.data and (audio := _AUDIO_FORMATS.get(media.media_type)):
         return {"type": "input_audio", "input_audio": {"data": media.data, "format": audio}}
     return None
@@ -128,24 +156,17 @@ def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) 
     body |= tuning.extra or {}
     set_temperature(body, model, tuning, body.get("reasoning_effort"))
     # Compatible hosts may know only the older name, and OpenAI's reasoning models refuse it.
-    if "max_tokens" in body and not _OPENAI_MODEL.match(model):
-        body["max_tokens"] = tuning.max_tokens or body["max_tokens"]
-    elif tuning.max_tokens:
+    if tuning.max_tokens:
+        rules = rules_of(model)
+        is_older = "max_tokens" in body and not (rules and rules.maker == "openai")
         body.pop("max_tokens", None)
-        body["max_completion_tokens"] = tuning.max_tokens
-    elif (
-        "max_tokens" in body and re.match(r"o\d|gpt-([5-9]|\d\d\b)", model) and tuning.is_new_model
-    ):
-        body["max_completion_tokens"] = body.pop("max_tokens")
+        body["max_tokens" if is_older else "max_completion_tokens"] = tuning.max_tokens
 
 
 def set_temperature(body: JsonObject, model: str, tuning: Tuning, effort: Json) -> None:
     if tuning.temperature is None:
         return
-    reasons = _ALWAYS_REASONS.match(model) or (
-        _OPENAI_MODEL.match(model) and effort not in (None, "none")
-    )
-    if reasons and tuning.temperature != 1:
+    if refuses_sampling(rules_of(model), effort) and tuning.temperature != 1:
         raise UsageError(
             f"temperature: {model} takes none while it reasons. Leave it out, or choose another"
             " model."

@@ -45,19 +45,30 @@ def set_system(body: JsonObject, system: str) -> None:
 
 def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
     foreign = {
-        _signature(detail)
+        seal
         for each in given
         if each.call.sent.envelope.model != body.get("model")
         for choice in each.answer.get("choices") or ()
-        for detail in (choice.get("message") or {}).get("reasoning_details") or ()
-    } - {None}
-    dropped = 0
+        for _, _, seal in _seals(choice.get("message") or {})
+    }
+    dropped = False
     for message in body["messages"] if foreign else ():
-        if any(_signature(detail) in foreign for detail in message.get("reasoning_details") or ()):
-            del message["reasoning_details"]
-            dropped += 1
+        for holder, name, seal in _seals(message):
+            if seal in foreign:
+                holder.pop(name, None)
+                dropped = True
     return ["signed reasoning of another model"] if dropped else []
 
 
-def _signature(detail: JsonObject) -> str | None:
-    return detail.get("signature") or detail.get("data")
+def _seals(message: JsonObject) -> list[tuple[JsonObject, str, str]]:
+    """Each signature, after the object and the field that hold it."""
+    seals = [
+        (message, "reasoning_details", detail.get("signature") or detail.get("data"))
+        for detail in message.get("reasoning_details") or ()
+    ]
+    seals += [
+        (call, "extra_content", as_text(call["extra_content"]))
+        for call in message.get("tool_calls") or ()
+        if call.get("extra_content")
+    ]
+    return [each for each in seals if each[2]]

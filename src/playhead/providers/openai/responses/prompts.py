@@ -4,6 +4,7 @@ from playhead.model.errors import UsageError
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import JsonObject, as_text
 from playhead.providers.fields import arguments_text, rest
+from playhead.providers.model_rules import rules_of
 from playhead.providers.openai.chat import prompts as chat
 from playhead.providers.prompt import Attachment, Prompt, PromptResult, Speech, Tuning
 
@@ -23,32 +24,35 @@ def read_options(prompt: Prompt) -> None:
 
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
     items = [item for speech in prompt.speeches for item in _items(prompt, speech)]
+    # `instructions` are not searched for the word.
+    if sentence := chat.json_request(prompt, ""):
+        items.insert(0, {"role": "system", "content": sentence})
     body: JsonObject = {
         "model": prompt.model,
         "instructions": prompt.system or None,
         "input": items,
+        # Unlike the other APIs, this one keeps what it is sent unless told not to.
+        "store": prompt.parameters.pop("store", False),
     }
-    body |= chat.sampling(prompt, ("temperature", "top_p"))
+    body |= prompt.take({name: name for name in ("temperature", "top_p")})
+    body["reasoning"] = prompt.take({"reasoning_effort": "effort"}) or None
+    if prompt.parameters.get("service_tier") in ("flex", "priority"):
+        body |= prompt.take({"service_tier": "service_tier"})
     if limit := prompt.parameters.pop("max_tokens", None):
         body["max_output_tokens"] = max(limit, _FEWEST_TOKENS)
     if prompt.tools:
         # Unless told otherwise, this API holds a schema to rules that the others do not have.
         body["tools"] = [
-            rest({"type": "function", "name": name, "description": text})
-            | {"parameters": schema, "strict": False}
-            for name, text, schema in prompt.tools
+            {"type": "function", "strict": False} | it for it in chat.functions(prompt)
         ]
         body |= prompt.take({"parallel_tool_calls": "parallel_tool_calls"})
     forced = prompt.forced_tool and {"type": "function", "name": prompt.forced_tool}
     body["tool_choice"] = forced or prompt.tool_choice
-    if prompt.answer_schema is not None:
-        schema = {
-            "type": "json_schema",
-            "name": "answer",
-            "schema": prompt.answer_schema,
-            "strict": False,
-        }
-        body["text"] = {"format": schema if prompt.answer_schema else {"type": "json_object"}}
+    if prompt.answer_schema:
+        wanted = {"type": "json_schema", "strict": False} | chat.answer_format(prompt)
+        body["text"] = {"format": wanted}
+    elif prompt.answer_schema is not None:
+        body["text"] = {"format": {"type": "json_object"}}
     return "/responses", rest(body)
 
 
@@ -79,6 +83,10 @@ def _items(prompt: Prompt, speech: Speech) -> list[JsonObject]:
                 content.append(
                     {"type": "input_file", **({"file_url": piece.url} if piece.url else inline)}
                 )
+            case Attachment() if rules_of(prompt.model) and (
+                audio := chat.audio_part(piece, prompt.model, "responses_audio")
+            ):
+                content.append(audio)
             case _:
                 prompt.lose(piece)
     return [*items, {"role": "user", "content": content}] if content else items
@@ -86,6 +94,9 @@ def _items(prompt: Prompt, speech: Speech) -> list[JsonObject]:
 
 def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
     body |= tuning.extra or {}
+    # The step may have been a chat completion, which its new model needs on this API.
+    if effort := body.pop("reasoning_effort", None):
+        body["reasoning"] = (body.get("reasoning") or {}) | {"effort": effort}
     chat.set_temperature(body, model, tuning, (body.get("reasoning") or {}).get("effort"))
     if tuning.max_tokens:
         if tuning.max_tokens < _FEWEST_TOKENS:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from playhead.model.messages import SYSTEM_ROLES
 from playhead.model.records import Request
@@ -126,6 +127,8 @@ def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -
     sent = {item.get("id"): item for item in body["input"]}
     void: set[str] = set()
     dropped: set[str] = set()
+    # The calls that followed dropped reasoning.
+    orphans: set[str] = set()
     for each in given:
         if each.call.source == "live":
             continue
@@ -140,12 +143,30 @@ def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -
         elif thoughts:
             continue
         void.update(item["id"] for item in output if item.get("id"))
+        after_thought = dropwhile(lambda item: item.get("type") != "reasoning", output)
+        orphans.update(item["id"] for item in after_thought if item.get("id"))
+    for at, item in enumerate(body["input"]):
+        if item.get("id") in orphans and item.get("type", "").endswith("_call"):
+            if item.get("call_id") or item["type"] == "tool_search_call":
+                body["input"][at] = rest(item, "id")
+            else:
+                body["input"][at] = _told(item)
+                dropped.add("hosted tool calls that need that reasoning, replaced by text")
     body["input"] = [
         _without_id(item) if item.get("id") in void else item
         for item in body["input"]
         if item.get("id") not in void or item.get("type") != "reasoning"
     ]
     return sorted(dropped)
+
+
+def _told(call: JsonObject) -> JsonObject:
+    """A hosted call is refused without its id. Left out, it might be made again."""
+    image = ("result",) if call["type"] == "image_generation_call" else ()
+    return {
+        "role": "assistant",
+        "content": f"I made this call: {as_text(rest(call, 'id', *image))}",
+    }
 
 
 def _without_id(item: JsonObject) -> JsonObject:

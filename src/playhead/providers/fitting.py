@@ -1,0 +1,27 @@
+"""Makes a request into one that its model takes. Only the fields around the history are read."""
+
+from collections.abc import Collection
+
+from playhead.model.values import JsonObject
+from playhead.providers.fit import Fit
+from playhead.providers.model_rules import rules_of
+from playhead.providers.routes import route
+from playhead.providers.token_bounds import output_limit
+
+
+def fit_to_model(
+    path: str, body: JsonObject, earlier: str = "", kept: Collection[str] = ()
+) -> list[str]:
+    """Changes `body` in place, and returns what was dropped or replaced."""
+    found = route("POST", path)
+    model = found.model or body.get("model") or ""
+    fit = Fit(model, rules_of(model), rules_of(earlier), kept)
+    if fit.rules and (limit := fit.rules.max_tokens or output_limit(model)):
+        fields = found.dialect.output_fields
+        for holder in [body.get(name) or {} for name in fields.within] or [body]:
+            for name in fields.tokens:
+                if isinstance(asked := holder.get(name), int) and asked > limit:
+                    holder[name] = limit
+                    fit.replaced(f"the output limit of {asked}", f"the model's own of {limit}")
+    found.dialect.fit(body, fit)
+    return list(dict.fromkeys(fit.changes))
