@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-agents faults fuzz lint bench test-real-model test-release test-lowest lock node-packages
+.PHONY: demo test test-agents faults fuzz lint bench test-live test-real-model test-release test-lowest lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -35,6 +35,10 @@ lint: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Calls each hosted provider whose key is set, for at most $1 in all. One process keeps that count.
+test-live: .venv/dev
+	PLAYHEAD_TEST_LIVE=1 $(BIN)/pytest -p no:xdist tests/live
 
 # Downloads PyTorch and a small model, unless MODEL_SERVER names a `transformers` command.
 MODEL_SERVER ?= $(CURDIR)/.cache/model/bin/transformers
