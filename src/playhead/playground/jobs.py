@@ -14,6 +14,7 @@ from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, JsonObject, encode, parse
 from playhead.playground.overrides import OverrideMessage, TryOverrides
 from playhead.providers.dialect import MISSHAPEN, Dialect
+from playhead.providers.fitting import fit_to_model
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import estimate_usd
 from playhead.providers.prompt import Prompt, Speech, Tuning
@@ -171,9 +172,10 @@ def _job(
     path = prompts.without_stream(wire, path)
     model = found.model or wire.get("model") or ""
     headers = prompts.HEADERS | (step.call.api_headers if found.dialect is recorded else {})
-    is_new_model = model != envelope.model
-    tuning = Tuning(overrides.temperature, overrides.max_tokens, overrides.extra, is_new_model)
+    tuning = Tuning(overrides.temperature, overrides.max_tokens, overrides.extra)
     prompts.tune(wire, model, tuning, headers)
+    if overrides.temperature is not None or overrides.extra:
+        dropped += tuple(fit_to_model(path, wire, kept=overrides.extra))
     _check_tools(wire, found.dialect, overrides.allow_hosted_tools)
     body = encode(wire)
     if step.trace and LOST.encode() in body:

@@ -99,7 +99,6 @@ class Tuning(NamedTuple):
     max_tokens: int | None = None
     extra: JsonObject | None = None
     """Further parameters, in the provider's own terms."""
-    is_new_model: bool = False
 
 
 class Prompts(Protocol):

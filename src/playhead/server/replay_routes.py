@@ -86,6 +86,11 @@ def rewrite(
     outcome = _act(request, hosted, rewritten)
     if isinstance(outcome, Response):
         return passed_on(outcome)
+    if outcome.provider is not None:
+        raise UsageError(
+            "The fork's model takes tools only on the Responses API, and only the server can"
+            ' translate this call for it. Create the fork with "live": true.'
+        )
     headers = {"x-playhead-path": quote(outcome.path, safe="/:?&=%@+,;$*()!'")}
     if outcome.dropped:
         headers["x-playhead-dropped"] = "; ".join(outcome.dropped)

@@ -94,7 +94,8 @@ class _Relay:
         call = upstream, live.incoming.method, outgoing.path, live.incoming.headers, outgoing.body
         began = asyncio.get_running_loop().time()
         # An answer that is to be changed must be whole first.
-        is_changed = outgoing.provider or self._session.moved_root
+        is_translated = outgoing.provider is not None
+        is_changed = is_translated or self._session.moved_root
         try:
             answer = await (client.fetch(*call) if is_changed else client.open(*call))
         except Unreachable as error:
@@ -104,7 +105,7 @@ class _Relay:
             return
         live.vendor = vendor_of(upstream)
         if isinstance(answer, Response):
-            await (self._pass_translated(answer) if outgoing.provider else self._answer(answer))
+            await (self._pass_translated(answer) if is_translated else self._answer(answer))
             return
         with answer.raw:
             lines = self._take_headers(answer)
