@@ -12,9 +12,9 @@ from playhead.model.runs import Summary
 from playhead.model.values import fingerprint, printable
 from playhead.model.wording import value_text
 from playhead.views.diffs import Diff
+from playhead.views.ending import shortfall
 from playhead.views.steps import gist, step_name
 from playhead.views.summary import cost_text
-from playhead.views.tries import shortfall
 
 # After this many differing steps, two runs have too little in common for more to help.
 _STEPS_DETAILED = 20

@@ -9,6 +9,7 @@ from playhead.model.messages import ToolCall
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import fingerprint
 from playhead.views.diffs import diff_view
+from playhead.views.ending import shortfall
 from playhead.views.steps import step_row, stop_reason
 from playhead.views.tries import (
     Called,
@@ -20,7 +21,6 @@ from playhead.views.tries import (
     TryDiff,
     TryResult,
     Words,
-    shortfall,
     try_totals,
     verdict,
 )

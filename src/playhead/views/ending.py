@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from playhead.model.figures import count
 from playhead.model.tape import ModelStep, Step, Tape
 from playhead.views.readable import without_colours
 from playhead.views.steps import STOP_WORDS, first_try_us, gist, raised_by, step_name, step_row
-from playhead.views.tries import shortfall
 
 _QUOTED = 300
 
@@ -37,6 +37,18 @@ def ending_of(tape: Tape) -> Ending | None:
         text += f" The agent exited with status {info.exit_code}."
     output = without_colours(info.error_output or "").strip("\n") or None
     return Ending(step.index if step else None, text, info.exit_code, output)
+
+
+def shortfall(tape: Tape) -> str:
+    """For a try that has not answered all of its steps: how many it has, and why. Else empty."""
+    tried, answered = tape.info.tried, len(tape.model_steps)
+    if tried is None:
+        is_partial = tape.is_try and tape.info.outcome != "success"
+        return f"The try stopped after {count(answered, 'step')}." if is_partial else ""
+    if answered >= tried.steps:
+        return ""
+    why = tried.stopped or "The try has not ended."
+    return f"{answered:,} of {count(tried.steps, 'step')} answered. {why}"
 
 
 def unrecovered(tape: Tape) -> Step | None:

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from playhead.model.figures import count, dollars, named_steps
 from playhead.model.runs import AtLeast, Summary
-from playhead.model.tape import Tape
 from playhead.model.values import Json
 from playhead.views.diffs import Diff
 from playhead.views.steps import STOP_WORDS, StopReason
@@ -133,18 +132,6 @@ def total_cost_text(totals: Totals) -> str:
     if totals.at_least:
         return f"at least {dollars(totals.at_least.cost_usd)}"
     return dollars(totals.cost_usd, "unknown")
-
-
-def shortfall(tape: Tape) -> str:
-    """For a try that has not answered all of its steps: how many it has, and why. Else empty."""
-    tried, answered = tape.info.tried, len(tape.model_steps)
-    if tried is None:
-        is_partial = tape.is_try and tape.info.outcome != "success"
-        return f"The try stopped after {count(answered, 'step')}." if is_partial else ""
-    if answered >= tried.steps:
-        return ""
-    why = tried.stopped or "The try has not ended."
-    return f"{answered:,} of {count(tried.steps, 'step')} answered. {why}"
 
 
 def verdict(steps: Sequence[StepResult], is_partial: bool) -> str:

@@ -24,7 +24,7 @@ from playhead.server.errors import as_api_error
 from playhead.server.routing import runs_of
 from playhead.store.listing import Listed
 from playhead.views.diffs import diff_view
-from playhead.views.tries import shortfall
+from playhead.views.ending import shortfall
 
 
 @get("/diff", sync_to_thread=True)

@@ -36,6 +36,7 @@ from playhead.server.errors import as_api_error
 from playhead.server.routing import host_of, key_of, needs, runs_of
 from playhead.store.listing import all_models
 from playhead.views import tries
+from playhead.views.ending import shortfall
 
 _EARLIER_LISTED = 10
 # For a try that has run out of time to store its end.
@@ -108,6 +109,7 @@ def _page(
         running=tried and _is_running(request, tried),
         result=try_result(tape, tried) if tried and repeated_steps(tape, tried) else None,
         tries=tries,
+        shortfall=shortfall,
         named_steps=named_steps,
         settings_text=settings_text,
         compare=lambda old, new: differences.sides(_answer_text(old), _answer_text(new)),
