@@ -144,10 +144,13 @@ class ForkRewriter:
             ]
         wire: JsonObject = parse(body, exact=True)
         before = encode(wire)
+        field = dialect.history_fields[0]
+        items = wire.get(field)
         rewriter.inline_state(wire, given)
         if dialect.conversation_field and wire.get(dialect.conversation_field):
             self._refuse_recorded_conversation(request.envelope.conversation)
-        self._replace_results(dialect, wire)
+        is_as_read = wire.get(field) is items and request.envelope.list_field == field
+        self._replace_results(dialect, wire, request.history if is_as_read else None)
         rewriter.check_overrides(wire, model, system)
         if system is not None:
             rewriter.set_system(wire, system)
@@ -227,12 +230,13 @@ class ForkRewriter:
                     self._replacements.append(edit)
         self._unread.clear()
 
-    def _replace_results(self, dialect: Dialect, wire: JsonObject) -> None:
+    def _replace_results(self, dialect: Dialect, wire: JsonObject, read: History | None) -> None:
+        """`read` is the history of `wire`, unless state has been put into that since."""
         items, rewriter = wire.get(dialect.history_fields[0]), dialect.rewriter
         if not (self._replacements or self._restored) or not isinstance(items, list):
             return
         assert rewriter is not None
-        history = History([self._parse_cache.entry(dialect, encode(item)) for item in items])
+        history = read or History([self._parse_cache.entry(dialect, encode(it)) for it in items])
         turns = history.turns()
         observed: defaultdict[int, dict[int, str]] = defaultdict(dict)
         for pair, restoration in self._restored.within(turns):
