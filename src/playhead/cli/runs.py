@@ -1,4 +1,4 @@
-"""The commands that read, compare, move and remove runs."""
+"""The commands that read, compare and export runs."""
 
 import atexit
 import gc
@@ -11,7 +11,7 @@ import click
 
 from playhead.cli.commands import Command, argument
 from playhead.cli.options import ignore_option, run_argument, volatile_option
-from playhead.model.errors import RunNotFound, UsageError
+from playhead.model.errors import UsageError
 from playhead.model.extras import require_extra
 
 if TYPE_CHECKING:
@@ -128,34 +128,6 @@ def forks(run: str | None, as_json: bool) -> None:
     from playhead.cli.listings import print_forks
 
     print_forks(parent.info.run, views)
-
-
-@click.command(cls=Command)
-@argument("names", "RUN...", "The runs' ids.")
-@click.option(
-    "--erase",
-    is_flag=True,
-    help="Also remove all that descends from them, and leave none of their text in the store.",
-)
-def rm(names: list[str], erase: bool) -> None:
-    """Remove runs. Their forks stay, unless --erase is given."""
-    from playhead.cli.terminal import count, say
-    from playhead.tape_tests.last_report import save_report
-    from playhead.workspace.places import forget
-
-    with _catalog().runs() as runs:
-        for name in names:
-            if not erase:
-                runs.remove(name)
-                forget([name], os.environ, erase=False)
-                say(f"removed {name}.")
-            elif erased := runs.erase_run(name):
-                # What the last test run kept for `accept` may hold their text too.
-                save_report(os.environ, [])
-                forget(erased, os.environ, erase=True)
-                say(f"erased {count(len(erased), 'run')}: {', '.join(erased)}.")
-            else:
-                raise RunNotFound(f"There is no run {name!r}, and none that descends from one.")
 
 
 @click.command(cls=Command)

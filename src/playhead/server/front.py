@@ -23,6 +23,7 @@ from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.management import management_app, openapi_document
 from playhead.server.settings import ServerSettings
+from playhead.server.upkeep import Upkeep
 from playhead.transport.asgi import App, Receive, Scope, Send, read_request
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import ProviderClient
@@ -35,7 +36,6 @@ _REPLAY_PATH = re.compile(r"/v1/replays/([^/]+)(/.+)?")
 _CONSOLE_PATH = re.compile(r"/|/dashboard(/.*)?", re.DOTALL)
 _TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+(/steps)?)?/?")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
-_SWEEP_EVERY_S = 15
 _THREADS = 16
 _INLINE_BYTES = 64 * 1024
 
@@ -164,25 +164,14 @@ class Front:
             # Told this way, the supervisor stops instead of starting the worker again and again.
             await send({"type": "lifespan.startup.failed", "message": str(error)})
             return
-        sweeper = asyncio.create_task(self._sweep())
+        upkeep = asyncio.create_task(Upkeep(self._host).run())
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        sweeper.cancel()
+        upkeep.cancel()
         await self._calls.close()
         self._host.replays.close()
         self._host.database.close()
         await send({"type": "lifespan.shutdown.complete"})
-
-    async def _sweep(self) -> None:
-        while True:
-            await asyncio.sleep(_SWEEP_EVERY_S)
-            try:
-                await asyncio.to_thread(self._host.sweep)
-                until = time.monotonic() + _SWEEP_EVERY_S
-                while await asyncio.to_thread(self._host.settle) and time.monotonic() < until:
-                    pass
-            except Exception as error:
-                _log.error({"event": "sweep_failed"}, exc_info=error)
 
 
 def _let_go(error: BaseException | None) -> None:

@@ -23,7 +23,7 @@ from playhead.model.extras import require_extra
 from playhead.store.migrations import STORE_VERSION, upgrade, version_of
 from playhead.tape_files.locations import make_private_folder
 
-_FILE_NAME = "store.db"
+FILE_NAME = "store.db"
 _WAIT_S = 10
 _MIGRATION_WAIT_S = 30
 # Any number will do, as long as every Playhead uses the same.
@@ -71,10 +71,15 @@ class Database:
     def scratch_copy(self) -> Iterator["Database"]:
         """Of a SQLite store."""
         with TemporaryDirectory(prefix="playhead-") as folder:
-            with self.begin() as connection:
-                connection.exec_driver_sql("VACUUM INTO ?", (os.path.join(folder, _FILE_NAME),))
+            self.copy_to(Path(folder))
             with closing(Database(folder, create=False)) as copy:
                 yield copy
+
+    def copy_to(self, folder: Path) -> None:
+        """A SQLite store as it is at one moment. Writers carry on meanwhile."""
+        _prepare(folder)
+        with self.begin() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(folder.absolute() / FILE_NAME),))
 
     def failure(self, error: Exception) -> StoreError:
         cause = getattr(error, "strerror", None) or " ".join(
@@ -99,7 +104,7 @@ class Database:
         self.name = str(folder)
         _check_sqlite_version()
         try:
-            file = folder / _FILE_NAME
+            file = folder / FILE_NAME
             if not (create or file.exists()):
                 self.engine = _sqlite(":memory:")
                 self._install()
@@ -121,6 +126,8 @@ class Database:
         with self.begin() as connection:
             version = version_of(connection)
             if not version and self.is_sqlite:
+                # Without the first, the file would never shrink.
+                connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         if version < STORE_VERSION and self.is_read_only:
             self._read_migrated_copy()
@@ -138,7 +145,7 @@ class Database:
         copy = self._cleanup.enter_context(self.scratch_copy())
         copy.close()
         self.engine.dispose()
-        self.engine = _read_only(Path(copy.name, _FILE_NAME))
+        self.engine = _read_only(Path(copy.name, FILE_NAME))
 
 
 def _check_sqlite_version() -> None:
@@ -152,8 +159,8 @@ def _check_sqlite_version() -> None:
 
 def _prepare(folder: Path) -> None:
     make_private_folder(folder)
-    if not (folder / _FILE_NAME).exists():
-        (folder / _FILE_NAME).touch(mode=0o600)
+    if not (folder / FILE_NAME).exists():
+        (folder / FILE_NAME).touch(mode=0o600)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ A run is written in one of two ways: lines are appended to it (`lines.Segment`),
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -18,6 +19,7 @@ from playhead.model.errors import (
     PlayheadError,
     RunErased,
     RunNotFound,
+    StoreError,
     UsageError,
 )
 from playhead.model.limits import Limits
@@ -258,6 +260,16 @@ class Runs:
         with self.database.alone() as connection:
             removal.delete_run(connection, found.pk)
             removal.note_removal(connection, self.project, found.info)
+        self.after_removal()
+
+    def after_removal(self, may_rewrite: bool = False) -> None:
+        from playhead.store.backup import drop_unused_bases
+        from playhead.store.space import give_back_space
+
+        drop_unused_bases(self.database)
+        # The runs are gone either way, and the next removal tries again.
+        with suppress(StoreError):
+            give_back_space(self.database, may_rewrite)
 
     def discard(self, pk: int) -> None:
         # Alone, so that no replay of the run is created between the two halves of this.
@@ -265,7 +277,9 @@ class Runs:
             removal.delete_run(connection, pk)
 
     def erase(self, subject: removal.ErasureSubject) -> list[str]:
-        return removal.erase(self.database, self.project, subject)
+        erased = removal.erase(self.database, self.project, subject)
+        self.after_removal()
+        return erased
 
     def erase_run(self, name: str) -> list[str]:
         return self.erase(removal.ErasureSubject("session", name))

@@ -1,0 +1,118 @@
+"""A copy of a SQLite store that is in use, with the commits that its snapshots start from."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from playhead.model.errors import PlayheadError, UsageError
+from playhead.model.files import Workspace
+from playhead.store.database import FILE_NAME, Database
+from playhead.store.run_rows import decode_info
+from playhead.store.schema import runs
+from playhead.tape_files.locations import make_private_folder
+from playhead.workspace.places import base_folder, bases_in, remove
+
+_DRAFT = ".playhead-draft"
+
+
+class Backup(NamedTuple):
+    runs: int
+    without_base: list[str]
+    """The runs whose starting commit this machine does not keep."""
+
+
+def back_up(database: Database, folder: Path) -> Backup:
+    """The folder becomes a store. Its database file appears last, so a cut backup has none."""
+    if not database.is_sqlite:
+        raise UsageError(
+            "This copies a SQLite store, and PLAYHEAD_STORE names a PostgreSQL database. Use "
+            '`pg_dump --format=custom --file FILE "$PLAYHEAD_STORE"`.'
+        )
+    try:
+        if not Path(database.name, FILE_NAME).exists():
+            raise UsageError(f"There is no store at {database.name}. PLAYHEAD_STORE names one.")
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"{folder} is in use. Name a new or an empty folder.")
+        make_private_folder(folder)
+        make_private_folder(draft := folder / _DRAFT)
+        try:
+            made = _write(database, draft)
+            for each in (bases_in(draft), draft / FILE_NAME):
+                if each.exists():
+                    each.rename(folder / each.name)
+            _sync(folder)
+            return made
+        finally:
+            remove(draft)
+            if not (folder / FILE_NAME).exists():
+                # The folder can be named again.
+                remove(folder / ".gitignore")
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise PlayheadError(f"Cannot back up to {folder}: {cause}.") from error
+
+
+def _write(database: Database, folder: Path) -> Backup:
+    database.copy_to(folder)
+    with closing(Database(str(folder), create=False)) as copy:
+        with copy.begin() as connection:
+            # SQLite's copy does not keep the mode.
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            count = connection.scalar(select(func.count()).where(~runs.c.draft)) or 0
+        workspaces = _workspaces(copy)
+    copier, without_base = _Copier(), []
+    for name, workspace in workspaces:
+        places = base_folder(workspace), bases_in(Path(database.name)) / workspace.key
+        if (source := next(filter(Path.is_dir, places), None)) is None:
+            without_base.append(name)
+        elif not (target := bases_in(folder) / workspace.key).exists():
+            bases_in(folder).mkdir(mode=0o700, exist_ok=True)
+            shutil.copytree(source, target, copy_function=copier.copy)
+    _sync(folder / FILE_NAME)
+    return Backup(count, without_base)
+
+
+class _Copier:
+    """The runs of one repository share its objects, and still do in the backup."""
+
+    def __init__(self) -> None:
+        self._copies: dict[tuple[int, ...], str] = {}
+
+    def copy(self, source: str, target: str) -> None:
+        found = os.stat(source)
+        identity = found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+        try:
+            os.link(self._copies[identity], target)
+        except (KeyError, OSError):
+            self._copies[identity] = shutil.copy(source, target)
+            _sync(target)
+
+
+def drop_unused_bases(database: Database) -> None:
+    """Of those that a restored store has brought along."""
+    if database.is_sqlite and (bases := bases_in(Path(database.name))).is_dir():
+        needed = {workspace.key for _, workspace in _workspaces(database)}
+        # The folder may hold the user's own files too.
+        for each in bases.glob("[0-9a-f]" * 16):
+            if each.name not in needed:
+                remove(each)
+
+
+def _workspaces(database: Database) -> list[tuple[str, Workspace]]:
+    """Those that start from a commit, each with its run's name."""
+    with database.begin() as connection:
+        infos = map(decode_info, connection.scalars(select(runs.c.info).order_by(runs.c.pk)))
+        return [(info.run, held) for info in infos if (held := info.workspace) and held.base]
+
+
+def _sync(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
