@@ -68,7 +68,7 @@ def test_snapshots_outlive_the_repository_and_the_home(run, project, tmp_path, m
         done = run("record", "--name", name, "--workspace", ".", steps=["echo fixed > src/app.py"])
         assert done.returncode == 0, done.stderr
     shell(BACK_UP, tmp_path)
-    objects = [each for each in tmp_path.glob("monday/bases/*/objects/??/*")]
+    objects = list(tmp_path.glob("monday/bases/*/objects/??/*"))
     assert len(objects) == 2 * len({each.stat().st_ino for each in objects}) > 0
     for lost in (project, tmp_path / "home", store_file().parent):
         shutil.rmtree(lost)
@@ -80,7 +80,10 @@ def test_snapshots_outlive_the_repository_and_the_home(run, project, tmp_path, m
     monkeypatch.setenv("PLAYHEAD_STORE", str(tmp_path / "restored"))
     command("rm", "fix")
     assert command("backup", str(tmp_path / "tuesday")).status == 0
-    assert [len(list(tmp_path.glob(f"{each}/bases/*"))) for each in ("restored", "tuesday")] == [1, 1]
+    assert [len(list(tmp_path.glob(f"{each}/bases/*"))) for each in ("restored", "tuesday")] == [
+        1,
+        1,
+    ]
 
 
 def test_postgresql_is_dumped_and_restored(tmp_path, steady, monkeypatch):

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 from playhead.model.errors import ApiError
-from playhead.model.limits import MIB
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.providers.pricing import warm_up
 from playhead.providers.registry import PROVIDERS
@@ -22,9 +21,10 @@ from playhead.server.calls import Calls
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.management import management_app, openapi_document
+from playhead.server.memory import PATIENCE_S
 from playhead.server.settings import ServerSettings
 from playhead.server.upkeep import Upkeep
-from playhead.transport.asgi import App, Receive, Scope, Send, read_request
+from playhead.transport.asgi import App, Receive, Scope, Send
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import ProviderClient
 from playhead.transport.tuning import keep_large_buffers
@@ -36,6 +36,8 @@ _REPLAY_PATH = re.compile(r"/v1/replays/([^/]+)(/.+)?")
 _CONSOLE_PATH = re.compile(r"/|/dashboard(/.*)?", re.DOTALL)
 _TAKES_TAPE = re.compile(r"/v1/runs(/[^/]+(/steps)?)?/?")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
+# An agent waits for this upload, and its recorder gives up on a reply after five seconds.
+_STEPS_PATIENCE_S = 2
 _THREADS = 16
 _INLINE_BYTES = 64 * 1024
 
@@ -69,6 +71,7 @@ class Front:
             nonlocal status
             if not status:
                 status = message["status"]
+                self._host.memory.end_work(scope)
                 # The provider's own id, which SDKs show in their errors, comes first.
                 named = any(name == b"x-request-id" for name, _ in message["headers"])
                 ours = b"x-playhead-request-id" if named else b"x-request-id"
@@ -82,6 +85,8 @@ class Front:
             failure = error
             if not status:
                 await send_whole(_failure_response(error, scope, request_id), reply)
+        finally:
+            self._host.memory.end_request(scope)
         if failure and as_api_error(failure).status in (500, 503):
             _log.error({"event": "failure", "request_id": request_id}, exc_info=failure)
         template = scope.get("path_template")
@@ -132,7 +137,8 @@ class Front:
             raise ApiError(
                 404, "not_found", "There is no such route. GET /openapi.json lists them."
             )
-        received = await read_request(scope, receive, limits.max_body_mib * MIB)
+        patience_s = _STEPS_PATIENCE_S if path.endswith("/steps") else PATIENCE_S
+        received = await self._host.memory.read(scope, receive, patience_s)
         if received is None:
             return
         # A line of a tape file wraps a body, and its reader has the limit for that.

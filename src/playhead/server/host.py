@@ -4,12 +4,12 @@ import threading
 import time
 from collections import OrderedDict
 
-from playhead.model.limits import MIB
 from playhead.secrets.masker import Masker
 from playhead.server.access import Access, require, require_owner
 from playhead.server.definitions import Definitions, decode_spec
 from playhead.server.event_log import check_state
 from playhead.server.hosted import HostedReplay
+from playhead.server.memory import Memory, cache_bytes
 from playhead.server.settings import ServerSettings
 from playhead.server.tapes import TapeCache
 from playhead.store.appending import Appender
@@ -19,8 +19,6 @@ from playhead.store.replays import ReplayRow, Replays
 from playhead.store.runs import Runs, unsettled_projects
 from playhead.store.spans.ingest import SpanStore
 
-# For the last request of each replay, against which its next is compared.
-_BUFFER_BYTES = 64 * MIB
 _SETTLED_AT_ONCE = 200
 
 
@@ -30,9 +28,11 @@ class Host:
         self.database = Database(settings.store, create=True)
         self.access = Access(self.database, settings.limits)
         self.replays = Replays(self.database, settings.limits)
-        self.appender = Appender(self.database, settings.limits)
-        self.spans = SpanStore(self.database, settings.limits)
-        self.tapes = TapeCache()
+        self.memory = Memory(settings.limits)
+        self._cache_bytes = cache_bytes(settings.limits)
+        self.appender = Appender(self.database, settings.limits, 2 * self._cache_bytes)
+        self.spans = SpanStore(self.database, settings.limits, self._cache_bytes)
+        self.tapes = TapeCache(self._cache_bytes)
         self.definitions = Definitions(settings, self.replays, self.tapes)
         self._held: dict[str, HostedReplay] = {}
         self._buffers: OrderedDict[str, int] = OrderedDict()
@@ -46,10 +46,10 @@ class Host:
         """For what a client uploads."""
         return Masker(self.settings.provider_keys(key.project) | {"PLAYHEAD_API_KEY": secret})
 
-    def settle(self) -> bool:
+    def settle(self, fully: bool = False) -> bool:
         """Digest some of the runs that spans have added to. Returns whether more are waiting."""
         counts = [
-            Runs(self.database, project).settle(_SETTLED_AT_ONCE)
+            Runs(self.database, project).settle(_SETTLED_AT_ONCE, fully)
             for project in unsettled_projects(self.database)
         ]
         return _SETTLED_AT_ONCE in counts
@@ -84,10 +84,10 @@ class Host:
             self.forget(replay_id)
 
     def note_request(self, replay_id: str, size: int) -> None:
-        """Keeps the buffers of the most recently called replays, within one budget."""
+        """The most recently called replays keep their last request, to compare the next with."""
         self._buffered += size - self._buffers.pop(replay_id, 0)
         self._buffers[replay_id] = size
-        while self._buffered > _BUFFER_BYTES:
+        while self._buffered > self._cache_bytes:
             oldest, freed = self._buffers.popitem(last=False)
             self._buffered -= freed
             if hosted := self._held.get(oldest):
@@ -113,7 +113,7 @@ class Host:
             for replay_id in before.keys() - live - owing:
                 self.forget(replay_id)
             self.tapes.forget_unused(self.database)
-            self.appender.forget()
+            self.appender.sweep()
             self.spans.sweep()
             self.access.sweep()
 

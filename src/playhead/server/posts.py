@@ -4,11 +4,10 @@ import asyncio
 from typing import Literal, NamedTuple
 
 from playhead.model.errors import ApiError
-from playhead.model.limits import MIB
 from playhead.server.access import offered_key, require
 from playhead.server.host import Host
 from playhead.store.keys import Key
-from playhead.transport.asgi import Receive, Scope, read_request
+from playhead.transport.asgi import Receive, Scope
 
 
 class Post(NamedTuple):
@@ -26,5 +25,5 @@ async def read_post(
     if scope["method"] != "POST":
         raise ApiError(405, "method_not_allowed", "This route takes POST.")
     require(key, needs)
-    received = await read_request(scope, receive, host.settings.limits.max_body_mib * MIB)
+    received = await host.memory.read(scope, receive)
     return received and Post(key, secret, received.body)

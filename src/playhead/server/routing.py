@@ -1,6 +1,7 @@
 """What the handlers of the management API have in common."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+import asyncio
+from typing import Annotated, Any, Literal, TypeAlias, cast
 
 import litestar
 from litestar.connection import ASGIConnection
@@ -13,6 +14,7 @@ from playhead.server.access import require
 from playhead.server.host import Host
 from playhead.store.keys import Key
 from playhead.store.runs import Runs
+from playhead.store.sizes import size_of
 
 Request: TypeAlias = litestar.Request[Any, Any, Any]
 RunName = Annotated[str, Parameter(min_length=1, max_length=LONGEST_NAME)]
@@ -23,6 +25,19 @@ def needs(scope: Literal["read", "ingest", "full"]) -> list[Guard]:
         require(connection.state.key, scope)
 
     return [guard]
+
+
+async def wait_for_room(connection: ASGIConnection[Any, Any, Any, Any], _: object = None) -> None:
+    """A guard for a route that reads the whole of the runs which its parameters name."""
+    host: Host = connection.app.state.host
+    given = {**connection.query_params, **connection.path_params}
+    if names := [given[each] for each in ("run", "a", "b") if each in given]:
+        size = await asyncio.to_thread(size_of, host.runs(connection.state.key), names)
+        await host.memory.start_work(cast(Any, connection.scope), size)
+
+
+def reads_runs(scope: Literal["read", "ingest"]) -> list[Guard]:
+    return [*needs(scope), wait_for_room]
 
 
 def host_of(request: Request) -> Host:

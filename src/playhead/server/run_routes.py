@@ -6,6 +6,7 @@ import litestar
 from litestar import delete, get, post, put
 from litestar.openapi import ResponseSpec
 from litestar.params import Parameter
+from litestar.response import Stream
 from msgspec import Raw, structs
 
 from playhead.api import bodies as api
@@ -20,7 +21,8 @@ from playhead.profiles.diffing import compare_runs
 from playhead.providers.fields import new_id
 from playhead.secrets.masker import Masker, is_key_variable
 from playhead.server.access import require_owner
-from playhead.server.routing import Request, RunName, host_of, key_of, needs, runs_of
+from playhead.server.downloads import download
+from playhead.server.routing import Request, RunName, host_of, key_of, needs, reads_runs, runs_of
 from playhead.store.listing import Filter
 from playhead.store.removal import ErasureSubject
 from playhead.store.runs import StoredRun
@@ -104,7 +106,7 @@ def add_steps(
     return litestar.Response(None, status_code=204)  # type: ignore[arg-type]
 
 
-@post(f"{_RUN}/end", guards=needs("ingest"), status_code=200, sync_to_thread=True)
+@post(f"{_RUN}/end", guards=reads_runs("ingest"), status_code=200, sync_to_thread=True)
 def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = None) -> Summary:
     """End a run, with its outcome."""
     if not all(map(is_key_variable, data.keys)):
@@ -130,16 +132,16 @@ def delete_run(request: Request, run: RunName) -> None:
     host_of(request).after_removal()
 
 
-@get(f"{_RUN}/export", guards=needs("read"), media_type=TAPE_TYPE, sync_to_thread=True)
+@get(f"{_RUN}/export", guards=reads_runs("read"), media_type=TAPE_TYPE, sync_to_thread=True)
 def export_run(
     request: Request, run: RunName, version: Annotated[int, Parameter(ge=1, le=2)] = 1
-) -> bytes:
+) -> Stream:
     """The run as a tape file. Version 1 has a line for each record; version 2 is for git."""
     tape = host_of(request).tapes.named(runs_of(request), run)
-    return b"".join(compact_lines(tape) if version == 1 else tape_lines(tape))
+    return download(compact_lines(tape) if version == 1 else tape_lines(tape), TAPE_TYPE)
 
 
-@get("/v1/tapes/{run:str}", guards=needs("read"), sync_to_thread=True)
+@get("/v1/tapes/{run:str}", guards=reads_runs("read"), sync_to_thread=True)
 def get_tape(
     request: Request, run: RunName, limit: Limit = 1000, cursor: Cursor = None
 ) -> TapeView:
@@ -157,7 +159,7 @@ def get_tape(
     return tape_view(tape, steps, str(end) if end < len(tape.steps) else None, is_first=not start)
 
 
-@get("/v1/diff", guards=needs("read"), sync_to_thread=True)
+@get("/v1/diff", guards=reads_runs("read"), sync_to_thread=True)
 def get_diff(
     request: Request,
     a: RunName,
@@ -171,7 +173,7 @@ def get_diff(
     return diff_view(compare_runs(*both, ignore or (), volatile or ()))
 
 
-@get("/v1/forks", guards=needs("read"), sync_to_thread=True)
+@get("/v1/forks", guards=reads_runs("read"), sync_to_thread=True)
 def list_forks(request: Request, run: RunName) -> Forks:
     """A run's forks, with how each ended and what it cost."""
     tapes, runs = host_of(request).tapes, runs_of(request)
@@ -188,7 +190,7 @@ def list_trials(request: Request, trace_id: Annotated[str, Parameter(max_length=
     return api.Trials(runs_of(request).trials_of(trace_id))
 
 
-@get("/v1/blame", guards=needs("read"), sync_to_thread=True)
+@get("/v1/blame", guards=reads_runs("read"), sync_to_thread=True)
 def get_blame(request: Request, run: RunName) -> Curve:
     """The success rate by step in a run's latest search, and the step to blame."""
     runs = runs_of(request)

@@ -27,6 +27,7 @@ _LOCKS = 16
 class SharedTape:
     tape: Tape
     parse_cache: ParseCache
+    size: int = 0
 
 
 def shape_of(runs: Runs, found: StoredRun) -> Shape:
@@ -34,7 +35,8 @@ def shape_of(runs: Runs, found: StoredRun) -> Shape:
 
 
 class TapeCache:
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
         self._held: WeakValueDictionary[tuple[object, ...], SharedTape] = WeakValueDictionary()
         self._recent: dict[int, tuple[float, SharedTape]] = {}
         """By run, the last that was asked for coming last."""
@@ -72,11 +74,14 @@ class TapeCache:
                 held = runs.read(pk, info, parse_cache, upto)
                 if upto and sum(held.counts.values()) < sum(upto.values()):
                     raise RunNotFound(f"The run {info.run!r} was removed just now.")
-                shared = self._held[key] = SharedTape(held.tape, parse_cache)
+                shared = self._held[key] = SharedTape(held.tape, parse_cache, held.size)
         with self._remembering:
             self._recent.pop(pk, None)
             self._recent[pk] = time.monotonic(), shared
-            if len(self._recent) > _RECENT:
+            while len(self._recent) > _RECENT or (
+                len(self._recent) > 1
+                and sum(each.size for _, each in self._recent.values()) > self._most_bytes
+            ):
                 del self._recent[next(iter(self._recent))]
         return shared
 

@@ -46,6 +46,7 @@ class Upkeep:
             pass
 
     async def _tidy(self) -> None:
+        await asyncio.to_thread(self._host.settle, fully=True)
         for project in await asyncio.to_thread(retentions, self._host.database):
             while await asyncio.to_thread(self._remove_some, project):
                 pass

@@ -1,7 +1,5 @@
 """Checks the lines that a client uploads, and appends them to an open run."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from io import BytesIO
 
@@ -16,13 +14,15 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.store.database import Database
 from playhead.store.lines import Segment, read_segments
+from playhead.store.open_runs import OpenRuns
 from playhead.store.resending import is_same_step
 from playhead.store.runs import StoredRun
 from playhead.store.schema import records, runs
 from playhead.tape_files.codec import Decoder, Encoder
 from playhead.tape_files.intake import CheckedDecoder
 
-_RUNS_KEPT = 64
+# What a line's parsed form takes beside its text.
+_LINE_BYTES = 1024
 
 
 class _Numbered(Struct):
@@ -34,29 +34,29 @@ class _CheckedLines:
 
     def __init__(self, masker: Masker, limits: Limits) -> None:
         self.positions: dict[int, int] = {}
+        self.size = 0
         self.decoder = CheckedDecoder(ParseCache(), limits)
         self._encoder = Encoder(masker)
 
     def add(self, line: bytes) -> bytes:
         record: Record = self.decoder.record(line)
         self.positions[record.order] = len(self.positions)
+        self.size += len(line) + _LINE_BYTES
         return self._encoder.line(record)
 
 
 class Appender:
-    def __init__(self, database: Database, limits: Limits) -> None:
+    def __init__(self, database: Database, limits: Limits, most_bytes: int) -> None:
         self._database = database
         self._limits = limits
-        self._lock = threading.Lock()
         # Without these, each upload would read the whole run again.
-        self._recent: OrderedDict[int, _CheckedLines] = OrderedDict()
+        self._recent = OpenRuns[_CheckedLines](database, most_bytes)
 
     def append(self, run: StoredRun, body: bytes, masker: Masker) -> None:
         """All of the lines or none. One whose `n` is taken must be the same step again."""
         self._limits.check_steps(body.count(b"\n"))
         given = _by_number(body)
-        with self._lock:
-            checker = self._recent.pop(run.pk, None)
+        checker = self._recent.take(run.pk)
         with self._database.begin() as connection:
             # The write also keeps other uploads to this run waiting.
             still_open = runs.update().where(runs.c.pk == run.pk, ~runs.c.ended)
@@ -93,14 +93,10 @@ class Appender:
                     changed[position] = checked
             _check_resent(old, changed, {n: checker.positions[n] for n in given})
             Segment(run.pk).write(connection, changed, stored)
-        with self._lock:
-            self._recent[run.pk] = checker
-            if len(self._recent) > _RUNS_KEPT:
-                self._recent.popitem(last=False)
+        self._recent.keep(run.pk, checker, checker.size)
 
-    def forget(self) -> None:
-        with self._lock:
-            self._recent.clear()
+    def sweep(self) -> None:
+        self._recent.sweep()
 
 
 def _check_resent(

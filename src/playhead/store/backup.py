@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from playhead.model.errors import PlayheadError, UsageError
+from playhead.model.errors import PlayheadError, StoreError, UsageError
 from playhead.model.files import Workspace
 from playhead.store.database import FILE_NAME, Database
 from playhead.store.run_rows import decode_info
@@ -52,8 +51,9 @@ def back_up(database: Database, folder: Path) -> Backup:
             if not (folder / FILE_NAME).exists():
                 # The folder can be named again.
                 remove(folder / ".gitignore")
-    except (OSError, sqlite3.Error) as error:
-        cause = getattr(error, "strerror", None) or error
+    except (OSError, StoreError) as error:
+        # A store's error would send the user to the wrong folder.
+        cause = getattr(error, "strerror", None) or getattr(error.__cause__, "orig", error)
         raise PlayheadError(f"Cannot back up to {folder}: {cause}.") from error
 
 

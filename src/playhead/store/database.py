@@ -5,7 +5,9 @@ import os
 import re
 import select
 import sqlite3
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
@@ -39,6 +41,8 @@ class Database:
         """Without `create`, a folder that holds no store reads as empty and gets none."""
         self.is_sqlite = not _NO_FOLDER.search(location)
         self.is_read_only = False
+        self.settling: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        """By project. Held while its runs are digested."""
         self._cleanup = ExitStack()
         if self.is_sqlite:
             self._open_folder(Path(location).expanduser().absolute(), create)

@@ -216,11 +216,12 @@ class Runs:
     def search(
         self, kept: listing.Filter, limit: int | None, cursor: int | None = None
     ) -> listing.Listing:
-        if self.database.is_read_only and self._behind(1):
+        if self.database.is_read_only and self._behind(1, fully=True):
             # A run is listed by its digest, which this store cannot take.
             with self.database.scratch_copy() as copy:
                 return Runs(copy, self.project).search(kept, limit, cursor)
-        self.settle(self._most_settled and limit and max(limit, self._most_settled))
+        most = self._most_settled and limit and max(limit, self._most_settled)
+        self.settle(most, fully=bool(kept.words or kept.model))
         with self.database.begin() as connection:
             return listing.newest(connection, self.project, kept, limit, cursor)
 
@@ -238,7 +239,7 @@ class Runs:
             return list(map(decode_info, infos))
 
     def descendants(self, ancestor: RunInfo) -> list[tuple[RunInfo, Summary | None]]:
-        self.settle(self._most_settled)
+        self.settle(self._most_settled, fully=False)
         with self.database.begin() as connection:
             return listing.descendants(connection, self.project, ancestor)
 
@@ -284,23 +285,32 @@ class Runs:
     def erase_run(self, name: str) -> list[str]:
         return self.erase(removal.ErasureSubject("session", name))
 
-    def settle(self, most: int | None = None) -> int:
-        """Digest the runs that have grown since, newest first. Returns how many there were."""
-        rows = self._behind(most)
-        for pk, info in rows:
-            try:
-                self.digest(pk, decode_info(info))
-            except DamagedTape:
-                # It must still be listed, so that it can be removed.
-                with self.database.begin() as connection:
-                    Digest.of(StoredTape(Tape(decode_info(info)), {}, 0)).save(connection, pk)
+    def settle(self, most: int | None = None, fully: bool = True) -> int:
+        """Digest the runs that have grown since, newest first. Returns how many there were.
+
+        Unless `fully`, it leaves out a session whose summary `spans.tally` has kept up.
+        """
+        if not self._behind(1, fully):
+            return 0
+        # Listings that come together would each read the same runs.
+        with self.database.settling[self.project]:
+            rows = self._behind(most, fully)
+            for pk, info in rows:
+                try:
+                    self.digest(pk, decode_info(info))
+                except DamagedTape:
+                    # It must still be listed, so that it can be removed.
+                    empty = Digest.of(StoredTape(Tape(decode_info(info)), {}, 0))
+                    with self.database.begin() as connection:
+                        empty.save(connection, pk)
         return len(rows)
 
-    def _behind(self, most: int | None) -> Sequence[Any]:
+    def _behind(self, most: int | None, fully: bool) -> Sequence[Any]:
+        is_due = runs.c.ended if fully else runs.c.ended & runs.c.span_epoch.is_(None)
         behind = select(runs.c.pk, runs.c.info).where(
             runs.c.settled.is_(False),
             self._listed,
-            runs.c.ended | runs.c.digested.is_distinct_from(RECORD_COUNT),
+            is_due | runs.c.digested.is_distinct_from(RECORD_COUNT),
         )
         with self.database.begin() as connection:
             return connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()

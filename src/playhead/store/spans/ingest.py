@@ -23,14 +23,14 @@ from playhead.store.keys import Key
 from playhead.store.lines import read_segments
 from playhead.store.schema import runs, traces
 from playhead.store.spans.rows import Ingested, Item, Places, SpanRows, has_step
+from playhead.store.spans.tally import Tally
 from playhead.store.spans.targets import Run, Targets
 from playhead.traces.routing import Destination, SpanRoute, named_destination, trace_destination
 from playhead.traces.spans import Span
-from playhead.traces.stored_span import Header, SpanEncoder, header_of, read_header
+from playhead.traces.stored_span import Header, SpanEncoder, StoredSpan, header_of, read_header
 
 # SQLite has one writer, and replays wait for it too.
 _SPANS_PER_COMMIT = 256
-_BYTES_KEPT = 64 * MIB
 # What a span's parsed form takes beside its text.
 _SPAN_BYTES = 4096
 _IDLE_S = 600
@@ -47,6 +47,7 @@ class _OpenSegment:
     keys: set[int]
     encoder: SpanEncoder
     segment: int = field(default_factory=lambda: secrets.randbits(31))
+    tally: Tally = field(default_factory=Tally)
     size: int = 0
     used: float = 0
 
@@ -66,8 +67,9 @@ def spans_lock(project: str) -> str:
 
 
 class SpanStore:
-    def __init__(self, database: Database, limits: Limits) -> None:
+    def __init__(self, database: Database, limits: Limits, most_bytes: int = 64 * MIB) -> None:
         self._database = database
+        self._most_bytes = most_bytes
         self._limits = limits
         self._lock = threading.Lock()
         self._open: OrderedDict[int, _OpenSegment] = OrderedDict()
@@ -104,7 +106,7 @@ class SpanStore:
         while self._open:
             oldest = next(iter(self._open.values()))
             # The newest stays whatever its size, or each span of a huge run would store it anew.
-            is_full = self._size > _BYTES_KEPT and len(self._open) > 1
+            is_full = self._size > self._most_bytes and len(self._open) > 1
             if not (everything or is_full or oldest.used < idle):
                 break
             self._size -= self._open.popitem(last=False)[1].size
@@ -182,7 +184,7 @@ class SpanStore:
             if run is None:
                 continue
             opened, with_step = self._opened(rows, run, is_new, items), has_step(items)
-            added = self._lines(rows, opened, items)
+            added = self._lines(rows, run, opened, items)
             lines += [
                 {"run_pk": run.pk, "segment": opened.segment, "position": at, "line": line}
                 for at, line in enumerate(added, opened.encoder.count - len(added))
@@ -218,6 +220,7 @@ class SpanStore:
         segments = dict(read_segments(rows.connection, run.pk))
         headers = [(read_header(line), at) for at, lines in segments.items() for line in lines]
         opened.keys = {header.key for header, _ in headers}
+        opened.tally.note(header for header, _ in headers)
         last_ns, last = max(
             ((header.start_ns, at) for header, at in headers), default=(start_ns, 0)
         )
@@ -230,8 +233,10 @@ class SpanStore:
         size = sum(2 * len(line) + _SPAN_BYTES for line in lines)
         opened.size, self._size = opened.size + size, self._size + size
 
-    def _lines(self, rows: SpanRows, opened: _OpenSegment, items: Iterable[Item]) -> list[bytes]:
-        lines, most = [], self._limits.max_run_steps
+    def _lines(
+        self, rows: SpanRows, run: Run, opened: _OpenSegment, items: Iterable[Item]
+    ) -> list[bytes]:
+        lines, spans, most = [], [], self._limits.max_run_steps
         for header, content in items:
             if header.key in opened.keys:
                 continue
@@ -244,6 +249,8 @@ class SpanStore:
                 continue
             opened.keys.add(header.key)
             lines.append(line)
+            spans.append(StoredSpan(header, opened.encoder.last_record))
+        opened.tally.add(rows.connection, run.pk, spans)
         self._grow(opened, lines)
         return [self._compress(line) for line in lines]
 
