@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Connection, Select, select, text
+from sqlalchemy import ColumnElement, Connection, Select, select, text, true
 
 from playhead.model.runs import Summary
 from playhead.store import removal, search
@@ -42,7 +42,7 @@ class Retention:
     def old_runs(self, age_s: int, limit: int | None = None, cursor: str | None = None) -> Page:
         """Newest first. Those that `remove_old_runs` would take."""
         self._runs.settle()
-        query = self._removable().order_by(runs.c.pk.desc())
+        query = self._removable(true()).order_by(runs.c.pk.desc())
         if cursor:
             query = query.where(runs.c.pk < int(cursor))
         found: list[Summary] = []
@@ -59,7 +59,7 @@ class Retention:
         for at in range(0, len(names), _RUNS_PER_COMMIT):
             time.sleep(_TURN_S if at else 0)
             named = [removal.storable(name) for name in names[at : at + _RUNS_PER_COMMIT]]
-            query = self._removable().where(runs.c.name.in_(named))
+            query = self._removable(runs.c.name.in_(named))
             with self._database.alone(spans_lock(project), "") as connection:
                 for pk, summary, info in list(_old(connection, query, age_s)):
                     removal.delete_run(connection, pk)
@@ -71,7 +71,7 @@ class Retention:
             self._runs.after_removal(may_rewrite=True)
         return gone
 
-    def _removable(self) -> Select[int, bytes, bytes]:
+    def _removable(self, among: ColumnElement[bool]) -> Select[int, bytes, bytes]:
         """Only a run that has ended is ever settled."""
         replayed = select(replays.c.pk).where(
             replays.c.reads_pk == runs.c.pk,
@@ -80,7 +80,9 @@ class Retention:
         )
         return select(runs.c.pk, runs.c.summary, runs.c.info).where(
             runs.c.project == self._runs.project,
-            runs.c.settled,
+            among,
+            # Asked directly, SQLite would go through all of the settled runs to find a few names.
+            runs.c.settled.is_distinct_from(False),
             ~runs.c.draft,
             runs.c.pk.not_in(select(goldens.c.run_pk)),
             ~replayed.exists(),
