@@ -186,7 +186,8 @@ def reader(tmp_path, steady):
 
 def test_shell_and_python_examples(reader):
     need(shutil.which("curl") and shutil.which("jq"), "needs curl and jq")
-    for page in PAGES:
+    # test_backup.py runs that page, which needs a workspace and PostgreSQL.
+    for page in (each for each in PAGES if each.name != "backup.md"):
         for code in examples(page, "sh"):
             reader.shell(code)
         for code in examples(page, "python"):

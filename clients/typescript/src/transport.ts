@@ -5,8 +5,11 @@ import { PlayheadError } from "./errors.js";
 import { objectIn, parseReply } from "./json.js";
 
 const TIMEOUT_MS = 120_000;
-const LONGEST_WAIT_MS = 10_000;
-const RATE_LIMITS = ["rate_limit", "RATE_LIMITED"];
+const LONGEST_WAITS_MS = new Map([
+  ["rate_limit", 10_000],
+  ["RATE_LIMITED", 10_000],
+  ["server_busy", 600_000],
+]);
 
 type Body = string | Uint8Array;
 
@@ -48,15 +51,15 @@ export class Transport {
     }
   }
 
-  /** Waits out a short rate limit. */
+  /** Waits out a short rate limit, or a busy server. */
   async send(method: string, path: string, body?: Body, signal?: AbortSignal): Promise<Reply> {
-    const deadline = performance.now() + LONGEST_WAIT_MS;
+    const began = performance.now();
     for (;;) {
       const reply = await this.#once(method, path, body, signal);
       if (reply.status < 300) return reply;
       const error = refusalIn(reply) ?? this.#notPlayhead(reply);
       const waitMs = (error.retryAfter || 1) * 1000;
-      if (!RATE_LIMITS.includes(error.type) || performance.now() + waitMs > deadline) throw error;
+      if (performance.now() + waitMs > began + (LONGEST_WAITS_MS.get(error.type) ?? 0)) throw error;
       await sleep(waitMs);
     }
   }

@@ -86,6 +86,15 @@ test("a short rate limit is waited out, and a long one is thrown", async (t) => 
   });
 });
 
+test("a busy server is waited for longer than a rate limit", async (t) => {
+  const busy = { error: { type: "server_busy", message: "Wait." } };
+  const url = await scripted(t, json(429, busy, { "retry-after": "1" }), json(200, { runs: [] }));
+  let now = 0;
+  t.mock.method(performance, "now", () => (now += 11_000));
+
+  assert.deepEqual((await new Client({ url }).runs()).runs, []);
+});
+
 test("every failure is a PlayheadError that names its cause", async (t) => {
   const url = await scripted(
     t,

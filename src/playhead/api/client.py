@@ -11,6 +11,7 @@ import httpx2
 import msgspec
 
 from playhead.api import bodies as api
+from playhead.api.retention import MOST_REMOVED, NewRemoval, Removal, RetentionSetting
 from playhead.model.errors import ApiError, PlayheadError, UsageError
 from playhead.model.runs import Outcome, Summary, TrialVerdict
 from playhead.model.values import Json, JsonObject, encode
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 _TIMEOUT = httpx2.Timeout(600, connect=10)
 _UPLOAD_TIMEOUT = httpx2.Timeout(5)
-_LONGEST_WAIT_S = 10
+_LONGEST_WAITS_S = {"rate_limit": 10, "RATE_LIMITED": 10, "server_busy": 600}
 _PLAYGROUND = "/api/v1/playground/replay"
 _OVERRIDES = {
     "system_prompt": "systemPrompt",
@@ -41,7 +42,7 @@ class _Success(msgspec.Struct):
 
 
 class Client:
-    """Raises ApiError for an error reply. Waits out a short rate limit by itself."""
+    """Raises ApiError for an error reply. Waits out a short rate limit, or a busy server."""
 
     def __init__(self, url: str | None = None, key: str | None = None) -> None:
         self.url = (url or os.environ.get("PLAYHEAD_URL", "")).strip().rstrip("/")
@@ -217,6 +218,25 @@ class Client:
     def delete_run(self, run: str) -> None:
         self._send("DELETE", _path("runs", run))
 
+    def old_runs(self, age_s: int, *, cursor: str | None = None) -> Page:
+        """Those whose last step is that old, but for golden, open and replaying ones."""
+        query = {"older_than_seconds": age_s, "limit": MOST_REMOVED, "cursor": cursor}
+        return self._call(Page, "GET", "/v1/old-runs", **query)
+
+    def remove_old_runs(self, age_s: int, names: Sequence[str]) -> list[str]:
+        """Removes and returns those of `names` that `old_runs` would still list."""
+        gone: list[str] = []
+        for at in range(0, len(names), MOST_REMOVED):
+            body = NewRemoval(age_s, list(names[at : at + MOST_REMOVED]))
+            gone += self._call(Removal, "POST", "/v1/removals", body).runs
+        return gone
+
+    def retention(self) -> int | None:
+        return self._call(RetentionSetting, "GET", "/v1/retention").seconds
+
+    def set_retention(self, age_s: int | None) -> None:
+        self._send("PUT", "/v1/retention", encode(RetentionSetting(age_s)))
+
     def diff(
         self,
         a: str,
@@ -283,7 +303,7 @@ class Client:
         **query: Json,
     ) -> httpx2.Response:
         given = {name: value for name, value in query.items() if value is not None}
-        deadline = time.monotonic() + _LONGEST_WAIT_S
+        began = time.monotonic()
         while True:
             try:
                 reply = self._http.request(
@@ -299,10 +319,7 @@ class Client:
                 return reply
             refusal = self._refusal(reply)
             wait = refusal.retry_after or 0
-            if (
-                refusal.type not in ("rate_limit", "RATE_LIMITED")
-                or time.monotonic() + wait > deadline
-            ):
+            if time.monotonic() + wait >= began + _LONGEST_WAITS_S.get(refusal.type, 0):
                 raise refusal
             time.sleep(wait)
 

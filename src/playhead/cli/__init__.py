@@ -19,6 +19,7 @@ from playhead.cli import (
     serving,
     testing,
     trying,
+    upkeep,
 )
 from playhead.cli.commands import Group
 from playhead.model.errors import PlayheadError, UsageError
@@ -44,7 +45,9 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         runs.diff,
         checking_out.checkout,
         runs.forks,
-        runs.rm,
+        upkeep.rm,
+        upkeep.retention,
+        upkeep.backup,
         runs.export,
         importing.import_files,
         serving.serve,

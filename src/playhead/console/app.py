@@ -21,6 +21,7 @@ from playhead.model.records import Response
 from playhead.server.errors import as_api_error
 from playhead.server.front import Front
 from playhead.server.host import Host
+from playhead.server.routing import wait_for_room
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import ProviderClient
@@ -107,6 +108,8 @@ async def _admit(connection: Any, handler: Any) -> None:
         if key is None:
             raise ApiError(401, "unauthorized", "Sign in first.")
         limit = min(host.settings.limits.max_body_mib, _FORM_MIB) * MIB
+        if not posts:
+            await wait_for_room(connection)
     if posts:
         request.state.form = await _read_form(request, limit)
 

@@ -65,6 +65,7 @@ class Limits(NamedTuple):
     server_replay_mib: int = 512
     key_requests_per_minute: int = 6_000
     project_requests_per_minute: int = 30_000
+    worker_memory_mib: int = 1024
     stop_seconds: int = 600
     playground_seconds: int = 300
 

@@ -14,7 +14,7 @@ from playhead.session.session import Live, Reply
 from playhead.store.keys import Key
 from playhead.store.replays import WouldWait
 from playhead.transport.app import provider_call, upstream_base
-from playhead.transport.asgi import Receive, Scope, Send, read_request
+from playhead.transport.asgi import Receive, Scope, Send
 from playhead.transport.playback import play
 from playhead.transport.provider_client import ProviderClient
 from playhead.transport.relay import relay
@@ -28,7 +28,6 @@ _log = logging.getLogger("playhead.server")
 class Calls:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._limit = host.settings.limits.max_body_mib * MIB
         self.client = ProviderClient(host.settings.environment)
         self._relaying: set[asyncio.Task[object]] = set()
 
@@ -50,13 +49,15 @@ class Calls:
         scope["state"]["key"] = key
         try:
             require_owner(key, hosted.row.owner, "replay")
-            received = await read_request(scope, receive, self._limit)
+            # An SDK soon gives up on a 429, so its call waits for as long as it takes.
+            received = await host.memory.read(scope, receive, None, _INLINE_BYTES)
             incoming = received and provider_call(
                 hosted.session.routing.upstreams, path, scope, received
             )
             if not incoming:
                 return
             outcome = await self._decide(key, hosted, incoming)
+            host.memory.end_work(scope)
         except (ApiError, UsageError):
             # The key came from a cache. If it is revoked, that error must replace this one.
             await asyncio.to_thread(host.access.check, secret, replay_id=replay_id)

@@ -11,7 +11,7 @@ from litestar.openapi import OpenAPIConfig
 
 from playhead.model.errors import ApiError
 from playhead.model.values import JsonObject, encode
-from playhead.server import observing, otlp, playground, replay_routes, run_routes
+from playhead.server import observing, otlp, playground, replay_routes, retention_routes, run_routes
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
 from playhead.server.routing import Request, needs, passed_on
@@ -36,7 +36,7 @@ _ERRORS = {
     409: "A divergence, a call past the live point, a taken name or step, or an ended run.",
     410: "Nothing is left to serve, or it was erased.",
     413: "Past a stated limit.",
-    429: "A rate limit, or no room for a replay. See Retry-After.",
+    429: "A rate limit, or no room for a replay or in memory. See Retry-After.",
     503: "The store is not available.",
 }
 _TAKE_TAPES = {"/v1/runs": "post", "/v1/runs/{run}": "put", "/v1/runs/{run}/steps": "post"}
@@ -54,7 +54,7 @@ def get_metrics() -> str:
 
 def management_app(host: Host) -> Litestar:
     return Litestar(
-        [*replay_routes.ROUTES, *run_routes.ROUTES, get_metrics],
+        [*replay_routes.ROUTES, *run_routes.ROUTES, *retention_routes.ROUTES, get_metrics],
         state=State({"host": host}),
         exception_handlers={Exception: _on_error},
         logging_config=None,

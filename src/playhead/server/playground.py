@@ -62,6 +62,7 @@ async def handle(
     if post is None:
         return
     job = await asyncio.to_thread(_prepare, host, *post)
+    host.memory.end_work(scope)
     if result := await run_while_awaited(job, client, receive):
         body = encode(TrySuccess(True, result))
         await send_whole(Response(200, JSON_HEADERS, body), send)

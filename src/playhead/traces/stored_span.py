@@ -108,6 +108,7 @@ class SpanEncoder:
 
     def __init__(self, parse_cache: ParseCache, masker: Masker, limits: Limits = UNLIMITED) -> None:
         self.count = 0
+        self.last_record: Record | None = None
         self._reader = RequestReader(parse_cache, _BODY_BYTES_KEPT, limits)
         self._masker = masker
         self._encoder = Encoder(masker)
@@ -131,6 +132,7 @@ class SpanEncoder:
         if isinstance(record, ToolRun):
             Decoder(self._reader.parse_cache).record(line)
         self.count += 1
+        self.last_record = record
         return b"[%b,%b]" % (head, line)
 
     def _record(

@@ -31,6 +31,11 @@ def base_folder(workspace: Workspace) -> Path:
     return user_folder("XDG_DATA_HOME", ".local/share") / "bases" / workspace.key
 
 
+def bases_in(store: Path) -> Path:
+    """Where a backup has them, and so a store that was restored from one."""
+    return store / "bases"
+
+
 def keep_base(workspace: Workspace, root: Path) -> Path:
     """Hard links to the repository's objects. They take no room until git drops its own."""
     kept = base_folder(workspace)
@@ -38,7 +43,9 @@ def keep_base(workspace: Workspace, root: Path) -> Path:
         return kept
     clones = filter(None, (repository_at(each) for each in (root, Path(workspace.root))))
     git = next((each for each in clones if each.has(workspace.base)), None)
-    if git is None:
+    restored = bases_in(Path(store_location(os.environ)).expanduser()) / workspace.key
+    source = restored if os.path.isdir(restored) else (git.common_folder if git else None)
+    if source is None:
         raise UsageError(
             f"The run starts from commit {workspace.base[:12]}, which {root} does not have. Run"
             " this in a clone that has it, or fetch it."
@@ -47,7 +54,7 @@ def keep_base(workspace: Workspace, root: Path) -> Path:
     draft = kept.with_name(f"{kept.name}.{uuid4().hex[:8]}")
     try:
         make_repository(draft, workspace.base)
-        link_objects(git.common_folder, draft)
+        link_objects(source, draft)
         # Another trial may have been quicker.
         with suppress(OSError):
             draft.rename(kept)

@@ -1,10 +1,10 @@
 """The list of runs, one run, and removing one."""
 
 import time
+from collections.abc import Iterable
 from typing import Any, Literal
 from urllib.parse import quote
 
-import litestar
 from litestar import get, post
 
 from playhead.blame import curves
@@ -27,6 +27,7 @@ from playhead.model.errors import ApiError, RunErased
 from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep
 from playhead.providers.reader import request_body
+from playhead.server.downloads import download
 from playhead.server.routing import RunName, host_of, needs, runs_of
 from playhead.server.run_routes import Cursor
 from playhead.store import listing, removal
@@ -120,13 +121,13 @@ def step_bytes(
     call = chosen.call
     answer = call.provider_response or call.response
     body = request_body(call.sent) if side == "request" else answer.body
-    return _download(body, f"{run}-{step}-{side}.txt")
+    return _download([body], f"{run}-{step}-{side}.txt")
 
 
 @get(f"{_RUN}/export", sync_to_thread=True)
 def export(request: Request, run: RunName, format: Literal["html", "jsonl"] = "html") -> Html:
     tape = tape_named(request, run)
-    body = run_as_html(tape) if format == "html" else b"".join(tape_lines(tape))
+    body = [run_as_html(tape)] if format == "html" else tape_lines(tape)
     return _download(body, f"{run}.{format}")
 
 
@@ -165,9 +166,9 @@ def _in_progress(summary: Summary, ended: bool) -> bool:
     return not ended and summary.outcome == "unknown" and quiet_ns < _QUIET_NS
 
 
-def _download(body: bytes, name: str) -> Html:
+def _download(body: Iterable[bytes], name: str) -> Html:
     headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
-    return litestar.Response(body, headers=headers, media_type="application/octet-stream")
+    return download(body, "application/octet-stream", headers)
 
 
 ROUTES = (runs_page, run_page, step_panel, step_bytes, export, mark_golden, erase_page, erase)
