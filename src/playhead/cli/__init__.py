@@ -21,6 +21,7 @@ from playhead.cli import (
     serving,
     testing,
     trying,
+    upkeep,
 )
 from playhead.cli.commands import Group
 from playhead.model.errors import PlayheadError, UsageError
@@ -46,7 +47,9 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         runs.diff,
         checking_out.checkout,
         runs.forks,
-        runs.rm,
+        upkeep.rm,
+        upkeep.retention,
+        upkeep.backup,
         runs.export,
         importing.import_files,
         serving.serve,

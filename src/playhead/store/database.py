@@ -5,7 +5,9 @@ import os
 import re
 import select
 import sqlite3
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache
@@ -23,7 +25,7 @@ from playhead.model.extras import require_extra
 from playhead.store.migrations import STORE_VERSION, upgrade, version_of
 from playhead.tape_files.locations import make_private_folder
 
-_FILE_NAME = "store.db"
+FILE_NAME = "store.db"
 _WAIT_S = 10
 _MIGRATION_WAIT_S = 30
 # Any number will do, as long as every Playhead uses the same.
@@ -39,6 +41,8 @@ class Database:
         """Without `create`, a folder that holds no store reads as empty and gets none."""
         self.is_sqlite = not _NO_FOLDER.search(location)
         self.is_read_only = False
+        self.settling: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        """By project. Held while its runs are digested."""
         self._cleanup = ExitStack()
         if self.is_sqlite:
             self._open_folder(Path(location).expanduser().absolute(), create)
@@ -71,10 +75,15 @@ class Database:
     def scratch_copy(self) -> Iterator["Database"]:
         """Of a SQLite store."""
         with TemporaryDirectory(prefix="playhead-") as folder:
-            with self.begin() as connection:
-                connection.exec_driver_sql("VACUUM INTO ?", (os.path.join(folder, _FILE_NAME),))
+            self.copy_to(Path(folder))
             with closing(Database(folder, create=False)) as copy:
                 yield copy
+
+    def copy_to(self, folder: Path) -> None:
+        """A SQLite store as it is at one moment. Writers carry on meanwhile."""
+        _prepare(folder)
+        with self.begin() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(folder.absolute() / FILE_NAME),))
 
     def failure(self, error: Exception) -> StoreError:
         cause = getattr(error, "strerror", None) or " ".join(
@@ -99,7 +108,7 @@ class Database:
         self.name = str(folder)
         _check_sqlite_version()
         try:
-            file = folder / _FILE_NAME
+            file = folder / FILE_NAME
             if not (create or file.exists()):
                 self.engine = _sqlite(":memory:")
                 self._install()
@@ -121,6 +130,8 @@ class Database:
         with self.begin() as connection:
             version = version_of(connection)
             if not version and self.is_sqlite:
+                # Without the first, the file would never shrink.
+                connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         if version < STORE_VERSION and self.is_read_only:
             self._read_migrated_copy()
@@ -138,7 +149,7 @@ class Database:
         copy = self._cleanup.enter_context(self.scratch_copy())
         copy.close()
         self.engine.dispose()
-        self.engine = _read_only(Path(copy.name, _FILE_NAME))
+        self.engine = _read_only(Path(copy.name, FILE_NAME))
 
 
 def _check_sqlite_version() -> None:
@@ -152,8 +163,8 @@ def _check_sqlite_version() -> None:
 
 def _prepare(folder: Path) -> None:
     make_private_folder(folder)
-    if not (folder / _FILE_NAME).exists():
-        (folder / _FILE_NAME).touch(mode=0o600)
+    if not (folder / FILE_NAME).exists():
+        (folder / FILE_NAME).touch(mode=0o600)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ A run is written in one of two ways: lines are appended to it (`lines.Segment`),
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -18,6 +19,7 @@ from playhead.model.errors import (
     PlayheadError,
     RunErased,
     RunNotFound,
+    StoreError,
     UsageError,
 )
 from playhead.model.limits import Limits
@@ -221,12 +223,12 @@ class Runs:
     def search(
         self, kept: listing.Filter, limit: int | None, cursor: int | None = None
     ) -> listing.Listing:
-        words = bool(kept.words.strip())
-        if self.database.is_read_only and self._behind(1, words):
+        if self.database.is_read_only and self._behind(1, fully=True):
             # A run is listed by its digest, which this store cannot take.
             with self.database.scratch_copy() as copy:
                 return Runs(copy, self.project).search(kept, limit, cursor)
-        self.settle(self._most_settled and limit and max(limit, self._most_settled), words)
+        most = self._most_settled and limit and max(limit, self._most_settled)
+        self.settle(most, fully=bool(kept.words or kept.model))
         with self.database.begin() as connection:
             return listing.newest(connection, self.project, kept, limit, cursor)
 
@@ -244,7 +246,7 @@ class Runs:
             return list(map(decode_info, infos))
 
     def descendants(self, ancestor: RunInfo) -> list[tuple[RunInfo, Summary | None]]:
-        self.settle(self._most_settled, words=False)
+        self.settle(self._most_settled, fully=False)
         with self.database.begin() as connection:
             return listing.descendants(connection, self.project, ancestor)
 
@@ -266,6 +268,16 @@ class Runs:
         with self.database.alone() as connection:
             removal.delete_run(connection, found.pk)
             removal.note_removal(connection, self.project, found.info)
+        self.after_removal()
+
+    def after_removal(self, may_rewrite: bool = False) -> None:
+        from playhead.store.backup import drop_unused_bases
+        from playhead.store.space import give_back_space
+
+        drop_unused_bases(self.database)
+        # The runs are gone either way, and the next removal tries again.
+        with suppress(StoreError):
+            give_back_space(self.database, may_rewrite)
 
     def discard(self, pk: int) -> None:
         # Alone, so that no replay of the run is created between the two halves of this.
@@ -273,29 +285,41 @@ class Runs:
             removal.delete_run(connection, pk)
 
     def erase(self, subject: removal.ErasureSubject) -> list[str]:
-        return removal.erase(self.database, self.project, subject)
+        erased = removal.erase(self.database, self.project, subject)
+        self.after_removal()
+        return erased
 
     def erase_run(self, name: str) -> list[str]:
         return self.erase(removal.ErasureSubject("session", name))
 
-    def settle(self, most: int | None = None, words: bool = True) -> int:
-        """Digest the runs that have grown since, newest first. Returns how many there were."""
-        rows = self._behind(most, words)
-        for pk, info in rows:
-            try:
-                self.digest(pk, decode_info(info))
-            except DamagedTape:
-                # It must still be listed, so that it can be removed.
-                with self.database.begin() as connection:
-                    Digest.of(StoredTape(Tape(decode_info(info)), {}, 0)).save(connection, pk)
+    def settle(self, most: int | None = None, fully: bool = True) -> int:
+        """Digest the runs that have grown since, newest first. Returns how many there were.
+
+        Unless `fully`, it leaves out a session whose summary `spans.tally` has kept up, and a run
+        that lacks only its words.
+        """
+        if not self._behind(1, fully):
+            return 0
+        # Listings that come together would each read the same runs.
+        with self.database.settling[self.project]:
+            rows = self._behind(most, fully)
+            for pk, info in rows:
+                try:
+                    self.digest(pk, decode_info(info))
+                except DamagedTape:
+                    # It must still be listed, so that it can be removed.
+                    empty = Digest.of(StoredTape(Tape(decode_info(info)), {}, 0))
+                    with self.database.begin() as connection:
+                        empty.save(connection, pk)
         return len(rows)
 
-    def _behind(self, most: int | None, words: bool) -> Sequence[Any]:
+    def _behind(self, most: int | None, fully: bool) -> Sequence[Any]:
+        is_due = runs.c.ended if fully else runs.c.ended & runs.c.span_epoch.is_(None)
         behind = select(runs.c.pk, runs.c.info).where(
             runs.c.settled.is_(False),
             self._listed,
-            runs.c.ended | runs.c.digested.is_distinct_from(RECORD_COUNT),
-            *([] if words else [~HAS_SUMMARY_ONLY]),
+            is_due | runs.c.digested.is_distinct_from(RECORD_COUNT),
+            *([] if fully else [~HAS_SUMMARY_ONLY]),
         )
         with self.database.begin() as connection:
             return connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()
