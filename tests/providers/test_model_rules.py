@@ -118,7 +118,7 @@ def test_a_fork_and_a_try_fit_the_new_model(steady, agent, fields, model, told, 
 
     with playhead.fork("run", at=2, model=model) as fork:
         assert "rain" in talk(agent, fields).run()
-    options = "--step=2", f"--model={model}", "--max-cost=99", "--json"
+    options = "--step=2", f"--model={model}", "--max-cost=99", "--allow-hosted-tools", "--json"
     (step,) = command("try", "run", *options).json["diff"]["steps"]
 
     forked, tried = steady.requests[-2:]

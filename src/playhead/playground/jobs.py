@@ -194,7 +194,7 @@ def _job(
     expected = estimate_usd(model, usage) if usage else 0
     bounds = token_bounds(sent.envelope, body)
     if bounds.unbounded and bounds.billed and not overrides.allow_hosted_tools:
-        raise UsageError(f"it {unbounded(bounds, 'set allowHostedTools (--allow-hosted-tools)')}")
+        raise UsageError(f"it {unbounded(bounds, 'set `allowHostedTools`')}")
     credentials_body = body if sent.envelope.credentials else None
     return Job(step, upstream, path, headers, sent, credentials_body, dropped, bounds, expected)
 
