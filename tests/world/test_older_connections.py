@@ -12,7 +12,9 @@ from mcp import Client
 import playhead
 from tests.support.sockets import SocketProvider
 from tests.support.talk import Chat
+from tests.tape_tests.conftest import ROOT
 from tests.world.test_mcp import PLAIN, log, stdio, use  # noqa: F401
+from tests.world.test_shared_fixtures import WORKER
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 OLDER = "connected before the block"
@@ -24,12 +26,13 @@ def hello():
 
 async def refund_in_each_kind_of_block():
     async with Client(stdio(PLAIN), mode="legacy") as client:
-        with pytest.warns(UserWarning, match=f"plain_mcp_server.*{OLDER}"), playhead.record("run"):  # noqa: PT031
+        with playhead.record("run"):
             hello()
-            assert (await use(client, "refund", "Paris")).startswith("refund")
+            refunded = await use(client, "refund", "Paris")
         for block in (playhead.replay("run"), playhead.fork("run", at=0)):
-            with pytest.raises(playhead.RecordingError, match=OLDER), block:  # noqa: PT012
+            with block:
                 hello()
+                assert await use(client, "refund", "Paris") == refunded
                 assert "was not sent" in await use(client, "refund", "Oslo")
         with playhead.replay("run", bypass=["plain_mcp_server"]):
             hello()
@@ -48,6 +51,24 @@ def test_a_stdio_server_that_is_older_than_the_hooks(upstream, log, pytestconfig
     environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
     assert log() == ["order", "refund Paris", "refund Rome"]
+
+
+def test_a_process_that_outlives_a_recording_goes_on_and_joins_later_blocks(upstream, shop):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+
+    def post(path):
+        print(path, file=child.stdin)
+        return child.stdout.readline()
+
+    with playhead.record("run"):
+        child = subprocess.Popen([sys.executable, "-uc", WORKER], cwd=ROOT, **pipes)
+        recorded = post("/refund")
+    with child:
+        assert "/later" in post("/later")
+        with playhead.replay("run"):
+            assert post("/refund") == recorded
+        child.communicate("\n")
+    assert [visit.path for visit in shop.visits] == ["/refund", "/later"]
 
 
 def test_a_responses_websocket(upstream, tmp_path):

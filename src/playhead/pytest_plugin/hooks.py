@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from playhead.pytest_plugin.block_hooks import BlockHooks
+from playhead.pytest_plugin.early import runs_tests_here, uses_tapes
 from playhead.pytest_plugin.names import LATE, MARKER, RESULTS, TAPED, UNUSED
 
 
@@ -26,6 +27,14 @@ def _import_plainly(config: pytest.Config) -> None:
     if _PlainImports not in sys.meta_path:
         sys.meta_path.insert(0, _PlainImports)
         config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
+
+
+def _expect_blocks(config: pytest.Config) -> None:
+    """What the suite starts before a tape test must be within that test's reach."""
+    _import_plainly(config)
+    from playhead.sdk.takeover import expect_blocks
+
+    config.add_cleanup(expect_blocks())
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,7 +62,9 @@ def _key_advice(error: str) -> str:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests() -> Generator[None, None, None]:
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    if runs_tests_here(early_config) and uses_tapes(early_config):
+        _expect_blocks(early_config)
     try:
         return (yield)
     except Exception as error:
@@ -113,7 +124,7 @@ class _SuiteHooks:
         if self._config.option.collectonly:
             return
         if any(item.get_closest_marker(MARKER) for item in session.items):
-            _import_plainly(self._config)
+            _expect_blocks(self._config)
             from playhead.pytest_plugin.paths import TapePaths
             from playhead.pytest_plugin.running import Runner
 

@@ -19,6 +19,7 @@ from playhead.pytest_plugin.names import MARKER, RESULTS, TAPED
 from playhead.pytest_plugin.paths import TapePaths
 from playhead.runner.agent_run import LocalSetup, listed, replay_spec
 from playhead.sdk import redirect
+from playhead.sdk.between import between
 from playhead.sdk.takeover import Takeover
 from playhead.sdk.threads import holding
 from playhead.session.spec import RunSpec
@@ -50,8 +51,10 @@ class _Running:
 
     @property
     def calls_seen(self) -> int:
-        seen = self.case.agent_run.session.seen
-        return seen.calls + seen.outside.total()
+        """Apart from those that each test's tape gets."""
+        run = self.case.agent_run
+        seen = run.session.seen
+        return seen.calls + seen.outside.total() - run.app.outside.introductions
 
 
 class Runner:
@@ -91,21 +94,24 @@ class Runner:
             running = self._running = _Running(item, case, Takeover(case.prepare, is_test=True))
         except PlayheadError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+        between.share_with(getattr(item, "fixturenames", ()))
         self.late.watch(case.agent_run.base_url, item.nodeid)
         return (yield from _explained(running))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
-        if (running := self._running) is None:
-            return (yield)
-        calls = running.calls_seen
+        running = self._running
         if fixturedef.scope == "function":
             value = yield
-            running.takeover.read_base_urls()
+            if running:
+                running.takeover.read_base_urls()
             return value
+        calls = running.calls_seen if running else 0
         # The threads and tasks of a wider fixture are meant to serve later tests too.
-        with holding(redirect.owner, None):
+        with holding(redirect.owner, None), between.sharing(fixturedef.argname):
             value = yield
+        if running is None:
+            return value
         running.takeover.read_base_urls()
         self._clear_after[fixturedef] = running.takeover.keep_changes()
         _warn_of_calls(running, fixturedef, calls, "first test to use it")
@@ -114,6 +120,8 @@ class Runner:
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         if clear := self._clear_after.pop(fixturedef, None):
             clear()
+        if fixturedef.scope != "function":
+            between.forget(fixturedef.argname)
         if running := self._running:
             calls, running.calls_before = running.calls_before, running.calls_seen
             if fixturedef.scope != "function":

@@ -1,6 +1,7 @@
-"""Stdio MCP servers and WebSockets that were connected before the open block.
+"""Stdio MCP servers and WebSockets that were connected before the hooks were in place.
 
-They do not lead through its session. So a recording names them, and elsewhere nothing is sent.
+A server is adopted if it runs under asyncio. A recording names the others, and elsewhere nothing is
+sent to them.
 """
 
 import os
@@ -13,6 +14,8 @@ from urllib.parse import urlsplit
 from playhead import hooks
 from playhead.model.errors import RecordingError
 from playhead.sdk import redirect
+from playhead.sdk.between import between
+from playhead.transport.standing import standing
 
 _ENDED = "This call was not sent: its recording or replay has ended."
 
@@ -26,7 +29,12 @@ def guard_older_connections() -> None:
 
 def _is_older(connection: Any) -> bool:
     capture = redirect.outlived() or redirect.active
-    return capture is not None and getattr(connection, "playhead_session", None) != capture.url
+    url = getattr(connection, "playhead_session", None) or ""
+    return capture is not None and url != capture.url
+
+
+def _is_standing(process: Any) -> bool:
+    return (getattr(process, "playhead_session", None) or "").rpartition("/")[2] in standing.tokens
 
 
 def _refusal(target: str, name: str, is_model: bool = False) -> str | None:
@@ -45,15 +53,27 @@ def _guard_pipe(pipe: Any) -> None:
         # The server may be older than the hooks, and then only the writer tells what it is.
         caller = sys._getframe(1)
         is_mcp = caller.f_globals.get("__name__") == "mcp.client.stdio"
-        if is_mcp and _is_older(caller.f_locals["process"]):
+        process = caller.f_locals["process"] if is_mcp else None
+        is_adopted = hasattr(process, "playhead_adopted")
+        if is_adopted or (process and _is_older(process) and not _is_standing(process)):
+            if is_adopted or (hasattr(self._stream, "drain") and not redirect.outlived()):
+                return _send_adopted(process, caller.f_locals["server"], item)
             return _send_mcp(send, self, item, dict(caller.f_locals))
         return send(self, item)
 
     pipe.send = send_guarded
 
 
+async def _send_adopted(process: Any, server: Any, line: bytes) -> None:
+    from playhead.sdk.older_servers import AdoptedServer
+
+    if not hasattr(process, "playhead_adopted"):
+        between.pass_socket_guards()
+        process.playhead_adopted = await AdoptedServer.adopt(process, server, between.url)
+    process.playhead_adopted.from_client(line)
+
+
 async def _send_mcp(send: Any, pipe: Any, line: bytes, writer: Mapping[str, Any]) -> None:
-    from playhead.model.values import encode
     from playhead.session import mcp_calls as calls
     from playhead.session.mcp_servers import program_name
 
@@ -61,13 +81,9 @@ async def _send_mcp(send: Any, pipe: Any, line: bytes, writer: Mapping[str, Any]
     if calls.is_request(message) and message["method"] != "ping":
         name = program_name([server.command, *server.args], os.fspath(server.cwd or os.getcwd()))
         refusal = _refusal(name, f"the MCP server {name}")
-    if refusal is None:
-        await send(pipe, line)
-    elif feed := getattr(writer["process"].stdout._stream, "feed_data", None):
-        # An answer leaves the connection of use to the code that comes after the block.
-        feed(encode(calls.answer_to(message, calls.failure(message, refusal))) + b"\n")
-    else:
+    if refusal:
         raise BrokenPipeError(refusal)
+    await send(pipe, line)
 
 
 def _guard_websocket(module: Any) -> None:
@@ -84,10 +100,12 @@ def _guard_websocket(module: Any) -> None:
     def send_guarded(self: Any, *arguments: Any, **options: Any) -> Any:
         if _is_older(self) and self.protocol.side.name == "CLIENT":
             from playhead.session.upstreams import is_loopback
+            from playhead.transport.endpoint import endpoint
 
             url = urlsplit(f"//{self.request.headers['host']}{self.request.path}")
             is_model = url.path.rstrip("/").endswith(("/responses", "/realtime"))
-            if (is_model or not is_loopback(url.hostname or "")) and (
+            is_ours = f"http://{url.netloc}" == endpoint().url
+            if (not is_ours if is_model else not is_loopback(url.hostname or "")) and (
                 refusal := _refusal(url.netloc, f"the WebSocket at {url.netloc}", is_model)
             ):
                 raise RecordingError(refusal)

@@ -15,9 +15,11 @@ from typing import Any
 
 from playhead import hooks
 from playhead.sdk import redirect
+from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
 from playhead.sdk.redirect import Capture
 from playhead.sdk.threads import bound
+from playhead.transport.standing import standing
 
 Variables = Mapping[str, str | None]
 
@@ -34,11 +36,12 @@ _ENVIRONMENT_POSITION = 10
 """Of `env`, among the arguments of `Popen`."""
 
 # These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
-_NATIVE_CLIENTS = ("curl_cffi", "primp", "pycurl")
+_NATIVE_CLIENTS = ("curl_cffi", "impit", "primp", "pycurl", "pyqwest", "pyreqwest", "rnet")
 
 _told_natively: set[str] = set()
 _ever_changed: set[str] = set()
 _before_task: Variables = {}
+_for_lasting_fork: Variables = {}
 
 
 def set_variables(variables: Variables) -> None:
@@ -60,9 +63,9 @@ def follow_processes() -> None:
     hooks.when_imported("multiprocessing.process", _wrap_process)
     hooks.when_imported("multiprocessing.pool", _wrap_pool)
     hooks.when_imported("concurrent.futures.process", _wrap_executor)
-    hooks.when_imported("primp", lambda module: update_native_clients())
-    hooks.when_imported("pycurl", lambda module: update_native_clients())
     hooks.when_imported("curl_cffi", _wrap_curl)
+    for name in _NATIVE_CLIENTS:
+        hooks.when_imported(name, lambda module: update_native_clients())
 
 
 def _wrap_curl(module: Any) -> None:
@@ -81,8 +84,12 @@ def _wrap_curl(module: Any) -> None:
 
 def update_native_clients() -> None:
     """Give them the open block's variables, or else the usual ones. `os.environ` sees no change."""
-    is_wanted = redirect.active and any(name in sys.modules for name in _NATIVE_CLIENTS)
-    changes = dict(_changes_for(os.environ)) if is_wanted else {}
+    changes: dict[str, str | None] = {}
+    if between.leads_all:
+        # A client may read them only once, and serve many tests.
+        changes = between.variables_for(os.environ)
+    elif redirect.active and any(name in sys.modules for name in _NATIVE_CLIENTS):
+        changes = dict(_changes_for(os.environ))
     # Native code that reads a base URL, or starts a process, needs no proxy.
     changes |= redirect.active.gateway_urls(os.environ) if redirect.active else {}
     _told_natively.update(changes)
@@ -93,10 +100,18 @@ def update_native_clients() -> None:
             os.putenv(name, value)
 
 
+def _is_lasting() -> bool:
+    return between.is_leading and not redirect.outlived()
+
+
 def _changes_for(environment: Mapping[Any, Any]) -> Variables:
     changes: Variables = {}
     capture = redirect.outlived() or redirect.active
-    if capture and environment.get(hooks.SESSION) != capture.url:
+    if _is_lasting():
+        if environment.get(hooks.SESSION) != between.url:
+            _ever_changed.update(changes := between.variables_for(environment))
+    elif capture and environment.get(hooks.SESSION) != capture.url:
+        standing.is_needed = True
         changes = capture.variables_for(environment)
         _ever_changed.update(changes, capture.run.variables if capture.run else ())
     return {**changes, **marked_variables(environment)}
@@ -110,7 +125,7 @@ def _program_changes(environment: Mapping[str, str]) -> Variables:
 
 
 def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
-    if not (redirect.active or redirect.outlived() or marked_variables({})):
+    if not (redirect.active or redirect.outlived() or between.leads_all or marked_variables({})):
         return given
     pairs = (os.environ if given is None else given).items()
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
@@ -177,13 +192,19 @@ def _wrap_process(module: Any) -> None:
 
 
 def _before_fork() -> None:
-    if (capture := redirect.active) and capture.run:
+    global _for_lasting_fork
+    _for_lasting_fork = {**os.environ, **_changes_for(os.environ)} if _is_lasting() else {}
+    if not _for_lasting_fork and (capture := redirect.active) and capture.run:
         capture.variables = {**capture.variables, **_changes_for(os.environ)}
 
 
 def _after_fork() -> None:
     """The thread that serves the session stays behind."""
-    if (capture := redirect.active) and capture.run:
+    if _for_lasting_fork:
+        redirect.switch_to(None)
+        redirect.set_outer_session(_for_lasting_fork)
+        set_variables(_for_lasting_fork)
+    elif (capture := redirect.active) and capture.run:
         capture.run = None
         set_variables(capture.variables)
 
@@ -205,7 +226,7 @@ class _Task:
         set_variables(_before_task)
         inherited = os.getenv(hooks.SESSION)
         if self.capture or inherited != self.variables.get(hooks.SESSION, inherited):
-            redirect.leave_outer_session()
+            redirect.set_outer_session({})
             _before_task = {name: os.getenv(name) for name in self.variables}
             set_variables(self.variables)
         update_native_clients()

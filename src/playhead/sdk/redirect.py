@@ -19,6 +19,7 @@ from playhead import hooks
 from playhead.hooks import routing
 from playhead.hooks.routing import STAND_IN, Route, SessionRouting
 from playhead.providers.headers import KEY_HEADERS
+from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_url
 from playhead.sdk.mocks import follow_mocks, is_respx_open, without_vcr
 from playhead.sdk.socket_guards import let_through
@@ -89,15 +90,17 @@ def switch_to(capture: Capture | None) -> None:
         before.run = None
 
 
-def leave_outer_session() -> None:
-    """For a pool's worker, whose tasks say which block they belong to."""
+def set_outer_session(variables: Mapping[str, str | None]) -> None:
+    """For a forked process, and for a pool's worker, whose tasks say which block they belong to."""
     global _outer
-    _outer = SessionRouting({})
+    _outer = SessionRouting(variables)
 
 
 class _BlockRouting:
     @property
     def session_url(self) -> str | None:
+        if between.is_leading and not outlived():
+            return between.url
         capture = outlived() or active
         return capture.url if capture else _outer.session_url
 
@@ -126,8 +129,9 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
         # Its session is gone, so the server refuses the call.
         return ended.routing.route(method, url, headers, proxy)
     capture = active
-    if capture is None:
-        found = _outer.route(method, url, headers, proxy)
+    found = between.route(method, url, headers, proxy)
+    if found or capture is None:
+        found = found or _outer.route(method, url, headers, proxy)
     elif url.startswith(capture.url):
         found = _to_gateway(capture, url)
     elif (found := _through(capture, method, url, headers, proxy)) is None:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from playhead import hooks
 from playhead.hooks.routing import STAND_IN
 from playhead.model.errors import UsageError
 from playhead.model.records import Call
@@ -14,6 +15,7 @@ from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
+from playhead.sdk.between import between
 from playhead.sdk.older_connections import guard_older_connections
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
 from playhead.sdk.provider_guard import guard_providers
@@ -40,6 +42,27 @@ def _own_variables(run: AgentRun, environment: Mapping[str, str]) -> Variables:
     return variables | dict(run.given_upstreams)
 
 
+def _install() -> None:
+    redirect.install()
+    follow_processes()
+    guard_providers()
+    guard_older_connections()
+
+
+def expect_blocks() -> Callable[[], None]:
+    """Lead what starts from now on to the standing address. Returns what ends that."""
+    _install()
+
+    def lead_all(is_wanted: bool) -> None:
+        between.leads_all = is_wanted
+        update_native_clients()
+
+    before = between.leads_all
+    # Under the command line, its session has all of that already.
+    lead_all(not hooks.INHERITED[hooks.SESSION])
+    return partial(lead_all, before)
+
+
 class Takeover:
     _current: "Takeover | None" = None
 
@@ -50,10 +73,7 @@ class Takeover:
                 " End it first: a block redirects every thread and task, so two cannot overlap."
             )
         try:
-            redirect.install()
-            follow_processes()
-            guard_providers()
-            guard_older_connections()
+            _install()
             catalog = RunCatalog(os.environ)
             with real_sockets():
                 self.agent_run = prepare(catalog)
@@ -73,12 +93,14 @@ class Takeover:
         # What a recording block starts was live all along, and may go on after it.
         is_recording = run.spec.is_live and not run.spec.fork
         redirect.owner.set(capture if is_test or not is_recording else None)
+        between.enter(run, is_recording and not is_test)
         update_native_clients()
         self.pass_socket_guards()
         Takeover._current = self
 
     def end(self, outcome: Outcome) -> Report:
         try:
+            between.leave()
             return self.agent_run.finish(outcome)
         finally:
             redirect.switch_to(None)
@@ -87,6 +109,7 @@ class Takeover:
             set_variables(
                 {n: self._saved[n] for n, ours in self._ours.items() if os.getenv(n) == ours}
             )
+            between.resume()
             update_native_clients()
             Takeover._current = None
             _only_one.release()

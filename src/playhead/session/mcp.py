@@ -13,10 +13,10 @@ from playhead.compare.mismatch import Comparer
 from playhead.compare.walker import first
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import JSON_HEADERS, OutsideCall, OutsideRequest, Response
-from playhead.model.values import JsonObject, encode, parse
+from playhead.model.values import JsonObject, encode, fingerprint, parse
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp_calls import Client, Message, Recording, part
-from playhead.session.mcp_servers import StdioServers
+from playhead.session.mcp_servers import RandomPorts, StdioServers
 from playhead.session.outside import LiveOutside, OutsideReply, OutsideRoutes
 from playhead.session.session import Session
 from playhead.session.status import Denied
@@ -43,6 +43,11 @@ class McpRoutes:
         self.waiting: dict[object, Playback] = {}
         """By the id under which a server's recorded request was put to the client."""
         self.stdio_servers = StdioServers(session)
+        self.ports = RandomPorts(session.replay.tape.outside)
+        self.guests: dict[Connection, None] = {}
+        """The shared connections that this run needs."""
+        self.introduced: set[tuple[str, bytes]] = set()
+        """By server, which of their introductions were made during this run."""
         self.numbers = count(1)
         last: dict[str, OutsideCall] = {}
         listings: dict[tuple[str, bytes], None] = {}
@@ -74,6 +79,13 @@ class McpRoutes:
     def close(self) -> None:
         for recording in list(self.recordings):
             recording.finish({}, "agent")
+        for guest in self.guests if self.session.journal else ():
+            assert guest.name_in is not None
+            name = guest.name_in(self)
+            for key, call in guest.introductions.items():
+                if (name, key) not in self.introduced:
+                    self.introduced.add((name, key))
+                    self.outside.note(structs.replace(call.request, target=name), call.response)
 
 
 class Connection:
@@ -91,6 +103,28 @@ class Connection:
         self.live: dict[object, Recording] = {}
         self.playing: dict[object, Playback] = {}
         self.listen_id: object = None
+        self.name_in: Callable[[McpRoutes], str] | None = None
+        """Set if it is shared, and so goes on from one session to the next."""
+        self.introductions: dict[bytes, OutsideCall] = {}
+        """Its handshake and listings. A client asks once, in whichever test comes first, so the
+        tape of each test that shares the connection needs them."""
+
+    def follow(self, routes: McpRoutes) -> None:
+        if routes is not self.routes and self.name_in:
+            for playback in list(self.playing.values()):
+                playback.stop()
+            self.routes, self.name = routes, self.name_in(routes)
+            for call in self.introductions.values():
+                if call.request.method == "tools/list":
+                    routes.learn_tools(self.name, call.response.body)
+
+    def _remember(self, routes: McpRoutes, call: OutsideCall) -> None:
+        asked = call.request
+        if self.name_in and calls.is_introduction(asked.method) and not call.response.cut:
+            key = fingerprint([asked.method, asked.address, asked.body])
+            self.introductions[key] = call
+            routes.introduced.add((asked.target, key))
+            routes.outside.introductions += 1
 
     def request(
         self, message: Message, client: Client, inside: int | None = None
@@ -101,17 +135,22 @@ class Connection:
             self.listen_id = message["id"]
         if message["method"] == "ping":
             # A client pings by the clock, so the tape has no place for it.
-            if self.is_live:
+            if self.is_live and routes.session.spec.is_live:
                 self.live[message["id"]] = ping = Recording(message, self._forget)
                 return ping
             pong = OutsideReply(Response(200, body=b'{"result":{}}'))
             return Playback(self, message, "", pong, client)
+        if self.name_in:
+            routes.guests[self] = None
         is_read_only = routes.read_only[self.name].__contains__
         asked = calls.outside_request(self.name, self._query, message, is_read_only)
         outcome = routes.outside.receive(asked, inside)
         if isinstance(outcome, OutsideReply):
+            if outcome.recorded and not outcome.denial:
+                self._remember(routes, outcome.recorded)
             return Playback(self, message, asked.name, outcome, client)
-        self.live[message["id"]] = recording = Recording(message, partial(self._save, outcome))
+        save = partial(self._save, routes, outcome)
+        self.live[message["id"]] = recording = Recording(message, save)
         routes.recordings.add(recording)
         return recording
 
@@ -177,18 +216,20 @@ class Connection:
         )
 
     def _forget(self, recording: Recording, _response: Response) -> None:
-        self.routes.recordings.discard(recording)
         if self.live.get(recording.request["id"]) is recording:
             del self.live[recording.request["id"]]
 
-    def _save(self, live: LiveOutside, recording: Recording, response: Response) -> None:
+    def _save(
+        self, routes: McpRoutes, live: LiveOutside, recording: Recording, response: Response
+    ) -> None:
+        routes.recordings.discard(recording)
         self._forget(recording, response)
         if live.request.method == "tools/list":
-            self.routes.learn_tools(self.name, response.body)
-        if len(response.body) > self.routes.limit:
-            self.routes.outside.save(live, structs.replace(response, body=b""), "too_large")
+            routes.learn_tools(self.name, response.body)
+        if len(response.body) > routes.limit:
+            routes.outside.save(live, structs.replace(response, body=b""), "too_large")
         else:
-            self.routes.outside.save(live, response)
+            self._remember(routes, routes.outside.save(live, response))
 
 
 class Playback:

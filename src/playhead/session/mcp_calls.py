@@ -15,6 +15,7 @@ Message: TypeAlias = dict[str, Any]
 Cut: TypeAlias = Literal["agent", "provider"]
 
 INITIALIZE = "initialize"
+HANDSHAKES = (INITIALIZE, "server/discover")
 LISTEN = "subscriptions/listen"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
@@ -23,7 +24,7 @@ SETUP = (INITIALIZE, LISTEN, "logging/setLevel", "resources/subscribe", "resourc
 """These change only the connection."""
 
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
-_READS = {*SETUP, "server/discover", "completion/complete", "tasks/result"}
+_READS = {*SETUP, *HANDSHAKES, "completion/complete", "tasks/result"}
 _INTERNAL_ERROR = -32603
 
 
@@ -56,6 +57,10 @@ def is_message(value: object) -> bool:
 
 def is_request(message: Message) -> bool:
     return "method" in message and message.get("id") is not None
+
+
+def is_introduction(method: str) -> bool:
+    return method in (*SETUP, *HANDSHAKES) or method.endswith("/list")
 
 
 def part(value: object, *names: str) -> Message:

@@ -44,6 +44,10 @@ class OutsideRoutes:
         with suppress(ValueError):
             # Playhead's own server is no part of the agent's world.
             self._bypassed.add(urlsplit(session.environment.get("PLAYHEAD_URL", "")).netloc.lower())
+        self.is_between_blocks = False
+        """This session only passes calls on."""
+        self.introductions = 0
+        """How many of the calls opened a shared MCP connection, or listed what its server has."""
         session.unasked_writes = lambda: self._track.unasked_writes if self._captures else []
 
     def passes(self, target: str) -> bool:
@@ -71,23 +75,23 @@ class OutsideRoutes:
             case Deny() as deny:
                 return self._deny(asked, deny, inside)
 
-    def save(self, live: LiveOutside, response: Response, fate: Fate = "answered") -> None:
+    def save(self, live: LiveOutside, response: Response, fate: Fate = "answered") -> OutsideCall:
         """Call it before the agent has the end of the answer."""
         journal = self._session.journal
-        assert journal is not None
         if moved := self._session.moved_root:
             response = structs.replace(response, body=moved.as_recorded(response.body))
-        journal.save(
-            OutsideCall(
-                order=live.order,
-                start_us=live.start_us,
-                duration_us=max(journal.now_us() - live.start_us, 0),
-                request=live.request,
-                response=hidden_response(response, self._session.masker, live.request.address),
-                fate=fate,
-                inside=live.inside,
-            )
+        call = OutsideCall(
+            order=live.order,
+            start_us=live.start_us,
+            duration_us=max(journal.now_us() - live.start_us, 0) if journal else 0,
+            request=live.request,
+            response=hidden_response(response, self._session.masker, live.request.address),
+            fate=fate,
+            inside=live.inside,
         )
+        if journal and not self.is_between_blocks:
+            journal.save(call)
+        return call
 
     def as_seen(self, answer: bytes) -> bytes:
         """No answer, live or recorded, may lead the agent out of its copy of the workspace."""
@@ -100,9 +104,9 @@ class OutsideRoutes:
 
     def _begin(self, asked: OutsideRequest, inside: int | None) -> LiveOutside:
         journal = self._session.journal
-        assert journal is not None
         request = hidden_request(asked, self._session.masker)
-        return LiveOutside(request, journal.next_order(), journal.now_us(), inside)
+        order, now = (journal.next_order(), journal.now_us()) if journal else (0, 0)
+        return LiveOutside(request, order, now, inside)
 
     def _serve(self, serve: ServeOutside, inside: int | None) -> OutsideReply:
         session, call = self._session, serve.call

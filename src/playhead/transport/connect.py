@@ -17,6 +17,7 @@ from playhead.transport.authority import Authority
 from playhead.transport.http_client import Origin
 from playhead.transport.playback import send_whole
 from playhead.transport.protocol import TAKE_OVER, Service
+from playhead.transport.standing import standing
 from playhead.transport.unreadable import admit_unreadable
 
 _TLS_HANDSHAKE = b"\x16\x03"
@@ -81,7 +82,12 @@ class _Tunnel:
     ) -> tuple[str, asyncio.Transport, bytes] | None:
         """The scheme, the connection and its first bytes, if there is HTTP to read on it."""
         greeting = self._early or await self._peek()
-        if greeting.startswith(_PLAIN_HTTP2):
+        is_unread = greeting.startswith((_TLS_HANDSHAKE, _PLAIN_HTTP2))
+        is_wanted = self._is_model or not self._is_left_alone
+        if self._app.outside.is_between_blocks and is_unread and is_wanted:
+            with standing.until_next_block(self._app, self._transport):
+                await self._pass_bytes()
+        elif greeting.startswith(_PLAIN_HTTP2):
             await self._give_up(_SPEAKS_HTTP2)
         elif _HTTP.match(greeting):
             return "http", self._transport, self._early

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import SplitResult
 
@@ -17,7 +18,7 @@ from playhead.model.values import JsonObject, encode
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp import EXITED, Connection, McpRoutes, Playback
 from playhead.session.mcp_calls import Message, Recording
-from playhead.session.mcp_servers import RandomPorts, http_server
+from playhead.session.mcp_servers import http_server
 from playhead.session.refusals import option_text
 from playhead.session.upstreams import is_loopback
 from playhead.transport.asgi import (
@@ -35,6 +36,7 @@ from playhead.transport.gateway import Gateway
 from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
+from playhead.transport.standing import standing
 
 _SESSION = "mcp-session-id"
 _STREAM = "text/event-stream"
@@ -47,6 +49,9 @@ _METHOD = re.compile(
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 # Stands on the tape for a connection by the HTTP+SSE transport of 2024.
 _OLD_TRANSPORT = "sse"
+
+_Key = tuple[str, str, str]
+"""The server's address, the URL's query, and the session's id."""
 
 
 def may_be_mcp(method: str, url: SplitResult, headers: Mapping[str, str]) -> bool:
@@ -72,10 +77,10 @@ class _Messages:
 class _Link:
     """A client's MCP session. Its id is Playhead's own if the tape answered the handshake."""
 
-    def __init__(self, routes: McpRoutes, name: str, query: JsonObject, real_id: str) -> None:
+    def __init__(self, routes: McpRoutes, name: str, query: JsonObject, key: _Key) -> None:
         self.stream = _Messages()
         self.connection = Connection(routes, name, query, lambda event: self.stream.send(event))
-        self.real_id = real_id
+        self.key, self.real_id = key, key[2]
         self.has_own_id = False
         self.connecting = asyncio.Lock()
 
@@ -83,8 +88,7 @@ class _Link:
 class McpOverHttp:
     def __init__(self, app: Gateway, routes: McpRoutes, relay: OutsideRelay) -> None:
         self.app, self.routes, self.relay = app, routes, relay
-        self.links: dict[tuple[str, str, str], _Link] = {}
-        self._ports = RandomPorts(app.session.replay.tape.outside)
+        self.links: dict[_Key, _Link] = {}
         self._old_hosts = {
             call.request.target
             for call in app.session.replay.tape.outside
@@ -125,20 +129,34 @@ class McpOverHttp:
             return receive
         with app.deciding:
             app.session.learn_credentials(scope["headers"])
-            name, query = http_server(url, app.session.masker)
-        if not app.outside.passes(name):
-            name = self._ports.recorded_name(name)
+            address, query = http_server(url, app.session.masker)
+        name = _name_in(self.routes, url)
         if app.outside.passes(name):
             await self.relay.pass_on(url, scope, again, send)
         elif _STREAM not in headers.get("accept", "") if message else not is_marked:
             await self._old_transport(url, message, scope, again, send)
         else:
-            key = (name, url.query, headers.get(_SESSION, ""))
-            link = self.links.get(key)
-            if link is None or (message and message.get("method") == calls.INITIALIZE):
-                link = self.links[key] = _Link(self.routes, name, query, key[2])
+            key = (address, url.query, headers.get(_SESSION, ""))
+            link = self.links.get(key) or standing.links.get(key)
+            if link is None or (message and message.get("method") in calls.HANDSHAKES):
+                link = _Link(self.routes, name, query, key)
+                if standing.is_shared(scope):
+                    link.connection.name_in = partial(_name_in, url=url)
+                    standing.connections[link.connection] = standing.fixture
+                self.register(link, key[2])
+            with app.deciding:
+                link.connection.follow(self.routes)
+            if method == "DELETE":
+                standing.connections.pop(link.connection, None)
             await _Exchange(self, link, url, scope, body, send).run(message, inside, receive)
         return None
+
+    def register(self, link: _Link, session_id: str) -> None:
+        links = standing.links if link.connection.name_in else self.links
+        if links.get(link.key) is link:
+            del links[link.key]
+        link.key = (*link.key[:2], session_id)
+        links[link.key] = link
 
     def _refuse_batch(self, url: SplitResult) -> None:
         """Only one revision of MCP had batches. On this machine, one would pass untouched."""
@@ -215,7 +233,7 @@ class _Exchange:
         if _SESSION in response.headers and request["method"] == calls.INITIALIZE:
             session[_SESSION] = f"playhead-{secrets.token_hex(8)}"
             self._link.has_own_id = True
-            self._register(session[_SESSION])
+            self._http.register(self._link, session[_SESSION])
         try:
             playback.start()
             message = await messages.queue.get()
@@ -306,7 +324,7 @@ class _Exchange:
             lines = [line for line in lines if line[0] != _SESSION.encode()]
         elif given and recording and recording.request["method"] == calls.INITIALIZE:
             link.real_id, recording.headers[_SESSION] = given, "playhead-masked"
-            self._register(given)
+            self._http.register(link, given)
         if answer.status == 200 and _STREAM.encode() in answer.header(b"content-type"):
             await self._send(start(200, lines))
             await self._send(chunk(b"", more=True))
@@ -348,11 +366,10 @@ class _Exchange:
             with self._http.app.deciding:
                 self._connection.from_server(message, recording)
 
-    def _register(self, session_id: str) -> None:
-        links, key = self._http.links, (self._connection.name, self._url.query)
-        if links.get((*key, "")) is self._link:
-            del links[(*key, "")]
-        links[(*key, session_id)] = self._link
+
+def _name_in(routes: McpRoutes, url: SplitResult) -> str:
+    name = http_server(url, routes.session.masker)[0]
+    return name if routes.outside.passes(name) else routes.ports.recorded_name(name)
 
 
 def _event(message: Message) -> bytes:

@@ -20,6 +20,7 @@ from playhead.session.upstreams import PLACEHOLDER
 from playhead.transport.asgi import Scope, header
 from playhead.transport.gateway import Gateway
 from playhead.transport.protocol import TAKE_OVER
+from playhead.transport.standing import standing
 from playhead.transport.trust_variables import TRUST_VARIABLES
 
 _EXIT_STATUS = "playhead-exit-status"
@@ -30,14 +31,17 @@ _LOADS_HOOKS = re.compile(rf'{re.escape(_HOOKS)}/startup:?|--require "{re.escape
 
 async def serve_wrapper(app: Gateway, routes: McpRoutes, scope: Scope) -> None:
     transport, early = scope["extensions"][TAKE_OVER]["take"]()
-    wrapper = _Wrapper(app, routes, transport, header(scope, b"host").decode())
+    is_kept = standing.keeps(scope)
+    wrapper = _Wrapper(app, routes, transport, header(scope, b"host").decode(), is_kept)
     transport.set_protocol(wrapper)
     transport.resume_reading()
     try:
         wrapper.data_received(early)
         await wrapper.ended.wait()
-    finally:
-        transport.close()
+    except asyncio.CancelledError:
+        if not is_kept:
+            transport.close()
+        raise
 
 
 def _own_variables(
@@ -80,12 +84,13 @@ class _Wrapper(asyncio.Protocol):
         routes: McpRoutes,
         transport: asyncio.Transport,
         address: str,
+        is_kept: bool,
     ) -> None:
-        self._app, self._routes = app, routes
+        self._app, self._routes, self._is_kept = app, routes, is_kept
         self._transport, self._address = transport, address
         self.ended = asyncio.Event()
         self._unfinished = bytearray()
-        self._hint = ""
+        self._hint = self._program = ""
         self._is_started = self._has_client_ended = False
         self._setup_under_way = self._skips_acknowledgement = False
         self._held: list[bytes] = []
@@ -96,7 +101,11 @@ class _Wrapper(asyncio.Protocol):
             return
         *lines, rest = bytes(self._unfinished).split(b"\n")
         self._unfinished = bytearray(rest)
+        if self._is_kept and standing.app:
+            self._app, self._routes = standing.app, standing.app.mcp
         with self._app.deciding:
+            if self._hint:
+                self._connection.follow(self._routes)
             for line in lines:
                 if not self._transport.is_closing():
                     self._take(line[:1], line[1:])
@@ -104,6 +113,7 @@ class _Wrapper(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._hint:
+            standing.connections.pop(self._connection, None)
             for playback in list(self._connection.playing.values()):
                 playback.stop()
             for recording in list(self._connection.live.values()):
@@ -151,18 +161,34 @@ class _Wrapper(asyncio.Protocol):
         words = [_text(word) for word in command]
         texts = {_text(name): _text(value) for name, value in variables.items()}
         program = _text(hello["name"] or program_name(words, folder))
-        name, hint = self._routes.stdio_servers.identify(program, words, texts, _text(folder))
+        known_by = program, words, texts, _text(folder)
+        name, hint = self._routes.stdio_servers.identify(*known_by)
         passes = outside.passes(name) or outside.passes(program)
         if outside.is_bypassed(name) or outside.is_bypassed(program):
             variables = _own_variables(session, given, self._address, keeps_models=True)
-        elif passes:
+        elif passes and not self._is_kept:
             variables = given
+        # A later block may not leave it alone.
+        passes = passes and not self._is_kept
         self._write(b"h", json.dumps({"passes": passes, "variables": variables}).encode())
         self._connection, self._hint = Connection(self._routes, name, {}, self.send), hint
+        self._program = program
+        if hello.get("is_started"):
+            self._is_started = self._connection.is_live = True
+        if self._is_kept:
+            self._connection.name_in = lambda routes: routes.stdio_servers.identify(*known_by)[0]
+            standing.connections[self._connection] = standing.fixture
+
+    @property
+    def _is_left_alone(self) -> bool:
+        passes = self._app.outside.passes
+        return self._is_kept and (passes(self._connection.name) or passes(self._program))
 
     def _from_client(self, line: bytes) -> None:
         connection = self._connection
-        if (message := calls.read_message(line)) is None:
+        if self._is_left_alone:
+            self._to_server(b"s" + line)
+        elif (message := calls.read_message(line)) is None:
             if batch := _batch(line):
                 for each in batch:
                     self._from_client(encode(each))
@@ -208,12 +234,13 @@ class _Wrapper(asyncio.Protocol):
             if self._skips_acknowledgement and message.get("method") == calls.ACKNOWLEDGED:
                 self._skips_acknowledgement = False
                 return
-            self._connection.from_server(message)
+            if not self._is_left_alone:
+                self._connection.from_server(message)
         self._write(b"c", self._app.outside.as_seen(line))
 
     def _server_exited(self, status: str) -> None:
         connection = self._connection
-        if not (connection.live or self._has_client_ended):
+        if not (connection.live or self._has_client_ended or self._is_left_alone):
             connection.from_server({"method": EXITED, "params": {"status": int(status)}})
         for recording in list(connection.live.values()):
             recording.headers[_EXIT_STATUS] = status

@@ -26,6 +26,7 @@ from playhead.transport.outside_relay import WANTS_CERTIFICATE, OutsideRelay
 from playhead.transport.playback import play, send_whole
 from playhead.transport.protocol import TAKE_OVER
 from playhead.transport.telemetry import is_telemetry
+from playhead.transport.turning_away import turned_away
 from playhead.transport.websocket import pass_or_refuse
 
 _OF_THE_HOOKS = (OWN_PROXY.encode(), HOOKED.encode())
@@ -56,8 +57,7 @@ class Proxy:
         try:
             await self._sort(_split(url), inside, scope, receive, send)
         except (ApiError, TooLarge) as error:
-            kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
-            await send_whole(self._session.turn_away(*kind, f"{error} It was not sent."), send)
+            await send_whole(turned_away(self._session, error), send)
 
     async def _sort(
         self, url: SplitResult, inside: int | None, scope: Scope, receive: Receive, send: Send
@@ -76,7 +76,9 @@ class Proxy:
                 return
         agent = session.agent
         if agent and agent.is_background(url, headers):
-            await self._background(url, scope, receive, send)
+            # A coding agent's own look-ups. Given an error, it keeps what it has cached.
+            offline = error_response(404, "offline", "This is a replay.")
+            await self._only_live(url, offline, scope, receive, send)
             return
         if may_be_mcp(method, url, headers):
             unread = await self._mcp.handle(url, inside, headers, scope, receive, send)
@@ -85,11 +87,11 @@ class Proxy:
             receive = unread
         is_websocket = TAKE_OVER in scope.get("extensions", ())
         is_agents = agent is not None and agent.is_sender(headers)
-        if is_telemetry(method, url) and not is_websocket:
-            if session.spec.is_live:
-                await self.relay.pass_on(url, scope, receive, send)
-            elif await read_request(scope, receive, app.limits.max_body_mib * MIB, unpack=False):
-                await send_whole(_acknowledgement(headers.get("content-type", "")), send)
+        if app.outside.is_between_blocks and not is_websocket:
+            await self.relay.pass_on(url, scope, receive, send)
+        elif is_telemetry(method, url) and not is_websocket:
+            received = _acknowledgement(headers.get("content-type", ""))
+            await self._only_live(url, received, scope, receive, send)
         elif path := gateway_path(
             session.routing.upstreams, method, url._replace(query=""), headers, is_agents
         ):
@@ -106,15 +108,15 @@ class Proxy:
         else:
             await self._outside(url, inside, headers, scope, receive, send)
 
-    async def _background(
-        self, url: SplitResult, scope: Scope, receive: Receive, send: Send
+    async def _only_live(
+        self, url: SplitResult, in_replay: Response, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        """A coding agent's own look-ups. Given an error, it keeps what it has cached."""
+        """For a call that is never stored."""
         limit = self._app.limits.max_body_mib * MIB
         if self._session.spec.is_live:
             await self.relay.pass_on(url, scope, receive, send)
         elif await read_request(scope, receive, limit, unpack=False):
-            await send_whole(error_response(404, "offline", "This is a replay."), send)
+            await send_whole(in_replay, send)
 
     def _may_go_alone(self, url: SplitResult, method: str, headers: dict[str, str]) -> bool:
         session, outside = self._session, self._app.outside

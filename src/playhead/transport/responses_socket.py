@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +16,8 @@ from playhead.model.errors import ApiError, TooLarge
 from playhead.model.records import Response
 from playhead.replaying.events import Serve
 from playhead.session.routing import Incoming
-from playhead.session.session import Reply
+from playhead.session.session import Reply, Session
+from playhead.session.upstreams import PLACEHOLDER
 from playhead.transport.asgi import Receive, Scope, Send, too_large
 from playhead.transport.framing import head_of
 from playhead.transport.gateway import Gateway
@@ -35,6 +37,8 @@ from playhead.transport.responses_events import (
     with_lane,
 )
 from playhead.transport.responses_provider import ProviderSocket, Rejected, SocketCall
+from playhead.transport.standing import standing
+from playhead.transport.turning_away import turned_away
 from playhead.transport.unreadable import admit_unreadable
 from playhead.transport.websocket import pass_or_refuse, take_over
 
@@ -55,7 +59,9 @@ async def serve_model_socket(
     if TAKE_OVER not in scope["extensions"]:
         raise ApiError(400, "invalid_request", "A WebSocket needs `Connection: Upgrade`.")
     if handshake.path.partition("?")[0].rstrip("/").endswith("/responses"):
-        await _ResponsesSocket(app, other, handshake).serve(scope, receive, send)
+        is_kept = standing.keeps(scope)
+        serving = _ResponsesSocket(app, other, handshake, is_kept).serve(scope, receive, send)
+        await (standing.outlast(serving) if is_kept else serving)
         return
     try:
         url = urlsplit(upstream.target(handshake.path))
@@ -69,9 +75,13 @@ async def serve_model_socket(
 class _ResponsesSocket:
     _agent: MessageSocket
 
-    def __init__(self, app: Gateway, other: OutsideRelay, handshake: Incoming) -> None:
-        self._app, self._session = app, app.session
+    def __init__(
+        self, app: Gateway, other: OutsideRelay, handshake: Incoming, is_kept: bool
+    ) -> None:
+        self._first_app, self._is_kept = app, is_kept
         headers = [line for line in handshake.headers if not line[0].startswith(b"sec-websocket-")]
+        if is_kept:
+            headers = [(name, _real_key(value, app.session.environment)) for name, value in headers]
         self._handshake = handshake._replace(headers=headers)
         self._provider = ProviderSocket(
             app, other, self._handshake, self._to_agent, self._provider_ended
@@ -79,6 +89,14 @@ class _ResponsesSocket:
         self._lanes: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._calls: set[asyncio.Task[None]] = set()
         self._is_open = self._is_orphaned = False
+
+    @property
+    def _app(self) -> Gateway:
+        return (self._is_kept and standing.app) or self._first_app
+
+    @property
+    def _session(self) -> Session:
+        return self._app.session
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -152,10 +170,17 @@ class _ResponsesSocket:
             else:
                 await self._other(message, head.stream_id)
         if isinstance(self._agent.protocol.parser_exc, PayloadTooBig):
-            self._turned_away(too_large(self._provider.limit))
+            turned_away(self._session, too_large(self._provider.limit))
 
     async def _call(self, create: Create) -> None:
-        app, session = self._app, self._session
+        app = self._app
+        with app.in_flight():
+            await self._answer(app, create)
+            return
+        self._is_orphaned = True
+
+    async def _answer(self, app: Gateway, create: Create) -> None:
+        session = app.session
         incoming = self._handshake._replace(
             method="POST", body=create.body, content_type="application/json"
         )
@@ -167,7 +192,7 @@ class _ResponsesSocket:
                 with app.deciding:
                     outcome = session.receive(incoming, session.read(incoming))
             except (ApiError, TooLarge) as error:
-                outcome = Reply(self._turned_away(error))
+                outcome = Reply(turned_away(session, error))
             if isinstance(outcome, Reply):
                 app.commit_soon()
                 await play(outcome, _never, answer.send, session.spec.paced)
@@ -197,10 +222,6 @@ class _ResponsesSocket:
         answer = _AgentAnswer(self._agent, lane)
         await send_whole(refusal, answer.send)
         await answer.finish()
-
-    def _turned_away(self, error: ApiError | TooLarge) -> Response:
-        kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
-        return self._session.turn_away(*kind, f"{error} It was not sent.")
 
     async def _to_agent(self, message: bytes) -> None:
         await self._agent.send(self._app.outside.as_seen(message))
@@ -261,6 +282,13 @@ class _AgentAnswer:
             self._last = [with_lane(error_event(self._status, bytes(self._body)), self._lane)]
         await self._agent.send(*self._last)
         return bool(self._last)
+
+
+def _real_key(value: bytes, environment: Mapping[str, str]) -> bytes:
+    """A connection that opens in a replay has a placeholder, and may go live in a later block."""
+    scheme, found, variable = value.decode("latin-1").partition(PLACEHOLDER)
+    key = environment.get(variable) if found else None
+    return (scheme + key).encode() if key else value
 
 
 async def _never() -> dict[str, Any]:

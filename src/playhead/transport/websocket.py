@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from contextlib import ExitStack
 from urllib.parse import SplitResult
 
 from playhead.transport.asgi import HANG_UP, Scope, Send
@@ -12,8 +13,9 @@ from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import send_whole
 from playhead.transport.protocol import TAKE_OVER
 from playhead.transport.provider_client import FAILURES
+from playhead.transport.standing import standing
 from playhead.transport.streams import Streams
-from playhead.transport.unreadable import admit_unreadable
+from playhead.transport.unreadable import admit_unreadable, is_left_alone
 
 _CAUSE = "Playhead records no WebSocket but that of the Responses API"
 _NOT_FORWARDED = (b"host", b"proxy-authorization", b"proxy-connection")
@@ -43,10 +45,14 @@ async def pass_or_refuse(
     except FAILURES:
         await send(HANG_UP)
         return
-    try:
-        agent = take_over(scope)
-    except ConnectionError:
-        host.close()
-        return
-    host.write(head)
-    await asyncio.gather(agent.copy_to(host), host.copy_to(agent))
+    with ExitStack() as stack:
+        try:
+            transport, early = scope["extensions"][TAKE_OVER]["take"]()
+            agent = Streams.over(transport, early)
+            if app.outside.is_between_blocks and not is_left_alone(app, origin, is_model):
+                stack.enter_context(standing.until_next_block(app, transport))
+        except ConnectionError:
+            host.close()
+            return
+        host.write(head)
+        await asyncio.gather(agent.copy_to(host), host.copy_to(agent))

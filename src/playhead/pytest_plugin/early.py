@@ -1,0 +1,45 @@
+"""Whether a suite uses tapes, as far as that can be told before any of its code has run."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+_DEPTH = 3
+_MOST_FOLDERS = 300
+_NO_TESTS = ("node_modules", "venv", "build", "dist", "site-packages", "__pycache__")
+
+
+def runs_tests_here(config: pytest.Config) -> bool:
+    """The controller of xdist only starts its workers."""
+    options = config.known_args_namespace
+    has_workers = getattr(options, "numprocesses", None) or getattr(options, "tx", None)
+    is_controller = has_workers and "PYTEST_XDIST_WORKER" not in os.environ
+    return not (is_controller or options.collectonly or options.help)
+
+
+def uses_tapes(config: pytest.Config) -> bool:
+    options = config.known_args_namespace
+    if getattr(options, "tape", "replay") != "replay":
+        return True
+    given = [Path(word.partition("::")[0]) for word in options.file_or_dir]
+    places = given or [config.rootpath / path for path in config.getini("testpaths")] or [Path()]
+    folders = [*dict.fromkeys(place if os.path.isdir(place) else place.parent for place in places)]
+    for _ in range(_DEPTH):
+        if any(_has_tapes(folder) for folder in folders):
+            return True
+        folders = [inner for folder in folders for inner in _folders_in(folder)][:_MOST_FOLDERS]
+    return False
+
+
+def _has_tapes(folder: Path) -> bool:
+    return os.path.isdir(tapes := folder / "tapes") and any(tapes.rglob("*.jsonl"))
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_dir()]
+    except OSError:
+        return []
+    return [folder / name for name in names if name[0] != "." and name not in _NO_TESTS]

@@ -1,0 +1,82 @@
+"""The standing address, for what lasts longer than a block: it leads to whichever block is open.
+
+Between blocks it leads to a session that passes everything on and keeps nothing.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from playhead.session.mcp import Connection
+    from playhead.transport.asgi import Scope
+    from playhead.transport.gateway import Gateway
+
+
+class Standing:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.token = secrets.token_urlsafe(18)
+        self.tokens = {self.token}
+        """With those of the recording blocks that have left a process or a connection behind."""
+        self.app: Gateway | None = None
+        """Where they lead now."""
+        self.fixture = ""
+        """The shared fixture that is being set up."""
+        self.is_recording = False
+        """The open block is a recording. What it starts was live all along, and may go on."""
+        self.is_needed = False
+        """The open block has started something that may go on."""
+        self.connections: dict[Connection, str] = {}
+        """Those to MCP servers, each with the fixture that opened it."""
+        self.links: dict[tuple[str, str, str], Any] = {}
+        """The MCP sessions over HTTP."""
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._unread: set[socket.socket] = set()
+
+    def is_shared(self, scope: Scope) -> bool:
+        """This request comes from a shared fixture, or by the standing address."""
+        token = scope.get("token") or scope["raw_path"][1:].partition(b"/")[0]
+        return bool(self.fixture) or token.decode("latin-1") in self.tokens
+
+    def keeps(self, scope: Scope) -> bool:
+        """The connection that this request opens is to go on from block to block."""
+        self.is_needed |= self.is_recording
+        return self.is_recording or self.is_shared(scope)
+
+    async def outlast(self, work: Coroutine[Any, Any, None]) -> None:
+        """The end of the session cancels its caller, but not the work."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        await asyncio.shield(task)
+
+    @contextmanager
+    def until_next_block(self, app: Gateway, connection: asyncio.BaseTransport) -> Iterator[None]:
+        """For a connection that is passed on unread. Its client must open another for a block."""
+        if app is not self.app:
+            connection.close()
+            raise ConnectionResetError
+        ours = connection.get_extra_info("socket")
+        with socket.fromfd(ours.fileno(), ours.family, ours.type) as duplicate:
+            self._unread.add(duplicate)
+            try:
+                yield
+            finally:
+                self._unread.discard(duplicate)
+
+    def cut_unread(self) -> None:
+        for connection in tuple(self._unread):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+standing = Standing()
+os.register_at_fork(after_in_child=standing.reset)
