@@ -331,27 +331,28 @@ def test_a_server_has_its_own_settings_and_no_credential_is_stored(upstream, log
     assert [secret for secret in secrets if secret in tape] == []
 
 
-def test_the_old_transport_works_in_a_recording_and_is_refused_in_a_replay(upstream, server, log):
-    (url,) = server("http", path="/sse")
+@pytest.mark.parametrize("kind", ["http", pytest.param("https", marks=pytest.mark.whole)])
+def test_the_older_http_transport(upstream, server, log, kind):
+    (url,) = server(kind, path="/sse")
 
-    async def refund():
-        async with Client(sse_client(url), mode="legacy") as client:
-            return await use(client, "refund", "Paris")
+    def run(*calls):
+        async def connected():
+            async with Client(sse_client(url), mode="legacy") as client:
+                await client.list_tools()
+                Chat("Hello.", tools=False).ask()
+                return [await use(client, *call) for call in calls]
+
+        return asyncio.run(connected())
 
     with playhead.record("run"):
-        Chat("Hello.", tools=False).ask()
-        assert asyncio.run(refund()).startswith("refund Paris")
-    log()
-
-    def replay():
-        with playhead.replay("run"):
-            Chat("Hello.", tools=False).ask()
-            with pytest.raises(Exception, match=r"403|TaskGroup"):
-                asyncio.run(refund())
-
-    with pytest.raises(Exception, match=r"old HTTP\+SSE"):
-        replay()
-    assert log() == []
+        recorded = run(("refund", "Paris"))
+    assert log() == ["refund Paris", "start"]
+    with playhead.replay("run"):
+        assert run(("refund", "Paris")) == recorded
+    with playhead.fork("run", at=0):
+        *same, other, read = run(("refund", "Paris"), ("refund", "Oslo"), ("order", "Rome"))
+    assert (same, "withheld" in other, read[:10]) == (recorded, True, "order Rome")
+    assert log() == ["order Rome"]
 
 
 @pytest.mark.parametrize(

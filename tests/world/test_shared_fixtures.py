@@ -1,5 +1,7 @@
 """What a suite opens once, before its tape tests, is recorded and replayed with each of them."""
 
+import re
+
 import pytest
 
 from tests.support.sockets import SocketProvider
@@ -9,11 +11,13 @@ from tests.world.test_mcp import PLAIN, log, server  # noqa: F401
 SHARED_CLIENT = """
 from anyio.from_thread import start_blocking_portal
 from mcp import Client
+from mcp.client.sse import sse_client
 from tests.world.test_mcp import stdio, use
 
 @pytest.fixture(scope="session")
 def shop():
     address = TARGET[0] if "://" in TARGET[0] else stdio(TARGET)
+    address = sse_client(address) if TARGET[0].endswith("/sse") else address
     with start_blocking_portal() as portal:
         with portal.wrap_async_context_manager(Client(address, mode=MODE)) as client:
             yield lambda tool, city: portal.call(use, client, tool, city)
@@ -41,17 +45,19 @@ def calls(lines):
     [
         ("plain", "legacy"),
         ("http", "legacy"),
+        pytest.param("sse", "legacy", marks=pytest.mark.whole),
         pytest.param("http", "auto", marks=pytest.mark.whole),
         pytest.param("python", "auto", marks=pytest.mark.whole),
     ],
 )
 def test_an_mcp_client_in_a_session_fixture(project, server, log, kind, mode):  # noqa: F811
-    target = PLAIN if kind == "plain" else server(kind)
+    target = PLAIN if kind == "plain" else server(kind, **{"path": "/sse"} if kind == "sse" else {})
     project.write("test_a.py", f"TARGET, MODE = {target}, {mode!r}\n{SHARED_CLIENT}")
 
     def run(*names, tape="replay"):
         ran = project.pytest(f"--tape={tape}", *(f"test_a.py::test_{name}" for name in names))
-        assert (ran.status, "warning" in ran.out, "refused" in ran.out) == (0, False, False), ran.out
+        assert ran.status == 0, ran.out
+        assert not re.search("warning|refused", ran.out), ran.out
         return log()
 
     paris, oslo = "refund[Paris]", "refund[Oslo]"

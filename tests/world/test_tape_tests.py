@@ -34,6 +34,8 @@ def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
     assert cause["title"] == f"act never made its recorded write: POST {shop.url}/refund"
     assert agent("test", "run", "--results", "recorded", tool="'done'").returncode == 0
 
+    new_write = agent("test", "run", "--update", tool=REFUND.replace("500", "900"))
+    assert (new_write.returncode, "allow-writes" in new_write.stdout) == (1, True), new_write.stdout
     assert "--update sends any other" in agent("test", "run", "--update", tool="'done'").stderr
     after = agent("test", "run", tool="'done'", before="call('/news')")
     assert (after.returncode, f"refused GET {shop.url}/news" in after.stdout) == (0, True)

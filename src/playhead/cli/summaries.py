@@ -33,10 +33,11 @@ def print_report(report: Report, interrupted: bool) -> None:
         failed = f", {summary.errors} failed" if summary.errors else ""
         calls = summary.outside_calls
         outside = f", {count(calls, 'outside call')}" if calls else ""
-        cost = cost_text(summary)
+        is_modelless = report.written is not None and not report.written.model_steps
+        spent = "" if is_modelless else f", {tokens(summary.tokens)}, {cost_text(summary)}"
         say(
-            f"recorded {summary.run}: {count(summary.steps, 'step')}{failed}{outside},"
-            f" {tokens(summary.tokens)}, {cost}.{ending}",
+            f"recorded {summary.run}: {count(summary.steps, 'step')}{failed}{outside}"
+            f"{spent}.{ending}",
             "green",
         )
     elif report.spec.writes is None and not report.is_silent:
@@ -60,6 +61,7 @@ def _print_replay(report: Report, ending: str) -> None:
     )
     steps = count(len(tape.steps), "step")
     saved = summarise(tape) if len(served) == len(tape.model_steps) else spend(tape, served)
+    spent = f"{tokens(saved.tokens)}, {cost_text(saved)} saved, " if tape.model_steps else ""
     notes = ""
     if unmatched := sum(not call.matched for call in status.asked):
         notes += f" {count(unmatched, 'request')} did not match."
@@ -67,7 +69,7 @@ def _print_replay(report: Report, ending: str) -> None:
         notes += f" {count(len(status.refusals), 'request')} had no step to serve."
     say(
         f"replayed {tape.info.run}: {steps if done == len(tape.steps) else f'{done} of {steps}'}, "
-        f"{tokens(saved.tokens)}, {cost_text(saved)} saved, no model call."
+        f"{spent}no model call."
         f"{notes}{_stale(tape)}{_renamed(report)}{_drifted(report)}{_tools(report)}{ending}",
         "yellow" if report.mismatches or notes else "green",
     )
@@ -104,7 +106,7 @@ def _tools(report: Report) -> str:
     listed = {how: ran, "that may have run": may_have_run}
     listed["answered from the tape"] = answered
     tools = "".join(f" Tools {how}: {', '.join(names)}." for how, names in listed.items() if names)
-    if (ran or may_have_run) and not report.status.tape.info.captures_outside:
+    if (ran or may_have_run) and not report.status.tape.info.holds_writes:
         return f"{tools} Their HTTP and MCP calls were not held back: the run did not record any."
     return tools + _outside(report)
 

@@ -21,7 +21,9 @@ def wrap(aiohttp: Any, session_url: object) -> None:
 
     @wraps(connect)
     async def connect_routed(self: Any, req: Any, *arguments: Any, **options: Any) -> Any:
-        _move(req, self)
+        if _move(req, self) and _has_own_proxy(self):
+            # It would ask its proxy for the session, which is on this machine.
+            self = aiohttp.TCPConnector(force_close=True)
         return await connect(self, req, *arguments, **options)
 
     aiohttp.TCPConnector.connect = connect_routed
@@ -29,9 +31,13 @@ def wrap(aiohttp: Any, session_url: object) -> None:
         _add_middleware(aiohttp.ClientSession)
 
 
-def _move(request: Any, connector: Any) -> None:
-    """The response takes its URL from `original_url`, which stays."""
-    proxy = ""
+def _has_own_proxy(connector: Any) -> bool:
+    return any(kind.__module__.startswith("aiohttp_socks") for kind in type(connector).__mro__)
+
+
+def _move(request: Any, connector: Any) -> bool:
+    """True if it now goes to this machine. The response takes its URL from `original_url`."""
+    proxy = "socks5://aiohttp-socks.invalid" if _has_own_proxy(connector) else ""
     if request.proxy:
         headers = lower_case((request.proxy_headers or {}).items())
         if request.proxy_auth:
@@ -47,6 +53,7 @@ def _move(request: Any, connector: Any) -> None:
             request.headers["Host"] = request.url.raw_authority
         if found.is_local:
             request.proxy = request.proxy_auth = None
+    return bool(found and found.is_local)
 
 
 def _add_middleware(session: Any) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from playhead.pytest_plugin.names import MARKER
 from playhead.sdk import hosting
 
 if TYPE_CHECKING:
@@ -23,6 +25,14 @@ class BlockHooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         return (yield from _hosted_by(partial(self._prepare, item)))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if "PLAYHEAD_PROBE" in os.environ and not item.get_closest_marker(MARKER):
+            self._before_import()
+            from playhead.pytest_plugin.blocks import skip_unless_probed
+
+            skip_unless_probed(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:

@@ -3,11 +3,12 @@
 import os
 from dataclasses import replace
 from functools import partial
+from inspect import unwrap
 
 import pytest
 
 from playhead.providers.parse_cache import ParseCache
-from playhead.pytest_plugin.running import FAILED_BY_ITSELF, attach
+from playhead.pytest_plugin.running import FAILED_BY_ITSELF, attach, listed_tools
 from playhead.runner.agent_run import LocalSetup
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
@@ -19,19 +20,33 @@ from playhead.tape_tests.results import CaseResult, CaseVerdict
 from playhead.tape_tests.wording import verdict_text
 
 
+def skip_unless_probed(item: pytest.Item) -> None:
+    """`doctor` runs a suite several times, so only the tests that replay a block may run."""
+    probe = Probe.asked_in(os.environ)
+    if probe is None or probe.mode != "probe":
+        return
+    known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    functions = [getattr(item, "function", None), *(each[-1].func for each in known.values())]
+    codes = (getattr(unwrap(each), "__code__", None) for each in functions if each)
+    if not any(code and "replay" in code.co_names for code in codes):
+        pytest.skip("playhead doctor runs only the tests that have a tape")
+
+
 class BlockCases:
     def __init__(self, item: pytest.Item) -> None:
-        probe = Probe.asked_in(os.environ)
+        probe = self._probe = Probe.asked_in(os.environ)
         self._name = item.nodeid
         self._mode: Mode = probe.mode if probe else item.config.getoption("tape")
         self._ended: list[tuple[Case, Report, CaseVerdict]] = []
         self._results: list[CaseResult] = []
 
     def prepare(self, catalog: RunCatalog, path: str, spec: RunSpec) -> Prepared | None:
-        if self._mode == "probe":
-            return None
+        spec = self._probe.applied_to(spec) if self._probe else spec
         setup = LocalSetup(shell="python")
         case = Case(self._name, TapeLocation(path), self._mode, spec, setup, ParseCache())
+        if self._probe and self._probe.lists_tools:
+            self._results.append(listed_tools(case))
+            pytest.skip("playhead doctor is listing the tools")
         agent_run = case.prepare(catalog)
         # The block raises for a missing tape or a bad setting, as it does outside a test.
         return None if case.obstacle else Prepared(agent_run, partial(self._end, case))

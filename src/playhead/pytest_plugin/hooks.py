@@ -34,7 +34,7 @@ def _expect_blocks(config: pytest.Config) -> None:
     _import_plainly(config)
     from playhead.sdk.takeover import expect_blocks
 
-    config.add_cleanup(expect_blocks())
+    config.add_cleanup(expect_blocks("PLAYHEAD_PROBE" in os.environ))
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

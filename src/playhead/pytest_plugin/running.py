@@ -75,8 +75,6 @@ class Runner:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         self._abandon()
         if item.get_closest_marker(MARKER) is None:
-            if self._mode == "probe":
-                pytest.skip("playhead doctor runs only the tests that have a tape")
             return (yield)
         item.stash[TAPED] = True
         location = TapeLocation(self._tapes.path_of(item))
@@ -84,11 +82,7 @@ class Runner:
             item.nodeid, location, self._mode, *self._options(item), next(self._parse_caches)
         )
         if self._probe and self._probe.lists_tools:
-            tools = sorted(case.tape.unmarked_tools) if case.tape else []
-            self._result = CaseResult(
-                name=case.name, tape=location.tape, status="passed", real_tools=tools
-            )
-            self._result.passes_outside = case.passes_outside
+            self._result = listed_tools(case)
             pytest.skip("playhead doctor is listing the tools")
         try:
             running = self._running = _Running(item, case, Takeover(case.prepare, is_test=True))
@@ -215,6 +209,16 @@ class Runner:
 
 def _is_marked(item: pytest.Item) -> bool:
     return item.get_closest_marker(MARKER) is not None
+
+
+def listed_tools(case: Case) -> CaseResult:
+    return CaseResult(
+        name=case.name,
+        tape=case.location.tape,
+        status="passed",
+        real_tools=sorted(case.tape.unmarked_tools) if case.tape else [],
+        passes_outside=case.passes_outside,
+    )
 
 
 def attach(report: pytest.TestReport, results: Sequence[CaseResult]) -> None:

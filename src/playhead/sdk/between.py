@@ -108,6 +108,8 @@ class _Between:
 
     def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
         """For the connections that a later block will have to take over, or has taken over."""
+        if "/messages?session_id=playhead-" in url and self._idle:
+            return self._by_standing_address(method, url, headers, proxy)
         if not (self.leads_all or standing.links):
             return None
         session_id = headers.get("mcp-session-id")
@@ -117,8 +119,13 @@ class _Between:
         accepted = headers.get("accept", "")
         is_mcp = "mcp-session-id" in headers or "mcp-protocol-version" in headers
         is_mcp = is_mcp or ("text/event-stream" in accepted and "application/json" in accepted)
-        if not (is_mcp or (method == "GET" and url.partition("?")[0].endswith("/responses"))):
-            return None
+        if is_mcp or (method == "GET" and url.partition("?")[0].endswith(("/responses", "/sse"))):
+            return self._by_standing_address(method, url, headers, proxy)
+        return None
+
+    def _by_standing_address(
+        self, method: str, url: str, headers: Mapping[str, str], proxy: str
+    ) -> Route | None:
         self.pass_socket_guards()
         return SessionRouting({hooks.SESSION: self.url}).route(method, url, headers, proxy)
 

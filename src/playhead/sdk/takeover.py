@@ -49,8 +49,11 @@ def _install() -> None:
     guard_older_connections()
 
 
-def expect_blocks() -> Callable[[], None]:
-    """Lead what starts from now on to the standing address. Returns what ends that."""
+def expect_blocks(is_own_run: bool) -> Callable[[], None]:
+    """Lead what starts from now on to the standing address. Returns what ends that.
+
+    With `is_own_run`, the command that started this process has left the tapes to it.
+    """
     _install()
 
     def lead_all(is_wanted: bool) -> None:
@@ -58,8 +61,8 @@ def expect_blocks() -> Callable[[], None]:
         update_native_clients()
 
     before = between.leads_all
-    # Under the command line, its session has all of that already.
-    lead_all(not hooks.INHERITED[hooks.SESSION])
+    # Under `playhead record` or `replay`, that session has all of it already.
+    lead_all(is_own_run or not hooks.INHERITED[hooks.SESSION])
     return partial(lead_all, before)
 
 

@@ -3,9 +3,9 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import count
+from urllib.parse import SplitResult
 
 from msgspec import structs
 
@@ -16,7 +16,7 @@ from playhead.model.records import JSON_HEADERS, OutsideCall, OutsideRequest, Re
 from playhead.model.values import JsonObject, encode, fingerprint, parse
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp_calls import Client, Message, Recording, part
-from playhead.session.mcp_servers import RandomPorts, StdioServers
+from playhead.session.mcp_servers import RandomPorts, StdioServers, http_server
 from playhead.session.outside import LiveOutside, OutsideReply, OutsideRoutes
 from playhead.session.session import Session
 from playhead.session.status import Denied
@@ -43,12 +43,13 @@ class McpRoutes:
         self.waiting: dict[object, Playback] = {}
         """By the id under which a server's recorded request was put to the client."""
         self.stdio_servers = StdioServers(session)
-        self.ports = RandomPorts(session.replay.tape.outside)
+        self._ports = RandomPorts(session.replay.tape.outside)
         self.guests: dict[Connection, None] = {}
         """The shared connections that this run needs."""
         self.introduced: set[tuple[str, bytes]] = set()
         """By server, which of their introductions were made during this run."""
         self.numbers = count(1)
+        self._streams: set[str] = set()
         last: dict[str, OutsideCall] = {}
         listings: dict[tuple[str, bytes], None] = {}
         final = max((step.call.order for step in session.replay.tape.model_steps), default=0)
@@ -63,18 +64,24 @@ class McpRoutes:
                 method != EXITED or not last[target].order < final < call.order
             ):
                 self.following[last[target]].append(call)
-            if method == "tools/list":
+            if method == calls.STREAM:
+                self._streams.add(target)
+            elif method == "tools/list":
                 listings[target, call.response.body] = None
         for target, body in listings:
             self.learn_tools(target, body)
 
+    def name_at(self, url: SplitResult) -> str:
+        name = http_server(url, self.session.masker)[0]
+        return name if self.outside.passes(name) else self._ports.recorded_name(name)
+
+    def has_stream(self, url: SplitResult) -> bool:
+        """The tape knows this URL as that of an HTTP+SSE server."""
+        name = http_server(url, self.session.masker)[0] if self._streams else ""
+        return self._ports.is_recorded(name, self._streams)
+
     def learn_tools(self, server: str, listing: bytes) -> None:
-        with suppress(ValueError):
-            tools = part(parse(listing), "result").get("tools")
-            for tool in tools if isinstance(tools, list) else ():
-                is_read_only = part(tool, "annotations").get("readOnlyHint") is True
-                known = self.read_only[server]
-                (known.add if is_read_only else known.discard)(str(part(tool).get("name")))
+        calls.note_read_only(self.read_only[server], listing)
 
     def close(self) -> None:
         for recording in list(self.recordings):
@@ -118,13 +125,17 @@ class Connection:
                 if call.request.method == "tools/list":
                     routes.learn_tools(self.name, call.response.body)
 
+    def note_stream(self) -> None:
+        opened = OutsideRequest("mcp", self.name, calls.STREAM)
+        self._remember(self.routes, self.routes.outside.note(opened, Response(200)))
+
     def _remember(self, routes: McpRoutes, call: OutsideCall) -> None:
         asked = call.request
         if self.name_in and calls.is_introduction(asked.method) and not call.response.cut:
             key = fingerprint([asked.method, asked.address, asked.body])
             self.introductions[key] = call
             routes.introduced.add((asked.target, key))
-            routes.outside.introductions += 1
+            routes.outside.introductions += asked.method != calls.STREAM
 
     def request(
         self, message: Message, client: Client, inside: int | None = None

@@ -6,6 +6,7 @@ client's `reply`.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal, Protocol, TypeAlias
 
 from playhead.model.records import JSON_HEADERS, OutsideRequest, Response
@@ -16,6 +17,8 @@ Cut: TypeAlias = Literal["agent", "provider"]
 
 INITIALIZE = "initialize"
 HANDSHAKES = (INITIALIZE, "server/discover")
+STREAM = "sse"
+"""Stands on the tape for opening a connection by the HTTP+SSE transport."""
 LISTEN = "subscriptions/listen"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 CANCELLED = "notifications/cancelled"
@@ -60,7 +63,7 @@ def is_request(message: Message) -> bool:
 
 
 def is_introduction(method: str) -> bool:
-    return method in (*SETUP, *HANDSHAKES) or method.endswith("/list")
+    return method in (*SETUP, *HANDSHAKES, STREAM) or method.endswith("/list")
 
 
 def part(value: object, *names: str) -> Message:
@@ -68,6 +71,14 @@ def part(value: object, *names: str) -> Message:
     for name in names:
         value = value.get(name) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
+
+
+def note_read_only(known: set[str], listing: bytes) -> None:
+    with suppress(ValueError):
+        tools = part(parse(listing), "result").get("tools")
+        for tool in tools if isinstance(tools, list) else ():
+            is_read_only = part(tool, "annotations").get("readOnlyHint") is True
+            (known.add if is_read_only else known.discard)(str(part(tool).get("name")))
 
 
 def progress_token(request: Message) -> object:

@@ -61,6 +61,14 @@ class RandomPorts:
         self._free = {name: _without_random_port(name) for name in dict.fromkeys(names)}
         self._names: dict[str, str] = {}
 
+    def is_recorded(self, name: str, among: Iterable[str]) -> bool:
+        """It may stand for one of these. Asking does not pair it up."""
+        place = _without_random_port(name)
+        return any(
+            each == self._names.get(name, name) or (place and self._free.get(each) == place)
+            for each in among
+        )
+
     def recorded_name(self, name: str) -> str:
         if name not in self._names:
             place = _without_random_port(name)

@@ -1,5 +1,6 @@
 """A session's outside calls: served, denied, or sent and recorded. HTTP and MCP both come here."""
 
+import json
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -39,7 +40,8 @@ class OutsideRoutes:
         self._session, self._limits = session, limits
         spec = session.spec
         self._track = OutsideTrack(session.replay, session.masker, spec.allow_writes)
-        self._captures = (spec.writes or session.replay.tape.info).captures_outside
+        info = spec.writes or session.replay.tape.info
+        self._captures, self._lacks_all = info.holds_writes, not info.captures_outside
         self._bypassed = {name.lower() for name in spec.bypass}
         with suppress(ValueError):
             # Playhead's own server is no part of the agent's world.
@@ -65,7 +67,7 @@ class OutsideRoutes:
         if moved := self._session.moved_root:
             query, body = parse(moved.as_recorded(encode([asked.query, asked.body])), exact=True)
             asked = structs.replace(asked, query=query, body=body)
-        match self._track.decide(asked):
+        match self._decide(asked):
             case ServeOutside() as serve:
                 seen.outside["served"] += 1
                 return self._serve(serve, inside)
@@ -75,21 +77,37 @@ class OutsideRoutes:
             case Deny() as deny:
                 return self._deny(asked, deny, inside)
 
+    def _decide(self, asked: OutsideRequest) -> ServeOutside | Forward | Deny:
+        session = self._session
+        if self._lacks_all and not asked.writes:
+            return Forward()
+        decision = self._track.decide(asked)
+        is_new_write = session.spec.repairs and asked.writes and isinstance(decision, Forward)
+        return Deny("withheld") if is_new_write and not self._track.is_allowed(asked) else decision
+
     def save(self, live: LiveOutside, response: Response, fate: Fate = "answered") -> OutsideCall:
         """Call it before the agent has the end of the answer."""
         journal = self._session.journal
+        duration_us = max(journal.now_us() - live.start_us, 0) if journal else 0
+        return self._keep(self._call(live, response, fate, duration_us))
+
+    def _call(
+        self, live: LiveOutside, response: Response, fate: Fate, duration_us: int
+    ) -> OutsideCall:
         if moved := self._session.moved_root:
             response = structs.replace(response, body=moved.as_recorded(response.body))
-        call = OutsideCall(
+        return OutsideCall(
             order=live.order,
             start_us=live.start_us,
-            duration_us=max(journal.now_us() - live.start_us, 0) if journal else 0,
+            duration_us=duration_us,
             request=live.request,
             response=hidden_response(response, self._session.masker, live.request.address),
             fate=fate,
             inside=live.inside,
         )
-        if journal and not self.is_between_blocks:
+
+    def _keep(self, call: OutsideCall) -> OutsideCall:
+        if (journal := self._session.journal) and not self.is_between_blocks:
             journal.save(call)
         return call
 
@@ -98,9 +116,12 @@ class OutsideRoutes:
         moved = self._session.moved_root
         return moved.as_seen(answer) if moved else answer
 
-    def note(self, asked: OutsideRequest, response: Response) -> None:
+    def note(self, asked: OutsideRequest, response: Response) -> OutsideCall:
         """Record what has happened already, so that there is nothing to decide."""
-        self.save(self._begin(asked, None), response)
+        call = self._call(self._begin(asked, None), response, "answered", 0)
+        # What the tape has already is no reason to write it again.
+        is_known = any(each.request == call.request for each in self._session.replay.tape.outside)
+        return self._keep(structs.replace(call, source="recorded") if is_known else call)
 
     def _begin(self, asked: OutsideRequest, inside: int | None) -> LiveOutside:
         journal = self._session.journal
@@ -126,6 +147,9 @@ class OutsideRoutes:
         mask = session.masker.mask_text
         denied = Denied(deny.fate, mask(asked.name), mask(self._reason(asked, deny)))
         session.seen.denied[denied] += 1
+        if session.spec.repairs:
+            # The error that the agent gets must not become part of its tape.
+            session.seen.problems[f"Playhead {denied}"] = None
         if deny.divergence and session.spec.compares_results:
             # Its explanation quotes the request, so it must come from one without credentials.
             hidden = self._track.decide(hidden_request(asked, session.masker))
@@ -152,6 +176,14 @@ class OutsideRoutes:
         cause = "the tape has no such call"
         if deny.cause == "repeated":
             cause = "the agent made this write more often than the tape has it"
+        elif self._lacks_all:
+            cause = "it is a write, and a run that a server or a trace made has no outside calls"
+        if self._session.spec.repairs:
+            anew = "`--tape=all`" if self._session.shell == "python" else "`playhead record`"
+            return (
+                f"{cause}. To send it, set `allow-writes = [{json.dumps(asked.scope)}]` under"
+                f" [tool.playhead], or record anew with {anew}."
+            )
         if deny.fate == "withheld":
             return f"{cause}. To send it, use {option('allow-writes', asked.scope)}."
         return f"{cause}. Record again, or leave it alone with {option('bypass', asked.target)}."

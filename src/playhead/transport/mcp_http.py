@@ -13,13 +13,13 @@ from msgspec import structs
 
 from playhead.model.errors import ApiError
 from playhead.model.limits import MIB, check_values
-from playhead.model.records import JSON_HEADERS, OutsideRequest, Response
+from playhead.model.records import JSON_HEADERS, Response
 from playhead.model.values import JsonObject, encode
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp import EXITED, Connection, McpRoutes, Playback
 from playhead.session.mcp_calls import Message, Recording
 from playhead.session.mcp_servers import http_server
-from playhead.session.refusals import option_text
+from playhead.session.refusals import error_response
 from playhead.session.upstreams import is_loopback
 from playhead.transport.asgi import (
     HANG_UP,
@@ -33,29 +33,27 @@ from playhead.transport.asgi import (
 )
 from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.gateway import Gateway
+from playhead.transport.mcp_sse import STREAM, STREAM_LINES, SsePipe, is_stream_request, pipes
 from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
 from playhead.transport.standing import standing
+from playhead.transport.unreadable import admit_older
 
-_SESSION = "mcp-session-id"
-_STREAM = "text/event-stream"
-_STREAM_LINES = [(b"content-type", _STREAM.encode()), (b"cache-control", b"no-cache")]
+SESSION = "mcp-session-id"
 _KEPT_HEADERS = ("content-type", "location", "www-authenticate", "retry-after")
-_METHOD = re.compile(
+METHOD = re.compile(
     r"initialize|ping|server/discover"
     r"|(tools|resources|prompts|notifications|logging|completion|subscriptions)/.+"
 )
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-# Stands on the tape for a connection by the HTTP+SSE transport of 2024.
-_OLD_TRANSPORT = "sse"
 
 _Key = tuple[str, str, str]
 """The server's address, the URL's query, and the session's id."""
 
 
 def may_be_mcp(method: str, url: SplitResult, headers: Mapping[str, str]) -> bool:
-    if _SESSION in headers or _STREAM in headers.get("accept", ""):
+    if SESSION in headers or STREAM in headers.get("accept", ""):
         return True
     return method == "POST" and ("mcp-protocol-version" in headers or "session" in url.query)
 
@@ -89,11 +87,6 @@ class McpOverHttp:
     def __init__(self, app: Gateway, routes: McpRoutes, relay: OutsideRelay) -> None:
         self.app, self.routes, self.relay = app, routes, relay
         self.links: dict[_Key, _Link] = {}
-        self._old_hosts = {
-            call.request.target
-            for call in app.session.replay.tape.outside
-            if (call.request.protocol, call.request.method) == ("mcp", _OLD_TRANSPORT)
-        }
 
     async def handle(
         self,
@@ -106,7 +99,7 @@ class McpOverHttp:
     ) -> Receive | None:
         """If the request is no MCP after all, the result gives it again from its start."""
         app, method = self.app, scope["method"]
-        is_marked = _SESSION in headers or "mcp-protocol-version" in headers
+        is_marked = SESSION in headers or "mcp-protocol-version" in headers
         message: Message | None = None
         body = b""
         if method == "POST" and "json" in headers.get("content-type", ""):
@@ -117,31 +110,39 @@ class McpOverHttp:
             if b'"jsonrpc"' in body:
                 check_values(body, app.limits.max_body_values)
                 message = calls.read_message(body)
+            if pipe := pipes.get(url.query):
+                await send_whole(await pipe.post(body, scope), send)
+                return None
             if message is None and body.lstrip()[:1] == b"[" and b'"tools/call"' in body:
                 self._refuse_batch(url)
             if message is None or not (
-                is_marked or _METHOD.fullmatch(message.get("method", "ping"))
+                is_marked or METHOD.fullmatch(message.get("method", "ping"))
             ):
                 return again
-        elif method in ("GET", "DELETE") and (is_marked or url.netloc in self._old_hosts):
+        elif method in ("GET", "DELETE") and is_marked:
             again = receive
+        elif is_stream_request(method, headers) and self.routes.has_stream(url):
+            if app.outside.passes(self.routes.name_at(url)):
+                return receive
+            await SsePipe(app, self.relay, url, scope).serve(receive, send, has_begun=False)
+            return None
         else:
             return receive
         with app.deciding:
             app.session.learn_credentials(scope["headers"])
             address, query = http_server(url, app.session.masker)
-        name = _name_in(self.routes, url)
+        name = self.routes.name_at(url)
         if app.outside.passes(name):
             await self.relay.pass_on(url, scope, again, send)
-        elif _STREAM not in headers.get("accept", "") if message else not is_marked:
-            await self._old_transport(url, message, scope, again, send)
+        elif message and STREAM not in headers.get("accept", ""):
+            await self._older_stream(url, scope, again, send)
         else:
-            key = (address, url.query, headers.get(_SESSION, ""))
+            key = (address, url.query, headers.get(SESSION, ""))
             link = self.links.get(key) or standing.links.get(key)
             if link is None or (message and message.get("method") in calls.HANDSHAKES):
                 link = _Link(self.routes, name, query, key)
                 if standing.is_shared(scope):
-                    link.connection.name_in = partial(_name_in, url=url)
+                    link.connection.name_in = partial(McpRoutes.name_at, url=url)
                     standing.connections[link.connection] = standing.fixture
                 self.register(link, key[2])
             with app.deciding:
@@ -166,23 +167,15 @@ class McpOverHttp:
         ):
             raise ApiError(403, "not_recorded", f"{url.netloc} was sent a batch of MCP calls.")
 
-    async def _old_transport(
-        self, url: SplitResult, message: Message | None, scope: Scope, receive: Receive, send: Send
+    async def _older_stream(
+        self, url: SplitResult, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        """Its answers come on a stream that nothing marks as MCP, so they are not recorded."""
-        session, host = self.app.session, url.netloc
-        cause = "its MCP server is reached by the old HTTP+SSE transport"
-        if not session.replay.is_recording:
-            text = (
-                f"{host} was not called: {cause}. Record again over streamable HTTP, or leave it"
-                f" alone with {option_text(session.shell, 'bypass', host)}."
-            )
-            await send_whole(session.turn_away(403, "not_recorded", text), send)
-            return
-        if message and message.get("method") == calls.INITIALIZE:
-            session.seen.tunnelled[host] = cause
-            self.app.outside.note(OutsideRequest("mcp", host, _OLD_TRANSPORT), Response(202))
-        await self.relay.pass_on(url, scope, receive, send)
+        """Its answers come on an HTTP+SSE stream that Playhead never saw."""
+        name = f"the MCP server {url.netloc}"
+        if refusal := admit_older(self.app, url.netloc, name, is_model=False):
+            await send_whole(error_response(403, "not_recorded", refusal), send)
+        else:
+            await self.relay.pass_on(url, scope, receive, send)
 
 
 class _Exchange:
@@ -230,10 +223,10 @@ class _Exchange:
             await (send(HANG_UP) if response.status is None else send_whole(response, send))
             return
         session = {}
-        if _SESSION in response.headers and request["method"] == calls.INITIALIZE:
-            session[_SESSION] = f"playhead-{secrets.token_hex(8)}"
+        if SESSION in response.headers and request["method"] == calls.INITIALIZE:
+            session[SESSION] = f"playhead-{secrets.token_hex(8)}"
             self._link.has_own_id = True
-            self._http.register(self._link, session[_SESSION])
+            self._http.register(self._link, session[SESSION])
         try:
             playback.start()
             message = await messages.queue.get()
@@ -241,7 +234,7 @@ class _Exchange:
                 await send_whole(Response(200, JSON_HEADERS | session, encode(message)), send)
                 return
             lines = [(name.encode(), value.encode()) for name, value in session.items()]
-            await send(start(200, _STREAM_LINES + lines))
+            await send(start(200, STREAM_LINES + lines))
             while message and "method" in message:
                 await send(chunk(_event(message), more=True))
                 message = await messages.queue.get()
@@ -251,14 +244,14 @@ class _Exchange:
 
     async def _hold_stream(self) -> None:
         """The stream for what belongs to no request: the tape's, and later the real server's."""
-        await self._send(start(200, _STREAM_LINES))
+        await self._send(start(200, STREAM_LINES))
         await self._send(chunk(b":\n\n", more=True))
         while message := await self._link.stream.queue.get():
             await self._send(chunk(_event(message), more=True))
         with suppress(*FAILURES):
             if answer := await self._open(b"", _ignore):
                 with answer:
-                    if _STREAM.encode() in answer.header(b"content-type"):
+                    if STREAM.encode() in answer.header(b"content-type"):
                         await self._pass_events(answer, None)
         await self._send(chunk(b""))
 
@@ -294,7 +287,7 @@ class _Exchange:
                 if (answer := await self._open(encode(message), _ignore, "POST")) is None:
                     return
                 with answer:
-                    link.real_id = answer.header(_SESSION.encode()).decode() or link.real_id
+                    link.real_id = answer.header(SESSION.encode()).decode() or link.real_id
                     while await answer.read():
                         pass
                 if answer.status >= 300:
@@ -306,26 +299,26 @@ class _Exchange:
 
     async def _open(self, body: bytes, send: Send, method: str = "") -> HttpAnswer | None:
         """With `method`, it is a request of Playhead's own, with the client's credentials."""
-        left_out = {_SESSION.encode(), b"accept-encoding"}
+        left_out = {SESSION.encode(), b"accept-encoding"}
         if method:
             left_out |= {b"mcp-method", b"mcp-name"}
         lines = [line for line in self._scope["headers"] if line[0] not in left_out]
         lines.append((b"accept-encoding", b"identity"))
         if self._link.real_id:
-            lines.append((_SESSION.encode(), self._link.real_id.encode("latin-1")))
+            lines.append((SESSION.encode(), self._link.real_id.encode("latin-1")))
         scope = self._scope | {"headers": lines, "method": method or self._scope["method"]}
         return await self._http.relay.open(self._url, scope, body, send)
 
     async def _pass_answer(self, answer: HttpAnswer, recording: Recording | None) -> None:
-        link, given = self._link, answer.header(_SESSION.encode()).decode("latin-1")
+        link, given = self._link, answer.header(SESSION.encode()).decode("latin-1")
         lines = [(name.lower(), value) for name, value in answer.headers]
         lines = [line for line in lines if line[0] not in HOP_BY_HOP]
         if link.has_own_id:
-            lines = [line for line in lines if line[0] != _SESSION.encode()]
+            lines = [line for line in lines if line[0] != SESSION.encode()]
         elif given and recording and recording.request["method"] == calls.INITIALIZE:
-            link.real_id, recording.headers[_SESSION] = given, "playhead-masked"
+            link.real_id, recording.headers[SESSION] = given, "playhead-masked"
             self._http.register(link, given)
-        if answer.status == 200 and _STREAM.encode() in answer.header(b"content-type"):
+        if answer.status == 200 and STREAM.encode() in answer.header(b"content-type"):
             await self._send(start(200, lines))
             await self._send(chunk(b"", more=True))
             await self._pass_events(answer, recording)
@@ -365,11 +358,6 @@ class _Exchange:
         if message := calls.read_message(data):
             with self._http.app.deciding:
                 self._connection.from_server(message, recording)
-
-
-def _name_in(routes: McpRoutes, url: SplitResult) -> str:
-    name = http_server(url, routes.session.masker)[0]
-    return name if routes.outside.passes(name) else routes.ports.recorded_name(name)
 
 
 def _event(message: Message) -> bytes:

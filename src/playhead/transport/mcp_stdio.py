@@ -5,43 +5,36 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import cast
 
 from playhead import hooks
-from playhead.model.records import Response
-from playhead.model.values import encode, parse
-from playhead.session import mcp_calls as calls
-from playhead.session.mcp import EXITED, Connection, McpRoutes, Playback
+from playhead.session.mcp import Connection
 from playhead.session.mcp_calls import Message
 from playhead.session.mcp_servers import COMMAND_HINT, program_name
 from playhead.session.session import Session
 from playhead.session.upstreams import PLACEHOLDER
 from playhead.transport.asgi import Scope, header
 from playhead.transport.gateway import Gateway
+from playhead.transport.mcp_pipe import McpPipe
 from playhead.transport.protocol import TAKE_OVER
 from playhead.transport.standing import standing
 from playhead.transport.trust_variables import TRUST_VARIABLES
 
-_EXIT_STATUS = "playhead-exit-status"
-_SETUP_ID = "playhead-setup"
 _HOOKS = os.path.dirname(hooks.__file__)
 _LOADS_HOOKS = re.compile(rf'{re.escape(_HOOKS)}/startup:?|--require "{re.escape(_HOOKS)}/[^"]*"')
 
 
-async def serve_wrapper(app: Gateway, routes: McpRoutes, scope: Scope) -> None:
+async def serve_wrapper(app: Gateway, scope: Scope) -> None:
     transport, early = scope["extensions"][TAKE_OVER]["take"]()
-    is_kept = standing.keeps(scope)
-    wrapper = _Wrapper(app, routes, transport, header(scope, b"host").decode(), is_kept)
+    if is_kept := standing.keeps(scope):
+        app.let_go()
+    wrapper = _Wrapper(app, transport, header(scope, b"host").decode(), is_kept)
     transport.set_protocol(wrapper)
     transport.resume_reading()
     try:
         wrapper.data_received(early)
         await wrapper.ended.wait()
-    except asyncio.CancelledError:
-        if not is_kept:
-            transport.close()
-        raise
+    finally:
+        transport.close()
 
 
 def _own_variables(
@@ -75,25 +68,14 @@ def _own_variables(
     return {name: value for name, value in own.items() if value is not None}
 
 
-class _Wrapper(asyncio.Protocol):
-    _connection: Connection
-
+class _Wrapper(McpPipe, asyncio.Protocol):
     def __init__(
-        self,
-        app: Gateway,
-        routes: McpRoutes,
-        transport: asyncio.Transport,
-        address: str,
-        is_kept: bool,
+        self, app: Gateway, transport: asyncio.Transport, address: str, is_kept: bool
     ) -> None:
-        self._app, self._routes, self._is_kept = app, routes, is_kept
+        super().__init__(app, is_kept)
         self._transport, self._address = transport, address
         self.ended = asyncio.Event()
         self._unfinished = bytearray()
-        self._hint = self._program = ""
-        self._is_started = self._has_client_ended = False
-        self._setup_under_way = self._skips_acknowledgement = False
-        self._held: list[bytes] = []
 
     def data_received(self, data: bytes) -> None:
         self._unfinished += data
@@ -101,35 +83,22 @@ class _Wrapper(asyncio.Protocol):
             return
         *lines, rest = bytes(self._unfinished).split(b"\n")
         self._unfinished = bytearray(rest)
-        if self._is_kept and standing.app:
-            self._app, self._routes = standing.app, standing.app.mcp
-        with self._app.deciding:
-            if self._hint:
-                self._connection.follow(self._routes)
+        with self.deciding():
             for line in lines:
                 if not self._transport.is_closing():
                     self._take(line[:1], line[1:])
-        self._app.commit_soon()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._hint:
-            standing.connections.pop(self._connection, None)
-            for playback in list(self._connection.playing.values()):
-                playback.stop()
-            for recording in list(self._connection.live.values()):
-                recording.finish({}, "agent")
+        self.disconnect()
         self.ended.set()
 
-    def send(self, message: Message) -> None:
-        if message.get("method") == EXITED:
-            self._exit(str(message["params"]["status"]))
-        else:
-            self._write(b"c", encode(message))
+    def write_client(self, line: bytes) -> None:
+        self._write(b"c", line)
 
-    def hang_up(self, recorded: Response) -> None:
-        self._exit(recorded.headers.get(_EXIT_STATUS, "1"))
+    def write_server(self, line: bytes) -> None:
+        self._write(b"s", line)
 
-    def _exit(self, status: str) -> None:
+    def end(self, status: str) -> None:
         self._write(b"x", b"%d" % int(status))
         self._transport.close()
 
@@ -139,121 +108,42 @@ class _Wrapper(asyncio.Protocol):
 
     def _take(self, kind: bytes, line: bytes) -> None:
         if kind == b"c":
-            self._from_client(line)
+            self.from_client(line)
         elif kind == b"s":
-            self._from_server(line)
+            self.from_server(line)
         elif kind == b"h":
             self._greet(json.loads(line))
         elif kind == b"e":
-            self._has_client_ended = True
-            if self._is_started:
-                self._to_server(b"e")
-            else:
-                self._exit("0")
+            self.has_client_ended = True
+            if not self.is_started:
+                self.end("0")
         elif kind == b"x":
-            self._server_exited(line.decode())
+            self.server_ended(line.decode())
+        if self.has_client_ended and not self.is_setting_up:
+            self._write(b"e")
 
     def _greet(self, hello: Message) -> None:
-        session, outside = self._app.session, self._app.outside
+        session, outside, routes = self.app.session, self.app.outside, self.app.mcp
         command, given, folder = hello["command"], hello["variables"], hello["folder"]
         variables = _own_variables(session, given, self._address, keeps_models=False)
         # Bytes that are no text can be passed on, but not hashed or searched for.
         words = [_text(word) for word in command]
         texts = {_text(name): _text(value) for name, value in variables.items()}
-        program = _text(hello["name"] or program_name(words, folder))
+        program = self.program = _text(hello["name"] or program_name(words, folder))
         known_by = program, words, texts, _text(folder)
-        name, hint = self._routes.stdio_servers.identify(*known_by)
-        passes = outside.passes(name) or outside.passes(program)
+        name, self.stored_headers[COMMAND_HINT] = routes.stdio_servers.identify(*known_by)
+        # One that is kept may have to be captured in a later block.
+        passes = not self.is_kept and (outside.passes(name) or outside.passes(program))
         if outside.is_bypassed(name) or outside.is_bypassed(program):
             variables = _own_variables(session, given, self._address, keeps_models=True)
-        elif passes and not self._is_kept:
+        elif passes:
             variables = given
-        # A later block may not leave it alone.
-        passes = passes and not self._is_kept
         self._write(b"h", json.dumps({"passes": passes, "variables": variables}).encode())
-        self._connection, self._hint = Connection(self._routes, name, {}, self.send), hint
-        self._program = program
+        connection = Connection(routes, name, {}, self.send)
+        self.connect(connection, lambda routes: routes.stdio_servers.identify(*known_by)[0])
         if hello.get("is_started"):
-            self._is_started = self._connection.is_live = True
-        if self._is_kept:
-            self._connection.name_in = lambda routes: routes.stdio_servers.identify(*known_by)[0]
-            standing.connections[self._connection] = standing.fixture
-
-    @property
-    def _is_left_alone(self) -> bool:
-        passes = self._app.outside.passes
-        return self._is_kept and (passes(self._connection.name) or passes(self._program))
-
-    def _from_client(self, line: bytes) -> None:
-        connection = self._connection
-        if self._is_left_alone:
-            self._to_server(b"s" + line)
-        elif (message := calls.read_message(line)) is None:
-            if batch := _batch(line):
-                for each in batch:
-                    self._from_client(encode(each))
-            elif self._app.session.replay.is_recording:
-                self._to_server(b"s" + line)
-        elif not calls.is_request(message):
-            if connection.from_client(message):
-                self._to_server(b"s" + line)
-        elif isinstance(call := connection.request(message, self), Playback):
-            call.start()
-        else:
-            call.headers[COMMAND_HINT] = self._hint
-            self._to_server(b"s" + line)
-
-    def _to_server(self, line: bytes) -> None:
-        if not self._is_started:
-            self._is_started = self._connection.is_live = True
-            self._continue_setup()
-        if self._setup_under_way:
-            self._held.append(line)
-        else:
-            self._write(line)
-
-    def _continue_setup(self) -> None:
-        """Tell the server what the client has so far told the tape, one request at a time."""
-        setup, self._setup_under_way = self._connection.setup, False
-        while setup and not self._setup_under_way:
-            message = setup.pop(0)
-            if message["method"] == calls.LISTEN:
-                self._skips_acknowledgement = True
-                self._connection.playing.pop(message["id"], None)
-            elif calls.is_request(message):
-                message, self._setup_under_way = message | {"id": _SETUP_ID}, True
-            self._write(b"s", encode(message))
-        while self._held and not self._setup_under_way:
-            self._write(self._held.pop(0))
-
-    def _from_server(self, line: bytes) -> None:
-        if message := calls.read_message(line):
-            if "method" not in message and message.get("id") == _SETUP_ID:
-                self._continue_setup()
-                return
-            if self._skips_acknowledgement and message.get("method") == calls.ACKNOWLEDGED:
-                self._skips_acknowledgement = False
-                return
-            if not self._is_left_alone:
-                self._connection.from_server(message)
-        self._write(b"c", self._app.outside.as_seen(line))
-
-    def _server_exited(self, status: str) -> None:
-        connection = self._connection
-        if not (connection.live or self._has_client_ended or self._is_left_alone):
-            connection.from_server({"method": EXITED, "params": {"status": int(status)}})
-        for recording in list(connection.live.values()):
-            recording.headers[_EXIT_STATUS] = status
-            recording.finish({}, "agent" if self._has_client_ended else "provider")
-        self._exit(status)
+            self.is_started = connection.is_live = True
 
 
 def _text(value: str) -> str:
     return value.encode(errors="replace").decode()
-
-
-def _batch(line: bytes) -> list[Message]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(batch := parse(line, exact=True), list) and all(map(calls.is_message, batch)):
-            return cast(list[Message], batch)
-    return []

@@ -11,6 +11,7 @@ from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, check_values
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.session.http_requests import outside_request
+from playhead.session.mcp_servers import http_server
 from playhead.session.outside import OutsideReply
 from playhead.session.refusals import error_response
 from playhead.session.session import Reply
@@ -20,6 +21,7 @@ from playhead.transport.addresses import fetches_credentials, gateway_path, is_p
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
 from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
+from playhead.transport.mcp_sse import IsMcpStream, SsePipe, is_stream_request, watching
 from playhead.transport.no_connection import send_failure
 from playhead.transport.outside_forms import plain_url
 from playhead.transport.outside_relay import WANTS_CERTIFICATE, OutsideRelay
@@ -85,6 +87,28 @@ class Proxy:
             if unread is None:
                 return
             receive = unread
+        if not is_stream_request(method, headers) or self._is_bypassed(url):
+            await self._sort_others(url, inside, headers, scope, receive, send)
+            return
+        try:
+            await self._sort_others(url, inside, headers, scope, receive, watching(send))
+        except IsMcpStream:
+            await SsePipe(app, self.relay, url, scope).serve(receive, send, has_begun=True)
+
+    def _is_bypassed(self, url: SplitResult) -> bool:
+        return self._app.outside.passes(http_server(url, self._session.masker)[0])
+
+    async def _sort_others(
+        self,
+        url: SplitResult,
+        inside: int | None,
+        headers: dict[str, str],
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        app, session, method = self._app, self._session, scope["method"]
+        agent = session.agent
         is_websocket = TAKE_OVER in scope.get("extensions", ())
         is_agents = agent is not None and agent.is_sender(headers)
         if app.outside.is_between_blocks and not is_websocket:

@@ -59,9 +59,9 @@ async def serve_model_socket(
     if TAKE_OVER not in scope["extensions"]:
         raise ApiError(400, "invalid_request", "A WebSocket needs `Connection: Upgrade`.")
     if handshake.path.partition("?")[0].rstrip("/").endswith("/responses"):
-        is_kept = standing.keeps(scope)
-        serving = _ResponsesSocket(app, other, handshake, is_kept).serve(scope, receive, send)
-        await (standing.outlast(serving) if is_kept else serving)
+        if is_kept := standing.keeps(scope):
+            app.let_go()
+        await _ResponsesSocket(app, other, handshake, is_kept).serve(scope, receive, send)
         return
     try:
         url = urlsplit(upstream.target(handshake.path))

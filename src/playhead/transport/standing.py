@@ -9,7 +9,7 @@ import asyncio
 import os
 import secrets
 import socket
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,6 @@ class Standing:
         """Those to MCP servers, each with the fixture that opened it."""
         self.links: dict[tuple[str, str, str], Any] = {}
         """The MCP sessions over HTTP."""
-        self._tasks: set[asyncio.Task[None]] = set()
         self._unread: set[socket.socket] = set()
 
     def is_shared(self, scope: Scope) -> bool:
@@ -51,12 +50,6 @@ class Standing:
         """The connection that this request opens is to go on from block to block."""
         self.is_needed |= self.is_recording
         return self.is_recording or self.is_shared(scope)
-
-    async def outlast(self, work: Coroutine[Any, Any, None]) -> None:
-        """The end of the session cancels its caller, but not the work."""
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        await asyncio.shield(task)
 
     @contextmanager
     def until_next_block(self, app: Gateway, connection: asyncio.BaseTransport) -> Iterator[None]:

@@ -3,11 +3,14 @@
 import os
 import ssl
 import sys
+import tempfile
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from playhead import hooks
+from playhead.model.errors import PlayheadError
 from playhead.model.values import digest
 from playhead.transport.endpoint import Endpoint
 from playhead.transport.trust_variables import TRUST_VARIABLES
@@ -45,9 +48,16 @@ def proxy_variables(
     variables |= {name.lower(): value for name, value in variables.items()}
     system = ssl.get_default_verify_paths().openssl_cafile
     usual = environment.get("SSL_CERT_FILE") or system
-    for name in TRUST_VARIABLES:
-        trusted = environment.get(name) or ("" if name == _ADDITIVE else usual)
-        variables[name] = str(_bundle(endpoint, trusted))
+    try:
+        for name in TRUST_VARIABLES:
+            trusted = environment.get(name) or ("" if name == _ADDITIVE else usual)
+            variables[name] = str(_bundle(endpoint, trusted))
+    except OSError as error:
+        folder = tempfile.tempdir or environment.get("TMPDIR") or "/tmp"
+        raise PlayheadError(
+            f"Cannot write to the temporary folder {folder}: {error.strerror}. Make room there,"
+            " or name another in TMPDIR."
+        ) from error
     return variables
 
 
@@ -58,5 +68,8 @@ def _bundle(endpoint: Endpoint, trusted: str) -> Path:
         before = b""
         with suppress(OSError):
             before = Path(trusted).read_bytes() + b"\n"
-        path.write_bytes(before + endpoint.authority.certificate)
+        # A part of it must not pass for the whole.
+        draft = path.with_suffix(f".{threading.get_ident()}")
+        draft.write_bytes(before + endpoint.authority.certificate)
+        draft.replace(path)
     return path
