@@ -7,9 +7,11 @@ import sys
 
 import openai
 import pytest
+import requests
 from mcp import Client
 
 import playhead
+from tests.support.shop import Shop
 from tests.support.sockets import SocketProvider
 from tests.support.talk import Chat
 from tests.tape_tests.conftest import ROOT
@@ -69,6 +71,31 @@ def test_a_process_that_outlives_a_recording_goes_on_and_joins_later_blocks(upst
             assert post("/refund") == recorded
         child.communicate("\n")
     assert [visit.path for visit in shop.visits] == ["/refund", "/later"]
+
+
+@pytest.mark.whole
+def test_a_host_that_a_lasting_process_called_by_itself_is_refused_later(shop, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    post = f"requests.post('{shop.url}', verify='{shop.authority}').status_code"
+    code = f"import requests\nwhile input(): print({post}, flush=True)"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+
+    def status():
+        print("go", file=child.stdin)
+        return int(child.stdout.readline())
+
+    with Shop(shop.authority.parent, tls=False) as other:
+        with playhead.record("run"):
+            requests.get(other.url)
+            child = subprocess.Popen([sys.executable, "-c", code], **pipes)
+            assert status() == 200
+        with child:
+            assert status() == 200
+            with playhead.replay("run"):
+                requests.get(other.url)
+                assert status() == 403
+            child.communicate("\n")
+    assert len(shop.visits) == 2
 
 
 def test_a_responses_websocket(upstream, tmp_path):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 
+import pytest
 import trustme
 
 from playhead.transport.http_client import HttpClient, Origin
@@ -39,6 +40,7 @@ def test_a_tunnel_speaks_tls_to_an_https_proxy(tmp_path):
     assert b"Basic bWU6cHc=" in heads[0]
 
 
+@pytest.mark.whole
 def test_a_temporary_folder_that_is_full_is_named(tmp_path):
     code = (
         "import playhead, resource, subprocess\n"

@@ -63,6 +63,7 @@ def test_a_traces_replay_and_its_forks_send_only_reads(tmp_path, shop, upstream)
     assert command("import", path).status == 0
     tape = tmp_path / "run.jsonl"
     assert command("export", "run", "-o", tape).status == 0
+    assert command("import", tape, "--name", "copy").status == 0
 
     def statuses():
         Chat("Weather in Paris?").ask()
@@ -70,7 +71,7 @@ def test_a_traces_replay_and_its_forks_send_only_reads(tmp_path, shop, upstream)
 
     with playhead.fork("run", at=0, name="fork"):
         assert statuses() == (200, 403)
-    for run in ("run", tape, "fork"):
+    for run in ("run", "copy", "fork"):
         with playhead.replay(run, loose=True):
             assert statuses() == (200, 403)
     with playhead.fork("run", at=0, allow_writes=[shop.host]):

@@ -124,6 +124,7 @@ def test_a_fork_connects_when_it_goes_live_and_rebuilds_the_state(model):
 @pytest.mark.whole
 def test_a_tape_test(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     project = Project(tmp_path)
     project.write(
         "test_on_a_socket.py",

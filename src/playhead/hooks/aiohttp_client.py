@@ -21,7 +21,8 @@ def wrap(aiohttp: Any, session_url: object) -> None:
 
     @wraps(connect)
     async def connect_routed(self: Any, req: Any, *arguments: Any, **options: Any) -> Any:
-        if _move(req, self) and _has_own_proxy(self):
+        is_alone = vars(req).pop("playhead_alone", False)
+        if not is_alone and _move(req, self) and _has_own_proxy(self):
             # It would ask its proxy for the session, which is on this machine.
             self = aiohttp.TCPConnector(force_close=True)
         return await connect(self, req, *arguments, **options)
@@ -77,6 +78,7 @@ async def _again(request: Any, send: Any) -> Any:
         request.url, request.proxy, request.proxy_auth, request.headers = before
     if should_go_alone(str(request.url), response.status, response.headers):
         response.close()
+        request.playhead_alone = True
         return await send(request)
     if error := connect_error(str(request.url), response.status, response.headers):
         response.close()

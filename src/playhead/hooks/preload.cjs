@@ -112,9 +112,14 @@ function wrapFetch() {
     const spare = input instanceof Request && input.body && !input.bodyUsed ? input.clone() : input;
     const response = await fetch(input, init);
     if (!response.headers.has(UNTRUSTED)) return response;
-    untrusted.add(new URL(response.url).host);
+    const { host } = new URL(response.url);
+    untrusted.add(host);
     // What came before a redirect has been sent, and must not be sent twice.
-    return response.redirected ? response : fetch(spare, init);
+    try {
+      return response.redirected ? response : await fetch(spare, init);
+    } finally {
+      if (response.headers.get(UNTRUSTED) === "once") untrusted.delete(host);
+    }
   };
 }
 
@@ -196,7 +201,7 @@ function sendAloneIfUntrusted(moved, host, alone) {
   moved.end = keeping(end);
   moved.emit = function (event, response) {
     if (event !== "response" || !response.headers[UNTRUSTED]) return emit.apply(this, arguments);
-    untrusted.add(host);
+    if (response.headers[UNTRUSTED] !== "once") untrusted.add(host);
     response.resume();
     const again = alone();
     moved.emit = () => true;

@@ -13,6 +13,8 @@ OWN_PROXY = "x-playhead-proxy"
 """Tells the session of the proxy that the client was going to use."""
 UNTRUSTED = "x-playhead-untrusted"
 """On the session's answer for a host whose certificate it rejects. The client may trust it."""
+ONCE = "once"
+"""Its value where the client may last into a later block, which must be asked again."""
 CERTIFICATE = "certificate:"
 """In place of a proxy: the client shows a certificate, which the session cannot."""
 HOOKED = "x-playhead-hooked"
@@ -108,11 +110,12 @@ def route(method: str, url: str, headers: Mapping[str, str], proxy: str = "") ->
 
 
 def should_go_alone(url: str, status: int, headers: Any) -> bool:
-    """The session did not send this request. From now on, those to its host are left alone."""
+    """The session did not send this request. Those to its host may be left alone from now on."""
     key = session_url(), _address(urlsplit(url))
     if status != 502 or UNTRUSTED not in headers or key in _untrusted:
         return False
-    _untrusted.add(key)
+    if headers[UNTRUSTED] != ONCE:
+        _untrusted.add(key)
     return True
 
 

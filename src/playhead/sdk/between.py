@@ -99,6 +99,9 @@ class _Between:
             name: value and value.replace(_token(idle), standing.token)
             for name, value in idle.capture_variables_for(environment).items()
         }
+        if standing.fixture:
+            # Its marked tools must ask each test's tape, whichever test came first.
+            variables["PLAYHEAD_REPLAY_URL"] = self.url
         if block := self._block:
             variables[hooks.WATCHED] = block.hook_variables[hooks.WATCHED]
             token = _token(block)

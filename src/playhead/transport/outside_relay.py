@@ -9,7 +9,7 @@ from urllib.parse import SplitResult
 
 from msgspec import structs
 
-from playhead.hooks.routing import UNTRUSTED
+from playhead.hooks.routing import ONCE, UNTRUSTED
 from playhead.model.encodings import decompress
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Fate, Response
@@ -34,6 +34,7 @@ from playhead.transport.no_connection import failure_headers, send_failure
 from playhead.transport.outside_forms import stored_headers, valid_status
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
+from playhead.transport.standing import standing
 
 WANTS_CERTIFICATE = "it is called with a client certificate, which Playhead cannot show"
 
@@ -140,7 +141,7 @@ class OutsideRelay:
         if not self._outside.passes(host):
             self._session.seen.tunnelled[host] = cause
         response = error_response(502, "not_recorded", f"{host} was not called: {cause}.")
-        return structs.replace(response, headers=response.headers | {UNTRUSTED: "1"})
+        return _go_alone(response)
 
     @staticmethod
     def distrust_cause(error: ssl.SSLCertVerificationError) -> str:
@@ -161,7 +162,12 @@ class OutsideRelay:
                 session.seen.outages[f"{host} was not called. {cause}."] = None
                 return response
             session.seen.tunnelled[host] = cause
-        return structs.replace(response, headers=response.headers | {UNTRUSTED: "1"})
+        return _go_alone(response)
+
+
+def _go_alone(response: Response) -> Response:
+    how_long = ONCE if standing.app else "1"
+    return structs.replace(response, headers=response.headers | {UNTRUSTED: how_long})
 
 
 class _Capture:
