@@ -19,7 +19,7 @@ def confirm_real_tools(
     if listed := ", ".join(sorted(names)):
         say(f"tools that will run for real {when}: {listed}.", "yellow")
         held = "their HTTP and MCP calls are answered from the tapes"
-        held += ", but --update sends any other, writes too." if updates else ", or refused."
+        held += ", but --update sends any other read." if updates else ", or refused."
         if old_tapes:
             held += f" That leaves out {count(old_tapes, 'tape')} that did not record such calls."
         say(

@@ -13,7 +13,7 @@ from msgspec import structs
 from xxhash import xxh3_128
 
 from playhead.importers.captured import Captured, CapturedMessage, UnreadableFile
-from playhead.importers.outside_calls import is_outside_call, stored_request, stored_response
+from playhead.importers.outside_calls import is_outside_call, stored_call
 from playhead.model.errors import TooLarge
 from playhead.model.figures import count
 from playhead.model.limits import MIB, Limits, check_values
@@ -43,6 +43,7 @@ from playhead.session.upstreams import (
     is_loopback,
 )
 from playhead.transport import addresses
+from playhead.transport.mcp_captured import CapturedMcp
 
 _SUFFIXES = {provider.name: provider.suffix for provider in PROVIDERS}
 _PUBLIC_URLS = {provider.public_url for provider in PROVIDERS}
@@ -190,6 +191,7 @@ class _Builder:
         self._most_values = limits.for_batch(2 * file_bytes)
         self._reader = RequestReader(ParseCache(), limits=limits)
         self._content = xxh3_128()
+        self._mcp = CapturedMcp()
 
     @property
     def in_order(self) -> list[Record]:
@@ -253,13 +255,16 @@ class _Builder:
             captured.response.is_partial and not (is_whole or _is_json(got))
         ):
             raise ValueError("the file lacks a body")
+        stored = stored_call(captured, sent, b"" if is_too_large else got, masker, self._mcp)
+        if stored is None:
+            return
         self.records.append(
             OutsideCall(
                 order=self._order_of(captured),
                 start_us=self._start_of(captured),
                 duration_us=captured.duration_us,
-                request=stored_request(captured, sent, masker),
-                response=stored_response(captured, b"" if is_too_large else got, masker),
+                request=stored[0],
+                response=stored[1],
                 fate="too_large" if is_too_large else "answered",
             )
         )

@@ -8,6 +8,7 @@ from playhead.secrets.masker import Masker
 from playhead.secrets.outside import hidden_request, hidden_response
 from playhead.session.http_requests import outside_request
 from playhead.session.upstreams import is_loopback
+from playhead.transport.mcp_captured import CapturedMcp, is_mcp
 from playhead.transport.outside_forms import plain_url, stored_headers, valid_status
 from playhead.transport.provider_client import HOP_BY_HOP
 from playhead.transport.telemetry import is_telemetry
@@ -21,7 +22,7 @@ def is_outside_call(captured: Captured) -> bool:
         return False
     headers = captured.request.headers
     return (
-        not is_loopback(url.hostname or "")
+        (not is_loopback(url.hostname or "") or is_mcp(headers, captured.request.body))
         and not is_telemetry(captured.method, url)
         and captured.method != "CONNECT"
         and captured.status != 101
@@ -30,12 +31,19 @@ def is_outside_call(captured: Captured) -> bool:
     )
 
 
-def stored_request(captured: Captured, body: bytes, masker: Masker) -> OutsideRequest:
+def stored_call(
+    captured: Captured, sent: bytes, got: bytes, masker: Masker, mcp: CapturedMcp
+) -> tuple[OutsideRequest, Response] | None:
     url, content_type = _split(captured.url), captured.request.content_type
-    return hidden_request(outside_request(captured.method, url, content_type, body, masker), masker)
+    if is_mcp(captured.request.headers, sent):
+        return mcp.stored(url, sent, _stored_response(captured, got, masker), masker)
+    request = hidden_request(
+        outside_request(captured.method, url, content_type, sent, masker), masker
+    )
+    return request, _stored_response(captured, got, masker)
 
 
-def stored_response(captured: Captured, body: bytes, masker: Masker) -> Response:
+def _stored_response(captured: Captured, body: bytes, masker: Masker) -> Response:
     """`body` is unpacked."""
     if captured.status is None:
         return Response(None, cut=captured.broken_by or "provider")

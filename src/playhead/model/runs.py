@@ -87,7 +87,14 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """The same for its calls of marked tools, if it has any and the tape says."""
     captures_outside: bool = False
     """It holds the agent's outside calls. Where a run does not, its replays let them pass."""
+    misses_outside: bool = False
+    """A server or a trace made it, which see none. Its replays let only the reads pass."""
     workspace: Workspace | None = None
+
+    @property
+    def holds_writes(self) -> bool:
+        """Its replays send none. Only a run from before outside calls were recorded does."""
+        return self.captures_outside or self.misses_outside
 
     @property
     def in_teardown(self) -> tuple[int, int | None]:

@@ -61,7 +61,7 @@ class OutsideTrack:
         if replay.plan and replay.plan.repairs:
             return found if found and found.call.fate == "answered" else Forward()
         if replay.is_past_cut and not (found and self._precedes_cut(found.call)):
-            if not asked.writes or self._is_allowed(asked):
+            if not asked.writes or self.is_allowed(asked):
                 return Forward()
             if found and found.call.fate == "answered":
                 return found
@@ -156,7 +156,7 @@ class OutsideTrack:
             return not self._is_live(tool.index)
         return self._first_live_order is None or call.order < self._first_live_order
 
-    def _is_allowed(self, asked: OutsideRequest) -> bool:
+    def is_allowed(self, asked: OutsideRequest) -> bool:
         names = self._allowed
         return "all" in names or asked.scope.lower() in names or is_named(asked.target, names)
 

@@ -226,10 +226,12 @@ class AgentRun:
 
     def _open_writer(self, info: RunInfo) -> None:
         spec, variables = self.spec, (each.variable for each in self.upstreams.values())
+        captures = self.tape.info.captures_outside or not spec.fork or spec.repairs
         info = structs.replace(
             info,
             upstreams=tuple(name for name in variables if name not in _BUILT_IN),
-            captures_outside=self.tape.info.captures_outside or not spec.fork or spec.repairs,
+            captures_outside=captures,
+            misses_outside=info.misses_outside and not captures,
             workspace=self._workspace_info,
         )
         info = masked_info(info, self.masker)
@@ -287,7 +289,7 @@ class AgentRun:
         from playhead.hooks.routing import EVERY_HOST
         from playhead.transport.addresses import watched_pattern
 
-        captures = (self.spec.writes or self.tape.info).captures_outside
+        captures = (self.spec.writes or self.tape.info).holds_writes
         server = Upstream("", "", self._environment.get("PLAYHEAD_URL", "")).host
         return {
             hooks.SESSION: self.base_url,

@@ -68,7 +68,8 @@ class RunSpec(Struct, frozen=True, kw_only=True):
         return structs.replace(self, ignore=ignore, volatile=volatile)
 
     def recording(self, name: str | None) -> Self:
-        return structs.replace(self, live_after=-1, writes=new_run(name))
+        writes = structs.replace(new_run(name), misses_outside=True)
+        return structs.replace(self, live_after=-1, writes=writes)
 
     def repairing(self, tape: Tape) -> Self:
         return structs.replace(self, repairs=True, live_after=len(tape.steps) - 1, writes=tape.info)
@@ -99,7 +100,7 @@ class RunSpec(Struct, frozen=True, kw_only=True):
             result_edits=tuple(edit for edit in edits if isinstance(edit, ResultEdit)),
             live_after=live_after,
             overrides=overrides,
-            writes=structs.replace(new_run(name), fork=origin),
+            writes=structs.replace(new_run(name), fork=origin, misses_outside=parent.holds_writes),
         )
 
     def forked_at(self, tape: Tape, asked: ForkRequest, name: str | None = None) -> Self:

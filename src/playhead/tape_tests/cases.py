@@ -139,7 +139,7 @@ class Case:
 
     @property
     def passes_outside(self) -> bool:
-        return self.tape is not None and not self.tape.info.captures_outside
+        return self.tape is not None and not self.tape.info.holds_writes
 
     def prepare(self, catalog: RunCatalog) -> AgentRun:
         try:
@@ -257,7 +257,7 @@ class Case:
 
     @property
     def _if_sent(self) -> str:
-        return f"{self._if_meant.removesuffix('.')}, which sends it for real."
+        return f"{self._if_meant} That sends a write only where `allow-writes` names."
 
     def _about_values(self, refusal: Refuse) -> str:
         if refusal.clash:

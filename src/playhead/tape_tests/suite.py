@@ -59,7 +59,7 @@ def unmarked_tools(locations: Sequence[TapeLocation]) -> UnmarkedTools:
         with suppress(PlayheadError):
             tape = location.load(ParseCache())
             names |= (own := tape.unmarked_tools)
-            old_tapes += bool(own) and not tape.info.captures_outside
+            old_tapes += bool(own) and not tape.info.holds_writes
     return UnmarkedTools(names, old_tapes)
 
 

@@ -23,6 +23,7 @@ from playhead.session.tool_routes import ToolRoutes
 from playhead.session.upstreams import PLACEHOLDER, Upstream
 from playhead.transport.asgi import Receive, Received, Scope, Send, header, read_request
 from playhead.transport.playback import play
+from playhead.transport.turning_away import turned_away
 
 if TYPE_CHECKING:
     from playhead.session.mcp import McpRoutes
@@ -71,7 +72,7 @@ class SessionApp:
             from playhead.transport.mcp_stdio import serve_wrapper
 
             with self.in_flight():
-                await serve_wrapper(self, self.mcp, scope)
+                await serve_wrapper(self, scope)
             return
         try:
             received = await read_request(scope, receive, self._limit)
@@ -96,8 +97,7 @@ class SessionApp:
             with self.deciding:
                 outcome = session.receive(incoming, session.read(incoming))
         except (ApiError, TooLarge) as error:
-            kind = (error.status, error.type) if isinstance(error, ApiError) else (413, "too_large")
-            await play(Reply(session.turn_away(*kind, f"{error} It was not sent.")), receive, send)
+            await play(Reply(turned_away(session, error)), receive, send)
             return
         base = upstream_base(self._base_url, path, incoming)
         if scope["type"] == IN_MEMORY and isinstance(outcome, Reply):
@@ -147,6 +147,10 @@ class SessionApp:
             pass  # The session has ended, and the connection ends with it.
         finally:
             self._in_flight.discard(task)
+
+    def let_go(self) -> None:
+        """The current task serves a connection that outlasts the session."""
+        self._in_flight.discard(asyncio.current_task())
 
     async def close(self) -> None:
         """Cut what is still open, so that it is recorded as cut and reaches no later session."""

@@ -27,6 +27,12 @@ class Gateway(Protocol):
     @property
     def provider_client(self) -> ProviderClient: ...
 
+    def in_flight(self) -> AbstractContextManager[None]:
+        """The end of the session cancels the current task while it is in here."""
+
+    def let_go(self) -> None:
+        """The current task serves a connection that outlasts the session."""
+
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """For a model call, by its path below the session's URL."""
 

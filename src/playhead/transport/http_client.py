@@ -56,6 +56,7 @@ class HttpClient:
         """It trusts the system's authorities, and whichever the agent's clients are told to."""
         self._trusted = tuple(filter(None, map(environment.get, TRUST_VARIABLES)))
         self._idle: dict[tuple[Origin, Url | None], dict[ClientConnection, asyncio.Handle]] = {}
+        self._bridges: set[asyncio.Future[tuple[None, None]]] = set()
         self._is_closed = False
         self.loopback_socket: Callable[[int], socket.socket] = socket.socket
         """A sealed agent has a loopback of its own."""
@@ -140,6 +141,8 @@ class HttpClient:
             if via is None:
                 return await self._connect(origin)
             opened, answer = await connect(via.origin.host, via.origin.port), b""
+            if via.origin.scheme == "https":
+                opened = await self._in_tls(opened, via.origin.host)
             try:
                 await loop.sock_sendall(opened, _connect_head(origin, via))
                 # Byte by byte, because what follows the head is the host's.
@@ -153,6 +156,18 @@ class HttpClient:
                 opened.close()
                 raise
             return opened
+
+    async def _in_tls(self, opened: socket.socket, host: str) -> socket.socket:
+        """A plain socket whose bytes travel on `opened` in TLS."""
+        far = Streams(
+            *await asyncio.open_connection(sock=opened, ssl=self._tls(), server_hostname=host)
+        )
+        plain, inner = socket.socketpair()
+        plain.setblocking(False)
+        near = Streams(*await asyncio.open_connection(sock=inner))
+        self._bridges.add(bridge := asyncio.gather(near.copy_to(far), far.copy_to(near)))
+        bridge.add_done_callback(self._bridges.discard)
+        return plain
 
     async def open_streams(self, origin: Origin, proxy: str | None) -> Streams:
         """A connection of the caller's own, with TLS if the origin has it."""

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from msgspec import structs
 from sqlalchemy import Connection, case, false, select, text
 
 from playhead.model.errors import RunErased
@@ -192,7 +193,7 @@ class SpanRows:
                 targets.later_names[session] = name
             # The start and the outcome are derived on reading, as the steps are. A later run has
             # its session's id, so that an erasure finds it.
-            info = RunInfo(name, traced_run_id(session), 0)
+            info = RunInfo(name, traced_run_id(session), 0, misses_outside=True)
             is_draft = not (is_later or has_step(items))
             flags = {
                 "ended": True,
@@ -207,7 +208,7 @@ class SpanRows:
                 rows[session] = run_row(self._project, info, info.trace_id) | flags
                 continue
             try:
-                info = RunInfo(info.run, info.trace_id, 0, fork=self._origin(mark))
+                info = structs.replace(info, fork=self._origin(mark))
                 created[session] = Run(insert_run(self.connection, self._project, info, flags), 0)
             except RunErased:
                 self._refuse(items)
