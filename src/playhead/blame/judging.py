@@ -49,7 +49,7 @@ def judge(
         return Judgement(agent.status == 0, ending("the agent", agent))
     variables = {"PLAYHEAD_RUN": run, "PLAYHEAD_EXIT_STATUS": str(agent.status)}
     try:
-        command, own = agent_run.launch(subject.check, is_check=True)
+        command, own = agent_run.surroundings.for_check(subject.check)
         given = agent.stdout.encode()
         check = children.run(
             command,

@@ -11,14 +11,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast, get_args
+from typing import TYPE_CHECKING, cast, get_args
 
 from msgspec import structs
 
 from playhead import hooks
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import ApiError, PlayheadError, RunErased, RunNotFound, UsageError
-from playhead.model.files import Workspace
 from playhead.model.limits import Limits
 from playhead.model.names import check_run_name
 from playhead.model.records import Call
@@ -31,6 +30,7 @@ from playhead.runner.process import Process
 from playhead.runner.profile_run import ProfileRun
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
+from playhead.runner.surroundings import Launch, Surroundings
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import Account, accounts_in, login_advice
 from playhead.session.budget import Meter
@@ -53,10 +53,8 @@ from playhead.tape_files.writer import Destination, Nowhere, RunWriter
 from playhead.transport.endpoint import endpoint
 
 if TYPE_CHECKING:
-    from playhead.runner.workspace_run import WorkspaceRun
     from playhead.transport.app import SessionApp
     from playhead.transport.in_memory import Answered
-    from playhead.workspace.namespaces import Seal
 
 _BUILT_IN = {variable for provider in PROVIDERS for variable in provider.variables}
 
@@ -80,11 +78,6 @@ class LocalSetup:
     seal: bool | None = None
     """None for the default: a run with a workspace is sealed."""
     stand_in: StandIn | None = None
-
-
-class Launch(NamedTuple):
-    command: list[str]
-    variables: Mapping[str, str | None]
 
 
 def listed(words: Iterable[str] | None) -> tuple[str, ...]:
@@ -177,15 +170,13 @@ class AgentRun:
         self._not_saved: str | None = None
         if spec.writes:
             check_run_name(spec.writes.run)
-        self.workspace = self._open_workspace()
-        self._seal: Seal | None = None
-        self._notices: list[str] = []
+        self.surroundings = Surroundings(known, environment, self._limits)
         try:
-            self._prepare_seal(settings.seal if setup.seal is None else setup.seal)
+            self._open_surroundings(settings.seal if setup.seal is None else setup.seal)
             if spec.writes:
                 self._open_writer(spec.writes)
         except BaseException:
-            self._close(is_kept=False)
+            self.surroundings.close(is_kept=False)
             raise
 
     def _write_login(self, content: bytes) -> str:
@@ -194,35 +185,15 @@ class AgentRun:
             file.write(content)
         return path
 
-    def _open_workspace(self) -> WorkspaceRun | None:
+    def _open_surroundings(self, seal: bool | None) -> None:
         setup, tape = self._setup, self.tape
-        is_recording = not tape.records and self.spec.fork is None
-        folder = setup.workspace or (repository_root() if self.profile else None)
-        if not (folder if is_recording else tape.info.workspace):
-            return None
-        from playhead.runner.workspace_run import CopiedWorkspace, RecordedWorkspace
-
-        if is_recording and folder:
-            return RecordedWorkspace(folder, self._environment, self._limits)
-        if not setup.command:
-            raise UsageError(
-                f"{tape.info.run} changed files, so its agent must run in a private copy of them,"
-                " which only a command can. Use `playhead replay` or `playhead fork`."
-            )
-        return CopiedWorkspace(tape, setup.command, self._environment, self._limits, self.masker)
-
-    def _prepare_seal(self, wanted: bool | None) -> None:
-        is_rerun = bool(self.tape.records and self._setup.command)
-        if not (is_rerun and (self.workspace is not None if wanted is None else wanted)):
-            return
-        from playhead.workspace.namespaces import Seal, may_seal
-
-        if may_seal(self._environment):
-            self._seal = Seal(endpoint().folder, endpoint().port, endpoint().listen_also)
-        else:
-            self._notices.append(
-                "only HTTP and MCP were held back: this system allows no network namespace."
-            )
+        if not tape.records and self.spec.fork is None:
+            if folder := setup.workspace or (repository_root() if self.profile else None):
+                self.surroundings.open_folder(folder)
+        elif tape.info.workspace:
+            self.surroundings.open_copy(tape, setup.command, self.masker)
+        if tape.records and setup.command:
+            self.surroundings.open_seal(seal)
 
     def _open_writer(self, info: RunInfo) -> None:
         spec, variables = self.spec, (each.variable for each in self.upstreams.values())
@@ -230,46 +201,22 @@ class AgentRun:
             info,
             upstreams=tuple(name for name in variables if name not in _BUILT_IN),
             captures_outside=self.tape.info.captures_outside or not spec.fork or spec.repairs,
-            workspace=self._workspace_info,
+            workspace=self.surroundings.info,
         )
         info = masked_info(info, self.masker)
         self.spec = structs.replace(spec, writes=info)
         self._runs = self._catalog.open_runs(create=True) if self._setup.stored else None
         self._writer = RunWriter(self._begin(info), self.masker)
 
-    @property
-    def _workspace_info(self) -> Workspace | None:
-        info = self.workspace.info if self.workspace else None
-        return structs.replace(info, agent=self.profile.info) if info and self.profile else info
-
-    def launch(self, command: Sequence[str] = (), is_check: bool = False) -> Launch:
-        """How to start the agent, or a check on the files that it has left."""
+    def launch(self, command: Sequence[str] = ()) -> Launch:
+        """How to start the agent."""
         words = list(command or self._setup.command)
-        variables = {} if is_check else self.child_variables
-        if self.profile and not is_check:
-            words, variables = self.profile.launch(words, variables, self.workspace)
-        seal = self._seal.plan if self._seal and not is_check else None
-        if self.workspace and self.workspace.copy:
-            from playhead.runner.workspace_run import CopiedWorkspace
-
-            assert isinstance(self.workspace, CopiedWorkspace)
-            return Launch(self.workspace.command(words, seal), self.workspace.variables | variables)
-        if seal:
-            from playhead.workspace.namespaces import entering
-
-            words = [*entering({"seal": seal}), *words]
-        return Launch(words, variables)
+        return self.surroundings.for_agent(words, self.child_variables)
 
     @property
     def is_contained(self) -> bool:
         """Nothing that the agent has started may outlive it: the next run gets its copy."""
-        return bool(self._seal or (self.workspace and self.workspace.copy))
-
-    def _close(self, is_kept: bool) -> None:
-        if self._seal:
-            self._seal.close()
-        if self.workspace:
-            self.workspace.close(is_kept)
+        return self.surroundings.is_contained
 
     @cached_property
     def capture_variables(self) -> dict[str, str | None]:
@@ -334,13 +281,9 @@ class AgentRun:
         self.session.agent = self.profile.agent if self.profile else None
         self.session.stand_in = self._setup.stand_in
         self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
-        if self.workspace:
-            self.workspace.attach(self.session)
-        if self._seal:
-            self.app.proxy.relay.client.loopback_socket = self._seal.inner_socket
+        self.surroundings.attach(self.session, self.app)
         endpoint().serve(self._token, self.app)
-        if self._seal:
-            self._seal.start()
+        self.surroundings.admit()
 
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
@@ -374,12 +317,12 @@ class AgentRun:
             self._setup.shell,
             self._loaded.reference,
             not_saved=self._not_saved,
-            setup_notices=self._notices,
+            setup_notices=self.surroundings.notices,
         )
 
     def abandon(self) -> None:
         """For a run whose agent never started."""
-        self._close(is_kept=False)
+        self.surroundings.close(is_kept=False)
         if self._writer and self._runs:
             with closing(self._runs):
                 self._writer.destination.discard()
@@ -391,11 +334,10 @@ class AgentRun:
         endpoint().close(self._token)
         report = self.report
         try:
-            if self.workspace:
-                report.files = self.workspace.finish()
+            report.files = self.surroundings.finish()
             self._store(report, outcome, judge)
         finally:
-            self._close(is_kept=report.written is not None)
+            self.surroundings.close(is_kept=report.written is not None)
         return report
 
     def _store(
@@ -406,10 +348,9 @@ class AgentRun:
                 judge(report)
             return
         keys = sorted({*report.status.seen.key_variables, *self.tape.info.keys})
-        info = structs.replace(self.spec.writes, outcome=outcome, keys=tuple(keys))
-        if info.workspace and self.profile:
-            workspace = structs.replace(info.workspace, agent=self.profile.info)
-            info = structs.replace(info, workspace=workspace)
+        info = structs.replace(
+            self.spec.writes, outcome=outcome, keys=tuple(keys), workspace=self.surroundings.info
+        )
         try:
             if self._writer.empty:
                 self._writer.destination.discard()

@@ -18,7 +18,7 @@ from playhead.session.known_agent import KnownAgent
 from playhead.transport.endpoint import endpoint
 
 if TYPE_CHECKING:
-    from playhead.runner.workspace_run import WorkspaceRun
+    from playhead.runner.workspace_run import CopiedWorkspace
 
 
 class ProfileRun:
@@ -73,16 +73,16 @@ class ProfileRun:
         )
 
     def launch(
-        self, command: list[str], variables: starting.Variables, workspace: WorkspaceRun | None
+        self, command: list[str], variables: starting.Variables, workspace: CopiedWorkspace | None
     ) -> tuple[list[str], starting.Variables]:
         from playhead.hooks.mcp_stdio import wrapped_command
-        from playhead.runner.workspace_run import CopiedWorkspace, users_folder
+        from playhead.runner.workspace_run import users_folder
         from playhead.workspace.git import repository_at
 
         if (found := recognise(command)) is None:
             return command, variables
         environment, folder = self._environment, Path(mkdtemp(dir=endpoint().folder))
-        if isinstance(workspace, CopiedWorkspace):
+        if workspace:
             workspace.private_folders = starting.private_folders(found, environment)
             projects = [users_folder(workspace.info)]
             # The settings of a linked worktree are under the main one's path.

@@ -1,0 +1,119 @@
+"""What one command's agent runs in: its workspace, its seal and its profile's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import structs
+
+from playhead.model.errors import UsageError
+from playhead.model.files import FileFindings, Workspace
+from playhead.model.limits import Limits
+from playhead.model.tape import Tape
+from playhead.runner.profile_run import ProfileRun
+from playhead.secrets.masker import Masker
+from playhead.transport.endpoint import endpoint
+
+if TYPE_CHECKING:
+    from playhead.runner.workspace_run import CopiedWorkspace, WorkspaceRun
+    from playhead.session.session import Session
+    from playhead.transport.app import SessionApp
+    from playhead.workspace.namespaces import Seal
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    variables: Mapping[str, str | None]
+
+
+class Surroundings:
+    """Whatever of it has been opened is ended by `close`."""
+
+    def __init__(
+        self, profile: ProfileRun | None, environment: Mapping[str, str], limits: Limits
+    ) -> None:
+        self._profile, self._environment, self._limits = profile, environment, limits
+        self._workspace: WorkspaceRun | None = None
+        self._copied: CopiedWorkspace | None = None
+        self._seal: Seal | None = None
+        self.notices: list[str] = []
+
+    def open_folder(self, folder: Path) -> None:
+        """For a recording."""
+        from playhead.runner.workspace_run import RecordedWorkspace
+
+        self._workspace = RecordedWorkspace(folder, self._environment, self._limits)
+
+    def open_copy(self, tape: Tape, command: Sequence[str], masker: Masker) -> None:
+        from playhead.runner.workspace_run import CopiedWorkspace
+
+        if not command:
+            raise UsageError(
+                f"{tape.info.run} changed files, so its agent must run in a private copy of them,"
+                " which only a command can. Use `playhead replay` or `playhead fork`."
+            )
+        self._copied = CopiedWorkspace(tape, command, self._environment, self._limits, masker)
+        self._workspace = self._copied
+
+    def open_seal(self, wanted: bool | None) -> None:
+        """By default, a run with a workspace is sealed."""
+        if not (self._workspace is not None if wanted is None else wanted):
+            return
+        from playhead.workspace.namespaces import Seal, may_seal
+
+        if may_seal(self._environment):
+            self._seal = Seal(endpoint().folder, endpoint().port, endpoint().listen_also)
+        else:
+            self.notices.append(
+                "only HTTP and MCP were held back: this system allows no network namespace."
+            )
+
+    @property
+    def info(self) -> Workspace | None:
+        info = self._workspace.info if self._workspace else None
+        return structs.replace(info, agent=self._profile.info) if info and self._profile else info
+
+    @property
+    def is_contained(self) -> bool:
+        return bool(self._seal or self._copied)
+
+    def attach(self, session: Session, app: SessionApp) -> None:
+        if self._workspace:
+            self._workspace.attach(session)
+        if self._seal:
+            app.proxy.relay.client.loopback_socket = self._seal.inner_socket
+
+    def admit(self) -> None:
+        """Lets a sealed agent in, once its session is served."""
+        if self._seal:
+            self._seal.start()
+
+    def for_agent(self, words: list[str], variables: dict[str, str | None]) -> Launch:
+        if self._profile:
+            words, variables = self._profile.launch(words, variables, self._copied)
+        seal = self._seal.plan if self._seal else None
+        if self._copied:
+            return Launch(self._copied.command(words, seal), self._copied.variables | variables)
+        if seal:
+            from playhead.workspace.namespaces import entering
+
+            words = [*entering({"seal": seal}), *words]
+        return Launch(words, variables)
+
+    def for_check(self, words: Sequence[str]) -> Launch:
+        """It runs on the files that the agent has left, and is not sealed."""
+        if self._copied:
+            return Launch(self._copied.command(words, None), self._copied.variables)
+        return Launch(list(words), {})
+
+    def finish(self) -> FileFindings:
+        return self._workspace.finish() if self._workspace else FileFindings()
+
+    def close(self, is_kept: bool) -> None:
+        """`is_kept` says whether a run was stored."""
+        if self._seal:
+            self._seal.close()
+        if self._workspace:
+            self._workspace.close(is_kept)
