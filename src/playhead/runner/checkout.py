@@ -32,14 +32,13 @@ def check_out(
     try:
         if folder.is_symlink() or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
             raise UsageError(f"{folder} is not empty. Name a new folder.")
-        restorer.begin(is_repository=git is not None)
-        if workspace.base:
+        restorer.begin()
+        if restorer.base:
             restorer.put_base()
         restorer.put_files(files)
         restorer.put_empty_folders()
-        if git:
-            restorer.put_git(git)
-            restorer.stand_alone()
+        restorer.put_first_git(git)
+        restorer.stand_alone(git)
     except OSError as error:
         raise UsageError(f"Cannot write {folder}: {error.strerror}.") from error
     return list(restorer.inexact)

@@ -26,9 +26,10 @@ from playhead.tape_files.locations import (
 )
 from playhead.transport.trust import startup_variables
 from playhead.workspace import namespaces, places
+from playhead.workspace.bases import with_bases
 from playhead.workspace.copies import PrivateCopy
 from playhead.workspace.following import FileFollower
-from playhead.workspace.git import LOCATING_VARIABLES, repository_around, repository_at
+from playhead.workspace.git import LOCATING_VARIABLES, repository_around, repository_at, states_in
 from playhead.workspace.listing import Listing
 from playhead.workspace.moving import Move
 from playhead.workspace.tracker import Tracker
@@ -71,18 +72,19 @@ class RecordedWorkspace(WorkspaceRun):
         if not root.is_dir():
             raise UsageError(f"The workspace {folder} is not a folder.")
         _check_not_home(root)
-        git, here = repository_at(root), Path.cwd()
-        base = git.text("rev-parse", "-q", "--verify", "HEAD") if git else ""
-        cwd = str(here.relative_to(root)) if here.is_relative_to(root) else None
-        self.info = Workspace(str(root), secrets.token_hex(8), base, cwd, str(Path.home()))
         self._environment, stores = environment, _stores_in(root, environment)
-        self.tracker = Tracker(Listing(root, root, stores), self.info, limits)
+        listing, here = Listing(root, root, stores), Path.cwd()
+        cwd = str(here.relative_to(root)) if here.is_relative_to(root) else None
+        self.info = Workspace(str(root), secrets.token_hex(8), "", cwd, str(Path.home()))
         try:
-            if base:
-                places.keep_base(self.info, root)
-            self.start, empty = self.tracker.start()
+            listing.add_submodules()
+            empty = listing.watch_all()
+            self.info = with_bases(self.info, listing.repositories)
+            self.tracker = Tracker(listing, self.info, limits)
+            self.start = self.tracker.start()
         except BaseException:
-            self.close(is_kept=False)
+            listing.close()
+            places.remove(places.base_folder(self.info))
             raise
         keep_store_out_of(root, environment)
         # The agent sees the name of a store that is there already, so its copies need one too.
@@ -127,7 +129,7 @@ class CopiedWorkspace(WorkspaceRun):
         """Where the agent sees its files."""
         self.start = [structs.replace(s, source="recorded") for s in tape.snapshots if s.is_start]
         self._moved = Move([self._source], self.root).text
-        self._around = None if info.base or history.git(0) else repository_around(self._source)
+        self._around = None if "" in states_in(history.git(0)) else repository_around(self._source)
         listing = Listing(copy.folder, self._source, [*copy.apart, *stores])
         back = None if self._mounts else Move([copy.folder], info.root)
         self.tracker = Tracker(listing, info, limits, back)

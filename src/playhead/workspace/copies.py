@@ -17,13 +17,13 @@ from msgspec import Struct
 from playhead.model.errors import UsageError
 from playhead.model.file_history import FileHistory
 from playhead.model.files import Workspace
-from playhead.workspace.git import Git
+from playhead.workspace.git import Git, states_in
 from playhead.workspace.ignored import Mirror, ignored_of, outermost, untracked_in
 from playhead.workspace.listing import folders_holding
 from playhead.workspace.moving import Move
 from playhead.workspace.places import remove, take_slot
 from playhead.workspace.restore import Restorer
-from playhead.workspace.rules import is_real_folder
+from playhead.workspace.rules import Rules, is_real_folder
 
 
 class _Note(Struct):
@@ -52,7 +52,7 @@ class PrivateCopy:
         unmask: Callable[[bytes], bytes],
     ) -> None:
         """`source` is the user's folder, of which the `hidden` paths are not copied."""
-        self.source, self._workspace = source, workspace
+        self.source = source
         try:
             self._lock, self.scratch = take_slot(workspace)
         except OSError as error:
@@ -60,13 +60,14 @@ class PrivateCopy:
         # Agents show the folder's name to the model.
         self.folder = self.scratch / "files" / Path(workspace.root).name
         self._move = None if may_mount else Move([source, workspace.root], self.folder)
-        self.restorer = Restorer(
-            workspace, self.folder, source, history.objects, unmask, self._move
-        )
+        self._repositories = list(states_in(history.git(0)))
         try:
+            self.restorer = Restorer(
+                workspace, self.folder, source, history.objects, unmask, self._move
+            )
             with ThreadPoolExecutor(1) as pool:
-                untracked = pool.submit(untracked_in, source)
-                self._note = self._reset(history.git(0) is not None)
+                untracked = pool.submit(untracked_in, source, self._repositories)
+                self._note = self._reset()
                 self._fill(history, untracked.result, hidden)
         except BaseException as error:
             self._lock.close()
@@ -74,9 +75,9 @@ class PrivateCopy:
                 raise UsageError(f"Cannot make a copy of the workspace: {error}.") from error
             raise
 
-    def _reset(self, is_repository: bool) -> _Note:
+    def _reset(self) -> _Note:
         """Leaves the base commit's files, and what was brought the last time."""
-        folder, base, file = self.folder, self._workspace.base, self.scratch / "note"
+        folder, base, file = self.folder, self.restorer.base, self.scratch / "note"
         note = _Note()
         with suppress(OSError, ValueError):
             note = msgspec.convert(json.loads(file.read_bytes()), _Note)
@@ -90,7 +91,7 @@ class PrivateCopy:
             remove(each)
         for path in note.left:
             remove(folder / path)
-        self.restorer.begin(is_repository)
+        self.restorer.begin()
         if base == note.base:
             if base:
                 self.restorer.put_base(self.scratch / "index", note.lost)
@@ -114,15 +115,21 @@ class PrivateCopy:
         files, git = history.files(0), history.git(0)
         self.restorer.put_files(files)
         bare = [*self.restorer.put_empty_folders(), *note.submodules]
-        if git:
-            self.restorer.put_git(git, is_index_of=note.base)
-        self._put = [*files, *bare, *self.restorer.move_links(note.links)]
-        folders = folders_holding([*files, *(f"{path}/" for path in bare)]).union(note.folders)
+        self.restorer.put_first_git(git, is_index_of=note.base)
+        gits = [f"{prefix}.git" for prefix in self._repositories]
+        self._put = [
+            *files,
+            *bare,
+            *gits,
+            *self.restorer.move_links(note.links, self._repositories),
+        ]
+        folders = folders_holding([*files, *gits, *(f"{path}/" for path in bare)])
+        folders.update(note.folders)
 
-        repositories = [path for path in bare if (source / path / ".git").exists()]
-        self.apart = repositories + [
+        rules = Rules(folder, source, self._repositories)
+        self.apart = [
             path
-            for path in ignored_of(untracked(), source, folder, folders, hidden)
+            for path in ignored_of(untracked(), source, rules, folders, hidden)
             if path not in files and (path in note.apart or not os.path.lexists(folder / path))
         ]
         """What is there as it is now, and so is no part of the recorded files."""
@@ -133,10 +140,9 @@ class PrivateCopy:
             if is_real_folder(folder, path) and path not in files:
                 with suppress(FileExistsError, NotADirectoryError):
                     (folder / path).mkdir(parents=True)
-        modules = [".git/modules"] * (git is not None and (source / ".git/modules").is_dir())
         origin, began = f"{source} {self._move is None}", self._now_ns()
         last = note.mirrored_ns if note.mirrored_from == origin else (0, 0)
-        self.mounted = Mirror(source, folder, self._move, last).bring([*self.apart, *modules])
+        self.mounted = Mirror(source, folder, self._move, last).bring(self.apart)
         note.apart, note.mirrored_from = self.apart, origin
         note.mirrored_ns = began, self._now_ns()
         self.folders = {"", *folders, *folders_holding(self.apart)}

@@ -125,4 +125,4 @@ class FileFollower:
         base: Files = {path: tracker.base_files.get(path) for path in wanted.keys() | now.keys()}
         restorer.put_files({p: wanted.get(p, base[p]) for p in differing(wanted, now, base)})
         if (recorded := self._history.git(before)) and recorded != git:
-            restorer.put_git(recorded)
+            restorer.put_git(recorded, git)

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
+
+from msgspec import structs
 
 from playhead.model.errors import UsageError
 from playhead.model.files import Files, FileState, GitObject, GitState
@@ -21,7 +23,8 @@ LOCATING_VARIABLES = (
     "GIT_OBJECT_DIRECTORY",
     "GIT_PREFIX",
 )
-_QUIET = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "gc.auto=0")
+_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "submodule.recurse=0")
+_QUIET = [word for setting in _SETTINGS for word in ("-c", setting)]
 _MOST_REFS = 200
 
 
@@ -33,7 +36,8 @@ class Git:
     def __init__(self, root: Path, folder: Path | None = None) -> None:
         """`folder` is the repository, if it is not the root's own."""
         self.root = root
-        self._place = [f"--git-dir={folder or root / '.git'}", f"--work-tree={root}"]
+        self._folder = folder or root / ".git"
+        self._place = [f"--git-dir={self._folder}", f"--work-tree={root}"]
         self._environment = {n: v for n, v in os.environ.items() if n not in LOCATING_VARIABLES}
         self._environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
 
@@ -77,11 +81,19 @@ class Git:
 
     @property
     def _plain_folder(self) -> Path | None:
-        folder = self.root / ".git"
-        return folder if (folder / "objects").is_dir() else None
+        return self._folder if (self._folder / "objects").is_dir() else None
 
     def has(self, commit: str) -> bool:
         return bool(self.text("rev-parse", "-q", "--verify", f"{commit}^{{commit}}"))
+
+    @property
+    def head(self) -> str:
+        """Empty before the first commit."""
+        return self.text("rev-parse", "-q", "--verify", "HEAD")
+
+    def submodules(self) -> list[str]:
+        listed = self.paths("ls-files", "-z", "--stage")
+        return [each.split("\t", 1)[1] for each in listed if int(each[:6], 8) == SUBMODULE]
 
     def tree(self, commit: str) -> dict[str, FileState]:
         entries = (each.split("\t", 1) for each in self.paths("ls-tree", "-rz", commit))
@@ -98,9 +110,10 @@ class Git:
         return {path: int(n) for entry, path in entries if (n := entry.split()[3]).isdigit()}
 
     def state(self) -> GitState:
-        head = self.text("rev-parse", "-q", "--verify", "HEAD")
+        head = self.head
         since = head or self.text("hash-object", "-t", "tree", "--stdin")
-        raw = self.paths("diff-index", "--cached", "--no-renames", "--raw", "-z", since)
+        whole = ("--no-renames", "--ignore-submodules=none")
+        raw = self.paths("diff-index", "--cached", *whole, "--raw", "-z", since)
         staged: Files = {}
         for entry, path in zip(raw[::2], raw[1::2], strict=True):
             _, mode, _, id, status = entry.split()
@@ -132,6 +145,29 @@ class Git:
                 at += int(size[0]) + 1
 
 
+def states_in(state: GitState | None) -> dict[str, GitState]:
+    """Of each repository, by its prefix: its folder with a slash, or nothing for the root."""
+    if state is None:
+        return {}
+    outer = {"": structs.replace(state, inner={})} if state.head or state.branch else {}
+    return outer | {f"{path}/": each for path, each in sorted(state.inner.items())}
+
+
+def joined_state(states: Mapping[str, GitState]) -> GitState:
+    inner = {prefix[:-1]: each for prefix, each in states.items() if prefix}
+    return structs.replace(states.get("", GitState()), inner=inner)
+
+
+def by_repository(paths: Iterable[str], prefixes: Collection[str]) -> dict[str, list[str]]:
+    """Each path as the innermost repository that holds it would name it."""
+    grouped: dict[str, list[str]] = {}
+    inner = sorted(filter(None, prefixes), reverse=True)
+    for path in paths:
+        prefix = next((each for each in inner if path.startswith(each) and path != each), "")
+        grouped.setdefault(prefix, []).append(path[len(prefix) :])
+    return grouped
+
+
 def object_hash(size: int, like: str, kind: str = "blob") -> Any:
     """The hash of the repository that the id `like` is from, ready for an object's content."""
     name = "sha256" if len(like) == 64 else "sha1"
@@ -147,6 +183,10 @@ def object_id(data: bytes, like: str, kind: str = "blob") -> str:
 def repository_at(root: Path) -> Git | None:
     """A folder further down in a repository counts as a plain folder."""
     return Git(root) if (root / ".git").exists() else None
+
+
+def is_repository(folder: str) -> bool:
+    return os.path.exists(f"{folder}/.git/HEAD") or os.path.isfile(f"{folder}/.git")
 
 
 def repository_around(folder: Path) -> Git | None:

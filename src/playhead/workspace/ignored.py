@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
-from playhead.workspace.git import repository_at
+from playhead.workspace.git import GitFailed, repository_at
 from playhead.workspace.moving import Move
 from playhead.workspace.places import remove
 from playhead.workspace.rules import Rules, is_real_folder
@@ -18,24 +18,30 @@ _MOST_COPIED = 200
 _LARGEST_SCRIPT = 256 * 1024
 
 
-def untracked_in(root: Path) -> list[str]:
+def untracked_in(root: Path, repositories: Iterable[str]) -> list[str]:
     """Ignored or not. A whole folder is one path, which ends in a slash."""
-    if not root.is_dir():
-        return []
-    if git := repository_at(root):
-        return git.paths("ls-files", "-z", "--others", "--directory")
-    return _entries(root, "")
+    found = []
+    for prefix in dict.fromkeys(["", *repositories]):
+        if not is_real_folder(root, prefix[:-1]):
+            continue
+        if git := repository_at(root / prefix):
+            with suppress(GitFailed):
+                listed = git.paths("ls-files", "-z", "--others", "--directory")
+                found += [prefix + path for path in listed]
+        elif not prefix:
+            found += _entries(root, "")
+    return found
 
 
 def ignored_of(
-    paths: list[str], source: Path, copy: Path, recorded: Collection[str], hidden: Collection[str]
+    paths: list[str], source: Path, rules: Rules, recorded: Collection[str], hidden: Collection[str]
 ) -> list[str]:
     """Those of the user's `paths` that the rules of the recorded start ignore.
 
     `recorded` are the copy's folders, each with a slash at its end.
     """
     found: list[str] = []
-    with closing(Rules(copy, source)) as rules:
+    with closing(rules):
         while paths := [path for path in paths if path.rstrip("/") not in hidden]:
             ignored, below = rules.ignored(paths), []
             for path in paths:

@@ -6,43 +6,80 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from playhead.workspace.git import repository_at
+from playhead.workspace.git import Git, GitFailed, is_repository
 from playhead.workspace.rules import Rules, is_real_folder
 from playhead.workspace.watch import Watch
 
 # File systems round their times.
 _CLOCK_SLACK_NS = 10**9
-_GIT = ".git/"
 
 
 class Listing:
-    """Left out are what git ignores, other repositories inside this one, and `apart`."""
+    """Left out are what git ignores, the folders `.git`, and `apart`."""
 
     def __init__(self, root: Path, source: Path, apart: Collection[str]) -> None:
         """`root` is the user's folder `source`, or a copy of it."""
-        self.root, self._prefix = root, f"{root}/"
+        self.root, self.source, self._prefix = root, source, f"{root}/"
         self._apart = {".git", *(path.rstrip("/") for path in apart)}
         self._watch = Watch()
         self._scanned_ns = time.time_ns()
         self._inodes: dict[str, int] = {}
         """By folder. A file keeps its times when its folder is renamed over another's place."""
-        self._rules = Rules(root, source)
-        if git := repository_at(root):
-            for place in (git.own_folder, git.common_folder / "refs/heads"):
-                self._watch.add(str(place), _GIT)
+        self.repositories: dict[str, Git] = {}
+        """By prefix: those that have been met, and are still there."""
+        self._rules = Rules(root, source, self.repositories)
+        self.add_repository("")
+
+    def add_repository(self, prefix: str) -> None:
+        """If the folder is one."""
+        if prefix in self.repositories or not self._is_repository(prefix):
+            return
+        git = Git(self.root / prefix)
+        if not git.own_folder.is_absolute():
+            return  # Its `.git` leads nowhere.
+        self.repositories[prefix] = git
+        self._watch.add(str(git.own_folder), f"{prefix}.git/")
+        # A worktree inside the workspace shares its branches with a repository that is watched.
+        if not prefix or git.common_folder == git.own_folder.resolve():
+            self._watch.add(str(git.common_folder / "refs/heads"), f"{prefix}.git/")
+
+    def add_submodules(self) -> None:
+        """Git tracks one even in a folder that it ignores."""
+        waiting = list(self.repositories)
+        while waiting:
+            git = self.repositories.get(prefix := waiting.pop())
+            if git and (git.root / ".gitmodules").exists():
+                with suppress(GitFailed):
+                    found = {f"{prefix}{path}/" for path in git.submodules()}
+                    waiting += (new := found.difference(self.repositories))
+                    for each in new:
+                        self.add_repository(each)
+
+    def _is_repository(self, prefix: str) -> bool:
+        return is_repository(self._prefix + prefix) and is_real_folder(self.root, prefix[:-1])
 
     def close(self) -> None:
         self._watch.close()
         self._rules.close()
 
     def untracked(self) -> list[str]:
-        """All files but the ignored ones. A repository is one path, which ends in a slash."""
-        listed = self._rules.git.paths("ls-files", "-z", "--others", "--exclude-standard")
-        return [path for path in listed if not self._is_apart(path)]
+        """All files but the ignored ones."""
+        files, done = [], set[str]()
+        while waiting := {"", *self.repositories} - done:
+            for path in (path for prefix in waiting for path in self._rules.kept_in(prefix)):
+                if self._is_apart(path):
+                    continue
+                if path[-1] == "/":
+                    self.add_repository(path)
+                else:
+                    files.append(path)
+            done |= waiting
+        return files
 
     def watch_all(self) -> list[str]:
         """Returns the empty folders."""
-        return [folder for folder, names in self._walk([""]) if folder and not names]
+        walked = self._walk(["", *filter(None, self.repositories)])
+        return [folder for folder, names in walked if folder and not names]
 
     def watch(self, folders: Iterable[str]) -> None:
         """Each ends in a slash. An ignored one is watched too."""
@@ -63,18 +100,24 @@ class Listing:
         self._watch.changed()
         return self._watch.touched
 
-    def changed(self, known: Collection[str], whole: bool = False) -> tuple[set[str], bool]:
-        """The files to look at, and whether the repository may have changed too."""
+    def changed(self, known: Collection[str], whole: bool = False) -> tuple[set[str], set[str]]:
+        """The files to look at, and the prefixes of the repositories that may have changed too."""
         events = self._watch.changed()
-        if events is None or whole or any(path.endswith(".gitignore") for path in events):
+        if events is None or whole or self._changes_rules(events):
+            inner = list(filter(None, self.repositories))
+            for prefix in inner:
+                del self.repositories[prefix]
+                self.add_repository(prefix)
             changed = self._scan(known)
             if self._watch.works and not whole:
                 self.watch_all()
                 self.watch_holding(known)
                 # For what was written before its folder was watched.
                 changed |= self._scan(known)
-            return changed, True
-        is_git = any(path.startswith(_GIT) and path != f"{_GIT}index.lock" for path in events)
+            return changed, set(self.repositories)
+        before = set(self.repositories)
+        in_git = (f"/{path}".partition("/.git/") for path in events if ".git/" in path)
+        moved = {f"{at}/"[1:] for at, found, name in in_git if found and name != "index.lock"}
         events = {path for path in events if not self._is_apart(path)}
         folders = tuple(path for path in events if path.endswith("/"))
         files = events.difference(folders)
@@ -85,11 +128,19 @@ class Listing:
             for folder, names in self._walk(self._kept(folders)):
                 files.update(folder + name for name in names if not name.endswith("/"))
         new = [path for path in files if path not in known and os.path.lexists(self._prefix + path)]
-        return {path for path in files if path in known}.union(self._kept(new)), is_git
+        changed = {path for path in files if path in known}.union(self._kept(new))
+        return changed, moved | (self.repositories.keys() - before)
+
+    def _changes_rules(self, events: set[str]) -> bool:
+        """As a repository does that comes, goes or moves."""
+        folders = tuple(path for path in events if path.endswith("/"))
+        return any(path.endswith((".gitignore", "/.git", "/.git/")) for path in events) or any(
+            prefix.startswith(folders) for prefix in self.repositories
+        )
 
     def _scan(self, known: Collection[str]) -> set[str]:
         since, self._scanned_ns = self._scanned_ns - _CLOCK_SLACK_NS, time.time_ns()
-        changed = {path for path in self.untracked() if path not in known and path[-1] != "/"}
+        changed = {path for path in self.untracked() if path not in known}
         before, self._inodes = self._inodes, {}
         for folder in folders_holding([*known, *changed]):
             with suppress(OSError):
@@ -105,15 +156,19 @@ class Listing:
 
     def _walk(self, folders: list[str]) -> Iterator[tuple[str, list[str]]]:
         """Level by level, so that git is asked once for each. Each folder is watched first."""
-        while folders:
+        seen: set[str] = set()
+        while folders := [each for each in folders if each not in seen]:
+            seen.update(folders)
             below: list[str] = []
             for folder in folders:
                 location = self._prefix + folder
-                if folder and (os.path.islink(location[:-1]) or os.path.lexists(location + ".git")):
+                if folder and os.path.islink(location[:-1]):
                     continue
                 self.watch([folder])
                 with suppress(OSError), os.scandir(location) as entries:
                     names = [e.name + "/" * e.is_dir(follow_symlinks=False) for e in entries]
+                    if folder and (".git" in names or ".git/" in names):
+                        self.add_repository(folder)
                     below += [folder + name for name in names if name[-1] == "/"]
                     yield folder, names
             folders = self._kept(below)

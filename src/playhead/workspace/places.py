@@ -10,13 +10,10 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import IO
-from uuid import uuid4
 
-from playhead.model.errors import UsageError
 from playhead.model.files import Workspace
 from playhead.model.values import digest
 from playhead.tape_files.locations import store_location, user_folder
-from playhead.workspace.git import make_repository, repository_at
 
 _KEPT_S = 7 * 86_400
 
@@ -29,51 +26,6 @@ def copies_folder(workspace: Workspace | None = None) -> Path:
 
 def base_folder(workspace: Workspace) -> Path:
     return user_folder("XDG_DATA_HOME", ".local/share") / "bases" / workspace.key
-
-
-def keep_base(workspace: Workspace, root: Path) -> Path:
-    """Hard links to the repository's objects. They take no room until git drops its own."""
-    kept = base_folder(workspace)
-    if kept.exists():
-        return kept
-    clones = filter(None, (repository_at(each) for each in (root, Path(workspace.root))))
-    git = next((each for each in clones if each.has(workspace.base)), None)
-    if git is None:
-        raise UsageError(
-            f"The run starts from commit {workspace.base[:12]}, which {root} does not have. Run"
-            " this in a clone that has it, or fetch it."
-        )
-    kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = kept.with_name(f"{kept.name}.{uuid4().hex[:8]}")
-    try:
-        make_repository(draft, workspace.base)
-        link_objects(git.common_folder, draft)
-        # Another trial may have been quicker.
-        with suppress(OSError):
-            draft.rename(kept)
-    except OSError as error:
-        raise UsageError(f"Cannot keep the base commit in {kept.parent}: {error}.") from error
-    finally:
-        remove(draft)
-    return kept
-
-
-def link_objects(source: Path, folder: Path) -> None:
-    """From one repository's folder to another's."""
-    shutil.copytree(source / "objects", folder / "objects", copy_function=_link, dirs_exist_ok=True)
-    with suppress(FileNotFoundError):
-        shutil.copy(source / "shallow", folder)
-    if (source / "lfs/objects").is_dir():
-        shutil.copytree(source / "lfs/objects", folder / "lfs/objects", copy_function=_link)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except FileExistsError:
-        pass
-    except OSError:
-        shutil.copy(source, target)
 
 
 def take_slot(workspace: Workspace) -> tuple[IO[str], Path]:

@@ -1,35 +1,59 @@
 """What git ignores in a folder, whatever the agent does to the folder's repository."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from playhead.workspace.git import Git, make_repository, repository_around, repository_at
+from playhead.workspace.git import (
+    Git,
+    by_repository,
+    make_repository,
+    repository_around,
+    repository_at,
+)
 
 
 class Rules:
-    def __init__(self, root: Path, source: Path) -> None:
-        """`root` is the user's folder `source`, or a copy of it."""
-        self._root = root
+    """A repository inside the folder has its own rules, and none of those around it."""
+
+    def __init__(self, root: Path, source: Path, repositories: Collection[str]) -> None:
+        """`root` is the user's folder `source`, or a copy of it. `repositories` may grow."""
+        self._root, self._source, self._repositories = root, source, repositories
         self._scratch = TemporaryDirectory(prefix="playhead-")
-        make_repository(folder := Path(self._scratch.name))
-        (folder / "info/exclude").write_bytes(b"\n".join(_rules_from_outside(source)))
-        self.git = Git(root, folder)
-        """It tracks nothing, and so knows the rules alone."""
+        self._gits: dict[str, Git] = {}
+        self._git("")
+
+    def kept_in(self, prefix: str) -> list[str]:
+        """All files of one repository but the ignored ones. An inner one ends in a slash."""
+        listed = self._git(prefix).paths("ls-files", "-z", "--others", "--exclude-standard")
+        return [prefix + path for path in listed] if prefix else listed
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
         """A folder's path ends in a slash. What lies beyond a link counts as ignored."""
-        asked, beyond = [], set()
+        asked, found = [], set()
         for path in paths:
             if is_real_folder(self._root, path.rpartition("/")[0]):
-                # The prefix keeps a name that starts with a colon from being read as a pattern.
-                asked.append(f"./{path}")
+                asked.append(path)
             else:
-                beyond.add(path)
-        found = self.git.paths("check-ignore", "-z", "--stdin", given=asked) if asked else []
-        return beyond.union(path[2:] for path in found)
+                found.add(path)
+        for prefix, inside in by_repository(asked, self._repositories).items():
+            # With "./", a name that starts with a colon is not read as a pattern.
+            given = [f"./{path}" for path in inside]
+            listed = self._git(prefix).paths("check-ignore", "-z", "--stdin", given=given)
+            found.update(prefix + path[2:] for path in listed)
+        return found
+
+    def _git(self, prefix: str) -> Git:
+        """It tracks nothing, and so knows the rules alone."""
+        if prefix not in self._gits:
+            make_repository(folder := Path(self._scratch.name, str(len(self._gits))))
+            if not prefix or repository_at(self._source / prefix):
+                rules = _rules_from_outside(self._source / prefix)
+                (folder / "info/exclude").write_bytes(b"\n".join(rules))
+            self._gits[prefix] = Git(self._root / prefix, folder)
+        return self._gits[prefix]
 
     def close(self) -> None:
         self._scratch.cleanup()

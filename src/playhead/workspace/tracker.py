@@ -23,7 +23,17 @@ from playhead.model.files import (
 )
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Snapshot
-from playhead.workspace.git import SUBMODULE, Git, GitFailed, object_hash, object_id, repository_at
+from playhead.workspace.bases import base_commits, keep_base
+from playhead.workspace.git import (
+    SUBMODULE,
+    Git,
+    GitFailed,
+    by_repository,
+    joined_state,
+    object_hash,
+    object_id,
+    states_in,
+)
 from playhead.workspace.listing import Listing
 from playhead.workspace.moving import Move
 from playhead.workspace.places import base_folder
@@ -33,6 +43,8 @@ LARGEST_FILE = 32 * MIB
 _RECORD_BYTES = 4 * MIB
 _RECORD_FILES = 5000
 _MOST_PATCHES = 200
+_CLONED_COMMITS = 20
+"""What is kept of the history of a repository that appears during the run."""
 
 
 class Tracker:
@@ -40,20 +52,22 @@ class Tracker:
         self, listing: Listing, workspace: Workspace, limits: Limits, back: Move | None = None
     ) -> None:
         """`back` turns a copy's own path into the recorded one."""
-        base = workspace.base
         self._kept = Git(listing.root, base_folder(workspace))
         """It has the base commit, whatever the agent does to its repository."""
-        self.root, self._base, self._limits = listing.root, base, limits
-        self.listing, self._back = listing, back
-        self._git = repository_at(self.root)
-        self._like = base or (self._git.text("hash-object", "--stdin") if self._git else "")
+        self.root, self._limits = listing.root, limits
+        self._bases = base_commits(workspace)
+        self._base = keep_base(workspace, listing.source)
+        """The files of the base commits, as one tree."""
+        self.listing, self._back, self._gits = listing, back, listing.repositories
+        outer = self._gits.get("")
+        self._like = self._base or (outer.text("hash-object", "--stdin") if outer else "")
         """An id of the repository's kind."""
         self.files: Files = {}
         """Those that have ever differed from the base commit."""
         self.git: GitState | None = None
         self.objects: dict[str, GitObject] = {}
         """Those that the run has."""
-        self._commits = {base} if base else set()
+        self._commits = set(self._bases.values())
         self._looked_at: set[str] | None = None
         self._room = limits.max_snapshot_mib * MIB
         self.left_out: dict[str, None] = {}
@@ -86,58 +100,66 @@ class Tracker:
         """Does now what would delay the first snapshot."""
         _ = self._now, self._known, self._base_ids, self._has_filters
 
-    def start(self) -> tuple[list[Snapshot], list[str]]:
-        """How the folder differs from the base commit, and the folders that hold none of it."""
-        empty = self.listing.watch_all()
+    def start(self) -> list[Snapshot]:
+        """How the folder differs from the base commits. Its folders are being watched."""
         self.listing.watch_holding(self._now)
-        listed = self.listing.untracked()
-        empty += [path for path in listed if path[-1] == "/"]
-        sizes = self._sizes({path for path in listed if path[-1] != "/"}.union(self._now))
+        sizes = self._sizes({*self.listing.untracked(), *self._now})
         paths = sizes.keys() - self._now.keys()
-        if git := self._git:
+        for prefix, git in self._gits.items():
+            base = self._bases.get(prefix, "")
             changed = ("diff", "--name-only", "--no-renames", "--ignore-submodules", "-z")
-            paths.update(git.paths(*changed, self._base or "--cached"))
+            found = git.paths(*changed, base or "--cached")
             # Git calls a file unchanged if it was told to, or if only its line ends differ.
-            paths.update(each[2:] for each in git.paths("ls-files", "-vz") if each[0] != "H")
-            in_base = git.sizes(self._base) if self._base else {}
-            others = [path for path, size in in_base.items() if sizes.get(path) != size]
-            paths.update(set(others) - self._filtered(others))
+            found += (each[2:] for each in git.paths("ls-files", "-vz") if each[0] != "H")
+            paths.update(prefix + path for path in found)
+            in_base = git.sizes(base).items() if base else ()
+            others = [prefix + path for path, size in in_base if sizes.get(prefix + path) != size]
+            paths.update(set(others) - self._filtered(others).keys())
         self._check_size(sizes, self._limits.max_workspace_mib, "WORKSPACE")
         self._check_size(self._sizes(paths), self._limits.max_snapshot_mib, "SNAPSHOT")
-        snapshots = self._take(paths, True, is_start=True)
+        snapshots = self._take(paths, set(self._gits), is_start=True)
         for path in self.left_out:
             raise UsageError(
                 f"{path} is larger than {LARGEST_FILE // MIB} MiB, which a snapshot cannot hold."
                 " Commit it, or let git ignore it."
             )
-        return snapshots or [Snapshot(order=0, start_us=0, is_start=True)], empty
+        return snapshots or [Snapshot(order=0, start_us=0, is_start=True)]
 
     def resume(self, files: Files, git: GitState | None, objects: dict[str, GitObject]) -> None:
         """For a copy that is known to be in this state."""
         self.files, self.git, self.objects = dict(files), git, dict(objects)
+        for prefix, state in states_in(git).items():
+            self.listing.add_repository(prefix)
+            self._commits.update(filter(None, [state.head]))
 
     def take(self, whole: bool = False) -> list[Snapshot]:
         """With `whole`, it looks at every file, as for a write that the kernel does not report."""
-        paths, is_git = self.listing.changed(self._known, whole)
+        paths, moved = self.listing.changed(self._known, whole)
         looked_at, self._looked_at = self._looked_at, None
-        return self._take(paths | (looked_at or set()), is_git or looked_at is not None)
+        moved = moved if looked_at is None else set(self._gits)
+        return self._take(paths | (looked_at or set()), moved)
 
     def look(self) -> tuple[Files, GitState | None]:
         """The state now, which no snapshot will have if it is changed before the next."""
         paths, _ = self.listing.changed(self._known)
         self._looked_at = paths = paths | (self._looked_at or set())
         files = self.files | {path: state for path, state, _ in self._read_all(paths)}
-        with suppress(GitFailed):
-            return files, self._git.state() if self._git else None
-        return files, None
+        return files, joined_state(self._states(self._gits))
 
-    def _take(self, paths: Iterable[str], is_git: bool, is_start: bool = False) -> list[Snapshot]:
+    def _take(
+        self, paths: Iterable[str], moved: set[str], is_start: bool = False
+    ) -> list[Snapshot]:
+        """`moved` are the repositories that may have changed."""
         changes: dict[str, FileChange] = {}
         new: dict[str, GitObject] = {}
-        earlier = self.git
-        git = self._git_change(new) if is_git else None
-        if git:
-            paths = {*paths, *self._added_to_git(earlier, git)}
+        earlier = states_in(self.git)
+        states, git = self._states(moved, earlier), None
+        if states != earlier:
+            git = self.git = joined_state(states)
+            for prefix, each in states.items():
+                if each != earlier.get(prefix):
+                    self._keep_git_objects(prefix, each, prefix in earlier, new)
+                    paths = {*paths, *self._added_to_git(prefix, earlier.get(prefix), each)}
         for path, state, data in self._read_all(paths):
             if is_same(state, before := self._now.get(path)):
                 continue
@@ -159,34 +181,40 @@ class Tracker:
             else:
                 self._now.pop(path, None)
 
-    def _added_to_git(self, before: GitState | None, after: GitState) -> list[str]:
+    def _added_to_git(self, prefix: str, before: GitState | None, after: GitState) -> list[str]:
         """Git tracks an ignored file that was added by force."""
-        paths = [path for path, state in after.staged.items() if state]
-        if self._git and before and after.head and before.head != after.head:
-            since = before.head or self._git.text("hash-object", "-t", "tree", "--stdin")
+        git, paths = self._gits[prefix], [path for path, state in after.staged.items() if state]
+        if after.head and after.head != (
+            since := before.head if before else self._bases.get(prefix)
+        ):
+            since = since or git.text("hash-object", "-t", "tree", "--stdin")
             listing = ("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A")
             with suppress(GitFailed):
-                paths += self._git.paths(*listing, since, after.head)
+                paths += git.paths(*listing, since, after.head)
+        paths = [prefix + path for path in paths]
         added = [path for path in paths if path not in self._known]
         self._known.update(added)
         self.listing.watch_holding(added)
         return added
 
-    def _filtered(self, paths: list[str]) -> set[str]:
-        """Those that git keeps in another form, as with LFS."""
-        if not (self._git and paths and self._has_filters):
-            return set()
-        found = self._git.paths("check-attr", "-z", "--stdin", "filter", given=paths)
-        pairs = zip(found[::3], found[2::3], strict=True)
-        return {path for path, value in pairs if value not in ("unspecified", "unset")}
+    def _filtered(self, paths: list[str]) -> dict[str, Git]:
+        """Those that git keeps in another form, as with LFS, each with its repository."""
+        filtered = {}
+        grouped = by_repository(paths, self._gits) if paths and self._has_filters else {}
+        for prefix, inside in grouped.items():
+            if git := self._gits.get(prefix):
+                found = git.paths("check-attr", "-z", "--stdin", "filter", given=inside)
+                pairs = zip(found[::3], found[2::3], strict=True)
+                filtered |= {prefix + p: git for p, v in pairs if v not in ("unspecified", "unset")}
+        return filtered
 
     def _read_all(self, paths: Iterable[str]) -> Iterator[tuple[str, FileState | None, bytes]]:
         listed = sorted(filter(is_safe_path, paths))
         filtered = self._filtered([path for path in listed if path in self.base_files])
         for path in listed:
             state, data = self._read(path)
-            if self._git and state and path in filtered:
-                id = self._git.text("hash-object", "--", path)
+            if state and path in filtered:
+                id = filtered[path].text("hash-object", "--", str(self.root / path))
                 state = state._replace(id=id) if id == self.base_files[path].id else state
             yield path, state, data
 
@@ -220,22 +248,34 @@ class Tracker:
             self.objects[id] = new[id] = held
         return True
 
-    def _git_change(self, new: dict[str, GitObject]) -> GitState | None:
-        # The agent may have broken its repository, and its files are still worth having.
+    def _states(
+        self, moved: Iterable[str], earlier: Mapping[str, GitState] | None = None
+    ) -> dict[str, GitState]:
+        """Of the repositories that are there now. Only the `moved` ones are read."""
+        states = {p: each for p, each in (earlier or {}).items() if not p or p in self._gits}
+        for prefix in self._gits.keys() & moved:
+            # The agent may have broken its repository, and its files are still worth having.
+            with suppress(GitFailed):
+                state = self._gits[prefix].state()
+                # One with another kind of id cannot share the run's objects.
+                if len(state.head) in (0, len(self._like) or 40):
+                    states[prefix] = state
+        return states
+
+    def _keep_git_objects(
+        self, prefix: str, state: GitState, is_known: bool, new: dict[str, GitObject]
+    ) -> None:
+        git = self._gits[prefix]
+        ids = [each.id for each in state.staged.values() if each and each.mode != SUBMODULE]
+        if state.head and state.head not in self._commits:
+            since = (f"^{commit}" for commit in self._commits)
+            most = [] if is_known else [f"--max-count={_CLONED_COMMITS}"]
+            listing = ("rev-list", "--objects", "--no-object-names", "--ignore-missing", *most)
+            ids += git.text(*listing, state.head, *since).split()
+            self._commits.add(state.head)
         with suppress(GitFailed):
-            if self._git is None or (state := self._git.state()) == self.git:
-                return None
-            self.git = state
-            ids = [each.id for each in state.staged.values() if each and each.mode != SUBMODULE]
-            if state.head and state.head not in self._commits:
-                since = (f"^{commit}" for commit in self._commits)
-                listing = ("rev-list", "--objects", "--no-object-names", state.head, *since)
-                ids += self._git.text(*listing).split()
-                self._commits.add(state.head)
-            for id, held in self._git.objects(id for id in ids if id not in self.objects):
+            for id, held in git.objects(id for id in ids if id not in self.objects):
                 self._keep(id, held, new)
-            return state
-        return None
 
     def _with_patches(self, changes: dict[str, FileChange]) -> dict[str, FileChange]:
         # A file that has only moved has no new line to show.
