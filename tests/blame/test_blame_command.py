@@ -360,6 +360,7 @@ def test_a_tape_file_that_is_in_no_store(bad):
     command("rm", "bad")
     begun = blame("./bad.jsonl", "--max-calls", 2, "--json").json
     resumed = blame("./bad.jsonl", "--max-calls", 2, "--json").json
+    assert begun.pop("stopped")["cause"] == resumed.pop("stopped")["cause"] == "cap"
     assert (begun["trials"], resumed) == (1, begun)
 
 

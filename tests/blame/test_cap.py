@@ -43,3 +43,10 @@ def test_a_call_waits_for_the_room_that_others_hold(wordy):
     options = "--system", "Be brief.", "--samples", 2, "--jobs", 4, "--max-cost", 0.012, "--json"
     found = samples(*options).json
     assert (found["trials"], found["uncounted"], found["stopped"]) == (4, [], None)
+
+
+def test_trials_that_cost_less_than_the_recording_are_run(player):
+    dear = {"prompt_tokens": 25, "completion_tokens": 2_000_000}
+    player.record(*(answer(text, usage=dear) for text in ("right", "wrong", "right")))
+    found = blame("bad", "--max-cost", 1, "--json").json
+    assert (found["step"], found["stopped"]) == (1, None)

@@ -17,7 +17,10 @@ os.chdir(sys.argv[1] if sys.argv[1:] else ".")
 facts = shell("git status --short --branch 2>/dev/null; git log --oneline 2>/dev/null; ls -A")
 messages = [
     {"role": "system", "content": f"You are in {os.getcwd()}.\n{facts}"},
-    {"role": "user", "content": "Fix it."},
+    {
+        "role": "user",
+        "content": f"Solve this: {sys.argv[2][7:]}\n\nBe brief." if sys.argv[2:] else "Fix it.",
+    },
 ]
 tools = [{"type": "function", "function": {"name": "shell", "parameters": {"type": "object"}}}]
 headers = {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from playhead.workspace import listing, watch
 from playhead.workspace.namespaces import may_mount, may_seal
 from tests.support.needs import need
 from tests.support.provider import Reply
@@ -57,6 +58,14 @@ def system(request, monkeypatch, tmp_path):
     else:
         need(may_mount({}, tmp_path) and may_seal({}), "this system allows no namespaces")
     return request.param
+
+
+@pytest.fixture(params=["events", "scan"])
+def noticing(request, monkeypatch):
+    # Else a scan reads all that is less than a second old, and so could miss nothing.
+    monkeypatch.setattr(listing, "_CLOCK_SLACK_NS", 10**7)
+    if request.param == "scan":
+        monkeypatch.setattr(watch.Watch, "works", False)
 
 
 @pytest.fixture

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 import venv
 from pathlib import Path
 
 import pytest
 
 from playhead.tape_files.locations import make_private_folder
-from tests.support.needs import slow
+from tests.support.needs import need, slow
 from tests.workspace.conftest import CODER, answer, contents, sh
 from tests.workspace.test_workspace import record
 
@@ -75,7 +76,6 @@ def test_an_editable_install_imports_the_copy(run, project, system, tmp_path, pl
     assert_replays_apart(run, recording, project)
 
 
-@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
 def test_a_folder_further_down_in_a_repository(run, project, system):
     (project / "src/secret.log").write_text("ignored further up")
     options = {"agent": [*CODER, "src"]} if system == "plain" else {"folder": project / "src"}
@@ -83,10 +83,13 @@ def test_a_folder_further_down_in_a_repository(run, project, system):
     steps = [f"echo fixed > app.py; cat secret.log; {commit}", "echo broken > app.py"]
     arguments = "record", "--name", "fix", "--workspace", project / "src"
     recording = run(*arguments, steps=steps, **options)
-    sh("git tag -d seen", project)
+    sh(
+        "git tag -d seen; git checkout -qb later; git rm -q notes.txt; echo 1 > src/later.py"
+        "; git add src a.txt; git commit -qm Later; echo 1 > 'new [1]'",
+        project,
+    )
     before = contents(project)
-    # Without mounts, the copy is in no repository, and the prompt shows that.
-    replay = run("replay", "fix", *["--loose"] * (system == "plain"), **options)
+    replay = run("replay", "fix", **options)
     assert (replay.returncode, replay.stdout) == (0, recording.stdout), replay.stderr
     assert contents(project) == before
     run("checkout", "fix", project.parent / "out", agent=None)
@@ -173,6 +176,42 @@ def test_removing_the_last_run_drops_what_was_kept_for_it(run, tmp_path):
     assert kept() == [0, 0]
 
 
+def test_a_base_goes_with_the_last_run_however_it_came(run, tmp_path):
+    bases = tmp_path / "home/.local/share/playhead/bases"
+    record(run, [])
+    run("export", "fix", "-o", tape := tmp_path / "fix.jsonl", agent=None)
+    run("rm", "fix", agent=None)
+    run("import", tape, "--name", "again", agent=None)
+    assert run("replay", "again").returncode == 0
+    run("record", "--name", "other", steps=[])
+    run("rm", "other", agent=None)
+    assert len(os.listdir(bases)) == 1
+    run("rm", "again", agent=None)
+    assert os.listdir(bases) == []
+
+
+@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
+def test_large_files_in_git_lfs(run, project, system, tmp_path):
+    need(shutil.which("git-lfs"), "git-lfs is not installed")
+    (tmp_path / "home").mkdir(exist_ok=True)
+    sh(
+        "git lfs install; git lfs track '*.bin'; seq 9999 > one.bin; seq 8888 > two.bin"
+        "; chmod 644 .gitattributes; git add .gitattributes *.bin; git commit -qm Large",
+        project,
+    )
+    steps = ["wc -l *.bin; echo more >> one.bin; git commit -qam More; git status --short"]
+    recording = record(run, steps)
+    end = contents(project, [".git", "packages", "run.log"])
+    run("export", "fix", "-o", tape := tmp_path / "fix.jsonl", agent=None)
+    assert '8887\\n8888\\n"' not in tape.read_text()
+    sh("git rm -q two.bin; git commit -qm Later; rm -rf .git/lfs/objects/*", project)
+    for _ in range(2):
+        assert_replays_apart(run, recording, project)
+    run("checkout", "fix", out := tmp_path / "out", agent=None)
+    assert contents(out, [".git"]) == end
+    assert sh("git status --short", out) == "?? draft.txt\n"
+
+
 def test_a_killed_command_leaves_its_copy_to_be_cleared(run, project, tmp_path):
     (flag := tmp_path / "flag").touch()
     # The shell's parent is the agent, and the agent's is Playhead.
@@ -198,5 +237,4 @@ def test_each_trial_and_its_check_have_a_copy_of_their_own(run, project, system,
     for command in ("test", "fix", "--yes"), ("doctor", "fix", "--yes"):
         done = run(*command)
         assert done.returncode == 0, done.stdout + done.stderr
-    (project / "pyproject.toml").unlink(missing_ok=True)
     assert contents(project) == before

@@ -13,7 +13,7 @@ from playhead.runner.workspace_run import CopiedWorkspace, RecordedWorkspace
 from playhead.secrets.masker import Masker
 from tests.support.needs import slow
 from tests.workspace.conftest import contents, sh
-from tests.workspace.test_random_changes import SEEDS, change, noticing, tape_of  # noqa: F401
+from tests.workspace.test_random_changes import SEEDS, change, tape_of
 from tests.workspace.test_workspace import record
 
 LOOK = "git log --format=%H; git status --short --branch; git ls-files -s"
@@ -125,7 +125,7 @@ def kept_files(folder):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_checkouts_and_used_copies_follow_any_change(
     project, tmp_path, monkeypatch, noticing, seed
-):  # noqa: F811
+):
     monkeypatch.setenv("PLAYHEAD_NAMESPACES", "0")
     monkeypatch.chdir(project)
     chance, done, copies = random.Random(seed), [], []
@@ -142,7 +142,8 @@ def test_checkouts_and_used_copies_follow_any_change(
     for step in range(4):
         done.append(change(project, chance, CHANGES, 6))
         snapshots += workspace.tracker.take()
-        assert check_out(tape_of(workspace, snapshots), None, out := tmp_path / str(step), {}) == []
+        out = tmp_path / str(step)
+        assert check_out(tape_of(workspace, snapshots), None, out, {}) == []
         files, found = contents(project, [".git"]), contents(out, [".git"])
         wanted = {Path(each).relative_to(project) for each in kept_files(project)}
         assert wanted <= found.keys(), done

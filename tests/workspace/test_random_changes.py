@@ -15,7 +15,6 @@ from playhead.model.tape import Tape
 from playhead.runner.checkout import check_out
 from playhead.runner.workspace_run import CopiedWorkspace, RecordedWorkspace
 from playhead.secrets.masker import Masker
-from playhead.workspace import listing, watch
 from tests.support.needs import UNSAMPLED
 from tests.workspace.conftest import contents, sh
 
@@ -52,14 +51,6 @@ MESS = [
     "echo {n} > ../beside; git config user.name {n}; git tag v{n}",
 ]
 GIT = "git rev-parse HEAD; git symbolic-ref -q HEAD; git ls-files -s; true"
-
-
-@pytest.fixture(params=["events", "scan"])
-def noticing(request, monkeypatch):
-    # Else a scan reads all that is less than a second old, and so could miss nothing.
-    monkeypatch.setattr(listing, "_CLOCK_SLACK_NS", 10**7)
-    if request.param == "scan":
-        monkeypatch.setattr(watch.Watch, "works", False)
 
 
 def change(folder, chance, choices, most):

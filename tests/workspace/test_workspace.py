@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -162,6 +164,37 @@ def test_the_store_stays_out_of_the_workspace(run, project, monkeypatch):
     record(run, ["true"])
     assert not (project / ".playhead").exists()
     assert "fix" in run("runs", agent=None).stdout
+
+
+def test_a_store_that_is_there_already_is_moved_out(run, project, monkeypatch, upstream):
+    monkeypatch.delenv("PLAYHEAD_STORE")
+    assert run("record", "--name", "old", steps=[]).returncode == 0
+    with closing(sqlite3.connect(next(project.glob(".playhead/*.db")))) as other:
+        other.execute("select * from runs")
+        assert "it is in use" in run("record", "--workspace", ".", steps=[]).stderr
+    assert "the store has moved" in record(run, ["true"]).stderr
+    assert ".playhead" not in json.dumps(upstream.requests[-1].json)
+    assert {"old", "fix"} < set(run("runs", agent=None).stdout.split())
+
+
+def test_a_fork_that_stays_offline_has_the_files_of_its_edit(run, project, upstream, tmp_path):
+    record(run, ["echo fixed > src/app.py", "echo new > notes.txt"])
+    before, asked = contents(project), len(upstream.requests)
+    edit = "--at", 1, "--tool-result", '"permission denied"', "--name", "fork"
+    fork = run("fork", "fix", *edit, "--no-live")
+    assert (fork.returncode, len(upstream.requests)) == (0, asked), fork.stderr
+    assert contents(project) == before
+    run("checkout", "fork", tmp_path / "out", agent=None)
+    assert sh("cat src/app.py notes.txt", tmp_path / "out") == "broken\nnew\n"
+
+
+def test_the_task_is_the_argument_that_the_prompt_wraps(run):
+    record(run, [], agent=[*CODER, ".", "--task=Mend the app"])
+    assert (
+        json.loads(run("runs", "--json", agent=None).stdout)["runs"][0]["input"] == "Mend the app"
+    )
+    tested = run("test", "fix", "--yes", agent=[*CODER, ".", "--task={input}"])
+    assert tested.returncode == 0, tested.stdout
 
 
 def test_a_large_workspace_is_refused_before_the_agent_starts(run, project, upstream, monkeypatch):

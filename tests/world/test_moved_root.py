@@ -1,5 +1,7 @@
 """No live answer leads an agent from its copy of the workspace to the user's folder."""
 
+import threading
+
 import openai
 import pytest
 import requests
@@ -37,6 +39,38 @@ def test_an_http_answer(shop, moved):
     moved()
     shop.routes["/"] = lambda handler: handler.reply({"file": f"{REAL}/a.py"})
     assert requests.get(shop.url).json() == {"file": f"{COPY}/a.py"}
+
+
+@pytest.mark.parametrize("kind", ["text/event-stream", "application/x-ndjson"])
+def test_an_http_stream(shop, moved, kind):
+    first_seen = threading.Event()
+
+    def stream(handler):
+        handler.send_response(200)
+        handler.send_header("content-type", kind)
+        handler.send_header("connection", "close")
+        handler.end_headers()
+        handler.wfile.write(f"first {REAL[:7]}".encode())
+        first_seen.wait(10)
+        handler.wfile.write(f"{REAL[7:]}/a.py {REAL}s {REAL}".encode())
+
+    moved()
+    shop.routes["/"] = stream
+    pieces = requests.get(shop.url, stream=True).iter_content(None)
+    assert next(pieces) == b"first "
+    first_seen.set()
+    assert b"".join(pieces).decode() == f"{COPY}/a.py {REAL}s {COPY}"
+
+
+def test_a_stream_is_renamed_alike_however_it_is_cut():
+    root, text = (
+        MovedRoot(REAL, COPY),
+        f"x{REAL} \\n{REAL}. {REAL}.py {REAL}{REAL} {REAL}.".encode(),
+    )
+    for size in range(1, len(text)):
+        stream = root.stream()
+        pieces = [stream.add(text[at : at + size]) for at in range(0, len(text), size)]
+        assert b"".join(pieces) + stream.add(b"", is_last=True) == root.as_seen(text)
 
 
 def test_an_answer_over_a_websocket(tmp_path, moved, monkeypatch):

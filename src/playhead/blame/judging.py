@@ -60,6 +60,8 @@ def judge(
         )
     except UsageError as error:
         return Judgement(None, str(error))
+    if escape := agent_run.surroundings.escape():
+        return Judgement(None, escape)
     if check.timed_out:
         return Judgement(None, f"the check ran for more than {subject.timeout:g} s.")
     tells = check.status not in _CANNOT_TELL and check.status not in _KILLED
@@ -76,6 +78,8 @@ def ending(who: str, finished: Finished) -> str:
 
 def trial_error(report: Report, agent: Finished) -> str | None:
     """What kept a trial from showing what the agent would have done."""
+    if report.escape:
+        return report.escape
     if mismatches := report.mismatches:
         return f"{mismatches[0].headline} Then {ending('the agent', agent)}"
     if failures := report.failures:

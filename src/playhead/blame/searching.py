@@ -63,6 +63,9 @@ class BlameSearch:
             experiment = earlier[-1] if earlier else f"{setup}-{secrets.token_hex(4)}"
             self.evidence = Evidence(tape, experiment, stored)
             self.budget.spent = self.evidence.spent
+            for fork in (each.fork for each in stored if each.fork):
+                if fork.trial and fork.trial.experiment == experiment and fork.trial.verdict:
+                    runner.learn_cost(fork.step, fork.trial.verdict)
             for name in self.evidence.unfinished:
                 steps = runs.load(name, ParseCache()).model_steps
                 self.budget.add_unfinished(steps, tape.model_steps[-1].call)
@@ -74,6 +77,8 @@ class BlameSearch:
         mismatches = report.mismatches
         if runner.children.stopped:
             return None
+        if report.escape:
+            raise PlayheadError(report.escape)
         if mismatches:
             raise NotReplayed(
                 f"{runner.reference} does not replay, so rewinding it would prove nothing, and"

@@ -68,6 +68,8 @@ class TrialRunner:
         self._loaded = catalog.open(run)
         self.tape = self._loaded.tape
         self.reference = str(run or self.tape.info.run)
+        self._paid: list[tuple[int, Spent]] = []
+        """The cut and the spending of each live trial that has counted."""
         self.children = Children()
         """Stopping them interrupts the experiment."""
         if not self.tape.model_steps:
@@ -91,6 +93,10 @@ class TrialRunner:
                     f" {ASK_FOR_CALLS}"
                 )
         return budget
+
+    def learn_cost(self, at: int, verdict: TrialVerdict) -> None:
+        if verdict.passed is not None and verdict.spent.calls:
+            self._paid.append((at, verdict.spent))
 
     def real_tools(self) -> TrialTools:
         """A live answer may also call a tool that the recorded run was only offered."""
@@ -156,10 +162,10 @@ class TrialRunner:
         if budget.refusal:
             return Stop(*budget.refusal)
         # A trial that the cap cuts short is paid for, and tells nothing.
-        own = self._expected(order)
+        own = self._expected(order) if running else self._least(order)
         if cap := budget.shortfall(sum(map(self._expected, running), own)):
             cost = f" and {dollars(own.usd)}" if own.usd else ""
-            needs = f"about {count(own.calls, 'live call')}{cost}"
+            needs = f"at least {count(own.calls, 'live call')}{cost}"
             message = f"The next trial, of {needs}, would pass {cap}."
             if budget.max_usd is not None and budget.spent.usd + own.usd > budget.max_usd:
                 most = budget.quote_again(self.tape.model_steps[-1].call).usd
@@ -171,6 +177,15 @@ class TrialRunner:
         """What the recorded run spent from the cut on."""
         costs = [usd or 0 for step, usd in self._costs.items() if step.index >= order.asked.at]
         return Spent(len(costs), sum(costs))
+
+    def _least(self, order: TrialOrder) -> Spent:
+        """A run that went wrong is often the dearest, so only other trials can rule one out."""
+        recorded = self._expected(order)
+        paid = [spent for at, spent in self._paid if at <= order.asked.at]
+        if not paid:
+            return Spent(min(recorded.calls, 1))
+        known = [recorded, *paid]
+        return Spent(min(each.calls for each in known), min(each.usd for each in known))
 
     def _try(self, order: TrialOrder, meter: Meter) -> TrialResult:
         name = new_run(None, f"trial-{order.asked.at}").run
@@ -196,6 +211,7 @@ class TrialRunner:
             judgement = Judgement(
                 None, trial_error(report, agent) or "the agent made no model call."
             )
+        self.learn_cost(order.asked.at, TrialVerdict(judgement.passed, meter.spent))
         return TrialResult(order, name, judgement)
 
     def _judge(
@@ -239,6 +255,7 @@ class TrialRunner:
         except UsageError:
             agent_run.finish("unknown")
             raise
+        agent_run.note_exit(agent.status, agent.stderr)
         return masked(agent, agent_run.masker)
 
 

@@ -14,6 +14,7 @@ from playhead.model.errors import UsageError
 from playhead.model.gaps import gaps_of
 from playhead.model.runs import Outcome
 from playhead.runner.agent_run import AgentRun
+from playhead.runner.error_output import ErrorOutput
 from playhead.runner.process import Process, exit_code
 from playhead.runner.writes_ahead import writes_ahead
 from playhead.transport.endpoint import endpoint
@@ -50,9 +51,9 @@ def launch(agent_run: AgentRun) -> NoReturn:
         from playhead.cli.terminal import say
 
         say(agent_run.profile.warning, "yellow")
-    signals = _Signals()
+    signals, errors = _Signals(), ErrorOutput()
     try:
-        agent = Process(*agent_run.launch())
+        agent = Process(*agent_run.launch(), (None, errors.stdout, errors.stderr))
     except UsageError:
         agent_run.abandon()
         raise
@@ -63,6 +64,7 @@ def launch(agent_run: AgentRun) -> NoReturn:
 
     status = agent.child.wait()
     (agent.kill_all if agent_run.is_contained else agent.release)()
+    agent_run.note_exit(exit_code(status), errors.text())
     outcome: Outcome = "unknown" if signals.stopped else "failure" if status else "success"
     report = agent_run.finish(outcome)
     print_report(report, interrupted=signals.stopped)

@@ -32,6 +32,10 @@ class Rerun(_Table, frozen=True):
     variables: dict[str, str] = {}
     private: tuple[str, ...] = ()
     """Folders whose changes are dropped, where mounts allow it. Never one with a login."""
+    made: tuple[str, ...] = ()
+    """Folders that it needs, and may not be allowed to make in the home folder."""
+    has_sandbox: bool = False
+    """By default it confines its commands itself, in a way that fails inside another sandbox."""
     project: ProjectSetting | None = None
 
 

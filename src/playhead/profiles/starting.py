@@ -38,6 +38,12 @@ def private_folders(command: AgentCommand, environment: Mapping[str, str]) -> li
     return [folder.resolve() for folder in folders if folder.is_dir()]
 
 
+def make_folders(command: AgentCommand, environment: Mapping[str, str]) -> None:
+    for each in command.profile.rerun.made:
+        with suppress(OSError):
+            _path(each, environment).mkdir(mode=0o700, exist_ok=True)
+
+
 def own_variables(command: AgentCommand, environment: Mapping[str, str]) -> dict[str, str]:
     """Those that the agent's settings would give it."""
     if (settings := command.profile.settings) is None:

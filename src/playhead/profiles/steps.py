@@ -1,9 +1,12 @@
 """What a profile tells of a run's steps: its task, sub-agents, compactions and scripted calls."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import structs
 
 from playhead.model.messages import Other, Text, readable_text
+from playhead.model.runs import RunInfo
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, encode
 from playhead.profiles.loading import Steps, profile_of
@@ -18,6 +21,23 @@ def rules_of(tape: Tape) -> Steps:
 
 def task_of(tape: Tape) -> str:
     """What the user asked for."""
+    prompt, workspace = _first_prompt(tape), tape.info.workspace
+    return workspace.task if workspace and workspace.task and workspace.task in prompt else prompt
+
+
+def with_task(tape: Tape, command: Iterable[str]) -> RunInfo:
+    """Without a profile, the task is the longest phrase of the command that the prompt repeats."""
+    info, workspace = tape.info, tape.info.workspace
+    if workspace is None or workspace.agent:
+        return info
+    prompt = _first_prompt(tape)
+    values = (word.partition("=")[2] if word.startswith("--") else word for word in command)
+    phrases = [each for each in map(str.strip, values) if " " in each and each in prompt]
+    task = max(phrases, key=len, default=workspace.task)
+    return structs.replace(info, workspace=structs.replace(workspace, task=task))
+
+
+def _first_prompt(tape: Tape) -> str:
     rules = rules_of(tape)
     for step in tape.model_steps:
         if not step.request.envelope.api.conversational or is_side_call(rules, step):

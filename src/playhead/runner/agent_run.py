@@ -23,6 +23,7 @@ from playhead.model.names import check_run_name
 from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
+from playhead.profiles.steps import with_task
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from playhead.transport.app import SessionApp
     from playhead.transport.in_memory import Answered
 
+_ERROR_OUTPUT_KEPT = 4096
 _BUILT_IN = {variable for provider in PROVIDERS for variable in provider.variables}
 
 
@@ -285,6 +287,15 @@ class AgentRun:
         endpoint().serve(self._token, self.app)
         self.surroundings.admit()
 
+    def note_exit(self, status: int, error_output: str) -> None:
+        """For the new run's header. What a run that succeeds prints is only noise."""
+        if self.spec.writes:
+            # Masking comes before cutting, or the text could start with half a secret.
+            text = self.masker.mask_text(error_output)[-_ERROR_OUTPUT_KEPT:] if status else ""
+            kept = text.replace("\0", "") or None
+            info = structs.replace(self.spec.writes, exit_code=status, error_output=kept)
+            self.spec = structs.replace(self.spec, writes=info)
+
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
         self.session.end_agent = agent.end
@@ -334,7 +345,8 @@ class AgentRun:
         endpoint().close(self._token)
         report = self.report
         try:
-            report.files = self.surroundings.finish()
+            report.files = self.surroundings.finish(has_failed=outcome == "failure")
+            report.escape = self.surroundings.escape()
             self._store(report, outcome, judge)
         finally:
             self.surroundings.close(is_kept=report.written is not None)
@@ -356,6 +368,7 @@ class AgentRun:
                 self._writer.destination.discard()
             else:
                 report.written = self._writer.tape(info, self._loaded.parse_cache)
+                info = report.written.info = with_task(report.written, self._setup.command)
                 if judge:
                     report.written.info = info.judged(judge(report))
                 report.summary = self._writer.finish(report.written)

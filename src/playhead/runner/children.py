@@ -73,7 +73,7 @@ class Children:
                 process.kill_all()
             else:
                 process.release()
-            return Finished(exit_code(status), _tail(stdout), _tail(stderr), seconds, timed_out)
+            return Finished(exit_code(status), tail_of(stdout), tail_of(stderr), seconds, timed_out)
 
     def _wait(self, child: subprocess.Popen[bytes], timeout: float | None) -> int:
         with self._lock:
@@ -98,6 +98,6 @@ def _kill_group(child: subprocess.Popen[bytes]) -> None:
         os.killpg(child.pid, signal.SIGKILL)
 
 
-def _tail(file: IO[bytes]) -> str:
-    file.seek(max(file.seek(0, os.SEEK_END) - _OUTPUT_KEPT, 0))
+def tail_of(file: IO[bytes], start: int = 0) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - _OUTPUT_KEPT, start))
     return file.read().decode(errors="replace")

@@ -26,19 +26,19 @@ class Process:
         self,
         command: Sequence[str],
         variables: Mapping[str, str | None],
-        streams: tuple[IO[bytes], IO[bytes], IO[bytes]] | None = None,
+        streams: tuple[IO[bytes] | None, IO[bytes] | None, IO[bytes] | None] = (None, None, None),
     ) -> None:
         """`variables` change this process's environment, and None removes one.
 
-        With `streams` the command leads a session of its own. Without, it shares Playhead's
+        With an input of its own, the command leads a session. Without, it shares Playhead's
         terminal, process group and the descriptors that the shell passed on.
         """
         # The name differs and not the value, so that a nested Playhead keeps the outer mark.
         mark = f"PLAYHEAD_PROCESS_{os.urandom(8).hex().upper()}"
         changed = {**os.environ, **variables, mark: "1"}
-        self._leads_group = streams is not None
+        stdin, stdout, stderr = streams
+        self._leads_group = stdin is not None
         self._deadline: threading.Timer | None = None
-        stdin, stdout, stderr = streams or (None, None, None)
         try:
             self._watcher = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCH, "playhead-watcher", *_KILL_ORPHANS, mark],
@@ -57,8 +57,8 @@ class Process:
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
-                close_fds=streams is not None,
-                start_new_session=streams is not None,
+                close_fds=self._leads_group,
+                start_new_session=self._leads_group,
             )
         except (OSError, ValueError) as error:
             self._watcher.communicate(b"\n\n")

@@ -84,6 +84,8 @@ class ProfileRun:
         environment, folder = self._environment, Path(mkdtemp(dir=endpoint().folder))
         if workspace:
             workspace.private_folders = starting.private_folders(found, environment)
+            if workspace.guarded:
+                starting.make_folders(found, environment)
             projects = [users_folder(workspace.info)]
             # The settings of a linked worktree are under the main one's path.
             if git := repository_at(projects[0]):

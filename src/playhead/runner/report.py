@@ -53,6 +53,8 @@ class Report:
     """Why a fork that ran well was not kept."""
     files: FileFindings = field(default_factory=FileFindings)
     setup_notices: Sequence[str] = ()
+    escape: str | None = None
+    """That the user's own files have changed."""
 
     @property
     def is_silent(self) -> bool:
@@ -87,6 +89,8 @@ class Report:
         failures = list(self.status.seen.problems)
         if self._went_live and not failures:
             failures += map(_unseen, self.status.unseen_edits)
+        if self.escape:
+            failures.insert(0, self.escape)
         if self.store_error:
             failures.append(f"The recording is incomplete. {self.store_error}")
         if self.is_silent and not self.mismatches:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from playhead.model.errors import UsageError
+from playhead.model.figures import some_of
 from playhead.model.files import FileFindings, Workspace
 from playhead.model.limits import Limits
 from playhead.model.tape import Tape
@@ -44,7 +45,8 @@ class Surroundings:
         """For a recording."""
         from playhead.runner.workspace_run import RecordedWorkspace
 
-        self._workspace = RecordedWorkspace(folder, self._environment, self._limits)
+        self._workspace = recorded = RecordedWorkspace(folder, self._environment, self._limits)
+        self.notices += recorded.notices
 
     def open_copy(self, tape: Tape, command: Sequence[str], masker: Masker) -> None:
         from playhead.runner.workspace_run import CopiedWorkspace
@@ -54,7 +56,10 @@ class Surroundings:
                 f"{tape.info.run} changed files, so its agent must run in a private copy of them,"
                 " which only a command can. Use `playhead replay` or `playhead fork`."
             )
-        self._copied = CopiedWorkspace(tape, command, self._environment, self._limits, masker)
+        has_sandbox = bool(self._profile and self._profile.profile.rerun.has_sandbox)
+        self._copied = CopiedWorkspace(
+            tape, command, self._environment, self._limits, masker, has_sandbox
+        )
         self._workspace = self._copied
 
     def open_seal(self, wanted: bool | None) -> None:
@@ -108,7 +113,21 @@ class Surroundings:
             return Launch(self._copied.command(words, None), self._copied.variables)
         return Launch(list(words), {})
 
-    def finish(self) -> FileFindings:
+    def escape(self) -> str | None:
+        """Says which of the user's own files have changed, if any have."""
+        if not (paths := self._copied.escaped() if self._copied else []):
+            return None
+        return (
+            f"Your own files changed during the run: {some_of(paths)}. Nothing here could prevent"
+            " that, so unless it was you, a command of the run has written outside its copy."
+        )
+
+    def finish(self, has_failed: bool) -> FileFindings:
+        if has_failed and self._copied and self._copied.guarded:
+            self.notices.append(
+                f"writes to {self._copied.guarded[0]}, and on Linux new files directly in the"
+                " folders above it, were denied. PLAYHEAD_WRITE_GUARD=0 allows them."
+            )
         return self._workspace.finish() if self._workspace else FileFindings()
 
     def close(self, is_kept: bool) -> None:

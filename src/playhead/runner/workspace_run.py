@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -21,11 +22,14 @@ from playhead.session.session import Session
 from playhead.tape_files.locations import (
     keep_store_out_of,
     repository_root,
+    store_apart,
     store_location,
     user_folder,
 )
+from playhead.transport.endpoint import endpoint
 from playhead.transport.trust import startup_variables
-from playhead.workspace import namespaces, places
+from playhead.workspace import guard, namespaces, places
+from playhead.workspace.around import record_around
 from playhead.workspace.bases import with_bases
 from playhead.workspace.copies import PrivateCopy
 from playhead.workspace.following import FileFollower
@@ -52,7 +56,10 @@ class WorkspaceRun:
         if session.journal:
             self._follower.store = session.journal.add_snapshots
         if session.spec.writes:
-            self._claim = places.claim(self.info, session.spec.writes.run, self._environment)
+            self._claim = places.claim(self.info, session.spec.writes.trace_id, self._environment)
+        if self.copy:
+            # It may have been imported, or recorded on another machine.
+            places.claim(self.info, replay.tape.info.trace_id, self._environment)
         self.tracker.prepare()
         session.on_decision = self._follower.on_decision
 
@@ -82,12 +89,15 @@ class RecordedWorkspace(WorkspaceRun):
             self.info = with_bases(self.info, listing.repositories)
             self.tracker = Tracker(listing, self.info, limits)
             self.start = self.tracker.start()
+            if outer := not repository_at(root) and repository_around(root):
+                self.info = structs.replace(self.info, around=record_around(self.info, outer))
         except BaseException:
             listing.close()
             places.remove(places.base_folder(self.info))
             raise
+        self.notices = _move_store_out_of(root, environment)
         keep_store_out_of(root, environment)
-        # The agent sees the name of a store that is there already, so its copies need one too.
+        # The agent sees the name of a store that had to stay, so its copies need one too.
         empty = [f"{path}/" for path in stores if (root / path).is_dir()] + empty
         self.info = structs.replace(self.info, empty_folders=tuple(empty[:_MOST_EMPTY_FOLDERS]))
 
@@ -109,7 +119,9 @@ class CopiedWorkspace(WorkspaceRun):
         environment: Mapping[str, str],
         limits: Limits,
         masker: Masker,
+        has_sandbox: bool = False,
     ) -> None:
+        """An agent that `has_sandbox` could not start it inside another."""
         assert tape.info.workspace is not None
         self.info = info = tape.info.workspace
         self._environment, self._source = environment, users_folder(info)
@@ -118,8 +130,9 @@ class CopiedWorkspace(WorkspaceRun):
         )
         self._check_agent_can_be_moved(command)
         history, stores = FileHistory(tape), _stores_in(self._source, environment)
+        self._around = None if "" in states_in(history.git(0)) else repository_around(self._source)
         self.copy = copy = PrivateCopy(
-            info, history, self._source, stores, self._mounts, masker.restored
+            info, history, self._source, stores, self._mounts, masker.restored, self._around
         )
         recorded = Path(info.root)
         # A tape from elsewhere may name any folder, and only a clone may be hidden by the copy.
@@ -129,13 +142,27 @@ class CopiedWorkspace(WorkspaceRun):
         """Where the agent sees its files."""
         self.start = [structs.replace(s, source="recorded") for s in tape.snapshots if s.is_start]
         self._moved = Move([self._source], self.root).text
-        self._around = None if "" in states_in(history.git(0)) else repository_around(self._source)
         listing = Listing(copy.folder, self._source, [*copy.apart, *stores])
         back = None if self._mounts else Move([copy.folder], info.root)
         self.tracker = Tracker(listing, info, limits, back)
         objects = {id: held for each in self.start for id, held in each.objects.items()}
         self.tracker.resume(history.files(0), history.git(0), objects)
         listing.watch(copy.folders)
+        self.guarded: list[Path] = []
+        self._witness: guard.Witness | None = None
+        if self._mounts:
+            return
+        gits = filter(None, [self._around, *map(repository_at, self._covered)])
+        users = [*self._covered, *(git.common_folder for git in gits)]
+        users = [each.resolve() for each in dict.fromkeys(users) if each.is_dir()]
+        if not has_sandbox and guard.may_guard(environment):
+            self.guarded = users
+        else:
+            self._witness = guard.Witness(users, [self._source / path for path in stores])
+
+    def escaped(self) -> list[str]:
+        """The user's own files that have changed since the start, where nothing prevents that."""
+        return self._witness.written() if self._witness else []
 
     def attach(self, session: Session) -> None:
         super().attach(session)
@@ -156,7 +183,7 @@ class CopiedWorkspace(WorkspaceRun):
         """For `namespaces.entering`."""
         copy, plan = self.copy, {"cwd": self._cwd}
         if not self._mounts:
-            return plan
+            return plan | {"read_only": guard.locked(self.guarded)}
         pairs = [(self._source / path, copy.folder / path) for path in copy.mounted]
         for folder in self._covered:
             # A linked worktree's repository is elsewhere.
@@ -174,6 +201,12 @@ class CopiedWorkspace(WorkspaceRun):
             for number, (lower, target) in enumerate(dict.fromkeys(pairs))
         ]
         binds = [(str(copy.folder), str(folder)) for folder in self._covered]
+        if around and (own := copy.top / ".git").is_dir():
+            if (around.root / ".git").is_file():
+                # That of a linked worktree or a submodule.
+                (pointer := copy.scratch / "git").write_text(f"gitdir: {own}\n")
+                own = pointer
+            binds.append((str(own), str(around.root / ".git")))
         return plan | {"overlays": overlays, "binds": binds}
 
     def command(self, words: Sequence[str], seal: JsonObject | None) -> list[str]:
@@ -181,16 +214,18 @@ class CopiedWorkspace(WorkspaceRun):
         if "/" not in words[0] and not shutil.which(words[0]):
             raise UsageError(f"Cannot run {words[0]!r}: No such file or directory.")
         moved = [self._moved_argument(word) for word in words]
-        if self._mounts or seal:
+        if self._mounts or seal or guard.locked(self.guarded):
             return [*namespaces.entering(self.plan() | {"seal": seal}), *moved]
-        return [*_CHANGE_FOLDER, self._cwd, *moved]
+        return [*guard.sandboxed(self.guarded), *_CHANGE_FOLDER, self._cwd, *moved]
 
     @property
     def variables(self) -> dict[str, str | None]:
         changed: dict[str, str | None] = dict.fromkeys(LOCATING_VARIABLES)
         changed["PWD"] = self._cwd
         # Else git in a plain folder could find a repository around it, which is the user's.
-        changed["GIT_CEILING_DIRECTORIES"] = str(self.root.parent)
+        changed["GIT_CEILING_DIRECTORIES"] = str(
+            self.root.parent if self._mounts else self.copy.scratch
+        )
         if self._mounts and self._around:
             # That one is under an overlay, and the copy is a mount within it.
             changed["GIT_CEILING_DIRECTORIES"] = str(self._around.root.parent)
@@ -202,6 +237,10 @@ class CopiedWorkspace(WorkspaceRun):
         moved = {
             n: v for n, v in moved.items() if v != self._environment[n] and not n.startswith(own)
         }
+        temporary = Path(tempfile.gettempdir()).resolve()
+        if any(Path(each).is_relative_to(temporary) for each in guard.locked(self.guarded)):
+            # Landlock allows nothing new in a folder above one that it guards.
+            changed["TMPDIR"] = tempfile.mkdtemp(dir=endpoint().folder)
         # A check loads no other hook, and must import the copy too.
         changed["PYTHONPATH"] = startup_variables(self._environment)["PYTHONPATH"]
         return moved | changed | {"PLAYHEAD_MOVED_ROOT": f"{self._source}\n{self.root}"}
@@ -262,6 +301,30 @@ def users_folder(workspace: Workspace) -> Path:
 def _stores_in(root: Path, environment: Mapping[str, str]) -> list[str]:
     stores = {Path(store_location(environment)).resolve(), root / ".playhead"} - {root}
     return sorted(str(each.relative_to(root)) for each in stores if each.is_relative_to(root))
+
+
+def _move_store_out_of(root: Path, environment: Mapping[str, str]) -> list[str]:
+    """The usual store, which the agent would list. Returns what to tell the user."""
+    store, apart = repository_root() / ".playhead", store_apart()
+    is_inside = store.is_dir() and store.is_relative_to(root)
+    if not is_inside or environment.get("PLAYHEAD_STORE") or environment.get("PLAYHEAD_URL"):
+        return []
+    git = repository_at(store.parent)
+    if store.is_symlink() or (git and git.text("ls-files", "--", store.name)):
+        return []  # The user has put it there.
+    # SQLite has these files while any process has the database open.
+    cause = "it is in use" if any(store.glob("*-shm")) else ""
+    if not cause:
+        try:
+            apart.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Never a copy: another file system, such as a container's, may not last as long.
+            store.rename(apart)
+            return [
+                f"the store has moved from {store} to {apart}, where the agent does not see it."
+            ]
+        except OSError as error:
+            cause = str(error.strerror).lower()
+    return [f"the agent could see {store}, which was not moved to {apart}: {cause}."]
 
 
 def _check_not_home(root: Path) -> None:

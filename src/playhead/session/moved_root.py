@@ -30,6 +30,9 @@ class MovedRoot:
     def as_seen(self, data: bytes) -> bytes:
         return self._to_seen(data)
 
+    def stream(self) -> "RenamedStream":
+        return RenamedStream(self._to_seen)
+
     def answer(self, response: Response, asked: Envelope) -> Response:
         return renamed(response, asked, self._renaming)
 
@@ -37,8 +40,31 @@ class MovedRoot:
 class _Swap:
     def __init__(self, roots: list[str], new: str) -> None:
         spellings = dict.fromkeys(each for root in roots for each in (root, json.dumps(root)[1:-1]))
-        self._pattern = re.compile((_WHOLE % "|".join(map(re.escape, spellings))).encode())
-        self._new = json.dumps(new, ensure_ascii=False)[1:-1].encode()
+        self.spellings = [each.encode() for each in spellings]
+        self.pattern = re.compile((_WHOLE % "|".join(map(re.escape, spellings))).encode())
+        self.new = json.dumps(new, ensure_ascii=False)[1:-1].encode()
 
     def __call__(self, data: bytes) -> bytes:
-        return self._pattern.sub(lambda _: self._new, data)
+        return self.pattern.sub(lambda _: self.new, data)
+
+
+class RenamedStream:
+    """Holds back only what may be the start of a root."""
+
+    def __init__(self, swap: _Swap) -> None:
+        # Whether a root with a full stop after it is whole depends on the next character.
+        self._swap, self._starts = swap, [each + b"." for each in swap.spellings]
+        self._before = self._held = b""
+
+    def add(self, piece: bytes, is_last: bool = False) -> bytes:
+        data, at, ready = self._before + self._held + piece, len(self._before), bytearray()
+        near = range(max(at, len(data) - max(map(len, self._starts))), len(data))
+        unsure = (n for n in near if any(each.startswith(data[n:]) for each in self._starts))
+        end = len(data) if is_last else next(unsure, len(data))
+        for found in self._swap.pattern.finditer(data, at):
+            if found.start() < end:
+                ready += data[at : found.start()] + self._swap.new
+                at = found.end()
+        end = max(at, end)
+        self._before, self._held = data[:end][-2:], data[end:]
+        return bytes(ready + data[at:end])

@@ -15,7 +15,7 @@ from msgspec import structs
 from playhead.model.errors import UsageError
 from playhead.model.files import Workspace, is_safe_path
 from playhead.workspace.git import Git, make_repository, repository_at
-from playhead.workspace.places import base_folder, remove
+from playhead.workspace.places import base_folder, hold, remove
 
 
 def with_bases(workspace: Workspace, repositories: Mapping[str, Git]) -> Workspace:
@@ -40,8 +40,7 @@ def keep_base(workspace: Workspace, root: Path) -> str:
     try:
         if not kept.exists():
             _keep(workspace, root, commits)
-        # A base that no run has claimed stays for as long as it is used.
-        os.utime(kept)
+        hold(kept)
         return (kept / "files").read_text() if commits.keys() - {""} else workspace.base
     except OSError as error:
         raise UsageError(f"Cannot keep the base commit in {kept.parent}: {error}.") from error

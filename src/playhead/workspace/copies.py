@@ -17,6 +17,7 @@ from msgspec import Struct
 from playhead.model.errors import UsageError
 from playhead.model.file_history import FileHistory
 from playhead.model.files import Workspace
+from playhead.workspace.around import holder_of, put_around
 from playhead.workspace.git import Git, states_in
 from playhead.workspace.ignored import Mirror, ignored_of, outermost, untracked_in
 from playhead.workspace.listing import folders_holding
@@ -27,6 +28,7 @@ from playhead.workspace.rules import Rules, is_real_folder
 
 
 class _Note(Struct):
+    folder: str = ""
     base: str = ""
     folders: list[str] = []
     """The base commit's, each with a slash at its end."""
@@ -50,15 +52,20 @@ class PrivateCopy:
         hidden: Collection[str],
         may_mount: bool,
         unmask: Callable[[bytes], bytes],
+        outer: Git | None,
     ) -> None:
-        """`source` is the user's folder, of which the `hidden` paths are not copied."""
+        """`source` is the user's folder, in any `outer` repository. `hidden` is not copied."""
         self.source = source
         try:
             self._lock, self.scratch = take_slot(workspace)
         except OSError as error:
             raise UsageError(f"Cannot make a copy of the workspace: {error}.") from error
+        holder = holder_of(workspace, source, outer)
+        around = workspace.around if holder else None
+        self.top = self.scratch / "files"
+        """Has the `.git` of the recorded repository around the folder, if there is one."""
         # Agents show the folder's name to the model.
-        self.folder = self.scratch / "files" / Path(workspace.root).name
+        self.folder = self.top / (around.way if around else Path(workspace.root).name)
         self._move = None if may_mount else Move([source, workspace.root], self.folder)
         self._repositories = list(states_in(history.git(0)))
         try:
@@ -69,6 +76,8 @@ class PrivateCopy:
                 untracked = pool.submit(untracked_in, source, self._repositories)
                 self._note = self._reset()
                 self._fill(history, untracked.result, hidden)
+            if around and outer and holder:
+                put_around(around, self.top, outer, holder, self._move)
         except BaseException as error:
             self._lock.close()
             if isinstance(error, OSError):
@@ -83,12 +92,13 @@ class PrivateCopy:
             note = msgspec.convert(json.loads(file.read_bytes()), _Note)
         remove(file)
         remove(self.scratch / "overlays")
-        if not note.mirrored_from or (note.base and len(note.base) != len(base)):
-            note = _Note()
+        if note.folder != str(folder) or (note.base and len(note.base) != len(base)):
+            note = _Note(folder=str(folder))
             remove(self.scratch)
         folder.parent.mkdir(parents=True, exist_ok=True)
-        for each in set(folder.parent.iterdir()) - {folder}:
-            remove(each)
+        for way in (each for each in (folder, *folder.parents) if self.top in each.parents):
+            for each in set(way.parent.iterdir()) - {way}:
+                remove(each)
         for path in note.left:
             remove(folder / path)
         self.restorer.begin()

@@ -1,6 +1,7 @@
-"""Runs a command in Linux namespaces of its own. A script that needs only the standard library.
+"""Runs a command in Linux namespaces or under Landlock. It needs only the standard library.
 
-Its first argument is JSON: the `overlays` and `binds` to mount, the `cwd`, and any `seal`.
+Its first argument is JSON: the `overlays` and `binds` to mount, the `cwd`, any `seal`, and the
+folders that are `read_only`.
 """
 
 import ctypes
@@ -11,10 +12,13 @@ import signal
 import socket
 import struct
 import sys
+from contextlib import suppress
 
 _NEW_USER, _NEW_MOUNTS, _NEW_NETWORK = 0x10000000, 0x20000, 0x40000000
 _BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
 _SET_FLAGS, _UP = 0x8914, 0x1
+_MAKE_RULES, _ADD_RULE, _RESTRICT, _NO_NEW_PRIVILEGES = 444, 445, 446, 38
+_WRITE_FILE, _CHANGE_FOLDER, _TRUNCATE = 0x2, 0x3FF0, 0x4000
 CANNOT_ENTER = 125
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -67,19 +71,57 @@ def _seal(channel: socket.socket, port: int) -> None:
     os._exit(0)
 
 
+def _call(number: int, *arguments: int | bytes | None) -> int:
+    typed = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    result: int = _libc.syscall(ctypes.c_long(number), *typed)
+    _check(result < 0, "Landlock")
+    return result
+
+
+def _forbid_writes(folders: list[str]) -> None:
+    """Landlock can only allow, so all that lies beside the way to these folders is allowed."""
+    version = _call(_MAKE_RULES, None, 0, 1)
+    if version < 2:
+        raise OSError("this Landlock would forbid every move between folders")
+    to_files = _WRITE_FILE | (_TRUNCATE if version > 2 else 0)
+    rules = _call(_MAKE_RULES, struct.pack("Q", to_files | _CHANGE_FOLDER), 8, 0)
+    waiting = ["/"]
+    while waiting:
+        path = waiting.pop()
+        if path in folders or os.path.islink(path):
+            continue
+        try:
+            if any(each.startswith(os.path.join(path, "")) for each in folders):
+                waiting += [os.path.join(path, name) for name in os.listdir(path)]
+                continue
+            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            continue
+        allowed = to_files | (_CHANGE_FOLDER if os.path.isdir(path) else 0)
+        # It refuses some special files, which then stay closed.
+        with suppress(OSError):
+            _call(_ADD_RULE, rules, 1, struct.pack("=Qi", allowed, handle), 0)
+        os.close(handle)
+    _check(_libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))), "Landlock")
+    _call(_RESTRICT, rules, 0)
+
+
 def main(plan_text: str, *command: str) -> None:
     plan, channel = json.loads(plan_text), socket.socket(socket.AF_UNIX)
     seal = plan.get("seal")
     try:
-        _unshare(_NEW_MOUNTS | (_NEW_NETWORK if seal else 0))
+        if seal or plan.get("binds"):
+            _unshare(_NEW_MOUNTS | (_NEW_NETWORK if seal else 0))
+            _mount("", "/", _RECURSIVE | _PRIVATE)
         if seal:
             channel.connect(seal["socket"])
             _seal(channel, seal["port"])
-        _mount("", "/", _RECURSIVE | _PRIVATE)
         for overlay in plan.get("overlays", ()):
             _overlay(*overlay)
         for source, target in plan.get("binds", ()):
             _mount(source, target, _BIND | _RECURSIVE)
+        if folders := plan.get("read_only"):
+            _forbid_writes(folders)
         # The old working folder is the user's, whatever is mounted over it.
         os.chdir(plan.get("cwd") or os.getcwd())
         # Python ignores these, and the command would inherit that.

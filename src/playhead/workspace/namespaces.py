@@ -40,7 +40,7 @@ def _can_mount(scratch: Path) -> bool:
     scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch) as folder:
         lower = f"{folder}/lower"
-        return _works({"overlays": [(lower, folder, lower)], "binds": [(lower, lower)]})
+        return works(entering({"overlays": [(lower, folder, lower)], "binds": [(lower, lower)]}))
 
 
 @cache
@@ -48,12 +48,14 @@ def _can_seal() -> bool:
     with TemporaryDirectory(prefix="playhead-") as folder, socket.socket(socket.AF_UNIX) as door:
         door.bind(f"{folder}/seal")
         door.listen()
-        return _works({"seal": {"socket": f"{folder}/seal", "port": 0}})
+        return works(entering({"seal": {"socket": f"{folder}/seal", "port": 0}}))
 
 
-def _works(plan: JsonObject) -> bool:
+def works(command: list[str]) -> bool:
     quiet = subprocess.DEVNULL
-    return subprocess.call(entering(plan), stdin=quiet, stdout=quiet, stderr=quiet) == 0
+    with suppress(OSError):
+        return subprocess.call(command, stdin=quiet, stdout=quiet, stderr=quiet) == 0
+    return False
 
 
 class Seal:

@@ -5,8 +5,9 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -57,38 +58,64 @@ def _locked(path: Path) -> IO[str] | None:
     return file
 
 
-def claim(workspace: Workspace, run: str, environment: Mapping[str, str]) -> Path:
-    """Makes the file which says that a stored run needs what is kept of its workspace."""
-    name = f"{copies_folder(workspace).name}-{workspace.key}-{_run_id(run, environment)}"
+@cache
+def hold(base: Path) -> None:
+    """No other process drops it for as long as this one lives."""
+    fcntl.flock(os.open(base, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def claim(workspace: Workspace, trace_id: str, environment: Mapping[str, str]) -> Path:
+    """Makes the file which says that a run, while it is stored, needs what is kept for it."""
     _claims().mkdir(mode=0o700, parents=True, exist_ok=True)
-    (file := _claims() / name).touch()
+    parts = copies_folder(workspace).name, workspace.key, _store(environment), trace_id
+    (file := _claims() / "_".join(parts)).touch()
     return file
 
 
-def forget(runs: Iterable[str], environment: Mapping[str, str], erase: bool) -> None:
-    """Drops what only these runs needed. `erase` drops shared copies too, which hold files."""
-    claims, ids = _claims(), {_run_id(run, environment) for run in runs}
-    found = [file.name.split("-") for file in claims.glob("*-*-*")]
-    needed = {part for parts in found if parts[2] not in ids for part in parts}
-    for pool, key, id in (parts for parts in found if parts[2] in ids):
-        if key not in needed:
-            remove(claims.with_name("bases") / key)
-        if erase or pool not in needed:
+def drop_unneeded(
+    stored: Callable[[list[str]], Iterable[str]], environment: Mapping[str, str], erase: bool
+) -> None:
+    """Of up to 100 trace ids, `stored` gives those that the environment's store still has.
+
+    `erase` also drops the copies that a run which has gone shared, since they hold its files.
+    """
+    claims = {file: file.name.split("_", 3) for file in _claims().glob("*_*_*_*")}
+    store = _store(environment)
+    own = {file: parts[3] for file, parts in claims.items() if parts[2] == store}
+    ids = list(own.values())
+    found = {id for at in range(0, len(ids), 100) for id in stored(ids[at : at + 100])}
+    gone = {file for file, id in own.items() if id not in found}
+    needed = {part for file in claims.keys() - gone for part in claims[file]}
+    for base in _claims().with_name("bases").glob("?" * 16):
+        if base.name not in needed:
+            _drop_unless_held(base)
+    for file in gone:
+        if (pool := claims[file][0]) not in needed or erase:
             for lock in (copies_folder() / pool).glob("*.lock"):
                 _empty_slot(lock)
-        remove(claims / f"{pool}-{key}-{id}")
+        remove(file)
+
+
+def _drop_unless_held(base: Path) -> None:
+    with suppress(OSError):
+        handle = os.open(base, os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remove(base)
+        finally:
+            os.close(handle)
 
 
 def _claims() -> Path:
     return user_folder("XDG_DATA_HOME", ".local/share") / "claims"
 
 
-def _run_id(run: str, environment: Mapping[str, str]) -> str:
+def _store(environment: Mapping[str, str]) -> str:
     store = os.path.realpath(store_location(environment))
     if url := environment.get("PLAYHEAD_URL"):
         # The key stands for the project.
         store = f"{url.rstrip('/')} {environment.get('PLAYHEAD_API_KEY')}"
-    return digest(os.fsencode(f"{store} {run}")).hex()[:16]
+    return digest(os.fsencode(store)).hex()[:16]
 
 
 def remove(path: Path) -> None:

@@ -74,9 +74,13 @@ class Restorer:
             shutil.copy2(own, index)
 
     def put_empty_folders(self) -> list[str]:
-        paths = [*filter(is_safe_path, (p.rstrip("/") for p in self._workspace.empty_folders))]
+        return self._put_folders(path.rstrip("/") for path in self._workspace.empty_folders)
+
+    def _put_folders(self, wanted: Iterable[str]) -> list[str]:
         # By a later step, a file or a link may be where one was.
-        paths = [path for path in paths if is_real_folder(self._folder, path)]
+        paths = [
+            path for path in wanted if is_safe_path(path) and is_real_folder(self._folder, path)
+        ]
         for path in paths:
             with suppress(FileExistsError, NotADirectoryError):
                 (self._folder / path).mkdir(parents=True)
@@ -155,6 +159,9 @@ class Restorer:
             write_objects(folder, self._objects, self._unmask)
         converted = [path[len(prefix) :] for path in self._converted if path.startswith(prefix)]
         put_state(folder.parent, state, is_index_of, converted, self._like)
+        # Git takes a submodule that is not checked out for deleted, unless it has a folder.
+        if (folder.parent / ".gitmodules").exists():
+            self._put_folders(prefix + path for path in Git(folder.parent).submodules())
 
     @property
     def _like(self) -> str:

@@ -199,7 +199,7 @@ class Tracker:
 
     def _filtered(self, paths: list[str]) -> dict[str, Git]:
         """Those that git keeps in another form, as with LFS, each with its repository."""
-        filtered = {}
+        filtered: dict[str, Git] = {}
         grouped = by_repository(paths, self._gits) if paths and self._has_filters else {}
         for prefix, inside in grouped.items():
             if git := self._gits.get(prefix):
