@@ -176,6 +176,7 @@ def test_removing_the_last_run_drops_what_was_kept_for_it(run, tmp_path):
     assert kept() == [0, 0]
 
 
+@pytest.mark.whole
 def test_a_base_goes_with_the_last_run_however_it_came(run, tmp_path):
     bases = tmp_path / "home/.local/share/playhead/bases"
     record(run, [])
@@ -190,7 +191,7 @@ def test_a_base_goes_with_the_last_run_however_it_came(run, tmp_path):
     assert os.listdir(bases) == []
 
 
-@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
+@pytest.mark.whole
 def test_large_files_in_git_lfs(run, project, system, tmp_path):
     need(shutil.which("git-lfs"), "git-lfs is not installed")
     (tmp_path / "home").mkdir(exist_ok=True)

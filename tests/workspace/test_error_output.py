@@ -8,6 +8,7 @@ import pytest
 
 from playhead.providers.parse_cache import ParseCache
 from playhead.runner.catalog import RunCatalog
+from tests.support.needs import slow
 from tests.support.warm import COMMANDS, PLAYHEAD
 from tests.workspace.conftest import CODER, answer
 
@@ -16,7 +17,7 @@ LAST_WORDS = (
 )
 
 
-@pytest.mark.parametrize("place", ["pipe", "shared pipe", "file", "terminal"])
+@pytest.mark.parametrize("place", ["shared pipe", "terminal", slow("pipe"), slow("file")])
 def test_the_status_and_the_end_of_the_error_output(upstream, tmp_path, place):
     upstream.script(answer())
     agent = ["sh", "-c", f'"$@"; {LAST_WORDS}', "agent", *CODER]

@@ -67,6 +67,7 @@ def test_their_edits_are_shown_checked_out_replayed_and_forked(run, project, sys
     assert contents(project) == before
 
 
+@pytest.mark.whole
 def test_a_tape_needs_the_submodules_of_its_clone(run, project, tmp_path):
     shutil.rmtree(project / "nested")
     record(run, STEPS[:1])
@@ -80,6 +81,7 @@ def test_a_tape_needs_the_submodules_of_its_clone(run, project, tmp_path):
     assert sh("cat part/code part/deep/code", tmp_path / "out") == "part\ndirty\nfixed\n"
 
 
+@pytest.mark.whole
 def test_a_plain_folder_of_repositories_and_a_shallow_clone(run, project, tmp_path):
     sh("mkdir plain; git clone -q deep plain/one", tmp_path)
     folder = tmp_path / "plain"
@@ -121,7 +123,7 @@ def kept_files(folder):
     return {each for each in paths if each.is_file()}.union(*map(kept_files, inner))
 
 
-@pytest.mark.parametrize("noticing", ["events", slow("scan")], indirect=True)
+@pytest.mark.whole
 @pytest.mark.parametrize("seed", SEEDS)
 def test_checkouts_and_used_copies_follow_any_change(
     project, tmp_path, monkeypatch, noticing, seed

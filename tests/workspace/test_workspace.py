@@ -166,6 +166,7 @@ def test_the_store_stays_out_of_the_workspace(run, project, monkeypatch):
     assert "fix" in run("runs", agent=None).stdout
 
 
+@pytest.mark.whole
 def test_a_store_that_is_there_already_is_moved_out(run, project, monkeypatch, upstream):
     monkeypatch.delenv("PLAYHEAD_STORE")
     assert run("record", "--name", "old", steps=[]).returncode == 0
@@ -177,6 +178,7 @@ def test_a_store_that_is_there_already_is_moved_out(run, project, monkeypatch, u
     assert {"old", "fix"} < set(run("runs", agent=None).stdout.split())
 
 
+@pytest.mark.whole
 def test_a_fork_that_stays_offline_has_the_files_of_its_edit(run, project, upstream, tmp_path):
     record(run, ["echo fixed > src/app.py", "echo new > notes.txt"])
     before, asked = contents(project), len(upstream.requests)

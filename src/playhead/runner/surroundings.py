@@ -123,12 +123,13 @@ class Surroundings:
         )
 
     def finish(self, has_failed: bool) -> FileFindings:
-        if has_failed and self._copied and self._copied.guarded:
+        files = self._workspace.finish() if self._workspace else FileFindings()
+        if (has_failed or files.at_end) and self._copied and self._copied.guarded:
             self.notices.append(
-                f"writes to {self._copied.guarded[0]}, and on Linux new files directly in the"
-                " folders above it, were denied. PLAYHEAD_WRITE_GUARD=0 allows them."
+                f"any write to {self._copied.guarded[0]} itself was denied, as on Linux was a new"
+                " file directly in a folder above it. PLAYHEAD_WRITE_GUARD=0 allows them."
             )
-        return self._workspace.finish() if self._workspace else FileFindings()
+        return files
 
     def close(self, is_kept: bool) -> None:
         """`is_kept` says whether a run was stored."""

@@ -85,10 +85,12 @@ def _forbid_writes(folders: list[str]) -> None:
         raise OSError("this Landlock would forbid every move between folders")
     to_files = _WRITE_FILE | (_TRUNCATE if version > 2 else 0)
     rules = _call(_MAKE_RULES, struct.pack("Q", to_files | _CHANGE_FOLDER), 8, 0)
-    waiting = ["/"]
+    waiting, home = ["/"], os.path.realpath(os.path.expanduser("~"))
     while waiting:
         path = waiting.pop()
-        if path in folders or os.path.islink(path):
+        # Settings that cannot be replaced whole would be rewritten in place, by several trials.
+        is_setting = os.path.dirname(path) == home and not os.path.isdir(path)
+        if path in folders or is_setting or os.path.islink(path):
             continue
         try:
             if any(each.startswith(os.path.join(path, "")) for each in folders):
