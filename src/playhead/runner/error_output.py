@@ -28,7 +28,8 @@ class ErrorOutput:
     def _open(self, status: os.stat_result) -> None:
         if stat.S_ISREG(status.st_mode):
             self._kept, self._start = open("/dev/fd/2", "rb"), status.st_size  # noqa: SIM115
-        elif stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
+        # `tee` would drop what a full pipe that does not block refuses.
+        elif stat.S_IFMT(status.st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) and os.get_blocking(2):
             is_shared = os.path.samestat(status, os.fstat(1))
             self._kept = kept = tempfile.TemporaryFile()  # noqa: SIM115
             # A process, since what the agent leaves running may write after Playhead has gone.
