@@ -141,18 +141,21 @@ def rm(names: list[str], erase: bool) -> None:
     """Remove runs. Their forks stay, unless --erase is given."""
     from playhead.cli.terminal import count, say
     from playhead.tape_tests.last_report import save_report
-    from playhead.workspace.places import forget
+    from playhead.workspace.places import drop_unneeded
+
+    def stored(trace_ids: list[str]) -> list[str]:
+        return [each.trace_id for each in runs.with_traces(trace_ids)]
 
     with _catalog().runs() as runs:
         for name in names:
             if not erase:
                 runs.remove(name)
-                forget([name], os.environ, erase=False)
+                drop_unneeded(stored, os.environ, erase=False)
                 say(f"removed {name}.")
             elif erased := runs.erase_run(name):
                 # What the last test run kept for `accept` may hold their text too.
                 save_report(os.environ, [])
-                forget(erased, os.environ, erase=True)
+                drop_unneeded(stored, os.environ, erase=True)
                 say(f"erased {count(len(erased), 'run')}: {', '.join(erased)}.")
             else:
                 raise RunNotFound(f"There is no run {name!r}, and none that descends from one.")

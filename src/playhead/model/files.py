@@ -54,6 +54,8 @@ class GitState(Struct, frozen=True, omit_defaults=True):
     """Each branch's commit, or the name that it stands for."""
     upstream: str = ""
     """The full name of the remote branch that `branch` follows."""
+    inner: dict[str, "GitState"] = {}
+    """By path, the submodules and other repositories inside the workspace, at any depth."""
 
 
 class AgentInfo(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +65,16 @@ class AgentInfo(Struct, frozen=True, omit_defaults=True):
     version: str = ""
     unrepeatable: str = ""
     """Why the run cannot be replayed, if it cannot."""
+
+
+class Around(Struct, frozen=True, omit_defaults=True):
+    """The repository that a workspace is a folder of, at the start."""
+
+    way: str
+    """From its root to the workspace."""
+    git: GitState
+    changed: tuple[str, ...] = ()
+    """What `git status` listed outside the workspace."""
 
 
 class Workspace(Struct, frozen=True, omit_defaults=True):
@@ -78,6 +90,11 @@ class Workspace(Struct, frozen=True, omit_defaults=True):
     home: str = ""
     empty_folders: tuple[str, ...] = ()
     agent: AgentInfo | None = None
+    inner: tuple[tuple[str, ObjectId], ...] = ()
+    """The path and the commit at the start of each repository inside it."""
+    around: Around | None = None
+    task: str = ""
+    """The argument of the agent's command that its first prompt wraps in other text."""
 
 
 @dataclass

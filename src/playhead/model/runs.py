@@ -88,6 +88,10 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     captures_outside: bool = False
     """It holds the agent's outside calls. Where a run does not, its replays let them pass."""
     workspace: Workspace | None = None
+    exit_code: int | None = None
+    """Of an agent that Playhead started, as a shell gives it."""
+    error_output: str | None = None
+    """If that is not 0: the masked end of its standard error, unless that was a terminal."""
 
     @property
     def in_teardown(self) -> tuple[int, int | None]:

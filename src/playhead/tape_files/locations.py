@@ -14,7 +14,7 @@ from playhead.model.values import digest
 def store_location(environment: Mapping[str, str]) -> str:
     if named := environment.get("PLAYHEAD_STORE"):
         return named
-    usual, apart = repository_root() / ".playhead", _store_apart()
+    usual, apart = repository_root() / ".playhead", store_apart()
     return str(apart if not usual.exists() and apart.exists() else usual)
 
 
@@ -23,10 +23,10 @@ def keep_store_out_of(workspace: Path, environment: Mapping[str, str]) -> None:
     store = Path(store_location(environment))
     is_chosen = environment.get("PLAYHEAD_STORE") or environment.get("PLAYHEAD_URL")
     if not (is_chosen or store.exists()) and store.resolve().is_relative_to(workspace):
-        make_private_folder(_store_apart())
+        make_private_folder(store_apart())
 
 
-def _store_apart() -> Path:
+def store_apart() -> Path:
     root = repository_root()
     name = f"{root.name}-{digest(os.fsencode(root)).hex()[:8]}"
     return user_folder("XDG_DATA_HOME", ".local/share") / "stores" / name

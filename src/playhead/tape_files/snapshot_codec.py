@@ -1,6 +1,7 @@
 """A snapshot's part of a record's line."""
 
 import os
+from collections.abc import Callable
 from typing import Literal
 from urllib.parse import quote, unquote
 
@@ -37,7 +38,7 @@ def encode_snapshot(snapshot: Snapshot, masker: Masker) -> JsonObject:
     git = snapshot.git
     fields = {
         "start": snapshot.is_start,
-        "git": git and structs.replace(git, staged={_as_text(p): s for p, s in git.staged.items()}),
+        "git": git and _respelled(git, _as_text),
         "changes": {_as_text(path): _WireChange(*each) for path, each in snapshot.changes.items()},
         "objects": {
             id: ({} if kind == "blob" else {"type": kind})
@@ -58,10 +59,15 @@ def decode_snapshot(line: CommonFields, wire: WireSnapshot) -> Snapshot:
             for path, each in wire.changes.items()
         },
         objects={id: GitObject(each.type, each.data) for id, each in wire.objects.items()},
-        git=git and structs.replace(git, staged={_as_path(p): s for p, s in git.staged.items()}),
+        git=git and _respelled(git, _as_path),
         is_start=wire.start,
         source=line.source,
     )
+
+
+def _respelled(git: GitState, spell: Callable[[str], str]) -> GitState:
+    inner = {spell(path): _respelled(each, spell) for path, each in git.inner.items()}
+    return structs.replace(git, staged={spell(p): s for p, s in git.staged.items()}, inner=inner)
 
 
 def _as_text(path: str) -> str:

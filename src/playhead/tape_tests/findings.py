@@ -132,7 +132,8 @@ def values_about_to_change(tape: Tape, volatile: Volatile) -> dict[str, str]:
     found = {}
     if today := next((t for d in days for t in map(d.strftime, _DATE_FORMS) if t in text), None):
         found["date"] = f"{today} is today's date"
-    if len((here := Path.cwd()).parts) > 2 and str(here) in text:
+    # A workspace's path is renamed without any setting.
+    if not tape.info.workspace and len((here := Path.cwd()).parts) > 2 and str(here) in text:
         found["path"] = f"{here} is this machine's"
     return found
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from playhead.model.encodings import decompress
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Fate, Response
 from playhead.secrets.outside import stand_in
+from playhead.session.moved_root import RenamedStream
 from playhead.session.outside import LiveOutside, OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.session import Session
@@ -88,8 +90,8 @@ class OutsideRelay:
                 if answer := await self.open(url, scope, body, send):
                     with answer:
                         capture.begin(answer, scope)
-                        if self._session.moved_root and _is_document(answer, scope):
-                            await self._send_renamed(answer, capture, send)
+                        if (moved := self._session.moved_root) and _is_text(answer, scope):
+                            await self._send_renamed(answer, capture, send, moved.stream())
                         else:
                             await _send_answer(answer, scope, send, capture.add)
         except FAILURES as error:
@@ -99,17 +101,19 @@ class OutsideRelay:
         except asyncio.CancelledError:
             capture.save("agent")
 
-    async def _send_renamed(self, answer: HttpAnswer, capture: "_Capture", send: Send) -> None:
-        raw = bytearray()
+    async def _send_renamed(
+        self, answer: HttpAnswer, capture: "_Capture", send: Send, renamed: RenamedStream
+    ) -> None:
+        decoder = StreamDecoder.of(answer.header(b"content-encoding"))
+        lines = _answer_lines(answer, keeps_length=False)
+        lines = [line for line in lines if not (decoder and line[0] == b"content-encoding")]
+        await send(start(valid_status(answer.status), lines))
         while piece := await answer.read():
-            raw += piece
             capture.add(piece, False)
+            if ready := renamed.add(decoder.decode(piece, sys.maxsize - 1) if decoder else piece):
+                await send(chunk(ready, more=True))
         capture.save()
-        lines, body = _answer_lines(answer, keeps_length=False), bytes(raw)
-        if (seen := self._outside.as_seen(plain := bytes(capture.body))) != plain:
-            lines, body = [line for line in lines if line[0] != b"content-encoding"], seen
-        await send(start(answer.status, [*lines, (b"content-length", b"%d" % len(body))]))
-        await send(chunk(body))
+        await send(chunk(renamed.add(b"", is_last=True)))
 
     async def open(
         self,
@@ -245,11 +249,10 @@ async def _send_answer(
     await send(chunk(b""))
 
 
-def _is_document(answer: HttpAnswer, scope: Scope) -> bool:
-    """Text that has an end, so that it can be renamed as a whole."""
+def _is_text(answer: HttpAnswer, scope: Scope) -> bool:
     kind = answer.header(b"content-type").partition(b";")[0].strip()
-    is_text = kind.endswith((b"/json", b"+json", b"xml", b"text/plain", b"text/html"))
-    return is_text and answer.status in (200, 201) and scope["method"] != "HEAD"
+    is_text = kind.startswith(b"text/") or any(each in kind for each in (b"json", b"+xml", b"/xml"))
+    return is_text and answer.status not in (204, 206, 304) and scope["method"] != "HEAD"
 
 
 def _answer_lines(answer: HttpAnswer, keeps_length: bool) -> Lines:
