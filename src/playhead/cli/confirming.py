@@ -23,8 +23,8 @@ def confirm_real_tools(
         if old_tapes:
             held += f" That leaves out {count(old_tapes, 'tape')} that did not record such calls."
         say(
-            f"{held} Not held back: files, other protocols such as a database's, HTTP to this"
-            " machine, and what is bypassed.",
+            f"{held} Not held back: what is bypassed and, in a run with no workspace, files, other"
+            " protocols such as a database's, and HTTP to this machine.",
             "yellow",
         )
         confirm(yes)

@@ -107,7 +107,9 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """A server or a trace made it, which see none. Its replays let only the reads pass."""
     workspace: Workspace | None = None
     exit_code: int | None = None
+    """Of an agent that Playhead started, as a shell gives it."""
     error_output: str | None = None
+    """If that is not 0: the masked end of its standard error, unless that was a terminal."""
 
     @property
     def holds_writes(self) -> bool:

@@ -10,7 +10,7 @@ from playhead.server.host import Host
 from playhead.store.retention import Retention, retentions
 from playhead.store.runs import Runs
 from playhead.store.space import IdleLog
-from playhead.workspace.places import forget
+from playhead.workspace.places import drop_unneeded
 
 _IDLE_S = 0.5
 _SWEEP_EVERY_S = 15
@@ -60,7 +60,8 @@ class Upkeep:
         if gone := runs.remove_old_runs(age_s, [each.run for each in page.runs]):
             self._host.after_removal()
             if project == DEFAULT_PROJECT:
-                forget(gone, {"PLAYHEAD_STORE": self._host.settings.store}, erase=False)
+                store = {"PLAYHEAD_STORE": self._host.settings.store}
+                drop_unneeded(Runs(self._host.database).with_traces, store, erase=False)
             _log.warning({"event": "old_runs_removed", "project": project, "runs": len(gone)})
         return page.next_cursor is not None
 
