@@ -25,7 +25,7 @@ def test_a_changed_or_missing_write_fails_until_it_is_updated(agent, shop):
     changed = agent("test", "run", tool=REFUND.replace("500", "900"))
     assert changed.returncode == 3
     assert f"an outside call differs at body.cents: POST {shop.url}/refund" in changed.stdout
-    assert "answered from the tapes, or refused. Not held back: files" in changed.stderr
+    assert "answered from the tapes, or refused. Not held back: what" in changed.stderr
     assert command("accept").status == 2
 
     missing = agent("test", "run", "--json", tool="'done'")
