@@ -161,6 +161,63 @@ def test_a_suite_passes_without_its_cassettes(project, migrate, steady, tmp_path
     assert "text/event-stream" in project.tapes()["test_marked/TestKinds.test_stream.jsonl"]
 
 
+NESTED = """
+@pytest.fixture
+def recorded(cassette, request):
+    with vcr.use_cassette(f"cassettes/inner-{request.node.name}.yaml"):
+        yield
+        assert ask("Bye")
+"""
+USING_NESTED = """
+@pytest.mark.vcr
+def test_marked(recorded):
+    assert ask("Hello")
+
+class TestPlain:
+    @pytest.mark.parametrize("question", ["up", "down"])
+    def test_unmarked(self, recorded, question):
+        assert ask(question)
+"""
+UNUSUAL = """
+import httpx, vcr
+
+@pytest.mark.vcr
+def test_block_between_calls():
+    assert ask("before")
+    with vcr.use_cassette("cassettes/between.yaml"):
+        assert ask("between")
+    assert ask("after")
+
+@pytest.mark.vcr
+def test_refused():
+    url, headers = "http://localhost:1/v1/chat/completions", {"x-stainless-lang": "python"}
+    with pytest.raises((httpx.ConnectError, vcr.errors.CannotOverwriteExistingCassetteException)):
+        httpx.post(url, json=chat("Anyone?"), headers=headers)
+"""
+
+
+def test_blocks_in_marked_tests_and_a_refused_connection_move(project, migrate, steady):
+    project.write("conftest.py", CONFTEST + NESTED)
+    project.write("test_a.py", USING_NESTED)
+    project.write("test_b.py", UNUSUAL)
+    assert project.pytest().status == 0
+    calls = len(steady.requests)
+
+    status, out = migrate()
+
+    assert status == 0, out
+    assert "moved 5 tests: 5 pass with tapes, and 5 passed with cassettes" in out
+    assert "the cassettes of these tests can be deleted" in out
+    assert "The tape has it as a refused connection" in out
+    assert len(steady.requests) == calls
+    assert "    @pytest.mark.tape\n    def test_unmarked" in Path("test_a.py").read_text()
+    tapes = project.tapes()
+    asked = re.findall('"(before|between|after)"', tapes["test_b/test_block_between_calls.jsonl"])
+    assert asked == ["before", "between", "after"]
+    assert '"teardown":1' in tapes["test_a/TestPlain.test_unmarked[up].jsonl"]
+    assert '"x-playhead-no-connection":"refused"' in tapes["test_b/test_refused.jsonl"]
+
+
 def test_a_stale_cassette_of_cassetter_is_accepted(project, migrate, steady):
     test = """
     import httpx

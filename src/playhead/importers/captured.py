@@ -5,8 +5,10 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from playhead.hooks.routing import NO_CONNECTION
 from playhead.model.encodings import decompress
 from playhead.model.errors import PlayheadError
+from playhead.model.records import Response
 
 Headers: TypeAlias = dict[str, str]
 """By lower-case name. A header that came several times has one value a line."""
@@ -70,6 +72,12 @@ class Captured(Struct, kw_only=True):
     def __post_init__(self) -> None:
         if not _METHOD.fullmatch(self.method):
             raise ValueError(f"{self.method[:20]!r} is not an HTTP method")
+
+    @property
+    def failure(self) -> Response:
+        """For a call that has no status."""
+        cause = {name: v for name, v in self.response.headers.items() if name == NO_CONNECTION}
+        return Response(None, cause, cut=self.broken_by or "provider")
 
 
 def add_header(headers: Headers, name: str, value: str) -> None:

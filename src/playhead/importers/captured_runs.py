@@ -312,7 +312,7 @@ def too_large_to_import(limits: Limits) -> TooLarge:
 def _response(call: _Call, body: bytes, asked: Envelope) -> Response:
     captured = call.captured
     if captured.status is None:
-        return Response(None, cut=captured.broken_by or "provider")
+        return captured.failure
     headers = kept_headers(
         (name, value.partition("\n")[0]) for name, value in captured.response.headers.items()
     )

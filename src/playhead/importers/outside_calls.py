@@ -38,7 +38,7 @@ def stored_request(captured: Captured, body: bytes, masker: Masker) -> OutsideRe
 def stored_response(captured: Captured, body: bytes, masker: Masker) -> Response:
     """`body` is unpacked."""
     if captured.status is None:
-        return Response(None, cut=captured.broken_by or "provider")
+        return captured.failure
     left_out = HOP_BY_HOP - ({b"content-length"} if captured.method == "HEAD" else set())
     lines = [
         (key, line.encode(errors="replace"))

@@ -34,10 +34,13 @@ class CassetteUse(Struct):
     opened_at: Place
     """The innermost line that is not the recorder's own."""
     is_injected: bool = False
-    played: list[Captured] = []
+    played: dict[int, Captured] = {}
+    """By their place among the calls to all cassettes."""
+    refused: dict[int, Captured] = {}
+    """Those that it had no answer for, likewise."""
+    spans_tests: bool = False
+    """Another test has played from it than the one that opened it."""
     unplayed: list[Captured] = []
-    before_teardown: int | None = None
-    """How many were played by then."""
     was_filtered: bool = False
     """The suite's own filter had changed the body of a request in the cassette."""
 
@@ -51,6 +54,8 @@ class SuiteTest(Struct, kw_only=True):
     has_tape_marker: bool
     outcome: Literal["passed", "failed", "skipped"] | None = None
     """None if it was not run."""
+    teardown_turn: int = 0
+    """Where its tear-down began, among the calls to all cassettes."""
 
 
 class Observed(Struct):

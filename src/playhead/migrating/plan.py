@@ -5,21 +5,31 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from playhead.importers.captured import Captured
 from playhead.migrating import tapes
 from playhead.migrating.observed import CassetteUse, Observed, Place, Scope, SuiteTest, is_own_file
-from playhead.migrating.source import Definition, SourceFile, first_line
+from playhead.migrating.source import Definition, SourceFile
+from playhead.migrating.syntax import (
+    blocks_by_line,
+    blocks_in,
+    bypass_argument,
+    is_marker,
+    is_read,
+    is_use_cassette,
+    name_of,
+    reads_cassette_fixture,
+    with_call,
+)
 from playhead.migrating.tapes import TapeMaker
 from playhead.model.errors import PlayheadError
 from playhead.model.figures import count
 from playhead.model.tape import Tape
 from playhead.tape_files.locations import tape_in
 
-_CASSETTE_FIXTURES = {"vcr", "vcr_cassette", "cassette"}
 _MARKER_LOOKUPS = {"get_closest_marker", "iter_markers", "add_marker"}
 _SETTINGS = re.compile(r"vcr_config|vcr_cassette_(dir|name)|pytest_recording_configure")
 
@@ -48,14 +58,26 @@ class Plan:
         for test in observed.tests.values():
             for scope in set(test.scopes):
                 self._tests_by_scope[scope].append(test)
-        blocks = {p: call for file in self._files.values() for p, call in _blocks_by_line(file)}
+        opened = {p: call for file in self._files.values() for p, call in blocks_by_line(file)}
         for use in observed.uses:
-            if block := blocks.get(use.opened_at):
+            if block := opened.get(use.opened_at):
                 self._uses_by_block[block].append(use)
             else:
                 self._uses_by_test[use.test].append(use)
+        self._marked: set[str | None] = {
+            test.name
+            for test in observed.tests.values()
+            if test.has_vcr_marker or test.has_tape_marker
+        }
         for source in self._files.values():
-            self._move_file(source)
+            for node in filter(is_use_cassette, source.parents):
+                if isinstance(source.parents[with_call(source, node)], Definition):
+                    self._marked |= {test.name for test in self._tests_under(source, node)}
+        self._add_markers(self._share_markers())
+        for source in self._files.values():
+            self._move_markers(source)
+        for source in self._files.values():
+            self._move_the_rest(source)
         self._note_library_markers()
 
     def cassettes_still_used(self, after: Observed) -> list[str]:
@@ -75,18 +97,65 @@ class Plan:
             tapes.write(tape, path)
         return [source.file for source in self._files.values() if source.save()]
 
-    def _move_file(self, source: SourceFile) -> None:
+    def _share_markers(self) -> list[SuiteTest]:
+        """Cassettes nest and tapes do not. So where a marked test runs a block, its tape takes the
+        block's calls, and the block's other tests need a marker too. Returns those."""
+        added: list[SuiteTest] = []
+        sharers = [{use.test for use in uses} for uses in self._uses_by_block.values()]
+        while wanting := [
+            siblings
+            for names in sharers
+            if not self._marked.isdisjoint(names)
+            for name in names - self._marked
+            if (siblings := self._markable(name, sharers))
+        ]:
+            added += {test.name: test for tests in wanting for test in tests}.values()
+            self._marked |= {test.name for test in added}
+        for source in self._files.values():
+            for call, item in blocks_in(source):
+                for use in self._uses_by_block[call]:
+                    if use.test in self._marked and not use.spans_tests:
+                        use.is_injected |= is_read(source, item)
+                        self._uses_by_test[use.test].append(use)
+        return added
+
+    def _markable(self, name: str | None, sharers: list[set[str | None]]) -> list[SuiteTest]:
+        """The tests of its function, if each of them has run a block."""
+        test = self._observed.tests.get(name or "")
+        if test is None or not is_own_file(test.place.file, self._observed.root):
+            return []
+        if test.place.file not in self._files:
+            self._files[test.place.file] = SourceFile(test.place.file)
+        tests = [each for each in self._observed.tests.values() if each.place == test.place]
+        have_blocks = all(any(each.name in names for names in sharers) for each in tests)
+        is_found = self._files[test.place.file].function_at(test.place.line) is not None
+        return [each for each in tests if each.name not in self._marked] * (
+            have_blocks and is_found
+        )
+
+    def _add_markers(self, tests: list[SuiteTest]) -> None:
+        for place in dict.fromkeys(test.place for test in tests):
+            source, here = self._files[place.file], [t for t in tests if t.place == place]
+            if (function := source.function_at(place.line)) and self._move_tests(place, here):
+                source.need("pytest", "import pytest")
+                source.decorate(function, "pytest.mark.tape")
+
+    def _move_markers(self, source: SourceFile) -> None:
         for node in source.parents:
-            if isinstance(node, ast.Attribute) and _is_marker(node, "vcr"):
+            if isinstance(node, ast.Attribute) and is_marker(node, "vcr"):
                 self._move_marker(source, node)
-            elif isinstance(node, ast.Attribute | ast.Name) and _name_of(node) == "use_cassette":
+            elif is_use_cassette(node):
                 self._move_use_cassette(source, node)
+
+    def _move_the_rest(self, source: SourceFile) -> None:
+        for call, item in blocks_in(source):
+            self._move_block(source, call, item)
         for node in source.parents:
             place = Place(source.file, getattr(node, "lineno", 0))
             match node:
-                case ast.Attribute() if _is_marker(node, "default_cassette"):
+                case ast.Attribute() if is_marker(node, "default_cassette"):
                     self._drop_cassette_name(source, node)
-                case ast.Call(func, [ast.Constant("vcr")]) if _name_of(func) in _MARKER_LOOKUPS:
+                case ast.Call(func, [ast.Constant("vcr")]) if name_of(func) in _MARKER_LOOKUPS:
                     self.problems.add(
                         Note(place, "this names the marker `vcr`, which is now `tape`.")
                     )
@@ -94,22 +163,24 @@ class Plan:
                     self.remarks.add(Note(place, f"tapes do not use `{name}`."))
 
     def _move_marker(self, source: SourceFile, marker: ast.Attribute) -> None:
-        whole = _with_call(source, marker)
+        whole = with_call(source, marker)
         tests = [test for test in self._tests_under(source, marker) if test.has_vcr_marker]
         if self._move_tests(Place(source.file, marker.lineno), tests):
-            source.replace(whole, f"{source.text_of(marker.value)}.tape{_bypass(source, whole)}")
+            source.replace(
+                whole, f"{source.text_of(marker.value)}.tape{bypass_argument(source, whole)}"
+            )
 
     def _move_use_cassette(self, source: SourceFile, name: ast.expr) -> None:
-        whole, place = _with_call(source, name), Place(source.file, name.lineno)
+        whole, place = with_call(source, name), Place(source.file, name.lineno)
         parent = source.parents[whole]
         if isinstance(parent, ast.withitem) and isinstance(whole, ast.Call):
-            self._move_block(source, whole, parent)
-        elif not isinstance(parent, Definition) or not self._tests_under(source, name):
+            return
+        if not isinstance(parent, Definition) or not self._tests_under(source, name):
             advice = "Put `with playhead.replay(path):` or the marker `tape` in its place."
             self.problems.add(Note(place, f"this is on no test that was run. {advice}"))
         elif self._move_tests(place, self._tests_under(source, name)):
             source.need("pytest", "import pytest")
-            source.replace(whole, f"pytest.mark.tape{_bypass(source, whole)}")
+            source.replace(whole, f"pytest.mark.tape{bypass_argument(source, whole)}")
 
     def _tests_under(self, source: SourceFile, node: ast.expr) -> list[SuiteTest]:
         if os.path.basename(source.file) == "conftest.py":
@@ -148,30 +219,31 @@ class Plan:
         if any(use.is_injected for use in uses) or self._reads_cassette(test):
             return Note(test.place, "this test reads its cassette object. A tape has none.")
         try:
-            before_teardown = uses[0].before_teardown if len(uses) == 1 else None
-            return self._maker.make(self._calls(uses), before_teardown)
+            late = sum(turn > test.teardown_turn for turn in self._made_calls(uses))
+            return self._maker.make(self._calls(uses), late)
         except PlayheadError as error:
             return Note(test.place, f"this test's cassette cannot be a tape: {error}")
 
     def _reads_cassette(self, test: SuiteTest) -> bool:
         source = self._files.get(test.place.file)
-        return source is not None and any(
-            isinstance(node, ast.Name)
-            and node.id in _CASSETTE_FIXTURES & {each.arg for each in function.args.args}
-            and _name_of(source.parents[node]) != "use_cassette"
-            for function in source.parents
-            if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef)
-            and first_line(function) == test.place.line
-            for node in ast.walk(function)
-        )
+        function = source and source.function_at(test.place.line)
+        return bool(source and function and reads_cassette_fixture(source, function))
 
     def _calls(self, uses: Sequence[CassetteUse]) -> list[Captured]:
         """A test that stopped early keeps the answers that it did not get to."""
-        calls = []
+        made = [call for _, call in sorted(self._made_calls(uses).items())]
+        return made + [call for use in uses if self._stopped_early(use) for call in use.unplayed]
+
+    def _made_calls(self, uses: Sequence[CassetteUse]) -> dict[int, Captured]:
+        """By their turn. One that got no answer counts only if its test passed that way."""
+        calls: dict[int, Captured] = {}
         for use in uses:
-            test = self._observed.tests.get(use.test or "")
-            calls += use.played + (use.unplayed if test and test.outcome != "passed" else [])
+            calls |= use.played | ({} if self._stopped_early(use) else use.refused)
         return calls
+
+    def _stopped_early(self, use: CassetteUse) -> bool:
+        test = self._observed.tests.get(use.test or "")
+        return test is not None and test.outcome != "passed"
 
     def _moved(self, uses: Sequence[CassetteUse], place: Place) -> None:
         self._moved_uses.update(map(id, uses))
@@ -179,13 +251,16 @@ class Plan:
         if any(test and test.outcome == "failed" for test in tests):
             text = "this failed with its cassette too, so its tape may lack some of the calls."
             self.remarks.add(Note(place, text))
+        if any(use.refused and not self._stopped_early(use) for use in uses):
+            text = "the cassette had no answer for a call. The tape has it as a refused connection."
+            self.remarks.add(Note(place, text))
         if any(use.was_filtered for use in uses):
             text = "a filter had changed a request's body. The tape has it as sent, less secrets."
             self.remarks.add(Note(place, text))
 
     def _drop_cassette_name(self, source: SourceFile, marker: ast.Attribute) -> None:
         """Each test has a tape of its own, because a tape must be played to its end."""
-        whole, tests = _with_call(source, marker), self._tests_under(source, marker)
+        whole, tests = with_call(source, marker), self._tests_under(source, marker)
         if not any(test.name in self.tests for test in tests):
             return
         parent = source.parents[whole]
@@ -200,6 +275,9 @@ class Plan:
         place, uses = Place(source.file, call.lineno), self._uses_by_block[call]
         try:
             self._check_block(source, item, uses)
+            if any(use.test in self._marked for use in uses):
+                self._empty_block(source, call, uses)
+                return
             calls = [self._calls([use]) for use in uses]
             by_test = {use.test: each for use, each in zip(uses, calls, strict=True)}
             if any(by_test[use.test] != each for use, each in zip(uses, calls, strict=True)):
@@ -221,10 +299,26 @@ class Plan:
         self._moved(uses, place)
         where = f"Path(__file__).parent / {json.dumps(relative, ensure_ascii=False)}"
         where = f"playhead.per_test({where})" if is_shared else where
-        bypass = _bypass(source, call).replace("(", ", ", 1).removesuffix(")")
+        bypass = bypass_argument(source, call).replace("(", ", ", 1).removesuffix(")")
         source.need("Path", "from pathlib import Path")
         source.need("playhead", "import playhead")
         source.replace(call, f"playhead.replay({where}{bypass})")
+
+    def _empty_block(self, source: SourceFile, call: ast.Call, uses: list[CassetteUse]) -> None:
+        """It stays as a statement, so that the lines in it keep their layout."""
+        for use in uses:
+            test = self._observed.tests.get(use.test or "")
+            if use.spans_tests or not test:
+                raise PlayheadError("it is open beyond a marked test, and tapes cannot overlap.")
+            if not (test.has_tape_marker or test.name in self.tests):
+                raise PlayheadError(
+                    f"marked tests run it, and so does {test.name}, which has no tape."
+                )
+        self._moved_uses.update(map(id, uses))
+        text = "this block does nothing now. Its calls are in the tapes of the marked tests."
+        self.remarks.add(Note(Place(source.file, call.lineno), text))
+        source.need("nullcontext", "from contextlib import nullcontext")
+        source.replace(call, "nullcontext()")
 
     def _check_block(self, source: SourceFile, item: ast.withitem, uses: list[CassetteUse]) -> None:
         tests = self._tests_by_scope[Scope(source.file, source.scope_name(item))]
@@ -232,13 +326,8 @@ class Plan:
             raise PlayheadError("not all of its tests were run.")
         if not tests and any(test.outcome is None for test in self._observed.tests.values()):
             raise PlayheadError("a test that was left out may run it too. Migrate the whole suite.")
-        if target := item.optional_vars:
-            scope = next((n for n in source.around(item) if isinstance(n, Definition)), source.tree)
-            if not isinstance(target, ast.Name) or any(
-                isinstance(n, ast.Name) and n.id == target.id and isinstance(n.ctx, ast.Load)
-                for n in ast.walk(scope)
-            ):
-                raise PlayheadError("the code reads its cassette object, and a tape has none.")
+        if is_read(source, item):
+            raise PlayheadError("the code reads its cassette object, and a tape has none.")
 
     def _free_name(self, source: SourceFile, call: ast.Call, suffix: str) -> str:
         """Apart from the tapes of marked tests, where one that no marker names is called unused."""
@@ -261,34 +350,3 @@ class Plan:
         for place, tests in left.items():
             text = "a cassette is opened by code that could not be rewritten"
             self.problems.add(Note(place, f"{text}, for {count(len(tests), 'test')}."))
-
-
-def _name_of(node: ast.AST) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
-
-
-def _is_marker(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr == name and _name_of(node.value) == "mark"
-
-
-def _with_call(source: SourceFile, node: ast.expr) -> ast.expr:
-    parent = source.parents[node]
-    return parent if isinstance(parent, ast.Call) and parent.func is node else node
-
-
-def _bypass(source: SourceFile, call: ast.expr) -> str:
-    """Of all the recorder's arguments, only the hosts that it let through mean something here."""
-    for keyword in getattr(call, "keywords", ()):
-        if keyword.arg == "ignore_hosts":
-            return f"(bypass={source.text_of(keyword.value)})"
-    return ""
-
-
-def _blocks_by_line(source: SourceFile) -> Iterator[tuple[Place, ast.Call]]:
-    """Python gives the line of the `with` or, in later versions, that of its item."""
-    for node in source.parents:
-        for item in node.items if isinstance(node, ast.With | ast.AsyncWith) else ():
-            call = item.context_expr
-            if isinstance(call, ast.Call) and _name_of(call.func) == "use_cassette":
-                for line in (getattr(node, "lineno", 0), call.lineno):
-                    yield Place(source.file, line), call

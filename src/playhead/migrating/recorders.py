@@ -11,11 +11,13 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from inspect import signature
+from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import structs
 
+from playhead.hooks.routing import NO_CONNECTION, REFUSED
 from playhead.importers.captured import Captured, CapturedMessage
 from playhead.importers.vcr import read_interaction
 from playhead.migrating.observed import CassetteUse, Place
@@ -29,6 +31,7 @@ class Recorders:
         """`replace` sets an attribute for as long as the suite runs."""
         self.test: str | None = None
         self.uses: list[CassetteUse] = []
+        self.turns = count()
         if find_spec("vcr"):
             self._watch_vcrpy(replace)
         if find_spec("cassetter"):
@@ -43,11 +46,22 @@ class Recorders:
         self.uses.append(use)
         return use
 
+    def _played(self, use: CassetteUse, *play: Any) -> None:
+        use.spans_tests |= self.test != use.test
+        use.played[next(self.turns)] = _as_played(use, *play)
+
+    def _refused(self, use: CassetteUse, sent: Captured) -> None:
+        """No cassette can hold a refused connection, but to a client this error is the same."""
+        nothing = CapturedMessage({NO_CONNECTION: REFUSED})
+        use.spans_tests |= self.test != use.test
+        use.refused[next(self.turns)] = structs.replace(sent, status=None, response=nothing)
+
     def _watch_vcrpy(self, replace: Callable[[Any, str, Any], None]) -> None:
         from vcr.cassette import Cassette
+        from vcr.errors import CannotOverwriteExistingCassetteException as Refusal
         from vcr.record_mode import RecordMode
 
-        load, play = Cassette.load.__func__, Cassette.play_response
+        load, play, refuse = Cassette.load.__func__, Cassette.play_response, Refusal.__init__
         harmless = {"record_mode": RecordMode.NONE, "drop_unused_requests": False}
 
         def watched_load(cls: type, /, **settings: Any) -> Any:
@@ -55,7 +69,8 @@ class Recorders:
             recorded = [_from_vcrpy(str(at), *pair) for at, pair in enumerate(cassette.data)]
             use = self._opened(settings["path"], recorded)
             use.is_injected = cassette.inject
-            cassette.playhead_played = partial(_note_play, use, recorded)
+            cassette.playhead_refused = partial(self._refused, use)
+            cassette.playhead_played = partial(self._played, use, recorded)
             return cassette
 
         def watched_play(cassette: Any, request: Any) -> Any:
@@ -66,6 +81,12 @@ class Recorders:
                 played(at, _from_vcrpy("", request, response), _from_vcrpy("", filtered, response))
             return response
 
+        def watched_refuse(error: Any, *arguments: Any, **named: Any) -> None:
+            refuse(error, *arguments, **named)
+            if refused := getattr(error.cassette, "playhead_refused", None):
+                refused(_from_vcrpy("", error.failed_request, {"status": 502, "body": b""}))
+
+        replace(Refusal, "__init__", watched_refuse)
         replace(Cassette, "load", classmethod(watched_load))
         replace(Cassette, "play_response", watched_play)
 
@@ -94,7 +115,7 @@ class Recorders:
                 for at, (asked, got) in enumerate(pairs)
             ]
             use = self._opened(cassette.path, recorded)
-            cassette.playhead_played = partial(_note_play, use, recorded)
+            cassette.playhead_played = partial(self._played, use, recorded)
 
         def watched_match(cassette: Any, *arguments: Any, **named: Any) -> Any:
             at, response = match(cassette, *arguments, **named)
@@ -159,9 +180,9 @@ def _are_alike(one: bytes, other: bytes) -> bool:
         return False
 
 
-def _note_play(
+def _as_played(
     use: CassetteUse, recorded: list[Captured], at: int, sent: Captured, filtered: Captured
-) -> None:
+) -> Captured:
     """The question stays the recorded one, so that a stale answer is found out.
 
     Only what the suite's own filters took from the cassette comes from the request as it was sent.
@@ -177,5 +198,5 @@ def _note_play(
     # A form's boundary is in its type.
     if body != sent.request.body and "/" in old.request.content_type:
         headers["content-type"] = old.request.content_type
-    use.played.append(structs.replace(old, url=url, request=CapturedMessage(headers, body)))
     use.unplayed = [each for each in use.unplayed if each is not old]
+    return structs.replace(old, url=url, request=CapturedMessage(headers, body))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from playhead.tape_files.locations import replace_file
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = Function | ast.ClassDef
 _Import = ast.Import | ast.ImportFrom
 
 
@@ -49,6 +50,17 @@ class SourceFile:
 
     def replace(self, node: ast.expr, text: str) -> None:
         self._edits.append((*self._span(node), text.encode()))
+
+    def function_at(self, line: int) -> Function | None:
+        functions = (node for node in self.parents if isinstance(node, Function))
+        return next((each for each in functions if first_line(each) == line), None)
+
+    def decorate(self, function: Function, text: str) -> None:
+        at = self._starts[function.lineno - 1]
+        indent = self._text[at : at + function.col_offset]
+        # With the line's first byte, so that imports which are added here come before it.
+        line = indent + f"@{text}{self._newline}".encode()
+        self._edits.append((at, at + 1, line + self._text[at : at + 1]))
 
     def remove_lines(self, node: ast.expr | ast.stmt) -> None:
         self._edits.append((self._starts[node.lineno - 1], self._starts[node.end_lineno or 0], b""))

@@ -22,7 +22,7 @@ class TapeMaker:
         secrets = {n: v for n, v in secrets_in(environment).items() if may_hold_secret(n, v)}
         self._runs = CapturedRuns(environment, upstreams, secrets)
 
-    def make(self, calls: Sequence[Captured], before_teardown: int | None = None) -> Tape:
+    def make(self, calls: Sequence[Captured], in_teardown: int = 0) -> Tape:
         """It is masked. Raises PlayheadError for calls that no tape can hold."""
         numbered = [structs.replace(c, place=f"call {at}") for at, c in enumerate(calls, 1)]
         size = sum(len(call.request.body) + len(call.response.body) for call in calls)
@@ -31,8 +31,8 @@ class TapeMaker:
         except NoModelCall:
             return Tape(RunInfo("", "", 0, captures_outside=True))
         info = tape.info
-        if before_teardown is not None and before_teardown < len(calls):
-            late = len(tape.model_steps) - len(self.make(calls[:before_teardown]).model_steps)
+        if in_teardown:
+            late = len(tape.model_steps) - len(self.make(calls[:-in_teardown]).model_steps)
             info = structs.replace(info, teardown=late)
         return Tape(info, [*map(Decoder(ParseCache()).record, record_lines(tape.records, masker))])
 

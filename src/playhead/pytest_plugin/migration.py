@@ -111,10 +111,8 @@ class _Watcher:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        for use in reversed(self._recorders.uses):
-            if use.test != item.nodeid:
-                break
-            use.before_teardown = len(use.played)
+        if test := self._observed.tests.get(item.nodeid):
+            test.teardown_turn = next(self._recorders.turns)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = self._observed.tests.get(report.nodeid)
