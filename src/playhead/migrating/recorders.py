@@ -21,9 +21,12 @@ from playhead.hooks.routing import NO_CONNECTION, REFUSED
 from playhead.importers.captured import Captured, CapturedMessage
 from playhead.importers.vcr import read_interaction
 from playhead.migrating.observed import CassetteUse, Place
+from playhead.providers.framing.event_stream import EVENT_STREAM
+from playhead.providers.framing.ndjson import NDJSON
 
 _NOT_THE_OPENER = re.compile(r"(vcr|cassetter|contextlib|wrapt|playhead)(\.|$)")
 _ENCODING = re.compile(r"gzip|deflate|br|zstd", re.IGNORECASE)
+_JSON_LINES = re.compile(rb"\{.*\}\r?\n\{")
 
 
 class Recorders:
@@ -100,7 +103,7 @@ class Recorders:
         def read(place: str, method: str, uri: str, headers: Any, body: Any, got: Any) -> Captured:
             answer = {"status": got.status, "headers": got.headers, "body": body_to_bytes(got.body)}
             request = {"method": method, "uri": uri, "headers": headers, "body": body}
-            return _repaired(read_interaction(place, {"request": request, "response": answer}))
+            return repaired(read_interaction(place, {"request": request, "response": answer}))
 
         def watched_create(cassette: Any, *arguments: Any, **settings: Any) -> None:
             create(cassette, *arguments, **settings | harmless)
@@ -148,10 +151,10 @@ def _from_vcrpy(place: str, request: Any, response: Any) -> Captured:
         "body": body,
     }
     response = {**response, "headers": dict(response.get("headers") or {})}
-    return _repaired(read_interaction(place, {"request": asked, "response": response}))
+    return repaired(read_interaction(place, {"request": asked, "response": response}))
 
 
-def _repaired(call: Captured) -> Captured:
+def repaired(call: Captured) -> Captured:
     """Some suites blank every header, also those that say how to read the answer."""
     headers, body = call.response.headers, call.response.body
     if not _ENCODING.match(headers.get("content-encoding", "gzip")):
@@ -160,6 +163,10 @@ def _repaired(call: Captured) -> Captured:
         start = _start_of(call.response)
         if start.startswith((b"data:", b"event:")):
             headers["content-type"] = "text/event-stream"
+        elif b":event-type" in start:
+            headers["content-type"] = EVENT_STREAM.content_type
+        elif _JSON_LINES.match(start):
+            headers["content-type"] = NDJSON.content_type
         elif start.startswith((b"{", b"[")):
             headers["content-type"] = "application/json"
     return call

@@ -175,7 +175,12 @@ class Case:
                 advice = self._about_values(refusal) + results + self._if_meant
             return CaseVerdict("divergence", headline, difference, advice)
         # A tape of an outage must not take the place of one that has answers.
-        problems = [*status.seen.problems, *status.seen.outages]
+        outages = [
+            message
+            for message, was_refused in status.seen.outages.items()
+            if not (was_refused and self._may_expect_refusal)
+        ]
+        problems = [*status.seen.problems, *outages]
         return CaseVerdict("error", " ".join(problems)) if problems else None
 
     def shortfall(self, report: Report, *, torn_down: bool = True) -> CaseVerdict | None:
@@ -249,6 +254,11 @@ class Case:
             return LoadedRun.empty(), spec.recording(tape.info.run if tape else name)
         loaded = LoadedRun(tape, self._parse_cache, shown)
         return loaded, spec.repairing(tape) if self._mode == "update" else spec
+
+    @property
+    def _may_expect_refusal(self) -> bool:
+        """Of a connection. A new tape takes it as it takes a provider's error, with a warning."""
+        return self.tape is None or any(not s.call.response.status for s in _failures(self.tape))
 
     @property
     def _if_meant(self) -> str:
