@@ -315,6 +315,31 @@ def test_what_cannot_move_is_listed_and_left(project, migrate, steady, tmp_path,
     assert [*project.tapes()] == [f"test_a/{name}.jsonl" for name in moved]
 
 
+def test_a_wider_fixture_keeps_its_block_so_that_no_test_goes_live(project, migrate, steady):
+    tests = """
+    import vcr
+
+    @pytest.fixture(scope="module")
+    def greeting():
+        with vcr.use_cassette("cassettes/greeting.yaml"):
+            return ask("Hello")
+
+    @pytest.mark.vcr
+    def test_marked(greeting): ...
+
+    def test_unmarked(greeting): ...
+    """
+    project.write("conftest.py", CONFTEST)
+    project.write("test_a.py", tests)
+    assert project.pytest().status == 0
+
+    status, out = migrate()
+
+    assert status == 1
+    assert "this block was left as it is: it serves more than one test" in out
+    assert (project.pytest("-k", "unmarked").status, len(steady.requests)) == (0, 1)
+
+
 def test_a_command_that_is_not_pytest_changes_nothing(cli):
     ran = cli("migrate", "--", "true")
     assert ran.returncode == 1

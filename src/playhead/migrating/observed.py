@@ -39,7 +39,7 @@ class CassetteUse(Struct):
     refused: dict[int, Captured] = {}
     """Those that it had no answer for, likewise."""
     spans_tests: bool = False
-    """Another test has played from it than the one that opened it."""
+    """It serves more than the test that opened it, as in a wider fixture."""
     unplayed: list[Captured] = []
     was_filtered: bool = False
     """The suite's own filter had changed the body of a request in the cassette."""

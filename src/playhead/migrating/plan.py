@@ -309,8 +309,8 @@ class Plan:
         for use in uses:
             test = self._observed.tests.get(use.test or "")
             if use.spans_tests or not test:
-                raise PlayheadError("it is open beyond a marked test, and tapes cannot overlap.")
-            if not (test.has_tape_marker or test.name in self.tests):
+                raise PlayheadError("it serves more than one test, and tapes cannot overlap.")
+            if test.name not in self.tests and (use.played or not test.has_tape_marker):
                 raise PlayheadError(
                     f"marked tests run it, and so does {test.name}, which has no tape."
                 )
@@ -349,4 +349,6 @@ class Plan:
                 left[test.place].append(test)
         for place, tests in left.items():
             text = "a cassette is opened by code that could not be rewritten"
-            self.problems.add(Note(place, f"{text}, for {count(len(tests), 'test')}."))
+            note = Note(place, f"{text}, for {count(len(tests), 'test')}.")
+            are_skipped = all(test.outcome == "skipped" for test in tests)
+            (self.remarks if are_skipped else self.problems).add(note)

@@ -100,7 +100,10 @@ class _Watcher:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        opened_before = len(self._recorders.uses)
         value = yield
+        for use in self._recorders.uses[opened_before:]:
+            use.spans_tests |= fixturedef.scope != "function"
         if fixturedef.argname == "vcr_config":
             _forbid_rewriting(value)
         return value
