@@ -104,7 +104,8 @@ def session_url() -> str | None:
 
 
 def route(method: str, url: str, headers: Mapping[str, str], proxy: str = "") -> Route | None:
-    return _routing.route(method, url, headers, proxy)
+    # A fragment is never sent. Mistral's SDK marks its streams with one.
+    return _routing.route(method, url.partition("#")[0], headers, proxy)
 
 
 def should_go_alone(url: str, status: int, headers: Any) -> bool:

@@ -177,7 +177,7 @@ def _price(
     try:
         reader = table.find_provider(None, provider, None)
         _, usage = reader.extract_usage({field: parse(billing), "model": model}, api_flavor=flavour)
-    except (LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         usage = None
     with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
         usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])

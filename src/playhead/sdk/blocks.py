@@ -191,7 +191,7 @@ def replay(
 
 def _tape_file(run: RunReference) -> str | None:
     if isinstance(run, str) and "/" not in run:
-        return os.path.abspath(run) if run.endswith(".jsonl") and os.path.isfile(run) else None
+        return os.path.abspath(run) if run.endswith(".jsonl") else None
     return None if run is None else os.path.abspath(run)
 
 

@@ -44,7 +44,8 @@ class Observations:
     """Those that the agent took its keys from."""
     problems: dict[str, None] = field(default_factory=dict)
     """Calls that were turned away for a reason other than the tape, so are in no run."""
-    outages: dict[str, None] = field(default_factory=dict)
+    outages: dict[str, bool] = field(default_factory=dict)
+    """Each with whether the connection was refused."""
     misses: list[Miss] = field(default_factory=list)
     outside: Counter[str] = field(default_factory=Counter)
     """How many outside calls were "served", and how many went "live"."""

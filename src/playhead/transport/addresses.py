@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
+from playhead.model.records import OutsideCall
 from playhead.model.tape import Tape
 from playhead.providers.registry import DEFAULT_PROVIDER, PROVIDERS
 from playhead.providers.routes import VERSION, route
-from playhead.session.upstreams import DIRECT, Upstream, is_loopback
+from playhead.session.upstreams import DIRECT, Upstream, address_name, is_loopback
 
 TRACES = tuple(path for each in PROVIDERS for path in each.telemetry_paths)
 OTLP = ("/v1/traces", "/v1/metrics", "/v1/logs")
@@ -73,14 +74,14 @@ def gateway_path(
     method: str,
     url: SplitResult,
     headers: Mapping[str, str],
-    is_from_known_agent: bool = False,
+    is_expected: bool = False,
 ) -> str | None:
     """For a model call, the path below the session's URL. An address that is new gets a route."""
     whole = url.geturl()
     root = provider_root(list(upstreams.values()), method, whole, headers)
     if root is None and method == "POST" and UNMISTAKABLE.search(url.path):
         root = guess_root(method, whole, headers)
-    if root is None and is_from_known_agent and MODEL_ROUTE.search(url.path):
+    if root is None and is_expected and MODEL_ROUTE.search(url.path):
         root = guess_root(method, whole, headers)
     if root is None:
         return None
@@ -91,6 +92,16 @@ def gateway_path(
         segment = f"direct-{len(upstreams)}"
         upstreams[segment] = Upstream(DIRECT, name, base)
     return f"/{segment}{upstreams[segment].suffix}{whole[len(base) :]}"
+
+
+def was_model_call(tape: Tape, url: SplitResult) -> bool:
+    """An import tells a model call by its body too, where a recording sees an outside call."""
+    if not MODEL_ROUTE.search(url.path):
+        return False
+    place = url._replace(query="").geturl()
+    provider = address_name(guess_root("POST", place, {})[1])
+    outside = (each.request.address for each in tape.records if isinstance(each, OutsideCall))
+    return place not in outside and any(s.call.provider == provider for s in tape.model_steps)
 
 
 def is_provider_host(upstreams: Mapping[str, Upstream], host: str) -> bool:

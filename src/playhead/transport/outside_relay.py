@@ -158,7 +158,7 @@ class OutsideRelay:
         response = error_response(502, "untrusted_host", f"{host} was not called. {cause}.")
         if not (is_loopback(origin.host) or self._outside.passes(host)):
             if not session.replay.is_recording:
-                session.seen.outages[f"{host} was not called. {cause}."] = None
+                session.seen.outages[f"{host} was not called. {cause}."] = False
                 return response
             session.seen.tunnelled[host] = cause
         return structs.replace(response, headers=response.headers | {UNTRUSTED: "1"})

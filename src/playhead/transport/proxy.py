@@ -16,7 +16,12 @@ from playhead.session.refusals import error_response
 from playhead.session.session import Reply
 from playhead.session.tool_marks import with_tool_mark
 from playhead.session.upstreams import is_loopback
-from playhead.transport.addresses import fetches_credentials, gateway_path, is_provider_host
+from playhead.transport.addresses import (
+    fetches_credentials,
+    gateway_path,
+    is_provider_host,
+    was_model_call,
+)
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
 from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
@@ -84,14 +89,15 @@ class Proxy:
                 return
             receive = unread
         is_websocket = TAKE_OVER in scope.get("extensions", ())
-        is_agents = agent is not None and agent.is_sender(headers)
+        is_expected = agent is not None and agent.is_sender(headers)
+        is_expected = is_expected or was_model_call(session.replay.tape, url)
         if is_telemetry(method, url) and not is_websocket:
             if session.spec.is_live:
                 await self.relay.pass_on(url, scope, receive, send)
             elif await read_request(scope, receive, app.limits.max_body_mib * MIB, unpack=False):
                 await send_whole(_acknowledgement(headers.get("content-type", "")), send)
         elif path := gateway_path(
-            session.routing.upstreams, method, url._replace(query=""), headers, is_agents
+            session.routing.upstreams, method, url._replace(query=""), headers, is_expected
         ):
             path = path if inside is None else with_tool_mark(path, inside)
             await app.handle(path, scope, receive, send)

@@ -63,7 +63,7 @@ async def relay(
 
 def outage(session: Session, error: Unreachable) -> Response:
     message = session.masker.mask_text(str(error))
-    session.seen.outages[message] = None
+    session.seen.outages[message] = isinstance(error.__cause__, ConnectionRefusedError)
     response = error_response(502, "provider_unreachable", message, retry=True)
     return Response(502, response.headers | failure_headers(error.__cause__), response.body)
 

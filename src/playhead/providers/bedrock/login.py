@@ -41,7 +41,8 @@ def own_login(environment: Mapping[str, str]) -> Login | None:
 def replay_variables(agent: OfflineAgent) -> dict[str, str | None]:
     """Every AWS SDK takes keys in the environment before it asks a file, a command or a host."""
     keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-    region = _set_region(agent.environment) or _region_of(agent.call.provider) or "us-east-1"
+    # Each SDK reads only one of the two variables, so the other says nothing of its region.
+    region = _region_of(agent.call.provider) or _set_region(agent.environment) or "us-east-1"
     return {
         **{name: agent.placeholder + name for name in keys},
         **{name: agent.environment.get(name) or region for name in _REGIONS},

@@ -9,9 +9,10 @@ from playhead.model.values import JsonObject
 from playhead.providers.deltas import extend, settle
 from playhead.providers.fields import arguments_object, count_usage, ended_with, rest, string
 from playhead.providers.framing.sse import data_event
+from playhead.providers.gemini.enums import named
 from playhead.providers.gemini.requests import read_part
 
-STREAM_END = re.compile(rb'"finishReason": ?"[A-Z]')
+STREAM_END = re.compile(rb'"finishReason": ?("[A-Z]|[1-9])')
 PRICING = ("google", "default", "usageMetadata")
 
 _CUT_SHORT = ("MAX_TOKENS", "CONTINUATION", "TOO_MANY_TOOL_CALLS")
@@ -22,7 +23,7 @@ _FAILED = (
     "NO_IMAGE",
     "UNEXPECTED_TOOL_CALL",
 )
-_OWN_ENDINGS = (None, "", "FINISH_REASON_UNSPECIFIED", "STOP", *_CUT_SHORT, *_FAILED)
+_OWN_ENDINGS = (None, "", 0, "FINISH_REASON_UNSPECIFIED", "STOP", *_CUT_SHORT, *_FAILED)
 
 # The value that the API takes in place of a signature on a call that no model made.
 UNSIGNED = b64encode(b"skip_thought_signature_validator").decode()
@@ -58,15 +59,15 @@ def unfold(body: JsonObject, with_usage: bool) -> list[bytes]:
 
 def _tier(usage: JsonObject) -> str:
     """Vertex AI says ON_DEMAND_FLEX where the Gemini API says flex."""
-    named = string(usage.get("serviceTier") or usage.get("trafficType"))
-    return named.lower().removeprefix("on_demand_")
+    tier = string(usage.get("serviceTier") or usage.get("trafficType"))
+    return tier.lower().removeprefix("on_demand_")
 
 
 def read(body: JsonObject) -> Answer:
     candidate = (body.get("candidates") or [{}])[0]
     parts = (candidate.get("content") or {}).get("parts") or ()
-    usage = body.get("usageMetadata") or {}
-    reason = candidate.get("finishReason")
+    usage = named(body.get("usageMetadata") or {})
+    reason = named(candidate.get("finishReason"), "finishReason")
     return Answer(
         Message("assistant", tuple([read_part(part) for part in parts])),
         string(body.get("responseId")),

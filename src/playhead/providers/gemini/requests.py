@@ -13,6 +13,7 @@ from playhead.model.messages import (
 from playhead.model.records import Setup
 from playhead.model.values import Json, JsonObject
 from playhead.providers.fields import function_tool, read_content, renamed, rest, string, tidy
+from playhead.providers.gemini.enums import named
 
 HISTORY_FIELDS: tuple[str, ...] = ("contents",)
 
@@ -80,7 +81,7 @@ def normalise(name: str, value: Json) -> Json:
 
 
 def read_setup(settings: JsonObject) -> Setup:
-    settings = camel_keys(settings)
+    settings = named(camel_keys(settings))
     system = settings.get("systemInstruction") or {}
     generation = camel_keys(settings.get("generationConfig") or {})
     return Setup(

@@ -38,6 +38,8 @@ def read_block(block: JsonObject) -> Part:
     match block:
         case {"text": str(text)}:
             return Text(text, rest(block, "text"))
+        case {"citationsContent": {"content": [{"text": str(text)}]} as cited}:
+            return Text(text, rest(cited, "content"))
         case {"toolUse": {"name": str(name)} as call} if call.get("type") in (None, "tool_use"):
             extra = rest(call, "toolUseId", "name", "input", "type")
             return ToolCall(string(call.get("toolUseId")), name, call.get("input"), extra)
