@@ -17,7 +17,12 @@ from playhead.session.refusals import error_response
 from playhead.session.session import Reply
 from playhead.session.tool_marks import with_tool_mark
 from playhead.session.upstreams import is_loopback
-from playhead.transport.addresses import fetches_credentials, gateway_path, is_provider_host
+from playhead.transport.addresses import (
+    fetches_credentials,
+    gateway_path,
+    is_provider_host,
+    was_model_call,
+)
 from playhead.transport.asgi import Receive, Scope, Send, read_request
 from playhead.transport.gateway import Gateway
 from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
@@ -110,14 +115,15 @@ class Proxy:
         app, session, method = self._app, self._session, scope["method"]
         agent = session.agent
         is_websocket = TAKE_OVER in scope.get("extensions", ())
-        is_agents = agent is not None and agent.is_sender(headers)
+        is_expected = agent is not None and agent.is_sender(headers)
+        is_expected = is_expected or was_model_call(session.replay.tape, url)
         if app.outside.is_between_blocks and not is_websocket:
             await self.relay.pass_on(url, scope, receive, send)
         elif is_telemetry(method, url) and not is_websocket:
             received = _acknowledgement(headers.get("content-type", ""))
             await self._only_live(url, received, scope, receive, send)
         elif path := gateway_path(
-            session.routing.upstreams, method, url._replace(query=""), headers, is_agents
+            session.routing.upstreams, method, url._replace(query=""), headers, is_expected
         ):
             path = path if inside is None else with_tool_mark(path, inside)
             await app.handle(path, scope, receive, send)
