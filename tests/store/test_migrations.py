@@ -1,6 +1,5 @@
-"""Stores that the servers of versions 1 and 2 wrote, each with the tapes that it exported then."""
+"""Stores that each version wrote, with the tapes that it exported then. See `fixtures`."""
 
-import gzip
 import json
 import os
 import re
@@ -10,31 +9,22 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import psycopg
 import pytest
 from sqlalchemy import inspect
 
+import playhead
 from playhead.store.database import Database
+from playhead.store.migrations import STORE_VERSION
 from tests.faults.support import run
-from tests.server.caller import Caller, verdict, with_header
+from tests.server.caller import ASK, Caller, follow_up, verdict, with_header
+from tests.store.fixtures import VERSIONS, restore
 from tests.support.postgres import DATABASES, empty_store
 from tests.support.spans import traces, weather_trace
 from tests.support.tapes import as_version_1
 from tests.support.team_server import TeamServer
+from tests.support.wire import command, send, steps
 
-pytestmark = pytest.mark.parametrize("version", [1, 2])
-
-
-def restore(version, database, location):
-    folder = Path(__file__).with_name(f"format_{version}")
-    data = gzip.decompress((folder / f"{database}.gz").read_bytes())
-    if database == "sqlite":
-        Path(location).mkdir(exist_ok=True)
-        Path(location, "store.db").write_bytes(data)
-    else:
-        with psycopg.connect(location) as connection:
-            connection.execute(data)
-    return json.loads(gzip.decompress((folder / f"{database}.json.gz").read_bytes()))
+pytestmark = pytest.mark.parametrize("version", VERSIONS)
 
 
 def records(tape):
@@ -76,12 +66,12 @@ def test_an_old_store_opens_whole(version, database, tmp_path):
                 assert records(team.export(name)) == records(tape)
             assert team.names("q=sun&model=gpt-4o") == ["sunny"]
             assert [each["run"] for each in team.get("/v1/forks?run=weather")["forks"]] == ["sunny"]
-            assert team.names("golden=true") == (["traced"] if version == 2 else [])
+            assert team.names("golden=true") == (["traced"] if version > 1 else [])
             assert team.weather(team.replay()).text == "The weather: rain"
             erased = with_header(team.export("weather"), run="back", trace_id=held["erased"])
             assert verdict(team.call("POST", "/v1/runs", erased)) == (410, "run_erased")
 
-            # Nobody is known to have begun these runs.
+            # Another key began these runs, or nobody is known to have.
             ingest = team.with_scope("ingest")
             ending = ingest.call("POST", "/v1/runs/open/end", {"outcome": "success"})
             assert verdict(ending) == (403, "forbidden")
@@ -109,6 +99,15 @@ def test_a_read_only_old_store_opens_whole_and_is_left_as_it_was(version, monkey
         assert file.read_bytes() == before
 
 
+def test_an_exported_tape_replays(version, tmp_path):
+    file = tmp_path / "weather.jsonl"
+    file.write_text(restore(version, "sqlite", tmp_path)["tapes"]["weather"])
+    assert [step["kind"] for step in steps(file)] == ["llm", "tool", "llm"]
+    assert command("import", file).status == 0
+    with playhead.replay("weather"):
+        assert send(follow_up(send(ASK))).text == "The weather: rain"
+
+
 def test_alembic_is_loaded_only_to_migrate(version, tmp_path):
     restore(version, "sqlite", tmp_path / "old")
     program = (
@@ -118,4 +117,4 @@ def test_alembic_is_loaded_only_to_migrate(version, tmp_path):
     )
     folders = [tmp_path / name for name in ("new", "new", "old")]
     shown = subprocess.check_output([sys.executable, "-c", program, *folders], text=True)
-    assert shown.split() == ["False", "False", "True"]
+    assert shown.split() == ["False", "False", str(version < STORE_VERSION)]
