@@ -9,13 +9,15 @@ from uuid import uuid4
 import yaml
 
 import playhead
-from fuzz.targets import PATHS
+from fuzz import cloud_seeds, trace_seeds, transports
+from fuzz.targets import PATHS, STREAMED
 from tests.importers.files import entry, interaction
 from tests.importers.otlp_forms import as_protobuf
+from tests.store.fixtures import HERE
 from tests.support import spans
 from tests.support.provider import Provider
 from tests.support.talk import Anthropic, Chat, Gemini, Responses
-from tests.support.tapes import exported_1
+from tests.support.tapes import as_version_1, exported_1
 from tests.support.wire import GEMINI, exported, send
 
 _VOLATILE = (
@@ -37,26 +39,43 @@ def seeds():
             bodies = [json.dumps(body).encode() for body in asked]
             made["requests"].append(bytes([number]) + b"\n".join(bodies))
             made["answers"] += [bytes([number]) + body for body in whole + streams]
-            # Without its check, a changed tape is still read to the end.
-            unchecked = re.sub(r'"check":"\w+"', '"check":null', exported(name))
-            made["tapes"] += [unchecked.encode(), exported_1(name).encode()]
+            made["tapes"] += [_unchecked(exported(name)), exported_1(name).encode()]
             made["captures"] += _captures(PATHS[number], bodies[1], whole[1], streams[1])
             made["spans"].append(_exact_span(number, bodies[1], whole[0]))
+        for name, more in cloud_seeds.seeds(provider).items():
+            made[name] = made.get(name, []) + more
     made["requests"].append(b'\4{"model":"m","input":[{"a":1}]}\n{"model":"m","input":["q"]}')
     made["answers"].append(b'\4data: {"choices":[{"text":"a"}],"usage":{"total_tokens":1}}\n\n')
     made["spans"] += _spans()
     texts = [seed for seed in made["spans"] if seed.startswith(b"{")]
-    return made | {
-        "commands": made["tapes"] + made["captures"] + texts,
-        "masking": [b'\3a "\0" \\\0\n%2F\0\0', b"\x20\\u00\0"],
-        "renaming": [f"{_VOLATILE.format(2026, 11)}\0{_VOLATILE.format(2027, 22)}".encode()],
-        "depths": [rb'[{"a\\":["]\"[",[[]]]},"\\\"{"]'],
-    }
+    restock = (HERE / "format_3/restock.jsonl").read_text()
+    return (
+        made
+        | trace_seeds.seeds()
+        | transports.seeds()
+        | {
+            "snapshots": [_unchecked(restock), as_version_1(restock).encode()],
+            "layouts": [
+                b'"a"\n\\ <playhead:text>\n' * 40,
+                b"QUJD" * 5000,
+                b'{"a":"%b"}' % (b"b " * 300),
+            ],
+            "commands": made["tapes"] + made["captures"] + texts,
+            "masking": [b'\3a "\0" \\\0\n%2F\0\0', b"\x20\\u00\0"],
+            "renaming": [f"{_VOLATILE.format(2026, 11)}\0{_VOLATILE.format(2027, 22)}".encode()],
+            "depths": [rb'[{"a\\":["]\"[",[[]]]},"\\\"{"]'],
+        }
+    )
+
+
+def _unchecked(tape):
+    """Without its check, a changed tape is still read to the end."""
+    return re.sub(r'"check":"\w+"', '"check":null', tape).encode()
 
 
 def _streamed(body, path):
     if path == GEMINI:
-        return send(body, path.replace(":generate", ":streamGenerate") + "?alt=sse").body
+        return send(body, STREAMED[path]).body
     return send(body | {"stream": True}, path).body
 
 

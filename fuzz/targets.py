@@ -2,10 +2,14 @@
 
 import json
 import os
+import struct
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
+from zlib import crc32
 
 from fuzz.properties import check_usable, is_json
+from fuzz.transports import encodings, mcp, socket_messages
 from playhead.compare.renaming import Renaming
 from playhead.compare.volatile import KINDS, Volatile
 from playhead.importers import har, vcr
@@ -17,6 +21,8 @@ from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import encode
 from playhead.providers.dialect import MISSHAPEN
+from playhead.providers.framing.event_stream import EVENT_STREAM, read_frames
+from playhead.providers.framing.ndjson import NDJSON, event_line, read_lines
 from playhead.providers.framing.sse import read_events
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader, request_body
@@ -27,13 +33,27 @@ from playhead.replaying.events import Serve
 from playhead.replaying.machine import Replay
 from playhead.secrets.masker import MARKER_START, Masker
 from playhead.server.bodies import check_depth
-from playhead.tape_files.files import take_tape
+from playhead.tape_files.files import compact_lines, parse_tape, take_tape, tape_lines
 from playhead.traces import otlp
 from playhead.traces.assembly import assemble
+from playhead.traces.downloads import is_download
 from playhead.traces.stored_span import SpanEncoder, header_of, read_stored_spans
+from tests.support.vertex import LOCATION, PROJECT
 from tests.support.wire import CHAT, GEMINI, MESSAGES, RESPONSES, command
 
-PATHS = (CHAT, RESPONSES, MESSAGES, GEMINI, "/embeddings")
+CONVERSE = "/model/amazon.nova-lite-v1%3A0/converse"
+INVOKE = "/model/anthropic.claude-m/invoke"
+VERTEX = (
+    f"/v1/projects/{PROJECT}/locations/{LOCATION}/publishers/anthropic/models/claude-m:rawPredict"
+)
+OLLAMA = ("/api/chat", "/api/generate")
+PATHS = (CHAT, RESPONSES, MESSAGES, GEMINI, "/embeddings", CONVERSE, INVOKE, VERTEX, *OLLAMA)
+STREAMED = {
+    GEMINI: GEMINI.replace(":generate", ":streamGenerate") + "?alt=sse",
+    CONVERSE: f"{CONVERSE}-stream",
+    INVOKE: f"{INVOKE}-with-response-stream",
+    VERTEX: VERTEX.replace(":raw", ":streamRaw"),
+}
 INFO = RunInfo("fuzzed", "0" * 32, 0)
 LIMITS = Limits()
 SECRETS = ("sk-made-up-0123456789abcdef", '/n0+made"up\\secret/é=0123456789')
@@ -56,8 +76,7 @@ def _tape(requests, response):
 
 
 def _asking(path, streamed):
-    if path == GEMINI and streamed:
-        path = path.replace(":generate", ":streamGenerate") + "?alt=sse"
+    path = STREAMED.get(path, path) if streamed else path
     return _read(path, encode({"model": "m", "stream": streamed}))
 
 
@@ -91,11 +110,17 @@ def answers(data):
     if streamed and b"\r" not in body:
         for ending in (b"\r\n", b"\r"):
             assert list(read_events(body.replace(b"\n", ending))) == list(read_events(body))
-    kind = "text/event-stream" if streamed else "application/json"
+    _check_answer(path, body, "text/event-stream" if streamed else "application/json")
+
+
+def _check_answer(path, body, kind):
+    streamed = kind != "application/json"
     tape = _tape([_asking(path, streamed)], Response(200, {"content-type": kind}, body))
     check_usable(tape)
     step = tape.model_steps[0]
-    for other in PATHS[:4] if step.request.envelope.api.conversational else ():
+    for other in (
+        (*PATHS[:4], CONVERSE, OLLAMA[0]) if step.request.envelope.api.conversational else ()
+    ):
         for flag in (False, True):
             asked = _asking(other, flag)
             decision = Replay(tape, loose=True).decide(asked)
@@ -106,6 +131,42 @@ def answers(data):
                 assert _gist(asked.envelope.api.read_answer(served)) == _gist(step.answer)
 
 
+def ndjson(data):
+    """A byte that picks one of Ollama's APIs, then its stream."""
+    events = list(read_lines(data[1:]))
+    assert len(list(read_lines(b"".join(map(event_line, events))))) == len(events)
+    _check_answer(OLLAMA[sum(data[:1]) % 2], data[1:], NDJSON.content_type)
+
+
+def event_streams(data):
+    """A byte that picks the API, then a frame on each line: its type, a space and its payload.
+
+    A changed frame would only fail its checksum, so the frames are made here. The input also
+    stands for a body that is damaged.
+    """
+    path, frames = (CONVERSE, INVOKE, "/model/meta.m/invoke")[sum(data[:1]) % 3], []
+    for line in data[1:].split(b"\n"):
+        kind, _, payload = line.partition(b" ")
+        if kind == b"chunk":
+            payload = b'{"bytes":"%b"}' % b64encode(payload)
+        frames.append(_frame(kind, payload))
+    whole = b"".join(frames)
+    for body in (whole, whole[: len(whole) // 2], whole + data):
+        events = list(read_frames(body))
+        assert list(read_frames(EVENT_STREAM.change_text(body, bytes))) == events
+        longer = EVENT_STREAM.change_text(body, lambda text: text.replace(b'":', b'": '))
+        assert len(list(read_frames(longer))) == len(events)
+        _check_answer(path, body, EVENT_STREAM.content_type)
+
+
+def _frame(kind, payload):
+    name = b":exception-type" if kind.endswith(b"Exception") else b":event-type"
+    headers = bytes([len(name), *name, 7]) + len(kind).to_bytes(2) + kind
+    frame = struct.pack(">II", len(headers) + len(payload) + 16, len(headers))
+    frame += crc32(frame).to_bytes(4) + headers + payload
+    return frame + crc32(frame).to_bytes(4)
+
+
 def tapes(data):
     try:
         tape = take_tape(data, "fuzzed", LIMITS, LIMITS.for_batch())
@@ -114,13 +175,49 @@ def tapes(data):
     check_usable(tape)
 
 
+def snapshots(data):
+    """A tape with outside calls and a workspace."""
+    tapes(data)
+
+
+def layouts(data):
+    """Text, which a tape file spreads over lines, and must give back as it was."""
+    text = data.decode(errors="replace")
+    asked = encode({"model": "m", "tools": [text, {text: text}], "messages": [{"content": text}]})
+    for body in (data, encode({text[:9]: text})):
+        tape = _tape([_read(CHAT, asked), _read(CHAT, body)], Response(200, body=body))
+        again = parse_tape(b"".join(tape_lines(tape)), "fuzzed", ParseCache())
+        assert list(compact_lines(again)) == list(compact_lines(tape))
+
+
+def downloads(data):
+    """A trace as Phoenix or Langfuse hands it out."""
+    is_download(data)
+    _check_spans(lambda: otlp.read_file(data))
+
+
+def langfuse(data):
+    """The spans of the Langfuse SDK."""
+    spans(data)
+
+
+def vercel(data):
+    """The spans of the Vercel AI SDK."""
+    spans(data)
+
+
 def spans(data):
     """An export request in either encoding, or in JSON several."""
+    if data.startswith(b"{"):
+        _check_spans(lambda: otlp.read_file(data))
+    else:
+        signal = "logs" if data[:1] == b"l" else "traces"
+        _check_spans(lambda: otlp.read_batch(data[1:], signal, False))
+
+
+def _check_spans(batch):
     try:
-        if data.startswith(b"{"):
-            read = otlp.read_file(data).spans
-        else:
-            read = otlp.read_batch(data[1:], "logs" if data[:1] == b"l" else "traces", False).spans
+        read = batch().spans
     except UsageError:
         return
     first, second = _assembled(read), _assembled([*reversed(read), *read[:1]])
@@ -215,5 +312,9 @@ def depths(data):
 
 TARGETS = {
     each.__name__: each
-    for each in (requests, answers, tapes, spans, captures, commands, masking, renaming, depths)
+    for each in (
+        *(requests, answers, ndjson, event_streams, tapes, layouts, snapshots),
+        *(spans, langfuse, vercel, downloads, captures, commands, masking, renaming, depths),
+        *(encodings, mcp, socket_messages),
+    )
 }
