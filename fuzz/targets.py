@@ -206,6 +206,11 @@ def vercel(data):
     spans(data)
 
 
+def strands(data):
+    """The spans of Strands Agents."""
+    spans(data)
+
+
 def spans(data):
     """An export request in either encoding, or in JSON several."""
     if data.startswith(b"{"):
@@ -314,7 +319,8 @@ TARGETS = {
     each.__name__: each
     for each in (
         *(requests, answers, ndjson, event_streams, tapes, layouts, snapshots),
-        *(spans, langfuse, vercel, downloads, captures, commands, masking, renaming, depths),
+        *(spans, langfuse, vercel, strands, downloads, captures, commands),
+        *(masking, renaming, depths),
         *(encodings, mcp, socket_messages),
     )
 }

@@ -1,8 +1,9 @@
-"""Spans of the Langfuse SDK and the Vercel AI SDK, and traces as users download them."""
+"""Spans of the Langfuse SDK, the Vercel AI SDK and Strands, and traces as users download them."""
 
 import json
 
 from tests.importers.test_downloads import FILES
+from tests.importers.test_strands import CHAT, EVENTS, SCOPE, events
 from tests.support import spans
 from tests.support.talk import SCHEMA, Chat
 from tests.support.wire import assistant, user
@@ -70,8 +71,14 @@ def seeds():
     return {
         "langfuse": [_trace("langfuse.observation.", each) for each in _LANGFUSE],
         "vercel": [_trace("ai.", each, lists) for each in _VERCEL],
+        "strands": [_strands(each) for each in EVENTS.values()],
         "downloads": [json.dumps(each).encode() for each in FILES.values()],
     }
+
+
+def _strands(held):
+    span = spans.span(spans.trace_id(), 0, CHAT, scope=SCOPE) | {"events": events(*held)}
+    return json.dumps(spans.traces(span)).encode()
 
 
 def _trace(prefix, given, more=()):

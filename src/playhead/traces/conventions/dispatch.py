@@ -11,6 +11,7 @@ from playhead.traces.conventions import (
     langfuse,
     openinference,
     openllmetry,
+    strands,
     vercel,
 )
 from playhead.traces.conventions.cuts import longest_of
@@ -118,6 +119,7 @@ def _content(span: RawSpan) -> Content | None:
         return work
     if openllmetry.is_indexed(span):
         return openllmetry.read_indexed(span)
+    span = strands.respelled(span)
     if span.events and (exchange := genai_events.read_span(span)):
         return exchange
     return genai.read(span) or vercel.read(span) or langfuse.read(span)

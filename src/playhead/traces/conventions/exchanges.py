@@ -25,6 +25,8 @@ _VENDORS = {
     "gcp": "google",
     "gemini": "google",
     "mistralai": "mistral",
+    # A framework, which calls any provider.
+    "strands": "",
     "vertex": "google",
     "vertexai": "google",
     "x": "x-ai",

@@ -65,10 +65,10 @@ def read_span(span: RawSpan) -> Exchange | None:
     """None unless the span is a model call whose events hold its content."""
     if span.text("gen_ai.operation.name") not in ("", *genai.CONVERSATIONS):
         return None
-    for event in span.events:
-        if event.name == DETAILS:
-            merged = event.attributes | span.attributes
-            return genai.read_chat(structs.replace(span, attributes=merged))
+    # The system text, the messages and the answer may each have an event of their own.
+    if details := [event.attributes for event in span.events if event.name == DETAILS]:
+        merged = {name: each for held in (*details, span.attributes) for name, each in held.items()}
+        return genai.read_chat(structs.replace(span, attributes=merged))
     events = [e for e in span.events if is_legacy(e)]
     if not events or genai.INPUT in span.attributes:
         return None

@@ -56,6 +56,10 @@ def capture(span: RawSpan, part: str) -> str:
         if part == "tools":
             return "Give the generation an input with `messages` and `tools`."
         return "Give the observation an input and an output, and leave their capture on."
+    if span.scope.startswith("strands."):
+        if part == "tools":
+            return WHOLE_CALLS
+        return "Take gen_ai_unredacted_attributes out of OTEL_SEMCONV_STABILITY_OPT_IN."
     if span.scope == "pydantic-ai":
         return "Set include_content and include_binary_content in InstrumentationSettings."
     if is_openllmetry(span):
