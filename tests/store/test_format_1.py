@@ -29,6 +29,12 @@ def test_a_fork_opens_whole_and_replays(cli, run):
     assert (replayed.returncode, replayed.stdout) == (0, f"agent: {SUNNY}\n")
 
 
+def test_a_field_of_a_later_release_asks_for_an_upgrade(tmp_path):
+    later = (FILES / "sunny.jsonl").read_text().replace('{"n":0,', '{"n":0,"later":1,')
+    (tmp_path / "later.jsonl").write_text(later)
+    assert "upgrade this one" in command("show", tmp_path / "later.jsonl").err
+
+
 def test_the_store_is_searched_and_knows_its_forks():
     found = command("runs", "raincoat", "--json").json["runs"]
     assert [(run["run"], run["tokens"]) for run in found] == [("weather", 241)]

@@ -187,4 +187,8 @@ def _read_header(line: bytes, place: str) -> tuple[RunInfo, int | None]:
 
 
 def _damaged(place: str, cause: str) -> DamagedTape:
-    return DamagedTape(f"{place}: the tape is damaged: {cause}. Restore it, or export it again.")
+    way_out = "Restore it, or export it again."
+    # Fields are added within a version, and a server hands on what newer clients wrote.
+    if "unknown field" in cause:
+        way_out += " If a newer Playhead wrote it, upgrade this one."
+    return DamagedTape(f"{place}: the tape is damaged: {cause}. {way_out}")
