@@ -85,3 +85,11 @@ def test_a_tool_has_its_arguments_and_its_own_result(blocks, result):
     held = ("gen_ai.tool.message", {"content": {"a": 1}}), ("gen_ai.choice", {"message": blocks})
     found = content(TOOL, SCOPE, events=events(*held))
     assert (found.arguments, found.result, bool(found.gaps)) == ({"a": 1}, result, not result)
+
+
+def test_a_bedrock_model_has_bedrocks_price(tmp_path):
+    model = {"gen_ai.request.model": "global.anthropic.claude-haiku-4-5-20251001-v1:0"}
+    traced = span(trace_id(), 0, CHAT | model, scope=SCOPE) | {"events": events(*EVENTS["latest"])}
+    (tmp_path / "spans.json").write_text(json.dumps(traces(traced)))
+    imported(tmp_path / "spans.json")
+    assert steps("s")[-1]["cost_usd"] == pytest.approx(0.0015)

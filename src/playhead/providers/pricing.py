@@ -1,5 +1,6 @@
 """What a step cost, from the price table that ships with genai-prices. Nothing is fetched."""
 
+import re
 import time
 import warnings
 from contextlib import suppress
@@ -25,6 +26,8 @@ _DEAR_TIERS = frozenset({"priority", "fast", "ultrafast"})
 _OWN_RATES = _DEAR_TIERS | {"flex"}
 # For a tier that the table lacks: twice the largest factor that it has.
 _DEAREST_TIER = 6
+# The table finds these only under their host.
+_BEDROCK_ID = re.compile(r"([a-z-]+\.)?(amazon|anthropic|cohere|meta|mistral|openai)\.[a-z]")
 
 
 def price_table() -> Any:
@@ -53,6 +56,11 @@ def maker_of(model: str) -> str:
     with suppress(LookupError):
         return str(price_table().find_provider(model.lower(), None, None).id)
     return ""
+
+
+def vendor_of(model: str) -> str:
+    """Whose prices apply where a trace names only the model."""
+    return "aws" if _BEDROCK_ID.match(model) else maker_of(model)
 
 
 def known_usd(model: str, usage: Usage) -> float | None:

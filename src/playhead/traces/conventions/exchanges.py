@@ -25,8 +25,6 @@ _VENDORS = {
     "gcp": "google",
     "gemini": "google",
     "mistralai": "mistral",
-    # A framework, which calls any provider.
-    "strands": "",
     "vertex": "google",
     "vertexai": "google",
     "x": "x-ai",

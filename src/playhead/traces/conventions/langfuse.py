@@ -5,7 +5,7 @@ import re
 from msgspec import structs
 
 from playhead.model.values import Json, JsonObject, as_text
-from playhead.providers.pricing import maker_of
+from playhead.providers.pricing import vendor_of
 from playhead.traces.conventions import exchanges, remedies, vercel
 from playhead.traces.conventions.attributes import is_cut_json, load, load_object
 from playhead.traces.conventions.cuts import length_limit
@@ -56,7 +56,7 @@ def _facts(span: RawSpan) -> Facts:
     filled_in = _FILLED_IN if _FILLED_IN.keys() <= settings.keys() else {}
     cost = _object(span, "cost_details").get("total")
     return Facts(
-        provider=maker_of(model),
+        provider=vendor_of(model),
         model=model if span.failed else "",
         parameters={
             name: value

@@ -3,11 +3,13 @@
 from msgspec import structs
 
 from playhead.model.values import Json, JsonObject, as_text, encode
+from playhead.providers.pricing import vendor_of
 from playhead.traces.conventions import genai
 from playhead.traces.conventions.attributes import load_list
 from playhead.traces.decoded import RawEvent, RawSpan
 
 _ARGUMENTS, _RESULT = "gen_ai.tool.call.arguments", "gen_ai.tool.call.result"
+_PROVIDER = ("gen_ai.provider.name", "gen_ai.system")
 _CHOICE, _TOOL_MESSAGE = "gen_ai.choice", "gen_ai.tool.message"
 
 
@@ -18,7 +20,10 @@ def respelled(span: RawSpan) -> RawSpan:
     if span.text("gen_ai.operation.name") == "execute_tool":
         return structs.replace(span, attributes=_tool_attributes(span))
     events = [_event(event) for event in span.events]
-    return structs.replace(span, attributes=_with_results(span.attributes), events=events)
+    # It names itself as the provider.
+    vendor = vendor_of(span.text("gen_ai.request.model"))
+    attributes = _with_results(span.attributes) | dict.fromkeys(_PROVIDER, vendor)
+    return structs.replace(span, attributes=attributes, events=events)
 
 
 def _tool_attributes(span: RawSpan) -> JsonObject:
@@ -81,7 +86,7 @@ def _result(blocks: list[Json]) -> Json:
 
 def _with_results(attributes: JsonObject) -> JsonObject:
     """In the current conventions, only a tool's result and media are still Converse's."""
-    messages = load_list(attributes[genai.INPUT]) if genai.INPUT in attributes else [None]
+    messages = load_list(attributes.get(genai.INPUT))
     if None in messages:
         return attributes
     for message in messages:
