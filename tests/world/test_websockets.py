@@ -67,6 +67,22 @@ def test_each_response_is_a_step_and_a_replay_connects_to_nothing(model):
     assert model.handshakes == []
 
 
+def test_a_request_with_half_a_surrogate_pair_is_a_step(model):
+    asked = {"type": "response.create", "stream_id": "a", "model": "gpt-4o", "input": "Hello"}
+
+    def last_event():
+        with connect(f"{model.url.replace('http', 'ws')}/responses") as connection:
+            connection.send(json.dumps(asked | {"instructions": "Cut \ud83d"}))
+            ends = ("response.completed", "error")
+            return next(each for each in map(json.loads, connection) if each["type"] in ends)
+
+    with playhead.record("run"):
+        said = last_event()
+    assert [step["status"] for step in steps()] == ["ok"]
+    with playhead.replay("run"):
+        assert last_event() == said
+
+
 def test_a_step_is_stored_before_its_last_event(model):
     with playhead.record("run"), openai.OpenAI().responses.connect() as connection:
         connection.response.create(model="gpt-4o", input="Hello")

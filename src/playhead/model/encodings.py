@@ -42,7 +42,7 @@ def _undo(encoding: str, body: bytes, limit: int) -> bytes:
         case "zstd":
             plain, whole = _unzstd(body, limit)
         case "snappy" | "x-snappy-framed" | "lz4":
-            return _unpack(encoding, body, limit)
+            return body and _unpack(encoding, body, limit)
         case _:
             raise ValueError("only gzip, deflate, zlib, br, zstd, snappy and lz4 are read")
     if not whole and len(plain) <= limit:
@@ -51,7 +51,8 @@ def _undo(encoding: str, body: bytes, limit: int) -> bytes:
 
 
 def _inflate(body: bytes, limit: int, may_be_bare: bool) -> tuple[bytes, bool]:
-    has_header = body[:2] == b"\x1f\x8b" or int.from_bytes(body[:2]) % 31 == 0
+    start = int.from_bytes(body[:2])
+    has_header = start == 0x1F8B or (start % 31 == 0 and start >> 8 & 0xF == zlib.DEFLATED)
     # 47 takes a gzip or a zlib header. Some servers send "deflate" with neither.
     wbits = -15 if may_be_bare and not has_header else 47
     inflater, plain, members = zlib.decompressobj(wbits), bytearray(), 1

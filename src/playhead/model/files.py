@@ -10,7 +10,7 @@ ObjectId: TypeAlias = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64}
 
 
 class FileState(NamedTuple):
-    mode: int
+    mode: Annotated[int, Meta(ge=0, le=0o177777)]
     id: ObjectId
     """What git calls its content. For a link, that is the target."""
 

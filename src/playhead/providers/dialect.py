@@ -159,9 +159,11 @@ class Dialect:
 
     def read_setup(self, settings: JsonObject) -> Setup:
         try:
-            return self.requests.read_setup(settings)
+            setup = self.requests.read_setup(settings)
         except MISSHAPEN:
             return Setup(parameters=settings)
+        is_shaped = all(isinstance(tool, dict) for tool in setup.tools)
+        return setup if is_shaped else Setup(parameters=settings)
 
     def whole_body(self, response: Response) -> JsonObject:
         """The answer as one JSON object; empty if it is not one."""

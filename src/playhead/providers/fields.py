@@ -96,7 +96,13 @@ def count_usage(inputs: list[Json], outputs: list[Json]) -> Usage | None:
 
 def stated_cost(usage: JsonObject) -> float | None:
     """With a user's own provider key, a router's `cost` is its fee alone."""
-    amounts: list[Json] = [usage.get("cost")]
+    cost = usage.get("cost")
+    # Perplexity itemises it, and xAI counts in ticks.
+    if type(cost) is dict:
+        cost = cost.get("total_cost")
+    elif type(ticks := usage.get("cost_in_usd_ticks")) is int and 0 <= ticks < 2**63:
+        cost = ticks / 10**10
+    amounts: list[Json] = [cost]
     if usage.get("is_byok"):
         details = usage.get("cost_details")
         amounts.append(details.get("upstream_inference_cost") if type(details) is dict else None)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from playhead.model.surrogates import mend_json, restore_json
 from playhead.model.values import JsonObject, encode, parse
 
 LAST_EVENTS = ("response.completed", "response.failed", "response.incomplete", "error")
@@ -23,7 +24,7 @@ _head = msgspec.json.Decoder(Head).decode
 
 def head_of_message(message: bytes) -> Head:
     try:
-        return _head(message)
+        return _head(mend_json(message).decode())
     except (msgspec.DecodeError, ValueError, RecursionError):
         return Head()
 
@@ -94,5 +95,5 @@ def error_event(status: int, body: bytes) -> bytes:
 
 def _changed(message: bytes, **changes: str | bool | None) -> bytes:
     """None removes a field. The other fields keep their bytes."""
-    fields = {**_fields(message), **changes}
-    return msgspec.json.encode({name: v for name, v in fields.items() if v is not None})
+    fields = {**_fields(mend_json(message)), **changes}
+    return restore_json(msgspec.json.encode({n: v for n, v in fields.items() if v is not None}))
