@@ -31,6 +31,7 @@ def run_agent():
             ]
         messages.append(answer)
         print(answer["content"])
+    return answer["content"]
 
 
 if __name__ == "__main__":

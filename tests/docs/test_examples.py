@@ -26,7 +26,7 @@ from tests.support.wire import command, steps
 from tests.tape_tests.conftest import QUICK
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 # These install, run until stopped, or are part of a command.
 NOT_RUN = re.compile(
@@ -73,14 +73,31 @@ def examples(page, *languages):
     return [code for language, code in BLOCK.findall(page.read_text()) if language in languages]
 
 
+def write_script(path, line):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)
+
+
+def install_commands(folder):
+    """A `playhead` and a `pytest` that start quickly. Returns the variables that they need."""
+    for name in ("playhead", "pytest"):
+        warm = shlex.join(COMMANDS.command(PLAYHEAD.with_name(name)))
+        write_script(folder / "bin" / name, f'exec {warm} "$@"')
+    (folder / "pytest.ini").write_text(f"[pytest]\npythonpath = .\naddopts = -p playhead {QUICK}")
+    return {
+        "PATH": os.pathsep.join([f"{folder}/bin", str(PLAYHEAD.parent), os.environ["PATH"]]),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+
+
 class Reader:
     """Someone with an agent, a few runs of it, and a server on the same store."""
 
     def __init__(self, folder, server, provider):
         self.folder = folder
         shutil.copy(Path(__file__).with_name("agent.py"), folder)
-        self._script("bin/playhead", f'exec {shlex.join(COMMANDS.command(PLAYHEAD))} "$@"')
-        self._script("passed.sh", "! grep -q Oslo")
+        write_script(folder / "passed.sh", "! grep -q Oslo")
         (folder / "prompt.txt").write_text("Be brief.")
         for name in ("weather-7", "sess-42", "run-1", "run-2", "order-7", "refund-2", "bad-run"):
             provider.script(*[calls("Oslo")] * (name == "bad-run"))
@@ -89,11 +106,10 @@ class Reader:
         key, spare = server.key(), server.key()
         self.client = playhead.Client(server.url, key)
         self.env = os.environ | {
-            "PATH": os.pathsep.join([f"{folder}/bin", str(PLAYHEAD.parent), os.environ["PATH"]]),
+            **install_commands(folder),
             "URL": server.url,
             "KEY": key,
             "INGEST_KEY": key,
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
         self.remote = {"PLAYHEAD_URL": server.url, "PLAYHEAD_API_KEY": key}
         self.stand_ins = {
@@ -108,21 +124,10 @@ class Reader:
         self._write_captures()
         self._write_suite()
 
-    def _script(self, name, line):
-        path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(f"#!/bin/sh\n{line}\n")
-        path.chmod(0o755)
-
     def _write_suite(self):
         command("export", "weather-7", "-o", str(self.folder / "tapes/weather.jsonl"))
         (self.folder / "tests/test_refund.py").write_text(TAPE_TEST)
         (self.folder / "tests/test_old.py").write_text(CASSETTE_TEST)
-        (self.folder / "pytest.ini").write_text(
-            f"[pytest]\npythonpath = .\naddopts = -p playhead {QUICK}"
-        )
-        warm = shlex.join(COMMANDS.command(PLAYHEAD.with_name("pytest")))
-        self._script("bin/pytest", f'exec {warm} "$@"')
 
     def _write_captures(self):
         (self.folder / "tests/cassettes").mkdir(parents=True)
@@ -218,7 +223,7 @@ def test_typescript_examples(reader):
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
         prose = BLOCK.sub("", page.read_text())
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             path = page.parent / target if target else page
