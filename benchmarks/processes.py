@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TIMEOUT_SECONDS = 300
 # The caller's own proxies, stores and providers must not steer a measurement off this machine.
 STEERING_VARIABLE = re.compile(
-    r"^(PLAYHEAD|OPENAI|ANTHROPIC|GOOGLE|AIMOCK)_|_PROXY$", re.I)
+    r"^(PLAYHEAD|OPENAI|ANTHROPIC|GOOGLE|AIMOCK)_|_PROXY$", re.IGNORECASE
 )
 
 Command = Sequence[object]

@@ -93,7 +93,7 @@ def test_an_old_index_is_rebuilt_when_it_is_first_searched(version, database, tm
                 connection.exec_driver_sql("UPDATE runs SET words = NULL")
             assert [each.run for each in runs.page().runs] == list(held["tapes"])
             # Only the step to version 2 has summaries made again, which a list must wait for.
-            assert (runs.find("weather").summary is None) == (version == 2)
+            assert (runs.find("weather").summary is None) == (version in (2, 3))
             assert runs.find("sunny").summary is not None
             assert "weather" in [each.run for each in runs.page("rain").runs]
             assert runs.settle() == 0
