@@ -23,8 +23,9 @@ from playhead.model.messages import (
 )
 from playhead.model.records import LOST
 from playhead.model.values import Json, JsonObject, as_text, encode
-from playhead.secrets.markers import MARKER, Marker
-from playhead.secrets.masker import MARKER_START, Masker, hide_suspects
+from playhead.secrets.markers import MARKER, MARKER_START, Marker
+from playhead.secrets.masker import Masker
+from playhead.secrets.suspects import hide_suspects
 
 _CONTEXT = 40
 _LONGEST_CHANGE = 120
@@ -122,7 +123,7 @@ class Comparer(Walker[Difference]):
         if self._partial and old == LOST:
             return ()
         if isinstance(old, Struct | tuple) or isinstance(new, Struct | tuple):
-            return self.walk(path, _as_json(old), _as_json(new))
+            return self.walk(path, _without_structs(old), _without_structs(new))
         if self.renaming and self.renaming.ignores_field(path[-1], old, new):
             return ()
         if self.renaming and type(old) is type(new) and type(new) in (str, int, float):
@@ -285,7 +286,7 @@ def _fills(recorded: str, got: str) -> bool:
     return got.endswith(last, at)
 
 
-def _as_json(value: Json) -> Json:
+def _without_structs(value: Json) -> Json:
     if value is UNSET:
         return value
     plain = to_builtins(value)

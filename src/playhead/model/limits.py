@@ -7,8 +7,8 @@ from typing import NamedTuple
 from playhead.model.errors import TooLarge, UsageError
 
 MIB = 1024 * 1024
-# A tape or a batch of spans holds many calls.
 _MOST_PENDING_TOOLS = 100_000
+# A tape or a batch of spans holds many calls.
 _BODIES_PER_BATCH = 4
 # Real files have a value in every seven bytes at most.
 _FILE_BYTES_PER_VALUE = 4

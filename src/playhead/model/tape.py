@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, assert_never
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from playhead.model.history import PairedResult, Turn, without_system
 from playhead.model.limits import UNLIMITED, Limits
@@ -29,10 +29,9 @@ from playhead.model.records import (
     ToolRun,
     Traced,
 )
+from playhead.model.retries import group_tries, waiting_list
 from playhead.model.runs import RunInfo, Summary
 from playhead.model.values import Json, as_text
-
-_MOST_WAITING = 1024
 
 
 @dataclass(slots=True, eq=False)
@@ -248,20 +247,15 @@ def _window(tool: ToolStep, following: dict[ModelStep, int]) -> ToolWindow:
     return ToolWindow(tool.index, tool.call, None, tool.issuer.call.order, closes)
 
 
-def _waiting() -> deque[Any]:
-    """Bounded, because each new record searches it. The oldest entry is dropped."""
-    return deque(maxlen=_MOST_WAITING)
-
-
 def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[Step]:
     steps: list[Step] = []
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
-    awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(_waiting)
+    awaiting_run: defaultdict[str, deque[ToolStep]] = defaultdict(waiting_list)
     polled: Polls[ModelStep] = Polls()
     # The steps that asked for tools, by the stem of their request's last turn.
     issuers: dict[bytes, ModelStep] = {}
-    for tries in _group_tries(records):
+    for tries in group_tries(records):
         if isinstance(tries, ToolRun):
             named = awaiting_result.get(tries.call_id) if tries.call_id else None
             if named and named.run is None and named.call.name == tries.name:
@@ -301,39 +295,6 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
     for index, each in enumerate(steps):
         each.index = index
     return steps
-
-
-def _group_tries(records: list[Record]) -> list[list[Call] | ToolRun]:
-    """Put each failed call together with the calls that sent its request again."""
-    groups: list[list[Call] | ToolRun] = []
-    failed: defaultdict[bytes, deque[list[Call]]] = defaultdict(_waiting)
-    for record in records:
-        match record:
-            case ToolRun():
-                groups.append(record)
-                continue
-            case OutsideCall() | Snapshot():
-                continue
-            case Call():
-                pass
-            case _:
-                assert_never(record)
-        for tries in failed.get(record.request.key(), ()) if failed else ():
-            if _is_resend(tries[-1], record):
-                failed[record.request.key()].remove(tries)
-                tries.append(record)
-                break
-        else:
-            tries = [record]
-            groups.append(tries)
-        if record.response.retryable or record.response.cut:
-            failed[record.request.key()].append(tries)
-    return groups
-
-
-def _is_resend(failed: Call, call: Call) -> bool:
-    # The gateway may learn that a client gave up only after its retry has arrived.
-    return call.retry or (failed.response.retryable and failed.end_us <= call.start_us)
 
 
 def _link(

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from playhead.model.user_json import USER_JSON
 from playhead.model.values import Json
 from playhead.providers.headers import KEY_HEADERS
+from playhead.secrets.fields import COOKIE_VALUE, SCHEME
 from playhead.secrets.markers import FOUND, marker
 from playhead.secrets.rules import URL_KEY, URL_PASSWORD, keys_in_path
 
@@ -107,5 +108,5 @@ def secrets_within(header: str, value: str) -> list[str]:
     # An AWS signature is new on each call, and serves for no other.
     if signed := re.match(r"AWS4-HMAC-SHA256 Credential=([^/]+)/", value):
         return [signed[1]]
-    cookies = re.findall(r'="?([^;"]+)', value) if header == "cookie" else []
-    return cookies or [re.sub(r"(?i)^(bearer|basic|token|key)\s+", "", value)]
+    cookies = COOKIE_VALUE.findall(value) if header == "cookie" else []
+    return cookies or [SCHEME.sub("", value)]

@@ -1,4 +1,4 @@
-"""A request on its way to a model that it was not written for, and what had to change."""
+"""What each provider's `rules` change a request with, and their list of what had to change."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field

@@ -62,3 +62,7 @@ class Interception(NamedTuple):
     """The hosts and paths at which its clients fetch credentials. A fork needs fresh ones."""
     replay_variables: Callable[[OfflineAgent], Mapping[str, str | None]] = lambda agent: {}
     """What keeps its clients from looking for credentials. None removes a variable."""
+
+
+def first_set(environment: Mapping[str, str], names: tuple[str, ...]) -> str:
+    return next(filter(None, map(environment.get, names)), "")

@@ -28,6 +28,10 @@ class Attachment(NamedTuple):
         return self.media_type.startswith("image/")
 
     @property
+    def is_common_image(self) -> bool:
+        return self.media_type in ("image/gif", "image/jpeg", "image/png", "image/webp")
+
+    @property
     def is_pdf(self) -> bool:
         return self.media_type == "application/pdf"
 

@@ -12,7 +12,8 @@ from playhead.model.tape import Tape, ToolStep
 from playhead.model.values import Json, as_text
 from playhead.replaying.edits import Plan
 from playhead.replaying.events import Drift, Serve
-from playhead.secrets.masker import MARKER_START, Masker
+from playhead.secrets.markers import MARKER_START
+from playhead.secrets.masker import Masker
 
 
 class DriftTrack:

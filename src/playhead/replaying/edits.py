@@ -1,4 +1,4 @@
-"""What a fork changes, and how an edited tool result is found again in later requests."""
+"""What a fork changes, and where it goes live."""
 
 from collections.abc import Sequence
 
@@ -58,6 +58,10 @@ class Plan:
             if tool.index in self.results
             or (tool.position in inherited and not self.is_live(tool.index))
         }
+
+    def demands(self, index: int) -> bool:
+        """Whether the agent must ask for this step."""
+        return not self.repairs and index <= self.cut and not self.is_live(index)
 
     def is_live(self, index: int) -> bool:
         return self.live_after is not None and index > self.live_after

@@ -5,20 +5,17 @@ decision. A replay is therefore its tape, its rules and a list of events. It tra
 served steps rather than a cursor, because calls overlap. A recording is a fork of an empty tape.
 """
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from playhead.compare.edited_results import edit_identity
-from playhead.compare.matching import likeness
-from playhead.compare.mismatch import Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
 from playhead.compare.volatile import Volatile
 from playhead.model.gaps import answer_gap
 from playhead.model.history import Turn
-from playhead.model.lineage import Lineage, Trail, carries
+from playhead.model.lineage import Lineage, Trail
 from playhead.model.messages import Answer, Reasoning
 from playhead.model.records import Call, Request
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
@@ -36,7 +33,9 @@ from playhead.replaying.events import (
     ToolServed,
     WentLive,
 )
+from playhead.replaying.progress import Progress
 from playhead.replaying.provider_identity import Caller, ProviderMap
+from playhead.replaying.refusals import Refuser, ambiguous
 from playhead.replaying.step_index import Matched, StepIndex
 from playhead.replaying.tools import ServeTool, ToolAsked, ToolTrack
 from playhead.secrets.masker import Masker
@@ -50,7 +49,7 @@ class _Exchange(NamedTuple):
     step: ModelStep | None
     """None if it was live."""
     edited: bool
-    """It, one of its tool results, or an answer that it continues."""
+    """True if this answer, a result of its tools or an earlier answer was edited."""
 
 
 class Replay:
@@ -77,17 +76,13 @@ class Replay:
         self.renamed: list[int] = []
         """The steps whose answers or results had volatile values renamed."""
         self._ignore = frozenset(ignore)
-        self._unserved = dict.fromkeys(tape.model_steps)
-        self._inside_tools: set[ModelStep] = set()
-        self._attempts_served: Counter[ModelStep] = Counter()
         self._had: Lineage[_Exchange] = Lineage()
-        self._carries_parent: dict[ModelStep, bool] = {}
         self.went_live = False
-        self._running: dict[ModelStep, None] = {}
-        """The served answers with tool calls that no served request has continued."""
         self._refused: set[bytes] = set()
         self.providers = ProviderMap(step.call for step in tape.model_steps)
         self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming, compares_results)
+        self._progress = Progress(tape, plan, self._steps)
+        self._refuser = Refuser(self._steps, self._progress, self.providers)
 
     @property
     def can_go_live(self) -> bool:
@@ -100,7 +95,7 @@ class Replay:
     @property
     def running_tools(self) -> list[ToolStep]:
         """The recorded tool calls that the agent has been given, and has yet to report on."""
-        tools = (tool for step in self._running for tool in step.tools)
+        tools = (tool for step in self._progress.running for tool in step.tools)
         return [t for t in tools if (t.carrier or t.outside) and t not in self.tools.served]
 
     @property
@@ -112,26 +107,16 @@ class Replay:
             return True
         running = self.running_tools
         is_done = not running or any(self.plan.is_live(tool.index) for tool in running)
-        return is_done and not self._owed_calls
+        return is_done and not self._progress.owed
 
     @property
     def served(self) -> list[ModelStep]:
-        return [step for step in self.tape.model_steps if self._counts_as_served(step)]
+        return [step for step in self.tape.model_steps if self._progress.counts_as_served(step)]
 
     @property
     def owed(self) -> list[Step]:
         """The unserved steps that the agent must ask for: all, or in a fork those to the cut."""
-        return sorted([*self._owed_calls, *self.tools.owed], key=lambda step: step.index)
-
-    @property
-    def _owed_calls(self) -> list[ModelStep]:
-        plan = self.plan
-        return [
-            step
-            for step in (() if plan and plan.repairs else self._unserved)
-            if (step not in self._inside_tools or (plan and plan.changes(step)))
-            and (plan is None or (step.index <= plan.cut and not plan.is_live(step.index)))
-        ]
+        return sorted([*self._progress.owed, *self.tools.owed], key=lambda step: step.index)
 
     def decide(self, request: Request, caller: Caller = _UNKNOWN_CALLER) -> Decision:
         plan = self.plan
@@ -143,7 +128,7 @@ class Replay:
             if self.providers.is_unclear(caller):
                 matches = list(matches)
                 if not self.loose and self._spans_providers(matches):
-                    return self._refuse_to_guess(matches[0].step, request, caller)
+                    return ambiguous(matches[0].step, request, caller)
             if found := self._best(matches, request, caller, waiting):
                 return self._serve(found.step, request, names=found.names)
         repeated = self._steps.served_matches(request)
@@ -159,18 +144,18 @@ class Replay:
             return self._decide_in_fork(plan, request, caller, waiting, spent)
         if self.loose:
             return self._decide_loosely(request, waiting)
-        return self._refuse(request, caller, waiting, spent)
+        return self._refuser.unmatched(request, caller, waiting, spent)
 
     def decide_tool(self, asked: ToolAsked) -> ServeTool | Refuse | Forward:
         repairs = self.plan is not None and self.plan.repairs
-        is_past_cut = self.can_go_live and not self._owed_calls
+        is_past_cut = self.can_go_live and not self._progress.owed
         may_run = repairs or (is_past_cut and (self.went_live or not self.tools.owes(asked.tool)))
         return self.tools.call(asked, may_run)
 
     def is_routine(self, request: Request) -> bool:
         """Whether serving it takes neither a full comparison nor rendering, as far as is known."""
         step = None if self.renaming else self._steps.first_equal(request)
-        if step is None or not self._is_due(step):
+        if step is None or not self._progress.is_due(step):
             return False
         delivery = "whole" if step.trace else step.request.envelope.delivery
         return delivery == request.envelope.delivery
@@ -202,7 +187,7 @@ class Replay:
         return None
 
     def is_unasked(self, step: ModelStep) -> bool:
-        return step in self._unserved
+        return step in self._progress.unserved
 
     def event(
         self, serve: Serve, request: Request, answer: Callable[[], Answer], now: int
@@ -239,7 +224,7 @@ class Replay:
                 self.went_live = True
                 self._had.add(trail, _Exchange(None, False))
             case ToolServed():
-                self._inside_tools.update(self.tools.apply(event))
+                self._progress.inside_tools.update(self.tools.apply(event))
                 self.renamed += [event.step] * event.renamed
             case Refuse(key=key) if key not in self._refused:
                 self._refused.add(key)
@@ -249,15 +234,10 @@ class Replay:
         step = self.tape.steps[event.step]
         assert isinstance(step, ModelStep)
         if event.attempt:
-            self._attempts_served[step] += 1
+            self._progress.spend_attempt(step)
             return
-        del self._unserved[step]
+        self._progress.spend(step)
         self.drift.add(event.drifts)
-        self._steps.spend(step)
-        if step.parent:
-            self._running.pop(step.parent, None)
-        if step.tools and not (self.plan and step.index in self.plan.answers):
-            self._running[step] = None
         self.renamed += [step.index] * event.renamed
         if event.matched:
             self.providers.settle(step.call.provider, event.provider)
@@ -279,17 +259,17 @@ class Replay:
     ) -> Decision:
         previous = self._previous(request)
         if previous and previous.edited:
-            if step := self._next_after(previous, request):
+            if step := self._progress.next_after(previous.step, request):
                 return self._serve(step, request, matched=False)
             return Forward() if self.can_go_live else self._decide_loosely(request, waiting)
         if (previous and previous.step is None) or any(
             plan.is_live(each.step.index) for each in waiting
         ):
             return Forward()
-        owed = self._owed_calls
+        owed = self._progress.owed
         if owed and not self.loose:
-            return self._refuse(request, caller, waiting, spent)
-        if self.can_go_live and not any(self._can_stand_in(s, request) for s in owed):
+            return self._refuser.unmatched(request, caller, waiting, spent)
+        if self.can_go_live and not any(self._progress.can_stand_in(s, request) for s in owed):
             return Forward()
         return self._decide_loosely(request, waiting)
 
@@ -297,8 +277,13 @@ class Replay:
         if waiting:
             return self._serve(waiting[0].step, request, names=waiting[0].names)
         previous = self._previous(request)
-        step = (previous and self._next_after(previous, request)) or next(
-            (step for step in self._unserved if self._can_stand_in(step, request)), None
+        step = (previous and self._progress.next_after(previous.step, request)) or next(
+            (
+                step
+                for step in self._progress.unserved
+                if self._progress.can_stand_in(step, request)
+            ),
+            None,
         )
         if step:
             return self._serve(step, request, matched=False)
@@ -306,60 +291,12 @@ class Replay:
         known = self._steps.holds_api(api, any_conversation=True)
         return Refuse("replay_exhausted" if known else "not_recorded", api.name, key=request.key())
 
-    def _refuse(
-        self, request: Request, caller: Caller, waiting: list[Matched], spent: list[ModelStep]
-    ) -> Refuse:
-        api, key = request.envelope.api.name, request.key()
-        repeats = spent[-1].index if spent else None
-        if not self._steps.holds_api(request.envelope.api):
-            return Refuse("not_recorded", api, key=key)
-        left = [step for step in self._unserved if step not in self._inside_tools]
-        if not left:
-            return Refuse("replay_exhausted", api, repeats=repeats, key=key)
-        first = waiting[0].step.parent if waiting else None
-        while first and first.parent and not self._is_due(first):
-            first = first.parent
-        due = [step for step in left if self._is_due(step) and not self._is_live(step)]
-        nearest = first or max(
-            due or left,
-            key=lambda step: (
-                step.request.envelope.api.name == api,
-                likeness(step.request, request),
-            ),
-        )
-        match, cure = self._steps.explain(nearest, request)
-        difference = match.difference
-        if difference is None and not self.providers.allows(nearest.call, caller):
-            difference = _other_provider(nearest, caller)
-        difference = difference or Difference(
-            field="api", recorded=nearest.request.envelope.api.name, got=api
-        )
-        waits_for = first.index if first else None
-        return Refuse(
-            "replay_divergence",
-            api,
-            nearest.index,
-            difference,
-            repeats,
-            waits_for,
-            key,
-            cure,
-            match.clash,
-            in_result=self._steps.is_in_result(nearest, request, match),
-        )
-
-    def _refuse_to_guess(self, step: ModelStep, request: Request, caller: Caller) -> Refuse:
-        api, difference = request.envelope.api.name, _other_provider(step, caller)
-        return Refuse(
-            "replay_divergence", api, step.index, difference, key=request.key(), ambiguous=True
-        )
-
     def _spans_providers(self, matches: list[Matched]) -> bool:
-        due = (each.step for each in matches if self._is_due(each.step))
+        due = (each.step for each in matches if self._progress.is_due(each.step))
         return "provider" not in self._ignore and len({step.call.provider for step in due}) > 1
 
     def _may_answer(self, step: ModelStep, caller: Caller) -> bool:
-        if step.call.inside is not None and step in self._inside_tools:
+        if step.call.inside is not None and step in self._progress.inside_tools:
             return False  # It went with the tool that had made it.
         return "provider" in self._ignore or self.providers.allows(step.call, caller)
 
@@ -369,7 +306,7 @@ class Replay:
         """The steps that match, but may not be served now, are added to `waiting`."""
         best, fewest = None, (0, 0)
         for matched in matches:
-            if not self._is_due(matched.step) or self._is_live(matched.step):
+            if not self._progress.is_due(matched.step) or self._progress.is_live(matched.step):
                 waiting.append(matched)
                 continue
             disagreements = matched.drifts, _disagreements(matched.step.call, request, caller)
@@ -378,7 +315,11 @@ class Replay:
             if best is None or disagreements < fewest:
                 best, fewest = matched, disagreements
         # A step past the live point that has these very results is the one that is meant.
-        live = (each for each in waiting if self._is_live(each.step) and self._is_due(each.step))
+        live = (
+            each
+            for each in waiting
+            if self._progress.is_live(each.step) and self._progress.is_due(each.step)
+        )
         return None if best and any(each.drifts < best.drifts for each in live) else best
 
     def _serve(
@@ -398,13 +339,7 @@ class Replay:
         return Serve(step, call, matched, edit, after_edit=after_edit, names=names)
 
     def next_try(self, step: ModelStep) -> Call:
-        # Where every try failed, the agent expects as many failures as it had.
-        attempts = [
-            attempt
-            for attempt in step.attempts
-            if attempt.response.cut != "agent" and (attempt.response.status or step.failed)
-        ]
-        return [*attempts, step.call][self._attempts_served[step]]
+        return self._progress.next_try(step)
 
     def _previous(self, request: Request) -> _Exchange | None:
         found = self._continued(request)
@@ -415,42 +350,9 @@ class Replay:
             request,
             continued=lambda had: (
                 had.step is not None
-                and not any(child in self._unserved for child in had.step.children)
+                and not any(child in self._progress.unserved for child in had.step.children)
             ),
         )
-
-    def _next_after(self, previous: _Exchange, request: Request) -> ModelStep | None:
-        children = previous.step.children if previous.step else []
-        return next(
-            (c for c in children if c in self._unserved and self._can_stand_in(c, request)), None
-        )
-
-    def _can_stand_in(self, step: ModelStep, request: Request) -> bool:
-        recorded, asked = step.request.envelope.api, request.envelope.api
-        fits = recorded.name == asked.name or (recorded.conversational and asked.conversational)
-        return fits and not self._is_live(step) and step not in self._inside_tools
-
-    def _is_live(self, step: ModelStep) -> bool:
-        return self.plan is not None and self.plan.is_live(step.index)
-
-    def _counts_as_served(self, step: ModelStep) -> bool:
-        return step not in self._unserved or step in self._inside_tools
-
-    def _is_due(self, step: ModelStep) -> bool:
-        parent = step.parent
-        if parent is None or self._counts_as_served(parent):
-            return True
-        if step not in self._carries_parent:
-            self._carries_parent[step] = carries(step.request, parent.answer)
-        if not self._carries_parent[step]:
-            return True
-        # Of several identical exchanges, nothing tells which one a request continued.
-        twins = self._steps.served_twins(parent)
-        return any(twin.answer.message.echo() == parent.answer.message.echo() for twin in twins)
-
-
-def _other_provider(step: ModelStep, caller: Caller) -> Difference:
-    return Difference(field="provider", recorded=step.call.provider, got=caller.provider)
 
 
 def _disagreements(call: Call, got: Request, caller: Caller) -> int:

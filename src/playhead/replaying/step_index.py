@@ -15,7 +15,8 @@ from playhead.model.messages import readable_text
 from playhead.model.records import Api, Request
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.replaying.edits import Plan
-from playhead.secrets.masker import MARKER_START, Masker
+from playhead.secrets.markers import MARKER_START
+from playhead.secrets.masker import Masker
 
 _MARKER = MARKER_START.encode()
 

@@ -94,10 +94,10 @@ class ToolTrack:
         plan = self._plan
         return [
             step
-            for step in (() if plan and plan.repairs else self.unasked)
+            for step in self.unasked
             # The agent may give up sooner than it did, before the call is even made.
             if step.has_own_result and not self._is_dropped(step)
-            if plan is None or (step.index <= plan.cut and not plan.is_live(step.index))
+            if plan is None or plan.demands(step.index)
         ]
 
     @property

@@ -28,8 +28,8 @@ _PROSE = re.compile(r"(?:(?:[A-Za-z][a-z]{0,11}+)(?:[ ,.!]++|$))++")
 _CURSOR = re.compile(
     r"page|paging|pagination|next|prev|continu|cursor|sync|resume|delta|start|idempoten|request"
 )
-_SCHEME = re.compile(r"(?i)(bearer|basic|token|key)\s+")
-_COOKIE = re.compile(r'(?<==)"?([^;"]+)')
+SCHEME = re.compile(r"(?i)^(bearer|basic|token|key)\s+")
+COOKIE_VALUE = re.compile(r'(?<==)"?([^;"]+)')
 _IN_URL = re.compile(r"://[^/?#@:\s]*:([^/?#@\s]+)@|[?&]([\w.-]+)=([^&#\s\"'<>\\]+)")
 _URL_ONLY = re.compile(r"(?i)key|sig|(.*[-_])?signature")
 
@@ -91,7 +91,7 @@ def _is_credential(name: str, text: str) -> bool:
     if name == "SecretString" and text.startswith("{"):
         # Its reader parses it, so only the fields inside are hidden.
         return False
-    if _ALSO_A_WORD.fullmatch(str(name)) and _PROSE.fullmatch(text) and not _SCHEME.match(text):
+    if _ALSO_A_WORD.fullmatch(str(name)) and _PROSE.fullmatch(text) and not SCHEME.match(text):
         return False
     if (kind := _kind(name)) != "ambiguous":
         return bool(kind and text.strip())
@@ -106,8 +106,10 @@ def _text(name: str, text: str, hide: Hide) -> str:
         if _kind(name) == "cookie" and "=" in text:
             # Attributes such as the path follow the one cookie that is set.
             count = 1 if name.lower().startswith("set") else 0
-            return _COOKIE.sub(lambda c: c[0].replace(c[1], hide(name, c[1])), text, count=count)
-        scheme = found[0] if (found := _SCHEME.match(text)) else ""
+            return COOKIE_VALUE.sub(
+                lambda c: c[0].replace(c[1], hide(name, c[1])), text, count=count
+            )
+        scheme = found[0] if (found := SCHEME.match(text)) else ""
         return scheme + hide(name, text[len(scheme) :])
     # Text keeps its spelling. What `hide` learns from it is masked when it is stored.
     if text.startswith(("{", "[")):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 MARKER_START = "[playhead-secret:"
 MARKER = r"\[playhead-secret:[\w.,-]+(?::[0-9a-f]{8})?\]"
+MARKERS = re.compile(f"({MARKER})", re.ASCII)
 FOUND = "found."
 """Starts the source of a secret that was found in the data. Such a source has no present value."""
 UNCHECKED = ".unchecked-"

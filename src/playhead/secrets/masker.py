@@ -3,18 +3,20 @@
 import json
 import re
 from base64 import b64encode
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
-from urllib.parse import unquote, unquote_plus
+from functools import partial
+from urllib.parse import unquote
 
 from playhead.model.values import Json
 from playhead.secrets import rules, search
 from playhead.secrets.fields import hidden_fields
+from playhead.secrets.forms import forms_of, kept_forms_of
 from playhead.secrets.markers import (
     FOUND,
     MARKER,
+    MARKERS,
     UNCHECKED,
     Marker,
     check_value,
@@ -27,12 +29,9 @@ from playhead.secrets.markers import MARKER_START as MARKER_START
 from playhead.secrets.rules import VARIABLE_NAME as VARIABLE_NAME
 from playhead.secrets.rules import is_key_variable as is_key_variable
 from playhead.secrets.rules import may_hold_secret as may_hold_secret
+from playhead.secrets.suspects import hide_suspects as hide_suspects
 
-_MARKER = re.compile(f"({MARKER})", re.ASCII)
 _MARKER_BYTES = re.compile(MARKER.encode())
-_TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
-_WORD_OR_MARKER = re.compile(f"{MARKER}|{_TOKEN.pattern}", re.ASCII)
-_SHORTEST_ENCODED = 12
 _SHORTEST_PART = 8
 # Each guess at where an unknown secret ends costs a slow hash.
 _MOST_ENDS = 4
@@ -40,46 +39,6 @@ _MOST_ENDS = 4
 # each further body gets only a few, which is enough for the credentials of a usual call.
 _SLOW_HASHES = 32
 _SLOW_HASHES_PER_BODY = 4
-
-
-def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | None = None) -> str:
-    """The masked `got`, without what may be a secret whose marker only `recorded` has.
-
-    Where the words around a marker have changed too, its place no longer tells the secret, so any
-    new word that could be one counts. `note` is given a source and each such word.
-    """
-    markers = Counter(_MARKER.findall(recorded))
-    if not markers or not (lacked := markers - Counter(_MARKER.findall(got))):
-        return got
-    before, held, after = recorded.partition(next(iter(lacked)))
-    source = Marker.read(held).source
-    # As in `token=`, the words next to a secret may be of its own characters.
-    lead, tail = (found[0] if (found := _TOKEN.match(s)) else "" for s in (before[::-1], after))
-    known = set(_WORD_OR_MARKER.findall(recorded))
-
-    def hidden(word: re.Match[str]) -> str:
-        value = word[0].removeprefix(lead[::-1]).removesuffix(tail)
-        if word[0] in known or not rules.worth_searching(value, _shortest(source)):
-            return word[0]
-        if note:
-            note(FOUND + source, value)
-        return word[0].replace(value, held)
-
-    return _WORD_OR_MARKER.sub(hidden, got)
-
-
-def _forms(number: int, source: str, first: str, value: str) -> tuple[search.Secret, ...]:
-    """What to search for. `first` is the source that held `value` first, and names its marker."""
-    if not rules.worth_searching(value, _shortest(source)):
-        labels = rules.labels_of(source, value)
-        return (search.Secret.of(number, first, value, labels),) if labels else ()
-    encoded = search.base64_forms(value) if len(value) >= _SHORTEST_ENCODED else ()
-    others = (search.Secret.of(number, f"{first}.base64", form) for form in encoded)
-    return search.Secret.of(number, first, value), *others
-
-
-# Each test of a suite has the same keys. A server keeps no key of its callers'.
-_kept_forms = lru_cache(maxsize=64)(_forms)
 
 
 class Masker:
@@ -121,7 +80,7 @@ class Masker:
         with suppress(KeyError):
             watched = self._watched or {}
             self.learn_variables(
-                {n: watched[n] for n in watched if rules.is_secret_name(n) or _may_be_url(n)}
+                {n: watched[n] for n in watched if rules.is_secret_name(n) or rules.may_be_url(n)}
             )
 
     def learn_variables(self, variables: Mapping[str, str]) -> None:
@@ -172,7 +131,7 @@ class Masker:
         first = self._sources.setdefault(value, source)
         if value in self._searched:
             return
-        forms = _kept_forms if self._agents_own else _forms
+        forms = kept_forms_of if self._agents_own else forms_of
         for secret in forms(self._learnt - 1, source, first, value):
             self._index.add(secret)
             if secret.anywhere:
@@ -285,7 +244,7 @@ class Masker:
         return MARKER_START in got and self._values_for(got, recorded, False) is not None
 
     def _values_for(self, masked: str, text: str, present: bool = True) -> dict[str, str] | None:
-        first, *others = _MARKER.split(masked)
+        first, *others = MARKERS.split(masked)
         markers, literals = others[::2], others[1::2]
         if not markers or not text.startswith(first) or not text.endswith(literals[-1]):
             return None
@@ -307,7 +266,7 @@ class Masker:
         self, held: Marker, sources: list[str], text: str, at: int, literal: str, last: int | None
     ) -> Iterator[tuple[str, int]]:
         """The values that `held` may stand for at `at`, each with its end. The cheap ones first."""
-        if sent := _MARKER.match(text, at):
+        if sent := MARKERS.match(text, at):
             # A client that masks for itself sends the marker of its variable's present value.
             theirs = Marker.read(sent[0])
             if theirs == held or not set(sources).isdisjoint(theirs.sources):
@@ -319,7 +278,7 @@ class Masker:
             if spelled := re.compile(search.spellings(value)).match(text, at):
                 yield value, spelled.end()
         for end in _ends(text, at, literal, last) if held.check else ():
-            for value in _unescaped_forms(text[at:end]):
+            for value in search.unescaped_forms(text[at:end]):
                 if self._check(held.source, value) == held.check:
                     yield value, end
 
@@ -341,7 +300,7 @@ class Masker:
             value = self._matched_values.get(held.decode()) or self._proven(
                 Marker.read(held.decode())
             )
-            if value and _TOKEN.fullmatch(value):
+            if value and rules.TOKEN.fullmatch(value):
                 answer = answer.replace(held, value.encode())
             elif value:
                 # Inside a longer string it would need escaping, to a depth that nothing tells.
@@ -358,16 +317,6 @@ class Masker:
         return next((v for v in values if self._check(held.source, v) == held.check), None)
 
 
-def _shortest(source: str) -> int:
-    is_short = source.startswith(FOUND) or any(map(rules.is_password_name, source.split(",")))
-    return rules.SHORTEST_PASSWORD if is_short else rules.SHORTEST_KEY
-
-
-def _may_be_url(name: str) -> bool:
-    # Inside a block, a provider's base URL is the gateway's own.
-    return name.endswith(("URL", "URI", "DSN")) and not name.endswith("_BASE_URL")
-
-
 def _sources_in(data: bytes) -> list[str]:
     sources = (Marker.read(held.decode()).source for held in _MARKER_BYTES.findall(data))
     return [source.partition(UNCHECKED)[0] for source in sources]
@@ -382,12 +331,3 @@ def _ends(text: str, at: int, literal: str, last: int | None) -> Iterator[int]:
         if (at := text.find(literal, at + 1)) < 0:
             return
         yield at
-
-
-def _unescaped_forms(text: str) -> list[str]:
-    """`text` as it is, and with percent-encoding or JSON escapes undone."""
-    forms = [text, unquote(text), unquote_plus(text)]
-    with suppress(ValueError):
-        while "\\" in text:
-            forms.append(text := json.loads(f'"{text}"'))
-    return list(dict.fromkeys(forms))

@@ -16,6 +16,8 @@ SHORTEST_PASSWORD = 8
 SHADOWED = " in .env"
 """Ends the name under which a variable's second value, that of the `.env` file, is given."""
 
+TOKEN = re.compile(r"[\w!#$%&*+./:=?@^|~-]+", re.ASCII)
+"""A word that could be a secret, and that needs no escaping in JSON."""
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PASSWORD_NAME = re.compile(r"PASS(WORD|WD|PHRASE)|(^|[_.-]|DB|PG)PASS$|[_.-](PWD|PW)$", re.I)
 _ENDS_AS_PASSWORD = re.compile(r"(PASS(WORD|WD|PHRASE)?|PWD?)$", re.I)
@@ -102,6 +104,17 @@ def is_key_variable(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def is_password_name(name: str) -> bool:
     return _PASSWORD_NAME.search(name) is not None
+
+
+def may_be_url(name: str) -> bool:
+    # Inside a block, a provider's base URL is the gateway's own.
+    return name.endswith(("URL", "URI", "DSN")) and not name.endswith("_BASE_URL")
+
+
+def shortest_for(source: str) -> int:
+    """The length from which its value is searched for in any text."""
+    is_short = source.startswith(FOUND) or any(map(is_password_name, source.split(",")))
+    return SHORTEST_PASSWORD if is_short else SHORTEST_KEY
 
 
 def labels_of(source: str, value: str) -> list[str]:

@@ -1,13 +1,16 @@
 """Finding a secret in bytes: escaped, encoded, or split across the deltas of a stream."""
 
+import json
 import re
 from base64 import b64encode, urlsafe_b64encode
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
+from urllib.parse import unquote, unquote_plus
 
 # No stream sends these in pieces, and most repeat them in each event.
 _WHOLE_FIELDS = (
@@ -113,6 +116,15 @@ def spellings(value: str) -> str:
     # Tried at each of many backslashes in a row, an escape would take quadratic time.
     opening = "" if value[0].isascii() and value[0].isalnum() else r"(?!(?<=\\)\\{64})"
     return opening + "".join(map(_spellings, value))
+
+
+def unescaped_forms(text: str) -> list[str]:
+    """`text` as it is, and with percent-encoding or JSON escapes undone."""
+    forms = [text, unquote(text), unquote_plus(text)]
+    with suppress(ValueError):
+        while "\\" in text:
+            forms.append(text := json.loads(f'"{text}"'))
+    return list(dict.fromkeys(forms))
 
 
 def _in_place(value: str, labels: Sequence[str]) -> str:

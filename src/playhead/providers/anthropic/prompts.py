@@ -12,7 +12,6 @@ _SAMPLING_VERSION = "2023-06-01"
 HEADERS = {"anthropic-version": _SAMPLING_VERSION}
 
 _DEFAULT_MAX_TOKENS = 4096
-_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def read_options(prompt: Prompt) -> None:
@@ -87,7 +86,7 @@ def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:
             }
             return result | ({"is_error": True} if piece.is_error else {})
         case Attachment() if (
-            piece.is_pdf or piece.media_type in _IMAGE_TYPES or (piece.is_image and piece.url)
+            piece.is_pdf or piece.is_common_image or (piece.is_image and piece.url)
         ):
             inline = {"type": "base64", "media_type": piece.media_type, "data": piece.data}
             source = {"type": "url", "url": piece.url} if piece.url else inline

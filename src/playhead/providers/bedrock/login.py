@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from playhead.providers.bedrock.signing import known_keys, read_profiles, signature_headers
-from playhead.providers.interception import Login, OfflineAgent
+from playhead.providers.interception import Login, OfflineAgent, first_set
 from playhead.providers.provider import bearer
 
 HOST = r"(?:.*\.)?bedrock-runtime(?:-fips)?\.([a-z0-9-]+)\.(?:vpce\.)?amazonaws\.com"
@@ -19,12 +19,14 @@ _REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 def own_login(environment: Mapping[str, str]) -> Login | None:
-    url = next(filter(None, map(environment.get, _URLS)), "")
+    url = first_set(environment, _URLS)
     profile = environment.get("AWS_PROFILE") or "default"
     profiles = read_profiles(environment, "AWS_CONFIG_FILE", "config")
     settings = profiles.get(f"profile {profile}") or profiles.get(profile, {})
     region = (
-        _region_of(url.partition("//")[2]) or _set_region(environment) or settings.get("region")
+        _region_of(url.partition("//")[2])
+        or first_set(environment, _REGIONS)
+        or settings.get("region")
     )
     if not (url or region):
         return None
@@ -41,7 +43,9 @@ def own_login(environment: Mapping[str, str]) -> Login | None:
 def replay_variables(agent: OfflineAgent) -> dict[str, str | None]:
     """Every AWS SDK takes keys in the environment before it asks a file, a command or a host."""
     keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-    region = _set_region(agent.environment) or _region_of(agent.call.provider) or "us-east-1"
+    region = (
+        first_set(agent.environment, _REGIONS) or _region_of(agent.call.provider) or "us-east-1"
+    )
     return {
         **{name: agent.placeholder + name for name in keys},
         **{name: agent.environment.get(name) or region for name in _REGIONS},
@@ -49,10 +53,6 @@ def replay_variables(agent: OfflineAgent) -> dict[str, str | None]:
         "AWS_SESSION_TOKEN": None,
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-
-
-def _set_region(environment: Mapping[str, str]) -> str:
-    return next(filter(None, map(environment.get, _REGIONS)), "")
 
 
 def _region_of(host: str) -> str:

@@ -1,4 +1,7 @@
-"""The API takes each field in camelCase or snake_case, and base64 in either alphabet."""
+"""Reads Gemini requests into the form that is compared.
+
+The API takes each field in camelCase or snake_case, and base64 in either alphabet.
+"""
 
 from playhead.model.messages import (
     Media,

@@ -12,8 +12,8 @@ def fit_gemini(body: JsonObject, fit: Fit, on_vertex: bool = False) -> None:
     config = _field(body, "generationConfig") or {}
     rules = fit.rules
     if not on_vertex or (rules and "penalties_on_vertex" in rules.refuses):
-        fit.drop(config, _spelt(config, "presencePenalty"), _spelt(config, "frequencyPenalty"))
-    fit.shorten(config, _spelt(config, "stopSequences"), _MOST_STOPS)
+        fit.drop(config, _key_of(config, "presencePenalty"), _key_of(config, "frequencyPenalty"))
+    fit.shorten(config, _key_of(config, "stopSequences"), _MOST_STOPS)
     if rules is None or rules.maker != "google":
         return
     _fit_thinking(config, rules, fit)
@@ -23,11 +23,11 @@ def fit_gemini(body: JsonObject, fit: Fit, on_vertex: bool = False) -> None:
 
 def _fit_thinking(config: JsonObject, rules: ModelRules, fit: Fit) -> None:
     if rules.reasons == "never":
-        fit.drop(config, _spelt(config, "thinkingConfig"))
+        fit.drop(config, _key_of(config, "thinkingConfig"))
     thinking = _field(config, "thinkingConfig") or {}
-    fit.effort(thinking, _spelt(thinking, "thinkingLevel"), rules.efforts)
+    fit.effort(thinking, _key_of(thinking, "thinkingLevel"), rules.efforts)
     if rules.reasons == "always" and _field(thinking, "thinkingBudget") == 0:
-        fit.drop(thinking, _spelt(thinking, "thinkingBudget"))
+        fit.drop(thinking, _key_of(thinking, "thinkingBudget"))
 
 
 def _has_functions(body: JsonObject) -> bool:
@@ -40,8 +40,8 @@ def _ask_for_json(body: JsonObject, config: JsonObject, fit: Fit) -> None:
     if _field(config, "responseMimeType") != "application/json":
         return
     names = ("responseMimeType", "responseJsonSchema", "responseSchema")
-    _, *schemas = (config.pop(_spelt(config, name), None) for name in names)
-    name = _spelt(body, "systemInstruction")
+    _, *schemas = (config.pop(_key_of(config, name), None) for name in names)
+    name = _key_of(body, "systemInstruction")
     system = body.get(name) or {}
     parts = [{"text": system}] if isinstance(system, str) else system.get("parts") or []
     body[name] = {"parts": [*parts, {"text": json_instruction(next(filter(None, schemas), None))}]}
@@ -52,5 +52,6 @@ def _field(holder: JsonObject, name: str) -> Json:
     return camel_keys(holder).get(name)
 
 
-def _spelt(holder: JsonObject, name: str) -> str:
+def _key_of(holder: JsonObject, name: str) -> str:
+    """The key under which `holder` has a field, whether in camelCase or snake_case."""
     return next((each for each in holder if camel(each) == name), name)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from playhead.model.values import encode
-from playhead.providers.interception import Login, OfflineAgent
+from playhead.providers.interception import Login, OfflineAgent, first_set
 from playhead.providers.provider import bearer
 
 TOKEN = "CLOUDSDK_AUTH_ACCESS_TOKEN"
@@ -24,7 +24,9 @@ _LOCATIONS = ("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION")
 
 def own_login(environment: Mapping[str, str]) -> Login | None:
     """A recorded path keeps its project and location. A translated one gets the user's."""
-    url, project, location = (_first(environment, each) for each in (_URLS, _PROJECTS, _LOCATIONS))
+    url, project, location = (
+        first_set(environment, each) for each in (_URLS, _PROJECTS, _LOCATIONS)
+    )
     url = url.rstrip("/").removesuffix("/v1")
     if not (token := environment.get(TOKEN, "").strip()):
         return None
@@ -61,7 +63,3 @@ def replay_variables(agent: OfflineAgent) -> dict[str, str]:
     recorded = dict.fromkeys(_PROJECTS, place[1]) | dict.fromkeys(_LOCATIONS, place[2])
     unset = {each: value for each, value in recorded.items() if not agent.environment.get(each)}
     return unset | {name: agent.write_file(encode(file))}
-
-
-def _first(environment: Mapping[str, str], names: tuple[str, ...]) -> str:
-    return next(filter(None, map(environment.get, names)), "")

@@ -17,7 +17,7 @@ from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, T
 HEADERS: dict[str, str] = {}
 
 _INFERENCE = {shared: own for own, shared in PARAMETERS.items()} | {"temperature": "temperature"}
-_IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+
 _TOP_LEVEL = (
     *("additionalModelRequestFields", "additionalModelResponseFieldPaths", "guardrailConfig"),
     *("outputConfig", "performanceConfig", "requestMetadata", "serviceTier", "toolConfig"),
@@ -95,7 +95,7 @@ def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:
         case PromptResult():
             result = {"toolUseId": piece.id, "content": [{"text": as_text(piece.content)}]}
             return {"toolResult": result | ({"status": "error"} if piece.is_error else {})}
-        case Attachment() if piece.data and piece.media_type in _IMAGE_TYPES:
+        case Attachment() if piece.data and piece.is_common_image:
             form = piece.media_type.removeprefix("image/")
             return {"image": {"format": form, "source": {"bytes": piece.data}}}
         case Attachment() if piece.data and piece.is_pdf:

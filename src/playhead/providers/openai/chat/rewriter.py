@@ -45,30 +45,30 @@ def set_system(body: JsonObject, system: str) -> None:
 
 def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
     foreign = {
-        seal
+        signature
         for each in given
         if each.call.sent.envelope.model != body.get("model")
         for choice in each.answer.get("choices") or ()
-        for _, _, seal in _seals(choice.get("message") or {})
+        for _, _, signature in _signatures(choice.get("message") or {})
     }
     dropped = False
     for message in body["messages"] if foreign else ():
-        for holder, name, seal in _seals(message):
-            if seal in foreign:
+        for holder, name, signature in _signatures(message):
+            if signature in foreign:
                 holder.pop(name, None)
                 dropped = True
     return ["signed reasoning of another model"] if dropped else []
 
 
-def _seals(message: JsonObject) -> list[tuple[JsonObject, str, str]]:
+def _signatures(message: JsonObject) -> list[tuple[JsonObject, str, str]]:
     """Each signature, after the object and the field that hold it."""
-    seals = [
+    found = [
         (message, "reasoning_details", detail.get("signature") or detail.get("data"))
         for detail in message.get("reasoning_details") or ()
     ]
-    seals += [
+    found += [
         (call, "extra_content", as_text(call["extra_content"]))
         for call in message.get("tool_calls") or ()
         if call.get("extra_content")
     ]
-    return [each for each in seals if each[2]]
+    return [each for each in found if each[2]]

@@ -1,4 +1,7 @@
-"""A fork cannot count on the provider to hold what was replayed, and must not add to it."""
+"""Applies a fork's changes to Responses requests.
+
+A fork cannot count on the provider to hold what was replayed, and must not add to it.
+"""
 
 import re
 from collections.abc import Sequence
@@ -150,7 +153,7 @@ def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -
             if item.get("call_id") or item["type"] == "tool_search_call":
                 body["input"][at] = rest(item, "id")
             else:
-                body["input"][at] = _told(item)
+                body["input"][at] = _as_message(item)
                 dropped.add("hosted tool calls that need that reasoning, replaced by text")
     body["input"] = [
         _without_id(item) if item.get("id") in void else item
@@ -160,7 +163,7 @@ def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -
     return sorted(dropped)
 
 
-def _told(call: JsonObject) -> JsonObject:
+def _as_message(call: JsonObject) -> JsonObject:
     """A hosted call is refused without its id. Left out, it might be made again."""
     image = ("result",) if call["type"] == "image_generation_call" else ()
     return {
