@@ -224,7 +224,7 @@ def test_a_long_header_is_no_failure(steady):
         ("ft:gpt-4.1-mini:team::id", "gpt-4"),
         ("gpt-oss-20b", "unknown"),
         ("gpt-35-turbo", "unknown"),
-        ("openai/gpt-5", "unknown"),
+        ("openai/gpt-5", "gpt-5"),
     ],
 )
 def test_an_unknown_model_is_like_its_newest_sibling(new, sibling):

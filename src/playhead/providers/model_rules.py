@@ -9,7 +9,12 @@ import msgspec
 
 TABLE = Path(__file__).with_name("model_rules.json")
 
-_FAMILY = re.compile(r"(?:ft:|models/|.*\banthropic\.)?((?:(gpt|claude|gemini)-|o(?=\d))[^/:@]*)")
+# Some routers leave out what a model refuses, and others pass the refusal on. Under any other
+# prefix, a name may be that of someone's own model.
+_ROUTED = r"(?:[^/]+/)*(?:anthropic|azure|gemini|google|openai|vertex_ai)/"
+_FAMILY = re.compile(
+    rf"(?:{_ROUTED})?(?:ft:|models/|.*\banthropic\.)?((?:(gpt|claude|gemini)-|o(?=\d))[^/:@]*)"
+)
 # Longer numbers are dates and sizes.
 _VERSION = re.compile(r"(?<!\d)(\d)(?:[.-](\d\d?)(?![\dkb]))?(?!\d)")
 _LATEST = (99, 0)
@@ -58,7 +63,6 @@ def _table() -> dict[_Name, ModelRules]:
 
 
 def _read_name(model: str) -> _Name | None:
-    """None for a name such as `openai/gpt-5`: a host of many makers' models adapts by itself."""
     if not (found := _FAMILY.match(model.lower())):
         return None
     family = found[2] or "o"

@@ -27,8 +27,9 @@ def refuses_sampling(rules: ModelRules | None, effort: Json) -> bool:
 
 def responses_path(path: str, body: JsonObject) -> str | None:
     """The newest models take function tools on chat completions only with reasoning off."""
-    rules = rules_of(body.get("model") or "")
-    if rules is None or "chat_tools_while_reasoning" not in rules.refuses:
+    rules = rules_of(model := body.get("model") or "")
+    # A router picks the provider's API by itself, and may not serve the other one.
+    if rules is None or "/" in model or "chat_tools_while_reasoning" not in rules.refuses:
         return None
     if body.get("tools") and is_reasoning(rules, body.get("reasoning_effort")):
         return _CHAT_PATH.sub("/responses", path)
