@@ -23,9 +23,9 @@ from playhead.model.messages import (
 )
 from playhead.model.records import LOST
 from playhead.model.values import Json, JsonObject, as_text, encode
-from playhead.secrets.markers import MARKER, MARKER_START, Marker
+from playhead.secrets.markers import MARKER, MARKER_START, Marker, without_number_quotes
 from playhead.secrets.masker import Masker
-from playhead.secrets.suspects import hide_suspects
+from playhead.secrets.suspects import another_value, hide_suspects
 
 _CONTEXT = 40
 _LONGEST_CHANGE = 120
@@ -63,8 +63,10 @@ class Difference(Struct, frozen=True, kw_only=True):
     @property
     def secret_advice(self) -> str:
         """What to do where the agent sent something else in a secret's place."""
-        for held in re.findall(MARKER, self.recorded or "") if self.got else ():
-            if held not in (self.got or "") and (sources := Marker.read(held).sources):
+        # An excerpt may be cut inside a marker.
+        recorded, got = self.whole or (self.recorded or "", self.got or "")
+        for held in re.findall(MARKER, self.recorded or "") if got else ():
+            if got.count(held) < recorded.count(held) and (sources := Marker.read(held).sources):
                 name = sources[0].partition(".")[0]
                 if name.isupper():
                     return (
@@ -140,7 +142,7 @@ class Comparer(Walker[Difference]):
             old = expected if isinstance(new, str) or old == new else old
         if type(old) is type(new) and old == new:
             return ()
-        if isinstance(old, str) and type(new) is int and old.startswith(MARKER_START):
+        if isinstance(old, str) and type(new) in (int, float) and old.startswith(MARKER_START):
             new = str(new)  # A password may be a number.
         if isinstance(old, str) and isinstance(new, str):
             return filter(None, [self._texts(_field(path), old, new)])
@@ -223,11 +225,12 @@ class Comparer(Walker[Difference]):
         if self._partial and LOST in recorded and _fills(recorded, self.conceal(got)):
             return None
         # Masking comes before cutting, or an excerpt could end in half a secret.
-        masked = self.conceal(got)
-        if masked != (masked_recorded := self.conceal(recorded)):
-            recorded, got = masked_recorded, hide_suspects(masked_recorded, masked)
-            if got == recorded or (re.fullmatch(MARKER, recorded) and _is_one_word(got)):
-                got = re.sub(MARKER, lambda held: _another(held[0]), recorded)
+        masked_recorded, masked = (without_number_quotes(self.conceal(t)) for t in (recorded, got))
+        if masked != masked_recorded:
+            recorded = masked_recorded
+            got = hide_suspects(recorded, masked, matches=self._masker.matches)
+            if got == recorded:
+                got = re.sub(MARKER, lambda held: another_value(held[0]), recorded)
         start = similarity.shared_start(recorded, got)
         shared_end = similarity.shared_end(recorded[start:], got[start:])
         found = Difference(
@@ -257,14 +260,6 @@ def _field(path: JsonPath) -> str:
     for step in path:
         field += f"[{step}]" if isinstance(step, int) else f".{step}" if field else step
     return field
-
-
-def _is_one_word(text: str) -> bool:
-    return len(text.split()) == 1 and MARKER_START not in text
-
-
-def _another(held: str) -> str:
-    return f"[another-value-for:{Marker.read(held).source}]"
 
 
 def _with_new_keys(renaming: Renaming, recorded: JsonObject, got: JsonObject) -> JsonObject:

@@ -1,20 +1,17 @@
 """Helpers for reading the JSON that the wire formats have in common."""
 
-import re
 from collections.abc import Callable, Mapping
 from uuid import uuid4
 
 from playhead.model.messages import Other, Part, Text, ToolCall, Usage
 from playhead.model.user_json import USER_JSON
 from playhead.model.values import Json, JsonObject, as_text, parse
-from playhead.secrets.markers import MARKER, MARKER_START
 
 # In a message, a hosted tool's arguments and results are content as well.
 _TOOL_JSON = USER_JSON | {"arguments", "attributes", "input", "output", "outputs", "result"}
 # No call uses more, and any run's total of these fits a 64-bit column.
 _MOST_TOKENS = 2**40
 _MOST_USD = 10**6
-_MASKED_NUMBER = re.compile(rf'((?<!\\)": ?)({MARKER})')
 _CACHE_HINTS = frozenset({"cache_control", "prompt_cache_breakpoint"})
 _FAILED_CHOICES = ("error", "insufficient_system_resource", "network_error")
 
@@ -64,8 +61,7 @@ def read_call(call_id: Json, name: Json, arguments: Json, extra: JsonObject) -> 
     """A call whose arguments are JSON in a string, as far as the model got that right."""
     if isinstance(arguments, str):
         try:
-            is_masked = MARKER_START in arguments
-            arguments = parse(_MASKED_NUMBER.sub(r'\1"\2"', arguments) if is_masked else arguments)
+            arguments = parse(arguments)
         except ValueError:
             extra = {**extra, "unparsed": True}
     return ToolCall(string(call_id), string(name), arguments, extra)

@@ -10,7 +10,7 @@ from playhead.model.values import Json, parse
 from playhead.secrets.markers import MARKER_START, NOT_COMPARED
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_path, is_plain_words
 
-Hide = Callable[[str, str], str]
+Hide = Callable[[str, str | int], str]
 """Given a field's name and a credential, returns what to store."""
 
 _NO_TEXT = frozenset({int, float, bool, type(None)})
@@ -20,6 +20,8 @@ _CREDENTIAL = re.compile(
     r"|(access|refresh|auth|api|bearer|id|session|security|bot|private)token)$"
 )
 _PASSWORD = re.compile(r"(password|passwd|passphrase)$", re.IGNORECASE)
+# Below this, a number is a flag or a count, as in `"weak_password": 0`.
+_LEAST_PASSWORD = 100
 _FLAG = re.compile(r"(?i:has|is|use|needs?|requires?|show|allow|reset|change)[_A-Z]")
 # These also name a coin, a word of a text, a folder or a way of signing in.
 _AMBIGUOUS = re.compile(r"(token|pwd|auth|jwt|credentials?|accesskey)$")
@@ -46,8 +48,8 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
             inner if type(inner) in _NO_TEXT else hidden_fields(inner, hide, name)
             for inner in value
         ]
-    if type(value) is int and _is_password(name):
-        return hide(name, str(value))
+    if type(value) is int and value >= _LEAST_PASSWORD and _is_password(name):
+        return hide(name, value)
     if not isinstance(value, dict):
         return value
     is_jar = _kind(name) == "cookie"

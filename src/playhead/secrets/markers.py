@@ -17,6 +17,9 @@ NOT_COMPARED = "[playhead-not-compared]"
 """Stands for data that the user has excluded, or that a tool has changed: no tool runs in a
 replay, so there it keeps its earlier value. It is no secret, whatever its field is called."""
 
+_NUMBER = ".number"
+_OF_NUMBER = rf"(?=\[[\w.,:-]*{re.escape(_NUMBER)}[:\]])({MARKER})"
+_IN_QUOTES = re.compile(rf'(?<!\\)(\\*+"){_OF_NUMBER}\1', re.ASCII)
 _CHOSEN_BY_PEOPLE = re.compile(r"pass|pwd|auth|basic|base64", re.IGNORECASE)
 
 
@@ -25,10 +28,13 @@ class Marker(NamedTuple):
     """Variables that held the same value are joined by commas."""
     check: str = ""
     """Tells the recorded value from others. Not every marker has one."""
+    is_number: bool = False
+    """It stands for a JSON number. The quotes around it only keep that JSON valid."""
 
     @classmethod
     def read(cls, text: str) -> "Marker":
-        return cls(*text[len(MARKER_START) : -1].split(":"))
+        source, _, check = text[len(MARKER_START) : -1].partition(":")
+        return cls(source.removesuffix(_NUMBER), check, source.endswith(_NUMBER))
 
     @property
     def sources(self) -> list[str]:
@@ -36,7 +42,13 @@ class Marker(NamedTuple):
         return [each for each in self.source.split(",") if not each.startswith(FOUND)]
 
     def __str__(self) -> str:
-        return f"{MARKER_START}{self.source}{':' if self.check else ''}{self.check}]"
+        source = self.source + _NUMBER * self.is_number
+        return f"{MARKER_START}{source}{':' if self.check else ''}{self.check}]"
+
+
+def without_number_quotes(text: str) -> str:
+    """`text` with each number's marker where the number itself stood."""
+    return _IN_QUOTES.sub(r"\2", text) if _NUMBER in text else text
 
 
 @lru_cache(maxsize=1024)

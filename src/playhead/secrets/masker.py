@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from playhead.model.values import Json
 from playhead.secrets import rules, search
 from playhead.secrets.fields import hidden_fields
-from playhead.secrets.forms import forms_of, kept_forms_of
+from playhead.secrets.forms import JSON_NUMBER, forms_of, kept_forms_of
 from playhead.secrets.markers import (
     FOUND,
     MARKER,
@@ -24,6 +24,7 @@ from playhead.secrets.markers import (
     marker,
     source_name,
     unchecked_marker,
+    without_number_quotes,
 )
 from playhead.secrets.markers import MARKER_START as MARKER_START
 from playhead.secrets.rules import VARIABLE_NAME as VARIABLE_NAME
@@ -66,9 +67,9 @@ class Masker:
         self._sources: dict[str, str] = {}
         self._present: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._checks: dict[tuple[str, str], str] = {}
-        self._markers: dict[tuple[str, str], bytes] = {}
+        self._markers: dict[tuple[str, str], Marker] = {}
         self._slow_hashes_left = _SLOW_HASHES
-        self._matched_values: dict[str, str] = {}
+        self._matched_values: dict[tuple[str, str], str] = {}
         self.learn_variables(variables)
 
     def __len__(self) -> int:
@@ -142,10 +143,14 @@ class Masker:
             self._checks[source, value] = check_value(source, value)
         return self._checks[source, value]
 
-    def _marker(self, source: str, value: str) -> bytes:
+    def _marker(self, source: str, value: str, is_number: bool) -> str:
         if (source, value) not in self._markers:
-            self._markers[source, value] = str(self._new_marker(source, value)).encode()
-        return self._markers[source, value]
+            self._markers[source, value] = self._new_marker(source, value)
+        return str(self._markers[source, value]._replace(is_number=is_number))
+
+    def _replacement(self, secret: search.Secret) -> bytes:
+        held = self._marker(secret.source, secret.value, bool(secret.quote))
+        return secret.quote + held.encode() + secret.quote
 
     def _new_marker(self, source: str, value: str) -> Marker:
         is_slow = (source, value) not in self._checks and is_guessable(source, value)
@@ -164,11 +169,12 @@ class Masker:
         self._slow_hashes_left = max(self._slow_hashes_left, _SLOW_HASHES_PER_BODY)
         return hidden_fields(value, self._hide_field)
 
-    def _hide_field(self, name: str, value: str) -> str:
+    def _hide_field(self, name: str, given: str | int) -> str:
+        value = str(given)
         if value not in self._searched:
             self.learn(FOUND + name, value)
         source = self._sources.setdefault(value, source_name(FOUND + name))
-        return self._marker(source, value).decode()
+        return self._marker(source, value, isinstance(given, int))
 
     def _secrets_in(self, data: bytes, since: int = 0) -> list[search.Secret]:
         words = search.long_words(data)
@@ -183,12 +189,12 @@ class Masker:
         Where the rest of `data` is masked already, `unmasked` is the part to search.
         """
         for secret in self._secrets_in(data if unmasked is None else unmasked, since):
-            data = search.replace(secret, data, partial(self._marker, secret.source, secret.value))
+            data = search.replace(secret, data, partial(self._replacement, secret))
         return data
 
     def mask_bytes(self, data: bytes) -> bytes:
         for secret in self._secrets_in(data):
-            held = partial(self._marker, secret.source, secret.value)
+            held = partial(self._replacement, secret)
             data = search.replace(secret, data, held)
             if secret.anywhere and (plain := secret.value.encode()) in data:
                 data = data.replace(plain, held())
@@ -204,8 +210,7 @@ class Masker:
             joined = b"".join([body[start:end] for start, end in spans])
             for secret in self._secrets_in(joined):
                 for found in re.finditer(secret.pattern, joined):
-                    held = self._marker(secret.source, secret.value)
-                    cuts += search.cuts_in(found.span(), spans, held)
+                    cuts += search.cuts_in(found.span(), spans, self._replacement(secret))
         return search.with_cuts(body, cuts)
 
     def mask_unfinished(self, body: bytes) -> bytes:
@@ -234,9 +239,10 @@ class Masker:
         found = self._values_for(recorded, got)
         for held, value in (found or {}).items():
             if not value.startswith(MARKER_START):
-                self._matched_values[held] = value
+                source, check, _ = Marker.read(held)
+                self._matched_values[source, check] = value
                 if value not in self._sources:
-                    self._add(Marker.read(held).source, value)
+                    self._add(source, value)
         return found is not None
 
     def is_stand_in(self, recorded: str, got: str) -> bool:
@@ -244,7 +250,8 @@ class Masker:
         return MARKER_START in got and self._values_for(got, recorded, False) is not None
 
     def _values_for(self, masked: str, text: str, present: bool = True) -> dict[str, str] | None:
-        first, *others = MARKERS.split(masked)
+        text = without_number_quotes(text)
+        first, *others = MARKERS.split(without_number_quotes(masked))
         markers, literals = others[::2], others[1::2]
         if not markers or not text.startswith(first) or not text.endswith(literals[-1]):
             return None
@@ -269,7 +276,7 @@ class Masker:
         if sent := MARKERS.match(text, at):
             # A client that masks for itself sends the marker of its variable's present value.
             theirs = Marker.read(sent[0])
-            if theirs == held or not set(sources).isdisjoint(theirs.sources):
+            if theirs[:2] == held[:2] or not set(sources).isdisjoint(theirs.sources):
                 yield sent[0], sent.end()
             return
         for value in [value for source in sources for value in self._present.get(source, ())]:
@@ -297,9 +304,12 @@ class Masker:
     def restored(self, answer: bytes) -> bytes:
         """As `restore`, where a marker is to be expected: in a login's answer, for one."""
         for held in set(_MARKER_BYTES.findall(answer)):
-            value = self._matched_values.get(held.decode()) or self._proven(
-                Marker.read(held.decode())
-            )
+            read = Marker.read(held.decode())
+            value = self._matched_values.get((read.source, read.check)) or self._proven(read)
+            # In a replay, the variable may hold a dummy that is no number.
+            if value and read.is_number and JSON_NUMBER.fullmatch(value):
+                quoted = rb'(?<!\\)(\\*+")%b\1' % re.escape(held)
+                answer = re.sub(quoted, value.encode(), answer)
             if value and rules.TOKEN.fullmatch(value):
                 answer = answer.replace(held, value.encode())
             elif value:

@@ -4,7 +4,7 @@ The TypeScript client has the same rules. `tests/secrets/secret_cases.json` hold
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -25,7 +25,7 @@ _KEY_VARIABLE = re.compile(r"[A-Z0-9_]*(?<!MAX_)(?<!EOS_)(?<!PAD_)(KEY|TOKEN|SEC
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null", re.I)
 _PLACEHOLDER = re.compile(r"pass(word|wd)?|pwd?|x+|\W+|[$<{%].*|your.*", re.I)
 # In a shell, code, YAML and JSON, which may itself be in a string. A bare quote is JSON's own, and
-# a number after that cannot give way to a marker.
+# a marker after that needs quotes: see `forms`.
 _SIGNS = (
     *(sign + quote for sign in ("=", " = ", ": ") for quote in ("", "'", '"', '\\"')),
     *(quote + sign + quote for sign in (":", ": ") for quote in ("'", '"', '\\"', '\\\\\\"')),
@@ -79,10 +79,15 @@ _ISSUED_TOKEN = re.compile(
     rb"(?:(?<![\w-])|(?<=\\[nrt]))(?:%b)"
     % "|".join(f"((?:{starts.replace(' ', '|')}){rest})" for _, starts, rest in _ISSUED).encode()
 )
-# Looking for a prefix's last character is several times quicker than for its first.
+_PREFIXES = [each for _, starts, _ in _ISSUED for each in starts.split()]
+# Looking for a prefix's last character is several times quicker than for its first. The two before
+# it rule out most places at once, such as all in a line of dashes.
 _ISSUED_PREFIX = re.compile(
-    rb"[_-](?=[\w-]{20})(?:%b)"
-    % "|".join(f"(?<={each})" for _, starts, _ in _ISSUED for each in starts.split()).encode()
+    rb"[_-](?<=[%b][%b].)(?=[\w-]{20})(?:%b)"
+    % (
+        *(re.escape("".join(each[at] for each in _PREFIXES)).encode() for at in (-3, -2)),
+        "|".join(f"(?<={each})" for each in _PREFIXES).encode(),
+    )
 )
 # An example in documentation repeats one character.
 _EXAMPLE = re.compile(rb"(.)\1{7}")
@@ -117,24 +122,25 @@ def shortest_for(source: str) -> int:
     return SHORTEST_PASSWORD if is_short else SHORTEST_KEY
 
 
-def labels_of(source: str, value: str) -> list[str]:
+def labels_of(source: str, value: str, signs: Sequence[str] = _SIGNS) -> list[str]:
     """What, standing before it, shows that a value which ordinary text could hold is the secret."""
     if not value.isprintable() or is_path(value) or MARKER_START in value or "://" in value:
         return []
     names = [name for name in source.split(",") if is_password_name(name)]
     if source.startswith(FOUND):
-        return ["password="] if names and not _PLACEHOLDER.fullmatch(value) else []
+        is_password = names and not _PLACEHOLDER.fullmatch(value)
+        return ["password="] if is_password and "=" in signs else []
     if not names and not _SWITCH.fullmatch(value):
         keys = filter(_KEY_VARIABLE.fullmatch, source.split(","))
-        return [name + sign for name in keys if _CREDENTIAL_NAME.search(name) for sign in _SIGNS]
+        return [name + sign for name in keys if _CREDENTIAL_NAME.search(name) for sign in signs]
     # PASSWORD_MIN_LENGTH holds none, nor does ALLOW_EMPTY_PASSWORD.
     if _SWITCH.fullmatch(value):
         return []
     if not any(map(_ENDS_AS_PASSWORD.search, names)):
-        return [f"{name}=" for name in names if len(value) > 3]
+        return [f"{name}=" for name in names if len(value) > 3 and "=" in signs]
     if not _PLACEHOLDER.fullmatch(value):
         names += ["password", "passwd", "pwd"]
-    return [name + sign for name in names for sign in _SIGNS]
+    return [name + sign for name in names for sign in signs]
 
 
 def is_plain_words(value: str) -> bool:

@@ -47,12 +47,16 @@ class Secret(NamedTuple):
     """Otherwise the value is a secret only after the text that `pattern` looks behind for."""
     blocks: tuple[int, ...]
     """Wherever a long literal lies, one of these is a whole block of the data."""
+    quote: bytes = b""
+    """For a JSON number: what goes around its marker, escaped as deeply as that JSON is."""
 
     @classmethod
-    def of(cls, number: int, source: str, value: str, labels: Sequence[str] = ()) -> "Secret":
-        """With `labels`, it is a secret only after one of them, and in a URL's login."""
+    def of(
+        cls, number: int, source: str, value: str, labels: Sequence[str] = (), in_login: bool = True
+    ) -> "Secret":
+        """With `labels`, it is a secret only after one of them, or `in_login` of a URL."""
         literal = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
-        pattern = _in_place(value, labels) if labels else spellings(value)
+        pattern = _in_place(value, labels, in_login) if labels else spellings(value)
         starts = range(_BLOCK if len(literal) >= len(_LONG_WORD) else 0)
         blocks = tuple(_blocks(literal[start:])[0] for start in starts)
         return cls(number, source, value, literal, pattern.encode(), not labels, blocks)
@@ -127,12 +131,13 @@ def unescaped_forms(text: str) -> list[str]:
     return list(dict.fromkeys(forms))
 
 
-def _in_place(value: str, labels: Sequence[str]) -> str:
+def _in_place(value: str, labels: Sequence[str], in_login: bool) -> str:
     # A pattern that starts with a literal is searched for many times faster.
     first = value[0] if value[0].isascii() and value[0].isalnum() else ""
     rest = "".join(map(_spellings, value[1:])) if first else spellings(value)
     labelled = "|".join(f"(?<={re.escape(label)}{first})" for label in labels)
-    ends = f"(?:(?<=:{first}){rest}(?=@)|(?i:{labelled}){rest}(?![A-Za-z0-9]))"
+    login = f"(?<=:{first}){rest}(?=@)|" if in_login else ""
+    ends = f"(?:{login}(?i:{labelled}){rest}(?![A-Za-z0-9]))"
     return f"{first}(?={rest}){ends}"
 
 

@@ -2,24 +2,101 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from playhead.secrets import rules
-from playhead.secrets.markers import FOUND, MARKER, MARKERS, Marker
+from playhead.secrets.markers import (
+    FOUND,
+    MARKER,
+    MARKER_START,
+    MARKERS,
+    Marker,
+    without_number_quotes,
+)
 
 _WORD_OR_MARKER = re.compile(f"{MARKER}|{rules.TOKEN.pattern}", re.ASCII)
+_NEAREST_WORD = re.compile(r"\W{0,8}\w{0,24}")
+# A longer value needs no place to be suspected.
+_LONGEST_IN_PLACE = 512
+# Each takes a search of the text.
+_MOST_PLACES = 64
 
 
-def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | None = None) -> str:
+def hide_suspects(
+    recorded: str,
+    got: str,
+    note: Callable[[str, str], None] | None = None,
+    matches: Callable[[str, str], bool] | None = None,
+) -> str:
     """The masked `got`, without what may be a secret whose marker only `recorded` has.
 
-    Where the words around a marker have changed too, its place no longer tells the secret, so any
-    new word that could be one counts. `note` is given a source and each such word.
+    That is whatever stands in the marker's place. Where the words around a marker have changed too,
+    any new word that could be a secret counts. `note` is given a source and each such value.
+    The first value in a place that `matches` refuses is shown as another value for its source.
     """
+    recorded = without_number_quotes(recorded)
     markers = Counter(MARKERS.findall(recorded))
     if not markers or not (lacked := markers - Counter(MARKERS.findall(got))):
         return got
-    before, held, after = recorded.partition(next(iter(lacked)))
+    pieces: list[str] = []
+    at, changed = 0, None
+    for held, start, end in _places(recorded, got, lacked):
+        value = got[start:end]
+        if matches and changed is None and not matches(held, value):
+            changed = len(pieces) // 2, held
+        if note:
+            note(FOUND + Marker.read(held).source, value)
+        pieces += got[at:start], held
+        at = end
+    pieces.append(got[at:])
+    # A secret may also have moved, and left an ordinary word in its place.
+    moved = lacked - Counter(pieces[1::2]) or lacked
+    # A password's rule takes the most words.
+    held = min(moved, key=lambda each: rules.shortest_for(Marker.read(each).source))
+    hide = _word_hider(recorded, held, note)
+    pieces[::2] = [_WORD_OR_MARKER.sub(hide, piece) for piece in pieces[::2]]
+    if changed:
+        pieces[2 * changed[0] + 1] = another_value(changed[1])
+    return "".join(pieces)
+
+
+def another_value(held: str) -> str:
+    return f"[another-value-for:{Marker.read(held).source}]"
+
+
+def _places(recorded: str, got: str, lacked: Counter[str]) -> Iterator[tuple[str, int, int]]:
+    """Each lacked marker that has the same neighbours in `got`, with the span between them."""
+    parts, at = MARKERS.split(recorded), 0
+    for index in [i for i in range(1, len(parts), 2) if parts[i] in lacked][:_MOST_PLACES]:
+        before, held, after = parts[index - 1 : index + 2]
+        lead, tail = _nearest_word(before[::-1])[::-1], _nearest_word(after)
+        start = re.escape(lead) or r"\A"
+        end = re.escape(tail) or r"\Z"
+        value = rf"\S{{1,{_LONGEST_IN_PLACE}}}?(?={end})"
+        # What follows a label is its value, whatever comes after that.
+        if lead.endswith(("'", '"')):
+            value += rf"|[^\n{lead[-1]}]{{1,{_LONGEST_IN_PLACE}}}(?={lead[-1]})"
+        elif lead.rstrip().endswith(("=", ":")):
+            value += f"|{rules.TOKEN.pattern}"
+        for found in re.compile(f"{start}({value})").finditer(got, at):
+            is_marker = MARKER_START in got[found.start(1) : found.end(1) + len(MARKER_START) - 1]
+            if not is_marker and found[0] + tail not in recorded:
+                yield held, *found.span(1)
+                at = found.end()
+                break
+
+
+def _nearest_word(text: str) -> str:
+    """With the signs and spaces that come before it."""
+    found = _NEAREST_WORD.match(text)
+    assert found is not None
+    return found[0]
+
+
+def _word_hider(
+    recorded: str, held: str, note: Callable[[str, str], None] | None
+) -> Callable[[re.Match[str]], str]:
+    before, _, after = recorded.partition(held)
     source = Marker.read(held).source
     # As in `token=`, the words next to a secret may be of its own characters.
     lead, tail = (
@@ -35,4 +112,4 @@ def hide_suspects(recorded: str, got: str, note: Callable[[str, str], None] | No
             note(FOUND + source, value)
         return word[0].replace(value, held)
 
-    return _WORD_OR_MARKER.sub(hidden, got)
+    return hidden

@@ -1,0 +1,149 @@
+"""Passwords that are numbers, or too short to be known by their looks."""
+
+import json
+import re
+
+import pytest
+
+import playhead
+from playhead.secrets.masker import Masker
+from tests.support.exchange import json_reply, named_events
+from tests.support.wire import (
+    GEMINI,
+    MESSAGES,
+    chat,
+    exported,
+    record,
+    replaying,
+    says,
+    send,
+    steps,
+)
+
+PIN = 48213977
+KEY = "sk-zq7plantedzq7-0123456789"
+
+
+def stored():
+    return re.sub(r'"time_us":\[.*?\]', "", exported())
+
+
+def claude_asks(password):
+    call = {"type": "tool_use", "id": "c", "name": "login", "input": {"password": password}}
+    return {"role": "assistant", "content": [call]}
+
+
+def gemini_asks(password):
+    call = {"functionCall": {"name": "login", "args": {"password": password}}}
+    return {"role": "model", "parts": [call]}
+
+
+def chat_asks(password):
+    function = {"name": "login", "arguments": json.dumps({"password": password})}
+    return {"role": "assistant", "tool_calls": [{"id": "c", "function": function}]}
+
+
+REQUESTS = {
+    "object": (MESSAGES, lambda pin: chat("q", claude_asks(pin))),
+    "gemini": (GEMINI, lambda pin: {"contents": [gemini_asks(pin)]}),
+    "arguments": ("/chat/completions", lambda pin: chat("q", chat_asks(pin))),
+    "text": (MESSAGES, lambda pin: chat(f'Log in with {{"password": {pin}, "n": 1}}')),
+}
+
+
+@pytest.mark.parametrize(("path", "asks"), REQUESTS.values(), ids=REQUESTS)
+def test_a_number_is_compared_but_not_stored(upstream, monkeypatch, path, asks):
+    monkeypatch.setenv("DB_PASSWORD", str(PIN))
+    upstream.script(says("Done."))
+    record(asks(PIN), path=path)
+    monkeypatch.delenv("DB_PASSWORD")
+
+    with replaying():
+        refused, served = send(asks(PIN + 1), path), send(asks(PIN), path)
+
+    assert str(PIN) not in stored()
+    assert served.status == 200
+    assert b"another-value-for:DB_PASSWORD" in refused.body
+    assert str(PIN + 1).encode() not in refused.body
+
+
+def streamed_login():
+    def piece(text):
+        delta = {"type": "input_json_delta", "partial_json": text}
+        return {"type": "content_block_delta", "index": 0, "delta": delta}
+
+    block = {"type": "tool_use", "id": "c", "name": "login", "input": {}}
+    start = {"type": "content_block_start", "index": 0, "content_block": block}
+    pieces = piece('{"password": 4821'), piece("3977}")
+    return named_events([start, *pieces, {"type": "message_stop"}])
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_an_answer_gets_its_number_back(upstream, monkeypatch, is_streamed):
+    monkeypatch.setenv("DB_PASSWORD", str(PIN))
+    upstream.script(streamed_login() if is_streamed else json_reply(claude_asks(PIN)))
+    asked = chat(f"Use password={PIN}")
+    record(asked | {"stream": is_streamed}, path=MESSAGES)
+    monkeypatch.delenv("DB_PASSWORD")
+
+    with replaying():
+        answer = send(asked, MESSAGES).json
+
+    assert "3977" not in stored()
+    assert "DB_PASSWORD" in json.dumps(steps()[1])
+    assert answer["content"] == claude_asks(PIN)["content"]
+
+
+@playhead.tool
+def account():
+    return {"password": PIN, "weak_password": 0, "temporary_password": 1}
+
+
+def test_a_tools_numbers_stay_numbers(upstream, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", str(PIN))
+    with playhead.record("run"):
+        recorded = account()
+
+    with playhead.replay("run"):
+        assert account() == recorded
+    assert str(PIN) not in stored()
+
+
+def test_only_the_whole_number_after_its_label_is_masked():
+    body = b'{"password":%d.5,"pwd":%d0,"order":%d}' % (PIN, PIN, PIN)
+    assert Masker({"DB_PASSWORD": str(PIN)}).mask_json(body) == body
+
+
+BOTH = "Call with {} and password={} today."
+
+
+@pytest.mark.parametrize(
+    ("sent", "blamed"),
+    [
+        pytest.param(BOTH.format(KEY, "hunt3r"), ["DB_PASSWORD"], id="password"),
+        pytest.param(BOTH.format(KEY + "x", "s3cr3t"), ["MY_TOKEN"], id="key"),
+        pytest.param(BOTH.format(KEY + "x", "hunt3r"), ["MY_TOKEN"], id="both"),
+        pytest.param(f"Call with {KEY} and password=hunt3r, now.", ["DB_PASSWORD"], id="and-words"),
+        pytest.param(BOTH.format(KEY, "s3cr3t") + " Thanks.", [], id="only-words"),
+    ],
+)
+def test_a_refusal_names_the_secret_that_changed(upstream, monkeypatch, sent, blamed):
+    with monkeypatch.context() as variables:
+        variables.setenv("MY_TOKEN", KEY)
+        variables.setenv("DB_PASSWORD", "s3cr3t")
+        upstream.script(says("Done."))
+        record(chat(BOTH.format(KEY, "s3cr3t")))
+
+    with replaying():
+        refused = send(chat(sent))
+
+    said = refused.error["message"]
+    assert re.findall(r"another-value-for:(\w+)", said) == blamed
+    assert re.findall(r"holds the secret (\w+)", said) == blamed
+    assert re.findall("hunt3r|s3cr3t|zq7", refused.body.decode()) == []
+
+
+def test_a_token_is_found_among_dashes():
+    token = b"xoxb-" + b"0123456789" * 3
+    masked = Masker({}).mask_bytes(b"-" * 100_000 + b" " + token)
+    assert masked.lstrip(b"- ").startswith(b"[playhead-secret:found.slack:")
