@@ -6,6 +6,7 @@ import re
 import pytest
 
 import playhead
+from playhead.compare.mismatch import Comparer
 from playhead.secrets.masker import Masker
 from tests.support.exchange import json_reply, named_events
 from tests.support.wire import (
@@ -141,6 +142,14 @@ def test_a_refusal_names_the_secret_that_changed(upstream, monkeypatch, sent, bl
     assert re.findall(r"another-value-for:(\w+)", said) == blamed
     assert re.findall(r"holds the secret (\w+)", said) == blamed
     assert re.findall("hunt3r|s3cr3t|zq7", refused.body.decode()) == []
+
+
+def test_a_password_is_hidden_wherever_the_other_secret_has_gone():
+    recorded = Masker({"MY_TOKEN": KEY, "DB_PASSWORD": "s3cr3t"}).mask_text(
+        f"Use {KEY} here, and password=s3cr3t too."
+    )
+    got = f"With password=hunt3r, too. Use {KEY} here."
+    assert re.findall("hunt3r|zq7", repr(list(Comparer().values("text", recorded, got)))) == []
 
 
 def test_a_token_is_found_among_dashes():

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from playhead.secrets import rules
 from playhead.secrets.markers import (
@@ -40,7 +40,7 @@ def hide_suspects(
         return got
     pieces: list[str] = []
     at, changed = 0, None
-    for held, start, end in _places(recorded, got, lacked):
+    for start, end, held in _places(recorded, got, lacked):
         value = got[start:end]
         if matches and changed is None and not matches(held, value):
             changed = len(pieces) // 2, held
@@ -64,9 +64,10 @@ def another_value(held: str) -> str:
     return f"[another-value-for:{Marker.read(held).source}]"
 
 
-def _places(recorded: str, got: str, lacked: Counter[str]) -> Iterator[tuple[str, int, int]]:
-    """Each lacked marker that has the same neighbours in `got`, with the span between them."""
-    parts, at = MARKERS.split(recorded), 0
+def _places(recorded: str, got: str, lacked: Counter[str]) -> list[tuple[int, int, str]]:
+    """In order, each span of `got` that has the neighbours of a lacked marker, and that marker."""
+    parts = MARKERS.split(recorded)
+    places: list[tuple[int, int, str]] = []
     for index in [i for i in range(1, len(parts), 2) if parts[i] in lacked][:_MOST_PLACES]:
         before, held, after = parts[index - 1 : index + 2]
         lead, tail = _nearest_word(before[::-1])[::-1], _nearest_word(after)
@@ -78,12 +79,13 @@ def _places(recorded: str, got: str, lacked: Counter[str]) -> Iterator[tuple[str
             value += rf"|[^\n{lead[-1]}]{{1,{_LONGEST_IN_PLACE}}}(?={lead[-1]})"
         elif lead.rstrip().endswith(("=", ":")):
             value += f"|{rules.TOKEN.pattern}"
-        for found in re.compile(f"{start}({value})").finditer(got, at):
+        for found in re.compile(f"{start}({value})").finditer(got):
             is_marker = MARKER_START in got[found.start(1) : found.end(1) + len(MARKER_START) - 1]
-            if not is_marker and found[0] + tail not in recorded:
-                yield held, *found.span(1)
-                at = found.end()
+            is_free = all(b <= found.start(1) or found.end(1) <= a for a, b, _ in places)
+            if is_free and not is_marker and found[0] + tail not in recorded:
+                places.append((*found.span(1), held))
                 break
+    return sorted(places)
 
 
 def _nearest_word(text: str) -> str:
