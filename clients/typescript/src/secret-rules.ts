@@ -14,7 +14,7 @@ const KEY_VARIABLE = /^[A-Z0-9_]*(?<!MAX_|EOS_|PAD_)(KEY|TOKEN|SECRET)$/;
 const SWITCH = /^(?:true|false|yes|no|on|off|none|null)$/i;
 const PLACEHOLDER = /^(?:pass(word|wd)?|pwd?|x+|[^\p{L}\p{N}_]+|[$<{%].*|your.*)$/iu;
 // In a shell, code, YAML and JSON, which may itself be in a string. A bare quote is JSON's own, and
-// a number after that cannot give way to a marker.
+// a marker after that needs quotes.
 const SIGNS = [
   ...["=", " = ", ": "].flatMap((sign) => ["", "'", '"', '\\"'].map((quote) => sign + quote)),
   ...[":", ": "].flatMap((sign) => ["'", '"', '\\"', '\\\\\\"'].map((q) => q + sign + q)),
@@ -65,17 +65,17 @@ export function isPasswordName(name: string): boolean {
 }
 
 /** What, standing before it, shows that a value which ordinary text could hold is the secret. */
-export function labelsOf(source: string, value: string): string[] {
+export function labelsOf(source: string, value: string, signs = SIGNS): string[] {
   if (isPath(value) || value.includes("[playhead-secret:") || value.includes("://")) return [];
   // PASSWORD_MIN_LENGTH holds none, nor does ALLOW_EMPTY_PASSWORD.
   if (SWITCH.test(value)) return [];
-  const signed = (names: string[]) => names.flatMap((name) => SIGNS.map((sign) => name + sign));
+  const signed = (names: string[]) => names.flatMap((name) => signs.map((sign) => name + sign));
   const names = source.split(",").filter(isPasswordName);
   if (names.length === 0) {
     return signed(source.split(",").filter((n) => KEY_VARIABLE.test(n) && CREDENTIAL_NAME.test(n)));
   }
   if (!names.some((name) => ENDS_AS_PASSWORD.test(name))) {
-    return value.length > 3 ? names.map((name) => `${name}=`) : [];
+    return value.length > 3 && signs.includes("=") ? names.map((name) => `${name}=`) : [];
   }
   if (!PLACEHOLDER.test(value)) names.push("password", "passwd", "pwd");
   return signed(names);

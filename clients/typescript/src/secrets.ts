@@ -5,6 +5,9 @@ import { unescape } from "node:querystring";
 import * as rules from "./secret-rules.js";
 
 const SHORTEST_ENCODED = 12;
+const JSON_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
+// JSON's own, and those of JSON in a string, up to three strings deep.
+const QUOTES = [0, 1, 3, 7].map((slashes) => `${"\\".repeat(slashes)}"`);
 const CHOSEN_BY_PEOPLE = /pass|pwd|auth|basic|base64/i;
 const FIELD = /"(\w+)"\s*:\s*(?:"([^"\\]*(?:\\.[^"\\]*)*)"|(\d+))/g;
 const NOT_TEXT = new Set(["id", "object", "model", "type", "role", "item_id", "obfuscation"]);
@@ -15,6 +18,8 @@ interface Secret {
   /** Slow to compute, so made only for a secret that is found. */
   marker?: string;
   spellings: RegExp;
+  /** For a JSON number: what goes around its marker, escaped as deeply as that JSON is. */
+  quote: string;
 }
 
 interface Span {
@@ -68,6 +73,10 @@ export class Masker {
   #add(source: string, value: string): void {
     if (value === "" || this.#searched.has(value)) return;
     if (!rules.isWorthSearching(source, value)) {
+      for (const quote of JSON_NUMBER.test(value) ? QUOTES : []) {
+        const labels = rules.labelsOf(source, value, [`${quote}:`, `${quote}: `]);
+        if (labels.length > 0) this.#search(source, value, labels, quote);
+      }
       const labels = rules.labelsOf(source, value);
       if (labels.length > 0) this.#search(source, value, labels);
       return;
@@ -79,16 +88,17 @@ export class Masker {
   }
 
   /** With `labels`, it is a secret only after one of them, and in a URL's login. */
-  #search(source: string, value: string, labels: string[] = []): void {
+  #search(source: string, value: string, labels: string[] = [], quote = ""): void {
     let pattern = [...value].map(spellingsOf).join("");
     if (labels.length > 0) {
       const anyCase = (char: string) =>
         /[a-z]/i.test(char) ? `[${char.toLowerCase()}${char.toUpperCase()}]` : char.replace(/\W/, "\\$&");
       const label = labels.map((each) => [...each].map(anyCase).join("")).join("|");
-      pattern = `(?=${pattern})(?:(?<=:)${pattern}(?=@)|(?<=${label})${pattern}(?![A-Za-z0-9]))`;
+      const labelled = `(?<=${label})${pattern}(?![A-Za-z0-9${quote && "."}])`;
+      pattern = `(?=${pattern})(?:${quote ? "" : `(?<=:)${pattern}(?=@)|`}${labelled})`;
     }
     const spellings = new RegExp(pattern, "g");
-    this.#secrets.push({ value, source, spellings });
+    this.#secrets.push({ value, source, spellings, quote });
     // A secret that contains another must go first, or part of it would stay.
     this.#secrets.sort((a, b) => b.value.length - a.value.length);
   }
@@ -112,13 +122,18 @@ export class Masker {
   /** Mask for a round trip. The stand-ins are random, so no prompt can conjure up a secret. */
   hide(bytes: Uint8Array): { hidden: Uint8Array; reveal: (bytes: Uint8Array) => Uint8Array } {
     const standIns = new Map<string, string>();
-    const hidden = this.#replace(bytes, (found) => {
-      if (!standIns.has(found)) standIns.set(found, `[playhead-secret:${randomUUID()}]`);
-      return standIns.get(found)!;
+    const numbers = new Map<string, string>();
+    const hidden = this.#replace(bytes, (found, { quote }) => {
+      const known = quote ? numbers : standIns;
+      if (!known.has(found)) known.set(found, `[playhead-secret:${randomUUID()}]`);
+      return quote + known.get(found)! + quote;
     });
     const reveal = (returned: Uint8Array) => {
       let text = toText(returned);
       for (const [found, standIn] of standIns) text = text.replaceAll(standIn, () => found);
+      for (const [found, standIn] of numbers) {
+        for (const quote of [...QUOTES, ""]) text = text.replaceAll(quote + standIn + quote, found);
+      }
       return toBytes(text);
     };
     return { hidden, reveal };
@@ -169,12 +184,12 @@ function sourceName(name: string): string {
 /** The check value is the same in every recording, and slow for whatever might be guessed. */
 function markerOf(secret: Secret): string {
   if (secret.marker) return secret.marker;
-  const { source, value } = secret;
+  const { source, value, quote } = secret;
   const guessable =
     [...value].length < 32 || value.includes("://") || CHOSEN_BY_PEOPLE.test(source);
   const start = `[playhead-secret:${source}`;
   const check = scryptSync(value, start, 4, { N: guessable ? 2 ** 14 : 2 ** 4, r: 8, p: 1 });
-  return (secret.marker = `${start}:${check.toString("hex")}]`);
+  return (secret.marker = `${quote}${start}${quote && ".number"}:${check.toString("hex")}]${quote}`);
 }
 
 /** The characters that `value` alone decides, at each of its three places in base64. */
