@@ -10,7 +10,7 @@ from playhead.model.values import Json, parse
 from playhead.secrets.markers import MARKER_START, NOT_COMPARED
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_path, is_plain_words
 
-Hide = Callable[[str, str], str]
+Hide = Callable[[str, str | int], str]
 """Given a field's name and a credential, returns what to store."""
 
 _NO_TEXT = frozenset({int, float, bool, type(None)})
@@ -20,6 +20,8 @@ _CREDENTIAL = re.compile(
     r"|(access|refresh|auth|api|bearer|id|session|security|bot|private)token)$"
 )
 _PASSWORD = re.compile(r"(password|passwd|passphrase)$", re.IGNORECASE)
+# Below this, a number is a flag or a count, as in `"weak_password": 0`.
+_LEAST_PASSWORD = 100
 _FLAG = re.compile(r"(?i:has|is|use|needs?|requires?|show|allow|reset|change)[_A-Z]")
 # These also name a coin, a word of a text, a folder or a way of signing in.
 _AMBIGUOUS = re.compile(r"(token|pwd|auth|jwt|credentials?|accesskey)$")
@@ -28,8 +30,8 @@ _PROSE = re.compile(r"(?:(?:[A-Za-z][a-z]{0,11}+)(?:[ ,.!]++|$))++")
 _CURSOR = re.compile(
     r"page|paging|pagination|next|prev|continu|cursor|sync|resume|delta|start|idempoten|request"
 )
-_SCHEME = re.compile(r"(?i)(bearer|basic|token|key)\s+")
-_COOKIE = re.compile(r'(?<==)"?([^;"]+)')
+SCHEME = re.compile(r"(?i)^(bearer|basic|token|key)\s+")
+COOKIE_VALUE = re.compile(r'(?<==)"?([^;"]+)')
 _IN_URL = re.compile(r"://[^/?#@:\s]*:([^/?#@\s]+)@|[?&]([\w.-]+)=([^&#\s\"'<>\\]+)")
 _URL_ONLY = re.compile(r"(?i)key|sig|(.*[-_])?signature")
 
@@ -46,8 +48,8 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
             inner if type(inner) in _NO_TEXT else hidden_fields(inner, hide, name)
             for inner in value
         ]
-    if type(value) is int and _is_password(name):
-        return hide(name, str(value))
+    if type(value) is int and value >= _LEAST_PASSWORD and _is_password(name):
+        return hide(name, value)
     if not isinstance(value, dict):
         return value
     is_jar = _kind(name) == "cookie"
@@ -91,7 +93,7 @@ def _is_credential(name: str, text: str) -> bool:
     if name == "SecretString" and text.startswith("{"):
         # Its reader parses it, so only the fields inside are hidden.
         return False
-    if _ALSO_A_WORD.fullmatch(str(name)) and _PROSE.fullmatch(text) and not _SCHEME.match(text):
+    if _ALSO_A_WORD.fullmatch(str(name)) and _PROSE.fullmatch(text) and not SCHEME.match(text):
         return False
     if (kind := _kind(name)) != "ambiguous":
         return bool(kind and text.strip())
@@ -106,8 +108,10 @@ def _text(name: str, text: str, hide: Hide) -> str:
         if _kind(name) == "cookie" and "=" in text:
             # Attributes such as the path follow the one cookie that is set.
             count = 1 if name.lower().startswith("set") else 0
-            return _COOKIE.sub(lambda c: c[0].replace(c[1], hide(name, c[1])), text, count=count)
-        scheme = found[0] if (found := _SCHEME.match(text)) else ""
+            return COOKIE_VALUE.sub(
+                lambda c: c[0].replace(c[1], hide(name, c[1])), text, count=count
+            )
+        scheme = found[0] if (found := SCHEME.match(text)) else ""
         return scheme + hide(name, text[len(scheme) :])
     # Text keeps its spelling. What `hide` learns from it is masked when it is stored.
     if text.startswith(("{", "[")):
