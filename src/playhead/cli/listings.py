@@ -26,16 +26,18 @@ from playhead.model.values import as_text, printable
 from playhead.model.wording import value_text
 from playhead.profiles.steps import labels
 from playhead.providers.reader import request_body
+from playhead.session.edited_media import media_beside
 from playhead.views.diffs import ForkView, divergence_step
 from playhead.views.ending import ending_of
 from playhead.views.files import file_views
 from playhead.views.readable import unescaped
-from playhead.views.runs import costs_text, run_view
+from playhead.views.runs import costs_text, kinship, run_view
 from playhead.views.steps import (
     STOP_WORDS,
     StepRow,
     gist,
     listed_gist,
+    source_text,
     step_name,
     step_row,
     stop_reason,
@@ -83,7 +85,7 @@ def print_runs(runs: Sequence[Summary], filtered: bool, more: bool) -> None:
             _number(run.tokens),
             cost_text(run.paid or run, "-", brief=True),
             duration(run.duration_ns),
-            f"(fork of {run.parent}) {run.input}" if run.parent else run.input,
+            f"({kinship(run)} of {run.parent}) {run.input}" if run.parent else run.input,
         ]
         for run in runs
     ]
@@ -132,7 +134,7 @@ def print_tape(tape: Tape) -> None:
         duration(summary.duration_ns),
     ]
     if fork:
-        facts.append(f"fork of {printable(fork.parent)} at step {fork.step}")
+        facts.append(f"{kinship(summary)} of {printable(fork.parent)} at step {fork.step}")
     if stale := summary.stale_steps:
         facts.append(f"{count(stale, 'step')} answered before a change to the question")
     outcome = summary.outcome, _COLOURS.get(summary.outcome, "")
@@ -154,7 +156,7 @@ def print_tape(tape: Tape) -> None:
     names = labels(tape, step_name)
     for step in tape.steps:
         row = step_row(tape, step)
-        source = [_coloured(row.source)] if fork else []
+        source = [_coloured(source_text(tape, step))] if fork else []
         name = printable(names[step])
         rows.append(
             [
@@ -209,7 +211,7 @@ def print_step(tape: Tape, step: Step, history: bool) -> None:
         "" if row.tokens is None else f"{row.tokens:,} tokens",
         dollars(row.cost_usd, ""),
         "" if row.duration_ns is None else duration(row.duration_ns),
-        row.source if tape.info.fork else "",
+        source_text(tape, step),
     ]
     title = f"{printable(tape.info.run)}, step {row.index}: {printable(step_name(step))}"
     lines: list[Text | str] = [
@@ -237,7 +239,8 @@ def _tool_sections(tape: Tape, step: ToolStep, row: StepRow) -> Iterator[tuple[s
     if row.context:
         yield "context", as_text(row.context)
     yield from outside_sections(tape, step.outside)
-    yield "result", unescaped(gist(step)) if step.has_result else "(no later request carried one)"
+    result = "\n".join(filter(None, [unescaped(gist(step)), value_text(media_beside(step))]))
+    yield "result", result if step.has_result else "(no later request carried one)"
     if step.reply and (step.edited or step.restored):
         yield "result that the agent sent", value_text(step.reply.content)
 

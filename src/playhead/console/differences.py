@@ -9,6 +9,7 @@ from playhead.compare.words import stretches
 from playhead.model.tape import Step
 from playhead.model.values import Json, fingerprint
 from playhead.model.wording import value_text
+from playhead.views.readable import readable
 
 _ALWAYS_SHOWN = ("answer", "arguments", "input", "result", "status", "tool")
 _CHANGES_PER_PAGE = 100
@@ -38,6 +39,9 @@ class SideBySide(NamedTuple):
 def sides(a: Json, b: Json) -> Sides:
     """Word by word, with the middle of a long shared stretch folded."""
     old, new = _text(a), _text(b)
+    # Unless escapes are all that differs.
+    if ("\\" in old or "\\" in new) and (plain := (readable(old), readable(new)))[0] != plain[1]:
+        old, new = plain
     result, used = Sides([], []), [0, 0]
     found = list(islice(stretches(old, new), _MOST_STRETCHES))
     for number, stretch in enumerate(found):
@@ -67,10 +71,12 @@ def _joined(pieces: list[Piece]) -> list[Piece]:
 def _shared(text: str) -> list[Piece]:
     if len(text) <= 3 * _CONTEXT:
         return [Piece("same", text)]
+    start = text.rfind(" ", _CONTEXT // 2, _CONTEXT) + 1 or _CONTEXT
+    end = text.find(" ", -_CONTEXT, -_CONTEXT // 2) + 1 or -_CONTEXT
     return [
-        Piece("same", text[:_CONTEXT]),
-        Piece("folded", text[_CONTEXT:-_CONTEXT]),
-        Piece("same", text[-_CONTEXT:]),
+        Piece("same", text[:start]),
+        Piece("folded", text[start:end]),
+        Piece("same", text[end:]),
     ]
 
 

@@ -5,7 +5,16 @@ from typing import NamedTuple, Self
 
 from playhead.compare.volatile import KINDS
 from playhead.model.errors import UsageError
+from playhead.model.runs import RunInfo
 from playhead.session.spec import RunSpec
+
+FORK_RESULTS = "recorded"
+"""As `playhead fork` has it, so that the command and the lines of one form do the same."""
+
+
+def replay_results(info: RunInfo) -> str:
+    """As `playhead replay` has it."""
+    return "recorded" if info.workspace else "strict"
 
 
 class Matching(NamedTuple):
@@ -18,12 +27,14 @@ class Matching(NamedTuple):
 
     @classmethod
     def of(cls, spec: RunSpec) -> Self:
-        return cls(spec.mode, spec.volatile, spec.ignore, spec.results or "strict")
+        results = "strict" if spec.compares_results else "recorded"
+        return cls(spec.mode, spec.volatile, spec.ignore, results)
 
     @classmethod
-    def read(cls, fields: Mapping[str, Sequence[str]]) -> Self:
+    def read(cls, fields: Mapping[str, Sequence[str]], usual_results: str = "strict") -> Self:
         """From a form or a query."""
-        mode, results = (next(iter(fields.get(name, ())), "strict") for name in ("mode", "results"))
+        mode = next(iter(fields.get("mode", ())), "strict")
+        results = next(iter(fields.get("results", ())), usual_results)
         read = cls(mode, fields.get("volatile", ()), fields.get("ignore", ()), results)
         for name, is_right in {
             "mode": mode in ("strict", "loose"),
@@ -37,14 +48,14 @@ class Matching(NamedTuple):
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
-        """What differs from the default, as a form or a query has it."""
+        """As a form or a query has it."""
         return [
             (name, each)
             for name, value in self._asdict().items()
             for each in ([value] if isinstance(value, str) else value)
-            if value != self._field_defaults[name]
         ]
 
-    @property
-    def flags(self) -> list[str]:
-        return ["--loose" if name == "mode" else f"--{name}={each}" for name, each in self.pairs]
+    def flags(self, usual_results: str) -> list[str]:
+        usual = ("mode", "strict"), ("results", usual_results)
+        given = (pair for pair in self.pairs if pair not in usual)
+        return ["--loose" if name == "mode" else f"--{name}={each}" for name, each in given]

@@ -18,11 +18,12 @@ from playhead.model.messages import Media, ToolCall
 from playhead.model.records import LOST, LOST_MESSAGES, Request
 from playhead.model.values import digest, encode
 from playhead.providers.reader import request_body
+from playhead.session.edited_media import media_beside
 from playhead.views import files, outside, steps
 from playhead.views.diffs import divergence_step
 from playhead.views.readable import document_text, readable
 from playhead.views.readable import indented as indented
-from playhead.views.runs import costs_text
+from playhead.views.runs import costs_text, kinship
 from playhead.views.summary import cost_text
 
 ROOT = "/dashboard"
@@ -126,6 +127,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "count": figures.count,
         "cost": cost_text,
         "costs": costs_text,
+        "kinship": kinship,
         "dollars": lambda amount: figures.dollars(amount, "\N{EN DASH}"),
         "duration": figures.duration,
         "number": lambda value: "\N{EN DASH}" if value is None else f"{value:,}",
@@ -140,6 +142,7 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "status_text": outside.status_text,
         "readable_answer": outside.readable_answer,
         "sources_of": steps.sources_of,
+        "media_beside": media_beside,
         "raised_by": steps.raised_by,
         "divergence_step": divergence_step,
         "value_text": wording.value_text,

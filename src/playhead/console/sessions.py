@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 SESSION_SECONDS = 7 * 24 * 3600
 _LINK_SECONDS = 3600
+_FORM_SECONDS = 24 * 3600
 
 
 def new_link(database: Database) -> str:
@@ -46,6 +47,15 @@ def begin(passes: Passes, key: Key) -> str:
 
 def end(passes: Passes, request: Request) -> None:
     passes.take(secret_of(request), "session")
+
+
+def new_form(passes: Passes, key: Key) -> str:
+    """For a form that must act only once, however often a browser sends it."""
+    return _grant(passes, "form", key, _FORM_SECONDS)
+
+
+def is_first_use(passes: Passes, form: str) -> bool:
+    return passes.take(form, "form") is not None
 
 
 def signed_in(host: Host, request: Request) -> Key | None:

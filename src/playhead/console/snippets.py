@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from msgspec import UNSET
 
-from playhead.console.matching import Matching
+from playhead.console.matching import FORK_RESULTS, Matching, replay_results
+from playhead.model.figures import count
+from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
 from playhead.model.values import Json, encode
 from playhead.providers.registry import PROVIDERS
 from playhead.session.environment import AgentEnvironment, server_environment
@@ -18,14 +21,30 @@ _REDIRECTED = frozenset(variable for provider in PROVIDERS for variable in provi
 
 # The lines overwrite the user's addresses and keys, which a later `playhead fork` in that shell
 # needs. So they are kept in variables that no agent inherits, and the command alone gets them back.
-_FOR_EACH = f"for playhead_v in {' '.join(chain(*server_environment('', '')))}; do eval"
-_IF_OURS = r"case \${$playhead_v-} in ''|ph_replay_*|*/v1/replays/rp_*)"
-_KEEP_OWN = rf'{_FOR_EACH} "{_IF_OURS} ;; *) playhead_own_$playhead_v=\$$playhead_v;; esac"; done'
-_USE_OWN = (
-    rf'playhead() ({_FOR_EACH} "{_IF_OURS} unset $playhead_v;'
-    r" [ -z \"\${playhead_own_$playhead_v-}\" ] ||"
-    r' export $playhead_v=\"\$playhead_own_$playhead_v\";; esac"; done; command playhead "$@")'
+# There is no comment in them, since an interactive zsh would run it.
+_KEEP_OWN = rf"""
+playhead_names() {{ echo {" ".join(chain(*server_environment("", "")))}; }}
+playhead_is_own() {{
+  case $(printenv "$1") in ''|ph_replay_*|*/v1/replays/rp_*) return 1 ;; esac
+}}
+for playhead_name in $(playhead_names); do
+  if playhead_is_own $playhead_name; then eval "playhead_own_$playhead_name=\$$playhead_name"; fi
+done
+""".strip()
+# Where `playhead` is an alias, a function of that name is a syntax error, and zsh would drop the
+# whole paste.
+_USE_OWN = r"""
+playhead_with_own() (
+  for playhead_name in $(playhead_names); do
+    playhead_is_own $playhead_name && continue
+    unset $playhead_name
+    eval "playhead_value=\${playhead_own_$playhead_name-}"
+    [ -z "$playhead_value" ] || export "$playhead_name=$playhead_value"
+  done
+  command playhead "$@"
 )
+alias playhead >/dev/null 2>&1 || eval 'playhead() { playhead_with_own "$@"; }'
+""".strip()
 
 
 class Snippet(NamedTuple):
@@ -53,8 +72,17 @@ def not_redirected(upstreams: tuple[str, ...]) -> list[str]:
     return [name for name in upstreams if name not in _REDIRECTED]
 
 
-def replay_command(run: str, matching: Matching) -> str:
-    return f"{shlex.join(['playhead', 'replay', run, *matching.flags])} {_AGENT}"
+def repeated_by_lines(tape: Tape) -> str:
+    """What the run did that the command holds back, and an agent with the lines does again."""
+    writes = sum(call.request.writes for call in tape.outside)
+    changes = any(each.changes and not each.is_start for each in tape.snapshots)
+    done = [f"{count(writes, 'write')} to the outside"] * bool(writes)
+    return " and ".join(done + ["changes to files"] * changes)
+
+
+def replay_command(info: RunInfo, matching: Matching) -> str:
+    words = ["playhead", "replay", info.run, *matching.flags(replay_results(info))]
+    return f"{shlex.join(words)} {_AGENT}"
 
 
 def fork_command(run: str, asked: ForkRequest, matching: Matching, name: str | None) -> str:
@@ -64,7 +92,7 @@ def fork_command(run: str, asked: ForkRequest, matching: Matching, name: str | N
             words += [flag, _json_line(value)]
     if asked.model:
         words += ["--model", asked.model]
-    words += [*matching.flags, *(["--name", name] if name else [])]
+    words += [*matching.flags(FORK_RESULTS), *(["--name", name] if name else [])]
     return f"{shlex.join(words)}{' --no-live' * (not asked.live)} {_AGENT}"
 
 
@@ -80,7 +108,7 @@ def _exports(variables: AgentEnvironment) -> str:
         f'[ -z "${{{name}-}}" ] || export {name}={shlex.quote(value)}'
         for name, value in variables.if_set.items()
     ]
-    return "\n".join([_KEEP_OWN, *lines, _USE_OWN])
+    return "\n\n".join([_KEEP_OWN, "\n".join(lines), _USE_OWN])
 
 
 def _python(variables: AgentEnvironment) -> str:

@@ -7,21 +7,27 @@ from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 from playhead.console.rendering import one_line
-from playhead.model.figures import count
 from playhead.model.gaps import GapSummary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.profiles.steps import labels, task_of
 from playhead.store import search
 from playhead.views.ending import ending_of, unrecovered
 from playhead.views.files import FileView, file_views, net_changes
+from playhead.views.outside import tallies
 from playhead.views.runs import run_view
 from playhead.views.step_texts import step_texts
-from playhead.views.steps import StepRow, first_try_us, listed_gist, step_name, step_row
+from playhead.views.steps import (
+    StepRow,
+    first_try_us,
+    listed_gist,
+    source_text,
+    step_name,
+    step_row,
+)
 
 # The bars of a short run would otherwise be as wide as the chart.
 _LEAST_SLOTS = 12
 _MOST_BARS = 100
-_STYLES = {"read": "", "write": "cut"}
 
 
 class Line(NamedTuple):
@@ -36,6 +42,10 @@ class Line(NamedTuple):
     files: list[FileView]
     id: str
     """Stays while the run grows. Its index does not: a call that ends late takes an early place."""
+    outside: list[tuple[str, str]]
+    """A tag for each kind of outside call that it made, with the tag's style."""
+    source: str
+    """Empty unless the run is a fork."""
 
     @property
     def marks(self) -> list[tuple[str, str]]:
@@ -43,19 +53,6 @@ class Line(NamedTuple):
         row = self.row
         words = [(row.stop_reason or "").replace("_", " "), "drifted" * row.drifted]
         return [(word, "cut") for word in words if word]
-
-    @property
-    def outside(self) -> list[tuple[str, str]]:
-        """A tag for each kind of outside call that it made, with the tag's style."""
-        calls = self.step.outside if isinstance(self.step, ToolStep) else ()
-        kinds = Counter(
-            ("write" if call.request.writes else "read") if call.was_sent else call.fate
-            for call in calls
-        )
-        return [
-            (count(n, kind), _STYLES[kind]) if kind in _STYLES else (f"{n:,} {kind}", "error")
-            for kind, n in kinds.items()
-        ]
 
 
 class Chart(NamedTuple):
@@ -92,6 +89,7 @@ class Timeline:
         self.cost = _chart([line.row.cost_usd for line in self.lines])
         self.ending = ending_of(tape)
         self.writes = [call for call in tape.outside if call.request.writes]
+        self.write_tallies = [text for text, _ in tallies(self.writes, bool(tape.info.fork))]
         self.has_changes = bool(self.writes) or any(
             each.changes and not each.is_start for each in tape.snapshots
         )
@@ -193,7 +191,16 @@ def _line(tape: Tape, step: Step, label: str, id: str) -> Line:
     if isinstance(step, ModelStep):
         start = first_try_us(step)
     name, files = one_line(label.lstrip("│ "), 80), file_views(tape, step)
-    return Line(step, row, name, one_line(listed_gist(tape, step), 120), (start, end), files, id)
+    gist, calls = listed_gist(tape, step), step.outside if isinstance(step, ToolStep) else ()
+    outside = [(text, _style(text, fared)) for text, fared in tallies(calls, bool(tape.info.fork))]
+    source = source_text(tape, step)
+    return Line(step, row, name, one_line(gist, 120), (start, end), files, id, outside, source)
+
+
+def _style(tally: str, fared: str) -> str:
+    if fared in ("failed", "refused", "withheld"):
+        return "error"
+    return "cut" if "write" in tally and not fared else ""
 
 
 def _chart(values: list[float | None]) -> Chart:

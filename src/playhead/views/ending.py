@@ -23,7 +23,7 @@ def ending_of(tape: Tape) -> Ending | None:
     """None unless the run failed, or is a try that has not answered all of its steps."""
     info = tape.info
     if short := shortfall(tape):
-        return Ending(tape.steps[-1].index if tape.steps else None, short, None, None)
+        return Ending(tape.model_steps[-1].index if tape.model_steps else None, short, None, None)
     if info.outcome != "failure":
         return None
     if step := unrecovered(tape):
@@ -62,7 +62,8 @@ def unrecovered(tape: Tape) -> Step | None:
         elif step.run:
             is_final = step.run.end_us >= last_asked and step.carrier is None
         else:
-            is_final = step.issuer in final and step.carrier is None
+            # A try runs no tool, so it waits for no result.
+            is_final = step.issuer in final and step.carrier is None and not tape.is_try
         if is_final and _trouble(tape, step):
             found.append(step)
     # One error cancels what runs beside it, and an agent's span fails with the step inside it.

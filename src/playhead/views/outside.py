@@ -1,6 +1,7 @@
 """An outside call as the API, the terminal and the console present it."""
 
 import codecs
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, TypeAlias
@@ -15,6 +16,7 @@ from playhead.providers.framing.sse import read_events
 from playhead.views.readable import texts_of
 
 OutsideStatus: TypeAlias = Literal["ok", "error", "cut", "too_large", "refused", "withheld"]
+Fared: TypeAlias = Literal["", "failed", "replayed", "refused", "withheld"]
 
 _LONGEST_READ = 1024 * 1024
 _LONGEST_SHOWN = 64 * 1024
@@ -78,6 +80,24 @@ def readable_answer(view: OutsideView) -> Json:
         case "mcp", {"content": [_, *_] as blocks}:
             return "\n".join(map(_block_text, blocks))
     return view.response
+
+
+def tallies(calls: Iterable[OutsideCall], is_fork: bool) -> list[tuple[str, Fared]]:
+    """Such as "2 writes" and "1 write withheld", each with how its calls fared."""
+    kinds = Counter(
+        ("write" if call.request.writes else "read", _fared(call, is_fork)) for call in calls
+    )
+    return [(f"{count(n, noun)} {fared}".strip(), fared) for (noun, fared), n in kinds.items()]
+
+
+def _fared(call: OutsideCall, is_fork: bool) -> Fared:
+    if call.fate == "refused" or call.fate == "withheld":
+        return call.fate
+    # A write that the tape answered was not made again.
+    if is_fork and call.request.writes and call.source == "recorded":
+        return "replayed"
+    is_mcp = call.request.protocol == "mcp"
+    return "failed" if _status(call, _answer(call) if is_mcp else None) == "error" else ""
 
 
 def outside_texts(call: OutsideCall) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """A run as the API, the terminal and the console present it."""
 
+import re
+
 from msgspec import Struct, structs
 
 from playhead.model.gaps import GapSummary, gaps_of
-from playhead.model.runs import Cost, Origin, Outcome, Summary
+from playhead.model.runs import TRY_NAME, Cost, Origin, Outcome, Summary
 from playhead.model.tape import Tape
 from playhead.views.ending import Ending, ending_of
 from playhead.views.outside import OutsideView, outside_views
@@ -58,6 +60,11 @@ def tape_view(
         next_cursor=next_cursor,
         steps=steps,
     )
+
+
+def kinship(summary: Summary) -> str:
+    """What a run is of its parent."""
+    return "try" if re.match(TRY_NAME, summary.run) else "fork"
 
 
 def fork_costs(fork: Tape) -> tuple[Cost, Cost]:

@@ -158,6 +158,13 @@ def _call_text(call: messages.ToolCall) -> str:
     return f"{call.name}({', '.join(as_text(each) for each in given if each is not None)})"
 
 
+def source_text(tape: Tape, step: Step) -> str:
+    """Where a fork's step came from. Empty in any other run."""
+    if tape.is_try and isinstance(step, ToolStep):
+        return "not run"
+    return step.source if tape.info.fork else ""
+
+
 def output_noun(step: Step) -> str:
     """What a sentence calls the thing that the step gave back."""
     match step:

@@ -192,8 +192,8 @@ def test_an_sdk_agent_runs_on_the_copied_lines(page, local, model):
     page.get_by_label("Text").check()
     click(page, "Get the command")
     assert copied(page) == (
-        """playhead fork weather --at 0 --response '"It'"'"'s sunny."' --no-live"""
-        " -- python agent.py"
+        """playhead fork weather --at 0 --response '"It'"'"'s sunny."' --results=strict"""
+        " --no-live -- python agent.py"
     )
     audit(page)
     click(page, "Get environment lines")
@@ -301,7 +301,8 @@ def test_from_a_divergence_to_a_fork_that_ends(page, local, model):
     page.get_by_label("Name of the fork").fill("first")
     click(page, "Get the command")
     command = (
-        "playhead fork ruled --at 0 --volatile=date --ignore=seed --name {} -- python agent.py"
+        "playhead fork ruled --at 0 --volatile=date --ignore=seed --results=strict --name {}"
+        " -- python agent.py"
     )
     assert copied(page) == command.format("first")
     page.get_by_label("Name of the fork").fill("mine")

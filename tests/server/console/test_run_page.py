@@ -141,7 +141,7 @@ def test_a_coding_agents_run_reads_like_a_pull_request(page, local, run, tmp_pat
     panel, rows = page.locator("#step"), page.locator("a.row:visible .at")
     for address in page.url, (tmp_path / "fix.html").as_uri():
         page.goto(address)
-        expect(page.locator(".heading")).to_contain_text(re.compile("2 files.+1 write not sent"))
+        expect(page.locator(".heading")).to_contain_text(re.compile("2 files.+1 write withheld"))
         expect(panel).to_contain_text("Fix it.")
         app = panel.locator(".file", has_text="src/app.py")
         expect(app.locator("[data-line]")).to_have_text(["-broken", "+<b>fixed"])

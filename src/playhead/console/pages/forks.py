@@ -10,7 +10,7 @@ from msgspec import UNSET
 from playhead.compare.volatile import KINDS
 from playhead.console import snippets
 from playhead.console.family import waits_for_its_end
-from playhead.console.matching import Matching
+from playhead.console.matching import FORK_RESULTS, Matching
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -42,6 +42,7 @@ from playhead.model.wording import value_text
 from playhead.providers.edits import looks_like_message
 from playhead.server.errors import as_api_error
 from playhead.server.routing import RunName, host_of, key_of, needs, runs_of
+from playhead.session.edited_media import media_beside
 from playhead.session.forks import ForkRequest
 from playhead.session.spec import RunSpec
 
@@ -57,14 +58,15 @@ def fork_page(request: Request, run: RunName, step: int = 0, live: str = "") -> 
     live = "after" if _is_editable(chosen) and live != "at" else "at"
     form = dict.fromkeys(_FIELDS, "")
     form |= {"edit": edit, "kind": kind, "live": live, "live_after": str(step)}
-    return _page(request, tape, chosen, form, Matching.read(parse_qs(request.url.query)))
+    matching = Matching.read(parse_qs(request.url.query), FORK_RESULTS)
+    return _page(request, tape, chosen, form, matching)
 
 
 @post(_PATH, sync_to_thread=True)
 def fork(request: Request, run: RunName, step: int = 0) -> Html:
     tape = tape_named(request, run)
     chosen, form = step_of(tape, step), {name: field(request, name) for name in _FIELDS}
-    matching = Matching.read(request.state.form)
+    matching = Matching.read(request.state.form, FORK_RESULTS)
     try:
         asked, name = _fork_request(chosen, form), _free_name(request, form["name"].strip())
         live_after = RunSpec().forked_at(tape, asked).live_after
@@ -130,6 +132,7 @@ def _page(
         form=form,
         matching=matching,
         kinds=KINDS,
+        repeated=snippets.repeated_by_lines(tape),
         command=command,
         origin=origin_of(request),
         can_go_live=key_of(request).scope == "full" and has_provider(request),
@@ -159,6 +162,8 @@ def _recorded(step: Step) -> tuple[str, str]:
 
 def _recorded_result(step: ToolStep) -> tuple[str, str]:
     result = step.result if step.has_result else ""
+    if beside := media_beside(step):
+        return f"{indented(result)}\n{value_text(beside)}", "text"
     with suppress(ValueError):
         if isinstance(result, str) and isinstance(parse(result), dict):
             return indented(result), "json"

@@ -4,6 +4,7 @@ from typing import cast, get_args
 
 from litestar import get, post
 
+from playhead.console import sessions
 from playhead.console.pages.common import Html, Request, field, page, redirect
 from playhead.console.rendering import url
 from playhead.model.errors import ApiError, UsageError
@@ -26,6 +27,13 @@ def create_key(request: Request) -> Html:
     scope = field(request, "scope")
     if scope not in get_args(Scope):
         raise UsageError("Choose the scope read, ingest or full.")
+    form = field(request, "form")
+    if form and not sessions.is_first_use(host_of(request).access.passes, form):
+        message = (
+            "That form was sent before, or is over a day old, so it made no key now. If it made one"
+            " whose secret you did not get, revoke that one below."
+        )
+        return _listing(request, error=ApiError(409, "form_used", message))
     project, name = key_of(request).project, field(request, "name")
     return _listing(request, _keys(request).create(project, cast(Scope, scope), name))
 
@@ -39,10 +47,13 @@ def revoke_key(request: Request, key_id: str) -> Html:
     return redirect(url("settings", "api-keys"))
 
 
-def _listing(request: Request, created: str = "") -> Html:
-    held = host_of(request).access.keys_of(key_of(request).project)
+def _listing(request: Request, created: str = "", error: ApiError | None = None) -> Html:
+    access, own = host_of(request).access, key_of(request)
+    held, form = access.keys_of(own.project), sessions.new_form(access.passes, own)
     held.sort(key=lambda key: (key.revoked_ns is not None, -key.created_ns))
-    return page(request, "keys.html", keys=held, created=created, longest=LONGEST_KEY_NAME)
+    return page(
+        request, "keys.html", error, keys=held, form=form, created=created, longest=LONGEST_KEY_NAME
+    )
 
 
 def _keys(request: Request) -> Keys:

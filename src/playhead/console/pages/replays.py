@@ -11,7 +11,7 @@ from playhead.compare.volatile import KINDS
 from playhead.console import sessions
 from playhead.console import snippets as lines
 from playhead.console.differences import sides_of
-from playhead.console.matching import Matching
+from playhead.console.matching import Matching, replay_results
 from playhead.console.pages.common import (
     Html,
     Request,
@@ -24,7 +24,7 @@ from playhead.console.pages.common import (
 )
 from playhead.console.rendering import url
 from playhead.console.timeline import timeline_of
-from playhead.model.errors import ApiError, PlayheadError, UsageError
+from playhead.model.errors import ApiError, PlayheadError, RunNotFound, UsageError
 from playhead.model.tape import Tape
 from playhead.server.errors import as_api_error
 from playhead.server.hosted import HostedReplay
@@ -37,17 +37,23 @@ _REPLAY = "/replays/{replay_id:str}"
 
 @get("/replay", sync_to_thread=True)
 def choose_page(request: Request, run: Typed = "") -> Html:
-    return _choices(request, run, Matching())
+    return _choices(request, run)
 
 
-def _choices(request: Request, run: str, matching: Matching, error: ApiError | None = None) -> Html:
+def _choices(
+    request: Request, run: str, matching: Matching | None = None, error: ApiError | None = None
+) -> Html:
+    recent, results = recent_runs(request), "strict"
+    run = run or next((row.summary.run for row in recent), "")
+    with suppress(RunNotFound):
+        results = replay_results(runs_of(request).find(run).info)
     return page(
         request,
         "new_replay.html",
         error,
-        recent=recent_runs(request),
+        recent=recent,
         run=run,
-        matching=matching,
+        matching=matching or Matching(results=results),
         kinds=KINDS,
         replays=[each for each in open_replays(request) if each.kind != "recording"],
     )
@@ -89,7 +95,8 @@ def replay_page(request: Request, replay_id: str) -> Html:
         "replay.html",
         tape=tape,
         snippets=snippets,
-        command=lines.replay_command(tape.info.run, Matching.of(session.spec)),
+        command=lines.replay_command(tape.info, Matching.of(session.spec)),
+        repeated=lines.repeated_by_lines(tape),
         missed=lines.not_redirected(tape.info.upstreams),
         **_progress(request, session),
     )
