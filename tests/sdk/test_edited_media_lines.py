@@ -4,12 +4,19 @@ import contextlib
 import os
 
 import pytest
+from msgspec import structs
 
 import playhead
+from playhead.model.records import Traced
+from playhead.model.runs import new_run
+from playhead.model.tape import Tape
+from playhead.providers.parse_cache import ParseCache
+from playhead.store.database import Database
+from playhead.store.runs import Runs
 from tests.sdk.test_edited_media import LINE, blocks
 from tests.support import bedrock
 from tests.support.talk import Anthropic, Chat, Gemini, Refused
-from tests.support.wire import command, send
+from tests.support.wire import command, send, store_file
 
 RECORDED, OTHER = "AAAAAAAA", "CCCC" * 9
 
@@ -111,9 +118,9 @@ def test_a_line_with_no_image_is_not_sent(steady, edit):
     with (
         contextlib.suppress(playhead.PlayheadError),
         playhead.fork("parent", at=1, tool_result=edit),
+        pytest.raises(Refused, match="Take the line out"),
     ):
-        with pytest.raises(Refused, match="Take the line out"):
-            anthropic(RECORDED)
+        anthropic(RECORDED)
     assert len(steady.requests) == 2
 
 
@@ -123,3 +130,19 @@ def test_a_tool_may_write_such_a_line_itself(steady):
     with playhead.fork("parent", at=1, tool_result=f"sun {LINE}"):
         Anthropic().run(lambda city: f"rain {LINE}")
     assert last_result(steady) == f"sun {LINE}"
+
+
+def test_an_image_that_a_trace_may_have_cut_short_is_not_sent(steady):
+    with playhead.record("exact"):
+        anthropic(RECORDED)
+    with contextlib.closing(Runs(Database(str(store_file().parent), create=False))) as runs:
+        calls = runs.load("exact", ParseCache()).records
+        traced = [structs.replace(c, trace=Traced("1" * 32)) for c in calls]
+        runs.add(Tape(new_run("parent"), traced))
+    with (
+        contextlib.suppress(playhead.PlayheadError),
+        playhead.fork("parent", at=1, tool_result=f"sun\n{LINE}"),
+        pytest.raises(Refused, match="Take the line out"),
+    ):
+        anthropic(OTHER)
+    assert len(steady.requests) == 2

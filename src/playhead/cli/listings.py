@@ -20,6 +20,7 @@ from playhead.cli.terminal import (
 )
 from playhead.cli.text import Text
 from playhead.model.gaps import GapSummary, gaps_of
+from playhead.model.messages import Message, ToolResult
 from playhead.model.runs import Cost, Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import as_text, printable
@@ -28,7 +29,7 @@ from playhead.profiles.steps import labels
 from playhead.providers.reader import request_body
 from playhead.session.edited_media import media_beside
 from playhead.views.diffs import ForkView, divergence_step
-from playhead.views.ending import ending_of
+from playhead.views.ending import Ending
 from playhead.views.files import file_views
 from playhead.views.readable import unescaped
 from playhead.views.runs import costs_text, kinship, run_view
@@ -124,7 +125,8 @@ def _fork_outcome(fork: ForkView) -> Cell:
     return f"{fork.outcome}, check {'passed' if fork.passed else 'failed'}", "yellow"
 
 
-def print_tape(tape: Tape) -> None:
+def print_tape(tape: Tape, ending_first: bool = False) -> None:
+    """A terminal shows the last lines, and a reader of pages the first."""
     view = run_view(tape)
     summary, fork = view.summary, view.fork
     facts = [
@@ -141,6 +143,8 @@ def print_tape(tape: Tape) -> None:
     emit(
         [Text.assemble((printable(summary.run), "bold"), "  ", outcome, "  ", ", ".join(facts)), ""]
     )
+    if view.ending and ending_first:
+        emit([*_ending_lines(view.ending), ""])
     header = [
         "STEP",
         "KIND",
@@ -179,10 +183,14 @@ def print_tape(tape: Tape) -> None:
     table(header, rows, _NUMBERS)
     if view.gaps:
         emit(["", *map(_gap_line, view.gaps)])
-    if ending := ending_of(tape):
-        emit(["", Text(printable(ending.text), "red")])
-        if ending.error_output:
-            emit([Text("last error output", "cyan"), paragraphs(ending.error_output, "  ")])
+    if view.ending and not ending_first:
+        emit(["", *_ending_lines(view.ending)])
+
+
+def _ending_lines(ending: Ending) -> Iterator[Text | str]:
+    yield Text(printable(ending.text), "red")
+    if ending.error_output:
+        yield from (Text("last error output", "cyan"), paragraphs(ending.error_output, "  "))
 
 
 def _gap_line(gap: GapSummary) -> Text:
@@ -242,7 +250,7 @@ def _tool_sections(tape: Tape, step: ToolStep, row: StepRow) -> Iterator[tuple[s
     result = "\n".join(filter(None, [unescaped(gist(step)), value_text(media_beside(step))]))
     yield "result", result if step.has_result else "(no later request carried one)"
     if step.reply and (step.edited or step.restored):
-        yield "result that the agent sent", value_text(step.reply.content)
+        yield "result that the agent sent", unescaped(value_text(step.reply.content))
 
 
 def _model_sections(step: ModelStep, history: bool) -> Iterator[tuple[str, str]]:
@@ -264,7 +272,7 @@ def _model_sections(step: ModelStep, history: bool) -> Iterator[tuple[str, str]]
         if skipped:
             yield f"{count(skipped, 'earlier message')} (--history shows them)", ""
         for index, entry in enumerate(request.history.entries(skipped), skipped):
-            yield f"message {index} ({entry.message.role})", value_text(entry.message)
+            yield f"message {index} ({entry.message.role})", _message_text(entry.message)
     for number, attempt in enumerate(step.attempts, 1):
         yield f"try {number}: {attempt.response.status or 'no answer'}", ""
     if call.dropped:
@@ -280,6 +288,11 @@ def _model_sections(step: ModelStep, history: bool) -> Iterator[tuple[str, str]]
             f"error (HTTP {call.response.status})" if call.response.status else "error",
             answer.error,
         )
+
+
+def _message_text(message: Message) -> str:
+    texts = ((part, value_text((part,))) for part in message.parts)
+    return "\n".join(unescaped(t) if isinstance(p, ToolResult) else t for p, t in texts if t)
 
 
 def _earlier_messages(step: ModelStep) -> int:

@@ -75,10 +75,10 @@ class Tools:
         return more * (len(found) > end) + text.getvalue()
 
     def show_run(self, run: Run, page: Page = 1) -> str:
-        """Outline a run: its outcome and totals, and a line for each step and changed file."""
+        """Outline a run: its totals, what ended it, and a line for each step and changed file."""
         tape = self._load(run)
         with _printed() as text:
-            listings.print_tape(tape)
+            listings.print_tape(tape, ending_first=True)
         return _page_of(text.getvalue(), page)
 
     def show_step(

@@ -74,7 +74,8 @@ def not_redirected(upstreams: tuple[str, ...]) -> list[str]:
 
 def repeated_by_lines(tape: Tape) -> str:
     """What the run did that the command holds back, and an agent with the lines does again."""
-    writes = sum(call.request.writes for call in tape.outside)
+    # A marked tool is served whole, with its calls.
+    writes = sum(call.request.writes and call.inside is None for call in tape.outside)
     changes = any(each.changes and not each.is_start for each in tape.snapshots)
     done = [f"{count(writes, 'write')} to the outside"] * bool(writes)
     return " and ".join(done + ["changes to files"] * changes)

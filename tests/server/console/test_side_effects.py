@@ -7,12 +7,14 @@ import subprocess
 import pytest
 from msgspec import structs
 
+import playhead
 from playhead.model.records import OutsideCall, OutsideRequest, Response
 from playhead.model.runs import new_run
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
+from tests.sdk.test_edited_media_lines import LINE, RECORDED, gemini
 from tests.server.console.test_forks import runs, visitor  # noqa: F401
-from tests.server.console.test_reading import on_server  # noqa: F401
+from tests.server.console.test_reading import on_server, serve  # noqa: F401
 from tests.server.console.visitor import elements_of, snippets_of, text_of
 from tests.support.exchange import json_reply
 from tests.support.talk import calls
@@ -124,3 +126,11 @@ def test_the_lines_leave_an_alias_alone(local, visitor, shell):
     done = subprocess.run([shell], input=script, text=True, capture_output=True, env={})
     assert done.stdout.startswith("my own command\nph_replay_")
     assert done.stderr.count("\n") == done.stderr.count("shopt")
+
+
+def test_media_beside_a_result_is_shown_and_is_in_the_editor(local, visitor, upstream):
+    with playhead.record("shot"):
+        gemini(RECORDED)
+    serve(local, "shot")
+    assert f"data:image/png;base64,{RECORDED}".encode() in visitor.get("/runs/shot/steps/1").body
+    assert f'"rain" }} {LINE}' in text_of(visitor.get("/runs/shot/fork?step=1"))
