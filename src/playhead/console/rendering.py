@@ -22,7 +22,6 @@ from playhead.session.edited_media import media_beside
 from playhead.views import files, outside, steps
 from playhead.views.diffs import divergence_step
 from playhead.views.readable import document_text, readable
-from playhead.views.readable import indented as indented
 from playhead.views.runs import costs_text, kinship
 from playhead.views.summary import cost_text
 
@@ -149,7 +148,6 @@ def new_environment(once: Callable[..., Markup] = _every_time) -> Environment:
         "visible": visible,
         "recorded": with_losses_named,
         "one_line": one_line,
-        "indented": indented,
         "readable": readable,
         "document_text": document_text,
         "patch_lines": files.patch_lines,

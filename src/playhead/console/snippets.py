@@ -15,6 +15,7 @@ from playhead.model.values import Json, encode
 from playhead.providers.registry import PROVIDERS
 from playhead.session.environment import AgentEnvironment, server_environment
 from playhead.session.forks import ForkRequest
+from playhead.views.files import changes_files
 
 _AGENT = "-- python agent.py"
 _REDIRECTED = frozenset(variable for provider in PROVIDERS for variable in provider.variables)
@@ -76,9 +77,8 @@ def repeated_by_lines(tape: Tape) -> str:
     """What the run did that the command holds back, and an agent with the lines does again."""
     # A marked tool is served whole, with its calls.
     writes = sum(call.request.writes and call.inside is None for call in tape.outside)
-    changes = any(each.changes and not each.is_start for each in tape.snapshots)
     done = [f"{count(writes, 'write')} to the outside"] * bool(writes)
-    return " and ".join(done + ["changes to files"] * changes)
+    return " and ".join(done + ["changes to files"] * changes_files(tape))
 
 
 def replay_command(info: RunInfo, matching: Matching) -> str:

@@ -1,18 +1,18 @@
-"""A run as its page lays it out: the waterfall's lines and the charts."""
+"""A run as its page lays it out: the waterfall's lines, and where it opens."""
 
-import math
 from collections import Counter, defaultdict
 from functools import cached_property
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
+from playhead.console.charts import chart_of
 from playhead.console.rendering import one_line
 from playhead.model.gaps import GapSummary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.profiles.steps import labels, task_of
 from playhead.store import search
 from playhead.views.ending import ending_of, unrecovered
-from playhead.views.files import FileView, file_views, net_changes
+from playhead.views.files import FileView, changes_files, file_views, net_changes
 from playhead.views.outside import tallies
 from playhead.views.runs import run_view
 from playhead.views.step_texts import step_texts
@@ -27,7 +27,6 @@ from playhead.views.steps import (
 
 # The bars of a short run would otherwise be as wide as the chart.
 _LEAST_SLOTS = 12
-_MOST_BARS = 100
 
 
 class Line(NamedTuple):
@@ -55,17 +54,6 @@ class Line(NamedTuple):
         return [(word, "cut") for word in words if word]
 
 
-class Chart(NamedTuple):
-    path: str
-    """Bars in a box that is `Timeline.slots` wide and 100 high."""
-    peak: float | None
-    peak_step: int | None
-    each: int
-    """How many steps a bar stands for."""
-    steps: list[int]
-    """Of each bar, the step that gives it its height. The tallest comes first."""
-
-
 class Timeline:
     def __init__(self, tape: Tape) -> None:
         self.run = run_view(tape)
@@ -85,14 +73,12 @@ class Timeline:
         end_us = max((line.bar_us[1] for line in self.lines), default=0)
         self.span_us = max(end_us - self.start_us, 1)
         self.slots = max(len(self.lines), _LEAST_SLOTS)
-        self.context = _chart([line.row.input_tokens for line in self.lines])
-        self.cost = _chart([line.row.cost_usd for line in self.lines])
+        self.context = chart_of([line.row.input_tokens for line in self.lines])
+        self.cost = chart_of([line.row.cost_usd for line in self.lines])
         self.ending = ending_of(tape)
         self.writes = [call for call in tape.outside if call.request.writes]
         self.write_tallies = [text for text, _ in tallies(self.writes, bool(tape.info.fork))]
-        self.has_changes = bool(self.writes) or any(
-            each.changes and not each.is_start for each in tape.snapshots
-        )
+        self.has_changes = bool(self.writes) or changes_files(tape)
         self.first, self.first_view = self._opening(tape)
         named = {(tool.reply.id, tool.call.name) for tool in tape.tool_steps if tool.reply}
         uses = Counter(call_id for call_id, _ in named)
@@ -201,23 +187,3 @@ def _style(tally: str, fared: str) -> str:
     if fared in ("failed", "refused", "withheld"):
         return "error"
     return "cut" if "write" in tally and not fared else ""
-
-
-def _chart(values: list[float | None]) -> Chart:
-    """In a long run, a bar stands for several steps and is as high as the highest."""
-    known = {at: value for at, value in enumerate(values) if value is not None}
-    each = math.ceil(len(values) / _MOST_BARS) or 1
-    peak_step = max(known, key=known.__getitem__, default=None)
-    peak = None if peak_step is None else known[peak_step]
-    highest = (
-        max(range(start, start + each), key=lambda at: known.get(at, 0))
-        for start in range(0, len(values), each)
-    )
-    steps = [at for at in highest if known.get(at)]
-    path = "".join(
-        f"M{(at // each + 0.1) * each:.1f} 100v-{max(100 * known[at] / peak, 2):.0f}"
-        f"h{0.8 * each:.1f}V100"
-        for at in steps
-        if peak
-    )
-    return Chart(path, peak, peak_step, each, sorted(steps, key=lambda at: -known[at]))

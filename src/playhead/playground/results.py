@@ -8,7 +8,7 @@ from playhead.compare.words import stretches
 from playhead.model.messages import ToolCall
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import fingerprint
-from playhead.views.diffs import diff_view
+from playhead.views.diffs import diff_view, increase
 from playhead.views.ending import shortfall
 from playhead.views.steps import step_row, stop_reason
 from playhead.views.tries import (
@@ -59,10 +59,8 @@ def _step(original: Tape, replay: Tape, a: ModelStep, b: ModelStep) -> StepResul
         )
         words += [each for each in sides if each.text]
     delta = StepDelta(
-        None if old.tokens is None or new.tokens is None else new.tokens - old.tokens,
-        None
-        if old.cost_usd is None or new.cost_usd is None
-        else round(new.cost_usd - old.cost_usd, 10),
+        increase(old.tokens, new.tokens),
+        increase(old.cost_usd, new.cost_usd),
         new.latency_ns - old.latency_ns,
     )
     changed = bool(changes) or not same_text or a.failed or old.stop_reason != new.stop_reason

@@ -1,6 +1,7 @@
 """How two runs differ, and how a fork differs from its parent."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 from msgspec import Struct, structs
 
@@ -12,6 +13,8 @@ from playhead.profiles.diffing import compare_runs
 from playhead.views.files import FileDifference, file_differences
 from playhead.views.runs import fork_costs
 from playhead.views.summary import summarise
+
+_Figure = TypeVar("_Figure", int, float)
 
 
 class Delta(Struct, frozen=True):
@@ -63,12 +66,16 @@ class Forks(Struct, frozen=True):
     forks: list[ForkView]
 
 
+def increase(a: _Figure | None, b: _Figure | None) -> _Figure | None:
+    return None if a is None or b is None else round(b - a, 10)
+
+
 def diff_view(comparison: Comparison) -> Diff:
     a, b = summarise(comparison.a), summarise(comparison.b)
     delta = Delta(
         b.steps - a.steps,
-        None if a.tokens is None or b.tokens is None else b.tokens - a.tokens,
-        None if a.cost_usd is None or b.cost_usd is None else round(b.cost_usd - a.cost_usd, 10),
+        increase(a.tokens, b.tokens),
+        increase(a.cost_usd, b.cost_usd),
         b.duration_ns - a.duration_ns,
         b.errors - a.errors,
     )

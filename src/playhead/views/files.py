@@ -62,6 +62,10 @@ def file_views(tape: Tape, step: Step | None) -> list[FileView]:
     return _views[tape].get(None if step is None else step.index, [])
 
 
+def changes_files(tape: Tape) -> bool:
+    return any(each.changes and not each.is_start for each in tape.snapshots)
+
+
 def files_changed_by(tape: Tape, step: Step) -> list[FileView]:
     """For an answer, also what the tools that it asked for changed."""
     steps: list[Step] = [step, *step.tools] if isinstance(step, ModelStep) else [step]

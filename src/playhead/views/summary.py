@@ -37,8 +37,13 @@ def spend(tape: Tape, steps: Iterable[ModelStep]) -> Spend:
             unmetered = True
     if unmetered and not tokens:
         return Spend(None, None)
-    unknown = tuple(index for index, cost in costs.items() if cost is None)
-    known = total_cost([cost or 0 for cost in costs.values()])
+    return added_up(tokens, list(costs.items()))
+
+
+def added_up(tokens: Sequence[int | None], costs: Sequence[tuple[int, float | None]]) -> Spend:
+    """Each cost comes with its step's index."""
+    unknown = tuple(index for index, cost in costs if cost is None)
+    known = round(sum((cost or 0 for _, cost in costs), 0.0), 10)
     return Spend(
         None if None in tokens else sum(filter(None, tokens)),
         None if unknown else known,
@@ -61,11 +66,6 @@ def cost_text(
     return (
         f"\N{GREATER-THAN OR EQUAL TO}{known}" if brief else f"at least {known} ({steps} unknown)"
     )
-
-
-def total_cost(costs: Sequence[float | None]) -> float | None:
-    """None if any of them is unknown."""
-    return None if None in costs else round(sum(filter(None, costs), 0.0), 10)
 
 
 def _is_metered(step: ModelStep) -> bool:

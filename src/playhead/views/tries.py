@@ -11,7 +11,7 @@ from playhead.model.runs import AtLeast, Summary
 from playhead.model.values import Json
 from playhead.views.diffs import Diff
 from playhead.views.steps import STOP_WORDS, StopReason
-from playhead.views.summary import total_cost
+from playhead.views.summary import added_up
 
 
 class Called(Struct, frozen=True):
@@ -117,15 +117,8 @@ def try_totals(steps: Sequence[StepResult]) -> TryTotals:
 def _totals(sides: Sequence[tuple[int, TriedAnswer]]) -> Totals:
     # A call that failed without a word of usage was not billed.
     billed = [(step, side) for step, side in sides if side.tokens is not None or not side.error]
-    tokens = [side.tokens for _, side in billed]
-    unknown = tuple(step for step, side in billed if side.cost_usd is None)
-    known = total_cost([side.cost_usd or 0 for _, side in billed])
-    return Totals(
-        None if None in tokens else sum(filter(None, tokens)),
-        None if unknown else known,
-        AtLeast(known, unknown) if known and unknown else None,
-        int(median(side.latency_ns for _, side in sides)),
-    )
+    spent = added_up([side.tokens for _, side in billed], [(n, s.cost_usd) for n, s in billed])
+    return Totals(*spent, int(median(side.latency_ns for _, side in sides)))
 
 
 def total_cost_text(totals: Totals) -> str:

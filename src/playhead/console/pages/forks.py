@@ -1,15 +1,14 @@
 """Fork from here, and ending a fork that the server runs."""
 
-from contextlib import suppress
-from typing import Any, assert_never, cast
+from typing import cast
 from urllib.parse import parse_qs
 
 from litestar import get, post
-from msgspec import UNSET
 
 from playhead.compare.volatile import KINDS
 from playhead.console import snippets
 from playhead.console.family import waits_for_its_end
+from playhead.console.fork_form import editor_text, fork_request, is_editable, replay_fields
 from playhead.console.matching import FORK_RESULTS, Matching
 from playhead.console.pages.common import (
     Html,
@@ -25,7 +24,7 @@ from playhead.console.pages.common import (
     whole_number,
 )
 from playhead.console.pages.replays import start
-from playhead.console.rendering import indented, url
+from playhead.console.rendering import url
 from playhead.model.errors import (
     ApiError,
     NameTaken,
@@ -36,14 +35,9 @@ from playhead.model.errors import (
 )
 from playhead.model.names import check_run_name
 from playhead.model.runs import Outcome
-from playhead.model.tape import ModelStep, Step, Tape, ToolStep
-from playhead.model.values import Json, parse
-from playhead.model.wording import value_text
-from playhead.providers.edits import looks_like_message
+from playhead.model.tape import Step, Tape
 from playhead.server.errors import as_api_error
 from playhead.server.routing import RunName, host_of, key_of, needs, runs_of
-from playhead.session.edited_media import media_beside
-from playhead.session.forks import ForkRequest
 from playhead.session.spec import RunSpec
 
 _PATH = "/runs/{run:str}/fork"
@@ -54,8 +48,8 @@ _FIELDS = ("edit", "kind", "live", "live_after", "model", "name")
 def fork_page(request: Request, run: RunName, step: int = 0, live: str = "") -> Html:
     tape = tape_named(request, run)
     chosen = step_of(tape, step)
-    edit, kind = _recorded(chosen)
-    live = "after" if _is_editable(chosen) and live != "at" else "at"
+    edit, kind = editor_text(chosen)
+    live = "after" if is_editable(chosen) and live != "at" else "at"
     form = dict.fromkeys(_FIELDS, "")
     form |= {"edit": edit, "kind": kind, "live": live, "live_after": str(step)}
     matching = Matching.read(parse_qs(request.url.query), FORK_RESULTS)
@@ -68,13 +62,13 @@ def fork(request: Request, run: RunName, step: int = 0) -> Html:
     chosen, form = step_of(tape, step), {name: field(request, name) for name in _FIELDS}
     matching = Matching.read(request.state.form, FORK_RESULTS)
     try:
-        asked, name = _fork_request(chosen, form), _free_name(request, form["name"].strip())
+        asked, name = fork_request(chosen, form), _free_name(request, form["name"].strip())
         live_after = RunSpec().forked_at(tape, asked).live_after
         if form["live"] == "after":
             live_after = whole_number(request, "live_after", "The live point")
             live_after = step if live_after is None else live_after
         if field(request, "want") == "lines":
-            return start(request, _replay_fields(run, asked, live_after, name) | matching._asdict())
+            return start(request, replay_fields(run, asked, live_after, name) | matching._asdict())
         if form["live"] == "after" and live_after != step:
             raise UsageError(
                 f"The command goes live right after the edit. Choose step {step} as the live"
@@ -128,7 +122,7 @@ def _page(
         error,
         tape=tape,
         step=step,
-        editable=_is_editable(step),
+        editable=is_editable(step),
         form=form,
         matching=matching,
         kinds=KINDS,
@@ -137,90 +131,6 @@ def _page(
         origin=origin_of(request),
         can_go_live=key_of(request).scope == "full" and has_provider(request),
     )
-
-
-def _is_editable(step: Step) -> bool:
-    match step:
-        case ModelStep():
-            return step.request.envelope.api.conversational
-        case ToolStep():
-            return step.kind == "tool"
-        case _:
-            assert_never(step)
-
-
-def _recorded(step: Step) -> tuple[str, str]:
-    """The text that the editor starts with, and whether it is "text" or "json"."""
-    match step:
-        case ModelStep():
-            return _recorded_answer(step)
-        case ToolStep():
-            return _recorded_result(step)
-        case _:
-            assert_never(step)
-
-
-def _recorded_result(step: ToolStep) -> tuple[str, str]:
-    result = step.result if step.has_result else ""
-    if beside := media_beside(step):
-        return f"{indented(result)}\n{value_text(beside)}", "text"
-    with suppress(ValueError):
-        if isinstance(result, str) and isinstance(parse(result), dict):
-            return indented(result), "json"
-    if isinstance(result, str | tuple):
-        return value_text(result), "text"
-    return indented(result), "json"
-
-
-def _recorded_answer(step: ModelStep) -> tuple[str, str]:
-    message = step.answer.message
-    if not message.calls:
-        return message.text, "text"
-    calls = [{"name": call.name, "arguments": call.arguments or {}} for call in message.calls]
-    return indented({"content": message.text or None, "tool_calls": calls}), "json"
-
-
-def _fork_request(step: Step, form: dict[str, str]) -> ForkRequest:
-    model = form["model"].strip() or None
-    if model and (not model.isprintable() or model.startswith("-")):
-        raise UsageError("That is not a model's name.")
-    asked = ForkRequest(step.index, model=model, live=form["live"] != "never")
-    if form["live"] == "at":
-        return asked
-    edit: Json = form["edit"]
-    if form["kind"] == "json":
-        try:
-            edit = parse(edit, exact=True)
-        except ValueError as error:
-            cause = str(error).removeprefix("JSON is malformed: ")
-            raise UsageError(
-                f"The edit is not JSON: {cause}. Correct it, or choose Text."
-            ) from error
-    match step:
-        case ModelStep():
-            # JSON that is no message is the text of a structured answer.
-            is_text = not isinstance(edit, str) and not looks_like_message(edit)
-            return asked._replace(response=form["edit"] if is_text else edit)
-        case ToolStep():
-            return asked._replace(tool_result=edit)
-        case _:
-            assert_never(step)
-
-
-def _replay_fields(
-    run: str, asked: ForkRequest, live_after: int | None, name: str | None
-) -> dict[str, Any]:
-    edit = {"response": asked.response, "tool_result": asked.tool_result}
-    edit = {what: value for what, value in edit.items() if value is not UNSET}
-    return {
-        "run": run,
-        "edits": [{"step": asked.at, **edit}] if edit else [],
-        "live_after": live_after,
-        "live": asked.live,
-        "model": asked.model,
-        "save": True,
-        "name": name,
-    }
 
 
 ROUTES = (fork_page, fork, end_fork)

@@ -6,7 +6,11 @@ let asked = 0;
 
 export const trouble = (detail) => document.dispatchEvent(new CustomEvent("trouble", { detail }));
 export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
-export const errorIn = (page) => page.querySelector("[role=alert]")?.textContent;
+
+export function problemOf(response, page) {
+  if (page.getElementById("sign-in")) return "Sign in again in another tab, then retry.";
+  return page.querySelector("[role=alert]")?.textContent ?? `The server answered ${response.status}.`;
+}
 
 /** By names that stay when others come or go. Figures are left out, as they change. */
 function named(region, selector) {
@@ -64,7 +68,7 @@ async function refresh(url) {
     // The session has ended or the run is gone. Reloading shows which.
     if (response.redirected || [404, 410].includes(response.status)) location.reload();
     else if (response.ok) swapRegions(page);
-    else trouble(errorIn(page) ?? `The server answered ${response.status}.`);
+    else trouble(problemOf(response, page));
   } catch {
     trouble("The server does not answer. Trying again.");
   }

@@ -72,6 +72,7 @@ function localiseTimes() {
 let prefix = "";
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
+  if (key === "Enter" && (event.ctrlKey || event.metaKey)) target.closest(":is(#fork, #try)")?.querySelector(".primary").click();
   if (event.ctrlKey || event.metaKey || event.altKey || key === "Shift" || help.open) return;
   if (key === "Escape") all(".menu[open]").forEach((menu) => (menu.open = false));
   if (target.matches("input:not([type=radio], [type=checkbox]), textarea, select")) {

@@ -1,5 +1,5 @@
 // Sends a try, shows its answers as they come, and cancels it by hanging up.
-import { errorIn, parse, swapRegions } from "./live.js";
+import { parse, problemOf, swapRegions } from "./live.js";
 
 const WAIT_MS = 500;
 const ids = ["try", "result", "said", "stale", "cancel"];
@@ -84,8 +84,7 @@ async function showAnswer(response) {
   if (page.getElementById("result")) {
     show(page);
     if (response.redirected) history.replaceState(null, "", response.url);
-  } else if (page.getElementById("sign-in")) fail("Sign in again in another tab, then retry.");
-  else fail(errorIn(page) ?? `The server answered ${response.status}.`);
+  } else fail(problemOf(response, page));
 }
 
 async function send(event) {
@@ -127,9 +126,6 @@ if (form) {
   form.addEventListener("input", noteChanges);
   form.addEventListener("click", edit);
   form.addEventListener("submit", send);
-  form.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
-    if (key === "Enter" && (ctrlKey || metaKey)) form.querySelector(".primary").click();
-  });
   cancel.addEventListener("click", () => sending.abort());
   noteChanges();
 }

@@ -1,7 +1,7 @@
-// The forms of replays and forks. They are sent in place, so that nothing typed is lost.
-import { errorIn, parse, swapRegions, trouble } from "./live.js";
+// The fork's form. It is sent in place, so that nothing typed is lost.
+import { parse, problemOf, swapRegions, trouble } from "./live.js";
 
-const form = document.querySelector("[data-inline]");
+const form = document.getElementById("fork");
 
 function enableWhatApplies() {
   const values = new FormData(form);
@@ -13,21 +13,21 @@ function enableWhatApplies() {
 
 // What was made from the form must not be read or copied once the form says something else.
 const filledIn = () => new URLSearchParams(new FormData(form)).toString();
-let answered = form && filledIn();
+let answered = filledIn();
 function hideWhatIsOutdated() {
   for (const made of document.querySelectorAll("[data-follows-form]")) made.hidden = filledIn() !== answered;
 }
 
 async function send(event) {
   event.preventDefault();
-  // A second click must not make the live calls again.
+  // A second click must not make a second fork.
   if (form.ariaBusy === "true") return;
   const button = event.submitter;
   const label = button.textContent;
   const body = new URLSearchParams(new FormData(form, button));
   const sent = filledIn();
   form.ariaBusy = "true";
-  button.textContent = form.dataset.inline;
+  button.textContent = "Working…";
   try {
     const response = await fetch(form.action, { method: "POST", body });
     const page = parse(await response.text());
@@ -35,11 +35,9 @@ async function send(event) {
       swapRegions(page);
       answered = sent;
       hideWhatIsOutdated();
-      if (response.redirected) history.replaceState(null, "", response.url);
       document.getElementById("result").scrollIntoView({ block: "nearest" });
-    } else if (page.getElementById("sign-in")) trouble("Sign in again in another tab, then retry.");
-    else if (response.redirected) location.assign(response.url);
-    else trouble(errorIn(page) ?? `The server answered ${response.status}.`);
+    } else if (response.redirected && !page.getElementById("sign-in")) location.assign(response.url);
+    else trouble(problemOf(response, page));
   } catch {
     trouble("The server did not answer.");
   } finally {
@@ -48,13 +46,8 @@ async function send(event) {
   }
 }
 
-if (form) {
-  form.addEventListener("change", enableWhatApplies);
-  form.addEventListener("input", hideWhatIsOutdated);
-  form.addEventListener("change", hideWhatIsOutdated);
-  form.addEventListener("submit", send);
-  form.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
-    if (key === "Enter" && (ctrlKey || metaKey)) form.querySelector(".primary").click();
-  });
-  enableWhatApplies();
-}
+form.addEventListener("change", enableWhatApplies);
+form.addEventListener("input", hideWhatIsOutdated);
+form.addEventListener("change", hideWhatIsOutdated);
+form.addEventListener("submit", send);
+enableWhatApplies();
