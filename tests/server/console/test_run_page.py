@@ -153,7 +153,7 @@ def test_a_coding_agents_run_reads_like_a_pull_request(page, local, run, tmp_pat
         expect(panel.locator("[data-line]")).to_have_text(["-try", "+<b>fixed"])
         page.locator("[data-fold]").click()
         expect(rows).to_have_count(5)
-        expect(page.locator("#step-1")).to_contain_text("drifted 1 withheld")
+        expect(page.locator("#step-1")).to_contain_text("drifted 1 write withheld")
         expect(panel).to_contain_text("The result drifted")
         expect(panel).to_contain_text("This write was not sent")
         page.keyboard.press("j")

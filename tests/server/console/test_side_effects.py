@@ -18,6 +18,7 @@ from tests.server.console.test_reading import on_server, serve  # noqa: F401
 from tests.server.console.visitor import elements_of, snippets_of, text_of
 from tests.support.exchange import json_reply
 from tests.support.talk import calls
+from tests.workspace.conftest import project, run  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -79,6 +80,13 @@ def test_a_replay_may_let_results_drift(local, visitor):
     made = visitor.post("/replay", run="weather", results="recorded")
     assert "playhead replay weather --results=recorded --" in snippets_of(visitor.follow(made))[-1]
     assert local.weather(made.headers["location"].rpartition("/")[2], "snow").status == 200
+
+
+def test_results_may_drift_where_the_named_run_has_a_workspace(local, visitor, run):
+    assert run("record", "--name", "fix", "--workspace", ".", steps=["true"]).returncode == 0
+    serve(local, "fix")
+    pages = [visitor.get(path) for path in ("/replay?run=fix", "/replay")]
+    assert [chosen(page)["results"] for page in pages] == ["recorded", "strict"]
 
 
 def test_a_try_does_not_seem_to_have_run_tools(local, visitor, model, on_server):

@@ -44,9 +44,10 @@ def _choices(
     request: Request, run: str, matching: Matching | None = None, error: ApiError | None = None
 ) -> Html:
     recent, results = recent_runs(request), "strict"
-    run = run or next((row.summary.run for row in recent), "")
+    # Not by the run that is merely first in the list: the user may well pick another.
     with suppress(RunNotFound):
-        results = replay_results(runs_of(request).find(run).info)
+        results = replay_results(runs_of(request).find(run).info) if run else results
+    run = run or next((row.summary.run for row in recent), "")
     return page(
         request,
         "new_replay.html",
