@@ -55,9 +55,9 @@ def test_a_write_that_failed_or_came_from_the_tape_says_so(local, visitor, runs)
 def test_the_lines_are_not_offered_as_if_they_held_writes_back(local, visitor, runs):
     local.record()
     with_writes(runs, "weather", "wrote", (200, "live"))
-    for run, writes in (("weather", False), ("wrote", True)):
-        replay = visitor.follow(visitor.post("/replay", run=run))
-        for page in (replay, visitor.get(f"/runs/{run}/fork?step=1")):
+    for name, writes in (("weather", False), ("wrote", True)):
+        replay = visitor.follow(visitor.post("/replay", run=name))
+        for page in (replay, visitor.get(f"/runs/{name}/fork?step=1")):
             assert ("This run made 1 write to the outside." in text_of(page)) == writes
         assert snippets_of(replay)[0].startswith("playhead replay") == writes
 
