@@ -13,6 +13,7 @@ from playhead.views.outside import (
     short_name,
     status_text,
 )
+from playhead.views.readable import unescaped_start
 
 _NAME_WIDTH = 48
 _CHARACTERS_SHOWN = 2_000
@@ -28,12 +29,12 @@ def outside_rows(
             "",
             ("write", "yellow") if view.writes else ("read", "dim"),
             "  " + one_line(short_name(view), _NAME_WIDTH),
-            *([view.source] if tape.info.fork else []),
+            *([_source(view)] if tape.info.fork else []),
             (status_text(view), colour),
             "",
             "",
             duration(view.duration_ns),
-            (as_text(readable_answer(view)), "dim"),
+            (unescaped_start(as_text(readable_answer(view))), "dim"),
         ]
     if most and len(calls) > most:
         blanks = [""] * (6 if tape.info.fork else 5)
@@ -43,9 +44,13 @@ def outside_rows(
 def outside_sections(tape: Tape, calls: Sequence[OutsideCall]) -> Iterator[tuple[str, str]]:
     for view in outside_views(tape, calls):
         facts = [status_text(view), duration(view.duration_ns)]
-        facts += [view.source] if tape.info.fork else []
+        facts += [view.source] if tape.info.fork and _source(view) else []
         kind = "write" if view.writes else "read"
         yield f"outside {kind}: {short_name(view)} ({', '.join(facts)})", "\n".join(_parts(view))
+
+
+def _source(view: OutsideView) -> str:
+    return "" if view.status in ("refused", "withheld") else view.source
 
 
 def _parts(view: OutsideView) -> Iterator[str]:
