@@ -3,11 +3,11 @@
 import os
 from dataclasses import replace
 from functools import partial
-from inspect import unwrap
 
 import pytest
 
 from playhead.providers.parse_cache import ParseCache
+from playhead.pytest_plugin.early import names_used_by
 from playhead.pytest_plugin.running import FAILED_BY_ITSELF, attach, listed_tools
 from playhead.runner.agent_run import LocalSetup
 from playhead.runner.catalog import RunCatalog
@@ -23,12 +23,7 @@ from playhead.tape_tests.wording import verdict_text
 def skip_unless_probed(item: pytest.Item) -> None:
     """`doctor` runs a suite several times, so only the tests that replay a block may run."""
     probe = Probe.asked_in(os.environ)
-    if probe is None or probe.mode != "probe":
-        return
-    known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-    functions = [getattr(item, "function", None), *(each[-1].func for each in known.values())]
-    codes = (getattr(unwrap(each), "__code__", None) for each in functions if each)
-    if not any(code and "replay" in code.co_names for code in codes):
+    if probe and probe.mode == "probe" and "replay" not in names_used_by(item):
         pytest.skip("playhead doctor runs only the tests that have a tape")
 
 

@@ -1,6 +1,7 @@
-"""Whether a suite uses tapes, as far as that can be told before any of its code has run."""
+"""Whether a suite or a test uses tapes, as far as that can be told before its code has run."""
 
 import os
+from inspect import unwrap
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,14 @@ def uses_tapes(config: pytest.Config) -> bool:
             return True
         folders = [inner for folder in folders for inner in _folders_in(folder)][:_MOST_FOLDERS]
     return False
+
+
+def names_used_by(item: pytest.Item) -> set[str]:
+    """The globals and attributes in the code of a test and of its fixtures."""
+    known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    functions = [getattr(item, "function", None), *(each[-1].func for each in known.values())]
+    codes = (getattr(unwrap(each), "__code__", None) for each in functions if each)
+    return {name for code in codes if code for name in code.co_names}
 
 
 def _has_tapes(folder: Path) -> bool:

@@ -6,13 +6,18 @@ import sys
 from collections.abc import Generator
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from playhead.pytest_plugin.block_hooks import BlockHooks
 from playhead.pytest_plugin.early import runs_tests_here, uses_tapes
 from playhead.pytest_plugin.names import LATE, MARKER, RESULTS, TAPED, UNUSED
+
+if TYPE_CHECKING:
+    from playhead.pytest_plugin.gaps import Gaps
+
+_GAPS = "playhead-gaps"
 
 
 class _PlainImports:
@@ -29,12 +34,14 @@ def _import_plainly(config: pytest.Config) -> None:
         config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
 
 
-def _expect_blocks(config: pytest.Config) -> None:
+def _expect_blocks(config: pytest.Config) -> "Gaps":
     """What the suite starts before a tape test must be within that test's reach."""
     _import_plainly(config)
-    from playhead.sdk.takeover import expect_blocks
+    from playhead.pytest_plugin.gaps import Gaps
 
-    config.add_cleanup(expect_blocks("PLAYHEAD_PROBE" in os.environ))
+    if (gaps := config.pluginmanager.get_plugin(_GAPS)) is None:
+        config.pluginmanager.register(gaps := Gaps(config), _GAPS)
+    return gaps
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -124,14 +131,19 @@ class _SuiteHooks:
         if self._config.option.collectonly:
             return
         if any(item.get_closest_marker(MARKER) for item in session.items):
-            _expect_blocks(self._config)
+            gaps = _expect_blocks(self._config)
+            gaps.plan(session.items)
             from playhead.pytest_plugin.paths import TapePaths
             from playhead.pytest_plugin.running import Runner
 
             tapes = TapePaths(self._children)
             self._unused = tapes.unused(session)
             getattr(self._config, "workeroutput", {})[UNUSED] = self._unused
-            self._config.pluginmanager.register(Runner(session, tapes), "playhead-runner")
+            self._config.pluginmanager.register(
+                Runner(session, tapes, gaps.late), "playhead-runner"
+            )
+        elif idle := self._config.pluginmanager.get_plugin(_GAPS):
+            idle.plan(session.items)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
@@ -151,9 +163,11 @@ class _SuiteHooks:
         self._unused = getattr(node, "workeroutput", {}).get(UNUSED, self._unused)
         self._late += getattr(node, "workeroutput", {}).get(LATE, [])
 
+    # Last, to see what other plugins and conftest.py do at the end.
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if runner := self._config.pluginmanager.get_plugin("playhead-runner"):
-            self._late += runner.late.take()
+        if gaps := self._config.pluginmanager.get_plugin(_GAPS):
+            self._late += gaps.late.take()
             getattr(self._config, "workeroutput", {})[LATE] = self._late
         if (self._results or self._unused) and not hasattr(self._config, "workerinput"):
             _import_plainly(self._config)

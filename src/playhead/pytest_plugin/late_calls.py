@@ -1,4 +1,4 @@
-"""Calls by a thread or a process that has outlived its test. They are refused, and fail the run."""
+"""Calls that come after their test, or between tests. They are refused, and fail the run."""
 
 import atexit
 import os
@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 from playhead.model.values import printable
+from playhead.sdk.between import between
 from playhead.transport.endpoint import endpoint
 
 
@@ -18,12 +19,17 @@ class LateCalls:
         endpoint().on_late_call[session_url] = partial(self._tests.append, test)
 
     def take(self) -> list[str]:
-        """A line for each test that has had such a call since this was last asked."""
+        """The lines for the calls that have come since this was last asked."""
         tests = [self._tests.pop(0) for _ in range(len(self._tests))]
         return [
             f"{printable(test)}: a thread, task or process made a call after the test had ended."
             " It was not sent. Wait for it before the test ends."
             for test in dict.fromkeys(tests)
+        ] + [
+            f"Something that the tests share called {printable(name)} outside any test. No tape has"
+            " that call, so it was not sent. Make it inside a test or a function fixture, or name"
+            " its host or server in `bypass` under [tool.playhead]."
+            for name in between.take_refused()
         ]
 
     def _fail_at_exit(self, pid: int) -> None:

@@ -58,9 +58,8 @@ class _Running:
 
 
 class Runner:
-    def __init__(self, session: pytest.Session, tapes: TapePaths) -> None:
-        self._tapes = tapes
-        self.late = LateCalls()
+    def __init__(self, session: pytest.Session, tapes: TapePaths, late: LateCalls) -> None:
+        self._tapes, self._late = tapes, late
         self._probe = Probe.asked_in(os.environ)
         self._mode: Mode = self._probe.mode if self._probe else session.config.getoption("tape")
         self._running: _Running | None = None
@@ -89,7 +88,7 @@ class Runner:
         except PlayheadError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         between.share_with(getattr(item, "fixturenames", ()))
-        self.late.watch(case.agent_run.base_url, item.nodeid)
+        self._late.watch(case.agent_run.base_url, item.nodeid)
         return (yield from _explained(running))
 
     @pytest.hookimpl(wrapper=True)
@@ -102,7 +101,7 @@ class Runner:
             return value
         calls = running.calls_seen if running else 0
         # The threads and tasks of a wider fixture are meant to serve later tests too.
-        with holding(redirect.owner, None), between.sharing(fixturedef.argname):
+        with holding(redirect.owner, None):
             value = yield
         if running is None:
             return value
@@ -114,8 +113,6 @@ class Runner:
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         if clear := self._clear_after.pop(fixturedef, None):
             clear()
-        if fixturedef.scope != "function":
-            between.forget(fixturedef.argname)
         if running := self._running:
             calls, running.calls_before = running.calls_before, running.calls_seen
             if fixturedef.scope != "function":

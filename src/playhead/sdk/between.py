@@ -1,17 +1,24 @@
-"""Keeps the standing address led to the open block, or else to a session that passes calls on."""
+"""Keeps the standing address led to the open block, or else to a session that stores nothing.
+
+That one passes calls on, or refuses them while a suite is replaying.
+"""
 
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import structs
 
 from playhead import hooks
 from playhead.hooks.routing import Route, SessionRouting
 from playhead.providers.registry import PROVIDERS
 from playhead.sdk.socket_guards import let_through, real_sockets
+from playhead.sdk.threads import holding, inherited_variable
 from playhead.transport.endpoint import endpoint
 from playhead.transport.standing import standing
 from playhead.transport.trust_variables import TRUST_VARIABLES
@@ -26,6 +33,22 @@ _DECIDE_THE_WAY = (
     *map(str.lower, _PROXY_VARIABLES),
     *(name for provider in PROVIDERS for name in provider.variables),
 )
+_EXTENDED = (*TRUST_VARIABLES, "PYTHONPATH", "NODE_OPTIONS")
+"""The variables whose values for a process depend on those that it would have had."""
+
+_sharer = inherited_variable("playhead_sharer")
+"""The thread that set up the shared fixture which started this one."""
+
+
+class Gap(NamedTuple):
+    """What holds while no block is open."""
+
+    in_suite: bool = False
+    leads: bool = False
+    """What starts now may serve a later block, so it gets the standing address."""
+    is_shut: bool = False
+    """What comes to that address is refused."""
+    bypass: tuple[str, ...] = ()
 
 
 class _Between:
@@ -33,11 +56,14 @@ class _Between:
         self.reset()
 
     def reset(self) -> None:
-        self.leads_all = False
-        """Whatever starts outside a block gets the standing address, since blocks are to come."""
+        self.gap = Gap()
         self._block: AgentRun | None = None
         self._idle: AgentRun | None = None
-        self._way: list[str | None] = []
+        self._shut: AgentRun | None = None
+        """A replay of nothing."""
+        self._all_shut: list[AgentRun] = []
+        self._way: list[object] = []
+        self._variables: dict[tuple[str | None, ...], dict[str, str | None]] = {}
 
     @property
     def url(self) -> str:
@@ -47,10 +73,32 @@ class _Between:
     @property
     def is_leading(self) -> bool:
         """What starts now gets the standing address."""
-        return bool(standing.fixture) if self._block else self.leads_all
+        return bool(standing.fixture) if self._block else self.gap.leads
+
+    def set_gap(self, gap: Gap) -> None:
+        self.gap = gap
+        if self._idle:
+            self._idle_run()
+        self._lead()
+        if gap.is_shut and not self._block:
+            standing.cut_unread()
+
+    def take_refused(self) -> list[str]:
+        """What was called while it was shut, since this was last asked."""
+        names = []
+        for run in self._all_shut:
+            seen, refusals = run.session.seen, run.session.replay.refusals
+            names += [denied.name for denied in seen.denied]
+            is_other = seen.problems or any(e.kind != "outside_differs" for e in refusals)
+            names += ["a model or a marked tool"] * bool(is_other)
+            for each in (seen.denied, seen.problems, refusals):
+                each.clear()
+        return [*dict.fromkeys(names)]
 
     def enter(self, block: AgentRun, is_recording: bool) -> None:
         self._block = block
+        if not self.gap.in_suite:
+            self.gap = Gap()
         standing.is_recording, standing.is_needed = is_recording, False
         self._lead()
         standing.cut_unread()
@@ -65,9 +113,8 @@ class _Between:
 
     def resume(self) -> None:
         """Once the block has ended, and has put the environment back."""
-        if self._idle:
+        if self._idle and not self.gap.is_shut:
             self._idle_run()
-            self._lead()
 
     @contextmanager
     def sharing(self, fixture: str) -> Iterator[None]:
@@ -75,7 +122,8 @@ class _Between:
         self._idle_run()
         outer, standing.fixture = standing.fixture, fixture
         try:
-            yield
+            with holding(_sharer, threading.current_thread()):
+                yield
         finally:
             standing.fixture = outer
 
@@ -93,12 +141,14 @@ class _Between:
 
     def variables_for(self, environment: Mapping[str, str]) -> dict[str, str | None]:
         """What to change for a process that is to last."""
-        idle = self._idle_run()
+        idle = self._idle or self._idle_run()
         self.pass_socket_guards()
-        variables = {
-            name: value and value.replace(_token(idle), standing.token)
-            for name, value in idle.capture_variables_for(environment).items()
-        }
+        if (given := tuple(map(environment.get, _EXTENDED))) not in self._variables:
+            self._variables[given] = {
+                name: value and value.replace(_token(idle), standing.token)
+                for name, value in idle.capture_variables_for(environment).items()
+            }
+        variables = dict(self._variables[given])
         if standing.fixture:
             # Its marked tools must ask each test's tape, whichever test came first.
             variables["PLAYHEAD_REPLAY_URL"] = self.url
@@ -109,15 +159,23 @@ class _Between:
             return {n: v.replace(token, standing.token) for n, v in named.items()} | variables
         return variables
 
+    def native_variables(self) -> dict[str, str | None]:
+        """For this process's native code. Reading the whole environment would slow each test."""
+        names = (*_EXTENDED, "PLAYHEAD_REPLAY_URL")
+        return self.variables_for({name: os.environ[name] for name in names if name in os.environ})
+
     def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
         """For the connections that a later block will have to take over, or has taken over."""
         if "/messages?session_id=playhead-" in url and self._idle:
             return self._by_standing_address(method, url, headers, proxy)
-        if not (self.leads_all or standing.links):
+        is_shut = self.gap.is_shut and self._block is None
+        if is_shut and _sharer.get() not in (None, threading.current_thread()):
+            return self._by_standing_address(method, url, headers, proxy)
+        if not (self.gap.leads or standing.links):
             return None
         session_id = headers.get("mcp-session-id")
         is_shared = session_id and any(key[2] == session_id for key in tuple(standing.links))
-        if not (is_shared or (self.leads_all and self._block is None)):
+        if not (is_shared or (self.gap.leads and self._block is None)):
             return None
         accepted = headers.get("accept", "")
         is_mcp = "mcp-session-id" in headers or "mcp-protocol-version" in headers
@@ -138,26 +196,36 @@ class _Between:
     def _idle_run(self) -> AgentRun:
         from playhead.runner.agent_run import AgentRun, LocalSetup
         from playhead.runner.catalog import RunCatalog
+        from playhead.session.session import LoadedRun
+        from playhead.session.spec import RunSpec
 
         before, block = self._idle, self._block
+        if before and block:
+            return before
         environment = block.session.environment if block else os.environ
-        way = [environment.get(name) for name in _DECIDE_THE_WAY]
-        if before and (block or way == self._way):
+        way: list[object] = [self.gap.bypass, *map(environment.get, _DECIDE_THE_WAY)]
+        if before and way == self._way:
             return before
         # The project's settings are for its runs, and this is none.
         setup = LocalSetup(shell="python", folder=Path(os.sep), stored=False)
+        catalog, nothing = RunCatalog(environment), LoadedRun.empty()
+        nothing.tape.info = structs.replace(nothing.tape.info, captures_outside=True)
         with real_sockets():
-            idle = AgentRun.record(RunCatalog(environment), None, setup)
-            idle.start()
-        idle.app.outside.is_between_blocks = True
+            idle = AgentRun.record(catalog, None, setup)
+            shut = AgentRun(catalog, nothing, RunSpec(bypass=self.gap.bypass), setup)
+            shut.upstreams = idle.upstreams
+            for run in (idle, shut):
+                run.start()
+                run.app.outside.is_between_blocks = True
+        self._all_shut.append(shut)
         for segment, upstream in before.upstreams.items() if before else ():
             idle.upstreams.setdefault(segment, upstream)
-        self._idle, self._way = idle, way
+        self._idle, self._shut, self._way, self._variables = idle, shut, way, {}
         self._lead()
         return idle
 
     def _lead(self) -> None:
-        run = self._block or self._idle
+        run = self._block or (self._shut if self.gap.is_shut else self._idle)
         standing.app = run.app if run else None
         if run and self._idle:
             for token in tuple(standing.tokens):

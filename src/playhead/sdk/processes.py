@@ -9,16 +9,18 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, wraps
 from typing import Any
+from weakref import WeakSet
 
 from playhead import hooks
 from playhead.sdk import redirect
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
 from playhead.sdk.redirect import Capture
-from playhead.sdk.threads import bound
+from playhead.sdk.threads import bound, holding
 from playhead.transport.standing import standing
 
 Variables = Mapping[str, str | None]
@@ -38,10 +40,14 @@ _ENVIRONMENT_POSITION = 10
 # These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
 _NATIVE_CLIENTS = ("curl_cffi", "impit", "primp", "pycurl", "pyqwest", "pyreqwest", "rnet")
 
+left_alone: WeakSet[subprocess.Popen[Any]] = WeakSet()
+"""The processes of a suite that no block can reach."""
 _told_natively: set[str] = set()
 _ever_changed: set[str] = set()
 _before_task: Variables = {}
 _for_lasting_fork: Variables = {}
+_is_awaited = ContextVar("playhead_is_awaited", default=False)
+"""The process that is starting will have ended when its caller goes on."""
 
 
 def set_variables(variables: Variables) -> None:
@@ -57,7 +63,7 @@ def set_variables(variables: Variables) -> None:
 @cache
 def follow_processes() -> None:
     _wrap_popen()
-    os.system = _exported(_program_changes)(os.system)
+    os.system = holding(_is_awaited, True)(_exported(_program_changes)(os.system))
     os.posix_spawn, os.posix_spawnp = map(_wrap_spawn, (os.posix_spawn, os.posix_spawnp))
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
     hooks.when_imported("multiprocessing.process", _wrap_process)
@@ -85,15 +91,18 @@ def _wrap_curl(module: Any) -> None:
 def update_native_clients() -> None:
     """Give them the open block's variables, or else the usual ones. `os.environ` sees no change."""
     changes: dict[str, str | None] = {}
-    if between.leads_all:
+    has_client = any(name in sys.modules for name in _NATIVE_CLIENTS)
+    if between.gap.leads or (between.gap.in_suite and has_client):
         # A client may read them only once, and serve many tests.
-        changes = between.variables_for(os.environ)
-    elif redirect.active and any(name in sys.modules for name in _NATIVE_CLIENTS):
+        changes = between.native_variables()
+    elif redirect.active and has_client:
         changes = dict(_changes_for(os.environ))
     # Native code that reads a base URL, or starts a process, needs no proxy.
     changes |= redirect.active.gateway_urls(os.environ) if redirect.active else {}
+    before = set(_told_natively)
+    _told_natively.clear()
     _told_natively.update(changes)
-    for name in tuple(_told_natively):
+    for name in before.union(changes):
         if (value := changes[name] if name in changes else os.getenv(name)) is None:
             os.unsetenv(name)
         else:
@@ -101,7 +110,8 @@ def update_native_clients() -> None:
 
 
 def _is_lasting() -> bool:
-    return between.is_leading and not redirect.outlived()
+    may_end_first = _is_awaited.get() and not standing.fixture
+    return between.is_leading and not (may_end_first or redirect.outlived())
 
 
 def _changes_for(environment: Mapping[Any, Any]) -> Variables:
@@ -117,16 +127,21 @@ def _changes_for(environment: Mapping[Any, Any]) -> Variables:
     return {**changes, **marked_variables(environment)}
 
 
+def _not_native(environment: Mapping[str, str]) -> Variables:
+    """Undoes what only this process's native code was told."""
+    return {name: environment.get(name) for name in _told_natively}
+
+
 def _program_changes(environment: Mapping[str, str]) -> Variables:
     """Another program may have no hooks, so it gets the base URLs too."""
     capture = redirect.outlived() or redirect.active
     urls = capture.gateway_urls(environment) if capture else {}
-    return {**urls, **_changes_for({**environment, **urls})}
+    return {**_not_native(environment), **urls, **_changes_for({**environment, **urls})}
 
 
 def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
-    if not (redirect.active or redirect.outlived() or between.leads_all or marked_variables({})):
-        return given
+    if not (redirect.active or redirect.outlived() or _is_lasting() or marked_variables({})):
+        return os.environ if given is None and _told_natively else given
     pairs = (os.environ if given is None else given).items()
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
     merged = {**environment, **_program_changes(environment)}
@@ -147,11 +162,15 @@ def _wrap_popen() -> None:
     @wraps(start)
     def start_process(self: Any, *arguments: Any, **options: Any) -> None:
         listed = list(arguments)
-        if len(listed) > _ENVIRONMENT_POSITION:
-            listed[_ENVIRONMENT_POSITION] = _for_program(listed[_ENVIRONMENT_POSITION])
-        else:
-            options["env"] = _for_program(options.get("env"))
-        start(self, *listed, **options)
+        # Each function of that module that starts a process also waits for it.
+        with holding(_is_awaited, sys._getframe(1).f_globals is vars(subprocess)):
+            if len(listed) > _ENVIRONMENT_POSITION:
+                listed[_ENVIRONMENT_POSITION] = _for_program(listed[_ENVIRONMENT_POSITION])
+            else:
+                options["env"] = _for_program(options.get("env"))
+            start(self, *listed, **options)
+        if between.gap.in_suite and not (between.gap.leads or redirect.active):
+            left_alone.add(self)
 
     def with_environment(begin: Any) -> Any:
         @wraps(begin)
@@ -184,7 +203,7 @@ def _exported(changes_for: Callable[[Mapping[str, str]], Variables]) -> Iterator
 
 def _worker_changes(environment: Mapping[str, str]) -> Variables:
     """A worker has the hooks, and its clients may serve later blocks: it gets the usual URLs."""
-    return {name: environment.get(name) for name in _told_natively} | {**_changes_for(environment)}
+    return {**_not_native(environment), **_changes_for(environment)}
 
 
 def _wrap_process(module: Any) -> None:

@@ -15,7 +15,7 @@ from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
-from playhead.sdk.between import between
+from playhead.sdk.between import Gap, between
 from playhead.sdk.older_connections import guard_older_connections
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
 from playhead.sdk.provider_guard import guard_providers
@@ -49,21 +49,19 @@ def _install() -> None:
     guard_older_connections()
 
 
-def expect_blocks(is_own_run: bool) -> Callable[[], None]:
-    """Lead what starts from now on to the standing address. Returns what ends that.
+def expect_blocks(is_own_run: bool) -> bool:
+    """Put the hooks in place. False under `playhead record` or `replay`, which has all calls.
 
     With `is_own_run`, the command that started this process has left the tapes to it.
     """
     _install()
+    return is_own_run or not hooks.INHERITED[hooks.SESSION]
 
-    def lead_all(is_wanted: bool) -> None:
-        between.leads_all = is_wanted
+
+def set_gap(gap: Gap) -> None:
+    if gap != between.gap:
+        between.set_gap(gap)
         update_native_clients()
-
-    before = between.leads_all
-    # Under `playhead record` or `replay`, that session has all of it already.
-    lead_all(is_own_run or not hooks.INHERITED[hooks.SESSION])
-    return partial(lead_all, before)
 
 
 class Takeover:

@@ -15,6 +15,7 @@ from playhead.model.values import encode, parse
 from playhead.replaying.events import Forward
 from playhead.replaying.outside import Deny, OutsideTrack, ServeOutside, is_named
 from playhead.secrets.outside import hidden_request, hidden_response
+from playhead.session.mcp_calls import is_introduction
 from playhead.session.refusals import error_response, option_text
 from playhead.session.session import Session
 from playhead.session.status import Denied
@@ -47,10 +48,15 @@ class OutsideRoutes:
             # Playhead's own server is no part of the agent's world.
             self._bypassed.add(urlsplit(session.environment.get("PLAYHEAD_URL", "")).netloc.lower())
         self.is_between_blocks = False
-        """This session only passes calls on."""
+        """This session keeps nothing. As a recording it passes calls on; as a replay it refuses."""
         self.introductions = 0
         """How many of the calls opened a shared MCP connection, or listed what its server has."""
         session.unasked_writes = lambda: self._track.unasked_writes if self._captures else []
+
+    @property
+    def is_idle(self) -> bool:
+        """It only passes calls on."""
+        return self.is_between_blocks and self._session.replay.is_recording
 
     def passes(self, target: str) -> bool:
         """The calls to this host or MCP server are to be left alone."""
@@ -80,6 +86,9 @@ class OutsideRoutes:
     def _decide(self, asked: OutsideRequest) -> ServeOutside | Forward | Deny:
         session = self._session
         if self._lacks_all and not asked.writes:
+            return Forward()
+        # A client must be able to connect before its first test.
+        if self.is_between_blocks and asked.protocol == "mcp" and is_introduction(asked.method):
             return Forward()
         decision = self._track.decide(asked)
         is_new_write = session.spec.repairs and asked.writes and isinstance(decision, Forward)

@@ -84,7 +84,7 @@ class _Tunnel:
         greeting = self._early or await self._peek()
         is_unread = greeting.startswith((_TLS_HANDSHAKE, _PLAIN_HTTP2))
         is_wanted = self._is_model or not self._is_left_alone
-        if self._app.outside.is_between_blocks and is_unread and is_wanted:
+        if self._app.outside.is_idle and is_unread and is_wanted:
             with standing.until_next_block(self._app, self._transport):
                 await self._pass_bytes()
         elif greeting.startswith(_PLAIN_HTTP2):

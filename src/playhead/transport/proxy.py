@@ -111,7 +111,9 @@ class Proxy:
         agent = session.agent
         is_websocket = TAKE_OVER in scope.get("extensions", ())
         is_agents = agent is not None and agent.is_sender(headers)
-        if app.outside.is_between_blocks and not is_websocket:
+        # Between blocks, an MCP client must be able to connect.
+        may_connect = app.outside.is_between_blocks and is_stream_request(method, headers)
+        if (app.outside.is_idle or may_connect) and not is_websocket:
             await self.relay.pass_on(url, scope, receive, send)
         elif is_telemetry(method, url) and not is_websocket:
             received = _acknowledgement(headers.get("content-type", ""))

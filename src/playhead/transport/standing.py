@@ -1,6 +1,6 @@
 """The standing address, for what lasts longer than a block: it leads to whichever block is open.
 
-Between blocks it leads to a session that passes everything on and keeps nothing.
+Between blocks it leads to a session that keeps nothing.
 """
 
 from __future__ import annotations

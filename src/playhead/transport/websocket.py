@@ -49,7 +49,7 @@ async def pass_or_refuse(
         try:
             transport, early = scope["extensions"][TAKE_OVER]["take"]()
             agent = Streams.over(transport, early)
-            if app.outside.is_between_blocks and not is_left_alone(app, origin, is_model):
+            if app.outside.is_idle and not is_left_alone(app, origin, is_model):
                 stack.enter_context(standing.until_next_block(app, transport))
         except ConnectionError:
             host.close()
