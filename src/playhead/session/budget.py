@@ -4,7 +4,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Literal, NamedTuple
 
@@ -194,12 +194,12 @@ class Budget:
 
 
 class Meter:
-    """One trial's or try's share of a budget. Its calls are told apart by a number."""
+    """One trial's or try's share of a budget. Its calls are told apart by a key."""
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self._quotes: dict[int, Quote] = {}
-        self._charges: dict[int, Spent] = {}
+        self._quotes: dict[Hashable, Quote] = {}
+        self._charges: dict[Hashable, Spent] = {}
         self.refused = False
         """A call was not sent: it did not fit, or its caller gave up waiting."""
         self.waited = False
@@ -208,7 +208,7 @@ class Meter:
     def spent(self) -> Spent:
         return sum(self._charges.values(), Spent())
 
-    async def admit(self, number: int, quote: Quote) -> str | None:
+    async def admit(self, key: Hashable, quote: Quote) -> str | None:
         """Why the call must not be sent. If None, it may, and `end` must follow."""
         try:
             refusal = await self.budget.reserve(quote, self._note_wait)
@@ -218,25 +218,25 @@ class Meter:
         if refusal:
             self.refused = True
             return refusal.message
-        self._quotes[number] = quote
+        self._quotes[key] = quote
         return None
 
-    def settle(self, number: int, call: Call) -> None:
+    def settle(self, key: Hashable, call: Call) -> None:
         """A stream that goes on after its last event is settled again."""
-        self._count(number, self.budget.charge(call, self._quotes[number]))
+        self._count(key, self.budget.charge(call, self._quotes[key]))
 
-    def end(self, number: int, sent: bool = True) -> None:
+    def end(self, key: Hashable, sent: bool = True) -> None:
         """A call that was sent and never settled counts at the most that it can cost."""
-        if number in self._quotes and number not in self._charges:
-            most = Spent(1, self._quotes[number].usd, estimated=True)
-            self._count(number, most if sent else Spent())
+        if key in self._quotes and key not in self._charges:
+            most = Spent(1, self._quotes[key].usd, estimated=True)
+            self._count(key, most if sent else Spent())
 
     def _note_wait(self) -> None:
         self.waited = True
 
-    def _count(self, number: int, charge: Spent) -> None:
-        self.budget.settle(self._quotes[number], charge, self._charges.get(number))
-        self._charges[number] = charge
+    def _count(self, key: Hashable, charge: Spent) -> None:
+        self.budget.settle(self._quotes[key], charge, self._charges.get(key))
+        self._charges[key] = charge
 
 
 def unbounded(bounds: TokenBounds, way_out: str = "give --max-calls") -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
 from urllib.parse import parse_qsl
@@ -82,6 +82,8 @@ class Live:
     provider_response: Response | None = None
     """Where the agent is given a translation of it."""
     saved: Call | None = None
+    key: object = field(default_factory=object)
+    """For a meter, which several sessions may share."""
 
 
 class LoadedRun(NamedTuple):
@@ -272,7 +274,7 @@ class Session:
         sent = self._changed(live.incoming, live.outgoing) or live.request
         bounds = token_bounds(sent.envelope, live.outgoing.body)
         quote = self.meter.budget.quote(bounds, vendor_at(live.incoming.upstream.url))
-        if refusal := await self.meter.admit(live.order, quote):
+        if refusal := await self.meter.admit(live.key, quote):
             # No SDK retries a 402.
             return self.turn_away(402, "spending_cap", f"{refusal} It was not sent.")
         live.start_us = self._log.now_us()
@@ -406,7 +408,7 @@ class Session:
         )
         self.journal.save(live.saved)
         if self.meter:
-            self.meter.settle(live.order, live.saved)
+            self.meter.settle(live.key, live.saved)
         if self._rewriter and not first and response.ok:
             self._log.note_answer(live.saved)
             if (api := live.request.envelope.api).conversational:

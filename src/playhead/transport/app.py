@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -44,6 +44,8 @@ class SessionApp:
         self.tools = ToolRoutes(session)
         self.outside = OutsideRoutes(session, limits)
         self.limits = limits
+        self.metered: Callable[[dict[str, str]], dict[str, str]] | None = None
+        """Under a cap: changes an MCP server's variables, so that its own model calls count."""
         self._base_url = base_url
         self._limit = limits.max_body_mib * MIB
         self._most_values = limits.max_body_values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
@@ -19,6 +20,7 @@ class Gateway(Protocol):
     session: Session
     outside: OutsideRoutes
     limits: Limits
+    metered: Callable[[dict[str, str]], dict[str, str]] | None
 
     @property
     def deciding(self) -> AbstractContextManager[object]:

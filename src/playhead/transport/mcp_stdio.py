@@ -138,6 +138,8 @@ class _Wrapper(McpPipe, asyncio.Protocol):
             variables = _own_variables(session, given, self._address, keeps_models=True)
         elif passes:
             variables = given
+        if self.app.metered and self._address not in variables.get("HTTPS_PROXY", ""):
+            variables = self.app.metered(variables)
         self._write(b"h", json.dumps({"passes": passes, "variables": variables}).encode())
         connection = Connection(routes, name, {}, self.send)
         self.connect(connection, lambda routes: routes.stdio_servers.identify(*known_by)[0])

@@ -58,7 +58,7 @@ async def relay(
             await call.commit(cut="agent")
     finally:
         if session.meter:
-            session.meter.end(live.order)
+            session.meter.end(live.key)
 
 
 def outage(session: Session, error: Unreachable) -> Response:

@@ -38,10 +38,11 @@ def admit_unreadable(
     session, host = app.session, origin.authority().decode()
     if is_left_alone(app, origin, is_model):
         return None
+    # No cap could count it.
+    if is_model and (session.meter or not session.replay.is_recording):
+        message = f"A model call to {name} was not sent: {cause}."
+        return session.turn_away(400, "not_recorded", message)
     if not session.replay.is_recording:
-        if is_model:
-            message = f"A model call to {name} was not sent: {cause}."
-            return session.turn_away(400, "not_recorded", message)
         with app.deciding:
             # Nothing tells that it only reads.
             asked = OutsideRequest("http", host, "CONNECT", name, writes=True)
