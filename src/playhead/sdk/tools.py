@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import os
-import sys
 import time
 import typing
 from collections.abc import Callable, Iterable, Iterator
@@ -17,10 +16,11 @@ import msgspec
 
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.surrogates import mend, restore, restore_json
-from playhead.model.values import JsonObject, as_text, encode, parse
+from playhead.model.values import Json, JsonObject, as_text, encode, parse
 from playhead.sdk.current_tool import RunningTool, running, running_order
 from playhead.sdk.object_state import Snapshot
 from playhead.sdk.plain_objects import is_handle, spelled_out
+from playhead.sdk.result_types import adapter_for, imported_class, name_of, rebuilt, types_in
 from playhead.sdk.tool_context import is_run_context, read_context
 
 P = ParamSpec("P")
@@ -132,7 +132,9 @@ class _Call:
         except BaseException:
             self._done({"cancelled": True})
             raise
-        self._done({"result": _to_json(self.result)})
+        result = _to_json(self.result)
+        types = self._marked.types_in(self.result, result)
+        self._done({"result": result} | ({"result_types": types} if types else {}))
 
     def _done(self, outcome: JsonObject) -> None:
         # A session that has ended meanwhile has recorded the call as abandoned.
@@ -171,12 +173,27 @@ class _Tool:
             "context": read_context(snapshot, self._function, arguments, unlisted, self._ignore),
         }
 
+    def types_in(self, value: object, recorded: msgspec.Raw) -> Json:
+        """Never raises. An annotation says all that is needed."""
+        if self._signature.return_annotation is inspect.Signature.empty:
+            with suppress(Exception):
+                return types_in(value, parse(bytes(recorded), exact=True))
+        return None
+
     def recorded(self, reply: JsonObject) -> Any:
         from pydantic import ValidationError
 
         if error := reply["error"]:
             raise _rebuild(error)
         result = reply["result"]
+        if self._signature.return_annotation is inspect.Signature.empty:
+            try:
+                if types := reply.get("result_types"):
+                    return rebuilt(result, types)
+            except ValueError as cause:
+                # An edit may be of another type on purpose.
+                if not reply["edited"]:
+                    raise self._cannot_rebuild(cause) from None
         validate = partial(self._result_type.validate_json, by_alias=True, by_name=True)
         try:
             value = validate(data := encode(result))
@@ -194,19 +211,18 @@ class _Tool:
 
     @cached_property
     def _result_type(self) -> Any:
-        from pydantic import PydanticUserError, TypeAdapter
+        from pydantic import PydanticUserError
 
         try:
-            hint = self._return_hint()
-            # Models and dataclasses take no configuration but their own.
-            with suppress(PydanticUserError):
-                return TypeAdapter(hint, config={"val_json_bytes": "base64"})
-            return TypeAdapter(hint)
+            return adapter_for(self._return_hint())
         except (NameError, PydanticUserError) as error:
-            raise UsageError(
-                f"A recorded result cannot be turned into what {self.name} returns. Annotate it "
-                f"with a JSON type, a dataclass or a pydantic model that its module names. {error}"
-            ) from error
+            raise self._cannot_rebuild(error) from error
+
+    def _cannot_rebuild(self, cause: Exception) -> UsageError:
+        return UsageError(
+            f"A recorded result cannot be turned into what {self.name} returns. Annotate it "
+            f"with a JSON type, a dataclass or a pydantic model that its module names. {cause}"
+        )
 
     def _return_hint(self) -> Any:
         annotation = self._signature.return_annotation
@@ -265,27 +281,19 @@ def _ordered(value: object) -> object:
 
 
 def _failure(error: BaseException) -> JsonObject:
-    kind = f"{type(error).__module__}:{type(error).__qualname__}"
-    return {"type": kind, "message": str(error), "args": _to_json(error.args)}
+    return {"type": name_of(type(error)), "message": str(error), "args": _to_json(error.args)}
 
 
 def _rebuild(error: JsonObject) -> BaseException:
-    # Only what is imported already, and only exceptions: a tape must not choose code to run.
-    module, _, path = error["type"].partition(":")
-    kind: Any = sys.modules.get(module)
-    for name in path.split("."):
-        kind = vars(kind).get(name) if hasattr(kind, "__dict__") else None
-    if not (isinstance(kind, type) and issubclass(kind, Exception | SystemExit)):
+    kind = imported_class(error["type"])
+    if not (kind and issubclass(kind, Exception | SystemExit)):
         return RecordedToolError(error["message"])
     with suppress(Exception):
-        if str(rebuilt := kind(*error["args"])) == error["message"]:
-            return rebuilt
+        if str(same := kind(*error["args"])) == error["message"]:
+            return same
     # The constructor takes something else, but the agent may catch the class and send the text.
-    twin = type(
-        kind.__name__,
-        (kind,),
-        {"__init__": Exception.__init__, "__str__": Exception.__str__, "__module__": module},
-    )
+    plain = {"__init__": Exception.__init__, "__str__": Exception.__str__}
+    twin = type(kind.__name__, (kind,), plain | {"__module__": kind.__module__})
     return cast(Exception, twin(error["message"]))
 
 

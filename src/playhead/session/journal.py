@@ -139,6 +139,7 @@ class Journal:
             name=asked.tool,
             arguments=asked.arguments,
             result=serve.result,
+            result_types=run.result_types if run else None,
             error=run.error if run and not serve.edited else None,
             source="edited" if serve.edited else "recorded",
             inside=asked.inside,

@@ -5,7 +5,6 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct, structs
 
-from playhead.compare.renaming import Renaming
 from playhead.model.records import JSON_HEADERS, Response, ToolError, ToolRun
 from playhead.model.surrogates import restore_json
 from playhead.model.values import Json, encode, parse
@@ -40,6 +39,7 @@ class _Ticket(Struct, forbid_unknown_fields=True):
 class _Done(Struct, forbid_unknown_fields=True):
     ticket: _Ticket
     result: Json = None
+    result_types: Json = None
     error: ToolError | None = None
     cancelled: bool = False
 
@@ -85,7 +85,7 @@ class ToolRoutes:
         if isinstance(decision, Refuse):
             return self._session.refuse(decision)
         self._session.claim(ToolServed(decision.step.index, True, renamed=decision.renamed))
-        return self._served(decision)
+        return self._restored(self._answer(decision))
 
     def _call(self, asked: ToolAsked) -> Response:
         session = self._session
@@ -103,9 +103,11 @@ class ToolRoutes:
         if journal:
             inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
             journal.copy_tool(decision, stored, inside)
-        if decision.cancelled and (run := decision.step.run):
+        run = decision.step.run
+        if decision.cancelled and run:
             return _json({"step": decision.step.index, "cancelled_after_s": run.duration_us / 1e6})
-        return self._served(decision)
+        types = {"result_types": run.result_types if run else None}
+        return self._restored(structs.asdict(self._answer(decision)) | types)
 
     def _without_credentials(self, asked: ToolAsked) -> ToolAsked:
         hide = self._session.masker.hide_credentials
@@ -128,6 +130,7 @@ class ToolRoutes:
             name=ticket.asked.tool,
             arguments=ticket.asked.arguments,
             result=hide(done.result),
+            result_types=done.result_types,
             error=done.error and structs.replace(done.error, args=hide(done.error.args)),
             inside=ticket.asked.inside,
             context=ticket.asked.context,
@@ -137,18 +140,14 @@ class ToolRoutes:
         journal.save(run)
         return _json({})
 
-    def _served(self, serve: ServeTool) -> Response:
-        body = _served(serve, self._session.replay.renaming).body
-        return Response(200, JSON_HEADERS, self._session.masker.restore(body))
+    def _answer(self, serve: ServeTool) -> ToolAnswer:
+        step, renaming = serve.step, self._session.replay.renaming
+        error = step.run.error if step.run and not serve.edited else None
+        arguments = renaming.apply(step.call.arguments) if renaming else step.call.arguments
+        return ToolAnswer(step.index, step.call.name, arguments, serve.result, serve.edited, error)
 
-
-def _served(serve: ServeTool, renaming: Renaming | None) -> Response:
-    step = serve.step
-    error = step.run.error if step.run and not serve.edited else None
-    arguments = renaming.apply(step.call.arguments) if renaming else step.call.arguments
-    return _json(
-        ToolAnswer(step.index, step.call.name, arguments, serve.result, serve.edited, error)
-    )
+    def _restored(self, answer: object) -> Response:
+        return Response(200, JSON_HEADERS, self._session.masker.restore(_json(answer).body))
 
 
 def _json(value: object) -> Response:
