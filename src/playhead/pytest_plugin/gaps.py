@@ -22,6 +22,11 @@ from playhead.sdk.processes import left_alone
 from playhead.sdk.takeover import expect_blocks, set_gap
 from playhead.tape_tests.probes import Probe
 
+_LEFT_RUNNING = (
+    "Process {} has outlived a test that has no tape, so its calls are live. If marked tests use"
+    " it, start it in a fixture that they ask for."
+)
+
 
 class Gaps:
     def __init__(self, config: pytest.Config) -> None:
@@ -39,6 +44,7 @@ class Gaps:
         with suppress(UsageError):
             self._bypass.update(read_settings(config.rootpath).bypass)
         self._outer = between.gap
+        left_alone.clear()
         self._is_leading = expect_blocks(is_own_run=probe is not None)
         self._is_replaying = probe is not None or given.isdisjoint(("new", "update", "all"))
         self._set(leads=True, is_shut=True)
@@ -84,11 +90,9 @@ class Gaps:
     def pytest_runtest_setup(self) -> None:
         while self._is_marked and left_alone:
             if (process := left_alone.pop()).poll() is None:
-                warnings.warn(
-                    f"Process {process.pid} has outlived a test that has no tape, so its calls are"
-                    " live. If marked tests use it, start it in a fixture that they ask for.",
-                    stacklevel=1,
-                )
+                # The process may be harmless, so a suite's filters must not make this an error.
+                with warnings.catch_warnings(action="always"):
+                    warnings.warn(_LEFT_RUNNING.format(process.pid), stacklevel=1)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
