@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-    Wrapper = Callable[[Any, Callable[[], str | None]], None]
-
-# By library, the module here whose `wrap(module, session_url)` takes it.
+# By library, the module here whose `wrap(module)` takes it.
 WRAPPERS = {
     "aiohttp": "aiohttp_client",
     "http.client": "http_client",
@@ -61,10 +59,7 @@ def when_imported(name: str, wrap: Callable[[Any], None]) -> None:
 
 
 def _wrap(module: Any) -> None:
-    from playhead.hooks.routing import session_url
-
-    wrapper: Wrapper = __import__(f"{__name__}.{WRAPPERS[module.__name__]}", fromlist=["wrap"]).wrap
-    wrapper(module, session_url)
+    __import__(f"{__name__}.{WRAPPERS[module.__name__]}", fromlist=["wrap"]).wrap(module)
 
 
 class _WrapOnImport:

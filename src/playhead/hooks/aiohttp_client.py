@@ -16,7 +16,7 @@ from playhead.hooks.routing import (
 )
 
 
-def wrap(aiohttp: Any, session_url: object) -> None:
+def wrap(aiohttp: Any) -> None:
     connect = aiohttp.TCPConnector.connect
 
     @wraps(connect)

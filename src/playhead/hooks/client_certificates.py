@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any
 
 
-def wrap(ssl: Any, session_url: object) -> None:
+def wrap(ssl: Any) -> None:
     load = ssl.SSLContext.load_cert_chain
 
     @wraps(load)

@@ -30,7 +30,7 @@ class _Request:
         """Kept where the request may have to be sent again."""
 
 
-def wrap(client: Any, session_url: object) -> None:
+def wrap(client: Any) -> None:
     base = client.HTTPConnection
     put, end, send, get = base.putrequest, base.endheaders, base.send, base.getresponse
 

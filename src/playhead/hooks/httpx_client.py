@@ -19,7 +19,7 @@ from playhead.hooks.routing import (
 )
 
 
-def wrap(httpx: Any, session_url: object) -> None:
+def wrap(httpx: Any) -> None:
     import ssl
 
     from playhead.hooks.in_place import copy_of, divert, own_method

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 _WRAPPER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "mcp_wrapper.py")
@@ -20,8 +20,10 @@ def _is_wrapped(words: list[str]) -> bool:
     return ("mcp", "wrap") in zip(words, words[1:]) and any("playhead" in word for word in words)  # noqa: B905, RUF007
 
 
-def wrap(module: Any, session_url: Callable[[], str | None]) -> None:
+def wrap(module: Any) -> None:
     """`module` is `mcp.client.stdio`. Its public function has been imported by name elsewhere."""
+    from playhead.hooks.routing import session_url
+
     start = module._create_platform_compatible_process
 
     @functools.wraps(start)

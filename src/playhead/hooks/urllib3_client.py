@@ -30,7 +30,7 @@ from playhead.hooks.routing import (
 _KEPT_CONNECTIONS = 64
 
 
-def wrap(urllib3: Any, session_url: object) -> None:
+def wrap(urllib3: Any) -> None:
     urlopen = urllib3.HTTPConnectionPool.urlopen
     names = list(signature(urlopen).parameters)[3:]
     usual = urllib3.connection.HTTPConnection

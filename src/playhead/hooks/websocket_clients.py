@@ -20,7 +20,7 @@ _Options = dict[str, Any]
 _Reroute = Callable[[str, _Options], "tuple[str, _Options] | None"]
 
 
-def wrap(module: ModuleType, session_url: object) -> None:
+def wrap(module: ModuleType) -> None:
     # The synchronous client has had a class since version 17.1.
     opener = getattr(module, "reconnect", module.connect)
     known = inspect.signature(opener).parameters

@@ -28,7 +28,7 @@ def guard_older_connections() -> None:
 
 
 def _is_older(connection: Any) -> bool:
-    capture = redirect.outlived() or redirect.active
+    capture = redirect.current()
     url = getattr(connection, "playhead_session", None) or ""
     return capture is not None and url != capture.url
 
@@ -40,7 +40,7 @@ def _is_standing(process: Any) -> bool:
 def _refusal(target: str, name: str, is_model: bool = False) -> str | None:
     from playhead.transport.unreadable import admit_older
 
-    capture = redirect.outlived() or redirect.active
+    capture = redirect.current()
     run = capture and capture.run
     return admit_older(run.app, target, name, is_model) if run else _ENDED
 
@@ -92,7 +92,7 @@ def _guard_websocket(module: Any) -> None:
 
     @wraps(init)
     def init_marked(self: Any, *arguments: Any, **options: Any) -> None:
-        capture = redirect.outlived() or redirect.active
+        capture = redirect.current()
         self.playhead_session = capture and capture.url
         init(self, *arguments, **options)
 

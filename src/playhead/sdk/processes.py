@@ -116,7 +116,7 @@ def _is_lasting() -> bool:
 
 def _changes_for(environment: Mapping[Any, Any]) -> Variables:
     changes: Variables = {}
-    capture = redirect.outlived() or redirect.active
+    capture = redirect.current()
     if _is_lasting():
         if environment.get(hooks.SESSION) != between.url:
             _ever_changed.update(changes := between.variables_for(environment))
@@ -134,13 +134,13 @@ def _not_native(environment: Mapping[str, str]) -> Variables:
 
 def _program_changes(environment: Mapping[str, str]) -> Variables:
     """Another program may have no hooks, so it gets the base URLs too."""
-    capture = redirect.outlived() or redirect.active
+    capture = redirect.current()
     urls = capture.gateway_urls(environment) if capture else {}
     return {**_not_native(environment), **urls, **_changes_for({**environment, **urls})}
 
 
 def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
-    if not (redirect.active or redirect.outlived() or _is_lasting() or marked_variables({})):
+    if not (redirect.current() or _is_lasting() or marked_variables({})):
         return os.environ if given is None and _told_natively else given
     pairs = (os.environ if given is None else given).items()
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
@@ -255,7 +255,7 @@ class _Task:
 def _as_task(function: Callable[..., Any]) -> _Task:
     changes = _changes_for(os.environ)
     variables = {name: os.getenv(name) for name in (*_ever_changed, hooks.TOOL)} | dict(changes)
-    if capture := redirect.outlived() or redirect.active:
+    if capture := redirect.current():
         capture = replace(capture, upstreams=dict(capture.upstreams), variables=variables, run=None)
     return _Task(function, capture, variables)
 

@@ -24,7 +24,7 @@ from playhead.sdk.current_tool import marked_url
 from playhead.sdk.mocks import follow_mocks, is_respx_open, without_vcr
 from playhead.sdk.socket_guards import let_through
 from playhead.sdk.threads import follow_threads, inherited_variable
-from playhead.session.upstreams import PLACEHOLDER, Upstream
+from playhead.session.upstreams import PLACEHOLDER, Upstream, real_key
 from playhead.transport.addresses import gateway_path
 from playhead.transport.telemetry import is_telemetry
 
@@ -101,14 +101,14 @@ class _BlockRouting:
     def session_url(self) -> str | None:
         if between.is_leading and not outlived():
             return between.url
-        capture = outlived() or active
+        capture = current()
         return capture.url if capture else _outer.session_url
 
     def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
         if threading.current_thread().name == "playhead":
             return None
         found = _route(method, url, headers, proxy)
-        if found and (capture := outlived() or active):
+        if found and (capture := current()):
             let_through(capture.url, capture is active and capture.is_live)
         if marked := marked_url(found.url if found else url):
             return found._replace(url=marked) if found else Route(marked, is_local=False)
@@ -122,6 +122,11 @@ def outlived() -> Capture | None:
     """While a replay is open it answers every thread, since a worker may serve many tests."""
     capture, now = owner.get(), active
     return capture if capture is not now and (now is None or now.is_live) else None
+
+
+def current() -> Capture | None:
+    """The block that this thread's or task's calls belong to."""
+    return outlived() or active
 
 
 def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
@@ -144,7 +149,7 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
 
 def _is_for_tape(method: str, url: str, headers: Mapping[str, str]) -> bool:
     """It is a model call, or a call to the session itself."""
-    if (capture := outlived() or active) is None:
+    if (capture := current()) is None:
         return False
     if url.startswith((capture.url, STAND_IN)):
         return True
@@ -178,9 +183,5 @@ def _to_gateway(capture: Capture, url: str) -> Route:
 
 def _real_keys(headers: Mapping[str, str]) -> dict[str, str]:
     """A client built during a replay holds a placeholder, which no provider takes."""
-    keys = {}
-    for name in _KEY_HEADERS:
-        scheme, found, variable = headers.get(name, "").partition(PLACEHOLDER)
-        if found and not (key := os.getenv(variable, found)).startswith(PLACEHOLDER):
-            keys[name] = scheme + key
-    return keys
+    held = {name: value for name in _KEY_HEADERS if PLACEHOLDER in (value := headers.get(name, ""))}
+    return {name: key for name, value in held.items() if (key := real_key(value, os.environ))}

@@ -96,6 +96,13 @@ def address_name(base_url: str) -> str:
     return f"{host}/~{digest(path.encode(errors='replace')).hex()[:6]}" if path else host
 
 
+def real_key(header: str, environment: Mapping[str, str]) -> str | None:
+    """The header's value with the key that its placeholder stands for, if it has both."""
+    scheme, found, variable = header.partition(PLACEHOLDER)
+    key = environment.get(variable) if found else None
+    return scheme + key if key and not key.startswith(PLACEHOLDER) else None
+
+
 def check_upstreams(extra: Mapping[str, str]) -> None:
     for variable, url in extra.items():
         if not VARIABLE_NAME.fullmatch(variable):

@@ -92,6 +92,10 @@ def chunk(data: bytes, more: bool = False) -> dict[str, Any]:
     return {"type": "http.response.body", "body": data, "more_body": more}
 
 
+async def send_nowhere(message: dict[str, Any]) -> None:
+    """For a request of Playhead's own, which no client waits for."""
+
+
 HANG_UP = {"type": "playhead.hang_up"}
 """Ends the connection with no reply."""
 

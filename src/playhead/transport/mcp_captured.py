@@ -9,12 +9,12 @@ from playhead.secrets.masker import Masker
 from playhead.secrets.outside import hidden_request, hidden_response
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp_servers import http_server
-from playhead.transport.mcp_http import METHOD, SESSION
+from playhead.transport.mcp_http import METHOD, SESSION, has_mcp_header
 from playhead.transport.responses_events import EventSplitter
 
 
 def is_mcp(headers: Mapping[str, str], body: bytes) -> bool:
-    if SESSION in headers or "mcp-protocol-version" in headers:
+    if has_mcp_header(headers):
         return True
     is_candidate = "text/event-stream" in headers.get("accept", "") and b'"jsonrpc"' in body[:4096]
     message = calls.read_message(body) if is_candidate else None

@@ -28,12 +28,20 @@ from playhead.transport.asgi import (
     Send,
     chunk,
     read_request,
+    send_nowhere,
     start,
     until_hang_up,
 )
 from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.gateway import Gateway
-from playhead.transport.mcp_sse import STREAM, STREAM_LINES, SsePipe, is_stream_request, pipes
+from playhead.transport.mcp_sse import (
+    STREAM,
+    STREAM_LINES,
+    SsePipe,
+    is_stream_request,
+    message_event,
+    pipes,
+)
 from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
@@ -50,6 +58,10 @@ _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 _Key = tuple[str, str, str]
 """The server's address, the URL's query, and the session's id."""
+
+
+def has_mcp_header(headers: Mapping[str, str]) -> bool:
+    return SESSION in headers or "mcp-protocol-version" in headers
 
 
 def may_be_mcp(method: str, url: SplitResult, headers: Mapping[str, str]) -> bool:
@@ -99,7 +111,7 @@ class McpOverHttp:
     ) -> Receive | None:
         """If the request is no MCP after all, the result gives it again from its start."""
         app, method = self.app, scope["method"]
-        is_marked = SESSION in headers or "mcp-protocol-version" in headers
+        is_marked = has_mcp_header(headers)
         message: Message | None = None
         body = b""
         if method == "POST" and "json" in headers.get("content-type", ""):
@@ -249,7 +261,7 @@ class _Exchange:
         while message := await self._link.stream.queue.get():
             await self._send(chunk(_event(message), more=True))
         with suppress(*FAILURES):
-            if answer := await self._open(b"", _ignore):
+            if answer := await self._open(b"", send_nowhere):
                 with answer:
                     if STREAM.encode() in answer.header(b"content-type"):
                         await self._pass_events(answer, None)
@@ -284,7 +296,7 @@ class _Exchange:
             if connection.is_live:
                 return
             for message in list(connection.setup) if link.has_own_id else ():
-                if (answer := await self._open(encode(message), _ignore, "POST")) is None:
+                if (answer := await self._open(encode(message), send_nowhere, "POST")) is None:
                     return
                 with answer:
                     link.real_id = answer.header(SESSION.encode()).decode() or link.real_id
@@ -361,16 +373,12 @@ class _Exchange:
 
 
 def _event(message: Message) -> bytes:
-    return b"event: message\ndata: %b\n\n" % encode(message)
+    return message_event(encode(message))
 
 
 async def _pieces(answer: HttpAnswer) -> AsyncIterator[bytes]:
     while piece := await answer.read():
         yield piece
-
-
-async def _ignore(message: dict[str, Any]) -> None:
-    pass
 
 
 def _with_body(body: bytes, receive: Receive) -> Receive:

@@ -14,7 +14,7 @@ from playhead.model.values import encode
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp import Connection, McpRoutes
 from playhead.session.mcp_servers import http_server
-from playhead.transport.asgi import Receive, Scope, Send, chunk, start, until_hang_up
+from playhead.transport.asgi import Receive, Scope, Send, chunk, send_nowhere, start, until_hang_up
 from playhead.transport.client_connection import HttpAnswer
 from playhead.transport.gateway import Gateway
 from playhead.transport.mcp_pipe import McpPipe
@@ -51,6 +51,10 @@ def watching(send: Send) -> Send:
     return watch
 
 
+def message_event(line: bytes) -> bytes:
+    return b"event: message\ndata: %b\n\n" % line
+
+
 def is_stream_request(method: str, headers: Mapping[str, str]) -> bool:
     return method == "GET" and STREAM in headers.get("accept", "")
 
@@ -85,7 +89,7 @@ class SsePipe(McpPipe):
                     await send(start(200, STREAM_LINES))
                 await send(chunk(f"event: endpoint\ndata: /messages?{key}\n\n".encode(), more=True))
                 while (line := await self._events.get()) is not None:
-                    await send(chunk(b"event: message\ndata: %b\n\n" % line, more=True))
+                    await send(chunk(message_event(line), more=True))
                 await send(chunk(b""))
         finally:
             del pipes[key]
@@ -127,7 +131,7 @@ class SsePipe(McpPipe):
 
     async def _request(self, url: SplitResult, scope: Scope, body: bytes) -> HttpAnswer:
         lines = [line for line in scope["headers"] if line[0] != b"accept-encoding"]
-        if answer := await self._relay.open(url, scope | {"headers": lines}, body, _ignore):
+        if answer := await self._relay.open(url, scope | {"headers": lines}, body, send_nowhere):
             return answer
         raise ConnectionError
 
@@ -158,7 +162,3 @@ class SsePipe(McpPipe):
                 self.server_ended("1")
         else:
             endpoint.set_exception(ConnectionError())
-
-
-async def _ignore(message: dict[str, Any]) -> None:
-    pass

@@ -17,7 +17,7 @@ from playhead.model.records import Response
 from playhead.replaying.events import Serve
 from playhead.session.routing import Incoming
 from playhead.session.session import Reply, Session
-from playhead.session.upstreams import PLACEHOLDER
+from playhead.session.upstreams import real_key
 from playhead.transport.asgi import Receive, Scope, Send, too_large
 from playhead.transport.framing import head_of
 from playhead.transport.gateway import Gateway
@@ -286,9 +286,8 @@ class _AgentAnswer:
 
 def _real_key(value: bytes, environment: Mapping[str, str]) -> bytes:
     """A connection that opens in a replay has a placeholder, and may go live in a later block."""
-    scheme, found, variable = value.decode("latin-1").partition(PLACEHOLDER)
-    key = environment.get(variable) if found else None
-    return (scheme + key).encode() if key else value
+    key = real_key(value.decode("latin-1"), environment)
+    return key.encode() if key else value
 
 
 async def _never() -> dict[str, Any]:
