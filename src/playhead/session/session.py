@@ -5,9 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple, TypeAlias
-from urllib.parse import parse_qsl
 
 from msgspec import structs
 
@@ -19,7 +18,6 @@ from playhead.model.messages import Answer
 from playhead.model.records import Call, OutsideCall, Request, Response, RestoredResult
 from playhead.model.runs import new_run
 from playhead.model.tape import ModelStep, Tape, ToolStep
-from playhead.providers.credentials import is_credential_header, secrets_within
 from playhead.providers.dialect import MISSHAPEN
 from playhead.providers.headers import api_headers
 from playhead.providers.parse_cache import ParseCache
@@ -28,7 +26,6 @@ from playhead.providers.reader import RequestReader
 from playhead.providers.registry import change_text
 from playhead.providers.renamed_answers import renamed
 from playhead.providers.rendering import respond, worded_for
-from playhead.providers.routes import route
 from playhead.providers.token_bounds import token_bounds
 from playhead.replaying.events import (
     Began,
@@ -42,9 +39,10 @@ from playhead.replaying.events import (
 )
 from playhead.replaying.machine import Replay
 from playhead.replaying.provider_identity import Caller
-from playhead.secrets.masker import Masker, is_key_variable
-from playhead.session.accounts import json_headers, signed_again
+from playhead.secrets.masker import Masker
+from playhead.session.addressing import addressed
 from playhead.session.budget import Meter
+from playhead.session.credentials import CredentialWatch
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
 from playhead.session.journal import Journal
@@ -52,7 +50,7 @@ from playhead.session.known_agent import KnownAgent
 from playhead.session.moved_root import MovedRoot
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.session.repeats import RepeatWatch
-from playhead.session.routing import Headers, Incoming, Routing
+from playhead.session.routing import Incoming, Routing
 from playhead.session.spec import RunSpec
 from playhead.session.status import ExplainedRefusal, Miss, Observations, Status
 from playhead.tape_files.writer import RunWriter
@@ -113,10 +111,13 @@ class Session:
         shell: Shell,
         writer: RunWriter | None = None,
         meter: Meter | None = None,
+        agent: KnownAgent | None = None,
+        stand_in: StandIn | None = None,
     ) -> None:
         """`environment` is as it was before any variable was pointed at the gateway."""
         self.spec, self.routing, self.reader, self.masker = spec, routing, reader, masker
         self.environment, self.meter = environment, meter
+        self.agent, self.stand_in = agent, stand_in
         self.seen = Observations()
         self.own_proxies: dict[str, str] = {}
         """By host, the proxy that a hooked client was told to use."""
@@ -136,19 +137,18 @@ class Session:
         self._rewriter = (
             ForkRewriter(tape, spec.overrides, reader.parse_cache) if follows_tape else None
         )
-        self._credentials: set[bytes] = set()
+        self.learn_credentials = CredentialWatch(masker, environment, self.seen.key_variables).read
         self._lost_edit: ToolStep | None = None
         self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
         """Set by what takes the outside calls. A server sees none, and is owed none."""
         self.end_agent: Callable[[], None] | None = None
         """Set where the agent is a process that Playhead started."""
-        self.stand_in: StandIn | None = None
         self._repeats = RepeatWatch()
         self._live_steps = 0
         self.on_decision: Callable[[Decision], None] | None = None
         """Told of each model call before it is answered. The agent's tools have then finished."""
         self.moved_root: MovedRoot | None = None
-        self.agent: KnownAgent | None = None
+        """Set, as is `on_decision`, by the run's workspace."""
 
     def status(self) -> Status:
         replay, rewriter = self.replay, self._rewriter
@@ -351,30 +351,13 @@ class Session:
         outgoing = self.rewrite(request, incoming.path, incoming.body)
         if isinstance(outgoing, Response):
             return Reply(worded_for(request.envelope, outgoing))
-        if outgoing.provider:
-            if (account := self.routing.accounts.get(outgoing.provider)) is None:
-                message = f"The fork's model is one of {outgoing.provider}, which has no key here."
-                return Reply(self.turn_away(400, "provider_not_configured", message))
-            headers = json_headers(route("POST", outgoing.path).dialect.prompts.HEADERS)
-            incoming = incoming._replace(
-                upstream=account.upstream, headers=headers, account=account
-            )
-        if account := incoming.account:
-            headers = account.authenticated(
-                incoming.method, outgoing.path, incoming.headers, outgoing.body
-            )
-            incoming = incoming._replace(headers=headers)
-        else:
-            call = incoming.method, outgoing.path, incoming.headers, outgoing.body
-            is_changed = outgoing.path != incoming.path or outgoing.body != incoming.body
-            # A moved root has been renamed in `incoming` already.
-            is_changed = is_changed or self.moved_root is not None
-            try:
-                headers = signed_again(incoming.upstream, *call, self.environment, is_changed)
-            except UsageError as error:
-                refusal = self.turn_away(400, "provider_not_configured", str(error))
-                return Reply(worded_for(request.envelope, refusal))
-            incoming = incoming._replace(headers=headers)
+        # A moved root has been renamed in `incoming` already.
+        is_moved, accounts = self.moved_root is not None, self.routing.accounts
+        try:
+            incoming = addressed(incoming, outgoing, accounts, self.environment, is_moved)
+        except UsageError as error:
+            refusal = self.turn_away(400, "provider_not_configured", str(error))
+            return Reply(refusal if outgoing.provider else worded_for(request.envelope, refusal))
         restored = self.replay.drift.by_position(self.replay.drifts_in(request))
         return Live(incoming, request, outgoing, *self.begin_step(), caller, restored)
 
@@ -422,34 +405,8 @@ class Session:
             return None
         return self.reader.read(incoming.upstream.name, incoming.method, path, body)
 
-    def learn_credentials(self, headers: Headers, request: Request | None = None) -> None:
-        for name, value in headers:
-            if name == b"x-playhead-secrets":
-                for source, secret in parse_qsl(value.decode("latin-1")):
-                    self.masker.learn(source, secret)
-            elif _carries_credential(name) and value not in self._credentials:
-                self._credentials.add(value)
-                self._learn(name.decode("latin-1"), value.decode("latin-1"))
-        for secret, source in request.envelope.credentials.items() if request else ():
-            self._learn(source, secret)
-
-    def _learn(self, source: str, value: str) -> None:
-        secrets = secrets_within(source, value)
-        for secret in secrets:
-            self.masker.learn(source, secret)
-        self.seen.key_variables.update(
-            name
-            for name, held in self.environment.items()
-            if held in secrets and is_key_variable(name)
-        )
-
 
 def _missed(decision: Decision) -> Serve | Refuse | None:
     if isinstance(decision, Forward) or (isinstance(decision, Serve) and decision.matched):
         return None
     return decision
-
-
-@lru_cache(maxsize=256)
-def _carries_credential(header: bytes) -> bool:
-    return is_credential_header(header.decode("latin-1"))
