@@ -248,6 +248,8 @@ class ToolRun(Struct, frozen=True, eq=False, kw_only=True):
     """
     cancelled: bool = False
     """It was cancelled or abandoned before it had a result."""
+    result_types: Json = None
+    """What a marked function with no return annotation needs to rebuild its result."""
 
     @property
     def end_us(self) -> int:

@@ -180,6 +180,7 @@ class AgentRun:
         self.workspace = self._open_workspace()
         self._seal: Seal | None = None
         self._notices: list[str] = []
+        self._of_servers: list[AgentRun] = []
         try:
             self._prepare_seal(settings.seal if setup.seal is None else setup.seal)
             if spec.writes:
@@ -332,17 +333,27 @@ class AgentRun:
             shell=self._setup.shell,
             writer=self._writer,
             meter=self._setup.meter,
+            agent=self.profile.agent if self.profile else None,
+            stand_in=self._setup.stand_in,
         )
-        self.session.agent = self.profile.agent if self.profile else None
-        self.session.stand_in = self._setup.stand_in
         self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         if self.workspace:
             self.workspace.attach(self.session)
         if self._seal:
             self.app.proxy.relay.client.loopback_socket = self._seal.inner_socket
+        elif self._setup.meter:
+            self.app.metered = self._metered
         endpoint().serve(self._token, self.app)
         if self._seal:
             self._seal.start()
+
+    def _metered(self, variables: dict[str, str]) -> dict[str, str]:
+        """An MCP server's calls get a run that keeps nothing, and shares this one's meter."""
+        setup = LocalSetup(shell="cli", folder=Path(os.sep), stored=False, meter=self._setup.meter)
+        run = AgentRun.record(RunCatalog(variables), None, setup)
+        self._of_servers.append(run)
+        run.start()
+        return {n: v for n, v in (variables | run.capture_variables).items() if v is not None}
 
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
@@ -391,6 +402,8 @@ class AgentRun:
     ) -> Report:
         """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
         endpoint().close(self._token)
+        for run in self._of_servers:
+            run.finish("unknown")
         report = self.report
         try:
             if self.workspace:

@@ -8,7 +8,7 @@ from playhead.model.records import (
     ToolError,
     ToolRun,
 )
-from playhead.model.values import JsonObject, parse
+from playhead.model.values import Json, JsonObject, parse
 from playhead.tape_files.wire import CommonFields
 
 
@@ -21,6 +21,7 @@ class WireTool(Struct, forbid_unknown_fields=True):
     call_id: str = ""
     context: Raw = Raw()
     cancelled: bool = False
+    result_types: Json = None
 
 
 def encode_tool_run(record: ToolRun) -> JsonObject:
@@ -29,7 +30,7 @@ def encode_tool_run(record: ToolRun) -> JsonObject:
         tool["context"] = record.context
     kind = record.kind != "tool" and record.kind
     optional: JsonObject = {"error": record.error, "kind": kind, "call_id": record.call_id}
-    optional["cancelled"] = record.cancelled
+    optional |= {"cancelled": record.cancelled, "result_types": record.result_types}
     return {"tool": tool | {name: value for name, value in optional.items() if value}}
 
 
@@ -53,5 +54,6 @@ def decode_tool_run(line: CommonFields, tool: WireTool) -> ToolRun:
         inside=line.inside,
         context=context,
         cancelled=tool.cancelled,
+        result_types=tool.result_types,
         trace=line.trace,
     )
