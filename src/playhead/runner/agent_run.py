@@ -173,6 +173,7 @@ class AgentRun:
         if spec.writes:
             check_run_name(spec.writes.run)
         self.surroundings = Surroundings(known, environment, self._limits)
+        self._of_servers: list[AgentRun] = []
         try:
             self._open_surroundings(settings.seal if setup.seal is None else setup.seal)
             if spec.writes:
@@ -281,11 +282,13 @@ class AgentRun:
             shell=self._setup.shell,
             writer=self._writer,
             meter=self._setup.meter,
+            agent=self.profile.agent if self.profile else None,
+            stand_in=self._setup.stand_in,
         )
-        self.session.agent = self.profile.agent if self.profile else None
-        self.session.stand_in = self._setup.stand_in
         self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         self.surroundings.attach(self.session, self.app)
+        if self._setup.meter and not self.surroundings.is_sealed:
+            self.app.metered = self._metered
         endpoint().serve(self._token, self.app)
         self.surroundings.admit()
 
@@ -297,6 +300,14 @@ class AgentRun:
             kept = text.replace("\0", "") or None
             info = structs.replace(self.spec.writes, exit_code=status, error_output=kept)
             self.spec = structs.replace(self.spec, writes=info)
+
+    def _metered(self, variables: dict[str, str]) -> dict[str, str]:
+        """An MCP server's calls get a run that keeps nothing, and shares this one's meter."""
+        setup = LocalSetup(shell="cli", folder=Path(os.sep), stored=False, meter=self._setup.meter)
+        run = AgentRun.record(RunCatalog(variables), None, setup)
+        self._of_servers.append(run)
+        run.start()
+        return {n: v for n, v in (variables | run.capture_variables).items() if v is not None}
 
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
@@ -345,6 +356,8 @@ class AgentRun:
     ) -> Report:
         """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
         endpoint().close(self._token)
+        for run in self._of_servers:
+            run.finish("unknown")
         report = self.report
         try:
             report.files = self.surroundings.finish(has_failed=outcome == "failure")
