@@ -23,8 +23,9 @@ from playhead.model.messages import (
 )
 from playhead.model.records import LOST
 from playhead.model.values import Json, JsonObject, as_text, encode
-from playhead.secrets.markers import MARKER, Marker
-from playhead.secrets.masker import MARKER_START, Masker, hide_suspects
+from playhead.secrets.markers import MARKER, MARKER_START, Marker, without_number_quotes
+from playhead.secrets.masker import Masker
+from playhead.secrets.suspects import another_value, hide_suspects
 
 _CONTEXT = 40
 _LONGEST_CHANGE = 120
@@ -62,8 +63,10 @@ class Difference(Struct, frozen=True, kw_only=True):
     @property
     def secret_advice(self) -> str:
         """What to do where the agent sent something else in a secret's place."""
-        for held in re.findall(MARKER, self.recorded or "") if self.got else ():
-            if held not in (self.got or "") and (sources := Marker.read(held).sources):
+        # An excerpt may be cut inside a marker.
+        recorded, got = self.whole or (self.recorded or "", self.got or "")
+        for held in re.findall(MARKER, self.recorded or "") if got else ():
+            if got.count(held) < recorded.count(held) and (sources := Marker.read(held).sources):
                 name = sources[0].partition(".")[0]
                 if name.isupper():
                     return (
@@ -122,7 +125,7 @@ class Comparer(Walker[Difference]):
         if self._partial and old == LOST:
             return ()
         if isinstance(old, Struct | tuple) or isinstance(new, Struct | tuple):
-            return self.walk(path, _as_json(old), _as_json(new))
+            return self.walk(path, _without_structs(old), _without_structs(new))
         if self.renaming and self.renaming.ignores_field(path[-1], old, new):
             return ()
         if self.renaming and type(old) is type(new) and type(new) in (str, int, float):
@@ -139,7 +142,7 @@ class Comparer(Walker[Difference]):
             old = expected if isinstance(new, str) or old == new else old
         if type(old) is type(new) and old == new:
             return ()
-        if isinstance(old, str) and type(new) is int and old.startswith(MARKER_START):
+        if isinstance(old, str) and type(new) in (int, float) and old.startswith(MARKER_START):
             new = str(new)  # A password may be a number.
         if isinstance(old, str) and isinstance(new, str):
             return filter(None, [self._texts(_field(path), old, new)])
@@ -222,11 +225,12 @@ class Comparer(Walker[Difference]):
         if self._partial and LOST in recorded and _fills(recorded, self.conceal(got)):
             return None
         # Masking comes before cutting, or an excerpt could end in half a secret.
-        masked = self.conceal(got)
-        if masked != (masked_recorded := self.conceal(recorded)):
-            recorded, got = masked_recorded, hide_suspects(masked_recorded, masked)
-            if got == recorded or (re.fullmatch(MARKER, recorded) and _is_one_word(got)):
-                got = re.sub(MARKER, lambda held: _another(held[0]), recorded)
+        masked_recorded, masked = (without_number_quotes(self.conceal(t)) for t in (recorded, got))
+        if masked != masked_recorded:
+            recorded = masked_recorded
+            got = hide_suspects(recorded, masked, matches=self._masker.matches)
+            if got == recorded:
+                got = re.sub(MARKER, lambda held: another_value(held[0]), recorded)
         start = similarity.shared_start(recorded, got)
         shared_end = similarity.shared_end(recorded[start:], got[start:])
         found = Difference(
@@ -258,14 +262,6 @@ def _field(path: JsonPath) -> str:
     return field
 
 
-def _is_one_word(text: str) -> bool:
-    return len(text.split()) == 1 and MARKER_START not in text
-
-
-def _another(held: str) -> str:
-    return f"[another-value-for:{Marker.read(held).source}]"
-
-
 def _with_new_keys(renaming: Renaming, recorded: JsonObject, got: JsonObject) -> JsonObject:
     fresh = (name for name in got if name not in recorded)
     names = [old if old in got else renaming.align(old, next(fresh, old)) for old in recorded]
@@ -285,7 +281,7 @@ def _fills(recorded: str, got: str) -> bool:
     return got.endswith(last, at)
 
 
-def _as_json(value: Json) -> Json:
+def _without_structs(value: Json) -> Json:
     if value is UNSET:
         return value
     plain = to_builtins(value)

@@ -81,6 +81,10 @@ class Surroundings:
         return structs.replace(info, agent=self._profile.info) if info and self._profile else info
 
     @property
+    def is_sealed(self) -> bool:
+        return self._seal is not None
+
+    @property
     def is_contained(self) -> bool:
         return bool(self._seal or self._copied)
 
