@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-agents faults fuzz lint bench test-live test-real-model test-release test-lowest lock node-packages
+.PHONY: demo test test-agents faults fuzz lint docs bench test-live test-real-model test-release test-lowest lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -32,6 +32,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/dev
+	$(BIN)/python -m tests.docs.cli_reference
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ARGS)
