@@ -44,10 +44,10 @@ def paragraph(text):
 def section(context, shared):
     usage = " ".join([context.command_path, *context.command.collect_usage_pieces(context)])
     rows = list(parameters(context))
-    # A paragraph that starts with \b holds examples, which the other pages give.
-    about = [p for p in inspect.cleandoc(context.command.help).split("\n\n") if p[0] != "\b"]
-    about = [p for p in about if not p.startswith("playhead ")]
-    if names := [f"`{row[0].split()[0]}`" for row in rows if row in shared and row[0][0] == "-"]:
+    # The other pages give examples.
+    paragraphs = inspect.cleandoc(context.command.help).split("\n\n")
+    about = [each for each in paragraphs if not each.startswith(("\b", "playhead "))]
+    if names := [f"`{row[0].split()[0]}`" for row in rows if row in shared]:
         about.append(f"Shared options: {', '.join(names)}.")
     yield f"### `{usage.replace(' [OPTIONS]', '')}`"
     yield paragraph(" ".join(about))
@@ -58,8 +58,8 @@ def section(context, shared):
 def page():
     commands = list(contexts(click.Context(app, info_name="playhead")))
     uses = Counter(row for context in commands for row in parameters(context))
-    shared = [row for row, count in uses.items() if count >= SHARED_FROM]
-    parts = ["## Shared parameters", table(shared), "## Commands"]
+    shared = [row for row, count in uses.items() if count >= SHARED_FROM and row[0][0] == "-"]
+    parts = ["## Shared options", table(shared), "## Commands"]
     parts += [part for context in commands for part in section(context, shared)]
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(parts) + "\n"
 

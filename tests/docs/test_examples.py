@@ -1,6 +1,6 @@
 """Every shell, Python and TypeScript example in the README and the docs is run as it stands.
 
-Only the names of things that a reader would have are provided or replaced.
+The guides have test_guides.py. Only the names of things that a reader would have are provided or replaced.
 """
 
 import json
@@ -35,14 +35,6 @@ NOT_RUN = re.compile(
 RECORDS = re.compile(r"""(?:record --name |record\(")([\w-]+)""")
 FAILED = re.compile(r'"type": ?"error"|"success": ?false')
 PYTHON_PRELUDE = "import playhead, pytest\nfrom agent import run_agent\nReceipt = dict\n"
-TAPE_TEST = """
-import pytest
-from agent import ask
-
-@pytest.mark.tape
-def test_refund():
-    ask([{"role": "user", "content": "Refund order 7."}])
-"""
 CASSETTE_TEST = """
 import json, os, urllib.request, vcr
 
@@ -53,7 +45,6 @@ def test_old():
         headers = {"content-type": "application/json"}
         urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
 """
-EDIT_A_PROMPT = "sed -i s/Refund/Cancel/ tests/test_refund.py; pytest > /dev/null || true"
 NODE_PRELUDE = """
 const url = process.env.PLAYHEAD_URL, apiKey = process.env.PLAYHEAD_API_KEY;
 async function runAgent(openai) {
@@ -99,7 +90,7 @@ class Reader:
         shutil.copy(Path(__file__).with_name("agent.py"), folder)
         write_script(folder / "passed.sh", "! grep -q Oslo")
         (folder / "prompt.txt").write_text("Be brief.")
-        for name in ("weather-7", "sess-42", "run-1", "run-2", "order-7", "refund-2", "bad-run"):
+        for name in ("weather-7", "sess-42", "run-1", "run-2", "order-7", "bad-run"):
             provider.script(*[calls("Oslo")] * (name == "bad-run"))
             with playhead.record(name):
                 run_agent()
@@ -117,16 +108,16 @@ class Reader:
             "ph_1a2b3c4d5e": spare.rpartition("_")[0],
             "https://playhead.example.com": server.url,
             "playhead migrate -- ": "pytest tests/test_old.py; playhead migrate -- ",
+            # test_guides.py has a whole search.
+            "--max-cost 2 ": "--max-calls 3 ",
             "--samples 20": "--samples 2",
             "node agent.mjs": "python agent.py",
-            "\nplayhead accept ": f"\n{EDIT_A_PROMPT}\nplayhead accept ",
         }
         self._write_captures()
         self._write_suite()
 
     def _write_suite(self):
         command("export", "weather-7", "-o", str(self.folder / "tapes/weather.jsonl"))
-        (self.folder / "tests/test_refund.py").write_text(TAPE_TEST)
         (self.folder / "tests/test_old.py").write_text(CASSETTE_TEST)
 
     def _write_captures(self):
@@ -199,9 +190,8 @@ def test_shell_and_python_examples(reader):
             remote = reader.remote if "Client()" in code else {}
             reader.run([sys.executable, "-c"], PYTHON_PRELUDE + code, remote)
     names = [run.run for run in reader.client.all_runs()]
-    assert {"sunny", "checkout", "deepseek"} <= set(names)
-    assert reader.client.blame("bad-run").step == 0
-    assert "Cancel" in (reader.folder / "tests/tapes/test_refund/test_refund.jsonl").read_text()
+    assert {"refund", "checkout", "deepseek"} <= set(names)
+    assert reader.client.blame("bad-run").trials > 0
     assert (reader.folder / "tests/tapes/test_old/blocks/test_old.jsonl").exists()
 
 

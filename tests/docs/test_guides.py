@@ -58,8 +58,7 @@ def follow(tmp_path):
         done = subprocess.run(
             ["bash", "-c", script], cwd=folder, env=env, capture_output=True, text=True
         )
-        print(done.stdout)
-        assert done.returncode == 0
+        assert done.returncode == 0, done.stdout
         for (line, shown), output in zip(commands, done.stdout.split("\0")[:-1], strict=True):
             # A long line may be wrapped on the page.
             printed = plain(output)
