@@ -32,6 +32,7 @@ from playhead.tape_files.files import record_lines, take_tape
 from playhead.tape_files.locations import repository_root
 from playhead.traces import downloads, otlp
 from playhead.views.summary import SpansAdded, summarise
+from playhead.workspace.places import claim
 
 # Enough to tell a file's format by.
 _START_BYTES = 64 * 1024
@@ -251,6 +252,9 @@ class Importer:
     def _result(self, read: _Read, outcome: Summary | PlayheadError) -> ImportResult | None:
         """None if the run has another name now, and should be tried again."""
         if isinstance(outcome, Summary):
+            if workspace := read.tape.info.workspace:
+                # Else its base would go with the run that it was exported from.
+                claim(workspace, outcome.trace_id, self._catalog.environment)
             return ImportResult(read.path, "imported", [outcome], remark=read.remark)
         if isinstance(outcome, NameTaken):
             with _unless_forbidden():

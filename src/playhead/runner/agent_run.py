@@ -351,7 +351,8 @@ class AgentRun:
             report.escape = self.surroundings.escape()
             self._store(report, outcome, judge)
         finally:
-            self.surroundings.close(is_kept=report.written is not None)
+            # Its steps are stored even if its end could not be.
+            self.surroundings.close(is_kept=bool(self._writer and not self._writer.empty))
         return report
 
     def _store(

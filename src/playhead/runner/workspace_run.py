@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from msgspec import structs
 
@@ -16,16 +17,11 @@ from playhead.model.limits import Limits
 from playhead.model.records import Snapshot
 from playhead.model.tape import Tape
 from playhead.model.values import JsonObject
+from playhead.runner.store_apart import keep_store_out_of
 from playhead.secrets.masker import Masker
 from playhead.session.moved_root import MovedRoot
 from playhead.session.session import Session
-from playhead.tape_files.locations import (
-    keep_store_out_of,
-    repository_root,
-    store_apart,
-    store_location,
-    user_folder,
-)
+from playhead.tape_files.locations import USUAL_STORE, repository_root, store_location, user_folder
 from playhead.transport.endpoint import endpoint
 from playhead.transport.trust import startup_variables
 from playhead.workspace import guard, namespaces, places
@@ -47,7 +43,7 @@ class WorkspaceRun:
     tracker: Tracker
     start: list[Snapshot]
     _environment: Mapping[str, str]
-    _claim: Path | None = None
+    _claim: IO[str] | None = None
     copy: PrivateCopy | None = None
 
     def attach(self, session: Session) -> None:
@@ -55,8 +51,11 @@ class WorkspaceRun:
         self._follower = FileFollower(self.tracker, self.start, replay.tape, replay.plan, restorer)
         if session.journal:
             self._follower.store = session.journal.add_snapshots
-        if session.spec.writes:
-            self._claim = places.claim(self.info, session.spec.writes.trace_id, self._environment)
+        # A repair keeps the run's id, and the run stays if it fails.
+        if (writes := session.spec.writes) and writes.trace_id != replay.tape.info.trace_id:
+            claim = places.claim(self.info, writes.trace_id, self._environment)
+            # Until its first step, the store does not list the run.
+            self._claim = claim and places.locked(claim)
         if self.copy:
             # It may have been imported, or recorded on another machine.
             places.claim(self.info, replay.tape.info.trace_id, self._environment)
@@ -69,8 +68,10 @@ class WorkspaceRun:
     def close(self, is_kept: bool) -> None:
         """`is_kept` says whether a run was stored."""
         self.tracker.listing.close()
-        if self._claim and not is_kept:
-            places.remove(self._claim)
+        if self._claim:
+            self._claim.close()
+            if not is_kept:
+                places.remove(Path(self._claim.name))
 
 
 class RecordedWorkspace(WorkspaceRun):
@@ -95,8 +96,7 @@ class RecordedWorkspace(WorkspaceRun):
             listing.close()
             places.remove(places.base_folder(self.info))
             raise
-        self.notices = _move_store_out_of(root, environment)
-        keep_store_out_of(root, environment)
+        self.notices = keep_store_out_of(root, environment)
         # The agent sees the name of a store that had to stay, so its copies need one too.
         empty = [f"{path}/" for path in stores if (root / path).is_dir()] + empty
         self.info = structs.replace(self.info, empty_folders=tuple(empty[:_MOST_EMPTY_FOLDERS]))
@@ -299,32 +299,8 @@ def users_folder(workspace: Workspace) -> Path:
 
 
 def _stores_in(root: Path, environment: Mapping[str, str]) -> list[str]:
-    stores = {Path(store_location(environment)).resolve(), root / ".playhead"} - {root}
+    stores = {Path(store_location(environment)).resolve(), root / USUAL_STORE} - {root}
     return sorted(str(each.relative_to(root)) for each in stores if each.is_relative_to(root))
-
-
-def _move_store_out_of(root: Path, environment: Mapping[str, str]) -> list[str]:
-    """The usual store, which the agent would list. Returns what to tell the user."""
-    store, apart = repository_root() / ".playhead", store_apart()
-    is_inside = store.is_dir() and store.is_relative_to(root)
-    if not is_inside or environment.get("PLAYHEAD_STORE") or environment.get("PLAYHEAD_URL"):
-        return []
-    git = repository_at(store.parent)
-    if store.is_symlink() or (git and git.text("ls-files", "--", store.name)):
-        return []  # The user has put it there.
-    # SQLite has these files while any process has the database open.
-    cause = "it is in use" if any(store.glob("*-shm")) else ""
-    if not cause:
-        try:
-            apart.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Never a copy: another file system, such as a container's, may not last as long.
-            store.rename(apart)
-            return [
-                f"the store has moved from {store} to {apart}, where the agent does not see it."
-            ]
-        except OSError as error:
-            cause = str(error.strerror).lower()
-    return [f"the agent could see {store}, which was not moved to {apart}: {cause}."]
 
 
 def _check_not_home(root: Path) -> None:

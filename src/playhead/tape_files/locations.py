@@ -10,26 +10,49 @@ from uuid import uuid4
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.values import digest
 
+USUAL_STORE = ".playhead"
+MOVED_NOTE = "moved-from"
+
 
 def store_location(environment: Mapping[str, str]) -> str:
-    if named := environment.get("PLAYHEAD_STORE"):
-        return named
-    usual, apart = repository_root() / ".playhead", store_apart()
-    return str(apart if not usual.exists() and apart.exists() else usual)
+    if not (named := environment.get("PLAYHEAD_STORE")):
+        root = repository_root()
+        return str(_rather(store_apart(root), root / USUAL_STORE))
+    # A script may still name a store that Playhead has moved.
+    if (usual := Path(os.path.abspath(os.path.expanduser(named)))).name == USUAL_STORE:
+        apart = store_apart(usual.parent.resolve())
+        if os.path.exists(apart / MOVED_NOTE) and _rather(apart, usual) == apart:
+            return str(apart)
+    return named
 
 
-def keep_store_out_of(workspace: Path, environment: Mapping[str, str]) -> None:
-    """An agent would see a new store in its workspace, so that one is made in the user's home."""
-    store = Path(store_location(environment))
-    is_chosen = environment.get("PLAYHEAD_STORE") or environment.get("PLAYHEAD_URL")
-    if not (is_chosen or store.exists()) and store.resolve().is_relative_to(workspace):
-        make_private_folder(store_apart())
+def _rather(apart: Path, usual: Path) -> Path:
+    """A folder that has come back empty must not hide the runs."""
+    if not apart.exists() or (usual.exists() and not any(apart.glob("*.db"))):
+        return usual
+    return usual if any(usual.glob("*.db")) else apart
 
 
-def store_apart() -> Path:
-    root = repository_root()
-    name = f"{root.name}-{digest(os.fsencode(root)).hex()[:8]}"
-    return user_folder("XDG_DATA_HOME", ".local/share") / "stores" / name
+def store_apart(root: Path) -> Path:
+    """Where the store of a folder is, once it may not be in that folder."""
+    apart = _stores() / f"{root.name}-{digest(os.fsencode(root)).hex()[:8]}"
+    link = None if apart.exists() else store_link(root)
+    return link.with_name(os.readlink(link)) if link and link.exists() else apart
+
+
+def store_link(root: Path) -> Path | None:
+    """Leads to a repository's store after its folder has been renamed."""
+    git = root / ".git"
+    try:
+        # Git writes either file once. A time alone is kept by a copy, and an inode is used again.
+        made = os.stat(git / "description" if git.is_dir() else git)
+    except OSError:
+        return None
+    return _stores() / f".{made.st_ino}-{made.st_mtime_ns}"
+
+
+def _stores() -> Path:
+    return user_folder("XDG_DATA_HOME", ".local/share") / "stores"
 
 
 def user_folder(variable: str, usual: str) -> Path:

@@ -13,10 +13,11 @@ from playhead.workspace.bases import link_objects
 from playhead.workspace.git import Git, GitFailed, make_repository
 from playhead.workspace.ignored import Mirror
 from playhead.workspace.moving import Move
-from playhead.workspace.places import base_folder, copies_folder, hold
+from playhead.workspace.places import base_folder, copies_folder, hold, restored_base
 from playhead.workspace.repositories import copy_settings, put_state
 
 _MOST_PATHS = 1000
+_KEPT = "around"
 
 
 def record_around(workspace: Workspace, outer: Git) -> Around | None:
@@ -42,7 +43,7 @@ def holder_of(workspace: Workspace, source: Path, outer: Git | None) -> Path | N
     around = workspace.around
     if not (around and outer and is_safe_path(around.way) and outer.root / around.way == source):
         return None
-    gits = Git(source, _kept(workspace)), outer
+    gits = Git(source, _kept(workspace)), Git(source, restored_base(workspace) / _KEPT), outer
     return next((each.common_folder for each in gits if each.has(around.git.head)), None)
 
 
@@ -78,4 +79,4 @@ def _is_near(path: str, way: str) -> bool:
 
 
 def _kept(workspace: Workspace) -> Path:
-    return base_folder(workspace) / "around"
+    return base_folder(workspace) / _KEPT

@@ -14,9 +14,8 @@ from msgspec import structs
 
 from playhead.model.errors import UsageError
 from playhead.model.files import Workspace, is_safe_path
-from playhead.tape_files.locations import store_location
 from playhead.workspace.git import Git, make_repository, repository_at
-from playhead.workspace.places import base_folder, bases_in, hold, remove
+from playhead.workspace.places import base_folder, hold, remove, restored_base
 
 
 def with_bases(workspace: Workspace, repositories: Mapping[str, Git]) -> Workspace:
@@ -48,7 +47,7 @@ def keep_base(workspace: Workspace, root: Path) -> str:
 
 
 def _keep(workspace: Workspace, root: Path, commits: dict[str, str]) -> None:
-    restored = bases_in(Path(store_location(os.environ)).expanduser()) / workspace.key
+    restored = restored_base(workspace)
     holders = (
         [restored]
         if os.path.isdir(restored)

@@ -2,11 +2,12 @@
 
 import fcntl
 import os
+import secrets
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -30,6 +31,10 @@ def base_folder(workspace: Workspace) -> Path:
     return user_folder("XDG_DATA_HOME", ".local/share") / "bases" / workspace.key
 
 
+def restored_base(workspace: Workspace) -> Path:
+    return bases_in(Path(store_location(os.environ)).expanduser()) / workspace.key
+
+
 def bases_in(store: Path) -> Path:
     """Where a backup has them, and so a store that was restored from one."""
     return store / "bases"
@@ -44,24 +49,29 @@ def take_slot(workspace: Workspace) -> tuple[IO[str], Path]:
             is_old = lock.stat().st_mtime < time.time() - _KEPT_S
             if is_old or not (lock.with_suffix("") / "note").exists():
                 _empty_slot(lock)
-    slots = ((_locked(pool / f"{n}.lock"), pool.resolve() / str(n)) for n in count())
+    slots = ((locked(pool / f"{n}.lock"), pool.resolve() / str(n)) for n in count())
     return next((lock, folder) for lock, folder in slots if lock)
 
 
 def _empty_slot(lock: Path) -> None:
-    if lock.with_suffix("").exists() and (held := _locked(lock)):
+    if lock.with_suffix("").exists() and (held := locked(lock)):
         with held:
             remove(lock.with_suffix(""))
 
 
-def _locked(path: Path) -> IO[str] | None:
-    file = path.open("w")
+def locked(path: Path) -> IO[str] | None:
+    if _takes_lock((file := path.open("w")).fileno()):
+        return file
+    file.close()
+    return None
+
+
+def _takes_lock(handle: int) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        file.close()
-        return None
-    return file
+        return False
+    return True
 
 
 @cache
@@ -70,12 +80,38 @@ def hold(base: Path) -> None:
     fcntl.flock(os.open(base, os.O_RDONLY), fcntl.LOCK_SH)
 
 
-def claim(workspace: Workspace, trace_id: str, environment: Mapping[str, str]) -> Path:
+@contextmanager
+def alone_with(path: Path) -> Iterator[bool]:
+    """False if another has it locked."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        yield _takes_lock(handle)
+    finally:
+        os.close(handle)
+
+
+def claim(workspace: Workspace, trace_id: str, environment: Mapping[str, str]) -> Path | None:
     """Makes the file which says that a run, while it is stored, needs what is kept for it."""
-    _claims().mkdir(mode=0o700, parents=True, exist_ok=True)
-    parts = copies_folder(workspace).name, workspace.key, _store(environment), trace_id
-    (file := _claims() / "_".join(parts)).touch()
-    return file
+    if not (store := _store(environment)):
+        return None
+    parts = copies_folder(workspace).name, workspace.key, store, trace_id
+    # A tape from elsewhere may have an id that no file can be named by.
+    with suppress(OSError, ValueError):
+        _claims().mkdir(mode=0o700, parents=True, exist_ok=True)
+        (file := _claims() / "_".join(parts)).touch()
+        return file
+    return None
+
+
+@contextmanager
+def claims_following(store: Path, place: Path) -> Iterator[None]:
+    """Around the move of a store."""
+    old = _folder_id(store)
+    yield
+    for file in _claims().glob(f"*_*_{old}_*"):
+        # One that stays only keeps a base for longer.
+        with suppress(OSError):
+            file.rename(file.with_name(file.name.replace(old, _folder_id(place))))
 
 
 def drop_unneeded(
@@ -87,7 +123,7 @@ def drop_unneeded(
     """
     claims = {file: file.name.split("_", 3) for file in _claims().glob("*_*_*_*")}
     store = _store(environment)
-    own = {file: parts[3] for file, parts in claims.items() if parts[2] == store}
+    own = {file: parts[3] for file, parts in claims.items() if parts[2] == store and _is_free(file)}
     ids = list(own.values())
     found = {run.trace_id for at in range(0, len(ids), 100) for run in stored(ids[at : at + 100])}
     gone = {file for file, id in own.items() if id not in found}
@@ -102,14 +138,18 @@ def drop_unneeded(
         remove(file)
 
 
+def _is_free(claim: Path) -> bool:
+    """Its run is not being recorded."""
+    with suppress(OSError), alone_with(claim) as is_alone:
+        return is_alone
+    return False
+
+
 def _drop_unless_held(base: Path) -> None:
-    with suppress(OSError):
-        handle = os.open(base, os.O_RDONLY)
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            remove(base)
-        finally:
-            os.close(handle)
+    with suppress(OSError), alone_with(base) as is_alone:
+        if is_alone:
+            # What a kill leaves must not pass for the base. Nothing claims the new name.
+            remove(base.rename(base.with_name(secrets.token_hex(8))))
 
 
 def _claims() -> Path:
@@ -117,11 +157,21 @@ def _claims() -> Path:
 
 
 def _store(environment: Mapping[str, str]) -> str:
-    store = os.path.realpath(store_location(environment))
+    """Empty if there is none."""
+    location = store_location(environment)
     if url := environment.get("PLAYHEAD_URL"):
         # The key stands for the project.
-        store = f"{url.rstrip('/')} {environment.get('PLAYHEAD_API_KEY')}"
-    return digest(os.fsencode(store)).hex()[:16]
+        return _id(f"{url.rstrip('/')} {environment.get('PLAYHEAD_API_KEY')}")
+    return _id(location) if "://" in location else _folder_id(Path(location).expanduser())
+
+
+def _folder_id(store: Path) -> str:
+    """One that takes another's place, as a restored backup does, cannot release its claims."""
+    return _id(f"{store.resolve()} {store.stat().st_ino}") if store.exists() else ""
+
+
+def _id(text: str) -> str:
+    return digest(os.fsencode(text)).hex()[:16]
 
 
 def remove(path: Path) -> None:
