@@ -51,9 +51,11 @@ def launch(agent_run: AgentRun) -> NoReturn:
         from playhead.cli.terminal import say
 
         say(agent_run.profile.warning, "yellow")
-    signals, errors = _Signals(), ErrorOutput()
+    signals, errors = _Signals(), ErrorOutput(endpoint().folder)
     try:
-        agent = Process(*agent_run.launch(), (None, errors.stdout, errors.stderr))
+        command, variables = agent_run.launch()
+        streams = None, errors.stdout, errors.stderr
+        agent = Process(command, {**variables, **errors.variables}, streams)
     except UsageError:
         agent_run.abandon()
         raise
