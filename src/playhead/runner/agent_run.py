@@ -206,6 +206,9 @@ class AgentRun:
             captures_outside=captures,
             misses_outside=info.misses_outside and not captures,
             workspace=self.surroundings.info,
+            # A repair starts from the old header, but ends in its own way.
+            exit_code=None,
+            error_output=None,
         )
         info = masked_info(info, self.masker)
         self.spec = structs.replace(spec, writes=info)

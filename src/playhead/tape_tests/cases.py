@@ -4,7 +4,6 @@ import math
 import os
 import time
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -229,7 +228,8 @@ class Case:
                 result.notices += findings.loose_mismatches(report.status)
             result.passes_outside = self.passes_outside
             result.outside_served = report.status.seen.outside["served"]
-            result.real_tools = sorted(chain(*report.real_tools))
+            ran, result.unsure_tools = report.real_tools
+            result.real_tools = sorted([*ran, *result.unsure_tools])
         if self._mode == "probe":
             self._probe(report.status, result)
         elif verdict.status == "divergence":

@@ -77,6 +77,8 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """Those whose answers had volatile values renamed."""
     real_tools: list[str] = []
     """The tools that the tape did not answer, and so were left to the agent."""
+    unsure_tools: list[str] = []
+    """Those of them that were asked for, but that the tape shows no result of."""
     passes_outside: bool = False
     """The tape did not record outside calls, so those of its tools are sent for real."""
     outside_served: int = 0

@@ -156,6 +156,7 @@ class Suite:
                     leaves_nothing=agent_run.is_contained,
                     started=agent_run.watch,
                 )
+                agent_run.note_exit(finished.status, finished.stderr)
                 own = self._failure(finished)
         except UsageError as error:
             own = CaseVerdict("error", str(error))

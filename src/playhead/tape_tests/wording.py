@@ -55,12 +55,13 @@ def _remarks(results: Sequence[CaseResult]) -> Iterator[Line]:
     if renamed:
         yield Line(printable(f"Volatile values were renamed in answers: {_some_of(renamed)}."))
     served = sum(result.outside_served for result in results)
-    ran = {(name, result.tape) for result in results for name in result.real_tools}
-    if tools := Counter(name for name, _ in ran):
-        listed = ", ".join(f"{name} ({count(tools[name], 'tape')})" for name in sorted(tools))
-        yield Line(
-            printable(f"Tools {'whose own code ran' if served else 'that ran for real'}: {listed}.")
-        )
+    unsure = {(name, result.tape) for result in results for name in result.unsure_tools}
+    ran = {(n, r.tape) for r in results for n in r.real_tools if n not in r.unsure_tools}
+    how_ran = "whose own code ran" if served else "that ran for real"
+    for how, found in (how_ran, ran), ("that may have run", unsure - ran):
+        if tools := Counter(name for name, _ in found):
+            listed = ", ".join(f"{name} ({count(tools[name], 'tape')})" for name in sorted(tools))
+            yield Line(printable(f"Tools {how}: {listed}."))
     if served:
         yield Line(f"Answered from the tapes, and not sent: {count(served, 'outside call')}.")
     if old := [result.name for result in results if result.passes_outside and result.real_tools]:
