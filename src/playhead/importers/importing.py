@@ -4,8 +4,9 @@ import codecs
 import os
 import re
 import shlex
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedReader
@@ -18,6 +19,7 @@ from playhead.importers import har, vcr
 from playhead.importers.captured import OtherFormat, UnreadableFile
 from playhead.importers.captured_runs import CapturedRuns, NoModelCall, too_large_to_import
 from playhead.importers.span_files import SpanFiles
+from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, NameTaken, PlayheadError, RunNotFound, UsageError
 from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.names import LONGEST_NAME, check_run_name
@@ -40,6 +42,7 @@ _START_BYTES = 64 * 1024
 _BATCH_FILES = 100
 _BATCH_BYTES = 4 * MIB
 _TAPE = re.compile(rb'\s*\{[^\n]*?"playhead"\s*:\s*\d')
+_GZIP = b"\x1f\x8b"
 _NOT_SEARCHED = frozenset({"node_modules", "__pycache__"})
 
 Format: TypeAlias = Literal["tape", "cassette", "har", "otlp"]
@@ -181,12 +184,17 @@ class Importer:
         try:
             with open(source.path, "rb") as file:
                 start = file.read(_START_BYTES)
-                kind = _format_of(source, start.removeprefix(codecs.BOM_UTF8))
+                kind = _format_of(source, _plain_start(start).removeprefix(codecs.BOM_UTF8))
                 if os.fstat(file.fileno()).st_size > limit:
                     raise too_large_to_import(self._limits)
                 data = start if len(start) < _START_BYTES else _all_of(file, start, limit)
         except OSError as error:
             raise UsageError(f"Cannot read {source.path}: {error.strerror}.") from error
+        if data.startswith(_GZIP) and len(data) <= limit:
+            try:
+                data = decompress(data, "gzip", limit)
+            except ValueError as error:
+                raise UnreadableFile(f"it cannot be unpacked: {error}. Restore it.") from error
         if len(data) > limit:
             raise too_large_to_import(self._limits)
         return kind, data.removeprefix(codecs.BOM_UTF8)
@@ -200,7 +208,7 @@ class Importer:
             check_values(data, most_values)
             traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data, most_values)
             tape, masker, remark = self._captured.read(traffic, len(data))
-            name = _run_name([path.stem])
+            name = _run_name([_plain_name(path).stem])
             tape.info = structs.replace(tape.info, imported_from=self._place_of(path))
             self._limits.check_steps(len(tape.steps))
         read = _Read(
@@ -293,8 +301,20 @@ def _refused(source: Source, error: PlayheadError) -> ImportResult:
     return ImportResult(source.path, "skipped" if is_other else "failed", error=alone)
 
 
+def _plain_start(start: bytes) -> bytes:
+    """An archive of something else, in a folder of cassettes, is not unpacked further."""
+    with suppress(zlib.error):
+        if start.startswith(_GZIP):
+            return zlib.decompressobj(wbits=31).decompress(start, _START_BYTES)
+    return start
+
+
+def _plain_name(path: Path) -> Path:
+    return Path(path.stem if path.suffix.lower() == ".gz" else path.name)
+
+
 def _format_of(source: Source, start: bytes) -> Format:
-    suffix = source.path.suffix.lower()
+    suffix = _plain_name(source.path).suffix.lower()
     if _TAPE.match(start):
         return "tape"
     if otlp.is_otlp(start):
@@ -314,7 +334,7 @@ def _format_of(source: Source, start: bytes) -> Format:
         raise OtherFormat("it is empty.")
     raise OtherFormat(
         "it is not a tape file, a VCR cassette, a HAR file, OTLP JSON or a download from Phoenix "
-        "or Langfuse. These are read as UTF-8 text, and not compressed."
+        "or Langfuse. These are read as UTF-8 text, plain or gzipped."
     )
 
 
