@@ -40,6 +40,8 @@ class CassetteUse(Struct):
     """Those that it had no answer for, likewise."""
     spans_tests: bool = False
     """It serves more than the test that opened it, as in a wider fixture."""
+    is_nested: bool = False
+    """Another cassette was open."""
     unplayed: list[Captured] = []
     was_filtered: bool = False
     """The suite's own filter had changed the body of a request in the cassette."""

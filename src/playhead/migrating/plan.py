@@ -99,15 +99,15 @@ class Plan:
 
     def _share_markers(self) -> list[SuiteTest]:
         """Cassettes nest and tapes do not. So where a marked test runs a block, its tape takes the
-        block's calls, and the block's other tests need a marker too. Returns those."""
+        block's calls, and the block's other tests need a marker too. So does a test that runs
+        one block inside another. Returns those."""
         added: list[SuiteTest] = []
         sharers = [{use.test for use in uses} for uses in self._uses_by_block.values()]
+        nesting = {use.test for use in self._observed.uses if use.is_nested}
         while wanting := [
             siblings
-            for names in sharers
-            if not self._marked.isdisjoint(names)
-            for name in names - self._marked
-            if (siblings := self._markable(name, sharers))
+            for name in nesting.union(*(each for each in sharers if each & self._marked))
+            if name not in self._marked and (siblings := self._markable(name, sharers))
         ]:
             added += {test.name: test for tests in wanting for test in tests}.values()
             self._marked |= {test.name for test in added}

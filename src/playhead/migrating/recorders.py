@@ -35,6 +35,7 @@ class Recorders:
         self.test: str | None = None
         self.uses: list[CassetteUse] = []
         self.turns = count()
+        self._open = 0
         if find_spec("vcr"):
             self._watch_vcrpy(replace)
         if find_spec("cassetter"):
@@ -46,6 +47,7 @@ class Recorders:
             frame = frame.f_back
         place = Place(os.path.abspath(frame.f_code.co_filename), frame.f_lineno)
         use = CassetteUse(os.path.abspath(path), self.test, place, unplayed=recorded)
+        use.is_nested = self._open > 0
         self.uses.append(use)
         return use
 
@@ -61,10 +63,12 @@ class Recorders:
 
     def _watch_vcrpy(self, replace: Callable[[Any, str, Any], None]) -> None:
         from vcr.cassette import Cassette
+        from vcr.cassette import CassetteContextDecorator as Block
         from vcr.errors import CannotOverwriteExistingCassetteException as Refusal
         from vcr.record_mode import RecordMode
 
         load, play, refuse = Cassette.load.__func__, Cassette.play_response, Refusal.__init__
+        enter, leave = Block.__enter__, Block.__exit__
         harmless = {"record_mode": RecordMode.NONE, "drop_unused_requests": False}
 
         def watched_load(cls: type, /, **settings: Any) -> Any:
@@ -89,6 +93,17 @@ class Recorders:
             if refused := getattr(error.cassette, "playhead_refused", None):
                 refused(_from_vcrpy("", error.failed_request, {"status": 502, "body": b""}))
 
+        def watched_enter(block: Any) -> Any:
+            cassette = enter(block)
+            self._open += 1
+            return cassette
+
+        def watched_leave(block: Any, *error: Any) -> Any:
+            self._open -= 1
+            return leave(block, *error)
+
+        replace(Block, "__enter__", watched_enter)
+        replace(Block, "__exit__", watched_leave)
         replace(Refusal, "__init__", watched_refuse)
         replace(Cassette, "load", classmethod(watched_load))
         replace(Cassette, "play_response", watched_play)
