@@ -26,6 +26,8 @@ _DEAR_TIERS = frozenset({"priority", "fast", "ultrafast"})
 _OWN_RATES = _DEAR_TIERS | {"flex"}
 # For a tier that the table lacks: twice the largest factor that it has.
 _DEAREST_TIER = 6
+# Anthropic's, on every kind of token, for `inference_geo: us`. The table does not have it.
+_US_ONLY = 1.1
 # The table finds these only under their host.
 _BEDROCK_ID = re.compile(r"([a-z-]+\.)?(amazon|anthropic|cohere|meta|mistral|openai)\.[a-z]")
 
@@ -92,7 +94,7 @@ def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
         amounts.append(
             _most_at(prices, model, window, bounds) if prices else amounts[0] * _DEAREST_TIER
         )
-    return max(amounts)
+    return max(amounts) * (_US_ONLY if "us" in bounds.tiers else 1)
 
 
 def _context(tier: str) -> dict[str, str] | None:
@@ -142,13 +144,15 @@ def cost_usd(step: ModelStep, answer: Answer, run_start_ns: int) -> float | None
     envelope = step.call.sent.envelope
     shape = dialect_of(envelope).answers.PRICING
     period = run_start_ns // 10**9 // _PRICE_PERIOD_S
+    on_tokens = _US_ONLY if answer.billing.get("inference_geo") == "us" else 1
 
     def price(model: str, share: Answer) -> float | None:
         if (uses := billed_uses(step, answer) if share is answer else ()) is None:
             return None
         counts = (share.usage.input, share.usage.output) if share.usage else (0, 0)
         billing = encode(share.billing)
-        return _price(model, step.call.vendor, shape, billing, counts, period, share.tier, uses)
+        tier, vendor = share.tier, step.call.vendor
+        return _price(model, vendor, shape, billing, counts, period, tier, uses, on_tokens)
 
     cost = price(answer.model, answer)
     if cost is None and not _is_fallback(step, answer):
@@ -176,6 +180,7 @@ def _price(
     period: int,
     tier: str = "",
     uses: Uses = (),
+    on_tokens: float = 1,
 ) -> float | None:
     from genai_prices import Usage as Counts
 
@@ -195,5 +200,6 @@ def _price(
             return None
         if not all(vars(priced.model_price).get(f"{unit}_kcount") for unit, _ in uses):
             return None
-        return float(priced.total_price)
+        extra = float(priced.input_price + priced.output_price) * (on_tokens - 1)
+        return float(priced.total_price) + extra
     return None
