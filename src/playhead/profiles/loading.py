@@ -6,8 +6,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from playhead.compare.volatile import NOISE, OF_PROFILE
+from playhead.compare.volatile import KINDS, NOISE, OF_PROFILE
 from playhead.model.tape import Tape
+
+# Only a date that the text calls today's. Any other may be part of the task.
+_TODAY = rf"\b(?i:today(?:.s date)?|current date)(?: is:?|:) +{KINDS['date']}"
 
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
@@ -137,6 +140,11 @@ def profiles() -> dict[str, Profile]:
     files = sorted(Path(__file__).parent.glob("*.toml"))
     read = (msgspec.toml.decode(file.read_bytes(), type=Profile) for file in files)
     return {profile.name: profile for profile in read}
+
+
+def usual_kinds(tape: Tape) -> tuple[str, ...]:
+    """What varies for a coding agent that has no profile."""
+    return (NOISE + _TODAY,) if tape.info.workspace and not profile_of(tape) else ()
 
 
 def profile_of(tape: Tape) -> Profile | None:

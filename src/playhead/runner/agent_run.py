@@ -23,6 +23,7 @@ from playhead.model.names import check_run_name
 from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
+from playhead.profiles.loading import usual_kinds
 from playhead.profiles.steps import with_task
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
@@ -136,6 +137,8 @@ class AgentRun:
         self.profile = known = ProfileRun.of(setup.command, tape, environment)
         if known:
             spec = spec.adding(known.profile.ignore, known.profile.kinds)
+        else:
+            spec = spec.adding((), usual_kinds(tape))
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
         self.spec = structs.replace(
             spec,
