@@ -17,7 +17,8 @@ from msgspec import structs
 
 from playhead.importers import har, vcr
 from playhead.importers.captured import OtherFormat, UnreadableFile
-from playhead.importers.captured_runs import CapturedRuns, NoModelCall, too_large_to_import
+from playhead.importers.captured_records import too_large_to_import
+from playhead.importers.captured_runs import CapturedRuns, NoModelCall
 from playhead.importers.span_files import SpanFiles
 from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, NameTaken, PlayheadError, RunNotFound, UsageError
@@ -27,8 +28,8 @@ from playhead.model.runs import Summary
 from playhead.model.tape import Tape
 from playhead.model.values import digest
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.catalog import RunCatalog, RunStore, secrets_in
-from playhead.secrets.masker import Masker, may_hold_secret
+from playhead.runner.catalog import RunCatalog, RunStore, likely_secrets
+from playhead.secrets.masker import Masker
 from playhead.session.upstreams import check_upstreams
 from playhead.tape_files.files import record_lines, take_tape
 from playhead.tape_files.locations import repository_root
@@ -115,7 +116,7 @@ class Importer:
         self._catalog, self._name = catalog, name
         environment = catalog.environment
         self._limits = Limits.read(environment)
-        self._secrets = {n: v for n, v in secrets_in(environment).items() if may_hold_secret(n, v)}
+        self._secrets = likely_secrets(environment)
         self._captured = CapturedRuns(environment, upstreams, self._secrets)
         self._names_given: set[str] = set()
         root = repository_root()

@@ -10,8 +10,7 @@ from playhead.importers.captured_runs import CapturedRuns, NoModelCall
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.catalog import secrets_in
-from playhead.secrets.masker import may_hold_secret
+from playhead.runner.catalog import likely_secrets
 from playhead.tape_files.codec import Decoder
 from playhead.tape_files.files import record_lines
 from playhead.tape_files.stable import write_stable_tape
@@ -19,8 +18,7 @@ from playhead.tape_files.stable import write_stable_tape
 
 class TapeMaker:
     def __init__(self, environment: Mapping[str, str], upstreams: Mapping[str, str]) -> None:
-        secrets = {n: v for n, v in secrets_in(environment).items() if may_hold_secret(n, v)}
-        self._runs = CapturedRuns(environment, upstreams, secrets)
+        self._runs = CapturedRuns(environment, upstreams, likely_secrets(environment))
 
     def make(self, calls: Sequence[Captured], in_teardown: int = 0) -> Tape:
         """It is masked. Raises PlayheadError for calls that no tape can hold."""

@@ -16,7 +16,7 @@ from playhead.model.limits import Limits
 from playhead.model.runs import RunInfo, Summary
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
-from playhead.secrets.masker import Masker
+from playhead.secrets.masker import Masker, may_hold_secret
 from playhead.secrets.rules import SHADOWED
 from playhead.tape_files.files import read_tape
 from playhead.tape_files.locations import folders_above, store_location
@@ -86,6 +86,11 @@ def secrets_in(environment: Mapping[str, str]) -> dict[str, str]:
             shadowed = {name + SHADOWED: in_file[name] for name in in_file if name in environment}
             return in_file | shadowed | dict(environment)
     return dict(environment)
+
+
+def likely_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    """For making many maskers, each of which would else sort all the variables again."""
+    return {n: v for n, v in secrets_in(environment).items() if may_hold_secret(n, v)}
 
 
 @lru_cache(maxsize=1)
