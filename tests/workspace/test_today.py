@@ -13,5 +13,6 @@ def test_only_the_date_that_is_called_todays_may_differ(run):
     tomorrow = "Saturday, January 2, 2027"
     replay = run("replay", "fix", agent=asking(tomorrow, "2027-02-01"))
     assert replay.returncode == 0, replay.stderr
-    refused = run("replay", "fix", agent=asking(tomorrow, "2027-03-01"))
-    assert (refused.returncode, "(?#" in refused.stderr) == (3, False)
+    refused = run("test", "fix", agent=asking(tomorrow, "2027-03-01"))
+    assert refused.returncode
+    assert 'volatile = ["date"]' in " ".join(refused.stdout.split())

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import structs
 
-from playhead.compare.volatile import Volatile
+from playhead.compare.volatile import NOISE, OF_PROFILE, Volatile
 from playhead.model.errors import PlayheadError, RunErased, RunNotFound
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Step, Tape
@@ -269,6 +269,12 @@ class Case:
     def _if_sent(self) -> str:
         return f"{self._if_meant} That sends a write only where `allow-writes` names."
 
+    @property
+    def _users_kinds(self) -> tuple[str, ...]:
+        """A profile's do not belong in a setting that is offered."""
+        kinds = self.agent_run.volatile.kinds
+        return tuple(kind for kind in kinds if not kind.startswith((NOISE, OF_PROFILE)))
+
     def _about_values(self, refusal: Refuse) -> str:
         if refusal.clash:
             return f"Volatile values are renamed one to one, and {refusal.clash}. "
@@ -276,7 +282,7 @@ class Case:
             difference = refusal.difference
             in_context = difference and difference.field.startswith("context.")
             return f"{context_advice(difference)} " if difference and in_context else ""
-        kinds = [*self.agent_run.volatile.kinds, *refusal.volatile]
+        kinds = [*self._users_kinds, *refusal.volatile]
         setting = volatile_setting(kinds, self._setup.shell)
         return f"If that value changes on every run, add {setting}. "
 
@@ -287,7 +293,7 @@ class Case:
         for miss in status.seen.misses[:1]:
             is_first = status.refusals and miss.decision is status.refusals[0].event
             if is_first and (edit := findings.acceptable_edit(self.agent_run, miss)):
-                result.changes, result.volatile = edit.changes, self.agent_run.volatile.kinds
+                result.changes, result.volatile = edit.changes, self._users_kinds
                 result.variables = findings.variables_in(miss.request, self.agent_run.masker)
 
     def _probe(self, status: Status, result: CaseResult) -> None:
