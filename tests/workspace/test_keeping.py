@@ -53,6 +53,17 @@ def test_a_copy_of_the_repository_does_not_share_the_store(moved, project, tmp_p
     assert listed() == []
 
 
+@pytest.mark.whole
+@pytest.mark.parametrize("placing", ["git add -f .playhead", "mv .playhead ..; ln -s ../.playhead"])
+def test_a_store_that_the_user_has_placed_stays(run, project, monkeypatch, placing):
+    monkeypatch.delenv("PLAYHEAD_STORE")
+    monkeypatch.chdir(project)
+    run("record", "--name", "old", steps=[])
+    sh(placing, project)
+    assert "moved" not in record(run, []).stderr
+    assert (listed(), (project / ".playhead/store.db").exists()) == (["fix", "old"], True)
+
+
 @pytest.mark.parametrize("other", ["imports it", "takes its place"])
 def test_a_base_stays_while_another_store_needs_it(run, tmp_path, monkeypatch, other):
     monkeypatch.setenv("PLAYHEAD_STORE", store := str(tmp_path / "store"))

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
 
 from msgspec import structs
 
@@ -43,7 +42,7 @@ class WorkspaceRun:
     tracker: Tracker
     start: list[Snapshot]
     _environment: Mapping[str, str]
-    _claim: IO[str] | None = None
+    _claim: Path | None = None
     copy: PrivateCopy | None = None
 
     def attach(self, session: Session) -> None:
@@ -53,9 +52,7 @@ class WorkspaceRun:
             self._follower.store = session.journal.add_snapshots
         # A repair keeps the run's id, and the run stays if it fails.
         if (writes := session.spec.writes) and writes.trace_id != replay.tape.info.trace_id:
-            claim = places.claim(self.info, writes.trace_id, self._environment)
-            # Until its first step, the store does not list the run.
-            self._claim = claim and places.locked(claim)
+            self._claim = places.claim(self.info, writes.trace_id, self._environment)
         if self.copy:
             # It may have been imported, or recorded on another machine.
             places.claim(self.info, replay.tape.info.trace_id, self._environment)
@@ -68,10 +65,8 @@ class WorkspaceRun:
     def close(self, is_kept: bool) -> None:
         """`is_kept` says whether a run was stored."""
         self.tracker.listing.close()
-        if self._claim:
-            self._claim.close()
-            if not is_kept:
-                places.remove(Path(self._claim.name))
+        if self._claim and not is_kept:
+            places.remove(self._claim)
 
 
 class RecordedWorkspace(WorkspaceRun):

@@ -49,17 +49,17 @@ def take_slot(workspace: Workspace) -> tuple[IO[str], Path]:
             is_old = lock.stat().st_mtime < time.time() - _KEPT_S
             if is_old or not (lock.with_suffix("") / "note").exists():
                 _empty_slot(lock)
-    slots = ((locked(pool / f"{n}.lock"), pool.resolve() / str(n)) for n in count())
+    slots = ((_locked(pool / f"{n}.lock"), pool.resolve() / str(n)) for n in count())
     return next((lock, folder) for lock, folder in slots if lock)
 
 
 def _empty_slot(lock: Path) -> None:
-    if lock.with_suffix("").exists() and (held := locked(lock)):
+    if lock.with_suffix("").exists() and (held := _locked(lock)):
         with held:
             remove(lock.with_suffix(""))
 
 
-def locked(path: Path) -> IO[str] | None:
+def _locked(path: Path) -> IO[str] | None:
     if _takes_lock((file := path.open("w")).fileno()):
         return file
     file.close()
@@ -123,7 +123,7 @@ def drop_unneeded(
     """
     claims = {file: file.name.split("_", 3) for file in _claims().glob("*_*_*_*")}
     store = _store(environment)
-    own = {file: parts[3] for file, parts in claims.items() if parts[2] == store and _is_free(file)}
+    own = {file: parts[3] for file, parts in claims.items() if parts[2] == store}
     ids = list(own.values())
     found = {run.trace_id for at in range(0, len(ids), 100) for run in stored(ids[at : at + 100])}
     gone = {file for file, id in own.items() if id not in found}
@@ -136,13 +136,6 @@ def drop_unneeded(
             for lock in (copies_folder() / pool).glob("*.lock"):
                 _empty_slot(lock)
         remove(file)
-
-
-def _is_free(claim: Path) -> bool:
-    """Its run is not being recorded."""
-    with suppress(OSError), alone_with(claim) as is_alone:
-        return is_alone
-    return False
 
 
 def _drop_unless_held(base: Path) -> None:
