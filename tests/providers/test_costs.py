@@ -117,6 +117,7 @@ DEAR = {
     "tier-with-no-price": (CHAT, {"service_tier": "ultrafast"}, completion(), 0.6, 0.62),
     "other-models": (CHAT, {"models": [OPUS]}, completion(), 0.35, 0.37),
     "fast": (MESSAGES, {"speed": "fast"}, message(), 0.5, 0.52),
+    "us-only": (MESSAGES, {"inference_geo": "us"}, message(), 0.275, 0.29),
     "fallbacks": (MESSAGES, {"fallbacks": [{"model": "claude-fable-5"}]}, message(), 0.75, 0.78),
     "advisor": (MESSAGES, {"tools": [ADVISOR | {"max_uses": 1}]}, message(HAIKU), 10.6, 14),
     # Each search has a fee, and the model then reads up to its whole window again.

@@ -46,6 +46,12 @@ _known: set[str] = set()
 def install() -> None:
     for name in WRAPPERS:
         when_imported(name, _wrap)
+    if pipe := os.environ.get("PLAYHEAD_CAPTURE_UNCAUGHT"):
+        import atexit
+
+        from playhead.hooks.uncaught import report
+
+        atexit.register(report, pipe)
 
 
 def when_imported(name: str, wrap: Callable[[Any], None]) -> None:

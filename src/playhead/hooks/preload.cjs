@@ -259,5 +259,6 @@ if (session && !globalThis[WRAPPED]) {
   wrapHttp();
   wrapHttp2(require("node:http2"));
   require("./mcp_stdio.cjs").wrap(session, process.env.PLAYHEAD_CAPTURE_PYTHON);
+  if (process.env.PLAYHEAD_CAPTURE_UNCAUGHT) require("./uncaught.cjs").report(process.env.PLAYHEAD_CAPTURE_UNCAUGHT);
   require("node:module").syncBuiltinESMExports();
 }

@@ -40,7 +40,9 @@ _ADD_NO_ROUNDS = ("compaction", "tool_search")
 _REASONING_ID = re.compile(rb'"id":\s*"(rs_\w+)"')
 _ITEM_REFERENCE = re.compile(rb'"type":\s*"item_reference"')
 _LONG_CACHE = re.compile(rb'"ttl":\s*"1h"')
-_TIER = re.compile(rb'"(?:service_?[tT]ier|speed)":\s*(?:\{\s*"type":\s*)?"(\w{1,40})"')
+_TIER = re.compile(
+    rb'"(?:service_?[tT]ier|speed|inference_geo)":\s*(?:\{\s*"type":\s*)?"(\w{1,40})"'
+)
 # Where a request lists the models that may answer in its own model's place.
 FALLBACK_FIELDS = ("models", "fallbacks")
 
@@ -57,7 +59,7 @@ class TokenBounds(NamedTuple):
     answers: int
     long_cache: bool
     tiers: frozenset[str] = frozenset()
-    """The service tiers and speeds that it may be served at, beside the standard one."""
+    """The service tiers, speeds and regions that it may be served at, beside the standard one."""
     other_models: tuple[tuple[str, int | None], ...] = ()
     """Fallbacks and advisors, which may be billed too, each with its output limit."""
     hosted: tuple[HostedTool, ...] = ()

@@ -109,7 +109,7 @@ def _workspaces(database: Database) -> list[tuple[str, Workspace]]:
     with database.begin() as connection:
         infos = map(decode_info, connection.scalars(select(runs.c.info).order_by(runs.c.pk)))
         held = ((info.run, info.workspace) for info in infos if info.workspace)
-        return [(name, each) for name, each in held if base_commits(each)]
+        return [(name, each) for name, each in held if base_commits(each) or each.around]
 
 
 def _sync(path: Path | str) -> None:
