@@ -23,6 +23,7 @@ from playhead.model.names import check_run_name
 from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
+from playhead.profiles.loading import usual_kinds
 from playhead.profiles.steps import with_task
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
@@ -136,6 +137,8 @@ class AgentRun:
         self.profile = known = ProfileRun.of(setup.command, tape, environment)
         if known:
             spec = spec.adding(known.profile.ignore, known.profile.kinds)
+        else:
+            spec = spec.adding((), usual_kinds(tape))
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
         self.spec = structs.replace(
             spec,
@@ -207,6 +210,9 @@ class AgentRun:
             captures_outside=captures,
             misses_outside=info.misses_outside and not captures,
             workspace=self.surroundings.info,
+            # A repair starts from the old header, but ends in its own way.
+            exit_code=None,
+            error_output=None,
         )
         info = masked_info(info, self.masker)
         self.spec = structs.replace(spec, writes=info)
@@ -364,7 +370,8 @@ class AgentRun:
             report.escape = self.surroundings.escape()
             self._store(report, outcome, judge)
         finally:
-            self.surroundings.close(is_kept=report.written is not None)
+            # Its steps are stored even if its end could not be.
+            self.surroundings.close(is_kept=bool(self._writer and not self._writer.empty))
         return report
 
     def _store(

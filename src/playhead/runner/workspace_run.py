@@ -16,16 +16,11 @@ from playhead.model.limits import Limits
 from playhead.model.records import Snapshot
 from playhead.model.tape import Tape
 from playhead.model.values import JsonObject
+from playhead.runner.store_apart import keep_store_out_of
 from playhead.secrets.masker import Masker
 from playhead.session.moved_root import MovedRoot
 from playhead.session.session import Session
-from playhead.tape_files.locations import (
-    keep_store_out_of,
-    repository_root,
-    store_apart,
-    store_location,
-    user_folder,
-)
+from playhead.tape_files.locations import USUAL_STORE, repository_root, store_location, user_folder
 from playhead.transport.endpoint import endpoint
 from playhead.transport.trust import startup_variables
 from playhead.workspace import guard, namespaces, places
@@ -55,8 +50,9 @@ class WorkspaceRun:
         self._follower = FileFollower(self.tracker, self.start, replay.tape, replay.plan, restorer)
         if session.journal:
             self._follower.store = session.journal.add_snapshots
-        if session.spec.writes:
-            self._claim = places.claim(self.info, session.spec.writes.trace_id, self._environment)
+        # A repair keeps the run's id, and the run stays if it fails.
+        if (writes := session.spec.writes) and writes.trace_id != replay.tape.info.trace_id:
+            self._claim = places.claim(self.info, writes.trace_id, self._environment)
         if self.copy:
             # It may have been imported, or recorded on another machine.
             places.claim(self.info, replay.tape.info.trace_id, self._environment)
@@ -95,8 +91,7 @@ class RecordedWorkspace(WorkspaceRun):
             listing.close()
             places.remove(places.base_folder(self.info))
             raise
-        self.notices = _move_store_out_of(root, environment)
-        keep_store_out_of(root, environment)
+        self.notices = keep_store_out_of(root, environment)
         # The agent sees the name of a store that had to stay, so its copies need one too.
         empty = [f"{path}/" for path in stores if (root / path).is_dir()] + empty
         self.info = structs.replace(self.info, empty_folders=tuple(empty[:_MOST_EMPTY_FOLDERS]))
@@ -299,32 +294,8 @@ def users_folder(workspace: Workspace) -> Path:
 
 
 def _stores_in(root: Path, environment: Mapping[str, str]) -> list[str]:
-    stores = {Path(store_location(environment)).resolve(), root / ".playhead"} - {root}
+    stores = {Path(store_location(environment)).resolve(), root / USUAL_STORE} - {root}
     return sorted(str(each.relative_to(root)) for each in stores if each.is_relative_to(root))
-
-
-def _move_store_out_of(root: Path, environment: Mapping[str, str]) -> list[str]:
-    """The usual store, which the agent would list. Returns what to tell the user."""
-    store, apart = repository_root() / ".playhead", store_apart()
-    is_inside = store.is_dir() and store.is_relative_to(root)
-    if not is_inside or environment.get("PLAYHEAD_STORE") or environment.get("PLAYHEAD_URL"):
-        return []
-    git = repository_at(store.parent)
-    if store.is_symlink() or (git and git.text("ls-files", "--", store.name)):
-        return []  # The user has put it there.
-    # SQLite has these files while any process has the database open.
-    cause = "it is in use" if any(store.glob("*-shm")) else ""
-    if not cause:
-        try:
-            apart.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Never a copy: another file system, such as a container's, may not last as long.
-            store.rename(apart)
-            return [
-                f"the store has moved from {store} to {apart}, where the agent does not see it."
-            ]
-        except OSError as error:
-            cause = str(error.strerror).lower()
-    return [f"the agent could see {store}, which was not moved to {apart}: {cause}."]
 
 
 def _check_not_home(root: Path) -> None:
