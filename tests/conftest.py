@@ -1,11 +1,14 @@
 import gc
+import hashlib
 import os
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from playhead.secrets import markers
 from tests.support.needs import UNSAMPLED, WHOLE
 from tests.support.provider import Provider
 from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
@@ -31,6 +34,8 @@ SERVICE_PREFIXES = ("PLAYHEAD_URL", "PLAYHEAD_API_KEY", "LANGCHAIN_", "LANGSMITH
 def pytest_configure():
     # Looking for garbage among the SDKs' classes, again and again, is slow.
     gc.set_threshold(50_000)
+    # It is slow on purpose, and test after test gives it the same made-up passwords.
+    markers.scrypt = cache(hashlib.scrypt)
     # These tests download a model, or packages.
     if not os.environ.keys() & {"PLAYHEAD_TEST_MODEL_SERVER", "PLAYHEAD_TEST_RELEASE"}:
         os.environ.update(quick_starts())

@@ -24,9 +24,11 @@ OFFLINE_ENV = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
 
 SDKS = Warm(
     "sdks",
-    """agents anthropic anthropic.resources google.genai langchain_anthropic langchain_openai
-    langgraph.prebuilt openai.resources pydantic_ai.models.anthropic pydantic_ai.models.google
-    pydantic_ai.models.openai""",
+    """agents agents.mcp anthropic anthropic.resources anthropic.resources.beta
+    anyio._backends._asyncio fastmcp.client.transports genai_prices.data google.genai
+    langchain_anthropic langchain_openai langgraph.prebuilt openai.resources.chat
+    openai.resources.responses pydantic_ai.mcp pydantic_ai.models.anthropic
+    pydantic_ai.models.google pydantic_ai.models.openai smolagents""",
     OFFLINE_ENV,
 )
 

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ import openai
 import pytest
 
 from tests.clients import traced_agents as agents
+from tests.clients.agents import SDKS
 from tests.server.caller import Caller
 from tests.support.provider import Provider
 from tests.support.team_server import TeamServer
@@ -97,7 +97,7 @@ def traces(tmp_path_factory):
         }
         with Provider(sampling=True) as provider:
             ran = subprocess.run(
-                [sys.executable, "-P", agents.__file__, json.dumps(jobs)],
+                SDKS.command(agents.__file__, json.dumps(jobs)),
                 env={"PATH": os.environ["PATH"]} | quick_starts() | provider.env | exporter,
                 capture_output=True,
                 text=True,

@@ -5,6 +5,7 @@ forked process, since an instrumentation cannot be fully undone and the SDKs are
 """
 
 import base64
+import gc
 import json
 import os
 import sys
@@ -154,6 +155,7 @@ def _run_apart(job):
 
 
 if __name__ == "__main__":
+    gc.disable()
     jobs = json.loads(sys.argv[1])
     # Imports, and the SDKs' building of their types, are done once before the forks.
     for warm_up in (chat_stream, messages_stream):

@@ -29,8 +29,8 @@ _MARK = struct.Struct("?d")
 # With Playhead itself loaded, a victim spends its life at work.
 LOADED = Warm(
     "faults",
-    """genai_prices.data httptools psycopg sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite
-    uvloop playhead.cli playhead.cli.launch playhead.cli.summaries playhead.cli.suite_listing
+    """tests.support.preload:libraries
+    playhead.cli playhead.cli.launch playhead.cli.summaries playhead.cli.suite_listing
     playhead.transport.server playhead.server.front playhead.server.process
     playhead.importers.importing playhead.tape_tests.suite
     playhead.tape_tests.accepting""",

@@ -56,14 +56,22 @@ class Fork:
 
 
 def serve(listener, modules):
-    """Returns only in a fork, with what it is to run."""
+    """Returns only in a fork, with what it is to run. It calls each `module:function` first."""
     import gc
-    import importlib
+    import pkgutil
     import select
 
     gc.disable()
+    sys.path.append(os.path.abspath(f"{__file__}/../../.."))
     for name in modules:
-        importlib.import_module(name)
+        if ":" in name:
+            pkgutil.resolve_name(name)()
+        else:
+            __import__(name)
+    # A fork finds and loads the tests' modules only as a new process would.
+    sys.path.pop()
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tests"]:
+        del sys.modules[name]
     # A collection would copy every page that it visits.
     gc.freeze()
     gc.enable()
@@ -111,6 +119,8 @@ def _become(job, streams, link):
     os.chdir(job["cwd"])
     os.environ.clear()
     os.environ.update(job["env"])
+    if folders := os.environ.get("PYTHONPATH"):
+        sys.path[:0] = map(os.path.abspath, folders.split(os.pathsep))
     return job["arguments"]
 
 

@@ -12,6 +12,14 @@ from .exchange import Request
 POLL_SECONDS = 0.01
 
 
+def stop_serving(server):
+    # On Linux this wakes the server, which would otherwise sleep until it next polls.
+    with suppress(OSError):
+        server.socket.shutdown(socket.SHUT_RDWR)
+    server.shutdown()
+    server.server_close()
+
+
 class Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
@@ -24,8 +32,7 @@ class Server(ThreadingHTTPServer):
 
     def stop(self):
         self.stopped.set()
-        self.shutdown()
-        self.server_close()
+        stop_serving(self)
         # A kept-alive connection would go on answering after the listener has closed.
         for connection in self._connections.copy():
             with suppress(OSError):

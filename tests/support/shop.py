@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import trustme
 
 from .far_host import listening_socket, outside_address
+from .server import stop_serving
 
 TOKEN = "made-up-access-token-7Hq2LmX9"
 COOKIE = "made-up-cookie-4Zr8TkW1"
@@ -53,8 +54,7 @@ class Shop(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
+        stop_serving(self)
 
     def server_bind(self):
         self.socket.close()

@@ -1,6 +1,7 @@
 """The warm processes from which tests start commands, servers and agents. See `forks`."""
 
 import atexit
+import fcntl
 import os
 import signal
 import socket
@@ -8,8 +9,8 @@ import ssl
 import subprocess
 import sys
 import tempfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,14 +22,18 @@ PLAYHEAD = Path(sys.executable).with_name("playhead")
 # Without -P this folder is on the path, and its modules hide libraries of the same names.
 _PYTHON = [sys.executable, "-P"]
 # What Python or a library reads as it loads. A fork would not see a change to these.
-_READ_AT_START = ("PYTHON", "LANG=", "LC_", "SSL_CERT", "TZ", "TMPDIR", "PROMETHEUS")
+_READ_AT_START = ("PYTHON", "LANG=", "LC_", "TZ", "TMPDIR", "PROMETHEUS")
+_SCRATCH = "PLAYHEAD_TEST_SCRATCH"
 
 
 @cache
 def _scratch():
-    folder = tempfile.TemporaryDirectory(prefix="playhead-tests-")
-    atexit.register(folder.cleanup)
-    return Path(folder.name)
+    """The workers of one run share it, and so the warm processes and Node's compiled code."""
+    if _SCRATCH not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="playhead-tests-")
+        atexit.register(folder.cleanup)
+        os.environ[_SCRATCH] = folder.name
+    return Path(os.environ[_SCRATCH])
 
 
 @cache
@@ -36,7 +41,8 @@ def quick_starts():
     """Variables that spare each new client and each Node process some work."""
     # No test calls a public host, and loading the usual trust store takes longer than most calls.
     bundle, path = Path(certifi.where()).read_text(), _scratch() / "certificate.pem"
-    path.write_text(bundle[: bundle.index(ssl.PEM_FOOTER) + len(ssl.PEM_FOOTER)] + "\n")
+    if not path.exists():
+        path.write_text(bundle[: bundle.index(ssl.PEM_FOOTER) + len(ssl.PEM_FOOTER)] + "\n")
     return {
         "SSL_CERT_FILE": str(path),
         "NODE_EXTRA_CA_CERTS": str(path),
@@ -45,22 +51,25 @@ def quick_starts():
 
 
 class Warm:
-    """It starts when it is first needed, and ends with this process."""
+    """The first worker that needs it starts it, and it ends with that one. Workers end together."""
 
     def __init__(self, name, modules, env=None):
         self._name, self._modules, self._env = name, modules.split(), env or {}
         self._settings = _start_settings(os.environ | quick_starts())
-        self._starting = threading.Lock()
-        self._address = None
 
     @property
     def address(self):
-        with self._starting:
-            self._address = self._address or self._start()
-        return self._address
+        address = _scratch() / self._name
+        with address.with_suffix(".starting").open("w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            # The warm process holds this lock for as long as it lives.
+            with address.with_suffix(".alive").open("w") as alive, suppress(BlockingIOError):
+                fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                address.unlink(missing_ok=True)
+                self._start(str(address), alive)
+        return str(address)
 
-    def _start(self):
-        address = str(_scratch() / self._name)
+    def _start(self, address, alive):
         inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
         with socket.create_server(address, family=socket.AF_UNIX) as listener:
             process = subprocess.Popen(
@@ -69,11 +78,10 @@ class Warm:
                 stdin=subprocess.PIPE,
                 # A fork keeps what Python found out about this stream, such as whether it seeks.
                 stdout=subprocess.PIPE,
-                pass_fds=[listener.fileno()],
+                pass_fds=[listener.fileno(), alive.fileno()],
                 start_new_session=True,
             )
         atexit.register(process.communicate)
-        return address
 
     def command(self, script, *arguments):
         """For another program to start. The script gets its streams, and ends when it does."""
@@ -105,7 +113,12 @@ class Warm:
 
 
 def _start_settings(env):
-    return {name: value for name, value in env.items() if f"{name}=".startswith(_READ_AT_START)}
+    found = {name: value for name, value in env.items() if f"{name}=".startswith(_READ_AT_START)}
+    # A fork takes up the path, but does not run what Python would find there as it starts.
+    folders = found.get("PYTHONPATH", "").split(os.pathsep)
+    if not any(Path(each, "sitecustomize.py").exists() for each in folders):
+        found.pop("PYTHONPATH", None)
+    return found
 
 
 def _pipe():
@@ -118,11 +131,4 @@ def _write_all(file, text):
         file.write(text)
 
 
-COMMANDS = Warm(
-    "commands",
-    """dotenv genai_prices.data httptools playhead.cli.launch playhead.cli.listings
-    playhead.cli.summaries playhead.console.app playhead.transport.relay playhead.transport.server
-    playhead.server.process
-    playhead.api.remote_runs playhead.store.runs psycopg sqlalchemy.dialects.postgresql
-    sqlalchemy.dialects.sqlite uvloop""",
-)
+COMMANDS = Warm("commands", "pytest tests.support.preload:libraries tests.support.preload:product")

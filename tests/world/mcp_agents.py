@@ -1,9 +1,12 @@
 """Agents that know nothing of Playhead. The arguments: a framework, and a URL or a command."""
 
 import asyncio
+import gc
 import os
 import sys
 
+# Collections would take a fifth of the time that the frameworks need to load.
+gc.disable()
 framework, first, *rest = sys.argv[1:]
 variables = {"SHOP_LOG": os.environ["SHOP_LOG"]}
 

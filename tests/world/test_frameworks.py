@@ -9,14 +9,10 @@ import pytest
 from smolagents import OpenAIServerModel, ToolCallingAgent, tool
 
 import playhead
+from tests.clients.agents import SDKS
 from tests.support.provider import Provider
-from tests.support.warm import Warm
 from tests.support.wire import command, says, steps
 from tests.world.answers import calls
-
-FRAMEWORKS = Warm(
-    "frameworks", "smolagents openai.resources.chat requests langchain_openai langgraph.prebuilt"
-)
 
 
 def final(text):
@@ -46,7 +42,7 @@ def clerk(monkeypatch, shop):
 
 @pytest.mark.parametrize("framework", ["smolagents", "langgraph"])
 def test_the_refund_happens_once(cli, clerk, shop, framework):
-    agent = "--", *FRAMEWORKS.command(Path(__file__).with_name("framework_agent.py"), framework)
+    agent = "--", *SDKS.command(Path(__file__).with_name("framework_agent.py"), framework)
     recorded = cli("record", "--name", "run", *agent)
     assert recorded.stdout == "Refunded.\n", recorded.stderr
     assert [step["status"] for step in steps()[:5]] == ["ok"] * 5

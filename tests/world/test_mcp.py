@@ -19,6 +19,7 @@ from mcp.shared.exceptions import MCPError
 
 import playhead
 from playhead.session.mcp_servers import program_name
+from tests.clients.agents import SDKS
 from tests.support.far_host import listening_socket, outside_address
 from tests.support.needs import need
 from tests.support.talk import Chat
@@ -121,8 +122,10 @@ async def use(client, tool, city=None, **options):
     ],
 )
 def test_an_unchanged_agent_passes_its_first_replay(cli, upstream, server, log, framework, kind):
-    agent = "--", sys.executable, HERE / "mcp_agents.py", framework, *server(kind)
-    recording = cli("record", "--name", "run", *agent)
+    script = HERE / "mcp_agents.py", framework, *server(kind)
+    # Only the recording starts afresh, to show that the hooks take hold as the framework loads.
+    recording = cli("record", "--name", "run", "--", sys.executable, *script)
+    agent = "--", *SDKS.command(HERE / "with_hooks.py", *script)
     assert recording.returncode == 0, recording.stderr
     assert log() == ["refund Oslo", "refund Paris", "start"]
     assert ("The shop is open." in recording.stderr) == (kind == "python")
