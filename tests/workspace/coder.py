@@ -2,15 +2,32 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 
 def shell(command):
     done = subprocess.run(command, shell=True, capture_output=True, text=True, check=False)
     return done.stdout + done.stderr
+
+
+def post(body):
+    """On a bare socket, because importing urllib would take longer than all the rest."""
+    _, _, address, path = os.environ["OPENAI_BASE_URL"].split("/", 3)
+    host, port = address.split(":")
+    request = (
+        f"POST /{path}/chat/completions HTTP/1.0\r\nhost: {address}\r\n"
+        f"authorization: Bearer {os.environ['OPENAI_API_KEY']}\r\n"
+        f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+    )
+    with socket.socket() as link:
+        link.connect((host, int(port)))
+        link.sendall(request.encode())
+        head, _, answer = link.makefile("rb").read().decode().partition("\r\n\r\n")
+    if head.split()[1] != "200":
+        sys.exit(answer)
+    return json.loads(answer)
 
 
 os.chdir(sys.argv[1] if sys.argv[1:] else ".")
@@ -20,19 +37,9 @@ messages = [
     {"role": "user", "content": "Fix it."},
 ]
 tools = [{"type": "function", "function": {"name": "shell", "parameters": {"type": "object"}}}]
-headers = {
-    "authorization": f"Bearer {os.environ['OPENAI_API_KEY']}",
-    "content-type": "application/json",
-}
 while True:
-    body = json.dumps({"model": "gpt-4o", "messages": messages, "tools": tools}).encode()
-    try:
-        answer = urlopen(
-            Request(f"{os.environ['OPENAI_BASE_URL']}/chat/completions", body, headers)
-        )
-    except HTTPError as error:
-        sys.exit(error.read().decode())
-    messages.append(message := json.load(answer)["choices"][0]["message"])
+    answer = post(json.dumps({"model": "gpt-4o", "messages": messages, "tools": tools}))
+    messages.append(message := answer["choices"][0]["message"])
     if not message.get("tool_calls"):
         break
     for call in message["tool_calls"]:
