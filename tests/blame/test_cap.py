@@ -56,3 +56,10 @@ def test_a_cap_on_cost_alone_sends_no_hosted_tool_without_a_limit():
     budget = Budget(100, needs_price=True)
     refusal = asyncio.run(budget.reserve(budget.quote(bounds), lambda: None))
     assert ("--max-calls" in refusal.message, budget.spent.calls) == (True, 0)
+
+
+def test_trials_that_cost_less_than_the_recording_are_run(player):
+    dear = {"prompt_tokens": 25, "completion_tokens": 2_000_000}
+    player.record(*(answer(text, usage=dear) for text in ("right", "wrong", "right")))
+    found = blame("bad", "--max-cost", 1, "--json").json
+    assert (found["step"], found["stopped"]) == (1, None)

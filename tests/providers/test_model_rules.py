@@ -118,7 +118,7 @@ def test_a_fork_and_a_try_fit_the_new_model(steady, agent, fields, model, told, 
 
     with playhead.fork("run", at=2, model=model) as fork:
         assert "rain" in talk(agent, fields).run()
-    options = "--step=2", f"--model={model}", "--max-cost=99", "--json"
+    options = "--step=2", f"--model={model}", "--max-cost=99", "--allow-hosted-tools", "--json"
     (step,) = command("try", "run", *options).json["diff"]["steps"]
 
     forked, tried = steady.requests[-2:]
@@ -224,7 +224,7 @@ def test_a_long_header_is_no_failure(steady):
         ("ft:gpt-4.1-mini:team::id", "gpt-4"),
         ("gpt-oss-20b", "unknown"),
         ("gpt-35-turbo", "unknown"),
-        ("openai/gpt-5", "unknown"),
+        ("openai/gpt-5", "gpt-5"),
     ],
 )
 def test_an_unknown_model_is_like_its_newest_sibling(new, sibling):

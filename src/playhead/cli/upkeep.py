@@ -101,18 +101,18 @@ def _remove_named(names: list[str], erase: bool) -> None:
     from playhead.cli.terminal import count, say
     from playhead.runner.catalog import RunCatalog
     from playhead.tape_tests.last_report import save_report
-    from playhead.workspace.places import forget
+    from playhead.workspace.places import drop_unneeded
 
     with RunCatalog(os.environ).runs() as runs:
         for name in names:
             if not erase:
                 runs.remove(name)
-                forget([name], os.environ, erase=False)
+                drop_unneeded(runs.with_traces, os.environ, erase=False)
                 say(f"removed {name}.")
             elif erased := runs.erase_run(name):
                 # What the last test run kept for `accept` may hold their text too.
                 save_report(os.environ, [])
-                forget(erased, os.environ, erase=True)
+                drop_unneeded(runs.with_traces, os.environ, erase=True)
                 say(f"erased {count(len(erased), 'run')}: {', '.join(erased)}.")
             else:
                 raise RunNotFound(f"There is no run {name!r}, and none that descends from one.")
@@ -141,10 +141,12 @@ def _agreed(project: "Retention | Client", age_s: int, yes: bool) -> list[str]:
 
 def _remove_old(project: "Retention | Client", age_s: int, names: list[str]) -> None:
     from playhead.cli.terminal import count, say
-    from playhead.workspace.places import forget
+    from playhead.runner.catalog import RunCatalog
+    from playhead.workspace.places import drop_unneeded
 
     gone = project.remove_old_runs(age_s, names)
-    forget(gone, os.environ, erase=False)
+    with RunCatalog(os.environ).runs() as runs:
+        drop_unneeded(runs.with_traces, os.environ, erase=False)
     say(f"removed {count(len(gone), 'run')} older than {_age(age_s)}.")
 
 

@@ -13,6 +13,8 @@ OWN_PROXY = "x-playhead-proxy"
 """Tells the session of the proxy that the client was going to use."""
 UNTRUSTED = "x-playhead-untrusted"
 """On the session's answer for a host whose certificate it rejects. The client may trust it."""
+ONCE = "once"
+"""Its value where the client may last into a later block, which must be asked again."""
 CERTIFICATE = "certificate:"
 """In place of a proxy: the client shows a certificate, which the session cannot."""
 HOOKED = "x-playhead-hooked"
@@ -104,15 +106,17 @@ def session_url() -> str | None:
 
 
 def route(method: str, url: str, headers: Mapping[str, str], proxy: str = "") -> Route | None:
-    return _routing.route(method, url, headers, proxy)
+    # A fragment is never sent. Mistral's SDK marks its streams with one.
+    return _routing.route(method, url.partition("#")[0], headers, proxy)
 
 
 def should_go_alone(url: str, status: int, headers: Any) -> bool:
-    """The session did not send this request. From now on, those to its host are left alone."""
+    """The session did not send this request. Those to its host may be left alone from now on."""
     key = session_url(), _address(urlsplit(url))
     if status != 502 or UNTRUSTED not in headers or key in _untrusted:
         return False
-    _untrusted.add(key)
+    if headers[UNTRUSTED] != ONCE:
+        _untrusted.add(key)
     return True
 
 

@@ -139,7 +139,7 @@ class Case:
 
     @property
     def passes_outside(self) -> bool:
-        return self.tape is not None and not self.tape.info.captures_outside
+        return self.tape is not None and not self.tape.info.holds_writes
 
     def prepare(self, catalog: RunCatalog) -> AgentRun:
         try:
@@ -175,7 +175,12 @@ class Case:
                 advice = self._about_values(refusal) + results + self._if_meant
             return CaseVerdict("divergence", headline, difference, advice)
         # A tape of an outage must not take the place of one that has answers.
-        problems = [*status.seen.problems, *status.seen.outages]
+        outages = [
+            message
+            for message, was_refused in status.seen.outages.items()
+            if not (was_refused and self._may_expect_refusal)
+        ]
+        problems = [*status.seen.problems, *outages]
         return CaseVerdict("error", " ".join(problems)) if problems else None
 
     def shortfall(self, report: Report, *, torn_down: bool = True) -> CaseVerdict | None:
@@ -251,13 +256,18 @@ class Case:
         return loaded, spec.repairing(tape) if self._mode == "update" else spec
 
     @property
+    def _may_expect_refusal(self) -> bool:
+        """Of a connection. A new tape takes it as it takes a provider's error, with a warning."""
+        return self.tape is None or any(not s.call.response.status for s in _failures(self.tape))
+
+    @property
     def _if_meant(self) -> str:
         flag = "--update" if self._setup.shell == "cli" else "--tape=update"
         return f"If the change is meant, run again with `{flag}`."
 
     @property
     def _if_sent(self) -> str:
-        return f"{self._if_meant.removesuffix('.')}, which sends it for real."
+        return f"{self._if_meant} That sends a write only where `allow-writes` names."
 
     def _about_values(self, refusal: Refuse) -> str:
         if refusal.clash:
