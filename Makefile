@@ -8,7 +8,7 @@ demo: .venv/product
 
 # Where PYTHONDONTWRITEBYTECODE is set, each process would compile the source again.
 test: .venv/dev node-packages
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m compileall -q src tests/support
 	$(BIN)/pytest -n auto --dist worksteal -m "not real_model and not release"
 
 # The real coding agents, with made-up keys, a scratch home and a proxy that refuses everything.

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.needs import need
+from tests.support.needs import chromium
 
 pytestmark = [pytest.mark.release, pytest.mark.timeout(600)]
 
@@ -46,7 +46,7 @@ def sources(tmp_path_factory):
 @pytest.mark.parametrize("python", ["3.11", "3.13"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_the_plugin_and_the_console_work(sources, source, python, tmp_path, upstream):
-    need(shutil.which("chromium"), "needs chromium on PATH")
+    program = chromium()
     run(UV, "venv", "-q", "--python", python, tmp_path / "venv")
     run(UV, "pip", "install", "-q", "--python", tmp_path / "venv", sources[source], "pytest")
     playhead, tests = (tmp_path / "venv/bin" / name for name in ("playhead", "pytest"))
@@ -73,7 +73,7 @@ def test_the_demo_the_plugin_and_the_console_work(sources, source, python, tmp_p
             time.sleep(0.1)
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(
-                executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+                executable_path=program, args=["--disable-background-networking"]
             )
             page = browser.new_page()
             page.goto(link[0])

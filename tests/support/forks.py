@@ -104,6 +104,9 @@ def serve(listener, modules):
             links[pid] = link
             for stream in streams:
                 os.close(stream)
+    # If the worker has crashed, another starts this process again.
+    with suppress(OSError):
+        os.unlink(listener.getsockname())
     for pid in links:
         _kill(pid)
     os._exit(0)

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -21,3 +22,10 @@ def need(condition, reason):
     if os.environ.get("PLAYHEAD_TEST_NO_SKIP") == "1":
         pytest.fail(f"{reason} (PLAYHEAD_TEST_NO_SKIP=1 forbids skipping)", pytrace=False)
     pytest.skip(reason)
+
+
+def chromium():
+    """The headless shell is the same engine with no window around it, and takes half the time."""
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    need(program, "needs `chromium-headless-shell` or `chromium` on PATH")
+    return program

@@ -7,9 +7,8 @@ import signal
 import tempfile
 import time
 from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
-
-import httpx2
 
 from playhead.store.database import Database
 from playhead.store.keys import Keys
@@ -58,8 +57,9 @@ class TeamServer:
             assert time.monotonic() < deadline, self.log
             time.sleep(0.02)
         self.url = found[0]
-        health = httpx2.get(f"{self.url}/healthz", timeout=_PATIENCE_S, trust_env=False)
-        assert health.status_code == 200, self.log
+        with closing(HTTPConnection(self.url.removeprefix("http://"), timeout=_PATIENCE_S)) as link:
+            link.request("GET", "/healthz")
+            assert link.getresponse().status == 200, self.log
         return self
 
     def stop(self):

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -60,16 +59,13 @@ class Warm:
     @property
     def address(self):
         address = _scratch() / self._name
-        with address.with_suffix(".starting").open("w") as turn:
+        with address.with_suffix(".lock").open("w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            # The warm process holds this lock for as long as it lives.
-            with address.with_suffix(".alive").open("w") as alive, suppress(BlockingIOError):
-                fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                address.unlink(missing_ok=True)
-                self._start(str(address), alive)
+            if not address.exists():
+                self._start(str(address))
         return str(address)
 
-    def _start(self, address, alive):
+    def _start(self, address):
         inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
         with socket.create_server(address, family=socket.AF_UNIX) as listener:
             process = subprocess.Popen(
@@ -78,7 +74,7 @@ class Warm:
                 stdin=subprocess.PIPE,
                 # A fork keeps what Python found out about this stream, such as whether it seeks.
                 stdout=subprocess.PIPE,
-                pass_fds=[listener.fileno(), alive.fileno()],
+                pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
         atexit.register(process.communicate)

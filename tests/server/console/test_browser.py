@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +15,7 @@ from tests.server.caller import ASK, Caller, follow_up, with_header
 from tests.server.console.visitor import CLOSERS, HOSTILE
 from tests.support import spans
 from tests.support.exchange import json_reply
-from tests.support.needs import need
+from tests.support.needs import chromium
 from tests.support.team_server import TeamServer
 from tests.support.wire import assistant, chat
 
@@ -32,8 +31,7 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
-    need(program, "needs `chromium` on PATH")
+    program = chromium()
     flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=flags)
