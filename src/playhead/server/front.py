@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, cast
 
 from playhead.model.errors import ApiError
@@ -53,12 +54,16 @@ class Front:
         self._host = Host(ServerSettings.read(os.environ))
         self._limits = self._host.settings.limits
         self._management = management_app(self._host)
-        self._openapi = Response(200, JSON_HEADERS, openapi_document(self._management))
         self._calls = Calls(self._host)
         self._console = self._new_console and self._new_console(self._host, self._calls.client)
         warm_up()
         keep_large_buffers()
         gc.freeze()
+
+    @cached_property
+    def _openapi(self) -> Response:
+        """Only on request, since it would take most of the time that a server needs to start."""
+        return Response(200, JSON_HEADERS, openapi_document(self._management))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
