@@ -15,7 +15,7 @@ _ASKED = {
     CONVERSE: {
         "system": [{"text": "Be brief."}],
         "inferenceConfig": {"maxTokens": 99},
-        "additionalModelRequestFields": {"thinking": {}},
+        "additionalModelRequestFields": {"inferenceConfig": {"topK": 5}},
         "toolConfig": {
             "tools": [{"toolSpec": {"name": "get_weather", "inputSchema": {"json": SCHEMA}}}]
         },

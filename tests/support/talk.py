@@ -108,7 +108,7 @@ class Responses(Talk):
 
 
 class Anthropic(Talk):
-    MODEL = "claude-sonnet-5-5"
+    MODEL = "claude-sonnet-4-5"
     TOOL: ClassVar = {"name": "get_weather", "input_schema": SCHEMA}
 
     def ask(self):
