@@ -12,12 +12,11 @@ import pytest
 
 from tests.limits.inputs import line
 from tests.server.caller import Caller
+from tests.support.ages import DAY_NS, backdate
 from tests.support.spans import START_NS, traces, weather_trace
 from tests.support.team_server import TeamServer
 from tests.support.warm import COMMANDS, PLAYHEAD
 from tests.support.wire import command, store_file
-
-DAY_NS = 86_400 * 10**9
 
 
 def tape(name, days, outcome="success", text="Hello."):
@@ -31,6 +30,7 @@ def tape(name, days, outcome="success", text="Hello."):
 def imported(folder, name, days, **more):
     (file := folder / f"{name}.jsonl").write_bytes(tape(name, days, **more))
     assert command("import", str(file)).status == 0
+    backdate(os.environ["PLAYHEAD_STORE"], "default", {name: days})
 
 
 def names():
@@ -43,11 +43,15 @@ def test_only_old_runs_that_nothing_needs_are_removed(team, join, monkeypatch):
     for name, days in {"old": 40, "golden": 40, "replaying": 40, "new": 20, "undated": 0}.items():
         team.post("/v1/runs", tape(name, days))
     team.post("/v1/runs", tape("open", 40, "unknown"))
+    store, ages = team.server.store, {"old": 40, "golden": 40, "replaying": 40, "new": 20}
+    backdate(store, other.project, {"old": 40})
+    backdate(store, team.project, ages)
     team.call("PUT", "/v1/goldens/golden")
     team.replay("replaying")
     now_ms = (time.time_ns() - START_NS) // 10**6
     for session, days in ("ended", 50), ("going-on", 50), ("going-on", 1):
         team.post("/v1/traces", traces(*weather_trace(session, at_ms=now_ms - days * 86_400_000)))
+        backdate(store, team.project, {session: 50} if days == 50 else {})
     before = set(team.names())
     monkeypatch.setenv("PLAYHEAD_URL", team.server.url)
     monkeypatch.setenv("PLAYHEAD_API_KEY", team.key)

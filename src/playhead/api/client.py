@@ -221,7 +221,7 @@ class Client:
         self._send("DELETE", _path("runs", run))
 
     def old_runs(self, age_s: int, *, cursor: str | None = None) -> Page:
-        """Those whose last step is that old, but for golden, open and replaying ones."""
+        """Those that have gained nothing for that long, but for golden ones and those in use."""
         query = {"older_than_seconds": age_s, "limit": MOST_REMOVED, "cursor": cursor}
         return self._call(Page, "GET", "/v1/old-runs", **query)
 

@@ -15,7 +15,7 @@ Age = Annotated[int, Meta(ge=1, le=LONGEST_AGE_S)]
 
 class RetentionSetting(Struct, frozen=True, forbid_unknown_fields=True):
     seconds: Age | None
-    """How long a run is kept after its last step. None is for ever."""
+    """How long a run is kept after the server last took a step of it. None is for ever."""
 
 
 class NewRemoval(Body, frozen=True):

@@ -32,8 +32,8 @@ _yes_option = click.option("--yes", is_flag=True, help="Do not ask before old ru
 @click.option(
     "--older-than",
     metavar="AGE",
-    help="In place of RUN: all whose last step is older than 12h, 30d or 8w, say. Golden and open"
-    " runs stay.",
+    help="In place of RUN: all that came to this store and last grew over 12h, 30d or 8w ago, say."
+    " Golden runs stay.",
 )
 @_yes_option
 def rm(names: list[str] | None, erase: bool, older_than: str | None, yes: bool) -> None:
@@ -55,7 +55,7 @@ def rm(names: list[str] | None, erase: bool, older_than: str | None, yes: bool) 
 @click.option("--project", metavar="NAME", help="Left out: default, or the key's on a server.")
 @_yes_option
 def retention(age: str | None, project: str | None, yes: bool) -> None:
-    """Have the server remove a project's runs once they are old. Golden and open runs stay."""
+    """Have the server remove a project's runs once they are old. Golden runs stay."""
     from playhead.cli.terminal import say
 
     age_s = None if age in (None, "off") else _seconds(str(age))

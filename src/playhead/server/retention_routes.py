@@ -19,7 +19,7 @@ def list_old_runs(
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page:
-    """The runs whose last step is that old, but for golden, open and replaying ones."""
+    """The runs that have gained nothing for that long, but for golden ones and those in use."""
     return Retention(runs_of(request)).old_runs(older_than_seconds, limit, cursor)
 
 

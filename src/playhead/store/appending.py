@@ -16,6 +16,7 @@ from playhead.store.database import Database
 from playhead.store.lines import Segment, read_segments
 from playhead.store.open_runs import OpenRuns
 from playhead.store.resending import is_same_step
+from playhead.store.run_rows import written_to
 from playhead.store.runs import StoredRun
 from playhead.store.schema import records, runs
 from playhead.tape_files.codec import Decoder, Encoder
@@ -59,8 +60,7 @@ class Appender:
         checker = self._recent.take(run.pk)
         with self._database.begin() as connection:
             # The write also keeps other uploads to this run waiting.
-            still_open = runs.update().where(runs.c.pk == run.pk, ~runs.c.ended)
-            if not connection.execute(still_open.values(settled=False)).rowcount:
+            if not connection.execute(written_to(runs.c.pk == run.pk, ~runs.c.ended)).rowcount:
                 raise RunEnded(f"The run {run.info.run!r} has ended, and takes no more steps.")
             last = select(func.max(records.c.position)).where(
                 records.c.run_pk == run.pk, records.c.segment == 0

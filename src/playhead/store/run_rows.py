@@ -1,9 +1,10 @@
 """The rows that give a new run its name and its ancestry."""
 
+import time
 from collections.abc import Sequence
 
 import msgspec
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, Update
 from sqlalchemy.exc import IntegrityError
 
 from playhead.model.errors import NameTaken
@@ -27,7 +28,13 @@ def run_row(project: str, info: RunInfo, trace_key: str) -> JsonObject:
         "outcome": info.outcome,
         "settled": False,
         "trial": info.trial is not None,
+        "written_ns": time.time_ns(),
     }
+
+
+def written_to(*conditions: ColumnElement[bool]) -> Update:
+    """Notes that these runs have changed: their digests are behind, and they age from now."""
+    return runs.update().where(*conditions).values(settled=False, written_ns=time.time_ns())
 
 
 def insert_run(connection: Connection, project: str, info: RunInfo, flags: JsonObject) -> int:

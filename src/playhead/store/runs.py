@@ -4,6 +4,7 @@ A run is written in one of two ways: lines are appended to it (`lines.Segment`),
 (`whole_runs.put_whole`).
 """
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -40,12 +41,15 @@ from playhead.store.digest import (
     decode_summary,
 )
 from playhead.store.lines import Segment, StoredTape, read_run
-from playhead.store.run_rows import decode_info, insert_run
+from playhead.store.run_rows import decode_info, insert_run, written_to
 from playhead.store.schema import goldens, replays, runs, traces
 from playhead.store.spans.ingest import SpanStore, spans_lock
 from playhead.store.whole_runs import WholeRun, put_whole
 from playhead.traces.spans import Span
 from playhead.views.summary import Page, SpansAdded
+
+# A recording notes only this often that it is alive, so that a step costs one statement.
+_NOTED_EVERY_S = 60
 
 
 class StoredRun(NamedTuple):
@@ -334,15 +338,17 @@ class OpenRun:
         self._is_shared = segment != 0
         self._connection: Connection | None = None
         self._is_in_doubt = False
+        self._noted_s = time.time()
 
     def write(self, lines: Mapping[int, bytes], stored: int) -> None:
         database, pk = self._runs.database, self._segment.run_pk
         try:
             connection = self._connection = self._connection or database.engine.connect()
-            if self._is_shared:
+            if self._is_shared or time.time() > self._noted_s + _NOTED_EVERY_S:
                 # A call that was in flight when someone else ended the run still counts. This
                 # write also makes a digest wait for these lines before it counts them.
-                connection.execute(runs.update().where(runs.c.pk == pk).values(settled=False))
+                connection.execute(written_to(runs.c.pk == pk))
+                self._noted_s = time.time()
             if self._is_in_doubt:
                 self._segment.cut(connection, stored)
             self._segment.write(connection, lines, stored)
@@ -386,13 +392,9 @@ def unsettled_projects(database: Database) -> Sequence[str]:
 def _mark_ended(connection: Connection, pk: int, info: RunInfo) -> bool:
     writing = replays.update().where(replays.c.writes_pk == pk, replays.c.state == "live")
     connection.execute(writing.values(state="ended"))
-    ending = runs.update().where(runs.c.pk == pk, ~runs.c.ended)
-    return (
-        connection.execute(
-            ending.values(info=encode(info), outcome=info.outcome, ended=True)
-        ).rowcount
-        > 0
-    )
+    ending = written_to(runs.c.pk == pk, ~runs.c.ended)
+    values = {"info": encode(info), "outcome": info.outcome, "ended": True}
+    return connection.execute(ending.values(values)).rowcount > 0
 
 
 def _not_found(name: str | None, names: Sequence[str]) -> str:

@@ -59,6 +59,8 @@ runs = Table(
     Column("owner", Text),
     # The name of the run whose later spans this one holds.
     Column("continues", Text),
+    # When this store last took a part of it, by which it ages. Its own dates may be far older.
+    Column("written_ns", BigInteger),
     UniqueConstraint("project", "name"),
     Index("runs_by_project", "project", "pk"),
     Index("runs_by_outcome", "project", "outcome", "pk"),

@@ -16,7 +16,7 @@ from playhead.secrets.masker import Masker
 from playhead.store import removal
 from playhead.store.keys import Key
 from playhead.store.lines import Segment, read_segments
-from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
+from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row, written_to
 from playhead.store.schema import records, runs, span_homes, traces
 from playhead.store.spans.targets import (
     IS_GOLDEN,
@@ -297,7 +297,7 @@ class SpanRows:
             execute(traces.insert(), rows)
         if runs_with_step := [pk for pk, with_step in grown.items() if with_step]:
             owner = case((runs.c.draft, self._owner), else_=runs.c.owner)
-            with_step = runs.update().where(runs.c.pk.in_(runs_with_step))
-            execute(with_step.values(draft=False, settled=False, owner=owner))
+            with_step = written_to(runs.c.pk.in_(runs_with_step))
+            execute(with_step.values(draft=False, owner=owner))
         if others := [pk for pk, with_step in grown.items() if not with_step]:
-            execute(runs.update().where(runs.c.pk.in_(others)).values(settled=runs.c.draft))
+            execute(written_to(runs.c.pk.in_(others)).values(settled=runs.c.draft))
