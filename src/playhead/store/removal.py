@@ -2,8 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 from sqlalchemy import Connection, literal, select, text
@@ -23,6 +23,9 @@ _MARKS_PER_QUERY = 10_000
 _MARK = text("INSERT INTO erased VALUES (:project, :digest) ON CONFLICT DO NOTHING")
 _NOTE = text("INSERT INTO removed VALUES (:project, :digest, :trace_id) ON CONFLICT DO NOTHING")
 _ROWS = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).order_by(runs.c.pk)
+
+Check: TypeAlias = Callable[[Connection], None]
+"""Runs first in the transaction that removes or erases, and stops it by raising."""
 
 
 class ErasureSubject(NamedTuple):
@@ -50,11 +53,15 @@ def note_removal(connection: Connection, project: str, info: RunInfo) -> None:
     connection.execute(_NOTE, {"project": project, **values})
 
 
-def erase(database: Database, project: str, subject: ErasureSubject) -> list[str]:
+def erase(
+    database: Database, project: str, subject: ErasureSubject, check: Check | None = None
+) -> list[str]:
     """Returns the names of the runs that went, or else the subject's if it was removed before."""
     with database.alone() as connection:
         if not database.is_sqlite:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ERASURE_LOCK})")
+        if check:
+            check(connection)
         ids, rows = covered_by(connection, project, subject)
         _erase(connection, project, ids, rows)
         gone = removed.delete().where(removed.c.project == project)

@@ -267,9 +267,11 @@ class Runs:
                 still_there = select(runs.c.pk).where(runs.c.pk == pk)
                 connection.execute(goldens.insert().from_select(["run_pk"], still_there))
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, check: removal.Check | None = None) -> None:
         found = self.find(name)
         with self.database.alone() as connection:
+            if check:
+                check(connection)
             removal.delete_run(connection, found.pk)
             removal.note_removal(connection, self.project, found.info)
         self.after_removal()
@@ -288,13 +290,13 @@ class Runs:
         with self.database.alone() as connection:
             removal.delete_run(connection, pk)
 
-    def erase(self, subject: removal.ErasureSubject) -> list[str]:
-        erased = removal.erase(self.database, self.project, subject)
+    def erase(self, subject: removal.ErasureSubject, check: removal.Check | None = None) -> list[str]:
+        erased = removal.erase(self.database, self.project, subject, check)
         self.after_removal()
         return erased
 
-    def erase_run(self, name: str) -> list[str]:
-        return self.erase(removal.ErasureSubject("session", name))
+    def erase_run(self, name: str, check: removal.Check | None = None) -> list[str]:
+        return self.erase(removal.ErasureSubject("session", name), check)
 
     def settle(self, most: int | None = None, fully: bool = True) -> int:
         """Digest the runs that have grown since, newest first. Returns how many there were.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from litestar import get, post
+from sqlalchemy import Connection
 
 from playhead.console.pages.common import Html, Request, field, page, same_run
 from playhead.model.errors import ApiError
@@ -10,7 +11,6 @@ from playhead.model.runs import RunInfo
 from playhead.model.values import fingerprint
 from playhead.server.routing import RunName, host_of, needs, runs_of
 from playhead.store import listing, removal
-from playhead.store.runs import Runs
 
 _PATH = "/runs/{run:str}/erase"
 
@@ -21,25 +21,39 @@ class Doomed(NamedTuple):
     golden: bool
 
 
+class _Changed(Exception):
+    pass
+
+
 @get(_PATH, guards=needs("full"), sync_to_thread=True)
 def erase_page(request: Request, run: RunName) -> Html:
     runs = runs_of(request)
-    return _question(request, runs.find(run).info, _doomed(runs, run))
+    info = runs.find(run).info
+    with runs.database.begin() as connection:
+        doomed = _doomed(connection, runs.project, run)
+    return _question(request, info, doomed)
 
 
 @post(_PATH, guards=needs("full"), sync_to_thread=True)
 def erase(request: Request, run: RunName) -> Html:
     runs, info = runs_of(request), same_run(request, run, "erased").info
-    doomed, alone = _doomed(runs, run), field(request, "reach") == "alone"
-    if field(request, "alone" if alone else "all") != _seal(doomed, run if alone else None):
+    doomed, alone = list[Doomed](), field(request, "reach") == "alone"
+
+    def is_as_shown(connection: Connection) -> None:
+        doomed.extend(_doomed(connection, runs.project, run))
+        if field(request, "alone" if alone else "all") != _seal(doomed, run if alone else None):
+            raise _Changed
+
+    try:
+        if alone:
+            runs.remove(run, is_as_shown)
+        gone = [run] if alone else runs.erase_run(run, is_as_shown)
+    except _Changed:
         message = (
             "Runs were made, removed or marked golden after that page was opened, so nothing was"
             " erased. This is what would go now."
         )
         return _question(request, info, doomed, ApiError(409, "changed", message))
-    if alone:
-        runs.remove(run)
-    gone = [run] if alone else runs.erase_run(run)
     host_of(request).after_removal()
     golden = {each.name for each in doomed if each.golden}
     return page(request, "erased.html", gone=gone, golden=golden, alone=alone)
@@ -52,15 +66,13 @@ def _question(
     return page(request, "erase.html", error, info=info, doomed=doomed, seals=seals)
 
 
-def _doomed(runs: Runs, run: str) -> list[Doomed]:
-    subject = removal.ErasureSubject("session", run)
-    with runs.database.begin() as connection:
-        _, rows = removal.covered_by(connection, runs.project, subject)
-        return [
-            Doomed(row.pk, row.name, listing.is_golden(connection, row.pk))
-            for row in rows
-            if not row.draft
-        ]
+def _doomed(connection: Connection, project: str, run: str) -> list[Doomed]:
+    _, rows = removal.covered_by(connection, project, removal.ErasureSubject("session", run))
+    return [
+        Doomed(row.pk, row.name, listing.is_golden(connection, row.pk))
+        for row in rows
+        if not row.draft
+    ]
 
 
 def _seal(doomed: list[Doomed], only: str | None) -> str:
