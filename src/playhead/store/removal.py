@@ -53,6 +53,25 @@ def note_removal(connection: Connection, project: str, info: RunInfo) -> None:
     connection.execute(_NOTE, {"project": project, **values})
 
 
+def session_ids(
+    connection: Connection, project: str, names: Collection[str]
+) -> dict[str, list[str]]:
+    """For each session, the trace ids that its removed runs had, and last that of its next run.
+
+    An id follows from the name, so that a fork's spans may come before its parent's. It is not
+    used again, or a removed run's forks would pass for those of the next.
+    """
+    # A run that is named after its trace is the same run each time.
+    digests = [_name_digest(name) for name in names if not name.startswith(trace_run_name(""))]
+    theirs = removed.c.project == project, removed.c.digest.in_(digests)
+    used = set(connection.scalars(select(removed.c.trace_id).where(*theirs)) if digests else ())
+    by_name = {name: [traced_run_id(name)] for name in names}
+    for name, ids in by_name.items():
+        while ids[-1] in used:
+            ids.append(traced_run_id(f"{name} {len(ids)}"))
+    return by_name
+
+
 def erase(
     database: Database, project: str, subject: ErasureSubject, check: Check | None = None
 ) -> list[str]:
@@ -112,8 +131,8 @@ def covered_by(
         ids = list(connection.scalars(now)) or list(
             connection.scalars(before.union(gone.where(removed.c.digest == _name_digest(name))))
         )
-        # The session's spans may still be on their way.
-        ids.append(traced_run_id(name))
+        # The session's spans may still be on their way, and its removed runs' forks hold its text.
+        ids += session_ids(connection, project, [name])[name]
     # A trace may have been forked under its own name, before its session was known.
     held = select(literal(trace_run_name("")) + traces.c.trace_id).join(runs)
     held = held.where(ours, runs.c.trace_id.in_(ids)).correlate(None)

@@ -139,7 +139,7 @@ class SpanStore:
             moved = [each for pk, gone in leaving.items() for each in rows.take_out(pk, gone)]
             self._add(rows, [*moved, *items], may_move=False)
             return
-        self._append(rows, rows.without_erased(by_run), targets, stored, places)
+        self._append(rows, rows.without_erased(by_run, targets), targets, stored, places)
 
     @staticmethod
     def _route(
@@ -220,7 +220,7 @@ class SpanStore:
         segments = dict(read_segments(rows.connection, run.pk))
         headers = [(read_header(line), at) for at, lines in segments.items() for line in lines]
         opened.keys = {header.key for header, _ in headers}
-        opened.tally.note(header for header, _ in headers)
+        opened.tally = Tally(len(headers))
         last_ns, last = max(
             ((header.start_ns, at) for header, at in headers), default=(start_ns, 0)
         )

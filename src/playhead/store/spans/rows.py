@@ -155,16 +155,16 @@ class SpanRows:
         if rows:
             self.connection.execute(_PLACE, rows)
 
-    def without_erased(self, by_run: dict[str, list[Item]]) -> dict[str, list[Item]]:
+    def without_erased(self, by_run: dict[str, list[Item]], targets: Targets) -> dict[str, list[Item]]:
         """Leaves out the spans of what was erased."""
         if not removal.has_erasures(self.connection, self._project):
             return by_run
-        ids = {name: traced_run_id(name) for name in by_run}
+        ids = {name: {traced_run_id(name), targets.ids[name]} for name in by_run}
         seen = {header.trace_id for items in by_run.values() for header, _ in items}
-        erased = removal.erased_among(self.connection, self._project, [*ids.values(), *seen])
+        erased = removal.erased_among(self.connection, self._project, seen.union(*ids.values()))
         kept = {}
         for name, items in by_run.items():
-            if ids[name] in erased:
+            if ids[name] & erased:
                 self._refuse(items)
             elif left := [item for item in items if item[0].trace_id not in erased]:
                 kept[name] = left
@@ -192,7 +192,7 @@ class SpanRows:
                 targets.later_names[session] = name
             # The start and the outcome are derived on reading, as the steps are. A later run has
             # its session's id, so that an erasure finds it.
-            info = RunInfo(name, traced_run_id(session), 0)
+            info = RunInfo(name, targets.ids[session], 0)
             is_draft = not (is_later or has_step(items))
             flags = {
                 "ended": True,

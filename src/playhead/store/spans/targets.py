@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, select
 
-from playhead.model.names import LONGEST_NAME, traced_run_id
+from playhead.model.names import LONGEST_NAME
 from playhead.store.keys import Key, may_change
+from playhead.store.removal import session_ids
 from playhead.store.schema import goldens, runs
 
 SESSION_NAME = func.coalesce(runs.c.continues, runs.c.name)
@@ -32,6 +33,8 @@ class Targets(NamedTuple):
     closed: set[str]
     """Those whose own run does not take these spans, for any reason."""
     later_names: dict[str, str]
+    ids: dict[str, str]
+    """The trace id that the session's run has, or would get."""
 
 
 def is_foreign(key: Key | None, run: "Row[*tuple[Any, ...]]") -> bool:
@@ -42,18 +45,22 @@ def is_foreign(key: Key | None, run: "Row[*tuple[Any, ...]]") -> bool:
 def find_targets(
     connection: Connection, project: str, key: Key | None, names: Collection[str]
 ) -> Targets:
-    columns = (runs.c[each] for each in ("pk", "name", "span_epoch", "draft", "owner", "continues"))
+    columns = runs.c["pk", "name", "trace_id", "span_epoch", "draft", "owner", "continues"]
     query = select(*columns, IS_GOLDEN).where(runs.c.project == project)
-    targets = Targets({}, set(), set(), {})
+    targets = Targets({}, set(), set(), {}, {})
     for run in connection.execute(query.where(runs.c.name.in_(names))):
         if run.span_epoch is None:
             targets.taken.add(run.name)
+        elif not run.continues:
+            targets.ids[run.name] = run.trace_id
         if run.span_epoch is None or run.continues or run.is_golden or is_foreign(key, run):
             targets.closed.add(run.name)
         else:
             targets.known[run.name] = Run(run.pk, run.span_epoch)
+    for name, ids in session_ids(connection, project, set(names) - targets.ids.keys()).items():
+        targets.ids[name] = ids[-1]
     if targets.closed:
-        ids = [traced_run_id(name) for name in targets.closed]
+        ids = [targets.ids[name] for name in targets.closed]
         later = query.where(runs.c.trace_id.in_(ids), runs.c.continues.is_not(None))
         for run in connection.execute(later.order_by(runs.c.pk.desc())):
             if not (run.is_golden or is_foreign(key, run)):
