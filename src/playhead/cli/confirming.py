@@ -19,12 +19,12 @@ def confirm_real_tools(
     if listed := ", ".join(sorted(names)):
         say(f"tools that will run for real {when}: {listed}.", "yellow")
         held = "their HTTP and MCP calls are answered from the tapes"
-        held += ", but --update sends any other, writes too." if updates else ", or refused."
+        held += ", but --update sends any other read." if updates else ", or refused."
         if old_tapes:
             held += f" That leaves out {count(old_tapes, 'tape')} that did not record such calls."
         say(
-            f"{held} Not held back: files, other protocols such as a database's, HTTP to this"
-            " machine, and what is bypassed.",
+            f"{held} Not held back: what is bypassed and, in a run with no workspace, files, other"
+            " protocols such as a database's, and HTTP to this machine.",
             "yellow",
         )
         confirm(yes)

@@ -11,17 +11,22 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from inspect import signature
+from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import structs
 
+from playhead.hooks.routing import NO_CONNECTION, REFUSED
 from playhead.importers.captured import Captured, CapturedMessage
 from playhead.importers.vcr import read_interaction
 from playhead.migrating.observed import CassetteUse, Place
+from playhead.providers.framing.event_stream import EVENT_STREAM
+from playhead.providers.framing.ndjson import NDJSON
 
 _NOT_THE_OPENER = re.compile(r"(vcr|cassetter|contextlib|wrapt|playhead)(\.|$)")
 _ENCODING = re.compile(r"gzip|deflate|br|zstd", re.IGNORECASE)
+_JSON_LINES = re.compile(rb"\{.*\}\r?\n\{")
 
 
 class Recorders:
@@ -29,6 +34,7 @@ class Recorders:
         """`replace` sets an attribute for as long as the suite runs."""
         self.test: str | None = None
         self.uses: list[CassetteUse] = []
+        self.turns = count()
         if find_spec("vcr"):
             self._watch_vcrpy(replace)
         if find_spec("cassetter"):
@@ -43,11 +49,22 @@ class Recorders:
         self.uses.append(use)
         return use
 
+    def _played(self, use: CassetteUse, *play: Any) -> None:
+        use.spans_tests |= self.test != use.test
+        use.played[next(self.turns)] = _as_played(use, *play)
+
+    def _refused(self, use: CassetteUse, sent: Captured) -> None:
+        """No cassette can hold a refused connection, but to a client this error is the same."""
+        nothing = CapturedMessage({NO_CONNECTION: REFUSED})
+        use.spans_tests |= self.test != use.test
+        use.refused[next(self.turns)] = structs.replace(sent, status=None, response=nothing)
+
     def _watch_vcrpy(self, replace: Callable[[Any, str, Any], None]) -> None:
         from vcr.cassette import Cassette
+        from vcr.errors import CannotOverwriteExistingCassetteException as Refusal
         from vcr.record_mode import RecordMode
 
-        load, play = Cassette.load.__func__, Cassette.play_response
+        load, play, refuse = Cassette.load.__func__, Cassette.play_response, Refusal.__init__
         harmless = {"record_mode": RecordMode.NONE, "drop_unused_requests": False}
 
         def watched_load(cls: type, /, **settings: Any) -> Any:
@@ -55,7 +72,8 @@ class Recorders:
             recorded = [_from_vcrpy(str(at), *pair) for at, pair in enumerate(cassette.data)]
             use = self._opened(settings["path"], recorded)
             use.is_injected = cassette.inject
-            cassette.playhead_played = partial(_note_play, use, recorded)
+            cassette.playhead_refused = partial(self._refused, use)
+            cassette.playhead_played = partial(self._played, use, recorded)
             return cassette
 
         def watched_play(cassette: Any, request: Any) -> Any:
@@ -66,6 +84,12 @@ class Recorders:
                 played(at, _from_vcrpy("", request, response), _from_vcrpy("", filtered, response))
             return response
 
+        def watched_refuse(error: Any, *arguments: Any, **named: Any) -> None:
+            refuse(error, *arguments, **named)
+            if refused := getattr(error.cassette, "playhead_refused", None):
+                refused(_from_vcrpy("", error.failed_request, {"status": 502, "body": b""}))
+
+        replace(Refusal, "__init__", watched_refuse)
         replace(Cassette, "load", classmethod(watched_load))
         replace(Cassette, "play_response", watched_play)
 
@@ -79,7 +103,7 @@ class Recorders:
         def read(place: str, method: str, uri: str, headers: Any, body: Any, got: Any) -> Captured:
             answer = {"status": got.status, "headers": got.headers, "body": body_to_bytes(got.body)}
             request = {"method": method, "uri": uri, "headers": headers, "body": body}
-            return _repaired(read_interaction(place, {"request": request, "response": answer}))
+            return repaired(read_interaction(place, {"request": request, "response": answer}))
 
         def watched_create(cassette: Any, *arguments: Any, **settings: Any) -> None:
             create(cassette, *arguments, **settings | harmless)
@@ -94,7 +118,7 @@ class Recorders:
                 for at, (asked, got) in enumerate(pairs)
             ]
             use = self._opened(cassette.path, recorded)
-            cassette.playhead_played = partial(_note_play, use, recorded)
+            cassette.playhead_played = partial(self._played, use, recorded)
 
         def watched_match(cassette: Any, *arguments: Any, **named: Any) -> Any:
             at, response = match(cassette, *arguments, **named)
@@ -127,10 +151,10 @@ def _from_vcrpy(place: str, request: Any, response: Any) -> Captured:
         "body": body,
     }
     response = {**response, "headers": dict(response.get("headers") or {})}
-    return _repaired(read_interaction(place, {"request": asked, "response": response}))
+    return repaired(read_interaction(place, {"request": asked, "response": response}))
 
 
-def _repaired(call: Captured) -> Captured:
+def repaired(call: Captured) -> Captured:
     """Some suites blank every header, also those that say how to read the answer."""
     headers, body = call.response.headers, call.response.body
     if not _ENCODING.match(headers.get("content-encoding", "gzip")):
@@ -139,6 +163,10 @@ def _repaired(call: Captured) -> Captured:
         start = _start_of(call.response)
         if start.startswith((b"data:", b"event:")):
             headers["content-type"] = "text/event-stream"
+        elif b":event-type" in start:
+            headers["content-type"] = EVENT_STREAM.content_type
+        elif _JSON_LINES.match(start):
+            headers["content-type"] = NDJSON.content_type
         elif start.startswith((b"{", b"[")):
             headers["content-type"] = "application/json"
     return call
@@ -159,9 +187,9 @@ def _are_alike(one: bytes, other: bytes) -> bool:
         return False
 
 
-def _note_play(
+def _as_played(
     use: CassetteUse, recorded: list[Captured], at: int, sent: Captured, filtered: Captured
-) -> None:
+) -> Captured:
     """The question stays the recorded one, so that a stale answer is found out.
 
     Only what the suite's own filters took from the cassette comes from the request as it was sent.
@@ -177,5 +205,5 @@ def _note_play(
     # A form's boundary is in its type.
     if body != sent.request.body and "/" in old.request.content_type:
         headers["content-type"] = old.request.content_type
-    use.played.append(structs.replace(old, url=url, request=CapturedMessage(headers, body)))
     use.unplayed = [each for each in use.unplayed if each is not old]
+    return structs.replace(old, url=url, request=CapturedMessage(headers, body))

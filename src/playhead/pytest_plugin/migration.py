@@ -100,7 +100,10 @@ class _Watcher:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        opened_before = len(self._recorders.uses)
         value = yield
+        for use in self._recorders.uses[opened_before:]:
+            use.spans_tests |= fixturedef.scope != "function"
         if fixturedef.argname == "vcr_config":
             _forbid_rewriting(value)
         return value
@@ -111,10 +114,8 @@ class _Watcher:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        for use in reversed(self._recorders.uses):
-            if use.test != item.nodeid:
-                break
-            use.before_teardown = len(use.played)
+        if test := self._observed.tests.get(item.nodeid):
+            test.teardown_turn = next(self._recorders.turns)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         test = self._observed.tests.get(report.nodeid)

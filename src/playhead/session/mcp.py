@@ -3,9 +3,9 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import count
+from urllib.parse import SplitResult
 
 from msgspec import structs
 
@@ -13,10 +13,10 @@ from playhead.compare.mismatch import Comparer
 from playhead.compare.walker import first
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import JSON_HEADERS, OutsideCall, OutsideRequest, Response
-from playhead.model.values import JsonObject, encode, parse
+from playhead.model.values import JsonObject, encode, fingerprint, parse
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp_calls import Client, Message, Recording, part
-from playhead.session.mcp_servers import StdioServers
+from playhead.session.mcp_servers import RandomPorts, StdioServers, http_server
 from playhead.session.outside import LiveOutside, OutsideReply, OutsideRoutes
 from playhead.session.session import Session
 from playhead.session.status import Denied
@@ -43,7 +43,13 @@ class McpRoutes:
         self.waiting: dict[object, Playback] = {}
         """By the id under which a server's recorded request was put to the client."""
         self.stdio_servers = StdioServers(session)
+        self._ports = RandomPorts(session.replay.tape.outside)
+        self.guests: dict[Connection, None] = {}
+        """The shared connections that this run needs."""
+        self.introduced: set[tuple[str, bytes]] = set()
+        """By server, which of their introductions were made during this run."""
         self.numbers = count(1)
+        self._streams: set[str] = set()
         last: dict[str, OutsideCall] = {}
         listings: dict[tuple[str, bytes], None] = {}
         final = max((step.call.order for step in session.replay.tape.model_steps), default=0)
@@ -58,22 +64,35 @@ class McpRoutes:
                 method != EXITED or not last[target].order < final < call.order
             ):
                 self.following[last[target]].append(call)
-            if method == "tools/list":
+            if method == calls.STREAM:
+                self._streams.add(target)
+            elif method == "tools/list":
                 listings[target, call.response.body] = None
         for target, body in listings:
             self.learn_tools(target, body)
 
+    def name_at(self, url: SplitResult) -> str:
+        name = http_server(url, self.session.masker)[0]
+        return name if self.outside.passes(name) else self._ports.recorded_name(name)
+
+    def has_stream(self, url: SplitResult) -> bool:
+        """The tape knows this URL as that of an HTTP+SSE server."""
+        name = http_server(url, self.session.masker)[0] if self._streams else ""
+        return self._ports.is_recorded(name, self._streams)
+
     def learn_tools(self, server: str, listing: bytes) -> None:
-        with suppress(ValueError):
-            tools = part(parse(listing), "result").get("tools")
-            for tool in tools if isinstance(tools, list) else ():
-                is_read_only = part(tool, "annotations").get("readOnlyHint") is True
-                known = self.read_only[server]
-                (known.add if is_read_only else known.discard)(str(part(tool).get("name")))
+        calls.note_read_only(self.read_only[server], listing)
 
     def close(self) -> None:
         for recording in list(self.recordings):
             recording.finish({}, "agent")
+        for guest in self.guests if self.session.journal else ():
+            assert guest.name_in is not None
+            name = guest.name_in(self)
+            for key, call in guest.introductions.items():
+                if (name, key) not in self.introduced:
+                    self.introduced.add((name, key))
+                    self.outside.note(structs.replace(call.request, target=name), call.response)
 
 
 class Connection:
@@ -91,6 +110,32 @@ class Connection:
         self.live: dict[object, Recording] = {}
         self.playing: dict[object, Playback] = {}
         self.listen_id: object = None
+        self.name_in: Callable[[McpRoutes], str] | None = None
+        """Set if it is shared, and so goes on from one session to the next."""
+        self.introductions: dict[bytes, OutsideCall] = {}
+        """Its handshake and listings. A client asks once, in whichever test comes first, so the
+        tape of each test that shares the connection needs them."""
+
+    def follow(self, routes: McpRoutes) -> None:
+        if routes is not self.routes and self.name_in:
+            for playback in list(self.playing.values()):
+                playback.stop()
+            self.routes, self.name = routes, self.name_in(routes)
+            for call in self.introductions.values():
+                if call.request.method == "tools/list":
+                    routes.learn_tools(self.name, call.response.body)
+
+    def note_stream(self) -> None:
+        opened = OutsideRequest("mcp", self.name, calls.STREAM)
+        self._remember(self.routes, self.routes.outside.note(opened, Response(200)))
+
+    def _remember(self, routes: McpRoutes, call: OutsideCall) -> None:
+        asked = call.request
+        if self.name_in and calls.is_introduction(asked.method) and not call.response.cut:
+            key = fingerprint([asked.method, asked.address, asked.body])
+            self.introductions[key] = call
+            routes.introduced.add((asked.target, key))
+            routes.outside.introductions += asked.method != calls.STREAM
 
     def request(
         self, message: Message, client: Client, inside: int | None = None
@@ -101,17 +146,22 @@ class Connection:
             self.listen_id = message["id"]
         if message["method"] == "ping":
             # A client pings by the clock, so the tape has no place for it.
-            if self.is_live:
+            if self.is_live and routes.session.spec.is_live:
                 self.live[message["id"]] = ping = Recording(message, self._forget)
                 return ping
             pong = OutsideReply(Response(200, body=b'{"result":{}}'))
             return Playback(self, message, "", pong, client)
+        if self.name_in:
+            routes.guests[self] = None
         is_read_only = routes.read_only[self.name].__contains__
         asked = calls.outside_request(self.name, self._query, message, is_read_only)
         outcome = routes.outside.receive(asked, inside)
         if isinstance(outcome, OutsideReply):
+            if outcome.recorded and not outcome.denial:
+                self._remember(routes, outcome.recorded)
             return Playback(self, message, asked.name, outcome, client)
-        self.live[message["id"]] = recording = Recording(message, partial(self._save, outcome))
+        save = partial(self._save, routes, outcome)
+        self.live[message["id"]] = recording = Recording(message, save)
         routes.recordings.add(recording)
         return recording
 
@@ -177,18 +227,20 @@ class Connection:
         )
 
     def _forget(self, recording: Recording, _response: Response) -> None:
-        self.routes.recordings.discard(recording)
         if self.live.get(recording.request["id"]) is recording:
             del self.live[recording.request["id"]]
 
-    def _save(self, live: LiveOutside, recording: Recording, response: Response) -> None:
+    def _save(
+        self, routes: McpRoutes, live: LiveOutside, recording: Recording, response: Response
+    ) -> None:
+        routes.recordings.discard(recording)
         self._forget(recording, response)
         if live.request.method == "tools/list":
-            self.routes.learn_tools(self.name, response.body)
-        if len(response.body) > self.routes.limit:
-            self.routes.outside.save(live, structs.replace(response, body=b""), "too_large")
+            routes.learn_tools(self.name, response.body)
+        if len(response.body) > routes.limit:
+            routes.outside.save(live, structs.replace(response, body=b""), "too_large")
         else:
-            self.routes.outside.save(live, response)
+            self._remember(routes, routes.outside.save(live, response))
 
 
 class Playback:

@@ -14,6 +14,7 @@ from playhead.store.database import FILE_NAME, Database
 from playhead.store.run_rows import decode_info
 from playhead.store.schema import runs
 from playhead.tape_files.locations import make_private_folder
+from playhead.workspace.bases import base_commits
 from playhead.workspace.places import base_folder, bases_in, remove
 
 _DRAFT = ".playhead-draft"
@@ -107,7 +108,8 @@ def _workspaces(database: Database) -> list[tuple[str, Workspace]]:
     """Those that start from a commit, each with its run's name."""
     with database.begin() as connection:
         infos = map(decode_info, connection.scalars(select(runs.c.info).order_by(runs.c.pk)))
-        return [(info.run, held) for info in infos if (held := info.workspace) and held.base]
+        held = ((info.run, info.workspace) for info in infos if info.workspace)
+        return [(name, each) for name, each in held if base_commits(each)]
 
 
 def _sync(path: Path | str) -> None:
