@@ -18,6 +18,7 @@ from playhead.workspace.bases import base_commits
 from playhead.workspace.places import base_folder, bases_in, remove
 
 _DRAFT = ".playhead-draft"
+_LENDERS = "info/alternates"
 
 
 class Backup(NamedTuple):
@@ -66,7 +67,7 @@ def _write(database: Database, folder: Path) -> Backup:
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             count = connection.scalar(select(func.count()).where(~runs.c.draft)) or 0
         workspaces = _workspaces(copy)
-    copier, without_base = _Copier(), []
+    copier, without_base, lacking = _Copier(), [], set()
     for name, workspace in workspaces:
         places = base_folder(workspace), bases_in(Path(database.name)) / workspace.key
         if (source := next(filter(Path.is_dir, places), None)) is None:
@@ -74,6 +75,10 @@ def _write(database: Database, folder: Path) -> Backup:
         elif not (target := bases_in(folder) / workspace.key).exists():
             bases_in(folder).mkdir(mode=0o700, exist_ok=True)
             shutil.copytree(source, target, copy_function=copier.copy)
+            if not copier.take_borrowed(source / "objects", target / "objects"):
+                lacking.add(workspace.key)
+        if workspace.key in lacking:
+            without_base.append(name)
     _sync(folder / FILE_NAME)
     return Backup(count, without_base)
 
@@ -84,7 +89,25 @@ class _Copier:
     def __init__(self) -> None:
         self._copies: dict[tuple[int, ...], str] = {}
 
+    def take_borrowed(self, source: Path, target: Path) -> bool:
+        """A clone made with `--shared` or `--reference` has only the paths of some objects.
+
+        Returns False if one of those folders is gone.
+        """
+        (target / _LENDERS).unlink(missing_ok=True)
+        folders = [source.resolve()]
+        # These describe one folder's objects, and would be wrong of several together.
+        lists = shutil.ignore_patterns("info", "multi-pack-index*")
+        for each in folders:
+            folders += [lender for lender in _lenders(each) if lender not in folders]
+        for each in filter(Path.is_dir, folders[1:]):
+            shutil.copytree(each, target, ignore=lists, copy_function=self.copy, dirs_exist_ok=True)
+        return all(map(Path.is_dir, folders))
+
     def copy(self, source: str, target: str) -> None:
+        # An object's name follows from what it holds.
+        if os.path.exists(target):
+            return
         found = os.stat(source)
         identity = found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
         try:
@@ -92,6 +115,12 @@ class _Copier:
         except (KeyError, OSError):
             self._copies[identity] = shutil.copy(source, target)
             _sync(target)
+
+
+def _lenders(objects: Path) -> list[Path]:
+    file = objects / _LENDERS
+    lines = os.fsdecode(file.read_bytes()).splitlines() if file.exists() else []
+    return [(objects / line).resolve() for line in lines if line and not line.startswith("#")]
 
 
 def drop_unused_bases(database: Database) -> None:
