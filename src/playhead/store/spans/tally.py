@@ -130,6 +130,8 @@ class _Session:
             or not old.start_ns <= after.start_ns <= before.start_ns
             or not _end_ns(before) <= min(_end_ns(old), _end_ns(after))
             or any(self._precedes_stray_tool(steps, tape) for tape in (first, second))
+            # A retry takes the place of the call that failed.
+            or any(step.request.key() in self._earlier_failures for step in second.model_steps)
             or _carries_failures(second)
         ):
             return None
@@ -160,9 +162,7 @@ class _Session:
         return "success" if len(self._ended) == len(self._traces) else "unknown"
 
     def _reaches_back(self, span: StoredSpan) -> bool:
-        """It may be the retry of an earlier span, or its twin, or the twin of its twin."""
-        if isinstance(span.record, Call) and span.record.request.key() in self._earlier_failures:
-            return True
+        """It may be the twin of an earlier span, or the twin of its twin."""
         kind = _is_agent(span.record)
         end_ns = self._earlier_end_ns[kind]
         overlapping = [
