@@ -1,8 +1,10 @@
 """What one server process holds, and the replays that it has been asked about."""
 
+import asyncio
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Collection
 
 from playhead.secrets.masker import Masker
 from playhead.server.access import Access, require, require_owner
@@ -17,7 +19,9 @@ from playhead.store.database import Database
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow, Replays
 from playhead.store.runs import Runs, unsettled_projects
+from playhead.store.sizes import size_of
 from playhead.store.spans.ingest import SpanStore
+from playhead.transport.asgi import Scope
 
 _SETTLED_AT_ONCE = 200
 
@@ -41,6 +45,14 @@ class Host:
 
     def runs(self, key: Key) -> Runs:
         return Runs(self.database, key.project, _SETTLED_AT_ONCE)
+
+    async def make_room(
+        self, scope: Scope, key: Key, names: Collection[str], keep: bool = False
+    ) -> None:
+        """Waits until the request may read these runs. `keep` is for one that calls a provider."""
+        if names:
+            size = await asyncio.to_thread(size_of, self.runs(key), names)
+            await self.memory.make_room_for_runs(scope, size, keep)
 
     def masker(self, key: Key, secret: str) -> Masker:
         """For what a client uploads."""

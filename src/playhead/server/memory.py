@@ -1,12 +1,12 @@
 """A worker's memory budget. Large requests take turns, so that together they stay within it."""
 
 import asyncio
-import gc
 from collections import deque
 from typing import Any
 
 from playhead.model.errors import ApiError
 from playhead.model.limits import MIB, Limits
+from playhead.store import garbage
 from playhead.transport.asgi import Receive, Received, Scope, header, read_request
 
 PATIENCE_S = 30
@@ -16,10 +16,11 @@ SMALL_BYTES = 256 * 1024
 # What the densest input takes once parsed. Most takes far less, but threads share one
 # interpreter, so more of them at once would not finish sooner.
 _WORK_PER_BYTE = 100
+# A run that waits for a provider is there as a tape, and as the request that is being sent.
+_KEPT_PER_BYTE = 4
 # Each connection that waits has about a mebibyte buffered.
 _MOST_WAITING = 64
 _STALL_S = 30
-_COLLECT_AFTER_BYTES = 32 * MIB
 
 
 def cache_bytes(limits: Limits) -> int:
@@ -77,7 +78,6 @@ class Memory:
         self._limit = limits.max_body_mib * MIB
         self._bodies = _Pool(limits.worker_memory_mib * MIB // 4)
         self._work = _Pool(limits.worker_memory_mib * MIB * 3 // 8)
-        self._uncollected = 0
 
     async def read(
         self,
@@ -119,12 +119,22 @@ class Memory:
             kept = min(max(len(received.body), 1), share.body)
             self._bodies.give(share.body - kept)
             share.body = kept
-            await self.start_work(scope, len(received.body), patience_left())
+            await self._start_work(scope, len(received.body), patience_left())
         return received
 
-    async def start_work(
-        self, scope: Scope, size: int, patience_s: float | None = PATIENCE_S
-    ) -> None:
+    async def make_room_for_runs(self, scope: Scope, size: int, keep: bool = False) -> None:
+        """Before a request reads runs of that size. With `keep`, it holds them after `end_work`."""
+        if size <= SMALL_BYTES:
+            return
+        share = _share(scope)
+        size += share.worked_on
+        if keep:
+            # It must hold nothing while it waits, or two could wait for each other.
+            self.end_request(scope)
+            share.body = await self._bodies.take(size * _KEPT_PER_BYTE, PATIENCE_S)
+        await self._start_work(scope, size, PATIENCE_S)
+
+    async def _start_work(self, scope: Scope, size: int, patience_s: float | None) -> None:
         """On `size` bytes of JSON. It lasts until the reply begins, or until `end_work`."""
         if size > SMALL_BYTES:
             self.end_work(scope)
@@ -134,13 +144,10 @@ class Memory:
 
     def end_work(self, scope: Scope) -> None:
         if (share := scope.get("playhead.memory")) and share.work:
-            self._uncollected += share.worked_on
-            if self._uncollected > _COLLECT_AFTER_BYTES:
-                # A tape's steps are in cycles, and large ones are too few to start the collector.
-                self._uncollected = 0
-                gc.collect()
+            garbage.note_parsed(share.worked_on)
+            garbage.collect_if_due()
             self._work.give(share.work)
-            share.work = 0
+            share.work = share.worked_on = 0
 
     def end_request(self, scope: Scope) -> None:
         if share := scope.get("playhead.memory"):

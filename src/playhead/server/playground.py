@@ -16,7 +16,7 @@ from playhead.playground.trying import Means, Try
 from playhead.server.bodies import check_body
 from playhead.server.errors import as_api_error, response_for
 from playhead.server.host import Host
-from playhead.server.posts import read_post
+from playhead.server.posts import Post, read_post
 from playhead.store.keys import Key
 from playhead.store.removal import trace_key
 from playhead.transport.asgi import Receive, Scope, Send
@@ -61,7 +61,9 @@ async def handle(
     post = await read_post(host, scope, receive, "full")
     if post is None:
         return
-    job = await asyncio.to_thread(_prepare, host, *post)
+    name, trace_id, overrides = await asyncio.to_thread(_asked, host, post)
+    await host.make_room(scope, post.key, [name], keep=True)
+    job = await asyncio.to_thread(_prepare, host, post, name, trace_id, overrides)
     host.memory.end_work(scope)
     if result := await run_while_awaited(job, client, receive):
         body = encode(TrySuccess(True, result))
@@ -84,23 +86,27 @@ async def run_while_awaited(
     return None if work.cancelled() else work.result()
 
 
-def _prepare(host: Host, key: Key, secret: str, body: bytes) -> Try:
-    settings, runs = host.settings, host.runs(key)
-    check_body(body, settings.limits)
+def _asked(host: Host, post: Post) -> tuple[str, str, TryOverrides]:
+    """The run's name, the trace id that it was found by, and the overrides."""
+    check_body(post.body, host.settings.limits)
     try:
-        trace_id, overrides = read_try(parse(body))
+        trace_id, overrides = read_try(parse(post.body))
     except ValueError as error:
         raise ApiError(400, "invalid_request", f"The body is not JSON: {error}.") from error
-    name = runs.name_of(trace_id)
+    name = host.runs(post.key).name_of(trace_id)
     if name is None and not is_rfc_uuid(trace_id):
         message = "traceId: expected a UUID of version 1 to 8, such as the `trace_id` of a run."
         raise ApiError(400, "invalid_request", message)
     if name is None:
         raise RunNotFound("No run of this project has that traceId. GET /v1/runs lists them.")
-    tape = host.tapes.named(runs, name)
+    return name, trace_id, overrides
+
+
+def _prepare(host: Host, post: Post, name: str, trace_id: str, overrides: TryOverrides) -> Try:
+    tape = host.tapes.named(host.runs(post.key), name)
     if trace_id != trace_key(tape.info.trace_id):
         overrides = structs.replace(overrides, otel_trace_id=trace_id.replace("-", ""))
-    return new_try(host, key, secret, tape, overrides)
+    return new_try(host, post.key, post.secret, tape, overrides)
 
 
 def new_try(host: Host, key: Key, secret: str, tape: Tape, overrides: TryOverrides) -> Try:

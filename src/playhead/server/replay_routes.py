@@ -1,5 +1,6 @@
 """/v1/replays and /v1/recordings."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
@@ -15,11 +16,12 @@ from playhead.model.values import encode
 from playhead.server.access import require_owner
 from playhead.server.definitions import decode_spec
 from playhead.server.hosted import HostedReplay
-from playhead.server.routing import Request, host_of, key_of, needs, passed_on, runs_of
+from playhead.server.routing import Request, host_of, key_of, make_room, needs, passed_on, runs_of
 from playhead.session.routing import Incoming
 from playhead.session.tool_routes import NextTool, ToolAnswer
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow
+from playhead.store.sizes import is_digested
 from playhead.views.runs import live_calls
 
 T = TypeVar("T")
@@ -27,12 +29,18 @@ T = TypeVar("T")
 _REPLAY = "/v1/replays/{replay_id:str}"
 
 
-@post("/v1/replays", guards=needs("read"), sync_to_thread=True)
-def create_replay(request: Request, data: api.NewReplay) -> api.ReplayMade:
+@post("/v1/replays", guards=needs("read"))
+async def create_replay(request: Request, data: api.NewReplay) -> api.ReplayMade:
     """Create a replay, or with `edits` or `live_after`, a fork."""
-    host, key = host_of(request), key_of(request)
-    masker = host.masker(key, request.state.secret)
-    return host.definitions.replay(runs_of(request), key, data, masker)
+    host, key, runs = host_of(request), key_of(request), runs_of(request)
+
+    def create() -> api.ReplayMade:
+        return host.definitions.replay(runs, key, data, host.masker(key, request.state.secret))
+
+    # A replay of a run that has been digested is made without reading it.
+    if data.is_fork or not await asyncio.to_thread(is_digested, runs, data.run):
+        await make_room(request, data.run)
+    return await asyncio.to_thread(create)
 
 
 @post("/v1/recordings", guards=needs("full"), sync_to_thread=True)

@@ -1,6 +1,5 @@
 """What the handlers of the management API have in common."""
 
-import asyncio
 from typing import Annotated, Any, Literal, TypeAlias, cast
 
 import litestar
@@ -14,7 +13,6 @@ from playhead.server.access import require
 from playhead.server.host import Host
 from playhead.store.keys import Key
 from playhead.store.runs import Runs
-from playhead.store.sizes import size_of
 
 Request: TypeAlias = litestar.Request[Any, Any, Any]
 RunName = Annotated[str, Parameter(min_length=1, max_length=LONGEST_NAME)]
@@ -27,16 +25,18 @@ def needs(scope: Literal["read", "ingest", "full"]) -> list[Guard]:
     return [guard]
 
 
+async def make_room(request: Request, *names: str, keep: bool = False) -> None:
+    await host_of(request).make_room(cast(Any, request.scope), key_of(request), names, keep)
+
+
 async def wait_for_room(connection: ASGIConnection[Any, Any, Any, Any], _: object = None) -> None:
     """A guard for a route that reads the whole of the runs which its parameters name."""
-    host: Host = connection.app.state.host
     given = {**connection.query_params, **connection.path_params}
-    if names := [given[each] for each in ("run", "a", "b") if each in given]:
-        size = await asyncio.to_thread(size_of, host.runs(connection.state.key), names)
-        await host.memory.start_work(cast(Any, connection.scope), size)
+    names = [given[each] for each in ("run", "a", "b", "result") if each in given]
+    await make_room(cast(Request, connection), *names)
 
 
-def reads_runs(scope: Literal["read", "ingest"]) -> list[Guard]:
+def reads_runs(scope: Literal["read", "ingest", "full"]) -> list[Guard]:
     return [*needs(scope), wait_for_room]
 
 

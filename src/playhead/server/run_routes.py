@@ -1,6 +1,6 @@
 """/v1/runs, tapes, diffs, forks and erasures."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import litestar
 from litestar import delete, get, post, put
@@ -22,7 +22,16 @@ from playhead.providers.fields import new_id
 from playhead.secrets.masker import Masker, is_key_variable
 from playhead.server.access import require_owner
 from playhead.server.downloads import download
-from playhead.server.routing import Request, RunName, host_of, key_of, needs, reads_runs, runs_of
+from playhead.server.routing import (
+    Request,
+    RunName,
+    host_of,
+    key_of,
+    needs,
+    reads_runs,
+    runs_of,
+    wait_for_room,
+)
 from playhead.store.listing import Filter
 from playhead.store.removal import ErasureSubject
 from playhead.store.runs import StoredRun
@@ -74,7 +83,7 @@ def import_run(request: Request, body: bytes) -> Summary:
     return runs_of(request).add(tape, _masker(request), ended, key_of(request).id)
 
 
-@put(_RUN, operation_id="ReplaceRun", guards=needs("full"), sync_to_thread=True)
+@put(_RUN, operation_id="ReplaceRun", guards=reads_runs("full"), sync_to_thread=True)
 def replace_run(request: Request, run: RunName, body: bytes) -> Summary:
     """Replace a run with a tape file. Its first form is kept as `{run}.original`."""
     tape = _tape_in(request, body)
@@ -85,9 +94,14 @@ def replace_run(request: Request, run: RunName, body: bytes) -> Summary:
     return summary
 
 
+async def _room_for_summary(connection: Any, _: object) -> None:
+    if connection.query_params.get("summary") != "false":
+        await wait_for_room(connection)
+
+
 @post(
     f"{_RUN}/steps",
-    guards=needs("ingest"),
+    guards=[*needs("ingest"), _room_for_summary],
     status_code=200,
     sync_to_thread=True,
     responses={204: ResponseSpec(None, description="With summary=false.")},

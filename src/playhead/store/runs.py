@@ -30,7 +30,7 @@ from playhead.model.tape import Tape
 from playhead.model.values import encode
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
-from playhead.store import listing, removal
+from playhead.store import garbage, listing, removal
 from playhead.store.database import Database
 from playhead.store.digest import (
     HAS_SUMMARY_ONLY,
@@ -199,8 +199,12 @@ class Runs:
     def read(
         self, pk: int, info: RunInfo, parse_cache: ParseCache, upto: Mapping[int, int] | None = None
     ) -> StoredTape:
+        # A listing reads many runs, one after another.
+        garbage.collect_if_due()
         with self.database.begin() as connection:
-            return read_run(connection, pk, info, parse_cache, upto)
+            held = read_run(connection, pk, info, parse_cache, upto)
+        garbage.note_parsed(held.size)
+        return held
 
     def load(self, name: str | None, parse_cache: ParseCache) -> Tape:
         found = self.find(name)
@@ -290,7 +294,9 @@ class Runs:
         with self.database.alone() as connection:
             removal.delete_run(connection, pk)
 
-    def erase(self, subject: removal.ErasureSubject, check: removal.Check | None = None) -> list[str]:
+    def erase(
+        self, subject: removal.ErasureSubject, check: removal.Check | None = None
+    ) -> list[str]:
         erased = removal.erase(self.database, self.project, subject, check)
         self.after_removal()
         return erased

@@ -31,6 +31,12 @@ def size_of(held: Runs, names: Iterable[str]) -> int:
     return size
 
 
+def is_digested(held: Runs, name: str) -> bool:
+    named = runs.c.project == held.project, runs.c.name == storable(name)
+    with held.database.begin() as connection:
+        return bool(connection.scalar(select(runs.c.settled).where(*named)))
+
+
 def _line_size(head: bytes | None) -> int:
     try:
         return frame_content_size(head or b"")

@@ -156,7 +156,9 @@ class SpanRows:
         if rows:
             self.connection.execute(_PLACE, rows)
 
-    def without_erased(self, by_run: dict[str, list[Item]], targets: Targets) -> dict[str, list[Item]]:
+    def without_erased(
+        self, by_run: dict[str, list[Item]], targets: Targets
+    ) -> dict[str, list[Item]]:
         """Leaves out the spans of what was erased."""
         if not removal.has_erasures(self.connection, self._project):
             return by_run
