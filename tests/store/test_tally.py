@@ -19,7 +19,10 @@ from playhead.views.summary import summarise
 from tests.store.test_growth import SESSION, reads_of_runs
 from tests.support.spans import chat_span, said, span, trace_id, traces
 
-SEEDS = [*range(4), *(pytest.param(n, marks=pytest.mark.whole) for n in (*range(4, 60), 221, 327))]
+SEEDS = [
+    *range(4),
+    *(pytest.param(n, marks=pytest.mark.whole) for n in (*range(4, 60), 221, 327, 511)),
+]
 
 
 class Agent:

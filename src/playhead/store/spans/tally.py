@@ -177,13 +177,14 @@ class _Session:
         start_us = tape.info.start_ns // 1000
         earlier_us = self._earlier_end_ns[False] // 1000 - start_us
         strays_us: dict[str, int] = {}
+        asked = self._earlier_tools | {step.call.name for step in tape.tool_steps if step.issuer}
         tools = [(step.run, step) for step in tape.tool_steps if step.run]
         for run, step in sorted(tools, key=lambda each: each[0].order):
-            is_asked = run.call_id == step.call.id or run.arguments == (step.call.arguments or {})
+            agrees = run.call_id == step.call.id or run.arguments == (step.call.arguments or {})
             # A stray tool may have taken the place of a later one.
             doubt_us = max(earlier_us, strays_us.get(run.name, earlier_us))
-            is_paired = step.issuer and is_asked and step.issuer.call.start_us > doubt_us
-            if run.name in self._earlier_tools and not is_paired:
+            is_paired = step.issuer and agrees and step.issuer.call.start_us > doubt_us
+            if run.name in asked and not is_paired:
                 strays_us[run.name] = run.start_us
         starts = [header.start_ns // 1000 for header, record in steps if not _is_agent(record)]
         return any(start <= start_us + stray for start in starts for stray in strays_us.values())
