@@ -35,6 +35,7 @@ _ERRORS = {
     401: "No key, or an unknown or revoked one.",
     403: "The key's scope does not allow this, or another key began the run or replay.",
     404: "No such run or replay in the key's project.",
+    408: "A large body stalled.",
     409: "A divergence, a call past the live point, a taken name or step, or an ended run.",
     410: "Nothing is left to serve, or it was erased.",
     413: "Past a stated limit.",

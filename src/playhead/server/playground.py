@@ -36,7 +36,7 @@ _CODES = {
     500: "INTERNAL_ERROR",
     502: "REPLAY_GATEWAY_FAILED",
 }
-_SAME_AS = {409: 400, 410: 404, 413: 400, 503: 500}
+_SAME_AS = {408: 400, 409: 400, 410: 404, 413: 400, 503: 500}
 
 
 class TrySuccess(Struct):
