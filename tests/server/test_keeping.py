@@ -1,5 +1,6 @@
 """What ages, what a removal takes, and what a reused name inherits."""
 
+import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,9 @@ from contextlib import closing
 import psycopg
 from msgspec import structs
 
+from playhead.model.errors import ApiError
 from playhead.model.runs import Origin, new_run
+from playhead.server.playground import failure_response
 from playhead.store import runs as stored_runs
 from playhead.store.database import Database
 from playhead.store.retention import Retention
@@ -18,6 +21,7 @@ from tests.server.console.visitor import Visitor, text_of
 from tests.server.test_old_runs import tape
 from tests.support.ages import backdate
 from tests.support.spans import traces, weather_trace
+from tests.support.wire import command
 
 DAY_S = 86_400
 STEP = line(1, b'"messages":[]')
@@ -64,6 +68,23 @@ def test_a_local_recording_that_goes_on_does_not_age(tmp_path, monkeypatch):
         recording.write({0: line(0, b'"messages":[]')}, 0)
         assert Retention(runs).remove_old_runs(DAY_S, ["alive", "killed"]) == ["killed"]
         recording.discard()
+
+
+def test_an_operator_removes_one_projects_old_runs(local, monkeypatch):
+    local.post("/v1/runs", tape("old", 40))
+    monkeypatch.setenv("PLAYHEAD_STORE", local.server.store)
+    words = "rm", "--older-than", "30d", "--yes", "--project", local.project
+    assert "whatever its own dates" in command(*words).err
+    backdate(local.server.store, local.project, {"old": 40})
+    assert command("rm", "old", "--project", local.project).status == 2
+    said = " ".join(command(*words).err.split())
+    assert f"removed 1 run older than 30d from the project {local.project} of /" in said
+    assert local.names() == []
+
+
+def test_a_try_whose_body_stalls_gets_the_playgrounds_error():
+    got = failure_response(ApiError(408, "request_timeout", "No more came."), "id")
+    assert (got.status, json.loads(got.body)["error"]["message"]) == (400, "No more came.")
 
 
 def test_a_fork_that_lands_while_the_console_erases_stops_it(postgresql_server, join):

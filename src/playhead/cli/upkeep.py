@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _UNITS_S = {"w": 7 * 86_400, "d": 86_400, "h": 3600, "s": 1}
 _yes_option = click.option("--yes", is_flag=True, help="Do not ask before old runs are removed.")
+_project_option = click.option(
+    "--project", metavar="NAME", help="Whose old runs. Left out: default, or the key's on a server."
+)
 
 
 @click.command(cls=Command)
@@ -35,10 +38,18 @@ _yes_option = click.option("--yes", is_flag=True, help="Do not ask before old ru
     help="In place of RUN: all that came to this store and last grew over 12h, 30d or 8w ago, say."
     " Golden runs stay.",
 )
+@_project_option
 @_yes_option
-def rm(names: list[str] | None, erase: bool, older_than: str | None, yes: bool) -> None:
+def rm(
+    names: list[str] | None, erase: bool, older_than: str | None, project: str | None, yes: bool
+) -> None:
     """Remove runs. Their forks stay, unless --erase is given."""
     if older_than is None and names:
+        if project is not None:
+            raise UsageError(
+                "--project goes with --older-than. To remove a project's run by name, set "
+                "PLAYHEAD_URL and one of its keys."
+            )
         _remove_named(names, erase)
     elif older_than is None or names:
         raise UsageError("Name the runs to remove, or else give --older-than, such as 30d.")
@@ -46,29 +57,31 @@ def rm(names: list[str] | None, erase: bool, older_than: str | None, yes: bool) 
         raise UsageError("--erase would take new and golden forks too. Name the runs to erase.")
     else:
         age_s = _seconds(older_than)
-        with _old_runs() as project:
-            _remove_old(project, age_s, _agreed(project, age_s, yes))
+        with _old_runs(project) as (runs, where):
+            _remove_old(runs, where, age_s, _agreed(runs, age_s, yes))
 
 
 @click.command(cls=Command)
 @argument("age", "[AGE]", "Such as 90d, or off. Left out: show the setting.")
-@click.option("--project", metavar="NAME", help="Left out: default, or the key's on a server.")
+@_project_option
 @_yes_option
 def retention(age: str | None, project: str | None, yes: bool) -> None:
     """Have the server remove a project's runs once they are old. Golden runs stay."""
     from playhead.cli.terminal import say
 
     age_s = None if age in (None, "off") else _seconds(str(age))
-    with _old_runs(project, create=age is not None) as runs:
+    with _old_runs(project, create=age is not None) as (runs, where):
         if age is not None:
             names = _agreed(runs, age_s, yes) if age_s else []
             runs.set_retention(age_s)
             if age_s and names:
-                _remove_old(runs, age_s, names)
+                _remove_old(runs, where, age_s, names)
         if kept_s := runs.retention():
-            say(f"runs are kept for {_age(kept_s)}. A running server removes older ones.")
+            say(
+                f"runs are kept for {_age(kept_s)} in {where}. A running server removes older ones."
+            )
         else:
-            say("retention is off: runs are kept until you remove them.")
+            say(f"retention is off in {where}: runs are kept until you remove them.")
 
 
 @click.command(cls=Command)
@@ -88,7 +101,8 @@ def backup(folder: Path) -> None:
         )
     with closing(Database(store_location(os.environ), create=False)) as database:
         made = back_up(database, folder)
-    say(f"backed up {count(made.runs, 'run')} from {database.name} to {folder}.")
+    projects = f" of {made.projects} projects" if made.projects > 1 else ""
+    say(f"backed up {count(made.runs, 'run')}{projects} from {database.name} to {folder}.")
     if made.without_base:
         say(
             f"this machine does not keep the starting commit of {some_of(made.without_base)}. A"
@@ -139,7 +153,7 @@ def _agreed(project: "Retention | Client", age_s: int, yes: bool) -> list[str]:
     return [each.run for each in found]
 
 
-def _remove_old(project: "Retention | Client", age_s: int, names: list[str]) -> None:
+def _remove_old(project: "Retention | Client", where: str, age_s: int, names: list[str]) -> None:
     from playhead.cli.terminal import count, say
     from playhead.runner.catalog import RunCatalog
     from playhead.workspace.places import drop_unneeded
@@ -147,18 +161,23 @@ def _remove_old(project: "Retention | Client", age_s: int, names: list[str]) -> 
     gone = project.remove_old_runs(age_s, names)
     with RunCatalog(os.environ).runs() as runs:
         drop_unneeded(runs.with_traces, os.environ, erase=False)
-    say(f"removed {count(len(gone), 'run')} older than {_age(age_s)}.")
+    say(f"removed {count(len(gone), 'run')} older than {_age(age_s)} from {where}.")
+    if not names:
+        say("a run ages from when this store last took a step of it, whatever its own dates.")
 
 
 @contextmanager
-def _old_runs(project: str | None = None, create: bool = False) -> Iterator["Retention | Client"]:
+def _old_runs(
+    project: str | None = None, create: bool = False
+) -> Iterator[tuple["Retention | Client", str]]:
+    """With the words for where they are, since a mistyped store is just an empty one."""
     if os.environ.get("PLAYHEAD_URL"):
         from playhead.api.client import Client
 
         if project is not None:
             raise UsageError("With PLAYHEAD_URL, the key names the project. Leave --project out.")
         with Client() as client:
-            yield client
+            yield client, "the key's project"
         return
     from playhead.model.names import DEFAULT_PROJECT
     from playhead.store.database import Database
@@ -170,7 +189,8 @@ def _old_runs(project: str | None = None, create: bool = False) -> Iterator["Ret
     with closing(Database(store_location(os.environ), create=create)) as database:
         if project not in (None, DEFAULT_PROJECT) and not Keys(database).all(project):
             raise UsageError(f"There is no project {project!r}. `playhead keys list` shows them.")
-        yield Retention(Runs(database, project or DEFAULT_PROJECT))
+        runs = Runs(database, project or DEFAULT_PROJECT)
+        yield Retention(runs), f"the project {runs.project} of {database.name}"
 
 
 def _seconds(age: str) -> int:

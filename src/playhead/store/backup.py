@@ -23,6 +23,7 @@ _LENDERS = "info/alternates"
 
 class Backup(NamedTuple):
     runs: int
+    projects: int
     without_base: list[str]
     """The runs whose starting commit this machine does not keep."""
 
@@ -65,7 +66,8 @@ def _write(database: Database, folder: Path) -> Backup:
         with copy.begin() as connection:
             # SQLite's copy does not keep the mode.
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            count = connection.scalar(select(func.count()).where(~runs.c.draft)) or 0
+            counts = select(func.count(), func.count(runs.c.project.distinct()))
+            count, projects = connection.execute(counts.where(~runs.c.draft)).one()
         workspaces = _workspaces(copy)
     copier, without_base, lacking = _Copier(), [], set()
     for name, workspace in workspaces:
@@ -80,7 +82,7 @@ def _write(database: Database, folder: Path) -> Backup:
         if workspace.key in lacking:
             without_base.append(name)
     _sync(folder / FILE_NAME)
-    return Backup(count, without_base)
+    return Backup(count, projects, without_base)
 
 
 class _Copier:
