@@ -8,6 +8,7 @@ from msgspec import structs
 
 from playhead.api import bodies as api
 from playhead.model.errors import ApiError, UsageError
+from playhead.model.names import DEFAULT_PROJECT
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import encode
@@ -177,7 +178,7 @@ class Definitions:
 
 
 def provider_missing(project: str, provider: str) -> ApiError:
-    where = "the server's environment" if project == "default" else "PLAYHEAD_PROVIDERS"
+    where = "the server's environment" if project == DEFAULT_PROJECT else "PLAYHEAD_PROVIDERS"
     message = (
         f"The project {project} cannot call {provider}. The server's operator can add one in"
         f" {where}."

@@ -15,9 +15,14 @@ _KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.DamagedTape, 400, "invalid_tape"),
     (errors.ProviderFailed, 502, "provider_failed"),
 )
-NO_REPLAY = (
-    "There is no such replay. It may have expired or been deleted. POST /v1/replays makes another."
-)
+
+
+def no_replay() -> ApiError:
+    message = (
+        "There is no such replay. It may have expired or been deleted. POST /v1/replays makes "
+        "another."
+    )
+    return ApiError(404, "not_found", message)
 
 
 def unauthorized() -> ApiError:

@@ -14,7 +14,7 @@ from playhead.model.limits import Limits
 from playhead.model.records import Call
 from playhead.replaying.events import Began, Event, Refuse, Served, ToolServed
 from playhead.replaying.machine import Replay
-from playhead.server.errors import NO_REPLAY, unauthorized
+from playhead.server.errors import no_replay, unauthorized
 from playhead.store.replays import Replays, WouldWait
 
 T = TypeVar("T")
@@ -151,7 +151,7 @@ class SqlEventLog:
 
 def check_state(state: str | None) -> None:
     if state is None:
-        raise ApiError(404, "not_found", NO_REPLAY)
+        raise no_replay()
     if state == "erased":
         raise ApiError(
             410,

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from playhead.secrets.masker import Masker
 from playhead.server.access import Access, require, require_owner
 from playhead.server.definitions import Definitions, decode_spec
+from playhead.server.errors import no_replay
 from playhead.server.event_log import check_state
 from playhead.server.hosted import HostedReplay
 from playhead.server.memory import Memory, cache_bytes
@@ -18,7 +19,8 @@ from playhead.store.appending import Appender
 from playhead.store.database import Database
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow, Replays
-from playhead.store.runs import Runs, unsettled_projects
+from playhead.store.runs import Runs
+from playhead.store.settling import unsettled_projects
 from playhead.store.sizes import size_of
 from playhead.store.spans.ingest import SpanStore
 from playhead.transport.asgi import Scope
@@ -69,8 +71,7 @@ class Host:
     def row(self, key: Key, replay_id: str) -> ReplayRow:
         row = self.replays.find(replay_id)
         if row is None or not _is_open_to(row, key):
-            check_state(None)
-        assert row is not None
+            raise no_replay()
         return row
 
     def held(self, key: Key, replay_id: str) -> HostedReplay | None:

@@ -15,8 +15,8 @@ from typing import Any
 
 import uvloop
 
-from playhead.server.forwarded import behind_proxies, trusted_proxies
 from playhead.server.observing import LOG_CONFIG
+from playhead.server.proxies import behind_proxies, trusted_proxies
 from playhead.server.settings import ServerSettings
 from playhead.transport.asgi import App
 from playhead.transport.protocol import Service

@@ -11,7 +11,7 @@ from msgspec import Raw, structs
 
 from playhead.api import bodies as api
 from playhead.blame.curves import curve
-from playhead.model.errors import ApiError, RunEnded, UsageError
+from playhead.model.errors import ApiError, UsageError
 from playhead.model.limits import MIB
 from playhead.model.names import LONGEST_NAME
 from playhead.model.runs import Outcome, Summary
@@ -32,6 +32,7 @@ from playhead.server.routing import (
     runs_of,
     wait_for_room,
 )
+from playhead.store.appending import has_ended
 from playhead.store.listing import Filter
 from playhead.store.removal import ErasureSubject
 from playhead.store.runs import StoredRun
@@ -113,7 +114,7 @@ def add_steps(
     runs = runs_of(request)
     found = _writable(request, run, trace_id)
     if found.ended:
-        raise _ended(run)
+        raise has_ended(run)
     host_of(request).appender.append(found, body, _masker(request))
     if summary:
         return litestar.Response(_shown(request, runs.digest(found.pk, found.info).summary))
@@ -135,7 +136,7 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
         found = found._replace(info=found.info.stopped_by(_masker(request).mask_text(data.stopped)))
     summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
     if summary is None:
-        raise _ended(run)
+        raise has_ended(run)
     if data.discard_if_empty and not (summary.steps or summary.outside_calls):
         runs.discard(found.pk)
     return _shown(request, summary)
@@ -270,10 +271,6 @@ def _writable(request: Request, run: str, trace_id: str | None) -> StoredRun:
 def _shown(request: Request, summary: Summary) -> Summary:
     """A key that may only add runs reads no one's prompt."""
     return summary if key_of(request).scope == "full" else structs.replace(summary, input="")
-
-
-def _ended(run: str) -> RunEnded:
-    return RunEnded(f"The run {run!r} has ended, and takes no more steps.")
 
 
 def _masker(request: Request) -> Masker:

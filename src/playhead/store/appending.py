@@ -14,11 +14,11 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.store.database import Database
 from playhead.store.lines import Segment, read_segments
-from playhead.store.open_runs import OpenRuns
 from playhead.store.resending import is_same_step
 from playhead.store.run_rows import written_to
 from playhead.store.runs import StoredRun
 from playhead.store.schema import records, runs
+from playhead.store.upload_cache import UploadCache
 from playhead.tape_files.codec import Decoder, Encoder
 from playhead.tape_files.intake import CheckedDecoder
 
@@ -51,7 +51,7 @@ class Appender:
         self._database = database
         self._limits = limits
         # Without these, each upload would read the whole run again.
-        self._recent = OpenRuns[_CheckedLines](database, most_bytes)
+        self._recent = UploadCache[_CheckedLines](database, most_bytes)
 
     def append(self, run: StoredRun, body: bytes, masker: Masker) -> None:
         """All of the lines or none. One whose `n` is taken must be the same step again."""
@@ -61,7 +61,7 @@ class Appender:
         with self._database.begin() as connection:
             # The write also keeps other uploads to this run waiting.
             if not connection.execute(written_to(runs.c.pk == run.pk, ~runs.c.ended)).rowcount:
-                raise RunEnded(f"The run {run.info.run!r} has ended, and takes no more steps.")
+                raise has_ended(run.info.run)
             last = select(func.max(records.c.position)).where(
                 records.c.run_pk == run.pk, records.c.segment == 0
             )
@@ -97,6 +97,10 @@ class Appender:
 
     def sweep(self) -> None:
         self._recent.sweep()
+
+
+def has_ended(run: str) -> RunEnded:
+    return RunEnded(f"The run {run!r} has ended, and takes no more steps.")
 
 
 def _check_resent(

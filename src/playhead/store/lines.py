@@ -13,6 +13,7 @@ from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import digest
 from playhead.providers.parse_cache import ParseCache
+from playhead.store import garbage
 from playhead.store.schema import records
 from playhead.tape_files.codec import Decoder
 from playhead.traces.assembly import assemble
@@ -102,6 +103,8 @@ def read_run(
     upto: Mapping[int, int] | None = None,
 ) -> StoredTape:
     """With `upto`, the run as it was when its segments had those lengths."""
+    # A listing reads many runs, one after another.
+    garbage.collect_if_due()
     read: list[Record] = []
     stored_spans: list[StoredSpan] = []
     counts, size, revision = {}, 0, b""
@@ -121,6 +124,7 @@ def read_run(
             f"The run {info.run!r} is damaged in the store: {error}. Restore the store from a "
             "backup, or remove the run."
         ) from error
+    garbage.note_parsed(size)
     if len(counts) > 1:
         read = _first_of_each(read, set())
     tape = assemble(info, stored_spans) if stored_spans else Tape(info, read)

@@ -1,10 +1,9 @@
-"""Lists of runs, read from what is derived beside them. None reads a run's records."""
+"""Lists of runs, read from what is derived beside them, and never from their records."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from playhead.model.runs import TRY_NAME, RunInfo, Summary
@@ -12,6 +11,7 @@ from playhead.store import search
 from playhead.store.database import Database
 from playhead.store.digest import decode_summary
 from playhead.store.removal import storable, trace_key
+from playhead.store.run_rows import decode_info
 from playhead.store.schema import ancestry, goldens, run_models, runs
 from playhead.views.summary import Page
 
@@ -114,7 +114,7 @@ def descendants(
     query = select(runs.c.info, runs.c.summary, runs.c.project, runs.c.draft).join(ancestry)
     query = query.where(ancestry.c.trace_id == trace_key(ancestor.trace_id))
     return [
-        (msgspec.json.decode(row.info, type=RunInfo), row.summary and decode_summary(row.summary))
+        (decode_info(row.info), row.summary and decode_summary(row.summary))
         for row in connection.execute(query.order_by(ancestry.c.run_pk))
         # Told the project, SQLite would go through all of its runs.
         if row.project == project and not row.draft

@@ -48,6 +48,9 @@ class ReplayRow(NamedTuple):
     pk: int = 0
 
 
+_ROWS = select(*(replays.c[name] for name in ReplayRow._fields))
+
+
 class News(NamedTuple):
     """What has happened to a replay since a process last looked."""
 
@@ -108,14 +111,13 @@ class Replays:
         connection.execute(replays.insert(), {n: v for n, v in row._asdict().items() if n != "pk"})
 
     def find(self, replay_id: str) -> ReplayRow | None:
-        query = select(*(replays.c[name] for name in ReplayRow._fields))
         with self._database.begin() as connection:
-            row = connection.execute(query.where(replays.c.id == storable(replay_id))).first()
+            row = connection.execute(_ROWS.where(replays.c.id == storable(replay_id))).first()
         return ReplayRow(*row) if row else None
 
     def open_in(self, project: str, writes_pk: int | None = None) -> list[ReplayRow]:
         """Newest first. With `writes_pk`, only the one that writes that run."""
-        query = select(*(replays.c[name] for name in ReplayRow._fields)).where(
+        query = _ROWS.where(
             replays.c.project == project,
             replays.c.state == "live",
             replays.c.expires_ns > time.time_ns(),

@@ -7,7 +7,7 @@ A run is written in one of two ways: lines are appended to it (`lines.Segment`),
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import structs
 from sqlalchemy import Connection, select
@@ -15,7 +15,6 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.model.errors import (
-    DamagedTape,
     NameTaken,
     PlayheadError,
     RunErased,
@@ -30,11 +29,9 @@ from playhead.model.tape import Tape
 from playhead.model.values import encode
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
-from playhead.store import garbage, listing, removal
+from playhead.store import listing, removal, settling
 from playhead.store.database import Database
 from playhead.store.digest import (
-    HAS_SUMMARY_ONLY,
-    RECORD_COUNT,
     Digest,
     Shape,
     decode_shape,
@@ -199,12 +196,8 @@ class Runs:
     def read(
         self, pk: int, info: RunInfo, parse_cache: ParseCache, upto: Mapping[int, int] | None = None
     ) -> StoredTape:
-        # A listing reads many runs, one after another.
-        garbage.collect_if_due()
         with self.database.begin() as connection:
-            held = read_run(connection, pk, info, parse_cache, upto)
-        garbage.note_parsed(held.size)
-        return held
+            return read_run(connection, pk, info, parse_cache, upto)
 
     def load(self, name: str | None, parse_cache: ParseCache) -> Tape:
         found = self.find(name)
@@ -213,10 +206,7 @@ class Runs:
         return tape
 
     def digest(self, pk: int, info: RunInfo) -> Digest:
-        digest = Digest.of(self.read(pk, info, ParseCache()))
-        with self.database.begin() as connection:
-            digest.save(connection, pk)
-        return digest
+        return settling.digest_run(self.database, pk, info)
 
     def page(
         self,
@@ -231,13 +221,14 @@ class Runs:
     def search(
         self, kept: listing.Filter, limit: int | None, cursor: int | None = None
     ) -> listing.Listing:
-        if self.database.is_read_only and self._behind(1, fully=True):
+        database = self.database
+        if database.is_read_only and settling.runs_behind(database, self.project, 1, fully=True):
             # A run is listed by its digest, which this store cannot take.
-            with self.database.scratch_copy() as copy:
+            with database.scratch_copy() as copy:
                 return Runs(copy, self.project).search(kept, limit, cursor)
         most = self._most_settled and limit and max(limit, self._most_settled)
         self.settle(most, fully=bool(kept.words or kept.model))
-        with self.database.begin() as connection:
+        with database.begin() as connection:
             return listing.newest(connection, self.project, kept, limit, cursor)
 
     def forks_of(self, parent: RunInfo) -> list[str]:
@@ -305,36 +296,7 @@ class Runs:
         return self.erase(removal.ErasureSubject("session", name), check)
 
     def settle(self, most: int | None = None, fully: bool = True) -> int:
-        """Digest the runs that have grown since, newest first. Returns how many there were.
-
-        Unless `fully`, it leaves out a session whose summary `spans.tally` has kept up, and a run
-        that lacks only its words.
-        """
-        if not self._behind(1, fully):
-            return 0
-        # Listings that come together would each read the same runs.
-        with self.database.settling[self.project]:
-            rows = self._behind(most, fully)
-            for pk, info in rows:
-                try:
-                    self.digest(pk, decode_info(info))
-                except DamagedTape:
-                    # It must still be listed, so that it can be removed.
-                    empty = Digest.of(StoredTape(Tape(decode_info(info)), {}, 0))
-                    with self.database.begin() as connection:
-                        empty.save(connection, pk)
-        return len(rows)
-
-    def _behind(self, most: int | None, fully: bool) -> Sequence[Any]:
-        is_due = runs.c.ended if fully else runs.c.ended & runs.c.span_epoch.is_(None)
-        behind = select(runs.c.pk, runs.c.info).where(
-            runs.c.settled.is_(False),
-            self._listed,
-            is_due | runs.c.digested.is_distinct_from(RECORD_COUNT),
-            *([] if fully else [~HAS_SUMMARY_ONLY]),
-        )
-        with self.database.begin() as connection:
-            return connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()
+        return settling.settle(self.database, self.project, most, fully)
 
 
 class OpenRun:
@@ -389,12 +351,6 @@ class OpenRun:
         if self._connection:
             self._connection.close()
             self._connection = None
-
-
-def unsettled_projects(database: Database) -> Sequence[str]:
-    behind = select(runs.c.project).where(runs.c.settled.is_(False), runs.c.ended)
-    with database.begin() as connection:
-        return connection.scalars(behind.distinct()).all()
 
 
 def _mark_ended(connection: Connection, pk: int, info: RunInfo) -> bool:

@@ -11,7 +11,7 @@ from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import MARKER_START, Masker
-from playhead.store import removal
+from playhead.store import listing, removal
 from playhead.store.digest import Digest, index
 from playhead.store.lines import StoredTape, read_run, write_runs
 from playhead.store.run_rows import insert_runs, link_traces
@@ -43,7 +43,7 @@ class WholeRun:
         holder = select(runs.c.trace_id).where(runs.c.project == project, runs.c.name == first.run)
         is_kept = connection.scalar(holder) == removal.trace_key(info.trace_id)
         original = None if is_kept else WholeRun(read_run(connection, pk, first, ParseCache()).tape)
-        is_golden = connection.scalar(select(goldens).where(goldens.c.run_pk == pk)) is not None
+        is_golden = listing.is_golden(connection, pk)
         removal.delete_run(connection, pk)
         (successor,) = put_whole(connection, project, [self])
         if is_golden:

@@ -21,7 +21,7 @@ class _Use(NamedTuple):
     at: float
 
 
-class OpenRuns(Generic[T]):
+class UploadCache(Generic[T]):
     def __init__(self, database: Database, most_bytes: int) -> None:
         self._database = database
         self._free = most_bytes
