@@ -23,6 +23,7 @@ from playhead.model.names import check_run_name
 from playhead.model.records import Call
 from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
+from playhead.profiles.loading import usual_kinds
 from playhead.profiles.steps import with_task
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
@@ -136,6 +137,8 @@ class AgentRun:
         self.profile = known = ProfileRun.of(setup.command, tape, environment)
         if known:
             spec = spec.adding(known.profile.ignore, known.profile.kinds)
+        else:
+            spec = spec.adding((), usual_kinds(tape))
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
         self.spec = structs.replace(
             spec,
@@ -173,6 +176,7 @@ class AgentRun:
         if spec.writes:
             check_run_name(spec.writes.run)
         self.surroundings = Surroundings(known, environment, self._limits)
+        self._of_servers: list[AgentRun] = []
         try:
             self._open_surroundings(settings.seal if setup.seal is None else setup.seal)
             if spec.writes:
@@ -206,6 +210,9 @@ class AgentRun:
             captures_outside=captures,
             misses_outside=info.misses_outside and not captures,
             workspace=self.surroundings.info,
+            # A repair starts from the old header, but ends in its own way.
+            exit_code=None,
+            error_output=None,
         )
         info = masked_info(info, self.masker)
         self.spec = structs.replace(spec, writes=info)
@@ -281,11 +288,13 @@ class AgentRun:
             shell=self._setup.shell,
             writer=self._writer,
             meter=self._setup.meter,
+            agent=self.profile.agent if self.profile else None,
+            stand_in=self._setup.stand_in,
         )
-        self.session.agent = self.profile.agent if self.profile else None
-        self.session.stand_in = self._setup.stand_in
         self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
         self.surroundings.attach(self.session, self.app)
+        if self._setup.meter and not self.surroundings.is_sealed:
+            self.app.metered = self._metered
         endpoint().serve(self._token, self.app)
         self.surroundings.admit()
 
@@ -297,6 +306,14 @@ class AgentRun:
             kept = text.replace("\0", "") or None
             info = structs.replace(self.spec.writes, exit_code=status, error_output=kept)
             self.spec = structs.replace(self.spec, writes=info)
+
+    def _metered(self, variables: dict[str, str]) -> dict[str, str]:
+        """An MCP server's calls get a run that keeps nothing, and shares this one's meter."""
+        setup = LocalSetup(shell="cli", folder=Path(os.sep), stored=False, meter=self._setup.meter)
+        run = AgentRun.record(RunCatalog(variables), None, setup)
+        self._of_servers.append(run)
+        run.start()
+        return {n: v for n, v in (variables | run.capture_variables).items() if v is not None}
 
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
@@ -345,13 +362,16 @@ class AgentRun:
     ) -> Report:
         """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
         endpoint().close(self._token)
+        for run in self._of_servers:
+            run.finish("unknown")
         report = self.report
         try:
             report.files = self.surroundings.finish(has_failed=outcome == "failure")
             report.escape = self.surroundings.escape()
             self._store(report, outcome, judge)
         finally:
-            self.surroundings.close(is_kept=report.written is not None)
+            # Its steps are stored even if its end could not be.
+            self.surroundings.close(is_kept=bool(self._writer and not self._writer.empty))
         return report
 
     def _store(
