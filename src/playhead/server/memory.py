@@ -127,7 +127,7 @@ class Memory:
         if size <= SMALL_BYTES:
             return
         share = _share(scope)
-        size += share.worked_on
+        size += share.body
         if keep:
             # It must hold nothing while it waits, or two could wait for each other.
             self.end_request(scope)

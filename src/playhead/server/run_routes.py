@@ -1,5 +1,6 @@
 """/v1/runs, tapes, diffs, forks and erasures."""
 
+import asyncio
 from typing import Annotated, Any
 
 import litestar
@@ -27,6 +28,7 @@ from playhead.server.routing import (
     RunName,
     host_of,
     key_of,
+    make_room,
     needs,
     reads_runs,
     runs_of,
@@ -190,15 +192,18 @@ def get_diff(
     return diff_view(compare_runs(*both, ignore or (), volatile or ()))
 
 
-@get("/v1/forks", guards=reads_runs("read"), sync_to_thread=True)
-def list_forks(request: Request, run: RunName) -> Forks:
+@get("/v1/forks", guards=needs("read"))
+async def list_forks(request: Request, run: RunName) -> Forks:
     """A run's forks, with how each ended and what it cost."""
     tapes, runs = host_of(request).tapes, runs_of(request)
-    parent = tapes.named(runs, run)
-    return Forks(
-        run,
-        [fork_view(parent, tapes.named(runs, name)) for name in runs.forks_of(parent.info)],
-    )
+    names = await asyncio.to_thread(lambda: runs.forks_of(runs.find(run).info))
+
+    def compared() -> Forks:
+        parent = tapes.named(runs, run)
+        return Forks(run, [fork_view(parent, tapes.named(runs, name)) for name in names])
+
+    await make_room(request, run, *names)
+    return await asyncio.to_thread(compared)
 
 
 @get("/v1/trials", guards=needs("read"), sync_to_thread=True)
