@@ -19,6 +19,7 @@ from playhead.store.runs import Runs
 from tests.limits.inputs import line
 from tests.server.console.visitor import Visitor, text_of
 from tests.server.test_old_runs import tape
+from tests.store.fixtures import restore
 from tests.support.ages import backdate
 from tests.support.spans import traces, weather_trace
 from tests.support.wire import command
@@ -68,6 +69,14 @@ def test_a_local_recording_that_goes_on_does_not_age(tmp_path, monkeypatch):
         recording.write({0: line(0, b'"messages":[]')}, 0)
         assert Retention(runs).remove_old_runs(DAY_S, ["alive", "killed"]) == ["killed"]
         recording.discard()
+
+
+def test_the_runs_of_an_older_store_age_from_its_upgrade(tmp_path):
+    held = restore(2, "sqlite", str(tmp_path))
+    with closing(Runs(Database(str(tmp_path), create=False))) as runs:
+        assert Retention(runs).old_runs(60).runs == []
+        backdate(tmp_path, "default", dict.fromkeys(held["tapes"], 2))
+        assert "weather" in [each.run for each in Retention(runs).old_runs(DAY_S).runs]
 
 
 def test_an_operator_removes_one_projects_old_runs(local, monkeypatch):
