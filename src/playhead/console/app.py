@@ -118,12 +118,11 @@ async def _admit(connection: Any, handler: Any) -> None:
         if key is None:
             raise ApiError(401, "unauthorized", "Sign in first.")
         limit = min(host.settings.limits.max_body_mib, _FORM_MIB) * MIB
-        if not posts:
-            await wait_for_room(connection)
     if posts:
         request.state.form = await _read_form(request, limit)
     if not handler.opt.get("public"):
         sessions.refuse_other_project(request)
+        await wait_for_room(connection)
 
 
 async def _read_form(request: Request, limit: int) -> dict[str, list[str]]:

@@ -33,7 +33,7 @@ from playhead.playground.results import try_result
 from playhead.playground.trying import Try
 from playhead.server import playground
 from playhead.server.errors import as_api_error
-from playhead.server.routing import host_of, key_of, needs, runs_of
+from playhead.server.routing import host_of, key_of, make_room, needs, runs_of
 from playhead.store.listing import all_models
 from playhead.views import tries
 from playhead.views.ending import shortfall
@@ -68,12 +68,14 @@ async def run_try(request: Request, run: Typed = "", step: int | None = None) ->
     name = field(request, "name") or None
     if name and not re.fullmatch(TRY_NAME, name):
         raise UsageError("That is not a try's name.")
+    await make_room(request, run, keep=True)
     tape = await asyncio.to_thread(tape_named, request, run)
     form = await asyncio.to_thread(TryForm.recorded, tape, step, field(request, "trace"))
     form.fill(request.state.form)
     job = None
     try:
         job = await asyncio.to_thread(_prepare, request, tape, form)
+        host_of(request).memory.end_work(cast(Any, request.scope))
         client, receive = request.app.state.client, cast(Any, request.receive)
         await playground.run_while_awaited(job, client, receive, name)
     except PlayheadError as error:
