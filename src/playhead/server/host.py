@@ -1,12 +1,15 @@
 """What one server process holds, and the replays that it has been asked about."""
 
+import asyncio
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Collection
 
 from playhead.secrets.masker import Masker
 from playhead.server.access import Access, require, require_owner
 from playhead.server.definitions import Definitions, decode_spec
+from playhead.server.errors import no_replay
 from playhead.server.event_log import check_state
 from playhead.server.hosted import HostedReplay
 from playhead.server.memory import Memory, cache_bytes
@@ -16,8 +19,11 @@ from playhead.store.appending import Appender
 from playhead.store.database import Database
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow, Replays
-from playhead.store.runs import Runs, unsettled_projects
+from playhead.store.runs import Runs
+from playhead.store.settling import unsettled_projects
+from playhead.store.sizes import size_of
 from playhead.store.spans.ingest import SpanStore
+from playhead.transport.asgi import Scope
 
 _SETTLED_AT_ONCE = 200
 
@@ -42,6 +48,14 @@ class Host:
     def runs(self, key: Key) -> Runs:
         return Runs(self.database, key.project, _SETTLED_AT_ONCE)
 
+    async def make_room(
+        self, scope: Scope, key: Key, names: Collection[str], keep: bool = False
+    ) -> None:
+        """Waits until the request may read these runs. `keep` is for one that calls a provider."""
+        if names:
+            size = await asyncio.to_thread(size_of, self.runs(key), names)
+            await self.memory.make_room_for_runs(scope, size, keep)
+
     def masker(self, key: Key, secret: str) -> Masker:
         """For what a client uploads."""
         return Masker(self.settings.provider_keys(key.project) | {"PLAYHEAD_API_KEY": secret})
@@ -57,8 +71,7 @@ class Host:
     def row(self, key: Key, replay_id: str) -> ReplayRow:
         row = self.replays.find(replay_id)
         if row is None or not _is_open_to(row, key):
-            check_state(None)
-        assert row is not None
+            raise no_replay()
         return row
 
     def held(self, key: Key, replay_id: str) -> HostedReplay | None:

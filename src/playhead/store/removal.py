@@ -2,8 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 from sqlalchemy import Connection, literal, select, text
@@ -23,6 +23,9 @@ _MARKS_PER_QUERY = 10_000
 _MARK = text("INSERT INTO erased VALUES (:project, :digest) ON CONFLICT DO NOTHING")
 _NOTE = text("INSERT INTO removed VALUES (:project, :digest, :trace_id) ON CONFLICT DO NOTHING")
 _ROWS = select(runs.c.pk, runs.c.name, runs.c.trace_id, runs.c.draft).order_by(runs.c.pk)
+
+Check: TypeAlias = Callable[[Connection], None]
+"""Runs first in the transaction that removes or erases, and stops it by raising."""
 
 
 class ErasureSubject(NamedTuple):
@@ -50,11 +53,34 @@ def note_removal(connection: Connection, project: str, info: RunInfo) -> None:
     connection.execute(_NOTE, {"project": project, **values})
 
 
-def erase(database: Database, project: str, subject: ErasureSubject) -> list[str]:
+def session_ids(
+    connection: Connection, project: str, names: Collection[str]
+) -> dict[str, list[str]]:
+    """For each session, the trace ids that its removed runs had, and last that of its next run.
+
+    An id follows from the name, so that a fork's spans may come before its parent's. It is not
+    used again, or a removed run's forks would pass for those of the next.
+    """
+    # A run that is named after its trace is the same run each time.
+    digests = [_name_digest(name) for name in names if not name.startswith(trace_run_name(""))]
+    theirs = removed.c.project == project, removed.c.digest.in_(digests)
+    used = set(connection.scalars(select(removed.c.trace_id).where(*theirs)) if digests else ())
+    by_name = {name: [traced_run_id(name)] for name in names}
+    for name, ids in by_name.items():
+        while ids[-1] in used:
+            ids.append(traced_run_id(f"{name} {len(ids)}"))
+    return by_name
+
+
+def erase(
+    database: Database, project: str, subject: ErasureSubject, check: Check | None = None
+) -> list[str]:
     """Returns the names of the runs that went, or else the subject's if it was removed before."""
     with database.alone() as connection:
         if not database.is_sqlite:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_ERASURE_LOCK})")
+        if check:
+            check(connection)
         ids, rows = covered_by(connection, project, subject)
         _erase(connection, project, ids, rows)
         gone = removed.delete().where(removed.c.project == project)
@@ -105,8 +131,8 @@ def covered_by(
         ids = list(connection.scalars(now)) or list(
             connection.scalars(before.union(gone.where(removed.c.digest == _name_digest(name))))
         )
-        # The session's spans may still be on their way.
-        ids.append(traced_run_id(name))
+        # The session's spans may still be on their way, and its removed runs' forks hold its text.
+        ids += session_ids(connection, project, [name])[name]
     # A trace may have been forked under its own name, before its session was known.
     held = select(literal(trace_run_name("")) + traces.c.trace_id).join(runs)
     held = held.where(ours, runs.c.trace_id.in_(ids)).correlate(None)

@@ -4,9 +4,10 @@ A run is written in one of two ways: lines are appended to it (`lines.Segment`),
 (`whole_runs.put_whole`).
 """
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import structs
 from sqlalchemy import Connection, select
@@ -14,7 +15,6 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.model.errors import (
-    DamagedTape,
     NameTaken,
     PlayheadError,
     RunErased,
@@ -29,23 +29,24 @@ from playhead.model.tape import Tape
 from playhead.model.values import encode
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
-from playhead.store import listing, removal
+from playhead.store import listing, removal, settling
 from playhead.store.database import Database
 from playhead.store.digest import (
-    HAS_SUMMARY_ONLY,
-    RECORD_COUNT,
     Digest,
     Shape,
     decode_shape,
     decode_summary,
 )
 from playhead.store.lines import Segment, StoredTape, read_run
-from playhead.store.run_rows import decode_info, insert_run
+from playhead.store.run_rows import decode_info, insert_run, written_to
 from playhead.store.schema import goldens, replays, runs, traces
 from playhead.store.spans.ingest import SpanStore, spans_lock
 from playhead.store.whole_runs import WholeRun, put_whole
 from playhead.traces.spans import Span
 from playhead.views.summary import Page, SpansAdded
+
+# A recording notes only this often that it is alive, so that a step costs one statement.
+_NOTED_EVERY_S = 60
 
 
 class StoredRun(NamedTuple):
@@ -205,10 +206,7 @@ class Runs:
         return tape
 
     def digest(self, pk: int, info: RunInfo) -> Digest:
-        digest = Digest.of(self.read(pk, info, ParseCache()))
-        with self.database.begin() as connection:
-            digest.save(connection, pk)
-        return digest
+        return settling.digest_run(self.database, pk, info)
 
     def page(
         self,
@@ -223,13 +221,14 @@ class Runs:
     def search(
         self, kept: listing.Filter, limit: int | None, cursor: int | None = None
     ) -> listing.Listing:
-        if self.database.is_read_only and self._behind(1, fully=True):
+        database = self.database
+        if database.is_read_only and settling.runs_behind(database, self.project, 1, fully=True):
             # A run is listed by its digest, which this store cannot take.
-            with self.database.scratch_copy() as copy:
+            with database.scratch_copy() as copy:
                 return Runs(copy, self.project).search(kept, limit, cursor)
         most = self._most_settled and limit and max(limit, self._most_settled)
         self.settle(most, fully=bool(kept.words or kept.model))
-        with self.database.begin() as connection:
+        with database.begin() as connection:
             return listing.newest(connection, self.project, kept, limit, cursor)
 
     def forks_of(self, parent: RunInfo) -> list[str]:
@@ -263,9 +262,11 @@ class Runs:
                 still_there = select(runs.c.pk).where(runs.c.pk == pk)
                 connection.execute(goldens.insert().from_select(["run_pk"], still_there))
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, check: removal.Check | None = None) -> None:
         found = self.find(name)
         with self.database.alone() as connection:
+            if check:
+                check(connection)
             removal.delete_run(connection, found.pk)
             removal.note_removal(connection, self.project, found.info)
         self.after_removal()
@@ -284,45 +285,18 @@ class Runs:
         with self.database.alone() as connection:
             removal.delete_run(connection, pk)
 
-    def erase(self, subject: removal.ErasureSubject) -> list[str]:
-        erased = removal.erase(self.database, self.project, subject)
+    def erase(
+        self, subject: removal.ErasureSubject, check: removal.Check | None = None
+    ) -> list[str]:
+        erased = removal.erase(self.database, self.project, subject, check)
         self.after_removal()
         return erased
 
-    def erase_run(self, name: str) -> list[str]:
-        return self.erase(removal.ErasureSubject("session", name))
+    def erase_run(self, name: str, check: removal.Check | None = None) -> list[str]:
+        return self.erase(removal.ErasureSubject("session", name), check)
 
     def settle(self, most: int | None = None, fully: bool = True) -> int:
-        """Digest the runs that have grown since, newest first. Returns how many there were.
-
-        Unless `fully`, it leaves out a session whose summary `spans.tally` has kept up, and a run
-        that lacks only its words.
-        """
-        if not self._behind(1, fully):
-            return 0
-        # Listings that come together would each read the same runs.
-        with self.database.settling[self.project]:
-            rows = self._behind(most, fully)
-            for pk, info in rows:
-                try:
-                    self.digest(pk, decode_info(info))
-                except DamagedTape:
-                    # It must still be listed, so that it can be removed.
-                    empty = Digest.of(StoredTape(Tape(decode_info(info)), {}, 0))
-                    with self.database.begin() as connection:
-                        empty.save(connection, pk)
-        return len(rows)
-
-    def _behind(self, most: int | None, fully: bool) -> Sequence[Any]:
-        is_due = runs.c.ended if fully else runs.c.ended & runs.c.span_epoch.is_(None)
-        behind = select(runs.c.pk, runs.c.info).where(
-            runs.c.settled.is_(False),
-            self._listed,
-            is_due | runs.c.digested.is_distinct_from(RECORD_COUNT),
-            *([] if fully else [~HAS_SUMMARY_ONLY]),
-        )
-        with self.database.begin() as connection:
-            return connection.execute(behind.order_by(runs.c.pk.desc()).limit(most)).all()
+        return settling.settle(self.database, self.project, most, fully)
 
 
 class OpenRun:
@@ -334,15 +308,17 @@ class OpenRun:
         self._is_shared = segment != 0
         self._connection: Connection | None = None
         self._is_in_doubt = False
+        self._noted_s = time.time()
 
     def write(self, lines: Mapping[int, bytes], stored: int) -> None:
         database, pk = self._runs.database, self._segment.run_pk
         try:
             connection = self._connection = self._connection or database.engine.connect()
-            if self._is_shared:
+            if self._is_shared or time.time() > self._noted_s + _NOTED_EVERY_S:
                 # A call that was in flight when someone else ended the run still counts. This
                 # write also makes a digest wait for these lines before it counts them.
-                connection.execute(runs.update().where(runs.c.pk == pk).values(settled=False))
+                connection.execute(written_to(runs.c.pk == pk))
+                self._noted_s = time.time()
             if self._is_in_doubt:
                 self._segment.cut(connection, stored)
             self._segment.write(connection, lines, stored)
@@ -377,22 +353,12 @@ class OpenRun:
             self._connection = None
 
 
-def unsettled_projects(database: Database) -> Sequence[str]:
-    behind = select(runs.c.project).where(runs.c.settled.is_(False), runs.c.ended)
-    with database.begin() as connection:
-        return connection.scalars(behind.distinct()).all()
-
-
 def _mark_ended(connection: Connection, pk: int, info: RunInfo) -> bool:
     writing = replays.update().where(replays.c.writes_pk == pk, replays.c.state == "live")
     connection.execute(writing.values(state="ended"))
-    ending = runs.update().where(runs.c.pk == pk, ~runs.c.ended)
-    return (
-        connection.execute(
-            ending.values(info=encode(info), outcome=info.outcome, ended=True)
-        ).rowcount
-        > 0
-    )
+    ending = written_to(runs.c.pk == pk, ~runs.c.ended)
+    values = {"info": encode(info), "outcome": info.outcome, "ended": True}
+    return connection.execute(ending.values(values)).rowcount > 0
 
 
 def _not_found(name: str | None, names: Sequence[str]) -> str:
