@@ -155,7 +155,9 @@ async def _converse(spec, loaded, lines, destination=None):
     app = SessionApp(session, "http://127.0.0.1", limits)
     sent = b"\n".join([b"h" + json.dumps(_HELLO).encode(), *lines, b""])
     taking = {TAKE_OVER: {"take": lambda: (pipe, sent)}}
-    await serve_wrapper(app, app.mcp, {"extensions": taking, "headers": [(b"host", b"a:1")]})
+    await serve_wrapper(
+        app, {"extensions": taking, "raw_path": b"/", "headers": [(b"host", b"a:1")]}
+    )
     if writer:
         writer.commit()
     return pipe.written

@@ -255,7 +255,8 @@ class TestCancelledTool:
             assert agent(0.05) == "You said: in time"
 
 
-def test_tool_that_outlasts_the_recording_is_a_step():
+@pytest.mark.parametrize("starts_process", [False, True])
+def test_tool_that_outlasts_the_recording_is_a_step(starts_process):
     started, ended = threading.Event(), threading.Event()
 
     @playhead.tool
@@ -267,6 +268,9 @@ def test_tool_that_outlasts_the_recording_is_a_step():
         with playhead.record("run") as recording:
             lingering = pool.submit(linger)
             started.wait(5)
+            # A process may outlive the block, so the block's address then leads elsewhere.
+            if starts_process:
+                subprocess.Popen(["true"]).wait()
         ended.set()
 
     assert (recording.summary.steps, lingering.result()) == (1, None)

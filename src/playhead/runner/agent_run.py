@@ -361,7 +361,7 @@ class AgentRun:
         self, outcome: Outcome, judge: Callable[[Report], TrialVerdict] | None = None
     ) -> Report:
         """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
-        endpoint().close(self._token)
+        endpoint().close(self._token, self.app)
         for run in self._of_servers:
             run.finish("unknown")
         report = self.report
