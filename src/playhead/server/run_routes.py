@@ -1,6 +1,7 @@
 """/v1/runs, tapes, diffs, forks and erasures."""
 
-from typing import Annotated
+import asyncio
+from typing import Annotated, Any
 
 import litestar
 from litestar import delete, get, post, put
@@ -11,7 +12,7 @@ from msgspec import Raw, structs
 
 from playhead.api import bodies as api
 from playhead.blame.curves import curve
-from playhead.model.errors import ApiError, RunEnded, UsageError
+from playhead.model.errors import ApiError, UsageError
 from playhead.model.limits import MIB
 from playhead.model.names import LONGEST_NAME
 from playhead.model.runs import Outcome, Summary
@@ -22,7 +23,18 @@ from playhead.providers.fields import new_id
 from playhead.secrets.masker import Masker, is_key_variable
 from playhead.server.access import require_owner
 from playhead.server.downloads import download
-from playhead.server.routing import Request, RunName, host_of, key_of, needs, reads_runs, runs_of
+from playhead.server.routing import (
+    Request,
+    RunName,
+    host_of,
+    key_of,
+    make_room,
+    needs,
+    reads_runs,
+    runs_of,
+    wait_for_room,
+)
+from playhead.store.appending import has_ended
 from playhead.store.listing import Filter
 from playhead.store.removal import ErasureSubject
 from playhead.store.runs import StoredRun
@@ -74,7 +86,7 @@ def import_run(request: Request, body: bytes) -> Summary:
     return runs_of(request).add(tape, _masker(request), ended, key_of(request).id)
 
 
-@put(_RUN, operation_id="ReplaceRun", guards=needs("full"), sync_to_thread=True)
+@put(_RUN, operation_id="ReplaceRun", guards=reads_runs("full"), sync_to_thread=True)
 def replace_run(request: Request, run: RunName, body: bytes) -> Summary:
     """Replace a run with a tape file. Its first form is kept as `{run}.original`."""
     tape = _tape_in(request, body)
@@ -85,9 +97,14 @@ def replace_run(request: Request, run: RunName, body: bytes) -> Summary:
     return summary
 
 
+async def _room_for_summary(connection: Any, _: object) -> None:
+    if connection.query_params.get("summary") != "false":
+        await wait_for_room(connection)
+
+
 @post(
     f"{_RUN}/steps",
-    guards=needs("ingest"),
+    guards=[*needs("ingest"), _room_for_summary],
     status_code=200,
     sync_to_thread=True,
     responses={204: ResponseSpec(None, description="With summary=false.")},
@@ -99,7 +116,7 @@ def add_steps(
     runs = runs_of(request)
     found = _writable(request, run, trace_id)
     if found.ended:
-        raise _ended(run)
+        raise has_ended(run)
     host_of(request).appender.append(found, body, _masker(request))
     if summary:
         return litestar.Response(_shown(request, runs.digest(found.pk, found.info).summary))
@@ -121,7 +138,7 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
         found = found._replace(info=found.info.stopped_by(_masker(request).mask_text(data.stopped)))
     summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
     if summary is None:
-        raise _ended(run)
+        raise has_ended(run)
     if data.discard_if_empty and not (summary.steps or summary.outside_calls):
         runs.discard(found.pk)
     return _shown(request, summary)
@@ -175,15 +192,18 @@ def get_diff(
     return diff_view(compare_runs(*both, ignore or (), volatile or ()))
 
 
-@get("/v1/forks", guards=reads_runs("read"), sync_to_thread=True)
-def list_forks(request: Request, run: RunName) -> Forks:
+@get("/v1/forks", guards=needs("read"))
+async def list_forks(request: Request, run: RunName) -> Forks:
     """A run's forks, with how each ended and what it cost."""
     tapes, runs = host_of(request).tapes, runs_of(request)
-    parent = tapes.named(runs, run)
-    return Forks(
-        run,
-        [fork_view(parent, tapes.named(runs, name)) for name in runs.forks_of(parent.info)],
-    )
+    names = await asyncio.to_thread(lambda: runs.forks_of(runs.find(run).info))
+
+    def compared() -> Forks:
+        parent = tapes.named(runs, run)
+        return Forks(run, [fork_view(parent, tapes.named(runs, name)) for name in names])
+
+    await make_room(request, run, *names)
+    return await asyncio.to_thread(compared)
 
 
 @get("/v1/trials", guards=needs("read"), sync_to_thread=True)
@@ -256,10 +276,6 @@ def _writable(request: Request, run: str, trace_id: str | None) -> StoredRun:
 def _shown(request: Request, summary: Summary) -> Summary:
     """A key that may only add runs reads no one's prompt."""
     return summary if key_of(request).scope == "full" else structs.replace(summary, input="")
-
-
-def _ended(run: str) -> RunEnded:
-    return RunEnded(f"The run {run!r} has ended, and takes no more steps.")
 
 
 def _masker(request: Request) -> Masker:

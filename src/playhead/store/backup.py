@@ -18,10 +18,12 @@ from playhead.workspace.bases import base_commits
 from playhead.workspace.places import base_folder, bases_in, remove
 
 _DRAFT = ".playhead-draft"
+_LENDERS = "info/alternates"
 
 
 class Backup(NamedTuple):
     runs: int
+    projects: int
     without_base: list[str]
     """The runs whose starting commit this machine does not keep."""
 
@@ -64,9 +66,10 @@ def _write(database: Database, folder: Path) -> Backup:
         with copy.begin() as connection:
             # SQLite's copy does not keep the mode.
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            count = connection.scalar(select(func.count()).where(~runs.c.draft)) or 0
+            counts = select(func.count(), func.count(runs.c.project.distinct()))
+            count, projects = connection.execute(counts.where(~runs.c.draft)).one()
         workspaces = _workspaces(copy)
-    copier, without_base = _Copier(), []
+    copier, without_base, lacking = _Copier(), [], set()
     for name, workspace in workspaces:
         places = base_folder(workspace), bases_in(Path(database.name)) / workspace.key
         if (source := next(filter(Path.is_dir, places), None)) is None:
@@ -74,8 +77,12 @@ def _write(database: Database, folder: Path) -> Backup:
         elif not (target := bases_in(folder) / workspace.key).exists():
             bases_in(folder).mkdir(mode=0o700, exist_ok=True)
             shutil.copytree(source, target, copy_function=copier.copy)
+            if not copier.take_borrowed(source / "objects", target / "objects"):
+                lacking.add(workspace.key)
+        if workspace.key in lacking:
+            without_base.append(name)
     _sync(folder / FILE_NAME)
-    return Backup(count, without_base)
+    return Backup(count, projects, without_base)
 
 
 class _Copier:
@@ -84,7 +91,25 @@ class _Copier:
     def __init__(self) -> None:
         self._copies: dict[tuple[int, ...], str] = {}
 
+    def take_borrowed(self, source: Path, target: Path) -> bool:
+        """A clone made with `--shared` or `--reference` has only the paths of some objects.
+
+        Returns False if one of those folders is gone.
+        """
+        (target / _LENDERS).unlink(missing_ok=True)
+        folders = [source.resolve()]
+        # These describe one folder's objects, and would be wrong of several together.
+        lists = shutil.ignore_patterns("info", "multi-pack-index*")
+        for each in folders:
+            folders += [lender for lender in _lenders(each) if lender not in folders]
+        for each in filter(Path.is_dir, folders[1:]):
+            shutil.copytree(each, target, ignore=lists, copy_function=self.copy, dirs_exist_ok=True)
+        return all(map(Path.is_dir, folders))
+
     def copy(self, source: str, target: str) -> None:
+        # An object's name follows from what it holds.
+        if os.path.exists(target):
+            return
         found = os.stat(source)
         identity = found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
         try:
@@ -92,6 +117,12 @@ class _Copier:
         except (KeyError, OSError):
             self._copies[identity] = shutil.copy(source, target)
             _sync(target)
+
+
+def _lenders(objects: Path) -> list[Path]:
+    file = objects / _LENDERS
+    lines = os.fsdecode(file.read_bytes()).splitlines() if file.exists() else []
+    return [(objects / line).resolve() for line in lines if line and not line.startswith("#")]
 
 
 def drop_unused_bases(database: Database) -> None:

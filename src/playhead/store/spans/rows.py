@@ -17,7 +17,7 @@ from playhead.secrets.masker import Masker
 from playhead.store import removal
 from playhead.store.keys import Key
 from playhead.store.lines import Segment, read_segments
-from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row
+from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row, written_to
 from playhead.store.schema import records, runs, span_homes, traces
 from playhead.store.spans.targets import (
     IS_GOLDEN,
@@ -156,16 +156,18 @@ class SpanRows:
         if rows:
             self.connection.execute(_PLACE, rows)
 
-    def without_erased(self, by_run: dict[str, list[Item]]) -> dict[str, list[Item]]:
+    def without_erased(
+        self, by_run: dict[str, list[Item]], targets: Targets
+    ) -> dict[str, list[Item]]:
         """Leaves out the spans of what was erased."""
         if not removal.has_erasures(self.connection, self._project):
             return by_run
-        ids = {name: traced_run_id(name) for name in by_run}
+        ids = {name: {traced_run_id(name), targets.ids[name]} for name in by_run}
         seen = {header.trace_id for items in by_run.values() for header, _ in items}
-        erased = removal.erased_among(self.connection, self._project, [*ids.values(), *seen])
+        erased = removal.erased_among(self.connection, self._project, seen.union(*ids.values()))
         kept = {}
         for name, items in by_run.items():
-            if ids[name] in erased:
+            if ids[name] & erased:
                 self._refuse(items)
             elif left := [item for item in items if item[0].trace_id not in erased]:
                 kept[name] = left
@@ -193,7 +195,7 @@ class SpanRows:
                 targets.later_names[session] = name
             # The start and the outcome are derived on reading, as the steps are. A later run has
             # its session's id, so that an erasure finds it.
-            info = RunInfo(name, traced_run_id(session), 0, misses_outside=True)
+            info = RunInfo(name, targets.ids[session], 0, misses_outside=True)
             is_draft = not (is_later or has_step(items))
             flags = {
                 "ended": True,
@@ -298,7 +300,7 @@ class SpanRows:
             execute(traces.insert(), rows)
         if runs_with_step := [pk for pk, with_step in grown.items() if with_step]:
             owner = case((runs.c.draft, self._owner), else_=runs.c.owner)
-            with_step = runs.update().where(runs.c.pk.in_(runs_with_step))
-            execute(with_step.values(draft=False, settled=False, owner=owner))
+            with_step = written_to(runs.c.pk.in_(runs_with_step))
+            execute(with_step.values(draft=False, owner=owner))
         if others := [pk for pk, with_step in grown.items() if not with_step]:
-            execute(runs.update().where(runs.c.pk.in_(others)).values(settled=runs.c.draft))
+            execute(written_to(runs.c.pk.in_(others)).values(settled=runs.c.draft))
