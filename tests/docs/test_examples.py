@@ -1,6 +1,7 @@
 """Every shell, Python and TypeScript example in the README and the docs is run as it stands.
 
-The guides have test_guides.py. Only the names of things that a reader would have are provided or replaced.
+Only the names of things that a reader would have are provided or replaced.
+The guides are followed in test_guides.py.
 """
 
 import json
