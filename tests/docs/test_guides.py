@@ -22,7 +22,7 @@ from tests.support.team_server import TeamServer
 from tests.workspace.conftest import CODER, sh
 
 GUIDES = ROOT / "docs/guides"
-FIGURE = re.compile(r"(?<![a-z])[0-9a-f]{7,}\b|\d[\d.,]*(?: ?m?s\b)?")
+FIGURE = re.compile(r"(?<![a-z])[0-9a-f]{7,}\b|\d+(?:[.,]\d+)*(?: ?m?s\b)?")
 
 
 def plain(line):
