@@ -88,7 +88,7 @@ def record(
     type=click.Choice(["instant", "recorded"]),
     default="instant",
     show_default=True,
-    help="recorded keeps the recorded waits and chunk timing.",
+    help="With 'recorded', answers take as long as they did.",
 )
 def replay(
     run: str | None,

@@ -17,7 +17,7 @@ upstream_option = click.option(
     multiple=True,
     callback=listed,
     metavar="VAR=URL",
-    help="Another base-URL variable that the agent reads, and its provider.",
+    help="Another base-URL variable that the agent reads, and the provider's real URL.",
 )
 loose_option = click.option(
     "--loose", is_flag=True, help="Serve the next step even if the request differs."
@@ -54,13 +54,13 @@ allow_writes_option = click.option(
 seal_option = click.option(
     "--seal/--no-seal",
     default=None,
-    help="Let the agent reach nothing but Playhead. Left out: if the run has a workspace.",
+    help="Let the agent reach nothing but Playhead. On by default for a run with a workspace.",
 )
 results_option = click.option(
     "--results",
     type=click.Choice(["strict", "recorded"]),
-    help="recorded does not compare tool results, and shows a live model the recorded ones. Left"
-    " out: strict, but recorded for the replayed part of a fork.",
+    help="With 'recorded', tool results are not compared, and a live model sees the recorded ones."
+    " That is the default for a run with a workspace, and for the replayed part of a fork.",
 )
 
 

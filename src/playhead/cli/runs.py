@@ -25,7 +25,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 @click.option(
     "--outcome",
     type=click.Choice(["success", "failure", "unknown"]),
-    help="Keep the runs that ended so.",
+    help="Keep the runs with this outcome.",
 )
 @click.option(
     "--limit",

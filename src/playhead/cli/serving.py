@@ -33,7 +33,7 @@ keys = Group("keys", help="Create, list and revoke a server's project keys.")
     default=DEFAULT_PORT,
     show_default=True,
     metavar="P",
-    help="0 takes a free one.",
+    help="The port to listen on; 0 takes a free one.",
 )
 @click.option(
     "--workers",
@@ -86,7 +86,7 @@ def serve(host: str, port: int, workers: int) -> None:
     default="default",
     show_default=True,
     metavar="NAME",
-    help="Local commands use the project default.",
+    help="The project that the key opens. Local runs are in 'default'.",
 )
 @click.option(
     "--scope",

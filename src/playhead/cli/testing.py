@@ -118,7 +118,7 @@ def run_suite(
 
 
 @click.command(cls=Command)
-@argument("causes", "[CAUSE]...", "Their ids in the report, if there are several.")
+@argument("causes", "[CAUSE]...", "A cause's id in the test report. Needed if it has several.")
 @click.option(
     "--all", "everything", is_flag=True, help="Take every cause, and drop the steps left unasked."
 )

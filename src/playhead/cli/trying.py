@@ -38,12 +38,14 @@ _OPTIONS = {
     metavar="N TEXT",
     help="Replace only the system prompt that step N has, wherever it is used. Repeatable.",
 )
-@click.option("--temperature", type=float, metavar="T", help="0 to 2.")
+@click.option("--temperature", type=float, metavar="T", help="The temperature, from 0 to 2.")
 @click.option("--max-tokens", type=int, metavar="N", help="The limit on each answer.")
 @click.option("--step", type=int, metavar="N", help="Only this model step.")
 @click.option("--messages", metavar="JSON", help="Another conversation for that step, or @FILE.")
 @click.option(
-    "--allow-hosted-tools", is_flag=True, help="Send steps with MCP servers or unlimited searches."
+    "--allow-hosted-tools",
+    is_flag=True,
+    help="Also send steps in which the provider calls MCP servers, or searches without limit.",
 )
 @click.option(
     "--max-cost",
