@@ -112,11 +112,9 @@ class Playhead(Recorder):
     def replay(self, agent: Agent) -> Outcome:
         return self._wrap(agent, "replay", "bench")
 
-    def fork_at_last_call(self, agent: Agent) -> Outcome:
-        last_call = agent.workload.calls - 1
-        with self._provider(agent.workload, first_call=last_call):
-            # Model steps and tool steps alternate.
-            return self._wrap(agent, "fork", "bench", "--at", 2 * last_call)
+    def fork(self, agent: Agent, first_live_call: int, *options: object) -> Outcome:
+        with self._provider(agent.workload, first_live_call):
+            return self._wrap(agent, "fork", "bench", *options)
 
     def tape_bytes(self) -> int:
         tape = self.folder / "tape.jsonl"

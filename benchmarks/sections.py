@@ -1,6 +1,7 @@
 """The measurements and their targets. Within a round, whatever is compared takes turns."""
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -24,7 +25,7 @@ from benchmarks import (
     wide_stores,
     workspace,
 )
-from benchmarks.processes import MeasurementFailed
+from benchmarks.processes import MeasurementFailed, run
 from benchmarks.recorders import Agent, Playhead, Recorder
 from benchmarks.report import Row, print_table, show
 from benchmarks.settings import BENCHMARK_RUN, SINGLE_CALLS, TINY_RUN, Settings, medians
@@ -108,6 +109,25 @@ def help_text(settings: Settings) -> Iterator[Row]:
     yield Row("`playhead --help`", "s", seconds, under=0.15)
 
 
+def short_commands(settings: Settings) -> Iterator[Row]:
+    rounds = range(3 * settings.rounds)
+    with Playhead() as playhead:
+        playhead.record(Agent(TINY_RUN, pause_seconds=0))
+        (body := playhead.folder / "body.json").write_bytes(next(TINY_RUN.requests()))
+        curl = f'exec curl -sf "$OPENAI_BASE_URL/chat/completions" --json @{body}'
+        seconds = medians(
+            {
+                "runs": playhead.command("runs").seconds,
+                "replay": playhead.command("replay", "bench", "--", "sh", "-c", curl).seconds,
+                "floor": run([sys.executable, "-c", "import sqlalchemy"]).seconds,
+            }
+            for _ in rounds
+        )
+    floor = "importing SQLAlchemy", seconds["floor"]
+    yield Row("`playhead runs`", "s", seconds["runs"], floor, 1.05)
+    yield Row("A whole one-step `playhead replay` of curl", "s", seconds["replay"], floor, 1.25)
+
+
 def memory(settings: Settings) -> Iterator[Row]:
     # Apart from the timed runs, which watching would disturb.
     agent, peaks = Agent(BENCHMARK_RUN), {}
@@ -146,19 +166,39 @@ def _disk_bytes(workload: Workload) -> dict[str, int]:
 
 
 def fork(settings: Settings) -> Iterator[Row]:
-    agent = Agent(BENCHMARK_RUN)
+    agent, last = Agent(BENCHMARK_RUN), BENCHMARK_RUN.calls - 1
     with Playhead() as playhead:
         playhead.record(agent)
         # The fork's last request is live, so it is left out on both sides.
         seconds = medians(
             {
                 "replay": fmean(playhead.replay(agent).request_seconds[:-1]),
-                "fork": fmean(playhead.fork_at_last_call(agent).request_seconds[:-1]),
+                "fork": fmean(playhead.fork(agent, last, "--at", 2 * last).request_seconds[:-1]),
             }
             for _ in range(settings.rounds)
         )
     plain = "plain replay", seconds["replay"]
     yield Row("Time per request before the cut", "ms", seconds["fork"], plain, 1.2)
+
+
+def live_fork(settings: Settings) -> Iterator[Row]:
+    """The last 20 calls of the run each send about 170,000 tokens."""
+    agent, first = Agent(Workload(300)), 280
+    rounds = []
+    for _ in range(settings.rounds):
+        with Playhead() as playhead:
+            outcomes = {
+                "recording": playhead.record(agent),
+                "A live call of a fork": playhead.fork(agent, first, "--at", 2 * first),
+                "The same after an edited result": playhead.fork(
+                    agent, first, "--at", 2 * first - 1, "--tool-result", "0"
+                ),
+            }
+        rounds.append({name: median(it.request_seconds[first:]) for name, it in outcomes.items()})
+    seconds = medians(rounds)
+    floor = "recording it", seconds.pop("recording")
+    for measure, each in seconds.items():
+        yield Row(measure, "ms", each, floor, 2)
 
 
 def diff(settings: Settings) -> Iterator[Row]:
@@ -215,9 +255,11 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "https": ("Outside calls over HTTPS", https.measure),
     "mcp": ("1,000 MCP calls with 2 KB results, over stdio", mcp_replay.measure),
     "help": ("Start-up", help_text),
+    "commands": ("Short commands", short_commands),
     "memory": ("Memory on the benchmark run", memory),
     "disk": ("Disk", disk),
     "fork": ("A fork of the benchmark run at its last call", fork),
+    "live-fork": ("A fork's live calls, late in a 300-call run", live_fork),
     "diff": ("Diff", diff),
     "pytest-short": ("300 three-step tests under pytest", tape_tests.short_tests),
     "pytest-long": ("The benchmark run as one test under pytest", tape_tests.long_test),

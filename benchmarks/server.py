@@ -63,7 +63,7 @@ def measure(settings: Settings) -> Iterator[Row]:
                 "ms",
                 figures["single"],
                 mitmproxy,
-                1 / 2 if targets else None,
+                1 / 2,
             )
             yield Row(
                 f"{label}: creating a replay",

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 from urllib.parse import urlsplit
 
 import httptools
@@ -20,10 +21,10 @@ from benchmarks.stream_traffic import Streams
 
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
-        self.parser = httptools.HttpResponseParser(self)
-        self.data_received = self.parser.feed_data
         self.pieces: list[bytes] = []
         self.on_body = self.pieces.append
+        self.parser = httptools.HttpResponseParser(self)
+        self.data_received = self.parser.feed_data
 
     def on_message_complete(self) -> None:
         self.answered.set_result(self.parser.get_status_code())
@@ -68,8 +69,22 @@ async def time_calls(streams: Streams) -> float:
     return seconds / streams.calls
 
 
+def time_sdk_calls(streams: Streams) -> float:
+    from openai import OpenAI
+
+    client, seconds = OpenAI(max_retries=0), []
+    for call in range(streams.calls):
+        asked, began = json.loads(streams.request(call)[2]), time.perf_counter()
+        pieces = [it.choices[0].delta.content for it in client.chat.completions.create(**asked)]
+        seconds.append(time.perf_counter() - began)
+        if "".join(filter(None, pieces)) != "".join(streams.words(call)):
+            sys.exit(f"Call {call} got the wrong answer.")
+    return median(seconds)
+
+
 if __name__ == "__main__":
     started = time.monotonic()
     time.sleep(float(sys.argv[3]))
-    seconds = uvloop.run(time_calls(Streams.from_argument(sys.argv[1])))
+    streams = Streams.from_argument(sys.argv[1])
+    seconds = time_sdk_calls(streams) if streams.uses_sdk else uvloop.run(time_calls(streams))
     Path(sys.argv[2]).write_text(json.dumps({"started": started, "request_seconds": [seconds]}))

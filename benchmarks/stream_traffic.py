@@ -26,6 +26,8 @@ class Streams:
     api: Api
     arrival: Arrival
     calls: int = 128
+    uses_sdk: bool = False
+    """Only for chat."""
 
     def to_argument(self) -> str:
         return json.dumps(asdict(self))
@@ -58,7 +60,7 @@ class Streams:
     def is_answer(self, call: int, body: bytes) -> bool:
         """Only the text counts, because aimock cuts it into events afresh."""
         pieces = re.findall(rb'"(?:content|delta|text)":"([^"]*)"', body)
-        return "".join(self._words(call)).encode() in b"".join(pieces)
+        return "".join(self.words(call)).encode() in b"".join(pieces)
 
     def events(self, call: int) -> list[bytes]:
         events = {
@@ -66,10 +68,10 @@ class Streams:
             "responses": _responses,
             "anthropic": _anthropic,
             "gemini": _gemini,
-        }[self.api](self._words(call), Random(call))
+        }[self.api](self.words(call), Random(call))
         return list(map(_frame, events))
 
-    def _words(self, call: int) -> list[str]:
+    def words(self, call: int) -> list[str]:
         text = Workload(0, text_bytes=12 * DELTAS).tool_result(-call - 1)["content"]
         return [f" {word}" for word in text.split()[:DELTAS]]
 

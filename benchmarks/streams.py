@@ -31,6 +31,21 @@ def measure(settings: Settings) -> Iterator[Row]:
                 )
     print_table(["Per call", "Each recorder"], table)
     yield from rows
+    yield _through_sdk(settings.rounds, peers)
+
+
+def _through_sdk(rounds: int, peers: list) -> Row:
+    """Playhead passes the events on first, so an SDK can read them while they are stored."""
+    agent, samples = Agent(Streams("chat", "in one piece", 32, uses_sdk=True)), []
+    for _ in range(rounds):
+        samples.append({})
+        for create in (Recorder, Playhead, *peers):
+            with create() as recorder:
+                samples[-1][recorder.name] = recorder.record(agent).mean_request_seconds
+    seconds = medians(samples)
+    print("Through the SDK:", ", ".join(f"{n} {show(s, 'ms')}" for n, s in seconds.items()), "\n")
+    floor = Recorder.name, seconds[Recorder.name]
+    return Row("A recorded chat stream through the SDK", "ms", seconds[Playhead.name], floor, 1.05)
 
 
 def _figures(streams: Streams, rounds: int, peers: list) -> dict[tuple[str, float], dict]:

@@ -81,7 +81,7 @@ def take_tape(data: bytes, name: str, limits: Limits, most_values: int) -> Tape:
     records = data.count(RECORD_START) or data.count(b"\n{")
     limits.check_steps(records)
     decoder = CheckedDecoder(ParseCache(), limits)
-    decoder.admit(data, most_values, records=records + 1)
+    decoder.admit(data, most_values, records=records + 1 if records else None)
     tape = Tape(*_parse(data, name, decoder, decoder.count_body), limits)
     pending = sum(1 for step in tape.tool_steps if not (step.reply or step.run))
     limits.check_steps(len(tape.steps) - pending)
