@@ -124,8 +124,8 @@ def short_commands(settings: Settings) -> Iterator[Row]:
             for _ in rounds
         )
     floor = "importing SQLAlchemy", seconds["floor"]
-    yield Row("`playhead runs`", "s", seconds["runs"], floor, 1.05)
-    yield Row("A whole one-step `playhead replay` of curl", "s", seconds["replay"], floor, 1.25)
+    yield Row("`playhead runs`", "s", seconds["runs"], floor, 1)
+    yield Row("A whole one-step `playhead replay` of curl", "s", seconds["replay"], floor, 1.1)
 
 
 def memory(settings: Settings) -> Iterator[Row]:
