@@ -1,10 +1,12 @@
 """Writes `model_rules.json` from Pydantic AI's model profiles: run it after an upgrade."""
 
 import json
+import re
 
 import msgspec
 from pydantic_ai.profiles.anthropic import anthropic_model_profile
 from pydantic_ai.profiles.google import google_model_profile
+from pydantic_ai.providers.bedrock import BedrockProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from playhead.providers.model_rules import TABLE, ModelRules
@@ -29,10 +31,21 @@ gemini-3.1-pro-preview gemini-3.5-flash gemini-3.5-flash-lite gemini-3.6-flash g
 gemini-3.8-flash gemini-4-argon gemini-4-carbon gemini-4-hydrogen gemini-4-neon gemini-helium
 gemini-nano-banana-2.1 gemini-nano-banana-3
 """
+# Of two that begin equally like an unknown model, the later stands for it.
+ON_BEDROCK = """
+amazon.titan amazon.ergo-1.0 amazon.nova cohere.command deepseek.r1 deepseek.v3.2 google.gemma-3-4b
+google.gemma-3-27b-it meta.llama minimax.minimax-m2 mistral.mistral-7b mistral.mixtral
+mistral.mistral-small mistral.mistral-large-2 mistral.pixtral mistral.devstral-2
+mistral.magistral-small mistral.ministral-3 mistral.mistral-large-3 moonshot.kimi moonshotai.kimi
+nvidia.nemotron-nano nvidia.nemotron-super openai.gpt-oss openai.gpt-6-sol qwen.qwen3
+writer.palmyra-vision writer.palmyra-x5 xai.grok-4.7 zai.glm-5
+"""
 LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 def from_profile(model):
+    if model.startswith("bedrock:"):
+        return _converse(BedrockProvider.model_profile(model.removeprefix("bedrock:")).get, model)
     if model.startswith("claude"):
         return _claude(anthropic_model_profile(model).get)
     if model.startswith("gemini"):
@@ -124,13 +137,33 @@ def _gemini(has):
     )
 
 
+def _converse(has, model):
+    caches = has("bedrock_supports_prompt_caching")
+    # The profiles leave it off for some GPT models that take it, as they answer worse with it.
+    takes_choice = has("bedrock_supports_tool_choice") or re.search(r"openai\.gpt-\d", model)
+    return ModelRules(
+        "other",
+        sampling="refused" if has("bedrock_disallows_sampling_settings") else "taken",
+        refuses=_those(
+            answer_schema=not has("supports_json_schema_output"),
+            cached_messages=not caches,
+            cached_system=not has("bedrock_supports_instruction_caching", caches),
+            cached_tools=not has("bedrock_supports_tool_caching"),
+            result_status=not has("bedrock_supports_tool_result_status", True),
+            stop=not has("bedrock_supports_stop_sequences", True),
+            tool_choice=not takes_choice,
+        ),
+    )
+
+
 def table():
     def line(model):
         rules = msgspec.to_builtins(from_profile(model))
         rules |= {name: sorted(rules[name]) for name in ("takes", "refuses") if name in rules}
         return f'  "{model}": {json.dumps({name: it for name, it in rules.items() if it})}'
 
-    return "{\n" + ",\n".join(map(line, MODELS.split())) + "\n}\n"
+    names = [*MODELS.split(), *(f"bedrock:{name}" for name in ON_BEDROCK.split())]
+    return "{\n" + ",\n".join(map(line, names)) + "\n}\n"
 
 
 if __name__ == "__main__":

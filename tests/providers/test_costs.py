@@ -46,6 +46,7 @@ FELL_BACK = [
     COUNTS | {"type": "fallback_message", "model": OPUS},
 ]
 OWN_KEY = {"cost": 0.001, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.02}}
+FLASH = "/models/gemini-2.5-flash:generateContent"
 COSTS = {
     "standard": (CHAT, completion(service_tier="default"), 0.00225),
     "priority": (CHAT, completion(service_tier="priority"), 0.0045),
@@ -64,6 +65,8 @@ COSTS = {
     "declined-first": (MESSAGES, message(iterations=FELL_BACK), 0.015 + 0.0075),
     "gemini": (GEMINI, generated(serviceTier="priority"), 0.0081),
     "vertex": (GEMINI, generated(trafficType="ON_DEMAND_FLEX"), 0.00225),
+    "gemini-priority-by-factor": (FLASH, generated(serviceTier="priority"), 0.00099),
+    "gemini-flex-as-batch": (FLASH, generated(serviceTier="flex"), 0.000275),
     "stated-in-parts": (CHAT, completion(usage={"cost": {"total_cost": 0.0161}}), 0.0161),
     "stated-in-ticks": (CHAT, completion(usage={"cost_in_usd_ticks": 161_000_000}), 0.0161),
     "stated": (CHAT, completion(usage={"cost": 0.0161}), 0.0161),

@@ -1,11 +1,12 @@
 """Forks and tries that a provider would refuse, were their requests not fitted to the model."""
 
+import json
 from typing import get_args
 
 import pytest
 
 import playhead
-from playhead.providers.model_rules import TABLE, rules_of
+from playhead.providers.model_rules import TABLE, converse_rules, rules_of
 from tests.support import bedrock, wire
 from tests.support.exchange import json_reply
 from tests.support.talk import SCHEMA, Anthropic, Chat, Gemini, Responses, weather_call
@@ -19,12 +20,24 @@ CLOSED = SCHEMA | {"required": ["city"], "additionalProperties": False}
 BOUNDED = {"type": "object", "properties": {"minimum": {"type": "integer", "minimum": 1}}}
 TREE = {"type": "object", "properties": {"below": {"type": "array", "items": {"$ref": "#"}}}}
 MAP = {"type": "object", "additionalProperties": {"type": "string"}}
+WITH_OPTIONAL = {"strict": True, "input_schema": CLOSED | {"required": []}}
+SHORT = {"city": {"type": "string", "maxLength": 20}}
+EITHER = {"anyOf": [{"type": "string"}, {"type": "null"}]}
+UNIONS = CLOSED | {"properties": dict.fromkeys("abcdefghi", EITHER), "required": [*"abcdefghi"]}
 AUDIO = {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}
 
 
 def answers_in(schema, **others):
     wanted = {"name": "answer", "schema": schema, **others}
     return {"response_format": {"type": "json_schema", "json_schema": wanted}}
+
+
+def strict_tools(*schemas):
+    functions = [
+        {"name": f"t{at}", "parameters": schema, "strict": True}
+        for at, schema in enumerate(schemas)
+    ]
+    return {"tools": [{"type": "function", "function": each} for each in functions]}
 
 
 def config(**fields):
@@ -87,7 +100,7 @@ CASES = [
     (Gemini, {"model": "gemini-3-flash"} | JSON_MODE, "gpt-4o", "JSON mode", "json_object"),
     (Gemini, {"model": "gemini-3-flash"} | JSON_MODE, "gpt-6-sol", "JSON mode", "json_object"),
     (Chat, answers_in(CLOSED, strict=True), "gpt-6-sol", "responses", '"strict":true'),
-    (Anthropic, {"tools": [{**Anthropic.TOOL, "strict": True}]}, "gpt-4o", "strictness", ""),
+    (Anthropic, {"tools": [Anthropic.TOOL | WITH_OPTIONAL]}, "gpt-4o", "strictness", ""),
     (
         Anthropic,
         {"output_config": {"format": {"type": "json_schema", "schema": CLOSED}}},
@@ -100,6 +113,11 @@ CASES = [
     (Chat, answers_in(BOUNDED), OPUS["model"], "minimum in", '"properties":{"minimum"'),
     (Chat, answers_in(TREE), OPUS["model"], "an instruction", "must fit this JSON schema"),
     (Chat, answers_in(MAP), OPUS["model"], "an instruction", "must fit this JSON schema"),
+    (Chat, strict_tools(CLOSED), OPUS["model"], "", '"strict":true'),
+    (Chat, strict_tools(*[CLOSED] * 21), OPUS["model"], "the tool t20", '"strict":true'),
+    (Chat, strict_tools(*[UNIONS] * 2), OPUS["model"], "the tool t1", '"strict":true'),
+    (Chat, strict_tools(CLOSED | {"properties": SHORT}), OPUS["model"], "strictness", "maxLength"),
+    (Chat, strict_tools(CLOSED), "claude-sonnet-4-0", "strictness", ""),
     (Chat, {"presence_penalty": 1}, "gemini-3-flash", "presencePenalty", ""),
     (Chat, answers_in(CLOSED), "gemini-2.5-flash", "beside tools", "must fit this JSON schema"),
 ]
@@ -205,6 +223,35 @@ def test_converse_opens_with_the_user_and_follows_claudes_rules(steady, monkeypa
         assert (b"temperature" in sent, b'"any"' in sent) == (kept, kept)
 
 
+def test_a_deployment_has_the_rules_of_the_model_that_its_answers_name(steady):
+    for model in ("gpt-4o-2024-08-06", "gpt-5-2025-08-07", "gpt-6-sol"):
+        steady.script(json_reply(json.loads(wire.says("Hi.").body) | {"model": model}))
+    asked = [chat("a", model="small", temperature=0, max_tokens=9, tools=[Chat.TOOL])]
+    wire.record(*asked, chat("b", model="large"), chat("c", model="newest"))
+
+    refused = command("try", "run", "--step=1", "--temperature=0")
+    assert (refused.status, len(steady.requests)) == (2, 3)
+    for name, route in (("large", "/chat/completions"), ("newest", "/responses")):
+        assert "temperature" in command("try", "run", "--step=0", f"--model={name}").out
+        sent = steady.requests[-1]
+        assert (sent.route.endswith(route), sent.json["model"]) == (True, name)
+        assert not sent.json.keys() & {"temperature", "max_tokens"}
+
+
+def test_a_computer_call_has_an_id_that_needs_no_reasoning(steady):
+    call = {"type": "computer_call", "id": "cu_1", "call_id": "c", "action": {"type": "wait"}}
+    output = [{"type": "reasoning", "id": "rs_1", "summary": []}, call]
+    steady.script(json_reply({"id": "resp_1", "output": output}), json_reply({"output": []}))
+    result = {"type": "computer_call_output", "call_id": "c", "output": {}}
+    first = {"model": "gpt-5.4", "input": [wire.user("Wait.")]}
+    second = first | {"input": [*first["input"], *output, result]}
+    wire.record(first, second, path="/responses")
+
+    assert command("try", "run", "--step=2", "--model=gpt-5.5").status == 0
+    _, sent, _ = steady.requests[-1].json["input"]
+    assert (sent["id"][:3], sent["id"] == "cu_1", sent | {"id": "cu_1"}) == ("cu_", False, call)
+
+
 def test_a_long_header_is_no_failure(steady):
     reply = wire.says("Hello.")
     reply.headers["x-trace"] = "t" * 9000
@@ -242,6 +289,9 @@ def test_the_table_agrees_with_pydantic_ai():
     names = {name for host, _, name in known if host in ("openai", "anthropic", "google")}
     names |= {name for name in get_args(ChatModel) if name.startswith(("gpt-", "o"))}
 
+    on_bedrock = [name for host, _, name in known if host == "bedrock" and "claude" not in name]
+
+    assert [it for it in on_bedrock if converse_rules(it) != from_profile(f"bedrock:{it}")] == []
     assert TABLE.read_text() == table(), "run `python -m tests.providers.model_table`"
     assert [
         name for name in {*names, *MODELS.split()} if rules_of(name) != from_profile(name)

@@ -23,7 +23,10 @@ _AUTHORIZATION = re.compile(
     r" SignedHeaders=(\S+), Signature=(\w+)"
 )
 _VERSIONS = ("bedrock-2023-05-31", "2026-10-21")
-_FIELDS = {"additionalModelRequestFields", "inferenceConfig", "messages", "system", "toolConfig"}
+_FIELDS = {
+    *("additionalModelRequestFields", "inferenceConfig", "messages"),
+    *("outputConfig", "system", "toolConfig"),
+}
 
 
 def error(refusal):
@@ -94,7 +97,8 @@ def converse(model, request):
     if unknown := body.keys() - _FIELDS:
         raise Refusal(f"Malformed input request: {sorted(unknown)} is not permitted.")
     refusals.converse(body, name)
-    tools = [each["toolSpec"]["name"] for each in body.get("toolConfig", {}).get("tools", [])]
+    declared = body.get("toolConfig", {}).get("tools", [])
+    tools = [each["toolSpec"]["name"] for each in declared if "cachePoint" not in each]
     answer = model.answer(list(_turns(body, name)), tools)
     content = [{"text": answer.text}] if answer.text else []
     for tool, arguments in answer.calls:

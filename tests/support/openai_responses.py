@@ -103,7 +103,7 @@ class Responses:
             if item["encrypted_content"] != _encrypt(item["encrypted_content"][:30], model_name):
                 raise Refusal(f"The encrypted content for item {item_id} could not be verified.")
             return item
-        if kind == "web_search_call" and not item_id:
+        if kind in ("web_search_call", "computer_call") and not item_id:
             raise Refusal("Missing required parameter: 'input[].id'.")
         if kind in ("item_reference", "reasoning"):
             if item_id not in self._items:

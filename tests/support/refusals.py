@@ -122,7 +122,12 @@ def claude(body):
         _refuse_if("effort" in config, "This model does not support the effort parameter.")
         _refuse_if(body.get("max_tokens", 0) > 64_000, "max_tokens: the maximum is 64000.")
     _refuse_if(body.get("temperature", 0) > 1, "temperature: range: 0..1")
-    for node in _schemas_in(config["format"]["schema"]) if "format" in config else ():
+    held = [tool["input_schema"] for tool in body.get("tools") or () if tool.get("strict")]
+    _refuse_if(len(held) > 20, "Too many strict tools.")
+    held += [config["format"]["schema"]] if "format" in config else []
+    nodes = [node for schema in held for node in _schemas_in(schema)]
+    _refuse_if(sum("anyOf" in node for node in nodes) > 16, "Too many parameters with unions.")
+    for node in nodes:
         is_open = node.get("type") == "object" and node.get("additionalProperties") is not False
         _refuse_if(is_open, "For 'object' type, 'additionalProperties' must be set to false.")
         _refuse_if(node.keys() & _NOT_FOR_CLAUDE, f"Unsupported keywords in {sorted(node)}.")
@@ -141,6 +146,23 @@ def converse(body, name):
         claude({"model": name, "tool_choice": choice} | own | given)
     else:
         _refuse_if("thinking" in own, "Malformed input request: extraneous key [thinking].")
+        _other_on_bedrock(body, name, inference, config)
+    _refuse_if("inferenceConfig" in own and "nova" not in name, "Extraneous key [inferenceConfig].")
+
+
+def _other_on_bedrock(body, name, inference, config):
+    def unsupported(makers, condition, field):
+        _refuse_if(re.search(makers, name) and condition, f"This model doesn't support {field}.")
+
+    unsupported("", any("cachePoint" in each for each in config.get("tools", ())), "cachePoint")
+    unsupported("meta|openai|writer", '"cachePoint"' in json.dumps(body), "cachePoint")
+    unsupported("meta|writer", config.get("toolChoice", {}).keys() - {"auto"}, "toolChoice")
+    unsupported("openai|qwen|xai", "stopSequences" in inference, "stopSequences")
+    unsupported(r"openai\.gpt-\d|xai", inference.keys() & {"temperature", "topP"}, "sampling")
+    unsupported("meta|nova", "outputConfig" in body, "outputConfig")
+    unsupported("meta|nova", '"strict"' in json.dumps(config), "strict")
+    unsupported("nova-lite", inference.get("maxTokens", 0) > 10_000, "so many tokens")
+    unsupported("writer", '"status"' in json.dumps(body["messages"]), "the status field")
 
 
 def gemini(config, name, has_functions, on_vertex):

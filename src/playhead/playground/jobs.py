@@ -180,9 +180,10 @@ def _job(
     model = found.model or wire.get("model") or ""
     headers = prompts.HEADERS | (step.call.api_headers if found.dialect is recorded else {})
     tuning = Tuning(overrides.temperature, overrides.max_tokens, overrides.extra)
-    prompts.tune(wire, model, tuning, headers)
+    behind = fork_rewriter.model_behind(upstream, model)
+    prompts.tune(wire, behind, tuning, headers)
     if overrides.temperature is not None or overrides.extra:
-        dropped += tuple(fit_to_model(path, wire, kept=overrides.extra))
+        dropped += tuple(fit_to_model(path, wire, behind, overrides.extra, behind))
     _check_tools(wire, found.dialect, overrides.allow_hosted_tools)
     body = encode(wire)
     if step.trace and LOST.encode() in body:

@@ -189,6 +189,8 @@ class Dialect:
         if isinstance(error, dict):
             error = error.get("message") or error
         if not response.ok:
+            # AWS puts it at the top, and not always in lower case.
+            error = error or body.get("message") or body.get("Message")
             text = as_text(error) if error else response.body[:500].decode(errors="replace")
             return Answer(error=text or _no_answer(response))
         try:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from playhead.model.values import JsonObject, as_text
-from playhead.providers.model_rules import ModelRules
+from playhead.providers.model_rules import ModelRules, rules_of
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -13,11 +13,16 @@ _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 class Fit:
     model: str
     rules: ModelRules | None
-    earlier: ModelRules | None = None
-    """Of the model that the request was written for."""
+    earlier: str = ""
+    """The model that the request was written for."""
     kept: Collection[str] = ()
     """Parameters that the user has set for this very model."""
     changes: list[str] = field(default_factory=list)
+
+    def has_lost(self, ability: str) -> bool:
+        """Whether the earlier model took something that this one does not."""
+        earlier = rules_of(self.earlier)
+        return bool(earlier and self.rules and ability in earlier.takes - self.rules.takes)
 
     def drop(self, holder: JsonObject, *names: str) -> None:
         for name in names:

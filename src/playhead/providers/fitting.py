@@ -1,22 +1,26 @@
-"""Makes a request into one that its model takes. Only the fields around the history are read."""
+"""Makes a request into one that its model takes."""
 
 from collections.abc import Collection
 
 from playhead.model.values import JsonObject
 from playhead.providers.fit import Fit
-from playhead.providers.model_rules import rules_of
+from playhead.providers.model_rules import converse_rules, rules_of
 from playhead.providers.routes import route
 from playhead.providers.token_bounds import output_limit
 
 
 def fit_to_model(
-    path: str, body: JsonObject, earlier: str = "", kept: Collection[str] = ()
+    path: str, body: JsonObject, earlier: str = "", kept: Collection[str] = (), model: str = ""
 ) -> list[str]:
-    """Changes `body` in place, and returns what was dropped or replaced."""
+    """Changes `body` in place, and returns what was dropped or replaced.
+
+    `model` is for a request whose own name for it, such as a deployment's, does not tell.
+    """
     found = route("POST", path)
-    model = found.model or body.get("model") or ""
-    fit = Fit(model, rules_of(model), rules_of(earlier), kept)
-    if fit.rules and (limit := fit.rules.max_tokens or output_limit(model)):
+    model = model or found.model or body.get("model") or ""
+    fit = Fit(model, rules_of(model), earlier, kept)
+    rules = fit.rules or converse_rules(model)
+    if rules and (limit := rules.max_tokens or output_limit(model)):
         fields = found.dialect.output_fields
         for holder in [body.get(name) or {} for name in fields.within] or [body]:
             for name in fields.tokens:

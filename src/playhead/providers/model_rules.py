@@ -18,10 +18,13 @@ _FAMILY = re.compile(
 # Longer numbers are dates and sizes.
 _VERSION = re.compile(r"(?<!\d)(\d)(?:[.-](\d\d?)(?![\dkb]))?(?!\d)")
 _LATEST = (99, 0)
+_BEDROCK = "bedrock:"
+# After any ARN and any geography.
+_BEDROCK_ID = re.compile(r"(?:arn:.*/)?(?:[a-z-]+\.)?((ai21|[a-z]+)\.[a-z].*)")
 
 
 class ModelRules(msgspec.Struct, frozen=True, omit_defaults=True):
-    maker: Literal["openai", "anthropic", "google"]
+    maker: Literal["openai", "anthropic", "google", "other"]
     reasons: Literal["never", "on_request", "by_default", "always"] = "never"
     efforts: tuple[str, ...] = ()
     """The levels of reasoning that can be asked for."""
@@ -56,10 +59,31 @@ def rules_of(model: str) -> ModelRules | None:
     return _table()[best] if best else None
 
 
+def maker_on_bedrock(model: str) -> str:
+    """Empty where the id does not tell, as in the ARN of an application's profile."""
+    return found[2] if (found := _BEDROCK_ID.fullmatch(model)) else ""
+
+
+@lru_cache(maxsize=256)
+def converse_rules(model: str) -> ModelRules | None:
+    """What Converse takes for a model: the last row of its maker that begins most like it."""
+    if not (found := _BEDROCK_ID.fullmatch(model)):
+        return None
+    siblings = [name for name in _rows() if name.startswith(f"{_BEDROCK}{found[2]}.")]
+    start = _BEDROCK + found[1]
+    while siblings and not (alike := [name for name in siblings if name.startswith(start)]):
+        start = start[:-1]
+    return _rows()[alike[-1]] if siblings else None
+
+
+@cache
+def _rows() -> dict[str, ModelRules]:
+    return msgspec.json.decode(TABLE.read_bytes(), type=dict[str, ModelRules])
+
+
 @cache
 def _table() -> dict[_Name, ModelRules]:
-    rows = msgspec.json.decode(TABLE.read_bytes(), type=dict[str, ModelRules])
-    return {name: rules for model, rules in rows.items() if (name := _read_name(model))}
+    return {name: rules for model, rules in _rows().items() if (name := _read_name(model))}
 
 
 def _read_name(model: str) -> _Name | None:

@@ -1,6 +1,5 @@
 """What a step cost, from the price table that ships with genai-prices. Nothing is fetched."""
 
-import re
 import time
 import warnings
 from contextlib import suppress
@@ -12,6 +11,7 @@ from playhead.model.messages import Answer, Usage
 from playhead.model.tape import ModelStep
 from playhead.model.values import encode, parse
 from playhead.providers.hosted_fees import Uses, billed_uses
+from playhead.providers.model_rules import maker_on_bedrock
 from playhead.providers.rendering import dialect_of
 from playhead.providers.token_bounds import FALLBACK_FIELDS, TokenBounds, output_limit
 
@@ -28,8 +28,9 @@ _OWN_RATES = _DEAR_TIERS | {"flex"}
 _DEAREST_TIER = 6
 # Anthropic's, on every kind of token, for `inference_geo: us`. The table does not have it.
 _US_ONLY = 1.1
-# The table finds these only under their host.
-_BEDROCK_ID = re.compile(r"([a-z-]+\.)?(amazon|anthropic|cohere|meta|mistral|openai)\.[a-z]")
+# Gemini's tiers where the table lacks them: priority by this factor, and flex at the batch rates.
+_GEMINI_PRIORITY = 1.8
+_BATCH = {"processing": "batch"}
 
 
 def price_table() -> Any:
@@ -62,7 +63,12 @@ def maker_of(model: str) -> str:
 
 def vendor_of(model: str) -> str:
     """Whose prices apply where a trace names only the model."""
-    return "aws" if _BEDROCK_ID.match(model) else maker_of(model)
+    return _host_of(model) or maker_of(model)
+
+
+def _host_of(model: str) -> str | None:
+    """The table finds Bedrock's ids only under their host, which a private endpoint hides."""
+    return "aws" if maker_on_bedrock(model) else None
 
 
 def known_usd(model: str, usage: Usage) -> float | None:
@@ -83,14 +89,14 @@ def estimate_usd(model: str, usage: Usage) -> float:
 def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
     """Every token at the highest rate that can apply to it. None if the price is unknown."""
     try:
-        _, info = price_table().find_provider_model(model, None, vendor or None, None)
+        _, info = price_table().find_provider_model(model, None, vendor or _host_of(model), None)
     except LookupError:
         return None
     now, window = datetime.now(UTC), info.context_window or _LONG_WINDOW
     # A provider that is short of room serves any tier at the standard one.
     amounts = [_most_at(vars(info.get_prices(now)), model, window, bounds)]
     for tier in bounds.tiers & _DEAR_TIERS:
-        prices = _tier_prices(info, now, tier)
+        prices = _variant(info, now, _context(tier))
         amounts.append(
             _most_at(prices, model, window, bounds) if prices else amounts[0] * _DEAREST_TIER
         )
@@ -102,9 +108,9 @@ def _context(tier: str) -> dict[str, str] | None:
     return {"service_tier": tier, "speed": tier} if tier in _OWN_RATES else None
 
 
-def _tier_prices(info: Any, when: datetime, tier: str) -> dict[str, Any] | None:
+def _variant(info: Any, when: datetime, context: dict[str, str] | None) -> dict[str, Any] | None:
     """The table gives the standard prices for a tier that it does not have."""
-    prices = vars(info.get_prices(when, _context(tier)))
+    prices = vars(info.get_prices(when, context))
     return None if prices == vars(info.get_prices(when)) else prices
 
 
@@ -195,9 +201,16 @@ def _price(
     with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
         usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])
         usage += Counts(**dict(uses))
-        priced = table.calc(usage, model, vendor or None, None, when, _context(tier))
+        host = vendor or _host_of(model)
+        priced = table.calc(usage, model, host, None, when, _context(tier))
         if tier in _OWN_RATES and vars(priced.model_price) == vars(priced.model.get_prices(when)):
-            return None
+            is_gemini = priced.model.id.startswith("gemini-")
+            if is_gemini and tier == "priority":
+                on_tokens *= _GEMINI_PRIORITY
+            elif is_gemini and tier == "flex" and _variant(priced.model, when, _BATCH):
+                priced = table.calc(usage, model, host, None, when, _BATCH)
+            else:
+                return None
         if not all(vars(priced.model_price).get(f"{unit}_kcount") for unit, _ in uses):
             return None
         extra = float(priced.input_price + priced.output_price) * (on_tokens - 1)

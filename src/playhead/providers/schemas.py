@@ -5,7 +5,9 @@ from copy import deepcopy
 
 from playhead.model.values import Json, JsonObject, as_text
 
-_BY_NAME = ("properties", "$defs", "definitions")
+_MOST_PARTS = 1000
+_DEFINITIONS = ("$defs", "definitions")
+_BY_NAME = ("properties", *_DEFINITIONS)
 _SHAPES = frozenset({"type", "anyOf", "allOf", "$ref", "enum", "const"})
 _COMMON = _SHAPES | {*_BY_NAME, "additionalProperties", "description", "items", "required", "title"}
 _OPENAI = (_COMMON - {"allOf"}) | {
@@ -48,6 +50,23 @@ def for_claude(schema: JsonObject) -> tuple[JsonObject, list[str]] | None:
     return None if _is_recursive(schema) else (schema, sorted(moved))
 
 
+def open_choices(schemas: list[JsonObject]) -> tuple[int, int]:
+    """How many parameters are optional, and how many have a union of types, wherever used."""
+    optional = unions = 0
+    waiting = [(schema, schema) for schema in schemas]
+    # References can multiply a schema, and no limit is this high.
+    for _ in range(_MOST_PARTS):
+        if not waiting:
+            return optional, unions
+        part, root = waiting.pop()
+        for node in _nodes({n: it for n, it in part.items() if n not in _DEFINITIONS}):
+            optional += len(set(node.get("properties") or ()) - set(node.get("required") or ()))
+            unions += "anyOf" in node or isinstance(node.get("type"), list)
+            if named := _parts(root).get(node.get("$ref")):
+                waiting.append((named, root))
+    return _MOST_PARTS, _MOST_PARTS
+
+
 def _claude_takes(keyword: str, value: Json) -> bool:
     if keyword == "format":
         return value in (*_FORMATS, "uri")
@@ -80,15 +99,19 @@ def _close(node: Json) -> bool:
     return "array" not in kinds or "items" in node
 
 
-def _is_recursive(schema: JsonObject) -> bool:
-    parts = {"#": schema} | {
+def _parts(schema: JsonObject) -> dict[str, JsonObject]:
+    """By the references that name them."""
+    return {"#": schema} | {
         f"#/{holder}/{name}": part
-        for holder in ("$defs", "definitions")
+        for holder in _DEFINITIONS
         for name, part in (schema.get(holder) or {}).items()
     }
+
+
+def _is_recursive(schema: JsonObject) -> bool:
     needs = {
         name: {node["$ref"] for node in _nodes(part) if "$ref" in node}
-        for name, part in parts.items()
+        for name, part in _parts(schema).items()
     }
     while ends := [name for name, others in needs.items() if not others & needs.keys()]:
         for name in ends:

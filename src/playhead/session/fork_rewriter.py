@@ -14,10 +14,11 @@ from playhead.model.observations import labelled_like, pieces
 from playhead.model.polls import Polls
 from playhead.model.records import Call, Request
 from playhead.model.surrogates import restore_json
-from playhead.model.tape import Tape
+from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, JsonObject, as_text, encode, parse
 from playhead.providers.dialect import Dialect, Given
 from playhead.providers.fitting import fit_to_model
+from playhead.providers.model_rules import rules_of
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS, provider_of
@@ -97,6 +98,7 @@ class ForkRewriter:
     def __init__(self, tape: Tape, overrides: Overrides, parse_cache: ParseCache) -> None:
         self._tape, self._overrides = tape, overrides
         self._shown: dict[tuple[str, str], list[Message]] = {}
+        self._behind: dict[tuple[str, str], str] = {}
         self._parse_cache = parse_cache
         self._reader = RequestReader(parse_cache)
         self._inherited = [] if overrides == Overrides() else list(_answers_from_before(tape))
@@ -164,10 +166,15 @@ class ForkRewriter:
         is_new_model = target is not None and target.model != asked.model
         if target:
             path = rewriter.set_model(wire, path, target.model)
-        if target and is_new_model and (moved := dialect.moved(path, wire)):
+        behind = self.model_behind(asked.upstream, target.model) if target else ""
+        if target and is_new_model and (moved := dialect.moved(path, wire | {"model": behind})):
             whole = self._reader.read(asked.upstream, "POST", path, encode(wire))
-            return _rewritten(*move(whole, moved, target.model), "")
-        dropped = fit_to_model(path, wire, asked.model) if is_new_model else []
+            path, wire, lost = move(whole, moved, behind)
+            return _rewritten(path, wire | {"model": target.model}, lost, "")
+        dropped = []
+        if is_new_model:
+            earlier = self.model_behind(asked.upstream, asked.model)
+            dropped = fit_to_model(path, wire, earlier, model=behind)
         inherited = [each for each in self._inherited if each.call.sent.envelope.api is dialect]
         dropped += rewriter.drop_signed_reasoning(wire, path, inherited + given)
         is_edited = any(each.call.source == "edited" for each in given)
@@ -178,14 +185,25 @@ class ForkRewriter:
         data = body if after == before else restore_json(after)
         return Rewritten(path, data, tuple(dict.fromkeys(dropped)))
 
+    def model_behind(self, upstream: str, name: str) -> str:
+        """The name of a deployment, or any alias, hides a model that its answers may name."""
+        if (upstream, name) not in self._behind:
+            steps = self._steps_of(upstream, name)
+            stated = (step.provider_answer.model for step in steps) if not rules_of(name) else ()
+            self._behind[upstream, name] = next(filter(rules_of, stated), name)
+        return self._behind[upstream, name]
+
+    def _steps_of(self, upstream: str, model: str) -> Iterator[ModelStep]:
+        for step in self._tape.model_steps:
+            sent_to = step.call.sent.envelope.upstream, step.model
+            if step.source != "edited" and sent_to == (upstream, model):
+                yield step
+
     def _answers_of(self, upstream: str, model: str) -> list[Message]:
         """What this model of this host has answered on the tape."""
         if (upstream, model) not in self._shown:
             self._shown[upstream, model] = [
-                step.provider_answer.message
-                for step in self._tape.model_steps
-                if step.source != "edited"
-                and (step.call.sent.envelope.upstream, step.model) == (upstream, model)
+                step.provider_answer.message for step in self._steps_of(upstream, model)
             ]
         return self._shown[upstream, model]
 

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 from playhead.model.values import JsonObject
 from playhead.providers.anthropic import prompts, rewriter
 from playhead.providers.dialect import HINTS, Given
-from playhead.providers.prompt import Attachment, Prompt, Tuning
+from playhead.providers.prompt import Attachment, Prompt, Tool, Tuning
 
 # On Anthropic's own API the version is a header, which is not compared either.
 HOSTED_HINTS = HINTS | {"anthropic_version"}
@@ -54,6 +54,8 @@ class HostedPrompts:
             for piece in [p for p in speech.pieces if isinstance(p, Attachment) and p.url]:
                 prompt.lose(piece)
                 speech.pieces.remove(piece)
+        # A cloud has strict tools only for some models, or where a project has turned them on.
+        prompt.tools = [Tool(*each) for each in prompt.loose_tools()]
         _, body = prompts.write(prompt)
         path = self._path.format(quote(body.pop("model"), safe="@"))
         return path, {"anthropic_version": self._version, **body}

@@ -3,8 +3,9 @@
 from playhead.model.errors import UsageError
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import JsonObject, as_text
-from playhead.providers.anthropic.rules import claude_rules, fit_answer_schema
+from playhead.providers.anthropic.rules import claude_rules, fit_answer_schema, fit_tools
 from playhead.providers.fields import arguments_object, rest
+from playhead.providers.model_rules import ModelRules
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Tuning
 
 # The last version that takes a temperature.
@@ -49,8 +50,15 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
         body |= prompt.take({name: name for name in ("temperature", "top_p", "top_k")})
     if prompt.tools:
         body["tools"] = [
-            rest({"name": name, "description": text}) | {"input_schema": schema}
-            for name, text, schema in prompt.loose_tools()
+            rest(
+                {
+                    "name": name,
+                    "description": text,
+                    "input_schema": schema,
+                    "strict": strict or None,
+                }
+            )
+            for name, text, schema, strict in fit_tools(prompt)
         ]
         choice: JsonObject = {
             "type": "any" if prompt.tool_choice == "required" else prompt.tool_choice or "auto"
@@ -106,7 +114,7 @@ def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) 
             raise UsageError(
                 "temperature: Anthropic takes none while thinking is on. Leave it out."
             )
-        check_temperature(model, tuning)
+        check_temperature(model, claude_rules(model), tuning)
         body["temperature"] = tuning.temperature
     if tuning.temperature is not None or {"top_p", "top_k"} & set(tuning.extra or ()):
         headers["anthropic-version"] = _SAMPLING_VERSION
@@ -118,8 +126,7 @@ def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) 
         body["max_tokens"] = tuning.max_tokens
 
 
-def check_temperature(model: str, tuning: Tuning) -> None:
-    rules = claude_rules(model)
+def check_temperature(model: str, rules: ModelRules | None, tuning: Tuning) -> None:
     if rules and rules.sampling == "refused" and tuning.temperature not in (None, 1):
         raise UsageError(f"temperature: {model} takes none. Leave it out, or choose another model.")
 

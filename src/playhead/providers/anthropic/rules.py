@@ -3,13 +3,15 @@
 from playhead.model.values import JsonObject
 from playhead.providers.fit import Fit, json_instruction
 from playhead.providers.model_rules import ModelRules, rules_of
-from playhead.providers.prompt import Prompt
-from playhead.providers.schemas import for_claude
+from playhead.providers.prompt import Prompt, Tool
+from playhead.providers.schemas import for_claude, open_choices
 
 _SAMPLING = ("temperature", "top_p", "top_k")
 _WHILE_THINKING = (("temperature", 1), ("top_p", 0.95))
 _LEAST_BUDGET = 1024
 _USUAL_BUDGET = 10_000
+# For one request: strict tools, and the optional and the union-typed parameters of all its schemas.
+_MOST_STRICT, _MOST_OPTIONAL, _MOST_UNIONS = 20, 24, 16
 _ASKED_FOR = "the answer schema, replaced by an instruction in the system prompt"
 
 
@@ -37,6 +39,27 @@ def fit_answer_schema(prompt: Prompt) -> None:
     elif schema != prompt.answer_schema:
         prompt.lose("open objects and choices in the answer schema, replaced by Claude's forms")
     prompt.answer_schema = schema
+
+
+def fit_tools(prompt: Prompt) -> list[Tool]:
+    """A tool stays strict if Claude can be held to all of its schema, within the limits."""
+    rules = claude_rules(prompt.model)
+    room = _MOST_STRICT if rules and "answer_schema" not in rules.refuses else 0
+    held = [prompt.answer_schema] if prompt.answer_schema else []
+    tools = []
+    for tool in prompt.tools:
+        fitted = for_claude(tool.schema) if tool.strict and room else None
+        if fitted and not fitted[1]:
+            optional, unions = open_choices([*held, fitted[0]])
+            if optional <= _MOST_OPTIONAL and unions <= _MOST_UNIONS:
+                held.append(fitted[0])
+                tools.append(tool._replace(schema=fitted[0]))
+                room -= 1
+                continue
+        if tool.strict:
+            prompt.lose(f"the strictness of the tool {tool.name}")
+        tools.append(tool._replace(strict=False))
+    return tools
 
 
 def fit_messages(body: JsonObject, fit: Fit) -> None:

@@ -132,5 +132,9 @@ PROVIDER = Provider(
         *("x-amzn-bedrock-output-token-count", "x-amzn-errortype", "x-amzn-requestid"),
     ),
     read_edit=_read_edit,
-    output_limits=((r"([a-z-]+\.)?anthropic\.claude-", 128_000),),
+    output_limits=(
+        (r"([a-z-]+\.)?(anthropic\.claude-|openai\.gpt-\d)", 128_000),
+        (r"([a-z-]+\.)?amazon\.nova-(lite|micro|pro)-v1", 10_000),
+        (r"([a-z-]+\.)?meta\.llama[34]", 8192),
+    ),
 )

@@ -49,7 +49,7 @@ def fit_chat(body: JsonObject, fit: Fit) -> None:
         elif (limit := body.pop("max_tokens", None)) is not None:
             body.setdefault("max_completion_tokens", limit)
             fit.replaced("max_tokens", "max_completion_tokens")
-        if "chat_audio" in (fit.earlier or rules).takes - rules.takes:
+        if fit.has_lost("chat_audio"):
             fit.drop(body, "audio", "modalities")
             _drop_audio(body["messages"], "text", fit)
     elif rules.maker == "google":
@@ -75,7 +75,7 @@ def fit_responses(body: JsonObject, fit: Fit) -> None:
     if refuses_sampling(rules, reasoning.get("effort")):
         fit.drop(body, *_SAMPLING)
         _drop_included(body, "message.output_text.logprobs", fit)
-    if "responses_audio" in (fit.earlier or rules).takes - rules.takes:
+    if fit.has_lost("responses_audio"):
         _drop_audio(body.get("input"), "input_text", fit)
 
 

@@ -12,6 +12,7 @@ from playhead.providers.bedrock.converse.requests import PARAMETERS
 from playhead.providers.bedrock.converse.rules import open_with_user
 from playhead.providers.bedrock.paths import whole_path
 from playhead.providers.fields import rest
+from playhead.providers.model_rules import converse_rules
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Tuning
 
 HEADERS: dict[str, str] = {}
@@ -110,7 +111,7 @@ def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:
 def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:
     if tuning.temperature is not None and tuning.temperature > 1:
         raise UsageError("temperature: Bedrock takes at most 1.")
-    check_temperature(model, tuning)
+    check_temperature(model, claude_rules(model) or converse_rules(model), tuning)
     inference = rest({"temperature": tuning.temperature, "maxTokens": tuning.max_tokens})
     of_model: JsonObject = {}
     for name, value in (tuning.extra or {}).items():

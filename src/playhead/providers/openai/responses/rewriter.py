@@ -9,7 +9,7 @@ from itertools import dropwhile
 
 from playhead.model.messages import SYSTEM_ROLES
 from playhead.model.records import Request
-from playhead.model.values import Json, JsonObject, as_text, parse
+from playhead.model.values import Json, JsonObject, as_text, digest, parse
 from playhead.providers.dialect import Given
 from playhead.providers.fields import rest
 
@@ -17,6 +17,7 @@ CREATES_CONVERSATION = re.compile(r"/conversations/?(\?|$)")
 CONVERSATION_IN_PATH = re.compile(r"/conversations/([^/?]+)(/items)?(?:/([^/?]+))?")
 
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output")
+_NEED_AN_ID = ("computer_call", "local_shell_call")
 
 
 def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
@@ -150,7 +151,9 @@ def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -
         orphans.update(item["id"] for item in after_thought if item.get("id"))
     for at, item in enumerate(body["input"]):
         if item.get("id") in orphans and item.get("type", "").endswith("_call"):
-            if item.get("call_id") or item["type"] == "tool_search_call":
+            if item["type"] in _NEED_AN_ID:
+                body["input"][at] = item | {"id": _other_id(item["id"])}
+            elif item.get("call_id") or item["type"] == "tool_search_call":
                 body["input"][at] = rest(item, "id")
             else:
                 body["input"][at] = _as_message(item)
@@ -161,6 +164,11 @@ def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -
         if item.get("id") not in void or item.get("type") != "reasoning"
     ]
     return sorted(dropped)
+
+
+def _other_id(item_id: str) -> str:
+    """One that the provider ties to no reasoning. It is the same in each request, for the cache."""
+    return f"{item_id.partition('_')[0]}_{digest(item_id.encode()).hex()[:32]}"
 
 
 def _as_message(call: JsonObject) -> JsonObject:
