@@ -189,6 +189,7 @@ def test_a_refusal_is_recorded_and_replayed(hosts, source):
         assert (first[0], refusal()) == (400, first)
 
 
+@pytest.mark.skipif("PLAYHEAD_TEST_LIVE" in ENVIRONMENT, reason="only for the stand-in")
 def test_no_call_is_sent_past_the_cap(steady, monkeypatch):
     purse = Purse()
     purse.left = 0.001
