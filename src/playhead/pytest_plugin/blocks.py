@@ -37,7 +37,7 @@ class BlockCases:
 
     def prepare(self, catalog: RunCatalog, path: str, spec: RunSpec) -> Prepared | None:
         spec = self._probe.applied_to(spec) if self._probe else spec
-        setup = LocalSetup(shell="python")
+        setup = LocalSetup(shell="python", is_block=True)
         case = Case(self._name, TapeLocation(path), self._mode, spec, setup, ParseCache())
         if self._probe and self._probe.lists_tools:
             self._results.append(listed_tools(case))

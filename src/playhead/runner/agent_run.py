@@ -81,6 +81,8 @@ class LocalSetup:
     seal: bool | None = None
     """None for the default: a run with a workspace is sealed."""
     stand_in: StandIn | None = None
+    is_block: bool = False
+    """If it is a recording, what it starts may go on after it."""
 
 
 def listed(words: Iterable[str] | None) -> tuple[str, ...]:
@@ -161,7 +163,7 @@ class AgentRun:
         check_upstreams(setup.upstreams)
         self.given_upstreams = setup.upstreams
         self.upstreams = find_upstreams(environment, setup.upstreams, tape.info.upstreams)
-        self._token = secrets.token_urlsafe(18)
+        self._token = _new_token(setup.is_block and spec.is_live and not spec.fork)
         self.base_url = f"{endpoint().url}/{self._token}"
         offline_for = None if spec.is_live else tape.info
         self.variables = agent_variables(self.base_url, self.upstreams, environment, offline_for)
@@ -361,7 +363,7 @@ class AgentRun:
         self, outcome: Outcome, judge: Callable[[Report], TrialVerdict] | None = None
     ) -> Report:
         """`judge` sees a trial whose steps are all stored. Its verdict is stored with the end."""
-        endpoint().close(self._token, self.app)
+        endpoint().close(self._token)
         for run in self._of_servers:
             run.finish("unknown")
         report = self.report
@@ -402,6 +404,14 @@ class AgentRun:
         finally:
             if self._runs:
                 self._runs.close()
+
+
+def _new_token(may_lead_on: bool) -> str:
+    if may_lead_on:
+        from playhead.transport.standing import standing
+
+        return standing.token_for_recording()
+    return secrets.token_urlsafe(18)
 
 
 def _accounts_for(

@@ -61,7 +61,10 @@ class _Between:
         self._idle: AgentRun | None = None
         self._shut: AgentRun | None = None
         """A replay of nothing."""
-        self._all_shut: list[AgentRun] = []
+        self._open: list[AgentRun] = []
+        """With those from before the settings changed, while they still serve a call."""
+        self._refused: list[str] = []
+        self._renewing = threading.RLock()
         self._way: list[object] = []
         self._variables: dict[tuple[str | None, ...], dict[str, str | None]] = {}
 
@@ -85,15 +88,18 @@ class _Between:
 
     def take_refused(self) -> list[str]:
         """What was called while it was shut, since this was last asked."""
-        names = []
-        for run in self._all_shut:
+        self._note_refused()
+        names, self._refused = self._refused, []
+        return [*dict.fromkeys(names)]
+
+    def _note_refused(self) -> None:
+        for run in (each for each in self._open if not each.spec.is_live):
             seen, refusals = run.session.seen, run.session.replay.refusals
-            names += [denied.name for denied in seen.denied]
+            self._refused += [denied.name for denied in seen.denied]
             is_other = seen.problems or any(e.kind != "outside_differs" for e in refusals)
-            names += ["a model or a marked tool"] * bool(is_other)
+            self._refused += ["a model or a marked tool"] * bool(is_other)
             for each in (seen.denied, seen.problems, refusals):
                 each.clear()
-        return [*dict.fromkeys(names)]
 
     def enter(self, block: AgentRun, is_recording: bool) -> None:
         self._block = block
@@ -106,8 +112,8 @@ class _Between:
     def leave(self) -> None:
         block = self._block
         if block and standing.is_recording and standing.is_needed:
-            standing.tokens.add(_token(block))
             self._idle_run().upstreams.update(block.upstreams)
+            standing.keep_recordings()
         self._block, standing.is_recording = None, False
         self._lead()
 
@@ -194,6 +200,11 @@ class _Between:
         let_through(endpoint().url, is_live=self._block is None or self._block.spec.is_live)
 
     def _idle_run(self) -> AgentRun:
+        with self._renewing:
+            return self._renewed()
+
+    def _renewed(self) -> AgentRun:
+        """The sessions between blocks are made anew when the way to the outside has changed."""
         from playhead.runner.agent_run import AgentRun, LocalSetup
         from playhead.runner.catalog import RunCatalog
         from playhead.session.session import LoadedRun
@@ -217,19 +228,22 @@ class _Between:
             for run in (idle, shut):
                 run.start()
                 run.app.outside.is_between_blocks = True
-        self._all_shut.append(shut)
+        assert idle.session.journal is not None
+        idle.session.journal.keeps_live_steps = False
         for segment, upstream in before.upstreams.items() if before else ():
             idle.upstreams.setdefault(segment, upstream)
         self._idle, self._shut, self._way, self._variables = idle, shut, way, {}
         self._lead()
+        self._note_refused()
+        for run in [each for each in self._open if not each.app.is_busy]:
+            self._open.remove(run)
+            endpoint().close(_token(run))
+        self._open += (idle, shut)
         return idle
 
     def _lead(self) -> None:
         run = self._block or (self._shut if self.gap.is_shut else self._idle)
         standing.app = run.app if run else None
-        if run and self._idle:
-            for token in tuple(standing.tokens):
-                endpoint().serve(token, run.app)
 
 
 def _token(run: AgentRun) -> str:

@@ -154,7 +154,7 @@ def record(
     bypass: Iterable[str] = (),
 ) -> Block:
     """Record the model, HTTP and MCP calls that are made inside the block."""
-    setup = LocalSetup(shell="python", upstreams=upstreams or {})
+    setup = LocalSetup(shell="python", upstreams=upstreams or {}, is_block=True)
     return Block(lambda catalog: Prepared(AgentRun.record(catalog, name, setup, bypass)))
 
 

@@ -34,7 +34,7 @@ def _is_older(connection: Any) -> bool:
 
 
 def _is_standing(process: Any) -> bool:
-    return (getattr(process, "playhead_session", None) or "").rpartition("/")[2] in standing.tokens
+    return standing.has((getattr(process, "playhead_session", None) or "").rpartition("/")[2])
 
 
 def _refusal(target: str, name: str, is_model: bool = False) -> str | None:

@@ -121,7 +121,7 @@ def _changes_for(environment: Mapping[Any, Any]) -> Variables:
         if environment.get(hooks.SESSION) != between.url:
             _ever_changed.update(changes := between.variables_for(environment))
     elif capture and environment.get(hooks.SESSION) != capture.url:
-        standing.is_needed = True
+        standing.is_needed |= capture is redirect.active
         changes = capture.variables_for(environment)
         _ever_changed.update(changes, capture.run.variables if capture.run else ())
     return {**changes, **marked_variables(environment)}
@@ -256,7 +256,10 @@ def _as_task(function: Callable[..., Any]) -> _Task:
     changes = _changes_for(os.environ)
     variables = {name: os.getenv(name) for name in (*_ever_changed, hooks.TOOL)} | dict(changes)
     if capture := redirect.current():
-        capture = replace(capture, upstreams=dict(capture.upstreams), variables=variables, run=None)
+        upstreams = dict(capture.upstreams)
+        capture = replace(
+            capture, upstreams=upstreams, variables=variables, run=None, has_ended=False
+        )
     return _Task(function, capture, variables)
 
 

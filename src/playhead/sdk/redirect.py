@@ -26,6 +26,7 @@ from playhead.sdk.socket_guards import let_through
 from playhead.sdk.threads import follow_threads, inherited_variable
 from playhead.session.upstreams import PLACEHOLDER, Upstream, real_key
 from playhead.transport.addresses import gateway_path
+from playhead.transport.endpoint import endpoint
 from playhead.transport.telemetry import is_telemetry
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Capture:
     """The hooks' settings. In another process than the block's, all that its children need."""
     run: AgentRun | None = None
     """Only in the block's own process, and only while it lasts."""
+    has_ended: bool = False
+    """Known only in the block's own process."""
     base_urls: dict[str, str | None] = field(default_factory=dict)
     """The values of the base-URL variables that `upstreams` stands for."""
     passed: set[str | None] = field(default_factory=set)
@@ -56,6 +59,13 @@ class Capture:
 
     def variables_for(self, environment: Mapping[str, str]) -> Mapping[str, str | None]:
         """What to change for a new process that would have this environment."""
+        if self.has_ended:
+            from playhead.transport.trust import proxy_variables, startup_variables
+
+            # Whichever way its calls take, they are refused.
+            proxy = proxy_variables(endpoint(), self.url.rpartition("/")[2], environment)
+            tools = {"PLAYHEAD_REPLAY_URL": self.url}
+            return {**proxy, **startup_variables(environment), **self.variables, **tools}
         return self.run.capture_variables_for(environment) if self.run else self.variables
 
     def gateway_urls(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -86,8 +96,8 @@ def install() -> None:
 def switch_to(capture: Capture | None) -> None:
     global active
     before, active = active, capture
-    if before:
-        before.run = None
+    if before and before.run:
+        before.run, before.has_ended = None, True
 
 
 def set_outer_session(variables: Mapping[str, str | None]) -> None:

@@ -101,8 +101,19 @@ class Takeover:
 
     def end(self, outcome: Outcome) -> Report:
         try:
+            try:
+                self._let_go()
+            finally:
+                report = self.agent_run.finish(outcome)
+            return report
+        finally:
+            Takeover._current = None
+            _only_one.release()
+
+    def _let_go(self) -> None:
+        """Before the run is stored, so that a thread that goes on calls no closed session."""
+        try:
             between.leave()
-            return self.agent_run.finish(outcome)
         finally:
             redirect.switch_to(None)
             redirect.owner.set(None)
@@ -112,8 +123,6 @@ class Takeover:
             )
             between.resume()
             update_native_clients()
-            Takeover._current = None
-            _only_one.release()
 
     def pass_socket_guards(self) -> None:
         """A hook does this with each call, but the calls of a child process meet no hook here."""

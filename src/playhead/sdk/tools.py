@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import sys
 import time
 import typing
 from collections.abc import Callable, Iterable, Iterator
@@ -70,7 +71,7 @@ def _wrap(function: Callable[P, R], name: str | None, ignore: list[str]) -> Call
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
-        if not (url := os.environ.get("PLAYHEAD_REPLAY_URL")):
+        if not (url := _session_url()):
             return function(*args, **kwargs)
         asked = _Call(url, marked, args, kwargs)
         if asked.must_run:
@@ -86,7 +87,7 @@ def _wrap(function: Callable[P, R], name: str | None, ignore: list[str]) -> Call
     @wraps(function)
     async def call_async(*args: P.args, **kwargs: P.kwargs) -> Any:
         run = cast(Any, function)
-        if not (url := os.environ.get("PLAYHEAD_REPLAY_URL")):
+        if not (url := _session_url()):
             return await run(*args, **kwargs)
         asked = _Call(url, marked, args, kwargs)
         if asked.must_run:
@@ -98,6 +99,13 @@ def _wrap(function: Callable[P, R], name: str | None, ignore: list[str]) -> Call
         return asked.recorded()
 
     return cast("Callable[P, R]", call_async if inspect.iscoroutinefunction(function) else call)
+
+
+def _session_url() -> str | None:
+    """A thread or task that has outlived its replay asks there, and is refused."""
+    outlived = getattr(sys.modules.get("playhead.sdk.redirect"), "outlived", None)
+    ended = outlived and outlived()
+    return ended.url if ended else os.environ.get("PLAYHEAD_REPLAY_URL")
 
 
 class _Call:
@@ -123,8 +131,9 @@ class _Call:
 
         redirect.install()
         follow_processes()
+        mark = self._reply.get("mark", self._reply["ticket"]["order"])
         try:
-            with self._snapshot, running(RunningTool(self._url, self._reply["ticket"]["order"])):
+            with self._snapshot, running(RunningTool(self._url, mark)):
                 yield
         except (Exception, SystemExit) as error:
             self._done({"error": _failure(error)})

@@ -37,6 +37,7 @@ class Journal:
 
     def __init__(self, writer: RunWriter, plan: Plan, log: EventLog, limits: Limits) -> None:
         self.writer = writer
+        self.keeps_live_steps = True
         self._plan, self._log, self._limits = plan, log, limits
         self._most_steps = 0
         """No fewer than the run has."""
@@ -73,6 +74,8 @@ class Journal:
                 del self._inside_tools[step]
                 break
         self._under_way.discard(record.order)
+        if not self.keeps_live_steps:
+            return
         self._most_steps += _most_tool_calls(record)
         self._live_end_us = max(self._live_end_us, record.end_us)
         self.writer.add(record)

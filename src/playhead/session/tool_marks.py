@@ -5,7 +5,7 @@ A prefix, unlike a header, also reaches a subprocess in its base-URL variables.
 
 import re
 
-_MARK = re.compile(r"/in-tool-(\d{1,15})(?=/|$)")
+_MARK = re.compile(r"/in-tool-(\d{1,16})(?=/|$)")
 
 
 def with_tool_mark(path: str, order: int) -> str:

@@ -1,5 +1,6 @@
 """`tools/next`, and the routes behind `@playhead.tool`."""
 
+from itertools import count
 from typing import Annotated
 
 import msgspec
@@ -12,6 +13,10 @@ from playhead.replaying.events import Forward, Refuse, ToolServed
 from playhead.replaying.tools import ServeTool, ToolAsked
 from playhead.session.refusals import error_response
 from playhead.session.session import Session
+from playhead.session.tool_marks import with_tool_mark, without_tool_mark
+
+_MARKS_PER_SESSION = 10**8
+_first_marks = count(0, _MARKS_PER_SESSION)
 
 
 class NextTool(Struct, forbid_unknown_fields=True):
@@ -52,9 +57,21 @@ class _Waited(Struct, forbid_unknown_fields=True):
 
 
 class ToolRoutes:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, is_local: bool = False) -> None:
+        """A local session can be reached by the tools of an earlier one, and must tell its own."""
+        self._session, self._is_local = session, is_local
         self._running: dict[int, _Ticket] = {}
+        self._first_mark = next(_first_marks) if is_local else 0
+
+    def own_path(self, path: str) -> str:
+        """With a tool's order for its mark, or with no mark if the tool is another session's."""
+        rest, mark = without_tool_mark(path)
+        return rest if (order := self._order_of(mark)) is None else with_tool_mark(rest, order)
+
+    def _order_of(self, mark: int | None) -> int | None:
+        if mark is None or not self._is_local:
+            return mark
+        return order if 0 <= (order := mark - self._first_mark) < _MARKS_PER_SESSION else None
 
     def close(self) -> None:
         """A tool that is still running has had its effects, so it too is a step."""
@@ -90,6 +107,7 @@ class ToolRoutes:
     def _call(self, asked: ToolAsked) -> Response:
         session = self._session
         replay, journal = session.replay, session.journal
+        asked = structs.replace(asked, inside=self._order_of(asked.inside))
         stored = self._without_credentials(asked)
         decision = replay.decide_tool(asked)
         if isinstance(decision, Refuse):
@@ -98,7 +116,7 @@ class ToolRoutes:
             ticket = _Ticket(*session.begin_step(), stored)
             session.seen.tools_run[asked.tool] += 1
             self._running[ticket.order] = ticket
-            return _json({"ticket": ticket})
+            return _json({"ticket": ticket, "mark": self._first_mark + ticket.order})
         session.claim(ToolServed(decision.step.index, False, decision.names, decision.renamed))
         if journal:
             inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
@@ -119,6 +137,9 @@ class ToolRoutes:
 
     def _done(self, done: _Done) -> Response:
         journal, ticket = self._session.journal, done.ticket
+        began = self._running.get(ticket.order)
+        if self._is_local and not (began and began.start_us == ticket.start_us):
+            return error_response(404, "not_found", "This tool began in a run that has ended.")
         if journal is None:
             raise ValueError("no tool runs in a replay that cannot go live")
         self._session.claim(None)

@@ -41,7 +41,7 @@ _VIA = re.compile(r"/via/(https?)/(.+)")
 class SessionApp:
     def __init__(self, session: Session, base_url: str, limits: Limits) -> None:
         self.session = session
-        self.tools = ToolRoutes(session)
+        self.tools = ToolRoutes(session, is_local=True)
         self.outside = OutsideRoutes(session, limits)
         self.limits = limits
         self.metered: Callable[[dict[str, str]], dict[str, str]] | None = None
@@ -58,9 +58,13 @@ class SessionApp:
         self.deciding = threading.Lock()
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self._in_flight)
+
+    @property
     def is_idle(self) -> bool:
         """There is nothing to close."""
-        return not (self._in_flight or self.session.journal or self._proxy)
+        return not (self.is_busy or self.session.journal or self._proxy)
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """`path` is what follows the session's base URL, still percent-encoded."""

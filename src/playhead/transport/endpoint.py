@@ -90,12 +90,9 @@ class Endpoint:
         app = self._apps.get(token.encode())
         return exchange(app, method, target, headers, body) if app else None
 
-    def close(self, token: str, app: SessionApp) -> None:
+    def close(self, token: str) -> None:
         assert self._server is not None
-        # For the processes that a recording block leaves behind, its token leads on to another.
-        if self._apps.get(token.encode()) is app:
-            del self._apps[token.encode()]
-        if not app.is_idle:
+        if not (app := self._apps.pop(token.encode())).is_idle:
             self._server.run(app.close())
 
 

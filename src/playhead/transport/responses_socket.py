@@ -181,8 +181,9 @@ class _ResponsesSocket:
 
     async def _answer(self, app: Gateway, create: Create) -> None:
         session = app.session
+        inside = self._handshake.inside if app is self._first_app else None
         incoming = self._handshake._replace(
-            method="POST", body=create.body, content_type="application/json"
+            method="POST", body=create.body, content_type="application/json", inside=inside
         )
         async with self._lanes[create.lane]:
             if self._is_orphaned:

@@ -19,9 +19,11 @@ from playhead.transport.app import SessionApp
 from playhead.transport.asgi import Receive, Scope, Send, header
 from playhead.transport.playback import play
 from playhead.transport.protocol import Service
+from playhead.transport.standing import standing
 
 if TYPE_CHECKING:
     from playhead.transport.authority import Authority
+    from playhead.transport.gateway import Gateway
 
 _ENDED = "No recording or replay is at this address. It may have ended before this call was made."
 _STRANGER = "This proxy serves only the agent that Playhead started, and only while its run lasts."
@@ -55,6 +57,10 @@ class EmbeddedServer:
     def run(self, work: Coroutine[object, object, object]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
+    def _app_at(self, token: bytes) -> Gateway | None:
+        leads_on = standing.has(token.decode("latin-1"))
+        return standing.app if leads_on else self._apps.get(token)
+
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         target = scope["target"].decode("latin-1")
         # A connection that a CONNECT has opened knows where it leads, and for whom.
@@ -63,16 +69,16 @@ class EmbeddedServer:
             await self._proxy(url, scope, receive, send)
             return
         token, slash, path = scope["raw_path"][1:].partition(b"/")
-        app = self._apps.get(token)
+        app = self._app_at(token)
         if app is None:
             self._turned_away(token, scope["method"], (slash + path).decode("latin-1"))
             await play(Reply(error_response(404, "not_found", _ENDED)), receive, send)
             return
-        await app.handle((slash + path).decode("latin-1"), scope, receive, send)
+        await app.handle(app.tools.own_path((slash + path).decode("latin-1")), scope, receive, send)
 
     async def _proxy(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
         token = scope.get("token") or _password(header(scope, b"proxy-authorization"))
-        if (app := self._apps.get(token)) is None:
+        if (app := self._app_at(token)) is None:
             self._turned_away(token, scope["method"], url)
             refusal = error_response(407, "not_found", _STRANGER)
             challenge = {"proxy-authenticate": 'Basic realm="Playhead"'}

@@ -25,10 +25,10 @@ class Standing:
 
     def reset(self) -> None:
         self.token = secrets.token_urlsafe(18)
-        self.tokens = {self.token}
-        """With those of the recording blocks that have left a process or a connection behind."""
+        self._series, self._recordings = secrets.token_urlsafe(18), 0
+        self._last_kept = ""
         self.app: Gateway | None = None
-        """Where they lead now."""
+        """Where it leads now."""
         self.fixture = ""
         """The shared fixture that is being set up."""
         self.is_recording = False
@@ -41,10 +41,22 @@ class Standing:
         """The MCP sessions over HTTP."""
         self._unread: set[socket.socket] = set()
 
+    def token_for_recording(self) -> str:
+        """They are numbered, so that no list of those that lead on has to grow."""
+        self._recordings += 1
+        return f"{self._series}{self._recordings:09}"
+
+    def keep_recordings(self) -> None:
+        """A process or a connection was left behind, so their tokens now lead where this does."""
+        self._last_kept = f"{self._series}{self._recordings:09}"
+
+    def has(self, token: str) -> bool:
+        return token == self.token or (token.startswith(self._series) and token <= self._last_kept)
+
     def is_shared(self, scope: Scope) -> bool:
         """This request comes from a shared fixture, or by the standing address."""
         token = scope.get("token") or scope["raw_path"][1:].partition(b"/")[0]
-        return bool(self.fixture) or token.decode("latin-1") in self.tokens
+        return bool(self.fixture) or self.has(token.decode("latin-1"))
 
     def keeps(self, scope: Scope) -> bool:
         """The connection that this request opens is to go on from block to block."""
