@@ -17,6 +17,7 @@ from playhead.pytest_plugin.late_calls import LateCalls
 from playhead.pytest_plugin.names import MARKER
 from playhead.runner.agent_run import listed
 from playhead.runner.project_settings import read_settings
+from playhead.sdk import redirect
 from playhead.sdk.between import Gap, between
 from playhead.sdk.processes import left_alone
 from playhead.sdk.takeover import expect_blocks, set_gap
@@ -93,6 +94,8 @@ class Gaps:
                 # The process may be harmless, so a suite's filters must not make this an error.
                 with warnings.catch_warnings(action="always"):
                     warnings.warn(_LEFT_RUNNING.format(process.pid), stacklevel=1)
+                if process.stdin:
+                    _refuse_in_replays(process.stdin, process.pid)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
@@ -127,6 +130,19 @@ class Gaps:
             yield
         finally:
             set_gap(before)
+
+
+def _refuse_in_replays(pipe: Any, pid: int) -> None:
+    """No tape can answer that process's calls, so a replay must not give it work."""
+    write = pipe.write
+
+    def guarded(data: Any) -> Any:
+        capture = redirect.active
+        if capture and not capture.is_live and redirect.owner.get() is capture:
+            pytest.fail(f"{_LEFT_RUNNING.format(pid)} Nothing was sent to it.")
+        return write(data)
+
+    pipe.write = guarded
 
 
 def _may_open_blocks() -> bool:
