@@ -10,7 +10,6 @@ from playhead.model.limits import Limits
 from playhead.session.mcp import McpRoutes
 from playhead.session.outside import OutsideRoutes
 from playhead.session.session import Session
-from playhead.session.tool_routes import ToolRoutes
 from playhead.transport.asgi import Receive, Scope, Send
 
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 class Gateway(Protocol):
     session: Session
-    tools: ToolRoutes
     outside: OutsideRoutes
     limits: Limits
     metered: Callable[[dict[str, str]], dict[str, str]] | None
@@ -39,11 +37,6 @@ class Gateway(Protocol):
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """For a model call, by its path below the session's URL."""
-
-    async def handle_proxied(
-        self, url: str, inside: int | None, scope: Scope, receive: Receive, send: Send
-    ) -> None:
-        """For a request that the agent meant for `url`."""
 
     @property
     def mcp(self) -> McpRoutes: ...

@@ -8,7 +8,7 @@ import socket
 import threading
 from base64 import b64decode
 from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import uvloop
 from msgspec import structs
@@ -23,7 +23,6 @@ from playhead.transport.standing import standing
 
 if TYPE_CHECKING:
     from playhead.transport.authority import Authority
-    from playhead.transport.gateway import Gateway
 
 _ENDED = "No recording or replay is at this address. It may have ended before this call was made."
 _STRANGER = "This proxy serves only the agent that Playhead started, and only while its run lasts."
@@ -57,9 +56,9 @@ class EmbeddedServer:
     def run(self, work: Coroutine[object, object, object]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    def _app_at(self, token: bytes) -> Gateway | None:
+    def _app_at(self, token: bytes) -> SessionApp | None:
         leads_on = standing.has(token.decode("latin-1"))
-        return standing.app if leads_on else self._apps.get(token)
+        return cast("SessionApp | None", standing.app) if leads_on else self._apps.get(token)
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         target = scope["target"].decode("latin-1")
