@@ -131,9 +131,8 @@ class _Call:
 
         redirect.install()
         follow_processes()
-        mark = self._reply.get("mark", self._reply["ticket"]["order"])
         try:
-            with self._snapshot, running(RunningTool(self._url, mark)):
+            with self._snapshot, running(RunningTool(self._url, self._reply["ticket"]["order"])):
                 yield
         except (Exception, SystemExit) as error:
             self._done({"error": _failure(error)})

@@ -37,6 +37,7 @@ class _Ticket(Struct, forbid_unknown_fields=True):
     """All that is known of a running tool, so that any server can take its result."""
 
     order: Annotated[int, Meta(ge=0, le=2**53)]
+    """Counted from its session's first mark. The tool's own calls carry it."""
     start_us: Annotated[int, Meta(ge=0, le=2**53)]
     asked: ToolAsked
 
@@ -113,10 +114,11 @@ class ToolRoutes:
         if isinstance(decision, Refuse):
             return session.refuse(decision)
         if isinstance(decision, Forward):
-            ticket = _Ticket(*session.begin_step(), stored)
+            order, start_us = session.begin_step()
+            ticket = _Ticket(self._first_mark + order, start_us, stored)
             session.seen.tools_run[asked.tool] += 1
             self._running[ticket.order] = ticket
-            return _json({"ticket": ticket, "mark": self._first_mark + ticket.order})
+            return _json({"ticket": ticket})
         session.claim(ToolServed(decision.step.index, False, decision.names, decision.renamed))
         if journal:
             inside = [s for s in replay.tools.calls_inside(decision.step) if replay.is_unasked(s)]
@@ -137,15 +139,14 @@ class ToolRoutes:
 
     def _done(self, done: _Done) -> Response:
         journal, ticket = self._session.journal, done.ticket
-        began = self._running.get(ticket.order)
-        if self._is_local and not (began and began.start_us == ticket.start_us):
+        if (order := self._order_of(ticket.order)) is None:
             return error_response(404, "not_found", "This tool began in a run that has ended.")
         if journal is None:
             raise ValueError("no tool runs in a replay that cannot go live")
         self._session.claim(None)
         hide = self._session.masker.hide_credentials
         run = ToolRun(
-            order=ticket.order,
+            order=order,
             start_us=ticket.start_us,
             duration_us=max(journal.now_us() - ticket.start_us, 0),
             name=ticket.asked.tool,
