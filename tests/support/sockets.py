@@ -30,6 +30,8 @@ class SocketProvider:
         if tls:
             authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             authority.issue_cert(address).configure_cert(context)
+            # The threads of the synchronous client can hang on a ticket that comes as it writes.
+            context.num_tickets = 0
             authority.cert_pem.write_to_path(path := folder / "socket-authority.pem")
             self.env["SSL_CERT_FILE"] = str(path)
         self._server = serve(
