@@ -8,7 +8,7 @@ import socket
 import threading
 from base64 import b64decode
 from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import uvloop
 from msgspec import structs
@@ -19,6 +19,7 @@ from playhead.transport.app import SessionApp
 from playhead.transport.asgi import Receive, Scope, Send, header
 from playhead.transport.playback import play
 from playhead.transport.protocol import Service
+from playhead.transport.standing import standing
 
 if TYPE_CHECKING:
     from playhead.transport.authority import Authority
@@ -55,6 +56,10 @@ class EmbeddedServer:
     def run(self, work: Coroutine[object, object, object]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
+    def _app_at(self, token: bytes) -> SessionApp | None:
+        leads_on = standing.has(token.decode("latin-1"))
+        return cast("SessionApp | None", standing.app) if leads_on else self._apps.get(token)
+
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         target = scope["target"].decode("latin-1")
         # A connection that a CONNECT has opened knows where it leads, and for whom.
@@ -63,16 +68,16 @@ class EmbeddedServer:
             await self._proxy(url, scope, receive, send)
             return
         token, slash, path = scope["raw_path"][1:].partition(b"/")
-        app = self._apps.get(token)
+        app = self._app_at(token)
         if app is None:
             self._turned_away(token, scope["method"], (slash + path).decode("latin-1"))
             await play(Reply(error_response(404, "not_found", _ENDED)), receive, send)
             return
-        await app.handle((slash + path).decode("latin-1"), scope, receive, send)
+        await app.handle(app.tools.own_path((slash + path).decode("latin-1")), scope, receive, send)
 
     async def _proxy(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
         token = scope.get("token") or _password(header(scope, b"proxy-authorization"))
-        if (app := self._apps.get(token)) is None:
+        if (app := self._app_at(token)) is None:
             self._turned_away(token, scope["method"], url)
             refusal = error_response(407, "not_found", _STRANGER)
             challenge = {"proxy-authenticate": 'Basic realm="Playhead"'}
