@@ -88,6 +88,10 @@ def socket_messages(data):
 
 
 def mcp(data):
+    replayed_mcp(data)
+
+
+def replayed_mcp(data):
     """A message on each line, after `c` for the client or `s` for the server.
 
     They are recorded, and then the client's are replayed.
@@ -103,6 +107,7 @@ def mcp(data):
     written = asyncio.run(_converse(RunSpec(), LoadedRun(tape, cache), asked))
     assert not any(line.startswith(b"s") for line in written), "a replay reached the server"
     assert all(is_json(line[1:]) for line in written if line.startswith(b"c"))
+    return written
 
 
 class _Kept(Nowhere):

@@ -18,8 +18,8 @@ _SHIFT = 0xE000 - 0xD800
 
 _ANY_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(
-    rb"(?<!\\)((?:\\\\)*+)\\u(?:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(d[89a-f][0-9a-f]{2}))",
-    re.IGNORECASE,
+    rb"(?<!\\)((?:\\\\)*+)\\u"
+    rb"(?i:d[89ab][0-9a-f]{2}\\(?-i:u)d[c-f][0-9a-f]{2}|(d[89a-f][0-9a-f]{2}))"
 )
 _HALF = re.compile("[\ud800-\udfff]")
 _STAND_IN = re.compile(f"{_MARK}([\ue000-\ue7ff])")

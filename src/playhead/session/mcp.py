@@ -270,7 +270,14 @@ class Playback:
         elif response.status != 200:
             self._fail(f"The server answered with HTTP status {response.status}.")
         else:
-            self._stored = part(parse(response.body, exact=True))
+            try:
+                self._stored = part(parse(response.body, exact=True))
+            except ValueError as error:
+                message = f"The recorded answer to {self._name} cannot be read: {error}."
+                session = self._connection.routes.session
+                session.seen.problems[session.masker.mask_text(message)] = None
+                self._fail(message)
+                return
             self._before.extend(self._stored.get("before", ()))
             self._advance()
 
