@@ -82,19 +82,20 @@ def test_an_old_store_opens_whole(version, database, tmp_path):
             assert team.names()[0] == "new"
 
 
-@pytest.mark.parametrize("old", [1, 2, 3])
 @pytest.mark.parametrize("database", DATABASES)
-def test_an_old_index_is_rebuilt_when_it_is_first_searched(old, database, tmp_path):
+def test_an_old_index_is_rebuilt_when_it_is_first_searched(version, database, tmp_path):
     with empty_store(database, tmp_path) as location:
-        held = restore(old, database, location)
+        held = restore(version, database, location)
         with closing(Runs(Database(location, create=False))) as runs:
-            with runs.database.begin() as connection:
-                for pk, words in connection.exec_driver_sql("SELECT pk, words FROM runs").all():
-                    unindex(connection, pk, words)
-                connection.exec_driver_sql("UPDATE runs SET words = NULL")
+            # From version 4 on, an index is whole and is kept.
+            if version < 4:
+                with runs.database.begin() as connection:
+                    for pk, words in connection.exec_driver_sql("SELECT pk, words FROM runs").all():
+                        unindex(connection, pk, words)
+                    connection.exec_driver_sql("UPDATE runs SET words = NULL")
             assert [each.run for each in runs.page().runs] == list(held["tapes"])
             # Only the step to version 2 has summaries made again, which a list must wait for.
-            assert (runs.find("weather").summary is None) == (old in (2, 3))
+            assert (runs.find("weather").summary is None) == (version in (2, 3))
             assert runs.find("sunny").summary is not None
             assert "weather" in [each.run for each in runs.page("rain").runs]
             assert runs.settle() == 0
