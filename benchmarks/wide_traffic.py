@@ -29,6 +29,12 @@ MODELS = {
     ANTHROPIC: ("claude-haiku-4-5", "ANTHROPIC_BASE_URL"),
     GEMINI: ("gemini-2.5-flash", "GOOGLE_GEMINI_BASE_URL"),
 }
+# A block sets no base URL in its own process, and this client has no hooks.
+_BELOW_SESSION = {
+    "OPENAI_BASE_URL": "/openai/v1",
+    "ANTHROPIC_BASE_URL": "/anthropic",
+    "GOOGLE_GEMINI_BASE_URL": "/gemini",
+}
 _TEXTS = Workload(0, text_bytes=400, seed=10)
 _TOOLS = [Tool("look_up", "Looks it up.", {"type": "object", "properties": {}})]
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
@@ -77,7 +83,9 @@ class Traffic:
 
     def run(self) -> None:
         """Be the agent, at the base URL that the environment has now."""
-        url = urlsplit(os.environ[MODELS[self.dialect][1]])
+        variable = MODELS[self.dialect][1]
+        session = os.environ.get("PLAYHEAD_REPLAY_URL")
+        url = urlsplit(session + _BELOW_SESSION[variable] if session else os.environ[variable])
         uvloop.run(self._run(url.port, url.path))
 
     async def _run(self, port: int, base: str) -> None:

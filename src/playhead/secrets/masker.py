@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from playhead.model.values import Json
 from playhead.secrets import rules, search
+from playhead.secrets.condensing import condensed
 from playhead.secrets.fields import hidden_fields
 from playhead.secrets.forms import JSON_NUMBER, forms_of, kept_forms_of
 from playhead.secrets.markers import (
@@ -202,6 +203,16 @@ class Masker:
 
     def mask_text(self, text: str) -> str:
         return self.mask_bytes(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+    def may_be_in_stream(self, body: bytes) -> bool:
+        """False only if neither `mask_stream` nor `mask_bytes` would change it."""
+        if (short := condensed(body)) is body:
+            return True
+        joined = (
+            b"".join([short[start:end] for start, end in spans])
+            for spans in search.delta_spans(short)
+        )
+        return any(map(self._secrets_in, [short, *joined]))
 
     def mask_stream(self, body: bytes) -> bytes:
         """Mask secrets that are split across deltas. The marker goes where the secret starts."""

@@ -18,7 +18,7 @@ _WHOLE_FIELDS = (
     b" modelVersion responseId"
 )
 # It starts at the colon, since a search for one byte is several times quicker.
-_STREAM_FIELD = re.compile(
+STREAM_FIELD = re.compile(
     rb':(?:(?=\s*+")%b\s*+"([^"\\\n]*+(?:\\.[^"\\\n]*+)*+)"|(?<=index":) ?(\d+))'
     % b"".join(rb'(?<!"%b":)' % name for name in _WHOLE_FIELDS.split())
 )
@@ -185,7 +185,7 @@ def delta_spans(body: bytes) -> list[list[Span]]:
     strings: defaultdict[tuple[bytes, int], list[Span]] = defaultdict(list)
     indexes, line_end = 0, -1
     pending: list[tuple[bytes, Span]] = []
-    for found in _STREAM_FIELD.finditer(body + b'\n:""'):
+    for found in STREAM_FIELD.finditer(body + b'\n:""'):
         if (at := found.start()) > line_end:
             for name, span in pending:
                 strings[name, indexes].append(span)

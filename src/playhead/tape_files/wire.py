@@ -65,9 +65,12 @@ def encode_response(response: Response, masker: Masker) -> JsonObject:
     headers = response.headers
 
     def masked(text: bytes) -> bytes:
+        is_unfinished = response.cut or _OUT_OF_TOKENS.search(text)
         if is_stream(headers) or text.startswith(b"["):
+            if not (is_unfinished or masker.may_be_in_stream(text)):
+                return text
             text = masker.mask_stream(text)
-        if response.cut or _OUT_OF_TOKENS.search(text):
+        if is_unfinished:
             text = masker.mask_unfinished(text)
         return masker.mask_bytes(text)
 
