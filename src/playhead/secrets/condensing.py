@@ -25,7 +25,8 @@ def condensed(body: bytes) -> bytes:
         return body
     signed = sorted(zip(fixed, _SIGNS, strict=False), key=lambda pair: -len(pair[0]))
     for part, sign in signed:
-        body = body.replace(part, sign)
+        # `replace` would search twice, first to count.
+        body = sign.join(body.split(part))
     # What precedes each usual event, and then that event's values.
     found, stride = _usual_event(len(fixed)).split(body), len(fixed)
     others = found[::stride]

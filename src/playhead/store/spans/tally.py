@@ -42,15 +42,16 @@ class Tally:
     def __init__(self, count: int = 0) -> None:
         """`count` is of the spans that the run holds already."""
         self._count = count
-        self._session = None if count else _Session()
+        self._session: _Session | None = None
 
     def add(self, connection: Connection, pk: int, added: Sequence[StoredSpan]) -> None:
         """In the transaction that stores them, before it does."""
+        count, self._count = self._count, self._count + len(added)
+        if count < _LONG or not added:
+            return
         # If another process has added spans too, the count shows it.
-        is_current = (runs.c.pk == pk) & (runs.c.digested == self._count)
-        is_due = added and self._count >= _LONG
-        stored = connection.scalar(select(runs.c.summary).where(is_current)) if is_due else None
-        self._count += len(added)
+        is_current = (runs.c.pk == pk) & (runs.c.digested == count)
+        stored = connection.scalar(select(runs.c.summary).where(is_current))
         if stored and self._session is None:
             self._session, parse_cache = _Session(), ParseCache()
             segments = (lines for _, lines in read_segments(connection, pk))
