@@ -57,7 +57,8 @@ def _commands(count: int, settings: Settings) -> dict[str, float]:
 
 def _pytest(count: int, settings: Settings) -> float:
     with tape_tests.new_project() as project:
-        tape_tests.record(project, Workload(2 * count, loop_calls=2), replace(settings, peers=[]))
+        calls = Workload(2 * count, loop_calls=2)
+        tape_tests.record(project, calls, tape_tests.PEER, replace(settings, peers=[]))
         return project.pytest(tape_tests.OURS)
 
 
