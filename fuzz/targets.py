@@ -11,7 +11,7 @@ from zlib import crc32
 from fuzz.properties import check_usable, is_json
 from fuzz.transports import encodings, mcp, socket_messages
 from playhead.compare.renaming import Renaming
-from playhead.compare.volatile import KINDS, Volatile
+from playhead.compare.volatile import DURATION, KINDS, Volatile
 from playhead.importers import har, vcr
 from playhead.importers.captured_runs import CapturedRuns
 from playhead.model.errors import PlayheadError, TooLarge, UsageError
@@ -295,8 +295,11 @@ def renaming(data):
     assert not same.changes_any
     names = Renaming(volatile)
     if names.align(recorded, got) == got:
-        assert names.apply(recorded) == got
-        assert len({name.new for name in names.names}) == len(names.names)
+        # A duration is ignored, not renamed, so two may be alike and none is put back.
+        renamed = [name for name in names.names if name.kind != DURATION]
+        assert len({name.new for name in renamed}) == len(renamed)
+        if all(name.old == name.new for name in names.names if name.kind == DURATION):
+            assert names.apply(recorded) == got
     if is_json(recorded):
         assert is_json(names.apply_inside(recorded))
 
