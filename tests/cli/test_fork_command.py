@@ -100,7 +100,7 @@ def test_overrides_reach_the_provider_and_what_they_cost_is_said(cli, steady):
     forked = cli("fork", "--at", 2, "--model", "m", "--system", "Hi.", *agent)
 
     assert forked.returncode == 0
-    assert "dropped or replaced in the live requests: thinking blocks" in forked.stderr
+    assert "dropped from the live requests: thinking blocks" in forked.stderr
     assert [steady.requests[-1].json[name] for name in ("model", "system")] == ["m", "Hi."]
 
 

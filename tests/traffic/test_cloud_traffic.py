@@ -76,7 +76,13 @@ def whole_text(body):
 def test_a_converse_answer_is_served_whole_or_streamed(tmp_path):
     answered = [call for call in calls_to("bedrock-converse") if call["status"] == 200]
     calls = [call for call in answered if "response_base64" in call]
-    calls += sample(call for call in answered if "response" in call)
+    # A question that was also recorded streamed would get that answer, not this one rendered.
+    streamed = {(call["path"].removesuffix("-stream"), call["request"]) for call in calls}
+    calls += sample(
+        call
+        for call in answered
+        if "response" in call and (call["path"], call["request"]) not in streamed
+    )
     imported(calls, tmp_path)
     with replaying(), httpx.Client() as client:
         for call in calls:

@@ -222,7 +222,7 @@ class Report:
             notices += _shared_message(self.status.tape.steps[index])
         notices += self.failed_calls
         dropped = dict.fromkeys(each for step in fork.model_steps for each in step.call.dropped)
-        notices += [f"dropped or replaced in the live requests: {what}." for what in dropped]
+        notices += [f"dropped from the live requests: {what}." for what in dropped]
         if self.spec.is_live and not (self._went_live or self.mismatches or self.failures):
             notices.append("the fork made no live call: the agent asked no model anything new.")
         return notices
