@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import get_args
 
-from benchmarks.processes import MeasurementFailed
 from benchmarks.recorders import Agent, Mitmproxy, Playhead, Recorder, StreamingMitmproxy
 from benchmarks.report import Row, print_table, show
 from benchmarks.settings import Settings, medians
@@ -59,18 +58,8 @@ def _figures(streams: Streams, rounds: int, peers: list) -> dict[tuple[str, floa
                 added[recorder.name] = recorder.record(agent).mean_request_seconds - floor
                 # A replay is sent whole, however it arrived.
                 if streams.arrival == "in one piece" and recorder.replays:
-                    replayed[recorder.name] = _replayed(recorder, agent)
+                    replayed[recorder.name] = recorder.replay(agent).mean_request_seconds
         samples["Added when recording", 1 / 2].append(added)
         if replayed:
-            samples["Replayed", 1 / 4].append({n: s for n, s in replayed.items() if s})
+            samples["Replayed", 1 / 4].append(replayed)
     return {measure: medians(each) for measure, each in samples.items()}
-
-
-def _replayed(recorder: Recorder, agent: Agent) -> float | None:
-    try:
-        return recorder.replay(agent).mean_request_seconds
-    except MeasurementFailed:
-        if isinstance(recorder, Playhead):
-            raise
-        print(f"{recorder.name} does not replay its own recording of {agent.workload.api}.\n")
-        return None

@@ -208,17 +208,14 @@ class Masker:
         """False only if neither `mask_stream` nor `mask_bytes` would change it."""
         if (short := condensed(body)) is body:
             return True
-        joined = (
-            b"".join([short[start:end] for start, end in spans])
-            for spans in search.delta_spans(short)
-        )
+        joined = (search.joined(short, spans) for spans in search.delta_spans(short))
         return any(map(self._secrets_in, [short, *joined]))
 
     def mask_stream(self, body: bytes) -> bytes:
         """Mask secrets that are split across deltas. The marker goes where the secret starts."""
         cuts: list[tuple[int, int, bytes]] = []
         for spans in search.delta_spans(body):
-            joined = b"".join([body[start:end] for start, end in spans])
+            joined = search.joined(body, spans)
             for secret in self._secrets_in(joined):
                 for found in re.finditer(secret.pattern, joined):
                     cuts += search.cuts_in(found.span(), spans, self._replacement(secret))
@@ -228,7 +225,7 @@ class Masker:
         """Mask the start of a secret with which the text of an answer that was cut short ends."""
         cuts: list[tuple[int, int, bytes]] = []
         for spans in [*search.delta_spans(body), [(0, len(body))]]:
-            text = b"".join([body[start:end] for start, end in spans])
+            text = search.joined(body, spans)
             for secret in self._index.all:
                 value = secret.value.encode()
                 head = value[:_SHORTEST_PART]

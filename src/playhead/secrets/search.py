@@ -185,6 +185,7 @@ def delta_spans(body: bytes) -> list[list[Span]]:
     strings: defaultdict[tuple[bytes, int], list[Span]] = defaultdict(list)
     indexes, line_end = 0, -1
     pending: list[tuple[bytes, Span]] = []
+    # A line is filed when the next one has a field, so one is added after the last.
     for found in STREAM_FIELD.finditer(body + b'\n:""'):
         if (at := found.start()) > line_end:
             for name, span in pending:
@@ -195,6 +196,10 @@ def delta_spans(body: bytes) -> list[list[Span]]:
         else:
             indexes = hash((indexes, found[2]))
     return [spans for spans in strings.values() if len(spans) > 1]
+
+
+def joined(body: bytes, spans: list[Span]) -> bytes:
+    return b"".join([body[start:end] for start, end in spans])
 
 
 def cuts_in(found: Span, spans: list[Span], marker: bytes) -> list[tuple[int, int, bytes]]:
