@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from playhead.model.history import PairedResult, Turn, without_system
+from playhead.model.history import PairedResult, Turn, only_system, without_system
 from playhead.model.messages import ToolCall
 from playhead.model.observations import answers_calls, names_call, observations
 from playhead.model.records import Request
@@ -16,13 +16,21 @@ class Issued:
     """The tool calls that answers gave out. Only what is unique among them identifies a call."""
 
     def __init__(self) -> None:
-        self.ids: Counter[str] = Counter()
-        self.signatures: Counter[bytes] = Counter()
+        self._counts: Counter[str | bytes] = Counter()
+        self._asked: set[str | bytes] = set()
+        self.revision = 0
+        """Goes up when `count` would no longer give what it has given."""
 
     def add(self, call: ToolCall, position: int) -> None:
-        self.signatures[_signature(call, position)] += 1
-        if call.id:
-            self.ids[call.id] += 1
+        for mark in (_signature(call, position), call.id):
+            if mark and self._counts[mark] < 2:
+                self._counts[mark] += 1
+                self.revision += mark in self._asked
+
+    def count(self, mark: str | bytes) -> int:
+        """How many calls had this id or signature, where 2 stands for several."""
+        self._asked.add(mark)
+        return self._counts[mark]
 
 
 def edit_identity(call: ToolCall, position: int, result: Json) -> bytes:
@@ -56,6 +64,27 @@ class Replacement(Struct, frozen=True):
         next_piece = next(((turn.stem, len(observations(turn))) for turn in last), None)
         return cls(result, call, position, history.digest, anchor, issued, next_piece)
 
+    @property
+    def system(self) -> bytes:
+        return only_system(self.stem)
+
+    def may_be_in(self, turn: Turn) -> bool:
+        """False only if `turn` has no say in locating this, whatever else is issued or sent."""
+        own, stems = self.call, (self.stem, (self.next_piece or (self.stem,))[0])
+        return (
+            without_system(turn.stem) in map(without_system, stems)
+            or any(
+                own.id and result.id == own.id
+                for each in turn.entries
+                for result, _ in each.results
+            )
+            or any(
+                _signature(call, self.position) == _signature(own, self.position)
+                for call in turn.calls[self.position :][:1]
+            )
+            or names_call(turn, own)
+        )
+
     def locate_observation(self, turns: Sequence[Turn]) -> PairedResult | None:
         """The piece of a user message that this replaces."""
         stem, piece = self.next_piece or (b"", 0)
@@ -64,7 +93,7 @@ class Replacement(Struct, frozen=True):
             if is_extended and (added := observations(turn)[piece:]):
                 return added[0]
         own = [turn for turn in turns if without_system(turn.stem) == without_system(self.stem)]
-        if not own and self.issued.ids[self.call.id] == 1:
+        if not own and self.issued.count(self.call.id) == 1:
             own = [turn for turn in turns if names_call(turn, self.call)]
         firsts = ((turn, each) for turn in own for each in observations(turn)[:1])
         return next((each for turn, each in firsts if answers_calls(turn, each, [self.call])), None)
@@ -88,13 +117,13 @@ class Replacement(Struct, frozen=True):
         return max(reversed(found), key=lambda each: each[0])[1] if found else None
 
     def _fits(self, turn: Turn, pair: PairedResult) -> bool:
-        own, ids, signatures = self.call, self.issued.ids, self.issued.signatures
+        own, count = self.call, self.issued.count
         same_id = pair.result.id == own.id
-        named = same_id and ids[own.id] == 1
+        named = same_id and count(own.id) == 1
         if pair.position is None:
             return named
         call = turn.calls[pair.position]
-        if call.name != own.name or (call.id in ids and not same_id):
+        if call.name != own.name or (count(call.id) and not same_id):
             return False
         if named:
             return turn.stem == self.stem or (call.arguments or {}) == (own.arguments or {})
@@ -103,9 +132,7 @@ class Replacement(Struct, frozen=True):
         if signature != _signature(own, self.position):
             # A client may respell the arguments, and a sliding window may put another call here.
             return (
-                turn.stem == self.stem
-                and pair.position == self.position
-                and signature not in signatures
+                turn.stem == self.stem and pair.position == self.position and not count(signature)
             )
-        alone = signatures[signature] == 1 and (same_id or not own.id)
+        alone = count(signature) == 1 and (same_id or not own.id)
         return alone or turn.stem == self.stem or turn.anchor == self.anchor

@@ -11,8 +11,9 @@ digest goes in front of it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from playhead.model.messages import SYSTEM_ROLES, Message, Part, ToolCall, ToolResult
@@ -175,11 +176,13 @@ class History:
         self.length = keep + len(tail)
         self.system: Sequence[Entry] = head or (parent.system if parent else ())
         if keep <= len(self.system):
-            self.system = tuple(takewhile(_is_system, chain(self.system[:keep], tail)))
+            self.system = leading_system(chain(self.system[:keep], tail))
         known: tuple[Turn, ...] = parent.recent if parent else ()
         stem = parent.digest if parent else b""
         if head:
-            known, stem = _with_system(head, known), _system_digest(head) + without_system(stem)
+            # A turn that holds the old system messages is of no use.
+            known = under_system(head, known) if known[0].start else ()
+            stem = system_digest(head) + without_system(stem)
         if parent and known and keep == parent.length and _opens_turn(known[-1], tail):
             start, anchor = keep, known[-1].entries[-1].digest
         else:
@@ -189,7 +192,7 @@ class History:
         self.digested = self.length - start
         """How many entries had to be digested to make this history."""
         turns = list(known)
-        for turn, stem_after in _split(self.entries(start), start, stem, anchor, self.system):
+        for turn, stem_after in split_turns(self.entries(start), start, stem, anchor, self.system):
             turns.append(turn)
             stem = stem_after
         self.digest: bytes = stem
@@ -226,7 +229,7 @@ class History:
     def turns(self) -> Sequence[Turn]:
         if not self.recent or self.recent[0].start == 0:
             return self.recent
-        return [turn for turn, _ in _split(self.entries(), 0, b"", b"", self.system)]
+        return [turn for turn, _ in split_turns(self.entries(), 0, b"", b"", self.system)]
 
 
 def _opens_turn(last: Turn, tail: Sequence[Entry]) -> bool:
@@ -238,33 +241,41 @@ def without_system(stem: bytes) -> bytes:
     return stem[-_DIGEST_SIZE:]
 
 
-def _is_system(entry: Entry) -> bool:
-    return entry.is_system
+def only_system(stem: bytes) -> bytes:
+    """The other part."""
+    return stem[:-_DIGEST_SIZE]
 
 
-def _system_digest(system: Sequence[Entry]) -> bytes:
+def leading_system(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    return tuple(takewhile(attrgetter("is_system"), entries))
+
+
+def system_digest(system: Sequence[Entry]) -> bytes:
     return digest(b"".join([entry.digest for entry in system])) if system else b""
 
 
-def _with_system(system: Sequence[Entry], turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
-    """`turns` with the stems that they have after `system`.
-
-    Empty if the first of them holds the old system messages or directly follows them.
-    """
-    if turns[0].start <= len(system):
-        return ()
-    front = _system_digest(system)
+def under_system(system: Sequence[Entry], turns: Sequence[Turn]) -> tuple[Turn, ...]:
+    """`turns` with the stems and anchors that they have after these system messages."""
+    front, count = system_digest(system), len(system)
     return tuple(
-        [Turn(t.start, front + without_system(t.stem), t.anchor, t.entries) for t in turns]
+        [
+            Turn(
+                start,
+                stem and front + without_system(stem),
+                system[-1].digest if stem and start == count else anchor,
+                entries,
+            )
+            for start, stem, anchor, entries in turns
+        ]
     )
 
 
-def _split(
+def split_turns(
     entries: Sequence[Entry], start: int, stem: bytes, anchor: bytes, system: Sequence[Entry]
 ) -> Iterator[tuple[Turn, bytes]]:
     """Each turn, with the digest of the history up to its end."""
     first, count = 0, len(entries)
-    front = stem[:-_DIGEST_SIZE] if start else _system_digest(system)
+    front = only_system(stem) if start else system_digest(system)
     chained = without_system(stem)
     for end in range(1, count + 1):
         if end == count or (entries[end].from_model and not entries[end - 1].from_model):

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct, structs
 
+from playhead.model.history import Entry
 from playhead.model.messages import Answer, Message
 from playhead.model.records import Call, Delivery, Envelope, Response, Setup
 from playhead.model.values import Json, JsonObject, as_text, parse
@@ -87,11 +88,62 @@ class Given(Struct, frozen=True):
     """The body that the agent was served, folded if it was a stream."""
 
 
-class Rewriter(Protocol):
-    """Prepares a fork's request for the provider. Each function changes `body` in place."""
+class Inlined(NamedTuple):
+    entries: list[Entry]
+    handles: tuple[tuple[str, str], ...] = ()
+    """The fields that change, each with its new value. An empty one is removed."""
 
-    def inline_state(self, body: JsonObject, given: Sequence[Given]) -> None:
-        """Replace handles to provider-held state with the state."""
+
+class HeldState:
+    """What the provider would hold of a fork's exchanges. Most APIs hold nothing."""
+
+    def __init__(self, read: Callable[[Json], Entry]) -> None:
+        self._read = read
+
+    def add(self, given: Given) -> None:
+        pass
+
+    def inline(self, envelope: Envelope, entries: list[Entry]) -> Inlined:
+        """A request's messages, with the state in the place of its handles."""
+        return Inlined(entries)
+
+
+class Origin(NamedTuple):
+    """What reasoning was signed for, as far as its provider checks that."""
+
+    model: str | None = None
+    settings: bytes = b""
+    """A digest of the other fields that are signed."""
+    items: tuple[tuple[str | None, str | None], ...] = ()
+    """The id and the type of each item of its answer."""
+
+
+class Signing(NamedTuple):
+    """What one turn's reasoning is judged by."""
+
+    now: Origin
+    origins: Callable[[str], Sequence[Origin]]
+    """Of a signature that the agent was given, with the latest last."""
+    has_other_model: bool
+    """Whether any answer came from another model than `now` has."""
+    has_dropped: bool
+    """Whether an earlier turn has lost reasoning."""
+    item: Callable[[str], JsonObject | None]
+    """The message of the request that has an id."""
+
+    def is_foreign(self, signature: str) -> bool:
+        return any(origin.model != self.now.model for origin in self.origins(signature))
+
+
+Completion: TypeAlias = Callable[[list[JsonObject]], list[str]]
+"""Changes messages in place, and returns what it changed."""
+
+
+class Rewriter(Protocol):
+    """Prepares a fork's request for the provider, by changing its arguments in place.
+
+    Of the messages, a `body` has only the leading system messages. The rest come turn by turn.
+    """
 
     def check_overrides(self, body: JsonObject, model: str | None, system: str | None) -> None:
         """Raise UsageError if the request cannot take them."""
@@ -106,10 +158,14 @@ class Rewriter(Protocol):
 
     def set_system(self, body: JsonObject, system: str) -> None: ...
 
-    def drop_signed_reasoning(
-        self, body: JsonObject, path: str, given: Sequence[Given]
-    ) -> list[str]:
-        """Remove signed reasoning that the provider would now reject. Returns what was dropped."""
+    def signatures(self, given: Given) -> Iterable[tuple[str, Origin]]:
+        """Those of an answer that the provider may come to reject."""
+
+    def origin_of(self, body: JsonObject, path: str) -> Origin:
+        """What the answer to this request would be signed for."""
+
+    def drop_signed_reasoning(self, items: list[JsonObject], signing: Signing) -> list[str]:
+        """Remove from a turn what the provider would now reject. Returns what was dropped."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +193,9 @@ class Dialect:
     """Changes what another model would refuse in a request."""
     moved: Callable[[str, JsonObject], str | None] = lambda path, body: None
     """The path of the host's other API, if the model takes this request only there."""
-    complete_calls: Callable[[JsonObject, Sequence[Message]], list[str]] | None = None
+    complete_calls: Callable[[str, Sequence[Message]], Completion] | None = None
     """Gives tool calls that a host did not make what its own answers show it to demand."""
+    held_state: type[HeldState] = HeldState
     tool_name: re.Pattern[str] = PORTABLE_TOOL_NAME
     is_free: bool = False
     """Nothing is billed by the token."""

@@ -17,6 +17,8 @@ class Fit:
     """The model that the request was written for."""
     kept: Collection[str] = ()
     """Parameters that the user has set for this very model."""
+    opens: bool = True
+    """Whether the messages at hand are the first of the request."""
     changes: list[str] = field(default_factory=list)
 
     def has_lost(self, ability: str) -> bool:

@@ -1,12 +1,26 @@
 """Makes a request into one that its model takes."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from playhead.model.values import JsonObject
+from playhead.providers.dialect import Dialect
 from playhead.providers.fit import Fit
 from playhead.providers.model_rules import converse_rules, rules_of
 from playhead.providers.routes import route
 from playhead.providers.token_bounds import output_limit
+
+
+class NewModel(NamedTuple):
+    dialect: Dialect
+    model: str
+    earlier: str = ""
+
+    def fit_messages(self, items: list[JsonObject], opens: bool) -> list[str]:
+        """For messages that `fit_to_model` was not given with the rest of their request."""
+        fit = Fit(self.model, rules_of(self.model), self.earlier, opens=opens)
+        self.dialect.fit({self.dialect.history_fields[0]: items}, fit)
+        return fit.changes
 
 
 def fit_to_model(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from playhead.model.messages import Text, ToolCall
@@ -75,12 +76,21 @@ class Prompt:
     """Empty for any JSON object."""
     is_strict: bool = True
     """Whether the first provider held the answer to its schema."""
+    says_json: bool = False
+    """Whether any text of the conversation has that word."""
     parameters: JsonObject = field(default_factory=dict)
     """What is left of them. Reading and writing each take out those that they understand."""
     lost: dict[str, None] = field(default_factory=dict)
 
     def lose(self, what: object) -> None:
         self.lost[str(what)] = None
+
+    def written(self, messages: Callable[[Prompt, Speech], list[JsonObject]]) -> list[JsonObject]:
+        return [message for speech in self.speeches for message in messages(self, speech)]
+
+    def copy(self) -> Prompt:
+        """One that writing may use up."""
+        return replace(self, parameters=dict(self.parameters), lost=dict(self.lost))
 
     def loose_tools(self) -> list[tuple[str, str | None, JsonObject]]:
         """For an API that is not asked to hold a call to its schema."""
@@ -110,6 +120,9 @@ class Prompts(Protocol):
 
     def read_options(self, prompt: Prompt) -> None:
         """Move the tool choice and the answer's format out of `prompt.parameters`."""
+
+    def messages(self, prompt: Prompt, speech: Speech) -> list[JsonObject]:
+        """What `write` puts last in its list of messages for one more speech."""
 
     def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
         """The path and body of a request that is not streamed."""

@@ -7,7 +7,7 @@ from msgspec import structs
 from playhead.model.messages import ToolCall
 from playhead.model.records import Envelope, Response
 from playhead.model.values import digest, encode
-from playhead.providers.prompt import PORTABLE_TOOL_NAME, Prompt, PromptResult
+from playhead.providers.prompt import PORTABLE_TOOL_NAME, Piece, Prompt, PromptResult, Speech
 
 
 def rename_tools(prompt: Prompt, taken: re.Pattern[str]) -> None:
@@ -17,14 +17,14 @@ def rename_tools(prompt: Prompt, taken: re.Pattern[str]) -> None:
         prompt.lose(f"the tool name {name[:80]!a}, replaced by {_portable(name)} for the model")
         return _portable(name)
 
+    def renamed(piece: Piece) -> Piece:
+        if isinstance(piece, ToolCall):
+            return structs.replace(piece, name=named(piece.name))
+        return piece._replace(name=named(piece.name)) if isinstance(piece, PromptResult) else piece
+
     prompt.tools = [tool._replace(name=named(tool.name)) for tool in prompt.tools]
     prompt.forced_tool = prompt.forced_tool and named(prompt.forced_tool)
-    for speech in prompt.speeches:
-        for at, piece in enumerate(speech.pieces):
-            if isinstance(piece, ToolCall):
-                speech.pieces[at] = structs.replace(piece, name=named(piece.name))
-            elif isinstance(piece, PromptResult):
-                speech.pieces[at] = piece._replace(name=named(piece.name))
+    prompt.speeches = [Speech(role, [*map(renamed, pieces)]) for role, pieces in prompt.speeches]
 
 
 def with_own_names(response: Response, asked: Envelope) -> Response:

@@ -1,41 +1,34 @@
 """Carries a request into another dialect, and lists what had to stay behind."""
 
-import mimetypes
-import re
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from playhead.model.errors import UsageError
-from playhead.model.history import Turn
-from playhead.model.messages import (
-    SYSTEM_ROLES,
-    Media,
-    Other,
-    Part,
-    Reasoning,
-    Reference,
-    Text,
-    ToolCall,
-    ToolResult,
-)
-from playhead.model.records import Request
-from playhead.model.values import Json, JsonObject, as_text
+from playhead.model.history import Entry, Turn
+from playhead.model.messages import Text
+from playhead.model.records import Envelope, Request
+from playhead.model.surrogates import restore_json
+from playhead.model.turn_scan import Recent, TurnScan
+from playhead.model.values import JsonObject, encode, parse
 from playhead.providers.dialect import Dialect
-from playhead.providers.fitting import fit_to_model
+from playhead.providers.fitting import NewModel, fit_to_model
 from playhead.providers.pricing import maker_of
-from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
+from playhead.providers.prompt import Prompt, Speech, Tool
+from playhead.providers.prompt_reading import UsedIds, add_turn, read_settings
 from playhead.providers.registry import PROVIDERS, provider_of
-from playhead.providers.rendering import dialect_of
 from playhead.providers.routes import route
 from playhead.providers.tool_names import rename_tools
+from playhead.providers.turn_writer import Frame, with_notes
 
 # What may stand before the colon in a model's name.
 _PREFIXES = {api.name: api for each in PROVIDERS for api in each.routes.values()} | {
     name: each.usual_dialect for each in PROVIDERS for name in (each.name, each.maker) if name
 }
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_DATA_URL = re.compile(r"data:([^;,]*+)[^,]*;base64,")
-_FORMAT = re.compile(r'"(?:mimeType|format)":"([\w./+-]+)"')
 
 
 class Target(NamedTuple):
@@ -70,198 +63,163 @@ def target_of(model: str, asked: Dialect, asked_model: str) -> Target:
 
 
 def translate(request: Request, target: Target) -> Translated:
-    """Raises UsageError if the history is not all in the request, or the model has another API."""
-    prompt = read_prompt(request, target.model)
-    if not prompt.speeches:
-        raise UsageError(f"Nothing of the conversation can be sent to {target.dialect.name}.")
-    rename_tools(prompt, target.dialect.tool_name)
-    path, body = target.dialect.prompts.write(prompt)
-    # Where the model's name decides the API, the answer would not be in this dialect.
-    if route("POST", path).dialect is not target.dialect:
-        raise UsageError(
-            f"{target.dialect.name} does not serve the model {target.model!r}. Check the name, or"
-            f" put only `{provider_of(target.dialect).name}:` before it."
+    """For one request that no other continues. Raises as `Translator.translate` does."""
+    history = request.history
+    asked = Asked(request.envelope, history.system, list(history.entries()))
+    path, body, lost = Translator().translate(asked, target)
+    return Translated(path, parse(body, exact=True), list(lost))
+
+
+class Asked(NamedTuple):
+    envelope: Envelope
+    system: Sequence[Entry]
+    """In the place of the system messages that `entries` open with."""
+    entries: list[Entry]
+
+
+class Outgoing(NamedTuple):
+    path: str
+    body: bytes
+    lost: tuple[str, ...]
+
+
+class Translator:
+    """Translates each turn of a conversation once."""
+
+    def __init__(self) -> None:
+        self._settings = Recent[Prompt]()
+        self._turns = Recent[_Turns]()
+        self._frames = Recent[tuple[str, Frame | None, tuple[str, ...]]]()
+
+    def translate(
+        self, asked: Asked, target: Target, name: str = "", completes: bool = False
+    ) -> Outgoing:
+        """Raises UsageError if the history is not all at hand, or the model has another API.
+
+        `name` is what the host calls the model, if not by its own. With `completes`, earlier tool
+        calls get what the model's host is known to demand of them.
+        """
+        envelope, system = asked.envelope, tuple(asked.system)
+        settings = self._settings.made(
+            (envelope, target.model), lambda: read_settings(envelope, target.model)
         )
-    if moved := target.dialect.moved(path, body):
-        return move(request, moved, target.model)
-    for name in prompt.parameters:
-        prompt.lose(f"the parameter {name}")
-    changes = fit_to_model(path, body)
-    return Translated(path, body, [*prompt.lost, *changes])
+        way = target, bool(settings.tools), completes
+        turns = self._turns.made(way, lambda: _Turns(*way))
+        states = turns.scan.over(asked.entries)
+        if states[-1].last is None:
+            raise UsageError(f"Nothing of the conversation can be sent to {target.dialect.name}.")
+        whole = turns.said(states[-1]._replace(messages=()), states[-1].last)
+        path, frame, lost = self._frames.made(
+            (
+                turns,
+                envelope,
+                system,
+                name,
+                whole.opening,
+                whole.system,
+                whole.says_json,
+                whole.lost,
+            ),
+            lambda: turns.frame(settings.copy(), system, whole, name),
+        )
+        if frame is None:
+            return self.move(asked, path, target.model)
+        messages = chain.from_iterable(map(attrgetter("messages"), [*states, whole]))
+        return Outgoing(path, frame.around(messages), lost)
+
+    def move(self, asked: Asked, path: str, model: str, name: str = "") -> Outgoing:
+        """For a model that takes a request only on its host's other API, which is at `path`."""
+        dialect = route("POST", path).dialect
+        _, body, lost = self.translate(asked, Target(dialect, model), name)
+        if asked.envelope.api is not dialect:
+            lost = (f"the API, replaced by {dialect.name}, which the model needs for tools", *lost)
+        return Outgoing(path, body, lost)
 
 
-def move(request: Request, path: str, model: str) -> Translated:
-    """For a model that takes a request only on its host's other API, which is at `path`."""
-    dialect = route("POST", path).dialect
-    _, body, lost = translate(request, Target(dialect, model))
-    if request.envelope.api is not dialect:
-        lost.insert(0, f"the API, replaced by {dialect.name}, which the model needs for tools")
-    return Translated(path, body, lost)
+@dataclass(frozen=True, eq=False)
+class _Opening:
+    """The speeches up to the first that gives a message. Each API opens in a way of its own."""
+
+    speeches: tuple[Speech, ...] = ()
+    is_whole: bool = False
 
 
-def read_prompt(request: Request, model: str) -> Prompt:
-    envelope = request.envelope
-    setup = envelope.setup()
-    parameters = dict(setup.parameters)
-    handles = [envelope.previous_answer, envelope.conversation]
-    handles += [provider.held_history(parameters) for provider in PROVIDERS]
-    if held := next(filter(None, handles), None):
-        raise _held(as_text(held))
-    if isinstance(parameters.get("stop"), str):
-        parameters["stop"] = [parameters["stop"]]
-    prompt = Prompt(model, parameters=parameters)
-    for tool in setup.tools:
-        _add_tool(prompt, tool)
-    dialect_of(envelope).prompts.read_options(prompt)
-    prompt.answer_schema = json_schema(prompt.answer_schema)
-    if prompt.forced_tool and prompt.forced_tool not in [tool.name for tool in prompt.tools]:
-        prompt.lose(f"the choice of the tool {prompt.forced_tool}")
-        prompt.forced_tool = None
-    if not prompt.tools:
-        prompt.tool_choice = None
-    system = [part for part in _pieces(prompt, setup.system) if isinstance(part, Text)]
-    used_ids: set[str] = set()
-    for turn in request.history.turns():
-        system += _add_turn(prompt, turn, used_ids)
-    prompt.system = "\n\n".join(part.text for part in system)
-    return prompt
+class _Progress(NamedTuple):
+    ids: UsedIds
+    messages: Sequence[bytes] = ()
+    """Those that the last turn has finished. The other fields are for all turns so far."""
+    opening: _Opening = _Opening()
+    last: Speech | None = None
+    """Not yet written, since the next turn may add to it."""
+    system: tuple[str, ...] = ()
+    says_json: bool = False
+    lost: tuple[str, ...] = ()
 
 
-def _add_tool(prompt: Prompt, tool: JsonObject) -> None:
-    if "type" in tool or not isinstance(tool.get("name"), str):
-        prompt.lose(f"the tool {tool.get('type') or next(iter(tool), '')}")
-        return
-    for name in tool.keys() - {"name", "description", "parameters", "strict"}:
-        if tool[name]:
-            prompt.lose(f"the tool setting {name}")
-    schema = {"type": "object", "properties": {}} | json_schema(tool.get("parameters") or {})
-    prompt.tools.append(
-        Tool(tool["name"], tool.get("description"), schema, bool(tool.get("strict")))
-    )
+class _Turns:
+    """Writes conversations for one model."""
 
+    def __init__(self, target: Target, has_tools: bool, completes: bool) -> None:
+        self._dialect, self._model = dialect, model = target
+        self._new_model = NewModel(dialect, model)
+        # Of the tools, a message depends only on whether there are any.
+        self._tools = [Tool("tool", None, {})] * has_tools
+        complete = dialect.complete_calls if completes else None
+        self._complete = complete(model, []) if complete else lambda messages: []
+        self.scan = TurnScan(_Progress(UsedIds({})), self._step)
 
-def json_schema(schema: Json) -> Json:
-    """Gemini's own schema form writes its types in capitals."""
-    if isinstance(schema, list):
-        return [json_schema(inner) for inner in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {name: _schema_value(name, value) for name, value in schema.items()}
+    def _step(self, before: _Progress, turn: Turn) -> _Progress:
+        prompt = Prompt(self._model, speeches=[before.last] if before.last else [])
+        system, ids = add_turn(prompt, turn, before.ids)
+        after = before._replace(
+            ids=ids,
+            messages=(),
+            last=prompt.speeches[-1] if prompt.speeches else None,
+            system=before.system + tuple(system),
+            lost=with_notes(before.lost, prompt.lost),
+        )
+        for speech in prompt.speeches[:-1]:
+            after = self.said(after, speech)
+        return after
 
+    def said(self, before: _Progress, speech: Speech) -> _Progress:
+        """With a finished speech written."""
+        prompt = Prompt(self._model, speeches=[speech], tools=self._tools)
+        rename_tools(prompt, self._dialect.tool_name)
+        items = prompt.written(self._dialect.prompts.messages)
+        texts = (piece.text for piece in speech.pieces if isinstance(piece, Text))
+        says_json = before.says_json or any("json" in text.lower() for text in texts)
+        if not before.opening.is_whole:
+            opening = _Opening((*before.opening.speeches, speech), bool(items))
+            return before._replace(opening=opening, says_json=says_json)
+        changes = self._new_model.fit_messages(items, opens=False) + self._complete(items)
+        return before._replace(
+            messages=[*before.messages, *(restore_json(encode(item)) for item in items)],
+            says_json=says_json,
+            lost=with_notes(before.lost, [*prompt.lost, *changes]),
+        )
 
-def _schema_value(name: str, value: Json) -> Json:
-    if name == "type" and isinstance(value, str):
-        return value.lower()
-    if name == "properties" and isinstance(value, dict):
-        # These names are the user's, and one may well be `default`.
-        return {field: json_schema(inner) for field, inner in value.items()}
-    return value if name in ("const", "default", "enum", "examples") else json_schema(value)
-
-
-def _add_turn(prompt: Prompt, turn: Turn, used_ids: set[str]) -> list[Text]:
-    """Returns the turn's system messages."""
-    calls = []
-    for call in turn.calls:
-        # Each provider wants ids that are short, plain and used once.
-        usable = _PORTABLE_ID.fullmatch(call.id) and call.id not in used_ids
-        call_id = call.id if usable else f"call_translated_{len(used_ids)}"
-        used_ids.add(call_id)
-        calls.append(ToolCall(call_id, call.name, call.arguments))
-    from_model: list[Piece] = []
-    from_user: list[Piece] = []
-    system: list[Text] = []
-    for entry in turn.entries:
-        pieces = list(_pieces(prompt, entry.message.parts))
-        if "name" in entry.message.extra:
-            prompt.lose("the names of speakers")
-        if entry.message.role in SYSTEM_ROLES:
-            system += [piece for piece in pieces if isinstance(piece, Text)]
-            if from_user or prompt.speeches or from_model:
-                prompt.lose("the place of a later system message")
-        else:
-            (from_model if entry.from_model else from_user).extend(pieces)
-    results: list[Piece] = []
-    for position, result, *_ in sorted(turn.pairs(), key=lambda pair: pair.position or 0):
-        if position is None:
+    def frame(
+        self, prompt: Prompt, system: Sequence[Entry], whole: _Progress, name: str
+    ) -> tuple[str, Frame | None, tuple[str, ...]]:
+        """The path, all but the later messages, and what is lost. No frame if the API must move."""
+        dialect, field = self._dialect, self._dialect.history_fields[0]
+        leading, _ = add_turn(prompt, Turn(0, b"", b"", system), UsedIds({}))
+        prompt.system = "\n\n".join(filter(None, [prompt.system, *leading, *whole.system]))
+        prompt.speeches, prompt.says_json = list(whole.opening.speeches), whole.says_json
+        prompt.lost |= dict.fromkeys(whole.lost)
+        rename_tools(prompt, dialect.tool_name)
+        path, body = dialect.prompts.write(prompt)
+        # Where the model's name decides the API, the answer would not be in this dialect.
+        if route("POST", path).dialect is not dialect:
             raise UsageError(
-                f"The result of the tool call {result.id} has no call before it, and other APIs"
-                " need one."
+                f"{dialect.name} does not serve the model {self._model!r}. Check the name, or"
+                f" put only `{provider_of(dialect).name}:` before it."
             )
-        content = result.content
-        if isinstance(content, tuple):
-            inner = list(_pieces(prompt, content))
-            # Not every API takes media in a result, but each takes it in the message after.
-            from_user[:0] = [piece for piece in inner if isinstance(piece, Attachment)]
-            content = "\n".join(piece.text for piece in inner if isinstance(piece, Text))
-        call = calls[position]
-        results.append(
-            PromptResult(
-                call.id,
-                call.name,
-                "" if content is None else content,
-                result.extra.get("is_error") is True,
-            )
-        )
-    if any(isinstance(piece, Attachment) for piece in from_model):
-        prompt.lose("media in an earlier answer")
-    _add_message(
-        prompt, Speech("assistant", [*(p for p in from_model if isinstance(p, Text)), *calls])
-    )
-    _add_message(prompt, Speech("user", results + from_user))
-    return system
-
-
-def _add_message(prompt: Prompt, speech: Speech) -> None:
-    if prompt.speeches and prompt.speeches[-1].role == speech.role:
-        prompt.speeches[-1].pieces.extend(speech.pieces)
-    elif speech.pieces:
-        prompt.speeches.append(speech)
-
-
-def _pieces(prompt: Prompt, parts: tuple[Part, ...]) -> Iterator[Text | Attachment]:
-    for part in parts:
-        match part:
-            case Text(text) if text.strip():
-                yield Text(text)
-            case Media():
-                if attachment := _attachment(part):
-                    yield attachment
-                else:
-                    prompt.lose("a file that the first provider holds")
-            case Reasoning():
-                prompt.lose("reasoning")
-            case Reference(item):
-                raise _held(item)
-            case Other(value):
-                kind = (
-                    value.get("type") or next(iter(value), "")
-                    if isinstance(value, dict)
-                    else "unknown"
-                )
-                prompt.lose(f"content of the kind {kind}")
-            case Text() | ToolCall() | ToolResult():
-                pass
-
-
-def _attachment(media: Media) -> Attachment | None:
-    source, described = media.source, as_text(media.extra)
-    if data := _DATA_URL.match(source):
-        return Attachment(data[1], source[data.end() :])
-    stated = found[1] if (found := _FORMAT.search(described)) else ""
-    if source.startswith(("http://", "https://")) and "generativelanguage." not in source:
-        guessed = mimetypes.guess_type(source.partition("?")[0])[0]
-        family = next(
-            (f"{kind}/*" for kind in ("image", "video", "audio") if kind in described),
-            "application/pdf",
-        )
-        return Attachment(stated if "/" in stated else guessed or family, url=source)
-    if "input_audio" in described and stated:
-        return Attachment(f"audio/{'mpeg' if stated == 'mp3' else stated}", source)
-    return None
-
-
-def _held(handle: str) -> UsageError:
-    return UsageError(
-        f"Part of the history is held by the first provider, as {handle}, and is not on the tape. "
-        "Another provider cannot see it. Use a model of the same provider."
-    )
+        if moved := dialect.moved(path, body):
+            return moved, None, ()
+        for parameter in prompt.parameters:
+            prompt.lose(f"the parameter {parameter}")
+        changes = fit_to_model(path, body) + self._complete(body[field])
+        body |= {"model": name} if name else {}
+        return path, Frame.of(body, field), with_notes(tuple(prompt.lost), changes)

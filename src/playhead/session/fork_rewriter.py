@@ -1,33 +1,30 @@
-"""Turns what the agent sends in a live fork into what the model should see."""
+"""Turns what the agent sends in a live fork into what the model should see.
 
-from collections import defaultdict
+A request is taken as a head, which is its fields and its leading system messages, and turns. Each
+is rewritten when it is first sent, so a call costs what is new in it.
+"""
+
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
-from msgspec import structs
-
-from playhead.compare.edited_results import Issued, Replacement, edit_identity
 from playhead.model.errors import UsageError
-from playhead.model.history import History
-from playhead.model.messages import Message
-from playhead.model.observations import labelled_like, pieces
-from playhead.model.polls import Polls
-from playhead.model.records import Call, Request
-from playhead.model.surrogates import restore_json
+from playhead.model.history import Entry, leading_system
+from playhead.model.records import Call, Envelope, Request
 from playhead.model.tape import ModelStep, Tape
-from playhead.model.values import Json, JsonObject, as_text, encode, parse
-from playhead.providers.dialect import Dialect, Given
-from playhead.providers.fitting import fit_to_model
+from playhead.model.turn_scan import Listings, Recent
+from playhead.model.values import JsonObject, encode, parse
+from playhead.providers.dialect import Completion, Dialect, Inlined, Origin
+from playhead.providers.fitting import NewModel, fit_to_model
 from playhead.providers.model_rules import rules_of
 from playhead.providers.parse_cache import ParseCache
-from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
-from playhead.providers.routes import route
-from playhead.providers.translation import move, target_of, translate
+from playhead.providers.translation import Asked, Target, Translator, target_of
+from playhead.providers.turn_writer import Changes, Frame, TurnWriter, with_notes
 from playhead.replaying.machine import Replay
-from playhead.session.edited_media import set_edited_result
-from playhead.session.restorations import Restorations
+from playhead.session.given_answers import GivenAnswers, Had, answers_from_before
+from playhead.session.result_edits import ResultEdits
 
 _CONVERSATION_PATHS = [each.conversation_paths for each in PROVIDERS if each.conversation_paths]
 
@@ -83,107 +80,167 @@ def other_providers(tape: Tape, model: str | None) -> set[str]:
     return {provider_of(target).name for dialect, target in targets if target is not dialect}
 
 
-def _answers_from_before(tape: Tape) -> Iterator[Given]:
-    """A run may open with older history, which was signed for its first model too."""
-    for step in tape.model_steps:
-        sent = step.call.sent
-        if step.parent is None and sent.envelope.api.conversational:
-            items = [parse(entry.raw) for entry in sent.history.entries() if entry.from_model]
-            if items:
-                answer = dialect_of(sent.envelope).prompts.echoed_answers(items)
-                yield Given(structs.replace(step.call, source="recorded"), answer)
+class _Head(NamedTuple):
+    path: str
+    system: tuple[Entry, ...]
+    frame: Frame
+    is_changed: bool
+    dropped: tuple[str, ...]
+    origin: Origin
+    model: str
+    new_model: NewModel | None
+
+
+class _ForeignHead(NamedTuple):
+    """Of a request that must be translated."""
+
+    envelope: Envelope
+    system: tuple[Entry, ...]
+    target: Target
+    moved: str = ""
+    """The path of the host's other API, if the request goes there."""
 
 
 class ForkRewriter:
     def __init__(self, tape: Tape, overrides: Overrides, parse_cache: ParseCache) -> None:
-        self._tape, self._overrides = tape, overrides
-        self._shown: dict[tuple[str, str], list[Message]] = {}
+        self._tape, self._overrides, self._parse_cache = tape, overrides, parse_cache
         self._behind: dict[tuple[str, str], str] = {}
-        self._parse_cache = parse_cache
-        self._reader = RequestReader(parse_cache)
-        self._inherited = [] if overrides == Overrides() else list(_answers_from_before(tape))
         self._conversations = {conversation_used(step.request) for step in tape.model_steps}
         self._conversations = (self._conversations | conversations_made(tape)) - {""}
-        # If the agent sends results in the API's own way, its user messages are the user's.
-        kinds = {tool.is_observed for tool in tape.tool_steps if tool.reply}
-        self._may_observe = kinds != {False}
-        self._unread: list[Call] = []
-        self._given: list[Given] = []
-        self._replacements: list[Replacement] = []
-        self._issued = Issued()
-        self._polls: Polls[int] = Polls()
-        self._restored = Restorations(self._issued)
-        self.applied: set[bytes] = set()
+        self._results = ResultEdits(tape, parse_cache)
+        older = [] if overrides == Overrides() else list(answers_from_before(tape))
+        self._answers = GivenAnswers(older, parse_cache, self._results.note)
+        self._listings, self._translator = Listings(), Translator()
+        self._heads = Recent[_Head | _ForeignHead]()
+        self._writers = Recent[TurnWriter]()
+        self._target, self._completion = cache(target_of), cache(self._completion_for)
+
+    @property
+    def applied(self) -> set[bytes]:
         """The identities of the edited results that have reached the provider."""
+        return self._results.applied
 
     def note(self, call: Call) -> None:
         """Take note of an answer that the agent has had."""
-        if call.response.ok:
-            self._unread.append(call)
+        self._answers.note(call)
 
     def note_drift(self, replay: Replay) -> None:
         """Take note of the results that have drifted, whichever process saw them."""
-        self._restored.follow(replay)
+        self._results.note_drift(replay)
 
     def rewrite(self, request: Request, path: str, body: bytes) -> Rewritten:
         """Raises UsageError if the request cannot be sent without harm."""
-        dialect = dialect_of(request.envelope)
-        rewriter = dialect.rewriter
-        if rewriter is None or request.envelope.blob:
+        envelope = request.envelope
+        dialect = dialect_of(envelope)
+        if dialect.rewriter is None or envelope.blob:
             self._refuse_recorded_conversation(conversation_used(request))
-            if rewriter:
+            if dialect.rewriter:
                 self._refuse_to_skip_changes()
             return Rewritten(path, body)
-        self._read_new_answers()
-        given = [each for each in self._given if self._concerns(each.call, dialect)]
-        model, system = self._overrides
-        target = None if model is None else target_of(model, dialect, request.envelope.model)
-        translates = target is not None and target.dialect is not dialect
-        if translates:
-            # No provider holds an answer that came from another.
-            given = [
-                Given(structs.replace(each.call, source="recorded"), each.answer) for each in given
-            ]
-        wire: JsonObject = parse(body, exact=True)
+        model = self._overrides.model
+        target = None if model is None else self._target(model, dialect, envelope.model)
+        had = self._answers.in_dialect(
+            dialect, target is not None and target.dialect is not dialect
+        )
+        sent = self._listings.of(request.history)
+        entries, handles = inlined = had.state.inline(envelope, sent)
+        if dialect.conversation_field not in dict(handles):
+            self._refuse_recorded_conversation(envelope.conversation)
+        is_listed = bool(envelope.list_field) or entries != sent
+        if is_listed:
+            entries = self._results.put_in(dialect, entries)
+        head = self._heads.made(
+            (envelope, path, handles, is_listed, leading_system(entries)),
+            lambda: self._head(envelope, path, body, target, inlined, is_listed),
+        )
+        if isinstance(head, _ForeignHead):
+            return self._translated(head, entries)
+        writer = self._writer(envelope, head, had)
+        written = writer.write(head.system, entries if is_listed else [])
+        if head.is_changed or written.is_changed or entries != sent:
+            body = head.frame.around(written.messages)
+        return Rewritten(head.path, body, with_notes(head.dropped, written.notes))
+
+    def _head(
+        self,
+        envelope: Envelope,
+        path: str,
+        body: bytes,
+        target: Target | None,
+        inlined: Inlined,
+        is_listed: bool,
+    ) -> _Head | _ForeignHead:
+        dialect = dialect_of(envelope)
+        rewriter, field = dialect.rewriter, dialect.history_fields[0]
+        assert rewriter is not None
+        wire = _fields(envelope, body)
+        if wire.get(field) and isinstance(wire[field], list):
+            raise ValueError("a message must be an object")
+        system = leading_system(inlined.entries)
+        if is_listed:
+            wire[field] = [parse(entry.raw, exact=True) for entry in system]
         before = encode(wire)
-        field = dialect.history_fields[0]
-        items = wire.get(field)
-        rewriter.inline_state(wire, given)
-        if dialect.conversation_field and wire.get(dialect.conversation_field):
-            self._refuse_recorded_conversation(request.envelope.conversation)
-        is_as_read = wire.get(field) is items and request.envelope.list_field == field
-        self._replace_results(dialect, wire, request.history if is_as_read else None)
-        rewriter.check_overrides(wire, model, system)
-        if system is not None:
-            rewriter.set_system(wire, system)
-        asked = request.envelope
-        if target and translates:
-            whole = self._reader.read(asked.upstream, "POST", path, encode(wire))
-            path, wire, lost = translate(whole, target)
-            if complete := route("POST", path).dialect.complete_calls:
-                lost += complete(wire, [])
-            return _rewritten(path, wire, lost, provider_of(target.dialect).name)
-        is_new_model = target is not None and target.model != asked.model
+        for name, handle in inlined.handles:
+            wire[name] = handle
+            if not handle:
+                del wire[name]
+        rewriter.check_overrides(wire, *self._overrides)
+        if self._overrides.system is not None:
+            rewriter.set_system(wire, self._overrides.system)
+            if is_listed:
+                system = tuple(self._parse_cache.entry(dialect, encode(it)) for it in wire[field])
+        is_changed = encode(wire) != before
+        if is_listed:
+            wire[field] = []
+            before = encode(wire)
+        if target and target.dialect is not dialect:
+            return _ForeignHead(self._envelope(envelope, path, wire, is_listed), system, target)
+        new_model, dropped = None, []
         if target:
             path = rewriter.set_model(wire, path, target.model)
-        behind = self.model_behind(asked.upstream, target.model) if target else ""
-        if target and is_new_model and (moved := dialect.moved(path, wire | {"model": behind})):
-            whole = self._reader.read(asked.upstream, "POST", path, encode(wire))
-            path, wire, lost = move(whole, moved, behind)
-            return _rewritten(path, wire | {"model": target.model}, lost, "")
-        dropped = []
-        if is_new_model:
-            earlier = self.model_behind(asked.upstream, asked.model)
+        if target and target.model != envelope.model:
+            behind = self.model_behind(envelope.upstream, target.model)
+            if moved := dialect.moved(path, wire | {"model": behind}):
+                changed = self._envelope(envelope, path, wire, is_listed)
+                return _ForeignHead(changed, system, target, moved)
+            earlier = self.model_behind(envelope.upstream, envelope.model)
+            new_model = NewModel(dialect, behind, earlier)
             dropped = fit_to_model(path, wire, earlier, model=behind)
-        inherited = [each for each in self._inherited if each.call.sent.envelope.api is dialect]
-        dropped += rewriter.drop_signed_reasoning(wire, path, inherited + given)
-        is_edited = any(each.call.source == "edited" for each in given)
-        if dialect.complete_calls and (is_new_model or is_edited):
-            shown = self._answers_of(asked.upstream, wire.get("model") or "")
-            dropped += dialect.complete_calls(wire, shown)
-        after = encode(wire)
-        data = body if after == before else restore_json(after)
-        return Rewritten(path, data, tuple(dict.fromkeys(dropped)))
+        return _Head(
+            path,
+            system,
+            Frame.of(wire, field),
+            is_changed or encode(wire) != before,
+            tuple(dropped),
+            rewriter.origin_of(wire, path),
+            wire.get("model") or "",
+            new_model,
+        )
+
+    def _envelope(self, asked: Envelope, path: str, wire: JsonObject, is_listed: bool) -> Envelope:
+        field = dialect_of(asked).history_fields[0] if is_listed else None
+        fields = {name: encode(value) for name, value in wire.items() if name != field}
+        return self._parse_cache.envelope(asked.upstream, "POST", path, fields, field)
+
+    def _translated(self, head: _ForeignHead, entries: list[Entry]) -> Rewritten:
+        asked, target = Asked(head.envelope, head.system, entries), head.target
+        if head.moved:
+            behind = self.model_behind(head.envelope.upstream, target.model)
+            return Rewritten(*self._translator.move(asked, head.moved, behind, target.model), "")
+        outgoing = self._translator.translate(asked, target, completes=True)
+        return Rewritten(*outgoing, provider_of(target.dialect).name)
+
+    def _writer(self, envelope: Envelope, head: _Head, had: Had) -> TurnWriter:
+        dialect, signatures = dialect_of(envelope), had.signatures
+        is_foreign = head.new_model or had.is_edited
+        changes = Changes(
+            head.new_model,
+            signatures.told_apart(head.origin),
+            signatures.has_other_model(head.origin),
+            self._completion(dialect, envelope.upstream, head.model) if is_foreign else None,
+        )
+        key = signatures, signatures.revision, changes
+        return self._writers.made(key, lambda: TurnWriter(signatures, changes))
 
     def model_behind(self, upstream: str, name: str) -> str:
         """The name of a deployment, or any alias, hides a model that its answers may name."""
@@ -199,17 +256,13 @@ class ForkRewriter:
             if step.source != "edited" and sent_to == (upstream, model):
                 yield step
 
-    def _answers_of(self, upstream: str, model: str) -> list[Message]:
-        """What this model of this host has answered on the tape."""
-        if (upstream, model) not in self._shown:
-            self._shown[upstream, model] = [
-                step.provider_answer.message for step in self._steps_of(upstream, model)
-            ]
-        return self._shown[upstream, model]
+    def _completion_for(self, dialect: Dialect, upstream: str, model: str) -> Completion | None:
+        shown = (step.provider_answer.message for step in self._steps_of(upstream, model))
+        return dialect.complete_calls(model, list(shown)) if dialect.complete_calls else None
 
     def _refuse_to_skip_changes(self) -> None:
-        self._read_new_answers()
-        if self._replacements or self._restored or self._overrides != Overrides():
+        self._answers.read_new()
+        if self._results or self._overrides != Overrides():
             raise UsageError(
                 "This request is not valid JSON, as when it holds NaN, so the fork's changes "
                 "cannot be applied to it. It was not sent."
@@ -223,72 +276,11 @@ class ForkRewriter:
                 "gets a conversation of its own."
             )
 
-    @staticmethod
-    def _concerns(call: Call, dialect: Dialect) -> bool:
-        api = call.request.envelope.api
-        return api is dialect or not api.conversational
 
-    def _read_new_answers(self) -> None:
-        for call in self._unread:
-            place = len(self._given)
-            if fetched := self._polls.fetched_by(call):
-                if not fetched.is_new:
-                    continue
-                place = fetched.question
-                call = structs.replace(self._given[place].call, response=call.response)
-            dialect = dialect_of(call.request.envelope)
-            self._given[place : place + 1] = [Given(call, dialect.whole_body(call.response))]
-            answer = dialect.read_answer(call.response)
-            self._polls.note(call, answer, place)
-            for position, tool_call in enumerate(answer.message.calls):
-                self._issued.add(tool_call, position)
-                if position in call.edited_results:
-                    result = call.edited_results[position]
-                    edit = Replacement.of(result, tool_call, position, call.request, self._issued)
-                    self._replacements.append(edit)
-        self._unread.clear()
-
-    def _replace_results(self, dialect: Dialect, wire: JsonObject, read: History | None) -> None:
-        """`read` is the history of `wire`, unless state has been put into that since."""
-        items, rewriter = wire.get(dialect.history_fields[0]), dialect.rewriter
-        if not (self._replacements or self._restored) or not isinstance(items, list):
-            return
-        assert rewriter is not None
-        history = read or History([self._parse_cache.entry(dialect, encode(it)) for it in items])
-        turns = history.turns()
-        observed: defaultdict[int, dict[int, str]] = defaultdict(dict)
-        for pair, restoration in self._restored.within(turns):
-            if restoration.drift.piece is None:
-                restoration.apply(dialect, items[pair.message], pair.ordinal)
-            else:
-                observed[pair.message][pair.ordinal] = restoration.replacement.result
-        for edit in self._replacements:
-            if found := edit.locate(turns):
-                set_edited_result(self._tape, dialect, items[found.message], found, edit)
-            elif self._may_observe and (found := edit.locate_observation(turns)):
-                texts, text = observed[found.message], as_text(edit.result)
-                if found.ordinal in texts:  # Parallel calls share one message.
-                    texts[found.ordinal] += f"\n{text}"
-                else:
-                    texts[found.ordinal] = labelled_like(found.result.content, text)
-            else:
-                continue
-            self.applied.add(edit_identity(edit.call, edit.position, edit.result))
-        for index, texts in observed.items():
-            old = pieces(history.entries(index, index + 1)[0].message)
-            new = "\n".join([texts.get(piece, text) for piece, text in enumerate(old)])
-            items[index] = _with_text(items[index], "\n".join(old), new)
-
-
-def _rewritten(path: str, wire: JsonObject, lost: list[str], provider: str) -> Rewritten:
-    return Rewritten(path, restore_json(encode(wire)), tuple(dict.fromkeys(lost)), provider)
-
-
-def _with_text(value: Json, old: str, new: str) -> Json:
-    """A message of any API, with one of its texts replaced."""
-    if isinstance(value, list):
-        return [_with_text(each, old, new) for each in value]
-    if isinstance(value, dict):
-        inner = value.keys() & {"content", "parts", "text"}
-        return value | {name: _with_text(value[name], old, new) for name in inner}
-    return new if value == old else value
+def _fields(envelope: Envelope, body: bytes) -> JsonObject:
+    """Of a request, apart from its list of messages."""
+    if not envelope.credentials:
+        return {name: parse(raw, exact=True) for name, raw in envelope.fields.items()}
+    # An envelope leaves those out.
+    whole = parse(body, exact=True)
+    return {name: value for name, value in whole.items() if name != envelope.list_field}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from playhead.compare.edited_results import Issued, Replacement
@@ -45,12 +46,15 @@ class Restorations:
     def __init__(self, issued: Issued) -> None:
         self._issued = issued
         self._by_step: dict[int, Restoration] = {}
+        self._sent: set[bytes] = set()
 
     def __bool__(self) -> bool:
         return bool(self._by_step)
 
-    def follow(self, replay: Replay) -> None:
-        new = [each for each in replay.drift.found.values() if each.step not in self._by_step]
+    def follow(self, replay: Replay) -> list[Restoration]:
+        """Returns those that are new."""
+        found = replay.drift.found
+        new = [found[step] for step in filterfalse(self._by_step.__contains__, found)]
         trails = {call.step: call.trail for call in replay.calls} if new else {}
         for drift in new:
             tool = replay.drift.tool(drift)
@@ -67,12 +71,17 @@ class Restorations:
                 api, fields = as_sent(tool)
                 fields = replay.drift.renamed(fields, drift)
                 self._by_step[drift.step] = Restoration(drift, replacement, api, fields)
+                self._sent.add(drift.sent)
+        return [self._by_step[drift.step] for drift in new if drift.step in self._by_step]
+
+    def may_be_in(self, turn: Turn) -> bool:
+        return bool(self) and any(each.digest in self._sent for each in _results(turn))
 
     def within(self, turns: Sequence[Turn]) -> Iterator[tuple[PairedResult, Restoration]]:
         """Only as first sent: a result that the agent has since shortened stays as it is."""
         holding: defaultdict[bytes, dict[int, Turn]] = defaultdict(dict)
         for turn in turns if self else ():
-            for each in turn.pairs() or observations(turn):
+            for each in _results(turn):
                 holding[each.digest][turn.start] = turn
         for restoration in self._by_step.values():
             drift, replacement = restoration.drift, restoration.replacement
@@ -80,6 +89,10 @@ class Restorations:
             pair = locate([*holding[drift.sent].values()])
             if pair and pair.digest == drift.sent:
                 yield pair, restoration
+
+
+def _results(turn: Turn) -> list[PairedResult]:
+    return turn.pairs() or observations(turn)
 
 
 def as_sent(tool: ToolStep) -> tuple[Api | None, JsonObject]:

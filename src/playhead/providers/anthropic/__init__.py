@@ -18,6 +18,7 @@ ANTHROPIC = Dialect(
     rewriter,
     prompts,
     output_fields=OutputFields(("max_tokens",)),
+    held_state=rewriter.Threads,
     fit=fit_messages,
     system_fields=("system",),
 )

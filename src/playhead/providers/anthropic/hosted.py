@@ -1,24 +1,25 @@
 """Anthropic's Messages API as a cloud serves it: the path has the model, the body the version."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from urllib.parse import quote, unquote
 
 from playhead.model.values import JsonObject
 from playhead.providers.anthropic import prompts, rewriter
-from playhead.providers.dialect import HINTS, Given
-from playhead.providers.prompt import Attachment, Prompt, Tool, Tuning
+from playhead.providers.dialect import HINTS, Origin
+from playhead.providers.prompt import Attachment, Prompt, Speech, Tool, Tuning
 
 # On Anthropic's own API the version is a header, which is not compared either.
 HOSTED_HINTS = HINTS | {"anthropic_version"}
 
 
 class HostedRewriter:
-    inline_state = staticmethod(rewriter.inline_state)
     check_overrides = staticmethod(rewriter.check_overrides)
     find_result = staticmethod(rewriter.find_result)
     set_result = staticmethod(rewriter.set_result)
     set_system = staticmethod(rewriter.set_system)
+    signatures = staticmethod(rewriter.signatures)
+    drop_signed_reasoning = staticmethod(rewriter.drop_signed_reasoning)
 
     def __init__(self, model_in_path: re.Pattern[str]) -> None:
         self._model_in_path = model_in_path
@@ -26,14 +27,9 @@ class HostedRewriter:
     def set_model(self, body: JsonObject, path: str, model: str) -> str:
         return self._model_in_path.sub(lambda _: quote(model, safe="@"), path)
 
-    def drop_signed_reasoning(
-        self, body: JsonObject, path: str, given: Sequence[Given]
-    ) -> list[str]:
+    def origin_of(self, body: JsonObject, path: str) -> Origin:
         named = self._model_in_path.search(path)
-        whole = body | {"model": named and unquote(named[0])}
-        dropped = rewriter.drop_signed_reasoning(whole, path, given)
-        body["messages"] = whole["messages"]
-        return dropped
+        return rewriter.origin_of(body | {"model": named and unquote(named[0])}, path)
 
 
 class HostedPrompts:
@@ -48,12 +44,11 @@ class HostedPrompts:
         self._version, self._path, self._whole_path = version, path, whole_path
         self.HEADERS: dict[str, str] = {}
 
+    def messages(self, prompt: Prompt, speech: Speech) -> list[JsonObject]:
+        return prompts.messages(prompt, _without_urls(prompt, speech))
+
     def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
-        # Only Anthropic's own API fetches a URL.
-        for speech in prompt.speeches:
-            for piece in [p for p in speech.pieces if isinstance(p, Attachment) and p.url]:
-                prompt.lose(piece)
-                speech.pieces.remove(piece)
+        prompt.speeches = [_without_urls(prompt, speech) for speech in prompt.speeches]
         # A cloud has strict tools only for some models, or where a project has turned them on.
         prompt.tools = [Tool(*each) for each in prompt.loose_tools()]
         _, body = prompts.write(prompt)
@@ -68,3 +63,11 @@ class HostedPrompts:
 
     def without_stream(self, body: JsonObject, path: str) -> str:
         return self._whole_path(prompts.without_stream(body, path))
+
+
+def _without_urls(prompt: Prompt, speech: Speech) -> Speech:
+    """Only Anthropic's own API fetches a URL."""
+    urls = [piece for piece in speech.pieces if isinstance(piece, Attachment) and piece.url]
+    for piece in urls:
+        prompt.lose(piece)
+    return Speech(speech.role, [piece for piece in speech.pieces if piece not in urls])

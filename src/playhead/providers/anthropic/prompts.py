@@ -6,7 +6,7 @@ from playhead.model.values import JsonObject, as_text
 from playhead.providers.anthropic.rules import claude_rules, fit_answer_schema, fit_tools
 from playhead.providers.fields import arguments_object, rest
 from playhead.providers.model_rules import ModelRules
-from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Tuning
+from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tuning
 
 # The last version that takes a temperature.
 _SAMPLING_VERSION = "2023-06-01"
@@ -34,16 +34,11 @@ def read_options(prompt: Prompt) -> None:
 
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
     fit_answer_schema(prompt)
-    messages = [
-        {"role": speech.role, "content": blocks}
-        for speech in prompt.speeches
-        if (blocks := [block for piece in speech.pieces if (block := _block(prompt, piece))])
-    ]
     body: JsonObject = {
         "model": prompt.model,
         "max_tokens": _DEFAULT_MAX_TOKENS,
         "system": prompt.system or None,
-        "messages": messages,
+        "messages": prompt.written(messages),
     }
     body |= prompt.take({"max_tokens": "max_tokens", "stop": "stop_sequences"})
     if claude_rules(prompt.model):
@@ -73,6 +68,11 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     elif prompt.answer_schema is not None:
         prompt.lose("JSON mode without a schema")
     return "/v1/messages", rest(body)
+
+
+def messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
+    blocks = [block for piece in speech.pieces if (block := _block(prompt, piece))]
+    return [{"role": speech.role, "content": blocks}] if blocks else []
 
 
 def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:

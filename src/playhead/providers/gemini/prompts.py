@@ -68,7 +68,7 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
             }
         )
     body: JsonObject = {
-        "contents": [_content(speech) for speech in prompt.speeches],
+        "contents": prompt.written(messages),
         "generationConfig": generation or None,
     }
     if prompt.system:
@@ -91,11 +91,11 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     )
 
 
-def _content(speech: Speech) -> JsonObject:
+def messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
     parts = [_part(piece) for piece in speech.pieces]
     if first_call := next((part for part in parts if "functionCall" in part), None):
         first_call["thoughtSignature"] = UNSIGNED
-    return {"role": "model" if speech.role == "assistant" else "user", "parts": parts}
+    return [{"role": "model" if speech.role == "assistant" else "user", "parts": parts}]
 
 
 def _part(piece: Piece) -> JsonObject:

@@ -1,20 +1,16 @@
 """Applies a fork's changes to Gemini requests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from urllib.parse import quote, unquote
 
 from playhead.model.errors import UsageError
 from playhead.model.values import Json, JsonObject
-from playhead.providers.dialect import Given
+from playhead.providers.dialect import Given, Origin, Signing
 from playhead.providers.gemini.answers import UNSIGNED
 from playhead.providers.gemini.requests import camel, camel_keys, standard_base64
 
 MODEL_IN_PATH = re.compile(r"(?<=/models/)[^/:?]+(?=:)")
-
-
-def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
-    """A request of this API holds its whole history."""
 
 
 def find_result(item: JsonObject, ordinal: int) -> JsonObject:
@@ -50,22 +46,25 @@ def check_overrides(body: JsonObject, model: str | None, system: str | None) -> 
         )
 
 
-def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def signatures(given: Given) -> Iterator[tuple[str, Origin]]:
+    for candidate in given.answer.get("candidates") or ():
+        for part in (candidate.get("content") or {}).get("parts") or ():
+            if (signature := _signature(part)) not in ("", UNSIGNED):
+                yield signature, Origin(given.call.sent.envelope.model)
+
+
+def origin_of(body: JsonObject, path: str) -> Origin:
     named = MODEL_IN_PATH.search(path)
-    foreign = {
-        _signature(part)
-        for each in given
-        if named and each.call.sent.envelope.model != unquote(named[0])
-        for candidate in each.answer.get("candidates") or ()
-        for part in (candidate.get("content") or {}).get("parts") or ()
-    } - {"", UNSIGNED}
-    # A model that signs nothing leaves calls that a model which demands signatures rejects.
-    switched = named and any(e.call.sent.envelope.model != unquote(named[0]) for e in given)
+    return Origin(unquote(named[0]) if named else None)
+
+
+def drop_signed_reasoning(items: list[JsonObject], signing: Signing) -> list[str]:
     dropped = False
-    for content in body["contents"] if switched else ():
+    # A model that signs nothing leaves calls that a model which demands signatures rejects.
+    for content in items if signing.now.model and signing.has_other_model else ():
         parts = content.get("parts") or []
         for part in parts:
-            if _signature(part) in foreign:
+            if signing.is_foreign(_signature(part)):
                 _remove(part, "thoughtSignature")
                 dropped = True
         first_call = next((part for part in parts if "functionCall" in camel_keys(part)), None)

@@ -5,7 +5,9 @@ from playhead.model.messages import Answer
 from playhead.model.values import JsonObject
 from playhead.providers.fields import rest
 from playhead.providers.ollama import answers, prompts, requests, rewriter
-from playhead.providers.prompt import Prompt
+from playhead.providers.prompt import Prompt, Speech
+
+_ONE_MESSAGE = "Ollama's /api/generate takes one user message, and no tools."
 
 
 class Requests:
@@ -31,10 +33,11 @@ class Answers:
 
 
 class Rewriter:
-    inline_state = staticmethod(rewriter.inline_state)
     find_result = staticmethod(rewriter.find_result)
     set_result = staticmethod(rewriter.set_result)
     set_model = staticmethod(rewriter.set_model)
+    signatures = staticmethod(rewriter.signatures)
+    origin_of = staticmethod(rewriter.origin_of)
     drop_signed_reasoning = staticmethod(rewriter.drop_signed_reasoning)
 
     def check_overrides(self, body: JsonObject, model: str | None, system: str | None) -> None:
@@ -58,9 +61,14 @@ class Prompts:
     without_stream = staticmethod(prompts.without_stream)
     echoed_answers = staticmethod(prompts.echoed_answers)
 
+    def messages(self, prompt: Prompt, speech: Speech) -> list[JsonObject]:
+        if speech.role != "user":
+            raise UsageError(_ONE_MESSAGE)
+        return prompts.messages(prompt, speech)
+
     def write(self, prompt: Prompt) -> tuple[str, JsonObject]:
         if prompt.tools or [speech.role for speech in prompt.speeches] != ["user"]:
-            raise UsageError("Ollama's /api/generate takes one user message, and no tools.")
+            raise UsageError(_ONE_MESSAGE)
         _, body = prompts.write(prompt)
         message = body.pop("messages")[-1]
         asked = {"prompt": message["content"], "system": prompt.system or None}

@@ -1,7 +1,5 @@
 """Writes Ollama chat requests for translated calls and the playground."""
 
-from collections.abc import Iterator
-
 from playhead.model.messages import Text, ToolCall
 from playhead.model.values import JsonObject, as_text
 from playhead.providers.fields import arguments_object, rest
@@ -28,9 +26,9 @@ def read_options(prompt: Prompt) -> None:
 
 
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
-    messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
-    messages += [each for speech in prompt.speeches for each in _messages(prompt, speech)]
-    body: JsonObject = {"model": prompt.model, "messages": messages, "stream": False}
+    system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+    listed = system + prompt.written(messages)
+    body: JsonObject = {"model": prompt.model, "messages": listed, "stream": False}
     if options := prompt.take(_OPTIONS):
         body["options"] = options
     if prompt.tools and prompt.tool_choice != "none":
@@ -46,7 +44,8 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     return "/api/chat", body
 
 
-def _messages(prompt: Prompt, speech: Speech) -> Iterator[JsonObject]:
+def messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
+    results: list[JsonObject] = []
     texts: list[str] = []
     others: JsonObject = {}
     for piece in speech.pieces:
@@ -57,13 +56,14 @@ def _messages(prompt: Prompt, speech: Speech) -> Iterator[JsonObject]:
                 function = {"name": piece.name, "arguments": arguments_object(piece)}
                 others.setdefault("tool_calls", []).append({"function": function})
             case PromptResult():
-                yield {"role": "tool", "tool_name": piece.name, "content": as_text(piece.content)}
+                text = as_text(piece.content)
+                results.append({"role": "tool", "tool_name": piece.name, "content": text})
             case Attachment() if piece.is_image and piece.data:
                 others.setdefault("images", []).append(piece.data)
             case _:
                 prompt.lose(piece)
-    if texts or others:
-        yield {"role": speech.role, "content": "\n\n".join(texts), **others}
+    said = {"role": speech.role, "content": "\n\n".join(texts), **others}
+    return [*results, said] if texts or others else results
 
 
 def tune(body: JsonObject, model: str, tuning: Tuning, headers: dict[str, str]) -> None:

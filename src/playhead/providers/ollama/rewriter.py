@@ -1,14 +1,10 @@
 """Applies a fork's changes to Ollama chat requests."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import dropwhile
 
 from playhead.model.values import Json, JsonObject, as_text
-from playhead.providers.dialect import Given
-
-
-def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
-    """A request of this API holds its whole history."""
+from playhead.providers.dialect import Given, Origin, Signing
 
 
 def check_overrides(body: JsonObject, model: str | None, system: str | None) -> None:
@@ -34,6 +30,14 @@ def set_system(body: JsonObject, system: str) -> None:
     body["messages"] = [*([{"role": "system", "content": system}] if system else ()), *others]
 
 
-def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def signatures(given: Given) -> Iterable[tuple[str, Origin]]:
     """Ollama signs nothing."""
+    return ()
+
+
+def origin_of(body: JsonObject, path: str) -> Origin:
+    return Origin()
+
+
+def drop_signed_reasoning(items: list[JsonObject], signing: Signing) -> list[str]:
     return []

@@ -13,7 +13,7 @@ from playhead.providers.openai.chat import prompts as chat_prompts
 from playhead.providers.openai.chat import requests as chat_requests
 from playhead.providers.openai.chat import rewriter as chat_rewriter
 from playhead.providers.openai.chat.hosts import complete_calls
-from playhead.providers.openai.responses import answers, prompts, requests, rewriter
+from playhead.providers.openai.responses import answers, prompts, requests, rewriter, state
 from playhead.providers.provider import CloudHost, ConversationPaths, Provider, key_in_header
 
 CHAT = Dialect(
@@ -35,6 +35,7 @@ RESPONSES = Dialect(
     prompts,
     output_fields=OutputFields(("max_output_tokens",)),
     fit=rules.fit_responses,
+    held_state=state.Responses,
     system_fields=("instructions",),
     text_prompt_field="input",
     previous_answer_field="previous_response_id",
@@ -118,9 +119,7 @@ PROVIDER = Provider(
         *("previous_response_id", "vector_store_ids"),
     ),
     held_history=lambda parameters: parameters.get("prompt"),
-    conversation_paths=ConversationPaths(
-        rewriter.CREATES_CONVERSATION, rewriter.CONVERSATION_IN_PATH
-    ),
+    conversation_paths=ConversationPaths(state.CREATES_CONVERSATION, state.CONVERSATION_IN_PATH),
     read_edit=_read_edit,
     output_limits=(
         (r"gpt-4o", 16_384),

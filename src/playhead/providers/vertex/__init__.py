@@ -27,6 +27,7 @@ class _GeminiPrompts:
     HEADERS = prompts.HEADERS
 
     read_options = staticmethod(prompts.read_options)
+    messages = staticmethod(prompts.messages)
     tune = staticmethod(prompts.tune)
     without_stream = staticmethod(prompts.without_stream)
     echoed_answers = staticmethod(prompts.echoed_answers)

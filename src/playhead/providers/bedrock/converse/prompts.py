@@ -13,7 +13,7 @@ from playhead.providers.bedrock.converse.rules import open_with_user
 from playhead.providers.bedrock.paths import whole_path
 from playhead.providers.fields import rest
 from playhead.providers.model_rules import converse_rules
-from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Tuning
+from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tuning
 
 HEADERS: dict[str, str] = {}
 
@@ -43,11 +43,7 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     if claude_rules(prompt.model):
         fit_answer_schema(prompt)
     body: JsonObject = {
-        "messages": [
-            {"role": speech.role, "content": blocks}
-            for speech in prompt.speeches
-            if (blocks := [block for piece in speech.pieces if (block := _block(prompt, piece))])
-        ],
+        "messages": prompt.written(messages),
         "system": [{"text": prompt.system}] if prompt.system else None,
         "inferenceConfig": prompt.take(_INFERENCE) or None,
         "toolConfig": _tool_config(prompt) if prompt.tools else None,
@@ -79,6 +75,11 @@ def _tool_config(prompt: Prompt) -> JsonObject:
     return {"tools": tools} | (
         {"toolChoice": {"any": {}}} if prompt.tool_choice == "required" else {}
     )
+
+
+def messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
+    blocks = [block for piece in speech.pieces if (block := _block(prompt, piece))]
+    return [{"role": speech.role, "content": blocks}] if blocks else []
 
 
 def _block(prompt: Prompt, piece: Piece) -> JsonObject | None:

@@ -1,19 +1,17 @@
 """Applies a fork's changes to Converse requests."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from urllib.parse import quote, unquote
 
 from playhead.model.errors import UsageError
 from playhead.model.messages import ToolResult
 from playhead.model.values import Json, JsonObject, as_text
-from playhead.providers.anthropic.rewriter import drop_invalid_thinking
+from playhead.providers.anthropic.rewriter import drop_invalid_thinking, signed_blocks, signed_for
 from playhead.providers.bedrock.converse.requests import normalise, read_block
 from playhead.providers.bedrock.paths import MODEL_IN_PATH
-from playhead.providers.dialect import Given
+from playhead.providers.dialect import Given, Origin, Signing
 
-
-def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
-    """A request of this API holds its whole history."""
+_SIGNED_FIELDS = ("system", "toolConfig")
 
 
 def check_overrides(body: JsonObject, model: str | None, system: str | None) -> None:
@@ -49,12 +47,19 @@ def set_system(body: JsonObject, system: str) -> None:
         del body["system"]
 
 
-def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def signatures(given: Given) -> Iterator[tuple[str, Origin]]:
+    message = Given(given.call, given.answer.get("output", {}).get("message", {}))
+    return signed_blocks(message, ("model", *_SIGNED_FIELDS), _signature)
+
+
+def origin_of(body: JsonObject, path: str) -> Origin:
     named = MODEL_IN_PATH.search(path)
-    now = {name: normalise(name, body.get(name)) for name in ("system", "toolConfig")}
-    now["model"] = named and unquote(named[0])
-    answers = [Given(each.call, each.answer.get("output", {}).get("message", {})) for each in given]
-    return drop_invalid_thinking(body, now, answers, _signature) if "messages" in body else []
+    fields = [normalise(name, body.get(name)) for name in _SIGNED_FIELDS]
+    return signed_for([named and unquote(named[0]), *fields])
+
+
+def drop_signed_reasoning(items: list[JsonObject], signing: Signing) -> list[str]:
+    return drop_invalid_thinking(items, signing, _signature)
 
 
 def _signature(block: JsonObject) -> str | None:

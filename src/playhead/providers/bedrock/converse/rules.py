@@ -20,7 +20,8 @@ def open_with_user(messages: list[JsonObject]) -> list[str]:
 
 
 def fit_converse(body: JsonObject, fit: Fit) -> None:
-    fit.changes += open_with_user(body.get("messages") or [])
+    if fit.opens:
+        fit.changes += open_with_user(body.get("messages") or [])
     makers = maker_on_bedrock(fit.earlier), maker_on_bedrock(fit.model)
     if all(makers) and makers[0] != makers[1]:
         # Bedrock refuses a field of another maker's.

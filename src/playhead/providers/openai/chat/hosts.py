@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from playhead.model.messages import Message, Reasoning
 from playhead.model.values import JsonObject, digest
+from playhead.providers.dialect import Completion
 
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 # For a host that has not yet shown what it demands.
@@ -15,9 +17,8 @@ _ROUTER_FIELD = "reasoning_details"
 _UNSIGNED = "skip_thought_signature_validator"
 
 
-def complete_calls(body: JsonObject, shown: Sequence[Message]) -> list[str]:
-    """`shown` are the host's own answers. Returns what was changed."""
-    model, changes = body.get("model") or "", []
+def complete_calls(model: str, shown: Sequence[Message]) -> Completion:
+    """`shown` are the host's own answers."""
     ids = [call.id for message in shown for call in message.calls]
     has_short_ids = _MISTRAL.match(model) or (ids and all(map(_SHORT_ID.fullmatch, ids)))
     signer = _signer(shown) or ("google" if _SIGNING_GEMINI.match(model) else None)
@@ -26,7 +27,14 @@ def complete_calls(body: JsonObject, shown: Sequence[Message]) -> list[str]:
         for message in shown
         for part in message.parts
     )
-    for message in body["messages"]:
+    return partial(_complete, bool(has_short_ids), signer, has_thoughts)
+
+
+def _complete(
+    has_short_ids: bool, signer: str | None, has_thoughts: bool, messages: list[JsonObject]
+) -> list[str]:
+    changes = []
+    for message in messages:
         calls = message.get("tool_calls") or []
         if has_short_ids:
             for holder, name in [(message, "tool_call_id"), *((call, "id") for call in calls)]:

@@ -71,11 +71,7 @@ def _held_to(prompt: Prompt, field: str, schema: JsonObject, is_strict: bool) ->
 
 def json_request(prompt: Prompt, system: str) -> str:
     """JSON mode is refused unless the word is said. Returns what must be added, if anything."""
-    if prompt.answer_schema != {}:
-        return ""
-    pieces = (piece for speech in prompt.speeches for piece in speech.pieces)
-    texts = (system, *(piece.text for piece in pieces if isinstance(piece, Text)))
-    if any("json" in text.lower() for text in texts):
+    if prompt.answer_schema != {} or prompt.says_json or "json" in system.lower():
         return ""
     prompt.lose("JSON mode alone, replaced by JSON mode and a sentence that asks for JSON")
     return json_instruction(None)
@@ -84,10 +80,8 @@ def json_request(prompt: Prompt, system: str) -> str:
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
     if sentence := json_request(prompt, prompt.system):
         prompt.instruct(sentence)
-    messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
-    for speech in prompt.speeches:
-        messages += _messages(prompt, speech)
-    body: JsonObject = {"model": prompt.model, "messages": messages}
+    system = [{"role": "system", "content": prompt.system}] if prompt.system else []
+    body: JsonObject = {"model": prompt.model, "messages": system + prompt.written(messages)}
     body |= prompt.take({"max_tokens": "max_completion_tokens"})
     body |= prompt.take({name: name for name in (*_SAMPLING, "seed", "stop")})
     if prompt.tools:
@@ -102,8 +96,8 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     return "/chat/completions", rest(body)
 
 
-def _messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
-    messages: list[JsonObject] = []
+def messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
+    listed: list[JsonObject] = []
     content: list[JsonObject] = []
     calls = []
     for piece in speech.pieces:
@@ -114,7 +108,7 @@ def _messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
                 function = {"name": piece.name, "arguments": arguments_text(piece)}
                 calls.append({"id": piece.id, "type": "function", "function": function})
             case PromptResult():
-                messages.append(
+                listed.append(
                     {"role": "tool", "tool_call_id": piece.id, "content": as_text(piece.content)}
                 )
             case Attachment() if part := _media(piece, prompt.model):
@@ -123,7 +117,7 @@ def _messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
                 prompt.lose(piece)
     if content or calls:
         plain = len(content) == 1 and content[0].get("text")
-        messages.append(
+        listed.append(
             rest(
                 {
                     "role": speech.role,
@@ -132,7 +126,7 @@ def _messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
                 }
             )
         )
-    return messages
+    return listed
 
 
 def _media(media: Attachment, model: str) -> JsonObject | None:

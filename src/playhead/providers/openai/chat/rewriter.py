@@ -1,18 +1,14 @@
 """Applies a fork's changes to chat completions requests."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from urllib.parse import quote
 
 from playhead.model.messages import SYSTEM_ROLES
 from playhead.model.values import Json, JsonObject, as_text
-from playhead.providers.dialect import Given
+from playhead.providers.dialect import Given, Origin, Signing
 
 _DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+")
-
-
-def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
-    """A request of this API holds its whole history."""
 
 
 def check_overrides(body: JsonObject, model: str | None, system: str | None) -> None:
@@ -43,18 +39,21 @@ def set_system(body: JsonObject, system: str) -> None:
     messages[:count] = [{"role": role, "content": system}] if system else []
 
 
-def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
-    foreign = {
-        signature
-        for each in given
-        if each.call.sent.envelope.model != body.get("model")
-        for choice in each.answer.get("choices") or ()
-        for _, _, signature in _signatures(choice.get("message") or {})
-    }
+def signatures(given: Given) -> Iterator[tuple[str, Origin]]:
+    for choice in given.answer.get("choices") or ():
+        for _, _, signature in _signatures(choice.get("message") or {}):
+            yield signature, Origin(given.call.sent.envelope.model)
+
+
+def origin_of(body: JsonObject, path: str) -> Origin:
+    return Origin(body.get("model"))
+
+
+def drop_signed_reasoning(items: list[JsonObject], signing: Signing) -> list[str]:
     dropped = False
-    for message in body["messages"] if foreign else ():
+    for message in items if signing.has_other_model else ():
         for holder, name, signature in _signatures(message):
-            if signature in foreign:
+            if signing.is_foreign(signature):
                 holder.pop(name, None)
                 dropped = True
     return ["signed reasoning of another model"] if dropped else []

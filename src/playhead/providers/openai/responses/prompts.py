@@ -23,7 +23,7 @@ def read_options(prompt: Prompt) -> None:
 
 
 def write(prompt: Prompt) -> tuple[str, JsonObject]:
-    items = [item for speech in prompt.speeches for item in _items(prompt, speech)]
+    items = prompt.written(messages)
     # `instructions` are not searched for the word.
     if sentence := chat.json_request(prompt, ""):
         items.insert(0, {"role": "system", "content": sentence})
@@ -56,7 +56,7 @@ def write(prompt: Prompt) -> tuple[str, JsonObject]:
     return "/responses", rest(body)
 
 
-def _items(prompt: Prompt, speech: Speech) -> list[JsonObject]:
+def messages(prompt: Prompt, speech: Speech) -> list[JsonObject]:
     items: list[JsonObject] = []
     content: list[JsonObject] = []
     for piece in speech.pieces:

@@ -1,93 +1,15 @@
-"""Applies a fork's changes to Responses requests.
+"""Applies a fork's changes to Responses requests."""
 
-A fork cannot count on the provider to hold what was replayed, and must not add to it.
-"""
-
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from itertools import dropwhile
 
 from playhead.model.messages import SYSTEM_ROLES
-from playhead.model.records import Request
-from playhead.model.values import Json, JsonObject, as_text, digest, parse
-from playhead.providers.dialect import Given
+from playhead.model.values import Json, JsonObject, as_text, digest
+from playhead.providers.dialect import Given, Origin, Signing
 from playhead.providers.fields import rest
-
-CREATES_CONVERSATION = re.compile(r"/conversations/?(\?|$)")
-CONVERSATION_IN_PATH = re.compile(r"/conversations/([^/?]+)(/items)?(?:/([^/?]+))?")
 
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output")
 _NEED_AN_ID = ("computer_call", "local_shell_call")
-
-
-def inline_state(body: JsonObject, given: Sequence[Given]) -> None:
-    answers = {each.answer.get("id"): each for each in given if "output" in each.answer}
-    items = _as_items(body.get("input"))
-    conversation = body.get("conversation")
-    conversation = conversation.get("id") if isinstance(conversation, dict) else conversation
-    if conversation and (earlier := _conversation_items(conversation, given)) is not None:
-        del body["conversation"]
-        items = earlier + items
-    while _must_inline(previous := answers.get(body.get("previous_response_id") or "")):
-        assert previous is not None
-        # Popped, so that answers which name each other cannot loop.
-        del answers[body.pop("previous_response_id")]
-        envelope = previous.call.request.envelope
-        items = _sent_items(previous.call.request) + previous.answer["output"] + items
-        if envelope.previous_answer:
-            body["previous_response_id"] = envelope.previous_answer
-        elif envelope.conversation:
-            items = (_conversation_items(envelope.conversation, given, previous) or []) + items
-    held = {
-        item["id"]: item
-        for each in given
-        if each.call.source != "live"
-        for item in each.answer.get("output") or ()
-        if item.get("id")
-    }
-    items = [held.get(item.get("id"), item) if _is_reference(item) else item for item in items]
-    if items != _as_items(body.get("input")):
-        body["input"] = items
-
-
-def _must_inline(previous: Given | None) -> bool:
-    return previous is not None and previous.call.source != "live"
-
-
-def _conversation_items(
-    conversation: str, given: Sequence[Given], until: Given | None = None
-) -> list[JsonObject] | None:
-    """None unless the conversation's creation was replayed: otherwise it is not the tape's."""
-    items: list[JsonObject] | None = None
-    for each in given:
-        envelope = each.call.request.envelope
-        if each is until:
-            break
-        if CREATES_CONVERSATION.search(envelope.path) and each.answer.get("id") == conversation:
-            if each.call.source != "live":
-                items = _as_items(parse(envelope.fields.get("items", b"null")))
-        elif items is None:
-            continue
-        elif envelope.conversation == conversation:
-            items += _sent_items(each.call.request) + (each.answer.get("output") or [])
-        elif (named := CONVERSATION_IN_PATH.search(envelope.path)) and named[1] == conversation:
-            if envelope.method == "POST" and named[2]:
-                items += _as_items(parse(envelope.fields.get("items", b"null")))
-            elif envelope.method == "DELETE" and named[3]:
-                items = [item for item in items if item.get("id") != named[3]]
-    return items
-
-
-def _as_items(value: Json) -> list[JsonObject]:
-    return [{"role": "user", "content": value}] if isinstance(value, str) else list(value or ())
-
-
-def _sent_items(request: Request) -> list[JsonObject]:
-    return [parse(entry.raw) for entry in request.history.entries()]
-
-
-def _is_reference(item: JsonObject) -> bool:
-    return (item.get("type") or item.get("role") or "item_reference") == "item_reference"
 
 
 def check_overrides(body: JsonObject, model: str | None, system: str | None) -> None:
@@ -120,47 +42,60 @@ def _is_system_message(item: JsonObject) -> bool:
     return item.get("role") in SYSTEM_ROLES and "content" in item
 
 
-def drop_signed_reasoning(body: JsonObject, path: str, given: Sequence[Given]) -> list[str]:
+def signatures(given: Given) -> Iterator[tuple[str, Origin]]:
+    """An item's id stands for its signature. The provider still holds those of a live answer."""
+    output = () if given.call.source == "live" else given.answer.get("output") or ()
+    items = tuple((item.get("id"), item.get("type")) for item in output)
+    origin = Origin(given.call.sent.envelope.model, items=items)
+    return ((item_id, origin) for item_id, _ in items if item_id)
+
+
+def origin_of(body: JsonObject, path: str) -> Origin:
+    return Origin(body.get("model"))
+
+
+def drop_signed_reasoning(items: list[JsonObject], signing: Signing) -> list[str]:
     """Keep a replayed answer's ids only where its reasoning can go with them.
 
     The provider looks an id up, and may have forgotten it. Reasoning that carries its encrypted
     content needs no lookup, but must be followed by its items under their own ids.
     """
-    if not isinstance(body.get("input"), list):
-        return []
-    sent = {item.get("id"): item for item in body["input"]}
+    here = {item["id"]: item for item in items if item.get("id")}
+
+    def sent(item_id: str) -> JsonObject:
+        # Some clients put a result between the items of one answer, which then spans turns.
+        return here.get(item_id) or signing.item(item_id) or {}
+
     void: set[str] = set()
     dropped: set[str] = set()
     # The calls that followed dropped reasoning.
     orphans: set[str] = set()
-    for each in given:
-        if each.call.source == "live":
-            continue
-        output = [item for item in each.answer.get("output") or () if item.get("id") in sent]
-        thoughts = [sent[item["id"]] for item in output if item.get("type") == "reasoning"]
-        if thoughts and each.call.sent.envelope.model != body.get("model"):
+    for answer in {origin for item_id in here for origin in signing.origins(item_id)}:
+        output = [(name, kind) for name, kind in answer.items if not name or sent(name)]
+        thoughts = [sent(name) for name, kind in output if name and kind == "reasoning"]
+        if thoughts and answer.model != signing.now.model:
             dropped.add("reasoning of another model")
         elif not all(item.get("encrypted_content") for item in thoughts):
             dropped.add("reasoning that only the provider held")
-        elif thoughts and output[-1].get("type") == "reasoning":
+        elif thoughts and output[-1][1] == "reasoning":
             dropped.add("reasoning that no item follows")
         elif thoughts:
             continue
-        void.update(item["id"] for item in output if item.get("id"))
-        after_thought = dropwhile(lambda item: item.get("type") != "reasoning", output)
-        orphans.update(item["id"] for item in after_thought if item.get("id"))
-    for at, item in enumerate(body["input"]):
+        void.update(name for name, _ in output if name)
+        after_thought = dropwhile(lambda each: each[1] != "reasoning", output)
+        orphans.update(name for name, _ in after_thought if name)
+    for at, item in enumerate(items):
         if item.get("id") in orphans and item.get("type", "").endswith("_call"):
             if item["type"] in _NEED_AN_ID:
-                body["input"][at] = item | {"id": _other_id(item["id"])}
+                items[at] = item | {"id": _other_id(item["id"])}
             elif item.get("call_id") or item["type"] == "tool_search_call":
-                body["input"][at] = rest(item, "id")
+                items[at] = rest(item, "id")
             else:
-                body["input"][at] = _as_message(item)
+                items[at] = _as_message(item)
                 dropped.add("hosted tool calls that need that reasoning, replaced by text")
-    body["input"] = [
+    items[:] = [
         _without_id(item) if item.get("id") in void else item
-        for item in body["input"]
+        for item in items
         if item.get("id") not in void or item.get("type") != "reasoning"
     ]
     return sorted(dropped)
