@@ -69,20 +69,20 @@ class Replacement(Struct, frozen=True):
         return only_system(self.stem)
 
     def may_be_in(self, turn: Turn) -> bool:
-        """False only if `turn` has no say in locating this, whatever else is issued or sent."""
-        own, stems = self.call, (self.stem, (self.next_piece or (self.stem,))[0])
-        return (
-            without_system(turn.stem) in map(without_system, stems)
-            or any(
-                own.id and result.id == own.id
-                for each in turn.entries
-                for result, _ in each.results
-            )
-            or any(
-                _signature(call, self.position) == _signature(own, self.position)
-                for call in turn.calls[self.position :][:1]
-            )
-            or names_call(turn, own)
+        """False only if `turn` has no say in locating this, under any system prompt, from now on."""
+        own, count = self.call, self.issued.count
+        stems = self.stem, (self.next_piece or (self.stem,))[0]
+        ids = (result.id for entry in turn.entries for result, _ in entry.results)
+        if without_system(turn.stem) in map(without_system, stems) or names_call(turn, own):
+            return True
+        if own.id and own.id in ids:
+            return True
+        signature = _signature(own, self.position)
+        return any(
+            _signature(call, self.position) == signature
+            and not (own.id and count(call.id))
+            and (count(signature) < 2 or turn.anchor == self.anchor)
+            for call in turn.calls[self.position :][:1]
         )
 
     def locate_observation(self, turns: Sequence[Turn]) -> PairedResult | None:

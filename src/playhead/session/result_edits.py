@@ -79,7 +79,8 @@ class ResultEdits:
         return entries
 
     def _step(self, holders: _Holders, turn: Turn) -> _Holders:
-        if self._restored.may_be_in(turn) or any(edit.may_be_in(turn) for edit in self._edits):
+        # The first turn's anchor may be a system message, which the scan does not follow.
+        if not holders.turns or any(it.may_be_in(turn) for it in (self._restored, *self._edits)):
             return _Holders((*holders.turns, turn))
         return holders
 
