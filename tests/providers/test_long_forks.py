@@ -135,3 +135,15 @@ def lines_run(work):
     finally:
         sys.settrace(earlier)
     return next(lines)
+
+
+@pytest.mark.parametrize("headers", [{"Accept": "text/plain"}, {"X-Key": "made-up-0123456789"}])
+def test_what_is_masked_in_the_store_is_sent_as_it_is(headers):
+    tools = [{"type": "mcp", "server_label": "shop", "headers": headers}]
+    asked = {"model": "gpt-5", "input": [{"role": "user", "content": "Hi."}], "tools": tools}
+    reader, body = RequestReader(ParseCache()), json.dumps(asked).encode()
+    rewriter = ForkRewriter(Tape(new_run(None)), Overrides(system="Be long."), reader.parse_cache)
+
+    sent = rewriter.rewrite(reader.read("openai", "POST", "/responses", body), "/responses", body)
+
+    assert json.loads(sent.body) == asked | {"instructions": "Be long."}

@@ -69,7 +69,7 @@ class Replacement(Struct, frozen=True):
         return only_system(self.stem)
 
     def may_be_in(self, turn: Turn) -> bool:
-        """False only if `turn` has no say in locating this, under any system prompt, from now on."""
+        """False only if `turn` can never have a say in locating this, under any system prompt."""
         own, count = self.call, self.issued.count
         stems = self.stem, (self.next_piece or (self.stem,))[0]
         ids = (result.id for entry in turn.entries for result, _ in entry.results)

@@ -18,7 +18,7 @@ from playhead.model.tape import Tape, ToolStep
 from playhead.model.values import Json, JsonObject, as_text, parse
 from playhead.model.wording import value_text
 from playhead.providers.dialect import Dialect
-from playhead.providers.rendering import dialect_of
+from playhead.session.restorations import results_as_sent
 
 # Where Gemini and Ollama carry media: beside the result, and not in it.
 _BESIDE = ("parts", "images")
@@ -91,19 +91,10 @@ def _tool_of(tape: Tape, edit: Replacement) -> ToolStep | None:
 
 
 def _recorded(tool: ToolStep) -> list[_Block]:
-    """As the model got them. A trace that is not exact may have cut them short."""
-    carrier = tool.carrier
-    if not (carrier and tool.reply) or (carrier.trace and not carrier.trace.exact):
-        return []
-    sent, wanted = carrier.call.sent, (tool.reply.id, tool.reply.name)
-    dialect = dialect_of(sent.envelope)
-    for turn in reversed(sent.history.recent):
-        for pair in turn.pairs():
-            is_own = (pair.result.id, pair.result.name) == wanted
-            if dialect.rewriter and is_own and pair.position in (None, tool.position):
-                item = parse(turn.entries[pair.message - turn.start].raw, exact=True)
-                holder = dialect.rewriter.find_result(item, pair.ordinal)
-                return list(_blocks(dialect, holder, pair.result.content))
+    """As the model got them."""
+    for pair, dialect, holder in results_as_sent(tool):
+        if pair.position in (None, tool.position):
+            return list(_blocks(dialect, holder, pair.result.content))
     return []
 
 

@@ -4,34 +4,36 @@ A request is taken as a head, which is its fields and its leading system message
 is rewritten when it is first sent, so a call costs what is new in it.
 """
 
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 from playhead.model.errors import UsageError
-from playhead.model.history import Entry, leading_system
+from playhead.model.history import Entry
 from playhead.model.records import Call, Envelope, Request
-from playhead.model.tape import ModelStep, Tape
+from playhead.model.tape import Tape
 from playhead.model.turn_scan import Listings, Recent
-from playhead.model.values import JsonObject, encode, parse
-from playhead.providers.dialect import Completion, Dialect, Inlined, Origin
-from playhead.providers.fitting import NewModel, fit_to_model
-from playhead.providers.model_rules import rules_of
+from playhead.providers.dialect import Inlined
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.registry import PROVIDERS, provider_of
 from playhead.providers.rendering import dialect_of
-from playhead.providers.translation import Asked, Target, Translator, target_of
-from playhead.providers.turn_writer import Changes, Frame, TurnWriter, with_notes
+from playhead.providers.translation import Asked, Translator, target_of
+from playhead.providers.turn_writer import Changes, TurnWriter, with_notes
 from playhead.replaying.machine import Replay
+from playhead.session.fork_heads import ForeignHead, Head, Heads, Overrides, TapeModels
 from playhead.session.given_answers import GivenAnswers, Had, answers_from_before
 from playhead.session.result_edits import ResultEdits
 
+__all__ = [
+    "ForkRewriter",
+    "Overrides",
+    "Rewritten",
+    "check_can_go_live",
+    "conversation_used",
+    "conversations_made",
+    "other_providers",
+]
+
 _CONVERSATION_PATHS = [each.conversation_paths for each in PROVIDERS if each.conversation_paths]
-
-
-class Overrides(NamedTuple):
-    model: str | None = None
-    system: str | None = None
 
 
 class Rewritten(NamedTuple):
@@ -80,40 +82,19 @@ def other_providers(tape: Tape, model: str | None) -> set[str]:
     return {provider_of(target).name for dialect, target in targets if target is not dialect}
 
 
-class _Head(NamedTuple):
-    path: str
-    system: tuple[Entry, ...]
-    frame: Frame
-    is_changed: bool
-    dropped: tuple[str, ...]
-    origin: Origin
-    model: str
-    new_model: NewModel | None
-
-
-class _ForeignHead(NamedTuple):
-    """Of a request that must be translated."""
-
-    envelope: Envelope
-    system: tuple[Entry, ...]
-    target: Target
-    moved: str = ""
-    """The path of the host's other API, if the request goes there."""
-
-
 class ForkRewriter:
     def __init__(self, tape: Tape, overrides: Overrides, parse_cache: ParseCache) -> None:
-        self._tape, self._overrides, self._parse_cache = tape, overrides, parse_cache
-        self._behind: dict[tuple[str, str], str] = {}
+        self._overrides = overrides
+        self._models = TapeModels(tape)
         self._conversations = {conversation_used(step.request) for step in tape.model_steps}
         self._conversations = (self._conversations | conversations_made(tape)) - {""}
         self._results = ResultEdits(tape, parse_cache)
         older = [] if overrides == Overrides() else list(answers_from_before(tape))
         self._answers = GivenAnswers(older, parse_cache, self._results.note)
         self._listings, self._translator = Listings(), Translator()
-        self._heads = Recent[_Head | _ForeignHead]()
+        self._heads = Heads(overrides, self._models, parse_cache)
         self._writers = Recent[TurnWriter]()
-        self._target, self._completion = cache(target_of), cache(self._completion_for)
+        self._target = cache(target_of)
 
     @property
     def applied(self) -> set[bytes]:
@@ -139,21 +120,17 @@ class ForkRewriter:
             return Rewritten(path, body)
         model = self._overrides.model
         target = None if model is None else self._target(model, dialect, envelope.model)
-        had = self._answers.in_dialect(
-            dialect, target is not None and target.dialect is not dialect
-        )
+        is_translated = target is not None and target.dialect is not dialect
+        had = self._answers.in_dialect(dialect, is_translated)
         sent = self._listings.of(request.history)
-        entries, handles = inlined = had.state.inline(envelope, sent)
+        entries, handles = had.state.inline(envelope, sent)
         if dialect.conversation_field not in dict(handles):
             self._refuse_recorded_conversation(envelope.conversation)
         is_listed = bool(envelope.list_field) or entries != sent
         if is_listed:
             entries = self._results.put_in(dialect, entries)
-        head = self._heads.made(
-            (envelope, path, handles, is_listed, leading_system(entries)),
-            lambda: self._head(envelope, path, body, target, inlined, is_listed),
-        )
-        if isinstance(head, _ForeignHead):
+        head = self._heads.of(envelope, path, body, target, Inlined(entries, handles), is_listed)
+        if isinstance(head, ForeignHead):
             return self._translated(head, entries)
         writer = self._writer(envelope, head, had)
         written = writer.write(head.system, entries if is_listed else [])
@@ -161,68 +138,7 @@ class ForkRewriter:
             body = head.frame.around(written.messages)
         return Rewritten(head.path, body, with_notes(head.dropped, written.notes))
 
-    def _head(
-        self,
-        envelope: Envelope,
-        path: str,
-        body: bytes,
-        target: Target | None,
-        inlined: Inlined,
-        is_listed: bool,
-    ) -> _Head | _ForeignHead:
-        dialect = dialect_of(envelope)
-        rewriter, field = dialect.rewriter, dialect.history_fields[0]
-        assert rewriter is not None
-        wire = _fields(envelope, body)
-        if wire.get(field) and isinstance(wire[field], list):
-            raise ValueError("a message must be an object")
-        system = leading_system(inlined.entries)
-        if is_listed:
-            wire[field] = [parse(entry.raw, exact=True) for entry in system]
-        before = encode(wire)
-        for name, handle in inlined.handles:
-            wire[name] = handle
-            if not handle:
-                del wire[name]
-        rewriter.check_overrides(wire, *self._overrides)
-        if self._overrides.system is not None:
-            rewriter.set_system(wire, self._overrides.system)
-            if is_listed:
-                system = tuple(self._parse_cache.entry(dialect, encode(it)) for it in wire[field])
-        is_changed = encode(wire) != before
-        if is_listed:
-            wire[field] = []
-            before = encode(wire)
-        if target and target.dialect is not dialect:
-            return _ForeignHead(self._envelope(envelope, path, wire, is_listed), system, target)
-        new_model, dropped = None, []
-        if target:
-            path = rewriter.set_model(wire, path, target.model)
-        if target and target.model != envelope.model:
-            behind = self.model_behind(envelope.upstream, target.model)
-            if moved := dialect.moved(path, wire | {"model": behind}):
-                changed = self._envelope(envelope, path, wire, is_listed)
-                return _ForeignHead(changed, system, target, moved)
-            earlier = self.model_behind(envelope.upstream, envelope.model)
-            new_model = NewModel(dialect, behind, earlier)
-            dropped = fit_to_model(path, wire, earlier, model=behind)
-        return _Head(
-            path,
-            system,
-            Frame.of(wire, field),
-            is_changed or encode(wire) != before,
-            tuple(dropped),
-            rewriter.origin_of(wire, path),
-            wire.get("model") or "",
-            new_model,
-        )
-
-    def _envelope(self, asked: Envelope, path: str, wire: JsonObject, is_listed: bool) -> Envelope:
-        field = dialect_of(asked).history_fields[0] if is_listed else None
-        fields = {name: encode(value) for name, value in wire.items() if name != field}
-        return self._parse_cache.envelope(asked.upstream, "POST", path, fields, field)
-
-    def _translated(self, head: _ForeignHead, entries: list[Entry]) -> Rewritten:
+    def _translated(self, head: ForeignHead, entries: list[Entry]) -> Rewritten:
         asked, target = Asked(head.envelope, head.system, entries), head.target
         if head.moved:
             behind = self.model_behind(head.envelope.upstream, target.model)
@@ -230,35 +146,20 @@ class ForkRewriter:
         outgoing = self._translator.translate(asked, target, completes=True)
         return Rewritten(*outgoing, provider_of(target.dialect).name)
 
-    def _writer(self, envelope: Envelope, head: _Head, had: Had) -> TurnWriter:
+    def _writer(self, envelope: Envelope, head: Head, had: Had) -> TurnWriter:
         dialect, signatures = dialect_of(envelope), had.signatures
         is_foreign = head.new_model or had.is_edited
         changes = Changes(
             head.new_model,
             signatures.told_apart(head.origin),
             signatures.has_other_model(head.origin),
-            self._completion(dialect, envelope.upstream, head.model) if is_foreign else None,
+            self._models.completion(dialect, envelope.upstream, head.model) if is_foreign else None,
         )
         key = signatures, signatures.revision, changes
         return self._writers.made(key, lambda: TurnWriter(signatures, changes))
 
     def model_behind(self, upstream: str, name: str) -> str:
-        """The name of a deployment, or any alias, hides a model that its answers may name."""
-        if (upstream, name) not in self._behind:
-            steps = self._steps_of(upstream, name)
-            stated = (step.provider_answer.model for step in steps) if not rules_of(name) else ()
-            self._behind[upstream, name] = next(filter(rules_of, stated), name)
-        return self._behind[upstream, name]
-
-    def _steps_of(self, upstream: str, model: str) -> Iterator[ModelStep]:
-        for step in self._tape.model_steps:
-            sent_to = step.call.sent.envelope.upstream, step.model
-            if step.source != "edited" and sent_to == (upstream, model):
-                yield step
-
-    def _completion_for(self, dialect: Dialect, upstream: str, model: str) -> Completion | None:
-        shown = (step.provider_answer.message for step in self._steps_of(upstream, model))
-        return dialect.complete_calls(model, list(shown)) if dialect.complete_calls else None
+        return self._models.behind(upstream, name)
 
     def _refuse_to_skip_changes(self) -> None:
         self._answers.read_new()
@@ -275,12 +176,3 @@ class ForkRewriter:
                 "recorded run. Fork at or before the step that creates it, so that the fork "
                 "gets a conversation of its own."
             )
-
-
-def _fields(envelope: Envelope, body: bytes) -> JsonObject:
-    """Of a request, apart from its list of messages."""
-    if not envelope.credentials:
-        return {name: parse(raw, exact=True) for name, raw in envelope.fields.items()}
-    # An envelope leaves those out.
-    whole = parse(body, exact=True)
-    return {name: value for name, value in whole.items() if name != envelope.list_field}

@@ -1,4 +1,4 @@
-"""One MCP request: the form in which it is stored, its recording, and its playback.
+"""One MCP request: the form in which it is stored, and its recording.
 
 An answer is stored as one JSON object, whatever the transport: the server's `result` or `error`,
 and under `before` what the server sent meanwhile. There, a request of the server's own has the

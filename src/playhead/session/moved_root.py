@@ -12,15 +12,21 @@ from playhead.compare.volatile import Volatile
 from playhead.model.records import Envelope, Response
 from playhead.providers.renamed_answers import renamed
 
-# Neither the end of a longer path, nor the start of a longer name. An escape may come before it.
-_WHOLE = r"(?:(?<![\w.-])|(?<=\\[nrt]))(?:%s)(?![\w-]|\.\w)"
+
+def _whole(roots: Iterable[str]) -> str:
+    """Neither the end of a longer path, nor the start of a longer name. An escape may precede it.
+
+    Each root comes first and looks behind afterwards, so that a search can skip ahead to it.
+    """
+    each = (rf"{it}(?:(?<![\w.-]{it})|(?<=\\[nrt]{it}))" for it in map(re.escape, roots))
+    return rf"(?:{'|'.join(each)})(?![\w-]|\.\w)"
 
 
 class MovedRoot:
     def __init__(self, recorded: str, seen: str, others: Iterable[str] = ()) -> None:
         """`others` are the user's own folders, to which no answer may lead the agent either."""
         roots = sorted({recorded, *others} - {seen}, key=len, reverse=True)
-        kind = _WHOLE % "|".join(map(re.escape, roots))
+        kind = _whole(roots)
         self._renaming = Renaming(Volatile([kind])).draft(Name(old, seen, kind) for old in roots)
         self._to_recorded, self._to_seen = _Swap([seen], recorded), _Swap(roots, seen)
 
@@ -41,7 +47,7 @@ class _Swap:
     def __init__(self, roots: list[str], new: str) -> None:
         spellings = dict.fromkeys(each for root in roots for each in (root, json.dumps(root)[1:-1]))
         self.spellings = [each.encode() for each in spellings]
-        self.pattern = re.compile((_WHOLE % "|".join(map(re.escape, spellings))).encode())
+        self.pattern = re.compile(_whole(spellings).encode())
         self.new = json.dumps(new, ensure_ascii=False)[1:-1].encode()
 
     def __call__(self, data: bytes) -> bytes:

@@ -176,8 +176,8 @@ def _fork(run: str, step: int | None, shell: Shell) -> str:
 def _advice(refusal: Refuse, replay: Replay, run: str, shell: Shell) -> str:
     difference, fork = refusal.difference, _fork(run, refusal.step, shell)
     advice = f"If the change is meant, record again, or go live from here with {fork}."
-    if refusal.difference and refusal.difference.secret_advice:
-        return f"{refusal.difference.secret_advice} {advice}"
+    if difference and difference.secret_advice:
+        return f"{difference.secret_advice} {advice}"
     if refusal.in_result:
         advice = f"{results_advice(shell)} {advice}"
     if refusal.clash:

@@ -68,7 +68,7 @@ class Restorations:
                     self._issued,
                     (drift.stem, drift.piece or 0),
                 )
-                api, fields = as_sent(tool)
+                api, fields = _as_sent(tool)
                 fields = replay.drift.renamed(fields, drift)
                 self._by_step[drift.step] = Restoration(drift, replacement, api, fields)
                 self._sent.add(drift.sent)
@@ -95,16 +95,25 @@ def _results(turn: Turn) -> list[PairedResult]:
     return turn.pairs() or observations(turn)
 
 
-def as_sent(tool: ToolStep) -> tuple[Api | None, JsonObject]:
-    assert tool.carrier is not None
-    assert tool.reply is not None
-    sent, trace = tool.carrier.call.sent, tool.carrier.trace
-    rewriter = dialect_of(sent.envelope).rewriter
-    wanted = tool.reply.id, tool.reply.name, recorded_result(tool).content
-    for turn in reversed(sent.history.recent) if trace is None or trace.exact else ():
-        for pair in turn.pairs():
-            if rewriter and (pair.result.id, pair.result.name, pair.result.content) == wanted:
-                item = parse(turn.entries[pair.message - turn.start].raw, exact=True)
-                holder = rewriter.find_result(item, pair.ordinal)
-                return sent.envelope.api, {n: holder[n] for n in _RESULT_FIELDS if n in holder}
+def _as_sent(tool: ToolStep) -> tuple[Api | None, JsonObject]:
+    for pair, dialect, holder in results_as_sent(tool):
+        if pair.result.content == recorded_result(tool).content:
+            return dialect, {name: holder[name] for name in _RESULT_FIELDS if name in holder}
     return None, {}
+
+
+def results_as_sent(tool: ToolStep) -> Iterator[tuple[PairedResult, Dialect, JsonObject]]:
+    """Those that the model got under the id and name of the tool's, from the last turn back.
+
+    Each comes with the object that held it. A trace that is not exact may have cut them short.
+    """
+    carrier, reply = tool.carrier, tool.reply
+    if not (carrier and reply) or (carrier.trace and not carrier.trace.exact):
+        return
+    sent = carrier.call.sent
+    dialect = dialect_of(sent.envelope)
+    for turn in reversed(sent.history.recent):
+        for pair in turn.pairs():
+            if dialect.rewriter and (pair.result.id, pair.result.name) == (reply.id, reply.name):
+                item = parse(turn.entries[pair.message - turn.start].raw, exact=True)
+                yield pair, dialect, dialect.rewriter.find_result(item, pair.ordinal)

@@ -80,7 +80,8 @@ class ResultEdits:
 
     def _step(self, holders: _Holders, turn: Turn) -> _Holders:
         # The first turn's anchor may be a system message, which the scan does not follow.
-        if not holders.turns or any(it.may_be_in(turn) for it in (self._restored, *self._edits)):
+        is_first, is_restored = not holders.turns, self._restored.may_be_in(turn)
+        if is_first or is_restored or any(edit.may_be_in(turn) for edit in self._edits):
             return _Holders((*holders.turns, turn))
         return holders
 
