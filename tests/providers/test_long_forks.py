@@ -20,7 +20,7 @@ from playhead.providers.reader import RequestReader
 from playhead.replaying.drift import DriftTrack
 from playhead.session.fork_rewriter import ForkRewriter, Overrides
 from tests.support.needs import SEED, UNSAMPLED
-from tests.support.winding import APIS, HABITS, exchanges
+from tests.support.winding import APIS, HABITS, Chat, Gemini, Responses, exchanges
 
 ELSEWHERE = (
     *("openai:gpt-4o", "openai:gpt-6", "openai:mistral-large", "openai-responses:gpt-5"),
@@ -84,20 +84,20 @@ class Fork:
             rewriter.note(call)
 
 
-def any_fork(api, seed):
+def any_fork(api, seed, habits=None, models=None):
     random = Random(seed)
-    habits = {habit for habit in HABITS if random.random() < 0.25}
-    model = random.choice([None, random.choice(api.others), random.choice(ELSEWHERE)])
+    if habits is None:
+        habits = {habit for habit in HABITS if random.random() < 0.25}
+    model = random.choice(models or [None, random.choice(api.others), random.choice(ELSEWHERE)])
     overrides = Overrides(model, random.choice([None, None, "", "Be long."]))
-    edits, drifts = random.choice([0, 0.4]), random.random() < 0.4
+    edits, drifts = random.choice([0, 0.6, 0.6]), random.random() < 0.4
     return Fork(api, random, habits, 14, random.randrange(1, 9), overrides, edits, drifts)
 
 
-@each_api
-def test_a_call_is_sent_as_if_it_were_the_forks_first(api):
+def check_against_new_rewriters(api, forks, **kind):
     changed = 0
-    for number in range(200 if UNSAMPLED else 10):
-        fork = any_fork(api, seed := f"{SEED} {api.upstream} {number}")
+    for number in range(forks * (20 if UNSAMPLED else 1)):
+        fork = any_fork(api, seed := f"{SEED} {api.upstream} {number}", **kind)
         # The playground starts before the last recorded answer.
         first = fork.cut if number % 2 else 0
         rewriter = fork.rewriter(first)
@@ -105,7 +105,26 @@ def test_a_call_is_sent_as_if_it_were_the_forks_first(api):
             sent = fork.sent(rewriter, at)
             assert sent == fork.sent(fork.rewriter(at), at), (seed, at)
             changed += not isinstance(sent, str) and sent.body != fork.calls[at][2]
-    assert changed > 20
+    assert changed > forks
+
+
+@each_api
+def test_a_call_is_sent_as_if_it_were_the_forks_first(api):
+    check_against_new_rewriters(api, 10)
+
+
+@pytest.mark.parametrize(
+    ("api", "habits", "model"),
+    [
+        (Gemini(), {"clock"}, None),
+        (Gemini(), {"modes"}, None),
+        (Chat(), {"same signatures", "two models"}, None),
+        (Responses(), {"interleaving", "forgetting"}, None),
+        (Chat(), {"rewinding", "same ids"}, "anthropic:claude-haiku-4-5"),
+    ],
+)
+def test_also_where_what_comes_later_changes_an_earlier_turn(api, habits, model):
+    check_against_new_rewriters(api, 12, habits=habits, models=[model])
 
 
 @each_api

@@ -175,13 +175,14 @@ APIS = (Chat(), Ollama(), Responses(), Anthropic(), HostedClaude(), Gemini(), Co
 HABITS = (
     *("marker", "clock", "window", "pruning", "retrying", "helpers", "two models", "same ids"),
     *("reminders", "observing", "interleaving", "references", "previous", "conversation"),
+    *("rewinding", "modes", "same signatures", "forgetting"),
 )
 
 
 def exchanges(api, random, habits, count):
     """Each path, request and answer. A result that has `~` in it is one that may drift."""
     histories = [[api.user("Start. " * 1200)], [api.user("Help.", random.random() < 0.5)]]
-    sent, previous = [0, 0], [None, None]
+    sent, previous, ends = [0, 0], [None, None], [[1], [1]]
     holds = habits & {"previous", "conversation"} if isinstance(api, Responses) else set()
     for n in range(2 * ("conversation" in holds)):
         yield "/v1/conversations", {"items": [api.user("Hello.")]}, {"id": f"conv_{n}"}
@@ -190,6 +191,10 @@ def exchanges(api, random, habits, count):
         history, name = histories[own], f"answer{number}"
         model = api.models["two models" in habits and random.random() < 0.3]
         system = f"Be brief. {number if 'clock' in habits else ''}"
+        system += random.choice(["", "Plan first."]) if "modes" in habits else ""
+        if "rewinding" in habits and not holds and random.random() < 0.25:
+            del history[random.choice(ends[own]) :]
+        ends[own].append(len(history))
         items = _as_sent(history[sent[own] :], random, habits)
         path, request = api.request(model, system, items)
         if "conversation" in holds:
@@ -210,7 +215,9 @@ def _exchange(api, random, habits, name):
     ids = [f"call_{'' if 'same ids' in habits else name}_{at}" for at in range(random.randrange(3))]
     calls = [(id, random.choice(["a.b", "read"]), {"n": random.randrange(3)}) for id in ids]
     text = random.choice(["", "Well é.", "Half \ud83d", "As JSON."])
-    signature = random.choice([None, name.ljust(12, "A")])
+    signature = random.choice(
+        [None, "AAAA" if "same signatures" in habits else name.ljust(12, "A")]
+    )
     answer, echoed = api.answer(name, text, signature, calls)
     results = [(id, tool, random.choice(["ok", f"{name} ~"])) for id, tool, _ in calls]
     if not calls:
@@ -236,6 +243,8 @@ def _as_sent(history, random, habits):
         items = items[starts[-4] :] if len(starts) > 4 else items
     if "pruning" in habits and random.random() < 0.3:
         items = json.loads(json.dumps(items).replace('"ok"', '"cleared"', random.randrange(3)))
+    if "forgetting" in habits and random.random() < 0.4:
+        items = [item for item in items if item.get("type") != "reasoning"]
     if "marker" in habits:
         for item in items[-2:]:
             blocks = item.get("content")
