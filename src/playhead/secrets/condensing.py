@@ -25,8 +25,8 @@ def condensed(body: bytes) -> bytes:
         return body
     signed = sorted(zip(fixed, _SIGNS, strict=False), key=lambda pair: -len(pair[0]))
     for part, sign in signed:
-        # `replace` would search twice, first to count.
-        body = sign.join(body.split(part))
+        # `replace` and `split` would study `part` anew for each place that it is in.
+        body = sign.join(body.rsplit(part))
     # What precedes each usual event, and then that event's values.
     found, stride = _usual_event(len(fixed)).split(body), len(fixed)
     others = found[::stride]

@@ -26,6 +26,5 @@ def addressed(
     if incoming.account:
         return incoming._replace(headers=incoming.account.authenticated(*call))
     is_changed = is_changed or outgoing.path != incoming.path or outgoing.body != incoming.body
-    return incoming._replace(
-        headers=signed_again(incoming.upstream, *call, environment, is_changed)
-    )
+    headers = signed_again(incoming.upstream, *call, environment, is_changed)
+    return incoming if headers is incoming.headers else incoming._replace(headers=headers)

@@ -358,7 +358,8 @@ class Session:
         except UsageError as error:
             refusal = self.turn_away(400, "provider_not_configured", str(error))
             return Reply(refusal if outgoing.provider else worded_for(request.envelope, refusal))
-        restored = self.replay.drift.by_position(self.replay.drifts_in(request))
+        drifts = () if self.replay.is_recording else self.replay.drifts_in(request)
+        restored = self.replay.drift.by_position(drifts)
         return Live(incoming, request, outgoing, *self.begin_step(), caller, restored)
 
     def begin_step(self) -> tuple[int, int]:

@@ -34,23 +34,31 @@ class Upstream(NamedTuple):
     @property
     def host(self) -> str:
         """With no password, and also where the URL is malformed, so that an error can name it."""
-        host = re.split("[/?#]", self.url.split("://", 1)[-1])[0].rpartition("@")[2]
-        # A password that holds a slash ends the address early, and stands where a port would.
-        return host if re.search(r"(^[^:]*|:\d+|\])$", host) else ""
+        return _host_of(self.url)
 
     def target(self, path: str) -> str:
         """The provider's URL for a path, with its query, that the agent asked the gateway for."""
-        if self.locate:
-            return self.locate(path)
-        base = urlsplit(self.url)
-        path, _, query = path.partition("?")
-        root = base.path.rstrip("/")
-        if VERSION.match(path):
-            root = _ENDS_IN_VERSION.sub("", root)
-        elif not VERSION.search(f"{root}{path}/"):
-            root += self.version
-        query = "&".join(filter(None, (base.query, query)))
-        return urlunsplit((base.scheme, base.netloc, root + path, query, ""))
+        return self.locate(path) if self.locate else _below(self.url, self.version, path)
+
+
+@lru_cache(maxsize=64)
+def _host_of(url: str) -> str:
+    host = re.split("[/?#]", url.split("://", 1)[-1])[0].rpartition("@")[2]
+    # A password that holds a slash ends the address early, and stands where a port would.
+    return host if re.search(r"(^[^:]*|:\d+|\])$", host) else ""
+
+
+@lru_cache(maxsize=64)
+def _below(base_url: str, version: str, path: str) -> str:
+    base = urlsplit(base_url)
+    path, _, query = path.partition("?")
+    root = base.path.rstrip("/")
+    if VERSION.match(path):
+        root = _ENDS_IN_VERSION.sub("", root)
+    elif not VERSION.search(f"{root}{path}/"):
+        root += version
+    query = "&".join(filter(None, (base.query, query)))
+    return urlunsplit((base.scheme, base.netloc, root + path, query, ""))
 
 
 def find_upstreams(
@@ -91,7 +99,7 @@ def provider_name(upstream: Upstream, upstreams: Iterable[Upstream]) -> str:
 @lru_cache(maxsize=64)
 def address_name(base_url: str) -> str:
     """The host. A path may tell two providers there apart, but may hold a key too."""
-    host = Upstream("", "", base_url).host.lower()
+    host = _host_of(base_url).lower()
     path = _ENDS_IN_VERSION.sub("", re.sub(r"^[^/]*//[^/]*|/*([?#].*)?$", "", base_url))
     return f"{host}/~{digest(path.encode(errors='replace')).hex()[:6]}" if path else host
 

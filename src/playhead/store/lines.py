@@ -1,8 +1,8 @@
 """A run's encoded records as rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import zstandard
 from sqlalchemy import Connection, bindparam, case, literal, select
@@ -19,7 +19,7 @@ from playhead.tape_files.codec import Decoder
 from playhead.traces.assembly import assemble
 from playhead.traces.stored_span import StoredSpan, is_stored_span, read_stored_spans
 
-_INSERT = records.insert()
+_INSERT = "INSERT INTO records (run_pk, segment, position, line) VALUES (?, ?, ?, ?)"
 _REPLACE = (
     records.update()
     .where(
@@ -29,6 +29,10 @@ _REPLACE = (
     )
     .values(line=bindparam("data"))
 )
+
+
+LineRow: TypeAlias = tuple[int, int, int, bytes]
+"""A run's key, a segment, a position and the compressed line."""
 
 
 class StoredTape(NamedTuple):
@@ -42,11 +46,23 @@ class StoredTape(NamedTuple):
     """Differs when a line of an open run has been replaced."""
 
 
+def compressor() -> Callable[[bytes], bytes]:
+    """For one thread at a time. On lines, the quickest usual level packs as well as the default."""
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+
+
+def insert_lines(connection: Connection, rows: Sequence[LineRow]) -> None:
+    """Each recorded call waits for this, and binding its values would take as long as the write."""
+    if rows:
+        is_sqlite = connection.dialect.name == "sqlite"
+        connection.exec_driver_sql(_INSERT if is_sqlite else _INSERT.replace("?", "%s"), rows)
+
+
 class Segment:
     def __init__(self, run_pk: int, number: int = 0) -> None:
         self.run_pk = run_pk
         self._number = number
-        self._compress = zstandard.ZstdCompressor(write_checksum=True).compress
+        self._compress = compressor()
 
     def write(self, connection: Connection, lines: Mapping[int, bytes], stored: int) -> None:
         """`lines` by position. Those below `stored` replace what is there."""
@@ -58,11 +74,8 @@ class Segment:
                     _REPLACE, {"pk": self.run_pk, "part": self._number, "at": at, "data": data}
                 )
             else:
-                rows.append(
-                    {"run_pk": self.run_pk, "segment": self._number, "position": at, "line": data}
-                )
-        if rows:
-            connection.execute(_INSERT, rows)
+                rows.append((self.run_pk, self._number, at, data))
+        insert_lines(connection, rows)
 
     def cut(self, connection: Connection, length: int) -> None:
         ours = (records.c.run_pk == self.run_pk) & (records.c.segment == self._number)
@@ -71,13 +84,13 @@ class Segment:
 
 def write_runs(connection: Connection, lines: Mapping[int, list[bytes]]) -> None:
     """All the lines of new runs, by their keys."""
-    compress = zstandard.ZstdCompressor(write_checksum=True).compress
-    if rows := [
-        {"run_pk": pk, "segment": 0, "position": at, "line": compress(line)}
+    compress = compressor()
+    rows = [
+        (pk, 0, at, compress(line))
         for pk, its_lines in lines.items()
         for at, line in enumerate(its_lines)
-    ]:
-        connection.execute(_INSERT, rows)
+    ]
+    insert_lines(connection, rows)
 
 
 def read_segments(connection: Connection, run_pk: int) -> Iterator[tuple[int, list[bytes]]]:
