@@ -26,6 +26,7 @@ Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")
 # Scripts that put no space between words are indexed character by character.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_ASCII_WORDS = re.sub(rb"[^a-z0-9]", b" ", bytes(range(256)).lower())
 # Anything longer is encoded data, and its start is enough to find it by.
 _LONGEST_WORD = 32
 _MOST_WORDS = 1_000_000
@@ -38,15 +39,22 @@ _FEW = 1_000
 
 
 def words_of(texts: Iterable[str]) -> list[str]:
-    # Splitting first is several times quicker than matching all of the text.
-    distinct: set[str] = set()
-    for piece in _pieces(texts):
-        if len(distinct) < _MOST_WORDS:
-            distinct.update(folded(piece).split())
+    # Splitting is several times quicker than matching, which only text beyond ASCII needs.
     words: set[str] = set()
-    for piece in _pieces([" ".join(distinct)]):
+    unsplit: set[str] = set()
+    for piece in _pieces(texts):
+        if len(words) + len(unsplit) >= _MOST_WORDS:
+            break
+        if piece.isascii():
+            words.update(piece.encode().translate(_ASCII_WORDS).decode().split())
+        else:
+            unsplit.update(folded(piece).split())
+    for piece in _pieces([" ".join(unsplit)]):
         if len(words) < 2 * _MOST_WORDS:
-            words.update([word[:_LONGEST_WORD] for word in _WORD.findall(piece)])
+            words.update(_WORD.findall(piece))
+    long = [word for word in words if len(word) > _LONGEST_WORD]
+    words.difference_update(long)
+    words.update([word[:_LONGEST_WORD] for word in long])
     return sorted(words)
 
 

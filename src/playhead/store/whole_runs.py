@@ -29,7 +29,7 @@ class WholeRun:
         encoder = Encoder(masker)
         self.lines = lines = [encoder.line(record) for record in tape.records]
         # What is derived from the run must not hold a secret either.
-        if masker and any(_MARKER in line for line in lines):
+        if masker and any(map(_may_hold_marker, lines)):
             tape = Tape(tape.info, map(Decoder(ParseCache()).record, lines))
         self.tape = tape
         self.digest = Digest.of(StoredTape(tape, {0: len(lines)}, sum(map(len, lines))))
@@ -50,6 +50,11 @@ class WholeRun:
             connection.execute(goldens.insert(), {"run_pk": successor})
         if original:
             put_whole(connection, project, [original])
+
+
+def _may_hold_marker(line: bytes) -> bool:
+    """In a binary stream or an upload, a marker is encoded with the rest of the body."""
+    return _MARKER in line or b'"base64":' in line
 
 
 def put_whole(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import assert_never
 
-from playhead.model.history import Entry
+from playhead.model.history import Entry, History
 from playhead.model.messages import ToolCall
 from playhead.model.records import Envelope
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
@@ -16,13 +16,13 @@ from playhead.views.steps import sources_of
 
 def step_texts(tape: Tape) -> Iterator[tuple[Step | None, list[str]]]:
     """The last entry has no step, and holds what belongs to the run as a whole."""
-    seen: set[Entry | Envelope] = set()
+    questions = _Questions()
     given: set[str] = set()
     for step in tape.steps:
         match step:
             case ModelStep():
                 # A request repeats the answers and results before it, which have their own steps.
-                asked = [text for text in texts_of([*_asked(step, seen)]) if text not in given]
+                asked = [text for text in texts_of([*questions.new_in(step)]) if text not in given]
                 texts = [*texts_of(_answered(step))]
             case ToolStep():
                 asked, texts = [], [*texts_of(_done(step))]
@@ -38,21 +38,42 @@ def step_texts(tape: Tape) -> Iterator[tuple[Step | None, list[str]]]:
     )
 
 
-def _asked(step: ModelStep, seen: set[Entry | Envelope]) -> Iterator[Json]:
-    request = step.call.sent
-    for entry in request.history.added:
-        if entry not in seen:
-            seen.add(entry)
-            yield entry.message.parts
-    if (envelope := request.envelope) not in seen:
-        seen.add(envelope)
-        yield f"{envelope.model} {envelope.api.name}"
-        if envelope.api.conversational:
-            yield envelope.setup().system
-        for name in ("input", "prompt"):
-            value = envelope.compared[name].value if name in envelope.compared else None
-            inputs = value if isinstance(value, list) else [value]
-            yield from (each for each in inputs if isinstance(each, str))
+class _Questions:
+    """Gives each message and each request's settings once."""
+
+    def __init__(self) -> None:
+        self._seen: set[Entry | Envelope] = set()
+        self._read: dict[History, int] = {}
+        """How many of a history's first messages have been given."""
+
+    def new_in(self, step: ModelStep) -> Iterator[Json]:
+        history, envelope = step.call.sent.history, step.call.sent.envelope
+        for entry in (*history.system, *history.entries(self._first_unread(history))):
+            if entry not in self._seen:
+                self._seen.add(entry)
+                yield entry.message.parts
+        if envelope not in self._seen:
+            self._seen.add(envelope)
+            yield from _settings(envelope)
+
+    def _first_unread(self, history: History) -> int:
+        """Its parent may be no step's: a failed attempt's, or in a fork the agent's side."""
+        first = len(history)
+        ancestor: History | None = history
+        while ancestor is not None and self._read.get(ancestor, 0) < first:
+            self._read[ancestor] = first
+            first, ancestor = min(first, ancestor.keep), ancestor.parent
+        return first
+
+
+def _settings(envelope: Envelope) -> Iterator[Json]:
+    yield f"{envelope.model} {envelope.api.name}"
+    if envelope.api.conversational:
+        yield envelope.setup().system
+    for name in ("input", "prompt"):
+        value = envelope.compared[name].value if name in envelope.compared else None
+        inputs = value if isinstance(value, list) else [value]
+        yield from (each for each in inputs if isinstance(each, str))
 
 
 def _answered(step: ModelStep) -> list[Json]:
