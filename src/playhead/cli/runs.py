@@ -114,13 +114,11 @@ def forks(run: str | None, as_json: bool) -> None:
     from playhead.views.diffs import Forks, fork_view
 
     settings = read_settings(Path())
-    catalog = _catalog()
-    parent = catalog.load(run, ParseCache())
+    catalog, shared = _catalog(), ParseCache()
+    parent = catalog.load(run, shared)
     with catalog.runs() as runs:
-        views = [
-            fork_view(parent, runs.load(name, ParseCache()), settings.ignore, settings.volatile)
-            for name in runs.forks_of(parent.info)
-        ]
+        tapes = (runs.load(name, ParseCache(shared)) for name in runs.forks_of(parent.info))
+        views = [fork_view(parent, tape, settings.ignore, settings.volatile) for tape in tapes]
     if as_json:
         print_json(Forks(parent.info.run, views))
         return
@@ -177,7 +175,7 @@ def _load(*references: str | None) -> list["Tape"]:
 def print_json(value: object) -> None:
     from playhead.model.values import encode
 
-    sys.stdout.buffer.write(encode(value) + b"\n")
+    sys.stdout.buffer.writelines([encode(value), b"\n"])
 
 
 def _print_tape_json(tape: "Tape", step: int | None) -> None:
@@ -189,5 +187,6 @@ def _print_tape_json(tape: "Tape", step: int | None) -> None:
     # The steps come last, so they can be written one by one before the closing brackets.
     write(encode(tape_view(tape, [], is_first=step is None)).removesuffix(b"]}"))
     for at, view in enumerate(step_views(tape, tape.steps if step is None else [tape.steps[step]])):
-        write((b",\n" if at else b"\n") + encode(view))
+        write(b",\n" if at else b"\n")
+        write(encode(view))
     write(b"\n]}\n")

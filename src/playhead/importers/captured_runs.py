@@ -74,7 +74,7 @@ class CapturedRuns:
                 found |= builder.add(call).request.envelope.credentials
             except ValueError as error:
                 raise UnreadableFile(f"{call.captured.place}: {error}.") from error
-        masker = Masker(self._secrets)
+        masker = Masker(self._secrets, agents_own=True)
         for secret, source in found.items():
             masker.learn(source, secret)
         lacking = []

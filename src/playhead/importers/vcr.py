@@ -32,7 +32,8 @@ def is_cassette(start: bytes) -> bool:
 
 def read_cassette(data: bytes, most_values: int) -> list[Captured]:
     # A list in YAML needs none of the punctuation that was counted when the file was opened.
-    if len(data) > (most_items := most_values // 3):
+    # Counting one byte is four times quicker than counting two.
+    if len(data) > (most_items := most_values // 3) and data.count(b"-") > most_items:
         check_count(data.count(b"- "), most_items, "list items")
     document = load_json(data) if re.match(rb'\s*\{\s*"', data) else load_yaml(data)
     interactions = document.get("interactions") if isinstance(document, dict) else None
@@ -40,11 +41,13 @@ def read_cassette(data: bytes, most_values: int) -> list[Captured]:
         raise OtherFormat("it is not a cassette: it has no list of `interactions`.")
     if "version" not in document and not any(map(_has_uri, interactions)):
         raise OtherFormat("it is not a cassette: no request in it has a `uri`.")
-    read = []
-    for number, interaction in enumerate(interactions, 1):
-        place = f"interaction {number}"
+    read: list[Captured] = []
+    # Each body is freed as text once it is bytes, so that a large cassette is not held twice.
+    interactions.reverse()
+    while interactions:
+        place = f"interaction {len(read) + 1}"
         try:
-            read.append(read_interaction(place, interaction))
+            read.append(read_interaction(place, interactions.pop()))
             continue
         except RecursionError:
             cause = f"a body is nested more than {MAX_DEPTH} levels deep"

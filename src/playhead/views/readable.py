@@ -16,6 +16,7 @@ _LONGEST_INDENTED = 100_000
 # Parsing does too.
 _LONGEST_PARSED = 4_000_000
 _LISTED = 2_000
+_SAMPLED = 64 * 1024
 _ONE_ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"/\\]')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _ESCAPE = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt]")
@@ -92,7 +93,7 @@ def texts_of(value: Json) -> Iterator[str]:
     left = [value]
     while left:
         match each := left.pop():
-            case str() if _ENCODED.fullmatch(each):
+            case str() if _is_encoded(each):
                 yield each[:32]
             case str() if "\\" not in each:
                 yield without_colours(each)
@@ -116,6 +117,11 @@ def texts_of(value: Json) -> Iterator[str]:
                 left += [document_text(each) or source, *extra.values()]
             case int() | float():
                 yield as_text(each)
+
+
+def _is_encoded(text: str) -> bool:
+    """Matching all of an image takes twenty times as long as looking for a space in it."""
+    return " " not in text and "\n" not in text and bool(_ENCODED.fullmatch(text, 0, _SAMPLED))
 
 
 def _character(escape: re.Match[str]) -> str:

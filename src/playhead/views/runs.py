@@ -69,6 +69,8 @@ def kinship(summary: Summary) -> str:
 
 def fork_costs(fork: Tape) -> tuple[Cost, Cost]:
     """What a fork's live calls cost, and what its replayed ones saved."""
+    if (stored := fork.stored_summary) and stored.paid and stored.saved:
+        return stored.paid, stored.saved
     return cost_of(fork, "live"), cost_of(fork, "recorded")
 
 
