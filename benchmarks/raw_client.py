@@ -8,7 +8,6 @@ import os
 import socket
 import sys
 import time
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import httptools
@@ -60,7 +59,4 @@ def time_requests(workload: Workload, base_url: str) -> list[float]:
 
 
 if __name__ == "__main__":
-    started = time.monotonic()
-    time.sleep(float(sys.argv[3]))
-    seconds = time_requests(Workload.from_argument(sys.argv[1]), os.environ["OPENAI_BASE_URL"])
-    Path(sys.argv[2]).write_text(json.dumps({"started": started, "request_seconds": seconds}))
+    Workload.run_client(lambda workload: time_requests(workload, os.environ["OPENAI_BASE_URL"]))

@@ -10,9 +10,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Self
 
+from benchmarks.loads import Load
 from benchmarks.processes import Command, Process, free_port, run, serving
-from benchmarks.stream_traffic import Streams
-from benchmarks.workloads import Workload
 
 PLAYHEAD = Path(sys.executable).with_name("playhead")
 API_KEY = "sk-benchmark-not-a-real-key-0123456789"
@@ -20,16 +19,15 @@ API_KEY = "sk-benchmark-not-a-real-key-0123456789"
 
 @dataclass(frozen=True)
 class Agent:
-    workload: Workload | Streams
+    workload: Load
     uses_sdk: bool = False
     pause_seconds: float = 1
-    """The raw client waits this long first, so that no server's start-up is timed as a request."""
+    """A client that times its requests waits this long, so that no start-up is among them."""
 
     def command(self, report: Path) -> Command:
-        arguments = [self.workload.to_argument(), report]
-        if self.uses_sdk:
-            return [sys.executable, "-m", "benchmarks.sdk_agent", *arguments]
-        return [sys.executable, "-m", self.workload.CLIENT, *arguments, self.pause_seconds]
+        client = self.workload.SDK_CLIENT if self.uses_sdk else self.workload.RAW_CLIENT
+        arguments = [self.workload.to_argument(), report, self.pause_seconds]
+        return [sys.executable, "-m", client, *arguments]
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Recorder:
     def disk_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.recordings.rglob("*") if path.is_file())
 
-    def _provider(self, workload: Workload, first_call: int = 0) -> AbstractContextManager[Process]:
+    def _provider(self, workload: Load, first_call: int = 0) -> AbstractContextManager[Process]:
         """Never started for a replay, so that a recorder that goes live fails."""
         arguments = [workload.to_argument(), self.provider_port, first_call]
         command = [sys.executable, "-m", workload.PROVIDER, *arguments]

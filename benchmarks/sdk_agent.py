@@ -1,4 +1,7 @@
-"""An ordinary tool loop on the openai SDK: `python -m benchmarks.sdk_agent WORKLOAD REPORT`."""
+"""An ordinary tool loop on the openai SDK: `python -m benchmarks.sdk_agent WORKLOAD REPORT`.
+
+Its whole run is timed, so it makes no pause.
+"""
 
 # ruff: noqa: E402
 import time
@@ -6,12 +9,11 @@ import time
 # Read before the other imports, which are part of an agent's run.
 STARTED = time.monotonic()
 
-import json
 import sys
-from pathlib import Path
 
 from openai import OpenAI
 
+from benchmarks.loads import write_report
 from benchmarks.workloads import MODEL, Workload, gist
 
 
@@ -30,4 +32,4 @@ def run(workload: Workload) -> None:
 
 if __name__ == "__main__":
     run(Workload.from_argument(sys.argv[1]))
-    Path(sys.argv[2]).write_text(json.dumps({"started": STARTED, "request_seconds": []}))
+    write_report(STARTED, [])

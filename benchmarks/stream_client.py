@@ -4,13 +4,10 @@ It reports the time of all its calls divided by their number, since they may ove
 """
 
 import asyncio
-import json
 import os
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
-from statistics import median
 from urllib.parse import urlsplit
 
 import httptools
@@ -69,22 +66,5 @@ async def time_calls(streams: Streams) -> float:
     return seconds / streams.calls
 
 
-def time_sdk_calls(streams: Streams) -> float:
-    from openai import OpenAI
-
-    client, seconds = OpenAI(max_retries=0), []
-    for call in range(streams.calls):
-        asked, began = json.loads(streams.request(call)[2]), time.perf_counter()
-        pieces = [it.choices[0].delta.content for it in client.chat.completions.create(**asked)]
-        seconds.append(time.perf_counter() - began)
-        if "".join(filter(None, pieces)) != "".join(streams.words(call)):
-            sys.exit(f"Call {call} got the wrong answer.")
-    return median(seconds)
-
-
 if __name__ == "__main__":
-    started = time.monotonic()
-    time.sleep(float(sys.argv[3]))
-    streams = Streams.from_argument(sys.argv[1])
-    seconds = time_sdk_calls(streams) if streams.uses_sdk else uvloop.run(time_calls(streams))
-    Path(sys.argv[2]).write_text(json.dumps({"started": started, "request_seconds": [seconds]}))
+    Streams.run_client(lambda streams: [uvloop.run(time_calls(streams))])

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from random import Random
 from string import ascii_letters, digits
-from typing import ClassVar, Literal, Self
+from typing import Literal
 
+from benchmarks.loads import Load
 from benchmarks.workloads import Json, Workload
 
 Api = Literal["chat", "responses", "anthropic", "gemini"]
@@ -17,24 +18,16 @@ DELTAS = 400
 
 
 @dataclass(frozen=True)
-class Streams:
+class Streams(Load):
     """Unrelated questions, each with a streamed answer."""
 
-    PROVIDER: ClassVar = "benchmarks.stream_provider"
-    CLIENT: ClassVar = "benchmarks.stream_client"
+    PROVIDER = "benchmarks.stream_provider"
+    RAW_CLIENT = "benchmarks.stream_client"
+    SDK_CLIENT = "benchmarks.stream_sdk_client"
 
     api: Api
     arrival: Arrival
     calls: int = 128
-    uses_sdk: bool = False
-    """Only for chat."""
-
-    def to_argument(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def from_argument(cls, argument: str) -> Self:
-        return cls(**json.loads(argument))
 
     def request(self, call: int) -> tuple[str, str, bytes]:
         """The variable that has the base URL, the path below it, and the body."""

@@ -35,7 +35,7 @@ def measure(settings: Settings) -> Iterator[Row]:
 
 def _through_sdk(rounds: int, peers: list) -> Row:
     """Playhead passes the events on first, so an SDK can read them while they are stored."""
-    agent, samples = Agent(Streams("chat", "in one piece", 32, uses_sdk=True)), []
+    agent, samples = Agent(Streams("chat", "in one piece", 32), uses_sdk=True), []
     for _ in range(rounds):
         samples.append({})
         for create in (Recorder, Playhead, *peers):

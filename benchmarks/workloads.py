@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, cached_property
 from random import Random
 from string import ascii_letters, digits
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal
+
+from benchmarks.loads import Load
 
 Json = dict[str, Any]
 Shape = Literal["growing history", "sliding window", "moving cache marker", "single calls"]
@@ -16,11 +18,12 @@ WINDOW_MESSAGES = 20
 
 
 @dataclass(frozen=True)
-class Workload:
+class Workload(Load):
     """A tool loop that ends in a text answer, or as many unrelated single calls."""
 
-    PROVIDER: ClassVar = "benchmarks.provider"
-    CLIENT: ClassVar = "benchmarks.raw_client"
+    PROVIDER = "benchmarks.provider"
+    RAW_CLIENT = "benchmarks.raw_client"
+    SDK_CLIENT = "benchmarks.sdk_agent"
 
     calls: int
     shape: Shape = "growing history"
@@ -31,13 +34,6 @@ class Workload:
     """The same run made again: every id is new and one tool result, halfway, differs."""
     loop_calls: int = 0
     """If set, a text answer ends a loop after this many calls, and another begins."""
-
-    def to_argument(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def from_argument(cls, argument: str) -> Self:
-        return cls(**json.loads(argument))
 
     @cached_property
     def opening(self) -> list[Json]:
