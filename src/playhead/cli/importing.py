@@ -43,7 +43,8 @@ def import_files(
 ) -> None:
     """Add tape files, VCR cassettes, HAR files and OTLP JSON traces to the store."""
     from playhead.cli.terminal import count, exit_status, say, say_all
-    from playhead.importers.importing import Importer, find_sources
+    from playhead.importers.importing import Importer
+    from playhead.importers.sources import find_sources
     from playhead.runner.catalog import RunCatalog
 
     sources = find_sources(paths)

@@ -74,6 +74,15 @@ class Captured(Struct, kw_only=True):
             raise ValueError(f"{self.method[:20]!r} is not an HTTP method")
 
     @property
+    def is_plain_call(self) -> bool:
+        """Not a tunnel, a WebSocket, or a page or an image that a browser asks for by itself."""
+        return (
+            self.method != "CONNECT"
+            and self.status != 101
+            and self.request.headers.get("sec-fetch-dest", "empty") == "empty"
+        )
+
+    @property
     def failure(self) -> Response:
         """For a call that has no status."""
         cause = {name: v for name, v in self.response.headers.items() if name == NO_CONNECTION}

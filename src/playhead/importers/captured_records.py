@@ -27,10 +27,7 @@ from playhead.providers.pricing import vendor_at
 from playhead.providers.reader import RequestReader
 from playhead.providers.rendering import dialect_of
 from playhead.secrets.masker import Masker
-from playhead.session.upstreams import (
-    address_name,
-    is_loopback,
-)
+from playhead.session.upstreams import address_name, is_loopback
 from playhead.transport import addresses
 from playhead.transport.mcp_captured import CapturedMcp
 
@@ -127,9 +124,9 @@ class RecordBuilder:
         for body in (sent, b"" if is_too_large else got):
             if body.lstrip()[:1] in b"{[":
                 check_values(body, self._most_values)
-        is_whole = is_too_large or captured.broken_by or captured.method == "HEAD"
+        needs_no_body = is_too_large or captured.broken_by or captured.method == "HEAD"
         if (captured.request.is_partial and not _is_json(sent)) or (
-            captured.response.is_partial and not (is_whole or _is_json(got))
+            captured.response.is_partial and not (needs_no_body or _is_json(got))
         ):
             raise ValueError("the file lacks a body")
         stored = stored_call(captured, sent, b"" if is_too_large else got, masker, self._mcp)
@@ -201,18 +198,20 @@ def _response(call: ModelCall, body: bytes, asked: Envelope) -> Response:
     if UPLOAD_URL in headers:
         headers[UPLOAD_URL] = addresses.path_below(call.base, headers[UPLOAD_URL])
     status = captured.status if 200 <= captured.status < 600 else 502
+    dialect = dialect_of(asked)
+    is_stream = dialect.framing.is_used_by(headers)
     cut: Literal["agent", "provider"] | None = None
     is_missing = not body and status == 200 and captured.method == "POST" and bool(asked.model)
     # A size may be that of a text before someone edited it, and a client may hang up at the end.
-    if is_missing or captured.response.is_partial or captured.broken_by:
-        is_stream = dialect_of(asked).framing.is_used_by(headers)
-        if not (dialect_of(asked).answers.STREAM_END.search(body) if is_stream else _is_json(body)):
-            cut = captured.broken_by
-            if cut is None:
-                raise ValueError(_lacks("answer"))
+    is_in_doubt = is_missing or captured.response.is_partial or captured.broken_by
+    is_whole = dialect.answers.STREAM_END.search if is_stream else _is_json
+    if is_in_doubt and not is_whole(body):
+        cut = captured.broken_by
+        if cut is None:
+            raise ValueError(_lacks("answer"))
     # As one chunk, by which the store tells a stream.
-    is_stream = dialect_of(asked).framing.is_used_by(headers) or asked.delivery != "whole"
-    chunks = ((captured.duration_us // 1000, len(body)),) if is_stream and body else ()
+    is_chunked = body and (is_stream or asked.delivery != "whole")
+    chunks = ((captured.duration_us // 1000, len(body)),) if is_chunked else ()
     return Response(status, headers, body, chunks, cut)
 
 

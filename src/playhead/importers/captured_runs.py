@@ -20,10 +20,7 @@ from playhead.providers.credentials import is_credential_header, keys_in_url, se
 from playhead.providers.registry import PROVIDERS
 from playhead.providers.routes import VERSION
 from playhead.secrets.masker import Masker, is_key_variable
-from playhead.session.upstreams import (
-    Upstream,
-    find_upstreams,
-)
+from playhead.session.upstreams import Upstream, find_upstreams
 from playhead.transport import addresses
 
 _SUFFIXES = {provider.name: provider.suffix for provider in PROVIDERS}
@@ -59,13 +56,9 @@ class CapturedRuns:
         self._limits = Limits.read(environment)
 
     def read(self, traffic: list[Captured], file_bytes: int) -> CapturedRun:
-        calls, others = self._sorted(traffic)
-        no_model = (
-            f"it has {count(len(traffic), 'HTTP call')}, and none to a model provider. If yours"
-            " has an unusual address, name it with --upstream VARIABLE=URL."
-        )
+        calls, others = self._by_kind(traffic)
         if not calls and not others:
-            raise NoModelCall(no_model)
+            raise NoModelCall(_no_model(traffic))
         self._limits.check_steps(len(calls) + len(others))
         builder = RecordBuilder(self._limits, traffic, calls, others, file_bytes)
         found = dict(_credentials(traffic))
@@ -74,6 +67,7 @@ class CapturedRuns:
                 found |= builder.add(call).request.envelope.credentials
             except ValueError as error:
                 raise UnreadableFile(f"{call.captured.place}: {error}.") from error
+        # The variables are the user's own, so their forms may be kept from file to file.
         masker = Masker(self._secrets, agents_own=True)
         for secret, source in found.items():
             masker.learn(source, secret)
@@ -83,7 +77,7 @@ class CapturedRuns:
                 builder.add_outside(other, masker)
             except ValueError:
                 lacking.append(other.place)
-        remarks = [] if calls else [no_model]
+        remarks = [] if calls else [_no_model(traffic)]
         if lacking:
             remarks.append(
                 f"{count(len(lacking), 'outside call')} had no whole body, the first in"
@@ -105,7 +99,7 @@ class CapturedRuns:
         )
         return CapturedRun(Tape(info, renumbered(builder.in_order)), masker, " ".join(remarks))
 
-    def _sorted(self, traffic: list[Captured]) -> tuple[list[ModelCall], list[Captured]]:
+    def _by_kind(self, traffic: list[Captured]) -> tuple[list[ModelCall], list[Captured]]:
         """The model calls, and the outside calls."""
         wanted = [each for each in _after_redirects(traffic) if _could_be_recorded(each[0])]
         roots = [self._root(each) for each, _ in wanted]
@@ -140,6 +134,13 @@ class CapturedRuns:
         return name, base if suffix or not VERSION.search(f"{base}/") else base.rpartition("/")[0]
 
 
+def _no_model(traffic: list[Captured]) -> str:
+    return (
+        f"it has {count(len(traffic), 'HTTP call')}, and none to a model provider. If yours has an"
+        " unusual address, name it with --upstream VARIABLE=URL."
+    )
+
+
 def _after_redirects(traffic: list[Captured]) -> Iterator[tuple[Captured, list[str]]]:
     """The gateway follows a redirect itself, and records the first request with the last answer.
 
@@ -163,16 +164,15 @@ def _after_redirects(traffic: list[Captured]) -> Iterator[tuple[Captured, list[s
 
 
 def _could_be_recorded(call: Captured) -> bool:
-    """Not a browser's preflight, page or image, a WebSocket or an SDK's telemetry."""
+    """Not a browser's preflight or an SDK's telemetry."""
     try:
         parts = urlsplit(call.url)
     except ValueError:
         return False
     return (
         parts.scheme in ("http", "https")
-        and call.method not in ("OPTIONS", "CONNECT")
-        and call.status != 101
-        and call.request.headers.get("sec-fetch-dest", "empty") == "empty"
+        and call.is_plain_call
+        and call.method != "OPTIONS"
         and not parts.path.endswith(addresses.TRACES)
     )
 

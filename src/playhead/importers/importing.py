@@ -1,26 +1,21 @@
 """Adds to a store the runs in files: tapes, VCR cassettes, HAR files and OTLP JSON."""
 
-import codecs
 import os
-import re
 import shlex
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from io import BufferedReader
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
 from playhead.importers import har, vcr
 from playhead.importers.captured import OtherFormat, UnreadableFile
-from playhead.importers.captured_records import too_large_to_import
 from playhead.importers.captured_runs import CapturedRuns, NoModelCall
+from playhead.importers.sources import Format, Source, open_source, plain_name
 from playhead.importers.span_files import SpanFiles
-from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, NameTaken, PlayheadError, RunNotFound, UsageError
 from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.names import LONGEST_NAME, check_run_name
@@ -33,26 +28,12 @@ from playhead.secrets.masker import Masker
 from playhead.session.upstreams import check_upstreams
 from playhead.tape_files.files import record_lines, take_tape
 from playhead.tape_files.locations import repository_root
-from playhead.traces import downloads, otlp
 from playhead.views.summary import SpansAdded, summarise
 from playhead.workspace.places import claim
 
-# Enough to tell a file's format by.
-_START_BYTES = 64 * 1024
 # A commit costs more than reading a small cassette, so files are stored some at a time.
 _BATCH_FILES = 100
 _BATCH_BYTES = 4 * MIB
-_TAPE = re.compile(rb'\s*\{[^\n]*?"playhead"\s*:\s*\d')
-_GZIP = b"\x1f\x8b"
-_NOT_SEARCHED = frozenset({"node_modules", "__pycache__"})
-
-Format: TypeAlias = Literal["tape", "cassette", "har", "otlp"]
-
-
-class Source(NamedTuple):
-    path: Path
-    named: bool
-    """The user named the file, and not a folder that holds it."""
 
 
 class ImportResult(NamedTuple):
@@ -76,34 +57,6 @@ class _Read:
 
     def rename(self, name: str) -> None:
         self.tape.info = structs.replace(self.tape.info, run=name)
-
-
-def find_sources(paths: Iterable[Path]) -> list[Source]:
-    """Each file once, those of a folder in the order of their paths."""
-    found: dict[str, Source] = {}
-    for path in paths:
-        is_folder = os.path.isdir(path)
-        for each in _files_in(path) if is_folder else [path]:
-            key = os.path.abspath(each)
-            if not is_folder or key not in found:
-                found[key] = Source(each, not is_folder)
-    return list(found.values())
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError:
-        yield folder  # Reading it as a file fails, and tells why.
-        return
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name in _NOT_SEARCHED:
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            yield from _files_in(folder / entry.name)
-        # A pipe would never end, and a link to a folder may lead in a circle.
-        elif os.path.isfile(entry):
-            yield folder / entry.name
 
 
 class Importer:
@@ -136,7 +89,7 @@ class Importer:
         span_files, size = SpanFiles(), 0
         for source in sources:
             try:
-                kind, data = self._open(source)
+                kind, data = open_source(source, self._limits)
                 size += len(data)
                 if kind == "otlp":
                     span_files.read(source.path, data, self._limits)
@@ -180,26 +133,6 @@ class Importer:
                 )
                 yield _refused(sources[file.path], error)
 
-    def _open(self, source: Source) -> tuple[Format, bytes]:
-        limit = self._limits.max_import_mib * MIB
-        try:
-            with open(source.path, "rb") as file:
-                start = file.read(_START_BYTES)
-                kind = _format_of(source, _plain_start(start).removeprefix(codecs.BOM_UTF8))
-                if os.fstat(file.fileno()).st_size > limit:
-                    raise too_large_to_import(self._limits)
-                data = start if len(start) < _START_BYTES else _all_of(file, start, limit)
-        except OSError as error:
-            raise UsageError(f"Cannot read {source.path}: {error.strerror}.") from error
-        if data.startswith(_GZIP) and len(data) <= limit:
-            try:
-                data = decompress(data, "gzip", limit)
-            except ValueError as error:
-                raise UnreadableFile(f"it cannot be unpacked: {error}. Restore it.") from error
-        if len(data) > limit:
-            raise too_large_to_import(self._limits)
-        return kind, data.removeprefix(codecs.BOM_UTF8)
-
     def _read(self, path: Path, kind: Format, data: bytes) -> _Read | ImportResult:
         most_values = self._limits.for_batch(len(data))
         if kind == "tape":
@@ -209,7 +142,7 @@ class Importer:
             check_values(data, most_values)
             traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data, most_values)
             tape, masker, remark = self._captured.read(traffic, len(data))
-            name = _run_name([_plain_name(path).stem])
+            name = _run_name([plain_name(path).stem])
             tape.info = structs.replace(tape.info, imported_from=self._place_of(path))
             self._limits.check_steps(len(tape.steps))
         read = _Read(
@@ -300,50 +233,6 @@ def _refused(source: Source, error: PlayheadError) -> ImportResult:
     # Its traceback and its cause hold the whole file.
     alone = type(error)(str(error))
     return ImportResult(source.path, "skipped" if is_other else "failed", error=alone)
-
-
-def _plain_start(start: bytes) -> bytes:
-    """An archive of something else, in a folder of cassettes, is not unpacked further."""
-    with suppress(zlib.error):
-        if start.startswith(_GZIP):
-            return zlib.decompressobj(wbits=31).decompress(start, _START_BYTES)
-    return start
-
-
-def _plain_name(path: Path) -> Path:
-    return Path(path.stem if path.suffix.lower() == ".gz" else path.name)
-
-
-def _format_of(source: Source, start: bytes) -> Format:
-    suffix = _plain_name(source.path).suffix.lower()
-    if _TAPE.match(start):
-        return "tape"
-    if otlp.is_otlp(start):
-        return "otlp"
-    if har.is_har(start) or suffix == ".har":
-        return "har"
-    if vcr.is_cassette(start):
-        return "cassette"
-    if downloads.is_download(start):
-        return "otlp"
-    # Its reader can say what is wrong with it, and where.
-    if source.named and suffix == ".jsonl":
-        return "tape"
-    if source.named and suffix in (".yaml", ".yml"):
-        return "cassette"
-    if not start.strip():
-        raise OtherFormat("it is empty.")
-    raise OtherFormat(
-        "it is not a tape file, a VCR cassette, a HAR file, OTLP JSON or a download from Phoenix "
-        "or Langfuse. These are read as UTF-8 text, plain or gzipped."
-    )
-
-
-def _all_of(file: BufferedReader, start: bytes, limit: int) -> bytes:
-    if not file.seekable():
-        return start + file.read(limit)
-    file.seek(0)
-    return file.read(os.fstat(file.fileno()).st_size)
 
 
 def _longer_names(path: Path, name: str) -> Iterator[str]:

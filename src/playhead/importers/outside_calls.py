@@ -15,7 +15,7 @@ from playhead.transport.telemetry import is_telemetry
 
 
 def is_outside_call(captured: Captured) -> bool:
-    """Not a call to this machine, telemetry, a WebSocket, or what a browser asks for by itself."""
+    """Not a call to this machine, telemetry or a browser's preflight."""
     try:
         url = _split(captured.url)
     except ValueError:
@@ -24,9 +24,7 @@ def is_outside_call(captured: Captured) -> bool:
     return (
         (not is_loopback(url.hostname or "") or is_mcp(headers, captured.request.body))
         and not is_telemetry(captured.method, url)
-        and captured.method != "CONNECT"
-        and captured.status != 101
-        and headers.get("sec-fetch-dest", "empty") == "empty"
+        and captured.is_plain_call
         and "access-control-request-method" not in headers
     )
 
