@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from base64 import b64encode, urlsafe_b64encode
 from bisect import bisect_right
 from collections import defaultdict
@@ -32,6 +33,8 @@ _MUCH_BYTES = 16 * 1024
 _LONG_WORD = b"a" * (2 * _BLOCK - 1)
 _LONG_WORDS = re.compile(_LONG_WORD + b"a*+")
 _WORDS_AS_A = re.sub(rb"[^a]", b" ", re.sub(rb"[\w-]", b"a", bytes(range(256))))
+_ENCODED = re.compile(rb"[\w+/-]{4096}")
+_SIGN = re.compile(r"[^A-Za-z0-9]")
 
 Span = tuple[int, int]
 
@@ -58,7 +61,7 @@ class Secret(NamedTuple):
         literal = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
         pattern = _in_place(value, labels, in_login) if labels else spellings(value)
         starts = range(_BLOCK if len(literal) >= len(_LONG_WORD) else 0)
-        blocks = tuple(_blocks(literal[start:])[0] for start in starts)
+        blocks = tuple([int.from_bytes(literal[at : at + _BLOCK], sys.byteorder) for at in starts])
         return cls(number, source, value, literal, pattern.encode(), not labels, blocks)
 
 
@@ -82,7 +85,7 @@ class SecretIndex:
 
         The longest come first: if a secret contained another, part of it would stay.
         """
-        blocks = self._by_block.keys() & _blocks(words) if words else ()
+        blocks = self._by_block.keys() & _blocks(words) if words and self._by_block else ()
         likely = {secret for block in blocks for secret in self._by_block[block]}
         is_slow = len(self._short) > _MANY_SHORT and len(data) > _MUCH_BYTES
         short = _possibly_in(data, self._short) if is_slow else self._short
@@ -105,6 +108,9 @@ def _four_grams(data: bytes) -> Iterator[int]:
 
 def long_words(data: bytes) -> bytes:
     """The few stretches that could be a key, each with the byte before it, such as a backslash."""
+    # Encoded data, such as an image, is nearly all long words, so picking them only takes time.
+    if len(data) > _MUCH_BYTES and _ENCODED.match(data, len(data) // 2):
+        return data
     shape = data.translate(_WORDS_AS_A)
     # A stream has the same ids in every event.
     words = {data[(it.start() or 1) - 1 : it.end()]: None for it in _LONG_WORDS.finditer(shape)}
@@ -119,7 +125,7 @@ def spellings(value: str) -> str:
     """A pattern for `value` as it is, percent-encoded, or escaped in any layers of JSON."""
     # Tried at each of many backslashes in a row, an escape would take quadratic time.
     opening = "" if value[0].isascii() and value[0].isalnum() else r"(?!(?<=\\)\\{64})"
-    return opening + "".join(map(_spellings, value))
+    return opening + _SIGN.sub(lambda sign: _spellings(sign[0]), value)
 
 
 def unescaped_forms(text: str) -> list[str]:
