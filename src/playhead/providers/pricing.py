@@ -14,7 +14,6 @@ from playhead.providers.hosted_fees import Uses, billed_uses
 from playhead.providers.model_rules import maker_on_bedrock
 from playhead.providers.rendering import dialect_of
 from playhead.providers.token_bounds import FALLBACK_FIELDS, TokenBounds, output_limit
-from playhead.providers.token_costs import text_usd
 
 # Some prices change by the date or the time of day, none by the minute.
 _PRICE_PERIOD_S = 1800
@@ -201,12 +200,8 @@ def _price(
         usage = None
     with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
         usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])
-        host = vendor or _host_of(model)
-        if not uses and tier not in _OWN_RATES:
-            prices = table.find_provider_model(model, None, host, None)[1].get_prices(when)
-            if (usd := text_usd(vars(prices), vars(usage))) is not None:
-                return usd + usd * (on_tokens - 1)
         usage += Counts(**dict(uses))
+        host = vendor or _host_of(model)
         priced = table.calc(usage, model, host, None, when, _context(tier))
         if tier in _OWN_RATES and vars(priced.model_price) == vars(priced.model.get_prices(when)):
             is_gemini = priced.model.id.startswith("gemini-")
