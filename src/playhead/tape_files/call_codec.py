@@ -119,7 +119,7 @@ def _mask_blob_again(body: JsonObject, masker: Masker) -> JsonObject:
 def decode_call(line: CallFields, requests: RequestDecoder) -> Call:
     start, duration = line.time_us
     if line.request is None or line.response is None:
-        raise ValueError("it needs `request` and `response`, or `tool`")
+        raise ValueError("it needs `request` and `response`, or `tool`, `outside` or `snapshot`")
     return Call(
         order=line.n,
         start_us=start,
