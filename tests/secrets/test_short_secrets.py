@@ -110,9 +110,70 @@ def test_a_tools_numbers_stay_numbers(upstream, monkeypatch):
     assert str(PIN) not in stored()
 
 
-def test_only_the_whole_number_after_its_label_is_masked():
-    body = b'{"password":%d.5,"pwd":%d0,"order":%d}' % (PIN, PIN, PIN)
-    assert Masker({"DB_PASSWORD": str(PIN)}).mask_json(body) == body
+def test_only_a_whole_number_is_masked_and_json_stays_valid():
+    masker = Masker({"DB_PASSWORD": str(PIN)})
+    body = b'{"password":%d.5,"pwd":%d0,"times":[%d, %d],"debt":-%d}' % ((PIN,) * 5)
+    assert masker.mask_json(body) == body
+    piece = json.loads(masker.mask_json(b'{"partial_json":": %d"}' % PIN))
+    assert piece["partial_json"].startswith(": [playhead-secret:")
+
+
+@pytest.mark.parametrize(("path", "asks"), REQUESTS.values(), ids=REQUESTS)
+def test_a_number_that_no_variable_holds_is_compared_but_not_stored(upstream, path, asks):
+    upstream.script(says("Done."))
+    record(asks(PIN), path=path)
+
+    with replaying():
+        refused, served = send(asks(PIN + 1), path), send(asks(PIN), path)
+
+    assert str(PIN) not in stored()
+    assert (refused.status, served.status) == (409, 200)
+    assert str(PIN + 1).encode() not in refused.body
+
+
+@pytest.mark.parametrize("password", [PIN, str(PIN), "zq7-Hunter99"])
+def test_a_password_that_the_user_gave_comes_back_in_a_tool_call(upstream, password):
+    upstream.script(json_reply(says_text("Shall I?")), json_reply(claude_asks(password)))
+    first = f"Sign me in with {password}, please."
+    asked = [chat(first), chat(first, says_text("Shall I?"), "Yes.")]
+    record(*asked, path=MESSAGES)
+
+    with replaying():
+        answers = [send(each, MESSAGES).json for each in asked]
+
+    assert str(password) not in stored()
+    assert answers[1]["content"] == claude_asks(password)["content"]
+
+
+def says_text(text):
+    return {"role": "assistant", "content": [{"type": "text", "text": text}]}
+
+
+def with_result(password, content, spell=json.dumps):
+    result = {"type": "tool_result", "tool_use_id": "c", "content": spell(content)}
+    return chat("q", claude_asks(password), {"role": "user", "content": [result]})
+
+
+@pytest.mark.parametrize("spell", [json.dumps, str])
+def test_a_password_in_a_tools_result_is_not_stored(upstream, spell):
+    upstream.script(says("Done."))
+    record(asked := with_result("", {"user": "ada", "password": PIN}, spell), path=MESSAGES)
+
+    with replaying():
+        assert send(asked, MESSAGES).status == 200
+    assert str(PIN) not in stored()
+
+
+def test_a_password_that_the_model_made_up_and_remarks_on_one_replay_as_they_were(upstream):
+    remarks = ["This field is required.", "<password-1>", "[REDACTED]", "new_password"]
+    data = {"password": [PIN, *remarks], "help": "Use db://user:example123@host"}
+    upstream.script(json_reply(claude_asks(PIN)), says("Done."))
+    record(chat("q"), with_result(PIN, data), path=MESSAGES)
+
+    with replaying():
+        assert send(chat("q"), MESSAGES).json["content"] == claude_asks(PIN)["content"]
+        assert send(with_result(PIN, data), MESSAGES).status == 200
+    assert "playhead-secret" not in stored()
 
 
 BOTH = "Call with {} and password={} today."

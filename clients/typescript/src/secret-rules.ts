@@ -81,6 +81,12 @@ export function labelsOf(source: string, value: string, signs = SIGNS): string[]
   return signed(names);
 }
 
+/** A password of so many digits that no other number is likely to be the same. */
+export function isLongNumber(source: string, value: string): boolean {
+  const isPassword = source.split(",").some((n) => isPasswordName(n) && ENDS_AS_PASSWORD.test(n));
+  return isPassword && value.length >= SHORTEST_PASSWORD && /^\d+$/.test(value);
+}
+
 export function mayHoldSecret(name: string, value: string): boolean {
   const isNamed = [PASSWORD_NAME, CREDENTIAL_NAME, AMBIGUOUS_NAME].some((each) => each.test(name));
   return value !== "" && (isNamed || issuedTokens(value).some(([, token]) => token === value));

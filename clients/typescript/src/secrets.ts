@@ -8,6 +8,11 @@ const SHORTEST_ENCODED = 12;
 const JSON_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
 // JSON's own, and those of JSON in a string, up to three strings deep.
 const QUOTES = [0, 1, 3, 7].map((slashes) => `${"\\".repeat(slashes)}"`);
+const STARTS = String.raw`(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))(?<![0-9]\.)`;
+const ENDS = String.raw`(?![A-Za-z0-9]|\.[0-9])`;
+// A marker with no quotes would break the JSON in which a number is a value.
+const IN_WORDS = "(?:(?<=[A-Za-z=] )|(?<=[\"'`=(])|(?<=[\\w']: ?))";
+const NO_VALUE = String.raw`(?!(?:\s|\\+[nrt])*[,\]}])`;
 const CHOSEN_BY_PEOPLE = /pass|pwd|auth|basic|base64/i;
 const FIELD = /"(\w+)"\s*:\s*(?:"([^"\\]*(?:\\.[^"\\]*)*)"|(\d+))/g;
 const NOT_TEXT = new Set(["id", "object", "model", "type", "role", "item_id", "obfuscation"]);
@@ -73,10 +78,15 @@ export class Masker {
   #add(source: string, value: string): void {
     if (value === "" || this.#searched.has(value)) return;
     if (!rules.isWorthSearching(source, value)) {
+      const isLong = rules.isLongNumber(source, value);
       for (const quote of JSON_NUMBER.test(value) ? QUOTES : []) {
         const labels = rules.labelsOf(source, value, [`${quote}:`, `${quote}: `]);
-        if (labels.length > 0) this.#search(source, value, labels, quote);
+        const inAnyField = `(?<=\\w${quote.replaceAll("\\", "\\\\")} ?: ?)${value}${ENDS}`;
+        if (isLong) this.#keep(source, value, inAnyField, quote);
+        else if (labels.length > 0) this.#search(source, value, labels, quote);
       }
+      const inAnyText = `(?=${value})${STARTS}(?:${IN_WORDS}${value}|${value}${NO_VALUE})${ENDS}`;
+      if (isLong) this.#keep(source, value, inAnyText);
       const labels = rules.labelsOf(source, value);
       if (labels.length > 0) this.#search(source, value, labels);
       return;
@@ -97,8 +107,11 @@ export class Masker {
       const labelled = `(?<=${label})${pattern}(?![A-Za-z0-9${quote && "."}])`;
       pattern = `(?=${pattern})(?:${quote ? "" : `(?<=:)${pattern}(?=@)|`}${labelled})`;
     }
-    const spellings = new RegExp(pattern, "g");
-    this.#secrets.push({ value, source, spellings, quote });
+    this.#keep(source, value, pattern, quote);
+  }
+
+  #keep(source: string, value: string, pattern: string, quote = ""): void {
+    this.#secrets.push({ value, source, spellings: new RegExp(pattern, "g"), quote });
     // A secret that contains another must go first, or part of it would stay.
     this.#secrets.sort((a, b) => b.value.length - a.value.length);
   }

@@ -48,7 +48,7 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
             inner if type(inner) in _NO_TEXT else hidden_fields(inner, hide, name)
             for inner in value
         ]
-    if type(value) is int and value >= _LEAST_PASSWORD and _is_password(name):
+    if type(value) is int and value >= _LEAST_PASSWORD and is_password_field(name):
         return hide(name, value)
     if not isinstance(value, dict):
         return value
@@ -59,7 +59,7 @@ def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
         names = dict.fromkeys(value, "cookie_secret") if is_jar else {}
     return {
         key: inner
-        if type(inner) in _NO_TEXT and not _is_password(key)
+        if type(inner) in _NO_TEXT and not is_password_field(key)
         else hidden_fields(inner, hide, names.get(key) or str(key))
         for key, inner in value.items()
     }
@@ -76,7 +76,7 @@ def _is_header(name: Json) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _is_password(name: str) -> bool:
+def is_password_field(name: str) -> bool:
     """One that may be a number. `has_password` and the like are flags."""
     return bool(_PASSWORD.search(str(name))) and not _FLAG.match(str(name))
 

@@ -45,6 +45,7 @@ _AMBIGUOUS_NAME = re.compile(
 _WORD = re.compile(r"[A-Z]?[a-z]{1,15}([A-Z][a-z]{1,15})*\d{0,2}|[A-Z]{1,15}\d{0,2}|\d{0,4}")
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|([A-Z][a-z]){3}")
 _NUMBER = re.compile(r"[-+]?[\d.,_]+")
+_LONG_NUMBER = re.compile(rf"[0-9]{{{SHORTEST_PASSWORD},}}")
 _PATH = re.compile(r"(~|\.{1,2})?/[\w .@/-]*|[\w.-]+/[\w ./-]+\.[a-z0-9]{2,5}|[A-Za-z]:\\.*")
 _BASE64 = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?=.*[A-Za-z0-9+]{20})[A-Za-z0-9+/]+=*")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/@:]*:(?P<password>[^/]+)@)?", re.IGNORECASE)
@@ -141,6 +142,20 @@ def labels_of(source: str, value: str, signs: Sequence[str] = _SIGNS) -> list[st
     if not _PLACEHOLDER.fullmatch(value):
         names += ["password", "passwd", "pwd"]
     return [name + sign for name in names for sign in signs]
+
+
+def is_long_number(source: str, value: str) -> bool:
+    """A password of so many digits that no other number is likely to be the same."""
+    is_password = any(map(_ENDS_AS_PASSWORD.search, filter(is_password_name, source.split(","))))
+    return is_password and bool(_LONG_NUMBER.fullmatch(value))
+
+
+def is_telling_password(value: str) -> bool:
+    """Neither a remark nor a placeholder, and rare enough to be masked in any text."""
+    is_words = not any(map(str.isdigit, value)) and is_plain_words(value.strip("[]"))
+    if is_words or " " in value or _PLACEHOLDER.fullmatch(value):
+        return False
+    return bool(_LONG_NUMBER.fullmatch(value)) or worth_searching(value, SHORTEST_PASSWORD)
 
 
 def is_plain_words(value: str) -> bool:
