@@ -13,6 +13,8 @@ from tests.blame.test_blame_command import blame, samples
 from tests.support.exchange import Reply
 
 CALL_USD = 0.00960375
+# At the priority rate, which an account may have as its default.
+RESERVED_USD = 0.0163
 
 
 @pytest.fixture
@@ -26,10 +28,10 @@ def wordy(player, monkeypatch):
 
 
 @pytest.mark.parametrize("jobs", [1, 4])
-@pytest.mark.parametrize("cap", [0.005, 0.025])
+@pytest.mark.parametrize("cap", [0.012, 0.035])
 def test_long_answers_stay_under_the_cap(wordy, cap, jobs):
     found = blame("bad", "--max-cost", cap, "--jobs", jobs, "--json").json
-    assert len(wordy.requests) == found["live_calls"] == cap // CALL_USD
+    assert len(wordy.requests) == found["live_calls"] == (cap - RESERVED_USD) // CALL_USD + 1
     assert found["cost_usd"] == pytest.approx(len(wordy.requests) * CALL_USD)
     assert found["stopped"]["cause"] == "cap"
 
@@ -44,7 +46,7 @@ def test_the_cap_that_is_named_lets_a_call_through(wordy):
 def test_a_call_waits_for_the_room_that_others_hold(wordy):
     short = answer("right", usage={"prompt_tokens": 25, "completion_tokens": 1})
     wordy.play = lambda turn: Reply([0.02, short.body])
-    options = "--system", "Be brief.", "--samples", 2, "--jobs", 4, "--max-cost", 0.012, "--json"
+    options = "--system", "Be brief.", "--samples", 2, "--jobs", 4, "--max-cost", 0.02, "--json"
     found = samples(*options).json
     assert (found["trials"], found["uncounted"], found["stopped"]) == (4, [], None)
 

@@ -116,15 +116,17 @@ ADVISOR = {"type": "advisor_20260301", "name": "advisor", "model": OPUS, "max_to
 DEAR = {
     "priority": (CHAT, {"service_tier": "priority"}, completion(), 0.2, 0.21),
     "priority-by-default": (CHAT, {}, completion(service_tier="priority"), 0.2, 0.21),
-    "flex-may-be-standard": (CHAT, {"service_tier": "flex"}, completion(), 0.1, 0.11),
+    "priority-in-another-account": (CHAT, {}, completion(), 0.2, 0.21),
+    "flex-may-be-standard": (CHAT, {"service_tier": "flex"}, completion("gpt-4"), 0.6, 0.65),
     "tier-with-no-price": (CHAT, {"service_tier": "ultrafast"}, completion(), 0.6, 0.62),
-    "other-models": (CHAT, {"models": [OPUS]}, completion(), 0.35, 0.37),
-    "fast": (MESSAGES, {"speed": "fast"}, message(), 0.5, 0.52),
+    "other-models": (CHAT, {"models": [OPUS]}, completion(), 0.475, 0.5),
+    "fast": (MESSAGES, {"speed": "fast"}, message(), 0.55, 0.57),
     "us-only": (MESSAGES, {"inference_geo": "us"}, message(), 0.275, 0.29),
-    "fallbacks": (MESSAGES, {"fallbacks": [{"model": "claude-fable-5"}]}, message(), 0.75, 0.78),
-    "advisor": (MESSAGES, {"tools": [ADVISOR | {"max_uses": 1}]}, message(HAIKU), 10.6, 14),
+    "us-only-by-default": (MESSAGES, {}, message(), 0.275, 0.29),
+    "fallbacks": (MESSAGES, {"fallbacks": [{"model": "claude-fable-5"}]}, message(), 0.825, 0.86),
+    "advisor": (MESSAGES, {"tools": [ADVISOR | {"max_uses": 1}]}, message(HAIKU), 11.6, 15.1),
     # Each search has a fee, and the model then reads up to its whole window again.
-    "searches": (MESSAGES, {"tools": [SEARCH | {"max_uses": 9}]}, message(HAIKU), 2.6, 3.5),
+    "searches": (MESSAGES, {"tools": [SEARCH | {"max_uses": 9}]}, message(HAIKU), 2.8, 3.8),
 }
 
 

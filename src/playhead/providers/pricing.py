@@ -28,6 +28,8 @@ _OWN_RATES = _DEAR_TIERS | {"flex"}
 _DEAREST_TIER = 6
 # Anthropic's, on every kind of token, for `inference_geo: us`. The table does not have it.
 _US_ONLY = 1.1
+# What an account may have as its default, which no request shows.
+_ACCOUNT_DEFAULTS = {"anthropic": ("us",), "openai": ("priority",)}
 # Gemini's tiers where the table lacks them: priority by this factor, and flex at the batch rates.
 _GEMINI_PRIORITY = 1.8
 _BATCH = {"processing": "batch"}
@@ -89,18 +91,19 @@ def estimate_usd(model: str, usage: Usage) -> float:
 def most_usd(model: str, vendor: str, bounds: TokenBounds) -> float | None:
     """Every token at the highest rate that can apply to it. None if the price is unknown."""
     try:
-        _, info = price_table().find_provider_model(model, None, vendor or _host_of(model), None)
+        host, info = price_table().find_provider_model(model, None, vendor or _host_of(model), None)
     except LookupError:
         return None
     now, window = datetime.now(UTC), info.context_window or _LONG_WINDOW
+    tiers = bounds.tiers.union(_ACCOUNT_DEFAULTS.get(host.id, ()))
     # A provider that is short of room serves any tier at the standard one.
     amounts = [_most_at(vars(info.get_prices(now)), model, window, bounds)]
-    for tier in bounds.tiers & _DEAR_TIERS:
-        prices = _variant(info, now, _context(tier))
-        amounts.append(
-            _most_at(prices, model, window, bounds) if prices else amounts[0] * _DEAREST_TIER
-        )
-    return max(amounts) * (_US_ONLY if "us" in bounds.tiers else 1)
+    for tier in tiers & _DEAR_TIERS:
+        if prices := _variant(info, now, _context(tier)):
+            amounts.append(_most_at(prices, model, window, bounds))
+        elif tier in bounds.tiers:
+            amounts.append(amounts[0] * _DEAREST_TIER)
+    return max(amounts) * (_US_ONLY if "us" in tiers else 1)
 
 
 def _context(tier: str) -> dict[str, str] | None:
