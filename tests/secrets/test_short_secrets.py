@@ -9,6 +9,7 @@ import playhead
 from playhead.compare.mismatch import Comparer
 from playhead.secrets.masker import Masker
 from tests.support.exchange import json_reply, named_events
+from tests.support.team_server import TeamServer
 from tests.support.wire import (
     GEMINI,
     MESSAGES,
@@ -145,6 +146,18 @@ def test_a_password_that_the_user_gave_comes_back_in_a_tool_call(upstream, passw
     assert answers[1]["content"] == claude_asks(password)["content"]
 
 
+def test_a_password_with_signs_comes_back_inside_a_string(upstream):
+    said = chat_asks(password := "zq7(H,ü);99")
+    upstream.script(json_reply({"choices": [{"message": said}]}))
+    record(asked := chat(f"Sign me in with {password} now."))
+
+    with replaying():
+        (call,) = send(asked).json["choices"][0]["message"]["tool_calls"]
+
+    assert "zq7" not in stored()
+    assert json.loads(call["function"]["arguments"]) == {"password": password}
+
+
 def says_text(text):
     return {"role": "assistant", "content": [{"type": "text", "text": text}]}
 
@@ -162,6 +175,14 @@ def test_a_password_in_a_tools_result_is_not_stored(upstream, spell):
     with replaying():
         assert send(asked, MESSAGES).status == 200
     assert str(PIN) not in stored()
+
+
+def test_a_table_of_users_replays(upstream):
+    upstream.script(says("Done."))
+    record(asked := with_result("", [{"password": PIN + n} for n in range(40)]), path=MESSAGES)
+
+    with replaying():
+        assert send(asked, MESSAGES).status == 200
 
 
 def test_a_password_that_the_model_made_up_and_remarks_on_one_replay_as_they_were(upstream):
@@ -217,3 +238,25 @@ def test_a_token_is_found_among_dashes():
     token = b"xoxb-" + b"0123456789" * 3
     masked = Masker({}).mask_bytes(b"-" * 100_000 + b" " + token)
     assert masked.lstrip(b"- ").startswith(b"[playhead-secret:found.slack:")
+
+
+def test_a_secret_in_a_model_calls_query_is_compared_but_not_stored(upstream, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", KEY)
+    upstream.script(says("Done."))
+    record(chat("q"), path=(path := f"/chat/completions?tenant={KEY}"))
+    monkeypatch.delenv("MY_TOKEN")
+
+    with replaying():
+        refused, served = send(chat("q"), path + "x"), send(chat("q"), path)
+
+    assert (refused.status, served.status) == (409, 200)
+    assert "zq7" not in stored() + refused.body.decode()
+
+
+def test_a_server_lets_an_earlier_step_lose_a_number(upstream, monkeypatch, tmp_path):
+    upstream.script(says("Done."), says("Done."))
+    with TeamServer(tmp_path / "team") as server:
+        monkeypatch.setenv("PLAYHEAD_URL", server.url)
+        monkeypatch.setenv("PLAYHEAD_API_KEY", server.key())
+        record(chat(f'{{"pin": {PIN}}}'), chat(f'{{"password": {PIN}}}'))
+        assert str(PIN) not in stored()

@@ -34,6 +34,7 @@ from playhead.secrets.rules import may_hold_secret as may_hold_secret
 from playhead.secrets.suspects import hide_suspects as hide_suspects
 
 _MARKER_BYTES = re.compile(MARKER.encode())
+_NEEDS_ESCAPING = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
 _SHORTEST_PART = 8
 # Each guess at where an unknown secret ends costs a slow hash.
 _MOST_ENDS = 4
@@ -318,7 +319,7 @@ class Masker:
             if value and read.is_number and JSON_NUMBER.fullmatch(value):
                 quoted = rb'(?<!\\)(\\*+")%b\1' % re.escape(held)
                 answer = re.sub(quoted, value.encode(), answer)
-            if value and rules.TOKEN.fullmatch(value):
+            if value and not _NEEDS_ESCAPING.search(value):
                 answer = answer.replace(held, value.encode())
             elif value:
                 # Inside a longer string it would need escaping, to a depth that nothing tells.

@@ -17,6 +17,8 @@ _QUOTED_FIELD = re.compile(r"""["'](\w++)["']: ?(?:(["'])([^\s\\]+?)\2|([0-9]++)
 # Of a stream, only so much of the end is looked at, for speed. Its tool calls come last, and the
 # next request repeats them.
 _LONGEST_STREAM = 16 * 1024
+# Each takes a slow hash. Masked without one, a table of users could never be replayed.
+_MOST_IN_ONE = 4
 
 
 class PasswordFinder:
@@ -52,21 +54,21 @@ class PasswordFinder:
             self._learn(call, [part.arguments for part in parts if type(part) is ToolCall], body)
 
     def _learn(self, call: Call, data: Json, text: bytes) -> None:
-        found: list[Json] = []
+        found: dict[str, Json] = {}
 
         def note(name: str, given: str | int) -> str:
-            if is_password_field(name) and (value := str(given)) not in self._judged:
-                # A login in a URL may stand in any text, such as a manual or a test's code.
-                is_field = f":{value}@".encode() not in text
-                if is_field and rules.is_telling_password(value) and self._was_sent(call, value):
-                    found.append({name: given})
-                self._judged.add(value)
+            if is_password_field(name) and rules.is_telling_password(str(given)):
+                found[str(given)] = {name: given}
             return ""
 
         with suppress(RecursionError):
             hidden_fields(data, note)
-        if found:
-            self._masker.hide_credentials(found)
+        new = [value for value in found if value not in self._judged]
+        if new and len(found) <= _MOST_IN_ONE:
+            self._judged.update(new)
+            # A login in a URL may stand in any text, such as a manual or a test's code.
+            fields = (value for value in new if f":{value}@".encode() not in text)
+            self._masker.hide_credentials([found[v] for v in fields if self._was_sent(call, v)])
 
     def _was_sent(self, call: Call, value: str) -> bool:
         holds = re.compile(search.spellings(value).encode()).search

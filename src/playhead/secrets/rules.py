@@ -13,6 +13,7 @@ from playhead.secrets.markers import FOUND, MARKER_START
 # A shorter value, such as a key of "ollama", would be found in ordinary text.
 SHORTEST_KEY = 16
 SHORTEST_PASSWORD = 8
+_LONGEST_PASSWORD = 256
 SHADOWED = " in .env"
 """Ends the name under which a variable's second value, that of the `.env` file, is given."""
 
@@ -153,7 +154,7 @@ def is_long_number(source: str, value: str) -> bool:
 def is_telling_password(value: str) -> bool:
     """Neither a remark nor a placeholder, and rare enough to be masked in any text."""
     is_words = not any(map(str.isdigit, value)) and is_plain_words(value.strip("[]"))
-    if is_words or " " in value or _PLACEHOLDER.fullmatch(value):
+    if is_words or " " in value or len(value) > _LONGEST_PASSWORD or _PLACEHOLDER.fullmatch(value):
         return False
     return bool(_LONG_NUMBER.fullmatch(value)) or worth_searching(value, SHORTEST_PASSWORD)
 
