@@ -1,12 +1,15 @@
 """Recorded answers are short, and live ones use all of their limit."""
 
 import asyncio
+import json
 import re
 
 import pytest
 
 from playhead.model.hosted_tools import HostedTool
-from playhead.providers.token_bounds import TokenBounds
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader
+from playhead.providers.token_bounds import TokenBounds, token_bounds
 from playhead.session.budget import Budget
 from tests.blame.conftest import answer
 from tests.blame.test_blame_command import blame, samples
@@ -58,6 +61,13 @@ def test_a_cap_on_cost_alone_sends_no_hosted_tool_without_a_limit():
     budget = Budget(100, needs_price=True)
     refusal = asyncio.run(budget.reserve(budget.quote(bounds), lambda: None))
     assert ("--max-calls" in refusal.message, budget.spent.calls) == (True, 0)
+
+
+def test_a_batch_of_embeddings_is_reserved_past_one_context_window():
+    body = json.dumps({"model": "text-embedding-3-large", "input": ["a " * 5000] * 20}).encode()
+    asked = RequestReader(ParseCache()).read("openai", "POST", "/embeddings", body)
+    quote = Budget(1).quote(token_bounds(asked.envelope, body), "openai")
+    assert quote.usd >= 100_000 * 0.13 / 1e6
 
 
 def test_trials_that_cost_less_than_the_recording_are_run(player):

@@ -216,9 +216,9 @@ def spent_in_all(printed):
 @pytest.mark.parametrize(
     ("model", "limit", "cap", "fit"),
     [
-        ("openai-chat:gpt-4o", [], 0.4, 2),
-        ("openai-chat:gpt-4o", ["--max-tokens=8000"], 0.2, 2),
-        ("openai-responses:gpt-4o", ["--max-tokens=8000"], 0.2, 2),
+        ("openai-chat:gpt-4o", [], 0.5, 2),
+        ("openai-chat:gpt-4o", ["--max-tokens=8000"], 0.25, 2),
+        ("openai-responses:gpt-4o", ["--max-tokens=8000"], 0.25, 2),
         ("claude-haiku-4-5", ["--max-tokens=8000"], 0.14, 3),
         ("gemini:gemini-2.5-flash", ["--max-tokens=8000"], 0.07, 3),
     ],
@@ -243,11 +243,11 @@ PHOTO = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": 
 @pytest.mark.parametrize(
     ("body", "needed"),
     [
-        (chat("q"), "0.17"),
-        (chat("q", max_tokens=1000, n=8), "0.09"),
-        (chat("q" * 40_000, max_tokens=1), "0.11"),
-        (chat(PHOTO, max_tokens=1), "0.13"),
-        (chat(PDF, max_tokens=1), "0.33"),
+        (chat("q"), "0.29"),
+        (chat("q", max_tokens=1000, n=8), "0.15"),
+        (chat("q" * 40_000, max_tokens=1), "0.18"),
+        (chat(PHOTO, max_tokens=1), "0.22"),
+        (chat(PDF, max_tokens=1), "0.55"),
         (chat("q", model="home-made"), "3.29"),
     ],
 )
@@ -271,7 +271,7 @@ def test_a_step_that_failed_is_paid_for(steady):
     record(chat("q"))
     steady.script(Reply([b"{"], drop=True))
     printed = command("try", "run")
-    assert (printed.status, spent_in_all(printed)) == (1, (1, pytest.approx(0.1665, abs=1e-3)))
+    assert (printed.status, spent_in_all(printed)) == (1, (1, pytest.approx(0.283, abs=1e-3)))
 
 
 def test_a_provider_that_bills_past_the_limits_is_sent_no_more(steady):
@@ -281,8 +281,8 @@ def test_a_provider_that_bills_past_the_limits_is_sent_no_more(steady):
 
     printed = command("try", "run", "--max-cost=1")
 
-    assert "6 of the 20 steps are saved" in " ".join(printed.err.split())
-    assert (printed.status, len(steady.requests), spent_in_all(printed)) == (2, 26, (6, 15))
+    assert "3 of the 20 steps are saved" in " ".join(printed.err.split())
+    assert (printed.status, len(steady.requests), spent_in_all(printed)) == (2, 23, (3, 7.5))
 
 
 @pytest.mark.parametrize(

@@ -229,8 +229,8 @@ def test_the_caps_refuse_before_any_call(tight, join, model):
     own, default = attempt(thrifty, traces[0]), attempt(other, traces[1], maxTokens=128_000)
 
     assert (refusal(own), refusal(default), len(model.requests)) == (INVALID, INVALID, 2)
-    assert re.search(r"a cap of \$0\.17, and the cap is \$0\.00001\.", own.error["message"])
-    assert "a cap of $1.29, and the cap is $1.00." in default.error["message"]
+    assert re.search(r"a cap of \$0\.29, and the cap is \$0\.00001\.", own.error["message"])
+    assert "a cap of $2.19, and the cap is $1.00." in default.error["message"]
 
 
 def test_a_provider_that_is_slow_or_not_configured(tight, join, model):

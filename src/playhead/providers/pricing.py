@@ -1,7 +1,6 @@
 """What a step cost, from the price table that ships with genai-prices. Nothing is fetched."""
 
 import time
-import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -121,7 +120,7 @@ def _most_at(prices: dict[str, Any], model: str, window: int, bounds: TokenBound
     # A price for longer requests shows that the window can be extended.
     if any(t.start >= window for price in prices.values() for t in getattr(price, "tiers", ())):
         window = max(window, _LONG_WINDOW)
-    inputs = min(bounds.input or window, window)
+    inputs = bounds.inputs_within(window)
     outputs = (bounds.output or output_limit(model) or window) * bounds.answers
 
     def highest(*starts: str) -> float:
@@ -201,7 +200,7 @@ def _price(
         _, usage = reader.extract_usage({field: parse(billing), "model": model}, api_flavor=flavour)
     except (AttributeError, LookupError, TypeError, ValueError):
         usage = None
-    with suppress(LookupError, TypeError, ValueError), warnings.catch_warnings(action="ignore"):
+    with suppress(LookupError, TypeError, ValueError):
         usage = usage or Counts(input_tokens=counts[0], output_tokens=counts[1])
         usage += Counts(**dict(uses))
         host = vendor or _host_of(model)

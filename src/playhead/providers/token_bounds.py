@@ -64,6 +64,11 @@ class TokenBounds(NamedTuple):
     """Fallbacks and advisors, which may be billed too, each with its output limit."""
     hosted: tuple[HostedTool, ...] = ()
     """The tools that the provider may run. Each use has a fee, and the model then reads again."""
+    is_batch: bool = False
+    """It may hold many inputs, each with a context window of its own, as for embeddings."""
+
+    def inputs_within(self, window: int) -> int:
+        return (self.input or window) if self.is_batch else min(self.input or window, window)
 
     @property
     def unbounded(self) -> str:
@@ -95,6 +100,7 @@ def token_bounds(envelope: Envelope, body: bytes) -> TokenBounds:
         tiers=frozenset(tier.decode().lower() for tier in _TIER.findall(body)),
         other_models=tuple(_other_models(envelope, output)),
         hosted=hosted,
+        is_batch=not envelope.api.conversational,
     )
 
 

@@ -91,7 +91,7 @@ class Budget:
         if prices:
             return Quote(bounds, max(prices), True)
         output = (bounds.output or _UNPRICED_WINDOW) * bounds.answers
-        usage = Usage(min(bounds.input or _UNPRICED_WINDOW, _UNPRICED_WINDOW), output)
+        usage = Usage(bounds.inputs_within(_UNPRICED_WINDOW), output)
         return Quote(bounds, estimate_usd(bounds.model, usage), False)
 
     def shortfall(self, more: Spent) -> str | None:
