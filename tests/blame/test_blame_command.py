@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from itertools import cycle
+from pathlib import Path
 
 import pytest
 
@@ -16,8 +17,8 @@ from tests.support.talk import Chat
 from tests.support.team_server import PLAYHEAD, TeamServer
 from tests.support.wire import chat, command, record, steps, streams, user
 
-# What gpt-4o-mini charges for its longest answer to a short question.
-MOST_USD = 0.01
+# What gpt-4o-mini can charge for its longest answer to a short question, at the priority rate.
+MOST_USD = 0.017
 ROOMY = "--max-calls", 200
 NOT_WRONG = "--check", "sh -c '! grep -q wrong'"
 SDK_AGENT = """
@@ -419,3 +420,36 @@ def test_samples_never_send_a_model_that_the_cap_cannot_price(bad):
 def test_samples_refused(bad, options, message):
     done = samples(*options)
     assert (done.status, bad.requests, message in done.err) == (2, [], True)
+
+
+@pytest.mark.parametrize(
+    ("edited", "in_git", "resumes"),
+    [("passed", False, False), ("lib/tools.py", True, False), ("notes.txt", True, True)],
+)
+def test_trials_of_other_code_are_not_pooled(bad, edited, in_git, resumes):
+    if in_git:
+        subprocess.run(["git", "init", "-q"], check=True)
+    Path("lib").mkdir()
+    for name in ("passed", "lib/tools.py", "notes.txt"):
+        Path(name).write_text("#!/bin/sh\n! grep -q wrong\n")
+    options = "bad", "--check", "sh passed", "--json", "--max-calls"
+    assert blame(*options, 2).json["trials"] == 1
+
+    Path(edited).write_text("#!/bin/sh\n! grep -q wron\n")
+    again = blame(*options, 0)
+
+    assert (again.json["trials"], "starts afresh" in again.err) == (int(resumes), not resumes)
+
+
+def test_the_trials_of_a_fork_have_its_model_and_system_prompt(bad):
+    bad.play = lambda turn: "wrong"
+    with playhead.fork("bad", at=1, name="other", model="gpt-4o", system="Be brief."):
+        conversation = Chat("Go on.", tools=False)
+        for _ in range(3):
+            conversation.ask().say("Go on.")
+    bad.requests.clear()
+
+    blame("other", "--max-calls", 3)
+
+    sent = {(each.json["model"], each.json["messages"][0]["content"]) for each in bad.requests}
+    assert sent == {("gpt-4o", "Be brief.")}

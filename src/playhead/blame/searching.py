@@ -5,17 +5,23 @@ import json
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct, structs
 
+from playhead.blame.code import code_digest
 from playhead.blame.curves import Evidence, searches
 from playhead.blame.judging import ending
 from playhead.blame.trials import Stop, TrialOrder, TrialResult, TrialRunner
+from playhead.compare.plain import system_parts
 from playhead.model.errors import PlayheadError, RunNotFound, UsageError
-from playhead.model.figures import count
+from playhead.model.figures import count, some_of
+from playhead.model.messages import Text
+from playhead.model.records import Request
 from playhead.model.runs import Trial
 from playhead.model.tape import ModelStep, Step, Tape
 from playhead.providers.parse_cache import ParseCache
+from playhead.runner.workspace_run import users_folder
 from playhead.session.fork_rewriter import Overrides, check_can_go_live
 from playhead.session.forks import ForkRequest
 from playhead.session.refusals import Explanation
@@ -54,13 +60,18 @@ class BlameSearch:
         self, runner: TrialRunner, max_usd: float | None, max_calls: int | None, fresh: bool
     ) -> None:
         self._runner, tape = runner, runner.tape
-        check_can_go_live(tape, -1, Overrides())
+        self._overrides = _overrides_of(tape)
+        check_can_go_live(tape, -1, self._overrides)
+        self._inexact: list[str] = []
         self.budget = runner.budget(max_usd, max_calls)
         setup = _setup(runner)
+        with_code = f"{setup}-{_code(runner)}"
         with runner.catalog.runs() as runs:
             stored = runs.trials_of(tape.info.trace_id)
-            earlier = [] if fresh else [each for each in searches(stored) if each.startswith(setup)]
-            experiment = earlier[-1] if earlier else f"{setup}-{secrets.token_hex(4)}"
+            alike = [] if fresh else [each for each in searches(stored) if each.startswith(setup)]
+            earlier = [each for each in alike if each.startswith(with_code)]
+            self.code_has_changed = bool(alike) and not earlier
+            experiment = earlier[-1] if earlier else f"{with_code}-{secrets.token_hex(4)}"
             self.evidence = Evidence(tape, experiment, stored)
             self.budget.spent = self.evidence.spent
             for fork in (each.fork for each in stored if each.fork):
@@ -74,7 +85,7 @@ class BlameSearch:
         """How a replay fails; None if it was interrupted. Raises if it does not fail."""
         runner = self._runner
         report, agent, (passed, reason) = runner.replay()
-        mismatches = report.mismatches
+        mismatches, self._inexact = report.mismatches, report.files.inexact
         if runner.children.stopped:
             return None
         if report.escape:
@@ -105,7 +116,8 @@ class BlameSearch:
             point = search.next_point(evidence.steps.index(each.asked.at) for each in running)
             if point is None or len(evidence.tried) + len(running) >= limit:
                 return None
-            return TrialOrder(ForkRequest(evidence.steps[point], live=point < search.size), trial)
+            asked = ForkRequest(evidence.steps[point], live=point < search.size)
+            return TrialOrder(asked._replace(**self._overrides._asdict()), trial)
 
         def take(result: TrialResult) -> None:
             evidence.add(TrialRun(result.run, result.order.asked.at, result.judgement.passed))
@@ -113,6 +125,12 @@ class BlameSearch:
 
         stop = self._runner.run(self.budget, choose, take)
         curve, spent = evidence.curve(), self.budget.spent
+        if curve.finding == "start" and self._inexact:
+            raise PlayheadError(
+                "The trials fail even from the start, which proves nothing: their copy lacks a"
+                f" masked secret or a large content in {some_of(self._inexact)}. Put those files"
+                " back as they were recorded, and run this again with --fresh."
+            )
         if curve.finding != "undecided":
             stop = None
         elif stop is None:
@@ -145,14 +163,36 @@ class BlameSearch:
 
 def _setup(runner: TrialRunner) -> str:
     """Equal for searches whose trials can be pooled. A command may hold a secret."""
-    rules = [
-        sorted(each) for each in (runner.spec.ignore, runner.spec.volatile, runner.setup.upstreams)
-    ]
     spec = runner.spec
-    if spec.results or spec.bypass or spec.allow_writes:
-        rules += [[spec.results or ""], sorted(spec.bypass), sorted(spec.allow_writes)]
-    said = json.dumps([len(runner.tape.steps), runner.subject, rules])
+    rules = spec.ignore, spec.volatile, spec.bypass, spec.allow_writes, runner.setup.upstreams
+    said = json.dumps([len(runner.tape.steps), runner.subject, spec.results, *map(sorted, rules)])
     return hashlib.sha256(said.encode()).hexdigest()[:16]
+
+
+def _code(runner: TrialRunner) -> str:
+    subject, workspace = runner.subject, runner.tape.info.workspace
+    words = [*subject.command, *(subject.check or ())]
+    return code_digest(words, Path.cwd(), users_folder(workspace) if workspace else None)
+
+
+def _overrides_of(tape: Tape) -> Overrides:
+    """A fork failed under its own model and system prompt, so its trials must have them too."""
+    if tape.info.fork is None:
+        return Overrides()
+    live = (step.call for step in tape.model_steps if step.source == "live")
+    for call in live:
+        if call.provider_request and call.request.envelope.api.conversational:
+            own, sent = _system(call.request), _system(call.provider_request)
+            # Fitting a request to its model may move or add a system text, and says so.
+            is_fitted = own in sent and any("system" in each for each in call.dropped)
+            if own.split() != sent.split() and not is_fitted:
+                return Overrides(tape.info.fork.model, sent)
+    return Overrides(tape.info.fork.model)
+
+
+def _system(request: Request) -> str:
+    parts = request.envelope.setup().system + system_parts(request.history)
+    return "\n".join([part.text for part in parts if isinstance(part, Text)])
 
 
 def _counterpart(step: Step, trial: Tape) -> Step | None:
