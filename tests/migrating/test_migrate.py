@@ -28,7 +28,7 @@ class Gzipped:
 
 def blank_request(request):
     request.uri, request.headers = "**REDACTED**", dict.fromkeys(request.headers, "**REDACTED**")
-    request.body = request.body and request.body.replace(b"Ada", b"NAME")
+    request.body = request.body and request.body.replace(b"ada@zq7.example", b"MAIL")
     return request
 
 def blank_answer(response):
@@ -81,7 +81,7 @@ class TestKinds:
         assert got.body.endswith(b"[DONE]\\n\\n")
 
     def test_filtered(self):
-        fields = sorted(chat("I am Ada").items(), reverse="NEW_SDK" in os.environ)
+        fields = sorted(chat("I am ada@zq7.example.").items(), reverse="NEW_SDK" in os.environ)
         assert send(dict(fields)).text
 
     def test_teardown(self, farewell):
@@ -100,9 +100,9 @@ def ask_with_cassette(question):
 
 def test_two_blocks():
     with vcr.use_cassette("cassettes/one.json", serializer="json"):
-        assert ask("one")
-    with vcr.use_cassette("cassettes/two.yaml") as unread:
-        assert ask("two")
+        assert ask('Sign in with {"password": "zq7-Hunter99"}')
+    with vcr.use_cassette("cassettes/two.yaml", filter_query_parameters=["appid"]) as unread:
+        assert send(chat("two"), "/chat/completions?appid=zq7-0123456789").text
 
 @pytest.mark.parametrize("question", ["up", "down"])
 def test_helper(question):
@@ -158,6 +158,7 @@ def test_a_suite_passes_without_its_cassettes(project, migrate, steady, tmp_path
         .replace("mark.vcr()", "mark.tape")
     )
     assert "vcr" not in Path("test_blocks.py").read_text()
+    assert not any("zq7" in tape for tape in project.tapes().values())
     assert "text/event-stream" in project.tapes()["test_marked/TestKinds.test_stream.jsonl"]
 
 

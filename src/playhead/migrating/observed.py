@@ -45,6 +45,8 @@ class CassetteUse(Struct):
     unplayed: list[Captured] = []
     was_filtered: bool = False
     """The suite's own filter had changed the body of a request in the cassette."""
+    hidden: set[str] = set()
+    """The values that its filters took out of the requests."""
 
 
 class SuiteTest(Struct, kw_only=True):

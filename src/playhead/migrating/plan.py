@@ -220,7 +220,7 @@ class Plan:
             return Note(test.place, "this test reads its cassette object. A tape has none.")
         try:
             late = sum(turn > test.teardown_turn for turn in self._made_calls(uses))
-            return self._maker.make(self._calls(uses), late)
+            return self._maker.make(self._calls(uses), late, uses)
         except PlayheadError as error:
             return Note(test.place, f"this test's cassette cannot be a tape: {error}")
 
@@ -255,7 +255,9 @@ class Plan:
             text = "the cassette had no answer for a call. The tape has it as a refused connection."
             self.remarks.add(Note(place, text))
         if any(use.was_filtered for use in uses):
-            text = "a filter had changed a request's body. The tape has it as sent, less secrets."
+            text = (
+                "a filter had changed a request's body. The tape holds any short word that it hid."
+            )
             self.remarks.add(Note(place, text))
 
     def _drop_cassette_name(self, source: SourceFile, marker: ast.Attribute) -> None:
@@ -285,7 +287,7 @@ class Plan:
             is_shared = len(by_test) > 1
             if is_shared and None in by_test:
                 raise PlayheadError("it runs both inside and outside tests.")
-            made = {test: self._maker.make(each) for test, each in by_test.items()}
+            made = {test: self._maker.make(each, 0, uses) for test, each in by_test.items()}
         except PlayheadError as error:
             self.problems.add(Note(place, f"this block was left as it is: {error}"))
             return

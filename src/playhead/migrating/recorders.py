@@ -20,6 +20,7 @@ from msgspec import structs
 from playhead.hooks.routing import NO_CONNECTION, REFUSED
 from playhead.importers.captured import Captured, CapturedMessage
 from playhead.importers.vcr import read_interaction
+from playhead.migrating.filtered import hidden_values
 from playhead.migrating.observed import CassetteUse, Place
 from playhead.providers.framing.event_stream import EVENT_STREAM
 from playhead.providers.framing.ndjson import NDJSON
@@ -213,6 +214,7 @@ def _as_played(
     body, url = old.request.body, sent.url
     if filtered.request.body != sent.request.body and _are_alike(body, filtered.request.body):
         body, use.was_filtered = sent.request.body, True
+    use.hidden |= hidden_values(sent, filtered)
     if old.url != filtered.url and "://" in old.url:
         origin = urlsplit(sent.url)
         url = urlsplit(old.url)._replace(scheme=origin.scheme, netloc=origin.netloc).geturl()
