@@ -70,8 +70,10 @@ def announce_resuming(search: BlameSearch) -> None:
         spent = spending(search.budget.spent)
         say(
             f"resuming from {count(earlier, 'stored trial')}. Their {spent} count"
-            " towards the cap. If the agent or the check has changed since, add --fresh."
+            " towards the cap. --fresh starts again."
         )
+    elif search.code_has_changed:
+        say("the code has changed since the last search, so this one starts afresh.", "yellow")
 
 
 @contextmanager

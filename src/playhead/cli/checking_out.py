@@ -25,6 +25,7 @@ def checkout(run: str, folder: str, at: int | None) -> None:
 
     tape = RunCatalog(os.environ).open(run).tape
     if inexact := check_out(tape, at, Path(folder), os.environ):
-        say(f"these lack a masked secret, or were too large to keep: {some_of(inexact)}.", "yellow")
+        say(f"these lack a masked secret, or were too large to keep: {some_of(inexact)}.", "red")
+        raise SystemExit(1)
     when = "at its end" if at is None else f"before step {at}"
     say(f"{folder} has the files of {tape.info.run} {when}.", "green")

@@ -13,13 +13,14 @@ from playhead.importers.captured_records import ModelCall, RecordBuilder
 from playhead.importers.outside_calls import is_outside_call
 from playhead.model.figures import count
 from playhead.model.limits import Limits
-from playhead.model.records import renumbered
+from playhead.model.records import Call, renumbered
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.providers.credentials import is_credential_header, keys_in_url, secrets_within
 from playhead.providers.registry import PROVIDERS
 from playhead.providers.routes import VERSION
 from playhead.secrets.masker import Masker, is_key_variable
+from playhead.secrets.passwords import PasswordFinder
 from playhead.session.upstreams import (
     Upstream,
     find_upstreams,
@@ -77,6 +78,10 @@ class CapturedRuns:
         masker = Masker(self._secrets)
         for secret, source in found.items():
             masker.learn(source, secret)
+        passwords = PasswordFinder(masker)
+        for record in builder.records:
+            if isinstance(record, Call):
+                passwords.learn_from(record)
         lacking = []
         for other in others:
             try:

@@ -56,7 +56,8 @@ def route(method: str, target: str) -> Route:
             break
     if dialect.read_url:
         bare, parameters, delivery = dialect.read_url(bare, parameters)
-    return Route(dialect, target, _join(bare, parameters), model, delivery, keys)
+    # A secret's marker keeps its spelling, or it would match nothing.
+    return Route(dialect, target, _join(bare, parameters, safe="[]:,"), model, delivery, keys)
 
 
 def _dialect(method: str, path: str) -> Dialect:
@@ -76,5 +77,5 @@ def _opaque(name: str) -> Dialect:
     return _OPAQUE.get(name) or Dialect(name, opaque, opaque)
 
 
-def _join(path: str, parameters: Query) -> str:
-    return f"{path}?{urlencode(parameters)}" if parameters else path
+def _join(path: str, parameters: Query, safe: str = "") -> str:
+    return f"{path}?{urlencode(parameters, safe=safe)}" if parameters else path

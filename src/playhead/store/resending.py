@@ -9,6 +9,7 @@ from typing import assert_never
 from msgspec import structs
 
 from playhead.model.records import Call, OutsideCall, Record, Response, Snapshot, ToolRun
+from playhead.secrets.markers import without_number_quotes
 from playhead.secrets.masker import MARKER_START
 from playhead.tape_files.codec import Encoder
 
@@ -71,12 +72,16 @@ def _is_same_stream(stored: bytes, sent: bytes) -> bool:
 
 def _is_shortened(stored: bytes, sent: bytes) -> bool:
     left = iter(stored)
-    return all(byte in left for byte in _MARKER.sub(b"", sent))
+    return all(byte in left for byte in b"".join(_around_markers(sent)))
+
+
+def _around_markers(sent: bytes) -> list[bytes]:
+    return _MARKER.split(without_number_quotes(sent.decode("latin-1")).encode("latin-1"))
 
 
 def _is_masked(stored: bytes, sent: bytes) -> bool:
     """True if they differ only where `sent` has a marker."""
-    first, *rest = _MARKER.split(sent)
+    first, *rest = _around_markers(sent)
     if not rest:
         return stored == sent
     at = len(first)
