@@ -137,3 +137,18 @@ def test_stalled_readers_do_not_hold_their_exports(small):
         assert memory(small) - before < 32 * MIB
         assert small.export("long") == whole
     assert len(whole.splitlines()) == 17
+
+
+def test_live_replays_of_many_large_runs_stay_within_the_budget(small):
+    replays = []
+    for number in range(12):
+        small.post("/v1/runs", tape(f"large-{number}", 5))
+        replays.append(small.replay(f"large-{number}"))
+    before, first = memory(small), {"messages": [{"role": "user", "content": "0" + "." * MIB}]}
+    with ThreadPoolExecutor(12) as pool:
+        got = list(pool.map(lambda each: small.ask(each, first).status, replays))
+    assert got == [200] * 12
+    assert memory(small) - before < 64 * MIB
+    assert [small.get(f"/v1/replays/{each}")["served"] for each in replays] == [1] * 12
+    for each in replays:
+        small.call("DELETE", f"/v1/replays/{each}")

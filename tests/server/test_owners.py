@@ -52,7 +52,7 @@ def test_the_console_changes_only_the_replays_of_its_key(local):
     other.post("/replay", run="weather", replaces=replay)
     watched = other.follow(made)
     assert (watched.status, b"ph_replay_" in watched.body) == (200, False)
-    ticket = exported_by(snippets_of(mine.follow(made))[0])["OPENAI_API_KEY"]
+    ticket = exported_by(snippets_of(mine.follow(made))[1])["OPENAI_API_KEY"]
     assert owner.ask(replay, headers={"authorization": f"Bearer {ticket}"}).status == 200
     assert owner.call("POST", f"/v1/replays/{replay}/tools/next", {}).status == 200
     assert mine.post(f"/replays/{replay}/close").status == 303

@@ -71,6 +71,7 @@ def test_a_replay_from_creation_to_deletion(team, model):
         "steps": 3,
         "llm_steps": 2,
         "unreadable_tool_steps": [],
+        "holds_writes": True,
         "base_urls": {
             "openai": f"{base}{replay}/openai/v1",
             "anthropic": f"{base}{replay}/anthropic",

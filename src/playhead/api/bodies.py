@@ -1,29 +1,36 @@
-"""The bodies that the HTTP API takes and gives. The server and its client share them."""
+"""The bodies that the HTTP API takes and gives. The server and its client share them.
+
+Replies that the commands print too, such as a tape or a diff, are in `views`.
+"""
 
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct
+from msgspec import UNSET, Meta, Struct, field
 
 from playhead.compare.mismatch import Difference
 from playhead.model.gaps import GapSummary
 from playhead.model.names import LONGEST_NAME
-from playhead.model.runs import Outcome, RunInfo, Summary, TrialVerdict
+from playhead.model.records import Response
+from playhead.model.runs import Origin, Outcome, RunInfo, Summary, TrialVerdict
 from playhead.providers.registry import PROVIDERS
+from playhead.session.spec import Mode as Mode
+from playhead.session.spec import Results as Results
 from playhead.views.runs import LiveCalls
 
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 StepNumber = Annotated[int, Meta(ge=0, le=2**31)]
-Mode = Literal["strict", "loose"]
 # A regular expression from a caller could take any time to run.
 VolatileKind = Literal["date", "time", "uuid", "path", "duration"]
-Results = Literal["strict", "recorded"]
 
 
 class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """What a caller sends: a misspelt field is an error. A reply is a plain `Struct`, so that an
+    older client can read a newer server's."""
 
 
 class Edit(Body, frozen=True):
+    """Has one of `response` and `tool_result`. Null is a result like any other."""
+
     step: StepNumber
     response: Any = UNSET
     tool_result: Any = UNSET
@@ -35,7 +42,9 @@ class NewReplay(Body, frozen=True):
     ignore: Annotated[list[Name], Meta(max_length=100)] = []
     edits: list[Edit] = []
     live_after: Annotated[int, Meta(ge=-1, le=2**31)] | None = None
+    """The last step to replay; -1 for none."""
     live: bool = False
+    """The server makes the live calls, not the caller."""
     model: Name | None = None
     system: str | None = None
     save: bool = False
@@ -94,6 +103,10 @@ class ReplayMade(Struct, frozen=True, omit_defaults=True):
     fork: ForkMade | None = None
     gaps: list[GapSummary] = []
     """What the run's trace lacks."""
+    holds_writes: bool = False
+    """A replay is to send none of the agent's writes. False only for the oldest runs."""
+    must_attach: bool = False
+    """The run has outside calls or a workspace. With `base_urls` alone, its tools act again."""
 
 
 class RecordingMade(Struct, frozen=True):
@@ -118,6 +131,30 @@ class CallServed(Struct, frozen=True):
     """The answer had volatile values renamed."""
 
 
+class DeniedCall(Struct, frozen=True):
+    fate: str
+    """`refused` or `withheld`."""
+    name: str
+    reason: str
+    times: int
+
+
+class UnaskedWrite(Struct, frozen=True):
+    step: int
+    name: str
+
+
+class OutsideStatus(Struct, frozen=True):
+    """A server hears only of an attached agent's outside calls."""
+
+    served: int = 0
+    live: int = 0
+    denied: list[DeniedCall] = []
+    unasked_writes: list[UnaskedWrite] = []
+    """The recorded writes of the tools that the agent was given, which have not come here.
+    Empty if results are not compared."""
+
+
 class ReplayStatus(Struct, frozen=True):
     id: str
     run: str
@@ -136,6 +173,7 @@ class ReplayStatus(Struct, frozen=True):
     """The tool steps whose results were not the recorded ones, and were not compared."""
     live: LiveCalls | None = None
     """Only for a fork."""
+    outside: OutsideStatus = field(default_factory=OutsideStatus)
 
 
 class OpenReplay(Struct, frozen=True):
@@ -176,11 +214,54 @@ class LiveCall(Body, frozen=True):
     retry: bool = False
 
 
+class Attachment(Struct, frozen=True):
+    """What a process must know of a replay to take its agent's outside calls."""
+
+    run: RunInfo
+    outside_calls: int
+    volatile: tuple[str, ...]
+    fork: Origin | None
+    forwards: bool
+    """The server makes the fork's live calls."""
+
+
+class OutsideAsked(Body, frozen=True):
+    tape: str
+    """A tape file with the one call, so that it is masked and checked as a stored one is."""
+    shell: Literal["cli", "python"]
+    """In whose words to give advice."""
+    allow_writes: Annotated[list[Name], Meta(max_length=100)] = []
+
+
+class OutsideTicket(Body, frozen=True):
+    """A live outside call's place in its fork."""
+
+    order: Annotated[int, Meta(ge=0, le=2**53)]
+    start_us: Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class OutsideAnswer(Struct, frozen=True, omit_defaults=True):
+    """Has a `ticket` if the caller is to send the call, and otherwise a `response`."""
+
+    ticket: OutsideTicket | None = None
+    response: Response | None = None
+    call: int | None = None
+    """Which of the tape's outside calls was served."""
+    denial: str = ""
+
+
+class OutsideDone(Body, frozen=True):
+    ticket: OutsideTicket
+    tape: str
+    """As it was asked, now with its answer."""
+
+
 class End(Body, frozen=True):
     outcome: Outcome
     keys: Annotated[list[Name], Meta(max_length=100)] = []
     """The variables that the agent took its keys from."""
     discard_if_empty: bool = False
+    """Remove the run if it has no step, and so free its name."""
     verdict: TrialVerdict | None = None
     """For a trial."""
     stopped: Annotated[str, Meta(max_length=2000)] | None = None

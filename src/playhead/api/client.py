@@ -1,6 +1,7 @@
 """The typed client of a Playhead server."""
 
 import os
+import ssl
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
@@ -15,7 +16,6 @@ from playhead.api.retention import MOST_REMOVED, NewRemoval, Removal, RetentionS
 from playhead.model.errors import ApiError, PlayheadError, UsageError
 from playhead.model.runs import Outcome, Summary, TrialVerdict
 from playhead.model.values import Json, JsonObject, encode
-from playhead.session.environment import server_environment
 from playhead.session.tool_routes import ToolAnswer
 from playhead.session.upstreams import check_url, is_loopback
 from playhead.views.blame import Curve
@@ -54,9 +54,12 @@ class Client:
                 "PLAYHEAD_API_KEY must hold a project key to use the server at PLAYHEAD_URL. Its "
                 "operator makes one with `playhead keys create`."
             )
+        address = httpx2.URL(self.url)
         self._http = httpx2.Client(
             headers={"authorization": f"Bearer {self._key}"},
-            trust_env=not is_loopback(httpx2.URL(self.url).host),
+            trust_env=not is_loopback(address.host),
+            # A context that trusts nobody spares loading the trust store.
+            verify=address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         )
 
     def close(self) -> None:
@@ -111,11 +114,6 @@ class Client:
     def create_recording(self, run: str | None = None) -> api.RecordingMade:
         return self._call(api.RecordingMade, "POST", "/v1/recordings", api.NewRecording(run))
 
-    def environment(self, made: api.ReplayMade | api.RecordingMade) -> dict[str, str]:
-        """The variables that point an agent's SDKs at a replay or a recording."""
-        base = f"{self.url}/v1/replays/{made.id}"
-        return server_environment(base, self._key).changes_to(os.environ)
-
     def replay_status(self, replay_id: str) -> api.ReplayStatus:
         return self._call(api.ReplayStatus, "GET", _path("replays", replay_id))
 
@@ -134,6 +132,19 @@ class Client:
 
     def add_live_call(self, replay_id: str, call: api.LiveCall) -> None:
         self._send("POST", _path("replays", replay_id, "calls"), encode(call))
+
+    def attachment(self, replay_id: str) -> api.Attachment:
+        return self._call(api.Attachment, "GET", _path("replays", replay_id, "attachment"))
+
+    def export_replayed(self, replay_id: str) -> bytes:
+        """The run as the replay has it, as a tape file."""
+        return self._send("GET", _path("replays", replay_id, "export")).content
+
+    def ask_outside(self, replay_id: str, asked: api.OutsideAsked) -> api.OutsideAnswer:
+        return self._call(api.OutsideAnswer, "POST", _path("replays", replay_id, "outside"), asked)
+
+    def add_outside(self, replay_id: str, done: api.OutsideDone) -> None:
+        self._send("POST", _path("replays", replay_id, "outside", "done"), encode(done))
 
     def runs(
         self,

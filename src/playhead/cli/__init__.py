@@ -12,6 +12,7 @@ import click
 
 from playhead.cli import (
     agents,
+    attaching,
     blaming,
     checking_out,
     importing,
@@ -36,6 +37,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         agents.record,
         agents.replay,
         agents.fork,
+        attaching.attach,
         blaming.blame,
         testing.run_suite,
         testing.doctor,

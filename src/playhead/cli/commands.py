@@ -64,7 +64,9 @@ class AgentCommand(Command):
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta[_COMMAND] = args[cut + 1 :]
         if not args[cut + 1 :] and not {"-h", "--help"} & set(args):
-            words = "fork RUN --at 1" if self.name == "fork" else self.name
+            words = {"fork": "fork RUN --at 1", "attach": "attach URL"}.get(
+                str(self.name), self.name
+            )
             if self.name == "wrap":
                 raise UsageError("Give the server's command after `--`.")
             raise UsageError(

@@ -51,7 +51,7 @@ def launch(agent_run: AgentRun) -> NoReturn:
         from playhead.cli.terminal import say
 
         say(agent_run.profile.warning, "yellow")
-    signals, errors = _Signals(), ErrorOutput(endpoint().folder)
+    signals, errors = Signals(), ErrorOutput(endpoint().folder)
     try:
         command, variables = agent_run.launch()
         streams = None, errors.stdout, errors.stderr
@@ -98,7 +98,7 @@ def _load_behind_agent(agent_run: AgentRun) -> None:
     gc.enable()
 
 
-class _Signals:
+class Signals:
     def __init__(self) -> None:
         self.stopped = False
         self._agent: subprocess.Popen[bytes] | None = None

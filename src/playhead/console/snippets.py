@@ -8,14 +8,11 @@ from typing import NamedTuple
 from msgspec import UNSET
 
 from playhead.console.matching import FORK_RESULTS, Matching, replay_results
-from playhead.model.figures import count
 from playhead.model.runs import RunInfo
-from playhead.model.tape import Tape
 from playhead.model.values import Json, encode
 from playhead.providers.registry import PROVIDERS
 from playhead.session.environment import AgentEnvironment, server_environment
 from playhead.session.forks import ForkRequest
-from playhead.views.files import changes_files
 
 _AGENT = "-- python agent.py"
 _REDIRECTED = frozenset(variable for provider in PROVIDERS for variable in provider.variables)
@@ -53,8 +50,17 @@ class Snippet(NamedTuple):
     text: str
 
 
+def attach_command(origin: str, replay_id: str, ticket: str) -> str:
+    url = shlex.quote(f"{origin}/v1/replays/{replay_id}")
+    # `env` goes round the shell function that earlier lines may have defined.
+    return f"env PLAYHEAD_API_KEY={ticket} playhead attach {url} {_AGENT}"
+
+
 def replay_snippets(origin: str, replay_id: str, ticket: str) -> list[Snippet]:
-    """The first covers every SDK, so that the obvious choice leaves none calling its provider."""
+    """For a machine without Playhead. They hold back no tool.
+
+    The first covers every SDK, so that the obvious choice leaves none calling its provider.
+    """
     base = f"{origin}/v1/replays/{replay_id}"
     every = server_environment(base, ticket)
     return [
@@ -71,14 +77,6 @@ def replay_snippets(origin: str, replay_id: str, ticket: str) -> list[Snippet]:
 def not_redirected(upstreams: tuple[str, ...]) -> list[str]:
     """A run's base-URL variables that a server's replay has no address for."""
     return [name for name in upstreams if name not in _REDIRECTED]
-
-
-def repeated_by_lines(tape: Tape) -> str:
-    """What the run did that the command holds back, and an agent with the lines does again."""
-    # A marked tool is served whole, with its calls.
-    writes = sum(call.request.writes and call.inside is None for call in tape.outside)
-    done = [f"{count(writes, 'write')} to the outside"] * bool(writes)
-    return " and ".join(done + ["changes to files"] * changes_files(tape))
 
 
 def replay_command(info: RunInfo, matching: Matching) -> str:

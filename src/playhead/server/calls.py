@@ -12,7 +12,7 @@ from playhead.server.hosted import HostedReplay
 from playhead.session.routing import Incoming
 from playhead.session.session import Live, Reply
 from playhead.store.keys import Key
-from playhead.store.replays import WouldWait
+from playhead.store.replays import ReplayRow, WouldWait
 from playhead.transport.app import provider_call, upstream_base
 from playhead.transport.asgi import Receive, Scope, Send
 from playhead.transport.playback import play
@@ -43,17 +43,21 @@ class Calls:
     ) -> None:
         host = self._host
         key = host.access.remembered(secret, replay_id)
-        hosted = host.held(key, replay_id) if key and key.scope != "ingest" else None
-        if key is None or hosted is None:
-            key, hosted = await asyncio.to_thread(self._open, secret, replay_id)
+        # Only the row: a call that waits for room must not keep a tape in memory.
+        row = host.held_row(key, replay_id) if key and key.scope != "ingest" else None
+        if key is None or row is None:
+            key, row = await asyncio.to_thread(self._find, secret, replay_id)
         scope["state"]["key"] = key
         try:
-            require_owner(key, hosted.row.owner, "replay")
+            require_owner(key, row.owner, "replay")
             # An SDK soon gives up on a 429, so its call waits for as long as it takes.
             received = await host.memory.read(scope, receive, None, _INLINE_BYTES)
-            incoming = received and provider_call(
-                hosted.session.routing.upstreams, path, scope, received
-            )
+            if received is None:
+                return
+            if (hosted := host.held(key, replay_id)) is None:
+                await host.make_room_to_open(scope, key, replay_id, None)
+                hosted = await asyncio.to_thread(host.open_replay, key, replay_id)
+            incoming = provider_call(hosted.session.routing.upstreams, path, scope, received)
             if not incoming:
                 return
             outcome = await self._decide(key, hosted, incoming)
@@ -67,14 +71,12 @@ class Calls:
             assert task is not None
             self._relaying.add(task)
             task.add_done_callback(self._relaying.discard)
-            await relay(
-                self.client,
-                hosted.session,
-                outcome,
-                _base(scope, replay_id, path, incoming),
-                receive,
-                send,
-            )
+            base = _base(scope, replay_id, path, incoming)
+            hosted.relaying += 1
+            try:
+                await relay(self.client, hosted.session, outcome, base, receive, send)
+            finally:
+                hosted.relaying -= 1
             if failure := hosted.write_failure:
                 _log.error(
                     {
@@ -92,10 +94,10 @@ class Calls:
             await play(outcome, receive, send, base=base)
         host.note_request(replay_id, len(incoming.body))
 
-    def _open(self, secret: str, replay_id: str) -> tuple[Key, HostedReplay]:
+    def _find(self, secret: str, replay_id: str) -> tuple[Key, ReplayRow]:
         key = self._host.access.check(secret, replay_id=replay_id)
         require(key, "read")
-        return key, self._host.open_replay(key, replay_id)
+        return key, self._host.row(key, replay_id)
 
     async def _decide(self, key: Key, hosted: HostedReplay, incoming: Incoming) -> Reply | Live:
         # On SQLite a replayed call takes less time than the hop to a thread would.

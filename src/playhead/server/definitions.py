@@ -73,6 +73,7 @@ class Definitions:
         found = runs.find(asked.run)
         _check_options(asked)
         shape = shape_of(runs, found)
+        summary = found.summary or runs.find(asked.run).summary
         spec = HostedSpec(
             reads=found.info,
             shape=shape,
@@ -98,6 +99,8 @@ class Definitions:
             fork.id if fork else None,
             fork,
             shape.gaps,
+            holds_writes=found.info.holds_writes,
+            must_attach=bool(found.info.workspace or (summary and summary.outside_calls)),
         )
 
     def _forked(

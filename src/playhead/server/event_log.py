@@ -12,7 +12,7 @@ from msgspec import structs
 from playhead.model.errors import ApiError, PlayheadError, RunEnded
 from playhead.model.limits import Limits
 from playhead.model.records import Call
-from playhead.replaying.events import Began, Event, Refuse, Served, ToolServed
+from playhead.replaying.events import Began, Event, OutsideMade, Refuse, Served, ToolServed
 from playhead.replaying.machine import Replay
 from playhead.server.errors import no_replay, unauthorized
 from playhead.store.replays import Replays, WouldWait
@@ -20,6 +20,8 @@ from playhead.store.replays import Replays, WouldWait
 T = TypeVar("T")
 
 _REFUSALS_KEPT = 1000
+_OTHERS_DENIED = "other calls", "there were too many to name."
+_LONGEST = 1000
 # A record's order follows from the number of the event before it, so no two processes share one.
 _RECORDS_PER_EVENT = 1024
 
@@ -43,7 +45,7 @@ class SqlEventLog:
         self._replays, self._pk, self._limits = replays, replay_pk, limits
         self._start_us, self._read_copies = start_us, read_copies
         self._replayed_us = replayed_us
-        self._events = self._steps = 0
+        self._events = self._steps = self._outside = self._denied = 0
         self._last_order = -1
         self._key_id, self._may_wait = "", True
         self._uncopied: dict[int, int] = {}
@@ -70,6 +72,11 @@ class SqlEventLog:
     def claim(self, replay: Replay, event: Event | None) -> None:
         if isinstance(event, Began):
             self._limits.check_steps(self._steps + 1)
+        elif isinstance(event, OutsideMade):
+            self._limits.check_steps(self._outside + 1)
+            if event.denied:
+                name, reason = event.denied if self._denied < _REFUSALS_KEPT else _OTHERS_DENIED
+                event = structs.replace(event, denied=(name[:_LONGEST], reason[:_LONGEST]))
         elif isinstance(event, Refuse):
             known = replay.refusals
             if len(known) >= _REFUSALS_KEPT or any(each.key == event.key for each in known):
@@ -144,6 +151,9 @@ class SqlEventLog:
             self._start_us = event.at_ns // 1000
         self._events += 1
         self._steps += isinstance(event, Began | Served | ToolServed)
+        if isinstance(event, OutsideMade):
+            self._outside += 1
+            self._denied += bool(event.denied)
         replay.apply(event)
         if self._read_copies and isinstance(event, Served) and not event.attempt:
             self._uncopied[self._events * _RECORDS_PER_EVENT] = event.step

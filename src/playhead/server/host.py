@@ -56,6 +56,15 @@ class Host:
             size = await asyncio.to_thread(size_of, self.runs(key), names)
             await self.memory.make_room_for_runs(scope, size, keep)
 
+    async def make_room_to_open(
+        self, scope: Scope, key: Key, replay_id: str, patience_s: float | None
+    ) -> None:
+        """Waits until the request may read the replay's tape, unless this process has it."""
+        if self.held(key, replay_id) is None:
+            row = await asyncio.to_thread(self.replays.find, replay_id)
+            if row and _is_open_to(row, key) and _tape_of(row) not in self._held_tapes():
+                await self.memory.make_room_for_runs(scope, row.tape_bytes, False, patience_s)
+
     def masker(self, key: Key, secret: str) -> Masker:
         """For what a client uploads."""
         return Masker(self.settings.provider_keys(key.project) | {"PLAYHEAD_API_KEY": secret})
@@ -76,7 +85,14 @@ class Host:
 
     def held(self, key: Key, replay_id: str) -> HostedReplay | None:
         hosted = self._held.get(replay_id)
-        return hosted if hosted and _is_open_to(hosted.row, key) else None
+        if hosted is None or not _is_open_to(hosted.row, key):
+            return None
+        hosted.used_at = time.monotonic()
+        return hosted
+
+    def held_row(self, key: Key, replay_id: str) -> ReplayRow | None:
+        hosted = self.held(key, replay_id)
+        return hosted.row if hosted else None
 
     def open_replay(self, key: Key, replay_id: str) -> HostedReplay:
         if hosted := self.held(key, replay_id):
@@ -84,7 +100,24 @@ class Host:
         row = self.row(key, replay_id)
         check_state(row.state)
         hosted = HostedReplay(row, self.runs(key), self.replays, self.tapes, self.settings)
-        return self._held.setdefault(replay_id, hosted)
+        hosted = self._held.setdefault(replay_id, hosted)
+        self._unload_least_used()
+        return hosted
+
+    def _held_tapes(self) -> set[tuple[int | None, int]]:
+        return {_tape_of(hosted.row) for hosted in dict(self._held).values()}
+
+    def _unload_least_used(self) -> None:
+        """They stay live: the next call reads the tape and the events again."""
+        size, counted = 0, set()
+        for hosted in sorted(dict(self._held).values(), key=lambda each: -each.used_at):
+            row = hosted.row
+            more = row.own_bytes + (0 if _tape_of(row) in counted else row.tape_bytes)
+            if size and size + more > self._cache_bytes and hosted.may_unload:
+                self.forget(row.id)
+            else:
+                size += more
+                counted.add(_tape_of(row))
 
     def delete_replay(self, key: Key, replay_id: str) -> None:
         row = self.row(key, replay_id)
@@ -129,6 +162,11 @@ class Host:
             self.appender.sweep()
             self.spans.sweep()
             self.access.sweep()
+
+
+def _tape_of(row: ReplayRow) -> tuple[int | None, int]:
+    """The same for the replays that share a tape."""
+    return row.reads_pk, row.tape_bytes
 
 
 def _is_open_to(row: ReplayRow, key: Key) -> bool:

@@ -1,13 +1,14 @@
 """A session as one server process holds it, behind the checks of a key and of a body."""
 
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
 from playhead.model.errors import PlayheadError, RunEnded, StoreError
 from playhead.model.limits import check_values
-from playhead.model.records import Call, Request, Response
+from playhead.model.records import Call, OutsideCall, Request, Response
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import MAX_DEPTH
 from playhead.providers.parse_cache import ParseCache
@@ -20,6 +21,7 @@ from playhead.server.event_log import SqlEventLog
 from playhead.server.forwarding import ServerRouting
 from playhead.server.settings import ServerSettings
 from playhead.server.tapes import SharedTape, TapeCache
+from playhead.session.outside import LiveOutside, OutsideRoutes
 from playhead.session.routing import Incoming
 from playhead.session.session import Live, LoadedRun, Reply, Session
 from playhead.session.status import Status
@@ -46,6 +48,9 @@ class HostedReplay:
     ) -> None:
         self.row, self._runs, self._limits = row, runs, settings.limits
         self._tapes = tapes
+        self.used_at = time.monotonic()
+        self.relaying = 0
+        """How many of its live calls this process has under way."""
         self.spec = spec = decode_spec(row.definition)
         if spec.reads and spec.shape and row.reads_pk:
             self._shared = tapes.get(runs, row.reads_pk, spec.reads, spec.shape)
@@ -77,10 +82,17 @@ class HostedReplay:
             writer=self._writer,
         )
         self.tools = ToolRoutes(self.session)
+        self.outside = OutsideRoutes(self.session, self._limits)
+        self._outside_added = 0
 
     @property
     def write_failure(self) -> PlayheadError | None:
         return self._writer.failure if self._writer else None
+
+    @property
+    def may_unload(self) -> bool:
+        """It has a tape to free, and no step that is yet to be stored."""
+        return bool(self.spec.reads) and not (self.relaying or self.write_failure)
 
     @property
     def has_begun(self) -> bool:
@@ -133,6 +145,16 @@ class HostedReplay:
     def add_reported(self, incoming: Incoming, response: Response, duration_us: int) -> None:
         check_values(response.body, self._limits.for_batch())
         self.session.add_reported(incoming, self._read(incoming, True), response, duration_us)
+        if self.write_failure:
+            raise self.write_failure
+
+    def add_outside(self, live: LiveOutside, call: OutsideCall) -> None:
+        """One that the agent's own machine has sent. A replay that writes no run drops it."""
+        self.session.claim(None)
+        if self.session.journal:
+            self._limits.check_steps(self._outside_added + 1)
+            self._outside_added += 1
+            self.outside.save(live, call.response, call.fate)
         if self.write_failure:
             raise self.write_failure
 

@@ -122,7 +122,9 @@ class Memory:
             await self._start_work(scope, len(received.body), patience_left())
         return received
 
-    async def make_room_for_runs(self, scope: Scope, size: int, keep: bool = False) -> None:
+    async def make_room_for_runs(
+        self, scope: Scope, size: int, keep: bool = False, patience_s: float | None = PATIENCE_S
+    ) -> None:
         """Before a request reads runs of that size. With `keep`, it holds them after `end_work`."""
         if size <= SMALL_BYTES:
             return
@@ -131,8 +133,8 @@ class Memory:
         if keep:
             # It must hold nothing while it waits, or two could wait for each other.
             self.end_request(scope)
-            share.body = await self._bodies.take(size * _KEPT_PER_BYTE, PATIENCE_S)
-        await self._start_work(scope, size, PATIENCE_S)
+            share.body = await self._bodies.take(size * _KEPT_PER_BYTE, patience_s)
+        await self._start_work(scope, size, patience_s)
 
     async def _start_work(self, scope: Scope, size: int, patience_s: float | None) -> None:
         """On `size` bytes of JSON. It lasts until the reply begins, or until `end_work`."""

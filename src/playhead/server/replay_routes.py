@@ -7,21 +7,36 @@ from urllib.parse import quote, urlsplit
 
 import litestar
 from litestar import delete, get, post
+from litestar.response import Stream
 
 from playhead.api import bodies as api
 from playhead.model.errors import UsageError
-from playhead.model.records import Response
+from playhead.model.records import OutsideCall, Response
 from playhead.model.surrogates import restore_json
 from playhead.model.values import encode
 from playhead.server.access import require_owner
 from playhead.server.definitions import decode_spec
+from playhead.server.downloads import download
 from playhead.server.hosted import HostedReplay
-from playhead.server.routing import Request, host_of, key_of, make_room, needs, passed_on, runs_of
+from playhead.server.routing import (
+    Request,
+    host_of,
+    key_of,
+    make_room,
+    needs,
+    passed_on,
+    reads_runs,
+    runs_of,
+)
+from playhead.server.run_routes import TAPE_TYPE
+from playhead.session.outside import LiveOutside
 from playhead.session.routing import Incoming
+from playhead.session.status import Status
 from playhead.session.tool_routes import NextTool, ToolAnswer
 from playhead.store.keys import Key
 from playhead.store.replays import ReplayRow
 from playhead.store.sizes import is_digested
+from playhead.tape_files.files import compact_lines, take_tape
 from playhead.views.runs import live_calls
 
 T = TypeVar("T")
@@ -55,7 +70,7 @@ def list_replays(request: Request) -> api.OpenReplays:
     return api.OpenReplays(open_replays(request))
 
 
-@get(_REPLAY, guards=needs("read"), sync_to_thread=True)
+@get(_REPLAY, guards=reads_runs("read"), sync_to_thread=True)
 def replay_status(request: Request, replay_id: str) -> api.ReplayStatus:
     """How far a replay has got."""
     return status_of(_hosted(request, replay_id), key_of(request))
@@ -67,7 +82,7 @@ def delete_replay(request: Request, replay_id: str) -> None:
     host_of(request).delete_replay(key_of(request), replay_id)
 
 
-@post(f"{_REPLAY}/tools/next", guards=needs("read"), status_code=200, sync_to_thread=True)
+@post(f"{_REPLAY}/tools/next", guards=reads_runs("read"), status_code=200, sync_to_thread=True)
 def next_tool(request: Request, replay_id: str, data: NextTool) -> litestar.Response[ToolAnswer]:
     """The next recorded tool result."""
     return _tool_route(request, replay_id, "next", encode(data))
@@ -75,7 +90,7 @@ def next_tool(request: Request, replay_id: str, data: NextTool) -> litestar.Resp
 
 @post(
     f"{_REPLAY}/tools/{{route:str}}",
-    guards=needs("read"),
+    guards=reads_runs("read"),
     include_in_schema=False,
     sync_to_thread=True,
 )
@@ -85,7 +100,7 @@ def marked_tool(
     return _tool_route(request, replay_id, route, body)
 
 
-@post(f"{_REPLAY}/rewrite", guards=needs("read"), status_code=200, sync_to_thread=True)
+@post(f"{_REPLAY}/rewrite", guards=reads_runs("read"), status_code=200, sync_to_thread=True)
 def rewrite(
     request: Request, replay_id: str, data: api.Rewrite
 ) -> litestar.Response[dict[str, Any]]:
@@ -114,7 +129,7 @@ def rewrite(
     return passed_on(Response(200, headers, outcome.body))
 
 
-@post(f"{_REPLAY}/calls", guards=needs("read"), status_code=204, sync_to_thread=True)
+@post(f"{_REPLAY}/calls", guards=reads_runs("read"), status_code=204, sync_to_thread=True)
 def add_live_call(request: Request, replay_id: str, data: api.LiveCall) -> None:
     """Add to a fork a call that the client made to its own provider."""
     hosted = _hosted(request, replay_id)
@@ -137,6 +152,64 @@ def add_live_call(request: Request, replay_id: str, data: api.LiveCall) -> None:
         hosted,
         lambda: hosted.add_reported(incoming, response, int(data.duration_ms * 1000)),
     )
+
+
+# These four are for `runner.attachment`. The server decides an outside call, and never sends one.
+_FOR_ATTACHING: dict[str, Any] = {
+    "guards": reads_runs("read"),
+    "include_in_schema": False,
+    "sync_to_thread": True,
+}
+
+
+@get(f"{_REPLAY}/attachment", **_FOR_ATTACHING)
+def attachment(request: Request, replay_id: str) -> api.Attachment:
+    hosted = _attachable(request, replay_id)
+    spec, tape = hosted.spec, hosted.tape
+    return api.Attachment(tape.info, len(tape.outside), spec.volatile, spec.fork, spec.forwards)
+
+
+@get(f"{_REPLAY}/export", **_FOR_ATTACHING)
+def export_replayed(request: Request, replay_id: str) -> Stream:
+    return download(compact_lines(_attachable(request, replay_id).tape), TAPE_TYPE)
+
+
+@post(f"{_REPLAY}/outside", status_code=200, **_FOR_ATTACHING)
+def ask_outside(request: Request, replay_id: str, data: api.OutsideAsked) -> api.OutsideAnswer:
+    hosted, asked = _attachable(request, replay_id), _outside_call(request, data.tape).request
+
+    def decide() -> api.OutsideAnswer:
+        hosted.outside.act_for(data.shell, data.allow_writes)
+        outcome = hosted.outside.receive(asked)
+        if isinstance(outcome, LiveOutside):
+            return api.OutsideAnswer(api.OutsideTicket(outcome.order, outcome.start_us))
+        call = hosted.outside.numbers[outcome.recorded] if outcome.recorded else None
+        return api.OutsideAnswer(None, outcome.response, call, outcome.denial)
+
+    return _act(request, hosted, decide)
+
+
+@post(f"{_REPLAY}/outside/done", status_code=204, **_FOR_ATTACHING)
+def add_outside(request: Request, replay_id: str, data: api.OutsideDone) -> None:
+    hosted, call = _attachable(request, replay_id), _outside_call(request, data.tape)
+    live = LiveOutside(call.request, data.ticket.order, data.ticket.start_us, None)
+    _act(request, hosted, lambda: hosted.add_outside(live, call))
+
+
+def _attachable(request: Request, replay_id: str) -> HostedReplay:
+    hosted = _hosted(request, replay_id)
+    require_owner(key_of(request), hosted.row.owner, "replay")
+    if hosted.spec.reads is None:
+        raise UsageError("This is a recording. To record outside calls, use `playhead record`.")
+    return hosted
+
+
+def _outside_call(request: Request, tape_file: str) -> OutsideCall:
+    limits = host_of(request).settings.limits
+    records = take_tape(tape_file.encode(), "`tape`", limits, limits.for_batch()).records
+    if len(records) != 1 or not isinstance(records[0], OutsideCall):
+        raise UsageError("`tape` must hold one outside call, and nothing else.")
+    return records[0]
 
 
 def _hosted(request: Request, replay_id: str) -> HostedReplay:
@@ -194,7 +267,7 @@ def status_of(hosted: HostedReplay, key: Key) -> api.ReplayStatus:
     diverged = [
         api.Diverged(event.step, event.difference, str(explanation))
         for event, explanation in status.refusals
-        if event.kind in ("replay_divergence", "not_recorded", "tool_cancelled")
+        if event.kind in ("replay_divergence", "not_recorded", "tool_cancelled", "outside_differs")
     ]
     # Another process may have served them, so the masker's own notes are not enough.
     given = [step.call.response.body for step in status.served]
@@ -213,6 +286,17 @@ def status_of(hosted: HostedReplay, key: Key) -> api.ReplayStatus:
         expires_at_ns=row.expires_ns,
         drifted=status.drifted,
         live=live_calls(fork) if fork else None,
+        outside=_outside_status(status, hosted.spec.compares_results),
+    )
+
+
+def _outside_status(status: Status, compares_results: bool) -> api.OutsideStatus:
+    seen, unasked = status.seen, status.unasked_writes if compares_results else []
+    return api.OutsideStatus(
+        seen.outside["served"],
+        seen.outside["live"],
+        [api.DeniedCall(*denied, times) for denied, times in list(seen.denied.items())],
+        [api.UnaskedWrite(tool.index, call.request.name) for tool, call in unasked],
     )
 
 
@@ -226,4 +310,8 @@ ROUTES = (
     marked_tool,
     rewrite,
     add_live_call,
+    attachment,
+    export_replayed,
+    ask_outside,
+    add_outside,
 )

@@ -11,6 +11,7 @@ from playhead.model.names import LONGEST_NAME
 from playhead.model.records import Response
 from playhead.server.access import require
 from playhead.server.host import Host
+from playhead.server.memory import PATIENCE_S
 from playhead.store.keys import Key
 from playhead.store.runs import Runs
 
@@ -30,7 +31,12 @@ async def make_room(request: Request, *names: str, keep: bool = False) -> None:
 
 
 async def wait_for_room(connection: ASGIConnection[Any, Any, Any, Any], _: object = None) -> None:
-    """A guard for a route that reads the whole of the runs which its parameters name."""
+    """A guard for a route that reads the whole of the runs, or the replay, that it is given."""
+    if replay_id := connection.path_params.get("replay_id"):
+        request, scope = cast(Request, connection), cast(Any, connection.scope)
+        # An agent's tool would not send its call again.
+        patience_s = None if scope["method"] == "POST" else PATIENCE_S
+        await host_of(request).make_room_to_open(scope, key_of(request), replay_id, patience_s)
     given = {**connection.query_params, **connection.path_params}
     names = [given[each] for each in ("run", "a", "b", "result") if each in given]
     await make_room(cast(Request, connection), *names)

@@ -17,6 +17,7 @@ from tests.support import spans
 from tests.support.exchange import json_reply
 from tests.support.needs import chromium
 from tests.support.team_server import TeamServer
+from tests.support.warm import PLAYHEAD
 from tests.support.wire import assistant, chat
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -139,7 +140,7 @@ def test_from_the_demo_to_its_runs_by_the_printed_link(page, cli, tmp_path):
         page.goto("about:blank")
 
 
-def test_an_sdk_agent_runs_on_the_copied_lines(page, local, model):
+def test_an_sdk_agent_runs_on_the_copied_command(page, local, model):
     tool = {
         "name": "get_weather",
         "description": "Get the weather in a city.",
@@ -165,24 +166,27 @@ def test_an_sdk_agent_runs_on_the_copied_lines(page, local, model):
     audit(page)
     page.get_by_role("radio", checked=True).first.press("Enter")
     page.wait_for_url("**/replays/*")
-    agent = f"{copied(page)}\n{sys.executable} {EXAMPLES / 'openai_chat.py'}"
+    agent = copied(page).replace("python agent.py", f"{sys.executable} {EXAMPLES}/openai_chat.py")
+    agent = agent.replace(" playhead ", f" {PLAYHEAD} ")
     assert subprocess.check_output(["sh", "-c", agent], text=True) == f"The weather: {forecast}\n"
     expect(page.locator("[data-mark=served]")).to_have_count(3)
     expect(page.locator("#progress")).to_contain_text("Replayed in full")
 
     with page.expect_navigation():
         click(page, "Start over")
+    page.get_by_text("On a machine without Playhead").click()
     page.get_by_role("tab").first.press("ArrowLeft")
     expect(page.get_by_role("tab", name="Python", selected=True)).to_be_focused()
+    lines = page.get_by_role("tabpanel").locator("pre").inner_text()
     asks_for_rome = json.dumps(ask).replace("Paris", "Rome")
-    subprocess.run([sys.executable, "-c", copied(page) + BARE_AGENT, asks_for_rome])
+    subprocess.run([sys.executable, "-c", lines + BARE_AGENT, asks_for_rome])
     expect(page.locator("#step-0 + #divergence ins")).to_have_text(["Rome"])
     assert model.requests == []
     audit(page)
 
     click(page, "Go live from this step")
     page.wait_for_url("**/fork?*")
-    expect(page.get_by_text("Get environment lines")).to_be_disabled()
+    expect(page.get_by_text("Create it on the server")).to_be_disabled()
     page.get_by_label("let the recording play on").check()
     page.get_by_role("textbox", name="The answer").fill("It's sunny.")
     click(page, "Get the command")
@@ -194,7 +198,7 @@ def test_an_sdk_agent_runs_on_the_copied_lines(page, local, model):
         " --no-live -- python agent.py"
     )
     audit(page)
-    click(page, "Get environment lines")
+    click(page, "Create it on the server")
     expect(page.locator("h1")).to_have_text("Fork of weather")
 
 
@@ -310,7 +314,7 @@ def test_from_a_divergence_to_a_fork_that_ends(page, local, model):
 
     page.get_by_label("and go live after step").check()
     page.get_by_role("textbox", name="The answer").fill('"Stay home."')
-    click(page, "Get environment lines")
+    click(page, "Create it on the server")
     page.wait_for_url("**/replays/*")
     fork, state = page.url.rpartition("/")[2], page.locator("#progress .state")
     expect(state).to_contain_text("Waiting")

@@ -135,7 +135,7 @@ def test_playhead_gets_the_users_own_variables_where_lines_were_pasted(
 ):
     local.record()
     pasted = [
-        snippets_of(visitor.follow(visitor.post("/replay", run="weather")))[n] for n in (1, 0)
+        snippets_of(visitor.follow(visitor.post("/replay", run="weather")))[n] for n in (2, 1)
     ]
     (tmp_path / "playhead").write_text("#!/bin/sh\nenv\n")
     (tmp_path / "playhead").chmod(0o755)

@@ -183,9 +183,9 @@ def test_a_shell_reads_a_fork_command_as_it_was_meant(local, visitor, tmp_path, 
 
 def test_a_forks_lines_go_live_with_the_edit_and_its_run_is_ended(local, visitor):
     local.record()
-    form = {"edit": '"sun"', "kind": "json", "live": "after", "live_after": 1, "want": "lines"}
+    form = {"edit": '"sun"', "kind": "json", "live": "after", "live_after": 1, "want": "hosted"}
     made = visitor.post("/runs/weather/fork?step=1", **form)
-    ticket = exported_by(snippets_of(visitor.follow(made))[0])["OPENAI_API_KEY"]
+    ticket = exported_by(snippets_of(visitor.follow(made))[1])["OPENAI_API_KEY"]
     replay = made.headers["location"].rpartition("/")[2]
     assert replace(local, key=ticket).weather(replay).text == "The weather: sun"
     ended = visitor.submit(f"/replays/{replay}", "/end", outcome="failure")
@@ -204,7 +204,7 @@ def test_a_forks_lines_go_live_with_the_edit_and_its_run_is_ended(local, visitor
         ("/playground?run=weather&result=weather", None, 400, "not a try"),
         ("/replay", {"run": "weather", "mode": "x"}, 400, "mode"),
         ("/runs/weather/fork?step=1", {"edit": "{kept", "kind": "json"}, 400, "{kept.*not JSON"),
-        ("/runs/weather/fork?step=1", {"live": "after", "live_after": 2}, 400, "environment lines"),
+        ("/runs/weather/fork?step=1", {"live": "after", "live_after": 2}, 400, "on the server"),
         ("/playground?run=weather", {"temperature": "3", "system": "kept"}, 400, "kept.*0 to 2"),
         ("/playground?run=weather", {"temperature": "nan"}, 400, "0 to 2"),
         ("/playground?run=weather", {"max_tokens": "²"}, 400, "whole number"),
@@ -312,7 +312,7 @@ def test_what_a_trace_lacks_is_told_on_the_run_and_its_replay(local, visitor):
 def test_the_lines_of_the_other_sdks(local, visitor, tab, path, body, header, variable):
     provider = "anthropic" if path == MESSAGES else "gemini"
     recorded = local.call("POST", f"/v1/replays/{local.recording('run')}/{provider}{path}", body)
-    lines = exported_by(snippets_of(visitor.follow(visitor.post("/replay", run="run")))[tab])
+    lines = exported_by(snippets_of(visitor.follow(visitor.post("/replay", run="run")))[tab + 1])
     got = send(body, path, base=lines[variable_for(path)], headers={header: lines[variable]})
     assert (got.status, got.body) == (200, recorded.body)
 

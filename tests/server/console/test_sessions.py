@@ -13,7 +13,7 @@ from playhead.store.keys import Keys, Passes
 from tests.server.caller import SUNNY, verdict
 from tests.server.console.visitor import Visitor, exported_by, snippets_of, text_of
 
-FORK = {"edit": "sun", "kind": "text", "live": "after", "want": "lines"}
+FORK = {"edit": "sun", "kind": "text", "live": "after", "want": "hosted"}
 # The page or form, its fields, the scope that it needs, its status, and that in another project.
 PAGES = [
     ("GET ", None, "read", 200, 200),
@@ -189,8 +189,8 @@ def test_a_ticket_opens_its_replay_and_nothing_else(team):
     reader = team.with_scope("read")
     visitor = Visitor.of(reader)
     made = visitor.post("/replay", run="weather")
-    variables = exported_by(snippets_of(visitor.follow(made))[0])
-    assert exported_by(snippets_of(visitor.follow(made))[0]) == variables
+    variables = exported_by(snippets_of(visitor.follow(made))[1])
+    assert exported_by(snippets_of(visitor.follow(made))[1]) == variables
     replay, other = made.headers["location"].rpartition("/")[2], team.replay()
     holder = replace(team, key=variables["OPENAI_API_KEY"])
     team.ask(other)

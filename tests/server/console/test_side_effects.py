@@ -52,14 +52,13 @@ def test_a_write_that_failed_or_came_from_the_tape_says_so(local, visitor, runs)
     assert "1 write replayed 1 write failed 1 write sun" in said
 
 
-def test_the_lines_are_not_offered_as_if_they_held_writes_back(local, visitor, runs):
+def test_no_lines_are_offered_that_would_repeat_a_write(local, visitor, runs):
     local.record()
     with_writes(runs, "weather", "wrote", (200, "live"))
     for name, writes in (("weather", False), ("wrote", True)):
-        replay = visitor.follow(visitor.post("/replay", run=name))
-        for page in (replay, visitor.get(f"/runs/{name}/fork?step=1")):
-            assert ("This run made 1 write to the outside." in text_of(page)) == writes
-        assert snippets_of(replay)[0].startswith("playhead replay") == writes
+        first, *others = snippets_of(visitor.follow(visitor.post("/replay", run=name)))
+        assert " playhead attach " in first
+        assert any("OPENAI_BASE_URL" in each for each in others) != writes
 
 
 def test_a_forks_command_and_lines_treat_a_drifted_result_alike(local, visitor):
@@ -70,7 +69,7 @@ def test_a_forks_command_and_lines_treat_a_drifted_result_alike(local, visitor):
         given = form | {"results": results, "live": "never", "edit": "Dry."}
         (line,) = snippets_of(visitor.post(path, want="command", **given))
         assert line.endswith(f"""'"Dry."' {flag}--no-live -- python agent.py""")
-        fork = visitor.post(path, want="lines", **given).headers["location"].rpartition("/")[2]
+        fork = visitor.post(path, want="hosted", **given).headers["location"].rpartition("/")[2]
         assert local.weather(fork, "snow").status == status
 
 
@@ -87,6 +86,11 @@ def test_results_may_drift_where_the_named_run_has_a_workspace(local, visitor, r
     serve(local, "fix")
     pages = [visitor.get(path) for path in ("/replay?run=fix", "/replay")]
     assert [chosen(page)["results"] for page in pages] == ["recorded", "strict"]
+    (only,) = snippets_of(visitor.follow(visitor.post("/replay", run="fix")))
+    assert only.startswith("playhead replay fix")
+    client = playhead.Client(local.server.url, local.key)
+    with client, pytest.raises(playhead.UsageError, match="private copy"):
+        client.environment(client.create_replay("fix"))
 
 
 def test_a_try_does_not_seem_to_have_run_tools(local, visitor, model, on_server):
@@ -128,7 +132,7 @@ def test_a_form_that_is_sent_twice_makes_one_key(local, visitor):
 @pytest.mark.parametrize("shell", [*filter(None, map(shutil.which, ["sh", "bash", "zsh"]))])
 def test_the_lines_leave_an_alias_alone(local, visitor, shell):
     local.record()
-    lines = snippets_of(visitor.follow(visitor.post("/replay", run="weather")))[0]
+    lines = snippets_of(visitor.follow(visitor.post("/replay", run="weather")))[1]
     typed = ["shopt -s expand_aliases", "alias playhead='echo my own'", lines, "playhead command"]
     script = "\n".join([*typed, "echo $OPENAI_API_KEY"])
     done = subprocess.run([shell], input=script, text=True, capture_output=True, env={})

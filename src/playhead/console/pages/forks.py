@@ -67,12 +67,14 @@ def fork(request: Request, run: RunName, step: int = 0) -> Html:
         if form["live"] == "after":
             live_after = whole_number(request, "live_after", "The live point")
             live_after = step if live_after is None else live_after
-        if field(request, "want") == "lines":
+        if field(request, "want") == "hosted":
+            if tape.info.workspace:
+                raise UsageError("This run has a workspace, which only the command can copy.")
             return start(request, replay_fields(run, asked, live_after, name) | matching._asdict())
         if form["live"] == "after" and live_after != step:
             raise UsageError(
                 f"The command goes live right after the edit. Choose step {step} as the live"
-                " point, or get the environment lines."
+                " point, or create the fork on the server."
             )
     except PlayheadError as error:
         return _page(request, tape, chosen, form, matching, as_api_error(error))
@@ -126,7 +128,6 @@ def _page(
         form=form,
         matching=matching,
         kinds=KINDS,
-        repeated=snippets.repeated_by_lines(tape),
         command=command,
         origin=origin_of(request),
         can_go_live=key_of(request).scope == "full" and has_provider(request),

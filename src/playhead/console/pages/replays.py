@@ -87,17 +87,25 @@ def start(request: Request, fields: dict[str, Any]) -> Html:
 def replay_page(request: Request, replay_id: str) -> Html:
     session = _session(request, replay_id)
     tape, seed = session.tape, sessions.secret_of(request)
-    key, snippets = key_of(request), None
-    if may_change(key, session.row.owner):
-        ticket = host_of(request).access.ticket(key, session.row, seed)
-        snippets = lines.replay_snippets(origin_of(request), replay_id, ticket)
+    key, attach, snippets = key_of(request), "", []
+    is_own = may_change(key, session.row.owner)
+    if is_own and not tape.info.workspace:
+        where = (
+            origin_of(request),
+            replay_id,
+            host_of(request).access.ticket(key, session.row, seed),
+        )
+        attach = lines.attach_command(*where)
+        snippets = [] if tape.outside else lines.replay_snippets(*where)
     return page(
         request,
         "replay.html",
         tape=tape,
+        is_own=is_own,
+        attach=attach,
         snippets=snippets,
         command=lines.replay_command(tape.info, Matching.of(session.spec)),
-        repeated=lines.repeated_by_lines(tape),
+        origin=origin_of(request),
         missed=lines.not_redirected(tape.info.upstreams),
         **_progress(request, session),
     )
