@@ -44,6 +44,8 @@ def test_client(provider, tmp_path):
             "PLAYHEAD_URL": server.url,
             "PLAYHEAD_API_KEY": server.key(),
             "READ_KEY": server.key(scope="read"),
+            # Starting it for each of these replays would be slow. test_attached.py has it.
+            "PLAYHEAD_COMMAND": "no-such-command",
         }
         report = run(
             "node",

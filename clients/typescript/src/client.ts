@@ -1,3 +1,4 @@
+import { attach, type Attachment, type AttachOptions } from "./attachment.js";
 import { Fork, forkRequest, type ForkOptions } from "./fork.js";
 import { findProviders } from "./providers.js";
 import { Recording } from "./recording.js";
@@ -16,7 +17,7 @@ export interface ClientOptions {
   apiKey?: string | undefined;
 }
 
-export interface ReplayOptions {
+export interface ReplayOptions extends AttachOptions {
   mode?: api.Mode;
   /** Top-level request fields to leave out of the comparison, such as `model`. */
   ignore?: readonly string[];
@@ -52,7 +53,7 @@ export class Playhead {
   }
 
   async replay(run: string, options: ReplayOptions = {}): Promise<Replay> {
-    return new Replay(this, this.#http.key, await this.createReplay({ ...options, run }));
+    return (await this.#replay(run, options)).replay;
   }
 
   /** Throws TapeMismatch unless `agent` asks for just what the run holds. Frees the replay. */
@@ -61,10 +62,10 @@ export class Playhead {
     agent: (replay: Replay) => T | Promise<T>,
     options: ReplayOptions = {},
   ): Promise<T> {
-    const replay = await this.replay(run, options);
+    const { replay, attachment } = await this.#replay(run, options);
     const status = () => replay.status();
     return withOutcome(
-      () => heldToTape(() => agent(replay), status),
+      () => heldToTape(() => agent(replay), status, attachment),
       () => replay.close(),
     );
   }
@@ -77,7 +78,7 @@ export class Playhead {
   async fork(run: string, options: ForkOptions): Promise<Fork> {
     const providers = options.live === "server" ? null : findProviders(options, this.#http);
     const made = await this.createReplay(forkRequest(run, options));
-    const fork = new Fork(this, this.#http.key, made, providers);
+    const fork = new Fork(this, this.#http.key, made, await this.#attach(made, options), providers);
     if (fork.run === null) {
       process.emitWarning(
         `The fork of '${run}' runs, but is not saved: that needs a key with the scope \`full\`.`,
@@ -85,6 +86,25 @@ export class Playhead {
       );
     }
     return fork;
+  }
+
+  async #replay(run: string, options: ReplayOptions) {
+    const { mode, ignore, volatile, results } = options;
+    const made = await this.createReplay({ run, mode, ignore, volatile, results });
+    const attachment = await this.#attach(made, options);
+    return { replay: new Replay(this, this.#http.key, made, attachment), attachment };
+  }
+
+  async #attach(made: api.ReplayMade, options: AttachOptions): Promise<Attachment> {
+    try {
+      return await attach(this.#http, made, options);
+    } catch (error) {
+      // The fork never began, so it should not keep its name.
+      const kept = made.fork?.run;
+      if (kept) await this.deleteRun(kept).catch(() => {});
+      await this.deleteReplay(made.id).catch(() => {});
+      throw error;
+    }
   }
 
   async createReplay(body: api.NewReplay): Promise<api.ReplayMade> {

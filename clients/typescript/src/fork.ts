@@ -1,3 +1,4 @@
+import type { Attachment } from "./attachment.js";
 import type { Playhead, ReplayOptions } from "./client.js";
 import { PlayheadError } from "./errors.js";
 import { LiveHalf } from "./live.js";
@@ -39,8 +40,14 @@ export class Fork extends Session {
   readonly #live: LiveHalf | null;
   #ended: Promise<Summary | null> | undefined;
 
-  constructor(client: Playhead, key: string, made: ReplayMade, providers: Providers | null) {
-    super(client, key, made);
+  constructor(
+    client: Playhead,
+    key: string,
+    made: ReplayMade,
+    attachment: Attachment,
+    providers: Providers | null,
+  ) {
+    super(client, key, made, attachment);
     this.run = made.fork?.run ?? null;
     this.parent = made.run;
     this.info = made;
@@ -59,7 +66,7 @@ export class Fork extends Session {
   use<T>(agent: (fork: this) => T | Promise<T>): Promise<T> {
     const status = () => this.status();
     return withOutcome(
-      () => heldToTape(() => agent(this), status),
+      () => heldToTape(() => agent(this), status, this.attachment),
       (outcome) => this.end(outcome),
     );
   }

@@ -1,3 +1,4 @@
+import { Attachment } from "./attachment.js";
 import type { Playhead } from "./client.js";
 import { Session } from "./session.js";
 import type { Outcome, RecordingMade, Summary } from "./types.js";
@@ -9,7 +10,7 @@ export class Recording extends Session {
   #ended: Promise<Summary> | undefined;
 
   constructor(client: Playhead, key: string, made: RecordingMade) {
-    super(client, key, made);
+    super(client, key, made, new Attachment());
     this.run = made.run;
     this.#traceId = made.trace_id;
   }
@@ -17,7 +18,7 @@ export class Recording extends Session {
   /** Run `agent`, then end with `success`, or with `failure` if it throws. */
   use<T>(agent: (recording: this) => T | Promise<T>): Promise<T> {
     return withOutcome(
-      () => agent(this),
+      () => this.attachment.run(() => agent(this)),
       (outcome) => this.end(outcome),
     );
   }

@@ -1,5 +1,6 @@
 /** What replays, forks and recordings share: base URLs on the server that stand for a provider. */
 
+import { unattached, type Attachment } from "./attachment.js";
 import type { Playhead } from "./client.js";
 import { isError, PlayheadError } from "./errors.js";
 import { Masker } from "./secrets.js";
@@ -42,11 +43,13 @@ export abstract class Session implements AsyncDisposable {
   /** The replay's id. */
   readonly id: string;
   protected readonly client: Playhead;
+  protected readonly attachment: Attachment;
   readonly #key: string;
   readonly #made: SessionMade;
   #masker: Masker | undefined;
 
-  constructor(client: Playhead, key: string, made: SessionMade) {
+  constructor(client: Playhead, key: string, made: SessionMade, attachment: Attachment) {
+    this.attachment = attachment;
     this.id = made.id;
     this.client = client;
     this.#key = key;
@@ -63,12 +66,13 @@ export abstract class Session implements AsyncDisposable {
     return { ...this.#options("anthropic"), authToken: null };
   }
 
-  /** The variables that point another process's SDKs here. */
+  /** The variables that point another process's SDKs here, and hold back its tools' calls. */
   env(): Record<string, string> {
     const { url } = this.client;
     const { openai, anthropic, gemini } = this.#made.base_urls;
     const each = (value: string, ...names: string[]) => names.map((name) => [name, value]);
     return Object.fromEntries([
+      ...Object.entries(this.attachment.means.variables ?? {}),
       ...each(url + openai, "OPENAI_BASE_URL", "OPENAI_API_BASE"),
       ...each(url + anthropic, "ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
       ...each(url + gemini, "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
@@ -93,6 +97,7 @@ export abstract class Session implements AsyncDisposable {
 
   /** Free the replay's place on the server. */
   async close(): Promise<void> {
+    this.attachment.close();
     try {
       await this.client.deleteReplay(this.id);
     } catch (error) {
@@ -122,6 +127,8 @@ export abstract class Session implements AsyncDisposable {
   }
 
   #options(provider: ProviderName): SdkOptions {
+    // Whoever makes the SDK's client goes on to run the agent.
+    this.attachment.enter();
     const baseURL = this.#baseUrl(provider);
     const send: SdkOptions["fetch"] = async (input, init) => {
       const request = new Request(input, init);
@@ -138,14 +145,8 @@ export abstract class Session implements AsyncDisposable {
       // A Request's own signal stops following the caller's once the Request is collected.
       const signal = init?.signal ?? (input instanceof Request ? input : request).signal;
       const body = new Uint8Array(await request.arrayBuffer());
-      return this.send({
-        provider,
-        method,
-        path: url.slice(baseURL.length),
-        headers,
-        body,
-        signal,
-      });
+      const path = url.slice(baseURL.length);
+      return unattached(() => this.send({ provider, method, path, headers, body, signal }));
     };
     return { baseURL, apiKey: this.#key, fetch: send };
   }

@@ -64,6 +64,10 @@ export interface ReplayMade extends SessionMade {
   unreadable_tool_steps: number[];
   /** Absent if nothing is lacking. */
   gaps?: Gap[];
+  /** A replay is to send none of the agent's writes. Absent only for the oldest runs. */
+  holds_writes?: boolean;
+  /** The run has outside calls or a workspace. With `base_urls` alone, its tools act again. */
+  must_attach?: boolean;
   fork_id?: string;
   fork?: ForkMade;
 }
@@ -109,6 +113,14 @@ export interface ReplayStatus {
   drifted: number[];
   /** A fork's live calls. `error` says why the newest failed, if it did. */
   live: { calls: number; failed: number; error: string | null } | null;
+  /** The HTTP and MCP calls of the agent's tools. */
+  outside: {
+    served: number;
+    live: number;
+    denied: { fate: "refused" | "withheld"; name: string; reason: string; times: number }[];
+    /** The recorded writes that the tools have not asked for. */
+    unasked_writes: { step: number; name: string }[];
+  };
   calls: { step: number; matched: boolean; at_ns: bigint; renamed: boolean }[];
   expires_at_ns: bigint;
 }

@@ -1,5 +1,6 @@
 /** Running an agent, and then judging it by the replay's status. */
 
+import type { Attachment } from "./attachment.js";
 import { TapeMismatch } from "./errors.js";
 import type { Outcome, ReplayStatus } from "./types.js";
 
@@ -22,10 +23,11 @@ export async function withOutcome<T>(
 export async function heldToTape<T>(
   agent: () => T | Promise<T>,
   status: () => Promise<ReplayStatus>,
+  attachment: Attachment,
 ): Promise<T> {
   let result: T;
   try {
-    result = await agent();
+    result = await attachment.run(agent);
   } catch (cause) {
     // Steps left unused say nothing about an agent that crashed. Its own error does.
     const mismatch = await status().then(
@@ -35,7 +37,8 @@ export async function heldToTape<T>(
     throw mismatch ?? cause;
   }
   const found = await status();
-  const mismatch = refused(found) ?? unused(found);
+  const isServed = attachment.means.variables !== undefined;
+  const mismatch = refused(found) ?? unused(found) ?? (isServed ? unwritten(found) : null);
   if (mismatch) throw mismatch;
   return result;
 }
@@ -49,6 +52,15 @@ function refused(status: ReplayStatus, options?: ErrorOptions): TapeMismatch | n
     `The agent asked for more than the run '${status.run}' holds. ` +
     "If it should, record the run again.";
   return new TapeMismatch("overrun", message, status, options);
+}
+
+function unwritten(status: ReplayStatus): TapeMismatch | null {
+  const [write] = status.outside.unasked_writes;
+  if (!write || status.mode === "loose") return null;
+  const message =
+    `Step ${write.step} of '${status.run}' never made its recorded write: ${write.name}. ` +
+    "If the tool is meant to leave it out, record the run again.";
+  return new TapeMismatch("unused", message, status);
 }
 
 function unused(status: ReplayStatus): TapeMismatch | null {
