@@ -18,12 +18,13 @@ function isWrapped(words) {
   return wraps && words.some((word) => word.includes("playhead"));
 }
 
-exports.wrap = function (sessionUrl, python) {
+exports.wrap = function (session) {
   const processes = require("node:child_process");
   const spawn = processes.spawn;
   processes.spawn = function (command, args, options) {
-    if (!Array.isArray(args) || !isFromTransport()) return spawn.apply(this, arguments);
-    const env = { ...(options?.env ?? process.env), PLAYHEAD_CAPTURE_URL: sessionUrl };
+    const { url, python } = session() ?? {};
+    if (!url || !Array.isArray(args) || !isFromTransport()) return spawn.apply(this, arguments);
+    const env = { ...(options?.env ?? process.env), PLAYHEAD_CAPTURE_URL: url };
     const words = [command, ...args].map(String);
     const [program, ...rest] = isWrapped(words) ? words : [python, "-I", "-S", WRAPPER, "", ...words];
     return spawn.call(this, program, rest, { ...options, env });

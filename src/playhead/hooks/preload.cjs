@@ -2,25 +2,41 @@
 // ask for to the session, by the rules of `routing.py`.
 "use strict";
 
-const session = process.env.PLAYHEAD_CAPTURE_URL;
 const UNTRUSTED = "x-playhead-untrusted";
 const THIS_MACHINE = /^(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)$/;
 const WRAPPED = Symbol.for("playhead.wrapped");
 
-const inTool = process.env.PLAYHEAD_TOOL_URL ?? "";
-const base = inTool.startsWith(`${session}/`) ? inTool : session;
-const bypassed = (process.env.PLAYHEAD_CAPTURE_BYPASSED ?? "").split(" ");
-const watched = new RegExp(process.env.PLAYHEAD_CAPTURE_WATCHED ?? "", "m");
+// Set by the TypeScript client, whose replays share one process: it gives the caller's variables.
+const CHOSEN = Symbol.for("playhead.variables");
+
 const untrusted = new Set();
-const gateway = session && new URL(session);
+const inherited = sessionIn(process.env);
+const session = () => sessionIn(globalThis[CHOSEN]?.()) ?? inherited;
+
+function sessionIn(variables) {
+  const url = variables?.PLAYHEAD_CAPTURE_URL;
+  if (!url) return undefined;
+  const inTool = variables.PLAYHEAD_TOOL_URL ?? "";
+  return {
+    url,
+    gateway: new URL(url),
+    base: inTool.startsWith(`${url}/`) ? inTool : url,
+    bypassed: (variables.PLAYHEAD_CAPTURE_BYPASSED ?? "").split(" "),
+    watched: new RegExp(variables.PLAYHEAD_CAPTURE_WATCHED ?? "", "m"),
+    python: variables.PLAYHEAD_CAPTURE_PYTHON,
+  };
+}
 
 function isFree(url) {
+  const { bypassed } = session();
   const names = [url.hostname, url.host, "*"];
   return THIS_MACHINE.test(url.hostname) || names.some((name) => bypassed.includes(name));
 }
 
 // Where to send a request instead, and the headers to add. Undefined leaves it alone.
 function route(origin, target, headers, proxy) {
+  const { gateway, base, watched } = session() ?? {};
+  if (!gateway) return undefined;
   const url = new URL(origin);
   const direct = { origin: url.origin, path: target, headers: {} };
   if (url.host === gateway.host) return proxy ? direct : undefined;
@@ -225,7 +241,7 @@ function wrapHttp2(http2) {
     const options = rest.find((each) => typeof each === "object") ?? {};
     const url = URL.canParse(authority) && new URL(authority);
     const isWatched = url && /^bedrock/.test(url.hostname);
-    if (!url || options.createConnection || (isFree(url) && !isWatched)) {
+    if (!url || !session() || options.createConnection || (isFree(url) && !isWatched)) {
       return connect.call(this, authority, ...rest);
     }
     const { Duplex, PassThrough } = require("node:stream");
@@ -251,14 +267,14 @@ function bridge(url, { ca, rejectUnauthorized }, request, response) {
   request.pipe(asked.on("error", (error) => response.destroy(error)));
 }
 
-if (session && !globalThis[WRAPPED]) {
+if ((inherited || globalThis[CHOSEN]) && !globalThis[WRAPPED]) {
   globalThis[WRAPPED] = true;
   if (globalThis.fetch) wrapFetch();
   wrapAgents();
   wrapUndiciPackage();
   wrapHttp();
   wrapHttp2(require("node:http2"));
-  require("./mcp_stdio.cjs").wrap(session, process.env.PLAYHEAD_CAPTURE_PYTHON);
+  require("./mcp_stdio.cjs").wrap(session);
   if (process.env.PLAYHEAD_CAPTURE_UNCAUGHT) require("./uncaught.cjs").report(process.env.PLAYHEAD_CAPTURE_UNCAUGHT);
   require("node:module").syncBuiltinESMExports();
 }

@@ -116,4 +116,13 @@ class Began(Struct, frozen=True, tag="began"):
     """A live call or a tool has started. It changes nothing, but fixes their order."""
 
 
-Event: TypeAlias = Served | Drifted | Began | WentLive | ToolServed | Refuse
+class OutsideMade(Struct, frozen=True, omit_defaults=True, tag="outside"):
+    fate: Literal["served", "live", "refused", "withheld"]
+    call: int | None = None
+    """Which of the tape's outside calls was served."""
+    names: tuple[Name, ...] = ()
+    denied: tuple[str, str] | None = None
+    """The name of a call that was not sent, and the reason."""
+
+
+Event: TypeAlias = Served | Drifted | Began | WentLive | ToolServed | OutsideMade | Refuse

@@ -27,6 +27,7 @@ from playhead.replaying.events import (
     Drifted,
     Event,
     Forward,
+    OutsideMade,
     Refuse,
     Serve,
     Served,
@@ -78,6 +79,8 @@ class Replay:
         self._ignore = frozenset(ignore)
         self._had: Lineage[_Exchange] = Lineage()
         self.went_live = False
+        self.apply_outside: Callable[[OutsideMade], None] | None = None
+        """Set by what takes the outside calls."""
         self._refused: set[bytes] = set()
         self.providers = ProviderMap(step.call for step in tape.model_steps)
         self._steps = StepIndex(tape, plan, self._ignore, masker, self.renaming, compares_results)
@@ -226,6 +229,8 @@ class Replay:
             case ToolServed():
                 self._progress.inside_tools.update(self.tools.apply(event))
                 self.renamed += [event.step] * event.renamed
+            case OutsideMade() if self.apply_outside:
+                self.apply_outside(event)
             case Refuse(key=key) if key not in self._refused:
                 self._refused.add(key)
                 self.refusals.append(event)

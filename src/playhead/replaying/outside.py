@@ -41,7 +41,7 @@ def is_named(target: str, names: Collection[str]) -> bool:
 class OutsideTrack:
     def __init__(self, replay: Replay, masker: Masker, allow_writes: Iterable[str]) -> None:
         self._replay, self._masker = replay, masker
-        self._allowed = {name.lower() for name in allow_writes}
+        self.allowed = tuple(allow_writes)
         self.served: set[OutsideCall] = set()
         # By exact request, and by kind for those that only a comparison can match.
         self._equal: defaultdict[bytes, dict[OutsideCall, None]] = defaultdict(dict)
@@ -157,7 +157,7 @@ class OutsideTrack:
         return self._first_live_order is None or call.order < self._first_live_order
 
     def is_allowed(self, asked: OutsideRequest) -> bool:
-        names = self._allowed
+        names = {name.lower() for name in self.allowed}
         return "all" in names or asked.scope.lower() in names or is_named(asked.target, names)
 
     def _is_live(self, index: int) -> bool:

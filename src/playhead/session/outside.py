@@ -12,11 +12,11 @@ from playhead.compare.renaming import Renaming, texts_in
 from playhead.model.limits import Limits
 from playhead.model.records import Fate, OutsideCall, OutsideRequest, Response
 from playhead.model.values import encode, parse
-from playhead.replaying.events import Forward
+from playhead.replaying.events import Forward, OutsideMade
 from playhead.replaying.outside import Deny, OutsideTrack, ServeOutside, is_named
 from playhead.secrets.outside import hidden_request, hidden_response
 from playhead.session.mcp_calls import is_introduction
-from playhead.session.refusals import error_response, option_text
+from playhead.session.refusals import Shell, error_response, option_text
 from playhead.session.session import Session
 from playhead.session.status import Denied
 
@@ -41,7 +41,9 @@ class OutsideRoutes:
         self._session, self._limits = session, limits
         spec = session.spec
         self._track = OutsideTrack(session.replay, session.masker, spec.allow_writes)
-        info = spec.writes or session.replay.tape.info
+        self._shell, tape = session.shell, session.replay.tape
+        self.numbers = {call: number for number, call in enumerate(tape.outside)}
+        info = tape.info if spec.fork and not spec.repairs else spec.writes or tape.info
         self._captures, self._lacks_all = info.holds_writes, not info.captures_outside
         self._bypassed = {name.lower() for name in spec.bypass}
         with suppress(ValueError):
@@ -52,6 +54,22 @@ class OutsideRoutes:
         self.introductions = 0
         """How many of the calls opened a shared MCP connection, or listed what its server has."""
         session.unasked_writes = lambda: self._track.unasked_writes if self._captures else []
+        session.replay.apply_outside = self._apply
+
+    def act_for(self, shell: Shell, allow_writes: list[str]) -> None:
+        """On a server, these are the choice of whoever has attached the agent."""
+        self._shell, self._track.allowed = shell, tuple(allow_writes)
+
+    def _apply(self, event: OutsideMade) -> None:
+        replay, seen = self._session.replay, self._session.seen
+        if event.denied:
+            seen.denied[Denied(event.fate, *event.denied)] += 1
+            return
+        seen.outside[event.fate] += 1
+        if event.call is not None:
+            self._track.spend(call := replay.tape.outside[event.call])
+            if replay.renaming:
+                replay.renaming.settle(event.names, _texts_of(call.response))
 
     @property
     def is_idle(self) -> bool:
@@ -69,16 +87,14 @@ class OutsideRoutes:
         self, asked: OutsideRequest, inside: int | None = None
     ) -> OutsideReply | LiveOutside:
         """`asked` still has its credentials, so that the tape's markers can be checked."""
-        seen = self._session.seen
         if moved := self._session.moved_root:
             query, body = parse(moved.as_recorded(encode([asked.query, asked.body])), exact=True)
             asked = structs.replace(asked, query=query, body=body)
         match self._decide(asked):
             case ServeOutside() as serve:
-                seen.outside["served"] += 1
                 return self._serve(serve, inside)
             case Forward():
-                seen.outside["live"] += 1
+                self._session.claim(OutsideMade("live"))
                 return self._begin(asked, inside)
             case Deny() as deny:
                 return self._deny(asked, deny, inside)
@@ -140,11 +156,10 @@ class OutsideRoutes:
 
     def _serve(self, serve: ServeOutside, inside: int | None) -> OutsideReply:
         session, call = self._session, serve.call
-        self._track.spend(call)
         response = call.response
         if renaming := session.replay.renaming:
             response = _renamed(response, renaming.draft(serve.names))
-            renaming.settle(serve.names, _texts_of(call.response))
+        session.claim(OutsideMade("served", self.numbers[call], serve.names))
         if session.journal:
             session.journal.copy_outside(structs.replace(call, inside=inside))
         denial = "" if call.was_sent else _denial(call.fate, call.request.name)
@@ -155,7 +170,6 @@ class OutsideRoutes:
         session = self._session
         mask = session.masker.mask_text
         denied = Denied(deny.fate, mask(asked.name), mask(self._reason(asked, deny)))
-        session.seen.denied[denied] += 1
         if session.spec.repairs:
             # The error that the agent gets must not become part of its tape.
             session.seen.problems[f"Playhead {denied}"] = None
@@ -163,6 +177,7 @@ class OutsideRoutes:
             # Its explanation quotes the request, so it must come from one without credentials.
             hidden = self._track.decide(hidden_request(asked, session.masker))
             session.claim((isinstance(hidden, Deny) and hidden.divergence) or deny.divergence)
+        session.claim(OutsideMade(deny.fate, denied=(denied.name, denied.reason)))
         message = _denial(deny.fate, denied.name)
         response = error_response(403, f"outside_{deny.fate}", message)
         if session.journal:
@@ -170,7 +185,7 @@ class OutsideRoutes:
         return OutsideReply(response, None, message)
 
     def _reason(self, asked: OutsideRequest, deny: Deny) -> str:
-        option = partial(option_text, self._session.shell)
+        option = partial(option_text, self._shell)
         if deny.cause == "too_large":
             return (
                 f"its answer was larger than {self._limits.max_download_mib} MiB, and was not kept."

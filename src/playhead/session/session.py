@@ -140,7 +140,7 @@ class Session:
         self.learn_credentials = CredentialWatch(masker, environment, self.seen.key_variables).read
         self._lost_edit: ToolStep | None = None
         self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
-        """Set by what takes the outside calls. A server sees none, and is owed none."""
+        """Set by what takes the outside calls."""
         self.end_agent: Callable[[], None] | None = None
         """Set where the agent is a process that Playhead started."""
         self._repeats = RepeatWatch()
