@@ -7,7 +7,12 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from playhead.model.runs import RunInfo
+from playhead.providers.parse_cache import ParseCache
+from playhead.secrets.masker import Masker
+from playhead.traces.assembly import assemble
 from playhead.traces.otlp import read_batch
+from playhead.traces.stored_span import SpanEncoder, header_of, read_stored_spans
 from tests.support.spans import span, trace_id, traces
 
 
@@ -34,3 +39,16 @@ def content(given, scope="tests", **fields):
     batch = read(traces(span(trace_id(), 0, given, scope=scope) | fields))
     assert batch.why == ""
     return batch.spans[0].content
+
+
+def records(*spans):
+    """The steps of a run of these spans, with what each tells of the others."""
+    encoder = SpanEncoder(ParseCache(), Masker({}))
+    lines = [encoder.line(header_of(each), each.content) for each in read(traces(*spans)).spans]
+    return assemble(RunInfo("run", "", 0), read_stored_spans(lines, ParseCache())).records
+
+
+def lacks_alone(given, scope="tests", **fields):
+    """The parts that a run of just this span lacks."""
+    (record,) = records(span(trace_id(), 0, given, scope=scope) | fields)
+    return [gap.part for gap in record.trace.gaps]

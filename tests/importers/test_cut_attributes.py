@@ -1,17 +1,17 @@
-"""One string that a length limit has cut, in a span where nothing else was."""
+"""Texts that a length limit has cut, and whole ones that look so."""
 
 import json
 
 import pytest
 
 from playhead.model.messages import Other
-from playhead.model.records import Response
+from playhead.model.records import LOST, Response
 from playhead.providers.routes import route
-from playhead.traces.conventions.cuts import length_limit
+from playhead.traces.conventions.dispatch import read_span
 from playhead.traces.decoded import RawSpan
-from tests.importers.otlp_forms import content
+from tests.importers.otlp_forms import lacks_alone, records
 from tests.support import traffic
-from tests.support.spans import attributes, chat_span, said
+from tests.support.spans import attributes, chat_span, said, span, trace_id
 
 ESSAY = "The rain in Spain stays mainly in the plain. " * 120
 
@@ -37,6 +37,19 @@ def tool(result):
     return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.result": result}
 
 
+def generation(answer, tokens):
+    fields = {"type": "generation", "model.name": "gpt-4o", "input": "q", "output": answer}
+    fields["usage_details"] = {"completion_tokens": tokens}
+    return {f"langfuse.observation.{name}": value for name, value in fields.items()}
+
+
+BOTH = ["request", "answer"]
+STOPS, THOUGHT = "gen_ai.request.stop_sequences", "gen_ai.completion.0.reasoning"
+RAW = json.dumps({"choices": [{"message": {"refusal": ESSAY}}]})
+DESCRIBED = {
+    "llm.request.functions.0.name": "f",
+    "llm.request.functions.0.description": ESSAY[:512],
+}
 CASES = {
     "usual-limit": (indexed(ESSAY[:1024]), ["answer"]),
     "at-a-full-stop": (indexed(ESSAY[:1023] + ".", tokens=260), ["answer"]),
@@ -53,7 +66,25 @@ CASES = {
         ["request"],
     ),
     "whole": (indexed(ESSAY.strip()), []),
-    "no-full-stop": (indexed(ESSAY[:777], tokens=190), []),
+    "no-full-stop": (indexed(ESSAY[:765] + "TERMINATE", tokens=175), []),
+    "command-and-too-many-tokens": (indexed(ESSAY[:765] + "TERMINATE", tokens=220), ["answer"]),
+    "last-words-missing": (indexed(ESSAY[:783], tokens=180), ["answer"]),
+    "stop-sequence": (indexed(ESSAY[:783], tokens=180) | {STOPS: "[]"}, []),
+    "open-bracket": (flattened(ESSAY[:765] + "See [this](https://exam"), ["answer"]),
+    "list-item": (flattened(f"{ESSAY[:764]}\n- It pours.\n- It dri"), ["answer"]),
+    "bare-list": (flattened(f"{ESSAY[:764]}\n- Spain\n- Portugal"), []),
+    "verdict": (flattened(f"{ESSAY[:764]}\nConfidence: high"), []),
+    "signature": (flattened(f"{ESSAY[:764]}\n\nYours,\nEliza"), []),
+    "paragraph-break": (flattened(ESSAY[:764] + "\n\n"), ["answer"]),
+    "half-missing": (indexed(ESSAY[:764], tokens=340), ["answer"]),
+    "langfuse": (generation(ESSAY[:764], tokens=1300), ["answer"]),
+    "whole-in-langfuse": (generation(ESSAY[:764], tokens=175), []),
+    "longer-in-utf-16": (indexed("😀" + ESSAY[:1021] + ".", ESSAY[:1024], 240), BOTH),
+    "longer-in-bytes": (indexed("雨" * 333 + ".", ESSAY[:899], 300), ["answer"]),
+    "only-reasoning": (indexed("Yes.", tokens=300) | {THOUGHT: ESSAY[:1024]}, []),
+    "only-the-raw-answer": (flattened("Yes.") | {"output.value": RAW[:777]}, []),
+    "refusal-in-the-raw-answer": (flattened("") | {"output.value": RAW[:777]}, ["answer"]),
+    "tool-description": (indexed("a", tokens=1) | DESCRIBED, ["request"]),
     "hidden-reasoning": (indexed(ESSAY[:764], model="o3-mini"), []),
     "unknown-model": (indexed(ESSAY[:764], model="mine"), []),
     "tokens-alone": (indexed(ESSAY[:764]), ["answer"]),
@@ -69,7 +100,7 @@ CASES = {
 
 @pytest.mark.parametrize(("given", "lacking"), CASES.values(), ids=CASES)
 def test_a_cut_is_a_gap(given, lacking):
-    assert [gap.part for gap in content(given).gaps] == lacking
+    assert lacks_alone(given) == lacking
 
 
 def test_a_cut_in_an_event_is_a_gap():
@@ -77,8 +108,41 @@ def test_a_cut_in_an_event_is_a_gap():
         {"name": "gen_ai.user.message", "attributes": attributes({"content": "q"})},
         {"name": "gen_ai.choice", "attributes": attributes({"message": ESSAY[:1024]})},
     ]
-    found = content({"gen_ai.operation.name": "chat"}, events=events)
-    assert [gap.part for gap in found.gaps] == ["answer"]
+    assert lacks_alone({"gen_ai.operation.name": "chat"}, events=events) == ["answer"]
+
+
+def test_a_hosted_call_is_not_the_agents_where_only_the_raw_answer_was_cut():
+    call = {"id": "mcp_1", "function.name": "search", "function.arguments": "{}"}
+    given = flattened("Found.") | {"output.value": RAW[:777], "llm.model_name": "gpt-5"}
+    for name, value in call.items():
+        given[f"llm.output_messages.0.message.tool_calls.0.tool_call.{name}"] = value
+    assert "answer" in lacks_alone(given, "openinference.instrumentation.openai")
+
+
+def test_an_answer_in_parts_is_read_as_its_text():
+    def part(**fields):
+        return {"kvlistValue": {"values": attributes(fields)}}
+
+    parts = [part(type="thinking", thinking="Hm."), part(type="text", text="Four.")]
+    given = span(trace_id(), 0, flattened("") | {"llm.output_messages.0.message.role": "assistant"})
+    given["attributes"][2]["value"] = {"arrayValue": {"values": parts}}
+    (call,) = records(given)
+    assert json.loads(call.response.body)["choices"][0]["message"]["content"] == "Four."
+
+
+@pytest.mark.parametrize(("is_same_trace", "lacking"), [(True, []), (False, ["answer"])])
+def test_a_longer_string_clears_a_doubt_if_one_process_sent_both(is_same_trace, lacking):
+    doubted = span(trace_id(), 0, indexed(ESSAY[:1024]))
+    longer = span(doubted["traceId"] if is_same_trace else trace_id(), 10, tool(ESSAY.strip()))
+    call, _ = records(doubted, longer)
+    assert [gap.part for gap in call.trace.gaps] == lacking
+    assert LOST.encode() not in call.response.body
+
+
+def test_a_question_is_marked_where_another_span_shows_the_limit():
+    asked = span(trace_id(), 0, indexed("a", ESSAY[:764], tokens=1))
+    call, _ = records(asked, span(trace_id(), 10, tool(RAW[:764])))
+    assert call.request.history.last.message.text == ESSAY[:764] + LOST
 
 
 def real_answers():
@@ -98,7 +162,8 @@ def seems_cut(answer, limit=None):
     given["gen_ai.completion.0.finish_reason"] = "length" if answer.truncated else "stop"
     for at, call in enumerate(answer.message.calls):
         given[f"gen_ai.completion.0.tool_calls.{at}.name"] = call.name
-    return length_limit(RawSpan(trace_id="", span_id="", attributes=given)) is not None
+    read = read_span(RawSpan(trace_id="1" * 32, span_id="1" * 16, attributes=given))
+    return bool(read.longest and read.longest.doubt)
 
 
 def test_real_answers_are_seldom_taken_for_cut_and_always_when_they_are():
@@ -108,6 +173,6 @@ def test_real_answers_are_seldom_taken_for_cut_and_always_when_they_are():
     assert sum(map(seems_cut, whole)) < len(whole) / 150
     for limit in (333, 777, 1234):
         found = [seems_cut(a, limit) for a in answers if len(a.message.text) > limit]
-        assert sum(found) > len(found) / 2
+        assert sum(found) > len(found) * 0.9
     for limit in (128, 256, 500, 1000, 1024, 2048, 4095):
         assert {seems_cut(a, limit) for a in answers if len(a.message.text) > limit} == {True}

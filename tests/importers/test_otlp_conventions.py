@@ -6,7 +6,7 @@ import pytest
 
 from playhead.model.records import LOST, LOST_MESSAGES, ToolError
 from playhead.traces.spans import Work
-from tests.importers.otlp_forms import content, read
+from tests.importers.otlp_forms import content, lacks_alone, read
 from tests.support.spans import attributes, chat_span, event, logs, said, span, trace_id
 from tests.support.wire import assistant, user
 
@@ -258,7 +258,7 @@ def test_two_texts_of_one_round_length_were_cut():
     def lacks(length, end="."):
         texts = {"prompt.0.content": "q" * (length - 1), "completion.0.content": "a" * (length - 1)}
         texts = {name: text + end for name, text in texts.items()}
-        return lacking(content(under("gen_ai.", texts)))
+        return lacks_alone(under("gen_ai.", texts))
 
     assert (lacks(1024), lacks(1030)) == (["request", "answer"], [])
     assert lacks(1030, end="x") == ["request", "answer"]

@@ -200,6 +200,21 @@ def test_sessions_that_share_a_trace_each_get_the_spans_below_them(team, join):
     assert sorted(team.erase("b")) == ["b", own]
 
 
+def test_a_step_finds_its_session_across_spans_that_are_no_steps(local):
+    trace, spans = trace_id(), []
+    for name in "ab":
+        spans.append(span(trace, 0, {"session.id": name}))
+        for _ in range(2):
+            spans.append(span(trace, 1, {}, spans[-1]))
+        asked = chat_span([said("user", name)], said("assistant", "Yes."))
+        spans.append(span(trace, 2, asked, spans[-1]))
+    export(local, *reversed(spans))
+    assert {run["run"]: run["input"] for run in local.get("/v1/runs")["runs"]} == {
+        "a": "a",
+        "b": "b",
+    }
+
+
 def test_spans_never_join_a_recording(local):
     local.record("weather")
     before, sent = local.export("weather"), one_call("weather")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.spans import WEATHER, chat_span, said, span, trace_id, traces
+from tests.support.spans import WEATHER, attributes, chat_span, said, span, trace_id, traces
 from tests.support.wire import CHAT, GEMINI, MESSAGES, RESPONSES, chat, user
 
 OPENLLMETRY = "opentelemetry.instrumentation.anthropic"
@@ -269,6 +269,56 @@ def test_another_span_gives_a_cut_away(local, other, is_cut):
     answer["llm.output_messages.0.message.content"] = PROSE[:779]
     export(local, answer, {"gen_ai.operation.name": "execute_tool", "input.value": other})
     assert local.steps("s", "status")[0] == ("lost" if is_cut else "ok",)
+
+
+def send_as(team, resource, *sessions):
+    spans = [span(trace_id(), 0, given | {"session.id": name}) for name, given in sessions]
+    request = traces(*spans)
+    request["resourceSpans"][0]["resource"] = {"attributes": attributes(resource)}
+    assert team.post("/v1/traces", request) == {}
+
+
+def answered(text):
+    return flattened({"0.message.content": "q"}) | {"llm.output_messages.0.message.content": text}
+
+
+def test_a_limit_that_one_run_showed_holds_for_its_services_later_runs(local):
+    cut = {"gen_ai.operation.name": "execute_tool", "input.value": json.dumps([PROSE])[:779]}
+    send_as(local, {"service.name": "shop"}, ("first", cut))
+    for service in ("shop", "other"):
+        send_as(local, {"service.name": service}, (service, answered(PROSE[:779])))
+    assert [local.steps(run, "status") for run in ("shop", "other")] == [[("lost",)], [("ok",)]]
+
+
+def test_a_longer_string_in_its_batch_shows_that_an_answer_is_whole(local):
+    process = {"service.name": "shop", "service.instance.id": "1"}
+    send_as(local, process, ("s", answered(PROSE[:500])), ("longer", answered(PROSE.strip())))
+    # The process may have started again, with a limit.
+    send_as(local, process, ("later", answered(PROSE[:500])))
+    assert [local.steps(run, "status") for run in ("s", "later")] == [[("ok",)], [("lost",)]]
+
+
+@pytest.mark.parametrize(("arguments", "ids"), [("{}", ["c1", "c2"]), ('{"a": "\ud83d', None)])
+def test_calls_that_an_older_openllmetry_lost_are_taken_from_the_next_request(
+    local, arguments, ids
+):
+    def listed(prefix, *calls):
+        fields = [{"id": id_, "name": "f", "arguments": held} for id_, held in calls]
+        return {
+            f"gen_ai.{prefix}.tool_calls.{at}.{name}": value
+            for at, each in enumerate(fields)
+            for name, value in each.items()
+        } | {f"gen_ai.{prefix}.role": "assistant"}
+
+    asked = {"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": "q"}
+    first = asked | listed("completion.0", ("c2", "{}"))
+    second = asked | listed("prompt.1", ("c1", arguments), ("c2", "{}"))
+    export(local, first, second | {"gen_ai.completion.0.content": "Done."}, scope=OPENLLMETRY)
+    reply = ask(local, messages(user("q")))
+    if ids:
+        assert [block["id"] for block in reply.json["content"]] == ids
+    else:
+        assert reply.error["type"] == "answer_unreadable"
 
 
 def test_a_refusal_answers_a_demand_for_json(local):

@@ -12,18 +12,15 @@ from playhead.model.runs import Outcome, RunInfo
 from playhead.model.tape import Tape
 from playhead.model.values import JsonObject, encode
 from playhead.providers.openai import CHAT
-from playhead.providers.rendering import dialect_of
+from playhead.traces.conventions import remedies
 from playhead.traces.deduplicate import SpanRecord, completeness, without_duplicates
+from playhead.traces.echoes import with_echoed_calls
 from playhead.traces.relinking import Relinker
-from playhead.traces.run_limits import limits_of, with_cuts
+from playhead.traces.run_limits import RunLimits
 from playhead.traces.stored_span import StoredSpan
 
 _LOST = LOST.encode()
-_NO_TOOLS = Gap(
-    "tools",
-    "the tool definitions, which log records do not carry",
-    "Use an instrumentation that records gen_ai.tool.definitions, or OpenInference.",
-)
+_NO_TOOLS = Gap("tools", "the tool definitions, which log records do not carry", remedies.TOOLS)
 
 
 def assemble(info: RunInfo, stored_spans: Iterable[StoredSpan]) -> Tape:
@@ -31,11 +28,11 @@ def assemble(info: RunInfo, stored_spans: Iterable[StoredSpan]) -> Tape:
     for each in stored_spans:
         by_span[each.header.trace_id, each.header.span_id][each.header.key] = each
     groups = [[group[key] for key in sorted(group)] for _, group in sorted(by_span.items())]
-    limits = limits_of(each.header.longest for group in groups for each in group)
+    limits = RunLimits(each.header.longest for group in groups for each in group)
     spans = [found for group in groups if (found := _whole_span(group))]
-    if limits:
-        spans = [SpanRecord(h, with_cuts(record, h.longest, limits)) for h, record in spans]
-    recorded = without_duplicates(spans)
+    if limits.lengths:
+        spans = [SpanRecord(h, limits.with_cuts(record, h.longest)) for h, record in spans]
+    recorded = without_duplicates(with_echoed_calls(spans))
     recorded.sort(key=lambda each: (each.header.start_ns, -each.header.end_ns, each.header.span_id))
     start_us = recorded[0].header.start_ns // 1000 if recorded else 0
     forks = [each.header.fork for group in groups for each in group if each.header.fork]
@@ -99,7 +96,7 @@ def _with_events(call: Call, parts: list[tuple[list[int], Call]]) -> Call:
         for choice in CHAT.whole_body(part.response).get("choices", ())
     }
     if "answer" in gaps and choices and not any(_LOST in each for each in choices):
-        body: JsonObject = dialect_of(call.request.envelope).whole_body(call.response)
+        body: JsonObject = CHAT.whole_body(call.response)
         body["choices"] = sorted(choices.values(), key=lambda choice: str(choice.get("index")))
         call = structs.replace(call, response=structs.replace(call.response, body=encode(body)))
         del gaps["answer"]

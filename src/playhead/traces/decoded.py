@@ -12,6 +12,8 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 """What reading raises where a value is not of the type that its convention gives it."""
 
 STATUS_OK, STATUS_ERROR = 1, 2
+DETAILS = "gen_ai.client.inference.operation.details"
+"""The event that holds all of a call, in the attributes that its span would."""
 
 
 class RawEvent(Struct, kw_only=True):

@@ -42,7 +42,7 @@ def as_otlp(document: Json) -> Json:
     match document:
         case {"resource_spans": list(groups)}:
             scoped = [each for group in groups for each in group["scope_spans"]]
-            spans = [_from_phoenix_otlp(span) for each in scoped for span in each["spans"]]
+            spans = [_with_scope(_camel_case(span)) for each in scoped for span in each["spans"]]
         case {"observations": list(rows)}:
             trace = document.get("trace") or document
             spans = [_from_langfuse(row, trace.get("sessionId")) for row in rows]
@@ -76,10 +76,6 @@ def _from_phoenix(row: JsonObject) -> tuple[str, JsonObject]:
         ],
     }
     return _with_scope(span)
-
-
-def _from_phoenix_otlp(span: JsonObject) -> tuple[str, JsonObject]:
-    return _with_scope(_camel_case(span))
 
 
 def _with_scope(span: JsonObject) -> tuple[str, JsonObject]:

@@ -76,7 +76,7 @@ class ForkMark(Struct, frozen=True, array_like=True):
     replayed_calls: int = 0
 
 
-class Longest(Struct, frozen=True, array_like=True):
+class Longest(Struct, frozen=True, array_like=True, omit_defaults=True):
     """Of a span's strings, the only ones that a limit on their length can have cut."""
 
     length: int
@@ -86,6 +86,12 @@ class Longest(Struct, frozen=True, array_like=True):
     """A byte that tells its last letters from most others. None if it is JSON, and whole."""
     in_input: bool = False
     in_output: bool = False
+    service: int = 0
+    """A hash of its name, or 0."""
+    process: int = 0
+    """A hash that spans share only if they had one limit, or 0."""
+    doubt: int = 0
+    """Unless 0, it counts as cut until its process sends a string that is longer than this."""
 
 
 class Span(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ Spans are only ever appended, in order of arrival. `assembly` makes a tape of th
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, assert_never
+from typing import NamedTuple, TypeVar, assert_never
 
 import msgspec
 from msgspec import Raw, Struct, structs
@@ -16,6 +16,7 @@ from playhead.model.limits import UNLIMITED, Limits
 from playhead.model.records import (
     JSON_HEADERS,
     Call,
+    Gap,
     OutsideCall,
     Record,
     Request,
@@ -32,6 +33,8 @@ from playhead.secrets.masker import Masker
 from playhead.tape_files.codec import Decoder, Encoder
 from playhead.tape_files.requests import MAX_MESSAGES
 from playhead.traces.spans import Events, Exchange, ForkMark, Longest, Span, Work
+
+Step = TypeVar("Step", bound=Call | ToolRun)
 
 _BODY_BYTES_KEPT = 1024 * 1024
 _LATEST_NS = 2**62
@@ -82,6 +85,15 @@ def read_stored_spans(lines: list[bytes], parse_cache: ParseCache) -> list[Store
     ]
 
 
+def lacking(record: Step, gap: Gap) -> Step:
+    """With this gap, unless it has one in that part already."""
+    trace: Traced | None = record.trace
+    assert trace is not None
+    if trace.gap(gap.part):
+        return record
+    return structs.replace(record, trace=structs.replace(trace, gaps=(*trace.gaps, gap)))
+
+
 def header_of(span: Span) -> Header:
     gaps = None
     if isinstance(span.content, Events):
@@ -129,7 +141,9 @@ class SpanEncoder:
     def line(self, header: Header, content: Exchange | Work | Events | Record | None) -> bytes:
         """Raises ValueError or TooLarge, and changes nothing, for content that cannot be kept."""
         record = self._record(header, content)
-        head = self._masker.mask_json(encode(header))
+        # The rest of a header is ids and numbers, which take longest to search.
+        texts = encode((header.scope, header.session, header.fork))
+        head = self._masker.mask_json(encode(header), unmasked=texts)
         line = b"null" if record is None else self._encoder.line(record)
         if isinstance(record, ToolRun):
             Decoder(self._reader.parse_cache).record(line)

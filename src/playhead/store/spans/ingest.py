@@ -4,8 +4,9 @@ import secrets
 import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -26,7 +27,8 @@ from playhead.store.spans.rows import Ingested, Item, Places, SpanRows, has_step
 from playhead.store.spans.tally import Tally
 from playhead.store.spans.targets import Run, Targets
 from playhead.traces.routing import Destination, SpanRoute, named_destination, trace_destination
-from playhead.traces.spans import Span
+from playhead.traces.run_limits import ServiceLimits
+from playhead.traces.spans import Longest, Span
 from playhead.traces.stored_span import Header, SpanEncoder, StoredSpan, header_of, read_header
 
 # SQLite has one writer, and replays wait for it too.
@@ -52,12 +54,15 @@ class _OpenSegment:
     used: float = 0
 
 
-def _masked(header: Header, masker: Masker) -> Header:
-    """Mask the ids that name runs. A run name is respelled, so masking it later would miss."""
+def _header(span: Span, mask: Callable[[str], str], weighed: dict[Longest, Longest]) -> Header:
+    header = header_of(span)
+    if weighed and span.longest in weighed:
+        header = structs.replace(header, longest=weighed[span.longest])
+    # These ids name runs. A run's name is respelled, so masking it later would miss.
     if session := header.session:
-        header = structs.replace(header, session=(session[0], masker.mask_text(session[1])))
+        header = structs.replace(header, session=(session[0], mask(session[1])))
     if fork := header.fork:
-        own, parent = masker.mask_text(fork.id), masker.mask_text(fork.parent)
+        own, parent = mask(fork.id), mask(fork.parent)
         header = structs.replace(header, fork=structs.replace(fork, id=own, parent=parent))
     return header
 
@@ -75,6 +80,7 @@ class SpanStore:
         self._open: OrderedDict[int, _OpenSegment] = OrderedDict()
         self._size = 0
         self._settings = ParseCache()
+        self._service_limits: defaultdict[object, ServiceLimits] = defaultdict(ServiceLimits)
         self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
 
     def add(
@@ -82,9 +88,15 @@ class SpanStore:
     ) -> Ingested:
         """When it returns, the spans are committed. After a failure, send them all again."""
         done = Ingested(set(), Counter(), {})
+        with self._lock:
+            # One key's spans put none of another's in doubt.
+            seen = self._service_limits[project, key and key.id]
+            weighed = seen.weigh([span.longest for span in spans])
         for at in range(0, len(spans), _SPANS_PER_COMMIT):
+            # A session's id comes with each of its spans.
+            mask = cache(masker.mask_text)
             batch = spans[at : at + _SPANS_PER_COMMIT]
-            items = [(_masked(header_of(span), masker), span.content) for span in batch]
+            items = [(_header(span, mask, weighed), span.content) for span in batch]
             with self._lock:
                 try:
                     with self._database.alone(spans_lock(project)) as connection:
@@ -139,6 +151,7 @@ class SpanStore:
             moved = [each for pk, gone in leaving.items() for each in rows.take_out(pk, gone)]
             self._add(rows, [*moved, *items], may_move=False)
             return
+        rows.add_ids(targets, by_run)
         self._append(rows, rows.without_erased(by_run, targets), targets, stored, places)
 
     @staticmethod
@@ -190,7 +203,8 @@ class SpanStore:
                 for at, line in enumerate(added, opened.encoder.count - len(added))
             ]
             for header, _ in items:
-                if run.pk not in chain(*stored.get(header.trace_id, {}).values()):
+                held = stored.get(header.trace_id)
+                if not held or run.pk not in chain(*held.values()):
                     links[header.trace_id, run.pk] = places.ranks[header.trace_id, name], with_step
             if added:
                 rows.done.runs.add(run.pk)

@@ -24,6 +24,7 @@ from playhead.store.spans.targets import (
     SESSION_NAME,
     Run,
     Targets,
+    add_ids,
     find_targets,
     free_later_name,
     is_foreign,
@@ -113,6 +114,9 @@ class SpanRows:
     def targets(self, names: Collection[str]) -> Targets:
         return find_targets(self.connection, self._project, self._key, names)
 
+    def add_ids(self, targets: Targets, names: Collection[str]) -> None:
+        add_ids(self.connection, self._project, targets, names)
+
     def _headers(self, pk: int) -> Iterator[Header]:
         return (
             read_header(line) for _, lines in read_segments(self.connection, pk) for line in lines
@@ -169,11 +173,10 @@ class SpanRows:
         for name, items in by_run.items():
             if ids[name] & erased:
                 self._refuse(items)
-            elif left := [item for item in items if item[0].trace_id not in erased]:
+                continue
+            if left := [item for item in items if item[0].trace_id not in erased]:
                 kept[name] = left
-                self.done.rejected.update([_ERASED] * (len(items) - len(left)))
-            else:
-                self.done.rejected[_ERASED] += len(items)
+            self.done.rejected.update([_ERASED] * (len(items) - len(left)))
         return kept
 
     def _refuse(self, items: list[Item]) -> None:

@@ -21,6 +21,7 @@ from playhead.store.digest import decode_summary
 from playhead.store.lines import read_segments
 from playhead.store.schema import runs
 from playhead.traces.assembly import assemble
+from playhead.traces.echoes import may_lack_calls
 from playhead.traces.run_limits import limits_of
 from playhead.traces.spans import Longest
 from playhead.traces.stored_span import StoredSpan, read_stored_spans
@@ -88,7 +89,7 @@ class _Session:
     def note(self, spans: Iterable[StoredSpan]) -> bool:
         """False if one is another form of a span that came before."""
         are_new = True
-        for header, _ in spans:
+        for header, record in spans:
             identity = hash((header.trace_id, header.span_id))
             are_new &= identity not in self._spans
             self._spans.add(identity)
@@ -98,8 +99,11 @@ class _Session:
                 self._has_failed |= header.failed
             if header.longest:
                 self._longest.add(header.longest)
+                # Any other span may clear a doubt.
+                self._must_be_read |= header.longest.doubt > 0
             # A log record changes its span, and a fork's mark all the steps, whenever they came.
             self._must_be_read |= header.from_log or header.fork is not None
+            self._must_be_read |= may_lack_calls(header, record)
         # So does a length at which texts turn out to have been cut.
         self._must_be_read |= bool(limits_of(self._longest))
         greatest = max((each.length for each in self._longest), default=0)

@@ -34,7 +34,7 @@ class Targets(NamedTuple):
     """Those whose own run does not take these spans, for any reason."""
     later_names: dict[str, str]
     ids: dict[str, str]
-    """The trace id that the session's run has, or would get."""
+    """The trace id that the session's run has, or would get. See `add_ids`."""
 
 
 def is_foreign(key: Key | None, run: "Row[*tuple[Any, ...]]") -> bool:
@@ -57,9 +57,8 @@ def find_targets(
             targets.closed.add(run.name)
         else:
             targets.known[run.name] = Run(run.pk, run.span_epoch)
-    for name, ids in session_ids(connection, project, set(names) - targets.ids.keys()).items():
-        targets.ids[name] = ids[-1]
     if targets.closed:
+        add_ids(connection, project, targets, targets.closed)
         ids = [targets.ids[name] for name in targets.closed]
         later = query.where(runs.c.trace_id.in_(ids), runs.c.continues.is_not(None))
         for run in connection.execute(later.order_by(runs.c.pk.desc())):
@@ -67,6 +66,12 @@ def find_targets(
                 targets.known[run.continues] = Run(run.pk, run.span_epoch)
                 targets.later_names[run.continues] = run.name
     return targets
+
+
+def add_ids(connection: Connection, project: str, targets: Targets, names: Collection[str]) -> None:
+    """Only for the sessions that get spans, as most traces never have a run of their own."""
+    for name, ids in session_ids(connection, project, set(names) - targets.ids.keys()).items():
+        targets.ids[name] = ids[-1]
 
 
 def free_later_name(

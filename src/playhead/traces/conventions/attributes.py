@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from typing import Literal, TypeAlias
 
 import msgspec
 
@@ -10,6 +11,8 @@ from playhead.model.records import LOST
 from playhead.model.surrogates import mend_json
 from playhead.model.values import MAX_DEPTH, Json, JsonObject, parse
 from playhead.traces.decoded import RawSpan
+
+JsonState: TypeAlias = Literal["whole", "cut", ""]
 
 REDACTED = "__REDACTED__"
 
@@ -55,13 +58,19 @@ def load_list(value: Json) -> list[Json]:
 
 
 def is_cut_json(text: str) -> bool:
-    if not _JSON_OPENING.match(text):
-        return False
+    return json_state(text) == "cut"
+
+
+def json_state(text: str) -> JsonState:
+    """Empty for any text but a list or an object, or the start of one."""
+    is_listed = _JSON_OPENING.match(text)
+    if not (is_listed or (text.startswith("[") and text.endswith("]"))):
+        return ""
     try:
         _skim(mend_json(text.removesuffix(LOST).encode()))
     except (ValueError, RecursionError) as error:
-        return "truncated" in str(error)
-    return False
+        return "cut" if is_listed and "truncated" in str(error) else ""
+    return "whole"
 
 
 def flattened(span: RawSpan, prefix: str) -> list[JsonObject | None]:

@@ -1,26 +1,26 @@
-"""Whether a limit on the length of attributes has cut a span's strings. It leaves no mark."""
+"""Marks the strings that a limit on the length of attributes has cut. It leaves no mark itself.
 
-import re
-from collections.abc import Iterator
-from contextlib import suppress
+Only a span's longest strings can have been cut. JSON that ends early proves it. Any other sign
+leaves a doubt, which `run_limits` settles with the help of other spans.
+"""
+
+from collections.abc import Callable, Collection, Iterator
 from zlib import crc32
 
-from playhead.model.values import Json
-from playhead.traces.conventions.attributes import is_cut_json, load
-from playhead.traces.decoded import RawSpan
-from playhead.traces.spans import Longest
+from msgspec import structs
+
+from playhead.model.records import LOST
+from playhead.model.values import Json, JsonObject, encode
+from playhead.traces.conventions.attributes import JsonState, json_state
+from playhead.traces.conventions.cut_answers import ANSWERS, answers_among, goes_on, stops_short
+from playhead.traces.decoded import DETAILS, RawSpan
+from playhead.traces.spans import Content, Exchange, Longest
 
 # What a user or a model wrote may be broken JSON without having been cut.
 _FREE_TEXT = (".content", ".text")
-_ANSWERS = (
-    "ai.response.text",
-    "gen_ai.choice.",
-    "gen_ai.completion.",
-    "gen_ai.output.messages.",
-    "llm.output_messages.",
-)
+_LABELS = ("name", ".kind", ".type", ".role", "id", "Id", "model", "reason")
 _OUTPUTS = (
-    *_ANSWERS,
+    *ANSWERS,
     "ai.toolCall.result",
     "gen_ai.tool.call.result",
     "langfuse.observation.output",
@@ -31,106 +31,139 @@ _INPUTS = (
     "gen_ai.input.messages.",
     "gen_ai.prompt.",
     "gen_ai.system_instructions",
+    "langfuse.observation.input",
     "llm.input_messages.",
+    "llm.request.functions.",
 )
 _SHORTEST_LIMIT = 100
-_OUTPUT_TOKENS = (
-    "gen_ai.usage.output_tokens",
-    "gen_ai.usage.completion_tokens",
-    "llm.token_count.completion",
-)
-_REASONING_TOKENS = (
-    "gen_ai.usage.reasoning_tokens",
-    "gen_ai.usage.reasoning.output_tokens",
-    "llm.usage.reasoning_tokens",
-    "llm.token_count.completion_details.reasoning",
-)
-_MODELS = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
-# Their count of output tokens may include reasoning that the span does not show.
-_REASONS = re.compile(
-    r"\bo\d|gpt-([5-9]|oss)|gemini-(2\.5|[3-9]|\w+-latest)|\br1\b|reason|think|qwen-?[3-9]|qwq"
-    r"|grok|glm|magistral|claude-[a-z]+-[5-9]",
-    re.IGNORECASE,
-)
-# These write nothing but their answer. Of any other, a high count alone proves nothing.
-_PLAIN = re.compile(r"gpt-[34]|claude-3-(?!7)|gemini-(1|2\.0)|llama|mistral", re.IGNORECASE)
-# No tokenizer splits text much finer than this. Prose has a fifth fewer tokens than pieces.
-_PIECE = re.compile(r"[A-Za-z][a-z]{0,3}|[^ ]|  ")
-_BYTES_A_TOKEN_OF_PROSE = 4
-# What frames an answer, or a tool call in it, is counted too.
-_FRAME_TOKENS = 20
-_CALL_TOKENS = 80
-_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens")
-_SENTENCE_END = re.compile(r"[a-z)][.!?:]\s")
-_MID_SENTENCE = re.compile(r"(?:[^\W\d_] ?|[,(] ?)\Z")
-_LIST_ITEM = re.compile(r"\s*(?:[-*•]|\d+\.)\s")
+_USUAL_STEP = 500
+_COUNT_IN_UTF16 = ("nodejs", "webjs", "java", "dotnet")
 
 
-def length_limit(span: RawSpan) -> int | None:
-    """The length at which the span's strings were cut, if it gives that away.
-
-    Only its longest strings can have been cut. The more usual their length is as a limit, the
-    less other evidence it takes.
-    """
-    texts = _texts(span)
-    limit, longest = _longest(texts)
-    if _has_cut_json(longest):
-        return limit
-    if limit < _SHORTEST_LIMIT:
-        return None
-    distinct = set(longest.values())
-    is_round = limit % 50 == 0 or (limit + 1) % 128 <= 1
-    stops_short = all(map(_stops_short, distinct))
-    answers = [text for name, text in longest.items() if name.startswith(_ANSWERS)]
-    is_cut = (
-        any(map(_has_usual_length, distinct))
-        or is_round + stops_short + (len(distinct) > 1) > 1
-        or (len(set(map(_ending, distinct))) > 1 and any(map(_stops_short, distinct)))
-        or (answers and _is_cut_answer(span, texts, answers[0], is_round or stops_short))
-    )
-    return limit if is_cut and not all(map(_is_whole_json, distinct)) else None
-
-
-def longest_of(span: RawSpan) -> Longest | None:
-    """What the run's other spans need, to tell whether this one was cut, or they were."""
-    length, longest = _longest(_texts(span))
-    if length < _SHORTEST_LIMIT:
-        return None
-    is_cut, text = _has_cut_json(longest), next(iter(longest.values()))
-    if not is_cut and text.startswith(("{", "[")) and text.endswith(("}", "]")):
-        return Longest(length)
-    return Longest(
+def read_marked(
+    span: RawSpan, read: Callable[[RawSpan], Content | None]
+) -> tuple[Content | None, Longest | None]:
+    """Reads the span with LOST after each cut string, but for an output that is only in doubt."""
+    if span.events:
+        span = _with_marked_events(span)
+    texts = _texts(span.attributes)
+    measure = _utf16 if span.resource.get("telemetry.sdk.language") in _COUNT_IN_UTF16 else len
+    length, longest = _longest(texts, measure)
+    state = _state(longest)
+    cut = _cut(span, texts, longest, state)
+    waiting = () if state == "cut" else [name for name in cut if name.startswith(_OUTPUTS)]
+    content = read(_mark(span, {name: cut[name] for name in cut.keys() - waiting}))
+    if content is None or length < _SHORTEST_LIMIT:
+        return content, None
+    service, process = _source(span)
+    if state == "whole" and not cut:
+        return content, Longest(length, service=service, process=process)
+    at_limit = cut or longest
+    outputs = [
+        t for name, t in at_limit.items() if name.startswith(_OUTPUTS) and _serves(content, t)
+    ]
+    return content, Longest(
         length,
-        is_cut,
-        _ending(text),
-        any(name.startswith(_INPUTS) for name in longest),
-        any(name.startswith(_OUTPUTS) for name in longest),
+        is_cut=state == "cut",
+        ending=_ending(next(iter(longest.values()))),
+        in_input=any(name.startswith(_INPUTS) for name in at_limit),
+        in_output=bool(outputs),
+        service=service,
+        process=process,
+        doubt=max(map(_utf8, outputs)) if outputs and waiting else 0,
     )
 
 
-def _texts(span: RawSpan) -> dict[str, str]:
-    texts = {name: text for name, text in span.attributes.items() if type(text) is str}
-    for name, value in span.attributes.items():
-        if type(value) in (list, dict) and name.startswith("gen_ai."):
+def _serves(content: Content, output: str) -> bool:
+    """A model's reasoning is not served, nor is output.value where the answer is listed too."""
+    return not isinstance(content, Exchange) or encode(output)[1:-1] in content.response
+
+
+def marked_alone(span: RawSpan) -> RawSpan:
+    """For a log record, whose limit is not that of any span. A doubt counts as a cut."""
+    span = _with_marked_events(span) if span.events else span
+    return _mark(span, _cut_among(span, _texts(span.attributes)))
+
+
+def sizes(text: str) -> set[int]:
+    """Python counts characters, JavaScript and Java count in UTF-16, and a collector bytes."""
+    return {len(text), _utf16(text), _utf8(text)}
+
+
+def _with_marked_events(span: RawSpan) -> RawSpan:
+    """An event's limit may not be that of the span's attributes, so no other span is asked."""
+    texts = _texts(span.attributes)
+    for at, event in enumerate(span.events):
+        if event.name == DETAILS:
+            texts |= _texts(event.attributes)
+        elif event.name != "exception":
+            texts.update(_strings(f"{event.name}.{at}", event.attributes))
+    cut = set(_cut_among(span, texts).values())
+    events = [structs.replace(e, attributes=_with_lost(e.attributes, cut)) for e in span.events]
+    return structs.replace(span, events=events)
+
+
+def _cut_among(span: RawSpan, texts: dict[str, str]) -> dict[str, str]:
+    longest = _longest(texts, len)[1]
+    return _cut(span, texts, longest, _state(longest))
+
+
+def _cut(
+    span: RawSpan, texts: dict[str, str], longest: dict[str, str], state: JsonState
+) -> dict[str, str]:
+    """Those that were cut or seem so. `state` is that of the longest."""
+    if state == "cut" or (not state and _seem_cut(span, texts, longest)):
+        return longest | _longest_otherwise(texts, sizes(next(iter(longest.values()))).__contains__)
+    return _longest_otherwise(texts, lambda size: size >= _USUAL_STEP and _is_usual(size))
+
+
+def _longest_otherwise(texts: dict[str, str], is_limit: Callable[[int], bool]) -> dict[str, str]:
+    """Those that are the longest in another unit than characters, if that length is a limit."""
+    if not all(map(str.isascii, texts.values())):
+        for measure in (_utf16, _utf8):
+            length, longest = _longest(texts, measure)
+            if is_limit(length) and _state(longest) != "whole":
+                return longest
+    return {}
+
+
+def _seem_cut(span: RawSpan, texts: dict[str, str], longest: dict[str, str]) -> bool:
+    """The more usual their length is as a limit, the less other evidence it takes."""
+    distinct = set(longest.values())
+    length = max(map(len, distinct))
+    if length < _SHORTEST_LIMIT:
+        return False
+    if _is_usual(length):
+        return True
+    is_round = length % 50 == 0 or (length + 1) % 128 <= 1
+    answers = answers_among(span, longest)
+    if answers and goes_on(span, texts, answers[0], is_round):
+        return True
+    if answers and len(distinct) == 1:
+        return False
+    are_short = list(map(stops_short, distinct))
+    return is_round + all(are_short) + (len(distinct) > 1) > 1 or (
+        any(are_short) and len(set(map(_ending, distinct))) > 1
+    )
+
+
+def _is_usual(size: int) -> bool:
+    return (
+        size % _USUAL_STEP == 0
+        or size % 1024 == 0
+        or size.bit_count() == 1
+        or size in (255, 4095, 65535)
+    )
+
+
+def _texts(attributes: JsonObject) -> dict[str, str]:
+    texts = {}
+    for name, value in attributes.items():
+        if type(value) is str:
+            texts[name] = value
+        elif type(value) in (list, dict) and name.startswith(("gen_ai.", "llm.")):
             texts.update(_strings(name, value))
     return texts
-
-
-def _longest(texts: dict[str, str]) -> tuple[int, dict[str, str]]:
-    length = max(map(len, texts.values()), default=0)
-    return length, {name: text for name, text in texts.items() if len(text) == length}
-
-
-def _has_cut_json(texts: dict[str, str]) -> bool:
-    return any(
-        (not name.endswith(_FREE_TEXT) or text.startswith('[{"type": ')) and is_cut_json(text)
-        for name, text in texts.items()
-    )
-
-
-def _ending(text: str) -> int:
-    """Texts from one template differ in their numbers. Eight bits give no secret away."""
-    return crc32("".join(filter(str.isalpha, text[-24:])).encode()) & 0xFF
 
 
 def _strings(name: str, value: Json) -> Iterator[tuple[str, str]]:
@@ -142,61 +175,65 @@ def _strings(name: str, value: Json) -> Iterator[tuple[str, str]]:
             yield from _strings(f"{name}.{key}", inner)
 
 
-def _has_usual_length(text: str) -> bool:
-    # JavaScript and Java count in UTF-16.
-    sizes = {len(text), len(text.encode("utf-16-le", "surrogatepass")) // 2}
-    return any(
-        size % 500 == 0 or size % 1024 == 0 or size.bit_count() == 1 or size in (255, 4095, 65535)
-        for size in sizes
-    )
+def _longest(texts: dict[str, str], measure: Callable[[str], int]) -> tuple[int, dict[str, str]]:
+    length = max(map(measure, texts.values()), default=0)
+    return length, {name: text for name, text in texts.items() if measure(text) == length}
 
 
-def _stops_short(text: str) -> bool:
-    return not (text := text.rstrip(" ")) or text[-1].isalnum() or text[-1] in ",-("
+def _utf16(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
-def _is_whole_json(text: str) -> bool:
-    with suppress(ValueError):
-        return text.endswith(("}", "]")) and load(text) is not None
-    return False
+def _utf8(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
-def _is_cut_answer(span: RawSpan, texts: dict[str, str], answer: str, is_suspect: bool) -> bool:
-    written = _written_tokens(span)
-    held = [text for name, text in texts.items() if name.startswith(_ANSWERS)]
-    if written and written * _BYTES_A_TOKEN_OF_PROSE <= sum(len(text.encode()) for text in held):
-        return False
-    reasons = (text for name, text in texts.items() if "finish" in name or "stop_reason" in name)
-    if _breaks_off(answer) and not any(each.lower() in _OUT_OF_TOKENS for each in reasons):
-        return True
-    calls = sum(name.startswith(_ANSWERS) and name.endswith(".name") for name in texts)
-    room = sum(map(_most_tokens, held)) + _FRAME_TOKENS + calls * _CALL_TOKENS
-    is_sure = span.count(*_REASONING_TOKENS) or _PLAIN.search(span.text(*_MODELS))
-    return written > room if is_suspect else bool(is_sure) and written > room * 1.5
+def _state(texts: dict[str, str]) -> JsonState:
+    """`cut` if one is JSON that ends early, and `whole` if all are whole JSON."""
+    found: JsonState = "whole"
+    for name, text in texts.items():
+        state = json_state(text)
+        if state == "cut" and (not name.endswith(_FREE_TEXT) or text.startswith('[{"type": ')):
+            return state
+        if state != "whole":
+            found = ""
+    return found
 
 
-def _written_tokens(span: RawSpan) -> int:
-    """Those of the answer itself; 0 if the span does not tell."""
-    reasoning = span.count(*_REASONING_TOKENS)
-    if not reasoning and _REASONS.search(span.text(*_MODELS)):
-        return 0
-    return max((span.count(*_OUTPUT_TOKENS) or 0) - (reasoning or 0), 0)
+def _ending(text: str) -> int:
+    """Texts from one template differ in their numbers. Eight bits give no secret away."""
+    return crc32("".join(filter(str.isalpha, text[-24:])).encode()) & 0xFF
 
 
-def _most_tokens(text: str) -> int:
-    # A character outside ASCII may take a token for every two of its bytes.
-    return len(_PIECE.findall(text)) + (len(text.encode()) - len(text)) // 2
+def _source(span: RawSpan) -> tuple[int, int]:
+    """Its service, and its process. Where none is named, only a trace's spans surely share one."""
+    told = span.resource.get
+    name, instance, pid = told("service.name"), told("service.instance.id"), told("process.pid")
+    service = crc32(name.encode()) if type(name) is str else 0
+    process = f"{instance} {told('host.name')} {pid}" if instance or pid else span.trace_id
+    return service, crc32(f"{span.scope} {process}".encode(), service)
 
 
-def _breaks_off(answer: str) -> bool:
-    """As a model that came to its own end does not: in JSON, code, bold type or a sentence."""
-    if is_cut_json(answer) or answer.count("```") % 2:
-        return True
-    line = answer.rpartition("\n")[2]
-    if line.count("**") % 2 and line.lstrip(" -#.0123456789").startswith("**"):
-        return True
-    # A list's items and a poem's lines need no full stop, and a signature has none.
-    is_prose = _SENTENCE_END.search(line) or (
-        len(line) > 60 and not _LIST_ITEM.match(line) and _SENTENCE_END.search(answer)
-    )
-    return bool(is_prose and _MID_SENTENCE.search(line[-2:]) and "://" not in line.split()[-1])
+def _mark(span: RawSpan, cut: dict[str, str]) -> RawSpan:
+    if not cut:
+        return span
+    texts = set(cut.values())
+    # A structured attribute's strings have their places after its name.
+    held = {
+        name: _with_lost(value, texts)
+        for name, value in span.attributes.items()
+        if not name.endswith(_LABELS) and (name in cut or _holds_any(name, value, cut))
+    }
+    return structs.replace(span, attributes=span.attributes | held)
+
+
+def _holds_any(name: str, value: Json, names: Collection[str]) -> bool:
+    return type(value) in (list, dict) and any(each.startswith(f"{name}.") for each in names)
+
+
+def _with_lost(value: Json, cut: set[str]) -> Json:
+    if type(value) is list:
+        return [_with_lost(each, cut) for each in value]
+    if type(value) is dict:
+        return {name: _with_lost(each, cut) for name, each in value.items()}
+    return value.removesuffix(LOST) + LOST if type(value) is str and value in cut else value

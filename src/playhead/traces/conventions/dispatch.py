@@ -14,8 +14,8 @@ from playhead.traces.conventions import (
     strands,
     vercel,
 )
-from playhead.traces.conventions.cuts import longest_of
-from playhead.traces.decoded import RawEvent, RawSpan, whole_number
+from playhead.traces.conventions.cuts import read_marked
+from playhead.traces.decoded import DETAILS, RawEvent, RawSpan, whole_number
 from playhead.traces.spans import (
     FORK_ID,
     FORK_PARENT,
@@ -29,7 +29,7 @@ from playhead.traces.spans import (
 )
 
 _IDS = re.compile(r"(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}")
-_SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
+is_span_id = re.compile(r"(?!0{16})[0-9a-f]{16}").fullmatch
 # One flag says that the exporter knows whether the parent is remote, the other that it is.
 _REMOTE_PARENT = 0x300
 _LATEST_NS = 2**63 - 1
@@ -48,9 +48,10 @@ _SESSIONS = (
 
 def read_span(raw: RawSpan) -> Span | None:
     """None for a span that tells nothing about a run."""
-    parent_id = raw.parent_id if _SPAN_ID.fullmatch(raw.parent_id) else ""
+    parent_id = raw.parent_id if is_span_id(raw.parent_id) else ""
     is_root = not raw.parent_id.strip("0") or raw.flags & _REMOTE_PARENT == _REMOTE_PARENT
-    content, session, fork = _content(raw), _session(raw), _fork(raw)
+    content, longest = read_marked(raw, _content)
+    session, fork = _session(raw), _fork(raw)
     if not (content or is_root or session or fork):
         return None
     _check_place(raw, raw.start_ns)
@@ -66,7 +67,7 @@ def read_span(raw: RawSpan) -> Span | None:
         session=session,
         fork=fork,
         content=content,
-        longest=longest_of(raw) if content else None,
+        longest=longest,
     )
 
 
@@ -75,7 +76,7 @@ def read_logs(records: list[RawEvent]) -> Span:
     first = records[0]
     for record in records:
         _check_place(record, record.time_ns)
-    is_whole = first.name == genai_events.DETAILS
+    is_whole = first.name == DETAILS
     return Span(
         trace_id=first.trace_id,
         span_id=first.span_id,

@@ -30,6 +30,19 @@ _VENDORS = {
     "x": "x-ai",
     "xai": "x-ai",
 }
+_SDK_PARAMETERS = {
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "max_tokens": "max_tokens",
+    "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "stop": "stop",
+    "stop_sequences": "stop",
+    "seed": "seed",
+    "frequency_penalty": "frequency_penalty",
+    "presence_penalty": "presence_penalty",
+}
 _ANTHROPIC_HOSTED = ("advisor", "code_execution", "tool_search_tool", "web_fetch", "web_search")
 _FIRST_WORD = re.compile(r"[a-z]*")
 _STATUS_IN_TEXT = re.compile(
@@ -86,10 +99,15 @@ class Facts(NamedTuple):
     """As the host stated it."""
 
 
-def transcript(span: RawSpan, side: Side, limit: int | None = None) -> Transcript:
+def why_missing(span: RawSpan) -> tuple[str, str]:
+    """The cause and the remedy, for content that the span has no attribute for."""
+    return DROPPED if span.dropped_attributes else (NOT_CAPTURED, "")
+
+
+def transcript(span: RawSpan, side: Side) -> Transcript:
     provider = span.text("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
     is_gemini = _upstream(span.scope, _vendor(provider)) == "gemini"
-    return Transcript(side, span.span_id, partial(remedies.capture, span), limit, is_gemini)
+    return Transcript(side, span.span_id, partial(remedies.capture, span), is_gemini)
 
 
 def chat(
@@ -104,12 +122,13 @@ def chat(
     """A None among `tools` stands for some that are missing."""
     body: JsonObject = {"model": facts.model} if facts.model else {}
     body["messages"] = request.messages
+    functions = [function for tool in tools if (function := _function(tool, request))]
     gaps = list(request.gaps.values())
     if None in tools:
         # Some of the tools would never equal the agent's, so none is compared.
         cause, remedy = DROPPED if span.dropped_attributes else CUT
         gaps.append(Gap("tools", f"the tools' definitions, {cause}", remedy))
-    elif functions := [function for tool in tools if (function := _function(tool))]:
+    elif functions:
         body["tools"] = functions
     elif called_tools or request.uses_tools or answer.uses_tools:
         what = "the tools' definitions, which were not recorded"
@@ -226,7 +245,7 @@ def _is_hosted(tool: Json) -> bool:
     return str(tool.get("name")).startswith(_ANTHROPIC_HOSTED)
 
 
-def _function(tool: Json) -> JsonObject | None:
+def _function(tool: Json, request: Transcript) -> JsonObject | None:
     """None for a tool that has no name, as OpenAI's hosted ones do not."""
     if type(tool) is not dict:
         return None
@@ -234,11 +253,20 @@ def _function(tool: Json) -> JsonObject | None:
     if type(inner.get("name")) is not str:
         return None
     function = {"name": inner["name"]}
-    if inner.get("description"):
-        function["description"] = inner["description"]
+    if said := inner.get("description"):
+        function["description"] = request.text(said) if type(said) is str else said
     if schema := inner.get("parameters") or inner.get("input_schema"):
         function["parameters"] = schema
     return {"type": "function", "function": function}
+
+
+def parameters(given: JsonObject, names: dict[str, str] = _SDK_PARAMETERS) -> JsonObject:
+    """`names` leads from those in `given` to those of a chat completion."""
+    return {
+        name: value
+        for key, name in names.items()
+        if key in given and (value := parameter(name, given[key])) is not None
+    }
 
 
 def parameter(name: str, value: Json) -> Json:

@@ -8,12 +8,10 @@ from playhead.model.records import LOST
 from playhead.model.values import Json, JsonObject
 from playhead.traces.conventions import exchanges, remedies
 from playhead.traces.conventions.attributes import load_list
-from playhead.traces.conventions.cuts import length_limit
 from playhead.traces.conventions.exchanges import (
     CUT,
     DROPPED,
     LEFT_OUT,
-    NOT_CAPTURED,
     Facts,
     Tokens,
 )
@@ -63,16 +61,10 @@ def read(span: RawSpan) -> Content | None:
 
 def read_facts(span: RawSpan) -> Facts:
     """The older names are here too, since the legacy and indexed forms use them."""
-    attributes = span.attributes
     return Facts(
         provider=span.text("gen_ai.provider.name", "gen_ai.system"),
         model=span.text("gen_ai.request.model"),
-        parameters={
-            name: value
-            for key, name in _PARAMETERS.items()
-            if key in attributes
-            and (value := exchanges.parameter(name, attributes[key])) is not None
-        },
+        parameters=exchanges.parameters(span.attributes, _PARAMETERS),
         answer_id=span.text("gen_ai.response.id"),
         answer_model=span.text("gen_ai.response.model"),
         tokens=Tokens(
@@ -93,12 +85,9 @@ def read_facts(span: RawSpan) -> Facts:
 
 def read_chat(span: RawSpan) -> Exchange:
     attributes = span.attributes
-    # JSON in a string shows by itself whether it was cut.
-    is_json = type(attributes.get(INPUT)) is type(attributes.get(OUTPUT)) is str
-    limit = None if is_json and _SYSTEM not in attributes else length_limit(span)
-    request = exchanges.transcript(span, "request", limit)
-    answer = exchanges.transcript(span, "answer", limit)
-    missing = DROPPED if span.dropped_attributes else (NOT_CAPTURED, "")
+    request = exchanges.transcript(span, "request")
+    answer = exchanges.transcript(span, "answer")
+    missing = exchanges.why_missing(span)
     outputs = load_list(attributes[OUTPUT]) if attributes.get(OUTPUT) else []
     if attributes.get("anthropic.content.truncated"):
         _read_newest(attributes, request, answer)
@@ -137,16 +126,7 @@ def _has_all_tools(span: RawSpan) -> bool:
 def _read_request(attributes: JsonObject, request: Transcript) -> None:
     if system := attributes.get(_SYSTEM):
         _read_system(system, request)
-    items = load_list(attributes[INPUT])
-    for at, item in enumerate(items[:2]):
-        role = item.get("role") if type(item) is dict else None
-        if role == "tool":
-            # A result with no call before it follows a previous_response_id.
-            request.add_all([*items[:at], None], "which the provider held", remedies.WHOLE_CALLS)
-            items = items[at:]
-        if role != "system":
-            break
-    request.add_all(items, *CUT)
+    request.add_history(load_list(attributes[INPUT]), *CUT)
 
 
 def _finish_reasons(span: RawSpan) -> list[Json]:

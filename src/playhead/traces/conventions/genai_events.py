@@ -11,13 +11,12 @@ from playhead.model.records import LOST, LOST_MESSAGES
 from playhead.model.values import Json, JsonObject, encode
 from playhead.traces.conventions import exchanges, genai, remedies
 from playhead.traces.conventions.attributes import load_list, load_object
-from playhead.traces.conventions.cuts import length_limit
+from playhead.traces.conventions.cuts import marked_alone
 from playhead.traces.conventions.exchanges import CUT, NOT_CAPTURED
 from playhead.traces.conventions.transcript import Transcript
-from playhead.traces.decoded import STATUS_ERROR, RawEvent, RawSpan, whole_number
+from playhead.traces.decoded import DETAILS, STATUS_ERROR, RawEvent, RawSpan, whole_number
 from playhead.traces.spans import Events, Exchange
 
-DETAILS = "gen_ai.client.inference.operation.details"
 _CHOICE = "gen_ai.choice"
 _MESSAGE = re.compile(r"gen_ai\.(system|developer|user|assistant|tool|function)\.message")
 _TOO_MANY = "because the span had too many events", remedies.EVENT_COUNT
@@ -37,20 +36,21 @@ def read_details(record: RawEvent) -> Exchange:
         attributes=record.attributes,
         scope=record.scope,
     )
-    return genai.read_chat(span)
+    return genai.read_chat(marked_alone(span))
 
 
 def read_records(records: list[RawEvent]) -> Events:
     """Each is read by itself, so that it comes out the same in whichever batch it arrives."""
     messages, choices = [], []
     for record in records:
-        span = RawSpan(trace_id=record.trace_id, span_id=record.span_id, attributes={})
+        span = RawSpan(
+            trace_id=record.trace_id, span_id=record.span_id, attributes={}, events=[record]
+        )
         # No limit applies to a record's body.
-        held = {} if record.body else {f"{record.name}.0": record.attributes}
-        limit = length_limit(structs.replace(span, attributes=held))
-        request = exchanges.transcript(span, "request", limit)
-        answer = exchanges.transcript(span, "answer", limit)
-        for choice in _read_legacy([record], request, answer):
+        span = span if record.body else marked_alone(span)
+        request = exchanges.transcript(span, "request")
+        answer = exchanges.transcript(span, "answer")
+        for choice in _read_legacy(span.events, request, answer):
             if answer.gaps:
                 choice["message"] = {"role": "assistant", "content": LOST}
             choices.append(choice)
@@ -72,10 +72,8 @@ def read_span(span: RawSpan) -> Exchange | None:
     events = [e for e in span.events if is_legacy(e)]
     if not events or genai.INPUT in span.attributes:
         return None
-    held = {f"{event.name}.{at}": event.attributes for at, event in enumerate(events)}
-    limit = length_limit(structs.replace(span, attributes=span.attributes | held))
-    request = exchanges.transcript(span, "request", limit)
-    answer = exchanges.transcript(span, "answer", limit)
+    request = exchanges.transcript(span, "request")
+    answer = exchanges.transcript(span, "answer")
     # An SDK drops either the oldest events or the newest, and the answer is the newest.
     answered = any(event.name == _CHOICE for event in events)
     if span.dropped_events and answered:

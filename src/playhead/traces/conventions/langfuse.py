@@ -8,9 +8,7 @@ from playhead.model.values import Json, JsonObject, as_text
 from playhead.providers.pricing import vendor_of
 from playhead.traces.conventions import exchanges, remedies, vercel
 from playhead.traces.conventions.attributes import is_cut_json, load, load_object
-from playhead.traces.conventions.cuts import length_limit
 from playhead.traces.conventions.exchanges import CUT, NOT_CAPTURED, Facts, Tokens
-from playhead.traces.conventions.openinference import PARAMETERS
 from playhead.traces.conventions.transcript import Transcript
 from playhead.traces.conventions.work import work
 from playhead.traces.decoded import STATUS_ERROR, RawSpan, whole_number
@@ -54,16 +52,12 @@ def _facts(span: RawSpan) -> Facts:
     """The integrations overwrite the model that was asked for with the one that answered."""
     model, settings = span.text(f"{PREFIX}model.name"), _object(span, "model.parameters")
     filled_in = _FILLED_IN if _FILLED_IN.keys() <= settings.keys() else {}
+    given = {name: value for name, value in settings.items() if value != filled_in.get(name)}
     cost = _object(span, "cost_details").get("total")
     return Facts(
         provider=vendor_of(model),
         model=model if span.failed else "",
-        parameters={
-            name: value
-            for key, name in PARAMETERS.items()
-            if (value := exchanges.parameter(name, settings.get(key))) is not None
-            and value != filled_in.get(key)
-        },
+        parameters=exchanges.parameters(given),
         answer_id="",
         answer_model=model,
         tokens=_tokens(_object(span, "usage_details")),
@@ -91,9 +85,9 @@ def _tokens(usage: JsonObject) -> Tokens:
 
 
 def _chat(span: RawSpan) -> Exchange:
-    facts, limit = _facts(span), length_limit(span)
-    request = exchanges.transcript(span, "request", limit)
-    answer = exchanges.transcript(span, "answer", limit)
+    facts = _facts(span)
+    request = exchanges.transcript(span, "request")
+    answer = exchanges.transcript(span, "answer")
     asked, said = _side(span, _INPUT, request), _side(span, _OUTPUT, answer)
     tools = [] if asked is None else _read_request(asked, request)
     choices = []
@@ -140,13 +134,7 @@ def _read_request(asked: Json, request: Transcript) -> list[Json]:
                 tools.append(tool)
             case _:
                 _append(messages, item)
-    roles = [each and each.get("role") for each in messages]
-    first = next((at for at, role in enumerate(roles) if role != "system"), 0)
-    if roles[first : first + 1] == ["tool"]:
-        # A result with no call before it follows a previous_response_id.
-        request.add_all([*messages[:first], None], "which the provider held", remedies.WHOLE_CALLS)
-        messages = messages[first:]
-    request.add_all(messages, *_OTHER_SHAPE)
+    request.add_history(messages, *_OTHER_SHAPE)
     return tools
 
 

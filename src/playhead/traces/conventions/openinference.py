@@ -13,27 +13,14 @@ from playhead.traces.conventions.attributes import (
     load_object,
     numbered,
 )
-from playhead.traces.conventions.cuts import length_limit
-from playhead.traces.conventions.exchanges import DROPPED, Facts
-from playhead.traces.conventions.transcript import is_content
+from playhead.traces.conventions.exchanges import CUT, DROPPED, Facts
+from playhead.traces.conventions.transcript import is_content, is_part
 from playhead.traces.conventions.work import work
 from playhead.traces.decoded import STATUS_OK, RawSpan
 from playhead.traces.spans import Content, Exchange
 
-PARAMETERS = {
-    "temperature": "temperature",
-    "top_p": "top_p",
-    "top_k": "top_k",
-    "max_tokens": "max_tokens",
-    "max_completion_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "stop": "stop",
-    "stop_sequences": "stop",
-    "seed": "seed",
-    "frequency_penalty": "frequency_penalty",
-    "presence_penalty": "presence_penalty",
-}
 _HOSTED_ITEM = re.compile(r'"type": ?"((?!function_call"|tool_call")\w+_call|server_tool_use)"')
+_HOSTED_IDS = ("ci_", "fs_", "ig_", "mcp_", "ws_")
 _OPENAI_ID = re.compile(r'"id": ?"((?:chatcmpl-|resp_)[\w-]+)"')
 _ANTHROPIC_ID = re.compile(r'"id": ?"(msg_\w+)"')
 _HIDDEN = "because of a setting that hides content"
@@ -79,11 +66,7 @@ def _facts(span: RawSpan, settings: JsonObject) -> Facts:
     else:
         named = settings.get("model") or settings.get("model_name")
         model = span.text("llm.request.model_name") or str(named or answer_model)
-    parameters = {
-        name: value
-        for key, name in PARAMETERS.items()
-        if key in settings and (value := exchanges.parameter(name, settings[key])) is not None
-    }
+    parameters = exchanges.parameters(settings)
     provider, tokens = span.text("llm.provider", "llm.system"), openinference_exact.tokens(span)
     return Facts(provider, model, parameters, _answer_id(span), answer_model, tokens)
 
@@ -96,9 +79,8 @@ def _answer_id(span: RawSpan) -> str:
 
 
 def _chat(span: RawSpan) -> Exchange:
-    limit = length_limit(span)
     settings = load_object(span.attributes.get("llm.invocation_parameters"))
-    request = exchanges.transcript(span, "request", limit)
+    request = exchanges.transcript(span, "request")
     inputs = [item and _message(span, item) for item in flattened(span, "llm.input_messages.")]
     request.add_all(inputs, *DROPPED)
     if not settings and is_cut_json(span.text("llm.invocation_parameters")):
@@ -107,19 +89,33 @@ def _chat(span: RawSpan) -> Exchange:
         request.lacks("earlier messages, which the provider held", remedies.WHOLE_CALLS)
     if not inputs:
         request.lose(_HIDDEN)
-    outputs = _provider_outputs(span)
-    answer = exchanges.transcript(span, "answer", None if outputs else limit)
-    outputs = outputs or _flattened_outputs(span, settings)
+    answer = exchanges.transcript(span, "answer")
+    outputs = _provider_outputs(span) or _flattened_outputs(span, settings)
     choices = answer.choices(outputs, *DROPPED)
     if not outputs:
         answer.lose(_HIDDEN)
-    elif _HOSTED_ITEM.search(span.text("output.value")):
+    elif _HOSTED_ITEM.search(span.text("output.value")) or (
+        openinference_exact.wraps_sdk(span) and any(map(_has_hosted_call, choices))
+    ):
         answer.lacks_hosted_parts()
+    elif any(map(_is_blank, choices)) and is_cut_json(span.text("output.value")):
+        # A refusal is in output.value alone.
+        answer.lose(*CUT)
     tools = [
         item and (load_object(item.get("tool.json_schema")) or None)
         for item in flattened(span, "llm.tools.")
     ]
     return exchanges.chat(span, _facts(span, settings), request, tools, answer, choices)
+
+
+def _has_hosted_call(choice: JsonObject) -> bool:
+    """OpenAI's are listed as if the agent were to run them."""
+    calls = choice["message"].get("tool_calls", ())
+    return any(call["id"].startswith(_HOSTED_IDS) for call in calls)
+
+
+def _is_blank(choice: JsonObject) -> bool:
+    return not any(map(choice["message"].get, ("content", "tool_calls", "refusal")))
 
 
 def _provider_outputs(span: RawSpan) -> list[Json]:
@@ -146,7 +142,10 @@ def _flattened_outputs(span: RawSpan, settings: JsonObject) -> list[Json]:
 def _message(span: RawSpan, item: JsonObject) -> JsonObject:
     parts = [_part(part) for part in numbered(item, "message.contents.").values()]
     text = item.get("message.content")
-    if text is not None and all(part["type"] != "text" for part in parts):
+    if type(text) is list and text and all(map(is_part, text)):
+        # Mistral answers in parts.
+        parts = text + parts
+    elif text is not None and all(part["type"] != "text" for part in parts):
         parts.insert(0, {"type": "text", "text": text})
     calls = [
         {
@@ -198,6 +197,6 @@ def _embeddings(span: RawSpan) -> Exchange:
     texts = [item and item.get("embedding.text") for item in items]
     vectors = [item and item.get("embedding.vector") for item in items]
     facts = _facts(span, load_object(span.attributes.get("embedding.invocation_parameters")))
-    request = exchanges.transcript(span, "request", length_limit(span))
+    request = exchanges.transcript(span, "request")
     remedy = remedies.COUNT if None in items else _UNHIDE_VECTORS
     return exchanges.embeddings(span, facts, request, texts, vectors, remedy)

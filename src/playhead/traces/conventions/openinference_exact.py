@@ -11,7 +11,8 @@ from playhead.model.values import JsonObject, encode
 from playhead.traces.conventions import exchanges, remedies
 from playhead.traces.conventions.attributes import REDACTED, is_cut_json, load, load_object
 from playhead.traces.conventions.exchanges import Tokens
-from playhead.traces.decoded import STATUS_OK, RawSpan
+from playhead.traces.conventions.transcript import UNFINISHED
+from playhead.traces.decoded import MALFORMED, STATUS_OK, RawSpan
 from playhead.traces.spans import Exchange
 
 Api: TypeAlias = Literal[
@@ -148,15 +149,14 @@ def _response(span: RawSpan, api: Api) -> tuple[bytes, Gap | None]:
         answer = _skim_answer(mend_json(body))
         if answer.object == "chat.completion.chunk":
             body = _unstreamed(load(text))
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+    except MALFORMED:
         return _without_answer(span, api), _why_lost(span, text)
     if answer.choices:
         whole = span.status == STATUS_OK or all(each.finish_reason for each in answer.choices)
     else:
         whole = bool(answer.output or answer.stop_reason or answer.data or answer.input_tokens)
     if not whole:
-        what = "the end of the answer, whose stream was left unfinished"
-        return body, Gap("answer", what, remedies.UNFINISHED)
+        return body, UNFINISHED
     if b'"image_generation_call"' in body:
         what = "the generated image, which OpenInference leaves out of the answer"
         return body, Gap("answer", what, "No setting keeps it. Use `playhead record`.")

@@ -3,9 +3,8 @@
 from contextlib import suppress
 
 from playhead.model.values import Json, JsonObject
-from playhead.traces.conventions import exchanges, genai
+from playhead.traces.conventions import exchanges, genai, remedies
 from playhead.traces.conventions.attributes import flattened, load, load_object, numbered
-from playhead.traces.conventions.cuts import length_limit
 from playhead.traces.conventions.exchanges import DROPPED, LEFT_OUT, NOT_CAPTURED, Facts
 from playhead.traces.conventions.transcript import Transcript, is_part
 from playhead.traces.conventions.work import work
@@ -16,9 +15,6 @@ _MARKS = ("gen_ai.prompt.0.content", "gen_ai.prompt.0.role", "gen_ai.completion.
 _CALLS = ("chat", "completion", "embedding")
 _RESPONSES = "openai.response"
 _HOSTED_CALLS = ("computer_call", "file_search_call", "web_search_call")
-_UPGRADE = (
-    "Upgrade opentelemetry-instrumentation-openai to a version that writes gen_ai.input.messages."
-)
 
 
 def read_work(span: RawSpan) -> Work | None:
@@ -47,8 +43,8 @@ def is_indexed(span: RawSpan) -> bool:
 
 
 def read_indexed(span: RawSpan) -> Exchange:
-    facts, limit = genai.read_facts(span), length_limit(span)
-    request = exchanges.transcript(span, "request", limit)
+    facts = genai.read_facts(span)
+    request = exchanges.transcript(span, "request")
     prompts = flattened(span, "gen_ai.prompt.")
     if span.text("llm.request.type") == "embedding":
         texts = [prompt and prompt.get("content") for prompt in prompts]
@@ -57,8 +53,8 @@ def read_indexed(span: RawSpan) -> Exchange:
     for prompt in prompts:
         request.add_all([prompt and _message(prompt, in_request=True)], *DROPPED)
         if tools and span.name == _RESPONSES and prompt and prompt.get("role") != "system":
-            request.lose("since tool calls and their results are left out", _UPGRADE)
-    answer = exchanges.transcript(span, "answer", limit)
+            request.lose("since tool calls and their results are left out", remedies.UPGRADE)
+    answer = exchanges.transcript(span, "answer")
     choices = answer.choices(_outputs(span, facts, answer), *DROPPED)
     if not prompts:
         request.lose(*(LEFT_OUT if choices else (NOT_CAPTURED, "")))

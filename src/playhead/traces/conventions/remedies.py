@@ -21,6 +21,8 @@ IMAGES = (
     "Raise OPENINFERENCE_BASE64_IMAGE_MAX_LENGTH, which is 32000 unless set, and unset "
     "OPENINFERENCE_HIDE_INPUT_IMAGES."
 )
+TOOLS = "Use an instrumentation that records gen_ai.tool.definitions, or OpenInference."
+UPGRADE = "Upgrade OpenLLMetry to a version that writes gen_ai.input.messages."
 LANGFUSE_MEDIA = "Set LANGFUSE_MEDIA_UPLOAD_ENABLED=false."
 LANGFUSE_MESSAGES = "Give the generation its messages as input, and the model's message as output."
 
@@ -65,7 +67,7 @@ def capture(span: RawSpan, part: str) -> str:
     if is_openllmetry(span):
         return _TRACELOOP
     if part == "tools":
-        return "Use an instrumentation that records gen_ai.tool.definitions, or OpenInference."
+        return TOOLS
     if "gen_ai.system" in span.attributes and "gen_ai.provider.name" not in span.attributes:
         return f"Set {_GENAI}=true, and export logs as well as traces."
     return f"Set {_GENAI}=SPAN_ONLY, or export logs as well if it is EVENT_ONLY."

@@ -19,6 +19,10 @@ from playhead.traces.decoded import MALFORMED
 
 Side = Literal["request", "answer"]
 
+UNFINISHED = Gap(
+    "answer", "the end of the answer, whose stream was left unfinished", remedies.UNFINISHED
+)
+
 _ROLES = {"model": "assistant", "ai": "assistant", "human": "user", "function": "tool"}
 _TEXTS = frozenset({"text", "input_text", "output_text"})
 _CALLS = frozenset({"tool_call", "tool_use"})
@@ -51,23 +55,21 @@ _FINISH_REASONS = {
 }
 
 
+def cut_text(side: Side) -> Gap:
+    return Gap(side, f"the end of a text of the {side}, which was cut", remedies.LENGTH)
+
+
 class Transcript:
     """One side of one call."""
 
     def __init__(
-        self,
-        side: Side,
-        span_id: str,
-        capture: Callable[[str], str],
-        limit: int | None,
-        is_gemini: bool,
+        self, side: Side, span_id: str, capture: Callable[[str], str], is_gemini: bool
     ) -> None:
         self.side = side
         self.messages: list[JsonObject] = []
         self.gaps: dict[str, Gap] = {}
         self.uses_tools = False
         self._capture = capture
-        self._limit = limit
         self._is_gemini = is_gemini
         # In a request an id must not vary with the span, or no two requests would share a prefix.
         self._id_prefix = f"call_{span_id}_" if side == "answer" else "call_"
@@ -93,6 +95,17 @@ class Transcript:
                 self.lose(cause, remedy)
             else:
                 self.add(item)
+
+    def add_history(self, items: list[Json], cause: str, remedy: str) -> None:
+        """A request's messages. One that opens with a result follows a previous_response_id."""
+        for at, item in enumerate(items):
+            role = item.get("role") if type(item) is dict else None
+            if role == "tool":
+                self.add_all([*items[:at], None], "which the provider held", remedies.WHOLE_CALLS)
+                items = items[at:]
+            if role != "system":
+                break
+        self.add_all(items, cause, remedy)
 
     def add(self, item: Json) -> None:
         try:
@@ -128,7 +141,7 @@ class Transcript:
         self.lacks(HOSTED_WORK.what, HOSTED_WORK.remedy)
 
     def unfinished(self) -> None:
-        self.lacks("the end of the answer, whose stream was left unfinished", remedies.UNFINISHED)
+        self.lacks(UNFINISHED.what, UNFINISHED.remedy)
 
     def text(self, value: Json) -> str:
         if value is None or value == REDACTED:
@@ -136,9 +149,9 @@ class Transcript:
             self.lacks(f"text of the {self.side}, which was {cause}")
             return LOST
         text = value if type(value) is str else as_text(value)
-        if len(text) == self._limit or text.endswith(LOST):
-            self.lacks(f"the end of a text of the {self.side}, which was cut", remedies.LENGTH)
-            return text.removesuffix(LOST) + LOST
+        if text.endswith(LOST):
+            gap = cut_text(self.side)
+            self.lacks(gap.what, gap.remedy)
         return text
 
     def _read(self, item: JsonObject) -> list[JsonObject]:

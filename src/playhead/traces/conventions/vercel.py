@@ -5,8 +5,7 @@ from msgspec import structs
 from playhead.model.values import Json, JsonObject, as_text
 from playhead.traces.conventions import exchanges, genai
 from playhead.traces.conventions.attributes import load, load_list, load_object
-from playhead.traces.conventions.cuts import length_limit
-from playhead.traces.conventions.exchanges import CUT, DROPPED, NOT_CAPTURED, Facts, Tokens
+from playhead.traces.conventions.exchanges import CUT, Facts, Tokens
 from playhead.traces.conventions.work import work
 from playhead.traces.decoded import RawSpan
 from playhead.traces.spans import Content, Exchange
@@ -63,10 +62,10 @@ def _tier(span: RawSpan) -> str:
 
 
 def _chat(span: RawSpan) -> Exchange:
-    attributes, limit = span.attributes, length_limit(span)
-    request = exchanges.transcript(span, "request", limit)
-    answer = exchanges.transcript(span, "answer", limit)
-    missing = DROPPED if span.dropped_attributes else (NOT_CAPTURED, "")
+    attributes = span.attributes
+    request = exchanges.transcript(span, "request")
+    answer = exchanges.transcript(span, "answer")
+    missing = exchanges.why_missing(span)
     prompt = attributes.get("ai.prompt.messages")
     if prompt:
         request.add_all([message(item) for item in load_list(prompt)], *CUT)

@@ -7,7 +7,6 @@ from playhead.model.records import LOST, Gap, ToolError
 from playhead.model.values import Json, JsonObject
 from playhead.traces.conventions import remedies
 from playhead.traces.conventions.attributes import REDACTED, is_cut_json, load
-from playhead.traces.conventions.cuts import length_limit
 from playhead.traces.conventions.exchanges import error_of
 from playhead.traces.decoded import RawSpan
 from playhead.traces.spans import Work
@@ -24,13 +23,12 @@ def work(
     is_json: bool = False,
 ) -> Work:
     """`arguments` and `result` are attributes. `is_json`: even a plain result is in JSON."""
-    limit = length_limit(span)
     gaps = []
-    if loss := _loss(span, "request", arguments, limit):
+    if loss := _loss(span, "request", arguments):
         if arguments is not None:
             gaps.append(Gap("request", f"the tool's arguments, which were {loss[0]}", loss[1]))
         arguments = None
-    if loss := _loss(span, "result", result, limit, is_json):
+    if loss := _loss(span, "result", result, is_json):
         if not span.failed:
             gaps.append(Gap("result", f"the tool's result, which was {loss[0]}", loss[1]))
         result = None
@@ -51,9 +49,7 @@ def work(
     )
 
 
-def _loss(
-    span: RawSpan, part: str, value: Json, limit: int | None, is_json: bool = False
-) -> tuple[str, str] | None:
+def _loss(span: RawSpan, part: str, value: Json, is_json: bool = False) -> tuple[str, str] | None:
     """What became of a value that is not whole, and the remedy."""
     if part == "result" and span.attributes.get("anthropic.content.truncated"):
         return "cut", remedies.ANTHROPIC_SIZE
@@ -61,7 +57,7 @@ def _loss(
         return "dropped", remedies.COUNT
     if value is None or value == REDACTED:
         return "not captured" if value is None else "redacted", remedies.capture(span, part)
-    if type(value) is str and (len(value) == limit or value.endswith(LOST) or is_cut_json(value)):
+    if type(value) is str and (value.endswith(LOST) or is_cut_json(value)):
         return "cut", remedies.LENGTH
     if is_json and _structure(value, is_json) is value and type(value) is str:
         return "cut", remedies.LENGTH

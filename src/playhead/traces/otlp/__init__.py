@@ -1,6 +1,7 @@
 """Reads OTLP traces and logs into spans, whatever convention they follow."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ from playhead.model.errors import UsageError
 from playhead.model.limits import Limits, check_values
 from playhead.model.values import encode
 from playhead.traces.conventions import genai_events
-from playhead.traces.conventions.dispatch import read_logs, read_span
+from playhead.traces.conventions.dispatch import is_span_id, read_logs, read_span
 from playhead.traces.decoded import (
+    DETAILS,
     MALFORMED,
     Decoded,
     RawEvent,
@@ -95,6 +97,7 @@ def failure(message: str, as_json: bool) -> bytes:
 
 def _gather(items: Iterable[Decoded]) -> Batch:
     spans, rejected, why, ignored = [], 0, "", 0
+    parents: dict[tuple[str, str], str] = {}
     for item in _grouped(items):
         if isinstance(item, UnreadableSpan):
             rejected, why = rejected + 1, why or item.why
@@ -102,13 +105,27 @@ def _gather(items: Iterable[Decoded]) -> Batch:
         try:
             if span := read_span(item) if isinstance(item, RawSpan) else read_logs(item):
                 spans.append(span)
-            else:
+            elif isinstance(item, RawSpan):
                 ignored += 1
+                parents[item.trace_id, item.span_id] = item.parent_id
         except (UsageError, *MALFORMED) as error:
             failed = [item] if isinstance(item, RawSpan) else item
             rejected += len(failed)
             why = why or f"{failed[0].label} was rejected: {error}"
-    return Batch(spans, rejected, why, ignored)
+    return Batch(spans + _links(spans, parents) if parents else spans, rejected, why, ignored)
+
+
+def _links(spans: list[Span], parents: dict[tuple[str, str], str]) -> list[Span]:
+    """Where a trace has several sessions, the spans left out above one that names none."""
+    sessions = Counter(trace for trace, _ in {(s.trace_id, s.session) for s in spans if s.session})
+    links = []
+    for span in spans:
+        above = span.parent_id if sessions[span.trace_id] > 1 and not span.session else ""
+        while above and (parent := parents.pop((span.trace_id, above), None)) is not None:
+            parent = parent if is_span_id(parent) else ""
+            links.append(Span(trace_id=span.trace_id, span_id=above, parent_id=parent))
+            above = parent
+    return links
 
 
 def _grouped(items: Iterable[Decoded]) -> Iterator[RawSpan | list[RawEvent] | UnreadableSpan]:
@@ -117,7 +134,7 @@ def _grouped(items: Iterable[Decoded]) -> Iterator[RawSpan | list[RawEvent] | Un
     for item in items:
         if not isinstance(item, RawEvent):
             yield item
-        elif item.name == genai_events.DETAILS:
+        elif item.name == DETAILS:
             yield [item]
         elif genai_events.is_legacy(item):
             legacy.setdefault((item.trace_id, item.span_id), []).append(item)
