@@ -119,6 +119,21 @@ def test_a_hosted_call_is_not_the_agents_where_only_the_raw_answer_was_cut():
     assert "answer" in lacks_alone(given, "openinference.instrumentation.openai")
 
 
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ({"function_call": {"name": "joke", "arguments": "{}"}}, b'"name":"joke"'),
+        ({"refusal": "No."}, b'"refusal":"No."'),
+    ],
+)
+def test_an_answer_stays_whole_where_only_the_request_was_cut(message, kept):
+    answer = {"choices": [{"message": {"role": "assistant"} | message, "finish_reason": "stop"}]}
+    given = flattened("") | {"input.value": RAW[:777], "output.value": answer}
+    scope = "openinference.instrumentation.openai"
+    (call,) = records(span(trace_id(), 0, given, scope=scope) | {"name": "ChatCompletion"})
+    assert (kept in call.response.body, call.trace.gap("answer")) == (True, None)
+
+
 def test_an_answer_in_parts_is_read_as_its_text():
     def part(**fields):
         return {"kvlistValue": {"values": attributes(fields)}}

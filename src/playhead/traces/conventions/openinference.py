@@ -124,7 +124,11 @@ def _provider_outputs(span: RawSpan) -> list[Json]:
         return []
     match load_object(span.attributes.get("output.value")):
         case {"choices": [{"message": dict(message), "finish_reason": str(reason)}]}:
-            return [] if message.get("refusal") else [message | {"finish_reason": reason}]
+            if message.get("refusal"):
+                message["content"] = [{"type": "refusal", "refusal": message["refusal"]}]
+            if load_object(message.get("function_call")).get("name"):
+                message["tool_calls"] = [message["function_call"]]
+            return [message | {"finish_reason": reason}]
         case {"content": list(blocks), "stop_reason": str(reason)}:
             return [{"content": blocks, "finish_reason": reason}]
     return []
