@@ -8,9 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain
-from typing import Any
 
-import zstandard
 from msgspec import structs
 from sqlalchemy import select
 
@@ -21,7 +19,7 @@ from playhead.secrets.masker import Masker
 from playhead.store import removal
 from playhead.store.database import Database
 from playhead.store.keys import Key
-from playhead.store.lines import read_segments
+from playhead.store.lines import LineRow, compressor, read_segments
 from playhead.store.schema import runs, traces
 from playhead.store.spans.rows import Ingested, Item, Places, SpanRows, has_step
 from playhead.store.spans.tally import Tally
@@ -81,7 +79,7 @@ class SpanStore:
         self._size = 0
         self._settings = ParseCache()
         self._service_limits: defaultdict[object, ServiceLimits] = defaultdict(ServiceLimits)
-        self._compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self._compress = compressor()
 
     def add(
         self, project: str, spans: Sequence[Span], masker: Masker, key: Key | None = None
@@ -188,7 +186,7 @@ class SpanStore:
         places: Places,
     ) -> None:
         known, created = targets.known, rows.create(by_run, targets)
-        lines: list[dict[str, Any]] = []
+        lines: list[LineRow] = []
         links: dict[tuple[str, int], tuple[int, bool]] = {}
         grown: dict[int, bool] = {}
         for name, items in by_run.items():
@@ -199,7 +197,7 @@ class SpanStore:
             opened, with_step = self._opened(rows, run, is_new, items), has_step(items)
             added = self._lines(rows, run, opened, items)
             lines += [
-                {"run_pk": run.pk, "segment": opened.segment, "position": at, "line": line}
+                (run.pk, opened.segment, at, line)
                 for at, line in enumerate(added, opened.encoder.count - len(added))
             ]
             for header, _ in items:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import structs
 from sqlalchemy import Connection, case, false, select, text
@@ -16,7 +16,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.store import removal
 from playhead.store.keys import Key
-from playhead.store.lines import Segment, read_segments
+from playhead.store.lines import LineRow, Segment, insert_lines, read_segments
 from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row, written_to
 from playhead.store.schema import records, runs, span_homes, traces
 from playhead.store.spans.targets import (
@@ -281,14 +281,13 @@ class SpanRows:
 
     def write(
         self,
-        lines: list[dict[str, Any]],
+        lines: list[LineRow],
         links: Mapping[tuple[str, int], tuple[int, bool]],
         grown: Mapping[int, bool],
     ) -> None:
         """`links` have a rank, and like `grown` say whether the run now has a step."""
         execute, now = self.connection.execute, time.time_ns()
-        if lines:
-            execute(records.insert(), lines)
+        insert_lines(self.connection, lines)
         rows = [
             {
                 "project": self._project,
