@@ -140,7 +140,7 @@ class Session:
         self.learn_credentials = CredentialWatch(masker, environment, self.seen.key_variables).read
         self._lost_edit: ToolStep | None = None
         self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
-        """Set by what takes the outside calls. A server sees none, and is owed none."""
+        """Set by what takes the outside calls."""
         self.end_agent: Callable[[], None] | None = None
         """Set where the agent is a process that Playhead started."""
         self._repeats = RepeatWatch()
@@ -358,7 +358,8 @@ class Session:
         except UsageError as error:
             refusal = self.turn_away(400, "provider_not_configured", str(error))
             return Reply(refusal if outgoing.provider else worded_for(request.envelope, refusal))
-        restored = self.replay.drift.by_position(self.replay.drifts_in(request))
+        drifts = () if self.replay.is_recording else self.replay.drifts_in(request)
+        restored = self.replay.drift.by_position(drifts)
         return Live(incoming, request, outgoing, *self.begin_step(), caller, restored)
 
     def begin_step(self) -> tuple[int, int]:
