@@ -10,7 +10,7 @@ from playhead.model.history import Turn
 from playhead.model.records import Request, RestoredResult
 from playhead.model.tape import Tape, ToolStep
 from playhead.model.values import Json, as_text
-from playhead.replaying.edits import Plan
+from playhead.replaying.edits import Plan, is_dropped, is_edited
 from playhead.replaying.events import Drift, Serve
 from playhead.secrets.markers import MARKER_START
 from playhead.secrets.masker import Masker
@@ -98,10 +98,8 @@ class DriftTrack:
             return True
         # Calls that share one message are restored together or not at all.
         together = tool.issuer.tools if tool.is_observed and tool.issuer else [tool]
-        return not any(
-            plan.is_live(each.index) or each.index in plan.results or each.edited
-            for each in together
-        ) and not (tool.issuer and tool.issuer.index in plan.answers)
+        is_changed = any(plan.is_live(each.index) or is_edited(each, plan) for each in together)
+        return not (is_changed or is_dropped(tool, plan))
 
     def _drift(self, tool: ToolStep, turn: Turn, renaming: Renaming | None) -> Drift | None:
         if (pair := tool.reply_in(turn)) is None:

@@ -67,6 +67,16 @@ class Plan:
         return self.live_after is not None and index > self.live_after
 
 
+def is_edited(tool: ToolStep, plan: Plan | None) -> bool:
+    """Whether its result is an edit: the tape's own or the plan's."""
+    return tool.edited or (plan is not None and tool.index in plan.results)
+
+
+def is_dropped(tool: ToolStep, plan: Plan | None) -> bool:
+    """Whether the plan edits the answer that asked for it."""
+    return bool(plan and tool.issuer and tool.issuer.index in plan.answers)
+
+
 def check_edit_count(edits: Sequence[object]) -> None:
     if len(edits) > MAX_EDITS:
         raise UsageError(f"A fork takes at most {MAX_EDITS} edits. Fork the fork to add more.")

@@ -14,7 +14,7 @@ from playhead.compare.view import Transcript
 from playhead.model.messages import readable_text
 from playhead.model.records import Api, Request
 from playhead.model.tape import ModelStep, Tape, ToolStep
-from playhead.replaying.edits import Plan
+from playhead.replaying.edits import Plan, is_edited
 from playhead.secrets.markers import MARKER_START
 from playhead.secrets.masker import Masker
 
@@ -42,7 +42,7 @@ class StepIndex:
         self._uncompared = UncomparedResults(
             tool
             for tool in self._tools
-            if not compares_results or (tool.is_observed and _is_edited(tool, plan))
+            if not compares_results or (tool.is_observed and is_edited(tool, plan))
         )
         self._steps = tape.model_steps
         self._ignore = ignore
@@ -196,16 +196,12 @@ def _replacements(tape: Tape, plan: Plan | None) -> list[Replacement]:
     replacements = [
         Replacement.of(None, tool.call, tool.position, tool.issuer.request, issued)
         for tool in tape.tool_steps
-        if tool.issuer and _is_edited(tool, plan)
+        if tool.issuer and is_edited(tool, plan)
     ]
     for tool in tape.tool_steps if replacements else ():
         if tool.issuer:
             issued.add(tool.call, tool.position)
     return replacements
-
-
-def _is_edited(tool: ToolStep, plan: Plan | None) -> bool:
-    return tool.edited or (plan is not None and tool.index in plan.results)
 
 
 def _holds_marker(request: Request) -> bool:

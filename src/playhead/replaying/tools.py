@@ -15,7 +15,7 @@ from playhead.compare.walker import first
 from playhead.model.records import Record
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import Json, JsonObject, fingerprint
-from playhead.replaying.edits import Plan
+from playhead.replaying.edits import Plan, is_dropped, is_edited
 from playhead.replaying.events import Forward, Refuse, ToolServed
 from playhead.secrets.masker import Masker
 
@@ -50,7 +50,7 @@ def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
     edits = plan.answers if plan else {}
     for step in tape.steps:
         if isinstance(step, ToolStep):
-            if step.kind == "tool" and not (step.issuer and step.issuer.index in edits):
+            if step.kind == "tool" and not is_dropped(step, plan):
                 yield step
         elif step.index in edits:
             recorded = list(step.tools)
@@ -96,7 +96,7 @@ class ToolTrack:
             step
             for step in self.unasked
             # The agent may give up sooner than it did, before the call is even made.
-            if step.has_own_result and not self._is_dropped(step)
+            if step.has_own_result and not is_dropped(step, plan)
             if plan is None or plan.demands(step.index)
         ]
 
@@ -151,7 +151,7 @@ class ToolTrack:
     def owes(self, name: str) -> bool:
         """Whether a fork has yet to serve a call of this tool before it goes live."""
         return any(
-            not self._is_live(step) and step not in self.inside and not self._is_dropped(step)
+            not self._is_live(step) and step not in self.inside and not is_dropped(step, self._plan)
             for step in self._unserved.get(name, ())
         )
 
@@ -181,10 +181,6 @@ class ToolTrack:
             elif step not in self.inside:
                 nested.append(step)
         yield from nested
-
-    def _is_dropped(self, step: ToolStep) -> bool:
-        """The answer that asked for it is edited."""
-        return bool(self._plan and step.issuer and step.issuer.index in self._plan.answers)
 
     def _steps_inside(self, step: ToolStep) -> Iterator[Step]:
         if step.run is None:
@@ -242,8 +238,7 @@ class ToolTrack:
 
     def _answer(self, step: ToolStep, names: tuple[Name, ...] = ()) -> ServeTool | Refuse:
         """For a marked function. What the model was told of a cancelled one is not its result."""
-        is_edited = step.edited or bool(self._plan and step.index in self._plan.results)
-        if step.run and step.run.cancelled and not is_edited:
+        if step.run and step.run.cancelled and not is_edited(step, self._plan):
             return ServeTool(step, None, False, self._tools_inside(step), names, cancelled=True)
         return self._serve(step, names)
 
