@@ -175,7 +175,7 @@ APIS = (Chat(), Ollama(), Responses(), Anthropic(), HostedClaude(), Gemini(), Co
 HABITS = (
     *("marker", "clock", "window", "pruning", "retrying", "helpers", "two models", "same ids"),
     *("reminders", "observing", "interleaving", "references", "previous", "conversation"),
-    *("rewinding", "modes", "same signatures", "forgetting"),
+    *("rewinding", "modes", "same signatures", "forgetting", "compacting"),
 )
 
 
@@ -194,6 +194,9 @@ def exchanges(api, random, habits, count):
         system += random.choice(["", "Plan first."]) if "modes" in habits else ""
         if "rewinding" in habits and not holds and random.random() < 0.25:
             del history[random.choice(ends[own]) :]
+        if "compacting" in habits and not holds and random.random() < 0.25:
+            history[: random.choice(ends[own])] = [api.user(f"Summary {number}. " * 800)]
+            ends[own] = []
         ends[own].append(len(history))
         items = _as_sent(history[sent[own] :], random, habits)
         path, request = api.request(model, system, items)
