@@ -294,6 +294,68 @@ def test_history_held_from_before_the_run_is_part_of_the_question(field, diff):
     assert diff(agent("alice"), agent("alice")).first_divergence is None
 
 
+@pytest.mark.parametrize("other", [Chat, Responses, Anthropic])
+@pytest.mark.parametrize("calls_too", [False, True])
+def test_item_reference_is_the_item_that_it_names(other, calls_too, diff):
+    class Referring(Responses):
+        def _echo(self, item):
+            return {"id": item["id"]} if calls_too else super()._echo(item)
+
+    def agent(client, **state):
+        talk = client("Oslo, Rome", model="m", **state)
+        return lambda: (talk.run(str.upper), talk.say("Paris").ask())
+
+    assert diff(agent(Referring, state="reference"), agent(other)).first_divergence is None
+
+
+def continued(answer, *later, handle="previous_response_id"):
+    """Two Responses calls, of which the second only names the first one's answer."""
+    part = {"type": "output_text", "text": answer}
+    item = {"id": "msg_1", "type": "message", "role": "assistant", "content": [part]}
+    reply = json_reply({"id": "resp_1", "output": [item]})
+    opening = [SYSTEM, {"role": "user", "content": "When?"}]
+    later = [*later, {"role": "user", "content": "Sure?"}]
+    second = {"input": later, handle: "resp_1"}
+    if handle == "item_reference":
+        second = {"input": [*opening, {"type": handle, "id": "msg_1"}, *later]}
+    return [({"input": opening}, reply, RESPONSES), (second, json_reply({"output": []}), RESPONSES)]
+
+
+@pytest.mark.parametrize("handle", ["previous_response_id", "item_reference"])
+def test_answer_that_the_provider_holds_is_compared_like_one_that_is_sent(handle, diff):
+    dated = diff(*(continued(day, handle=handle) for day in ("2026-01-02", "2026-03-04")))
+
+    assert [each.why for each in dated.aligned] == ["decision", "input"]
+    assert playhead.diff(dated.a.run, dated.b.run, volatile=["date"]).first_divergence is None
+
+
+def test_system_message_that_opens_a_continuation_is_part_of_the_question(diff):
+    bold, calm = (continued("Now.", SYSTEM | {"content": each}) for each in ("Bold.", "Calm."))
+
+    first = diff(bold, calm).first_divergence
+
+    assert (first.a, first.kind, first.difference.got) == (1, "input", "Calm.")
+    assert diff(continued("Now."), continued("Now.", SYSTEM)).first_divergence is None
+
+
+def test_fork_keeps_the_system_prompt_that_the_provider_holds(steady):
+    def agent():
+        talk = Responses(state="previous")
+        talk.history.insert(0, SYSTEM)
+        talk.run()
+
+    with playhead.record("run"):
+        agent()
+    with playhead.fork("run", at=0, model="gpt-4o") as fork:
+        agent()
+
+    assert [each.why for each in playhead.diff("run", fork.run).aligned] == [
+        "config",
+        None,
+        "config",
+    ]
+
+
 def test_error_flag_of_a_result_in_the_history_is_part_of_the_question(diff):
     def agent(**flag):
         result = {"type": "tool_result", "tool_use_id": "t", "content": "r", **flag}

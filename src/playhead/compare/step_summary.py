@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from playhead.compare.held_items import held_items
 from playhead.compare.plain import merge_text, system_parts, without_ids
 from playhead.compare.schemas import Orders, orders_in
 from playhead.compare.shown_results import shown_by_step
@@ -54,7 +55,7 @@ class RunSummary:
         self._configs: dict[Envelope, tuple[Setup, JsonObject, bytes]] = {}
         self._orders: dict[Envelope, Orders] = {}
         self._histories: dict[ModelStep, tuple[tuple[Part, ...], Transcript]] = {}
-        self._edits = shown_by_step(tape)
+        self._edits, self._items = shown_by_step(tape), held_items(tape)
         self.steps = [self._summary(step) for step in tape.model_steps]
 
     def orders(self, summary: StepSummary) -> Orders:
@@ -71,10 +72,7 @@ class RunSummary:
         if envelope.api.conversational:
             held = self._held_before(step)
             leading, transcript = self._histories[step] = self._history(step, held)
-            system = merge_text(
-                setup.system + (leading if sent is request else system_parts(sent.history))
-            )
-            system = self._view.blank(system)
+            system = self._view.blank(merge_text(setup.system + leading))
             if not self._ignore.isdisjoint(envelope.api.history_fields):
                 system, transcript = self._view.blank(merge_text(setup.system)), EMPTY
             added = transcript.last_turn if request.history else ()
@@ -130,21 +128,25 @@ class RunSummary:
 
     def _history(self, step: ModelStep, held: Transcript) -> tuple[tuple[Part, ...], Transcript]:
         """The leading system messages and the rest, with what the provider adds to the request."""
-        history, view = step.request.history, self._view
+        history, sent, view = step.request.history, step.call.sent, self._view
         edited = self._edits[step].within if step in self._edits else None
         holder = _holder(step)
         if holder is None:
-            return system_parts(history), view.transcript(history, edited, held)
+            return system_parts(sent.history), view.transcript(history, edited, self._items, held)
         system, transcript = self._histories[holder]
-        transcript = transcript.then(ViewedTurn.of([(0, view.answer(holder.answer.message.parts))]))
+        answer = view.blank(view.answer(holder.answer.message.parts))
+        transcript = transcript.then(ViewedTurn.of([(0, answer)]))
+        # Some clients repeat their system prompt on each call. Any other is a later message.
+        is_new = system_parts(history) != system_parts(holder.request.history)
         for turn in history.turns():
-            transcript = transcript.then(view.turn(turn, edited), turn.start)
-        return system, transcript
+            later = turn._replace(start=turn.start + is_new)
+            transcript = transcript.then(view.turn(later, edited, self._items), turn.start)
+        # A fork may have sent the whole history in the place of its handle.
+        return system if _handle(sent.envelope) else system_parts(sent.history), transcript
 
     def _held_before(self, step: ModelStep) -> Transcript:
         """Stands for history that the provider holds and the tape does not."""
-        envelope = step.request.envelope
-        handle = envelope.previous_answer or envelope.conversation
+        handle = _handle(step.request.envelope)
         if not handle or handle in self._ids or _holder(step):
             return EMPTY
         return EMPTY.then(ViewedTurn.of([(0, Message("held", (Reference(handle),)))]))
@@ -169,8 +171,11 @@ def _text_or_digest(body: bytes) -> str:
 
 def _holder(step: ModelStep) -> ModelStep | None:
     """The step whose history the provider puts in front of this one's."""
-    envelope = step.request.envelope
-    return step.parent if envelope.previous_answer or envelope.conversation else None
+    return step.parent if _handle(step.request.envelope) else None
+
+
+def _handle(envelope: Envelope) -> str:
+    return envelope.previous_answer or envelope.conversation
 
 
 def _status(step: ModelStep) -> str:

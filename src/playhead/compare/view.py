@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct, structs
 
+from playhead.compare.held_items import HeldItems
 from playhead.compare.plain import as_json, is_document, unwrapped, without_ids
 from playhead.compare.volatile import Volatile
 from playhead.model.history import History, Turn, without_system
@@ -94,12 +95,16 @@ class View:
         self._transcripts: dict[tuple[object, ...], Transcript] = {}
 
     def transcript(
-        self, history: History, edited: EditedResults | None = None, opening: Transcript = EMPTY
+        self,
+        history: History,
+        edited: EditedResults | None = None,
+        items: HeldItems | None = None,
+        opening: Transcript = EMPTY,
     ) -> Transcript:
         """Costs only the turns that follow a transcript made earlier."""
 
         def key(stem: bytes, length: int) -> tuple[object, ...]:
-            return edited, opening.digest, without_system(stem), length
+            return edited, items, opening.digest, without_system(stem), length
 
         turns: Sequence[Turn] = history.recent
         for at in reversed(range(len(turns))):
@@ -110,12 +115,14 @@ class View:
             known, turns = opening, history.turns()
         ends = [*(key(t.stem, t.start) for t in turns[1:]), key(history.digest, len(history))]
         for turn, end in zip(turns, ends, strict=False):
-            known = self._transcripts.get(end) or known.then(self.turn(turn, edited), turn.start)
-            self._transcripts[end] = known
+            if end not in self._transcripts:
+                self._transcripts[end] = known.then(self.turn(turn, edited, items), turn.start)
+            known = self._transcripts[end]
         return known
 
-    def turn(self, turn: Turn, edited: EditedResults | None = None) -> ViewedTurn:
+    def turn(self, turn: Turn, edited: EditedResults | None, items: HeldItems | None) -> ViewedTurn:
         edits = edited(turn) if edited else {}
+        turn = items.put_in(turn) if items else turn
         key = (fingerprint(list(edits.items())) if edits else None, turn.start == 0, *turn.entries)
         known = self._turns.get(key)
         if known is None:
