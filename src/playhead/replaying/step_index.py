@@ -13,7 +13,7 @@ from playhead.compare.results import UncomparedResults
 from playhead.compare.view import Transcript
 from playhead.model.messages import readable_text
 from playhead.model.records import Api, Request
-from playhead.model.tape import ModelStep, Tape, ToolStep
+from playhead.model.tape import ModelStep, Tape
 from playhead.replaying.edits import Plan, is_edited
 from playhead.secrets.markers import MARKER_START
 from playhead.secrets.masker import Masker
