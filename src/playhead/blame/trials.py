@@ -12,9 +12,10 @@ from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.figures import count, dollars
 from playhead.model.runs import Outcome, Spent, Trial, TrialVerdict, new_run
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import AgentRun, LocalSetup
+from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog, RunReference
 from playhead.runner.children import Children, Finished
+from playhead.runner.local_setup import LocalSetup
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.session.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of

@@ -65,8 +65,9 @@ def record(
     playhead record --name weather-7 -- python agent.py
     """
     launch = _launcher()
-    from playhead.runner.agent_run import AgentRun, LocalSetup
+    from playhead.runner.agent_run import AgentRun
     from playhead.runner.catalog import RunCatalog
+    from playhead.runner.local_setup import LocalSetup
 
     command = agent_command()
     setup = LocalSetup(
@@ -109,8 +110,9 @@ def replay(
     playhead replay tapes/weather.jsonl --ignore model -- node agent.mjs
     """
     launch = _launcher()
-    from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
+    from playhead.runner.agent_run import AgentRun
     from playhead.runner.catalog import RunCatalog
+    from playhead.runner.local_setup import LocalSetup, replay_spec
 
     command = agent_command()
     spec = replay_spec(
@@ -206,8 +208,9 @@ def fork(
     launch = _launcher()
     from msgspec import UNSET
 
-    from playhead.runner.agent_run import AgentRun, LocalSetup, replay_spec
+    from playhead.runner.agent_run import AgentRun
     from playhead.runner.catalog import RunCatalog
+    from playhead.runner.local_setup import LocalSetup, replay_spec
     from playhead.session.forks import ForkRequest
 
     command = agent_command()

@@ -33,7 +33,7 @@ from playhead.model.errors import UsageError
 
 if TYPE_CHECKING:
     from playhead.blame.trials import Stop, TrialRunner
-    from playhead.runner.agent_run import LocalSetup
+    from playhead.runner.local_setup import LocalSetup
     from playhead.session.forks import ForkRequest
     from playhead.session.spec import RunSpec
 
@@ -85,7 +85,7 @@ def blame(
     from playhead.cli.launch import MISMATCH_STATUS
     from playhead.cli.summaries import print_mismatch
     from playhead.cli.terminal import say
-    from playhead.runner.agent_run import LocalSetup, replay_spec
+    from playhead.runner.local_setup import LocalSetup, replay_spec
 
     if max_cost is None and max_calls is None:
         raise UsageError(

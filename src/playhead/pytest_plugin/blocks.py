@@ -9,8 +9,8 @@ import pytest
 from playhead.providers.parse_cache import ParseCache
 from playhead.pytest_plugin.early import names_used_by
 from playhead.pytest_plugin.running import FAILED_BY_ITSELF, attach, listed_tools
-from playhead.runner.agent_run import LocalSetup
 from playhead.runner.catalog import RunCatalog
+from playhead.runner.local_setup import LocalSetup
 from playhead.runner.report import Report
 from playhead.sdk.hosting import Prepared
 from playhead.session.spec import RunSpec

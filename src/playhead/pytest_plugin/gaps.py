@@ -15,7 +15,7 @@ from playhead.model.errors import UsageError
 from playhead.pytest_plugin.early import names_used_by
 from playhead.pytest_plugin.late_calls import LateCalls
 from playhead.pytest_plugin.names import MARKER
-from playhead.runner.agent_run import listed
+from playhead.runner.local_setup import listed
 from playhead.runner.project_settings import read_settings
 from playhead.sdk import redirect
 from playhead.sdk.between import Gap, between

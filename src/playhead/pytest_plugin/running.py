@@ -17,7 +17,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.pytest_plugin.late_calls import LateCalls
 from playhead.pytest_plugin.names import MARKER, RESULTS, TAPED
 from playhead.pytest_plugin.paths import TapePaths
-from playhead.runner.agent_run import LocalSetup, listed, replay_spec
+from playhead.runner.local_setup import LocalSetup, listed, replay_spec
 from playhead.sdk import redirect
 from playhead.sdk.between import between
 from playhead.sdk.takeover import Takeover

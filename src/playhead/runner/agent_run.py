@@ -8,10 +8,9 @@ import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast, get_args
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -28,6 +27,7 @@ from playhead.profiles.steps import with_task
 from playhead.providers.reader import RequestReader
 from playhead.providers.registry import PROVIDERS
 from playhead.runner.catalog import RunCatalog, RunStore, masked_info, secrets_in
+from playhead.runner.local_setup import LocalSetup, listed
 from playhead.runner.process import Process
 from playhead.runner.profile_run import ProfileRun
 from playhead.runner.project_settings import read_settings
@@ -35,14 +35,12 @@ from playhead.runner.report import Report
 from playhead.runner.surroundings import Launch, Surroundings
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import Account, accounts_in, login_advice
-from playhead.session.budget import Meter
 from playhead.session.environment import agent_variables, login_stand_ins
 from playhead.session.event_log import MemoryEventLog
 from playhead.session.fork_rewriter import other_providers
-from playhead.session.refusals import Shell
 from playhead.session.routing import Headers, LocalRouting
-from playhead.session.session import LoadedRun, Session, StandIn
-from playhead.session.spec import Mode, Results, RunSpec
+from playhead.session.session import LoadedRun, Session
+from playhead.session.spec import RunSpec
 from playhead.session.upstreams import (
     PLACEHOLDER,
     Upstream,
@@ -60,58 +58,6 @@ if TYPE_CHECKING:
 
 _ERROR_OUTPUT_KEPT = 4096
 _BUILT_IN = {variable for provider in PROVIDERS for variable in provider.variables}
-
-
-@dataclass(frozen=True, kw_only=True)
-class LocalSetup:
-    """What a run on this machine has beside its spec."""
-
-    shell: Shell
-    folder: Path = Path()
-    """Where to start looking for the project's settings, which add to the spec."""
-    upstreams: Mapping[str, str] = field(default_factory=dict)
-    stored: bool = True
-    """Otherwise no store is opened, and the new run is only in the report."""
-    meter: Meter | None = None
-    """Caps the live calls."""
-    command: Sequence[str] = ()
-    """The agent's, unless it runs in this process."""
-    workspace: Path | None = None
-    """For a recording."""
-    seal: bool | None = None
-    """None for the default: a run with a workspace is sealed."""
-    stand_in: StandIn | None = None
-    is_block: bool = False
-    """If it is a recording, what it starts may go on after it."""
-
-
-def listed(words: Iterable[str] | None) -> tuple[str, ...]:
-    """An option that takes several may be given one, or none."""
-    return (words,) if isinstance(words, str) else tuple(words or ())
-
-
-def replay_spec(
-    *,
-    loose: bool = False,
-    ignore: Iterable[str] | None = None,
-    volatile: Iterable[str] | None = None,
-    paced: bool = False,
-    results: str | None = None,
-    bypass: Iterable[str] | None = None,
-    allow_writes: Iterable[str] | None = None,
-) -> RunSpec:
-    if results not in (None, *get_args(Results)):
-        raise UsageError(f"results must be 'strict' or 'recorded', not {results!r}.")
-    mode: Mode = "loose" if loose else "strict"
-    return RunSpec(
-        mode=mode,
-        ignore=listed(ignore),
-        volatile=listed(volatile),
-        paced=paced,
-        results=cast(Results | None, results),
-        bypass=listed(bypass),
-        allow_writes=listed(allow_writes),
-    )
 
 
 class AgentRun:

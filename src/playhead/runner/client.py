@@ -35,8 +35,8 @@ class Client(client.Client):
         if isinstance(made, api.RecordingMade):
             base = f"{self.url}/v1/replays/{made.id}"
             return server_environment(base, self._key).changes_to(os.environ)
-        from playhead.runner.agent_run import listed
         from playhead.runner.attachment import Attachment
+        from playhead.runner.local_setup import listed
 
         _detach(None)
         attachment = Attachment(

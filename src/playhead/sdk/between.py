@@ -205,8 +205,9 @@ class _Between:
 
     def _renewed(self) -> AgentRun:
         """The sessions between blocks are made anew when the way to the outside has changed."""
-        from playhead.runner.agent_run import AgentRun, LocalSetup
+        from playhead.runner.agent_run import AgentRun
         from playhead.runner.catalog import RunCatalog
+        from playhead.runner.local_setup import LocalSetup
         from playhead.session.session import LoadedRun
         from playhead.session.spec import RunSpec
 

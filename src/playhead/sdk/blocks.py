@@ -16,8 +16,9 @@ from playhead.model.runs import Outcome, Summary
 from playhead.model.values import printable
 from playhead.profiles.diffing import compare_runs
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import AgentRun, LocalSetup, listed, replay_spec
+from playhead.runner.agent_run import AgentRun
 from playhead.runner.catalog import RunCatalog, RunReference
+from playhead.runner.local_setup import LocalSetup, listed, replay_spec
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
 from playhead.runner.writes_ahead import writes_ahead

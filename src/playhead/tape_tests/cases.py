@@ -15,8 +15,9 @@ from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Step, Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.replaying.events import Refuse, Serve
-from playhead.runner.agent_run import AgentRun, LocalSetup, rescue
+from playhead.runner.agent_run import AgentRun, rescue
 from playhead.runner.catalog import RunCatalog, RunStore
+from playhead.runner.local_setup import LocalSetup
 from playhead.runner.report import Report
 from playhead.session.refusals import context_advice, results_advice, volatile_setting
 from playhead.session.session import LoadedRun

@@ -15,9 +15,9 @@ from playhead.model.errors import PlayheadError, RunNotFound, UsageError
 from playhead.model.tape import Tape
 from playhead.profiles.steps import task_of
 from playhead.providers.parse_cache import ParseCache
-from playhead.runner.agent_run import LocalSetup, replay_spec
 from playhead.runner.catalog import RunCatalog, RunStore
 from playhead.runner.children import Children, Finished
+from playhead.runner.local_setup import LocalSetup, replay_spec
 from playhead.runner.project_settings import read_settings
 from playhead.session.spec import RunSpec
 from playhead.tape_tests.cases import Case, Mode, TapeLocation
