@@ -127,7 +127,7 @@ def test_a_server_applies_each_projects_retention(tmp_path):
     imported(tmp_path, "before", 40)
     assert command("retention", "30d").status == 2
     assert "off" in command("retention").err
-    command("retention", "30d", "--yes")
+    command("retention", "30D", "--yes")
     assert names() == []
     for name, days in ("old", 40), ("new", 20):
         imported(tmp_path, name, days)

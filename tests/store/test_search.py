@@ -28,6 +28,12 @@ def test_a_question_that_was_sent_twice_is_found(upstream):
     assert found("zebra") == ["run"]
 
 
+def test_a_word_after_a_million_backslashes_is_found(upstream):
+    upstream.script(says("a"))
+    record(chat("\\" * 1_000_000 + " an\\nzebra"))
+    assert found("zebra") == ["run"]
+
+
 def test_the_questions_of_a_fork_to_another_model_are_found(upstream):
     questions = chat("zebra"), chat("zebra", assistant("a"), "okapi")
     upstream.standing_reply = says("a")

@@ -132,6 +132,8 @@ def test_past_the_cut_reads_are_live_and_writes_are_not(agent, shop, tmp_path):
         ("'/api', {'query': 'query Orders { orders { id } }'}", True),
         ("'/orders/_search', {'size': 1}", True),
         ("'/graphql', {'query': 'query A { id } mutation B { refund }'}", False),
+        ("'/graphql', {'query': '#' * 80 + chr(10) + 'query { id }'}", True),
+        ("'/graphql', {'query': '#' * 80 + chr(10) + 'mutation { refund }'}", False),
         ("'/sql', {'query': 'DELETE FROM orders'}", False),
         ("'/delete', {'query': '{}'}", False),
     ],

@@ -197,7 +197,7 @@ def _seconds(age: str) -> int:
     """There is no `m`, which could be taken for months."""
     from playhead.api.retention import LONGEST_AGE_S
 
-    found = re.fullmatch(r"([0-9]{1,12})([wdhs])", age)
+    found = re.fullmatch(r"([0-9]{1,12})([wdhs])", age.lower())
     if not found or not 0 < (seconds := int(found[1]) * _UNITS_S[found[2]]) <= LONGEST_AGE_S:
         raise UsageError(
             f"{age!r} is no age. Give seconds, hours, days or weeks, from 1s to 100 years: 12h, "

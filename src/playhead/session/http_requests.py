@@ -38,7 +38,7 @@ _READING_POSTS = re.compile(
         ]
     )
 )
-_GRAPHQL_QUERY = re.compile(r"\s*(#.*\s*)*(query\b[^{]*|fragment\b[^{]*|)\{")
+_GRAPHQL_QUERY = re.compile(r"(?:\s++|#.*+)*+(query\b[^{]*|fragment\b[^{]*|)\{")
 
 
 def outside_request(
@@ -60,7 +60,7 @@ def _only_reads(url: SplitResult, body: Json) -> bool:
     return all(
         isinstance(query, str)
         and (found := _GRAPHQL_QUERY.match(query))
-        and (found[2] or "graphql" in place)
+        and (found[1] or "graphql" in place)
         and not re.search(r"\b(mutation|subscription)\b", query)
         for query in queries
     )

@@ -79,7 +79,7 @@ def _title(result: CaseResult) -> str:
 def _last_words(result: CaseResult) -> str:
     """Of a command that failed by itself, which tell one crash from another."""
     lines = result.output.splitlines() if result.status == "exit" else []
-    return re.sub(r"\w*\d\w*", "", lines[-1]) if lines else ""
+    return re.sub(r"\b[^\W\d]*+\d\w*", "", lines[-1]) if lines else ""
 
 
 def _id(identity: object) -> str:

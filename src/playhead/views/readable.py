@@ -19,7 +19,8 @@ _LISTED = 2_000
 _SAMPLED = 64 * 1024
 _ONE_ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"/\\]')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_ESCAPE = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt]")
+# Tried only at the first of a row of backslashes, or a long row would take quadratic time.
+_ESCAPE = re.compile(r"\\(?<!\\\\)\\*+(?:u[0-9a-fA-F]{4}(?:\\++u[0-9a-fA-F]{4})*|[nrt])")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _ENCODED = re.compile(r"(?:data:[^,]*,)?[\w+/=-]{200,}", re.ASCII)
 _DOCUMENT = re.compile(r"data:(?:text/|application/(?:[\w.+-]*(?:json|xml|yaml)\b))[^,]*,")
