@@ -5,8 +5,8 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from playhead.model.errors import ApiError, PlayheadError, RecordingError, UsageError
-    from playhead.runner.client import Client
     from playhead.sdk.blocks import Block, TapeMismatch, diff, fork, record, replay
+    from playhead.sdk.client import Client
     from playhead.sdk.per_test import per_test
     from playhead.sdk.tools import RecordedToolError, tool
     from playhead.views.diffs import Diff
@@ -34,7 +34,7 @@ _HOMES = {
     "playhead.sdk.blocks": ("Block", "TapeMismatch", "diff", "fork", "record", "replay"),
     "playhead.sdk.per_test": ("per_test",),
     "playhead.sdk.tools": ("RecordedToolError", "tool"),
-    "playhead.runner.client": ("Client",),
+    "playhead.sdk.client": ("Client",),
     "playhead.views.diffs": ("Diff",),
 }
 

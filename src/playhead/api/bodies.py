@@ -256,6 +256,13 @@ class OutsideDone(Body, frozen=True):
     """As it was asked, now with its answer."""
 
 
+class News(Struct, frozen=True):
+    known: int
+    """How many events the replay has had."""
+    is_stuck: bool
+    """One of the new ones says that the agent only repeats a refused request."""
+
+
 class End(Body, frozen=True):
     outcome: Outcome
     keys: Annotated[list[Name], Meta(max_length=100)] = []

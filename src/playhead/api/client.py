@@ -146,6 +146,9 @@ class Client:
     def add_outside(self, replay_id: str, done: api.OutsideDone) -> None:
         self._send("POST", _path("replays", replay_id, "outside", "done"), encode(done))
 
+    def news(self, replay_id: str, known: int) -> api.News:
+        return self._call(api.News, "GET", _path("replays", replay_id, "news"), known=known)
+
     def runs(
         self,
         q: str = "",

@@ -1,21 +1,29 @@
 """`playhead attach`."""
 
+import gc
 import os
 import re
+import threading
+import time
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from playhead.cli.commands import AgentCommand, agent_command, argument
 from playhead.cli.options import allow_writes_option, bypass_option
-from playhead.model.errors import UsageError
+from playhead.model.errors import ApiError, PlayheadError, UsageError
 
 if TYPE_CHECKING:
     from playhead.api.bodies import ReplayStatus
+    from playhead.api.client import Client
+    from playhead.runner.process import Process
+    from playhead.session.status import Observations
 
 _REPLAY = re.compile(r"(?:(https?://.+)/v1/replays/)?(rp_\w+)/?", re.ASCII)
 _DENIED_TOLD = 10
+_LOOK_EVERY_S = 1
 
 
 @click.command(cls=AgentCommand)
@@ -31,10 +39,13 @@ def attach(replay: str, bypass: list[str] | None, allow_writes: list[str] | None
     \b
     playhead attach https://playhead.example.com/v1/replays/rp_1a2b -- python agent.py
     """
+    # What loads before the agent starts is no garbage.
+    gc.disable()
     from playhead.cli.launch import MISMATCH_STATUS, Signals
     from playhead.cli.terminal import say
     from playhead.runner.attachment import Attachment
     from playhead.runner.process import Process, exit_code
+    from playhead.transport.tuning import allow_many_connections
 
     command, named = agent_command(), _REPLAY.fullmatch(replay)
     if named is None:
@@ -46,24 +57,53 @@ def attach(replay: str, bypass: list[str] | None, allow_writes: list[str] | None
     attached = Attachment(
         server, key, named[2], os.environ, "cli", bypass or (), allow_writes or ()
     )
-    try:
-        for notice in attached.notices:
-            say(notice, "yellow")
-        signals, agent = Signals(), Process(command, attached.variables)
-        signals.pass_to(agent.child)
-        code = exit_code(agent.child.wait())
-        agent.release()
-        seen = attached.session.seen
-        for problem in (*seen.outages, *seen.problems):
-            say(problem, "red")
-        for denied in seen.denied:
-            say(str(denied), "yellow")
+    for notice in attached.notices:
+        say(notice, "yellow")
+    signals, agent = Signals(), Process(command, attached.variables)
+    signals.pass_to(agent.child)
+    # Only now, so that the agent keeps the limit that it was given.
+    allow_many_connections()
+    attached.start()
+    gc.freeze()
+    gc.enable()
+    seen = attached.session.seen
+    watch = partial(_end_if_stuck, attached.client, named[2], agent, seen)
+    threading.Thread(target=watch, daemon=True).start()
+    code = exit_code(agent.child.wait())
+    agent.release()
+    # First, since a call that is still open is part of a fork, and of its status.
+    attached.stop()
+    for problem in (*seen.outages, *seen.problems):
+        say(problem, "red")
+    for denied in seen.denied:
+        say(str(denied), "yellow")
+    if seen.ended:
+        say("the agent only repeated a refused request, so it was ended.", "yellow")
+    with attached.client:
         is_mismatch = _report(attached.client.replay_status(named[2]))
-    finally:
-        attached.close()
     if is_mismatch and not (signals.stopped and code):
         code = MISMATCH_STATUS
     raise SystemExit(code or int(bool(seen.problems)))
+
+
+def _end_if_stuck(client: "Client", replay_id: str, agent: "Process", seen: "Observations") -> None:
+    """Only the server sees the agent's model calls."""
+    known = 0
+    while True:
+        time.sleep(_LOOK_EVERY_S)
+        if agent.child.returncode is not None:
+            return
+        try:
+            news = client.news(replay_id, known)
+        except PlayheadError as error:
+            if isinstance(error, ApiError) and error.status < 500:
+                return
+            continue
+        if news.is_stuck:
+            seen.ended = True
+            agent.end()
+            return
+        known = news.known
 
 
 def _report(status: "ReplayStatus") -> bool:

@@ -9,13 +9,21 @@ from msgspec import UNSET
 
 from playhead.console.matching import FORK_RESULTS, Matching, replay_results
 from playhead.model.runs import RunInfo
+from playhead.model.tape import Tape
 from playhead.model.values import Json, encode
 from playhead.providers.registry import PROVIDERS
 from playhead.session.environment import AgentEnvironment, server_environment
 from playhead.session.forks import ForkRequest
+from playhead.session.upstreams import Upstream
 
 _AGENT = "-- python agent.py"
-_REDIRECTED = frozenset(variable for provider in PROVIDERS for variable in provider.variables)
+# As a run names a call's provider. A trace, or a run that a server recorded, names none.
+_REDIRECTED = {
+    "",
+    *(f"${variable}" for provider in PROVIDERS for variable in provider.variables),
+    *(Upstream("", "", provider.public_url).host for provider in PROVIDERS),
+}
+_WITHOUT_VARIABLE = [provider.name for provider in PROVIDERS if not provider.variables]
 
 # The lines overwrite the user's addresses and keys, which a later `playhead fork` in that shell
 # needs. So they are kept in variables that no agent inherits, and the command alone gets them back.
@@ -74,9 +82,14 @@ def replay_snippets(origin: str, replay_id: str, ticket: str) -> list[Snippet]:
     ]
 
 
-def not_redirected(upstreams: tuple[str, ...]) -> list[str]:
-    """A run's base-URL variables that a server's replay has no address for."""
-    return [name for name in upstreams if name not in _REDIRECTED]
+def lines_suffice(tape: Tape) -> bool:
+    """Otherwise an agent with only the lines would call a provider, or repeat an outside call."""
+    calls = (step.call for step in tape.model_steps)
+    return not tape.outside and all(
+        call.provider in _REDIRECTED
+        and call.request.envelope.upstream not in (*tape.info.upstreams, *_WITHOUT_VARIABLE)
+        for call in calls
+    )
 
 
 def replay_command(info: RunInfo, matching: Matching) -> str:

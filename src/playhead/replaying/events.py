@@ -125,4 +125,16 @@ class OutsideMade(Struct, frozen=True, omit_defaults=True, tag="outside"):
     """The name of a call that was not sent, and the reason."""
 
 
-Event: TypeAlias = Served | Drifted | Began | WentLive | ToolServed | OutsideMade | Refuse
+class OutsideKept(Struct, frozen=True, tag="outside_kept"):
+    """An attached agent's machine has reported the answer to a live outside call."""
+
+    order: int
+
+
+class Stuck(Struct, frozen=True, tag="stuck"):
+    """The agent only repeats a refused request, so whoever started it should end it."""
+
+
+Event: TypeAlias = (
+    Served | Drifted | Began | WentLive | ToolServed | OutsideMade | OutsideKept | Refuse | Stuck
+)

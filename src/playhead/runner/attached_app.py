@@ -7,6 +7,7 @@ from msgspec import structs
 
 from playhead.api import bodies as api
 from playhead.api.client import Client
+from playhead.hooks.routing import lower_case
 from playhead.model.errors import PlayheadError
 from playhead.model.limits import Limits
 from playhead.model.records import Fate, OutsideCall, OutsideRequest, Response
@@ -19,12 +20,15 @@ from playhead.session.outside import LiveOutside, OutsideReply, OutsideRoutes
 from playhead.session.routing import Incoming
 from playhead.session.session import Session
 from playhead.tape_files.files import compact_lines
+from playhead.transport.addresses import guess_root
 from playhead.transport.app import SessionApp, provider_call
 from playhead.transport.asgi import Receive, Received, Scope, Send, header
 from playhead.transport.playback import send_whole
 
 # The prefixes of a model call's headers that the server gets. Any other may hold a provider's key.
 _FOR_SERVER = (*FORWARDED_HEADERS, b"content-", b"transfer-encoding", b"x-stainless-")
+NO_KEY = "playhead-masked-project-key"
+"""What any host but the server gets in place of the project's key."""
 
 
 class Hosted(NamedTuple):
@@ -34,11 +38,7 @@ class Hosted(NamedTuple):
     id: str
     key: str
     shell: Literal["cli", "python"]
-    forwards: bool
-
-    @property
-    def url(self) -> str:
-        return f"{self.client.url}/v1/replays/{self.id}"
+    told: api.Attachment
 
 
 class AttachedApp(SessionApp):
@@ -50,40 +50,50 @@ class AttachedApp(SessionApp):
     async def handle_proxied(
         self, url: str, inside: int | None, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        if url.lower().startswith(f"{self._hosted.client.url.lower()}/v1/replays/"):
-            with self.in_flight():
-                await self.proxy.relay.pass_on(urlsplit(url), scope, receive, send)
-        else:
-            await super().handle_proxied(url, inside, scope, receive, send)
+        if url.lower().startswith(f"{self._hosted.client.url.lower()}/"):
+            await self._pass_on(url, scope, receive, send)
+            return
+        # The providers' key variables hold the project's key, and tools and tracers read them too.
+        key, no_key = self._hosted.key.encode(), NO_KEY.encode()
+        scope["headers"] = [(name, value.replace(key, no_key)) for name, value in scope["headers"]]
+        scope["query_string"] = scope["query_string"].replace(key, no_key)
+        url = url.replace(self._hosted.key, NO_KEY)
+        await super().handle_proxied(url, inside, scope, receive, send)
 
     async def handle(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         """A model call comes here only if its client has an address of its own."""
         unread = Received(b"", "", False, False)
-        if call := provider_call(self.session.routing.upstreams, path, scope, unread):
-            try:
-                url, scope = self._leading_on(call, scope)
-            except PlayheadError as error:
-                message = f"A model call to {call.upstream.host} was not sent. {error}"
-                await send_whole(self.session.turn_away(400, "not_recorded", message), send)
-                return
-            with self.in_flight():
-                await self.proxy.relay.pass_on(urlsplit(url), scope, receive, send)
-        else:
+        call = provider_call(self.session.routing.upstreams, path, scope, unread)
+        if call is None:
             await super().handle(path, scope, receive, send)
+        elif header(scope, b"upgrade").lower() == b"websocket":
+            message = (
+                f"A model call to {call.upstream.host} was not sent: a server's replay takes no"
+                " WebSocket. Use `playhead replay`."
+            )
+            await send_whole(self.session.turn_away(400, "not_recorded", message), send)
+        else:
+            await self._pass_on(*self._leading_on(call, scope), receive, send)
+
+    async def _pass_on(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
+        with self.in_flight():
+            await self.proxy.relay.pass_on(urlsplit(url), scope, receive, send)
 
     def _leading_on(self, call: Incoming, scope: Scope) -> tuple[str, Scope]:
-        hosted, provider = self._hosted, provider_named(call.upstream.name)
-        if provider is None or header(scope, b"upgrade").lower() == b"websocket":
-            raise PlayheadError("A server's replay cannot take it. Use `playhead replay`.")
-        is_agents = self.session.spec.is_live and not hosted.forwards
-        if is_agents and not hosted.client.replay_status(hosted.id).owed:
-            # The server has told the agent to make its live calls by itself.
-            return call.upstream.target(call.path), scope
+        hosted, target = self._hosted, call.upstream.target(call.path)
+        is_agents = self.session.spec.is_live and not hosted.told.forwards
+        # Only a harness knows to apply the fork's edits to a live call, and to report it.
+        if is_agents and self.outside.is_bypassed(call.upstream.host):
+            return target, scope
+        provider = provider_named(call.upstream.name) or provider_named(
+            guess_root(call.method, target, lower_case(call.headers))[0]
+        )
+        assert provider is not None
         path, _, query = call.path.partition("?")
         query = "&".join(each for each in query.split("&") if not each.startswith("key="))
         lines = [line for line in scope["headers"] if line[0].startswith(_FOR_SERVER)]
         lines.append((b"authorization", f"Bearer {hosted.key}".encode()))
-        url = f"{hosted.url}/{provider.name}{provider.suffix}{path}"
+        url = f"{hosted.client.url}/v1/replays/{hosted.id}/{provider.name}{provider.suffix}{path}"
         return url + (query and f"?{query}"), {**scope, "headers": lines}
 
 
@@ -118,7 +128,7 @@ class _AskingOutside(OutsideRoutes):
 
     def save(self, live: LiveOutside, response: Response, fate: Fate = "answered") -> OutsideCall:
         call, hosted = super().save(live, response, fate), self._hosted
-        if self._session.spec.is_live:
+        if hosted.told.fork:
             ticket = api.OutsideTicket(live.order, live.start_us)
             try:
                 hosted.client.add_outside(hosted.id, api.OutsideDone(ticket, self._as_file(call)))

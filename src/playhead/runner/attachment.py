@@ -4,9 +4,12 @@ The server decides each outside call, as it does each model call. What may leave
 so the server connects to no host that a caller names, and sees the call only masked.
 """
 
+import os
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -21,7 +24,6 @@ from playhead.model.limits import Limits
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
-from playhead.runner.attached_app import AttachedApp, Hosted
 from playhead.runner.catalog import secrets_in
 from playhead.runner.project_settings import read_settings
 from playhead.runner.writes_ahead import writes_ahead
@@ -39,7 +41,7 @@ from playhead.transport.trust import proxy_variables, startup_variables
 
 
 class Attachment:
-    """It serves the agent from when it is made until it is closed, or this process ends."""
+    """Making one runs the checks that can refuse. It serves the agent from `start` to `stop`."""
 
     def __init__(
         self,
@@ -51,76 +53,107 @@ class Attachment:
         bypass: Iterable[str] = (),
         allow_writes: Iterable[str] = (),
     ) -> None:
-        settings, limits = read_settings(Path()), Limits.read(environment)
+        settings, self._limits = read_settings(Path()), Limits.read(environment)
         self._environment, self._token = dict(environment), secrets.token_urlsafe(18)
-        self.client = client = Client(server_url, key)
-        try:
-            told, parse_cache = client.attachment(replay_id), ParseCache()
+        self._id, self._key, self._shell = replay_id, key, shell
+        self.client = Client(server_url, key)
+        with self._closed_on_error():
+            self._told = told = self.client.attachment(replay_id)
             if told.run.workspace:
                 raise UsageError(
                     f"{told.run.run} changed files, so its agent must run in a private copy of"
                     " them, which a server's replay cannot give it. Use `playhead replay` or"
                     " `playhead fork`, with PLAYHEAD_URL set."
                 )
-            # MCP needs the recorded servers, and what they said unasked.
-            tape = (
-                parse_tape(client.export_replayed(replay_id), told.run.run, parse_cache)
-                if told.outside_calls
-                else Tape(told.run)
-            )
-        except BaseException:
-            client.close()
-            raise
-        spec = RunSpec(
+        self._spec = RunSpec(
             volatile=told.volatile,
             bypass=(*settings.bypass, *bypass),
             allow_writes=(*settings.allow_writes, *allow_writes),
             live_after=told.fork.live_after if told.fork else None,
         )
-        as_fork = structs.replace(spec, writes=structs.replace(tape.info, fork=told.fork))
-        self.notices = writes_ahead(tape, as_fork, shell)
+        self._upstreams = find_upstreams(environment, {}, told.run.upstreams)
+        base = f"{self.client.url}/v1/replays/{replay_id}"
+        self._for_sdks = server_environment(base, key).changes_to(environment)
+        self.url = f"{endpoint().url}/{self._token}"
+
+    @contextmanager
+    def _closed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.client.close()
+            raise
+
+    @cached_property
+    def _loaded(self) -> LoadedRun:
+        run, parse_cache = self._told.run, ParseCache()
+        if not self._told.outside_calls:
+            return LoadedRun(Tape(run), parse_cache)
+        # MCP needs the recorded servers, and what they said unasked.
+        with self._closed_on_error():
+            exported = self.client.export_replayed(self._id)
+            return LoadedRun(parse_tape(exported, run.run, parse_cache), parse_cache)
+
+    @property
+    def notices(self) -> list[str]:
         """For before the agent starts."""
-        self._hosted = Hosted(client, replay_id, key, shell, told.forwards)
-        # It has no plan, so nothing here takes it for a recording and lets a call go unasked.
-        self.session = Session(
-            spec,
-            LoadedRun(tape, parse_cache),
-            log=MemoryEventLog(),
-            routing=LocalRouting(find_upstreams(environment, {}, tape.info.upstreams), {}),
-            reader=RequestReader(parse_cache, limits=limits),
-            masker=Masker(secrets_in(environment) | {"PLAYHEAD_API_KEY": key}, agents_own=True),
-            environment={**environment, "PLAYHEAD_URL": client.url},
-            limits=limits,
-            shell=shell,
-        )
-        self._url = f"{endpoint().url}/{self._token}"
-        endpoint().serve(self._token, AttachedApp(self.session, self._url, limits, self._hosted))
+        if not self._spec.is_live:
+            return []
+        written = structs.replace(self._told.run, fork=self._told.fork)
+        as_fork = structs.replace(self._spec, writes=written)
+        return writes_ahead(self._loaded.tape, as_fork, self._shell)
 
     @property
     def variables(self) -> dict[str, str | None]:
         """What to change for the agent; None removes a variable."""
-        environment, session, hosted = self._environment, self.session, self._hosted
-        server = urlsplit(self.client.url).netloc.lower()
+        return {**self._for_sdks, **self.capture_variables}
+
+    @cached_property
+    def capture_variables(self) -> dict[str, str | None]:
+        """Those that lead to the proxy."""
+        environment, bypassed = self._environment, [*self._spec.bypass]
         proxy = proxy_variables(endpoint(), self._token, environment)
-        watched = watched_pattern(tuple(session.routing.upstreams.values()))
+        watched = watched_pattern(tuple(self._upstreams.values()))
         if proxy_for(Upstream("", "", self.client.url), environment) is None:
             # Model calls go straight to the server, unless that takes the user's own proxy.
+            bypassed.append(server := urlsplit(self.client.url).netloc.lower())
             proxy |= {name: f"{proxy[name]},{server}" for name in ("NO_PROXY", "no_proxy")}
             watched = rf"(?<![\s\S])(?!//{re.escape(server)}/)[\s\S]*?(?:{watched})"
-            bypassed = [*session.spec.bypass, server]
-        else:
-            bypassed = [*session.spec.bypass]
-        holds_writes = session.replay.tape.info.holds_writes
+        holds_writes = self._told.run.holds_writes
         return {
-            **server_environment(hosted.url, hosted.key).changes_to(environment),
             **proxy,
             **startup_variables(environment),
-            hooks.SESSION: self._url,
+            hooks.SESSION: self.url,
             hooks.WATCHED: watched,
             hooks.BYPASSED: " ".join(bypassed).lower() if holds_writes else EVERY_HOST,
         }
 
-    def close(self) -> None:
+    def start(self) -> None:
+        from playhead.runner.attached_app import NO_KEY, AttachedApp, Hosted
+
+        environment, limits, loaded = self._environment, self._limits, self._loaded
+        # An agent in this process may set further variables, as `load_dotenv` does.
+        watched = os.environ if self._shell == "python" else None
+        masker = Masker(secrets_in(environment), watched, agents_own=True)
+        # A tool that sends one of these variables still asks what was recorded.
+        holders = [name for name, value in self._for_sdks.items() if value == self._key]
+        for value in (self._key, NO_KEY):
+            masker.learn_variables(dict.fromkeys(holders, value))
+        # It has no plan, so nothing here takes it for a recording and lets a call go unasked.
+        self.session = Session(
+            self._spec,
+            loaded,
+            log=MemoryEventLog(),
+            routing=LocalRouting(self._upstreams, {}),
+            reader=RequestReader(loaded.parse_cache, limits=limits),
+            masker=masker,
+            environment={**environment, "PLAYHEAD_URL": self.client.url},
+            limits=limits,
+            shell=self._shell,
+        )
+        hosted = Hosted(self.client, self._id, self._key, self._shell, self._told)
+        endpoint().serve(self._token, AttachedApp(self.session, self.url, limits, hosted))
+
+    def stop(self) -> None:
         """An agent that still runs can then send nothing through the proxy."""
         endpoint().close(self._token)
-        self.client.close()

@@ -19,6 +19,7 @@ from playhead import hooks
 from playhead.hooks import routing
 from playhead.hooks.routing import STAND_IN, Route, SessionRouting
 from playhead.providers.headers import KEY_HEADERS
+from playhead.sdk.attached import applied
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_url
 from playhead.sdk.mocks import follow_mocks, is_respx_open, without_vcr
@@ -112,7 +113,7 @@ class _BlockRouting:
         if between.is_leading and not outlived():
             return between.url
         capture = current()
-        return capture.url if capture else _outer.session_url
+        return capture.url if capture else (applied() or _outer).session_url
 
     def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
         if threading.current_thread().name == "playhead":
@@ -146,7 +147,7 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
     capture = active
     found = between.route(method, url, headers, proxy)
     if found or capture is None:
-        found = found or _outer.route(method, url, headers, proxy)
+        found = found or (applied() or _outer).route(method, url, headers, proxy)
     elif url.startswith(capture.url):
         found = _to_gateway(capture, url)
     elif (found := _through(capture, method, url, headers, proxy)) is None:

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from playhead.model.errors import ApiError, PlayheadError, RunEnded
+from playhead.model.errors import ApiError, PlayheadError, RunEnded, UsageError
 from playhead.model.limits import Limits
 from playhead.model.records import Call
-from playhead.replaying.events import Began, Event, OutsideMade, Refuse, Served, ToolServed
+from playhead.replaying.events import Began, Event, OutsideKept, OutsideMade, Refuse, Served, ToolServed
 from playhead.replaying.machine import Replay
 from playhead.server.errors import no_replay, unauthorized
 from playhead.store.replays import Replays, WouldWait
@@ -50,6 +50,8 @@ class SqlEventLog:
         self._key_id, self._may_wait = "", True
         self._uncopied: dict[int, int] = {}
         self._copied: set[int] = set()
+        self._unreported: set[int] = set()
+        """The orders of the live outside calls whose answers have yet to come."""
         self._answers: list[Call] = []
 
     @property
@@ -77,6 +79,11 @@ class SqlEventLog:
             if event.denied:
                 name, reason = event.denied if self._denied < _REFUSALS_KEPT else _OTHERS_DENIED
                 event = structs.replace(event, denied=(name[:_LONGEST], reason[:_LONGEST]))
+        elif isinstance(event, OutsideKept) and event.order not in self._unreported:
+            # Stored under any other order, it would take a step's place.
+            if self.catch_up(replay):
+                raise _MovedOn
+            raise UsageError("`ticket` is not that of a live call which waits for its answer.")
         elif isinstance(event, Refuse):
             known = replay.refusals
             if len(known) >= _REFUSALS_KEPT or any(each.key == event.key for each in known):
@@ -154,6 +161,10 @@ class SqlEventLog:
         if isinstance(event, OutsideMade):
             self._outside += 1
             self._denied += bool(event.denied)
+            if event.fate == "live":
+                self._unreported.add(self._events * _RECORDS_PER_EVENT)
+        elif isinstance(event, OutsideKept):
+            self._unreported.discard(event.order)
         replay.apply(event)
         if self._read_copies and isinstance(event, Served) and not event.attempt:
             self._uncopied[self._events * _RECORDS_PER_EVENT] = event.step

@@ -13,6 +13,7 @@ from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import MAX_DEPTH
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
+from playhead.replaying.events import OutsideKept, Stuck
 from playhead.secrets.masker import Masker
 from playhead.server.access import require
 from playhead.server.bodies import check_depth, check_json_object
@@ -83,7 +84,7 @@ class HostedReplay:
         )
         self.tools = ToolRoutes(self.session)
         self.outside = OutsideRoutes(self.session, self._limits)
-        self._outside_added = 0
+        self.session.end_agent = lambda: self._log.append(self.session.replay, Stuck())
 
     @property
     def write_failure(self) -> PlayheadError | None:
@@ -148,13 +149,11 @@ class HostedReplay:
         if self.write_failure:
             raise self.write_failure
 
-    def add_outside(self, live: LiveOutside, call: OutsideCall) -> None:
-        """One that the agent's own machine has sent. A replay that writes no run drops it."""
-        self.session.claim(None)
-        if self.session.journal:
-            self._limits.check_steps(self._outside_added + 1)
-            self._outside_added += 1
-            self.outside.save(live, call.response, call.fate)
+    def add_outside(self, call: OutsideCall, order: int, start_us: int) -> None:
+        """One that the agent's own machine has sent."""
+        self.session.claim(OutsideKept(order))
+        live = LiveOutside(call.request, order, min(start_us, self._log.now_us()), None)
+        self.outside.save(live, call.response, call.fate)
         if self.write_failure:
             raise self.write_failure
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import litestar
 from litestar import delete, get, post
+from litestar.params import Parameter
 from litestar.response import Stream
 
 from playhead.api import bodies as api
@@ -14,6 +15,7 @@ from playhead.model.errors import UsageError
 from playhead.model.records import OutsideCall, Response
 from playhead.model.surrogates import restore_json
 from playhead.model.values import encode
+from playhead.replaying.events import Stuck
 from playhead.server.access import require_owner
 from playhead.server.definitions import decode_spec
 from playhead.server.downloads import download
@@ -154,7 +156,7 @@ def add_live_call(request: Request, replay_id: str, data: api.LiveCall) -> None:
     )
 
 
-# These four are for `runner.attachment`. The server decides an outside call, and never sends one.
+# These five are for `runner.attachment`. The server decides an outside call, and never sends one.
 _FOR_ATTACHING: dict[str, Any] = {
     "guards": reads_runs("read"),
     "include_in_schema": False,
@@ -192,8 +194,17 @@ def ask_outside(request: Request, replay_id: str, data: api.OutsideAsked) -> api
 @post(f"{_REPLAY}/outside/done", status_code=204, **_FOR_ATTACHING)
 def add_outside(request: Request, replay_id: str, data: api.OutsideDone) -> None:
     hosted, call = _attachable(request, replay_id), _outside_call(request, data.tape)
-    live = LiveOutside(call.request, data.ticket.order, data.ticket.start_us, None)
-    _act(request, hosted, lambda: hosted.add_outside(live, call))
+    _act(request, hosted, lambda: hosted.add_outside(call, data.ticket.order, data.ticket.start_us))
+
+
+@get(f"{_REPLAY}/news", guards=needs("read"), include_in_schema=False, sync_to_thread=True)
+def news(
+    request: Request, replay_id: str, known: Annotated[int, Parameter(ge=0, lt=2**31)]
+) -> api.News:
+    """It is asked again and again, so it must not need the tape."""
+    host, key = host_of(request), key_of(request)
+    events = host.replays.news(host.row(key, replay_id).pk, known, key.id).events
+    return api.News(known + len(events), any(isinstance(each, Stuck) for each in events))
 
 
 def _attachable(request: Request, replay_id: str) -> HostedReplay:
@@ -314,4 +325,5 @@ ROUTES = (
     export_replayed,
     ask_outside,
     add_outside,
+    news,
 )

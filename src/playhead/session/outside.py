@@ -101,12 +101,13 @@ class OutsideRoutes:
 
     def _decide(self, asked: OutsideRequest) -> ServeOutside | Forward | Deny:
         session = self._session
-        if self._lacks_all and not asked.writes:
-            return Forward()
         # A client must be able to connect before its first test.
         if self.is_between_blocks and asked.protocol == "mcp" and is_introduction(asked.method):
             return Forward()
         decision = self._track.decide(asked)
+        # A server's fork of such a run has the reads that it made.
+        if self._lacks_all and not asked.writes and isinstance(decision, Deny):
+            return Forward()
         is_new_write = session.spec.repairs and asked.writes and isinstance(decision, Forward)
         return Deny("withheld") if is_new_write and not self._track.is_allowed(asked) else decision
 

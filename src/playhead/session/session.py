@@ -142,7 +142,7 @@ class Session:
         self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
         """Set by what takes the outside calls."""
         self.end_agent: Callable[[], None] | None = None
-        """Set where the agent is a process that Playhead started."""
+        """Set where the agent may be a process that Playhead started."""
         self._repeats = RepeatWatch()
         self._live_steps = 0
         self.on_decision: Callable[[Decision], None] | None = None

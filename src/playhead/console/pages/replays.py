@@ -96,7 +96,7 @@ def replay_page(request: Request, replay_id: str) -> Html:
             host_of(request).access.ticket(key, session.row, seed),
         )
         attach = lines.attach_command(*where)
-        snippets = [] if tape.outside else lines.replay_snippets(*where)
+        snippets = lines.replay_snippets(*where) if lines.lines_suffice(tape) else []
     return page(
         request,
         "replay.html",
@@ -106,7 +106,6 @@ def replay_page(request: Request, replay_id: str) -> Html:
         snippets=snippets,
         command=lines.replay_command(tape.info, Matching.of(session.spec)),
         origin=origin_of(request),
-        missed=lines.not_redirected(tape.info.upstreams),
         **_progress(request, session),
     )
 
