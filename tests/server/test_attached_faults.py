@@ -1,15 +1,11 @@
 """What an attached agent must not leak, lose or leave behind."""
 
-import json
 import os
-import socket
 import sys
-import threading
-from unittest.mock import patch
 
 import pytest
 
-from tests.server.caller import verdict, with_header
+from tests.server.caller import with_header
 from tests.server.console.visitor import Visitor, snippets_of
 from tests.server.test_attached import REFUND, agent, client, recorded, run  # noqa: F401
 from tests.world.conftest import shop  # noqa: F401

@@ -49,7 +49,9 @@ class Client(client.Client):
         # An earlier replay's proxy must not pass for the user's own.
         applied = _attached.get(os.environ.get(hooks.SESSION, ""))
         changes = dict(applied.before) if applied else {}
-        own = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
+        own = {
+            name: value for name, value in {**os.environ, **changes}.items() if value is not None
+        }
         if isinstance(made, api.RecordingMade):
             base = f"{self.url}/v1/replays/{made.id}"
             changes |= server_environment(base, self._key).changes_to(own)

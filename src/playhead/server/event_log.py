@@ -12,7 +12,15 @@ from msgspec import structs
 from playhead.model.errors import ApiError, PlayheadError, RunEnded, UsageError
 from playhead.model.limits import Limits
 from playhead.model.records import Call
-from playhead.replaying.events import Began, Event, OutsideKept, OutsideMade, Refuse, Served, ToolServed
+from playhead.replaying.events import (
+    Began,
+    Event,
+    OutsideKept,
+    OutsideMade,
+    Refuse,
+    Served,
+    ToolServed,
+)
 from playhead.replaying.machine import Replay
 from playhead.server.errors import no_replay, unauthorized
 from playhead.store.replays import Replays, WouldWait
