@@ -53,6 +53,14 @@ const ways = {
     await fork.end();
     await fetch(`${SHOP_URL}/afterwards`, { method: "POST" });
   },
+  // The handle is left open, which must neither hold back other work nor keep the process alive.
+  async beside(client) {
+    const { promise, resolve } = Promise.withResolvers();
+    const otherWork = promise.then(() => fetch(`${SHOP_URL}/afterwards`, { method: "POST" }));
+    await agent((await client.replay("node")).openaiOptions());
+    resolve();
+    await otherWork;
+  },
   async record(client) {
     await (await client.record("node")).use((recording) => agent(recording.openaiOptions()));
   },

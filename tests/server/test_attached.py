@@ -203,7 +203,8 @@ def node(client, built, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "way", ["test", *(pytest.param(way, marks=pytest.mark.whole) for way in ("env", "fork"))]
+    "way",
+    ["test", *(pytest.param(way, marks=pytest.mark.whole) for way in ("env", "fork", "beside"))],
 )
 def test_the_typescript_client_holds_them_back(node, cli, log, way):
     shop, command = node
@@ -211,7 +212,9 @@ def test_the_typescript_client_holds_them_back(node, cli, log, way):
     assert (len(shop.writes), log()) == (2, ["refund Paris"]), first.stderr
     done = run([*command, way], {"PLAYHEAD_COMMAND": str(PLAYHEAD)})
     assert (done.returncode, done.stdout, log()) == (0, first.stdout, []), done.stderr
-    assert [visit.path for visit in shop.visits[2:]] == ["/afterwards"] * (way == "fork")
+    assert [visit.path for visit in shop.visits[2:]] == ["/afterwards"] * (
+        way in ("fork", "beside")
+    )
 
     done = run([*command, way], {"PLAYHEAD_COMMAND": "no-such-command"})
     assert (done.stdout, "takes the `playhead` command" in done.stderr) == ("", True)

@@ -30,11 +30,25 @@ def test_a_client_with_its_own_address_does_not_go_live_without_the_edit(recorde
     fork = {"edits": [{"step": 1, "tool_result": "declined"}], "live_after": 1}
     done = run(agent(), client.environment(client.create_replay("run", **fork)) | own)
     assert ("replay_live" in done.stderr, model.requests) == (True, [])
-    # A harness that makes the live calls names its provider.
-    host = own["OPENAI_BASE_URL"].split("/")[2]
-    variables = client.environment(client.create_replay("run", live_after=-1), bypass=host)
-    done = run(agent("''"), variables | own | {"OPENAI_API_KEY": model.env["OPENAI_API_KEY"]})
-    assert (done.returncode, len(model.requests)) == (0, 2), done.stderr
+
+
+HARNESS = """
+import os, sys, httpx
+replay = httpx.Client(base_url=os.environ["PLAYHEAD_REPLAY_URL"])
+replay.headers["authorization"] = "Bearer " + os.environ["PLAYHEAD_API_KEY"]
+body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Paris?"}]}
+assert replay.post("/openai/v1/chat/completions", json=body).status_code == 409
+body = replay.post("/rewrite", json={"path": "/chat/completions", "body": body}).json()
+key = {"authorization": "Bearer " + sys.argv[2]}
+httpx.post(sys.argv[1] + "/chat/completions", json=body, headers=key).raise_for_status()
+"""
+
+
+def test_a_harness_still_makes_a_forks_live_calls(recorded, client, model):
+    own = [model.env[name] for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY")]
+    variables = client.environment(client.create_replay("run", live_after=-1))
+    done = run([sys.executable, "-c", HARNESS, *own], variables)
+    assert (done.returncode, len(model.requests)) == (0, 1), done.stderr
 
 
 def test_a_kept_fork_replays_its_reads_too(client, local, shop):

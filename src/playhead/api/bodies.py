@@ -261,6 +261,8 @@ class News(Struct, frozen=True):
     """How many events the replay has had."""
     is_stuck: bool
     """One of the new ones says that the agent only repeats a refused request."""
+    has_harness: bool
+    """One says that the caller makes the fork's live calls, with its edits."""
 
 
 class End(Body, frozen=True):

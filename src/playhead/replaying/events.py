@@ -135,6 +135,19 @@ class Stuck(Struct, frozen=True, tag="stuck"):
     """The agent only repeats a refused request, so whoever started it should end it."""
 
 
+class Rewrote(Struct, frozen=True, tag="rewrote"):
+    """A harness has asked for a live call's body, so it applies the fork's edits by itself."""
+
+
 Event: TypeAlias = (
-    Served | Drifted | Began | WentLive | ToolServed | OutsideMade | OutsideKept | Refuse | Stuck
+    Served
+    | Drifted
+    | Began
+    | WentLive
+    | ToolServed
+    | OutsideMade
+    | OutsideKept
+    | Refuse
+    | Stuck
+    | Rewrote
 )

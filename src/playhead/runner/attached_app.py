@@ -1,5 +1,6 @@
 """The embedded proxy for an agent of a server's replay. It asks the server what to do."""
 
+from contextlib import suppress
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -45,7 +46,7 @@ class AttachedApp(SessionApp):
     def __init__(self, session: Session, base_url: str, limits: Limits, hosted: Hosted) -> None:
         super().__init__(session, base_url, limits)
         self.outside = _AskingOutside(session, limits, hosted)
-        self._hosted = hosted
+        self._hosted, self._knows_harness = hosted, False
 
     async def handle_proxied(
         self, url: str, inside: int | None, scope: Scope, receive: Receive, send: Send
@@ -79,11 +80,17 @@ class AttachedApp(SessionApp):
         with self.in_flight():
             await self.proxy.relay.pass_on(urlsplit(url), scope, receive, send)
 
+    def _has_harness(self) -> bool:
+        """Any other agent's call to its provider would go live without the fork's edits."""
+        hosted = self._hosted
+        if self.session.spec.is_live and not (hosted.told.forwards or self._knows_harness):
+            with suppress(PlayheadError):
+                self._knows_harness = hosted.client.news(hosted.id, 0).has_harness
+        return self._knows_harness
+
     def _leading_on(self, call: Incoming, scope: Scope) -> tuple[str, Scope]:
         hosted, target = self._hosted, call.upstream.target(call.path)
-        is_agents = self.session.spec.is_live and not hosted.told.forwards
-        # Only a harness knows to apply the fork's edits to a live call, and to report it.
-        if is_agents and self.outside.is_bypassed(call.upstream.host):
+        if self._has_harness():
             return target, scope
         provider = provider_named(call.upstream.name) or provider_named(
             guess_root(call.method, target, lower_case(call.headers))[0]

@@ -95,7 +95,7 @@ def _detach(replay_id: str | None) -> None:
     """From that replay, and from any that has expired."""
     for url, (attachment, made, before) in list(_attached.items()):
         is_over = made.id == replay_id or made.expires_at_ns < time.time_ns()
-        if is_over and _attached.pop(url, None):
+        if is_over and _attached.pop(url, None) is not None:
             attachment.stop()
             attachment.client.close()
             del routings[url]

@@ -18,6 +18,7 @@ from playhead.replaying.events import (
     OutsideKept,
     OutsideMade,
     Refuse,
+    Rewrote,
     Served,
     ToolServed,
 )
@@ -55,6 +56,7 @@ class SqlEventLog:
         self._replayed_us = replayed_us
         self._events = self._steps = self._outside = self._denied = 0
         self._last_order = -1
+        self._has_rewrote = False
         self._key_id, self._may_wait = "", True
         self._uncopied: dict[int, int] = {}
         self._copied: set[int] = set()
@@ -92,6 +94,8 @@ class SqlEventLog:
             if self.catch_up(replay):
                 raise _MovedOn
             raise UsageError("`ticket` is not that of a live call which waits for its answer.")
+        elif isinstance(event, Rewrote) and self._has_rewrote:
+            event = None
         elif isinstance(event, Refuse):
             known = replay.refusals
             if len(known) >= _REFUSALS_KEPT or any(each.key == event.key for each in known):
@@ -165,6 +169,7 @@ class SqlEventLog:
             # The wait for the agent to start is no part of a fork.
             self._start_us = event.at_ns // 1000
         self._events += 1
+        self._has_rewrote |= isinstance(event, Rewrote)
         self._steps += isinstance(event, Began | Served | ToolServed)
         if isinstance(event, OutsideMade):
             self._outside += 1

@@ -15,7 +15,7 @@ from playhead.model.errors import UsageError
 from playhead.model.records import OutsideCall, Response
 from playhead.model.surrogates import restore_json
 from playhead.model.values import encode
-from playhead.replaying.events import Stuck
+from playhead.replaying.events import Rewrote, Stuck
 from playhead.server.access import require_owner
 from playhead.server.definitions import decode_spec
 from playhead.server.downloads import download
@@ -115,7 +115,10 @@ def rewrite(
 
     def rewritten() -> Any:
         session = hosted.session
-        return session.rewrite(session.reader.read("", "POST", path, body), path, body)
+        outcome = session.rewrite(session.reader.read("", "POST", path, body), path, body)
+        if not isinstance(outcome, Response):
+            session.claim(Rewrote())
+        return outcome
 
     outcome = _act(request, hosted, rewritten)
     if isinstance(outcome, Response):
@@ -204,7 +207,8 @@ def news(
     """It is asked again and again, so it must not need the tape."""
     host, key = host_of(request), key_of(request)
     events = host.replays.news(host.row(key, replay_id).pk, known, key.id).events
-    return api.News(known + len(events), any(isinstance(each, Stuck) for each in events))
+    kinds = set(map(type, events))
+    return api.News(known + len(events), Stuck in kinds, Rewrote in kinds)
 
 
 def _attachable(request: Request, replay_id: str) -> HostedReplay:
