@@ -1,6 +1,7 @@
 """What an attached agent must not leak, lose or leave behind."""
 
 import os
+import shlex
 import sys
 
 import pytest
@@ -25,11 +26,14 @@ def test_the_projects_key_reaches_no_other_host(client, local, cli, shop, monkey
     assert (len(shop.visits), local.key in str(shop.visits)) == (2, False)
 
 
-def test_a_client_with_its_own_address_does_not_go_live_without_the_edit(recorded, client, model):
-    own = {"OPENAI_BASE_URL": model.env["OPENAI_BASE_URL"]}
+def test_a_client_with_its_own_address_does_not_go_live_without_the_edit(
+    recorded, client, cli, model
+):
+    own = f"OPENAI_BASE_URL={model.env['OPENAI_BASE_URL']}"
     fork = {"edits": [{"step": 1, "tool_result": "declined"}], "live_after": 1}
-    done = run(agent(), client.environment(client.create_replay("run", **fork)) | own)
+    done = cli("attach", client.create_replay("run", **fork).id, "--", "env", own, *agent())
     assert ("replay_live" in done.stderr, model.requests) == (True, [])
+    assert 'create the fork with "live": true' in done.stderr
 
 
 HARNESS = """
@@ -67,7 +71,10 @@ def test_an_agent_that_only_repeats_itself_is_ended(recorded, local, cli):
     key = "{'authorization': 'Bearer ' + os.environ['OPENAI_API_KEY']}"
     ask = f"call({url}, {{'model': 'other', 'messages': []}}, headers={key})"
     loop = f"[({ask}, __import__('time').sleep(0.02)) for _ in range(400)]"
-    done = cli("attach", local.replay("run"), "--", *agent(REFUND, loop))
+    visitor = Visitor.of(local)
+    command = snippets_of(visitor.follow(visitor.post("/replay", run="run")))[0]
+    _, ticket, _, *words = shlex.split(command)[:-2]
+    done = cli(*words, *agent(REFUND, loop), env=dict([ticket.split("=")]))
     assert (done.returncode, done.stdout, "so it was ended" in done.stderr) == (3, "", True)
 
 

@@ -39,6 +39,11 @@ from playhead.transport.addresses import watched_pattern
 from playhead.transport.endpoint import endpoint
 from playhead.transport.trust import proxy_variables, startup_variables
 
+_LEFT_TO_CALLER = (
+    "this fork leaves its live calls to a harness, so an unchanged agent stops at the live point."
+    ' For such an agent, create the fork with "live": true, or use `playhead fork`.'
+)
+
 
 class Attachment:
     """Making one runs the checks that can refuse. It serves the agent from `start` to `stop`."""
@@ -101,7 +106,8 @@ class Attachment:
             return []
         written = structs.replace(self._told.run, fork=self._told.fork)
         as_fork = structs.replace(self._spec, writes=written)
-        return writes_ahead(self._loaded.tape, as_fork, self._shell)
+        notices = writes_ahead(self._loaded.tape, as_fork, self._shell)
+        return notices if self._told.forwards else [*notices, _LEFT_TO_CALLER]
 
     @property
     def variables(self) -> dict[str, str | None]:
