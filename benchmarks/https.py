@@ -1,6 +1,7 @@
 """Outside calls through the proxy, beside mitmproxy, and what capture adds to an agent's start."""
 
 import json
+import secrets
 import sys
 import tempfile
 import time
@@ -38,6 +39,9 @@ def measure(settings: Settings) -> Iterator[Row]:
     ):
         against = ("mitmproxy", figures[f"their {key}"]) if programs else None
         yield Row(measure, "ms", figures[key], against, max_ratio=ratio)
+    few, many = (_with_cookies(calls) for calls in (CALLS // 5, CALLS * 2))
+    label = f"Recorded with a new cookie in each answer, {CALLS * 2:,} requests"
+    yield Row(label, "ms", many, (f"{CALLS // 5} requests", few), max_ratio=1.5)
     starts = medians(_starts() for _ in range(settings.rounds * STARTS_PER_ROUND))
     for verb, added in starts.items():
         yield Row(f"Capture adds to an agent's start, in `{verb}`", "ms", added, at_most=0.05)
@@ -77,6 +81,17 @@ def _round(mitmdump: Path | None = None) -> dict[str, float]:
             figures["their added"] = through_mitmproxy(["-w", folder / "flows"], CALLS) - direct
             figures["their replayed"] = through_mitmproxy(["-S", folder / "flows", *offline], 0)
         return figures
+
+
+def _with_cookies(calls: int) -> float:
+    """Each is a new secret, which an earlier step might hold."""
+    with tempfile.TemporaryDirectory(prefix="playhead-bench-") as name, Shop(Path(name)) as shop:
+        shop.routes["/order"] = lambda handler: handler.reply(
+            b"word " * 400, headers=[("set-cookie", f"session={secrets.token_hex()}")]
+        )
+        client = [sys.executable, "-m", "benchmarks.https_client", shop.host, calls]
+        variables = shop.env | {"PLAYHEAD_STORE": f"{name}/store"}
+        return float(run([PLAYHEAD, "record", "--", *client], variables).stdout)
 
 
 def _starts() -> Mapping[str, float]:

@@ -142,11 +142,14 @@ def test_a_variable_is_masked_in_an_answer(upstream, monkeypatch, path, answer, 
 
 
 @pytest.mark.parametrize("answer", ["text", "binary", "deltas"])
-def test_a_key_that_shows_up_late_is_masked_in_earlier_steps(upstream, answer):
-    upstream.script(ANSWERS[answer][1](SECRET))
+@pytest.mark.parametrize("secret", [SECRET, f"sk-{CORE}0123456789"], ids=["short parts", "long"])
+@pytest.mark.parametrize("place", ["question", "answer", "image"])
+def test_a_key_that_shows_up_late_is_masked_in_earlier_steps(upstream, answer, secret, place):
+    image = "QUJD" * 10_000 * (place == "image")
+    upstream.script(ANSWERS[answer][1](secret if place == "answer" else "fine"))
     with playhead.record("run"):
-        send(chat(f"use {SECRET}"))
-        send(chat("q"), headers={"x-api-key": SECRET})
+        send(chat("hello" if place == "answer" else f"use {secret} {image}"))
+        send(chat("q"), headers={"x-api-key": secret})
     assert_nowhere()
 
 
@@ -324,6 +327,15 @@ def out_of_tokens(text):
 def streamed_out_of_tokens(text):
     last = compact({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]})
     return streams(*map(delta, pieces(text)), f"data: {last}\n\n".encode(), DONE)
+
+
+def test_an_earlier_answer_loses_the_start_of_a_key_that_shows_up_late(upstream):
+    secret = f"sk-{CORE}0123456789"
+    upstream.script(streamed_out_of_tokens(f"It is {secret[:-3]}"))
+    with playhead.record("run"):
+        send(chat("hello"))
+        send(chat("q"), headers={"x-api-key": secret})
+    assert_nowhere()
 
 
 @pytest.mark.parametrize("answer", [out_of_tokens, streamed_out_of_tokens])

@@ -31,11 +31,11 @@ from playhead.secrets.markers import MARKER_START as MARKER_START
 from playhead.secrets.rules import VARIABLE_NAME as VARIABLE_NAME
 from playhead.secrets.rules import is_key_variable as is_key_variable
 from playhead.secrets.rules import may_hold_secret as may_hold_secret
+from playhead.secrets.searched import Searched
 from playhead.secrets.suspects import hide_suspects as hide_suspects
 
 _MARKER_BYTES = re.compile(MARKER.encode())
 _NEEDS_ESCAPING = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
-_SHORTEST_PART = 8
 # Each guess at where an unknown secret ends costs a slow hash.
 _MOST_ENDS = 4
 # Each guessable credential that is found in data costs one too. Once a masker has made this many,
@@ -60,6 +60,8 @@ class Masker:
         """
         self.unrestored: dict[str, None] = {}
         """The sources of the markers that the agent was given in place of a value."""
+        self.searched: Searched | None = None
+        """While it is set, it gets each text that is masked."""
         self._index = search.SecretIndex()
         self._watched = watched
         self._agents_own = agents_own
@@ -77,6 +79,9 @@ class Masker:
     def __len__(self) -> int:
         """The number of secrets learnt so far. It never shrinks."""
         return self._learnt
+
+    def learnt_since(self, known: int) -> Iterator[search.Secret]:
+        return self._index.since(known)
 
     def refresh(self) -> None:
         if (watched := self._watched) is None:
@@ -181,6 +186,8 @@ class Masker:
 
     def _secrets_in(self, data: bytes, since: int = 0) -> list[search.Secret]:
         words = search.long_words(data)
+        if self.searched:
+            self.searched.add(data, words)
         for issuer, token in rules.issued_tokens(words):
             if token not in self._searched:
                 self.learn(FOUND + issuer, token)
@@ -228,9 +235,10 @@ class Masker:
         cuts: list[tuple[int, int, bytes]] = []
         for spans in [*search.delta_spans(body), [(0, len(body))]]:
             text = search.joined(body, spans)
+            if self.searched:
+                self.searched.unfinished.append(text)
             for secret in self._index.all:
-                value = secret.value.encode()
-                head = value[:_SHORTEST_PART]
+                value, head = secret.value.encode(), search.head_of(secret)
                 for found in re.finditer(re.escape(head), text) if head in text else ():
                     start = found.start()
                     part = text[start : start + len(value) + 1].partition(b'"')[0]

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
@@ -27,6 +27,7 @@ _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _PLAIN = {'"': r'\\++"', "/": r"\\*+/", "\\": r"(?:\\\\){1,4}", " ": "[ +]"}
 _BLOCK = 8
+_SHORTEST_PART = 8
 # Past both of these, one pass over the data is quicker than a search for each short secret.
 _MANY_SHORT = 256
 _MUCH_BYTES = 16 * 1024
@@ -65,6 +66,11 @@ class Secret(NamedTuple):
         return cls(number, source, value, literal, pattern.encode(), not labels, blocks)
 
 
+def head_of(secret: Secret) -> bytes:
+    """The shortest start of a secret that is masked where an answer was cut short."""
+    return secret.value.encode()[:_SHORTEST_PART]
+
+
 class SecretIndex:
     """Picks the secrets that some bytes may hold, in one pass however many keys there are."""
 
@@ -79,6 +85,9 @@ class SecretIndex:
             self._short.append(secret)
         for block in secret.blocks:
             self._by_block[block].append(secret)
+
+    def since(self, number: int) -> Iterator[Secret]:
+        return takewhile(lambda secret: secret.number >= number, reversed(self.all))
 
     def within(self, data: bytes, words: bytes, since: int = 0) -> list[Secret]:
         """`words` are the data's `long_words`.

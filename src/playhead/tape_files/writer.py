@@ -11,6 +11,7 @@ from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.secrets.passwords import PasswordFinder
+from playhead.secrets.searched import Searched
 from playhead.tape_files.codec import Decoder, Encoder
 from playhead.views.summary import summarise
 
@@ -51,6 +52,7 @@ class RunWriter:
         self._secrets_known = len(masker)
         self._passwords = PasswordFinder(masker)
         self._encoder = Encoder(masker)
+        self._searched = Searched()
         self._waiting: list[Record] = []
         self._lines: list[bytes] = []
         self._positions: dict[int, int] = {}
@@ -74,9 +76,11 @@ class RunWriter:
                 self._passwords.learn_from(record)
         if len(self._masker) > self._secrets_known:
             self._mask_again()
+        self._masker.searched = self._searched
         for record in self._waiting:
             position = self._positions.setdefault(record.order, len(self._lines))
             self._set_line(position, self._encoder.line(record))
+        self._masker.searched = None
         self._waiting.clear()
         began = time.monotonic()
         if not self._unwritten or (began < self._next_try and not at_once):
@@ -107,10 +111,11 @@ class RunWriter:
 
     def _mask_again(self) -> None:
         # A key that shows up in a header only now may have been in an earlier message.
-        for position, line in enumerate(self._lines):
-            if (masked := self._encoder.mask_again(line, self._secrets_known)) != line:
-                self._set_line(position, masked)
-        self._secrets_known = len(self._masker)
+        known, self._secrets_known = self._secrets_known, len(self._masker)
+        if any(map(self._searched.may_hold, self._masker.learnt_since(known))):
+            for position, line in enumerate(self._lines):
+                if (masked := self._encoder.mask_again(line, known)) != line:
+                    self._set_line(position, masked)
 
     def _set_line(self, position: int, line: bytes) -> None:
         self._lines[position : position + 1] = [line]
