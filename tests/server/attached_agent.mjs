@@ -27,13 +27,13 @@ const byHttp = () =>
   new Promise((done, fail) => request(`${SHOP_URL}/mail`, { method: "POST" }, done).on("error", fail).end())
     .then(text, failure);
 
-async function agent(options) {
+async function agent(options, run = (tool) => tool()) {
   const { completions } = new (require("openai").OpenAI)(options).chat;
   const tools = [{ type: "function", function: { name: "act", parameters: { type: "object" } } }];
   const messages = [{ role: "user", content: "Paris?" }];
   const ask = async () => (await completions.create({ model: "gpt-4o", messages, tools })).choices[0].message;
   const { tool_calls } = await ask();
-  const results = [await byHttp(), await byFetch()];
+  const results = [await byHttp(), await run(byFetch)];
   if (SHOP_LOG) results.push(await overMcp());
   console.log(results.join("\n"));
   messages.push({ role: "assistant", content: null, tool_calls });
@@ -53,14 +53,15 @@ const ways = {
     await fork.end();
     await fetch(`${SHOP_URL}/afterwards`, { method: "POST" });
   },
-  // The handle is left open, which must neither hold back other work nor keep the process alive.
-  async beside(client) {
-    const { promise, resolve } = Promise.withResolvers();
-    const otherWork = promise.then(() => fetch(`${SHOP_URL}/afterwards`, { method: "POST" }));
-    await agent((await client.replay("node")).openaiOptions());
-    resolve();
-    await otherWork;
+  // The tool runs in a flow that began before the replay.
+  queue(client) {
+    const job = Promise.withResolvers();
+    const done = job.promise.then((tool) => tool());
+    const enqueue = (tool) => (job.resolve(tool), done);
+    return client.replayTest("node", (replay) => agent(replay.openaiOptions(), enqueue));
   },
+  // A handle that is left open must not keep the process alive.
+  unclosed: async (client) => agent((await client.replay("node")).openaiOptions()),
   async record(client) {
     await (await client.record("node")).use((recording) => agent(recording.openaiOptions()));
   },

@@ -204,7 +204,7 @@ def node(client, built, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "way",
-    ["test", *(pytest.param(way, marks=pytest.mark.whole) for way in ("env", "fork", "beside"))],
+    ["queue", *(pytest.param(way, marks=pytest.mark.whole) for way in ("env", "fork", "unclosed"))],
 )
 def test_the_typescript_client_holds_them_back(node, cli, log, way):
     shop, command = node
@@ -212,9 +212,7 @@ def test_the_typescript_client_holds_them_back(node, cli, log, way):
     assert (len(shop.writes), log()) == (2, ["refund Paris"]), first.stderr
     done = run([*command, way], {"PLAYHEAD_COMMAND": str(PLAYHEAD)})
     assert (done.returncode, done.stdout, log()) == (0, first.stdout, []), done.stderr
-    assert [visit.path for visit in shop.visits[2:]] == ["/afterwards"] * (
-        way in ("fork", "beside")
-    )
+    assert [visit.path for visit in shop.visits[2:]] == ["/afterwards"] * (way == "fork")
 
     done = run([*command, way], {"PLAYHEAD_COMMAND": "no-such-command"})
     assert (done.stdout, "takes the `playhead` command" in done.stderr) == ("", True)

@@ -29,13 +29,12 @@ const CHOSEN = Symbol.for("playhead.variables");
 
 /** What outlives a `run` stays held back. What follows an `enter` is free again after `close`. */
 const scope = new AsyncLocalStorage<{ attachment: Attachment; lasts: boolean }>();
+/** A tool may run in a flow that is older than its agent, such as a queue's. That takes the newest. */
 const entered = new Set<Attachment>();
-/** An SDK's client may be made in one flow and used in another, which then takes the newest. */
-const everywhere = new Set<Attachment>();
 
 function current(): Attachment | undefined {
   const { attachment, lasts } = scope.getStore() ?? {};
-  return attachment && (lasts || entered.has(attachment)) ? attachment : [...everywhere].at(-1);
+  return attachment && (lasts || entered.has(attachment)) ? attachment : [...entered].at(-1);
 }
 
 interface Means {
@@ -49,13 +48,13 @@ interface Means {
 /** With no means it holds nothing back, even where another would. */
 export class Attachment {
   readonly means: Means;
-  #hasStrayed = false;
 
   constructor(means: Means = {}) {
     this.means = means;
   }
 
   run<T>(agent: () => T): T {
+    if (this.means.variables || this.means.spared) entered.add(this);
     return scope.run({ attachment: this, lasts: true }, agent);
   }
 
@@ -63,23 +62,13 @@ export class Attachment {
   enter(): void {
     const here = scope.getStore();
     if (here?.attachment === this && here.lasts) return;
+    entered.delete(this);
     entered.add(this);
-    everywhere.delete(this);
-    everywhere.add(this);
     scope.enterWith({ attachment: this, lasts: false });
-  }
-
-  /** A model call shows where the agent is. Unless it has strayed, other work is left alone. */
-  noteModelCall(): void {
-    if (!entered.has(this)) return;
-    this.#hasStrayed ||= scope.getStore()?.attachment !== this;
-    if (this.#hasStrayed) everywhere.add(this);
-    else everywhere.delete(this);
   }
 
   close(): void {
     entered.delete(this);
-    everywhere.delete(this);
     this.means.stop?.();
   }
 }

@@ -131,7 +131,6 @@ export abstract class Session implements AsyncDisposable {
     this.attachment.enter();
     const baseURL = this.#baseUrl(provider);
     const send: SdkOptions["fetch"] = async (input, init) => {
-      this.attachment.noteModelCall();
       const request = new Request(input, init);
       const { url, method, headers } = request;
       // SDKs fetch a data: URL to find out whether FormData works.
