@@ -7,9 +7,11 @@ import re
 import site
 import sysconfig
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
 from enum import Enum
@@ -21,12 +23,14 @@ from types import CellType, GeneratorType
 from typing import Any
 from uuid import UUID
 
-from playhead.compare.tool_context import NOT_COMPARED
+from playhead.compare.tool_context import DIGEST, NOT_COMPARED
 from playhead.model.surrogates import mend
 from playhead.model.values import Json, JsonObject, digest, encode
 from playhead.sdk.plain_objects import is_handle
 
-_SCALARS = (Number, Enum, date, time, timedelta, UUID)
+SCALARS = (Number, Enum, date, time, timedelta, UUID)
+PER_CALLER = (ContextVar, threading.local)
+"""Each thread or task sees a value of its own in these."""
 _SEQUENCES = (list, tuple, deque)
 _LONGEST_SHOWN = 2000
 _DEEPEST = 40
@@ -52,7 +56,7 @@ def is_plain_json(value: object, depth: int = 0) -> bool:
         return all(is_plain_json(inner, depth + 1) for inner in value)
     if is_dataclass(value) or hasattr(type(value), "model_fields"):
         return all(is_plain_json(inner, depth + 1) for inner in _attributes(value).values())
-    return value is None or isinstance(value, (str, bytes, PurePath, *_SCALARS))
+    return value is None or isinstance(value, (str, bytes, PurePath, *SCALARS))
 
 
 class Snapshot:
@@ -60,7 +64,7 @@ class Snapshot:
 
     def __init__(self) -> None:
         for running in list(_open):
-            running._note_changes()
+            running._note_changes(by_another=True)
         self._parts: dict[int, tuple[object, dict[Any, Any]]] = {}
         self._above: list[int] = []
         self._in_library = 0
@@ -92,8 +96,10 @@ class Snapshot:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         return {name: self.of(cell) for name, cell in cells}
 
-    def _note_changes(self) -> None:
+    def _note_changes(self, by_another: bool = False) -> None:
         for key, (holder, before) in self._parts.items():
+            if by_another and type(holder) in PER_CALLER:
+                continue
             with suppress(Exception):
                 now = _parts_of(holder)
                 if names := {n for n in before | now if not _is_same(before.get(n), now.get(n))}:
@@ -106,10 +112,10 @@ class Snapshot:
         if value is None or type(value) in (bool, int):
             return value if value is None or abs(value) < 2**53 else str(value)
         if isinstance(value, str | PurePath) and not isinstance(value, Enum):
-            return _shortened(_anywhere(mend(str(value))))
+            return shortened(_anywhere(mend(str(value))))
         if isinstance(value, bytes):
-            return _shortened(repr(value))
-        if isinstance(value, _SCALARS):
+            return shortened(repr(value))
+        if isinstance(value, SCALARS):
             return str(value)
         if id(value) in self._above or len(self._above) > _DEEPEST:
             return _placeholder(value)
@@ -120,27 +126,29 @@ class Snapshot:
             self._above.pop()
 
     def _compound(self, value: Any) -> Json:
-        if inspect.isfunction(value) and not _is_from_library(value.__module__):
+        if inspect.isfunction(value) and not is_from_library(value.__module__):
             return {"function": value.__name__} | self.of_closure(inspect.unwrap(value))
-        if inspect.ismethod(value) and not _is_from_library(value.__module__):
+        if inspect.ismethod(value) and not is_from_library(value.__module__):
             return {"function": value.__name__, "self": self._state(value.__self__)}
         if isinstance(value, partial):
             return self._state((value.func, value.args, value.keywords))
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
             return f"<{getattr(value, '__name__', 'function')}>"
         parts = self._watch(value)
+        if type(value) in PER_CALLER:
+            parts = {}  # What it holds is compared among the globals.
         if _WHOLE in parts and not isinstance(value, Mapping):
             state = self._fields(value, parts, self._state)[_WHOLE]
             is_set = isinstance(value, set | frozenset) and isinstance(state, list)
-            return _shortened(sorted(state, key=encode) if is_set else state)
+            return shortened(sorted(state, key=encode) if is_set else state)
         if isinstance(value, Mapping):
             fields = self._fields(value, parts, self._state)
-            return _shortened(fields) if len(fields) > 100 else fields
+            return shortened(fields) if len(fields) > 100 else fields
         return self._object(value, parts)
 
     def _object(self, value: object, parts: dict[str, Any]) -> Json:
         """A library's object counts only if it is all data. The rest is its own business."""
-        in_library = _is_from_library(type(value).__module__)
+        in_library = is_from_library(type(value).__module__)
         self._in_library += in_library
         try:
             if in_library and (is_handle(value) or not parts):
@@ -156,13 +164,18 @@ class Snapshot:
     def _fields(
         self, holder: object, parts: Mapping[Any, Any], state: Callable[[Any], Json]
     ) -> JsonObject:
-        _, changed = _changed.get(id(holder), (None, ()))
+        changed = changed_in(holder)
         fields = {}
         for name, inner in parts.items():
             if name not in changed:
                 is_list = type(inner) is _Items
                 fields[mend(str(name))] = [*map(state, inner)] if is_list else state(inner)
         return fields | dict.fromkeys(map(str, changed), NOT_COMPARED)
+
+
+def changed_in(holder: object) -> Collection[object]:
+    """Its keys or attributes that a marked tool has changed."""
+    return _changed.get(id(holder), (None, ()))[1]
 
 
 class _Items(list[Any]):
@@ -175,6 +188,12 @@ def _parts_of(value: Any) -> dict[Any, Any]:
         return {} if value is os.environ else dict(value)
     if isinstance(value, (*_SEQUENCES, set, frozenset)):
         return {_WHOLE: _Items(value)}
+    if isinstance(value, type) or type(value) is threading.local:
+        return dict(vars(value))
+    if isinstance(value, ContextVar):
+        with suppress(LookupError):
+            return {_WHOLE: value.get()}
+        return {_WHOLE: None}
     if isinstance(value, CellType):
         with suppress(ValueError):
             return {_WHOLE: value.cell_contents}
@@ -232,11 +251,11 @@ def _is_same(before: object, now: object) -> bool:
     return before is now or (is_scalar and before == now)
 
 
-def _shortened(state: Json) -> Json:
+def shortened(state: Json) -> Json:
     data = encode(state)
     if len(data) <= _LONGEST_SHOWN:
         return state
-    return NOT_COMPARED if NOT_COMPARED.encode() in data else f"<digest {digest(data).hex()}>"
+    return NOT_COMPARED if NOT_COMPARED.encode() in data else f"{DIGEST}{digest(data).hex()}>"
 
 
 def _anywhere(text: str) -> str:
@@ -257,7 +276,7 @@ def _placeholder(value: object) -> str:
 
 
 @cache
-def _is_from_library(module: str) -> bool:
+def is_from_library(module: str) -> bool:
     file = getattr(modules.get(module), "__file__", None)
     if file is None:
         return module != "__main__" and module in modules

@@ -1,20 +1,21 @@
 """The data that a marked tool can read beside its plain arguments.
 
-That is its object's attributes, the variables that it closes over, a framework's dependencies, and
-the state of the objects among its arguments.
+That is its object's attributes, the variables that it closes over, a framework's dependencies, the
+state of the objects among its arguments, and the globals that it names.
 """
 
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
-from playhead.compare.tool_context import NOT_COMPARED
+from playhead.compare.tool_context import GLOBALS, NOT_COMPARED
 from playhead.model.values import JsonObject
 from playhead.sdk.object_state import Snapshot, is_plain_json
+from playhead.sdk.tool_globals import Globals
 
 _CONTEXT_CLASSES = ("RunContext", "RunContextWrapper", "ToolRuntime")
 _DIFFERS_BY_RUN = ("__", "checkpoint", "run_id", "thread_id")
@@ -33,7 +34,7 @@ def read_context(
     function: Callable[..., Any],
     arguments: Mapping[str, object],
     unlisted: Mapping[str, object],
-    ignore: Iterable[str],
+    ignore: Collection[str],
 ) -> JsonObject:
     """`unlisted` are the arguments that are not stored as such: `self`, `cls` and run contexts."""
     plain = inspect.unwrap(getattr(function, "__func__", function))
@@ -50,6 +51,8 @@ def read_context(
         state = snapshot.of(value)
         if not is_plain_json(value):
             context[name] = state
+    if named := Globals(snapshot, plain).read([function, *unlisted.values()]):
+        context[GLOBALS] = named
     for path in ignore:
         _leave_out(context, path.split("."))
     return context
@@ -65,7 +68,13 @@ def _dependencies(run_context: object) -> object:
 
 
 def _leave_out(context: JsonObject, path: list[str]) -> None:
-    if len(path) > 1 and isinstance(context.get(path[0]), dict):
+    if path[0] == GLOBALS and len(path) > 1:
+        # Another module's global has a dot in its name.
+        named = context.get(GLOBALS, {})
+        for at in (2, 3):
+            if (name := ".".join(path[1:at])) in named:
+                _leave_out(named, [name, *path[at:]])
+    elif len(path) > 1 and isinstance(context.get(path[0]), dict):
         _leave_out(context[path[0]], path[1:])
     else:
         context[path[0]] = NOT_COMPARED
