@@ -1,23 +1,38 @@
 """Comparing the data that a marked tool can read beside its arguments."""
 
-from playhead.model.values import Json, JsonObject, encode
+from playhead.model.values import Json, JsonObject
 from playhead.secrets.markers import NOT_COMPARED as NOT_COMPARED
 
 GLOBALS = "global"
 """The part of a context that holds them. As a keyword, it is no argument's name."""
-DIGEST = "<digest "
+GIVEN, COMPUTED = "given", "computed"
+"""Each global is `{GIVEN: digest}`, or `{COMPUTED: digest}` if it may differ from run to run."""
 
 
 def comparable(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
-    """Which globals a tool names is a matter of its code, so only those on both sides count."""
-    old, new = recorded.get(GLOBALS), got.get(GLOBALS)
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        old = new = {}
+    """What must be equal in the two. Of the globals, that is those that were given in both."""
+    old, new = _digests(recorded, GIVEN), _digests(got, GIVEN)
     shared = [name for name in old if name in new]
     return _comparable(
-        recorded | {GLOBALS: {name: old[name] for name in shared}},
-        got | {GLOBALS: {name: new[name] for name in shared}},
+        recorded | {GLOBALS: {name: f"<digest {old[name]}>" for name in shared}},
+        got | {GLOBALS: {name: f"<digest {new[name]}>" for name in shared}},
     )
+
+
+def globals_in(context: JsonObject | None) -> dict[str, Json]:
+    return _digests(context or {}, GIVEN) | _digests(context or {}, COMPUTED)
+
+
+def is_closer(one: dict[str, Json], other: dict[str, Json], asked: dict[str, Json]) -> bool:
+    """Whether, of the globals that all three have, `one` has more as they are asked for."""
+    shared = one.keys() & other.keys() & asked.keys()
+    return sum((one[name] == asked[name]) - (other[name] == asked[name]) for name in shared) > 0
+
+
+def _digests(context: JsonObject, kind: str) -> dict[str, Json]:
+    held = context.get(GLOBALS)
+    entries = held.items() if isinstance(held, dict) else ()
+    return {name: each[kind] for name, each in entries if isinstance(each, dict) and kind in each}
 
 
 def _comparable(recorded: Json, got: Json) -> tuple[Json, Json]:
@@ -37,8 +52,4 @@ def _comparable(recorded: Json, got: Json) -> tuple[Json, Json]:
     if isinstance(recorded, list) and isinstance(got, list) and len(recorded) == len(got):
         pairs = list(map(_comparable, recorded, got))
         return [old for old, _ in pairs], [new for _, new in pairs]
-    for whole, in_part in ((recorded, got), (got, recorded)):
-        is_digest = isinstance(whole, str) and whole.startswith(DIGEST)
-        if is_digest and NOT_COMPARED.encode() in encode(in_part):
-            return None, None
     return recorded, got

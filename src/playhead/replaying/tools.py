@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from playhead.compare.matching import Match, volatile_cure
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
-from playhead.compare.tool_context import comparable
+from playhead.compare.tool_context import comparable, globals_in, is_closer
 from playhead.compare.walker import first
 from playhead.model.records import Record
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
@@ -80,6 +80,7 @@ class ToolTrack:
         self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
         for step in tape.tool_steps:
             self._unserved[step.call.name][step] = None
+        self._globals = {s: globals_in(s.run.context if s.run else None) for s in tape.tool_steps}
         self.served: set[ToolStep] = set()
         self.inside: dict[Step, ToolStep] = {}
         """The steps that a served tool had made, each with that tool."""
@@ -123,11 +124,23 @@ class ToolTrack:
         """The recorded call of a marked function with these arguments."""
         name = asked.tool
         nearest: tuple[ToolStep, Match] | None = None
+        best: tuple[ToolStep, Match] | None = None
+        wanted = globals_in(asked.context)
         for step in self._candidates(asked):
+            held = self._globals[step]
+            if best and not is_closer(held, self._globals[best[0]], wanted):
+                continue
             match = self._compare(step, asked, self._renaming)
-            if match.difference is None:
-                return Forward() if self._is_live(step) else self._answer(step, match.names)
-            nearest = nearest or (step, match)
+            if match.difference is not None:
+                nearest = nearest or (step, match)
+                continue
+            best = step, match
+            # A computed global refuses no call, but a later one may have had the same value.
+            if all(held[each] == wanted[each] for each in held.keys() & wanted.keys()):
+                break
+        if best:
+            step, match = best
+            return Forward() if self._is_live(step) else self._answer(step, match.names)
         if may_run:
             return Forward()
         if nearest and self._loose:

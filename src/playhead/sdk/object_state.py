@@ -23,12 +23,12 @@ from types import CellType, GeneratorType
 from typing import Any
 from uuid import UUID
 
-from playhead.compare.tool_context import DIGEST, NOT_COMPARED
+from playhead.compare.tool_context import NOT_COMPARED
 from playhead.model.surrogates import mend
 from playhead.model.values import Json, JsonObject, digest, encode
 from playhead.sdk.plain_objects import is_handle
 
-SCALARS = (Number, Enum, date, time, timedelta, UUID)
+_SCALARS = (Number, Enum, date, time, timedelta, UUID)
 PER_CALLER = (ContextVar, threading.local)
 """Each thread or task sees a value of its own in these."""
 _SEQUENCES = (list, tuple, deque)
@@ -56,7 +56,7 @@ def is_plain_json(value: object, depth: int = 0) -> bool:
         return all(is_plain_json(inner, depth + 1) for inner in value)
     if is_dataclass(value) or hasattr(type(value), "model_fields"):
         return all(is_plain_json(inner, depth + 1) for inner in _attributes(value).values())
-    return value is None or isinstance(value, (str, bytes, PurePath, *SCALARS))
+    return value is None or isinstance(value, (str, bytes, PurePath, *_SCALARS))
 
 
 class Snapshot:
@@ -96,9 +96,18 @@ class Snapshot:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         return {name: self.of(cell) for name, cell in cells}
 
+    def watched(self) -> list[tuple[object, dict[Any, Any]]]:
+        return list(self._parts.values())
+
+    def unchanged(self, holder: object) -> dict[Any, Any]:
+        """Its parts that no marked tool has changed."""
+        parts = self._watch(holder)
+        _, changed = _changed.get(id(holder), (None, ()))
+        return {name: parts[name] for name in parts if name not in changed} if changed else parts
+
     def _note_changes(self, by_another: bool = False) -> None:
         for key, (holder, before) in self._parts.items():
-            if by_another and type(holder) in PER_CALLER:
+            if by_another and isinstance(holder, PER_CALLER):
                 continue
             with suppress(Exception):
                 now = _parts_of(holder)
@@ -112,10 +121,10 @@ class Snapshot:
         if value is None or type(value) in (bool, int):
             return value if value is None or abs(value) < 2**53 else str(value)
         if isinstance(value, str | PurePath) and not isinstance(value, Enum):
-            return shortened(_anywhere(mend(str(value))))
+            return _shortened(_anywhere(mend(str(value))))
         if isinstance(value, bytes):
-            return shortened(repr(value))
-        if isinstance(value, SCALARS):
+            return _shortened(repr(value))
+        if isinstance(value, _SCALARS):
             return str(value)
         if id(value) in self._above or len(self._above) > _DEEPEST:
             return _placeholder(value)
@@ -135,15 +144,15 @@ class Snapshot:
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
             return f"<{getattr(value, '__name__', 'function')}>"
         parts = self._watch(value)
-        if type(value) in PER_CALLER:
+        if isinstance(value, PER_CALLER):
             parts = {}  # What it holds is compared among the globals.
         if _WHOLE in parts and not isinstance(value, Mapping):
             state = self._fields(value, parts, self._state)[_WHOLE]
             is_set = isinstance(value, set | frozenset) and isinstance(state, list)
-            return shortened(sorted(state, key=encode) if is_set else state)
+            return _shortened(sorted(state, key=encode) if is_set else state)
         if isinstance(value, Mapping):
             fields = self._fields(value, parts, self._state)
-            return shortened(fields) if len(fields) > 100 else fields
+            return _shortened(fields) if len(fields) > 100 else fields
         return self._object(value, parts)
 
     def _object(self, value: object, parts: dict[str, Any]) -> Json:
@@ -164,18 +173,13 @@ class Snapshot:
     def _fields(
         self, holder: object, parts: Mapping[Any, Any], state: Callable[[Any], Json]
     ) -> JsonObject:
-        changed = changed_in(holder)
+        _, changed = _changed.get(id(holder), (None, ()))
         fields = {}
         for name, inner in parts.items():
             if name not in changed:
                 is_list = type(inner) is _Items
                 fields[mend(str(name))] = [*map(state, inner)] if is_list else state(inner)
         return fields | dict.fromkeys(map(str, changed), NOT_COMPARED)
-
-
-def changed_in(holder: object) -> Collection[object]:
-    """Its keys or attributes that a marked tool has changed."""
-    return _changed.get(id(holder), (None, ()))[1]
 
 
 class _Items(list[Any]):
@@ -188,7 +192,7 @@ def _parts_of(value: Any) -> dict[Any, Any]:
         return {} if value is os.environ else dict(value)
     if isinstance(value, (*_SEQUENCES, set, frozenset)):
         return {_WHOLE: _Items(value)}
-    if isinstance(value, type) or type(value) is threading.local:
+    if isinstance(value, type | threading.local):
         return dict(vars(value))
     if isinstance(value, ContextVar):
         with suppress(LookupError):
@@ -251,11 +255,11 @@ def _is_same(before: object, now: object) -> bool:
     return before is now or (is_scalar and before == now)
 
 
-def shortened(state: Json) -> Json:
+def _shortened(state: Json) -> Json:
     data = encode(state)
     if len(data) <= _LONGEST_SHOWN:
         return state
-    return NOT_COMPARED if NOT_COMPARED.encode() in data else f"{DIGEST}{digest(data).hex()}>"
+    return NOT_COMPARED if NOT_COMPARED.encode() in data else f"<digest {digest(data).hex()}>"
 
 
 def _anywhere(text: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 from playhead.compare.tool_context import GLOBALS, NOT_COMPARED
 from playhead.model.values import JsonObject
 from playhead.sdk.object_state import Snapshot, is_plain_json
-from playhead.sdk.tool_globals import Globals
+from playhead.sdk.tool_globals import read_globals
 
 _CONTEXT_CLASSES = ("RunContext", "RunContextWrapper", "ToolRuntime")
 _DIFFERS_BY_RUN = ("__", "checkpoint", "run_id", "thread_id")
@@ -51,10 +51,11 @@ def read_context(
         state = snapshot.of(value)
         if not is_plain_json(value):
             context[name] = state
-    if named := Globals(snapshot, plain).read([function, *unlisted.values()]):
-        context[GLOBALS] = named
     for path in ignore:
-        _leave_out(context, path.split("."))
+        if path.partition(".")[0] != GLOBALS:
+            _leave_out(context, path.split("."))
+    if named := read_globals(snapshot, function, unlisted.values(), ignore):
+        context[GLOBALS] = named
     return context
 
 
@@ -68,13 +69,7 @@ def _dependencies(run_context: object) -> object:
 
 
 def _leave_out(context: JsonObject, path: list[str]) -> None:
-    if path[0] == GLOBALS and len(path) > 1:
-        # Another module's global has a dot in its name.
-        named = context.get(GLOBALS, {})
-        for at in (2, 3):
-            if (name := ".".join(path[1:at])) in named:
-                _leave_out(named, [name, *path[at:]])
-    elif len(path) > 1 and isinstance(context.get(path[0]), dict):
+    if len(path) > 1 and isinstance(context.get(path[0]), dict):
         _leave_out(context[path[0]], path[1:])
     else:
         context[path[0]] = NOT_COMPARED

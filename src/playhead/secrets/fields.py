@@ -89,7 +89,7 @@ def _kind(name: str) -> str:
     return "ambiguous" if _AMBIGUOUS.search(letters) and not _CURSOR.search(letters) else ""
 
 
-def is_credential(name: str, text: str) -> bool:
+def _is_credential(name: str, text: str) -> bool:
     if name == "SecretString" and text.startswith("{"):
         # Its reader parses it, so only the fields inside are hidden.
         return False
@@ -104,7 +104,7 @@ def is_credential(name: str, text: str) -> bool:
 
 
 def _text(name: str, text: str, hide: Hide) -> str:
-    if MARKER_START not in text and is_credential(name, text):
+    if MARKER_START not in text and _is_credential(name, text):
         if _kind(name) == "cookie" and "=" in text:
             # Attributes such as the path follow the one cookie that is set.
             count = 1 if name.lower().startswith("set") else 0
@@ -121,6 +121,6 @@ def _text(name: str, text: str, hide: Hide) -> str:
         for password, parameter, given in _IN_URL.findall(text):
             field = "token" if _URL_ONLY.fullmatch(parameter) else parameter or "password"
             secret = unquote(password or given)
-            if MARKER_START not in secret and is_credential(field, secret):
+            if MARKER_START not in secret and _is_credential(field, secret):
                 hide(parameter or field, secret)
     return text
