@@ -35,6 +35,7 @@ _SEQUENCES = (list, tuple, deque)
 _LONGEST_SHOWN = 2000
 _DEEPEST = 40
 _WHOLE = ""
+_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 # No tool runs in a replay, so what one has changed is not compared from then on. Holding each
 # object keeps its id from passing to another.
@@ -284,5 +285,4 @@ def is_from_library(module: str) -> bool:
     file = getattr(modules.get(module), "__file__", None)
     if file is None:
         return module != "__main__" and module in modules
-    folders = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    return bool(file.startswith(folders)) or module.startswith("playhead.")
+    return bool(file.startswith(_LIBRARIES)) or module.startswith("playhead.")
