@@ -19,20 +19,20 @@ def comparable(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
     )
 
 
-def globals_in(context: JsonObject | None) -> dict[str, Json]:
+def globals_in(context: JsonObject | None) -> dict[str, str]:
     return _digests(context or {}, GIVEN) | _digests(context or {}, COMPUTED)
 
 
-def is_closer(one: dict[str, Json], other: dict[str, Json], asked: dict[str, Json]) -> bool:
+def is_closer(one: dict[str, str], other: dict[str, str], asked: dict[str, str]) -> bool:
     """Whether, of the globals that all three have, `one` has more as they are asked for."""
     shared = one.keys() & other.keys() & asked.keys()
     return sum((one[name] == asked[name]) - (other[name] == asked[name]) for name in shared) > 0
 
 
-def _digests(context: JsonObject, kind: str) -> dict[str, Json]:
+def _digests(context: JsonObject, kind: str) -> dict[str, str]:
     held = context.get(GLOBALS)
     entries = held.items() if isinstance(held, dict) else ()
-    return {name: each[kind] for name, each in entries if isinstance(each, dict) and kind in each}
+    return {name: str(it[kind]) for name, it in entries if isinstance(it, dict) and kind in it}
 
 
 def _comparable(recorded: Json, got: Json) -> tuple[Json, Json]:

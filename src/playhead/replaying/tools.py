@@ -81,6 +81,7 @@ class ToolTrack:
         for step in tape.tool_steps:
             self._unserved[step.call.name][step] = None
         self._globals = {s: globals_in(s.run.context if s.run else None) for s in tape.tool_steps}
+        self._global_values = {each for held in self._globals.values() for each in held.items()}
         self.served: set[ToolStep] = set()
         self.inside: dict[Step, ToolStep] = {}
         """The steps that a served tool had made, each with that tool."""
@@ -125,7 +126,8 @@ class ToolTrack:
         name = asked.tool
         nearest: tuple[ToolStep, Match] | None = None
         best: tuple[ToolStep, Match] | None = None
-        wanted = globals_in(asked.context)
+        # A value that no recorded call had tells none of them apart.
+        wanted = dict(globals_in(asked.context).items() & self._global_values)
         for step in self._candidates(asked):
             held = self._globals[step]
             if best and not is_closer(held, self._globals[best[0]], wanted):
