@@ -7,9 +7,11 @@ import re
 import site
 import sysconfig
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
 from enum import Enum
@@ -27,10 +29,13 @@ from playhead.model.values import Json, JsonObject, digest, encode
 from playhead.sdk.plain_objects import is_handle
 
 _SCALARS = (Number, Enum, date, time, timedelta, UUID)
+PER_CALLER = (ContextVar, threading.local)
+"""Each thread or task sees a value of its own in these."""
 _SEQUENCES = (list, tuple, deque)
 _LONGEST_SHOWN = 2000
 _DEEPEST = 40
 _WHOLE = ""
+_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 # No tool runs in a replay, so what one has changed is not compared from then on. Holding each
 # object keeps its id from passing to another.
@@ -60,7 +65,7 @@ class Snapshot:
 
     def __init__(self) -> None:
         for running in list(_open):
-            running._note_changes()
+            running._note_changes(by_another=True)
         self._parts: dict[int, tuple[object, dict[Any, Any]]] = {}
         self._above: list[int] = []
         self._in_library = 0
@@ -92,8 +97,19 @@ class Snapshot:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         return {name: self.of(cell) for name, cell in cells}
 
-    def _note_changes(self) -> None:
+    def watched(self) -> list[tuple[object, dict[Any, Any]]]:
+        return list(self._parts.values())
+
+    def unchanged(self, holder: object) -> dict[Any, Any]:
+        """Its parts that no marked tool has changed."""
+        parts = self._watch(holder)
+        _, changed = _changed.get(id(holder), (None, ()))
+        return {name: parts[name] for name in parts if name not in changed} if changed else parts
+
+    def _note_changes(self, by_another: bool = False) -> None:
         for key, (holder, before) in self._parts.items():
+            if by_another and isinstance(holder, PER_CALLER):
+                continue
             with suppress(Exception):
                 now = _parts_of(holder)
                 if names := {n for n in before | now if not _is_same(before.get(n), now.get(n))}:
@@ -120,15 +136,17 @@ class Snapshot:
             self._above.pop()
 
     def _compound(self, value: Any) -> Json:
-        if inspect.isfunction(value) and not _is_from_library(value.__module__):
+        if inspect.isfunction(value) and not is_from_library(value.__module__):
             return {"function": value.__name__} | self.of_closure(inspect.unwrap(value))
-        if inspect.ismethod(value) and not _is_from_library(value.__module__):
+        if inspect.ismethod(value) and not is_from_library(value.__module__):
             return {"function": value.__name__, "self": self._state(value.__self__)}
         if isinstance(value, partial):
             return self._state((value.func, value.args, value.keywords))
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
             return f"<{getattr(value, '__name__', 'function')}>"
         parts = self._watch(value)
+        if isinstance(value, PER_CALLER):
+            parts = {}  # What it holds is compared among the globals.
         if _WHOLE in parts and not isinstance(value, Mapping):
             state = self._fields(value, parts, self._state)[_WHOLE]
             is_set = isinstance(value, set | frozenset) and isinstance(state, list)
@@ -140,7 +158,7 @@ class Snapshot:
 
     def _object(self, value: object, parts: dict[str, Any]) -> Json:
         """A library's object counts only if it is all data. The rest is its own business."""
-        in_library = _is_from_library(type(value).__module__)
+        in_library = is_from_library(type(value).__module__)
         self._in_library += in_library
         try:
             if in_library and (is_handle(value) or not parts):
@@ -175,6 +193,12 @@ def _parts_of(value: Any) -> dict[Any, Any]:
         return {} if value is os.environ else dict(value)
     if isinstance(value, (*_SEQUENCES, set, frozenset)):
         return {_WHOLE: _Items(value)}
+    if isinstance(value, type | threading.local):
+        return dict(vars(value))
+    if isinstance(value, ContextVar):
+        with suppress(LookupError):
+            return {_WHOLE: value.get()}
+        return {_WHOLE: None}
     if isinstance(value, CellType):
         with suppress(ValueError):
             return {_WHOLE: value.cell_contents}
@@ -257,9 +281,8 @@ def _placeholder(value: object) -> str:
 
 
 @cache
-def _is_from_library(module: str) -> bool:
+def is_from_library(module: str) -> bool:
     file = getattr(modules.get(module), "__file__", None)
     if file is None:
         return module != "__main__" and module in modules
-    folders = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-    return bool(file.startswith(folders)) or module.startswith("playhead.")
+    return bool(file.startswith(_LIBRARIES)) or module.startswith("playhead.")
