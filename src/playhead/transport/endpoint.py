@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import re
 import socket
@@ -9,7 +10,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -32,9 +32,10 @@ class Endpoint:
         self._server: EmbeddedServer | None = None
         self._starting = threading.RLock()
         self._authority: Authority | None = None
-        self._folder: TemporaryDirectory[str] | None = None
+        self._folder: Path | None = None
         self.on_late_call: dict[str, Callable[[], None]] = {}
         """By a session's URL: whom to tell of a call that comes after its end."""
+        atexit.register(self.remove_folder)
 
     def _turned_away(self, token: bytes, method: str, target: str) -> None:
         from playhead.transport.telemetry import is_telemetry
@@ -56,15 +57,20 @@ class Endpoint:
 
     @property
     def folder(self) -> Path:
-        """For the files that agents are given. Nothing in it is secret."""
+        from playhead.transport.agent_files import new_folder
+
         with self._starting:
-            self._folder = self._folder or TemporaryDirectory(prefix="playhead-")
-            return Path(self._folder.name)
+            self._folder = self._folder or new_folder()
+            return self._folder
 
     def remove_folder(self) -> None:
         """It goes by itself, unless the process exits without unloading."""
-        if self._folder:
-            self._folder.cleanup()
+        # A forked process inherits what is to run at the exit.
+        if self._folder and self is _endpoints.get(os.getpid()):
+            from playhead.workspace.places import remove
+
+            with suppress(OSError):
+                remove(self._folder)
 
     def serve(self, token: str, app: SessionApp) -> None:
         from playhead.transport.server import EmbeddedServer
