@@ -112,25 +112,6 @@ def test_a_shared_mcp_client_is_refused_between_tests(project, log):  # noqa: F8
     assert ".refund outside any test" in ran.out
 
 
-def test_a_process_that_outlives_an_unmarked_test_is_named(project):  # noqa: F811
-    project.write(
-        "test_a.py",
-        """
-        import subprocess
-
-        def test_unmarked():
-            globals()["child"] = subprocess.Popen("cat", stdin=subprocess.PIPE)
-
-        @pytest.mark.tape
-        def test_marked():
-            ask("Hello")
-            child.communicate()
-        """,
-    )
-    ran = project.pytest("--tape=new")
-    assert (ran.status, "has outlived a test that has no tape" in ran.out) == (0, True), ran.out
-
-
 KEEPS_SHOP = """
 @pytest.fixture(autouse=True)
 def keep(shop):
@@ -181,41 +162,3 @@ def test_unmarked_tests_start_programs_in_the_usual_environment(project, native)
     assert project.pytest("--tape=new", "test_b.py").status == 0
     ran = project.pytest_apart("test_a.py")
     assert ran.status == 0, ran.out
-
-
-def test_a_replay_gives_no_work_to_a_process_that_an_unmarked_test_left(project, shop):  # noqa: F811
-    project.write(
-        "test_a.py",
-        f"""
-        import functools, subprocess, sys
-
-        @functools.cache
-        def worker():
-            pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
-            return subprocess.Popen([sys.executable, "-uc", {WORKER!r}], **pipes)
-
-        def post(path):
-            print(path, file=worker().stdin)
-            worker().stdout.readline()
-
-        def test_before(): post("/before")
-
-        @pytest.mark.tape
-        def test_marked():
-            ask("Hello")
-            post("/refund")
-
-        @pytest.mark.tape
-        def test_other(): ask("Hello")
-
-        def test_after():
-            post("/after")
-            worker().communicate("\\n")
-        """,
-    )
-    assert project.pytest("--tape=new").status == 0
-    shop.visits.clear()
-    ran = project.pytest()
-    assert [visit.path for visit in shop.visits] == ["/before", "/after"]
-    assert [*ran.outcomes.values()].count("passed") == 3, ran.out
-    assert (ran.status, "Nothing was sent to it" in ran.out) == (1, True), ran.out

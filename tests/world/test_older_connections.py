@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 
+import aiohttp
 import openai
 import pytest
 import requests
 from mcp import Client
 
 import playhead
+from tests.support.far_host import outside_address
 from tests.support.shop import Shop
 from tests.support.sockets import SocketProvider
 from tests.support.talk import Chat
@@ -114,3 +116,21 @@ def test_a_responses_websocket(upstream, tmp_path):
         with pytest.raises(playhead.RecordingError, match=OLDER), playhead.replay("run"):
             ask()
         assert len(model.messages) == 1
+
+
+def test_a_websocket_of_aiohttp(upstream, tmp_path):
+    async def refund(connection):
+        hello()
+        await connection.send_json("refund")
+        await connection.receive()
+
+    async def talk(url):
+        async with aiohttp.ClientSession() as session, session.ws_connect(url) as connection:
+            with pytest.warns(UserWarning, match=OLDER), playhead.record("run"):
+                await refund(connection)
+            with pytest.raises(playhead.RecordingError, match=OLDER), playhead.replay("run"):
+                await refund(connection)
+
+    with SocketProvider(tmp_path, outside_address()) as host:
+        asyncio.run(talk(host.echo_url))
+        assert len(host.messages) == 1

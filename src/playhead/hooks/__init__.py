@@ -23,6 +23,7 @@ WRAPPERS = {
     "httpx2": "httpx_client",
     "mcp.client.stdio": "mcp_stdio",
     "ssl": "client_certificates",
+    "subprocess": "children",
     "urllib3": "urllib3_client",
     "websockets.asyncio.client": "websocket_clients",
     "websockets.legacy.client": "websocket_clients",
@@ -34,8 +35,12 @@ WATCHED = "PLAYHEAD_CAPTURE_WATCHED"
 BYPASSED = "PLAYHEAD_CAPTURE_BYPASSED"
 TOOL = "PLAYHEAD_TOOL_URL"
 """The session's URL with the mark of the tool that started this process."""
+STANDBY = "PLAYHEAD_CAPTURE_STANDBY"
+"""In place of the others, as `standby.py` says."""
 # Read at the start, because an agent may clear or overwrite its environment.
-INHERITED = {name: os.environ.get(name, "") for name in (SESSION, WATCHED, BYPASSED, TOOL)}
+INHERITED = {name: os.environ.get(name, "") for name in (SESSION, WATCHED, BYPASSED, TOOL, STANDBY)}
+if INHERITED[SESSION]:
+    INHERITED[STANDBY] = ""
 
 _waiting: dict[str, Callable[[Any], None]] = {}
 _known: set[str] = set()

@@ -1,15 +1,16 @@
-// Puts the wrapper in front of each stdio server that the MCP SDK starts. The SDK may be an ES
-// module or part of a bundle, so its transport is known by its name on the stack.
+// Puts the wrapper in front of each stdio server that the MCP SDK or the AI SDK starts. Either may
+// be an ES module or part of a bundle, so its transport is known by its name on the stack.
 "use strict";
 
 const WRAPPER = require("node:path").join(__dirname, "mcp_wrapper.py");
+const ASKER = require("node:path").join(__dirname, "mcp_unwrapped.py");
 
 function isFromTransport() {
   const { stackTraceLimit, prepareStackTrace } = Error;
   Object.assign(Error, { stackTraceLimit: 12, prepareStackTrace: undefined });
   const { stack } = new Error();
   Object.assign(Error, { stackTraceLimit, prepareStackTrace });
-  return /StdioClientTransport\w*\.start\b/.test(stack);
+  return /Stdio(Client|MCP)Transport\w*\.start\b/.test(stack);
 }
 
 // By `playhead mcp wrap`, which may give the server a name.
@@ -18,11 +19,34 @@ function isWrapped(words) {
   return wraps && words.some((word) => word.includes("playhead"));
 }
 
-exports.wrap = function (sessionUrl, python) {
+// Only what is written to another child tells that it is an MCP server.
+function guard(child, command, options, openSession, python) {
+  const { stdin, pid } = child;
+  if (!stdin || (isWrapped(command) && (options?.env ?? process.env).PLAYHEAD_CAPTURE_URL)) return child;
+  const write = stdin.write;
+  stdin.write = function (data) {
+    const text = data?.[0] === "{" || data?.[0] === 0x7b ? Buffer.from(data).toString() : "";
+    const url = text.includes('"jsonrpc"') && /"method": ?"tools\/call"/.test(text) && openSession();
+    if (url) {
+      const folder = require("node:path").resolve(String(options?.cwd ?? ""));
+      const words = ["-I", "-S", ASKER, url, JSON.stringify({ pid, command, folder })];
+      const refusal = require("node:child_process").execFileSync(python, words).toString();
+      if (refusal) throw new Error(refusal);
+    }
+    return write.apply(this, arguments);
+  };
+  return child;
+}
+
+exports.wrap = function (openSession, python) {
   const processes = require("node:child_process");
   const spawn = processes.spawn;
   processes.spawn = function (command, args, options) {
-    if (!Array.isArray(args) || !isFromTransport()) return spawn.apply(this, arguments);
+    const sessionUrl = openSession();
+    if (!Array.isArray(args) || !sessionUrl || !isFromTransport()) {
+      const [words, given] = Array.isArray(args) ? [[command, ...args], options] : [String(command).split(" "), args];
+      return guard(spawn.apply(this, arguments), words.map(String), given, openSession, python);
+    }
     const env = { ...(options?.env ?? process.env), PLAYHEAD_CAPTURE_URL: sessionUrl };
     const words = [command, ...args].map(String);
     const [program, ...rest] = isWrapped(words) ? words : [python, "-I", "-S", WRAPPER, "", ...words];

@@ -15,8 +15,10 @@ def wrapped_command(command: Sequence[str], name: str = "") -> list[str]:
     return [sys.executable, "-I", "-S", _WRAPPER, name, *command]
 
 
-def _is_wrapped(words: list[str]) -> bool:
-    """By `playhead mcp wrap`, which may give the server a name."""
+def is_wrapped(words: list[str]) -> bool:
+    """By the hook, or by `playhead mcp wrap`, which may give the server a name."""
+    if any(word.endswith("/hooks/mcp_wrapper.py") for word in words):
+        return True
     return ("mcp", "wrap") in zip(words, words[1:]) and any("playhead" in word for word in words)  # noqa: B905, RUF007
 
 
@@ -32,7 +34,7 @@ def wrap(module: Any) -> None:
     ) -> Any:
         if url := session_url():
             env = {**(os.environ if env is None else env), "PLAYHEAD_CAPTURE_URL": url}
-            if not _is_wrapped([command, *args]):
+            if not is_wrapped([command, *args]):
                 command, *args = wrapped_command([command, *args])
         process = await start(command, args, env, *more, **named)
         process.playhead_session = url

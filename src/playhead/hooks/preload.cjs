@@ -2,15 +2,22 @@
 // ask for to the session, by the rules of `routing.py`.
 "use strict";
 
-const session = process.env.PLAYHEAD_CAPTURE_URL;
+// `standby.py` says what these lines are.
+const standby = process.env.PLAYHEAD_CAPTURE_URL ? undefined : process.env.PLAYHEAD_CAPTURE_STANDBY;
+const [sign, session, watchedText, bypassedText] = standby?.split("\n") ?? [
+  undefined,
+  ...["URL", "WATCHED", "BYPASSED"].map((name) => process.env[`PLAYHEAD_CAPTURE_${name}`]),
+];
+const exists = sign && require("node:fs").existsSync;
+const isOpen = () => !sign || exists(sign);
 const UNTRUSTED = "x-playhead-untrusted";
 const THIS_MACHINE = /^(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)$/;
 const WRAPPED = Symbol.for("playhead.wrapped");
 
 const inTool = process.env.PLAYHEAD_TOOL_URL ?? "";
 const base = inTool.startsWith(`${session}/`) ? inTool : session;
-const bypassed = (process.env.PLAYHEAD_CAPTURE_BYPASSED ?? "").split(" ");
-const watched = new RegExp(process.env.PLAYHEAD_CAPTURE_WATCHED ?? "", "m");
+const bypassed = (bypassedText ?? "").split(" ");
+const watched = new RegExp(watchedText ?? "", "m");
 const untrusted = new Set();
 const gateway = session && new URL(session);
 
@@ -21,6 +28,7 @@ function isFree(url) {
 
 // Where to send a request instead, and the headers to add. Undefined leaves it alone.
 function route(origin, target, headers, proxy) {
+  if (!isOpen() && !isLastingSocket(target, headers)) return undefined;
   const url = new URL(origin);
   const direct = { origin: url.origin, path: target, headers: {} };
   if (url.host === gateway.host) return proxy ? direct : undefined;
@@ -39,6 +47,12 @@ function route(origin, target, headers, proxy) {
     path: `${new URL(base).pathname}/via/${url.protocol.slice(0, -1)}/${url.host}${target}`,
     headers: proxy && !isOurProxy ? { "x-playhead-proxy": String(proxy) } : {},
   };
+}
+
+// A later block could not take over a model's WebSocket.
+function isLastingSocket(target, headers) {
+  const isUpgrade = pairs(headers).some(([name]) => /^upgrade$/i.test(name));
+  return isUpgrade && /\/responses(\?|$)/.test(target) && exists(require("node:path").dirname(sign));
 }
 
 function pairs(headers) {
@@ -225,7 +239,7 @@ function wrapHttp2(http2) {
     const options = rest.find((each) => typeof each === "object") ?? {};
     const url = URL.canParse(authority) && new URL(authority);
     const isWatched = url && /^bedrock/.test(url.hostname);
-    if (!url || options.createConnection || (isFree(url) && !isWatched)) {
+    if (!url || !isOpen() || options.createConnection || (isFree(url) && !isWatched)) {
       return connect.call(this, authority, ...rest);
     }
     const { Duplex, PassThrough } = require("node:stream");
@@ -258,7 +272,7 @@ if (session && !globalThis[WRAPPED]) {
   wrapUndiciPackage();
   wrapHttp();
   wrapHttp2(require("node:http2"));
-  require("./mcp_stdio.cjs").wrap(session, process.env.PLAYHEAD_CAPTURE_PYTHON);
+  require("./mcp_stdio.cjs").wrap(() => isOpen() && session, process.env.PLAYHEAD_CAPTURE_PYTHON);
   if (process.env.PLAYHEAD_CAPTURE_UNCAUGHT) require("./uncaught.cjs").report(process.env.PLAYHEAD_CAPTURE_UNCAUGHT);
   require("node:module").syncBuiltinESMExports();
 }

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import SplitResult, urlsplit
 
-from playhead.hooks import BYPASSED, INHERITED, SESSION, TOOL, WATCHED
+from playhead.hooks import BYPASSED, INHERITED, SESSION, STANDBY, TOOL, WATCHED
 
 OWN_PROXY = "x-playhead-proxy"
 """Tells the session of the proxy that the client was going to use."""
@@ -92,8 +93,34 @@ class SessionRouting:
         )
 
 
+class StandbyRouting:
+    """Leaves every call alone unless a block is open."""
+
+    def __init__(self, setting: str, in_tool: str | None) -> None:
+        self._sign, url, watched, bypassed = setting.split("\n")
+        variables = {SESSION: url, WATCHED: watched, BYPASSED: bypassed, TOOL: in_tool}
+        self._in_block = SessionRouting(variables)
+
+    @property
+    def session_url(self) -> str | None:
+        return self._in_block.session_url if os.path.exists(self._sign) else None
+
+    def route(self, method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:
+        # A later block could not take over a model's WebSocket.
+        is_socket = method == "GET" and url.partition("?")[0].endswith("/responses")
+        is_wanted = self.session_url or (is_socket and os.path.isdir(os.path.dirname(self._sign)))
+        return self._in_block.route(method, url, headers, proxy) if is_wanted else None
+
+
+def routing_for(variables: Mapping[str, str | None]) -> Routing:
+    setting = variables.get(STANDBY)
+    if setting and not variables.get(SESSION):
+        return StandbyRouting(setting, variables.get(TOOL))
+    return SessionRouting(variables)
+
+
 _untrusted: set[tuple[str | None, str]] = set()
-_routing: Routing = SessionRouting(INHERITED)
+_routing: Routing = routing_for(INHERITED)
 
 
 def use(routing: Routing) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
@@ -17,16 +16,9 @@ from playhead.pytest_plugin.late_calls import LateCalls
 from playhead.pytest_plugin.names import MARKER
 from playhead.runner.agent_run import listed
 from playhead.runner.project_settings import read_settings
-from playhead.sdk import redirect
 from playhead.sdk.between import Gap, between
-from playhead.sdk.processes import left_alone
 from playhead.sdk.takeover import expect_blocks, set_gap
 from playhead.tape_tests.probes import Probe
-
-_LEFT_RUNNING = (
-    "Process {} has outlived a test that has no tape, so its calls are live. If marked tests use"
-    " it, start it in a fixture that they ask for."
-)
 
 
 class Gaps:
@@ -45,7 +37,6 @@ class Gaps:
         with suppress(UsageError):
             self._bypass.update(read_settings(config.rootpath).bypass)
         self._outer = between.gap
-        left_alone.clear()
         self._is_leading = expect_blocks(is_own_run=probe is not None)
         self._is_replaying = probe is not None or given.isdisjoint(("new", "update", "all"))
         self._set(leads=True, is_shut=True)
@@ -53,7 +44,8 @@ class Gaps:
 
     def _set(self, *, leads: bool, is_shut: bool) -> None:
         if self._is_leading:
-            set_gap(Gap(True, leads, is_shut and self._is_replaying, tuple(sorted(self._bypass))))
+            bypass, expects = tuple(sorted(self._bypass)), self._has_marked or self._may_share_all
+            set_gap(Gap(True, leads, is_shut and self._is_replaying, bypass, expects))
 
     def _end(self) -> None:
         """It stays shut for the handlers that run when Python exits."""
@@ -88,26 +80,13 @@ class Gaps:
             if nextitem is None or nextitem.get_closest_marker(MARKER):
                 self._set(leads=self._has_marked, is_shut=True)
 
-    def pytest_runtest_setup(self) -> None:
-        while self._is_marked and left_alone:
-            if (process := left_alone.pop()).poll() is None:
-                # The process may be harmless, so a suite's filters must not make this an error.
-                with warnings.catch_warnings(action="always"):
-                    warnings.warn(_LEFT_RUNNING.format(process.pid), stacklevel=1)
-                if process.stdin:
-                    _refuse_in_replays(process.stdin, process.pid)
-
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
         if fixturedef.scope == "function":
             return (yield)
         if not (self._is_marked or fixturedef.argname in self._shared):
             with self._meanwhile(leads=self._may_share_all, is_shut=False):
-                before = set(left_alone)
-                value = yield
-            # They are meant to last, and no marked test asks for them.
-            left_alone.intersection_update(before)
-            return value
+                return (yield)
         with self._meanwhile(leads=True, is_shut=True), between.sharing(fixturedef.argname):
             value = yield
         teardown = self._teardowns[fixturedef] = ExitStack()
@@ -130,19 +109,6 @@ class Gaps:
             yield
         finally:
             set_gap(before)
-
-
-def _refuse_in_replays(pipe: Any, pid: int) -> None:
-    """No tape can answer that process's calls, so a replay must not give it work."""
-    write = pipe.write
-
-    def guarded(data: Any) -> Any:
-        capture = redirect.active
-        if capture and not capture.is_live and redirect.owner.get() is capture:
-            pytest.fail(f"{_LEFT_RUNNING.format(pid)} Nothing was sent to it.")
-        return write(data)
-
-    pipe.write = guarded
 
 
 def _may_open_blocks() -> bool:

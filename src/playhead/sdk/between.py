@@ -16,6 +16,7 @@ from msgspec import structs
 
 from playhead import hooks
 from playhead.hooks.routing import Route, SessionRouting
+from playhead.model.values import encode
 from playhead.providers.registry import PROVIDERS
 from playhead.sdk.socket_guards import let_through, real_sockets
 from playhead.sdk.threads import holding, inherited_variable
@@ -49,6 +50,8 @@ class Gap(NamedTuple):
     is_shut: bool = False
     """What comes to that address is refused."""
     bypass: tuple[str, ...] = ()
+    expects_blocks: bool = False
+    """What starts now and gets no address is put on standby."""
 
 
 class _Between:
@@ -65,6 +68,8 @@ class _Between:
         """With those from before the settings changed, while they still serve a call."""
         self._refused: list[str] = []
         self._renewing = threading.RLock()
+        self._sign: Path | None = None
+        """Once a process is on standby: the file that exists while a block is open."""
         self._way: list[object] = []
         self._variables: dict[tuple[str | None, ...], dict[str, str | None]] = {}
 
@@ -95,11 +100,12 @@ class _Between:
     def _note_refused(self) -> None:
         for run in (each for each in self._open if not each.spec.is_live):
             seen, refusals = run.session.seen, run.session.replay.refusals
-            self._refused += [denied.name for denied in seen.denied]
-            is_other = seen.problems or any(e.kind != "outside_differs" for e in refusals)
-            self._refused += ["a model or a marked tool"] * bool(is_other)
-            for each in (seen.denied, seen.problems, refusals):
-                each.clear()
+            with run.app.deciding:
+                self._refused += [denied.name for denied in seen.denied]
+                is_other = seen.problems or any(e.kind != "outside_differs" for e in refusals)
+                self._refused += ["a model or a tool"] * bool(is_other)
+                for each in (seen.denied, seen.problems, refusals):
+                    each.clear()
 
     def enter(self, block: AgentRun, is_recording: bool) -> None:
         self._block = block
@@ -108,8 +114,28 @@ class _Between:
         standing.is_recording, standing.is_needed = is_recording, False
         self._lead()
         standing.cut_unread()
+        if self._sign:
+            self._sign.symlink_to(self._sign.with_suffix(".json"))
+
+    def standby(self) -> str:
+        """The setting for a process that no block needs yet. Empty if none will."""
+        from playhead.transport.trust import proxy_variables
+
+        if not self.gap.expects_blocks:
+            return ""
+        with self._renewing:
+            if self._sign is None:
+                sign = endpoint().folder / "block-is-open"
+                proxy = proxy_variables(endpoint(), standing.token, os.environ)
+                sign.with_suffix(".json").write_bytes(encode(proxy))
+                self._sign = sign
+            variables = (self._idle or self._renewed()).hook_variables
+        url = f"{endpoint().url}/{standing.token}"
+        return f"{self._sign}\n{url}\n{variables[hooks.WATCHED]}\n{variables[hooks.BYPASSED]}"
 
     def leave(self) -> None:
+        if self._sign:
+            self._sign.unlink(missing_ok=True)
         block = self._block
         if block and standing.is_recording and standing.is_needed:
             self._idle_run().upstreams.update(block.upstreams)
@@ -149,12 +175,13 @@ class _Between:
         """What to change for a process that is to last."""
         idle = self._idle or self._idle_run()
         self.pass_socket_guards()
-        if (given := tuple(map(environment.get, _EXTENDED))) not in self._variables:
-            self._variables[given] = {
+        known = self._variables
+        if (given := tuple(map(environment.get, _EXTENDED))) not in known:
+            known[given] = {
                 name: value and value.replace(_token(idle), standing.token)
                 for name, value in idle.capture_variables_for(environment).items()
             }
-        variables = dict(self._variables[given])
+        variables = dict(known[given])
         if standing.fixture:
             # Its marked tools must ask each test's tape, whichever test came first.
             variables["PLAYHEAD_REPLAY_URL"] = self.url

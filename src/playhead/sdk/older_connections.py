@@ -6,15 +6,17 @@ sent to them.
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from playhead import hooks
 from playhead.model.errors import RecordingError
 from playhead.sdk import redirect
 from playhead.sdk.between import between
+from playhead.session.upstreams import is_loopback
+from playhead.transport.endpoint import endpoint
 from playhead.transport.standing import standing
 
 _ENDED = "This call was not sent: its recording or replay has ended."
@@ -23,8 +25,9 @@ _ENDED = "This call was not sent: its recording or replay has ended."
 def guard_older_connections() -> None:
     hooks.when_imported("anyio._backends._asyncio", lambda m: _guard_pipe(m.StreamWriterWrapper))
     hooks.when_imported("anyio._backends._trio", lambda m: _guard_pipe(m.SendStreamWrapper))
-    hooks.when_imported("websockets.asyncio.connection", _guard_websocket)
-    hooks.when_imported("websockets.sync.connection", _guard_websocket)
+    hooks.when_imported("websockets.asyncio.connection", _guard_websockets)
+    hooks.when_imported("websockets.sync.connection", _guard_websockets)
+    hooks.when_imported("aiohttp.client_ws", _guard_aiohttp)
 
 
 def _is_older(connection: Any) -> bool:
@@ -86,9 +89,31 @@ async def _send_mcp(send: Any, pipe: Any, line: bytes, writer: Mapping[str, Any]
     await send(pipe, line)
 
 
-def _guard_websocket(module: Any) -> None:
-    kind = module.Connection
-    init, send = kind.__init__, kind.send
+def _guard_websockets(module: Any) -> None:
+    def url_of(connection: Any) -> str | None:
+        is_client = connection.protocol.side.name == "CLIENT"
+        request = connection.request
+        return f"//{request.headers['host']}{request.path}" if is_client else None
+
+    _guard_socket(module.Connection, ["send"], url_of)
+
+
+def _guard_aiohttp(module: Any) -> None:
+    def url_of(connection: Any) -> str | None:
+        # Its response has the URL that was asked for, also where a hook has moved it.
+        is_moved = (connection.get_extra_info("peername") or ())[:2] == (
+            "127.0.0.1",
+            endpoint().port,
+        )
+        return None if is_moved else str(connection._response.url)
+
+    kind = module.ClientWebSocketResponse
+    methods = [name for name in ("send_str", "send_bytes", "send_frame") if hasattr(kind, name)]
+    _guard_socket(kind, methods, url_of)
+
+
+def _guard_socket(kind: Any, methods: list[str], url_of: Callable[[Any], str | None]) -> None:
+    init = kind.__init__
 
     @wraps(init)
     def init_marked(self: Any, *arguments: Any, **options: Any) -> None:
@@ -96,19 +121,23 @@ def _guard_websocket(module: Any) -> None:
         self.playhead_session = capture and capture.url
         init(self, *arguments, **options)
 
-    @wraps(send)
-    def send_guarded(self: Any, *arguments: Any, **options: Any) -> Any:
-        if _is_older(self) and self.protocol.side.name == "CLIENT":
-            from playhead.session.upstreams import is_loopback
-            from playhead.transport.endpoint import endpoint
+    def guarded(send: Any) -> Any:
+        @wraps(send)
+        def send_guarded(self: Any, *arguments: Any, **options: Any) -> Any:
+            if _is_older(self) and (url := url_of(self)):
+                _admit_socket(urlsplit(url))
+            return send(self, *arguments, **options)
 
-            url = urlsplit(f"//{self.request.headers['host']}{self.request.path}")
-            is_model = url.path.rstrip("/").endswith(("/responses", "/realtime"))
-            is_ours = f"http://{url.netloc}" == endpoint().url
-            if (not is_ours if is_model else not is_loopback(url.hostname or "")) and (
-                refusal := _refusal(url.netloc, f"the WebSocket at {url.netloc}", is_model)
-            ):
-                raise RecordingError(refusal)
-        return send(self, *arguments, **options)
+        return send_guarded
 
-    kind.__init__, kind.send = init_marked, send_guarded
+    kind.__init__ = init_marked
+    for name in methods:
+        setattr(kind, name, guarded(getattr(kind, name)))
+
+
+def _admit_socket(url: SplitResult) -> None:
+    address = url.netloc.rpartition("@")[2]
+    is_model = url.path.rstrip("/").endswith(("/responses", "/realtime"))
+    is_free = f"http://{address}" == endpoint().url if is_model else is_loopback(url.hostname or "")
+    if not is_free and (refusal := _refusal(address, f"the WebSocket at {address}", is_model)):
+        raise RecordingError(refusal)

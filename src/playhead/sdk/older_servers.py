@@ -20,6 +20,8 @@ class AdoptedServer(asyncio.Protocol):
     async def adopt(cls, process: Any, server: Any, session_url: str) -> "AdoptedServer":
         stdout, url = process.stdout._stream, urlsplit(session_url)
         self = cls(process.stdin._stream, stdout)
+        # From now on the session decides what the server is sent.
+        vars(self._stdin.transport).pop("write", None)
         self._session, _ = await asyncio.get_running_loop().create_connection(
             lambda: self, url.hostname or "", url.port or 0
         )

@@ -5,18 +5,17 @@ a client that read them would be left with a dead proxy when the block ends.
 """
 
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
-from weakref import WeakSet
 
 from playhead import hooks
-from playhead.sdk import redirect
+from playhead.hooks import children, standby
+from playhead.model.errors import RecordingError
+from playhead.sdk import older_processes, redirect
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
 from playhead.sdk.redirect import Capture
@@ -34,20 +33,15 @@ _POOL_METHODS = (
     "imap",
     "imap_unordered",
 )
-_ENVIRONMENT_POSITION = 10
-"""Of `env`, among the arguments of `Popen`."""
 
 # These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
 _NATIVE_CLIENTS = ("curl_cffi", "impit", "primp", "pycurl", "pyqwest", "pyreqwest", "rnet")
 
-left_alone: WeakSet[subprocess.Popen[Any]] = WeakSet()
-"""The processes of a suite that no block can reach."""
 _told_natively: set[str] = set()
 _ever_changed: set[str] = set()
 _before_task: Variables = {}
 _for_lasting_fork: Variables = {}
-_is_awaited = ContextVar("playhead_is_awaited", default=False)
-"""The process that is starting will have ended when its caller goes on."""
+_standby_for_fork = ""
 
 
 def set_variables(variables: Variables) -> None:
@@ -62,9 +56,11 @@ def set_variables(variables: Variables) -> None:
 
 @cache
 def follow_processes() -> None:
-    _wrap_popen()
-    os.system = holding(_is_awaited, True)(_exported(_program_changes)(os.system))
-    os.posix_spawn, os.posix_spawnp = map(_wrap_spawn, (os.posix_spawn, os.posix_spawnp))
+    children.rules.insert(0, lambda _, environment: _for_program(environment))
+    children.observers.append(_note_start)
+    standby.for_children = _standby_for_children
+    standby.follow_children()
+    os.system = holding(children.is_awaited, True)(_exported(_program_changes)(os.system))
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
     hooks.when_imported("multiprocessing.process", _wrap_process)
     hooks.when_imported("multiprocessing.pool", _wrap_pool)
@@ -110,7 +106,7 @@ def update_native_clients() -> None:
 
 
 def _is_lasting() -> bool:
-    may_end_first = _is_awaited.get() and not standing.fixture
+    may_end_first = children.is_awaited.get() and not standing.fixture
     return between.is_leading and not (may_end_first or redirect.outlived())
 
 
@@ -148,51 +144,39 @@ def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def _wrap_spawn(spawn: Any) -> Any:
-    @wraps(spawn)
-    def start_process(path: Any, arguments: Any, environment: Any, /, **options: Any) -> Any:
-        return spawn(path, arguments, _for_program(environment), **options)
-
-    return start_process
+def _standby_for_children() -> str:
+    if between.is_leading or redirect.current():
+        return ""
+    return standby.own or ("" if children.is_awaited.get() else between.standby())
 
 
-def _wrap_popen() -> None:
-    start = subprocess.Popen.__init__
+def _note_start(process: Any, environment: Mapping[Any, Any]) -> None:
+    older_processes.forget_ports()
+    is_usual = between.gap.in_suite and not (between.gap.leads or redirect.active)
+    if is_usual and hooks.SESSION not in environment:
+        is_on_standby = older_processes.left_alone[process] = hooks.STANDBY in environment
+        if children.has_input(process) and not is_on_standby:
+            children.before_write(process, partial(_refuse_in_replays, process.pid))
 
-    @wraps(start)
-    def start_process(self: Any, *arguments: Any, **options: Any) -> None:
-        listed = list(arguments)
-        # Each function of that module that starts a process also waits for it.
-        with holding(_is_awaited, sys._getframe(1).f_globals is vars(subprocess)):
-            if len(listed) > _ENVIRONMENT_POSITION:
-                listed[_ENVIRONMENT_POSITION] = _for_program(listed[_ENVIRONMENT_POSITION])
-            else:
-                options["env"] = _for_program(options.get("env"))
-            start(self, *listed, **options)
-        if between.gap.in_suite and not (between.gap.leads or redirect.active):
-            left_alone.add(self)
 
-    def with_environment(begin: Any) -> Any:
-        @wraps(begin)
-        def start_in_loop(*arguments: Any, env: Any = None, **options: Any) -> Any:
-            return begin(*arguments, env=_for_program(env), **options)
-
-        return start_in_loop
-
-    def wrap_uvloop(module: Any) -> None:
-        """It starts processes without `Popen`."""
-        for name in ("subprocess_exec", "subprocess_shell"):
-            setattr(module.Loop, name, with_environment(getattr(module.Loop, name)))
-
-    subprocess.Popen.__init__ = start_process  # type: ignore[method-assign]
-    hooks.when_imported("uvloop", wrap_uvloop)
+def _refuse_in_replays(pid: int, _: object) -> None:
+    """No tape can answer that process's calls, so a replay must not give it work."""
+    capture = redirect.active
+    if capture and capture.run and not capture.is_live and redirect.owner.get() is capture:
+        message = (
+            f"Process {pid} has outlived a test that has no tape, so its calls are live. Start it"
+            " in a fixture that the marked tests ask for. Nothing was sent to it."
+        )
+        capture.run.session.seen.problems[message] = None
+        raise RecordingError(message)
 
 
 @contextmanager
 def _exported(changes_for: Callable[[Mapping[str, str]], Variables]) -> Iterator[None]:
     """For a way to start a process that takes no environment."""
     changes = changes_for(os.environ)
-    before = {name: os.getenv(name) for name in changes}
+    # What another thread has exported is for that one to put back.
+    before = {name: old for name in changes if (old := os.getenv(name)) != changes[name]}
     set_variables(changes)
     try:
         yield
@@ -211,7 +195,9 @@ def _wrap_process(module: Any) -> None:
 
 
 def _before_fork() -> None:
-    global _for_lasting_fork
+    global _for_lasting_fork, _standby_for_fork
+    older_processes.forget_ports()
+    _standby_for_fork = _standby_for_children()
     _for_lasting_fork = {**os.environ, **_changes_for(os.environ)} if _is_lasting() else {}
     if not _for_lasting_fork and (capture := redirect.active) and capture.run:
         capture.variables = {**capture.variables, **_changes_for(os.environ)}
@@ -226,6 +212,10 @@ def _after_fork() -> None:
     elif (capture := redirect.active) and capture.run:
         capture.run = None
         set_variables(capture.variables)
+    elif _standby_for_fork:
+        standby.own = _standby_for_fork
+        standby.follow_as_standby()
+        redirect.set_outer_session({hooks.STANDBY: standby.own})
 
 
 @dataclass
@@ -258,7 +248,7 @@ def _as_task(function: Callable[..., Any]) -> _Task:
     if capture := redirect.current():
         upstreams = dict(capture.upstreams)
         capture = replace(
-            capture, upstreams=upstreams, variables=variables, run=None, has_ended=False
+            capture, upstreams=upstreams, variables=variables, run=None, watch=None, has_ended=False
         )
     return _Task(function, capture, variables)
 

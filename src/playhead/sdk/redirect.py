@@ -13,24 +13,25 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from playhead import hooks
 from playhead.hooks import routing
-from playhead.hooks.routing import STAND_IN, Route, SessionRouting
+from playhead.hooks.routing import STAND_IN, Route, SessionRouting, routing_for
 from playhead.providers.headers import KEY_HEADERS
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_url
 from playhead.sdk.mocks import follow_mocks, is_respx_open, without_vcr
 from playhead.sdk.socket_guards import let_through
 from playhead.sdk.threads import follow_threads, inherited_variable
-from playhead.session.upstreams import PLACEHOLDER, Upstream, real_key
+from playhead.session.upstreams import PLACEHOLDER, Upstream, is_loopback, real_key
 from playhead.transport.addresses import gateway_path
 from playhead.transport.endpoint import endpoint
 from playhead.transport.telemetry import is_telemetry
 
 if TYPE_CHECKING:
     from playhead.runner.agent_run import AgentRun
+    from playhead.sdk.older_processes import Watch
 
 _KEY_HEADERS = ("authorization", *KEY_HEADERS)
 
@@ -52,6 +53,8 @@ class Capture:
     """The values of the base-URL variables that `upstreams` stands for."""
     passed: set[str | None] = field(default_factory=set)
     """The hosts to which a hook has let a request go."""
+    watch: Watch | None = None
+    """Only in the block's own process."""
 
     @cached_property
     def routing(self) -> SessionRouting:
@@ -81,7 +84,7 @@ class Capture:
 active: Capture | None = None
 owner: ContextVar[Capture | None] = inherited_variable("playhead_owner")
 """The block that started this thread or task, if its work may not go on without that block."""
-_outer = SessionRouting(hooks.INHERITED)
+_outer = routing_for(hooks.INHERITED)
 
 
 @cache
@@ -103,7 +106,7 @@ def switch_to(capture: Capture | None) -> None:
 def set_outer_session(variables: Mapping[str, str | None]) -> None:
     """For a forked process, and for a pool's worker, whose tasks say which block they belong to."""
     global _outer
-    _outer = SessionRouting(variables)
+    _outer = routing_for(variables)
 
 
 class _BlockRouting:
@@ -150,11 +153,17 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
     elif url.startswith(capture.url):
         found = _to_gateway(capture, url)
     elif (found := _through(capture, method, url, headers, proxy)) is None:
-        capture.passed.add(urlsplit(url).hostname)
+        _let_pass(capture, urlsplit(url))
     if keys := _real_keys(headers):
         found = found or Route(url, is_local=False)
         return found._replace(headers={**found.headers, **keys})
     return found
+
+
+def _let_pass(capture: Capture, url: SplitResult) -> None:
+    capture.passed.add(host := url.hostname or "")
+    if capture.watch and capture.run and url.port and (is_loopback(host) or host == "0.0.0.0"):
+        capture.watch.before_call(url.netloc.rpartition("@")[2], url.port)
 
 
 def _is_for_tape(method: str, url: str, headers: Mapping[str, str]) -> bool:

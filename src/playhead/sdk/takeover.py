@@ -17,6 +17,7 @@ from playhead.runner.report import Report
 from playhead.sdk import redirect
 from playhead.sdk.between import Gap, between
 from playhead.sdk.older_connections import guard_older_connections
+from playhead.sdk.older_processes import Watch
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
 from playhead.sdk.provider_guard import guard_providers
 from playhead.sdk.socket_guards import let_through, real_sockets
@@ -90,13 +91,18 @@ class Takeover:
             run.base_url, run.upstreams, run.spec.is_live, run.hook_variables, run
         )
         capture.base_urls = {n: os.getenv(n) for n in _base_url_variables(run)}
+        self._watch = capture.watch = Watch(run, between.gap.in_suite)
         redirect.switch_to(capture)
         # What a recording block starts was live all along, and may go on after it.
         is_recording = run.spec.is_live and not run.spec.fork
         redirect.owner.set(capture if is_test or not is_recording else None)
-        between.enter(run, is_recording and not is_test)
-        update_native_clients()
-        self.pass_socket_guards()
+        try:
+            between.enter(run, is_recording and not is_test)
+            update_native_clients()
+            self.pass_socket_guards()
+        except BaseException:
+            self.end("unknown")
+            raise
         Takeover._current = self
 
     def end(self, outcome: Outcome) -> Report:
@@ -114,6 +120,7 @@ class Takeover:
         """Before the run is stored, so that a thread that goes on calls no closed session."""
         try:
             between.leave()
+            self._watch.end()
         finally:
             redirect.switch_to(None)
             redirect.owner.set(None)

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from playhead.hooks import standby
 from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.surrogates import mend, restore, restore_json
 from playhead.model.values import Json, JsonObject, as_text, encode, parse
@@ -105,7 +106,9 @@ def _session_url() -> str | None:
     """A thread or task that has outlived its replay asks there, and is refused."""
     outlived = getattr(sys.modules.get("playhead.sdk.redirect"), "outlived", None)
     ended = outlived and outlived()
-    return ended.url if ended else os.environ.get("PLAYHEAD_REPLAY_URL")
+    if ended:
+        return str(ended.url)
+    return os.environ.get("PLAYHEAD_REPLAY_URL") or standby.open_session()
 
 
 class _Call:

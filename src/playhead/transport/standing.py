@@ -66,13 +66,14 @@ class Standing:
     @contextmanager
     def until_next_block(self, app: Gateway, connection: asyncio.BaseTransport) -> Iterator[None]:
         """For a connection that is passed on unread. Its client must open another for a block."""
-        if app is not self.app:
-            connection.close()
-            raise ConnectionResetError
         ours = connection.get_extra_info("socket")
         with socket.fromfd(ours.fileno(), ours.family, ours.type) as duplicate:
             self._unread.add(duplicate)
             try:
+                # Only now: a block that opens in between must find it, or be found.
+                if app is not self.app:
+                    connection.close()
+                    raise ConnectionResetError
                 yield
             finally:
                 self._unread.discard(duplicate)

@@ -1,15 +1,13 @@
 """The variables that send an agent's processes through the hooks and the proxy."""
 
-import os
 import ssl
-import sys
 import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from playhead import hooks
+from playhead.hooks.standby import loading_hooks
 from playhead.model.errors import PlayheadError
 from playhead.model.values import digest
 from playhead.transport.endpoint import Endpoint
@@ -18,22 +16,10 @@ from playhead.transport.trust_variables import TRUST_VARIABLES
 PROXY_USER = "playhead"
 # Node adds this file to its own list. Each of the others replaces a client's list.
 _ADDITIVE = "NODE_EXTRA_CA_CERTS"
-_HOOKS = Path(hooks.__file__).parent
 
 
 def startup_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
-    """What makes Python and Node load the hooks, before what they loaded already."""
-    folder = str(_HOOKS / "startup")
-    # An empty entry stands for the current folder, so none may be added or dropped.
-    folders = path.split(os.pathsep) if (path := environment.get("PYTHONPATH")) else []
-    quoted = str(_HOOKS / "preload.cjs").replace("\\", "\\\\").replace('"', '\\"')
-    preload, options = f'--require "{quoted}"', environment.get("NODE_OPTIONS", "")
-    return {
-        "PYTHONPATH": os.pathsep.join([folder, *(each for each in folders if each != folder)]),
-        # For the wrapper of an MCP server that Node starts.
-        "PLAYHEAD_CAPTURE_PYTHON": sys.executable,
-        "NODE_OPTIONS": options if preload in options else f"{preload} {options}".strip(),
-    }
+    return {**loading_hooks(environment)}
 
 
 def proxy_variables(

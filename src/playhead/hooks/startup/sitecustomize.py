@@ -18,6 +18,11 @@ def _load_hooks() -> None:
     SourceFileLoader(name, hooks.__file__).exec_module(hooks)
     if os.environ.get("PLAYHEAD_CAPTURE_URL"):
         hooks.install()
+    elif _ON_STANDBY:
+        hooks.install()
+        standby = __import__(f"{name}.standby", fromlist=["hide"])
+        standby.hide()
+        standby.follow_as_standby()
 
 
 def _run_the_shadowed_one() -> None:
@@ -33,7 +38,8 @@ def _run_the_shadowed_one() -> None:
 
 
 _MOVED_ROOT = os.environ.get("PLAYHEAD_MOVED_ROOT")
-_IS_WANTED = os.environ.get("PLAYHEAD_CAPTURE_URL") or _MOVED_ROOT
+_ON_STANDBY = os.environ.get("PLAYHEAD_CAPTURE_STANDBY")
+_IS_WANTED = os.environ.get("PLAYHEAD_CAPTURE_URL") or _MOVED_ROOT or _ON_STANDBY
 _CAN_LOAD = sys.hexversion >= 0x03090000
 if _IS_WANTED and _CAN_LOAD and "playhead.hooks" not in sys.modules:
     _load_hooks()

@@ -1,0 +1,157 @@
+"""For a Python or Node that a test with no tape starts, and that a later tape test may reach.
+
+It has the hooks, but they leave its calls alone unless a block is open. It is told so by a sign: a
+file that exists only then. The setting has four lines: that file's path, and the values of SESSION,
+WATCHED and BYPASSED.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import contextmanager
+from functools import cache, wraps
+
+from playhead.hooks import INHERITED, SESSION, STANDBY, children, when_imported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+    from typing import Any
+
+    from playhead.hooks.children import Environment
+
+_HOOKS = os.path.dirname(os.path.abspath(__file__))
+_PRELOAD = os.path.join(_HOOKS, "preload.cjs").replace("\\", "\\\\").replace('"', '\\"')
+LOADERS = {
+    "PYTHONPATH": (os.path.join(_HOOKS, "startup"), os.pathsep),
+    "NODE_OPTIONS": (f'--require "{_PRELOAD}"', " "),
+}
+"""By variable: what makes Python or Node load the hooks, and what parts that from the rest."""
+RUNS_HOOKS = r"(?i:python|pypy)[\d.]*|node(js)?"
+
+own = INHERITED[STANDBY]
+"""The setting of this process, if it is on standby."""
+for_children: Callable[[], str] = lambda: own  # noqa: E731
+
+
+def loading_hooks(environment: Mapping[str, str]) -> dict[str, str]:
+    """What makes Python and Node load the hooks, before what they loaded already."""
+    # For the wrapper of an MCP server that Node starts.
+    variables = {"PLAYHEAD_CAPTURE_PYTHON": sys.executable}
+    for name, (loader, separator) in LOADERS.items():
+        # An empty entry stands for the current folder, so none may be added or dropped.
+        rest = _without_loader(name, environment.get(name, ""))
+        variables[name] = loader if rest is None else loader + separator + rest
+    return variables
+
+
+def _without_loader(name: str, value: str) -> str | None:
+    loader, separator = LOADERS[name]
+    if value in ("", loader):
+        return None
+    return value.replace(loader + separator, "").replace(separator + loader, "")
+
+
+def hide() -> None:
+    """A process on standby has the environment that it would have without Playhead."""
+    for name in (STANDBY, "PLAYHEAD_CAPTURE_PYTHON", *LOADERS):
+        value = os.environ.pop(name, "")
+        if name in LOADERS and (rest := _without_loader(name, value)) is not None:
+            os.environ[name] = rest
+
+
+def open_session() -> str | None:
+    if not own:
+        return None
+    sign, url, *_ = own.split("\n")
+    return url if os.path.exists(sign) else None
+
+
+@cache
+def follow_children() -> None:
+    children.rules.append(_passed_on)
+    children.wrap_others()
+    when_imported("multiprocessing.util", _wrap_spawn)
+
+
+@cache
+def follow_as_standby() -> None:
+    """Also into a program that it waits for, or becomes, as `poetry run` does."""
+    follow_children()
+    system = os.system
+
+    @wraps(system)
+    def run_in_shell(command: Any) -> int:
+        with _exporting(children.words_of(command)):
+            return system(command)
+
+    os.system = run_in_shell
+    os.execve = children.with_rules(os.execve)
+    os.execv = lambda path, argv: os.execve(path, argv, os.environ)
+
+
+def _passed_on(words: list[str], given: Environment) -> Environment:
+    if not (setting := for_children()):
+        return given
+    pairs = (os.environ if given is None else given).items()
+    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+    if SESSION in environment:
+        return given
+    proxy = _proxy_variables(setting)
+    if not (proxy or _may_run_hooks(words, environment.get("PATH"))):
+        return given
+    merged = {**environment, **proxy, **loading_hooks(environment), STANDBY: setting}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def _proxy_variables(setting: str) -> dict[str, str | None]:
+    """The sign holds them, for a program that starts while a block is open."""
+    try:
+        with open(setting.partition("\n")[0]) as sign:
+            from json import load
+
+            return dict(load(sign))
+    except FileNotFoundError:
+        return {}
+
+
+def _may_run_hooks(words: list[str], path: str | None) -> bool:
+    """The command names Python or Node, or begins with a script, which may start either."""
+    import re
+    from shutil import which
+
+    names = map(os.path.basename, " ".join(words).split())
+    if any(re.fullmatch(f"{RUNS_HOOKS}|uvx?|pixi", name) for name in names):
+        return True
+    program = next((word for word in words if "=" not in word and word != "exec"), "")
+    try:
+        with open(which(program, path=path) or "", "rb") as file:
+            return file.read(2) == b"#!"
+    except (OSError, ValueError):
+        # It may be found from another folder.
+        return os.sep in program and not os.path.isabs(program)
+
+
+def _wrap_spawn(module: Any) -> None:
+    module.spawnv_passfds = _exporting(["python"])(module.spawnv_passfds)
+
+
+@contextmanager
+def _exporting(words: list[str]) -> Iterator[None]:
+    """For a way to start a process that takes no environment."""
+    changed = _passed_on(words, None) or os.environ
+    names = [name for name in {*changed, *os.environ} if changed.get(name) != os.getenv(name)]
+    try:
+        _export(names, changed)
+        yield
+    finally:
+        _export(names, os.environ)
+
+
+def _export(names: list[str], values: Mapping[str, str]) -> None:
+    for name in names:
+        if name in values:
+            os.putenv(name, values[name])
+        else:
+            os.unsetenv(name)

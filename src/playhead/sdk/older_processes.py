@@ -1,0 +1,206 @@
+"""The processes that this one started, and that no block captures. Most call nothing.
+
+So one that a block talks to is watched. If it connects to a provider or to another machine, a
+recording names it and a replay fails. From then on, a replay sends it nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
+
+from playhead import hooks
+from playhead.hooks.standby import RUNS_HOOKS
+from playhead.model.errors import RecordingError
+from playhead.session.refusals import option_text
+from playhead.session.upstreams import is_loopback
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+    from psutil import Process
+
+    from playhead.runner.agent_run import AgentRun
+
+_PAUSE_S = 0.01
+# SSH, mail, DNS, LDAP, and the usual databases and queues. Those are no business of a tape.
+_NOT_HTTP = {22, 25, 53, 389, 465, 587, 636, 1433, 1521, 3306, 4222, 5432, 5671, 5672, 6379}
+_NOT_HTTP |= {6380, 6432, 6543, 7687, 9042, 9092, 11211, 27017}
+_CAUSE = (
+    "that process calls a provider or another machine, and started before the block or in a test"
+    " with no tape. Start it inside the block, or in a fixture that the marked test asks for,"
+)
+
+left_alone: WeakKeyDictionary[Popen[Any], bool] = WeakKeyDictionary()
+"""The processes of a suite that are not captured, and whether each was put on standby."""
+_servers: dict[int, Process | None] = {}
+"""By port, until another process starts."""
+_callers: set[Process] = set()
+
+
+def forget_ports() -> None:
+    _servers.clear()
+
+
+class Watch:
+    def __init__(self, run: AgentRun, in_suite: bool) -> None:
+        self._run, self._in_suite = run, in_suite
+        self._watched: dict[str, tuple[list[Process], set[Any]]] = {}
+        """By name: a process with its descendants, and the connections that they had."""
+        self._has_ended: threading.Event | None = None
+        # Nothing tells when one of these is given work.
+        module = None if in_suite else sys.modules.get("multiprocessing")
+        for child in module.active_children() if module else ():
+            if "PoolWorker" not in child.name and not run.app.outside.passes(child.name):
+                import psutil
+
+                with suppress(psutil.Error):
+                    self._add(child.name, psutil.Process(child.pid))
+
+    def before_call(self, address: str, port: int) -> None:
+        """For a request to this machine that is about to leave."""
+        if self._run.app.outside.passes(address) or not (server := self._server_at(port)):
+            return
+        if address not in self._watched and self._add(address, server):
+            # Nothing shows whether it uses a connection that it has already.
+            _callers.add(server)
+        if server in _callers:
+            from playhead.transport.unreadable import admit_older
+
+            if refusal := admit_older(self._run.app, address, address, False, _CAUSE):
+                raise RecordingError(refusal)
+
+    def end(self) -> None:
+        if self._has_ended:
+            self._has_ended.set()
+            self._look()
+
+    def _server_at(self, port: int) -> Process | None:
+        server = _servers.get(port)
+        if port not in _servers:
+            among = {p.pid: on for p, on in [*left_alone.items()] if p.returncode is None}
+            may_be_one = among if self._in_suite else _may_have_children()
+            server = _uncaptured_at(port, among if self._in_suite else None) if may_be_one else None
+            _servers[port] = server
+        return server if server and server.is_running() else None
+
+    def _add(self, name: str, root: Process) -> bool:
+        """Whether it has a connection to the outside."""
+        tree = _tree(root)
+        self._watched[name] = tree, (known := self._outward(tree))
+        if self._has_ended is None:
+            self._has_ended = threading.Event()
+            threading.Thread(target=self._keep_looking, args=[self._has_ended], daemon=True).start()
+        return bool(known)
+
+    def _keep_looking(self, has_ended: threading.Event) -> None:
+        while not has_ended.wait(_PAUSE_S):
+            self._look()
+
+    def _look(self) -> None:
+        session = self._run.session
+        for name, (tree, known) in tuple(self._watched.items()):
+            if not self._outward(tree) - known:
+                continue
+            _callers.add(tree[0])
+            if session.replay.is_recording:
+                session.seen.tunnelled[name] = f"{_CAUSE} and record again"
+            else:
+                bypass = option_text(session.shell, "bypass", name)
+                message = f"{name} made a live call: {_CAUSE} and record again, or use {bypass}."
+                session.seen.problems[message] = None
+
+    def _outward(self, tree: list[Process]) -> set[Any]:
+        connections = _connections(tree)
+        own = _ports(connections)
+        return {
+            (each.laddr, each.raddr)
+            for each in connections
+            if each.raddr and each.laddr.port not in own and self._is_outside(*each.raddr)
+        }
+
+    def _is_outside(self, ip: str, port: int) -> bool:
+        ip = ip.removeprefix("::ffff:")
+        if is_loopback(ip):
+            return port in _local_ways_out(self._run)
+        return port not in _NOT_HTTP and not any(
+            ip in _addresses(name) for name in self._run.spec.bypass
+        )
+
+
+def _local_ways_out(run: AgentRun) -> set[int | None]:
+    """The ports of the providers and the proxies on this machine."""
+    urls = [each.url for each in tuple(run.upstreams.values())]
+    urls += [run.session.environment.get(name, "") for name in ("HTTPS_PROXY", "https_proxy")]
+    ports: set[int | None] = set()
+    for url in urls:
+        with suppress(ValueError):
+            ports |= {urlsplit(url).port} if is_loopback(urlsplit(url).hostname or "") else set()
+    return ports
+
+
+_resolved: dict[str, set[str | int]] = {}
+
+
+def _addresses(name: str) -> set[str | int]:
+    if name not in _resolved:
+        _resolved[name] = set()
+        with suppress(OSError, ValueError):
+            found = socket.getaddrinfo(urlsplit(f"//{name}").hostname, None)
+            _resolved[name] = {each[4][0] for each in found}
+    return _resolved[name]
+
+
+def _may_have_children() -> bool:
+    """Listing them takes a look at every process of the machine."""
+    try:
+        if hasattr(os, "waitid"):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _uncaptured_at(port: int, among: dict[int, bool] | None) -> Process | None:
+    """The child that listens there, or whose descendant does."""
+    import psutil
+
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if hooks.SESSION in child.environ() if among is None else child.pid not in among:
+                continue
+            for each in _tree(child):
+                if port in _ports(_connections([each])):
+                    # A script on standby may have started a program that has no hooks.
+                    has_hooks = re.fullmatch(RUNS_HOOKS, os.path.basename(each.exe()))
+                    return None if among and among[child.pid] and has_hooks else child
+    return None
+
+
+def _tree(root: Process) -> list[Process]:
+    import psutil
+
+    with suppress(psutil.Error):
+        return [root, *root.children(recursive=True)]
+    return [root]
+
+
+def _connections(tree: list[Process]) -> list[Any]:
+    import psutil
+
+    found: list[Any] = []
+    for process in tree:
+        with suppress(psutil.Error):
+            found += process.net_connections("tcp")
+    return found
+
+
+def _ports(connections: list[Any]) -> set[int]:
+    return {each.laddr.port for each in connections if each.status == "LISTEN"}

@@ -1,0 +1,195 @@
+"""A process that is older than the block, or that a test with no tape has left running."""
+
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+
+import playhead
+from tests.support.needs import slow
+from tests.tape_tests.conftest import project  # noqa: F401
+from tests.world import left_server
+from tests.world.test_next_block import note
+
+PYTHON = [sys.executable, left_server.__file__]
+NODE = """
+require("http").createServer(async (asked, answer) => answer.end(
+  await (await fetch(process.env.SHOP_URL + asked.url, {method: "POST", body: "1"})).text()
+)).listen(0, "127.0.0.1", function () { process.stdout.write(this.address().port + "\\n"); });
+"""
+SUITE = """
+import contextlib, functools, multiprocessing
+from tests.world import left_server
+from tests.world.test_left_running import serving
+
+stack = contextlib.ExitStack()
+
+@contextlib.contextmanager
+def queued(method):
+    context = multiprocessing.get_context(method)
+    jobs, results = context.SimpleQueue(), context.SimpleQueue()
+    (worker := context.Process(target=left_server.work, args=(jobs, results))).start()
+    yield lambda path: jobs.put(path) or results.get()
+    jobs.put(None)
+    worker.join()
+
+@functools.cache
+def helper():
+    return stack.enter_context({start})
+
+def test_before(): assert helper()("/{way}/before")
+
+@pytest.mark.tape
+def test_marked(): assert b"/marked" in helper()("/{way}/marked")
+
+def test_after():
+    with stack: assert helper()("/{way}/after")
+"""
+
+
+@contextmanager
+def serving(command):
+    def get(path):
+        with urllib.request.urlopen(f"http://{get.address}{path}") as response:
+            return response.read()
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            get.address = f"127.0.0.1:{int(server.stdout.readline())}"
+            yield get
+        finally:
+            server.terminate()
+
+
+def answer_slowly(handler):
+    """A real host is farther away than a look at the connections takes."""
+    time.sleep(0.2)
+    handler.reply({"path": handler.path})
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    ("start", "way"),
+    [
+        pytest.param(f"serving({PYTHON})", "own", id="python"),
+        slow(f"serving({['node', '-e', NODE]})", "own", id="node"),
+        slow(f"serving({['sh', '-c', 'exec ' + ' '.join(PYTHON)]})", "own", id="shell"),
+        *(slow(f"serving({PYTHON})", way, id=f"its {way}") for way in ("curl", "python", "tool")),
+        pytest.param("queued('fork')", "own", id="fork"),
+        slow("queued('spawn')", "own", id="spawn"),
+    ],
+)
+def test_a_marked_test_gets_its_calls(project, shop, monkeypatch, start, way):  # noqa: F811
+    for name in ("NODE_EXTRA_CA_CERTS", "CURL_CA_BUNDLE"):
+        monkeypatch.setenv(name, str(shop.authority))
+    project.write("test_a.py", SUITE.format(start=start, way=way))
+    for option, sent in (("new", "before marked after"), ("replay", "before after")):
+        shop.visits.clear()
+        ran = project.pytest(f"--tape={option}")
+        paths = [visit.path.rpartition("/")[2] for visit in shop.visits]
+        assert (ran.status, paths) == (0, sent.split()), ran.out
+
+
+def test_a_python_of_an_unmarked_test_has_its_usual_environment(project):  # noqa: F811
+    project.write(
+        "test_a.py",
+        """
+        import subprocess, sys
+        CODE = "import os, sys; print(sorted(os.environ.items()), sys.path); os.system('env')"
+
+        @pytest.mark.parametrize("env", [dict(os.environ), {"LC_ALL": "C.UTF-8"}])
+        def test(env):
+            command = [sys.executable, "-uc", CODE]
+            with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as child:
+                got, usual = child.stdout.read(), subprocess.check_output(command, env=env)
+            assert sorted(got.splitlines()) == sorted(usual.splitlines())
+
+        @pytest.mark.tape
+        def test_marked(): ask("Hello")
+        """,
+    )
+    ran = project.pytest("--tape=new")
+    assert ran.status == 0, ran.out
+
+
+def test_a_replay_writes_nothing_to_a_program_that_has_no_hooks(project):  # noqa: F811
+    project.write(
+        "test_a.py",
+        """
+        import asyncio, contextlib, subprocess
+
+        loop, children = asyncio.new_event_loop(), []
+
+        def test_before():
+            pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            children.append(subprocess.Popen("cat", bufsize=0, **pipes))
+            children.append(loop.run_until_complete(asyncio.create_subprocess_exec("cat", **pipes)))
+
+        @pytest.mark.tape
+        @pytest.mark.parametrize("number", [0, 1])
+        def test_marked(number):
+            ask("Hello")
+            with contextlib.suppress(Exception):
+                children[number].stdin.write(b"work")
+
+        def test_after():
+            with contextlib.closing(loop):
+                got, _ = loop.run_until_complete(children[1].communicate(b"."))
+            print("cat got", children[0].communicate()[0] + got)
+        """,
+    )
+    assert "cat got b'workwork.'" in project.pytest("--tape=new", "-s").out
+    ran = project.pytest("-s")
+    assert (ran.status, "cat got b'.'" in ran.out) == (1, True), ran.out
+    assert ran.outcomes["test_marked[0]"] == ran.outcomes["test_marked[1]"] == "failed"
+
+
+def test_an_older_server_is_left_alone_until_it_calls_out(shop):
+    shop.routes["/own"] = answer_slowly
+    with serving(PYTHON) as get:
+        with playhead.record("run"):
+            note(get("/idle").decode())
+        with playhead.replay("run"):
+            note(get("/idle").decode())
+
+        def replay(**options):
+            with playhead.replay("run", **options):
+                note("nothing")
+                get("/own")
+
+        with pytest.raises(playhead.RecordingError, match=f"{get.address} made a live call"):
+            replay()
+        with pytest.raises(playhead.RecordingError, match="was not sent"):
+            replay()
+        assert len(shop.visits) == 1
+        replay(bypass=[get.address])
+
+
+@pytest.mark.whole
+def test_a_recording_names_an_older_server_that_calls_out(shop):
+    shop.routes["/own"] = answer_slowly
+    with serving(PYTHON) as get:
+        with pytest.warns(UserWarning, match="Start it inside the block"), playhead.record("run"):
+            note("own"), get("/own")
+        with pytest.raises(playhead.RecordingError, match="was not sent"), playhead.replay("run"):
+            note("own"), get("/own")
+    assert len(shop.visits) == 1
+
+
+@pytest.mark.whole
+def test_a_replay_fails_if_an_older_worker_calls_out(shop, pytestconfig):
+    shop.routes["/own"] = answer_slowly
+    code = """if True:
+        import multiprocessing as m, playhead
+        from tests.world.left_server import work
+        jobs, results, note = m.SimpleQueue(), m.SimpleQueue(), playhead.tool(lambda: 1)
+        m.Process(target=work, args=(jobs, results), name="worker", daemon=True).start()
+        with playhead.record("run"): note()
+        with playhead.replay("run"): note(), jobs.put("/own"), results.get()
+    """
+    command = [sys.executable, "-c", code]
+    ran = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert "RecordingError: worker made a live call" in ran.stderr
