@@ -1,5 +1,7 @@
 """A process that is older than the block, or that a test with no tape has left running."""
 
+import multiprocessing
+import socket
 import subprocess
 import sys
 import time
@@ -10,11 +12,13 @@ import pytest
 
 import playhead
 from tests.support.needs import slow
+from tests.support.shop import Shop
 from tests.tape_tests.conftest import project  # noqa: F401
 from tests.world import left_server
 from tests.world.test_next_block import note
 
 PYTHON = [sys.executable, left_server.__file__]
+SYSTEM_PYTHON = sys._base_executable
 NODE = """
 require("http").createServer(async (asked, answer) => answer.end(
   await (await fetch(process.env.SHOP_URL + asked.url, {method: "POST", body: "1"})).text()
@@ -79,6 +83,7 @@ def answer_slowly(handler):
         slow(f"serving({['sh', '-c', 'exec ' + ' '.join(PYTHON)]})", "own", id="shell"),
         *(slow(f"serving({PYTHON})", way, id=f"its {way}") for way in ("curl", "python", "tool")),
         pytest.param("queued('fork')", "own", id="fork"),
+        slow(f"serving({[SYSTEM_PYTHON, *PYTHON[1:]]})", "python", id="without playhead"),
         slow("queued('spawn')", "own", id="spawn"),
     ],
 )
@@ -193,3 +198,17 @@ def test_a_replay_fails_if_an_older_worker_calls_out(shop, pytestconfig):
     command = [sys.executable, "-c", code]
     ran = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert "RecordingError: worker made a live call" in ran.stderr
+
+
+@pytest.mark.whole
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_that_shares_the_sockets_of_this_process_is_no_server(shop):
+    with (
+        Shop(shop.authority.parent, tls=False, address="127.0.0.1") as own,
+        socket.create_connection(shop.server_address),
+        multiprocessing.get_context("fork").Pool(1),
+    ):
+        for block in (playhead.record("run"), playhead.replay("run")):
+            with block, urllib.request.urlopen(own.url):
+                note("own")
+        assert len(own.visits) == 2

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import random
 import subprocess
 import sys
@@ -215,3 +216,18 @@ def test_a_thread_goes_on_while_its_recording_is_stored(upstream, monkeypatch):
     with ThreadPoolExecutor() as pool, playhead.record("run"):
         note("own")
     assert (answers, len(steps())) == (["late"], 1)
+
+
+def test_shell_commands_that_overlap_leave_no_variable_behind(upstream, tmp_path):
+    before, gates = dict(os.environ), [tmp_path / "first", tmp_path / "second"]
+    with ThreadPoolExecutor() as pool, playhead.record("run"), contextlib.ExitStack() as stack:
+        note("own")
+        running = []
+        for gate in gates:
+            os.mkfifo(gate)
+            command = pool.submit(os.system, f"cat {gate}")
+            running.append((command, stack.enter_context(gate.open("w"))))
+        for command, opened in running:
+            opened.close()
+            assert command.result() == 0
+    assert dict(os.environ) == before

@@ -23,18 +23,19 @@ function isWrapped(words) {
 function guard(child, command, options, openSession, python) {
   const { stdin, pid } = child;
   if (!stdin || (isWrapped(command) && (options?.env ?? process.env).PLAYHEAD_CAPTURE_URL)) return child;
-  const write = stdin.write;
-  stdin.write = function (data) {
-    const text = data?.[0] === "{" || data?.[0] === 0x7b ? Buffer.from(data).toString() : "";
-    const url = text.includes('"jsonrpc"') && /"method": ?"tools\/call"/.test(text) && openSession();
-    if (url) {
-      const folder = require("node:path").resolve(String(options?.cwd ?? ""));
-      const words = ["-I", "-S", ASKER, url, JSON.stringify({ pid, command, folder })];
-      const refusal = require("node:child_process").execFileSync(python, words).toString();
-      if (refusal) throw new Error(refusal);
-    }
-    return write.apply(this, arguments);
-  };
+  const checked = (write) =>
+    function (data) {
+      const text = data?.[0] === "{" || data?.[0] === 0x7b ? Buffer.from(data).toString() : "";
+      const url = text.includes('"jsonrpc"') && /"method": ?"tools\/call"/.test(text) && openSession();
+      if (url) {
+        const folder = require("node:path").resolve(String(options?.cwd ?? ""));
+        const words = ["-I", "-S", ASKER, url, JSON.stringify({ pid, command, folder })];
+        const refusal = require("node:child_process").execFileSync(python, words).toString();
+        if (refusal) throw new Error(refusal);
+      }
+      return write.apply(this, arguments);
+    };
+  Object.assign(stdin, { write: checked(stdin.write), end: checked(stdin.end) });
   return child;
 }
 

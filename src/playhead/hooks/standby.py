@@ -28,7 +28,7 @@ LOADERS = {
     "NODE_OPTIONS": (f'--require "{_PRELOAD}"', " "),
 }
 """By variable: what makes Python or Node load the hooks, and what parts that from the rest."""
-RUNS_HOOKS = r"(?i:python|pypy)[\d.]*|node(js)?"
+RUNS_HOOKS = r"(?i:python|pypy)(3[\d.]*t?)?|node(js)?"
 
 own = INHERITED[STANDBY]
 """The setting of this process, if it is on standby."""

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, time, timedelta
 from enum import Enum
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from numbers import Number
 from pathlib import PurePath
 from sys import modules
@@ -24,7 +24,7 @@ from uuid import UUID
 from playhead.compare.tool_context import NOT_COMPARED
 from playhead.model.surrogates import mend
 from playhead.model.values import Json, JsonObject, digest, encode
-from playhead.sdk.plain_objects import is_handle
+from playhead.sdk.plain_objects import attributes_of, is_handle
 
 _SCALARS = (Number, Enum, date, time, timedelta, UUID)
 _SEQUENCES = (list, tuple, deque)
@@ -200,21 +200,10 @@ def _parts_of(value: Any) -> dict[Any, Any]:
 
 
 def _attributes(value: object) -> dict[str, Any]:
-    try:
-        state: Any = object.__getstate__(value)
-    except TypeError:
-        return {}
-    attributes, slots = state if isinstance(state, tuple) else (state, None)
-    held = {**(attributes or {}), **(slots or {})}
+    held = attributes_of(value)
     for name in ("__pydantic_extra__", "__pydantic_private__"):
         held |= held.get(name) or {}
-    return {
-        name: inner
-        for name, inner in held.items()
-        if not name.startswith("__")
-        # A cache is filled only where the tool runs.
-        if not isinstance(getattr(type(value), name, None), cached_property)
-    }
+    return {name: inner for name, inner in held.items() if not name.startswith("__")}
 
 
 def _file_digest(file: Any) -> str:

@@ -56,9 +56,8 @@ class Watch:
         """By name: a process with its descendants, and the connections that they had."""
         self._has_ended: threading.Event | None = None
         # Nothing tells when one of these is given work.
-        module = None if in_suite else sys.modules.get("multiprocessing")
-        for child in module.active_children() if module else ():
-            if "PoolWorker" not in child.name and not run.app.outside.passes(child.name):
+        for child in () if in_suite else _workers():
+            if not run.app.outside.passes(child.name):
                 import psutil
 
                 with suppress(psutil.Error):
@@ -68,9 +67,12 @@ class Watch:
         """For a request to this machine that is about to leave."""
         if self._run.app.outside.passes(address) or not (server := self._server_at(port)):
             return
-        if address not in self._watched and self._add(address, server):
-            # Nothing shows whether it uses a connection that it has already.
-            _callers.add(server)
+        if address not in self._watched:
+            import psutil
+
+            # Nothing shows whether it uses a connection that it has already. A fork has ours too.
+            if (known := self._add(address, server)) and known - self._outward([psutil.Process()]):
+                _callers.add(server)
         if server in _callers:
             from playhead.transport.unreadable import admit_older
 
@@ -91,14 +93,14 @@ class Watch:
             _servers[port] = server
         return server if server and server.is_running() else None
 
-    def _add(self, name: str, root: Process) -> bool:
-        """Whether it has a connection to the outside."""
+    def _add(self, name: str, root: Process) -> set[Any]:
+        """Gives its connections to the outside."""
         tree = _tree(root)
         self._watched[name] = tree, (known := self._outward(tree))
         if self._has_ended is None:
             self._has_ended = threading.Event()
             threading.Thread(target=self._keep_looking, args=[self._has_ended], daemon=True).start()
-        return bool(known)
+        return known
 
     def _keep_looking(self, has_ended: threading.Event) -> None:
         while not has_ended.wait(_PAUSE_S):
@@ -133,6 +135,15 @@ class Watch:
         return port not in _NOT_HTTP and not any(
             ip in _addresses(name) for name in self._run.spec.bypass
         )
+
+
+def _workers() -> list[Any]:
+    """Those of `multiprocessing`, but for a pool's, whose tasks take the block along."""
+    processes, executors = map(sys.modules.get, ("multiprocessing", "concurrent.futures.process"))
+    managers = [*executors._threads_wakeups] if executors else []
+    pooled = {pid for manager in managers for pid in [*manager.processes]}
+    active = processes.active_children() if processes else []
+    return [each for each in active if each.pid not in pooled and "PoolWorker" not in each.name]
 
 
 def _local_ways_out(run: AgentRun) -> set[int | None]:
@@ -172,7 +183,9 @@ def _uncaptured_at(port: int, among: dict[int, bool] | None) -> Process | None:
     """The child that listens there, or whose descendant does."""
     import psutil
 
-    for child in psutil.Process().children():
+    if port in _ports(_connections([this := psutil.Process()])):
+        return None
+    for child in this.children():
         with suppress(psutil.Error):
             if hooks.SESSION in child.environ() if among is None else child.pid not in among:
                 continue

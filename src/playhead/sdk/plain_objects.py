@@ -27,6 +27,21 @@ def is_handle(value: object) -> bool:
     )
 
 
+def attributes_of(value: object) -> dict[str, Any]:
+    """With its slots."""
+    try:
+        state: Any = object.__getstate__(value)
+    except TypeError:
+        return {}
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    return {
+        name: inner
+        for name, inner in {**(attributes or {}), **(slots or {})}.items()
+        # A tool that fills a cache in a recording does not run in the replay.
+        if not isinstance(getattr(type(value), name, None), cached_property)
+    }
+
+
 def spelled_out(value: object) -> str | None:
     """Such as `Order(id=1)`; None unless all of its state is plain data."""
     try:
@@ -40,18 +55,8 @@ def _instance(value: object) -> str:
     # A class with a `__new__` of its own may keep state where no attribute shows it.
     if kind.__new__ is not object.__new__ or callable(value) or is_handle(value):
         raise _NotPlain
-    try:
-        state: Any = object.__getstate__(value)
-    except TypeError:
-        raise _NotPlain from None
-    attributes, slots = state if isinstance(state, tuple) else (state, None)
-    fields = [
-        f"{name}={_spell(inner)}"
-        for name, inner in sorted({**(attributes or {}), **(slots or {})}.items())
-        # A tool that fills a cache in a recording does not run in the replay.
-        if not isinstance(getattr(kind, name, None), cached_property)
-        and not _CREDENTIAL.search(name)
-    ]
+    held = sorted(attributes_of(value).items())
+    fields = [f"{name}={_spell(inner)}" for name, inner in held if not _CREDENTIAL.search(name)]
     if not fields:
         raise _NotPlain
     return f"{kind.__qualname__}({', '.join(fields)})"

@@ -198,6 +198,10 @@ class SessionApp:
             check_values(body, self._most_values)
             self.commit_soon()
             return self.tools.answer(path.removeprefix("/tools"), body)
+        if path == "/unwrapped-mcp":
+            from playhead.transport.mcp_unwrapped import admit_unwrapped
+
+            return admit_unwrapped(self, body)
         if path == TOKEN_PATH:
             token = {"access_token": PLACEHOLDER + "a-login", "expires_in": 3600}
             return Response(200, JSON_HEADERS, encode(token))

@@ -13,7 +13,10 @@ from playhead.session.mcp_servers import program_name
 from playhead.transport.gateway import Gateway
 from playhead.transport.unreadable import admit_older
 
-_CAUSE = "its client is not an MCP SDK's. Put `playhead mcp wrap --` before its command"
+_CAUSE = (
+    "it was started with no wrapper. Start it during the run, with an MCP SDK or behind"
+    " `playhead mcp wrap`, which needs PLAYHEAD_CAPTURE_URL,"
+)
 
 
 class _Server(msgspec.Struct):

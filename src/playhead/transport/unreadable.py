@@ -15,13 +15,18 @@ def is_left_alone(app: Gateway, origin: Origin, is_model: bool) -> bool:
     return is_loopback(origin.host) or app.outside.passes(host)
 
 
-def admit_older(app: Gateway, target: str, name: str, is_model: bool) -> str | None:
-    """For a connection that is older than the session. None if it may be used, and else why not."""
+def admit_older(
+    app: Gateway,
+    target: str,
+    name: str,
+    is_model: bool,
+    cause: str = "it was connected before the block or the test began. Connect inside that",
+) -> str | None:
+    """For a connection that the session does not carry. None if it may be used, else why not."""
     session = app.session
     if app.outside.is_bypassed(target) if is_model else app.outside.passes(target):
         return None
     name = session.masker.mask_text(name)
-    cause = "it was connected before the block or the test began. Connect inside that"
     if session.replay.is_recording:
         session.seen.tunnelled[name] = cause
         return None
