@@ -1,18 +1,23 @@
 """Recorded answers are short, and live ones use all of their limit."""
 
 import asyncio
+import json
 import re
 
 import pytest
 
 from playhead.model.hosted_tools import HostedTool
-from playhead.providers.token_bounds import TokenBounds
+from playhead.providers.parse_cache import ParseCache
+from playhead.providers.reader import RequestReader
+from playhead.providers.token_bounds import TokenBounds, token_bounds
 from playhead.session.budget import Budget
 from tests.blame.conftest import answer
 from tests.blame.test_blame_command import blame, samples
 from tests.support.exchange import Reply
 
 CALL_USD = 0.00960375
+# At the priority rate, which an account may have as its default.
+RESERVED_USD = 0.0163
 
 
 @pytest.fixture
@@ -26,10 +31,10 @@ def wordy(player, monkeypatch):
 
 
 @pytest.mark.parametrize("jobs", [1, 4])
-@pytest.mark.parametrize("cap", [0.005, 0.025])
+@pytest.mark.parametrize("cap", [0.012, 0.035])
 def test_long_answers_stay_under_the_cap(wordy, cap, jobs):
     found = blame("bad", "--max-cost", cap, "--jobs", jobs, "--json").json
-    assert len(wordy.requests) == found["live_calls"] == cap // CALL_USD
+    assert len(wordy.requests) == found["live_calls"] == (cap - RESERVED_USD) // CALL_USD + 1
     assert found["cost_usd"] == pytest.approx(len(wordy.requests) * CALL_USD)
     assert found["stopped"]["cause"] == "cap"
 
@@ -44,7 +49,7 @@ def test_the_cap_that_is_named_lets_a_call_through(wordy):
 def test_a_call_waits_for_the_room_that_others_hold(wordy):
     short = answer("right", usage={"prompt_tokens": 25, "completion_tokens": 1})
     wordy.play = lambda turn: Reply([0.02, short.body])
-    options = "--system", "Be brief.", "--samples", 2, "--jobs", 4, "--max-cost", 0.012, "--json"
+    options = "--system", "Be brief.", "--samples", 2, "--jobs", 4, "--max-cost", 0.02, "--json"
     found = samples(*options).json
     assert (found["trials"], found["uncounted"], found["stopped"]) == (4, [], None)
 
@@ -56,6 +61,13 @@ def test_a_cap_on_cost_alone_sends_no_hosted_tool_without_a_limit():
     budget = Budget(100, needs_price=True)
     refusal = asyncio.run(budget.reserve(budget.quote(bounds), lambda: None))
     assert ("--max-calls" in refusal.message, budget.spent.calls) == (True, 0)
+
+
+def test_a_batch_of_embeddings_is_reserved_past_one_context_window():
+    body = json.dumps({"model": "text-embedding-3-large", "input": ["a " * 5000] * 20}).encode()
+    asked = RequestReader(ParseCache()).read("openai", "POST", "/embeddings", body)
+    quote = Budget(1).quote(token_bounds(asked.envelope, body), "openai")
+    assert quote.usd >= 100_000 * 0.13 / 1e6
 
 
 def test_trials_that_cost_less_than_the_recording_are_run(player):

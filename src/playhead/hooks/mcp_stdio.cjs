@@ -20,17 +20,17 @@ function isWrapped(words) {
 }
 
 // Only what is written to another child tells that it is an MCP server.
-function guard(child, command, options, openSession, python) {
+function guard(child, command, options, session) {
   const { stdin, pid } = child;
   if (!stdin || (isWrapped(command) && (options?.env ?? process.env).PLAYHEAD_CAPTURE_URL)) return child;
   const checked = (write) =>
     function (data) {
       const text = data?.[0] === "{" || data?.[0] === 0x7b ? Buffer.from(data).toString() : "";
-      const url = text.includes('"jsonrpc"') && /"method": ?"tools\/call"/.test(text) && openSession();
-      if (url) {
+      const open = text.includes('"jsonrpc"') && /"method": ?"tools\/call"/.test(text) && session();
+      if (open) {
         const folder = require("node:path").resolve(String(options?.cwd ?? ""));
-        const words = ["-I", "-S", ASKER, url, JSON.stringify({ pid, command, folder })];
-        const refusal = require("node:child_process").execFileSync(python, words).toString();
+        const words = ["-I", "-S", ASKER, open.url, JSON.stringify({ pid, command, folder })];
+        const refusal = require("node:child_process").execFileSync(open.python, words).toString();
         if (refusal) throw new Error(refusal);
       }
       return write.apply(this, arguments);
@@ -39,16 +39,16 @@ function guard(child, command, options, openSession, python) {
   return child;
 }
 
-exports.wrap = function (openSession, python) {
+exports.wrap = function (session) {
   const processes = require("node:child_process");
   const spawn = processes.spawn;
   processes.spawn = function (command, args, options) {
-    const sessionUrl = openSession();
-    if (!Array.isArray(args) || !sessionUrl || !isFromTransport()) {
+    const { url, python } = session() ?? {};
+    if (!Array.isArray(args) || !url || !isFromTransport()) {
       const [words, given] = Array.isArray(args) ? [[command, ...args], options] : [String(command).split(" "), args];
-      return guard(spawn.apply(this, arguments), words.map(String), given, openSession, python);
+      return guard(spawn.apply(this, arguments), words.map(String), given, session);
     }
-    const env = { ...(options?.env ?? process.env), PLAYHEAD_CAPTURE_URL: sessionUrl };
+    const env = { ...(options?.env ?? process.env), PLAYHEAD_CAPTURE_URL: url };
     const words = [command, ...args].map(String);
     const [program, ...rest] = isWrapped(words) ? words : [python, "-I", "-S", WRAPPER, "", ...words];
     return spawn.call(this, program, rest, { ...options, env });

@@ -2,39 +2,61 @@
 // ask for to the session, by the rules of `routing.py`.
 "use strict";
 
-// `standby.py` says what these lines are.
-const standby = process.env.PLAYHEAD_CAPTURE_URL ? undefined : process.env.PLAYHEAD_CAPTURE_STANDBY;
-const [sign, session, watchedText, bypassedText] = standby?.split("\n") ?? [
-  undefined,
-  ...["URL", "WATCHED", "BYPASSED"].map((name) => process.env[`PLAYHEAD_CAPTURE_${name}`]),
-];
-const exists = sign && require("node:fs").existsSync;
-const isOpen = () => !sign || exists(sign);
 const UNTRUSTED = "x-playhead-untrusted";
 const THIS_MACHINE = /^(localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0)$/;
 const WRAPPED = Symbol.for("playhead.wrapped");
 
-const inTool = process.env.PLAYHEAD_TOOL_URL ?? "";
-const base = inTool.startsWith(`${session}/`) ? inTool : session;
-const bypassed = (bypassedText ?? "").split(" ");
-const watched = new RegExp(watchedText ?? "", "m");
-const untrusted = new Set();
-const gateway = session && new URL(session);
+// Set by the TypeScript client, whose replays share one process: it gives the caller's variables.
+const CHOSEN = Symbol.for("playhead.variables");
 
-function isFree(url) {
+const untrusted = new Set();
+const inherited = sessionIn(process.env);
+const standby = standbyIn(process.env);
+const session = () => sessionIn(globalThis[CHOSEN]?.()) ?? inherited ?? standby?.whileOpen();
+
+function sessionIn(variables) {
+  const url = variables?.PLAYHEAD_CAPTURE_URL;
+  if (!url) return undefined;
+  const inTool = variables.PLAYHEAD_TOOL_URL ?? "";
+  return {
+    url,
+    gateway: new URL(url),
+    base: inTool.startsWith(`${url}/`) ? inTool : url,
+    bypassed: (variables.PLAYHEAD_CAPTURE_BYPASSED ?? "").split(" "),
+    watched: new RegExp(variables.PLAYHEAD_CAPTURE_WATCHED ?? "", "m"),
+    python: variables.PLAYHEAD_CAPTURE_PYTHON,
+  };
+}
+
+// `standby.py` says what the lines of this setting are.
+function standbyIn(variables) {
+  if (!variables.PLAYHEAD_CAPTURE_STANDBY) return undefined;
+  const [sign, PLAYHEAD_CAPTURE_URL, PLAYHEAD_CAPTURE_WATCHED, PLAYHEAD_CAPTURE_BYPASSED] =
+    variables.PLAYHEAD_CAPTURE_STANDBY.split("\n");
+  const found = sessionIn({ ...variables, PLAYHEAD_CAPTURE_URL, PLAYHEAD_CAPTURE_WATCHED, PLAYHEAD_CAPTURE_BYPASSED });
+  // The code under test may replace this function.
+  const { existsSync } = require("node:fs");
+  const whileThere = (path) => () => (existsSync(path) ? found : undefined);
+  return { whileOpen: whileThere(sign), whileSuiteRuns: whileThere(require("node:path").dirname(sign)) };
+}
+
+function isFree(url, { bypassed }) {
   const names = [url.hostname, url.host, "*"];
   return THIS_MACHINE.test(url.hostname) || names.some((name) => bypassed.includes(name));
 }
 
 // Where to send a request instead, and the headers to add. Undefined leaves it alone.
 function route(origin, target, headers, proxy) {
-  if (!isOpen() && !isLastingSocket(target, headers)) return undefined;
+  // A later block could not take over a model's WebSocket.
+  const open = session() ?? (standby && isModelSocket(target, headers) && standby.whileSuiteRuns());
+  if (!open) return undefined;
+  const { gateway, base, watched } = open;
   const url = new URL(origin);
   const direct = { origin: url.origin, path: target, headers: {} };
   if (url.host === gateway.host) return proxy ? direct : undefined;
   if (untrusted.has(url.host)) return undefined;
   const isOurProxy = proxy && new URL(proxy).host === gateway.host;
-  if (isFree(url)) {
+  if (isFree(url, open)) {
     const path = target.split("?")[0];
     const lines = pairs(headers).map(([name, value]) => `${name.toLowerCase()}: ${value}`);
     if (!watched.test([`//${url.host}${path}`, path, ...lines].join("\n"))) {
@@ -49,10 +71,9 @@ function route(origin, target, headers, proxy) {
   };
 }
 
-// A later block could not take over a model's WebSocket.
-function isLastingSocket(target, headers) {
+function isModelSocket(target, headers) {
   const isUpgrade = pairs(headers).some(([name]) => /^upgrade$/i.test(name));
-  return isUpgrade && /\/responses(\?|$)/.test(target) && exists(require("node:path").dirname(sign));
+  return isUpgrade && /\/responses(\?|$)/.test(target);
 }
 
 function pairs(headers) {
@@ -239,7 +260,8 @@ function wrapHttp2(http2) {
     const options = rest.find((each) => typeof each === "object") ?? {};
     const url = URL.canParse(authority) && new URL(authority);
     const isWatched = url && /^bedrock/.test(url.hostname);
-    if (!url || !isOpen() || options.createConnection || (isFree(url) && !isWatched)) {
+    const open = session();
+    if (!url || !open || options.createConnection || (isFree(url, open) && !isWatched)) {
       return connect.call(this, authority, ...rest);
     }
     const { Duplex, PassThrough } = require("node:stream");
@@ -265,14 +287,14 @@ function bridge(url, { ca, rejectUnauthorized }, request, response) {
   request.pipe(asked.on("error", (error) => response.destroy(error)));
 }
 
-if (session && !globalThis[WRAPPED]) {
+if ((inherited || standby || globalThis[CHOSEN]) && !globalThis[WRAPPED]) {
   globalThis[WRAPPED] = true;
   if (globalThis.fetch) wrapFetch();
   wrapAgents();
   wrapUndiciPackage();
   wrapHttp();
   wrapHttp2(require("node:http2"));
-  require("./mcp_stdio.cjs").wrap(() => isOpen() && session, process.env.PLAYHEAD_CAPTURE_PYTHON);
+  require("./mcp_stdio.cjs").wrap(session);
   if (process.env.PLAYHEAD_CAPTURE_UNCAUGHT) require("./uncaught.cjs").report(process.env.PLAYHEAD_CAPTURE_UNCAUGHT);
   require("node:module").syncBuiltinESMExports();
 }

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import structs
 from sqlalchemy import Connection, case, false, select, text
@@ -16,7 +16,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
 from playhead.store import removal
 from playhead.store.keys import Key
-from playhead.store.lines import Segment, read_segments
+from playhead.store.lines import LineRow, Segment, insert_lines, read_segments
 from playhead.store.run_rows import NEW_RUNS, decode_info, insert_run, run_row, written_to
 from playhead.store.schema import records, runs, span_homes, traces
 from playhead.store.spans.targets import (
@@ -24,6 +24,7 @@ from playhead.store.spans.targets import (
     SESSION_NAME,
     Run,
     Targets,
+    add_ids,
     find_targets,
     free_later_name,
     is_foreign,
@@ -113,6 +114,9 @@ class SpanRows:
     def targets(self, names: Collection[str]) -> Targets:
         return find_targets(self.connection, self._project, self._key, names)
 
+    def add_ids(self, targets: Targets, names: Collection[str]) -> None:
+        add_ids(self.connection, self._project, targets, names)
+
     def _headers(self, pk: int) -> Iterator[Header]:
         return (
             read_header(line) for _, lines in read_segments(self.connection, pk) for line in lines
@@ -169,11 +173,10 @@ class SpanRows:
         for name, items in by_run.items():
             if ids[name] & erased:
                 self._refuse(items)
-            elif left := [item for item in items if item[0].trace_id not in erased]:
+                continue
+            if left := [item for item in items if item[0].trace_id not in erased]:
                 kept[name] = left
-                self.done.rejected.update([_ERASED] * (len(items) - len(left)))
-            else:
-                self.done.rejected[_ERASED] += len(items)
+            self.done.rejected.update([_ERASED] * (len(items) - len(left)))
         return kept
 
     def _refuse(self, items: list[Item]) -> None:
@@ -278,14 +281,13 @@ class SpanRows:
 
     def write(
         self,
-        lines: list[dict[str, Any]],
+        lines: list[LineRow],
         links: Mapping[tuple[str, int], tuple[int, bool]],
         grown: Mapping[int, bool],
     ) -> None:
         """`links` have a rank, and like `grown` say whether the run now has a step."""
         execute, now = self.connection.execute, time.time_ns()
-        if lines:
-            execute(records.insert(), lines)
+        insert_lines(self.connection, lines)
         rows = [
             {
                 "project": self._project,
