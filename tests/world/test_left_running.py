@@ -24,6 +24,14 @@ require("http").createServer(async (asked, answer) => answer.end(
   await (await fetch(process.env.SHOP_URL + asked.url, {method: "POST", body: "1"})).text()
 )).listen(0, "127.0.0.1", function () { process.stdout.write(this.address().port + "\\n"); });
 """
+NODE_WITH_CURL = """
+const { execFile, execSync } = require("child_process");
+require("http").createServer((asked, answer) => {
+  const url = process.env.SHOP_URL + asked.url;
+  if (asked.url.startsWith("/sync")) answer.end(execSync(`curl -sd1 ${url}`));
+  else execFile("curl", ["-sd1", url], (error, out) => answer.end(out));
+}).listen(0, "127.0.0.1", function () { process.stdout.write(this.address().port + "\\n"); });
+"""
 SUITE = """
 import contextlib, functools, multiprocessing
 from tests.world import left_server
@@ -80,6 +88,10 @@ def answer_slowly(handler):
     [
         pytest.param(f"serving({PYTHON})", "own", id="python"),
         slow(f"serving({['node', '-e', NODE]})", "own", id="node"),
+        *(
+            slow(f"serving({['node', '-e', NODE_WITH_CURL]})", way, id=f"node's {way} curl")
+            for way in ("sync", "async")
+        ),
         slow(f"serving({['sh', '-c', 'exec ' + ' '.join(PYTHON)]})", "own", id="shell"),
         *(slow(f"serving({PYTHON})", way, id=f"its {way}") for way in ("curl", "python", "tool")),
         pytest.param("queued('fork')", "own", id="fork"),
@@ -152,6 +164,106 @@ def test_a_replay_writes_nothing_to_a_program_that_has_no_hooks(project):  # noq
     assert ran.outcomes["test_marked[0]"] == ran.outcomes["test_marked[1]"] == "failed"
 
 
+@pytest.mark.parametrize("kind", ["script", slow("isolated")])
+def test_a_process_on_standby_may_have_no_hooks(project, tmp_path, kind):  # noqa: F811
+    script, log = tmp_path / "worker", tmp_path / "work"
+    if kind == "script":
+        script.write_text(f"#!/bin/sh\nexec cat >{log}")
+    else:
+        script.write_text(f"#!{sys.executable} -I\nopen({str(log)!r}, 'w').write(open(0).read())")
+    script.chmod(0o755)
+    suite = f"""
+        import subprocess
+
+        def test_before():
+            globals()["child"] = subprocess.Popen({str(script)!r}, stdin=subprocess.PIPE)
+
+        @pytest.mark.tape(bypass=[])
+        def test_marked():
+            ask("Hello")
+            child.stdin.write(b"work")
+
+        def test_after(): child.communicate()
+        """
+    project.write("test_a.py", suite)
+    ran = project.pytest("--tape=new")
+    assert (ran.status, "the process worker" in ran.out, log.read_text()) == (0, True, "work")
+    assert (project.pytest().status, log.read_text()) == (1, "")
+    project.write("test_a.py", suite.replace("[]", "['worker']"))
+    assert (project.pytest().status, log.read_text()) == (0, "work")
+
+
+@pytest.mark.whole
+def test_an_mcp_server_of_an_unmarked_test_keeps_its_own_model_calls(project):  # noqa: F811
+    server = """if True:
+        import openai
+        from mcp.server import MCPServer
+        server = MCPServer("adviser")
+        @server.tool()
+        def advise() -> str:
+            messages = [{"role": "user", "content": "Advise"}]
+            return openai.OpenAI().chat.completions.create(model="gpt-4o", messages=messages).object
+        server.run()
+    """
+    project.write(
+        "test_a.py",
+        f"""
+        import contextlib, sys
+        from anyio.from_thread import start_blocking_portal
+        from mcp import Client, StdioServerParameters, stdio_client
+
+        stack = contextlib.ExitStack()
+
+        def test_before():
+            global portal, client
+            portal = stack.enter_context(start_blocking_portal())
+            words, env = ["-c", {server!r}], dict(os.environ)
+            settings = StdioServerParameters(command=sys.executable, args=words, env=env)
+            connecting = Client(stdio_client(settings, sys.__stderr__), mode="legacy")
+            client = stack.enter_context(portal.wrap_async_context_manager(connecting))
+
+        @pytest.mark.tape
+        def test_marked():
+            assert "chat.completion" in str(portal.call(client.call_tool, "advise"))
+            ask("Hello")
+
+        def test_after(): stack.close()
+        """,
+    )
+    for option in ("new", "replay"):
+        ran = project.pytest(f"--tape={option}")
+        assert ran.status == 0, ran.out
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize(
+    "setting",
+    ["OPENAI_BASE_URL=http://[no", "HTTPS_PROXY=http://[no", "PLAYHEAD_MAX_BODY_MIB=many"],
+)
+def test_an_unmarked_test_may_set_any_variable(project, setting):  # noqa: F811
+    project.write(
+        "test_a.py",
+        f"""
+        import subprocess, sys
+
+        @pytest.fixture(scope="module")
+        def setting():
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv(*{setting.split("=")}), patch.setenv("NO_PROXY", "other")
+                yield
+
+        def test_plain(setting):
+            assert subprocess.Popen([sys.executable, "-c", ""]).wait() == 0
+
+        def test_next(setting): pass
+        """,
+    )
+    project.write("test_b.py", "@pytest.mark.tape\ndef test_marked(): ask('Hello')")
+    for option in ("new", "replay"):
+        ran = project.pytest(f"--tape={option}")
+        assert ran.status == 0, ran.out
+
+
 def test_an_older_server_is_left_alone_until_it_calls_out(shop):
     shop.routes["/own"] = answer_slowly
     with serving(PYTHON) as get:
@@ -198,6 +310,21 @@ def test_a_replay_fails_if_an_older_worker_calls_out(shop, pytestconfig):
     command = [sys.executable, "-c", code]
     ran = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert "RecordingError: worker made a live call" in ran.stderr
+
+
+@pytest.mark.whole
+def test_a_worker_that_gets_no_work_from_a_replay_may_call_out(shop, pytestconfig):
+    shop.routes["/own"] = answer_slowly
+    code = """if True:
+        import multiprocessing as m, playhead
+        from tests.world.left_server import post
+        is_time, note = m.Event(), playhead.tool(lambda: 1)
+        (uploader := m.Process(target=lambda: is_time.wait() and post("/own"))).start()
+        with playhead.record("run"): note()
+        with playhead.replay("run"): note(), is_time.set(), uploader.join()
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=pytestconfig.rootpath, check=True)
+    assert len(shop.visits) == 1
 
 
 @pytest.mark.whole

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import subprocess
+import threading
 from contextlib import suppress
 
 import pytest
@@ -92,3 +93,21 @@ def test_a_script_may_put_the_wrapper_before_it(log, tmp_path):  # noqa: F811
         with block:
             by_popen(["sh", script])
     assert log() == ["refund 7"]
+
+
+def test_a_thread_that_outlives_its_replay_sends_none(log):  # noqa: F811
+    with playhead.record("run"):
+        note("own")
+    with playhead.replay("run"):
+        note("own")
+        server = subprocess.Popen(PLAIN, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        has_ended = threading.Event()
+
+        def call_late():
+            has_ended.wait()
+            with server, suppress(BrokenPipeError):
+                server.stdin.writelines(map(str.encode, LINES))
+
+        (thread := threading.Thread(target=call_late)).start()
+    has_ended.set(), thread.join()
+    assert log() == []

@@ -27,6 +27,8 @@ observers: list[Callable[[Any, Mapping[Any, Any]], None]] = []
 """Each is told of a `Popen` that has started, and of its environment."""
 is_awaited = ContextVar("playhead_is_awaited", default=False)
 """The process that is starting will have ended when its caller goes on."""
+is_mcp_server = ContextVar("playhead_is_mcp_server", default=False)
+"""An MCP SDK is starting it."""
 
 
 def words_of(command: Any) -> list[str]:

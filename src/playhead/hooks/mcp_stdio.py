@@ -24,6 +24,7 @@ def is_wrapped(words: list[str]) -> bool:
 
 def wrap(module: Any) -> None:
     """`module` is `mcp.client.stdio`. Its public function has been imported by name elsewhere."""
+    from playhead.hooks.children import is_mcp_server
     from playhead.hooks.routing import session_url
 
     start = module._create_platform_compatible_process
@@ -36,7 +37,11 @@ def wrap(module: Any) -> None:
             env = {**(os.environ if env is None else env), "PLAYHEAD_CAPTURE_URL": url}
             if not is_wrapped([command, *args]):
                 command, *args = wrapped_command([command, *args])
-        process = await start(command, args, env, *more, **named)
+        token = is_mcp_server.set(True)
+        try:
+            process = await start(command, args, env, *more, **named)
+        finally:
+            is_mcp_server.reset(token)
         process.playhead_session = url
         return process
 

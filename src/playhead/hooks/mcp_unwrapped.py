@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 REFUSED = 409
+_ENDED = "This tool call was not sent: its recording or replay has ended."
 
 
 def check_for(
@@ -43,7 +44,7 @@ def check_for(
 def _is_tool_call(data: Any) -> bool:
     if isinstance(data, str) and data == '"tools/call"':
         return True  # `json.dump` writes piece by piece.
-    line = data.encode(errors="replace") if isinstance(data, str) else data
+    line = data.encode(errors="replace") if isinstance(data, str) and data[:1] == "{" else data
     if not (isinstance(line, (bytes, bytearray)) and line[:1] == b"{" and b"tools/call" in line):
         return False
     import re
@@ -59,7 +60,9 @@ def _ask(url: str, question: str) -> str:
     with closing(HTTPConnection(address)) as connection:
         connection.request("POST", f"/{path}/unwrapped-mcp", question.encode())
         response = connection.getresponse()
-        return response.read().decode() if response.status == REFUSED else ""
+        if response.status == REFUSED:
+            return response.read().decode()
+        return "" if response.status == 200 else _ENDED
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ const CHOSEN = Symbol.for("playhead.variables");
 
 const untrusted = new Set();
 const inherited = sessionIn(process.env);
-const standby = standbyIn(process.env);
+const standby = process.env.PLAYHEAD_CAPTURE_STANDBY && !inherited ? require("./standby.cjs").begin(sessionIn) : undefined;
 const session = () => sessionIn(globalThis[CHOSEN]?.()) ?? inherited ?? standby?.whileOpen();
 
 function sessionIn(variables) {
@@ -26,18 +26,6 @@ function sessionIn(variables) {
     watched: new RegExp(variables.PLAYHEAD_CAPTURE_WATCHED ?? "", "m"),
     python: variables.PLAYHEAD_CAPTURE_PYTHON,
   };
-}
-
-// `standby.py` says what the lines of this setting are.
-function standbyIn(variables) {
-  if (!variables.PLAYHEAD_CAPTURE_STANDBY) return undefined;
-  const [sign, PLAYHEAD_CAPTURE_URL, PLAYHEAD_CAPTURE_WATCHED, PLAYHEAD_CAPTURE_BYPASSED] =
-    variables.PLAYHEAD_CAPTURE_STANDBY.split("\n");
-  const found = sessionIn({ ...variables, PLAYHEAD_CAPTURE_URL, PLAYHEAD_CAPTURE_WATCHED, PLAYHEAD_CAPTURE_BYPASSED });
-  // The code under test may replace this function.
-  const { existsSync } = require("node:fs");
-  const whileThere = (path) => () => (existsSync(path) ? found : undefined);
-  return { whileOpen: whileThere(sign), whileSuiteRuns: whileThere(require("node:path").dirname(sign)) };
 }
 
 function isFree(url, { bypassed }) {

@@ -92,7 +92,8 @@ def follow_as_standby() -> None:
 
 
 def _passed_on(words: list[str], given: Environment) -> Environment:
-    if not (setting := for_children()):
+    # A replay answers in such a server's place, so its own calls belong on no tape.
+    if children.is_mcp_server.get() or not (setting := for_children()):
         return given
     pairs = (os.environ if given is None else given).items()
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
@@ -112,7 +113,7 @@ def _proxy_variables(setting: str) -> dict[str, str | None]:
             from json import load
 
             return dict(load(sign))
-    except FileNotFoundError:
+    except OSError:
         return {}
 
 

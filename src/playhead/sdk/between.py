@@ -16,6 +16,7 @@ from msgspec import structs
 
 from playhead import hooks
 from playhead.hooks.routing import Route, SessionRouting
+from playhead.model.errors import UsageError
 from playhead.model.values import encode
 from playhead.providers.registry import PROVIDERS
 from playhead.sdk.socket_guards import let_through, real_sockets
@@ -93,8 +94,9 @@ class _Between:
 
     def take_refused(self) -> list[str]:
         """What was called while it was shut, since this was last asked."""
-        self._note_refused()
-        names, self._refused = self._refused, []
+        with self._renewing:
+            self._note_refused()
+            names, self._refused = self._refused, []
         return [*dict.fromkeys(names)]
 
     def _note_refused(self) -> None:
@@ -114,8 +116,14 @@ class _Between:
         standing.is_recording, standing.is_needed = is_recording, False
         self._lead()
         standing.cut_unread()
-        if self._sign:
-            self._sign.symlink_to(self._sign.with_suffix(".json"))
+        self._show_sign(True)
+
+    def _show_sign(self, is_shown: bool) -> None:
+        with self._renewing:
+            if self._sign:
+                self._sign.unlink(missing_ok=True)
+            if self._sign and is_shown:
+                self._sign.symlink_to(self._sign.with_suffix(".json"))
 
     def standby(self) -> str:
         """The setting for a process that no block needs yet. Empty if none will."""
@@ -129,19 +137,21 @@ class _Between:
                 proxy = proxy_variables(endpoint(), standing.token, os.environ)
                 sign.with_suffix(".json").write_bytes(encode(proxy))
                 self._sign = sign
+                # Another thread may have opened a block meanwhile.
+                self._show_sign(self._block is not None)
             variables = (self._idle or self._renewed()).hook_variables
         url = f"{endpoint().url}/{standing.token}"
         return f"{self._sign}\n{url}\n{variables[hooks.WATCHED]}\n{variables[hooks.BYPASSED]}"
 
     def leave(self) -> None:
-        if self._sign:
-            self._sign.unlink(missing_ok=True)
-        block = self._block
-        if block and standing.is_recording and standing.is_needed:
-            self._idle_run().upstreams.update(block.upstreams)
-            standing.keep_recordings()
-        self._block, standing.is_recording = None, False
-        self._lead()
+        with self._renewing:
+            self._show_sign(False)
+            block = self._block
+            if block and standing.is_recording and standing.is_needed:
+                self._idle_run().upstreams.update(block.upstreams)
+                standing.keep_recordings()
+            self._block, standing.is_recording = None, False
+            self._lead()
 
     def resume(self) -> None:
         """Once the block has ended, and has put the environment back."""
@@ -228,7 +238,13 @@ class _Between:
 
     def _idle_run(self) -> AgentRun:
         with self._renewing:
-            return self._renewed()
+            try:
+                return self._renewed()
+            except UsageError:
+                # A test with no tape may set any variable. The next block reports a bad one.
+                if self._idle is None:
+                    raise
+                return self._idle
 
     def _renewed(self) -> AgentRun:
         """The sessions between blocks are made anew when the way to the outside has changed."""

@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
@@ -37,6 +38,10 @@ _CAUSE = (
     "that process calls a provider or another machine, and started before the block or in a test"
     " with no tape. Start it inside the block, or in a fixture that the marked test asks for,"
 )
+_LEFT_RUNNING = (
+    "it has outlived a test that has no tape. Start it in a fixture that the marked test asks for,"
+)
+_IGNORES_HOOKS = r"-[bBOPqsu]*[IES]"
 
 left_alone: WeakKeyDictionary[Popen[Any], bool] = WeakKeyDictionary()
 """The processes of a suite that are not captured, and whether each was put on standby."""
@@ -54,14 +59,35 @@ class Watch:
         self._run, self._in_suite = run, in_suite
         self._watched: dict[str, tuple[list[Process], set[Any]]] = {}
         """By name: a process with its descendants, and the connections that they had."""
-        self._has_ended: threading.Event | None = None
-        # Nothing tells when one of these is given work.
-        for child in () if in_suite else _workers():
-            if not run.app.outside.passes(child.name):
-                import psutil
+        self._has_ended = threading.Event()
+        self._looking: threading.Thread | None = None
+        self._unwatched = [] if in_suite else _workers()
+        self._hooked: set[int] = set()
 
-                with suppress(psutil.Error):
+    def before_message(self) -> None:
+        """For what `multiprocessing` is about to send. Nothing tells which worker will read it."""
+        workers, self._unwatched = self._unwatched, []
+        for child in workers:
+            import psutil
+
+            with suppress(psutil.Error):
+                if not self._run.app.outside.passes(child.name):
                     self._add(child.name, psutil.Process(child.pid))
+
+    def before_input(self, pid: int, words: list[str], is_on_standby: bool) -> None:
+        """No tape can answer the calls of a process with no hooks, so a replay gives it no work."""
+        import psutil
+
+        from playhead.session.mcp_servers import program_name
+
+        if pid in self._hooked:
+            return
+        with suppress(psutil.NoSuchProcess):
+            if is_on_standby and any(map(_has_hooks, _tree(psutil.Process(pid)))):
+                self._hooked.add(pid)
+            else:
+                name = program_name(words or ["program"], os.getcwd())
+                self._admit(name, f"the process {name}", _LEFT_RUNNING)
 
     def before_call(self, address: str, port: int) -> None:
         """For a request to this machine that is about to leave."""
@@ -74,15 +100,19 @@ class Watch:
             if (known := self._add(address, server)) and known - self._outward([psutil.Process()]):
                 _callers.add(server)
         if server in _callers:
-            from playhead.transport.unreadable import admit_older
-
-            if refusal := admit_older(self._run.app, address, address, False, _CAUSE):
-                raise RecordingError(refusal)
+            self._admit(address, address, _CAUSE)
 
     def end(self) -> None:
-        if self._has_ended:
-            self._has_ended.set()
+        self._has_ended.set()
+        if self._looking:
+            self._looking.join()
             self._look()
+
+    def _admit(self, target: str, name: str, cause: str) -> None:
+        from playhead.transport.unreadable import admit_older
+
+        if refusal := admit_older(self._run.app, target, name, False, cause):
+            raise RecordingError(refusal)
 
     def _server_at(self, port: int) -> Process | None:
         server = _servers.get(port)
@@ -97,13 +127,13 @@ class Watch:
         """Gives its connections to the outside."""
         tree = _tree(root)
         self._watched[name] = tree, (known := self._outward(tree))
-        if self._has_ended is None:
-            self._has_ended = threading.Event()
-            threading.Thread(target=self._keep_looking, args=[self._has_ended], daemon=True).start()
+        if self._looking is None:
+            (looking := threading.Thread(target=self._keep_looking, daemon=True)).start()
+            self._looking = looking
         return known
 
-    def _keep_looking(self, has_ended: threading.Event) -> None:
-        while not has_ended.wait(_PAUSE_S):
+    def _keep_looking(self) -> None:
+        while not self._has_ended.wait(_PAUSE_S):
             self._look()
 
     def _look(self) -> None:
@@ -125,12 +155,13 @@ class Watch:
         return {
             (each.laddr, each.raddr)
             for each in connections
-            if each.raddr and each.laddr.port not in own and self._is_outside(*each.raddr)
+            if each.raddr and each.laddr.port not in own and self._is_outside(each)
         }
 
-    def _is_outside(self, ip: str, port: int) -> bool:
-        ip = ip.removeprefix("::ffff:")
-        if is_loopback(ip):
+    def _is_outside(self, connection: Any) -> bool:
+        ip, port = connection.raddr.ip.removeprefix("::ffff:"), connection.raddr.port
+        # The parts of a cluster may know each other by this machine's own address.
+        if is_loopback(ip) or connection.raddr.ip == connection.laddr.ip:
             return port in _local_ways_out(self._run)
         return port not in _NOT_HTTP and not any(
             ip in _addresses(name) for name in self._run.spec.bypass
@@ -191,10 +222,19 @@ def _uncaptured_at(port: int, among: dict[int, bool] | None) -> Process | None:
                 continue
             for each in _tree(child):
                 if port in _ports(_connections([each])):
-                    # A script on standby may have started a program that has no hooks.
-                    has_hooks = re.fullmatch(RUNS_HOOKS, os.path.basename(each.exe()))
-                    return None if among and among[child.pid] and has_hooks else child
+                    return None if among and among[child.pid] and _has_hooks(each) else child
     return None
+
+
+def _has_hooks(process: Process) -> bool:
+    """For one on standby, where a script may have started any program."""
+    import psutil
+
+    with suppress(psutil.Error):
+        options = takewhile(lambda word: word.startswith("-"), process.cmdline()[1:])
+        is_isolated = any(re.match(_IGNORES_HOOKS, option) for option in options)
+        return not is_isolated and bool(re.fullmatch(RUNS_HOOKS, os.path.basename(process.exe())))
+    return False
 
 
 def _tree(root: Process) -> list[Process]:

@@ -14,7 +14,6 @@ from typing import Any
 
 from playhead import hooks
 from playhead.hooks import children, standby
-from playhead.model.errors import RecordingError
 from playhead.sdk import older_processes, redirect
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
@@ -63,6 +62,7 @@ def follow_processes() -> None:
     os.system = holding(children.is_awaited, True)(_exported(_program_changes)(os.system))
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
     hooks.when_imported("multiprocessing.process", _wrap_process)
+    hooks.when_imported("multiprocessing.connection", _wrap_connection)
     hooks.when_imported("multiprocessing.pool", _wrap_pool)
     hooks.when_imported("concurrent.futures.process", _wrap_executor)
     hooks.when_imported("curl_cffi", _wrap_curl)
@@ -147,7 +147,8 @@ def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
 def _standby_for_children() -> str:
     if between.is_leading or redirect.current():
         return ""
-    return standby.own or ("" if children.is_awaited.get() else between.standby())
+    # A suite may itself be on standby for another.
+    return ("" if children.is_awaited.get() else between.standby()) or standby.own
 
 
 def _note_start(process: Any, environment: Mapping[Any, Any]) -> None:
@@ -155,20 +156,35 @@ def _note_start(process: Any, environment: Mapping[Any, Any]) -> None:
     is_usual = between.gap.in_suite and not (between.gap.leads or redirect.active)
     if is_usual and hooks.SESSION not in environment:
         is_on_standby = older_processes.left_alone[process] = hooks.STANDBY in environment
-        if children.has_input(process) and not is_on_standby:
-            children.before_write(process, partial(_refuse_in_replays, process.pid))
+        if children.has_input(process):
+            words = children.words_of(process.args)
+            children.before_write(
+                process, partial(_before_input, process.pid, words, is_on_standby)
+            )
 
 
-def _refuse_in_replays(pid: int, _: object) -> None:
-    """No tape can answer that process's calls, so a replay must not give it work."""
+def _watch() -> older_processes.Watch | None:
     capture = redirect.active
-    if capture and capture.run and not capture.is_live and redirect.owner.get() is capture:
-        message = (
-            f"Process {pid} has outlived a test that has no tape, so its calls are live. Start it"
-            " in a fixture that the marked tests ask for. Nothing was sent to it."
-        )
-        capture.run.session.seen.problems[message] = None
-        raise RecordingError(message)
+    return capture.watch if capture and capture.run else None
+
+
+def _before_input(pid: int, words: list[str], is_on_standby: bool, _: object) -> None:
+    # A thread that is older than the block may be keeping the process alive.
+    if (watch := _watch()) and redirect.owner.get() is redirect.active:
+        watch.before_input(pid, words, is_on_standby)
+
+
+def _wrap_connection(module: Any) -> None:
+    # An older queue holds the public method already.
+    send = module.Connection._send_bytes
+
+    @wraps(send)
+    def send_watched(self: Any, data: Any) -> Any:
+        if watch := _watch():
+            watch.before_message()
+        return send(self, data)
+
+    module.Connection._send_bytes = send_watched
 
 
 @contextmanager
