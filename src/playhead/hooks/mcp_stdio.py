@@ -15,16 +15,10 @@ def wrapped_command(command: Sequence[str], name: str = "") -> list[str]:
     return [sys.executable, "-I", "-S", _WRAPPER, name, *command]
 
 
-def is_wrapped(words: list[str]) -> bool:
-    """By the hook, or by `playhead mcp wrap`, which may give the server a name."""
-    if any(word.endswith("/hooks/mcp_wrapper.py") for word in words):
-        return True
-    return ("mcp", "wrap") in zip(words, words[1:]) and any("playhead" in word for word in words)  # noqa: B905, RUF007
-
-
 def wrap(module: Any) -> None:
     """`module` is `mcp.client.stdio`. Its public function has been imported by name elsewhere."""
     from playhead.hooks.children import is_mcp_server
+    from playhead.hooks.mcp_unwrapped import is_wrapped
     from playhead.hooks.routing import session_url
 
     start = module._create_platform_compatible_process

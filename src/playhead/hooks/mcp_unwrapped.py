@@ -17,12 +17,18 @@ REFUSED = 409
 _ENDED = "This tool call was not sent: its recording or replay has ended."
 
 
+def is_wrapped(words: list[str]) -> bool:
+    """By the hook, or by `playhead mcp wrap`, which may give the server a name."""
+    if any(word.endswith("/hooks/mcp_wrapper.py") for word in words):
+        return True
+    return ("mcp", "wrap") in zip(words, words[1:]) and any("playhead" in word for word in words)  # noqa: B905, RUF007
+
+
 def check_for(
     pid: int, words: list[str], environment: Mapping[Any, Any], folder: Any
 ) -> Callable[[Any], None] | None:
     """For what is written to a new process, since only that tells what it is."""
     from playhead.hooks import SESSION
-    from playhead.hooks.mcp_stdio import is_wrapped
 
     if is_wrapped(words) and SESSION in environment:
         return None

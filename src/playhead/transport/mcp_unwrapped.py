@@ -5,8 +5,7 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from playhead.hooks.mcp_stdio import is_wrapped
-from playhead.hooks.mcp_unwrapped import REFUSED
+from playhead.hooks.mcp_unwrapped import REFUSED, is_wrapped
 from playhead.model.errors import ApiError
 from playhead.model.records import Response
 from playhead.session.mcp_servers import program_name
