@@ -164,6 +164,24 @@ def test_a_replay_writes_nothing_to_a_program_that_has_no_hooks(project):  # noq
     assert ran.outcomes["test_marked[0]"] == ran.outcomes["test_marked[1]"] == "failed"
 
 
+def test_a_replay_may_write_to_git(project):  # noqa: F811
+    project.write(
+        "test_a.py",
+        """
+        from subprocess import PIPE, Popen
+
+        def test_before():
+            globals()["git"] = Popen(["git", "stripspace"], stdin=PIPE, stdout=PIPE)
+
+        @pytest.mark.tape
+        def test_marked(): ask(git.communicate(b"Hello")[0].decode())
+        """,
+    )
+    for option in ("new", "replay"):
+        ran = project.pytest(f"--tape={option}")
+        assert ran.status == 0, ran.out
+
+
 @pytest.mark.parametrize("kind", ["script", slow("isolated")])
 def test_a_process_on_standby_may_have_no_hooks(project, tmp_path, kind):  # noqa: F811
     script, log = tmp_path / "worker", tmp_path / "work"

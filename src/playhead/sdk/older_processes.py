@@ -34,12 +34,14 @@ _PAUSE_S = 0.01
 # SSH, mail, DNS, LDAP, and the usual databases and queues. Those are no business of a tape.
 _NOT_HTTP = {22, 25, 53, 389, 465, 587, 636, 1433, 1521, 3306, 4222, 5432, 5671, 5672, 6379}
 _NOT_HTTP |= {6380, 6432, 6543, 7687, 9042, 9092, 11211, 27017}
+# Libraries keep these running and write to them, as GitPython does.
+_CALL_NO_API = {"git", "exiftool", "sqlite3", "psql", "mysql", "redis-cli"}
 _CAUSE = (
     "that process calls a provider or another machine, and started before the block or in a test"
-    " with no tape. Start it inside the block, or in a fixture that the marked test asks for,"
+    " with no tape. Start it inside the block, or in a fixture that the marked test asks for"
 )
 _LEFT_RUNNING = (
-    "it has outlived a test that has no tape. Start it in a fixture that the marked test asks for,"
+    "it has outlived a test that has no tape. Start it in a fixture that the marked test asks for"
 )
 _IGNORES_HOOKS = r"-[bBOPqsu]*[IES]"
 
@@ -80,13 +82,13 @@ class Watch:
 
         from playhead.session.mcp_servers import program_name
 
-        if pid in self._hooked:
+        name = program_name(words or ["program"], os.getcwd())
+        if pid in self._hooked or name in _CALL_NO_API:
             return
         with suppress(psutil.NoSuchProcess):
             if is_on_standby and any(map(_has_hooks, _tree(psutil.Process(pid)))):
                 self._hooked.add(pid)
             else:
-                name = program_name(words or ["program"], os.getcwd())
                 self._admit(name, f"the process {name}", _LEFT_RUNNING)
 
     def before_call(self, address: str, port: int) -> None:
@@ -143,7 +145,7 @@ class Watch:
                 continue
             _callers.add(tree[0])
             if session.replay.is_recording:
-                session.seen.tunnelled[name] = f"{_CAUSE} and record again"
+                session.seen.tunnelled[name] = _CAUSE
             else:
                 bypass = option_text(session.shell, "bypass", name)
                 message = f"{name} made a live call: {_CAUSE} and record again, or use {bypass}."

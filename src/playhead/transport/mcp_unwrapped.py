@@ -14,7 +14,7 @@ from playhead.transport.unreadable import admit_older
 
 _CAUSE = (
     "it was started with no wrapper. Start it during the run, with an MCP SDK or behind"
-    " `playhead mcp wrap`, which needs PLAYHEAD_CAPTURE_URL,"
+    " `playhead mcp wrap` (which needs PLAYHEAD_CAPTURE_URL)"
 )
 
 
