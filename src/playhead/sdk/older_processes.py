@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import lru_cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -253,8 +254,24 @@ def _connections(tree: list[Process]) -> list[Any]:
     found: list[Any] = []
     for process in tree:
         with suppress(psutil.Error):
-            found += process.net_connections("tcp")
+            found += _connections_with(process, _sockets(process.pid))
     return found
+
+
+@lru_cache(maxsize=256)
+def _connections_with(process: Process, sockets: object) -> list[Any]:
+    """Linux takes some milliseconds to list them, so that is done only for other sockets."""
+    return process.net_connections("tcp")
+
+
+def _sockets(pid: int) -> object:
+    """Where they cannot be listed, a value that equals no other."""
+    try:
+        with os.scandir(f"/proc/{pid}/fd") as entries:
+            files = [os.readlink(entry) for entry in entries]
+    except OSError:
+        return object()
+    return frozenset(file for file in files if file.startswith("socket:"))
 
 
 def _ports(connections: list[Any]) -> set[int]:
