@@ -203,7 +203,8 @@ def node(client, built, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "way", ["test", *(pytest.param(way, marks=pytest.mark.whole) for way in ("env", "fork"))]
+    "way",
+    ["queue", *(pytest.param(way, marks=pytest.mark.whole) for way in ("env", "fork", "unclosed"))],
 )
 def test_the_typescript_client_holds_them_back(node, cli, log, way):
     shop, command = node

@@ -29,7 +29,7 @@ const CHOSEN = Symbol.for("playhead.variables");
 
 /** What outlives a `run` stays held back. What follows an `enter` is free again after `close`. */
 const scope = new AsyncLocalStorage<{ attachment: Attachment; lasts: boolean }>();
-/** An SDK's client may be made in one flow and used in another, which then takes the newest. */
+/** A tool may run in a flow that is older than its agent, such as a queue's. That takes the newest. */
 const entered = new Set<Attachment>();
 
 function current(): Attachment | undefined {
@@ -54,6 +54,7 @@ export class Attachment {
   }
 
   run<T>(agent: () => T): T {
+    if (this.means.variables || this.means.spared) entered.add(this);
     return scope.run({ attachment: this, lasts: true }, agent);
   }
 

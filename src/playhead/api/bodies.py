@@ -256,6 +256,15 @@ class OutsideDone(Body, frozen=True):
     """As it was asked, now with its answer."""
 
 
+class News(Struct, frozen=True):
+    known: int
+    """How many events the replay has had."""
+    is_stuck: bool
+    """One of the new ones says that the agent only repeats a refused request."""
+    has_harness: bool
+    """One says that the caller makes the fork's live calls, with its edits."""
+
+
 class End(Body, frozen=True):
     outcome: Outcome
     keys: Annotated[list[Name], Meta(max_length=100)] = []

@@ -15,13 +15,10 @@ def wrapped_command(command: Sequence[str], name: str = "") -> list[str]:
     return [sys.executable, "-I", "-S", _WRAPPER, name, *command]
 
 
-def _is_wrapped(words: list[str]) -> bool:
-    """By `playhead mcp wrap`, which may give the server a name."""
-    return ("mcp", "wrap") in zip(words, words[1:]) and any("playhead" in word for word in words)  # noqa: B905, RUF007
-
-
 def wrap(module: Any) -> None:
     """`module` is `mcp.client.stdio`. Its public function has been imported by name elsewhere."""
+    from playhead.hooks.children import is_mcp_server
+    from playhead.hooks.mcp_unwrapped import is_wrapped
     from playhead.hooks.routing import session_url
 
     start = module._create_platform_compatible_process
@@ -32,9 +29,13 @@ def wrap(module: Any) -> None:
     ) -> Any:
         if url := session_url():
             env = {**(os.environ if env is None else env), "PLAYHEAD_CAPTURE_URL": url}
-            if not _is_wrapped([command, *args]):
+            if not is_wrapped([command, *args]):
                 command, *args = wrapped_command([command, *args])
-        process = await start(command, args, env, *more, **named)
+        token = is_mcp_server.set(True)
+        try:
+            process = await start(command, args, env, *more, **named)
+        finally:
+            is_mcp_server.reset(token)
         process.playhead_session = url
         return process
 

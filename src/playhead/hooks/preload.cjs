@@ -11,7 +11,8 @@ const CHOSEN = Symbol.for("playhead.variables");
 
 const untrusted = new Set();
 const inherited = sessionIn(process.env);
-const session = () => sessionIn(globalThis[CHOSEN]?.()) ?? inherited;
+const standby = process.env.PLAYHEAD_CAPTURE_STANDBY && !inherited ? require("./standby.cjs").begin(sessionIn) : undefined;
+const session = () => sessionIn(globalThis[CHOSEN]?.()) ?? inherited ?? standby?.whileOpen();
 
 function sessionIn(variables) {
   const url = variables?.PLAYHEAD_CAPTURE_URL;
@@ -27,22 +28,23 @@ function sessionIn(variables) {
   };
 }
 
-function isFree(url) {
-  const { bypassed } = session();
+function isFree(url, { bypassed }) {
   const names = [url.hostname, url.host, "*"];
   return THIS_MACHINE.test(url.hostname) || names.some((name) => bypassed.includes(name));
 }
 
 // Where to send a request instead, and the headers to add. Undefined leaves it alone.
 function route(origin, target, headers, proxy) {
-  const { gateway, base, watched } = session() ?? {};
-  if (!gateway) return undefined;
+  // A later block could not take over a model's WebSocket.
+  const open = session() ?? (standby && isModelSocket(target, headers) && standby.whileSuiteRuns());
+  if (!open) return undefined;
+  const { gateway, base, watched } = open;
   const url = new URL(origin);
   const direct = { origin: url.origin, path: target, headers: {} };
   if (url.host === gateway.host) return proxy ? direct : undefined;
   if (untrusted.has(url.host)) return undefined;
   const isOurProxy = proxy && new URL(proxy).host === gateway.host;
-  if (isFree(url)) {
+  if (isFree(url, open)) {
     const path = target.split("?")[0];
     const lines = pairs(headers).map(([name, value]) => `${name.toLowerCase()}: ${value}`);
     if (!watched.test([`//${url.host}${path}`, path, ...lines].join("\n"))) {
@@ -55,6 +57,11 @@ function route(origin, target, headers, proxy) {
     path: `${new URL(base).pathname}/via/${url.protocol.slice(0, -1)}/${url.host}${target}`,
     headers: proxy && !isOurProxy ? { "x-playhead-proxy": String(proxy) } : {},
   };
+}
+
+function isModelSocket(target, headers) {
+  const isUpgrade = pairs(headers).some(([name]) => /^upgrade$/i.test(name));
+  return isUpgrade && /\/responses(\?|$)/.test(target);
 }
 
 function pairs(headers) {
@@ -241,7 +248,8 @@ function wrapHttp2(http2) {
     const options = rest.find((each) => typeof each === "object") ?? {};
     const url = URL.canParse(authority) && new URL(authority);
     const isWatched = url && /^bedrock/.test(url.hostname);
-    if (!url || !session() || options.createConnection || (isFree(url) && !isWatched)) {
+    const open = session();
+    if (!url || !open || options.createConnection || (isFree(url, open) && !isWatched)) {
       return connect.call(this, authority, ...rest);
     }
     const { Duplex, PassThrough } = require("node:stream");
@@ -267,7 +275,7 @@ function bridge(url, { ca, rejectUnauthorized }, request, response) {
   request.pipe(asked.on("error", (error) => response.destroy(error)));
 }
 
-if ((inherited || globalThis[CHOSEN]) && !globalThis[WRAPPED]) {
+if ((inherited || standby || globalThis[CHOSEN]) && !globalThis[WRAPPED]) {
   globalThis[WRAPPED] = true;
   if (globalThis.fetch) wrapFetch();
   wrapAgents();
