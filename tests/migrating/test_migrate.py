@@ -245,6 +245,48 @@ def test_a_stale_cassette_of_cassetter_is_accepted(project, migrate, steady):
     assert (contents("cassettes"), len(steady.requests)) == (cassettes, 2)
 
 
+FILTERING = """
+import httpx, json, cassetter, vcr
+
+def hide(request):
+    body = json.loads(request.body.replace(b"ada@zq7.example", b"MAIL"))
+    body.pop("customer", None)
+    request.body, request.uri = json.dumps(body).encode(), request.uri.replace("zq7-Team-42", "T")
+    return request
+
+def test():
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions?appid=zq7-0123456789&for=zq7-Team-42"
+    customer = {"type": "private_person", "names": ["Ada Zq7lace"], "card": {"id": "zq7-4242-77"}}
+    asked = chat("I am ada@zq7.example, so answer please.", customer=customer, pin="zq7-pin-4711")
+    with %s.use_cassette(
+        "cassettes/a.yaml", before_record_request=hide, filter_query_parameters=["appid"],
+        %s=["pin"],
+    ):
+        assert httpx.post(url, json=asked).json()["choices"]
+"""
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+@pytest.mark.parametrize(
+    "recorder", [("vcr", "filter_post_data_parameters"), ("cassetter", "body_scrub_patterns")]
+)
+def test_what_a_filter_took_stays_out_of_the_tape(project, migrate, steady, recorder, is_stale):
+    project.write("test_a.py", test := FILTERING % recorder)
+    assert project.pytest().status == 0
+    assert b"zq7" not in Path("cassettes/a.yaml").read_bytes().lower().partition(b"response:")[0]
+    if is_stale:
+        project.write("test_a.py", test.replace("please", "now"))
+
+    status, out = migrate("--accept")
+
+    assert status == 0, out
+    assert ("answered before a change" in out) == is_stale
+    (tape,) = project.tapes().values()
+    assert "zq7" not in tape.lower()
+    assert "private_person" in tape
+    assert ("answer now" if is_stale else "answer please") in tape
+
+
 def test_what_cannot_move_is_listed_and_left(project, migrate, steady, tmp_path, monkeypatch):
     tests = """
     import vcr

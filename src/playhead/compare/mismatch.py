@@ -25,7 +25,7 @@ from playhead.model.records import LOST
 from playhead.model.values import Json, JsonObject, as_text, encode
 from playhead.secrets.markers import MARKER, MARKER_START, Marker, without_number_quotes
 from playhead.secrets.masker import Masker
-from playhead.secrets.suspects import another_value, hide_suspects
+from playhead.secrets.suspects import another_value, hide_suspects, shown_values
 
 _CONTEXT = 40
 _LONGEST_CHANGE = 120
@@ -132,6 +132,11 @@ class Comparer(Walker[Difference]):
             if (volatile := self.renaming.volatile).noise:
                 quiet = volatile.without_noise(str(old)), volatile.without_noise(str(new))
                 old, new = quiet if isinstance(new, str) or not any(quiet) else (old, new)
+            for held, value in shown_values(str(old), str(new)):
+                # A token that is new in every run may vary as any id does.
+                if [each.value for each in volatile.find(value)] == [value]:
+                    self._masker.give_back(held, value)
+                    new = str(new).replace(value, held)
             # A secret may look like an id, and the recorded side has its marker instead.
             theirs = self.conceal(new) if MARKER_START in str(old) else str(new)
             expected = self.renaming.align(str(old), theirs, self._in_system)

@@ -13,14 +13,14 @@ from playhead.importers.captured_records import ModelCall, RecordBuilder
 from playhead.importers.outside_calls import is_outside_call
 from playhead.model.figures import count
 from playhead.model.limits import Limits
-from playhead.model.records import Call, renumbered
+from playhead.model.records import renumbered
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.providers.credentials import is_credential_header, keys_in_url, secrets_within
 from playhead.providers.registry import PROVIDERS
 from playhead.providers.routes import VERSION
 from playhead.secrets.masker import Masker, is_key_variable
-from playhead.secrets.passwords import PasswordFinder
+from playhead.secrets.shown import CredentialFinder
 from playhead.session.upstreams import Upstream, find_upstreams
 from playhead.transport import addresses
 
@@ -72,10 +72,7 @@ class CapturedRuns:
         masker = Masker(self._secrets, agents_own=True)
         for secret, source in found.items():
             masker.learn(source, secret)
-        passwords = PasswordFinder(masker)
-        for record in builder.records:
-            if isinstance(record, Call):
-                passwords.learn_from(record)
+        CredentialFinder(masker).learn_from(builder.records)
         lacking = []
         for other in others:
             try:

@@ -25,6 +25,7 @@ from playhead.model.values import digest
 from playhead.providers.parse_cache import ParseCache
 from playhead.runner.catalog import RunCatalog, RunStore, likely_secrets
 from playhead.secrets.masker import Masker
+from playhead.secrets.shown import CredentialFinder
 from playhead.session.upstreams import check_upstreams
 from playhead.tape_files.files import record_lines, take_tape
 from playhead.tape_files.locations import repository_root
@@ -138,6 +139,7 @@ class Importer:
         if kind == "tape":
             tape = take_tape(data, str(path), self._limits, most_values)
             masker, name, remark = Masker(self._secrets), tape.info.run, ""
+            CredentialFinder(masker).learn_from(tape.records)
         else:
             check_values(data, most_values)
             traffic = har.read_har(data) if kind == "har" else vcr.read_cassette(data, most_values)

@@ -35,6 +35,8 @@ class SpanFiles:
 
     def spans(self, name: str | None) -> list[Span]:
         spans = [span for batch in self._batches.values() for span in batch.spans]
+        # As an exporter sends them: masking goes by who said a credential first.
+        spans.sort(key=lambda span: span.end_ns)
         if name is None:
             return spans
         destinations = self._destinations()

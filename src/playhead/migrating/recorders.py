@@ -3,11 +3,12 @@
 Their loaded cassettes are read, not their files, so any serializer or persister works.
 """
 
-import json
 import os
 import re
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
+from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
 from inspect import signature
@@ -20,7 +21,7 @@ from msgspec import structs
 from playhead.hooks.routing import NO_CONNECTION, REFUSED
 from playhead.importers.captured import Captured, CapturedMessage
 from playhead.importers.vcr import read_interaction
-from playhead.migrating.filtered import hidden_values
+from playhead.migrating.filtered import hidden_values, unfiltered
 from playhead.migrating.observed import CassetteUse, Place
 from playhead.providers.framing.event_stream import EVENT_STREAM
 from playhead.providers.framing.ndjson import NDJSON
@@ -111,10 +112,20 @@ class Recorders:
 
     def _watch_cassetter(self, replace: Callable[[Any, str, Any], None]) -> None:
         from cassetter import Cassette, RecordMode
+        from cassetter._core import (
+            HttpInteraction,
+            HttpRequest,
+            HttpResponse,
+            process_body,
+            scrub_interaction,
+        )
         from cassetter.compare import body_to_bytes
 
         create, load, match = Cassette.__init__, Cassette.load, Cassette.match
+        note = Cassette.note_sent_request
         harmless: dict[str, Any] = {"record_mode": RecordMode.NONE, "max_age": None}
+        # A request as it was before the suite's hook, which runs between these two methods.
+        unhooked: ContextVar[Any] = ContextVar("unhooked", default=None)
 
         def read(place: str, method: str, uri: str, headers: Any, body: Any, got: Any) -> Captured:
             answer = {"status": got.status, "headers": got.headers, "body": body_to_bytes(got.body)}
@@ -136,16 +147,27 @@ class Recorders:
             use = self._opened(cassette.path, recorded)
             cassette.playhead_played = partial(self._played, use, recorded)
 
+        def watched_note(cassette: Any, method: str, uri: str, headers: Any, body: Any) -> None:
+            note(cassette, method, uri, headers, body)
+            unhooked.set((method, uri, deepcopy(headers), body))
+
         def watched_match(cassette: Any, *arguments: Any, **named: Any) -> Any:
             at, response = match(cassette, *arguments, **named)
             _, *asked = signature(match).bind(cassette, *arguments, **named).args
             method, uri, headers, body = asked
-            sent = read("", method, uri, headers, body, response)
-            cassette.playhead_played(at, sent, sent)
+            sent = read("", *(unhooked.get() or asked), response)
+            unhooked.set(None)
+            parsed = process_body(body or b"", sent.request.content_type or None)
+            probe = HttpInteraction(HttpRequest(method, uri, headers, parsed), HttpResponse(0), "")
+            kept = scrub_interaction(probe, cassette._security_config).request
+            if (scrubbed := body_to_bytes(kept.body)) != body_to_bytes(parsed):
+                body = scrubbed
+            cassette.playhead_played(at, sent, read("", method, kept.uri, headers, body, response))
             return at, response
 
         replace(Cassette, "__init__", watched_create)
         replace(Cassette, "load", watched_load)
+        replace(Cassette, "note_sent_request", watched_note)
         replace(Cassette, "match", watched_match)
 
 
@@ -195,14 +217,6 @@ def _start_of(message: CapturedMessage) -> bytes:
         return b""
 
 
-def _are_alike(one: bytes, other: bytes) -> bool:
-    """An SDK may have changed the order of its keys since the recording."""
-    try:
-        return one == other or json.loads(one) == json.loads(other)
-    except (ValueError, RecursionError):
-        return False
-
-
 def _as_played(
     use: CassetteUse, recorded: list[Captured], at: int, sent: Captured, filtered: Captured
 ) -> Captured:
@@ -212,8 +226,9 @@ def _as_played(
     """
     old = recorded[at]
     body, url = old.request.body, sent.url
-    if filtered.request.body != sent.request.body and _are_alike(body, filtered.request.body):
-        body, use.was_filtered = sent.request.body, True
+    if filtered.request.body != sent.request.body:
+        body = unfiltered(body, sent.request.body, filtered.request.body)
+        use.was_filtered |= body != old.request.body
     use.hidden |= hidden_values(sent, filtered)
     if old.url != filtered.url and "://" in old.url:
         origin = urlsplit(sent.url)

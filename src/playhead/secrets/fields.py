@@ -75,6 +75,10 @@ def _is_header(name: Json) -> bool:
     )
 
 
+def is_ambiguous(name: str) -> bool:
+    return _kind(name) == "ambiguous"
+
+
 @lru_cache(maxsize=4096)
 def is_password_field(name: str) -> bool:
     """One that may be a number. `has_password` and the like are flags."""

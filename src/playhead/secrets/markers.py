@@ -11,6 +11,10 @@ MARKER = r"\[playhead-secret:[\w.,-]+(?::[0-9a-f]{8})?\]"
 MARKERS = re.compile(f"({MARKER})", re.ASCII)
 FOUND = "found."
 """Starts the source of a secret that was found in the data. Such a source has no present value."""
+SHOWN = FOUND + "shown."
+"""Starts the source of one that only a model call showed."""
+SHOWN_QUICK = SHOWN + "quick."
+"""Where a slow hash for each would hold up the run, as in a table of users."""
 UNCHECKED = ".unchecked-"
 
 NOT_COMPARED = "[playhead-not-compared]"
@@ -62,6 +66,8 @@ def marker(source: str) -> str:
 
 
 def is_guessable(source: str, value: str) -> bool:
+    if source.startswith(SHOWN_QUICK):
+        return False
     return len(value) < 32 or "://" in value or bool(_CHOSEN_BY_PEOPLE.search(source))
 
 

@@ -18,6 +18,7 @@ from playhead.secrets.markers import (
     FOUND,
     MARKER,
     MARKERS,
+    SHOWN,
     UNCHECKED,
     Marker,
     check_value,
@@ -72,6 +73,7 @@ class Masker:
         self._markers: dict[tuple[str, str], Marker] = {}
         self._slow_hashes_left = _SLOW_HASHES
         self._matched_values: dict[tuple[str, str], str] = {}
+        self._last_stream = b"", [b""]
         self.learn_variables(variables)
 
     def __len__(self) -> int:
@@ -130,6 +132,10 @@ class Masker:
             self._present[source][value] = None
             self._add(source, value)
 
+    def learn_if_new(self, source: str, value: str) -> None:
+        if value not in self._searched:
+            self.learn(source, value)
+
     def _add(self, source: str, value: str) -> None:
         self._learnt += 1
         first = self._sources.setdefault(value, source)
@@ -157,7 +163,8 @@ class Masker:
 
     def _new_marker(self, source: str, value: str) -> Marker:
         is_slow = (source, value) not in self._checks and is_guessable(source, value)
-        if is_slow and source.startswith(FOUND):
+        # The finder of shown credentials counts its own.
+        if is_slow and source.startswith(FOUND) and not source.startswith(SHOWN):
             if not self._slow_hashes_left:
                 return unchecked_marker(source)
             self._slow_hashes_left -= 1
@@ -174,16 +181,14 @@ class Masker:
 
     def _hide_field(self, name: str, given: str | int) -> str:
         value = str(given)
-        if value not in self._searched:
-            self.learn(FOUND + name, value)
+        self.learn_if_new(FOUND + name, value)
         source = self._sources.setdefault(value, source_name(FOUND + name))
         return self._marker(source, value, isinstance(given, int))
 
     def _secrets_in(self, data: bytes, since: int = 0) -> list[search.Secret]:
         words = search.long_words(data)
         for issuer, token in rules.issued_tokens(words):
-            if token not in self._searched:
-                self.learn(FOUND + issuer, token)
+            self.learn_if_new(FOUND + issuer, token)
         return self._index.within(data, words, since)
 
     def mask_json(self, data: bytes, since: int = 0, unmasked: bytes | None = None) -> bytes:
@@ -206,12 +211,19 @@ class Masker:
     def mask_text(self, text: str) -> str:
         return self.mask_bytes(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
+    def stream_texts(self, body: bytes) -> list[bytes]:
+        """Between them, they hold whole whatever the stream holds, also across its deltas."""
+        # A stream is searched for credential fields, and then at once for secrets.
+        last, texts = self._last_stream
+        if last is not body:
+            short = condensed(body)
+            texts = [short, *(search.joined(short, spans) for spans in search.delta_spans(short))]
+            self._last_stream = body, texts
+        return texts
+
     def may_be_in_stream(self, body: bytes) -> bool:
         """False only if neither `mask_stream` nor `mask_bytes` would change it."""
-        if (short := condensed(body)) is body:
-            return True
-        joined = (search.joined(short, spans) for spans in search.delta_spans(short))
-        return any(map(self._secrets_in, [short, *joined]))
+        return any(map(self._secrets_in, self.stream_texts(body)))
 
     def mask_stream(self, body: bytes) -> bytes:
         """Mask secrets that are split across deltas. The marker goes where the secret starts."""
@@ -249,11 +261,14 @@ class Masker:
         found = self._values_for(recorded, got)
         for held, value in (found or {}).items():
             if not value.startswith(MARKER_START):
-                source, check, _ = Marker.read(held)
-                self._matched_values[source, check] = value
+                self.give_back(held, value)
                 if value not in self._sources:
-                    self._add(source, value)
+                    self._add(Marker.read(held).source, value)
         return found is not None
+
+    def give_back(self, held: str, value: str) -> None:
+        """From now on, an answer gets `value` in the place of the marker `held`."""
+        self._matched_values[Marker.read(held)[:2]] = value
 
     def is_stand_in(self, recorded: str, got: str) -> bool:
         """Whether the agent sent markers for values that the recording holds unmasked."""

@@ -33,7 +33,7 @@ _MUCH_BYTES = 16 * 1024
 _LONG_WORD = b"a" * (2 * _BLOCK - 1)
 _LONG_WORDS = re.compile(_LONG_WORD + b"a*+")
 _WORDS_AS_A = re.sub(rb"[^a]", b" ", re.sub(rb"[\w-]", b"a", bytes(range(256))))
-_ENCODED = re.compile(rb"[\w+/-]{4096}")
+ENCODED = re.compile(rb"[\w+/-]{4096}")
 _SIGN = re.compile(r"[^A-Za-z0-9]")
 
 Span = tuple[int, int]
@@ -58,11 +58,16 @@ class Secret(NamedTuple):
         cls, number: int, source: str, value: str, labels: Sequence[str] = (), in_login: bool = True
     ) -> "Secret":
         """With `labels`, it is a secret only after one of them, or `in_login` of a URL."""
-        literal = max(re.findall(r"[A-Za-z0-9]*", value), key=len).encode()
+        literal = literal_of(value)
         pattern = _in_place(value, labels, in_login) if labels else spellings(value)
         starts = range(_BLOCK if len(literal) >= len(_LONG_WORD) else 0)
         blocks = tuple([int.from_bytes(literal[at : at + _BLOCK], sys.byteorder) for at in starts])
         return cls(number, source, value, literal, pattern.encode(), not labels, blocks)
+
+
+def literal_of(value: str) -> bytes:
+    longest: str = max(re.findall(r"[A-Za-z0-9]*", value), key=len)
+    return longest.encode()
 
 
 class SecretIndex:
@@ -109,7 +114,7 @@ def _four_grams(data: bytes) -> Iterator[int]:
 def long_words(data: bytes) -> bytes:
     """The few stretches that could be a key, each with the byte before it, such as a backslash."""
     # Encoded data, such as an image, is nearly all long words, so picking them only takes time.
-    if len(data) > _MUCH_BYTES and _ENCODED.match(data, len(data) // 2):
+    if len(data) > _MUCH_BYTES and ENCODED.match(data, len(data) // 2):
         return data
     shape = data.translate(_WORDS_AS_A)
     # A stream has the same ids in every event.

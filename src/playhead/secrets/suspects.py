@@ -10,6 +10,7 @@ from playhead.secrets.markers import (
     MARKER,
     MARKER_START,
     MARKERS,
+    SHOWN,
     Marker,
     without_number_quotes,
 )
@@ -58,6 +59,14 @@ def hide_suspects(
     if changed:
         pieces[2 * changed[0] + 1] = another_value(changed[1])
     return "".join(pieces)
+
+
+def shown_values(recorded: str, got: str) -> list[tuple[str, str]]:
+    """Each marker of a credential that only a model call showed, with what `got` has there."""
+    if MARKER_START + SHOWN not in recorded:
+        return []
+    shown = Counter(m for m in MARKERS.findall(recorded) if m.startswith(MARKER_START + SHOWN))
+    return [(held, got[start:end]) for start, end, held in _places(recorded, got, shown)]
 
 
 def another_value(held: str) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from playhead.model.errors import PlayheadError
-from playhead.model.records import Call, Record
+from playhead.model.records import Record
 from playhead.model.runs import RunInfo, Summary
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.secrets.masker import Masker
-from playhead.secrets.passwords import PasswordFinder
+from playhead.secrets.shown import CredentialFinder
 from playhead.tape_files.codec import Decoder, Encoder
 from playhead.views.summary import summarise
 
@@ -49,7 +49,7 @@ class RunWriter:
         self.failure: PlayheadError | None = None
         self._masker = masker
         self._secrets_known = len(masker)
-        self._passwords = PasswordFinder(masker)
+        self._finder = CredentialFinder(masker)
         self._encoder = Encoder(masker)
         self._waiting: list[Record] = []
         self._lines: list[bytes] = []
@@ -69,9 +69,7 @@ class RunWriter:
     def commit(self, at_once: bool = False) -> None:
         """After a write that stalled, the next few are put off, unless `at_once`."""
         self._masker.refresh()
-        for record in self._waiting:
-            if isinstance(record, Call):
-                self._passwords.learn_from(record)
+        self._finder.learn_from(self._waiting)
         if len(self._masker) > self._secrets_known:
             self._mask_again()
         for record in self._waiting:

@@ -13,6 +13,7 @@ from playhead.providers.reader import RequestReader, request_body
 from playhead.providers.rendering import respond
 from playhead.replaying.events import Refuse, Serve
 from playhead.runner.agent_run import AgentRun
+from playhead.secrets.shown import CredentialFinder
 from playhead.session.status import Miss, Status
 from playhead.tape_files.files import record_lines
 from playhead.tape_tests.changes import RequestChange
@@ -51,6 +52,9 @@ class Learner:
     def revision(self, agent_run: AgentRun, status: Status) -> Revision | None:
         if not (self._edits or status.owed):
             return None
+        finder = CredentialFinder(agent_run.session.masker)
+        for request, _, _ in self._edits.values():
+            finder.learn_from_request(request)
         requests = [_to_store(agent_run, *each) for each in self._edits.values()]
         return Revision(digest_of(status.tape), requests, [step.index for step in status.owed])
 

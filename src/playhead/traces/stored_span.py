@@ -30,6 +30,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.providers.rendering import dialect_of
 from playhead.secrets.masker import Masker
+from playhead.secrets.shown import CredentialFinder
 from playhead.tape_files.codec import Decoder, Encoder
 from playhead.tape_files.requests import MAX_MESSAGES
 from playhead.traces.spans import Events, Exchange, ForkMark, Longest, Span, Work
@@ -124,6 +125,8 @@ class SpanEncoder:
         self.count = 0
         self.last_record: Record | None = None
         self._reader = RequestReader(parse_cache, _BODY_BYTES_KEPT, limits)
+        # Every other writer of the project would wait for a slow check.
+        self.finder = CredentialFinder(masker, slow_checks=False)
         self._masker = masker
         self._encoder = Encoder(masker)
         self._moved: dict[History, History] = {}
@@ -131,6 +134,7 @@ class SpanEncoder:
     def use(self, masker: Masker) -> None:
         """Each request may bring secrets of its own."""
         self._masker = self._encoder.masker = masker
+        self.finder.use(masker)
         self._moved.clear()
 
     def resume(self, lines: list[bytes]) -> None:
@@ -141,6 +145,7 @@ class SpanEncoder:
     def line(self, header: Header, content: Exchange | Work | Events | Record | None) -> bytes:
         """Raises ValueError or TooLarge, and changes nothing, for content that cannot be kept."""
         record = self._record(header, content)
+        self.finder.learn_from([record] if record else ())
         # The rest of a header is ids and numbers, which take longest to search.
         texts = encode((header.scope, header.session, header.fork))
         head = self._masker.mask_json(encode(header), unmasked=texts)
@@ -150,6 +155,13 @@ class SpanEncoder:
         self.count += 1
         self.last_record = record
         return b"[%b,%b]" % (head, line)
+
+    def mask_again(self, line: bytes) -> bytes:
+        """A stored span of any segment, without the secrets that are known by now."""
+        header, raw = _split(line)
+        if (masked := self._encoder.mask_again(record := bytes(raw), 0)) == record:
+            return line
+        return b"[%b,%b]" % (encode(header), masked)
 
     def _record(
         self, header: Header, content: Exchange | Work | Events | Record | None

@@ -218,6 +218,7 @@ class SpanStore:
             encoder = SpanEncoder(self._settings.sharing_settings(), rows.masker, self._limits)
             opened = self._open[run.pk] = _OpenSegment(run.epoch, set(), encoder)
             if not is_new:
+                encoder.finder.is_at_start = False
                 self._reopen(rows, run, opened, max(header.start_ns for header, _ in items))
         self._open.move_to_end(run.pk)
         opened.used = time.monotonic()
@@ -262,6 +263,10 @@ class SpanStore:
             opened.keys.add(header.key)
             lines.append(line)
             spans.append(StoredSpan(header, opened.encoder.last_record))
+        if opened.encoder.finder.stood_earlier:
+            opened.encoder.finder.stood_earlier = False
+            lines = [*map(opened.encoder.mask_again, lines)]
+            rows.rewrite(run.pk, opened.encoder.mask_again)
         opened.tally.add(rows.connection, run.pk, spans)
         self._grow(opened, lines)
         return [self._compress(line) for line in lines]

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from msgspec import structs
@@ -272,6 +272,13 @@ class SpanRows:
             )
         )
         return leaving
+
+    def rewrite(self, pk: int, change: Callable[[bytes], bytes]) -> None:
+        """Change a run's stored lines. Its summary and its words are then derived anew."""
+        for number, lines in list(read_segments(self.connection, pk)):
+            if changed := {at: new for at, old in enumerate(lines) if (new := change(old)) != old}:
+                Segment(pk, number).write(self.connection, changed, len(lines))
+                self.connection.execute(runs.update().where(runs.c.pk == pk).values(digested=None))
 
     def take_over(self, run: Run) -> int:
         """Make other processes stop writing to their open segments. Returns the new epoch."""

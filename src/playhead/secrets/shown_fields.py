@@ -1,0 +1,129 @@
+"""Reads the credential fields out of what a model call holds: JSON, and data that was printed.
+
+Unlike a marked tool's data, this is as often a manual or source code, so a field counts only if
+its value looks like a credential too.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from playhead.model.values import Json, parse
+from playhead.secrets import rules, search
+from playhead.secrets.fields import hidden_fields, is_ambiguous, is_password_field
+
+_SHORTEST_KEY = 12
+_LONGEST_KEY = 8192
+_MUCH_BYTES = 16 * 1024
+
+# With these, `"API-Key\": ` and `api_key=` both read `apikey:`.
+_FOLD = bytes(range(256)).lower().replace(b"=", b":")
+_DROPPED = b"\\\"' _-"
+_ENDINGS = (
+    "password passwd passphrase secret secretstring authorization jwt credential credentials auth"
+    " apikey apikeys accesskey secretkey privatekey privatekeydata subscriptionkey signingkey"
+)
+# It starts at the colon, and one character rules out most of them. An object is a schema, and a
+# short token is a word with its log probability.
+_NAMED = re.compile(
+    rb":(?<=[adeghlnpsty]:)(?:(?=//[^/:@]{0,64}:[^/@]{8,256}@)|(?<=token:)[^,{}]{12}"
+    rb"|(?<=cookie:)|(?<=cookies:)|(?<=(?:key|ken|ret|ord|ion),value:)|(?!\{)(?:%b))"
+    % "|".join(f"(?<={ending}:)" for ending in _ENDINGS.split()).encode()
+)
+
+_VALUE = r"(?:[Bb]earer |Basic )?[^\s\\]{1,8192}?"
+_QUOTED = re.compile(
+    rf"""(?:["']([\w-]++)["']: ?|\b(\w++)=)(?:(["'])({_VALUE})\3|([0-9]++)(?!\.[0-9]))"""
+)
+# JSON, perhaps after a label, or a printed object. Other text is often source code.
+_DATA_START = re.compile(
+    r"^(?:[\w .-]{1,40}: ?)?[{\[(]|\A(?:[A-Z]\w*+\(|\w++=\S++ \w++=)", re.MULTILINE
+)
+# As in a list of variables, a settings file or headers.
+_LINE = re.compile(
+    r"""^(?:export )?(?:([A-Z][A-Z0-9_]*+)=(["']?)|([\w.-]++) ?= ?|[ <>-]*+([\w.-]++): )"""
+    r"""((?:[Bb]earer |Basic )?[\w!#%&*+./:=?@^|~$-]++)(?(2)\2)\r?$""",
+    re.MULTILINE,
+)
+_HEADER = re.compile(r"(?i)\b(authorization|x-api-key): ((?:bearer |basic )?[\w+/=.~-]++)")
+_IDENTIFIER = re.compile(r"(?:[A-Z]{0,5}+[a-z]{3,15}+\d{0,3}+|[_.])++")
+_URL = re.compile(r"[\w+]++://\S++")
+_SIGNED_LINK = re.compile(r"(?i)[?&](token|sig|signature|x-amz-[\w-]+|x-goog-[\w-]+)=")
+_PLACEHOLDER = re.compile(
+    r"(?i)example|placeholder|redacted|changeme|(?<![a-z0-9])(your|dummy|fake)(?![a-z0-9])"
+    r"|x{6}|\*{3}|\.{3}|…"
+)
+_CALL_ID = re.compile(r"(call|toolu|srvtoolu|tooluse|fc|rs|msg|resp|chatcmpl)[_-]")
+_KEY = re.compile(r"[\w+/=.~:|!*%-]++|-----BEGIN [A-Z ]++-----[\w\s+/=:,-]{64,}", re.ASCII)
+
+
+def may_name_one(text: bytes) -> bool:
+    """A quick look, which spares nearly every message and answer the reading."""
+    middle = len(text) // 2
+    if len(text) > _MUCH_BYTES and search.ENCODED.match(text, middle):
+        # Such as an image. Only what lies near a sign can name a field.
+        start = max(text.rfind(sign, 0, middle) for sign in b":=")
+        end = min(text.find(sign, middle) % (len(text) + 1) for sign in b":=")
+        return may_name_one(text[: start + 512]) or may_name_one(text[max(end - 32, middle) :])
+    return _NAMED.search(text.translate(_FOLD, _DROPPED)) is not None
+
+
+def credentials_in(data: Json, messages: Iterable[str] = ()) -> dict[str, str]:
+    """Each value with its field's name. In `messages`, a quoted field counts wherever it stands."""
+    found: dict[str, str] = {}
+
+    def note(name: str, given: str | int) -> str:
+        if _is_telling(name, str(given)):
+            found.setdefault(str(given), name)
+        return ""
+
+    with suppress(RecursionError):
+        hidden_fields([_as_data(data), *([*_quoted_fields(text)] for text in messages)], note)
+    return found
+
+
+def _is_telling(name: str, value: str) -> bool:
+    if _PLACEHOLDER.search(value):
+        return False
+    if is_password_field(name):
+        return rules.is_telling_password(value)
+    shortest = rules.SHORTEST_KEY if is_ambiguous(name) else _SHORTEST_KEY
+    return (
+        len(value) <= _LONGEST_KEY
+        and _KEY.fullmatch(value) is not None
+        and rules.worth_searching(value, shortest)
+        and not (rules.is_plain_words(value) or _CALL_ID.match(value))
+    )
+
+
+def _as_data(value: Json) -> Json:
+    """With the JSON in its strings parsed, and other text given as the fields that it prints."""
+    if isinstance(value, dict):
+        return {name: _as_data(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_as_data, value)]
+    if not isinstance(value, str) or (":" not in value and "=" not in value):
+        return value
+    if value.startswith(("{", "[")):
+        with suppress(ValueError):
+            return _as_data(parse(value.encode()))
+    if _URL.fullmatch(value):
+        # A try must be able to send the link to an image again.
+        return None if _SIGNED_LINK.search(value) else value
+    is_named = may_name_one(value.encode(errors="replace"))
+    # A login in a URL may stand in any text, such as a manual or a test's code.
+    return [None if "://" in value else value, *(_printed_fields(value) if is_named else ())]
+
+
+def _printed_fields(text: str) -> Iterator[Json]:
+    if start := _DATA_START.search(text):
+        yield from _quoted_fields(text[start.start() :])
+    for variable, _, setting, header, value in _LINE.findall(text):
+        if variable or not _IDENTIFIER.fullmatch(value):
+            yield {variable or setting or header: value}
+    yield from ({name: value} for name, value in _HEADER.findall(text))
+
+
+def _quoted_fields(text: str) -> Iterator[Json]:
+    for key, attribute, _, word, number in _QUOTED.findall(text):
+        yield {key or attribute: None if _SIGNED_LINK.search(word) else word or number}
