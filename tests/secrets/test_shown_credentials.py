@@ -80,6 +80,7 @@ SURVIVORS = [
     json.dumps({"api_key": "sk-xxxxxxxxxxxxxxxxxxxx", "auth": "oauth2-client-credentials"}),
     f'import shop\n\nclient = shop.Client(api_key="{KEY}")\nheaders = {{"token": "{KEY}"}}\n',
     "class A:\n    token: OAuth2AccessToken\n\napi_key = settings.oauth2Client.api_key\n",
+    "RSAPrivateKey = rfc3447.RSAPrivateKey\n",
     "API_KEY=os.environ['KEY2']\nSECRET=$OTHER_SECRET_2024\nAuthorization: Bearer YOUR_TOKEN",
 ]
 

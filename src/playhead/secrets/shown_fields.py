@@ -7,6 +7,7 @@ its value looks like a credential too.
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import accumulate, pairwise
 
 from playhead.model.values import Json, parse
 from playhead.secrets import rules, search
@@ -20,30 +21,33 @@ _MUCH_BYTES = 16 * 1024
 _FOLD = bytes(range(256)).lower().replace(b"=", b":")
 _DROPPED = b"\\\"' _-"
 _ENDINGS = (
-    "password passwd passphrase secret secretstring authorization jwt credential credentials auth"
-    " apikey apikeys accesskey secretkey privatekey privatekeydata subscriptionkey signingkey"
+    *("password", "passwd", "passphrase", "secret", "secretstring", "authorization", "auth", "jwt"),
+    *("credential", "credentials", "apikey", "apikeys", "accesskey", "secretkey", "privatekey"),
+    *("privatekeydata", "subscriptionkey", "signingkey"),
 )
-# It starts at the colon, and one character rules out most of them. An object is a schema, and a
-# short token is a word with its log probability.
+# It starts at the colon, and the three letters before that rule out nearly all. An object is a
+# schema, and a short token is a word with its log probability.
 _NAMED = re.compile(
-    rb":(?<=[adeghlnpsty]:)(?:(?=//[^/:@]{0,64}:[^/@]{8,256}@)|(?<=token:)[^,{}]{12}"
-    rb"|(?<=cookie:)|(?<=cookies:)|(?<=(?:key|ken|ret|ord|ion),value:)|(?!\{)(?:%b))"
-    % "|".join(f"(?<={ending}:)" for ending in _ENDINGS.split()).encode()
+    rb":(?<=(?:%b):)(?:(?<=token:)[^,{}\n]{12}|(?<=cookie:)|(?<=cookies:)"
+    rb"|(?<=(?:key|ken|ret|ord|ion),value:)|(?!\{)(?:%b))"
+    % (
+        "|".join(sorted({end[-3:] for end in _ENDINGS} | {"ken", "kie", "ies", "lue"})).encode(),
+        "|".join(f"(?<={end}:)" for end in _ENDINGS).encode(),
+    )
 )
+_LOGIN = re.compile(rb"://[^/:@]{0,64}:[^/@]{8,256}@")
 
 _VALUE = r"(?:[Bb]earer |Basic )?[^\s\\]{1,8192}?"
 _QUOTED = re.compile(
     rf"""(?:["']([\w-]++)["']: ?|\b(\w++)=)(?:(["'])({_VALUE})\3|([0-9]++)(?!\.[0-9]))"""
 )
 # JSON, perhaps after a label, or a printed object. Other text is often source code.
-_DATA_START = re.compile(
-    r"^(?:[\w .-]{1,40}: ?)?[{\[(]|\A(?:[A-Z]\w*+\(|\w++=\S++ \w++=)", re.MULTILINE
-)
+_DATA_START = re.compile(r"\n(?:[\w .-]{1,40}+: ?)?[{\[(]")
+_OBJECT = re.compile(r"[A-Z]\w*+\(|\w++=\S++ \w++=")
 # As in a list of variables, a settings file or headers.
 _LINE = re.compile(
-    r"""^(?:export )?(?:([A-Z][A-Z0-9_]*+)=(["']?)|([\w.-]++) ?= ?|[ <>-]*+([\w.-]++): )"""
-    r"""((?:[Bb]earer |Basic )?[\w!#%&*+./:=?@^|~$-]++)(?(2)\2)\r?$""",
-    re.MULTILINE,
+    r"""(?:export )?(?:([A-Z][A-Z0-9_]*+)=(["']?)|([a-z][\w.-]*+) ?= ?|[ <>-]*+([\w.-]++): )"""
+    r"""((?:[Bb]earer |Basic )?[\w!#%&*+./:=?@^|~$-]++)(?(2)\2)\r?"""
 )
 _HEADER = re.compile(r"(?i)\b(authorization|x-api-key): ((?:bearer |basic )?[\w+/=.~-]++)")
 _IDENTIFIER = re.compile(r"(?:[A-Z]{0,5}+[a-z]{3,15}+\d{0,3}+|[_.])++")
@@ -65,7 +69,8 @@ def may_name_one(text: bytes) -> bool:
         start = max(text.rfind(sign, 0, middle) for sign in b":=")
         end = min(text.find(sign, middle) % (len(text) + 1) for sign in b":=")
         return may_name_one(text[: start + 512]) or may_name_one(text[max(end - 32, middle) :])
-    return _NAMED.search(text.translate(_FOLD, _DROPPED)) is not None
+    folded = text.translate(_FOLD, _DROPPED)
+    return bool(_NAMED.search(folded) or (b"@" in folded and _LOGIN.search(folded)))
 
 
 def credentials_in(data: Json, messages: Iterable[str] = ()) -> dict[str, str]:
@@ -110,18 +115,27 @@ def _as_data(value: Json) -> Json:
     if _URL.fullmatch(value):
         # A try must be able to send the link to an image again.
         return None if _SIGNED_LINK.search(value) else value
-    is_named = may_name_one(value.encode(errors="replace"))
     # A login in a URL may stand in any text, such as a manual or a test's code.
-    return [None if "://" in value else value, *(_printed_fields(value) if is_named else ())]
+    return [None if "://" in value else value, *_printed_fields(value)]
 
 
 def _printed_fields(text: str) -> Iterator[Json]:
-    if start := _DATA_START.search(text):
-        yield from _quoted_fields(text[start.start() :])
-    for variable, _, setting, header, value in _LINE.findall(text):
-        if variable or not _IDENTIFIER.fullmatch(value):
-            yield {variable or setting or header: value}
-    yield from ({name: value} for name, value in _HEADER.findall(text))
+    folded = text.encode(errors="replace").translate(_FOLD, _DROPPED)
+    if not (places := [*_NAMED.finditer(folded), *_LOGIN.finditer(folded)]):
+        return
+    start = _OBJECT.match(text) or _DATA_START.search("\n" + text)
+    lines = text.split("\n")
+    first_of_data = text.count("\n", 0, start.start()) if start else len(lines)
+    starts = sorted(place.start() for place in places)
+    skipped = (folded.count(b"\n", *between) for between in pairwise([0, *starts]))
+    for number in dict.fromkeys(accumulate(skipped)):
+        if number >= first_of_data:
+            yield from _quoted_fields(lines[number])
+        if found := _LINE.fullmatch(lines[number]):
+            variable, _, setting, header, value = found.groups()
+            if variable or not _IDENTIFIER.fullmatch(value):
+                yield {variable or setting or header: value}
+        yield from ({name: value} for name, value in _HEADER.findall(lines[number]))
 
 
 def _quoted_fields(text: str) -> Iterator[Json]:

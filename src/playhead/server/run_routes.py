@@ -21,6 +21,7 @@ from playhead.model.values import encode
 from playhead.profiles.diffing import compare_runs
 from playhead.providers.fields import new_id
 from playhead.secrets.masker import Masker, is_key_variable
+from playhead.secrets.shown import CredentialFinder
 from playhead.server.access import require_owner
 from playhead.server.downloads import download
 from playhead.server.routing import (
@@ -83,7 +84,8 @@ def import_run(request: Request, body: bytes) -> Summary:
     """Add a tape file. If its outcome is `unknown`, the run stays open for more steps."""
     tape = _tape_in(request, body)
     ended = tape.info.outcome != "unknown"
-    return runs_of(request).add(tape, _masker(request), ended, key_of(request).id)
+    CredentialFinder(masker := _masker(request), slow_checks=False).learn_from(tape.records)
+    return runs_of(request).add(tape, masker, ended, key_of(request).id)
 
 
 @put(_RUN, operation_id="ReplaceRun", guards=reads_runs("full"), sync_to_thread=True)
