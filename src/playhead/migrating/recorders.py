@@ -153,9 +153,11 @@ class Recorders:
 
         def watched_match(cassette: Any, *arguments: Any, **named: Any) -> Any:
             at, response = match(cassette, *arguments, **named)
-            _, *asked = signature(match).bind(cassette, *arguments, **named).args
-            method, uri, headers, body = asked
-            sent = read("", *(unhooked.get() or asked), response)
+            _, method, uri, headers, body = (
+                signature(match).bind(cassette, *arguments, **named).args
+            )
+            first: tuple[str, str, Any, Any] = unhooked.get() or (method, uri, headers, body)
+            sent = read("", *first, response)
             unhooked.set(None)
             parsed = process_body(body or b"", sent.request.content_type or None)
             probe = HttpInteraction(HttpRequest(method, uri, headers, parsed), HttpResponse(0), "")

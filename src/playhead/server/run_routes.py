@@ -1,6 +1,7 @@
 """/v1/runs, tapes, diffs, forks and erasures."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import litestar
@@ -15,6 +16,7 @@ from playhead.blame.curves import curve
 from playhead.model.errors import ApiError, UsageError
 from playhead.model.limits import MIB
 from playhead.model.names import LONGEST_NAME
+from playhead.model.records import Record
 from playhead.model.runs import Outcome, Summary
 from playhead.model.tape import Tape
 from playhead.model.values import encode
@@ -84,8 +86,7 @@ def import_run(request: Request, body: bytes) -> Summary:
     """Add a tape file. If its outcome is `unknown`, the run stays open for more steps."""
     tape = _tape_in(request, body)
     ended = tape.info.outcome != "unknown"
-    CredentialFinder(masker := _masker(request), slow_checks=False).learn_from(tape.records)
-    return runs_of(request).add(tape, masker, ended, key_of(request).id)
+    return runs_of(request).add(tape, _masker(request, tape.records), ended, key_of(request).id)
 
 
 @put(_RUN, operation_id="ReplaceRun", guards=reads_runs("full"), sync_to_thread=True)
@@ -94,7 +95,7 @@ def replace_run(request: Request, run: RunName, body: bytes) -> Summary:
     tape = _tape_in(request, body)
     if tape.info.run != run:
         raise UsageError(f"The tape is of the run {tape.info.run!r}. Send it to that run's path.")
-    summary = runs_of(request).replace(tape, _masker(request))
+    summary = runs_of(request).replace(tape, _masker(request, tape.records))
     host_of(request).sweep()
     return summary
 
@@ -280,8 +281,10 @@ def _shown(request: Request, summary: Summary) -> Summary:
     return summary if key_of(request).scope == "full" else structs.replace(summary, input="")
 
 
-def _masker(request: Request) -> Masker:
-    return host_of(request).masker(key_of(request), request.state.secret)
+def _masker(request: Request, records: Iterable[Record] = ()) -> Masker:
+    masker = host_of(request).masker(key_of(request), request.state.secret)
+    CredentialFinder(masker, slow_checks=False).learn_from(records)
+    return masker
 
 
 ROUTES = (
