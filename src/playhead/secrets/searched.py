@@ -4,6 +4,8 @@ A secret that is learnt late may be in an earlier step, but nearly always it is 
 that changes with each answer. Asking here spares masking the whole run again for each.
 """
 
+from collections.abc import Iterable
+
 from playhead.secrets.search import Secret, head_of
 
 
@@ -25,7 +27,9 @@ class Searched:
 
     def may_hold(self, secret: Secret) -> bool:
         # A literal that has blocks is long, so it can only be part of a long word.
-        texts = (self._words, *self._encoded) if secret.blocks else self._texts
+        texts: Iterable[bytes | bytearray] = (
+            (self._words, *self._encoded) if secret.blocks else self._texts
+        )
         return any(secret.literal in text for text in texts) or any(
             head_of(secret) in text for text in self.unfinished
         )
