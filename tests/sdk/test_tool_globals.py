@@ -171,6 +171,29 @@ def test_an_unchanged_agent_replays(start, monkeypatch, tmp_path, after_another_
     assert not re.search(b"zq7|zqseven", everything_stored())
 
 
+BY_THE_MACHINE = {
+    "ci": "SET = 5\nif os.getenv('CI'):\n    OTHER = 1\n\n    SET = 30",
+    "key": "if 'SHOP_API_KEY' in os.environ:\n    SET = True\nelse:\n    SET = False",
+    "inline": "SET = 'cpu' if os.getenv('CI') else 'cuda'",
+    "import": "try:\n    __import__(os.getenv('CI', 'os'))\n    SET = True\n"
+    "except ImportError:\n    SET = False",
+}
+
+
+@pytest.mark.parametrize("setup", BY_THE_MACHINE.values(), ids=BY_THE_MACHINE)
+def test_a_value_that_the_machine_picks_may_differ(start, monkeypatch, setup):
+    monkeypatch.delenv("CI", raising=False)
+    monkeypatch.setenv("SHOP_API_KEY", "zq7-0123456789abcdef")
+    with playhead.record("run"):
+        recorded = start(setup, "SET").look()
+    monkeypatch.setenv("CI", "true")
+    monkeypatch.delenv("SHOP_API_KEY")
+
+    agent = start(setup, "SET")
+    with playhead.replay("run"):
+        assert agent.look() == recorded != str(agent.SET)
+
+
 LOGINS = {
     "global": ("USER = 'guest'", "global USER; USER = who", "USER"),
     "key": ("STATE = {'user': 'guest'}", "STATE.update(user=who)", "STATE['user']"),

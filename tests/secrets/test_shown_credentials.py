@@ -7,6 +7,7 @@ import uuid
 import httpx
 import pytest
 
+import playhead
 from tests.support import spans
 from tests.support.exchange import json_reply, named_events
 from tests.support.team_server import TeamServer
@@ -162,6 +163,39 @@ def test_a_token_that_is_new_in_each_run_may_be_volatile(upstream):
     with replaying(volatile=["uuid", "date"]):
         assert send(login(new, 11), MESSAGES).json["content"] == uses(session=new)["content"]
     assert old.encode() not in everything_stored()
+
+
+def login_result(token, second=0):
+    return json.dumps({"access_token": token, "at": second})
+
+
+@pytest.mark.parametrize("token", [KEY * 30, OTHER], ids=["same", "new"])
+def test_a_result_that_is_not_compared_gives_its_token_to_the_agent(upstream, token):
+    def talk(token, second):
+        send(chat("q"), MESSAGES)
+        used = send(with_result(result := login_result(token, second)), MESSAGES).json["content"]
+        later = {"role": "assistant", "content": used}, "Thanks."
+        return used, send(with_result(result, *later), MESSAGES).status
+
+    upstream.script(json_reply(uses()), json_reply(uses(session=KEY * 30)), says("Done."))
+    with playhead.record("run"):
+        talk(KEY * 30, 0)
+
+    with replaying(results="recorded"):
+        assert talk(token, 1) == (uses(session=token)["content"], 200)
+
+
+@pytest.mark.parametrize("token", [KEY, OTHER], ids=["same", "new"])
+def test_a_live_model_sees_the_recorded_result_with_the_agents_token(upstream, token):
+    upstream.script(json_reply(uses()), says("Done."), says("Again."))
+    record(chat("q"), with_result(login_result(KEY)), path=MESSAGES)
+
+    with playhead.fork("run", at=2):
+        send(chat("q"), MESSAGES)
+        send(with_result(login_result(token, 1)), MESSAGES)
+
+    assert upstream.requests[-1].json == with_result(login_result(token))
+    assert b"zq7" not in everything_stored()
 
 
 def traced_login():

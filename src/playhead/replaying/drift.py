@@ -9,9 +9,10 @@ from playhead.compare.walker import first
 from playhead.model.history import Turn
 from playhead.model.records import Request, RestoredResult
 from playhead.model.tape import Tape, ToolStep
-from playhead.model.values import Json, as_text
+from playhead.model.values import Json, as_text, encode, parse
 from playhead.replaying.edits import Plan, is_dropped, is_edited
 from playhead.replaying.events import Drift, Serve
+from playhead.secrets.finding_again import find_in_result
 from playhead.secrets.markers import MARKER_START
 from playhead.secrets.masker import Masker
 
@@ -86,6 +87,13 @@ class DriftTrack:
     def renamed(self, recorded: Json, drift: Drift) -> Json:
         return self._renaming.draft(drift.names).apply(recorded) if self._renaming else recorded
 
+    def with_secrets(self, recorded: Json) -> Json:
+        """For a live model. A secret that the agent has not sent in this run stays masked."""
+        if self._masker is None or isinstance(recorded, tuple):
+            return recorded
+        data = self._masker.restored(masked := encode(recorded), only_sent=True)
+        return recorded if data == masked else parse(data, exact=True)
+
     def _is_watched(self, tool: ToolStep) -> bool:
         plan = self._plan
         if (
@@ -114,6 +122,8 @@ class DriftTrack:
         is_noise = failed == fails and first(compare.values("", old, new)) is None
         if is_noise and _reads_as(old, new, draft):
             return None
+        if self._masker is not None:
+            find_in_result(self._masker, old, new)
         names = tuple(draft.names) if draft and is_noise else ()
         piece = pair.ordinal if tool.is_observed else None
         return Drift(tool.index, pair.digest, turn.stem, piece, names, is_noise)

@@ -28,7 +28,7 @@ def check_out(
         files, git = history.before(tape.steps[at])
     masker = Masker(secrets_in(environment), agents_own=True)
     source, target = users_folder(workspace), folder.resolve()
-    restorer = Restorer(workspace, target, source, history.objects, masker.restored)
+    restorer = Restorer(workspace, target, source, history.objects, masker)
     try:
         if folder.is_symlink() or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
             raise UsageError(f"{folder} is not empty. Name a new folder.")

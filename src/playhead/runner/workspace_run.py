@@ -127,7 +127,7 @@ class CopiedWorkspace(WorkspaceRun):
         history, stores = FileHistory(tape), _stores_in(self._source, environment)
         self._around = None if "" in states_in(history.git(0)) else repository_around(self._source)
         self.copy = copy = PrivateCopy(
-            info, history, self._source, stores, self._mounts, masker.restored, self._around
+            info, history, self._source, stores, self._mounts, masker, self._around
         )
         recorded = Path(info.root)
         # A tape from elsewhere may name any folder, and only a clone may be hidden by the copy.

@@ -25,6 +25,11 @@ _OF_THE_MACHINE = re.compile(
 _WORDS = re.compile(r"[^\W\d]+(?:[ .@-][^\W\d]+)*")
 # What may stand between a name and the value that it is assigned, as in `user"] = ` or `USER.set(`.
 _ASSIGNED = r"""(?:["'\]]* *(?:: *[\w |]+)?= *|["'][:,] *|\.set\()"""
+# A module's own statement that asks where it runs, with the lines that depend on the answer.
+_ASKS_THE_MACHINE = re.compile(
+    r"\n(?:if|elif|except|\w.* if) .*(?:_KEY|_TOKEN|\b(?:CI|GITHUB_ACTIONS|platform|is_available"
+    r"|isatty|which|find_spec|ImportError|ModuleNotFoundError))\b.*(?:\n+[ \t].*)*"
+)
 
 
 def is_given(source: Source, path: str, value: object) -> bool:
@@ -52,8 +57,16 @@ def is_counter(source: Source, name: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_drawn(source: Source, name: str) -> bool:
-    """Chance or the clock may pick among values that the source spells out."""
-    return bool(_after(source, name, rf"{_ASSIGNED}.*\b(?:random|choice|now|today|platform)\b"))
+    """Chance, the clock or the machine may pick among values that the source spells out."""
+    by_chance = _after(source, name, rf"{_ASSIGNED}.*\b(?:random|choice|now|today|platform)\b")
+    return bool(
+        by_chance or _after(tuple(map(_machine_branches, source)), name, _ASSIGNED + "(?!=)")
+    )
+
+
+@cache
+def _machine_branches(module: str) -> str:
+    return "".join(_ASKS_THE_MACHINE.findall(module))
 
 
 @lru_cache(maxsize=1024)

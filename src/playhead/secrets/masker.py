@@ -278,6 +278,9 @@ class Masker:
         """From now on, an answer gets `value` in the place of the marker `held`."""
         self._matched_values[Marker.read(held)[:2]] = value
 
+    def given_back(self, held: Marker) -> str | None:
+        return self._matched_values.get(held[:2])
+
     def is_stand_in(self, recorded: str, got: str) -> bool:
         """Whether the agent sent markers for values that the recording holds unmasked."""
         return MARKER_START in got and self._values_for(got, recorded, False) is not None
@@ -312,7 +315,10 @@ class Masker:
             if theirs[:2] == held[:2] or not set(sources).isdisjoint(theirs.sources):
                 yield sent[0], sent.end()
             return
-        for value in [value for source in sources for value in self._present.get(source, ())]:
+        values = [value for source in sources for value in self._present.get(source, ())]
+        if held.source.startswith(SHOWN) and (given := self.given_back(held)):
+            values.append(given)
+        for value in values:
             if text.startswith(value, at):
                 yield value, at + len(value)
             if spelled := re.compile(search.spellings(value)).match(text, at):
@@ -335,11 +341,11 @@ class Masker:
         """The sources of the markers that `restore` would leave in `answer`."""
         return _sources_in(self.restored(answer))
 
-    def restored(self, answer: bytes) -> bytes:
+    def restored(self, answer: bytes, only_sent: bool = False) -> bytes:
         """As `restore`, where a marker is to be expected: in a login's answer, for one."""
         for held in set(_MARKER_BYTES.findall(answer)):
             read = Marker.read(held.decode())
-            value = self._matched_values.get((read.source, read.check)) or self._proven(read)
+            value = self.given_back(read) or (None if only_sent else self._proven(read))
             # In a replay, the variable may hold a dummy that is no number.
             if value and read.is_number and JSON_NUMBER.fullmatch(value):
                 quoted = rb'(?<!\\)(\\*+")%b\1' % re.escape(held)

@@ -60,7 +60,7 @@ class Restorations:
             tool = replay.drift.tool(drift)
             if tool.issuer and (trail := trails.get(tool.issuer.index)):
                 replacement = Replacement(
-                    replay.drift.restored(drift).content,
+                    replay.drift.with_secrets(replay.drift.restored(drift).content),
                     tool.call,
                     tool.position,
                     trail.history,
@@ -69,7 +69,7 @@ class Restorations:
                     (drift.stem, drift.piece or 0),
                 )
                 api, fields = _as_sent(tool)
-                fields = replay.drift.renamed(fields, drift)
+                fields = replay.drift.with_secrets(replay.drift.renamed(fields, drift))
                 self._by_step[drift.step] = Restoration(drift, replacement, api, fields)
                 self._sent.add(drift.sent)
         return [self._by_step[drift.step] for drift in new if drift.step in self._by_step]

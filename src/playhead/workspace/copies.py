@@ -17,6 +17,7 @@ from msgspec import Struct
 from playhead.model.errors import UsageError
 from playhead.model.file_history import FileHistory
 from playhead.model.files import Workspace
+from playhead.secrets.masker import Masker
 from playhead.workspace.around import holder_of, put_around
 from playhead.workspace.git import Git, states_in
 from playhead.workspace.ignored import Mirror, ignored_of, outermost, untracked_in
@@ -51,7 +52,7 @@ class PrivateCopy:
         source: Path,
         hidden: Collection[str],
         may_mount: bool,
-        unmask: Callable[[bytes], bytes],
+        masker: Masker,
         outer: Git | None,
     ) -> None:
         """`source` is the user's folder, in any `outer` repository. `hidden` is not copied."""
@@ -70,7 +71,7 @@ class PrivateCopy:
         self._repositories = list(states_in(history.git(0)))
         try:
             self.restorer = Restorer(
-                workspace, self.folder, source, history.objects, unmask, self._move
+                workspace, self.folder, source, history.objects, masker, self._move
             )
             with ThreadPoolExecutor(1) as pool:
                 untracked = pool.submit(untracked_in, source, self._repositories)

@@ -3,11 +3,13 @@
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from playhead.model.files import Files, GitObject, GitState, Workspace, is_safe_path
+from playhead.secrets.finding_again import find_in_files
+from playhead.secrets.masker import MARKER_START, Masker
 from playhead.workspace.bases import base_commits, keep_base, link_objects
 from playhead.workspace.git import (
     Git,
@@ -33,12 +35,13 @@ class Restorer:
         folder: Path,
         source: Path,
         objects: Mapping[str, GitObject],
-        unmask: Callable[[bytes], bytes],
+        masker: Masker,
         move: Move | None = None,
     ) -> None:
         """`source` is the user's folder, which is only read."""
         self._workspace, self._folder, self._source = workspace, folder, source
-        self._objects, self._unmask, self._move = objects, unmask, move
+        self._objects, self._masker, self._move = objects, masker, move
+        self._has_searched = False
         self._converted: list[str] = []
         """Files that git may hold with other line ends."""
         self._git, self._kept = Git(folder), base_folder(workspace)
@@ -182,13 +185,34 @@ class Restorer:
     def _content(self, path: str, id: str, in_base: Mapping[str, GitObject]) -> bytes:
         held = self._objects.get(id) or in_base.get(id)
         data = held.data if held else b""
-        if object_id(data, id) == id or object_id(data := self._unmask(data), id) == id:
+        if object_id(data, id) == id or object_id(data := self._masker.restored(data), id) == id:
             return data
         with suppress(OSError):
             if object_id(own := (self._source / path).read_bytes(), id) == id:
                 return own
-        self.inexact[path] = None
+        if object_id(data := self._unmask(data), id) != id:
+            self.inexact[path] = None
         return data
+
+    def _unmask(self, data: bytes) -> bytes:
+        """A password that stood in a file before the agent edited it may still be there."""
+        start = MARKER_START.encode()
+        if start in self._masker.restored(data) and not self._has_searched:
+            self._has_searched = True
+            masked = (each.data for each in self._objects.values() if start in each.data)
+            find_in_files(self._masker, masked, self._lines_with)
+        return self._masker.restored(data)
+
+    def _lines_with(self, words: Collection[str]) -> str:
+        """In the base commit, and in the user's files that git does not ignore."""
+        places = [(self._folder, [self.base])] if self.base else []
+        if self._source.is_dir():
+            places.append((self._source, ["--no-index", "--exclude-standard"]))
+        given = "\n".join(words).encode()
+        return b"".join(
+            Git(root, self._kept)("grep", "-hIF", "-f-", *where, given=given, may_fail=True)
+            for root, where in places
+        ).decode(errors="replace")
 
     def _delete(self, path: str) -> None:
         target = self._folder / path
