@@ -132,6 +132,50 @@ def test_a_python_of_an_unmarked_test_has_its_usual_environment(project):  # noq
     assert ran.status == 0, ran.out
 
 
+def test_an_unmarked_test_starts_processes_as_without_playhead(project):  # noqa: F811
+    project.write(
+        "test_a.py",
+        f"""
+        import pickle, subprocess, sys
+        from unittest import mock
+
+        def printed(*command):
+            pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            return subprocess.Popen(command, **pipes).communicate()[0]
+
+        def test_among_mocks():
+            with (
+                mock.patch("builtins.open", mock.mock_open(read_data="x")) as opened,
+                mock.patch("shutil.which") as which,
+                mock.patch("os.environ", {{}}),
+            ):
+                assert printed("echo") == b"\\n"
+                assert printed(sys.executable, "-c", "import os; os.environ['PATH']") == b""
+            assert not (opened.called or which.called)
+
+        @pytest.mark.parametrize("command", [
+            [{SYSTEM_PYTHON!r}, "-c", "import os; print(sorted(os.environ))"],
+            [sys.executable, "-Ic", "import os; print(sorted(os.environ))"],
+            [sys.executable, "-c", "import os, pickle; pickle.dumps(os.system)"],
+            ["node", "--permission", "--no-warnings", "-p", "1"],
+        ])
+        def test_same(command):
+            assert printed(*command) == subprocess.check_output(command)
+
+        def test_a_pool_can_be_given_os_system(): pickle.dumps(os.system)
+
+        def test_a_script_gets_one_line_for_each_variable():
+            lines = printed("sh", "-c", "env # node").splitlines()
+            assert all(line.startswith(b"PLAYHEAD_") for line in lines if b"/v1/traces" in line)
+
+        @pytest.mark.tape
+        def test_marked(): ask("Hello")
+        """,
+    )
+    ran = project.pytest("--tape=new")
+    assert ran.status == 0, ran.out
+
+
 def test_a_replay_writes_nothing_to_a_program_that_has_no_hooks(project):  # noqa: F811
     project.write(
         "test_a.py",

@@ -120,14 +120,20 @@ def _wrap_asyncio(module: Any) -> None:
 @cache
 def wrap_others() -> None:
     """The ways that do without `Popen`. They matter only where there are rules."""
-    os.posix_spawn, os.posix_spawnp = map(with_rules, (os.posix_spawn, os.posix_spawnp))
+    replace_in_os(posix_spawn=with_rules(os.posix_spawn), posix_spawnp=with_rules(os.posix_spawnp))
     when_imported("uvloop", _wrap_uvloop)
+
+
+def replace_in_os(**functions: Any) -> None:
+    for name, function in functions.items():
+        # Pickle looks for it by this, as in `pool.map(os.system, commands)`.
+        wraps(getattr(os, name))(function).__module__ = "os"
+        setattr(os, name, function)
 
 
 def with_rules(start: Any) -> Any:
     """For a function of `os` that takes a path, a command and an environment."""
 
-    @wraps(start)
     def start_process(path: Any, argv: Any, env: Any, **options: Any) -> Any:
         return start(path, argv, _ruled(argv, env), **options)
 

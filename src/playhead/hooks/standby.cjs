@@ -4,7 +4,7 @@
 // Taken now, since the code under test may replace them.
 const { existsSync, readFileSync } = require("node:fs");
 
-const [sign, url, watched, bypassed] = process.env.PLAYHEAD_CAPTURE_STANDBY.split("\n");
+const [sign, url, watched, bypassed] = process.env.PLAYHEAD_CAPTURE_STANDBY.split("\t");
 
 // The sign holds them, for a program that starts while a block is open. A null is to be unset.
 function proxyVariables() {

@@ -1,18 +1,28 @@
 """For a Python or Node that a test with no tape starts, and that a later tape test may reach.
 
 It has the hooks, but they leave its calls alone unless a block is open. It is told so by a sign: a
-file that exists only then. The setting has four lines: that file's path, and the values of SESSION,
-WATCHED and BYPASSED.
+file that exists only then. The setting is that file's path, and the values of SESSION, WATCHED and
+BYPASSED. Tabs part them, since scripts read their environment line by line.
 """
 
 from __future__ import annotations
 
 import os
 import sys
-from contextlib import contextmanager
-from functools import cache, wraps
+from contextlib import contextmanager, suppress
+from functools import cache
 
-from playhead.hooks import INHERITED, SESSION, STANDBY, children, when_imported
+from playhead.hooks import INHERITED, SESSION, STANDBY, when_imported
+
+# To import the module from its package would import Playhead, which this Python may lack.
+from playhead.hooks.children import (
+    is_mcp_server,
+    replace_in_os,
+    rules,
+    with_rules,
+    words_of,
+    wrap_others,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +39,10 @@ LOADERS = {
 }
 """By variable: what makes Python or Node load the hooks, and what parts that from the rest."""
 RUNS_HOOKS = r"(?i:python|pypy)(3[\d.]*t?)?|node(js)?"
+BARS_HOOKS = r"-[bBOPqsu]*[IES]|--(experimental-)?permission"
+"""An option with which Python does not load them, or Node may not."""
+# Taken now, since the test that starts a process may have put mocks in their place.
+_open, _environ = open, os.environ
 
 own = INHERITED[STANDBY]
 """The setting of this process, if it is on standby."""
@@ -64,14 +78,14 @@ def hide() -> None:
 def open_session() -> str | None:
     if not own:
         return None
-    sign, url, *_ = own.split("\n")
+    sign, url, *_ = own.split("\t")
     return url if os.path.exists(sign) else None
 
 
 @cache
 def follow_children() -> None:
-    children.rules.append(_passed_on)
-    children.wrap_others()
+    rules.append(_passed_on)
+    wrap_others()
     when_imported("multiprocessing.util", _wrap_spawn)
 
 
@@ -79,23 +93,24 @@ def follow_children() -> None:
 def follow_as_standby() -> None:
     """Also into a program that it waits for, or becomes, as `poetry run` does."""
     follow_children()
-    system = os.system
+    system, execv = os.system, os.execv
 
-    @wraps(system)
     def run_in_shell(command: Any) -> int:
-        with _exporting(children.words_of(command)):
+        with _exporting(words_of(command)):
             return system(command)
 
-    os.system = run_in_shell
-    os.execve = children.with_rules(os.execve)
-    os.execv = lambda path, argv: os.execve(path, argv, os.environ)
+    def become(path: Any, argv: Any) -> None:
+        with _exporting(words_of(argv)):
+            execv(path, argv)
+
+    replace_in_os(system=run_in_shell, execv=become, execve=with_rules(os.execve))
 
 
 def _passed_on(words: list[str], given: Environment) -> Environment:
     # A replay answers in such a server's place, so its own calls belong on no tape.
-    if children.is_mcp_server.get() or not (setting := for_children()):
+    if is_mcp_server.get() or not (setting := for_children()):
         return given
-    pairs = (os.environ if given is None else given).items()
+    pairs = (_environ if given is None else given).items()
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
     if SESSION in environment:
         return given
@@ -109,7 +124,7 @@ def _passed_on(words: list[str], given: Environment) -> Environment:
 def _proxy_variables(setting: str) -> dict[str, str | None]:
     """The sign holds them, for a program that starts while a block is open."""
     try:
-        with open(setting.partition("\n")[0]) as sign:
+        with _open(setting.partition("\t")[0]) as sign:
             from json import load
 
             return dict(load(sign))
@@ -120,18 +135,21 @@ def _proxy_variables(setting: str) -> dict[str, str | None]:
 def _may_run_hooks(words: list[str], path: str | None) -> bool:
     """The command names Python or Node, or begins with a script, which may start either."""
     import re
-    from shutil import which
+    from itertools import takewhile
 
+    options = takewhile(lambda word: word.startswith("-"), words[1:])
+    is_barred = any(re.match(BARS_HOOKS, option) for option in options)
+    if is_barred and re.fullmatch(RUNS_HOOKS, os.path.basename(words[0])):
+        return False
     names = map(os.path.basename, " ".join(words).split())
     if any(re.fullmatch(f"{RUNS_HOOKS}|uvx?|pixi", name) for name in names):
         return True
     program = next((word for word in words if "=" not in word and word != "exec"), "")
-    try:
-        with open(which(program, path=path) or "", "rb") as file:
+    for folder in [""] if os.sep in program else (path or os.defpath).split(os.pathsep):
+        with suppress(OSError, ValueError), _open(os.path.join(folder, program), "rb") as file:
             return file.read(2) == b"#!"
-    except (OSError, ValueError):
-        # It may be found from another folder.
-        return os.sep in program and not os.path.isabs(program)
+    # It may be found from another folder.
+    return os.sep in program and not os.path.isabs(program)
 
 
 def _wrap_spawn(module: Any) -> None:

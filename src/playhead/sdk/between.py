@@ -141,7 +141,7 @@ class _Between:
                 self._show_sign(self._block is not None)
             variables = (self._idle or self._renewed()).hook_variables
         url = f"{endpoint().url}/{standing.token}"
-        return f"{self._sign}\n{url}\n{variables[hooks.WATCHED]}\n{variables[hooks.BYPASSED]}"
+        return f"{self._sign}\t{url}\t{variables[hooks.WATCHED]}\t{variables[hooks.BYPASSED]}"
 
     def leave(self) -> None:
         with self._renewing:

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from playhead import hooks
-from playhead.hooks.standby import RUNS_HOOKS
+from playhead.hooks.standby import BARS_HOOKS, RUNS_HOOKS
 from playhead.model.errors import RecordingError
 from playhead.session.refusals import option_text
 from playhead.session.upstreams import is_loopback
@@ -44,7 +44,6 @@ _CAUSE = (
 _LEFT_RUNNING = (
     "it has outlived a test that has no tape. Start it in a fixture that the marked test asks for"
 )
-_IGNORES_HOOKS = r"-[bBOPqsu]*[IES]"
 
 left_alone: WeakKeyDictionary[Popen[Any], bool] = WeakKeyDictionary()
 """The processes of a suite that are not captured, and whether each was put on standby."""
@@ -235,7 +234,7 @@ def _has_hooks(process: Process) -> bool:
 
     with suppress(psutil.Error):
         options = takewhile(lambda word: word.startswith("-"), process.cmdline()[1:])
-        is_isolated = any(re.match(_IGNORES_HOOKS, option) for option in options)
+        is_isolated = any(re.match(BARS_HOOKS, option) for option in options)
         return not is_isolated and bool(re.fullmatch(RUNS_HOOKS, os.path.basename(process.exe())))
     return False
 

@@ -59,7 +59,8 @@ def follow_processes() -> None:
     children.observers.append(_note_start)
     standby.for_children = _standby_for_children
     standby.follow_children()
-    os.system = holding(children.is_awaited, True)(_exported(_program_changes)(os.system))
+    system = holding(children.is_awaited, True)(_exported(_program_changes)(os.system))
+    children.replace_in_os(system=system)
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
     hooks.when_imported("multiprocessing.process", _wrap_process)
     hooks.when_imported("multiprocessing.connection", _wrap_connection)
