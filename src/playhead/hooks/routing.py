@@ -97,7 +97,7 @@ class StandbyRouting:
     """Leaves every call alone unless a block is open."""
 
     def __init__(self, setting: str, in_tool: str | None) -> None:
-        self._sign, url, watched, bypassed = setting.split("\n")
+        self._sign, url, watched, bypassed = setting.split("\t")
         variables = {SESSION: url, WATCHED: watched, BYPASSED: bypassed, TOOL: in_tool}
         self._in_block = SessionRouting(variables)
 
