@@ -110,7 +110,7 @@ class Replay:
             return True
         running = self.running_tools
         is_done = not running or any(self.plan.is_live(tool.index) for tool in running)
-        return is_done and not self._progress.owed
+        return is_done and not self._progress.owes_any
 
     @property
     def served(self) -> list[ModelStep]:
@@ -151,7 +151,7 @@ class Replay:
 
     def decide_tool(self, asked: ToolAsked) -> ServeTool | Refuse | Forward:
         repairs = self.plan is not None and self.plan.repairs
-        is_past_cut = self.can_go_live and not self._progress.owed
+        is_past_cut = self.can_go_live and not self._progress.owes_any
         may_run = repairs or (is_past_cut and (self.went_live or not self.tools.owes(asked.tool)))
         return self.tools.call(asked, may_run)
 
@@ -271,9 +271,9 @@ class Replay:
             plan.is_live(each.step.index) for each in waiting
         ):
             return Forward()
-        owed = self._progress.owed
-        if owed and not self.loose:
+        if self._progress.owes_any and not self.loose:
             return self._refuser.unmatched(request, caller, waiting, spent)
+        owed = self._progress.owed
         if self.can_go_live and not any(self._progress.can_stand_in(s, request) for s in owed):
             return Forward()
         return self._decide_loosely(request, waiting)

@@ -1,18 +1,20 @@
 """Answering outside calls from the tape, and deciding which of the others may leave."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
+from itertools import count, islice
 from typing import Literal, NamedTuple
 
 from playhead.compare.matching import Match, volatile_cure
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.renaming import Name, Renaming
+from playhead.compare.shortlist import Shortlist
 from playhead.compare.walker import first
 from playhead.model.outside import may_be_a_tools
 from playhead.model.records import OutsideCall, OutsideRequest
 from playhead.model.tape import ToolStep
-from playhead.model.values import fingerprint
+from playhead.model.values import Json, fingerprint
 from playhead.replaying.events import Forward, Refuse
 from playhead.replaying.machine import Replay
 from playhead.secrets.masker import Masker
@@ -42,14 +44,26 @@ class OutsideTrack:
     def __init__(self, replay: Replay, masker: Masker, allow_writes: Iterable[str]) -> None:
         self._replay, self._masker = replay, masker
         self.allowed = tuple(allow_writes)
-        self.served: set[OutsideCall] = set()
+        self.served: dict[OutsideCall, int] = {}
+        """Each with the turn at which it was last served."""
         # By exact request, and by kind for those that only a comparison can match.
         self._equal: defaultdict[bytes, dict[OutsideCall, None]] = defaultdict(dict)
         self._alike: defaultdict[tuple[str, str], dict[OutsideCall, None]] = defaultdict(dict)
         self._spent: defaultdict[tuple[str, str], dict[bytes, OutsideCall]] = defaultdict(dict)
         self._keys = {call: _key(call.request) for call in replay.tape.outside}
+        self.numbers = {call: number for number, call in enumerate(self._keys)}
+        self._turns = count()
         for call, key in self._keys.items():
             self._equal[key][call] = self._alike[_kind(call.request)][call] = None
+        self._requests = {key: call.request for call, key in self._keys.items()}
+        self._shortlists = {
+            kind: Shortlist(
+                {self._keys[call]: None for call in calls},
+                lambda key: _compared(self._requests[key]),
+                replay.renaming,
+            )
+            for kind, calls in self._alike.items()
+        }
         live = (step for step in replay.tape.model_steps if self._is_live(step.index))
         self._first_live_order = next((step.call.order for step in live), None)
 
@@ -76,7 +90,7 @@ class OutsideTrack:
 
     def spend(self, call: OutsideCall) -> None:
         key, kind = self._keys[call], _kind(call.request)
-        self.served.add(call)
+        self.served[call] = next(self._turns)
         self._equal[key].pop(call, None)
         self._alike[kind].pop(call, None)
         self._spent[kind].pop(key, None)
@@ -96,16 +110,35 @@ class OutsideTrack:
             if plan is None or (tool.index < plan.cut and not plan.repairs)
         ]
 
+    def holds(self, request: OutsideRequest) -> bool:
+        return self._requests.get(_key(request)) == request
+
     def _unserved_match(self, asked: OutsideRequest, key: bytes) -> ServeOutside | None:
         # Under a renaming, a request that looks equal may mean another thing.
         equal = () if self._replay.renaming else self._equal.get(key, ())
-        return self._match(asked, equal, True) or self._match(asked, self._alike[_kind(asked)])
+        return self._match(asked, equal, True) or self._match(asked, self._likely_unserved(asked))
 
     def _served_match(self, asked: OutsideRequest, key: bytes) -> ServeOutside | None:
         spent = self._spent[_kind(asked)]
         if key in spent and not self._replay.renaming:
             return ServeOutside(spent[key])
-        return self._match(asked, reversed(spent.values()))
+        return self._match(asked, self._likely_served(asked))
+
+    def _likely_unserved(self, asked: OutsideRequest) -> Iterator[OutsideCall]:
+        """The next one, which it nearly always is, and then the others that may match."""
+        if alike := self._alike[_kind(asked)]:
+            yield next(iter(alike))
+            keys = self._shortlists[_kind(asked)].of(_compared(asked))
+            calls = (call for key in keys for call in islice(self._equal[key], 1))
+            yield from sorted(calls, key=self.numbers.__getitem__)
+
+    def _likely_served(self, asked: OutsideRequest) -> Iterator[OutsideCall]:
+        """The latest first."""
+        if spent := self._spent[_kind(asked)]:
+            yield next(reversed(spent.values()))
+            keys = self._shortlists[_kind(asked)].of(_compared(asked))
+            calls = (spent[key] for key in keys if key in spent)
+            yield from sorted(calls, key=self.served.__getitem__, reverse=True)
 
     def _match(
         self, asked: OutsideRequest, calls: Iterable[OutsideCall], are_equal: bool = False
@@ -166,6 +199,10 @@ class OutsideTrack:
 
 def _key(request: OutsideRequest) -> bytes:
     return fingerprint((*_kind(request), request.address, request.query, request.body))
+
+
+def _compared(request: OutsideRequest) -> Json:
+    return [request.address, request.query, request.body]
 
 
 def _kind(request: OutsideRequest) -> tuple[str, str]:

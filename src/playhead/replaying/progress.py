@@ -1,6 +1,7 @@
 """Which model steps have been served, and which may be served next."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from playhead.model.lineage import carries
 from playhead.model.records import Call, Request
@@ -13,6 +14,7 @@ class Progress:
     def __init__(self, tape: Tape, plan: Plan | None, steps: StepIndex) -> None:
         self._plan, self._steps = plan, steps
         self.unserved = dict.fromkeys(tape.model_steps)
+        self._demanded = {s: None for s in self.unserved if plan is None or plan.demands(s.index)}
         self.inside_tools: set[ModelStep] = set()
         """The steps that a served tool had made. The agent need not ask for them."""
         self.running: dict[ModelStep, None] = {}
@@ -21,17 +23,19 @@ class Progress:
         self._carries_parent: dict[ModelStep, bool] = {}
 
     @property
-    def owed(self) -> list[ModelStep]:
+    def owed(self) -> Iterator[ModelStep]:
         plan = self._plan
-        return [
-            step
-            for step in (() if plan and plan.repairs else self.unserved)
-            if step not in self.inside_tools or (plan and plan.changes(step))
-            if plan is None or plan.demands(step.index)
-        ]
+        for step in self._demanded:
+            if step not in self.inside_tools or (plan and plan.changes(step)):
+                yield step
+
+    @property
+    def owes_any(self) -> bool:
+        return next(self.owed, None) is not None
 
     def spend(self, step: ModelStep) -> None:
         del self.unserved[step]
+        self._demanded.pop(step, None)
         self._steps.spend(step)
         if step.parent:
             self.running.pop(step.parent, None)

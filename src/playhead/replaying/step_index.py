@@ -10,10 +10,12 @@ from playhead.compare.edited_results import Issued, Replacement
 from playhead.compare.matching import Match, Matcher, volatile_cure
 from playhead.compare.renaming import Name, Renaming
 from playhead.compare.results import UncomparedResults
+from playhead.compare.shortlist import Shortlist
 from playhead.compare.view import Transcript
-from playhead.model.messages import readable_text
+from playhead.model.messages import Text, ToolCall, readable_text
 from playhead.model.records import Api, Request
 from playhead.model.tape import ModelStep, Tape
+from playhead.model.values import Json
 from playhead.replaying.edits import Plan, is_edited
 from playhead.secrets.markers import MARKER_START
 from playhead.secrets.masker import Masker
@@ -139,11 +141,12 @@ class StepIndex:
             same_api = step.request.envelope.api.name == api
             return (same_api or step.trace is not None) and step.request.key(self._ignore) != key
 
-        steps = chain.from_iterable(candidates.get(label, ()) for label in labels)
+        said = self._last_said(request)
+        steps = chain.from_iterable(candidates[it].of(said) for it in labels if it in candidates)
         return self._compared(filter(is_candidate, steps), request)
 
     @cached_property
-    def _candidates(self) -> dict[Hashable, list[ModelStep]]:
+    def _candidates(self) -> dict[Hashable, Shortlist[ModelStep]]:
         """The steps that a request could match under another key, by what they must share."""
         candidates: defaultdict[Hashable, list[ModelStep]] = defaultdict(list)
         has_wildcards = (
@@ -166,7 +169,22 @@ class StepIndex:
                 labels = labels if has_wildcards or step.call.trace_gap("request") else labels[:1]
             for label in labels:
                 candidates[label].append(step)
-        return candidates
+
+        def compared(step: ModelStep) -> Json:
+            is_exact = step.trace is None and not self._skips_history(step.request)
+            return self._last_said(step.request) if is_exact else None
+
+        return {it: Shortlist(steps, compared, self._renaming) for it, steps in candidates.items()}
+
+    def _last_said(self, request: Request) -> Json:
+        """What tells apart histories of one length, as a sliding window's are. It has no result."""
+        entries = [entry for turn in request.history.recent[-1:] for entry in turn.entries]
+        # A user's message may be a tool's result.
+        chosen = [entry for entry in entries if entry.from_model][-1:]
+        chosen += [] if self._uncompared else entries[-1:]
+        parts = [part for entry in chosen for part in entry.message.parts]
+        texts = [part.text for part in parts if type(part) is Text]
+        return [texts, [part.arguments for part in parts if type(part) is ToolCall]]
 
     def _skips_history(self, request: Request) -> bool:
         return not self._ignore.isdisjoint(request.envelope.api.history_fields)

@@ -1,8 +1,9 @@
 """Answering an agent's tools from the tape, so that they need not run."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import takewhile
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -10,6 +11,7 @@ from msgspec import Meta, Struct
 from playhead.compare.matching import Match, volatile_cure
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
+from playhead.compare.shortlist import Shortlist
 from playhead.compare.tool_context import comparable, globals_in, is_closer
 from playhead.compare.walker import first
 from playhead.model.records import Record
@@ -43,6 +45,15 @@ class ServeTool(Struct, frozen=True):
 
 def _record_of(step: Step) -> Record | None:
     return step.call if isinstance(step, ModelStep) else step.run
+
+
+def _arguments_of(step: ToolStep) -> Json:
+    """None if a trace has lost them, and any will do."""
+    if step.trace and step.trace.gap("request") and step.issuer is None:
+        return None
+    # A span's arguments are as its instrumentation spelled them; the model's are as asked.
+    own = step.run is not None and not (step.trace and step.issuer)
+    return step.run.arguments if step.run and own else step.call.arguments or {}
 
 
 def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
@@ -80,6 +91,10 @@ class ToolTrack:
         self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
         for step in tape.tool_steps:
             self._unserved[step.call.name][step] = None
+        self._shortlists = {
+            name: Shortlist(steps, _arguments_of, renaming)
+            for name, steps in self._unserved.items()
+        }
         self._globals = {s: globals_in(s.run.context if s.run else None) for s in tape.tool_steps}
         self._global_values = {each for held in self._globals.values() for each in held.items()}
         self.served: set[ToolStep] = set()
@@ -124,17 +139,15 @@ class ToolTrack:
     def call(self, asked: ToolAsked, may_run: bool) -> ServeTool | Refuse | Forward:
         """The recorded call of a marked function with these arguments."""
         name = asked.tool
-        nearest: tuple[ToolStep, Match] | None = None
         best: tuple[ToolStep, Match] | None = None
         # A value that no recorded call had tells none of them apart.
         wanted = dict(globals_in(asked.context).items() & self._global_values)
-        for step in self._candidates(asked):
+        for step in self._likely(asked):
             held = self._globals[step]
             if best and not is_closer(held, self._globals[best[0]], wanted):
                 continue
             match = self._compare(step, asked, self._renaming)
             if match.difference is not None:
-                nearest = nearest or (step, match)
                 continue
             best = step, match
             # A computed global refuses no call, but a later one may have had the same value.
@@ -145,11 +158,12 @@ class ToolTrack:
             return Forward() if self._is_live(step) else self._answer(step, match.names)
         if may_run:
             return Forward()
+        nearest = next(self._candidates(self._unserved.get(name, ())), None)
         if nearest and self._loose:
-            return self._answer(nearest[0])
+            return self._answer(nearest)
         key = fingerprint((name, asked.arguments, asked.context))
         if nearest:
-            step, match = nearest
+            step, match = nearest, self._compare(nearest, asked, self._renaming)
             cure = volatile_cure(match, self._renaming, partial(self._compare, step, asked))
             return Refuse(
                 "replay_divergence",
@@ -165,10 +179,8 @@ class ToolTrack:
 
     def owes(self, name: str) -> bool:
         """Whether a fork has yet to serve a call of this tool before it goes live."""
-        return any(
-            not self._is_live(step) and step not in self.inside and not is_dropped(step, self._plan)
-            for step in self._unserved.get(name, ())
-        )
+        replayed = takewhile(lambda step: not self._is_live(step), self._unserved.get(name, ()))
+        return any(s not in self.inside and not is_dropped(s, self._plan) for s in replayed)
 
     def apply(self, event: ToolServed) -> list[ModelStep]:
         """Take a tool step. Returns the model calls that it had made."""
@@ -187,10 +199,18 @@ class ToolTrack:
     def calls_inside(self, step: ToolStep) -> list[ModelStep]:
         return [each for each in self._steps_inside(step) if isinstance(each, ModelStep)]
 
-    def _candidates(self, asked: ToolAsked) -> Iterator[ToolStep]:
+    def _likely(self, asked: ToolAsked) -> Iterator[ToolStep]:
+        """The next one, which it nearly always is, and then the others that may match."""
+        unserved = self._unserved.get(asked.tool, {})
+        if due := next(self._candidates(unserved), None):
+            yield due
+            likely = self._shortlists[asked.tool].of(asked.arguments)
+            yield from self._candidates(s for s in likely if s in unserved and s is not due)
+
+    def _candidates(self, steps: Iterable[ToolStep]) -> Iterator[ToolStep]:
         """A call that another tool had made comes last, and not once that tool is served."""
         nested = []
-        for step in self._unserved.get(asked.tool, ()):
+        for step in steps:
             if step.run is None or step.run.inside is None:
                 yield step
             elif step not in self.inside:
@@ -228,11 +248,8 @@ class ToolTrack:
                 yield later
 
     def _compare(self, step: ToolStep, asked: ToolAsked, renaming: Renaming | None) -> Match:
-        if step.trace and step.trace.gap("request") and step.issuer is None:
+        if (recorded := _arguments_of(step)) is None:
             return Match(None)
-        # A span's arguments are as its instrumentation spelled them; the model's are as asked.
-        own = step.run is not None and not (step.trace and step.issuer)
-        recorded = step.run.arguments if step.run and own else step.call.arguments or {}
         compare = Comparer(self._masker, renaming and renaming.draft())
         found = first(compare.values("arguments", recorded, asked.arguments))
         context = step.run.context if step.run else None

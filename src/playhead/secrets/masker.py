@@ -248,7 +248,7 @@ class Masker:
         for spans in [*search.delta_spans(body), [(0, len(body))]]:
             text = search.joined(body, spans)
             if self.searched:
-                self.searched.unfinished.append(text)
+                self.searched.add_unfinished(text)
             for secret in self._index.all:
                 value, head = secret.value.encode(), search.head_of(secret)
                 for found in re.finditer(re.escape(head), text) if head in text else ():

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, takewhile
+from itertools import accumulate, chain, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
@@ -28,8 +28,8 @@ _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _PLAIN = {'"': r'\\++"', "/": r"\\*+/", "\\": r"(?:\\\\){1,4}", " ": "[ +]"}
 _BLOCK = 8
 _SHORTEST_PART = 8
-# Past both of these, one pass over the data is quicker than a search for each short secret.
-_MANY_SHORT = 256
+# Past this many, one pass over the data is quicker than a search for each short secret.
+_MANY_SHORT = 128
 _MUCH_BYTES = 16 * 1024
 _LONG_WORD = b"a" * (2 * _BLOCK - 1)
 _LONG_WORDS = re.compile(_LONG_WORD + b"a*+")
@@ -82,14 +82,21 @@ class SecretIndex:
     def __init__(self) -> None:
         self.all: list[Secret] = []
         self._short: list[Secret] = []
+        self._by_gram: dict[int, list[Secret]] = {}
+        """Has every four bytes in a row of the other short literals, and each secret under one."""
         self._by_block: defaultdict[int, list[Secret]] = defaultdict(list)
 
     def add(self, secret: Secret) -> None:
         self.all.append(secret)
-        if not secret.blocks:
-            self._short.append(secret)
         for block in secret.blocks:
             self._by_block[block].append(secret)
+        if secret.blocks:
+            return
+        if len(self._short) < _MANY_SHORT or len(secret.literal) < 4:
+            self._short.append(secret)
+        else:
+            shelves = [self._by_gram.setdefault(gram, []) for gram in _four_grams(secret.literal)]
+            min(shelves, key=len).append(secret)
 
     def since(self, number: int) -> Iterator[Secret]:
         return takewhile(lambda secret: secret.number >= number, reversed(self.all))
@@ -101,29 +108,32 @@ class SecretIndex:
         """
         blocks = self._by_block.keys() & _blocks(words) if words and self._by_block else ()
         likely = {secret for block in blocks for secret in self._by_block[block]}
-        is_slow = len(self._short) > _MANY_SHORT and len(data) > _MUCH_BYTES
-        short = _possibly_in(data, self._short) if is_slow else self._short
+        short = [*self._short, *self._other_short(data)] if self._by_gram else self._short
         found = [s for s in (*short, *likely) if s.number >= since and s.literal in data]
         return sorted(found, key=lambda secret: (-len(secret.value), secret.number))
 
-
-def _possibly_in(data: bytes, secrets: list[Secret]) -> list[Secret]:
-    """Leaves out those whose literal has four bytes in a row that `data` lacks."""
-    absent = {gram for secret in secrets for gram in _four_grams(secret.literal)}
-    absent.difference_update(_four_grams(data))
-    return [secret for secret in secrets if absent.isdisjoint(_four_grams(secret.literal))]
+    def _other_short(self, data: bytes) -> list[Secret]:
+        """Leaves out those whose literal has four bytes in a row that `data` lacks."""
+        grams = self._by_gram.keys() & _four_grams(data)
+        likely = [secret for gram in grams for secret in self._by_gram[gram]]
+        if len(data) <= _MUCH_BYTES:
+            return likely
+        return [secret for secret in likely if grams.issuperset(_four_grams(secret.literal))]
 
 
 def _four_grams(data: bytes) -> Iterator[int]:
-    for start in range(min(4, len(data))):
-        rest = memoryview(data)[start:]
-        yield from rest[: len(rest) - len(rest) % 4].cast("I")
+    rests = (memoryview(data)[start:] for start in range(min(4, len(data))))
+    return chain.from_iterable(rest[: len(rest) - len(rest) % 4].cast("I") for rest in rests)
+
+
+def is_encoded(data: bytes) -> bool:
+    """Such as an image. It is nearly all long words, so picking them only takes time."""
+    return len(data) > _MUCH_BYTES and bool(ENCODED.match(data, len(data) // 2))
 
 
 def long_words(data: bytes) -> bytes:
     """The few stretches that could be a key, each with the byte before it, such as a backslash."""
-    # Encoded data, such as an image, is nearly all long words, so picking them only takes time.
-    if len(data) > _MUCH_BYTES and ENCODED.match(data, len(data) // 2):
+    if is_encoded(data):
         return data
     shape = data.translate(_WORDS_AS_A)
     # A stream has the same ids in every event.

@@ -4,32 +4,41 @@ A secret that is learnt late may be in an earlier step, but nearly always it is 
 that changes with each answer. Asking here spares masking the whole run again for each.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable
 
 from playhead.secrets.search import Secret, head_of
+from playhead.secrets.texts import Texts
 
 
 class Searched:
     def __init__(self) -> None:
-        self._texts: list[bytes] = []
-        self._words = bytearray()
-        self._encoded: list[bytes] = []
-        self.unfinished: list[bytes] = []
-        """Texts that may end with the start of a secret."""
+        self._texts, self._long_words = Texts(), Texts()
+        self._unfinished: list[tuple[int, bytes]] = []
+        self._lines: list[int] = []
+        self._ends: list[int] = []
+        """How many texts there were after each line."""
 
     def add(self, text: bytes, words: bytes) -> None:
         """`words` are the text's `long_words`."""
-        self._texts.append(text)
-        if words is text:
-            self._encoded.append(text)
-        else:
-            self._words += words
+        self._texts.add(text)
+        self._long_words.add(words)
 
-    def may_hold(self, secret: Secret) -> bool:
+    def add_unfinished(self, text: bytes) -> None:
+        """It may end with the start of a secret."""
+        self._unfinished.append((len(self._texts), text))
+
+    def end_line(self, position: int) -> None:
+        """The texts since the last line were this one's."""
+        self._lines.append(position)
+        self._ends.append(len(self._texts))
+
+    def lines_with(self, secrets: Iterable[Secret]) -> set[int]:
+        """The first line that may hold one, and all that were encoded after it."""
+        first = min(map(self._first_text_with, secrets), default=len(self._texts))
+        return set(self._lines[bisect_right(self._ends, first) :])
+
+    def _first_text_with(self, secret: Secret) -> int:
         # A literal that has blocks is long, so it can only be part of a long word.
-        texts: Iterable[bytes | bytearray] = (
-            (self._words, *self._encoded) if secret.blocks else self._texts
-        )
-        return any(secret.literal in text for text in texts) or any(
-            head_of(secret) in text for text in self.unfinished
-        )
+        first = (self._long_words if secret.blocks else self._texts).first_with(secret.literal)
+        return min([first, *(at for at, text in self._unfinished if head_of(secret) in text)])

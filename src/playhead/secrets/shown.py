@@ -12,6 +12,7 @@ from playhead.secrets import search
 from playhead.secrets.markers import SHOWN, SHOWN_QUICK, is_guessable
 from playhead.secrets.masker import Masker
 from playhead.secrets.shown_fields import credentials_in, may_name_one
+from playhead.secrets.texts import Texts
 
 # The other settings are schemas and the like, whose values are examples.
 _PROMPTS = {"system", "instructions", "systemInstruction", "system_instruction", "input", "prompt"}
@@ -41,8 +42,9 @@ class CredentialFinder:
         self._seen: set[Envelope | History | Entry | bytes] = set()
         self._sources: dict[str, str] = {}
         self._made_up: set[str] = set()
-        self._said: list[tuple[bytes, bool]] = []
-        """Each text in order, and whether the model wrote it."""
+        self._said = Texts()
+        self._by_model: list[bool] = []
+        """For each text, whether the model wrote it."""
 
     def use(self, masker: Masker) -> None:
         """Go on with another masker, which learns the latest finds."""
@@ -69,7 +71,7 @@ class CredentialFinder:
                 if raw not in seen:
                     seen.add(raw)
                     if name not in _PROMPTS:
-                        self._said.append((raw, False))
+                        self._note(raw, by_model=False)
                     elif self._hear(raw, by_model=False):
                         self._learn(prompt := parse(raw), [prompt] if type(prompt) is str else [])
         for entry in history.added if history.parent in seen else history.entries():
@@ -86,7 +88,7 @@ class CredentialFinder:
             return
         if body.startswith(b"\0"):
             # Bedrock's binary frames have to be read, which only a tool call is worth.
-            self._said.append((body, True))
+            self._note(body, by_model=True)
             is_named = "toolConfig" in envelope.fields or "tools" in envelope.fields
         elif call.response.chunks or not body.startswith(b"{"):
             is_named = self._hear(b"\n".join(self._masker.stream_texts(body)), by_model=True)
@@ -99,8 +101,12 @@ class CredentialFinder:
 
     def _hear(self, text: bytes, by_model: bool) -> bool:
         """Whether it is worth reading."""
-        self._said.append((text, by_model))
+        self._note(text, by_model)
         return may_name_one(text)
+
+    def _note(self, text: bytes, by_model: bool) -> None:
+        self._said.add(text)
+        self._by_model.append(by_model)
 
     def _learn(self, data: Json, messages: Iterable[str] = ()) -> None:
         found = credentials_in(data, messages)
@@ -121,11 +127,12 @@ class CredentialFinder:
 
     def _was_sent(self, value: str) -> bool:
         plain, literal = value.encode(), search.literal_of(value)
-        for at, (text, by_model) in enumerate(self._said, 1):
+        for at in range(self._said.first_with(literal), len(self._said)):
+            text, by_model = self._said[at], self._by_model[at]
             if literal in text and (
                 plain in text or re.search(search.spellings(value).encode(), text)
             ):
-                self.stood_earlier |= not by_model and at < len(self._said)
+                self.stood_earlier |= not by_model and at + 1 < len(self._said)
                 return not by_model
         return False
 

@@ -42,7 +42,7 @@ class OutsideRoutes:
         spec = session.spec
         self._track = OutsideTrack(session.replay, session.masker, spec.allow_writes)
         self._shell, tape = session.shell, session.replay.tape
-        self.numbers = {call: number for number, call in enumerate(tape.outside)}
+        self.numbers = self._track.numbers
         info = tape.info if spec.fork and not spec.repairs else spec.writes or tape.info
         self._captures, self._lacks_all = info.holds_writes, not info.captures_outside
         self._bypassed = {name.lower() for name in spec.bypass}
@@ -146,7 +146,7 @@ class OutsideRoutes:
         """Record what has happened already, so that there is nothing to decide."""
         call = self._call(self._begin(asked, None), response, "answered", 0)
         # What the tape has already is no reason to write it again.
-        is_known = any(each.request == call.request for each in self._session.replay.tape.outside)
+        is_known = self._track.holds(call.request)
         return self._keep(structs.replace(call, source="recorded") if is_known else call)
 
     def _begin(self, asked: OutsideRequest, inside: int | None) -> LiveOutside:

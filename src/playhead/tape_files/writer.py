@@ -78,6 +78,7 @@ class RunWriter:
         for record in self._waiting:
             position = self._positions.setdefault(record.order, len(self._lines))
             self._set_line(position, self._encoder.line(record))
+            self._searched.end_line(position)
         self._masker.searched = None
         self._waiting.clear()
         began = time.monotonic()
@@ -110,10 +111,10 @@ class RunWriter:
     def _mask_again(self) -> None:
         # A key that shows up in a header only now may have been in an earlier message.
         known, self._secrets_known = self._secrets_known, len(self._masker)
-        if any(map(self._searched.may_hold, self._masker.learnt_since(known))):
-            for position, line in enumerate(self._lines):
-                if (masked := self._encoder.mask_again(line, known)) != line:
-                    self._set_line(position, masked)
+        for position in sorted(self._searched.lines_with(self._masker.learnt_since(known))):
+            line = self._lines[position]
+            if (masked := self._encoder.mask_again(line, known)) != line:
+                self._set_line(position, masked)
 
     def _set_line(self, position: int, line: bytes) -> None:
         self._lines[position : position + 1] = [line]
