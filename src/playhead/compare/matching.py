@@ -7,7 +7,7 @@ value, and what a trace lacks.
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import UNSET
 
@@ -23,9 +23,13 @@ from playhead.compare.view import Numbered, exact_messages
 from playhead.compare.volatile import KINDS, Volatile
 from playhead.compare.walker import first
 from playhead.model.history import History, Turn, without_system
+from playhead.model.messages import Message
 from playhead.model.records import Call, Request
 from playhead.model.values import Json, parse
 from playhead.secrets.masker import Masker
+
+_Parting: TypeAlias = tuple[int, Message, Message]
+"""Where two histories first differ, and the message of each."""
 
 
 class Match(NamedTuple):
@@ -74,6 +78,7 @@ class Matcher:
         self._masker = masker
         self._renaming = renaming
         self._cache = MatchCache(renaming)
+        self._partings: dict[tuple[bytes, bytes], _Parting] = {}
         self.partial = PartialMatcher(ignore, renaming, uncompared)
 
     def compare(self, recorded: Call, got: Request) -> Match:
@@ -132,11 +137,26 @@ class Matcher:
                 yield from self._cache.remember(
                     (a.digest, b.digest), found, compare.renaming, system=True
                 )
+        digests = without_system(recorded.digest), without_system(got.digest)
+        if parting := self._earlier_parting(recorded, got):
+            self._partings[digests] = parting
+            yield from compare.messages(*parting)
         sides = self._messages(*self._new_turns(recorded, got))
         old, new = ([(at, message) for at, message in side if at >= system] for side in sides)
         old, new = self._uncompared.removed(old, new, compare)
-        digests = without_system(recorded.digest), without_system(got.digest)
-        yield from self._cache.remember(digests, compare.conversations(old, new), compare.renaming)
+        found = compare.conversations(old, new)
+        # A later turn can change what a name means, or which result is the edited one.
+        lasts = not (self._renaming or self._replacements)
+        for difference in self._cache.remember(digests, found, compare.renaming):
+            if lasts and len(recorded.system) == len(got.system):
+                pairs = ((at, a, b) for (at, a), (_, b) in zip(old, new, strict=False))
+                self._partings |= {digests: it for it in pairs if it[0] == difference.message}
+            yield difference
+
+    def _earlier_parting(self, recorded: History, got: History) -> _Parting | None:
+        """In a loose replay, each request differs first where the one before it did."""
+        stems = (stem for _, stem in _stems(recorded, got)) if self._partings else ()
+        return next(filter(None, map(self._partings.get, stems)), None)
 
     def _messages(self, old: Sequence[Turn], new: Sequence[Turn]) -> tuple[Numbered, Numbered]:
         """From the first turn that may differ on, and without the results that were edited."""
@@ -159,11 +179,9 @@ class Matcher:
 
     def _new_turns(self, recorded: History, got: History) -> tuple[Sequence[Turn], Sequence[Turn]]:
         """Those after the longest beginnings that are known to match."""
-        if len(recorded.system) == len(got.system):
-            for back in range(1, min(len(recorded.recent), len(got.recent)) + 1):
-                stems = recorded.recent[-back].stem, got.recent[-back].stem
-                if self._cache.holds(*map(without_system, stems)):
-                    return recorded.recent[-back:], got.recent[-back:]
+        for back, stems in _stems(recorded, got):
+            if self._cache.holds(*stems):
+                return recorded.recent[-back:], got.recent[-back:]
         return recorded.turns(), got.turns()
 
     @staticmethod
@@ -171,6 +189,14 @@ class Matcher:
         # With earlier turns skipped, a later call that merely looks the same must not pass for it.
         skipped = bool(turns) and turns[0].start > 0
         return not skipped or any(turn.stem == replacement.stem for turn in turns)
+
+
+def _stems(recorded: History, got: History) -> Iterator[tuple[int, tuple[bytes, bytes]]]:
+    """The digests of both histories without their last turn, their last two, and so on."""
+    if len(recorded.system) == len(got.system):
+        turns = zip(reversed(recorded.recent), reversed(got.recent), strict=False)
+        for back, (old, new) in enumerate(turns, 1):
+            yield back, (without_system(old.stem), without_system(new.stem))
 
 
 def _value_of(request: Request, name: str) -> Json:

@@ -123,7 +123,7 @@ class Replay:
 
     def decide(self, request: Request, caller: Caller = _UNKNOWN_CALLER) -> Decision:
         plan = self.plan
-        if plan and plan.live_after == -1:
+        if plan and (plan.live_after == -1 or self._has_only_live_steps(caller)):
             return Forward()
         waiting: list[Matched] = []
         for matches in self._steps.unserved_matches(request):
@@ -253,6 +253,13 @@ class Replay:
         if event.trail:
             edited = event.after_edit or (self.plan is not None and self.plan.changes(step))
             self._had.add(event.trail, _Exchange(step, edited))
+
+    def _has_only_live_steps(self, caller: Caller) -> bool:
+        """Then no match could change the decision, and looking for one reads the whole history."""
+        if not self.went_live or caller.retry or self.providers.is_unclear(caller):
+            return False
+        earliest = next(iter(self._progress.unserved), None)
+        return self.can_go_live and (earliest is None or self._progress.is_live(earliest))
 
     def _decide_in_fork(
         self,

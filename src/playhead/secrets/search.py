@@ -29,7 +29,7 @@ _PLAIN = {'"': r'\\++"', "/": r"\\*+/", "\\": r"(?:\\\\){1,4}", " ": "[ +]"}
 _BLOCK = 8
 _SHORTEST_PART = 8
 # Past this many, one pass over the data is quicker than a search for each short secret.
-_MANY_SHORT = 128
+_MANY_SHORT = 64
 _MUCH_BYTES = 16 * 1024
 _LONG_WORD = b"a" * (2 * _BLOCK - 1)
 _LONG_WORDS = re.compile(_LONG_WORD + b"a*+")
