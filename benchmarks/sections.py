@@ -11,6 +11,7 @@ from statistics import fmean, median
 from benchmarks import (
     blame,
     console,
+    growth,
     https,
     importing,
     ingest,
@@ -267,6 +268,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Settings], Iterator[Row]]]] = {
     "server": ("The server", server.measure),
     "ingest": ("OTLP ingest, the server on one core", ingest.measure),
     "history": ("Cost that must not grow with history", months.measure),
+    "growth": ("A step in a run of ten times the steps", growth.measure),
     "server-memory": ("The server's memory under load", months.memory),
     "import": ("Importing cassettes", importing.measure),
     "wide": ("Ten times the usual input", wide.measure),

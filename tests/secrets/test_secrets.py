@@ -4,6 +4,7 @@ import re
 from base64 import b64decode
 from pathlib import Path
 from urllib.parse import quote, unquote
+from uuid import uuid4
 
 import pytest
 
@@ -327,6 +328,22 @@ def out_of_tokens(text):
 def streamed_out_of_tokens(text):
     last = compact({"choices": [{"index": 0, "delta": {}, "finish_reason": "length"}]})
     return streams(*map(delta, pieces(text)), f"data: {last}\n\n".encode(), DONE)
+
+
+@pytest.mark.parametrize("secret", [SECRET, f"sk-{CORE}0123456789"], ids=["short parts", "long"])
+@pytest.mark.parametrize("image", ["", "QUJD" * 10_000], ids=["text", "image"])
+def test_a_key_is_masked_before_and_after_it_shows_up_among_many(upstream, secret, image):
+    def change_keys():
+        send(chat("q"), headers={"x-api-key": f"{uuid4()}", "api-key": f"{uuid4()}"})
+
+    with playhead.record("run"):
+        for _ in range(35):
+            change_keys()
+        send(chat(f"use x{secret} {image}"))
+        change_keys()
+        send(chat("q"), headers={"x-api-key": secret})
+        send(chat(f"again {secret} {image}"))
+    assert_nowhere()
 
 
 def test_an_earlier_answer_loses_the_start_of_a_key_that_shows_up_late(upstream):

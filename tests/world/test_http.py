@@ -38,6 +38,17 @@ def test_a_replay_reaches_nothing(agent, shop, upstream, tool):
     assert shop.visits == []
 
 
+def test_calls_with_a_masked_key_get_their_own_answers_in_any_order(agent, shop):
+    order = "call(f'/order?id={n}&api_key=made-up-Key0123456789')"
+    recording = recorded(agent, shop, f"[[{order}, {order}] for n in range(8)]")
+    # A read that is made once more gets its last answer again.
+    backwards = f"[[{order}, {order}] for n in range(8)[::-1]][::-1]"
+    tool = f"(lambda got: got * all({order} == got[n][1] for n in (5, 0, 7)))({backwards})"
+    replay = agent("replay", "run", tool=tool)
+    assert (replay.returncode, replay.stdout) == (0, recording.stdout), replay.stderr
+    assert shop.visits == []
+
+
 @pytest.mark.whole
 def test_plain_http_and_a_host_that_was_down(agent, shop, tmp_path):
     with Shop(tmp_path, tls=False) as down:

@@ -149,8 +149,9 @@ class Matcher:
         lasts = not (self._renaming or self._replacements)
         for difference in self._cache.remember(digests, found, compare.renaming):
             if lasts and len(recorded.system) == len(got.system):
-                pairs = ((at, a, b) for (at, a), (_, b) in zip(old, new, strict=False))
-                self._partings |= {digests: it for it in pairs if it[0] == difference.message}
+                for (at, a), (_, b) in zip(old, new, strict=False):
+                    if at == difference.message:
+                        self._partings[digests] = at, a, b
             yield difference
 
     def _earlier_parting(self, recorded: History, got: History) -> _Parting | None:
