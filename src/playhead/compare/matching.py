@@ -149,9 +149,9 @@ class Matcher:
         lasts = not (self._renaming or self._replacements)
         for difference in self._cache.remember(digests, found, compare.renaming):
             if lasts and len(recorded.system) == len(got.system):
-                for (at, a), (_, b) in zip(old, new, strict=False):
+                for (at, before), (_, after) in zip(old, new, strict=False):
                     if at == difference.message:
-                        self._partings[digests] = at, a, b
+                        self._partings[digests] = at, before, after
             yield difference
 
     def _earlier_parting(self, recorded: History, got: History) -> _Parting | None:
