@@ -110,7 +110,7 @@ class Replay:
             return True
         running = self.running_tools
         is_done = not running or any(self.plan.is_live(tool.index) for tool in running)
-        return is_done and not self._progress.owed
+        return is_done and not self._progress.owes_any
 
     @property
     def served(self) -> list[ModelStep]:
@@ -123,7 +123,7 @@ class Replay:
 
     def decide(self, request: Request, caller: Caller = _UNKNOWN_CALLER) -> Decision:
         plan = self.plan
-        if plan and plan.live_after == -1:
+        if plan and (plan.live_after == -1 or self._has_only_live_steps(caller)):
             return Forward()
         waiting: list[Matched] = []
         for matches in self._steps.unserved_matches(request):
@@ -151,7 +151,7 @@ class Replay:
 
     def decide_tool(self, asked: ToolAsked) -> ServeTool | Refuse | Forward:
         repairs = self.plan is not None and self.plan.repairs
-        is_past_cut = self.can_go_live and not self._progress.owed
+        is_past_cut = self.can_go_live and not self._progress.owes_any
         may_run = repairs or (is_past_cut and (self.went_live or not self.tools.owes(asked.tool)))
         return self.tools.call(asked, may_run)
 
@@ -254,6 +254,13 @@ class Replay:
             edited = event.after_edit or (self.plan is not None and self.plan.changes(step))
             self._had.add(event.trail, _Exchange(step, edited))
 
+    def _has_only_live_steps(self, caller: Caller) -> bool:
+        """Then no match could change the decision, and looking for one reads the whole history."""
+        if not self.went_live or caller.retry or self.providers.is_unclear(caller):
+            return False
+        earliest = next(iter(self._progress.unserved), None)
+        return self.can_go_live and (earliest is None or self._progress.is_live(earliest))
+
     def _decide_in_fork(
         self,
         plan: Plan,
@@ -271,9 +278,9 @@ class Replay:
             plan.is_live(each.step.index) for each in waiting
         ):
             return Forward()
-        owed = self._progress.owed
-        if owed and not self.loose:
+        if self._progress.owes_any and not self.loose:
             return self._refuser.unmatched(request, caller, waiting, spent)
+        owed = self._progress.owed
         if self.can_go_live and not any(self._progress.can_stand_in(s, request) for s in owed):
             return Forward()
         return self._decide_loosely(request, waiting)
