@@ -162,6 +162,10 @@ def test_an_unmarked_test_starts_processes_as_without_playhead(project):  # noqa
         def test_same(command):
             assert printed(*command) == subprocess.check_output(command)
 
+        def test_a_variable_that_native_code_has_set():
+            os.putenv("ONLY_NATIVE", "1")
+            assert printed(sys.executable, "-c", "import os; os.environ['ONLY_NATIVE']") == b""
+
         def test_a_pool_can_be_given_os_system(): pickle.dumps(os.system)
 
         def test_a_script_gets_one_line_for_each_variable():

@@ -7,6 +7,7 @@ import os
 import sys
 from contextvars import ContextVar
 from functools import cache, partial, wraps
+from itertools import takewhile
 from weakref import ref
 
 from playhead.hooks import when_imported
@@ -37,6 +38,18 @@ def words_of(command: Any) -> list[str]:
     # What is no list may be an iterator, which only its own call may read.
     listed = command if isinstance(command, (list, tuple)) else ()
     return [os.fsdecode(word) for word in listed if isinstance(word, (str, bytes, os.PathLike))]
+
+
+def inherited() -> dict[str, str]:
+    """What a child gets by default. `os.environ` may be a mock, and lacks what C code has set."""
+    try:
+        import ctypes
+
+        entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
+    except (ImportError, ValueError):
+        return dict(os.environ)
+    pairs = (os.fsdecode(entry).partition("=") for entry in takewhile(bool, entries))
+    return {name: value for name, _, value in pairs if name}
 
 
 def _ruled(command: Any, environment: Environment) -> Environment:

@@ -16,6 +16,7 @@ from playhead.hooks import INHERITED, SESSION, STANDBY, when_imported
 
 # To import the module from its package would import Playhead, which this Python may lack.
 from playhead.hooks.children import (
+    inherited,
     is_mcp_server,
     replace_in_os,
     rules,
@@ -117,6 +118,7 @@ def _passed_on(words: list[str], given: Environment) -> Environment:
     proxy = _proxy_variables(setting)
     if not (proxy or _may_run_hooks(words, environment.get("PATH"))):
         return given
+    environment = inherited() if given is None else environment
     merged = {**environment, **proxy, **loading_hooks(environment), STANDBY: setting}
     return {name: value for name, value in merged.items() if value is not None}
 
@@ -159,13 +161,14 @@ def _wrap_spawn(module: Any) -> None:
 @contextmanager
 def _exporting(words: list[str]) -> Iterator[None]:
     """For a way to start a process that takes no environment."""
-    changed = _passed_on(words, None) or os.environ
-    names = [name for name in {*changed, *os.environ} if changed.get(name) != os.getenv(name)]
+    changed = _passed_on(words, None) or {}
+    before = inherited() if changed else {}
+    names = [name for name in {*changed, *before} if changed.get(name) != before.get(name)]
     try:
         _export(names, changed)
         yield
     finally:
-        _export(names, os.environ)
+        _export(names, before)
 
 
 def _export(names: list[str], values: Mapping[str, str]) -> None:

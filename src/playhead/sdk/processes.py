@@ -138,10 +138,13 @@ def _program_changes(environment: Mapping[str, str]) -> Variables:
 
 def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
     if not (redirect.current() or _is_lasting() or marked_variables({})):
-        return os.environ if given is None and _told_natively else given
-    pairs = (os.environ if given is None else given).items()
-    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
-    merged = {**environment, **_program_changes(environment)}
+        if given is not None or not _told_natively:
+            return given
+        merged = {**children.inherited(), **_not_native(os.environ)}
+    else:
+        pairs = (os.environ if given is None else given).items()
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+        merged = {**environment, **_program_changes(environment)}
     return {name: value for name, value in merged.items() if value is not None}
 
 
