@@ -98,8 +98,9 @@ def test_a_long_session_is_listed_without_being_read(database, tmp_path):
     with empty_store(database, tmp_path) as at, closing(Runs(Database(at, create=True))) as runs:
         session = Session(runs)
         for each in [*turn(7000), *turn(7100, question="Zanzibar?", failed=True)]:
-            session.send(each)
-            assert session.check() == 0
+            with reads_of_runs(runs) as reads:
+                session.send(each)
+            assert (len(reads), session.check()) == (0, 0)
         assert [each.run for each in runs.page("zanzibar", "failure").runs] == ["long"]
 
 

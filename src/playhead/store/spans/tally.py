@@ -44,6 +44,7 @@ class Tally:
         """`count` is of the spans that the run holds already."""
         self._count = count
         self._session: _Session | None = None
+        self._began_here = count == 0
 
     def add(self, connection: Connection, pk: int, added: Sequence[StoredSpan]) -> None:
         """In the transaction that stores them, before it does."""
@@ -53,7 +54,8 @@ class Tally:
         # If another process has added spans too, the count shows it.
         is_current = (runs.c.pk == pk) & (runs.c.digested == count)
         stored = connection.scalar(select(runs.c.summary).where(is_current))
-        if stored and self._session is None:
+        # Following a session from its start spares a long read when it is first listed.
+        if self._session is None and (stored or self._began_here):
             self._session, parse_cache = _Session(), ParseCache()
             segments = (lines for _, lines in read_segments(connection, pk))
             held = [span for lines in segments for span in read_stored_spans(lines, parse_cache)]
@@ -97,10 +99,11 @@ class _Session:
             if header.is_root:
                 self._ended.add(header.trace_id)
                 self._has_failed |= header.failed
-            if header.longest:
-                self._longest.add(header.longest)
+            if longest := header.longest:
+                # Without its source, one system prompt counts once however many traces hold it.
+                self._longest.add(Longest(longest.length, longest.is_cut, longest.ending))
                 # Any other span may clear a doubt.
-                self._must_be_read |= header.longest.doubt > 0
+                self._must_be_read |= longest.doubt > 0
             # A log record changes its span, and a fork's mark all the steps, whenever they came.
             self._must_be_read |= header.from_log or header.fork is not None
             self._must_be_read |= may_lack_calls(header, record)
