@@ -12,7 +12,7 @@ from playhead.model.tape import Tape, ToolStep
 from playhead.model.values import Json, as_text, encode, parse
 from playhead.replaying.edits import Plan, is_dropped, is_edited
 from playhead.replaying.events import Drift, Serve
-from playhead.secrets.finding_again import find_in_result
+from playhead.secrets.finding_again import find_in_result, lacks_shown
 from playhead.secrets.markers import MARKER_START
 from playhead.secrets.masker import Masker
 
@@ -30,6 +30,7 @@ class DriftTrack:
         self._masker, self._renaming = masker, renaming
         self.found: dict[int, Drift] = {}
         """By tool step, as the agent first sent each."""
+        self._with_tokens: list[Drift] = []
 
     @property
     def steps(self) -> list[int]:
@@ -37,7 +38,21 @@ class DriftTrack:
 
     def add(self, drifts: Iterable[Drift]) -> None:
         for drift in drifts:
-            self.found.setdefault(drift.step, drift)
+            if self.found.setdefault(drift.step, drift) is drift and self._lacks_token(drift):
+                self._with_tokens.append(drift)
+
+    def find_tokens(self, request: Request) -> None:
+        """In results that drifted at another process. Its events hold no secret."""
+        for turn in request.history.turns() if self._with_tokens else ():
+            for drift in self._with_tokens.copy():
+                tool = self.tool(drift)
+                if (pair := tool.reply_in(turn)) and pair.digest == drift.sent:
+                    self._with_tokens.remove(drift)
+                    self._drift(tool, turn, None)
+
+    def _lacks_token(self, drift: Drift) -> bool:
+        masker = self._masker
+        return masker is not None and lacks_shown(masker, recorded_result(self.tool(drift)).content)
 
     def served(self, serve: Serve, request: Request) -> tuple[Drift, ...]:
         """Among the results that a matched step was the first to carry."""

@@ -123,6 +123,7 @@ class Replay:
 
     def decide(self, request: Request, caller: Caller = _UNKNOWN_CALLER) -> Decision:
         plan = self.plan
+        self.drift.find_tokens(request)
         if plan and (plan.live_after == -1 or self._has_only_live_steps(caller)):
             return Forward()
         waiting: list[Matched] = []

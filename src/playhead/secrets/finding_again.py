@@ -25,16 +25,24 @@ _MOST_GUESSES = 16
 _LABEL = re.compile(r"\W{0,8}\w{1,24}")
 
 
+def lacks_shown(masker: Masker, recorded: Json) -> bool:
+    """Whether a tool's result showed a credential that this masker cannot yet give back."""
+    return not all(map(masker.given_back, _shown_markers(recorded)))
+
+
+def _shown_markers(recorded: Json) -> list[Marker]:
+    if (MARKER_START + SHOWN).encode() not in (masked := encode(recorded)):
+        return []
+    held = {Marker.read(each) for each in MARKERS.findall(masked.decode())}
+    return [each for each in held if each.source.startswith(SHOWN)]
+
+
 def find_in_result(masker: Masker, recorded: Json, got: Json) -> None:
     """For a tool's result that is not compared. A token that is new takes the old one's place."""
-    if (MARKER_START + SHOWN).encode() not in (masked := encode(recorded)):
-        return
-    held = {Marker.read(each) for each in MARKERS.findall(masked.decode())}
-    by_source = _by_source(each for each in held if each.source.startswith(SHOWN))
-    if all(masker.given_back(each) for markers in by_source.values() for each in markers):
+    if not lacks_shown(masker, recorded):
         return
     shown = credentials_in(parse(encode(got)))
-    for source, markers in by_source.items():
+    for source, markers in _by_source(_shown_markers(recorded)).items():
         values = [value for value, name in shown.items() if source_name(name) == _field(source)]
         _prove(masker, source, markers, values)
         known = {masker.given_back(each) for each in markers}
