@@ -122,7 +122,7 @@ class DriftTrack:
         # Calls that share one message are restored together or not at all.
         together = tool.issuer.tools if tool.is_observed and tool.issuer else [tool]
         is_changed = any(plan.is_live(each.index) or is_edited(each, plan) for each in together)
-        return not (is_changed or is_dropped(tool, plan))
+        return not (is_changed or is_dropped(tool, plan) or tool in plan.reached_tools)
 
     def _drift(self, tool: ToolStep, turn: Turn, renaming: Renaming | None) -> Drift | None:
         if (pair := tool.reply_in(turn)) is None:

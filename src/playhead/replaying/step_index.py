@@ -41,10 +41,12 @@ class StepIndex:
     ) -> None:
         self._tools = tape.tool_steps
         self._compares_results = compares_results
+        reached = plan.reached_tools if plan else ()
         self._uncompared = UncomparedResults(
             tool
             for tool in self._tools
-            if not compares_results or (tool.is_observed and is_edited(tool, plan))
+            if not (compares_results or tool in reached)
+            or (tool.is_observed and is_edited(tool, plan))
         )
         self._steps = tape.model_steps
         self._ignore = ignore

@@ -16,6 +16,7 @@ from playhead.providers.dialect import Dialect
 from playhead.providers.parse_cache import ParseCache
 from playhead.replaying.machine import Replay
 from playhead.session.edited_media import set_edited_result
+from playhead.session.quoted_results import Quote
 from playhead.session.restorations import Restorations
 
 
@@ -35,6 +36,7 @@ class ResultEdits:
         self._may_observe = {tool.is_observed for tool in tape.tool_steps if tool.reply} != {False}
         self._issued = Issued()
         self._edits: list[Replacement] = []
+        self._quotes: list[tuple[Replacement, Quote]] = []
         self._restored = Restorations(self._issued)
         self._scan: TurnScan[_Holders] | None = None
         self._digests: set[bytes] = set()
@@ -52,6 +54,8 @@ class ResultEdits:
                 result = call.edited_results[position]
                 edit = Replacement.of(result, tool_call, position, call.request, self._issued)
                 self._edits.append(edit)
+                if quote := Quote.of(self._tape, edit):
+                    self._quotes.append((edit, quote))
                 self._look_for(edit)
 
     def note_drift(self, replay: Replay) -> None:
@@ -81,7 +85,8 @@ class ResultEdits:
     def _step(self, holders: _Holders, turn: Turn) -> _Holders:
         # The first turn's anchor may be a system message, which the scan does not follow.
         is_first, is_restored = not holders.turns, self._restored.may_be_in(turn)
-        if is_first or is_restored or any(edit.may_be_in(turn) for edit in self._edits):
+        is_quoted = any(quote.locate([turn]) for _, quote in self._quotes)
+        if is_first or is_restored or is_quoted or any(e.may_be_in(turn) for e in self._edits):
             return _Holders((*holders.turns, turn))
         return holders
 
@@ -117,6 +122,11 @@ class ResultEdits:
             old = pieces(entries[place].message)
             new = "\n".join([texts.get(piece, text) for piece, text in enumerate(old)])
             items[place] = _with_text(item(place), "\n".join(old), new)
+        for edit, quote in self._quotes:
+            if quoted := quote.locate(turns):
+                passage, edited = quoted
+                items[passage.place] = _with_text(item(passage.place), passage.text, edited)
+                self.applied.add(edit_identity(edit.call, edit.position, edit.result))
         return {
             place: self._parse_cache.entry(dialect, data)
             for place, each in items.items()
