@@ -190,3 +190,10 @@ def test_a_har_file_keeps_its_order_and_leaves_out_what_it_lacks(tmp_path):
     assert (first["name"], last["writes"]) == ("GET https://shop.test/first", True)
     assert first["start_ns"] < shown["steps"][0]["start_ns"] < last["start_ns"]
     assert shown["captures_outside"]
+
+
+def test_an_agent_that_asks_no_model_is_not_told_to_record_again(agent):
+    agent("record", "--name", "run", tool="1", before="call('/updates')")
+    replay = agent("replay", "run", tool="1", before="call('/updates') and sys.exit()")
+    assert (replay.returncode, "answered from a cache" in replay.stderr) == (3, True)
+    assert "record it again" not in replay.stderr

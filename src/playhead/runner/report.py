@@ -17,9 +17,13 @@ from playhead.session.spec import RunSpec
 from playhead.session.status import Status
 
 _NO_CALLS = (
-    "The agent made no call through Playhead. It may have stopped before its first call. If its "
-    "client ignores both the base-URL variables and HTTPS_PROXY, name a variable that it does "
-    "read with "
+    "The agent made no call through Playhead. It may have stopped before its first call, or have "
+    "a cache of answers. If its client ignores both the base-URL variables and HTTPS_PROXY, name a "
+    "variable that it does read with "
+)
+_OWN_CACHE = (
+    "It asked no model at all. Unless it stopped early, its framework may have answered from a "
+    "cache. Turn that off, as with `dspy.LM(..., cache=False)`."
 )
 _UPSTREAM_OPTION = {
     "cli": "`--upstream VAR=URL`.",
@@ -78,9 +82,11 @@ class Report:
             f"the replay of {status.tape.info.run} is unfinished: the agent never asked for "
             f"{named_steps([step.index for step in owed])}{_tools_among(owed)}."
         )
-        advice = (
-            self._no_calls if self.is_silent else "If it is meant to stop earlier, record it again."
-        )
+        advice = "If it is meant to stop earlier, record it again."
+        if self.is_silent:
+            advice = self._no_calls
+        elif status.tape.model_steps and not (status.seen.calls or status.tools_served):
+            advice = _OWN_CACHE
         return [Explanation(headline, None, advice)]
 
     @property

@@ -31,7 +31,7 @@ def writes_ahead(tape: Tape, spec: RunSpec, shell: Shell) -> list[str]:
         notices.append(
             f"past the cut, {tape.info.run} wrote to {_some_of(held)}. The same writes are answered"
             " from the tape, and any other is withheld. To send them, use"
-            f" {option_text(shell, 'allow-writes', held[0])}."
+            f" {option_text(shell, 'allow-writes', *held[:_NAMES_TOLD])}."
         )
     if sent := [name for name, sent in is_sent.items() if sent]:
         notices.append(f"past the cut, writes to {_some_of(sent)} will be sent for real.")

@@ -144,11 +144,11 @@ def volatile_setting(kinds: Sequence[str], shell: Shell) -> str:
     }[shell]
 
 
-def option_text(shell: Shell, name: str, value: str) -> str:
+def option_text(shell: Shell, name: str, *values: str) -> str:
     """An option that takes a list, as the user would give it."""
     if shell == "cli":
-        return f"`--{name} {shlex.quote(value)}`"
-    return f"`{name.replace('-', '_')}=[{value!r}]`"
+        return f"`{' '.join(f'--{name} {shlex.quote(value)}' for value in values)}`"
+    return f"`{name.replace('-', '_')}={list(values)!r}`"
 
 
 def results_advice(shell: Shell) -> str:
