@@ -71,7 +71,8 @@ def test_other_programs_and_native_code_get_the_gateway(upstream, capfd):
 def test_a_client_without_a_hook_does_not_find_the_provider_in_a_replay(upstream, monkeypatch):
     record(Q)
     monkeypatch.setenv("OPENAI_BASE_URL", "https://llm.invalid/v1")
-    with playhead.replay("run"):
+    fails = pytest.raises(playhead.RecordingError, match="no hook")
+    with fails, playhead.replay("run"):
         send(Q)
-        with pytest.raises(OSError, match="cannot replay this client's calls to llm"):
+        with pytest.raises(OSError, match=r"A call to llm\.invalid was not sent"):
             socket.getaddrinfo("llm.invalid", 443, flags=socket.AI_NUMERICHOST)

@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 # By library, the module here whose `wrap(module)` takes it.
 WRAPPERS = {
     "aiohttp": "aiohttp_client",
+    "dspy._vendor.lm15.transports": "lm15_client",
     "http.client": "http_client",
     "httpx": "httpx_client",
     "httpx2": "httpx_client",
+    "lm15.transports": "lm15_client",
     "mcp.client.stdio": "mcp_stdio",
     "ssl": "client_certificates",
     "subprocess": "children",

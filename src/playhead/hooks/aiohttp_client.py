@@ -12,6 +12,7 @@ from playhead.hooks.routing import (
     own_way,
     proxy_url,
     route,
+    routed,
     should_go_alone,
 )
 
@@ -25,7 +26,8 @@ def wrap(aiohttp: Any) -> None:
         if not is_alone and _move(req, self) and _has_own_proxy(self):
             # It would ask its proxy for the session, which is on this machine.
             self = aiohttp.TCPConnector(force_close=True)
-        return await connect(self, req, *arguments, **options)
+        with routed():
+            return await connect(self, req, *arguments, **options)
 
     aiohttp.TCPConnector.connect = connect_routed
     if hasattr(aiohttp, "ClientMiddlewareType"):

@@ -15,6 +15,7 @@ from playhead.hooks.routing import (
     own_way,
     proxy_url,
     route,
+    routed,
     should_go_alone,
 )
 
@@ -27,7 +28,7 @@ def wrap(httpx: Any) -> None:
 
     method = own_method(httpx.HTTPTransport, "handle_request")
     method_async = own_method(httpx.AsyncHTTPTransport, "handle_async_request")
-    send, send_async = copy_of(method), copy_of(method_async)
+    own, own_async = copy_of(method), copy_of(method_async)
     # The client's own transport may lead to a proxy. The session speaks no TLS.
     no_tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # An async connection belongs to one event loop, which nothing here sees the end of.
@@ -37,6 +38,14 @@ def wrap(httpx: Any) -> None:
     def local(pid: int) -> Any:
         """A forked process must not share its parent's connections."""
         return httpx.HTTPTransport(verify=no_tls, limits=httpx.Limits(keepalive_expiry=None))
+
+    def send(transport: Any, request: Any) -> Any:
+        with routed():
+            return own(transport, request)
+
+    async def send_async(transport: Any, request: Any) -> Any:
+        with routed():
+            return await own_async(transport, request)
 
     def answered(request: Any, found: Route) -> Any:
         assert found.answer is not None

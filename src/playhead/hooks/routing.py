@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import SplitResult, urlsplit
 
@@ -121,6 +123,19 @@ def routing_for(variables: Mapping[str, str | None]) -> Routing:
 
 _untrusted: set[tuple[str | None, str]] = set()
 _routing: Routing = routing_for(INHERITED)
+is_routed = ContextVar("playhead_is_routed", default=False)
+"""A hook is sending a request, so a block's guard leaves the connection for it alone."""
+
+
+@contextmanager
+def routed() -> Iterator[None]:
+    before = is_routed.get()
+    is_routed.set(True)
+    try:
+        yield
+    finally:
+        # An abandoned coroutine is closed in another context, where a token would not do.
+        is_routed.set(before)
 
 
 def use(routing: Routing) -> None:

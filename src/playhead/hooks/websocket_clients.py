@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from playhead.hooks.in_place import copy_of, divert
-from playhead.hooks.routing import UNTRUSTED, lower_case, route
+from playhead.hooks.routing import UNTRUSTED, lower_case, route, routed
 
 # With one of these, the URI does not say where the connection leads.
 _OWN_ROUTE = ("sock", "unix", "host", "port")
@@ -53,7 +53,8 @@ def _wrap_function(function: Any, reroute: _Reroute) -> None:
     """In place, because other modules may have imported it by name already."""
     connect = copy_of(function)
 
-    def routed(uri: str, **options: Any) -> Any:
+    @routed()
+    def connect_routed(uri: str, **options: Any) -> Any:
         if via := reroute(uri, options):
             try:
                 return connect(via[0], **via[1])
@@ -62,7 +63,7 @@ def _wrap_function(function: Any, reroute: _Reroute) -> None:
                     raise
         return connect(uri, **options)
 
-    divert(function, routed)
+    divert(function, connect_routed)
 
 
 def _wrap_class(opener: Any, reroute: _Reroute) -> None:
@@ -82,6 +83,7 @@ def _wrap_class(opener: Any, reroute: _Reroute) -> None:
         uri, options = self._playhead_asked
         init(self, uri, **options)
 
+    @routed()
     def connect_sync(self: Any) -> Any:
         try:
             return connect(self)
@@ -90,11 +92,12 @@ def _wrap_class(opener: Any, reroute: _Reroute) -> None:
         return connect(self)
 
     def connect_async(self: Any) -> Generator[Any, None, Any]:
-        try:
+        with routed():
+            try:
+                return (yield from connect(self))
+            except Exception as error:
+                go_direct(self, error)
             return (yield from connect(self))
-        except Exception as error:
-            go_direct(self, error)
-        return (yield from connect(self))
 
     opener.__init__ = routed_init
     setattr(opener, name, connect_async if is_async else connect_sync)

@@ -139,9 +139,13 @@ def _raise_for(report: Report, error: BaseException | None) -> None:
         first = report.mismatches[0]
         if isinstance(error, TapeMismatch):
             return
-        raise TapeMismatch(
+        mismatch = TapeMismatch(
             first.in_lines(), refusals[0].event.step if refusals else None, first.difference
-        ) from error
+        )
+        # A call that was turned away may be why steps are left.
+        for problem in report.status.seen.problems:
+            mismatch.add_note(problem)
+        raise mismatch from error
     if report.failures and error is None:
         raise RecordingError(" ".join(report.failures))
     if report.store_error and error is not None:
