@@ -41,7 +41,7 @@ def test_each_mismatch_fails_the_test_even_if_it_is_swallowed(project, steady, m
         def test_silent(): NOW and send(chat("a"))
         """,
     )
-    assert "1 test made no model call" in project.pytest("--tape=new").section
+    assert "1 test recorded no model call" in project.pytest("--tape=new").section
     steady.requests.clear()
     monkeypatch.setenv("NOW", "changed")
 

@@ -186,7 +186,7 @@ def _written(results: Sequence[CaseResult]) -> Iterator[Line]:
     if gone := sum(decision.new is None for _, each in decided for decision in each):
         summary += f" Dropped, as no longer asked for: {count(gone, 'step')}."
     if silent := sum(not result.steps for result, _ in written):
-        summary += f" {count(silent, 'test')} made no model call."
+        summary += f" {count(silent, 'test')} recorded no model call."
     yield Line(summary, "green")
     if errors := [printable(result.name) for result, each in written if each.holds_error]:
         yield Line(f"A provider's error was recorded in {_some_of(errors)}.", "yellow")
