@@ -1,9 +1,8 @@
 import gc
-import hashlib
 import os
 import shutil
+import sys
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ import pytest
 from playhead.secrets import markers
 from tests.support.needs import UNSAMPLED, WHOLE
 from tests.support.provider import Provider
-from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
+from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts, shared_scrypt
 
 MEMORY = "/dev/shm"
 # `make faults` runs the `whole` cases of these folders.
@@ -34,8 +33,9 @@ SERVICE_PREFIXES = ("PLAYHEAD_URL", "PLAYHEAD_API_KEY", "LANGCHAIN_", "LANGSMITH
 def pytest_configure():
     # Looking for garbage among the SDKs' classes, again and again, is slow.
     gc.set_threshold(50_000)
-    # It is slow on purpose, and test after test gives it the same made-up passwords.
-    markers.scrypt = cache(hashlib.scrypt)
+    # Else each worker compiles every test again, and every library that has a pytest plugin.
+    sys.dont_write_bytecode = False
+    markers.scrypt = shared_scrypt()
     # These tests download a model, or packages.
     if not os.environ.keys() & {"PLAYHEAD_TEST_MODEL_SERVER", "PLAYHEAD_TEST_RELEASE"}:
         os.environ.update(quick_starts())

@@ -12,6 +12,7 @@ import pytest
 import playhead
 from playhead.model.errors import ApiError
 from tests.blame.conftest import AGENT, CALL_USD, answer
+from tests.clients.agents import SDKS
 from tests.support.exchange import Reply, json_reply
 from tests.support.talk import Chat
 from tests.support.team_server import PLAYHEAD, TeamServer
@@ -48,7 +49,7 @@ def error(status, message):
 
 def test_a_real_sdk_from_the_recording_to_the_guilty_step(cli, player, tmp_path):
     (tmp_path / "agent.py").write_text(SDK_AGENT)
-    agent = "--", sys.executable, "agent.py"
+    agent = "--", *SDKS.command("agent.py")
     player.play = ["wrong plan", "done"].__getitem__
     with playhead.record("bad"):
         Chat("Plan.", tools=False).ask().say("Act.").ask()

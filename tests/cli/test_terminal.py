@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 
 from playhead.cli import app
+from tests.support import warm
 from tests.support.team_server import PLAYHEAD
 from tests.support.wire import chat, command, exported, record, says
 
@@ -22,7 +23,8 @@ def on_a_terminal(*arguments, **variables):
     environment = inherited | {"TERM": "xterm"} | variables
     ours, theirs = pty.openpty()
     shown = b""
-    with subprocess.Popen([PLAYHEAD, *arguments], stdout=theirs, stderr=theirs, env=environment):
+    words = warm.COMMANDS.command(PLAYHEAD, *map(str, arguments))
+    with subprocess.Popen(words, stdout=theirs, stderr=theirs, env=environment):
         os.close(theirs)
         # Linux ends a terminal's output with an error.
         with suppress(OSError):

@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.shop import Shop
+from tests.support.warm import PYTEST, Warm
+
+RECORDERS = Warm("recorders", "pytest cassetter httpx vcr tests.support.preload:plugin")
 
 # As pytest-recording, with the gzipped files and the blanking filters of langchain's suites.
 CONFTEST = """
@@ -116,8 +119,9 @@ def test_decorated():
 
 @pytest.fixture
 def migrate(project, cli):
-    def run(*options, pytest=()):
-        ran = cli("migrate", *options, "--", sys.executable, "-m", "pytest", *pytest)
+    def run(*options, pytest=(), afresh=False):
+        program = [sys.executable, "-m", "pytest"] if afresh else RECORDERS.command(PYTEST)
+        ran = cli("migrate", *options, "--", *program, *pytest)
         return ran.returncode, ran.stdout + ran.stderr
 
     return run
@@ -140,7 +144,8 @@ def test_a_suite_passes_without_its_cassettes(project, migrate, steady, tmp_path
         cassettes, calls = contents("cassettes"), len(steady.requests)
         monkeypatch.setenv("NEW_SDK", "1")
 
-        status, out = migrate()
+        # Here the plugin loads before the recorder, as it does for a user.
+        status, out = migrate(afresh=True)
 
         assert status == 0, out
         assert "moved 13 tests: 13 pass with tapes, and 13 passed with cassettes" in out

@@ -2,6 +2,7 @@
 
 import atexit
 import fcntl
+import hashlib
 import os
 import signal
 import socket
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +20,7 @@ import certifi
 from . import forks
 
 PLAYHEAD = Path(sys.executable).with_name("playhead")
+PYTEST = PLAYHEAD.with_name("pytest")
 # Without -P this folder is on the path, and its modules hide libraries of the same names.
 _PYTHON = [sys.executable, "-P"]
 # What Python or a library reads as it loads. A fork would not see a change to these.
@@ -49,6 +52,23 @@ def quick_starts():
     }
 
 
+def shared_scrypt():
+    """It is slow on purpose, and process after process gives it the same made-up passwords."""
+    folder = _scratch()
+
+    def scrypt(password, **options):
+        # A link is written at once, so no process can read half an answer.
+        link = folder / hashlib.sha256(repr((password, options)).encode()).hexdigest()
+        with suppress(OSError):
+            return bytes.fromhex(os.readlink(link))
+        answer = hashlib.scrypt(password, **options)
+        with suppress(OSError):
+            link.symlink_to(answer.hex())
+        return answer
+
+    return scrypt
+
+
 class Warm:
     """The first worker that needs it starts it, and it ends with that one. Workers end together."""
 
@@ -67,6 +87,7 @@ class Warm:
 
     def _start(self, address):
         inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+        inherited[_SCRATCH] = str(_scratch())
         with socket.create_server(address, family=socket.AF_UNIX) as listener:
             process = subprocess.Popen(
                 [*_PYTHON, forks.__file__, "serve", str(listener.fileno()), *self._modules],

@@ -4,7 +4,6 @@ import json
 import os
 import random
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ from playhead.tape_files.files import read_tape
 from playhead.tape_tests.accepting import Acceptance
 from tests.support import traffic
 from tests.support.needs import UNSAMPLED
+from tests.support.warm import COMMANDS, PYTEST
 from tests.support.wire import GEMINI, MESSAGES, RESPONSES, assistant, chat, command, steps, user
 
 TAPES = 200 if UNSAMPLED else 10
@@ -45,7 +45,7 @@ def test_many_tapes_through_a_new_day_a_prompt_edit_and_another_word(project, st
     steady.requests.clear()
     monkeypatch.setenv("DAY", "2026-03-02")
 
-    doctor = command("doctor", "--write", "--", sys.executable, "-m", "pytest")
+    doctor = command("doctor", "--write", "--", *COMMANDS.command(PYTEST))
     assert doctor.status == 0, doctor.out
     assert r'volatile = ["date", "\\bord_[0-9a-f]{6}\\b", "uuid"]' in doctor.out
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import playhead
+from tests.support import warm
 from tests.support.talk import Chat
 from tests.support.warm import PLAYHEAD
 from tests.support.wire import command
@@ -32,7 +33,8 @@ def runs(project):
 
 def on_a_terminal(arguments, typed):
     ours, theirs = pty.openpty()
-    with subprocess.Popen([PLAYHEAD, *arguments], stdin=theirs, stderr=theirs) as process:
+    words = warm.COMMANDS.command(PLAYHEAD, *arguments)
+    with subprocess.Popen(words, stdin=theirs, stderr=theirs) as process:
         os.write(ours, typed)
         process.wait()
     shown = os.read(ours, 65536).decode()

@@ -1,9 +1,9 @@
 """What `accept` refuses, blocks inside tests, and what a report counts."""
 
 import re
-import sys
 from pathlib import Path
 
+from tests.support.warm import COMMANDS, PYTEST
 from tests.support.wire import chat, command, steps
 
 CHECKED = """
@@ -136,7 +136,7 @@ def test_doctor_counts_the_tests_that_fail_in_set_up(project):
     project.write("test_a.py", code)
     project.pytest("--tape=new")
 
-    doctor = command("doctor", "--", sys.executable, "-m", "pytest")
+    doctor = command("doctor", "--", *COMMANDS.command(PYTEST))
 
     assert doctor.status == 1
     assert {*re.findall(r"::(\w+)", doctor.out)} == {"test_fixture", "test_marker"}
