@@ -75,7 +75,7 @@ def survivors(processes):
     "arguments",
     [
         ["record", "--", *AGENT],
-        ["replay", "run", "--", *AGENT],
+        slow(["replay", "run", "--", *AGENT]),
         slow(["fork", "run", "--at=0", "--", *AGENT]),
         slow(["doctor", "--", *AGENT]),
         ["test", "tapes", "--", *AGENT],

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.needs import slow
 from tests.support.shop import Shop
 from tests.support.warm import PYTEST, Warm
 
@@ -271,9 +272,12 @@ def test():
 """
 
 
-@pytest.mark.parametrize("is_stale", [False, True])
+VCR, CASSETTER = ("vcr", "filter_post_data_parameters"), ("cassetter", "body_scrub_patterns")
+
+
 @pytest.mark.parametrize(
-    "recorder", [("vcr", "filter_post_data_parameters"), ("cassetter", "body_scrub_patterns")]
+    ("recorder", "is_stale"),
+    [(VCR, False), slow(VCR, True), slow(CASSETTER, False), (CASSETTER, True)],
 )
 def test_what_a_filter_took_stays_out_of_the_tape(project, migrate, steady, recorder, is_stale):
     project.write("test_a.py", test := FILTERING % recorder)

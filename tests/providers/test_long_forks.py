@@ -19,7 +19,7 @@ from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.replaying.drift import DriftTrack
 from playhead.session.fork_rewriter import ForkRewriter, Overrides
-from tests.support.needs import SEED, UNSAMPLED
+from tests.support.needs import SEED, UNSAMPLED, slow
 from tests.support.winding import APIS, HABITS, Chat, Gemini, Responses, exchanges
 
 ELSEWHERE = (
@@ -128,7 +128,7 @@ def test_also_where_what_comes_later_changes_an_earlier_turn(api, habits, model)
 
 
 @each_api
-@pytest.mark.parametrize("kind", ["same model", "new model", "new provider"])
+@pytest.mark.parametrize("kind", ["same model", slow("new model"), "new provider"])
 def test_a_late_call_takes_no_more_steps_than_an_early_one(api, kind):
     foreign = ELSEWHERE[0 if api.upstream == "anthropic" else 4]
     model = {"same model": None, "new model": api.others[0], "new provider": foreign}[kind]

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 
 import playhead
+from tests.support.needs import UNSAMPLED
 from tests.support.provider import Reply
 from tests.support.shapes import ODD_VALUES, places, quick, seeds
 from tests.support.wire import (
@@ -92,7 +93,7 @@ def odd_reply(chance, whole, events):
 def test_no_shape_breaks_recording_replaying_or_showing(upstream, path, seed):
     chance, name = random.Random(seed), uuid4().hex
     request, whole, events = EXCHANGES[path]
-    bodies = [bent(chance, request) for _ in range(60)]
+    bodies = [bent(chance, request) for _ in range(60 if UNSAMPLED else 30)]
     replies = [odd_reply(chance, whole, events) for _ in bodies]
     expected = [r.body if isinstance(r.body, bytes) else b"".join(r.body) for r in replies]
     upstream.script(*replies)

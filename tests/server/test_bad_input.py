@@ -12,7 +12,7 @@ from tests.server.caller import SUNNY, verdict
 from tests.support.needs import UNSAMPLED, slow
 
 MIB = 1024 * 1024
-EXAMPLES = 10 if UNSAMPLED else 4
+EXAMPLES = 10 if UNSAMPLED else 2
 DEEP = (
     b'{"run":"weather","messages":[{"role":"user","content":' + b"[" * 5000 + b"]" * 5000 + b"}]}"
 )

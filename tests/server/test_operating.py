@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from tests.server.caller import Caller, verdict
+from tests.support.needs import slow
 from tests.support.postgres import postgres_database
 from tests.support.team_server import TeamServer
 from tests.support.wire import DONE, chat, command, delta, steps, streams
@@ -42,7 +43,7 @@ def test_the_log_has_request_ids_and_no_text(local):
     assert [text for text in ("quokka", local.key, "the-operators") if text in log] == []
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [slow(1), 2])
 def test_metrics_and_a_graceful_stop(model, workers, tmp_path, monkeypatch):
     with TeamServer(tmp_path, model.env, workers) as server:
         caller = Caller(server, "default", server.first_key)

@@ -20,8 +20,9 @@ from tests.store.test_growth import SESSION, reads_of_runs
 from tests.support.spans import chat_span, said, span, trace_id, traces
 
 SEEDS = [
-    *range(4),
-    *(pytest.param(n, marks=pytest.mark.whole) for n in (*range(4, 60), 221, 327, 511)),
+    1,
+    3,
+    *(pytest.param(n, marks=pytest.mark.whole) for n in (0, 2, *range(4, 60), 221, 327, 511)),
 ]
 
 

@@ -32,10 +32,11 @@ def runs(api):
         return [json.loads(line) for line in file]
 
 
-def sample(items):
-    """A seeded fifth of them."""
+def sample(items, one_in=5):
+    """A seeded part of them."""
     items = list(items)
-    return items if UNSAMPLED else random.Random(SEED).sample(items, math.ceil(len(items) / 5))
+    count = math.ceil(len(items) / one_in)
+    return items if UNSAMPLED else random.Random(SEED).sample(items, count)
 
 
 def calls_from(api, source_ending):

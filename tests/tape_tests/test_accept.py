@@ -13,7 +13,7 @@ from playhead.providers.reader import request_body
 from playhead.tape_files.files import read_tape
 from playhead.tape_tests.accepting import Acceptance
 from tests.support import traffic
-from tests.support.needs import UNSAMPLED
+from tests.support.needs import UNSAMPLED, slow
 from tests.support.warm import COMMANDS, PYTEST
 from tests.support.wire import GEMINI, MESSAGES, RESPONSES, assistant, chat, command, steps, user
 
@@ -338,7 +338,7 @@ def test_a_rewritten_sentence_is_one_cause_in_words_that_were_sent(project):
     assert re.findall(r"^    \+ (.*)", section, re.M) == [new, new]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, slow(2), slow(3)])
 def test_an_edit_of_a_template_is_one_cause_whatever_fills_it(project, seed):
     rng = random.Random(seed)
 

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from tests.support.exchange import Reply
+from tests.support.needs import slow
 from tests.support.tapes import as_version_1
 from tests.support.wire import chat, says, steps
 
@@ -64,7 +65,8 @@ def test_an_update_adds_and_drops_steps(project, steady):
 
 
 @pytest.mark.parametrize(
-    "agent", ["Chat()", "Anthropic()", "Gemini()", "Responses()", "Responses(state='previous')"]
+    "agent",
+    ["Chat()", "Anthropic()", "Gemini()", slow("Responses()"), "Responses(state='previous')"],
 )
 def test_recording_again_changes_only_the_lines_that_say_something_else(
     project, steady, monkeypatch, agent

@@ -93,7 +93,7 @@ def test_conversations_fork_at_every_step(api, steady, monkeypatch):
     # The recorded paths hold their own version.
     monkeypatch.setenv("OPENAI_BASE_URL", steady.url)
     faults = []
-    for run in traffic.sample(filter(continues_itself, traffic.runs(api))):
+    for run in traffic.sample(filter(continues_itself, traffic.runs(api)), one_in=10):
         with playhead.record() as parent:
             play(parent, run["calls"], steady)
         for step in command("show", parent.run, "--json").json["steps"]:

@@ -57,6 +57,7 @@ def test_paths_in_links_hooks_and_scripts_lead_to_the_copy(run, project, system,
 
 
 @pytest.mark.parametrize("place", ["project/packages/venv", slow("venv")])
+@pytest.mark.parametrize("system", [slow("namespaces"), "plain"], indirect=True)
 def test_an_editable_install_imports_the_copy(run, project, system, tmp_path, place):
     venv.create(environment := tmp_path / place, symlinks=True)
     (site,) = environment.glob("lib/*/site-packages")
@@ -76,6 +77,7 @@ def test_an_editable_install_imports_the_copy(run, project, system, tmp_path, pl
     assert_replays_apart(run, recording, project)
 
 
+@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
 def test_a_folder_further_down_in_a_repository(run, project, system):
     (project / "src/secret.log").write_text("ignored further up")
     options = {"agent": [*CODER, "src"]} if system == "plain" else {"folder": project / "src"}
@@ -226,6 +228,7 @@ def test_a_killed_command_leaves_its_copy_to_be_cleared(run, project, tmp_path):
     assert_replays_apart(run, recording, project)
 
 
+@pytest.mark.parametrize("system", [slow("namespaces"), "plain"], indirect=True)
 def test_each_trial_and_its_check_have_a_copy_of_their_own(run, project, system, upstream):
     record(run, ["echo mine >> notes.txt"])
     before = contents(project)

@@ -15,7 +15,7 @@ from playhead.model.tape import Tape
 from playhead.runner.checkout import check_out
 from playhead.runner.workspace_run import CopiedWorkspace, RecordedWorkspace
 from playhead.secrets.masker import Masker
-from tests.support.needs import UNSAMPLED
+from tests.support.needs import UNSAMPLED, slow
 from tests.workspace.conftest import contents, sh
 
 SEEDS = range(int(os.environ.get("SEEDS", "2" if UNSAMPLED else "1")))
@@ -102,6 +102,7 @@ def everything(folder):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("noticing", ["events", slow("scan")], indirect=True)
 def test_a_used_copy_carries_nothing_over(project, monkeypatch, noticing, seed):
     monkeypatch.setenv("PLAYHEAD_NAMESPACES", "0")
     monkeypatch.chdir(project)

@@ -47,6 +47,7 @@ def test_a_replay_after_other_commits_leaves_the_folder_alone(run, project, syst
     assert contents(project) == before
 
 
+@pytest.mark.parametrize("system", ["namespaces", slow("plain")], indirect=True)
 def test_a_tape_replays_in_another_clone(run, project, system, tmp_path):
     clone = "git clone -q -c user.name=Tester -c user.email=tester@example.com"
     sh(f"{clone} . {tmp_path}/clone; cp -r packages run.log {tmp_path}/clone", project)

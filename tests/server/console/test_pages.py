@@ -30,6 +30,7 @@ from tests.server.console.visitor import (
 )
 from tests.support import spans, traffic
 from tests.support.exchange import Reply
+from tests.support.needs import slow
 from tests.support.wire import (
     GEMINI,
     MESSAGES,
@@ -333,7 +334,7 @@ def test_a_loose_replay_marks_an_answer_to_another_question(local, visitor):
     assert json.loads(progress["data-marks"]) == {"0": "served", "1": "served", "2": "unmatched"}
 
 
-@pytest.mark.parametrize("window", [None, 9])
+@pytest.mark.parametrize("window", [slow(None), 9])
 def test_an_export_grows_only_with_what_is_new(steady, tmp_path, window):
     sizes = []
     for turns in (1, 21, 41):
