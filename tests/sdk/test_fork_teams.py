@@ -1,12 +1,15 @@
 """Forks of agents that work together: one inside another's tool, or one after another."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import pytest
 
 import playhead
-from tests.sdk.test_fork import record, results_seen
-from tests.support.talk import DIALECTS, Chat, calls, says
+from playhead.session import holding
+from tests.sdk.test_fork import ask, record, results_seen
+from tests.support.talk import DIALECTS, Chat, calls, says, weather_call
 from tests.support.wire import command
 
 FORECAST = {"forecast": "rain all week", "windy": True}
@@ -36,17 +39,18 @@ def test_a_change_in_a_sub_agent_reaches_its_parent(change, steady):
 
     assert results_seen(steady)[-1] == ["Sun."]
     assert fork.drifted == []
+    assert playhead.diff("parent", fork.run).first_divergence.a == change["at"]
 
 
 def test_a_change_reaches_the_parent_of_a_sub_agent_that_remembers(steady):
     def agent():
-        expert = Chat(tools=False).ask()
-        Chat("Ask an expert.").run(lambda city: expert.say(city).ask().text)
+        expert = Chat().ask().answer("Noted.")
+        Chat("Ask an expert.").run(lambda city: expert.say(city).ask().calls[0][1]["city"].upper())
 
-    record(steady, agent, says("Hello."), calls("Oslo"), says("Rain."), says("So, rain."))
-    with playhead.fork("parent", at=3, response="Sun."):
+    record(steady, agent, calls("Rome"), calls("Oslo"), calls("Bergen"), says("So, Bergen."))
+    with playhead.fork("parent", at=4, response=weather_call("Bodø")):
         agent()
-    assert results_seen(steady) == [["Sun."]]
+    assert results_seen(steady) == [["BODØ"]]
 
 
 def test_with_no_live_call_the_parents_answer_is_stale(steady):
@@ -59,13 +63,13 @@ def test_with_no_live_call_the_parents_answer_is_stale(steady):
 
 def test_a_result_is_still_restored_while_another_conversation_goes_live(steady):
     def agent(result):
-        other = Chat("Hello?", tools=False).ask()
+        other = Chat("And in Rome?").ask()
         talk = Chat().ask()
-        other.say("Still there?").ask()
+        other.answer("sun").ask()
         talk.answer(result).ask()
 
-    record(steady, lambda: agent("rain"), says("Yes."), calls("Oslo"), says("Yes!"), says("Rain."))
-    with playhead.fork("parent", at=3):
+    record(steady, lambda: agent("rain"), calls("Rome"), calls("Oslo"), says("Sun."), says("Rain."))
+    with playhead.fork("parent", at=4):
         agent("hail")
     assert results_seen(steady)[-1] == ["rain"]
 
@@ -117,3 +121,71 @@ def test_the_users_own_words_are_not_taken_for_the_result(result, question, late
         agent()
     sent = steady.requests[-1].json["messages"]
     assert [each["content"] for each in sent] == [question, None, "sun", "Sun.", later]
+
+
+def test_an_edit_reaches_a_transcript_that_a_handoff_puts_in_the_models_role(steady):
+    def agent():
+        looker = Chat()
+        looker.run(lambda city: json.dumps(FORECAST))
+        payer = Chat("Plan a trip.", tools=False)
+        payer.history.insert(0, {"role": "assistant", "content": json.dumps(looker.history[2])})
+        payer.ask()
+
+    record(steady, agent, calls("Paris"), says("Over to you."), says("Stay in."))
+    with playhead.fork("parent", at=1, tool_result={"forecast": "sun"}):
+        agent()
+    retold = json.loads(steady.requests[-1].json["messages"][0]["content"])
+    assert json.loads(retold["content"]) == {"forecast": "sun"}
+
+
+@pytest.mark.parametrize("client", DIALECTS[:3])
+def test_an_edit_reaches_the_parent_to_which_a_sub_agent_hands_the_result(client, steady):
+    def expert(city):
+        client().run(lambda city: "rain all week in Paris")
+        return "Found: rain all week in Paris"
+
+    record(steady, lambda: client("Ask about Paris.").run(expert))
+    with playhead.fork("parent", at=3, tool_result="sun"):
+        assert "Found: sun" in client("Ask about Paris.").run(expert)
+
+
+def test_a_live_answer_that_is_passed_on_stays_as_it_is(steady):
+    def agent():
+        Chat("Plan a trip.", tools=False).say(Chat().run(lambda city: "rain all week long")).ask()
+
+    record(steady, agent, calls("Paris"), says("rain all week long"), says("Stay in."))
+    steady.script(says("Sunny, so go out."))
+    with playhead.fork("parent", at=1, tool_result="sun"):
+        agent()
+    assert steady.requests[-1].json["messages"][-1]["content"] == "Sunny, so go out."
+
+
+@pytest.mark.parametrize("loose", [False, True])
+@pytest.mark.parametrize("edit", [{"response": "Edited."}, {}], ids=["edit", "rewind"])
+def test_a_branch_may_run_ahead_of_one_that_is_still_replayed(edit, loose, steady):
+    record(steady, lambda: [ask("research"), ask(f"polish {ask('draft')}")])
+    steady.script(*[says("Edited.")] * (not edit))
+    with playhead.fork("parent", at=1, loose=loose, **edit), ThreadPoolExecutor() as pool:
+        polished = pool.submit(ask, f"polish {ask('draft')}")
+        assert not wait([polished], 0.1).done
+        assert ask("research") == "You said: research"
+        assert polished.result() == "You said: polish Edited."
+    assert len(steady.requests) == 1 + (not edit)
+
+
+def test_a_branch_that_never_catches_up_is_a_divergence(steady, monkeypatch):
+    monkeypatch.setattr(holding, "PATIENCE_S", 0.05)
+    record(steady, lambda: [ask("research"), ask("draft")])
+    with pytest.raises(playhead.TapeMismatch), playhead.fork("parent", at=1, response="Edited."):
+        ask(f"polish {ask('draft')}")
+    assert steady.requests == []
+
+
+def test_a_held_request_ends_with_its_fork(steady):
+    record(steady, lambda: [ask("research"), ask("draft")])
+    with ThreadPoolExecutor() as pool:
+        with suppress(playhead.TapeMismatch), playhead.fork("parent", at=1, response="Edited."):
+            polished = pool.submit(ask, f"polish {ask('draft')}")
+            assert not wait([polished], 0.1).done
+        assert polished.exception(timeout=5)
+    assert steady.requests == []

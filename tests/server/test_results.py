@@ -1,6 +1,7 @@
 """`results` on the HTTP API."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -77,3 +78,16 @@ def test_a_token_that_one_server_saw_is_given_back_by_the_other(
     seen = model.requests[-1].json["messages"][2]["content"]
     assert json.loads(seen) == {"access_token": token, "at": 0}
     assert b"zq7" not in a.export("f")
+
+
+def test_a_branch_that_runs_ahead_waits_for_a_step_at_the_other_server(postgresql_pair, join):
+    a = join(postgresql_pair[0])
+    b = a.at(postgresql_pair[1])
+    a.record("weather", chat("research"), chat("draft"))
+    fork = a.replay(edits=[{"step": 1, "response": "Edited."}], live_after=1, live=True)
+    assert a.ask(fork, chat("draft")).text == "Edited."
+    with ThreadPoolExecutor() as pool:
+        polished = pool.submit(a.ask, fork, chat("polish"))
+        assert not wait([polished], 0.1).done
+        assert b.ask(fork, chat("research")).status == 200
+        assert polished.result().text == "You said: polish"

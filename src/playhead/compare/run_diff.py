@@ -22,6 +22,7 @@ from playhead.compare.volatile import Volatile
 from playhead.compare.walker import first
 from playhead.model.messages import Message
 from playhead.model.records import Call, Request
+from playhead.model.sub_agents import calls_within
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import Json, fingerprint
 
@@ -88,7 +89,7 @@ class Comparison:
         self._comparer = Comparer()
         self._knows_outside = all(t.info.captures_outside and not t.is_try for t in (a, b))
         self.aligned = self._classify(self._pair())
-        changed = next((each for each in self.aligned if each.op != "same"), None)
+        changed = self._earliest([each for each in self.aligned if each.op != "same"])
         self.first_divergence = self._explain(changed) if changed else None
 
     def changes(self, aligned: Aligned) -> list[StepChange]:
@@ -131,6 +132,16 @@ class Comparison:
         if not self._knows_outside:
             return None
         return outside_change(self.a.outside_of_run, self.b.outside_of_run, self._view.blank)
+
+    def _earliest(self, changed: list[Aligned]) -> Aligned | None:
+        """A tool's result comes after the steps of a sub-agent that it runs."""
+        head = next(iter(changed), None)
+        if head is None or head.a is None or head.why != "decision" or head.edited:
+            return head
+        step = self.a.steps[head.a]
+        inner = calls_within(self.a, step) if isinstance(step, ToolStep) else []
+        indexes = {call.index for call in inner} | {t.index for call in inner for t in call.tools}
+        return self._earliest([each for each in changed if each.a in indexes]) or head
 
     def _pair(self) -> Pairing[Step]:
         models, ours = self._pairs or self._pair_model_steps(), self.a.steps

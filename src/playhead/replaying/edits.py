@@ -1,13 +1,14 @@
 """What a fork changes, and where it goes live."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from playhead.model.errors import UsageError
 from playhead.model.messages import Answer
+from playhead.model.sub_agents import calls_within
 from playhead.model.tape import ModelStep, Tape, ToolStep
-from playhead.model.values import Json, as_text
+from playhead.model.values import Json
 
 MAX_EDITS = 64
 
@@ -36,24 +37,13 @@ class Plan:
         first_live = len(tape.steps) if live_after is None else live_after + 1
         self.cut = min([first_live, *self.answers, *self.results])
         self.repairs = False
-        self.reached_tools = frozenset(self._tools_around_changes(tape))
+        self.reached_tools = {
+            tool
+            for tool in tape.tool_steps
+            if tool.carrier and tool.carrier.index > self.cut and not self.is_live(tool.index)
+            if any(self.is_live(s.index) or self.changes(s) for s in calls_within(tape, tool))
+        }
         """Those with a live or edited model call inside, whose results follow from that."""
-
-    def _tools_around_changes(self, tape: Tape) -> Iterator[ToolStep]:
-        """Nothing tells who made a call, so one that may be a sub-agent's counts as such."""
-        began: dict[ModelStep, int] = {}
-        for step in tape.model_steps if self.cut < len(tape.steps) else ():
-            began[step] = began.get(step.parent or step, step.index)
-            carried = [tool for tool in step.carried if not self.is_live(tool.index)]
-            if not carried or step.index <= self.cut:
-                continue
-            between = tape.steps[min(tool.index for tool in carried) : step.index]
-            inner = [each for each in between if isinstance(each, ModelStep)]
-            changed = [each for each in inner if self.is_live(each.index) or self.changes(each)]
-            for tool in carried if changed else ():
-                is_new = any(began[each] > tool.index for each in changed)
-                if is_new or any(_is_reported(each, tool) for each in inner):
-                    yield tool
 
     @classmethod
     def repairing(cls, tape: Tape) -> "Plan":
@@ -83,12 +73,6 @@ class Plan:
 
     def is_live(self, index: int) -> bool:
         return self.live_after is not None and index > self.live_after
-
-
-def _is_reported(step: ModelStep, tool: ToolStep) -> bool:
-    """The tool's result holds the step's answer, as it is or in JSON."""
-    said, result = step.answer.message.text.strip(), as_text(tool.result)
-    return bool(said) and (said in result or as_text([said])[2:-2] in result)
 
 
 def is_edited(tool: ToolStep, plan: Plan | None) -> bool:

@@ -78,7 +78,7 @@ class Replay:
         """The steps whose answers or results had volatile values renamed."""
         self._ignore = frozenset(ignore)
         self._had: Lineage[_Exchange] = Lineage()
-        self.went_live = False
+        self.went_live = self._gave_edit = False
         self.apply_outside: Callable[[OutsideMade], None] | None = None
         """Set by what takes the outside calls."""
         self._refused: set[bytes] = set()
@@ -155,6 +155,11 @@ class Replay:
         is_past_cut = self.can_go_live and not self._progress.owes_any
         may_run = repairs or (is_past_cut and (self.went_live or not self.tools.owes(asked.tool)))
         return self.tools.call(asked, may_run)
+
+    def may_run_ahead(self, request: Request) -> bool:
+        """Whether it may follow from a step past the cut, while steps before that are owed."""
+        has_passed_cut = self.went_live or self._gave_edit
+        return has_passed_cut and self._progress.owes_any and self._previous(request) is None
 
     def is_routine(self, request: Request) -> bool:
         """Whether serving it takes neither a full comparison nor rendering, as far as is known."""
@@ -254,6 +259,7 @@ class Replay:
         if event.trail:
             edited = event.after_edit or (self.plan is not None and self.plan.changes(step))
             self._had.add(event.trail, _Exchange(step, edited))
+            self._gave_edit |= edited
 
     def _has_only_live_steps(self, caller: Caller) -> bool:
         """Then no match could change the decision, and looking for one reads the whole history."""

@@ -136,7 +136,7 @@ class HostedReplay:
             request = self._read(incoming, may_wait)
             if not (may_wait or self.session.replay.is_routine(request)):
                 raise WouldWait
-            outcome = self.session.receive(incoming, request)
+            outcome = self.session.receive(incoming, request, may_hold=True)
             if type(outcome) is Reply and outcome.recorded is None:
                 self.drop_buffers()
             return outcome

@@ -6,20 +6,25 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from playhead.compare.edited_results import Replacement
+from playhead.compare.renaming import texts_in
 from playhead.model.history import Entry, History, Turn
-from playhead.model.messages import Text
-from playhead.model.tape import Tape, ToolStep
+from playhead.model.messages import Text, ToolResult, readable_text
+from playhead.model.sub_agents import calls_within
+from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.model.values import Json, as_text, parse
 
 # A shorter result may stand in a longer text by chance.
 _DISTINCTIVE = 16
+_USER, _MODEL = ("user", ""), ("model", "")
 
 
 class Passage(NamedTuple):
-    """A text that neither a model nor a system prompt said."""
+    """A text in a history, outside its system prompt."""
 
     place: int
     text: str
+    speaker: tuple[str, str]
+    """For a tool's result, with the call's id or else the tool's name."""
     follows: tuple[bytes, int] | None
     """The digest of the message before its own, and its number among the parts."""
 
@@ -29,43 +34,66 @@ class Quote(NamedTuple):
     new: str
     recorded: Passage
 
-    @classmethod
-    def of(cls, tape: Tape, edit: Replacement) -> "Quote | None":
-        """None unless the recorded agent passed on this very call's result."""
-        if (tool := _tool_of(tape, edit)) is None or tool.reply is None or tool.is_observed:
-            return None
-        forms = _forms(tool.reply.content, edit.result)
-        passages = {
-            passage[1:]: (step.index, passage)
-            for step in reversed(tape.model_steps)
-            for passage in _new_passages(step.request.history)
-        }
-        quotes = (
-            (index, passage.place, cls(old, new, passage))
-            for index, passage in passages.values()
-            for old, new in forms.items()
-            if _holds(passage.text, old)
-        )
-        first = min(quotes, key=lambda each: each[:2], default=None)
-        if first is None or first[0] < tool.index:
-            return None
-        quote, recorded = first[2], first[2].recorded
-        if sum(follows == recorded.follows for _, follows in passages) > 1:
-            return quote._replace(recorded=recorded._replace(follows=None))
-        return quote
-
     def locate(self, turns: Sequence[Turn]) -> tuple[Passage, str] | None:
         """The first passage with it, and that as edited. A later one is another call's."""
         start, _, end = self.recorded.text.partition(self.old)
         for passage in (each for turn in turns for each in _passages(turn.start, turn.entries)):
-            text = passage.text
-            if _holds(text, self.old):
+            if passage.speaker != self.recorded.speaker:
+                continue
+            if _holds(text := passage.text, self.old):
                 return passage, text.replace(self.old, self.new, 1)
             # The tool may have given another result this time.
             is_in_place = passage.follows and passage.follows == self.recorded.follows
             if is_in_place and text.startswith(start) and text.endswith(end):
                 return passage, start + self.new + end
         return None
+
+
+def quotes_of(tape: Tape, edit: Replacement) -> list[Quote]:
+    """How the recorded agent passed on this very call's result."""
+    if (tool := _tool_of(tape, edit)) is None or tool.reply is None:
+        return []
+    forms = _forms(tool.reply.content, edit.result)
+    answers = {step.answer.message.text for step in tape.model_steps}
+    # By speaker and place, each with the step that first sent it.
+    passages = {
+        passage[1:]: (step.index, passage)
+        for step in reversed(tape.model_steps)
+        for passage in _new_passages(step.request.history)
+        if not (passage.speaker == _MODEL and passage.text in answers)
+    }
+    in_order = sorted(passages.values(), key=lambda each: (each[0], each[1].place))
+    quotes = []
+    for speaker in _speakers(tape, tool):
+        found = (
+            (index, Quote(old, new, passage))
+            for index, passage in in_order
+            for old, new in (forms.items() if passage.speaker == speaker else ())
+            if _holds(passage.text, old)
+        )
+        index, quote = next(found, (-1, None))
+        if quote and index > tool.index:
+            rivals = [each for _, each in in_order if each.follows == quote.recorded.follows]
+            was_said = _was_said(tape.steps[tool.index : index], quote.old)
+            if speaker != _USER or len(rivals) > 1 or was_said:
+                quote = quote._replace(recorded=quote.recorded._replace(follows=None))
+            quotes.append(quote)
+    return quotes
+
+
+def _speakers(tape: Tape, tool: ToolStep) -> list[tuple[str, str]]:
+    """A sub-agent may hand the result up, and a handoff may retell it in the model's role."""
+    around = (t for t in tape.tool_steps if t.carrier and t.index < tool.index < t.carrier.index)
+    outer = [
+        _speaker_of(t.reply) for t in around if t.reply and tool.issuer in calls_within(tape, t)
+    ]
+    return [*([] if tool.is_observed else [_USER]), _MODEL, *outer]
+
+
+def _was_said(steps: list[Step], result: str) -> bool:
+    """Then what was passed on may be an answer, and a live one must stay as it is."""
+    answers = (step.answer.message for step in steps if isinstance(step, ModelStep))
+    return any(result in readable_text(part) for answer in answers for part in answer.parts)
 
 
 def _tool_of(tape: Tape, edit: Replacement) -> ToolStep | None:
@@ -90,11 +118,20 @@ def _forms(result: Json, edit: Json) -> dict[str, str]:
     if isinstance(result, dict | list):
         for write in (str, json.dumps):
             forms.setdefault(write(result), edit if isinstance(edit, str) else write(edit))
-    return forms
+    escaped = {
+        json.dumps(old, ensure_ascii=only)[1:-1]: json.dumps(new, ensure_ascii=only)[1:-1]
+        for old, new in forms.items()
+        for only in (True, False)
+    }
+    return escaped | forms
 
 
 def _holds(text: str, result: str) -> bool:
     return result in text if len(result) >= _DISTINCTIVE else bool(result) and result == text
+
+
+def _speaker_of(result: ToolResult) -> tuple[str, str]:
+    return "tool", result.id or result.name
 
 
 def _new_passages(history: History) -> Iterator[Passage]:
@@ -108,7 +145,12 @@ def _passages(start: int, entries: Sequence[Entry]) -> Iterator[Passage]:
     for place, entry in enumerate(entries, start):
         if entry.is_system:
             continue
-        for number, part in enumerate(() if entry.from_model else entry.message.parts):
+        for number, part in enumerate(entry.message.parts):
             if type(part) is Text:
-                yield Passage(place, part.text, (before, number) if before else None)
+                speaker = _MODEL if entry.from_model else _USER
+                yield Passage(place, part.text, speaker, (before, number) if before else None)
+            elif type(part) is ToolResult:
+                content = part.content
+                texts = map(readable_text, content) if type(content) is tuple else texts_in(content)
+                yield from (Passage(place, text, _speaker_of(part), None) for text in texts)
         before = entry.digest

@@ -16,8 +16,10 @@ from playhead.providers.dialect import Dialect
 from playhead.providers.parse_cache import ParseCache
 from playhead.replaying.machine import Replay
 from playhead.session.edited_media import set_edited_result
-from playhead.session.quoted_results import Quote
+from playhead.session.quoted_results import Quote, quotes_of
 from playhead.session.restorations import Restorations
+
+_HOLD_TEXT = {"content", "parts", "text", "output", "functionResponse", "response", "result"}
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,7 @@ class ResultEdits:
                 result = call.edited_results[position]
                 edit = Replacement.of(result, tool_call, position, call.request, self._issued)
                 self._edits.append(edit)
-                if quote := Quote.of(self._tape, edit):
-                    self._quotes.append((edit, quote))
+                self._quotes += [(edit, quote) for quote in quotes_of(self._tape, edit)]
                 self._look_for(edit)
 
     def note_drift(self, replay: Replay) -> None:
@@ -139,6 +140,6 @@ def _with_text(value: Json, old: str, new: str) -> Json:
     if isinstance(value, list):
         return [_with_text(each, old, new) for each in value]
     if isinstance(value, dict):
-        inner = value.keys() & {"content", "parts", "text"}
+        inner = value.keys() & _HOLD_TEXT
         return value | {name: _with_text(value[name], old, new) for name in inner}
     return new if value == old else value

@@ -45,6 +45,7 @@ from playhead.session.budget import Meter
 from playhead.session.credentials import CredentialWatch
 from playhead.session.event_log import EventLog
 from playhead.session.fork_rewriter import ForkRewriter, Rewritten
+from playhead.session.holding import Patience, RunsAhead
 from playhead.session.journal import Journal
 from playhead.session.known_agent import KnownAgent
 from playhead.session.moved_root import MovedRoot
@@ -143,7 +144,7 @@ class Session:
         """Set by what takes the outside calls."""
         self.end_agent: Callable[[], None] | None = None
         """Set where the agent may be a process that Playhead started."""
-        self._repeats = RepeatWatch()
+        self._repeats, self._patience = RepeatWatch(), Patience()
         self._live_steps = 0
         self.on_decision: Callable[[Decision], None] | None = None
         """Told of each model call before it is answered. The agent's tools have then finished."""
@@ -173,8 +174,8 @@ class Session:
         upstream, method, path, _, body, content_type, *_ = self._as_recorded(incoming)
         return self.reader.read(upstream.name, method, path, body, content_type)
 
-    def receive(self, incoming: Incoming, request: Request) -> Reply | Live:
-        self.seen.calls += 1
+    def receive(self, incoming: Incoming, request: Request, may_hold: bool = False) -> Reply | Live:
+        """If it `may_hold`, raises RunsAhead while the agent's other branches catch up."""
         if self.agent:
             self.agent.note(incoming.headers)
         caller = self.routing.caller(incoming, self.replay.providers)
@@ -184,6 +185,11 @@ class Session:
             self.learn_credentials(incoming.headers, request)
             if type(decision) is Refuse and len(self.masker) > known:
                 decision = self.replay.decide(request, caller)
+        if may_hold and _missed(decision) and self.replay.may_run_ahead(request):
+            self.claim(None)
+            if self._patience.lasts(len(self.replay.calls)):
+                raise RunsAhead
+        self.seen.calls += 1
         if self.stand_in and type(decision) is Refuse:
             decision = self.stand_in(request, decision)
         # A server has no report to keep them for.

@@ -14,10 +14,11 @@ from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.model.values import encode
 from playhead.session.environment import TOKEN_PATH
+from playhead.session.holding import ASK_AGAIN_S, RunsAhead
 from playhead.session.outside import OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.routing import Incoming
-from playhead.session.session import Reply, Session
+from playhead.session.session import Live, Reply, Session
 from playhead.session.tool_marks import without_tool_mark
 from playhead.session.tool_routes import ToolRoutes
 from playhead.session.upstreams import PLACEHOLDER, Upstream
@@ -100,8 +101,12 @@ class SessionApp:
                 with self.in_flight():
                     await serve_model_socket(self, self.proxy.relay, incoming, scope, receive, send)
                 return
-            with self.deciding:
-                outcome = session.receive(incoming, session.read(incoming))
+            outcome = self._decide_now(incoming)
+            if outcome is None:
+                with self.in_flight():
+                    outcome = await self.decide(incoming)
+                if outcome is None:
+                    return
         except (ApiError, TooLarge) as error:
             await play(Reply(turned_away(session, error)), receive, send)
             return
@@ -117,6 +122,18 @@ class SessionApp:
                 from playhead.transport.relay import relay
 
                 await relay(self.provider_client, session, outcome, base, receive, send)
+
+    async def decide(self, incoming: Incoming) -> Reply | Live:
+        while (outcome := self._decide_now(incoming)) is None:
+            await asyncio.sleep(ASK_AGAIN_S)
+        return outcome
+
+    def _decide_now(self, incoming: Incoming) -> Reply | Live | None:
+        try:
+            with self.deciding:
+                return self.session.receive(incoming, self.session.read(incoming), may_hold=True)
+        except RunsAhead:
+            return None
 
     async def handle_proxied(
         self, url: str, inside: int | None, scope: Scope, receive: Receive, send: Send

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Protocol
 from playhead.model.limits import Limits
 from playhead.session.mcp import McpRoutes
 from playhead.session.outside import OutsideRoutes
-from playhead.session.session import Session
+from playhead.session.routing import Incoming
+from playhead.session.session import Live, Reply, Session
 from playhead.transport.asgi import Receive, Scope, Send
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ class Gateway(Protocol):
 
     def in_flight(self) -> AbstractContextManager[None]:
         """The end of the session cancels the current task while it is in here."""
+
+    async def decide(self, incoming: Incoming) -> Reply | Live:
+        """For a model call, which may have to wait for others. Call it `in_flight`."""
 
     def let_go(self) -> None:
         """The current task serves a connection that outlasts the session."""

@@ -190,8 +190,7 @@ class _ResponsesSocket:
                 return
             answer = _AgentAnswer(self._agent, create.lane)
             try:
-                with app.deciding:
-                    outcome = session.receive(incoming, session.read(incoming))
+                outcome = await app.decide(incoming)
             except (ApiError, TooLarge) as error:
                 outcome = Reply(turned_away(session, error))
             if isinstance(outcome, Reply):
