@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from playhead.secrets import markers
 from tests.support.needs import UNSAMPLED, WHOLE
 from tests.support.provider import Provider
-from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts, shared_scrypt
+from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
 
 MEMORY = "/dev/shm"
 # `make faults` runs the `whole` cases of these folders.
@@ -35,7 +34,6 @@ def pytest_configure():
     gc.set_threshold(50_000)
     # Else each worker compiles every test again, and every library that has a pytest plugin.
     sys.dont_write_bytecode = False
-    markers.scrypt = shared_scrypt()
     # These tests download a model, or packages.
     if not os.environ.keys() & {"PLAYHEAD_TEST_MODEL_SERVER", "PLAYHEAD_TEST_RELEASE"}:
         os.environ.update(quick_starts())
@@ -52,6 +50,11 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
+    # Only now, since a process that merely hands out tests has no use for the product.
+    from tests.support.preload import share_results, share_templates
+
+    share_results()
+    share_templates()
     gc.freeze()
 
 

@@ -2,7 +2,6 @@
 
 import atexit
 import fcntl
-import hashlib
 import os
 import signal
 import socket
@@ -11,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +27,7 @@ _SCRATCH = "PLAYHEAD_TEST_SCRATCH"
 
 
 @cache
-def _scratch():
+def scratch():
     """The workers of one run share it, and so the warm processes and Node's compiled code."""
     if _SCRATCH not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="playhead-tests-")
@@ -42,31 +40,14 @@ def _scratch():
 def quick_starts():
     """Variables that spare each new client and each Node process some work."""
     # No test calls a public host, and loading the usual trust store takes longer than most calls.
-    bundle, path = Path(certifi.where()).read_text(), _scratch() / "certificate.pem"
+    bundle, path = Path(certifi.where()).read_text(), scratch() / "certificate.pem"
     if not path.exists():
         path.write_text(bundle[: bundle.index(ssl.PEM_FOOTER) + len(ssl.PEM_FOOTER)] + "\n")
     return {
         "SSL_CERT_FILE": str(path),
         "NODE_EXTRA_CA_CERTS": str(path),
-        "NODE_COMPILE_CACHE": str(_scratch() / "node"),
+        "NODE_COMPILE_CACHE": str(scratch() / "node"),
     }
-
-
-def shared_scrypt():
-    """It is slow on purpose, and process after process gives it the same made-up passwords."""
-    folder = _scratch()
-
-    def scrypt(password, **options):
-        # A link is written at once, so no process can read half an answer.
-        link = folder / hashlib.sha256(repr((password, options)).encode()).hexdigest()
-        with suppress(OSError):
-            return bytes.fromhex(os.readlink(link))
-        answer = hashlib.scrypt(password, **options)
-        with suppress(OSError):
-            link.symlink_to(answer.hex())
-        return answer
-
-    return scrypt
 
 
 class Warm:
@@ -78,7 +59,7 @@ class Warm:
 
     @property
     def address(self):
-        address = _scratch() / self._name
+        address = scratch() / self._name
         with address.with_suffix(".lock").open("w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             if not address.exists():
@@ -87,7 +68,7 @@ class Warm:
 
     def _start(self, address):
         inherited = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-        inherited[_SCRATCH] = str(_scratch())
+        inherited[_SCRATCH] = str(scratch())
         with socket.create_server(address, family=socket.AF_UNIX) as listener:
             process = subprocess.Popen(
                 [*_PYTHON, forks.__file__, "serve", str(listener.fileno()), *self._modules],
