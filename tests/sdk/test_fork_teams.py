@@ -9,7 +9,16 @@ import pytest
 import playhead
 from playhead.session import holding
 from tests.sdk.test_fork import ask, record, results_seen
-from tests.support.talk import DIALECTS, Chat, calls, says, weather_call
+from tests.support.talk import (
+    DIALECTS,
+    Anthropic,
+    Chat,
+    Gemini,
+    Responses,
+    calls,
+    says,
+    weather_call,
+)
 from tests.support.wire import command
 
 FORECAST = {"forecast": "rain all week", "windy": True}
@@ -189,3 +198,42 @@ def test_a_held_request_ends_with_its_fork(steady):
             assert not wait([polished], 0.1).done
         assert polished.exception(timeout=5)
     assert steady.requests == []
+
+
+def with_prompt(client, text):
+    fields = {
+        Responses: {"instructions": text},
+        Anthropic: {"system": [{"type": "text", "text": text}]},
+        Gemini: {"systemInstruction": {"parts": [{"text": text}]}},
+    }
+    talk = client("Plan a trip.", tools=False, **fields.get(client, {}))
+    talk.history[:0] = [] if client in fields else [{"role": "system", "content": text}]
+    return talk
+
+
+@pytest.mark.parametrize("client", DIALECTS)
+def test_an_edit_reaches_a_system_prompt_that_is_made_of_the_result(client, steady):
+    def agent():
+        Chat().run(lambda city: "rain all week in Paris")
+        with_prompt(client, "Known: rain all week in Paris.").ask()
+
+    record(steady, agent)
+    with playhead.fork("parent", at=1, tool_result="sun"):
+        agent()
+    sent = json.dumps(steady.requests[-1].json)
+    assert ("Known: sun." in sent, "rain" in sent) == (True, False)
+
+
+def test_an_edit_that_extends_the_result_is_not_put_in_twice(steady):
+    old, new = "rain all week long", "rain all week long, then sun"
+
+    def agent():
+        told = Chat().run(lambda city: old)
+        with_prompt(Chat, told).say(told).ask()
+
+    record(steady, agent, calls("Paris"), says(old), says("Stay in."))
+    steady.script(says(new))
+    with playhead.fork("parent", at=1, tool_result=new):
+        agent()
+    sent = steady.requests[-1].json["messages"]
+    assert [each["content"] for each in sent] == [new, "Plan a trip.", new]

@@ -1,8 +1,8 @@
 """Applies a fork's overrides to the head of a request: its fields and leading system messages."""
 
 from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, TypeAlias
 
 from playhead.model.history import Entry, leading_system
 from playhead.model.records import Envelope
@@ -17,6 +17,10 @@ from playhead.providers.rendering import dialect_of
 from playhead.providers.translation import Target
 from playhead.providers.turn_writer import Frame
 from playhead.secrets.markers import MARKER_START
+from playhead.session.quoted_results import as_edited, with_texts
+
+Quoted: TypeAlias = tuple[tuple[str, str], ...]
+"""The results that a system prompt may hold, each with its edit."""
 
 
 class Overrides(NamedTuple):
@@ -90,17 +94,20 @@ class Heads:
         target: Target | None,
         inlined: Inlined,
         is_listed: bool,
+        quoted: Quoted,
     ) -> Head | ForeignHead:
         """Unless the messages are listed, they stay in their field, as a text."""
 
         def make() -> Head | ForeignHead:
-            draft = self._draft(envelope, body, inlined, is_listed)
+            draft = self._draft(envelope, body, inlined, is_listed, quoted)
             return self._for_model(envelope, path, target, draft)
 
-        key = envelope, path, inlined.handles, is_listed, leading_system(inlined.entries)
+        key = envelope, path, inlined.handles, is_listed, quoted, leading_system(inlined.entries)
         return self._heads.made(key, make)
 
-    def _draft(self, envelope: Envelope, body: bytes, inlined: Inlined, is_listed: bool) -> _Draft:
+    def _draft(
+        self, envelope: Envelope, body: bytes, inlined: Inlined, is_listed: bool, quoted: Quoted
+    ) -> _Draft:
         dialect = dialect_of(envelope)
         rewriter, field = dialect.rewriter, dialect.history_fields[0]
         assert rewriter is not None
@@ -115,11 +122,13 @@ class Heads:
             if not handle:
                 del wire[name]
         rewriter.check_overrides(wire, *self._overrides)
+        for name in wire.keys() & {*dialect.system_fields, *[field] * is_listed} if quoted else ():
+            wire[name] = with_texts(wire[name], partial(_with_edits, quoted))
         if self._overrides.system is not None:
             rewriter.set_system(wire, self._overrides.system)
         is_changed = encode(wire) != before
         if is_listed:
-            if self._overrides.system is not None:
+            if quoted or self._overrides.system is not None:
                 system = tuple(self._parse_cache.entry(dialect, encode(it)) for it in wire[field])
             wire[field] = []
         return _Draft(wire, system, field if is_listed else None, is_changed)
@@ -155,6 +164,12 @@ class Heads:
     def _envelope(self, asked: Envelope, path: str, draft: _Draft) -> Envelope:
         fields = {name: encode(it) for name, it in draft.wire.items() if name != draft.list_field}
         return self._parse_cache.envelope(asked.upstream, "POST", path, fields, draft.list_field)
+
+
+def _with_edits(quoted: Quoted, text: str) -> str:
+    for result, edit in quoted:
+        text = as_edited(text, result, edit)
+    return text
 
 
 def _fields(envelope: Envelope, body: bytes) -> JsonObject:

@@ -129,7 +129,8 @@ class ForkRewriter:
         is_listed = bool(envelope.list_field) or entries != sent
         if is_listed:
             entries = self._results.put_in(dialect, entries)
-        head = self._heads.of(envelope, path, body, target, Inlined(entries, handles), is_listed)
+        inlined, quoted = Inlined(entries, handles), self._results.in_prompts
+        head = self._heads.of(envelope, path, body, target, inlined, is_listed, quoted)
         if isinstance(head, ForeignHead):
             return self._translated(head, entries)
         writer = self._writer(envelope, head, had)

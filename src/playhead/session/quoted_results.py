@@ -1,7 +1,7 @@
 """Finds an edited result where the agent passes it on as text, as one member of a team does."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from playhead.model.values import Json, as_text, parse
 
 # A shorter result may stand in a longer text by chance.
 _DISTINCTIVE = 16
+_HOLD_TEXT = {"content", "parts", "text", "output", "functionResponse", "response", "result"}
 _USER, _MODEL = ("user", ""), ("model", "")
 
 
@@ -41,7 +42,7 @@ class Quote(NamedTuple):
             if passage.speaker != self.recorded.speaker:
                 continue
             if _holds(text := passage.text, self.old):
-                return passage, text.replace(self.old, self.new, 1)
+                return passage, as_edited(text, self.old, self.new)
             # The tool may have given another result this time.
             is_in_place = passage.follows and passage.follows == self.recorded.follows
             if is_in_place and text.startswith(start) and text.endswith(end):
@@ -81,6 +82,38 @@ def quotes_of(tape: Tape, edit: Replacement) -> list[Quote]:
     return quotes
 
 
+def quotes_in_prompts(tape: Tape, edit: Replacement) -> list[tuple[str, str]]:
+    """The result and the edit, if the recorded agent went on to put that in a system prompt."""
+    if (tool := _tool_of(tape, edit)) is None or tool.reply is None:
+        return []
+    forms = _forms(tool.reply.content, edit.result)
+    first_with = {
+        (step.request.envelope, *step.request.history.system): step
+        for step in reversed(tape.model_steps)
+    }
+    for step in sorted(first_with.values(), key=lambda step: step.index):
+        envelope, system = step.request.envelope, step.request.history.system
+        parts = [*envelope.setup().system, *(p for each in system for p in each.message.parts)]
+        prompt = "\n".join(map(readable_text, parts))
+        if held := [old for old in forms if len(old) >= _DISTINCTIVE and old in prompt]:
+            return [(held[0], forms[held[0]])] if step.index > tool.index else []
+    return []
+
+
+def as_edited(text: str, old: str, new: str) -> str:
+    """A live answer may repeat an edit that has the old result in it."""
+    return text if old in new and new in text else text.replace(old, new, 1)
+
+
+def with_texts(value: Json, change: Callable[[str], str]) -> Json:
+    """A message or a system prompt of any API, with each of its texts changed."""
+    if isinstance(value, list):
+        return [with_texts(each, change) for each in value]
+    if isinstance(value, dict):
+        return value | {name: with_texts(value[name], change) for name in value.keys() & _HOLD_TEXT}
+    return change(value) if isinstance(value, str) else value
+
+
 def _speakers(tape: Tape, tool: ToolStep) -> list[tuple[str, str]]:
     """A sub-agent may hand the result up, and a handoff may retell it in the model's role."""
     around = (t for t in tape.tool_steps if t.carrier and t.index < tool.index < t.carrier.index)
@@ -97,14 +130,16 @@ def _was_said(steps: list[Step], result: str) -> bool:
 
 
 def _tool_of(tape: Tape, edit: Replacement) -> ToolStep | None:
-    """The served call's id and arguments may have been renamed."""
+    """None for a marked tool, which gives the agent the edit itself."""
     alike = [
         t for t in tape.tool_steps if (t.call.name, t.position) == (edit.call.name, edit.position)
     ]
     same_id = [tool for tool in alike if tool.call.id == edit.call.id]
     same_place = [t for t in alike if t.issuer and t.issuer.request.history.digest == edit.stem]
     same_call = [tool for tool in alike if tool.call.asks == edit.call.asks]
-    return next((c[0] for c in (same_id, same_place, same_call, alike) if len(c) == 1), None)
+    # The served call's id and arguments may have been renamed.
+    tool = next((c[0] for c in (same_id, same_place, same_call, alike) if len(c) == 1), None)
+    return None if tool and tool.is_marked else tool
 
 
 def _forms(result: Json, edit: Json) -> dict[str, str]:

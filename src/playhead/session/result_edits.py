@@ -16,10 +16,8 @@ from playhead.providers.dialect import Dialect
 from playhead.providers.parse_cache import ParseCache
 from playhead.replaying.machine import Replay
 from playhead.session.edited_media import set_edited_result
-from playhead.session.quoted_results import Quote, quotes_of
+from playhead.session.quoted_results import Quote, quotes_in_prompts, quotes_of, with_texts
 from playhead.session.restorations import Restorations
-
-_HOLD_TEXT = {"content", "parts", "text", "output", "functionResponse", "response", "result"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,8 @@ class ResultEdits:
         self._issued = Issued()
         self._edits: list[Replacement] = []
         self._quotes: list[tuple[Replacement, Quote]] = []
+        self.in_prompts: tuple[tuple[str, str], ...] = ()
+        """The results that system prompts quote, each with its edit."""
         self._restored = Restorations(self._issued)
         self._scan: TurnScan[_Holders] | None = None
         self._digests: set[bytes] = set()
@@ -57,6 +57,7 @@ class ResultEdits:
                 edit = Replacement.of(result, tool_call, position, call.request, self._issued)
                 self._edits.append(edit)
                 self._quotes += [(edit, quote) for quote in quotes_of(self._tape, edit)]
+                self.in_prompts += tuple(quotes_in_prompts(self._tape, edit))
                 self._look_for(edit)
 
     def note_drift(self, replay: Replay) -> None:
@@ -136,10 +137,4 @@ class ResultEdits:
 
 
 def _with_text(value: Json, old: str, new: str) -> Json:
-    """A message of any API, with one of its texts replaced."""
-    if isinstance(value, list):
-        return [_with_text(each, old, new) for each in value]
-    if isinstance(value, dict):
-        inner = value.keys() & _HOLD_TEXT
-        return value | {name: _with_text(value[name], old, new) for name in inner}
-    return new if value == old else value
+    return with_texts(value, lambda text: new if text == old else text)
