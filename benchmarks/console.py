@@ -77,9 +77,9 @@ def _lists(url: str, key: str, rounds: int) -> Iterator[Row]:
 
 
 def _long_run(client: Client, key: str, tape: bytes, rounds: int) -> Iterator[Row]:
-    program = shutil.which("chromium")
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     if program is None:
-        print("The long run is not measured: `chromium` is not on PATH.\n")
+        print("The long run is not measured: Chromium is not on PATH.\n")
         return
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-background-networking"]
