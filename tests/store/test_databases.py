@@ -1,5 +1,6 @@
 """What a store does, on SQLite and on PostgreSQL."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
@@ -94,6 +95,20 @@ def test_many_open_an_empty_store_at_once(location):
 
     with ThreadPoolExecutor(6) as pool:
         assert len(list(filter(None, pool.map(first_key, range(6))))) == 1
+
+
+def test_a_store_that_appears_while_it_is_opened_is_writable(tmp_path, monkeypatch):
+    access, file = os.access, tmp_path / "store.db"
+
+    def then_created(path, mode):
+        answer = access(path, mode)
+        if path == file:
+            file.touch()
+        return answer
+
+    monkeypatch.setattr(os, "access", then_created)
+    with closing(Database(str(tmp_path), create=True)) as database:
+        assert Keys(database).create_first()
 
 
 def test_a_name_belongs_to_one_run_of_a_project(database, runs):

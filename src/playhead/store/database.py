@@ -113,8 +113,10 @@ class Database:
                 self.engine = _sqlite(":memory:")
                 self._install()
                 return
-            is_writable = all(os.access(each, os.W_OK) for each in (folder, file))
-            self.is_read_only = file.exists() and not is_writable
+            # In this order, since another process may create the file between the two looks.
+            self.is_read_only = file.exists() and not all(
+                os.access(each, os.W_OK) for each in (folder, file)
+            )
             _prepare(folder)
             self.engine = (
                 _read_only(file)
