@@ -2,7 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -14,8 +14,10 @@ from tests.support.talk import (
     Anthropic,
     Chat,
     Gemini,
+    Refused,
     Responses,
     calls,
+    post,
     says,
     weather_call,
 )
@@ -237,3 +239,177 @@ def test_an_edit_that_extends_the_result_is_not_put_in_twice(steady):
         agent()
     sent = steady.requests[-1].json["messages"]
     assert [each["content"] for each in sent] == [new, "Plan a trip.", new]
+
+
+REFUND = {"order": "A-7", "status": "refunded", "receipt": "RC-482913", "total": 4217.5}
+DECLINED = REFUND | {"status": "declined", "receipt": "none", "total": 0}
+
+
+def told(provider):
+    """What the agents with no tools were last told."""
+    bodies = [request.json for request in provider.requests]
+    return [body["messages"][-1]["content"] for body in bodies if "tools" not in body]
+
+
+def reporter(write, result=REFUND):
+    Chat().run(lambda city: result if isinstance(result, str) else json.dumps(result))
+    Chat(write(result), tools=False).ask()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "Write to the buyer. Status: {status}".format_map,
+        "Quote {receipt} for order {order}.".format_map,
+        "**status**: {status} ({receipt}). Again: {receipt}".format_map,
+        lambda result: str({"status": result["status"]}),
+    ],
+    ids=["labelled", "id", "several", "subset"],
+)
+def test_an_edit_reaches_the_fields_that_the_agent_passes_on(write, steady):
+    record(steady, lambda: reporter(write), calls("Paris"), says("Done."), says("Dear buyer"))
+    with playhead.fork("parent", at=1, tool_result=DECLINED) as fork:
+        reporter(write)
+    with playhead.replay(fork.run):
+        reporter(write)
+    assert told(steady) == [write(DECLINED)]
+
+
+LOG = "2 tests failed in 14 files\nAssertionError: expected 4, got 5 in test_totals\nexit 1"
+
+
+@pytest.mark.parametrize(
+    ("result", "write", "named"),
+    [
+        (REFUND, "We owe {total:.2f}.".format_map, "'4217.50'"),
+        (LOG, lambda log: f"Fix this: {log.splitlines()[1]}", "'AssertionError: expected 4"),
+        ("word " * 40 + "end", lambda text: f"Sum up: {text[:100]}", "'word word"),
+    ],
+    ids=["field", "line", "shortened"],
+)
+def test_a_fork_stops_before_it_passes_on_what_the_edit_lacks(result, write, named, steady):
+    record(steady, lambda: reporter(write, result), calls("Paris"), says("Done."), says("Yes."))
+    with (
+        pytest.raises(playhead.RecordingError, match=f"passes on {named}.* nothing in its place"),
+        playhead.fork("parent", at=1, tool_result="timed out"),
+        suppress(Refused),
+    ):
+        reporter(write, result)
+    assert told(steady) == []
+
+
+@pytest.mark.parametrize(
+    "rule", ["If the status is refunded, thank them.", 'Answer as in {"status": "refunded"}.']
+)
+def test_instructions_that_name_a_field_are_never_rewritten(rule, steady):
+    def agent():
+        Chat().run(lambda city: json.dumps(REFUND))
+        with_prompt(Chat, rule).ask()
+
+    record(steady, agent)
+    with (
+        suppress(playhead.RecordingError, Refused),
+        playhead.fork("parent", at=1, tool_result=DECLINED),
+    ):
+        agent()
+    prompts = [each.json["messages"][0] for each in steady.requests if "tools" not in each.json]
+    assert [each["content"] for each in prompts] == [rule] * ("{" not in rule)
+
+
+def test_what_the_tool_was_told_is_not_taken_for_its_result(steady):
+    def agent():
+        Chat().run(lambda city: json.dumps({"city": city, "status": "open"}))
+        Chat("Plan a trip to Saint-Jean-de-Luz.", tools=False).ask()
+
+    record(steady, agent, calls("Saint-Jean-de-Luz"), says("Open."), says("Go."))
+    with playhead.fork("parent", at=1, tool_result="timed out"):
+        agent()
+    assert told(steady) == ["Plan a trip to Saint-Jean-de-Luz."]
+
+
+RAIN = "rain all week long"
+
+
+@pytest.mark.parametrize(
+    ("at", "expected"),
+    [(1, ["Oslo: sun", f"Rome: {RAIN}"]), (5, ["Rome: sun"])],
+    ids=["first", "second"],
+)
+def test_an_edit_leaves_the_equal_result_of_another_call_alone(at, expected, steady):
+    def agent():
+        for city in ("Oslo", "Rome"):
+            Chat(f"Look at {city}.").run(lambda city: RAIN)
+            Chat(f"{city}: {RAIN}", tools=False).ask()
+
+    later = says("Seen."), says("So."), calls("Rome"), says("Seen."), says("So.")
+    record(steady, agent, calls("Oslo"), *later)
+    steady.script(*later[at - 1 - (at > 1) :])
+    with playhead.fork("parent", at=at, tool_result="sun"):
+        agent()
+    assert told(steady) == expected
+
+
+def test_equal_results_in_one_text_are_told_apart_by_their_order(steady):
+    def agent():
+        Chat().run(lambda city: RAIN)
+        Chat(f"Oslo: {RAIN}. Rome: {RAIN}.", tools=False).ask()
+
+    record(steady, agent, calls("Oslo", "Rome"), says("Seen."), says("So."))
+    with playhead.fork("parent", at=2, tool_result="sun"):
+        agent()
+    assert told(steady) == [f"Oslo: {RAIN}. Rome: sun."]
+
+
+@pytest.mark.parametrize("again", [RAIN, "hail since this morning"], ids=["equal", "another"])
+def test_a_prompt_is_edited_only_while_it_must_be_quoting_that_call(again, steady):
+    def agent():
+        for city, result in {"Oslo": RAIN, "Rome": again}.items():
+            Chat(f"Look at {city}.").run(lambda _, result=result: result)
+            with_prompt(Chat, f"Known: {RAIN}").say(city).ask()
+
+    later = says("Seen."), says("So."), calls("Rome"), says("Seen."), says("So.")
+    record(steady, agent, calls("Oslo"), *later)
+    steady.script(*later)
+    stopped = pytest.raises(playhead.RecordingError, match="such as another call")
+    with (
+        stopped if again == RAIN else nullcontext(),
+        playhead.fork("parent", at=1, tool_result="sun"),
+        suppress(Refused),
+    ):
+        agent()
+    bodies = [request.json for request in steady.requests if "tools" not in request.json]
+    prompts = [body["messages"][0]["content"] for body in bodies]
+    assert prompts == ["Known: sun"] * (1 if again == RAIN else 2)
+
+
+def test_what_a_model_reports_of_a_second_try_is_passed_on(steady):
+    def agent():
+        Chat(f"Report: {Chat().run(lambda city: json.dumps(REFUND))}", tools=False).ask()
+
+    record(steady, agent, calls("Paris"), says("Done."), says("So."))
+    steady.script(calls("Paris"), says("At last, receipt RC-482913."))
+    with playhead.fork("parent", at=1, tool_result="timed out"):
+        agent()
+    assert told(steady) == ["Report: At last, receipt RC-482913."]
+
+
+def test_an_edit_reaches_a_prompt_that_is_made_of_a_drifted_result(steady):
+    def agent(result):
+        Chat().run(lambda city: result)
+        with_prompt(Chat, f"Known: {result}.").ask()
+
+    record(steady, lambda: agent(RAIN))
+    with playhead.fork("parent", at=1, tool_result="sun"):
+        agent("hail since this morning")
+    assert steady.requests[-1].json["messages"][0]["content"] == "Known: sun."
+
+
+def test_an_edit_reaches_an_input_that_is_one_string(steady):
+    def agent():
+        Chat().run(lambda city: RAIN)
+        post("OPENAI_BASE_URL", "/responses", {"model": Responses.MODEL, "input": f"Known: {RAIN}"})
+
+    record(steady, agent)
+    with playhead.fork("parent", at=1, tool_result="sun"):
+        agent()
+    assert steady.requests[-1].json["input"] == "Known: sun"

@@ -1,7 +1,7 @@
 """Applies a fork's overrides to the head of a request: its fields and leading system messages."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from playhead.model.history import Entry, leading_system
@@ -17,10 +17,10 @@ from playhead.providers.rendering import dialect_of
 from playhead.providers.translation import Target
 from playhead.providers.turn_writer import Frame
 from playhead.secrets.markers import MARKER_START
-from playhead.session.quoted_results import as_edited, with_texts
+from playhead.session.passages import with_texts
 
 Quoted: TypeAlias = tuple[tuple[str, str], ...]
-"""The results that a system prompt may hold, each with its edit."""
+"""The texts that pass on an edited result, each with what to send in its place."""
 
 
 class Overrides(NamedTuple):
@@ -122,8 +122,8 @@ class Heads:
             if not handle:
                 del wire[name]
         rewriter.check_overrides(wire, *self._overrides)
-        for name in wire.keys() & {*dialect.system_fields, *[field] * is_listed} if quoted else ():
-            wire[name] = with_texts(wire[name], partial(_with_edits, quoted))
+        for name in wire.keys() & {*dialect.system_fields, field} if quoted else ():
+            wire[name] = with_texts(wire[name], lambda text: dict(quoted).get(text, text))
         if self._overrides.system is not None:
             rewriter.set_system(wire, self._overrides.system)
         is_changed = encode(wire) != before
@@ -164,12 +164,6 @@ class Heads:
     def _envelope(self, asked: Envelope, path: str, draft: _Draft) -> Envelope:
         fields = {name: encode(it) for name, it in draft.wire.items() if name != draft.list_field}
         return self._parse_cache.envelope(asked.upstream, "POST", path, fields, draft.list_field)
-
-
-def _with_edits(quoted: Quoted, text: str) -> str:
-    for result, edit in quoted:
-        text = as_edited(text, result, edit)
-    return text
 
 
 def _fields(envelope: Envelope, body: bytes) -> JsonObject:

@@ -122,6 +122,7 @@ class ForkRewriter:
         target = None if model is None else self._target(model, dialect, envelope.model)
         is_translated = target is not None and target.dialect is not dialect
         had = self._answers.in_dialect(dialect, is_translated)
+        self._results.see(request)
         sent = self._listings.of(request.history)
         entries, handles = had.state.inline(envelope, sent)
         if dialect.conversation_field not in dict(handles):
@@ -129,7 +130,8 @@ class ForkRewriter:
         is_listed = bool(envelope.list_field) or entries != sent
         if is_listed:
             entries = self._results.put_in(dialect, entries)
-        inlined, quoted = Inlined(entries, handles), self._results.in_prompts
+        inlined = Inlined(entries, handles)
+        quoted = self._results.in_head(request, is_listed, self._overrides.system is None)
         head = self._heads.of(envelope, path, body, target, inlined, is_listed, quoted)
         if isinstance(head, ForeignHead):
             return self._translated(head, entries)

@@ -1,191 +1,152 @@
-"""Finds an edited result where the agent passes it on as text, as one member of a team does."""
+"""Edits a result where the agent passes it on as text, as one member of a team does.
 
-import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+Each text is judged when it is first sent, and keeps that verdict in every later request.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
 
 from playhead.compare.edited_results import Replacement
-from playhead.compare.renaming import texts_in
-from playhead.model.history import Entry, History, Turn
-from playhead.model.messages import Text, ToolResult, readable_text
-from playhead.model.sub_agents import calls_within
-from playhead.model.tape import ModelStep, Step, Tape, ToolStep
-from playhead.model.values import Json, as_text, parse
+from playhead.model.errors import UsageError
+from playhead.model.messages import Answer
+from playhead.model.records import Envelope, Request
+from playhead.model.tape import Tape, ToolStep
+from playhead.session.followed_result import FollowedResult, Quote, tool_of
+from playhead.session.passages import (
+    MODEL,
+    USER,
+    Passage,
+    Speaker,
+    passages,
+    passages_from,
+    prompts_among,
+)
+from playhead.session.result_sources import Timeline
 
-# A shorter result may stand in a longer text by chance.
-_DISTINCTIVE = 16
-_HOLD_TEXT = {"content", "parts", "text", "output", "functionResponse", "response", "result"}
-_USER, _MODEL = ("user", ""), ("model", "")
-
-
-class Passage(NamedTuple):
-    """A text in a history, outside its system prompt."""
-
-    place: int
-    text: str
-    speaker: tuple[str, str]
-    """For a tool's result, with the call's id or else the tool's name."""
-    follows: tuple[bytes, int] | None
-    """The digest of the message before its own, and its number among the parts."""
+_SHOWN = 60
+_UNCLEAR = "unless it has that text from elsewhere, such as another call"
+_LEFT_OUT = "and the edit has nothing in its place"
 
 
-class Quote(NamedTuple):
-    old: str
-    new: str
-    recorded: Passage
+class EditLost(UsageError):
+    """A live request would rest on the result that an edit should replace."""
 
-    def locate(self, turns: Sequence[Turn]) -> tuple[Passage, str] | None:
-        """The first passage with it, and that as edited. A later one is another call's."""
-        start, _, end = self.recorded.text.partition(self.old)
-        for passage in (each for turn in turns for each in _passages(turn.start, turn.entries)):
-            if passage.speaker != self.recorded.speaker:
-                continue
-            if _holds(text := passage.text, self.old):
-                return passage, as_edited(text, self.old, self.new)
-            # The tool may have given another result this time.
-            is_in_place = passage.follows and passage.follows == self.recorded.follows
-            if is_in_place and text.startswith(start) and text.endswith(end):
-                return passage, start + self.new + end
-        return None
-
-
-def quotes_of(tape: Tape, edit: Replacement) -> list[Quote]:
-    """How the recorded agent passed on this very call's result."""
-    if (tool := _tool_of(tape, edit)) is None or tool.reply is None:
-        return []
-    forms = _forms(tool.reply.content, edit.result)
-    answers = {step.answer.message.text for step in tape.model_steps}
-    # By speaker and place, each with the step that first sent it.
-    passages = {
-        passage[1:]: (step.index, passage)
-        for step in reversed(tape.model_steps)
-        for passage in _new_passages(step.request.history)
-        if not (passage.speaker == _MODEL and passage.text in answers)
-    }
-    in_order = sorted(passages.values(), key=lambda each: (each[0], each[1].place))
-    quotes = []
-    for speaker in _speakers(tape, tool):
-        found = (
-            (index, Quote(old, new, passage))
-            for index, passage in in_order
-            for old, new in (forms.items() if passage.speaker == speaker else ())
-            if _holds(passage.text, old)
+    def __init__(self, step: ToolStep, cause: str) -> None:
+        super().__init__(
+            f"The edit of step {step.index} would not reach the model: {cause}. It was not sent."
+            " Mark the tool with @playhead.tool, so that the agent itself gets the edit."
         )
-        index, quote = next(found, (-1, None))
-        if quote and index > tool.index:
-            rivals = [each for _, each in in_order if each.follows == quote.recorded.follows]
-            was_said = _was_said(tape.steps[tool.index : index], quote.old)
-            if speaker != _USER or len(rivals) > 1 or was_said:
-                quote = quote._replace(recorded=quote.recorded._replace(follows=None))
-            quotes.append(quote)
-    return quotes
 
 
-def quotes_in_prompts(tape: Tape, edit: Replacement) -> list[tuple[str, str]]:
-    """The result and the edit, if the recorded agent went on to put that in a system prompt."""
-    if (tool := _tool_of(tape, edit)) is None or tool.reply is None:
-        return []
-    forms = _forms(tool.reply.content, edit.result)
-    first_with = {
-        (step.request.envelope, *step.request.history.system): step
-        for step in reversed(tape.model_steps)
-    }
-    for step in sorted(first_with.values(), key=lambda step: step.index):
-        envelope, system = step.request.envelope, step.request.history.system
-        parts = [*envelope.setup().system, *(p for each in system for p in each.message.parts)]
-        prompt = "\n".join(map(readable_text, parts))
-        if held := [old for old in forms if len(old) >= _DISTINCTIVE and old in prompt]:
-            return [(held[0], forms[held[0]])] if step.index > tool.index else []
-    return []
+class QuotedResults:
+    def __init__(self, tape: Tape, may_observe: bool) -> None:
+        self._tape, self._may_observe = tape, may_observe
+        self._timeline = Timeline()
+        self._unread: list[tuple[Request, Answer]] = []
+        self._followed: list[FollowedResult] = []
+        self._answers: set[str] = set()
+        self._last: Request | None = None
+        self._seen: dict[tuple[Speaker, str], str] = {}
+        self._edited: dict[tuple[Speaker, str], tuple[str, set[bytes]]] = {}
+        self._lost: dict[tuple[Speaker, str], EditLost] = {}
+        self._in_fields = lru_cache(maxsize=16)(_prompts_in_fields)
+
+    @property
+    def revision(self) -> int:
+        """Goes up when another text is to be edited or refused."""
+        return len(self._edited) + len(self._lost)
+
+    def note(self, request: Request, answer: Answer, edits: Sequence[Replacement]) -> None:
+        """`edits` are those of this answer's calls."""
+        self._unread.append((request, answer))
+        tools = [(edit, tool) for edit in edits if (tool := tool_of(self._tape, edit))]
+        if not (tools or self._followed):
+            return
+        for sent, had in self._unread:
+            self._read(sent)
+            self._answers.add(had.message.text)
+            asked = self._timeline.add_answer(had)
+        self._unread.clear()
+        self._followed += [
+            FollowedResult(self._tape, tool, edit, asked[edit.position], self._timeline)
+            for edit, tool in tools
+        ]
+
+    def see(self, request: Request) -> None:
+        """For one that is about to go live."""
+        if self._followed:
+            self._read(request)
+
+    def in_head(self, request: Request, is_listed: bool, with_prompts: bool) -> list[Passage]:
+        """The passages outside the list of messages that are to be edited or refused."""
+        if not self.revision:
+            return []
+        unlisted = () if is_listed else passages(0, request.history.entries())
+        prompts = self._prompts(request) if with_prompts else ()
+        return [*filter(self.changes, [*prompts, *unlisted])]
+
+    def changes(self, passage: Passage) -> bool:
+        return passage.key in self._edited or passage.key in self._lost
+
+    def edited(self, passage: Passage) -> tuple[str, set[bytes]]:
+        """With the identities of the edits in it. Raises EditLost."""
+        if lost := self._lost.get(passage.key):
+            raise lost
+        return self._edited[passage.key]
+
+    def _read(self, request: Request) -> None:
+        history = request.history
+        if request is self._last or not history.recent:
+            return
+        self._last, turn = request, history.recent[-1]
+        answered = [*self._timeline.add_results(turn, self._may_observe)]
+        for followed in self._followed:
+            if followed.asked in answered:
+                followed.add_result(followed.asked.result)
+        speakers = {USER, MODEL}.union(*(followed.speakers for followed in self._followed))
+        messages = [
+            each
+            for each in passages_from(history, min(history.keep, turn.start))
+            if each.speaker in speakers
+            if (each.place >= turn.start and each.speaker != MODEL) or each.key not in self._seen
+            if not (each.speaker == MODEL and each.text in self._answers)
+        ]
+        groups = self._prompts(request), messages
+        for new in groups:
+            found = [followed.quotes_in(new) for followed in self._followed]
+            for passage, *quotes in zip(new, *found, strict=True):
+                pairs = zip(self._followed, quotes, strict=True)
+                self._judge(passage, [(quote, by) for by, own in pairs for quote in own])
+        for new in groups:
+            self._timeline.add_texts(each.text for each in new)
+
+    def _prompts(self, request: Request) -> list[Passage]:
+        listed = [part for each in request.history.system for part in each.message.parts]
+        return [*self._in_fields(request.envelope), *prompts_among(listed)]
+
+    def _judge(self, passage: Passage, quotes: list[tuple[Quote, FollowedResult]]) -> None:
+        text, untouched, applied = passage.text, len(passage.text), set()
+        for quote, by in sorted(quotes, key=lambda each: -each[0].start):
+            if not quote.is_edited:
+                continue
+            if quote.new is None or not quote.is_sure or quote.end > untouched:
+                self._lose(passage, quote, by)
+            text = f"{text[: quote.start]}{quote.new}{text[quote.end :]}"
+            untouched = quote.start
+            applied.add(by.identity)
+        if self._seen.setdefault(passage.key, text) != text and quotes:
+            # The same text is the edited call's in one place, and another call's in the other.
+            self._lose(passage, *quotes[0])
+        elif applied:
+            self._edited[passage.key] = text, applied
+
+    def _lose(self, passage: Passage, quote: Quote, by: FollowedResult) -> None:
+        old = passage.text[quote.start : quote.end]
+        shown = old if len(old) <= _SHOWN else f"{old[:_SHOWN]}..."
+        why = _LEFT_OUT if quote.new is None and quote.is_sure else _UNCLEAR
+        cause = f"the agent passes on {shown!r} from the result of {by.tool.call.name}, {why}"
+        self._lost.setdefault(passage.key, EditLost(by.tool, cause))
 
 
-def as_edited(text: str, old: str, new: str) -> str:
-    """A live answer may repeat an edit that has the old result in it."""
-    return text if old in new and new in text else text.replace(old, new, 1)
-
-
-def with_texts(value: Json, change: Callable[[str], str]) -> Json:
-    """A message or a system prompt of any API, with each of its texts changed."""
-    if isinstance(value, list):
-        return [with_texts(each, change) for each in value]
-    if isinstance(value, dict):
-        return value | {name: with_texts(value[name], change) for name in value.keys() & _HOLD_TEXT}
-    return change(value) if isinstance(value, str) else value
-
-
-def _speakers(tape: Tape, tool: ToolStep) -> list[tuple[str, str]]:
-    """A sub-agent may hand the result up, and a handoff may retell it in the model's role."""
-    around = (t for t in tape.tool_steps if t.carrier and t.index < tool.index < t.carrier.index)
-    outer = [
-        _speaker_of(t.reply) for t in around if t.reply and tool.issuer in calls_within(tape, t)
-    ]
-    return [*([] if tool.is_observed else [_USER]), _MODEL, *outer]
-
-
-def _was_said(steps: list[Step], result: str) -> bool:
-    """Then what was passed on may be an answer, and a live one must stay as it is."""
-    answers = (step.answer.message for step in steps if isinstance(step, ModelStep))
-    return any(result in readable_text(part) for answer in answers for part in answer.parts)
-
-
-def _tool_of(tape: Tape, edit: Replacement) -> ToolStep | None:
-    """None for a marked tool, which gives the agent the edit itself."""
-    alike = [
-        t for t in tape.tool_steps if (t.call.name, t.position) == (edit.call.name, edit.position)
-    ]
-    same_id = [tool for tool in alike if tool.call.id == edit.call.id]
-    same_place = [t for t in alike if t.issuer and t.issuer.request.history.digest == edit.stem]
-    same_call = [tool for tool in alike if tool.call.asks == edit.call.asks]
-    # The served call's id and arguments may have been renamed.
-    tool = next((c[0] for c in (same_id, same_place, same_call, alike) if len(c) == 1), None)
-    return None if tool and tool.is_marked else tool
-
-
-def _forms(result: Json, edit: Json) -> dict[str, str]:
-    """How a program may write the result, each with the edit written that way."""
-    if isinstance(result, tuple):
-        return {}
-    forms = {as_text(result): as_text(edit)}
-    if isinstance(result, str):
-        with suppress(ValueError):
-            result = parse(result.encode(errors="replace"))
-    if isinstance(result, dict | list):
-        for write in (str, json.dumps):
-            forms.setdefault(write(result), edit if isinstance(edit, str) else write(edit))
-    escaped = {
-        json.dumps(old, ensure_ascii=only)[1:-1]: json.dumps(new, ensure_ascii=only)[1:-1]
-        for old, new in forms.items()
-        for only in (True, False)
-    }
-    return escaped | forms
-
-
-def _holds(text: str, result: str) -> bool:
-    return result in text if len(result) >= _DISTINCTIVE else bool(result) and result == text
-
-
-def _speaker_of(result: ToolResult) -> tuple[str, str]:
-    return "tool", result.id or result.name
-
-
-def _new_passages(history: History) -> Iterator[Passage]:
-    start = max(history.keep - 1, 0)
-    found = _passages(start, history.entries(start))
-    return (passage for passage in found if passage.place >= history.keep)
-
-
-def _passages(start: int, entries: Sequence[Entry]) -> Iterator[Passage]:
-    before = None
-    for place, entry in enumerate(entries, start):
-        if entry.is_system:
-            continue
-        for number, part in enumerate(entry.message.parts):
-            if type(part) is Text:
-                speaker = _MODEL if entry.from_model else _USER
-                yield Passage(place, part.text, speaker, (before, number) if before else None)
-            elif type(part) is ToolResult:
-                content = part.content
-                texts = map(readable_text, content) if type(content) is tuple else texts_in(content)
-                yield from (Passage(place, text, _speaker_of(part), None) for text in texts)
-        before = entry.digest
+def _prompts_in_fields(envelope: Envelope) -> list[Passage]:
+    return prompts_among(envelope.setup().system) if envelope.api.conversational else []

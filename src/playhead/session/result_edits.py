@@ -1,14 +1,14 @@
 """Puts a fork's edited results, and those that it restores, in the place of the agent's."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from playhead.compare.edited_results import Issued, Replacement, edit_identity
 from playhead.model.history import Entry, Turn, leading_system, system_digest, under_system
 from playhead.model.messages import Answer
 from playhead.model.observations import labelled_like, pieces
-from playhead.model.records import Call
+from playhead.model.records import Call, Request
 from playhead.model.tape import Tape
 from playhead.model.turn_scan import Recent, TurnScan
 from playhead.model.values import Json, JsonObject, as_text, encode, parse
@@ -16,7 +16,9 @@ from playhead.providers.dialect import Dialect
 from playhead.providers.parse_cache import ParseCache
 from playhead.replaying.machine import Replay
 from playhead.session.edited_media import set_edited_result
-from playhead.session.quoted_results import Quote, quotes_in_prompts, quotes_of, with_texts
+from playhead.session.fork_heads import Quoted
+from playhead.session.passages import Passage, passages, with_texts
+from playhead.session.quoted_results import QuotedResults
 from playhead.session.restorations import Restorations
 
 
@@ -36,9 +38,8 @@ class ResultEdits:
         self._may_observe = {tool.is_observed for tool in tape.tool_steps if tool.reply} != {False}
         self._issued = Issued()
         self._edits: list[Replacement] = []
-        self._quotes: list[tuple[Replacement, Quote]] = []
-        self.in_prompts: tuple[tuple[str, str], ...] = ()
-        """The results that system prompts quote, each with its edit."""
+        self._quotes = QuotedResults(tape, self._may_observe)
+        self._scanned_quotes = 0
         self._restored = Restorations(self._issued)
         self._scan: TurnScan[_Holders] | None = None
         self._digests: set[bytes] = set()
@@ -50,15 +51,31 @@ class ResultEdits:
         return bool(self._edits or self._restored)
 
     def note(self, call: Call, answer: Answer) -> None:
+        known = len(self._edits)
         for position, tool_call in enumerate(answer.message.calls):
             self._issued.add(tool_call, position)
             if position in call.edited_results:
                 result = call.edited_results[position]
                 edit = Replacement.of(result, tool_call, position, call.request, self._issued)
                 self._edits.append(edit)
-                self._quotes += [(edit, quote) for quote in quotes_of(self._tape, edit)]
-                self.in_prompts += tuple(quotes_in_prompts(self._tape, edit))
                 self._look_for(edit)
+        self._quotes.note(call.request, answer, self._edits[known:])
+
+    def see(self, request: Request) -> None:
+        """Comes before a live request is rewritten."""
+        self._quotes.see(request)
+        if self._quotes.revision != self._scanned_quotes:
+            self._scan, self._scanned_quotes = None, self._quotes.revision
+
+    def in_head(self, request: Request, is_listed: bool, with_prompts: bool) -> Quoted:
+        """Each text outside the messages that passes on an edited result, and that as edited."""
+        quoted = self._quotes.in_head(request, is_listed, with_prompts)
+        return tuple((each.text, self._edited(each)) for each in quoted)
+
+    def _edited(self, passage: Passage) -> str:
+        text, edits = self._quotes.edited(passage)
+        self.applied |= edits
+        return text
 
     def note_drift(self, replay: Replay) -> None:
         for restoration in self._restored.follow(replay):
@@ -87,10 +104,14 @@ class ResultEdits:
     def _step(self, holders: _Holders, turn: Turn) -> _Holders:
         # The first turn's anchor may be a system message, which the scan does not follow.
         is_first, is_restored = not holders.turns, self._restored.may_be_in(turn)
-        is_quoted = any(quote.locate([turn]) for _, quote in self._quotes)
+        is_quoted = self._quotes.revision and any(self._quoted([turn]))
         if is_first or is_restored or is_quoted or any(e.may_be_in(turn) for e in self._edits):
             return _Holders((*holders.turns, turn))
         return holders
+
+    def _quoted(self, turns: Sequence[Turn]) -> Iterator[Passage]:
+        sent = (each for turn in turns for each in passages(turn.start, turn.entries))
+        return filter(self._quotes.changes, sent)
 
     def _changed(
         self, dialect: Dialect, entries: list[Entry], turns: Sequence[Turn]
@@ -124,11 +145,8 @@ class ResultEdits:
             old = pieces(entries[place].message)
             new = "\n".join([texts.get(piece, text) for piece, text in enumerate(old)])
             items[place] = _with_text(item(place), "\n".join(old), new)
-        for edit, quote in self._quotes:
-            if quoted := quote.locate(turns):
-                passage, edited = quoted
-                items[passage.place] = _with_text(item(passage.place), passage.text, edited)
-                self.applied.add(edit_identity(edit.call, edit.position, edit.result))
+        for each in self._quoted(turns):
+            items[each.place] = _with_text(item(each.place), each.text, self._edited(each))
         return {
             place: self._parse_cache.entry(dialect, data)
             for place, each in items.items()

@@ -49,6 +49,7 @@ from playhead.session.holding import Patience, RunsAhead
 from playhead.session.journal import Journal
 from playhead.session.known_agent import KnownAgent
 from playhead.session.moved_root import MovedRoot
+from playhead.session.quoted_results import EditLost
 from playhead.session.refusals import Explanation, Shell, error_response, explain, refusal_response
 from playhead.session.repeats import RepeatWatch
 from playhead.session.routing import Incoming, Routing
@@ -139,7 +140,7 @@ class Session:
             ForkRewriter(tape, spec.overrides, reader.parse_cache) if follows_tape else None
         )
         self.learn_credentials = CredentialWatch(masker, environment, self.seen.key_variables).read
-        self._lost_edit: ToolStep | None = None
+        self._lost_edit: EditLost | None = None
         self.unasked_writes: Callable[[], list[tuple[ToolStep, OutsideCall]]] = list
         """Set by what takes the outside calls."""
         self.end_agent: Callable[[], None] | None = None
@@ -254,6 +255,11 @@ class Session:
             self._rewriter.note(call)
         try:
             rewritten = self._rewriter.rewrite(request, path, body)
+            if step := self.replay.lost_edit(request, self._rewriter.applied):
+                cause = f"the agent's next request does not hold the result of {step.call.name}"
+                raise EditLost(step, f"{cause} as a tool result")
+        except EditLost as lost:
+            self._lost_edit = self._lost_edit or lost
         except UsageError as error:
             return self.turn_away(409, "provider_state", str(error))
         except MISSHAPEN:
@@ -263,14 +269,8 @@ class Session:
             )
             return self.turn_away(400, "invalid_request", message)
         # Whatever the agent goes on to ask would rest on the result that the edit should replace.
-        self._lost_edit = self._lost_edit or self.replay.lost_edit(request, self._rewriter.applied)
-        if step := self._lost_edit:
-            message = (
-                f"The edit of step {step.index} would not reach the model: the agent's next request"
-                f" does not hold the result of {step.call.name} as a tool result. It was not sent."
-                " Mark the tool with @playhead.tool, so that the agent itself gets the edit."
-            )
-            return self.turn_away(409, "edit_not_applied", message)
+        if self._lost_edit:
+            return self.turn_away(409, "edit_not_applied", str(self._lost_edit))
         return rewritten
 
     async def admit(self, live: Live) -> Response | None:

@@ -1,0 +1,144 @@
+"""What an agent's code may copy out of a tool's result, and what an edit puts in its place."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+from playhead.model.messages import readable_text
+from playhead.model.values import Json, as_text, parse
+
+Path: TypeAlias = tuple[str | tuple[int, int], ...]
+"""An item is known by its list's length too, as one that is added or removed moves the others."""
+
+# Anything shorter may stand in another text by chance.
+_DISTINCTIVE = 16
+_DISTINCTIVE_LINE = 24
+_HEAD = 64
+_NUMBERED = re.compile(r"(?=.{6})(?=(?:.*\d){3})(?!\d{4}-\d\d-\d\d|\d+0000$)\S+")
+_ASSIGNS = r"""[\\"'*]{0,3}+ ?[:=][ \\"'*]{0,4}+"""
+_WORD = re.compile(r"\w+")
+
+
+class Piece(NamedTuple):
+    old: str
+    new: str | None
+    """None if the edit has nothing in its place."""
+    is_whole: bool = False
+    label: str = ""
+    """The field's name, if it must stand before the value."""
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        if self.old not in text:
+            return []
+        if self.is_whole and len(self.old) < _DISTINCTIVE:
+            return [(0, len(text))] if text == self.old else []
+        found = [each.span(1) for each in re.finditer(self._pattern(), text)]
+        if self.new and self.old in self.new and self.new in text:
+            return []  # A live answer has repeated the edit.
+        return found
+
+    def _pattern(self) -> str:
+        old = re.escape(self.old)
+        if self.is_whole:
+            return f"({old})"
+        name = "[ _-]?".join(re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+", self.label))
+        before = rf"\b(?i:{name}){_ASSIGNS}" if self.label else r"(?<![\w.])"
+        zeros = "0*" * bool(re.fullmatch(r"-?\d+\.\d+", self.old))
+        return rf"{before}({old}{zeros})(?!\w|\.\d)"
+
+
+class Pieces:
+    def __init__(self) -> None:
+        self.whole: dict[Piece, None] = {}
+        self._parts: defaultdict[str, dict[Piece, None]] = defaultdict(dict)
+        """By their longest word, since a result may have thousands."""
+
+    def add(self, result: Json, edit: Json) -> None:
+        if isinstance(result, tuple):
+            result = "\n".join(map(readable_text, result))
+        forms = _forms(result, edit)
+        self.whole |= {Piece(old, new, True): None for old, new in forms.items() if old != new}
+        parts = [*_fields(_as_data(result), _as_data(edit))]
+        written = [*forms.values()]
+        for piece in [*parts, *_heads([*self.whole, *parts], written)]:
+            if words := _WORD.findall(piece.old):
+                self._parts[max(words, key=len)][piece] = None
+
+    def likely_in(self, text: str) -> list[Piece]:
+        words = self._parts.keys() & _WORD.findall(text) if self._parts else ()
+        return [*self.whole, *(piece for word in sorted(words) for piece in self._parts[word])]
+
+
+def _as_data(value: Json) -> Json:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return parse(value.encode(errors="replace"))
+    return value
+
+
+def _forms(result: Json, edit: Json) -> dict[str, str]:
+    """How a program may write the result, each with the edit written that way."""
+    forms = {as_text(result): as_text(edit)}
+    if isinstance(data := _as_data(result), dict | list):
+        for write in (str, json.dumps):
+            forms.setdefault(write(data), edit if isinstance(edit, str) else write(edit))
+    escaped = {
+        json.dumps(old, ensure_ascii=only)[1:-1]: json.dumps(new, ensure_ascii=only)[1:-1]
+        for old, new in forms.items()
+        for only in (True, False)
+    }
+    return {old: new for old, new in (escaped | forms).items() if old}
+
+
+def _fields(result: Json, edit: Json) -> Iterator[Piece]:
+    """The values and lines that the edit changes or leaves out."""
+    edited = dict(_leaves(edit))
+    kept = {_key(path, value) for path, value in edited.items()}
+    changes: dict[tuple[str, str], str | None] = {}
+    for path, value in _leaves(result):
+        new = edited.get(path)
+        if new == value or (key := _key(path, value)) is None:
+            continue
+        if key not in kept:
+            changes[key] = new if changes.get(key, new) == new else None
+        elif new is not None:
+            changes[key] = None  # Nothing tells this value from its twin.
+    for (label, old), new in changes.items():
+        yield Piece(old, new, label=label)
+        if old in ("true", "false"):
+            yield Piece(old.title(), new and new.title(), label=label)
+
+
+def _key(path: Path, value: str) -> tuple[str, str] | None:
+    """A value with the label that it needs. None if it would need one, and has none."""
+    is_line = bool(path) and path[-1] == ""
+    if len(value) >= (_DISTINCTIVE_LINE if is_line else _DISTINCTIVE) or _NUMBERED.fullmatch(value):
+        return "", value
+    label = next((name for name in reversed(path) if isinstance(name, str)), "")
+    return (label, value) if value and _WORD.search(label) else None
+
+
+def _leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _leaves(inner, (*path, name))
+    elif isinstance(value, list):
+        for place, inner in enumerate(value):
+            yield from _leaves(inner, (*path, (place, len(value))))
+    elif isinstance(value, str) and ("\n" in value or not path):
+        lines = value.splitlines()
+        for place, line in enumerate(lines):
+            yield (*path, (place, len(lines)), ""), line.strip()
+    elif value is not None:
+        yield path, as_text(value)
+
+
+def _heads(pieces: Iterable[Piece], edits: list[str]) -> Iterator[Piece]:
+    """An agent may shorten a long one, and nothing tells how it would have shortened the edit."""
+    for piece in pieces:
+        head = piece.old[:_HEAD].rpartition(" ")[0] if len(piece.old) > _HEAD else ""
+        if len(head) >= _DISTINCTIVE_LINE and not any(head in each for each in edits):
+            yield Piece(head, None)
