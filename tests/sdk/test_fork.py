@@ -226,6 +226,50 @@ class TestOnlyTheEditedCallIsReplaced:
         assert (first.a, first.kind) == (at, "decision")
 
 
+@pytest.mark.parametrize("call_id", ["", "call_0"], ids=["empty", "reused"])
+class TestAForkStopsWhereACallHasATwin:
+    @pytest.mark.parametrize("turns", [1, 2])
+    def test_in_a_sliding_window(self, call_id, turns, steady):
+        def agent():
+            talk = Chat()
+            while talk.ask().calls:
+                del talk.answer("rain").history[1 : -2 * turns]
+
+        replies = [calls("Paris", call_id=call_id) for _ in range(3)]
+        record(steady, agent, *replies)
+        steady.script(*replies[1:])
+
+        stopped = pytest.raises(Refused, match="no id of its own")
+        with stopped, playhead.fork("parent", at=1, tool_result="sun"):
+            agent()
+
+        assert results_seen(steady) == [["sun"], ["sun", "rain"]][:turns]
+
+    @pytest.mark.parametrize("at", [1, 3])
+    def test_in_equal_conversations(self, call_id, at, steady):
+        def agent():
+            for talk in [Chat().ask(), Chat().ask()]:
+                talk.answer("rain").ask()
+
+        record(steady, agent, *(calls("Paris", call_id=call_id) for _ in range(2)))
+        steady.script(*[calls("Paris", call_id=call_id)] * (at == 1))
+
+        stopped = pytest.raises(Refused, match="no id of its own")
+        with stopped, playhead.fork("parent", at=at, tool_result="sun"):
+            agent()
+
+        assert ["sun"] not in results_seen(steady)
+
+    def test_but_not_once_the_twins_conversation_has_gone_on(self, call_id, steady):
+        def agent():
+            return [Chat().run(), Chat().run()]
+
+        twice = [calls("Paris", call_id=call_id), says("Rain.")] * 2
+        record(steady, agent, *twice)
+        with playhead.fork("parent", at=4, tool_result="sun"):
+            assert agent() == ["Rain.", "The weather: sun"]
+
+
 def ask(question):
     return Chat(question, tools=False).ask().text
 

@@ -68,6 +68,11 @@ class Replacement(Struct, frozen=True):
     def system(self) -> bytes:
         return only_system(self.stem)
 
+    @property
+    def is_named(self) -> bool:
+        """Whether its call has an id that no other has."""
+        return self.issued.count(self.call.id) == 1
+
     def may_be_in(self, turn: Turn) -> bool:
         """False only if `turn` can never have a say in locating this, under any system prompt."""
         own, count = self.call, self.issued.count
@@ -93,7 +98,7 @@ class Replacement(Struct, frozen=True):
             if is_extended and (added := observations(turn)[piece:]):
                 return added[0]
         own = [turn for turn in turns if without_system(turn.stem) == without_system(self.stem)]
-        if not own and self.issued.count(self.call.id) == 1:
+        if not own and self.is_named:
             own = [turn for turn in turns if names_call(turn, self.call)]
         firsts = ((turn, each) for turn in own for each in observations(turn)[:1])
         return next((each for turn, each in firsts if answers_calls(turn, each, [self.call])), None)
@@ -119,7 +124,7 @@ class Replacement(Struct, frozen=True):
     def _fits(self, turn: Turn, pair: PairedResult) -> bool:
         own, count = self.call, self.issued.count
         same_id = pair.result.id == own.id
-        named = same_id and count(own.id) == 1
+        named = same_id and self.is_named
         if pair.position is None:
             return named
         call = turn.calls[pair.position]

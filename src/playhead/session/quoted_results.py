@@ -31,9 +31,10 @@ _LEFT_OUT = "and the edit has nothing in its place"
 class EditLost(UsageError):
     """A live request would rest on the result that an edit should replace."""
 
-    def __init__(self, step: ToolStep, cause: str) -> None:
+    def __init__(self, step: ToolStep | None, cause: str) -> None:
+        edit = f"The edit of step {step.index}" if step else "An edit"
         super().__init__(
-            f"The edit of step {step.index} would not reach the model: {cause}. It was not sent."
+            f"{edit} would not reach the model: {cause}. It was not sent."
             " Mark the tool with @playhead.tool, so that the agent itself gets the edit."
         )
 

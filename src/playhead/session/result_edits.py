@@ -18,8 +18,11 @@ from playhead.replaying.machine import Replay
 from playhead.session.edited_media import set_edited_result
 from playhead.session.fork_heads import Quoted
 from playhead.session.passages import Passage, passages, with_texts
-from playhead.session.quoted_results import QuotedResults
+from playhead.session.quoted_results import EditLost, QuotedResults
 from playhead.session.restorations import Restorations
+from playhead.session.twin_calls import TwinCalls
+
+_HAS_TWIN = "another call of {} has the same arguments and no id of its own to tell them apart"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class ResultEdits:
         self._edits: list[Replacement] = []
         self._quotes = QuotedResults(tape, self._may_observe)
         self._scanned_quotes = 0
+        self._twins = TwinCalls()
         self._restored = Restorations(self._issued)
         self._scan: TurnScan[_Holders] | None = None
         self._digests: set[bytes] = set()
@@ -60,6 +64,7 @@ class ResultEdits:
                 self._edits.append(edit)
                 self._look_for(edit)
         self._quotes.note(call.request, answer, self._edits[known:])
+        self._twins.note(call.request.history, answer.message.calls, self._edits[known:])
 
     def see(self, request: Request) -> None:
         """Comes before a live request is rewritten."""
@@ -93,7 +98,7 @@ class ResultEdits:
         # System prompts that no result's call had are all alike here.
         known = self._digests & {system_digest(system), *(it.digest for it in system[-1:])}
         changed = holders.changed.made(
-            (dialect, self._issued.revision, frozenset(known)),
+            (dialect, self._issued.revision, self._twins.revision, frozenset(known)),
             lambda: self._changed(dialect, entries, under_system(system, holders.turns)),
         )
         entries = entries.copy()
@@ -131,6 +136,8 @@ class ResultEdits:
                 observed[pair.message][pair.ordinal] = restoration.replacement.result
         for edit in self._edits:
             if found := edit.locate(turns):
+                if self._twins.may_own(edit, found, entries):
+                    raise EditLost(None, _HAS_TWIN.format(edit.call.name))
                 set_edited_result(self._tape, dialect, item(found.message), found, edit)
             elif self._may_observe and (found := edit.locate_observation(turns)):
                 texts, text = observed[found.message], as_text(edit.result)

@@ -1,0 +1,55 @@
+"""Tool calls with no id of their own that a later request cannot tell from an edited one."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from playhead.compare.edited_results import Replacement
+from playhead.model.history import Entry, History, PairedResult
+from playhead.model.messages import ToolCall
+
+
+@dataclass
+class _Edited:
+    edit: Replacement
+    opening: list[bytes]
+    twins: int
+
+
+class TwinCalls:
+    def __init__(self) -> None:
+        self._edited: list[_Edited] = []
+        self._unanswered: Counter[bytes] = Counter()
+        """By a history's digest, how many answers to it still wait for their tools' results."""
+
+    def note(self, history: History, calls: list[ToolCall], edits: list[Replacement]) -> None:
+        """For each answer. `edits` are those of its calls."""
+        for turn in history.recent[-1:]:
+            self._unanswered[turn.stem] = max(self._unanswered[turn.stem] - 1, 0)
+        for each in self._edited:
+            edit = each.edit
+            if any(call.asks == edit.call.asks for call in calls[edit.position :][:1]):
+                follows_alike = history.last is not None and history.last.digest == edit.anchor
+                each.twins += follows_alike or _opening(history) == each.opening
+        waiting = self._unanswered[history.digest]
+        self._edited += [_Edited(edit, _opening(history), waiting) for edit in edits]
+        self._unanswered[history.digest] += bool(calls)
+
+    @property
+    def revision(self) -> int:
+        return sum(each.twins for each in self._edited if not each.edit.is_named)
+
+    def may_own(self, edit: Replacement, found: PairedResult, entries: list[Entry]) -> bool:
+        """Whether the result that was found may be a twin's.
+
+        A twin that does not follow it is in a conversation just like this one, or a sliding window
+        has moved it into the edited call's place.
+        """
+        if edit.is_named or not (twins := next(e.twins for e in self._edited if e.edit is edit)):
+            return False
+        later = (entry.calls for entry in entries[found.message :])
+        return twins > sum(any(call.asks == edit.call.asks for call in calls) for calls in later)
+
+
+def _opening(history: History) -> list[bytes]:
+    first = len(history.system)
+    return [entry.digest for entry in history.entries(first, first + 1)]
