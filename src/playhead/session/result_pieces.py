@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from playhead.model.messages import readable_text
@@ -20,6 +21,7 @@ _HEAD = 64
 _NUMBERED = re.compile(r"(?=.{6})(?=(?:.*\d){3})(?!\d{4}-\d\d-\d\d|\d+0000$)\S+")
 _ASSIGNS = r"""[\\"'*]{0,3}+ ?[:=][ \\"'*]{0,4}+"""
 _WORD = re.compile(r"\w+")
+_WHOLE_WORDS = re.compile(r".*\w(?=\W)", re.DOTALL)
 
 
 class Piece(NamedTuple):
@@ -54,18 +56,21 @@ class Pieces:
     def __init__(self) -> None:
         self.whole: dict[Piece, None] = {}
         self._parts: defaultdict[str, dict[Piece, None]] = defaultdict(dict)
-        """By their longest word, since a result may have thousands."""
+        """By their rarest word, since a result may have thousands."""
 
     def add(self, result: Json, edit: Json) -> None:
         if isinstance(result, tuple):
             result = "\n".join(map(readable_text, result))
         forms = _forms(result, edit)
         self.whole |= {Piece(old, new, True): None for old, new in forms.items() if old != new}
-        parts = [*_fields(_as_data(result), _as_data(edit))]
-        written = [*forms.values()]
-        for piece in [*parts, *_heads([*self.whole, *parts], written)]:
-            if words := _WORD.findall(piece.old):
-                self._parts[max(words, key=len)][piece] = None
+        edited = dict(_leaves(_as_data(edit)))
+        parts = [*_fields(_as_data(result), edited)]
+        parts += [*_heads([*self.whole, *parts], [*forms.values(), *edited.values()])]
+        words = [_WORD.findall(piece.old) for piece in parts]
+        counts = Counter(chain.from_iterable(words))
+        for piece, own in zip(parts, words, strict=True):
+            if own:
+                self._parts[min(own, key=counts.__getitem__)][piece] = None
 
     def likely_in(self, text: str) -> list[Piece]:
         words = self._parts.keys() & _WORD.findall(text) if self._parts else ()
@@ -93,9 +98,8 @@ def _forms(result: Json, edit: Json) -> dict[str, str]:
     return {old: new for old, new in (escaped | forms).items() if old}
 
 
-def _fields(result: Json, edit: Json) -> Iterator[Piece]:
+def _fields(result: Json, edited: dict[Path, str]) -> Iterator[Piece]:
     """The values and lines that the edit changes or leaves out."""
-    edited = dict(_leaves(edit))
     kept = {_key(path, value) for path, value in edited.items()}
     changes: dict[tuple[str, str], str | None] = {}
     for path, value in _leaves(result):
@@ -136,9 +140,15 @@ def _leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, str]]:
         yield path, as_text(value)
 
 
-def _heads(pieces: Iterable[Piece], edits: list[str]) -> Iterator[Piece]:
+def _heads(pieces: Iterable[Piece], edited: Iterable[str]) -> Iterator[Piece]:
     """An agent may shorten a long one, and nothing tells how it would have shortened the edit."""
-    for piece in pieces:
-        head = piece.old[:_HEAD].rpartition(" ")[0] if len(piece.old) > _HEAD else ""
-        if len(head) >= _DISTINCTIVE_LINE and not any(head in each for each in edits):
+    kept = set(map(_head, edited))
+    for head in (_head(piece.old) for piece in pieces if len(piece.old) > _HEAD):
+        if len(head) >= _DISTINCTIVE_LINE and head not in kept:
             yield Piece(head, None)
+
+
+def _head(text: str) -> str:
+    """It ends with a whole word."""
+    found = _WHOLE_WORDS.match(text, 0, _HEAD)
+    return found[0] if found else ""
