@@ -1,50 +1,55 @@
-"""A body with thousands of credentials costs a bounded number of slow hashes."""
+"""A body with thousands of credentials is masked whole, with a bounded number of slow hashes."""
 
 import json
-import re
+from urllib.parse import quote
 
 import pytest
 
 import playhead
 from playhead.compare.tool_context import NOT_COMPARED
 from playhead.secrets.masker import Masker
-from tests.support.wire import chat, everything_stored, says, send
+from tests.support.wire import chat, everything_stored, record, replaying, says, send
 
 pytestmark = pytest.mark.timeout(60)
-
-CHECKED = re.compile(r"\[playhead-secret:found\.password:[0-9a-f]{8}\]")
 
 
 def accounts(count, word="hunter"):
     return [{"password": f"{word}{number}!x"} for number in range(count)]
 
 
-def hidden(masker, body):
-    return [each["password"] for each in masker.hide_credentials(body)]
+@pytest.mark.parametrize("count", [2100, pytest.param(20_000, marks=pytest.mark.whole)])
+def test_no_credential_of_a_large_table_is_stored(upstream, count):
+    table = [
+        {"password": f'zq7-{n}"é/%41' if n % 50 == 0 else f"zq7-Pass-{n}"} for n in range(count)
+    ]
+    elsewhere = f"Now {quote(table[-50]['password'])} and {table[-1]['password']}."
+    upstream.script(says("Done"))
+    record(asked := chat(json.dumps(table), elsewhere))
+
+    assert b"zq7" not in everything_stored()
+    with replaying():
+        assert send(asked).text == "Done"
 
 
-def test_only_the_first_values_get_a_check_and_no_marker_matches_a_wrong_value():
-    masker, body = Masker({}), accounts(3000)
-    markers = hidden(masker, body)
-    assert [bool(CHECKED.fullmatch(each)) for each in markers] == [True] * 32 + [False] * 2968
-    assert len(set(markers)) == 3000
-    assert hidden(masker, body) == markers
-    # The same values are masked alike in other text, long or short.
-    for count in (40, 3000):
-        masked = json.loads(masker.mask_json(json.dumps(body[-count:]).encode()))
-        assert [each["password"] for each in masked] == markers[-count:]
-
-    replaying = Masker({"PASSWORD": "another-1!x"})
-    assert replaying.matches(markers[0], "hunter0!x")
-    for wrong in ("hunter0!x", "another-1!x", markers[-2], "[playhead-secret:found.password]"):
-        assert not replaying.matches(markers[-1], wrong)
-
-    # A later body with a few credentials is checked again, and the rest differ between maskers.
-    later = hidden(masker, accounts(5, "later"))
-    assert [bool(CHECKED.fullmatch(each)) for each in later] == [True] * 4 + [False]
-    assert hidden(Masker({}), accounts(33, "other"))[32] != markers[32]
+def test_a_very_long_key_is_not_stored(upstream):
+    upstream.script(says("Done"))
+    record(chat(json.dumps({"api_key": "zq7" + "Ab1" * 3000, "password": "zq7" + "Cd2" * 99})))
+    assert b"zq7" not in everything_stored()
 
 
+def test_an_agent_that_sends_many_passwords_replays(upstream):
+    @playhead.tool
+    def add_accounts(rows):
+        return len(rows)
+
+    with playhead.record("run"):
+        add_accounts(accounts(40))
+    assert b"hunter" not in everything_stored()
+    with playhead.replay("run"):
+        assert add_accounts(accounts(40)) == 40
+
+
+@pytest.mark.whole
 def test_a_run_whose_tool_returns_many_passwords_replays(upstream):
     @playhead.tool
     def list_accounts():

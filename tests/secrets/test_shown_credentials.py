@@ -137,6 +137,29 @@ def test_a_key_that_the_model_made_up_in_words_replays_as_it_was(upstream):
         assert send(chat("q"), MESSAGES).json["content"] == said["content"]
 
 
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_credential_argument_that_the_model_made_up_replays_as_a_marker(upstream, is_streamed):
+    def agent():
+        (call,) = send(chat("q"), MESSAGES).json["content"]
+        made = {"type": "tool_result", "tool_use_id": "c", "content": f"Made {call['input']}"}
+        later = uses(**call["input"]), {"role": "user", "content": [made]}
+        assert send(chat("q", *later), MESSAGES).status == 200
+        return call["input"]
+
+    file = json.dumps({"api_key": "kept7Hk29dLw0Pe5RtY8"})
+    given = {"api_key": KEY, "content": file, "notes": ""}
+    upstream.script(streamed_use(given, 0) if is_streamed else json_reply(uses(**given)))
+    upstream.script(says("Done."))
+    made = {"type": "tool_result", "tool_use_id": "c", "content": f"Made {given}"}
+    second = chat("q", uses(**given), {"role": "user", "content": [made]})
+    record(chat("q", stream=is_streamed), second, path=MESSAGES)
+
+    assert b"zq7" not in everything_stored()
+    with pytest.warns(UserWarning, match="given a marker"), playhead.replay("run"):
+        replayed = agent()
+    assert (replayed["content"], replayed["api_key"][:17]) == (file, "[playhead-secret:")
+
+
 def test_a_table_of_passwords_is_compared_but_not_stored(upstream):
     table = json.dumps([{"password": f"zq7-Hunter{n}!"} for n in range(100)])
     upstream.script(says("Done."))
@@ -253,6 +276,21 @@ def test_spans_that_come_one_by_one_are_masked(tmp_path, monkeypatch):
 
         assert_login_is_masked_and_replays()
         assert "Sign in with [playhead-secret:" in listed
+
+
+@pytest.mark.whole
+def test_a_later_span_is_masked_for_every_earlier_find(tmp_path, monkeypatch):
+    table = json.dumps([{"api_key": f"{KEY}{n:03}"} for n in range(300)])
+    with TeamServer(tmp_path / "team") as server:
+        monkeypatch.setenv("PLAYHEAD_URL", server.url)
+        monkeypatch.setenv("PLAYHEAD_API_KEY", key := server.key())
+        for at, text in enumerate([table, f"Use {KEY}000."]):
+            said = spans.chat_span([spans.said("user", text)], spans.said("assistant", "Yes."))
+            span = spans.span(spans.trace_id(), 10 * at, said | {"session.id": "run"})
+            headers = {"authorization": f"Bearer {key}"}
+            httpx.post(f"{server.url}/v1/traces", json=spans.traces(span), headers=headers)
+
+        assert "Use [playhead-secret:" in exported()
 
 
 def test_a_tape_that_holds_a_key_is_masked_as_it_is_imported(upstream, tmp_path):

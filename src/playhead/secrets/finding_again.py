@@ -11,9 +11,9 @@ from playhead.secrets.markers import (
     MARKER_START,
     MARKERS,
     SHOWN,
-    SHOWN_QUICK,
     Marker,
     check_value,
+    field_of,
     is_guessable,
     source_name,
 )
@@ -43,7 +43,7 @@ def find_in_result(masker: Masker, recorded: Json, got: Json) -> None:
         return
     shown = credentials_in(parse(encode(got)))
     for source, markers in _by_source(_shown_markers(recorded)).items():
-        values = [value for value, name in shown.items() if source_name(name) == _field(source)]
+        values = [value for value, name in shown.items() if source_name(name) == field_of(source)]
         _prove(masker, source, markers, values)
         known = {masker.given_back(each) for each in markers}
         lacking = [each for each in markers if not masker.given_back(each)]
@@ -63,7 +63,7 @@ def find_in_files(
             if each.source.startswith(FOUND):
                 held.add(each)
                 word = _LABEL.match(before[-32:].rpartition("\n")[2][::-1])
-                labels[each.source] |= {_field(each.source), *([word[0][::-1]] if word else [])}
+                labels[each.source] |= {field_of(each.source), *([word[0][::-1]] if word else [])}
     lines = lines_with({label for each in labels.values() for label in each}) if held else ""
     for source, markers in _by_source(held).items():
         # The longest label is the likeliest to be followed by nothing else.
@@ -98,7 +98,3 @@ def _by_source(markers: Iterable[Marker]) -> dict[str, list[Marker]]:
     for each in markers:
         grouped[each.source].append(each)
     return grouped
-
-
-def _field(source: str) -> str:
-    return source.removeprefix(SHOWN_QUICK).removeprefix(SHOWN).removeprefix(FOUND)

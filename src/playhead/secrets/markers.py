@@ -1,6 +1,5 @@
 """The text that is stored in a secret's place: `[playhead-secret:SOURCE:CHECK]`."""
 
-import os
 import re
 from functools import lru_cache
 from hashlib import scrypt
@@ -13,15 +12,16 @@ FOUND = "found."
 """Starts the source of a secret that was found in the data. Such a source has no present value."""
 SHOWN = FOUND + "shown."
 """Starts the source of one that only a model call showed."""
+QUICK = FOUND + "quick."
 SHOWN_QUICK = SHOWN + "quick."
-"""Where a slow hash for each would hold up the run, as in a table of users."""
-UNCHECKED = ".unchecked-"
+"""These are for where a slow hash for each would hold up the run, as in a table of users."""
 
 NOT_COMPARED = "[playhead-not-compared]"
 """Stands for data that the user has excluded, or that a tool has changed: no tool runs in a
 replay, so there it keeps its earlier value. It is no secret, whatever its field is called."""
 
 _NUMBER = ".number"
+_FOUND_HOW = re.compile(r"\Afound\.(shown\.)?(quick\.)?")
 _OF_NUMBER = rf"(?=\[[\w.,:-]*{re.escape(_NUMBER)}[:\]])({MARKER})"
 _IN_QUOTES = re.compile(rf'(?<!\\)(\\*+"){_OF_NUMBER}\1', re.ASCII)
 _CHOSEN_BY_PEOPLE = re.compile(r"pass|pwd|auth|basic|base64", re.IGNORECASE)
@@ -66,14 +66,14 @@ def marker(source: str) -> str:
 
 
 def is_guessable(source: str, value: str) -> bool:
-    if source.startswith(SHOWN_QUICK):
+    if source.startswith((QUICK, SHOWN_QUICK)):
         return False
     return len(value) < 32 or "://" in value or bool(_CHOSEN_BY_PEOPLE.search(source))
 
 
-def unchecked_marker(source: str) -> Marker:
-    """Matches no value. It is random, so that the markers of two values never compare equal."""
-    return Marker(f"{source}{UNCHECKED}{os.urandom(8).hex()}")
+def field_of(source: str) -> str:
+    """The name under which a secret was found in the data."""
+    return _FOUND_HOW.sub("", source)
 
 
 def check_value(source: str, value: str) -> str:

@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache
 from urllib.parse import unquote
 
 from playhead.model.values import Json
@@ -14,18 +14,18 @@ from playhead.secrets import rules, search
 from playhead.secrets.condensing import condensed
 from playhead.secrets.fields import hidden_fields
 from playhead.secrets.forms import JSON_NUMBER, forms_of, kept_forms_of
+from playhead.secrets.index import SecretIndex
 from playhead.secrets.markers import (
     FOUND,
     MARKER,
     MARKERS,
+    QUICK,
     SHOWN,
-    UNCHECKED,
     Marker,
     check_value,
     is_guessable,
     marker,
     source_name,
-    unchecked_marker,
     without_number_quotes,
 )
 from playhead.secrets.markers import MARKER_START as MARKER_START
@@ -36,11 +36,12 @@ from playhead.secrets.searched import Searched
 from playhead.secrets.suspects import hide_suspects as hide_suspects
 
 _MARKER_BYTES = re.compile(MARKER.encode())
-_NEEDS_ESCAPING = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
+# With the quotes around it, if those are alike.
+_HELD = re.compile(rb'(?<!\\)(\\*+")(%b)\1|(%b)' % (MARKER.encode(), MARKER.encode()))
 # Each guess at where an unknown secret ends costs a slow hash.
 _MOST_ENDS = 4
 # Each guessable credential that is found in data costs one too. Once a masker has made this many,
-# each further body gets only a few, which is enough for the credentials of a usual call.
+# each further body gets only a few, and the rest get a quick one.
 _SLOW_HASHES = 32
 _SLOW_HASHES_PER_BODY = 4
 
@@ -63,7 +64,8 @@ class Masker:
         """The sources of the markers that the agent was given in place of a value."""
         self.searched: Searched | None = None
         """While it is set, it gets each text that is masked."""
-        self._index = search.SecretIndex()
+        self._index = SecretIndex()
+        self._indexes = [self._index]
         self._watched = watched
         self._agents_own = agents_own
         self._learnt = 0
@@ -73,6 +75,7 @@ class Masker:
         self._present: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._checks: dict[tuple[str, str], str] = {}
         self._markers: dict[tuple[str, str], Marker] = {}
+        self._marked: dict[Marker, str] = {}
         self._slow_hashes_left = _SLOW_HASHES
         self._matched_values: dict[tuple[str, str], str] = {}
         self._last_stream = b"", [b""]
@@ -84,6 +87,11 @@ class Masker:
 
     def learnt_since(self, known: int) -> Iterator[search.Secret]:
         return self._index.since(known)
+
+    def borrow(self, index: SecretIndex) -> None:
+        """Mask these too. Learning them all anew would take long."""
+        if index not in self._indexes:
+            self._indexes.append(index)
 
     def refresh(self) -> None:
         if (watched := self._watched) is None:
@@ -170,19 +178,32 @@ class Masker:
         is_slow = (source, value) not in self._checks and is_guessable(source, value)
         # The finder of shown credentials counts its own.
         if is_slow and source.startswith(FOUND) and not source.startswith(SHOWN):
-            if not self._slow_hashes_left:
-                return unchecked_marker(source)
-            self._slow_hashes_left -= 1
-        return Marker(source, self._check(source, value))
+            if self._slow_hashes_left:
+                self._slow_hashes_left -= 1
+            else:
+                source = QUICK + source.removeprefix(FOUND)
+        # Among a hundred thousand values, some share a check value.
+        while True:
+            held = Marker(source, self._check(source, value))
+            if self._marked.setdefault(held, value) == value:
+                return held
+            source += "_"
+
+    def begin_body(self) -> None:
+        self.refresh()
+        self._slow_hashes_left = max(self._slow_hashes_left, _SLOW_HASHES_PER_BODY)
 
     def hide_credentials(self, value: Json) -> Json:
         """`value` with a marker in each credential field. These are then masked elsewhere too.
 
         Store the result, but compare the original: a marker matches the value that it hides.
         """
-        self.refresh()
-        self._slow_hashes_left = max(self._slow_hashes_left, _SLOW_HASHES_PER_BODY)
-        return hidden_fields(value, self._hide_field)
+        self.begin_body()
+        return self.hide_in_body(value)
+
+    def hide_in_body(self, part: Json) -> Json:
+        """As `hide_credentials`, for one of the many parts that may follow `begin_body`."""
+        return hidden_fields(part, self._hide_field)
 
     def _hide_field(self, name: str, given: str | int) -> str:
         value = str(given)
@@ -190,30 +211,33 @@ class Masker:
         source = self._sources.setdefault(value, source_name(FOUND + name))
         return self._marker(source, value, isinstance(given, int))
 
-    def _secrets_in(self, data: bytes, since: int = 0) -> list[search.Secret]:
-        words = search.long_words(data)
+    def _values_in(
+        self, data: bytes, since: int = 0, part: bytes | None = None, as_it_is: bool = False
+    ) -> list[search.Found]:
+        words = search.long_words(part := data if part is None else part)
         if self.searched:
-            self.searched.add(data, words)
+            self.searched.add(part, words)
         for issuer, token in rules.issued_tokens(words):
             self.learn_if_new(FOUND + issuer, token)
-        return self._index.within(data, words, since)
+        return [
+            found
+            for index in self._indexes
+            for found in index.find(data, part, words, since, as_it_is)
+        ]
+
+    def _cuts(self, found: list[search.Found], data: bytes) -> list[search.Cut]:
+        kept = search.to_mask(found, data) if found else ()
+        return [(start, end, self._replacement(secret)) for start, end, secret in kept]
 
     def mask_json(self, data: bytes, since: int = 0, unmasked: bytes | None = None) -> bytes:
         """Mask inside JSON strings, however often escaped. Skips what was known at `since`.
 
         Where the rest of `data` is masked already, `unmasked` is the part to search.
         """
-        for secret in self._secrets_in(data if unmasked is None else unmasked, since):
-            data = search.replace(secret, data, partial(self._replacement, secret))
-        return data
+        return search.with_cuts(data, self._cuts(self._values_in(data, since, unmasked), data))
 
     def mask_bytes(self, data: bytes) -> bytes:
-        for secret in self._secrets_in(data):
-            held = partial(self._replacement, secret)
-            data = search.replace(secret, data, held)
-            if secret.anywhere and (plain := secret.value.encode()) in data:
-                data = data.replace(plain, held())
-        return data
+        return search.with_cuts(data, self._cuts(self._values_in(data, as_it_is=True), data))
 
     def mask_text(self, text: str) -> str:
         return self.mask_bytes(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
@@ -230,35 +254,30 @@ class Masker:
 
     def may_be_in_stream(self, body: bytes) -> bool:
         """False only if neither `mask_stream` nor `mask_bytes` would change it."""
-        return any(map(self._secrets_in, self.stream_texts(body)))
+        return any(self._values_in(text, as_it_is=True) for text in self.stream_texts(body))
 
     def mask_stream(self, body: bytes) -> bytes:
         """Mask secrets that are split across deltas. The marker goes where the secret starts."""
-        cuts: list[tuple[int, int, bytes]] = []
+        cuts: list[search.Cut] = []
         for spans in search.delta_spans(body):
             joined = search.joined(body, spans)
-            for secret in self._secrets_in(joined):
-                for found in re.finditer(secret.pattern, joined):
-                    cuts += search.cuts_in(found.span(), spans, self._replacement(secret))
+            cuts += search.cuts_in(self._cuts(self._values_in(joined), joined), spans)
         return search.with_cuts(body, cuts)
 
     def mask_unfinished(self, body: bytes) -> bytes:
         """Mask the start of a secret with which the text of an answer that was cut short ends."""
-        cuts: list[tuple[int, int, bytes]] = []
+        cuts: list[search.Cut] = []
         for spans in [*search.delta_spans(body), [(0, len(body))]]:
             text = search.joined(body, spans)
             if self.searched:
                 self.searched.add_unfinished(text)
-            for secret in self._index.all:
-                value, head = secret.value.encode(), search.head_of(secret)
-                for found in re.finditer(re.escape(head), text) if head in text else ():
-                    start = found.start()
-                    part = text[start : start + len(value) + 1].partition(b'"')[0]
-                    end = start + len(part)
-                    if part and part != value and value.startswith(part):
-                        # A check value of a part would let the secret be guessed piece by piece.
-                        held = marker(f"{FOUND}part-of-{secret.source}").encode()
-                        cuts += search.cuts_in((start, end), spans, held)
+            # A check value of a part would let the secret be guessed piece by piece.
+            parts = [
+                (start, end, marker(f"{FOUND}part-of-{secret.source}").encode())
+                for index in self._indexes
+                for start, end, secret in index.unfinished(text)
+            ]
+            cuts += search.cuts_in(parts, spans)
         return search.with_cuts(body, cuts)
 
     def matches(self, recorded: str, got: str) -> bool:
@@ -343,24 +362,31 @@ class Masker:
 
     def restored(self, answer: bytes, only_sent: bool = False) -> bytes:
         """As `restore`, where a marker is to be expected: in a login's answer, for one."""
-        for held in set(_MARKER_BYTES.findall(answer)):
-            read = Marker.read(held.decode())
-            value = self.given_back(read) or (None if only_sent else self._proven(read))
+        if answer.rfind(MARKER_START.encode()) < 0:
+            return answer
+
+        @cache
+        def value_of(held: Marker) -> str | None:
+            return self.given_back(held) or (None if only_sent else self._proven(held))
+
+        def put_back(found: re.Match[bytes]) -> bytes:
+            quote, held = found[1] or b"", Marker.read((found[2] or found[3]).decode())
+            if not (value := value_of(held)):
+                return found[0]
             # In a replay, the variable may hold a dummy that is no number.
-            if value and read.is_number and JSON_NUMBER.fullmatch(value):
-                quoted = rb'(?<!\\)(\\*+")%b\1' % re.escape(held)
-                answer = re.sub(quoted, value.encode(), answer)
-            if value and not _NEEDS_ESCAPING.search(value):
-                answer = answer.replace(held, value.encode())
-            elif value:
-                # Inside a longer string it would need escaping, to a depth that nothing tells.
-                whole = re.compile(rb'(?<!\\)"%b"' % re.escape(held))
-                answer = json.dumps(value).encode().join(whole.split(answer))
-        return answer
+            if quote and held.is_number and JSON_NUMBER.fullmatch(value):
+                return value.encode()
+            if not search.NEEDS_ESCAPING.search(value):
+                return quote + value.encode() + quote
+            # Inside a longer string it would need escaping, to a depth that nothing tells.
+            return json.dumps(value).encode() if quote == b'"' else found[0]
+
+        restored = _HELD.sub(put_back, answer)
+        return answer if restored == answer else restored
 
     def _proven(self, held: Marker) -> str | None:
         """A name alone gets nothing: a tape must not be able to ask for a secret it never held."""
-        if not (self._agents_own and held.check):
+        if not (self._agents_own and held.check and held.sources):
             return None
         self.refresh()
         values = (value for source in held.sources for value in self._present.get(source, ()))
@@ -369,7 +395,7 @@ class Masker:
 
 def _sources_in(data: bytes) -> list[str]:
     sources = (Marker.read(held.decode()).source for held in _MARKER_BYTES.findall(data))
-    return [source.partition(UNCHECKED)[0] for source in sources]
+    return [source.replace(QUICK, FOUND) for source in sources]
 
 
 def _ends(text: str, at: int, literal: str, last: int | None) -> Iterator[int]:

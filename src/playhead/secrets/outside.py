@@ -16,6 +16,8 @@ from playhead.secrets.masker import Masker
 
 COOKIE_SEPARATOR = "\t"
 """Between the values of several Set-Cookie headers, which a comma cannot join."""
+STAND_IN = "playhead-masked"
+"""For a cookie or a header that is too short to get a marker."""
 
 # The relay has already held the unpacked size to the user's limit.
 _MOST_UNPACKED = 1 << 30
@@ -81,12 +83,13 @@ def hidden_request(request: OutsideRequest, masker: Masker) -> OutsideRequest:
 def stand_in(credential: str, masker: Masker) -> str:
     """For a learnt one. An agent that sends a marker back, as a CSRF token, still matches."""
     masked = masker.mask_text(credential)
-    return masked if re.fullmatch(MARKER, masked) else "playhead-masked"
+    return masked if re.fullmatch(MARKER, masked) else STAND_IN
 
 
 def hidden_response(response: Response, masker: Masker, address: str = "") -> Response:
     if encoding := response.headers.get("content-encoding"):
         return _hidden_in_packed(response, encoding, masker, address)
+    masker.begin_body()
     headers, body = response.headers, response.body
     if location := headers.get("location"):
         hidden = _without_logins(_without_parameters(location.encode(), masker), masker)
@@ -98,9 +101,9 @@ def hidden_response(response: Response, masker: Masker, address: str = "") -> Re
         and _BARE_TOKEN.fullmatch(body)
         and b"=" not in body.rstrip(b"=\r\n")
     ):
-        body = masker.hide_credentials({"token": body.decode().strip()})["token"].encode()
+        body = masker.hide_in_body({"token": body.decode().strip()})["token"].encode()
     elif _FORM.fullmatch(body):
-        masker.hide_credentials(dict(parse_qsl(body.decode(errors="replace"))))
+        masker.hide_in_body(dict(parse_qsl(body.decode(errors="replace"))))
         body = _without_parameters(body, masker)
     else:
         for name, value in _IN_URL.findall(body) if b"=" in body else ():
@@ -148,7 +151,7 @@ def _hidden_end(found: re.Match[bytes], name: str, masker: Masker) -> bytes:
     """The match, with a marker for its second group."""
     # The masker goes by a field's name, and does not know a signature's.
     field = f"{name}.secret" if _IS_SIGNATURE.fullmatch(name) else name
-    held: str = masker.hide_credentials({field: unquote(found[2].decode(errors="replace"))})[field]
+    held: str = masker.hide_in_body({field: unquote(found[2].decode(errors="replace"))})[field]
     if not re.fullmatch(MARKER, held):
         return found[0]
     return found[0].removesuffix(found[2]) + held.encode()
@@ -156,7 +159,7 @@ def _hidden_end(found: re.Match[bytes], name: str, masker: Masker) -> bytes:
 
 def _hidden_element(found: re.Match[bytes], masker: Masker) -> bytes:
     name, value = found[1].decode(), unescape(found[2].decode(errors="replace"))
-    held: str = masker.hide_credentials({name: value})[name]
+    held: str = masker.hide_in_body({name: value})[name]
     return found[0] if held == value else found[0].removesuffix(found[2]) + held.encode()
 
 
@@ -176,7 +179,7 @@ def _without_fields(body: bytes, masker: Masker) -> bytes:
 
 def _hidden_json(text: bytes, masker: Masker) -> bytes:
     """Once learnt, a value is masked wherever it stands, and the text keeps its spelling."""
-    hidden = encode(masker.hide_credentials(parse(text, exact=True)))
+    hidden = encode(masker.hide_in_body(parse(text, exact=True)))
     if parse(masker.mask_json(text), exact=True) != parse(masker.mask_json(hidden), exact=True):
         # One of them is too short to be searched for.
         return hidden

@@ -13,7 +13,6 @@ from playhead.secrets.markers import FOUND, MARKER_START
 # A shorter value, such as a key of "ollama", would be found in ordinary text.
 SHORTEST_KEY = 16
 SHORTEST_PASSWORD = 8
-_LONGEST_PASSWORD = 256
 SHADOWED = " in .env"
 """Ends the name under which a variable's second value, that of the `.env` file, is given."""
 
@@ -31,6 +30,11 @@ _SIGNS = (
     *(sign + quote for sign in ("=", " = ", ": ") for quote in ("", "'", '"', '\\"')),
     *(quote + sign + quote for sign in (":", ": ") for quote in ("'", '"', '\\"', '\\\\\\"')),
     *(quote + sign for sign in (":", ": ") for quote in ("'", '\\"')),
+)
+# In a form, and in a tool call's arguments, which may be JSON in a string.
+_FOUND_PASSWORD_LABELS = (
+    "password=",
+    *(f"password{quote}{sign}{quote}" for sign in (":", ": ") for quote in ('"', '\\"')),
 )
 _CREDENTIAL_NAME = re.compile(
     r"(API|ACCESS|AUTH|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE|SECRET)_?KEY"
@@ -131,7 +135,7 @@ def labels_of(source: str, value: str, signs: Sequence[str] = _SIGNS) -> list[st
     names = [name for name in source.split(",") if is_password_name(name)]
     if source.startswith(FOUND):
         is_password = names and not _PLACEHOLDER.fullmatch(value)
-        return ["password="] if is_password and "=" in signs else []
+        return [*_FOUND_PASSWORD_LABELS] if is_password and "=" in signs else []
     if not names and not _SWITCH.fullmatch(value):
         keys = filter(_KEY_VARIABLE.fullmatch, source.split(","))
         return [name + sign for name in keys if _CREDENTIAL_NAME.search(name) for sign in signs]
@@ -154,7 +158,7 @@ def is_long_number(source: str, value: str) -> bool:
 def is_telling_password(value: str) -> bool:
     """Neither a remark nor a placeholder, and rare enough to be masked in any text."""
     is_words = not any(map(str.isdigit, value)) and is_plain_words(value.strip("[]"))
-    if is_words or " " in value or len(value) > _LONGEST_PASSWORD or _PLACEHOLDER.fullmatch(value):
+    if is_words or " " in value or _PLACEHOLDER.fullmatch(value):
         return False
     return bool(_LONG_NUMBER.fullmatch(value)) or worth_searching(value, SHORTEST_PASSWORD)
 

@@ -6,10 +6,10 @@ import sys
 from base64 import b64encode, urlsafe_b64encode
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, chain, takewhile
+from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
@@ -27,103 +27,100 @@ _ESCAPED = re.compile(rb"[bfnrt]|u[0-9a-fA-F]{4}")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _PLAIN = {'"': r'\\++"', "/": r"\\*+/", "\\": r"(?:\\\\){1,4}", " ": "[ +]"}
 _BLOCK = 8
-_SHORTEST_PART = 8
-# Past this many, one pass over the data is quicker than a search for each short secret.
-_MANY_SHORT = 64
+SHORTEST_PART = 8
 _MUCH_BYTES = 16 * 1024
 _LONG_WORD = b"a" * (2 * _BLOCK - 1)
 _LONG_WORDS = re.compile(_LONG_WORD + b"a*+")
 _WORDS_AS_A = re.sub(rb"[^a]", b" ", re.sub(rb"[\w-]", b"a", bytes(range(256))))
 ENCODED = re.compile(rb"[\w+/-]{4096}")
+NEEDS_ESCAPING = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
 _SIGN = re.compile(r"[^A-Za-z0-9]")
 
+VALUE = "\0"
+"""Stands for the value in a secret's `place`."""
+
 Span = tuple[int, int]
+Cut = tuple[int, int, bytes]
 
 
 class Secret(NamedTuple):
     number: int
     source: str
     value: str
-    literal: bytes
-    """A part that no escaping changes. Data without it needs no search by pattern."""
-    pattern: bytes
-    anywhere: bool
-    """Otherwise the value is a secret only after the text that `pattern` looks behind for."""
-    blocks: tuple[int, ...]
-    """Wherever a long literal lies, one of these is a whole block of the data."""
+    place: str = ""
+    """If the value is a secret only in some places: a pattern that looks around `VALUE`."""
     quote: bytes = b""
     """For a JSON number: what goes around its marker, escaped as deeply as that JSON is."""
 
-    @classmethod
-    def of(
-        cls, number: int, source: str, value: str, labels: Sequence[str] = (), in_login: bool = True
-    ) -> "Secret":
-        """With `labels`, it is a secret only after one of them, or `in_login` of a URL."""
-        literal = literal_of(value)
-        pattern = _in_place(value, labels, in_login) if labels else spellings(value)
-        starts = range(_BLOCK if len(literal) >= len(_LONG_WORD) else 0)
-        blocks = tuple([int.from_bytes(literal[at : at + _BLOCK], sys.byteorder) for at in starts])
-        return cls(number, source, value, literal, pattern.encode(), not labels, blocks)
+    @property
+    def anywhere(self) -> bool:
+        return not self.place
+
+
+Found = tuple[int, int, Secret]
 
 
 def head_of(secret: Secret) -> bytes:
     """The shortest start of a secret that is masked where an answer was cut short."""
-    return secret.value.encode()[:_SHORTEST_PART]
+    return secret.value.encode()[:SHORTEST_PART]
 
 
 def literal_of(value: str) -> bytes:
+    """A part that no escaping changes. Data without it needs no search by pattern."""
     longest: str = max(re.findall(r"[A-Za-z0-9]*", value), key=len)
     return longest.encode()
 
 
-class SecretIndex:
-    """Picks the secrets that some bytes may hold, in one pass however many keys there are."""
-
-    def __init__(self) -> None:
-        self.all: list[Secret] = []
-        self._short: list[Secret] = []
-        self._by_gram: dict[int, list[Secret]] = {}
-        """Has every four bytes in a row of the other short literals, and each secret under one."""
-        self._by_block: defaultdict[int, list[Secret]] = defaultdict(list)
-
-    def add(self, secret: Secret) -> None:
-        self.all.append(secret)
-        for block in secret.blocks:
-            self._by_block[block].append(secret)
-        if secret.blocks:
-            return
-        if len(self._short) < _MANY_SHORT or len(secret.literal) < 4:
-            self._short.append(secret)
-        else:
-            shelves = [self._by_gram.setdefault(gram, []) for gram in _four_grams(secret.literal)]
-            min(shelves, key=len).append(secret)
-
-    def since(self, number: int) -> Iterator[Secret]:
-        return takewhile(lambda secret: secret.number >= number, reversed(self.all))
-
-    def within(self, data: bytes, words: bytes, since: int = 0) -> list[Secret]:
-        """`words` are the data's `long_words`.
-
-        The longest come first: if a secret contained another, part of it would stay.
-        """
-        blocks = self._by_block.keys() & _blocks(words) if words and self._by_block else ()
-        likely = {secret for block in blocks for secret in self._by_block[block]}
-        short = [*self._short, *self._other_short(data)] if self._by_gram else self._short
-        found = [s for s in (*short, *likely) if s.number >= since and s.literal in data]
-        return sorted(found, key=lambda secret: (-len(secret.value), secret.number))
-
-    def _other_short(self, data: bytes) -> list[Secret]:
-        """Leaves out those whose literal has four bytes in a row that `data` lacks."""
-        grams = self._by_gram.keys() & _four_grams(data)
-        likely = [secret for gram in grams for secret in self._by_gram[gram]]
-        if len(data) <= _MUCH_BYTES:
-            return likely
-        return [secret for secret in likely if grams.issuperset(_four_grams(secret.literal))]
+def is_long(literal: bytes) -> bool:
+    """It can only be part of one of the `long_words`."""
+    return len(literal) >= len(_LONG_WORD)
 
 
-def _four_grams(data: bytes) -> Iterator[int]:
-    rests = (memoryview(data)[start:] for start in range(min(4, len(data))))
-    return chain.from_iterable(rest[: len(rest) - len(rest) % 4].cast("I") for rest in rests)
+def blocks_of(literal: bytes) -> list[int]:
+    """Wherever a long literal lies, one of these is among the `blocks_in` the data."""
+    shifts = range(_BLOCK if is_long(literal) else 0)
+    return [int.from_bytes(literal[at : at + _BLOCK], sys.byteorder) for at in shifts]
+
+
+def starts(part: bytes, data: bytes) -> Iterator[int]:
+    at = -1
+    while (at := data.find(part, at + 1)) >= 0:
+        yield at
+
+
+def spans(secret: Secret, data: bytes, as_it_is: bool = False) -> Iterator[Found]:
+    """Of its value. With `as_it_is`, also where signs that JSON would escape are not escaped."""
+    yield from ((*found.span(), secret) for found in pattern_of(secret.value).finditer(data))
+    if as_it_is and secret.anywhere and NEEDS_ESCAPING.search(secret.value):
+        plain = secret.value.encode()
+        yield from ((at, at + len(plain), secret) for at in starts(plain, data))
+
+
+def to_mask(found: list[Found], data: bytes) -> list[Found]:
+    """Those that stand in their place. Of two that overlap the longer, or a part would stay."""
+    kept, taken = [], bytearray(len(data) if found else 0)
+    found.sort(key=lambda it: (-len(it[2].value), it[2].number, not it[2].quote, it[0], -it[1]))
+    for start, end, secret in found:
+        if taken.find(1, start, end) < 0 and (
+            secret.anywhere or _place(secret.place, end - start).match(data, start)
+        ):
+            taken[start:end] = b"\1" * (end - start)
+            kept.append((_after_escape(data, start, end), end, secret))
+    return kept
+
+
+@lru_cache(maxsize=1024)
+def _place(place: str, length: int) -> re.Pattern[bytes]:
+    return re.compile(place.replace(VALUE, f"(?s:.{{{length}}})").encode())
+
+
+def _after_escape(data: bytes, start: int, end: int) -> int:
+    # A match can start inside an escape, as at the n of \n. Half an escape is not JSON.
+    before = start
+    while data[before - 1 : before] == b"\\":
+        before -= 1
+    escape = _ESCAPED.match(data, start, end) if (start - before) % 2 else None
+    return escape.end() if escape else start
 
 
 def is_encoded(data: bytes) -> bool:
@@ -141,7 +138,7 @@ def long_words(data: bytes) -> bytes:
     return b"".join(words)
 
 
-def _blocks(data: bytes) -> memoryview:
+def blocks_in(data: bytes) -> memoryview:
     return memoryview(data)[: len(data) - len(data) % _BLOCK].cast("Q")
 
 
@@ -150,6 +147,10 @@ def spellings(value: str) -> str:
     # Tried at each of many backslashes in a row, an escape would take quadratic time.
     opening = "" if value[0].isascii() and value[0].isalnum() else r"(?!(?<=\\)\\{64})"
     return opening + _SIGN.sub(lambda sign: _spellings(sign[0]), value)
+
+
+def pattern_of(value: str) -> re.Pattern[bytes]:
+    return re.compile(spellings(value).encode())
 
 
 def unescaped_forms(text: str) -> list[str]:
@@ -161,16 +162,6 @@ def unescaped_forms(text: str) -> list[str]:
     return list(dict.fromkeys(forms))
 
 
-def _in_place(value: str, labels: Sequence[str], in_login: bool) -> str:
-    # A pattern that starts with a literal is searched for many times faster.
-    first = value[0] if value[0].isascii() and value[0].isalnum() else ""
-    rest = "".join(map(_spellings, value[1:])) if first else spellings(value)
-    labelled = "|".join(f"(?<={re.escape(label)}{first})" for label in labels)
-    login = f"(?<=:{first}){rest}(?=@)|" if in_login else ""
-    ends = f"(?:{login}(?i:{labelled}){rest}(?![A-Za-z0-9]))"
-    return f"{first}(?={rest}){ends}"
-
-
 def base64_forms(value: str) -> list[str]:
     """The characters that `value` alone decides, at each of its three places in base64."""
     data = value.encode()
@@ -180,19 +171,6 @@ def base64_forms(value: str) -> list[str]:
         for encode in (b64encode, urlsafe_b64encode)
     )
     return list(dict.fromkeys(forms))
-
-
-def replace(secret: Secret, data: bytes, marker: Callable[[], bytes]) -> bytes:
-    return re.sub(secret.pattern, lambda found: _whole_escapes(marker(), found), data)
-
-
-def _whole_escapes(marker: bytes, found: re.Match[bytes]) -> bytes:
-    # A match can start inside an escape, as at the n of \n. Half an escape is not JSON.
-    start = before = found.start()
-    while found.string[before - 1 : before] == b"\\":
-        before -= 1
-    escape = _ESCAPED.match(found[0]) if (start - before) % 2 else None
-    return escape[0] + marker if escape else marker
 
 
 @lru_cache(maxsize=256)
@@ -232,22 +210,22 @@ def joined(body: bytes, spans: list[Span]) -> bytes:
     return b"".join([body[start:end] for start, end in spans])
 
 
-def cuts_in(found: Span, spans: list[Span], marker: bytes) -> list[tuple[int, int, bytes]]:
-    """What to replace for a secret at `found` in the joined `spans`. The marker goes first."""
-    offsets = list(accumulate((end - start for start, end in spans), initial=0))
-    first = bisect_right(offsets, found[0]) - 1
-    last = bisect_right(offsets, found[1] - 1) - 1
-    return [
-        (
-            spans[piece][0] + max(found[0] - offsets[piece], 0),
-            spans[piece][0] + min(found[1], offsets[piece + 1]) - offsets[piece],
-            marker if piece == first else b"",
-        )
-        for piece in range(first, last + 1)
-    ]
+def cuts_in(cuts: list[Cut], spans: list[Span]) -> Iterator[Cut]:
+    """What to replace for `cuts` in the joined `spans`. Each marker goes in the first piece."""
+    offsets = list(accumulate((end - start for start, end in spans if cuts), initial=0))
+    for start, end, marker in cuts:
+        first = bisect_right(offsets, start) - 1
+        for piece in range(first, bisect_right(offsets, end - 1)):
+            yield (
+                spans[piece][0] + max(start - offsets[piece], 0),
+                spans[piece][0] + min(end, offsets[piece + 1]) - offsets[piece],
+                marker if piece == first else b"",
+            )
 
 
-def with_cuts(body: bytes, cuts: Iterable[tuple[int, int, bytes]]) -> bytes:
+def with_cuts(body: bytes, cuts: list[Cut]) -> bytes:
+    if not cuts:
+        return body
     pieces, at = [], 0
     for start, end, replacement in sorted(cuts, key=lambda cut: (cut[0], -cut[1])):
         pieces += [body[at:start], replacement if start >= at else b""]

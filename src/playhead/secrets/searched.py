@@ -6,9 +6,10 @@ that changes with each answer. Asking here spares masking the whole run again fo
 
 from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import islice
 
-from playhead.secrets.search import Secret, head_of
-from playhead.secrets.texts import Texts
+from playhead.secrets.search import Secret, head_of, is_long, literal_of
+from playhead.secrets.texts import MOST_SEARCHES, Texts
 
 
 class Searched:
@@ -35,10 +36,12 @@ class Searched:
 
     def lines_with(self, secrets: Iterable[Secret]) -> set[int]:
         """The first line that may hold one, and all that were encoded after it."""
-        first = min(map(self._first_text_with, secrets), default=len(self._texts))
+        if len(some := list(islice(secrets, MOST_SEARCHES + 1))) > MOST_SEARCHES:
+            return set(self._lines)
+        first = min(map(self._first_text_with, some), default=len(self._texts))
         return set(self._lines[bisect_right(self._ends, first) :])
 
     def _first_text_with(self, secret: Secret) -> int:
-        # A literal that has blocks is long, so it can only be part of a long word.
-        first = (self._long_words if secret.blocks else self._texts).first_with(secret.literal)
+        literal = literal_of(secret.value)
+        first = (self._long_words if is_long(literal) else self._texts).first_with(literal)
         return min([first, *(at for at, text in self._unfinished if head_of(secret) in text)])

@@ -1,17 +1,17 @@
 """Teaches a masker the credentials that only a run's model calls and traced tools show."""
 
-import re
+import sys
 from collections.abc import Iterable
-from itertools import islice
 
 from playhead.model.history import Entry, History
 from playhead.model.messages import Message, Text, ToolCall
 from playhead.model.records import Call, Envelope, Record, Request, ToolRun
 from playhead.model.values import Json, encode, parse
-from playhead.secrets import search
-from playhead.secrets.markers import SHOWN, SHOWN_QUICK, is_guessable
+from playhead.secrets.forms import forms_of
+from playhead.secrets.index import SecretIndex
+from playhead.secrets.markers import SHOWN, SHOWN_QUICK, is_guessable, source_name
 from playhead.secrets.masker import Masker
-from playhead.secrets.shown_fields import credentials_in, may_name_one
+from playhead.secrets.shown_fields import credential_arguments, credentials_in, may_name_one
 from playhead.secrets.texts import Texts
 
 # The other settings are schemas and the like, whose values are examples.
@@ -19,17 +19,14 @@ _PROMPTS = {"system", "instructions", "systemInstruction", "system_instruction",
 # Each slow check value takes tens of milliseconds. The rest get a quick one.
 _SLOW_IN_RUN = 32
 _SLOW_IN_MESSAGE = 4
-# Each takes a search of its message.
-_MOST_IN_MESSAGE = 2000
-_MOST_CARRIED = 256
 _LONGEST_OTHER_ANSWER = 64 * 1024
 
 
 class CredentialFinder:
-    """Takes only what the agent sent before the model said it.
+    """Takes what the agent sent before the model said it, and a tool call's credential arguments.
 
-    The agent sends that again in a replay, so the answers get it back. A password that the model
-    made up could not be put back.
+    The agent sends the former again in a replay, so the answers get it back. For the latter it gets
+    a marker. Whatever else the model made up, such as an example in a text, stays as it is.
     """
 
     def __init__(self, masker: Masker, *, slow_checks: bool = True) -> None:
@@ -42,15 +39,22 @@ class CredentialFinder:
         self._seen: set[Envelope | History | Entry | bytes] = set()
         self._sources: dict[str, str] = {}
         self._made_up: set[str] = set()
+        self._lent = SecretIndex()
+        self._not_lent: list[str] = []
         self._said = Texts()
         self._by_model: list[bool] = []
         """For each text, whether the model wrote it."""
 
     def use(self, masker: Masker) -> None:
-        """Go on with another masker, which learns the latest finds."""
+        """Go on with another masker, which then masks all the finds so far."""
         self._masker = masker
-        for value, source in islice(reversed(self._sources.items()), _MOST_CARRIED):
-            masker.learn_if_new(source, value)
+        for value in self._not_lent:
+            source = source_name(self._sources[value])
+            # By their number, they yield to what the masker knows itself.
+            for secret in forms_of(sys.maxsize, source, source, value):
+                self._lent.add(secret)
+        self._not_lent.clear()
+        masker.borrow(self._lent)
 
     def learn_from(self, records: Iterable[Record]) -> None:
         for record in records:
@@ -78,7 +82,7 @@ class CredentialFinder:
             if entry not in seen:
                 seen.add(entry)
                 if self._hear(entry.raw, entry.from_model and not self.is_at_start):
-                    self._learn(parse(entry.raw), _texts(entry.message))
+                    self._learn(parse(entry.raw), _texts(entry.message), _arguments(entry.message))
         seen.add(history)
         self.is_at_start = False
 
@@ -96,8 +100,7 @@ class CredentialFinder:
             is_named = self._hear(body, by_model=True)
         if is_named:
             message = envelope.api.read_answer(call.response).message
-            arguments = [part.arguments for part in message.parts if type(part) is ToolCall]
-            self._learn(arguments, _texts(message))
+            self._learn(arguments := _arguments(message), _texts(message), arguments)
 
     def _hear(self, text: bytes, by_model: bool) -> bool:
         """Whether it is worth reading."""
@@ -108,14 +111,23 @@ class CredentialFinder:
         self._said.add(text)
         self._by_model.append(by_model)
 
-    def _learn(self, data: Json, messages: Iterable[str] = ()) -> None:
-        found = credentials_in(data, messages)
-        for value, name in islice(found.items(), _MOST_IN_MESSAGE):
-            if value not in self._sources:
-                if value in self._made_up or not self._was_sent(value):
-                    self._made_up.add(value)
-                    continue
-                self._sources[value] = self._source(name, value, len(found))
+    def _learn(self, data: Json, messages: Iterable[str] = (), arguments: Json = None) -> None:
+        used = credential_arguments(arguments) if arguments else {}
+        found = credentials_in(data, messages) | used
+        new = [
+            value
+            for value in found
+            if value not in self._sources and (value in used or value not in self._made_up)
+        ]
+        first = self._said.first_holders(new)
+        for value in new:
+            at = first.get(value)
+            if value not in used and (at is None or self._by_model[at]):
+                self._made_up.add(value)
+                continue
+            self.stood_earlier |= at is not None and at + 1 < len(self._said)
+            self._sources[value] = self._source(found[value], value, len(found))
+            self._not_lent.append(value)
             self._masker.learn_if_new(self._sources[value], value)
 
     def _source(self, name: str, value: str, in_message: int) -> str:
@@ -125,17 +137,10 @@ class CredentialFinder:
             self._slow_left -= 1
         return SHOWN + name
 
-    def _was_sent(self, value: str) -> bool:
-        plain, literal = value.encode(), search.literal_of(value)
-        for at in range(self._said.first_with(literal), len(self._said)):
-            text, by_model = self._said[at], self._by_model[at]
-            if literal in text and (
-                plain in text or re.search(search.spellings(value).encode(), text)
-            ):
-                self.stood_earlier |= not by_model and at + 1 < len(self._said)
-                return not by_model
-        return False
-
 
 def _texts(message: Message) -> list[str]:
     return [part.text for part in message.parts if type(part) is Text]
+
+
+def _arguments(message: Message) -> list[Json]:
+    return [part.arguments for part in message.parts if type(part) is ToolCall]

@@ -11,10 +11,9 @@ from itertools import accumulate, pairwise
 
 from playhead.model.values import Json, parse
 from playhead.secrets import rules, search
-from playhead.secrets.fields import hidden_fields, is_ambiguous, is_password_field
+from playhead.secrets.fields import SCHEME, hidden_fields, is_ambiguous, is_password_field
 
 _SHORTEST_KEY = 12
-_LONGEST_KEY = 8192
 _MUCH_BYTES = 16 * 1024
 
 # With these, `"API-Key\": ` and `api_key=` both read `apikey:`.
@@ -35,9 +34,9 @@ _NAMED = re.compile(
         "|".join(f"(?<={end}:)" for end in _ENDINGS).encode(),
     )
 )
-_LOGIN = re.compile(rb"://[^/:@]{0,64}:[^/@]{8,256}@")
+_LOGIN = re.compile(rb"://[^/:@]*+:[^/@]{8,}+@")
 
-_VALUE = r"(?:[Bb]earer |Basic )?[^\s\\]{1,8192}?"
+_VALUE = r"(?:[Bb]earer |Basic )?[^\s\\]+?"
 _QUOTED = re.compile(
     rf"""(?:["']([\w-]++)["']: ?|\b(\w++)=)(?:(["'])({_VALUE})\3|([0-9]++)(?!\.[0-9]))"""
 )
@@ -87,6 +86,23 @@ def credentials_in(data: Json, messages: Iterable[str] = ()) -> dict[str, str]:
     return found
 
 
+def credential_arguments(arguments: Json) -> dict[str, str]:
+    """Those that are a whole argument of a tool call. One inside a text or a file is no such.
+
+    Nor is a number: a tool that takes one would reject the marker that a replay gave it.
+    """
+    whole = {SCHEME.sub("", text) for text in _strings(arguments)}
+    return {value: name for value, name in credentials_in(arguments).items() if value in whole}
+
+
+def _strings(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _strings(inner)
+
+
 def _is_telling(name: str, value: str) -> bool:
     if _PLACEHOLDER.search(value):
         return False
@@ -94,8 +110,7 @@ def _is_telling(name: str, value: str) -> bool:
         return rules.is_telling_password(value)
     shortest = rules.SHORTEST_KEY if is_ambiguous(name) else _SHORTEST_KEY
     return (
-        len(value) <= _LONGEST_KEY
-        and _KEY.fullmatch(value) is not None
+        _KEY.fullmatch(value) is not None
         and rules.worth_searching(value, shortest)
         and not (rules.is_plain_words(value) or _CALL_ID.match(value))
     )

@@ -1,14 +1,17 @@
 """A run's texts, for finding where a secret first stood without reading them all again."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from playhead.secrets.search import is_encoded
+from playhead.secrets.crowd import Crowd
+from playhead.secrets.search import Secret, is_encoded, literal_of, pattern_of
 
 _ONLY_WORDS = bytes(byte if bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _SHORTEST_WORD = 5
 # Most runs have too few secrets to repay a list of words.
 _PLAIN_SEARCHES = 32
+MOST_SEARCHES = 512
+"""For more secrets at once, it is quicker to read all the texts again."""
 
 
 class Texts:
@@ -26,11 +29,26 @@ class Texts:
     def __len__(self) -> int:
         return len(self._texts)
 
-    def __getitem__(self, at: int) -> bytes:
-        return self._texts[at]
-
     def add(self, text: bytes) -> None:
         self._texts.append(text)
+
+    def first_holders(self, values: Collection[str]) -> dict[str, int]:
+        """For each value that some text holds, in any spelling, the first such text."""
+        if len(values) <= MOST_SEARCHES:
+            return {value: at for value in values if (at := self._first_holder(value)) is not None}
+        crowd, first = Crowd(Secret(0, "", value) for value in values), dict[str, int]()
+        for at, text in enumerate(self._texts):
+            for _, _, secret in crowd.find(text, as_it_is=True):
+                first.setdefault(secret.value, at)
+        return first
+
+    def _first_holder(self, value: str) -> int | None:
+        plain, literal = value.encode(), literal_of(value)
+        for at in range(self.first_with(literal), len(self)):
+            text = self._texts[at]
+            if literal in text and (plain in text or pattern_of(value).search(text)):
+                return at
+        return None
 
     def first_with(self, literal: bytes) -> int:
         """`literal` has only letters and digits. If no text has it, the number of texts."""
