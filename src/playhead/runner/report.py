@@ -199,6 +199,7 @@ class Report:
         notices = [*map(str, denied[:_DENIED_TOLD])]
         if rest := len(denied[_DENIED_TOLD:]):
             notices.append(f"{rest} other outside calls were not sent either.")
+        notices += seen.login_notices
         return notices + [
             f"the calls to {host} were not recorded, and a replay will refuse them: {cause}."
             for host, cause in seen.tunnelled.items()

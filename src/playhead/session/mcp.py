@@ -14,7 +14,9 @@ from playhead.compare.walker import first
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import JSON_HEADERS, OutsideCall, OutsideRequest, Response
 from playhead.model.values import JsonObject, encode, fingerprint, parse
+from playhead.secrets.sent_markers import Outgoing
 from playhead.session import mcp_calls as calls
+from playhead.session.logins import Made, SendAgain
 from playhead.session.mcp_calls import Client, Message, Recording, part
 from playhead.session.mcp_servers import RandomPorts, StdioServers, http_server
 from playhead.session.outside import LiveOutside, OutsideReply, OutsideRoutes
@@ -138,9 +140,14 @@ class Connection:
             routes.outside.introductions += asked.method != calls.STREAM
 
     def request(
-        self, message: Message, client: Client, inside: int | None = None
+        self,
+        message: Message,
+        client: Client,
+        outgoing: Outgoing,
+        send_again: SendAgain,
+        inside: int | None = None,
     ) -> "Playback | Recording":
-        """The caller starts a playback, or sends the request and feeds its recording."""
+        """The caller starts a playback, or clears and sends the request and feeds its recording."""
         routes = self.routes
         if message["method"] == calls.LISTEN:
             self.listen_id = message["id"]
@@ -156,14 +163,28 @@ class Connection:
         is_read_only = routes.read_only[self.name].__contains__
         asked = calls.outside_request(self.name, self._query, message, is_read_only)
         outcome = routes.outside.receive(asked, inside)
+        made = Made(asked, outgoing, send_again)
         if isinstance(outcome, OutsideReply):
             if outcome.recorded and not outcome.denial:
+                routes.outside.noted(made, outcome)
                 self._remember(routes, outcome.recorded)
             return Playback(self, message, asked.name, outcome, client)
         save = partial(self._save, routes, outcome)
         self.live[message["id"]] = recording = Recording(message, save)
         routes.recordings.add(recording)
+        if routes.outside.logins.are_needed_by(outgoing):
+            recording.clear = partial(self._clear, routes, made, outcome, recording)
         return recording
+
+    async def _clear(
+        self, routes: McpRoutes, made: Made, live: LiveOutside, recording: Recording
+    ) -> Message | None:
+        if (reply := await routes.outside.clear(made, live)) is None:
+            return None
+        recording.is_saved = True
+        routes.recordings.discard(recording)
+        self._forget(recording, reply.response)
+        return calls.answer_to(recording.request, calls.failure(recording.request, reply.denial))
 
     def from_client(self, message: Message) -> bool:
         """Take a notification or a reply. True if it is for the real server."""

@@ -5,7 +5,8 @@ and under `before` what the server sent meanwhile. There, a request of the serve
 client's `reply`.
 """
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -111,6 +112,13 @@ def answer_to(request: Message, outcome: Message) -> Message:
     return {"jsonrpc": "2.0", "id": request["id"], **outcome}
 
 
+def as_own(request: bytes) -> Message:
+    """A client's request, for Playhead to send again. The client must hear nothing of it."""
+    message: Message = parse(request, exact=True) | {"id": f"playhead-own-{secrets.token_hex(8)}"}
+    part(message, "params", "_meta").pop("progressToken", None)
+    return message
+
+
 def outcome_of(answer: Message) -> Message:
     return {name: answer[name] for name in ("result", "error") if name in answer}
 
@@ -137,6 +145,8 @@ class Recording:
         self.headers: dict[str, str] = {}
         self.asked: dict[object, Message] = {}
         """The server's own requests that have no reply yet, by id."""
+        self.clear: Callable[[], Awaitable[Message | None]] | None = None
+        """Set if it has markers. Await it first: it gives the answer to one that is withheld."""
         self._before: list[Message] = []
         self._save = save
         self.is_saved = False

@@ -1,6 +1,6 @@
 """A session's outside calls: served, denied, or sent and recorded. HTTP and MCP both come here."""
 
-import json
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -15,8 +15,9 @@ from playhead.model.values import encode, parse
 from playhead.replaying.events import Forward, OutsideMade
 from playhead.replaying.outside import Deny, OutsideTrack, ServeOutside, is_named
 from playhead.secrets.outside import hidden_request, hidden_response
+from playhead.session.logins import Logins, Made, NoCredential
 from playhead.session.mcp_calls import is_introduction
-from playhead.session.refusals import Shell, error_response, option_text
+from playhead.session.refusals import Shell, allowing_text, error_response, option_text
 from playhead.session.session import Session
 from playhead.session.status import Denied
 
@@ -43,6 +44,7 @@ class OutsideRoutes:
         self._track = OutsideTrack(session.replay, session.masker, spec.allow_writes)
         self._shell, tape = session.shell, session.replay.tape
         self.numbers = self._track.numbers
+        self.logins = Logins(session, self._track.is_allowed)
         info = tape.info if spec.fork and not spec.repairs else spec.writes or tape.info
         self._captures, self._lacks_all = info.holds_writes, not info.captures_outside
         self._bypassed = {name.lower() for name in spec.bypass}
@@ -110,6 +112,31 @@ class OutsideRoutes:
             return Forward()
         is_new_write = session.spec.repairs and asked.writes and isinstance(decision, Forward)
         return Deny("withheld") if is_new_write and not self._track.is_allowed(asked) else decision
+
+    def noted(self, made: Made, reply: OutsideReply) -> OutsideReply:
+        """Call it before the agent has a reply, whose markers it may send in a live call."""
+        if reply.recorded is None or reply.denial:
+            return reply
+        return reply._replace(response=self.logins.note(made, reply.recorded, reply.response))
+
+    async def clear(self, made: Made, live: LiveOutside | None = None) -> OutsideReply | None:
+        """For a live call with markers. None if `logins.filled` now replaces them all.
+
+        Only the agent's machine sees them: on a server, every credential is a marker.
+        """
+        try:
+            await self.logins.renew(made)
+        except NoCredential as cause:
+            seen, name = self._session.seen, self._session.masker.mask_text(made.asked.name)
+            seen.problems[str(cause)] = None
+            seen.denied[Denied("withheld", name, "it carries a marker for a credential.")] += 1
+            seen.outside -= Counter(live=1)
+            message = _denial("withheld", name)
+            response = error_response(403, "outside_withheld", message)
+            if live:
+                self.save(live, response, "withheld")
+            return OutsideReply(response, None, message)
+        return None
 
     def save(self, live: LiveOutside, response: Response, fate: Fate = "answered") -> OutsideCall:
         """Call it before the agent has the end of the answer."""
@@ -203,14 +230,12 @@ class OutsideRoutes:
             cause = "the agent made this write more often than the tape has it"
         elif self._lacks_all:
             cause = "it is a write, and a run that a server or a trace made has no outside calls"
+        allowing = allowing_text(self._shell, asked.scope, self._session.spec.repairs)
         if self._session.spec.repairs:
             anew = "`--tape=all`" if self._session.shell == "python" else "`playhead record`"
-            return (
-                f"{cause}. To send it, set `allow-writes = [{json.dumps(asked.scope)}]` under"
-                f" [tool.playhead], or record anew with {anew}."
-            )
+            return f"{cause}. To send it, {allowing}, or record anew with {anew}."
         if deny.fate == "withheld":
-            return f"{cause}. To send it, use {option('allow-writes', asked.scope)}."
+            return f"{cause}. To send it, {allowing}."
         return f"{cause}. Record again, or leave it alone with {option('bypass', asked.target)}."
 
 

@@ -1,5 +1,6 @@
 """Refusals and errors, worded for the person who reads them."""
 
+import json
 import shlex
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
@@ -149,6 +150,13 @@ def option_text(shell: Shell, name: str, *values: str) -> str:
     if shell == "cli":
         return f"`{' '.join(f'--{name} {shlex.quote(value)}' for value in values)}`"
     return f"`{name.replace('-', '_')}={list(values)!r}`"
+
+
+def allowing_text(shell: Shell, scope: str, is_update: bool) -> str:
+    """How to have the writes to `scope` sent. An update takes that only from the settings."""
+    if is_update:
+        return f"set `allow-writes = [{json.dumps(scope)}]` under [tool.playhead]"
+    return f"use {option_text(shell, 'allow-writes', scope)}"
 
 
 def results_advice(shell: Shell) -> str:

@@ -50,10 +50,16 @@ class Observations:
     outside: Counter[str] = field(default_factory=Counter)
     """How many outside calls were "served", and how many went "live"."""
     denied: Counter[Denied] = field(default_factory=Counter)
+    sent_again: dict[str, None] = field(default_factory=dict)
+    """The replayed logins that Playhead sent again, since a live call needed their credential."""
     tunnelled: dict[str, str] = field(default_factory=dict)
     """The hosts whose calls a recording could not see, each with the cause."""
     ended: bool = False
     """Playhead ended the agent, which only repeated a refused request."""
+
+    @property
+    def login_notices(self) -> list[str]:
+        return [f"sent {name} again, for a live call's credential." for name in self.sent_again]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from playhead.model.errors import ApiError
 from playhead.model.limits import MIB, check_values
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.model.values import JsonObject, encode
+from playhead.secrets.sent_markers import Outgoing
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp import EXITED, Connection, McpRoutes, Playback
 from playhead.session.mcp_calls import Message, Recording
@@ -45,6 +46,7 @@ from playhead.transport.mcp_sse import (
 from playhead.transport.outside_relay import OutsideRelay
 from playhead.transport.playback import send_whole
 from playhead.transport.provider_client import FAILURES, HOP_BY_HOP
+from playhead.transport.responses_events import EventSplitter
 from playhead.transport.standing import standing
 from playhead.transport.unreadable import admit_older
 
@@ -213,8 +215,9 @@ class _Exchange:
                 messages = _Messages()
                 if message["method"] == calls.LISTEN:
                     self._link.stream = messages
+                outgoing = Outgoing(self._body, self._url.geturl(), self._scope["headers"])
                 with app.deciding:
-                    call = connection.request(message, messages, inside)
+                    call = connection.request(message, messages, outgoing, self._send_again, inside)
                 if isinstance(call, Playback):
                     app.commit_soon()
                     await self._play(message, call, messages)
@@ -269,6 +272,9 @@ class _Exchange:
 
     async def _record(self, recording: Recording) -> None:
         try:
+            if recording.clear and (denial := await recording.clear()):
+                await send_whole(Response(200, JSON_HEADERS, encode(denial)), self._send)
+                return
             await self._forward(recording)
         except asyncio.CancelledError:
             recording.finish({}, "agent")
@@ -288,6 +294,19 @@ class _Exchange:
             if recording and answer is None:
                 recording.save(Response(None, cut="provider"))
             await send(HANG_UP)
+
+    async def _send_again(self, outgoing: Outgoing) -> Response:
+        request, scope = calls.as_own(outgoing.body), self._scope | {"headers": outgoing.headers}
+        own = _Exchange(self._http, self._link, self._url, scope, b"", send_nowhere)
+        await own._connect()
+        if (answer := await own._open(encode(request), send_nowhere)) is None:
+            raise ConnectionError
+        with answer:
+            body = b"".join([piece async for piece in _pieces(answer)])
+        for data in EventSplitter().feed(body + b"\n\n") or [body]:
+            if (message := calls.read_message(data)) and message.get("id") == request["id"]:
+                return Response(answer.status, body=encode(calls.outcome_of(message)))
+        return Response(answer.status)
 
     async def _connect(self) -> None:
         """Tell the real server what the client has so far told the tape."""
@@ -319,7 +338,8 @@ class _Exchange:
         if self._link.real_id:
             lines.append((SESSION.encode(), self._link.real_id.encode("latin-1")))
         scope = self._scope | {"headers": lines, "method": method or self._scope["method"]}
-        return await self._http.relay.open(self._url, scope, body, send)
+        relay = self._http.relay
+        return await relay.open(*relay.filled(self._url, scope, body), send)
 
     async def _pass_answer(self, answer: HttpAnswer, recording: Recording | None) -> None:
         link, given = self._link, answer.header(SESSION.encode()).decode("latin-1")

@@ -1,15 +1,17 @@
 """An MCP connection that is one stream of messages each way, to a server that may start late."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import cast
 
 from playhead.model.records import Response
 from playhead.model.values import encode, parse
+from playhead.secrets.sent_markers import Outgoing
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp import EXITED, Connection, McpRoutes, Playback
-from playhead.session.mcp_calls import Message
+from playhead.session.mcp_calls import Message, Recording
 from playhead.transport.gateway import Gateway
 from playhead.transport.standing import standing
 
@@ -21,12 +23,15 @@ class McpPipe(ABC):
     def __init__(self, app: Gateway, is_kept: bool) -> None:
         """With `is_kept`, it goes on from block to block."""
         self.app, self.is_kept = app, is_kept
-        self.is_connected = self.is_started = self.has_client_ended = False
+        self.is_connected = self.is_started = self.has_client_ended = self._has_ended = False
         self.stored_headers: dict[str, str] = {}
         self.program = ""
         """Another name by which a run may bypass the server."""
         self.is_setting_up = self._skips_acknowledgement = False
         self._held: list[bytes] = []
+        self._own: dict[object, asyncio.Future[Message]] = {}
+        """By id, the answers that Playhead itself waits for."""
+        self._clearing: set[asyncio.Task[None]] = set()
 
     @abstractmethod
     def write_client(self, line: bytes) -> None: ...
@@ -38,6 +43,13 @@ class McpPipe(ABC):
     @abstractmethod
     def end(self, status: str) -> None:
         """Tell the client that the server has gone."""
+
+    def outgoing(self, line: bytes) -> Outgoing:
+        """All that goes to the server with this message."""
+        return Outgoing(line)
+
+    async def flush(self) -> None:  # noqa: B027
+        """Send what `write_server` has only queued."""
 
     def connect(self, connection: Connection, name_in: Callable[[McpRoutes], str]) -> None:
         self._connection, self.is_connected = connection, True
@@ -52,6 +64,7 @@ class McpPipe(ABC):
                 playback.stop()
             for recording in list(self._connection.live.values()):
                 recording.finish({}, "agent")
+        self._end_own()
 
     @contextmanager
     def deciding(self) -> Iterator[None]:
@@ -91,11 +104,46 @@ class McpPipe(ABC):
         elif not calls.is_request(message):
             if connection.from_client(message):
                 self._to_server(line)
-        elif isinstance(call := connection.request(message, self), Playback):
-            call.start()
         else:
+            call = connection.request(message, self, self.outgoing(line), self._send_again)
+            if isinstance(call, Playback):
+                call.start()
+                return
             call.headers |= self.stored_headers
-            self._to_server(line)
+            if call.clear is None:
+                self._to_server(line)
+                return
+            self._clearing.add(
+                task := asyncio.create_task(self._when_clear(call, call.clear(), line))
+            )
+            task.add_done_callback(self._clearing.discard)
+
+    async def _when_clear(
+        self, call: Recording, clearing: Awaitable[Message | None], line: bytes
+    ) -> None:
+        denial = await clearing
+        with self.deciding():
+            if denial:
+                self.send(denial)
+            elif not call.is_saved:
+                self._to_server(self.app.outside.logins.filled(Outgoing(line)).body)
+        await self.flush()
+
+    async def _send_again(self, outgoing: Outgoing) -> Response:
+        if self._has_ended:
+            raise ConnectionError
+        request = calls.as_own(outgoing.body)
+        answer = self._own[request["id"]] = asyncio.Future[Message]()
+        with self.deciding():
+            self._to_server(encode(request))
+        await self.flush()
+        return Response(200, body=encode(calls.outcome_of(await answer)))
+
+    def _end_own(self) -> None:
+        self._has_ended = True
+        for answer in self._own.values():
+            if not answer.done():
+                answer.set_exception(ConnectionError())
 
     def _to_server(self, line: bytes) -> None:
         if not self.is_started:
@@ -125,6 +173,10 @@ class McpPipe(ABC):
             if "method" not in message and message.get("id") == _SETUP_ID:
                 self._continue_setup()
                 return
+            if "method" not in message and (own := self._own.pop(message.get("id"), None)):
+                if not own.done():
+                    own.set_result(message)
+                return
             if self._skips_acknowledgement and message.get("method") == calls.ACKNOWLEDGED:
                 self._skips_acknowledgement = False
                 return
@@ -134,6 +186,7 @@ class McpPipe(ABC):
 
     def server_ended(self, status: str) -> None:
         connection = self._connection
+        self._end_own()
         if not (connection.live or self.has_client_ended or self._is_left_alone):
             connection.from_server({"method": EXITED, "params": {"status": int(status)}})
         for recording in list(connection.live.values()):

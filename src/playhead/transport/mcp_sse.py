@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, urljoin, urlsplit
 
 from playhead.model.records import Response
 from playhead.model.values import encode
+from playhead.secrets.sent_markers import Outgoing
 from playhead.session import mcp_calls as calls
 from playhead.session.mcp import Connection, McpRoutes
 from playhead.session.mcp_servers import http_server
@@ -102,8 +103,12 @@ class SsePipe(McpPipe):
         with self.deciding():
             self.app.session.learn_credentials(scope["headers"])
             self.from_client(body)
-        await self._flush()
+        await self.flush()
         return Response(202)
+
+    def outgoing(self, line: bytes) -> Outgoing:
+        headers = [*self._scope["headers"], *self._post_scope["headers"]]
+        return Outgoing(line, self._url.geturl(), headers)
 
     def write_client(self, line: bytes) -> None:
         self._events.put_nowait(b" ".join(line.splitlines()))
@@ -114,7 +119,7 @@ class SsePipe(McpPipe):
     def end(self, status: str) -> None:
         self._events.put_nowait(None)
 
-    async def _flush(self) -> None:
+    async def flush(self) -> None:
         async with self._sending:
             while self._unsent:
                 line, problem = self._unsent.pop(0), "could not be reached"
@@ -131,7 +136,8 @@ class SsePipe(McpPipe):
 
     async def _request(self, url: SplitResult, scope: Scope, body: bytes) -> HttpAnswer:
         lines = [line for line in scope["headers"] if line[0] != b"accept-encoding"]
-        if answer := await self._relay.open(url, scope | {"headers": lines}, body, send_nowhere):
+        url, scope, body = self._relay.filled(url, scope | {"headers": lines}, body)
+        if answer := await self._relay.open(url, scope, body, send_nowhere):
             return answer
         raise ConnectionError
 
@@ -156,7 +162,7 @@ class SsePipe(McpPipe):
                     with self.deciding():
                         self.from_server(data)
                 if self._unsent and endpoint.done():
-                    await self._flush()
+                    await self.flush()
         if endpoint.done():
             with self.deciding():
                 self.server_ended("1")

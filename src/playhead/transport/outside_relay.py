@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any, Literal
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, urlsplit
 
 from msgspec import structs
 
@@ -15,6 +15,7 @@ from playhead.model.encodings import decompress
 from playhead.model.limits import MIB, Limits
 from playhead.model.records import Fate, Response
 from playhead.secrets.outside import stand_in
+from playhead.secrets.sent_markers import Outgoing
 from playhead.session.moved_root import RenamedStream
 from playhead.session.outside import LiveOutside, OutsideRoutes
 from playhead.session.refusals import error_response
@@ -26,6 +27,7 @@ from playhead.transport.asgi import (
     Send,
     chunk,
     header,
+    send_nowhere,
     start,
     until_hang_up,
 )
@@ -138,6 +140,34 @@ class OutsideRelay:
                 raise
             await send_whole(self.send_alone(url.netloc, WANTS_CERTIFICATE), send)
             return None
+
+    def filled(
+        self, url: SplitResult, scope: Scope, body: bytes
+    ) -> tuple[SplitResult, Scope, bytes]:
+        """With fresh credentials for its markers. Raises ConnectionError if one has none."""
+        logins = self._outside.logins
+        outgoing = logins.filled(Outgoing(body, url.geturl(), scope["headers"]))
+        if logins.are_needed_by(outgoing):
+            raise ConnectionError
+        return urlsplit(outgoing.url), scope | {"headers": outgoing.headers}, outgoing.body
+
+    async def fetch(self, method: str, outgoing: Outgoing) -> Response:
+        """For Playhead itself. The answer is unpacked, and keeps its credentials."""
+        scope, body = {"method": method, "headers": outgoing.headers}, bytearray()
+        if not (
+            answer := await self.open(urlsplit(outgoing.url), scope, outgoing.body, send_nowhere)
+        ):
+            raise ConnectionError
+        with answer:
+            while len(body) <= self._limit and (piece := await answer.read()):
+                body += piece
+        plain = bytes(body)
+        if plain and (encoding := answer.header(b"content-encoding").decode("latin-1")):
+            plain = decompress(plain, encoding.lower(), self._limit)
+        lines = _answer_lines(answer, keeps_length=False)
+        lines = [line for line in lines if line[0] != b"content-encoding"]
+        headers = stored_headers(lines, lambda _, value: value.strip().decode("latin-1"))
+        return Response(answer.status, headers, plain)
 
     def send_alone(self, host: str, cause: str) -> Response:
         """Tells a hooked client to call this host by itself from now on."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import SplitResult
 
 from playhead.hooks.routing import CERTIFICATE, HOOKED, NO_CONNECTION, OWN_PROXY
@@ -10,7 +10,9 @@ from playhead.model.encodings import decompress
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, check_values
 from playhead.model.records import JSON_HEADERS, Response
+from playhead.secrets.sent_markers import Outgoing
 from playhead.session.http_requests import outside_request
+from playhead.session.logins import Made
 from playhead.session.mcp_servers import http_server
 from playhead.session.outside import OutsideReply
 from playhead.session.refusals import error_response
@@ -172,10 +174,12 @@ class Proxy:
         received = await read_request(scope, receive, limit, unpack=False)
         if received is None:
             return
-        plain = received.body
+        body = plain = received.body
+        lines = scope["headers"]
         if encoding := headers.get("content-encoding"):
             with suppress(ValueError):
                 plain = decompress(plain, encoding.lower(), limit)
+                lines = [line for line in lines if line[0] != b"content-encoding"]
         if plain.lstrip()[:1] in b"{[":
             check_values(plain, app.limits.max_body_values)
         with app.deciding:
@@ -184,6 +188,17 @@ class Proxy:
                 scope["method"], url, received.content_type, plain, session.masker
             )
             outcome = app.outside.receive(asked, inside)
+        outgoing = Outgoing(plain, url.geturl(), lines)
+        made = Made(asked, outgoing, partial(self.relay.fetch, scope["method"]))
+        if isinstance(outcome, OutsideReply):
+            outcome = app.outside.noted(made, outcome)
+        elif app.outside.logins.are_needed_by(outgoing):
+            if not (denial := await app.outside.clear(made, outcome)):
+                url, scope, body = self.relay.filled(url, scope | {"headers": lines}, plain)
+            outcome = denial or outcome
+        elif not session.replay.is_recording:
+            # A load balancer's cookie may still have to go.
+            scope = self.relay.filled(url, scope, b"")[1]
         if isinstance(outcome, OutsideReply):
             app.commit_soon()
             if outcome.response.status is None and NO_CONNECTION in outcome.response.headers:
@@ -191,7 +206,7 @@ class Proxy:
                 return
             await play(Reply(outcome.response, outcome.recorded), receive, send, session.spec.paced)
         else:
-            await self.relay.record(outcome, url, received.body, scope, receive, send)
+            await self.relay.record(outcome, url, body, scope, receive, send)
 
 
 def _split(url: str) -> SplitResult:

@@ -3,8 +3,12 @@
 import asyncio
 import ssl
 from contextlib import ExitStack
+from functools import partial
 from urllib.parse import SplitResult
 
+from playhead.model.records import OutsideRequest
+from playhead.secrets.sent_markers import Outgoing
+from playhead.session.logins import Made
 from playhead.transport.asgi import HANG_UP, Scope, Send
 from playhead.transport.framing import head_of
 from playhead.transport.gateway import Gateway
@@ -34,6 +38,14 @@ async def pass_or_refuse(
     if refusal := admit_unreadable(app, origin, name, _CAUSE, is_model):
         await send_whole(refusal, send)
         return
+    outgoing = Outgoing(b"", url.geturl(), scope["headers"])
+    if not is_left_alone(app, origin, is_model) and app.outside.logins.are_needed_by(outgoing):
+        asked = OutsideRequest("http", url.netloc, "CONNECT", name, writes=True)
+        if denial := await app.outside.clear(Made(asked, outgoing, partial(relay.fetch, "GET"))):
+            await send_whole(denial.response, send)
+            return
+        url, scope, _ = relay.filled(url, scope, b"")
+        target = parse_url(url.geturl()).target
     lines = [line for line in scope["headers"] if line[0] not in _NOT_FORWARDED]
     try:
         line = b"%b %b HTTP/1.1" % (scope["method"].encode(), target)
