@@ -31,6 +31,11 @@ def listener():
         yield listener
 
 
+def received(listener):
+    with listener.accept()[0] as link:
+        return link.recv(999)
+
+
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_recording_names_it_and_a_replay_fails_though_it_goes_on(upstream, client):
     at = bare.address(upstream.url)
@@ -45,18 +50,33 @@ def test_a_recording_names_it_and_a_replay_fails_though_it_goes_on(upstream, cli
     assert len(upstream.requests) == 2
 
 
-@pytest.mark.parametrize("variable", ["HTTP_PROXY", "https_proxy", "OPENAI_BASE_URL"])
-def test_it_reaches_no_proxy_or_provider_that_is_set_later(
-    upstream, listener, monkeypatch, variable
-):
+def test_it_sends_nothing_to_a_provider_that_is_set_later(upstream, listener, monkeypatch):
     record(Q)
     with refused(), playhead.replay("run"):
         send(Q)
-        monkeypatch.setenv(variable, "http://{}:{}".format(*listener.getsockname()))
+        monkeypatch.setenv("OPENAI_BASE_URL", "http://{}:{}".format(*listener.getsockname()))
         with pytest.raises(ConnectionRefusedError):
-            socket.create_connection(listener.getsockname()).close()
-    with pytest.raises(BlockingIOError):
-        listener.accept()
+            bare.by_socket(listener.getsockname(), ASK)
+    assert received(listener) == b""
+
+
+@pytest.mark.parametrize(
+    ("opening", "target"),
+    [
+        (b"", "http://shop.test/refund"),
+        (b"CONNECT shop.test:80 HTTP/1.1\r\n\r\n", "/refund"),
+        (b"\x05\x01\x00", "/refund"),
+    ],
+)
+def test_it_sends_no_request_through_a_proxy_on_this_machine(upstream, listener, opening, target):
+    record(Q)
+    with refused(), playhead.replay("run"):
+        send(Q)
+        link = socket.create_connection(listener.getsockname())
+        link.sendall(opening)
+        with pytest.raises(ConnectionRefusedError, match=r"A call to shop\.test was"):
+            bare.exchange(link, bare.request(target, [("host", "shop.test")]))
+    assert received(listener) == opening
 
 
 def test_a_replay_that_it_leaves_unfinished_says_why(upstream):
@@ -73,14 +93,6 @@ def test_a_fork_refuses_it(upstream):
         with suppress(OSError):
             bare.by_socket(bare.address(upstream.url), ASK)
     assert len(upstream.requests) == 1
-
-
-def test_a_connection_that_it_has_kept_is_cut(upstream):
-    record(Q)
-    with socket.create_connection(bare.address(upstream.url)) as link, playhead.replay("run"):
-        send(Q)
-        with pytest.raises(BrokenPipeError):
-            link.sendall(ASK)
 
 
 def test_it_is_refused_once_its_replay_has_ended(upstream):
@@ -105,8 +117,10 @@ def test_it_reaches_the_session_a_local_server_and_what_is_bypassed(upstream, li
     with playhead.replay("run", bypass=[f"{at[0]}:{at[1]}"]) as block:
         path = f"/{block.url.rpartition('/')[2]}/openai/v1{CHAT}"
         assert b"You said: bare" in bare.by_asyncio(bare.address(block.url), bare.request(path))
-        socket.create_connection(listener.getsockname()).close()
+        with socket.create_connection(listener.getsockname()) as own:
+            own.sendall(bare.request("/refund"))
         bare.by_name(at, ASK)
+    assert received(listener) == bare.request("/refund")
     assert len(upstream.requests) == 2
 
 

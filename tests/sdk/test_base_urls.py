@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import socket
 import subprocess
 
 import anthropic
@@ -66,13 +65,3 @@ def test_other_programs_and_native_code_get_the_gateway(upstream, capfd):
         print(getenv(b"OPENAI_BASE_URL").decode())
     assert capfd.readouterr().out.split() == [f"{block.url}/openai/v1"] * 5
     assert getenv(b"OPENAI_BASE_URL").decode() == upstream.env["OPENAI_BASE_URL"]
-
-
-def test_a_client_without_a_hook_does_not_find_the_provider_in_a_replay(upstream, monkeypatch):
-    record(Q)
-    monkeypatch.setenv("OPENAI_BASE_URL", "https://llm.invalid/v1")
-    fails = pytest.raises(playhead.RecordingError, match="no hook")
-    with fails, playhead.replay("run"):
-        send(Q)
-        with pytest.raises(OSError, match=r"A call to llm\.invalid was not sent"):
-            socket.getaddrinfo("llm.invalid", 443, flags=socket.AI_NUMERICHOST)

@@ -31,6 +31,8 @@ WRAPPERS = {
     "websockets.legacy.client": "websocket_clients",
     "websockets.sync.client": "websocket_clients",
 }
+# Those through which a client with no wrapper writes.
+_WRITERS = ("socket", "ssl", "uvloop", "trio", "gevent.socket", "gevent.ssl", "OpenSSL.SSL")
 
 SESSION = "PLAYHEAD_CAPTURE_URL"
 WATCHED = "PLAYHEAD_CAPTURE_WATCHED"
@@ -39,18 +41,21 @@ TOOL = "PLAYHEAD_TOOL_URL"
 """The session's URL with the mark of the tool that started this process."""
 STANDBY = "PLAYHEAD_CAPTURE_STANDBY"
 """In place of the others, as `standby.py` says."""
+ASK_UNHOOKED, ASK_IN_DOUBT = "/unhooked", "/maybe-unhooked"
+"""Where `unhooked.py` asks the session: of HTTP, and of what matters only if it is a provider's."""
 # Read at the start, because an agent may clear or overwrite its environment.
 INHERITED = {name: os.environ.get(name, "") for name in (SESSION, WATCHED, BYPASSED, TOOL, STANDBY)}
 if INHERITED[SESSION]:
     INHERITED[STANDBY] = ""
 
-_waiting: dict[str, Callable[[Any], None]] = {}
-_known: set[str] = set()
+_waiting: dict[str, dict[object, Callable[[Any], None]]] = {}
 
 
 def install() -> None:
     for name in WRAPPERS:
         when_imported(name, _wrap)
+    for name in _WRITERS:
+        when_imported(name, _watch_writes)
     if pipe := os.environ.get("PLAYHEAD_CAPTURE_UNCAUGHT"):
         import atexit
 
@@ -60,12 +65,12 @@ def install() -> None:
 
 
 def when_imported(name: str, wrap: Callable[[Any], None]) -> None:
-    """Only the first call for a module counts."""
+    """Only the first call with a function counts."""
     if _WrapOnImport not in sys.meta_path:
         sys.meta_path.insert(0, _WrapOnImport)
-    if name not in _known:
-        _known.add(name)
-        _waiting[name] = wrap
+    wraps = _waiting.setdefault(name, {})
+    if wrap.__code__ not in wraps:
+        wraps[wrap.__code__] = wrap
         if sys.modules.get(name):
             # This waits for an import that another thread has begun.
             wrap(__import__(name, fromlist=["__name__"]))
@@ -73,6 +78,12 @@ def when_imported(name: str, wrap: Callable[[Any], None]) -> None:
 
 def _wrap(module: Any) -> None:
     __import__(f"{__name__}.{WRAPPERS[module.__name__]}", fromlist=["wrap"]).wrap(module)
+
+
+def _watch_writes(module: Any) -> None:
+    from playhead.hooks.socket_writes import wrap
+
+    wrap(module)
 
 
 class _WrapOnImport:
@@ -91,7 +102,8 @@ class _WrapOnImport:
 
             def exec_module(module: Any) -> None:
                 execute(module)
-                _waiting[name](module)
+                for wrap in [*_waiting[name].values()]:
+                    wrap(module)
 
             loader.exec_module, spec.loader = exec_module, loader
         return spec

@@ -75,13 +75,15 @@ async def _again(request: Any, send: Any) -> Any:
     """Puts the request back as it was, and sends it once more if the session would not."""
     before = request.url, request.proxy, request.proxy_auth, request.headers.copy()
     try:
-        response = await send(request)
+        with routed():
+            response = await send(request)
     finally:
         request.url, request.proxy, request.proxy_auth, request.headers = before
     if should_go_alone(str(request.url), response.status, response.headers):
         response.close()
         request.playhead_alone = True
-        return await send(request)
+        with routed():
+            return await send(request)
     if error := connect_error(str(request.url), response.status, response.headers):
         response.close()
         raise sys.modules["aiohttp"].ClientConnectorError(request.connection_key, error)

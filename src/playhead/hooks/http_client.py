@@ -16,6 +16,7 @@ from playhead.hooks.routing import (
     own_way,
     proxy_url,
     route,
+    routed,
     should_go_alone,
     target_of,
 )
@@ -77,10 +78,14 @@ def wrap(client: Any) -> None:
 
     @wraps(send)
     def send_kept(self: Any, data: Any) -> None:
-        if (request := getattr(self, "playhead_request", None)) and request.sent is not None:
+        if (request := getattr(self, "playhead_request", None)) is None:
+            send(self, data)
+            return
+        if request.sent is not None:
             data = data.read() if hasattr(data, "read") else data
             request.sent.append(data)
-        send(self, data)
+        with routed():
+            send(self, data)
 
     @wraps(get)
     def getresponse(self: Any) -> Any:

@@ -27,7 +27,7 @@ def wrap(transports: Any) -> None:
         )
         parse_url, proxy_for = transports._url.parse_url, transports._proxy.proxy_route_for
     except AttributeError:
-        return  # Another version must still import. A block's guard then meets its calls.
+        return  # Another version must still import. `unhooked.py` then meets its calls.
 
     def route_of(transport: Any, request: Any) -> Route | None:
         url, proxy = request.url, ""

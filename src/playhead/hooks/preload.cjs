@@ -9,6 +9,7 @@ const WRAPPED = Symbol.for("playhead.wrapped");
 // Set by the TypeScript client, whose replays share one process: it gives the caller's variables.
 const CHOSEN = Symbol.for("playhead.variables");
 
+const unhooked = require("./unhooked.cjs");
 const untrusted = new Set();
 const inherited = sessionIn(process.env);
 const standby = process.env.PLAYHEAD_CAPTURE_STANDBY && !inherited ? require("./standby.cjs").begin(sessionIn) : undefined;
@@ -57,6 +58,11 @@ function route(origin, target, headers, proxy) {
     path: `${new URL(base).pathname}/via/${url.protocol.slice(0, -1)}/${url.host}${target}`,
     headers: proxy && !isOurProxy ? { "x-playhead-proxy": String(proxy) } : {},
   };
+}
+
+function sessionFor(url, headers) {
+  const found = route(url.origin, url.pathname, headers);
+  return found && `${found.origin}/${found.path.split("/")[1]}`;
 }
 
 function isModelSocket(target, headers) {
@@ -250,7 +256,8 @@ function wrapHttp2(http2) {
     const isWatched = url && /^bedrock/.test(url.hostname);
     const open = session();
     if (!url || !open || options.createConnection || (isFree(url, open) && !isWatched)) {
-      return connect.call(this, authority, ...rest);
+      const client = connect.call(this, authority, ...rest);
+      return url ? unhooked.watchStreams(client, url, sessionFor) : client;
     }
     const { Duplex, PassThrough } = require("node:stream");
     const [up, down] = [new PassThrough(), new PassThrough()];
@@ -282,6 +289,7 @@ if ((inherited || standby || globalThis[CHOSEN]) && !globalThis[WRAPPED]) {
   wrapUndiciPackage();
   wrapHttp();
   wrapHttp2(require("node:http2"));
+  unhooked.watchSockets(session, sessionFor);
   require("./mcp_stdio.cjs").wrap(session);
   if (process.env.PLAYHEAD_CAPTURE_UNCAUGHT) require("./uncaught.cjs").report(process.env.PLAYHEAD_CAPTURE_UNCAUGHT);
   require("node:module").syncBuiltinESMExports();

@@ -31,7 +31,7 @@ ASKED = "playhead_asked"
 STAND_IN = "http://playhead.invalid"
 """Stands for whichever session is open, in a variable that a tape needs and that has no value."""
 
-_THIS_MACHINE = r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0"
+THIS_MACHINE = r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0"
 
 
 class Route(NamedTuple):
@@ -82,7 +82,7 @@ class SessionRouting:
         if address == self._address:
             return Route(url) if proxy else None
         is_our_proxy = _address(urlsplit(proxy)) == self._address
-        is_local = re.fullmatch(_THIS_MACHINE, host) is not None
+        is_local = re.fullmatch(THIS_MACHINE, host) is not None
         is_free = is_local or not self._bypassed.isdisjoint((host, address, EVERY_HOST))
         if (self.session_url, address) in _untrusted:
             return None
@@ -124,7 +124,7 @@ def routing_for(variables: Mapping[str, str | None]) -> Routing:
 _untrusted: set[tuple[str | None, str]] = set()
 _routing: Routing = routing_for(INHERITED)
 is_routed = ContextVar("playhead_is_routed", default=False)
-"""A hook is sending a request, so a block's guard leaves the connection for it alone."""
+"""A hook is sending a request, so `unhooked.py` leaves the connection for it alone."""
 
 
 @contextmanager

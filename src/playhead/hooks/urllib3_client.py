@@ -23,6 +23,7 @@ from playhead.hooks.routing import (
     own_way,
     proxy_url,
     route,
+    routed,
     should_go_alone,
     target_of,
 )
@@ -31,7 +32,8 @@ _KEPT_CONNECTIONS = 64
 
 
 def wrap(urllib3: Any) -> None:
-    urlopen = urllib3.HTTPConnectionPool.urlopen
+    unrouted = urllib3.HTTPConnectionPool.urlopen
+    urlopen = routed()(unrouted)
     names = list(signature(urlopen).parameters)[3:]
     usual = urllib3.connection.HTTPConnection
 
@@ -73,11 +75,11 @@ def wrap(urllib3: Any) -> None:
         headers = pool.headers if options.get("headers") is None else options["headers"]
         # A pool for a Unix socket, such as Docker's, makes connections in a way of its own.
         is_tcp = type(pool)._new_conn.__module__.startswith("urllib3.")
-        found = None
         # vcrpy's connection sees the request first. What it lets through is routed below it.
         is_mocked = "cassette" in vars(pool.ConnectionCls)
-        if is_tcp and issubclass(pool.ConnectionCls, usual) and not is_mocked:
-            found = route(method, whole, lower_case(headers.items()), _way_of(pool, whole))
+        if is_mocked or not (is_tcp and issubclass(pool.ConnectionCls, usual)):
+            return unrouted(pool, method, url, **options)
+        found = route(method, whole, lower_case(headers.items()), _way_of(pool, whole))
         if found is None:
             return urlopen(pool, method, url, **options)
         if found.keeps_connection(whole):

@@ -17,7 +17,6 @@ from playhead.hooks import children, standby
 from playhead.sdk import older_processes, redirect
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
-from playhead.sdk.provider_guard import guard_providers
 from playhead.sdk.redirect import Capture
 from playhead.sdk.threads import bound, holding
 from playhead.transport.standing import standing
@@ -251,7 +250,6 @@ class _Task:
         global _before_task
         redirect.install()
         follow_processes()
-        guard_providers()
         redirect.switch_to(self.capture)
         redirect.owner.set(None)
         set_variables(_before_task)

@@ -52,8 +52,6 @@ class Capture:
     """Known only in the block's own process."""
     base_urls: dict[str, str | None] = field(default_factory=dict)
     """The values of the base-URL variables that `upstreams` stands for."""
-    passed: set[str | None] = field(default_factory=set)
-    """The hosts to which a hook has let a request go."""
     watch: Watch | None = None
     """Only in the block's own process."""
 
@@ -162,7 +160,7 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
 
 
 def _let_pass(capture: Capture, url: SplitResult) -> None:
-    capture.passed.add(host := url.hostname or "")
+    host = url.hostname or ""
     if capture.watch and capture.run and url.port and (is_loopback(host) or host == "0.0.0.0"):
         capture.watch.before_call(url.netloc.rpartition("@")[2], url.port)
 

@@ -19,7 +19,6 @@ from playhead.sdk.between import Gap, between
 from playhead.sdk.older_connections import guard_older_connections
 from playhead.sdk.older_processes import Watch
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
-from playhead.sdk.provider_guard import cut_kept_connections, guard_providers
 from playhead.sdk.socket_guards import let_through, real_sockets
 
 _FIRST_VARIABLES = {name for provider in PROVIDERS for name in provider.variables[:1]}
@@ -46,7 +45,6 @@ def _own_variables(run: AgentRun, environment: Mapping[str, str]) -> Variables:
 def _install() -> None:
     redirect.install()
     follow_processes()
-    guard_providers()
     guard_older_connections()
 
 
@@ -98,7 +96,6 @@ class Takeover:
         redirect.owner.set(capture if is_test or not is_recording else None)
         try:
             between.enter(run, is_recording and not is_test)
-            cut_kept_connections(capture)
             update_native_clients()
             self.pass_socket_guards()
         except BaseException:
@@ -143,7 +140,6 @@ class Takeover:
         if moved := {n: url for n in known if (url := os.getenv(n)) != known[n]}:
             known |= moved
             self.agent_run.reroute(moved)
-            cut_kept_connections(self._capture)
             update_native_clients()
 
     def keep_changes(self) -> Callable[[], None]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from playhead.hooks import ASK_IN_DOUBT, ASK_UNHOOKED
 from playhead.model.errors import ApiError, TooLarge
 from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.records import JSON_HEADERS, Response
@@ -219,6 +220,10 @@ class SessionApp:
             from playhead.transport.mcp_unwrapped import admit_unwrapped
 
             return admit_unwrapped(self, body)
+        if path in (ASK_UNHOOKED, ASK_IN_DOUBT):
+            from playhead.transport.unhooked import admit_unhooked
+
+            return admit_unhooked(self, body, is_http=path == ASK_UNHOOKED)
         if path == TOKEN_PATH:
             token = {"access_token": PLACEHOLDER + "a-login", "expires_in": 3600}
             return Response(200, JSON_HEADERS, encode(token))

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from playhead.hooks import ASK_IN_DOUBT
+
 if TYPE_CHECKING:
     from playhead.session.routing import Headers
     from playhead.transport.app import SessionApp
@@ -44,7 +46,7 @@ class Endpoint:
             url = re.sub(r"^(/in-tool-\d+)?/via/(https?)/", r"\2://", target)
             with suppress(ValueError):
                 parts = urlsplit(f"//{url}" if method == "CONNECT" else url)
-                if not (is_telemetry(method, parts) or url.endswith("/tools/done")):
+                if not (is_telemetry(method, parts) or url.endswith(("/tools/done", ASK_IN_DOUBT))):
                     tell()
 
     @property

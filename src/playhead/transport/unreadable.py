@@ -28,7 +28,8 @@ def admit_older(
         return None
     name = session.masker.mask_text(name)
     if session.replay.is_recording:
-        session.seen.tunnelled[name] = cause
+        # A hook that has let its client go alone has given the better cause.
+        session.seen.tunnelled.setdefault(name, cause)
         return None
     bypass = option_text(session.shell, "bypass", target)
     message = f"A call to {name} was not sent: {cause} and record again, or use {bypass}."
