@@ -75,7 +75,7 @@ def far_listener():
         clients.by_uvloop,
         by_worker,
         slow(by_child),
-        by_node,
+        slow(by_node),
     ],
 )
 def test_a_replay_fails_and_sends_nothing_unless_it_is_bypassed(tmp_path, monkeypatch, refund, tls):
