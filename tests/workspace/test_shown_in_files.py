@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.support.exchange import Reply
 from tests.support.wire import everything_stored
-from tests.workspace.conftest import contents, sh
+from tests.workspace.conftest import answer, contents, sh
 
 COMPOSE = "image: pg:15\nPOSTGRES_PASSWORD: zq7Passw0rd\nURL: postgres://app:zq7pass123@db/app\n"
 STEPS = [
@@ -37,4 +38,17 @@ def test_a_fork_gives_no_marker_to_the_agent_or_the_model(recorded, run, upstrea
     assert done.returncode == 0
     assert "PW = 'zq7Fixture0123456789'\nwait = 16\napi_key = zq7Hk29dLw0Pe5Rt\n" in done.stdout
     assert "playhead-secret" not in str(upstream.requests[-1].json)
+    assert b"zq7" not in everything_stored()
+
+
+@pytest.mark.whole
+def test_a_file_with_a_password_that_the_model_made_up_replays(run, upstream):
+    write = answer("echo 'zq7-Made-up-41' > users.txt")
+    body = write.body.replace(b'{\\"command', b'{\\"password\\": \\"zq7-Made-up-41\\", \\"command')
+    upstream.script(Reply(body), answer())
+    run("record", "--name", "fix", "--workspace", ".")
+
+    done = run("replay", "fix")
+
+    assert (done.returncode, "given a marker" in done.stderr) == (0, True), done.stderr
     assert b"zq7" not in everything_stored()

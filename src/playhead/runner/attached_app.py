@@ -113,6 +113,8 @@ class _AskingOutside(OutsideRoutes):
         self, asked: OutsideRequest, inside: int | None = None
     ) -> OutsideReply | LiveOutside:
         session, hosted = self._session, self._hosted
+        # The server compares markers. Matching here first gives each credential the tape's own.
+        self._track.decide(asked)
         request = hidden_request(asked, session.masker)
         unanswered = OutsideCall(
             order=0, start_us=0, duration_us=0, request=request, response=Response(None)

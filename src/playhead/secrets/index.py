@@ -78,5 +78,6 @@ class SecretIndex:
             part = text[start : start + longest].partition(b'"')[0]
             # What starts with it comes right after it.
             for value in values[(after := bisect_right(values, part)) : after + 1]:
-                if value.startswith(part) and text.startswith(value[: search.SHORTEST_PART], start):
+                head = value[: search.SHORTEST_PART]
+                if part and value.startswith(part) and text.startswith(head, start):
                     yield start, start + len(part), by_value[value]

@@ -75,7 +75,13 @@ class FileFollower:
             for path in self._recorded.keys() ^ self._tracker.files.keys()
         }
         paths = differing(self._recorded, self._tracker.files, base)
-        return [path for path in paths if path not in self._restorer.inexact]
+        restorer, now = self._restorer, self._tracker.files
+        return [
+            path
+            for path in paths
+            if path not in restorer.inexact
+            if not restorer.is_with_markers(self._recorded.get(path), now.get(path))
+        ]
 
     def _follow_plan(self, serve: Serve | None, is_live: bool) -> None:
         """The replayed tools run for real, and may do otherwise than they did."""

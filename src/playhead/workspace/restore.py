@@ -7,7 +7,15 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from playhead.model.files import Files, GitObject, GitState, Workspace, is_safe_path
+from playhead.model.files import (
+    Files,
+    FileState,
+    GitObject,
+    GitState,
+    Workspace,
+    is_safe_path,
+    is_same,
+)
 from playhead.secrets.finding_again import find_in_files
 from playhead.secrets.masker import MARKER_START, Masker
 from playhead.workspace.bases import base_commits, keep_base, link_objects
@@ -193,6 +201,13 @@ class Restorer:
         if object_id(data := self._unmask(data), id) != id:
             self.inexact[path] = None
         return data
+
+    def is_with_markers(self, recorded: FileState | None, now: FileState | None) -> bool:
+        """The agent has written the same file, with the markers that it was given for secrets."""
+        if not (recorded and now and (held := self._objects.get(recorded.id))):
+            return False
+        as_given = object_id(self._masker.restored(held.data), recorded.id)
+        return is_same(recorded._replace(id=as_given), now)
 
     def _unmask(self, data: bytes) -> bytes:
         """A password that stood in a file before the agent edited it may still be there."""
