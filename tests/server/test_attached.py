@@ -17,6 +17,7 @@ from tests.support.needs import need
 from tests.support.shop import TOKEN, Shop
 from tests.support.warm import COMMANDS, PLAYHEAD
 from tests.world.conftest import shop  # noqa: F401
+from tests.world.test_left_running import answer_slowly
 from tests.world.test_mcp import log, server  # noqa: F401
 
 # ruff: noqa: F811
@@ -49,6 +50,17 @@ def recorded(client, cli, shop, model):
     shop.visits.clear()
     model.requests.clear()
     return done
+
+
+@pytest.mark.whole
+def test_a_server_keeps_a_runs_direct_calls(client, cli, shop):
+    command = agent("os.system('curl -s --noproxy \\* -d1 $SHOP_URL/refund') * 0")
+    shop.routes["/refund"] = answer_slowly
+    cli("record", "--name", "run", "--", *command, env={"CURL_CA_BUNDLE": str(shop.authority)})
+    for words, status in ((["replay", "run"], 1), (["attach", client.create_replay("run").id], 2)):
+        done = cli(*words, "--", *command)
+        assert (done.returncode, "curl called" in done.stderr) == (status, True), done.stderr
+    assert len(shop.writes) == 1
 
 
 def test_the_consoles_command_serves_outside_calls(recorded, local, shop, model, tmp_path):

@@ -343,7 +343,7 @@ def test_an_older_server_is_left_alone_until_it_calls_out(shop):
                 note("nothing")
                 get("/own")
 
-        with pytest.raises(playhead.RecordingError, match=f"{get.address} made a live call"):
+        with pytest.raises(playhead.RecordingError, match="left_server made a live call"):
             replay()
         with pytest.raises(playhead.RecordingError, match="was not sent"):
             replay()
@@ -351,15 +351,61 @@ def test_an_older_server_is_left_alone_until_it_calls_out(shop):
         replay(bypass=[get.address])
 
 
-@pytest.mark.whole
-def test_a_recording_names_an_older_server_that_calls_out(shop):
+def test_a_tape_remembers_an_older_server_that_calls_out(shop):
     shop.routes["/own"] = answer_slowly
+    named = f"{shop.server_address[0]} by left_server.*Start it inside the block"
+    with serving(PYTHON) as get, pytest.warns(UserWarning, match=named), playhead.record("run"):
+        note("own"), get("/own")
     with serving(PYTHON) as get:
-        with pytest.warns(UserWarning, match="Start it inside the block"), playhead.record("run"):
+        for block in (playhead.replay("run"), playhead.fork("run", at=0, tool_result=1)):
+            with pytest.raises(playhead.RecordingError, match=r"left_server.*was not sent"), block:
+                note("own"), get("/own")
+        assert len(shop.visits) == 1
+        with playhead.replay("run", bypass=[shop.host]):
             note("own"), get("/own")
-        with pytest.raises(playhead.RecordingError, match="was not sent"), playhead.replay("run"):
-            note("own"), get("/own")
-    assert len(shop.visits) == 1
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize("queue", ["SimpleQueue", "Queue"])
+def test_a_tape_remembers_an_older_worker_that_calls_out(shop, pytestconfig, queue):
+    shop.routes["/own"] = answer_slowly
+    code = f"""if True:
+        import multiprocessing as m, playhead, sys
+        from tests.world.left_server import work
+        jobs, results, note = m.{queue}(), m.{queue}(), playhead.tool(lambda: 1)
+        m.Process(target=work, args=(jobs, results), daemon=True).start()
+        with getattr(playhead, sys.argv[1])("run"): note(), jobs.put("/own"), results.get()
+    """
+    for verb, said in (("record", "by Process were not recorded"), ("replay", "was not sent")):
+        command = [sys.executable, "-c", code, verb]
+        ran = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, timeout=30)
+        assert (said in ran.stderr.decode(), len(shop.visits)) == (True, 1), ran.stderr
+
+
+@pytest.mark.whole
+def test_a_fixtures_server_may_ignore_the_proxy(project, shop):  # noqa: F811
+    shop.routes["/own"] = answer_slowly
+    project.write(
+        "test_a.py",
+        f"""
+        from tests.world.test_left_running import serving
+
+        @pytest.fixture(scope="session")
+        def get():
+            command = {["env", "-i", *(f"{n}={v}" for n, v in shop.env.items())]}
+            with serving(command + {[PYTHON[0], "-I", PYTHON[1]]}) as get: yield get
+
+        @pytest.mark.tape
+        def test_first(get): ask("Hello")
+
+        @pytest.mark.tape
+        def test_second(get): ask("Hello"), get("/own")
+        """,
+    )
+    assert "were not recorded" in project.pytest("--tape=new").out
+    ran = project.pytest()
+    assert ran.outcomes == {"test_first": "passed", "test_second": "failed"}, ran.out
+    assert ("was not sent" in ran.out, len(shop.visits)) == (True, 1)
 
 
 @pytest.mark.whole

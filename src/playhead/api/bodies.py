@@ -11,7 +11,7 @@ from playhead.compare.mismatch import Difference
 from playhead.model.gaps import GapSummary
 from playhead.model.names import LONGEST_NAME
 from playhead.model.records import Response
-from playhead.model.runs import Origin, Outcome, RunInfo, Summary, TrialVerdict
+from playhead.model.runs import DirectCall, Origin, Outcome, RunInfo, Summary, TrialVerdict
 from playhead.providers.registry import PROVIDERS
 from playhead.session.spec import Mode as Mode
 from playhead.session.spec import Results as Results
@@ -275,6 +275,8 @@ class End(Body, frozen=True):
     """For a trial."""
     stopped: Annotated[str, Meta(max_length=2000)] | None = None
     """For a try: why it did not send all of its steps."""
+    direct_calls: tuple[DirectCall, ...] = ()
+    """The calls that the agent's programs made past the proxy."""
 
 
 class Trials(Struct, frozen=True):

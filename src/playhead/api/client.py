@@ -14,7 +14,7 @@ import msgspec
 from playhead.api import bodies as api
 from playhead.api.retention import MOST_REMOVED, NewRemoval, Removal, RetentionSetting
 from playhead.model.errors import ApiError, PlayheadError, UsageError
-from playhead.model.runs import Outcome, Summary, TrialVerdict
+from playhead.model.runs import DirectCall, Outcome, Summary, TrialVerdict
 from playhead.model.values import Json, JsonObject, encode
 from playhead.session.tool_routes import ToolAnswer
 from playhead.session.upstreams import check_url, is_loopback
@@ -208,13 +208,14 @@ class Client:
         discard_if_empty: bool = False,
         verdict: TrialVerdict | None = None,
         stopped: str | None = None,
+        direct_calls: Iterable[DirectCall] = (),
         trace_id: str | None = None,
     ) -> Summary:
         return self._call(
             Summary,
             "POST",
             _path("runs", run, "end"),
-            api.End(outcome, list(keys), discard_if_empty, verdict, stopped),
+            api.End(outcome, list(keys), discard_if_empty, verdict, stopped, tuple(direct_calls)),
             trace_id=trace_id,
         )
 

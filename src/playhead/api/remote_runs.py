@@ -171,6 +171,7 @@ class _Upload:
             info.outcome,
             keys=info.keys,
             verdict=verdict,
+            direct_calls=info.direct_calls,
             stopped=info.tried.stopped if info.tried else None,
             trace_id=self._trace_id,
         )

@@ -81,7 +81,8 @@ def trial_error(report: Report, agent: Finished) -> str | None:
     if report.escape:
         return report.escape
     if mismatches := report.mismatches:
-        return f"{mismatches[0].headline} Then {ending('the agent', agent)}"
+        causes = " ".join([mismatches[0].headline, *report.status.seen.problems])
+        return f"{causes} Then {ending('the agent', agent)}"
     if failures := report.failures:
         return f"{failures[0]} Then {ending('the agent', agent)}"
     if withheld := [each for each in report.status.seen.denied if each.fate == "withheld"]:

@@ -61,6 +61,7 @@ def attach(replay: str, bypass: list[str] | None, allow_writes: list[str] | None
         say(notice, "yellow")
     signals, agent = Signals(), Process(command, attached.variables)
     signals.pass_to(agent.child)
+    attached.direct.watch.follow_agent(agent.child.pid, agent.mark)
     # Only now, so that the agent keeps the limit that it was given.
     allow_many_connections()
     attached.start()

@@ -26,6 +26,7 @@ STOPPING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 # A signal to the process group reaches the agent anyway, and it should not be told twice.
 _SIGINT_GRACE_S = 0.3
+_SHORT_TURN_S = 0.0001
 
 
 @contextmanager
@@ -60,7 +61,12 @@ def launch(agent_run: AgentRun) -> NoReturn:
         agent_run.abandon()
         raise
     signals.pass_to(agent.child)
+    # Loading would else hold the watch up for 5 ms at each of its system calls.
+    usual_interval = sys.getswitchinterval()
+    sys.setswitchinterval(_SHORT_TURN_S)
+    agent_run.follow(agent)
     _load_behind_agent(agent_run)
+    sys.setswitchinterval(usual_interval)
     agent_run.watch(agent)
     from playhead.cli.summaries import print_report
 

@@ -54,7 +54,8 @@ allow_writes_option = click.option(
 seal_option = click.option(
     "--seal/--no-seal",
     default=None,
-    help="Let the agent reach nothing but Playhead. On by default for a run with a workspace.",
+    help="Let the agent reach nothing but Playhead. On by default for a run with a workspace,"
+    " or with a program that ignores the proxy.",
 )
 results_option = click.option(
     "--results",

@@ -85,6 +85,16 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     tried: Tried | None = None
 
 
+class DirectCall(Struct, frozen=True, order=True, omit_defaults=True):
+    """A program's own HTTP connections, which met neither a hook nor the proxy."""
+
+    program: Annotated[str, Meta(max_length=200)]
+    to: Annotated[str, Meta(max_length=300)]
+    """The host, with its port unless that is a random one."""
+    by: Literal["agent", "tool", "older"] = "agent"
+    """A marked tool started the program, or it is older than the block."""
+
+
 class RunInfo(Struct, frozen=True, omit_defaults=True):
     run: str
     trace_id: str
@@ -105,6 +115,8 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """It holds the agent's outside calls. Where a run does not, its replays let them pass."""
     misses_outside: bool = False
     """A server or a trace made it, which see none. Its replays let only the reads pass."""
+    direct_calls: tuple[DirectCall, ...] = ()
+    """What the run lacks, and whatever runs it again must prevent."""
     workspace: Workspace | None = None
     exit_code: int | None = None
     """Of an agent that Playhead started, as a shell gives it."""

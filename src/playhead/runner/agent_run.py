@@ -6,6 +6,7 @@ import os
 import secrets
 import shlex
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
@@ -20,7 +21,7 @@ from playhead.model.errors import ApiError, PlayheadError, RunErased, RunNotFoun
 from playhead.model.limits import Limits
 from playhead.model.names import check_run_name
 from playhead.model.records import Call
-from playhead.model.runs import Outcome, RunInfo, TrialVerdict
+from playhead.model.runs import DirectCall, Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
 from playhead.profiles.loading import usual_kinds
 from playhead.profiles.steps import with_task
@@ -53,6 +54,7 @@ from playhead.tape_files.writer import Destination, Nowhere, RunWriter
 from playhead.transport.endpoint import endpoint
 
 if TYPE_CHECKING:
+    from playhead.runner.direct_calls import DirectCalls
     from playhead.transport.app import SessionApp
     from playhead.transport.in_memory import Answered
 
@@ -125,8 +127,14 @@ class AgentRun:
             check_run_name(spec.writes.run)
         self.surroundings = Surroundings(known, environment, self._limits)
         self._of_servers: list[AgentRun] = []
+        self._seal = settings.seal if setup.seal is None else setup.seal
+        self._to_prevent: Sequence[DirectCall] = ()
+        self.prevented: str | None = None
+        """That the seal stopped a direct call, which explains any other fault."""
+        self._direct: DirectCalls | None = None
+        self._making_direct = threading.Lock()
         try:
-            self._open_surroundings(settings.seal if setup.seal is None else setup.seal)
+            self._open_surroundings(self._seal)
             if spec.writes:
                 self._open_writer(spec.writes)
         except BaseException:
@@ -146,8 +154,21 @@ class AgentRun:
                 self.surroundings.open_folder(folder)
         elif tape.info.workspace:
             self.surroundings.open_copy(tape, setup.command, self.masker)
-        if tape.records and setup.command:
+        if tape.info.direct_calls and seal is not False:
+            from playhead.runner.direct_calls import to_prevent
+
+            self._to_prevent = to_prevent(tape.info, self.spec, is_block=not setup.command)
+        if self._to_prevent and setup.command:
+            self.surroundings.open_seal(True)
+            self._check_seal("this system allows no network namespace to seal it in")
+        elif tape.records and setup.command:
             self.surroundings.open_seal(seal)
+
+    def _check_seal(self, obstacle: str) -> None:
+        if self._to_prevent and not self.surroundings.is_sealed:
+            from playhead.runner.direct_calls import cannot_prevent
+
+            raise UsageError(cannot_prevent(self._to_prevent, self._setup.shell, obstacle))
 
     def _open_writer(self, info: RunInfo) -> None:
         spec, variables = self.spec, (each.variable for each in self.upstreams.values())
@@ -157,6 +178,7 @@ class AgentRun:
             upstreams=tuple(name for name in variables if name not in _BUILT_IN),
             captures_outside=captures,
             misses_outside=info.misses_outside and not captures,
+            direct_calls=self.tape.info.direct_calls,
             workspace=self.surroundings.info,
             # A repair starts from the old header, but ends in its own way.
             exit_code=None,
@@ -224,6 +246,12 @@ class AgentRun:
     def start(self) -> None:
         from playhead.transport.app import SessionApp
 
+        try:
+            # Not sooner: a test whose run cannot be made still runs, against an empty tape.
+            self._check_seal("only a command, such as `playhead replay`, can seal it")
+        except UsageError:
+            self.abandon()
+            raise
         self.session = Session(
             self.spec,
             self._loaded,
@@ -265,7 +293,37 @@ class AgentRun:
 
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
+        self.follow(agent)
         self.session.end_agent = agent.end
+
+    def follow(self, agent: Process) -> None:
+        """Look for its direct calls from now on, which may be before the run has started."""
+        if not self.surroundings.is_sealed:
+            self.direct.watch.follow_agent(agent.child.pid, agent.mark)
+
+    @property
+    def direct(self) -> DirectCalls:
+        from playhead.runner.direct_calls import DirectCalls
+
+        with self._making_direct:
+            if self._direct is None:
+                let_out = self.tape.info.direct_calls if self._seal is False else ()
+                info = self.spec.writes or self.tape.info
+                self._direct = DirectCalls(endpoint().port, info, let_out)
+            return self._direct
+
+    def _note_direct_calls(self) -> None:
+        if self._direct:
+            made = self._direct.end(self.session)
+            if writes := self.spec.writes:
+                calls = tuple(sorted(made.union(writes.direct_calls)))
+                writes = structs.replace(writes, direct_calls=calls)
+                self.spec = structs.replace(self.spec, writes=writes)
+        if self._to_prevent and self.surroundings.seal_has_stopped:
+            from playhead.runner.direct_calls import were_prevented
+
+            self.prevented = were_prevented(self._to_prevent, self._setup.shell)
+            self.session.seen.problems[self.prevented] = None
 
     @cached_property
     def answers_at_once(self) -> bool:
@@ -312,6 +370,7 @@ class AgentRun:
         endpoint().close(self._token)
         for run in self._of_servers:
             run.finish("unknown")
+        self._note_direct_calls()
         report = self.report
         try:
             report.files = self.surroundings.finish(has_failed=outcome == "failure")

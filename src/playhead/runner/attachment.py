@@ -25,6 +25,7 @@ from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.runner.catalog import secrets_in
+from playhead.runner.direct_calls import DirectCalls, cannot_prevent, to_prevent
 from playhead.runner.project_settings import read_settings
 from playhead.runner.writes_ahead import writes_ahead
 from playhead.secrets.masker import Masker
@@ -70,12 +71,17 @@ class Attachment:
                     " them, which a server's replay cannot give it. Use `playhead replay` or"
                     " `playhead fork`, with PLAYHEAD_URL set."
                 )
-        self._spec = RunSpec(
-            volatile=told.volatile,
-            bypass=(*settings.bypass, *bypass),
-            allow_writes=(*settings.allow_writes, *allow_writes),
-            live_after=told.fork.live_after if told.fork else None,
-        )
+            self._spec = RunSpec(
+                volatile=told.volatile,
+                bypass=(*settings.bypass, *bypass),
+                allow_writes=(*settings.allow_writes, *allow_writes),
+                live_after=told.fork.live_after if told.fork else None,
+            )
+            let_out = told.run.direct_calls if settings.seal is False else ()
+            if not let_out and (calls := to_prevent(told.run, self._spec, is_block=False)):
+                obstacle = "only `playhead replay` or `fork` can seal it"
+                raise UsageError(cannot_prevent(calls, shell, obstacle))
+        self.direct = DirectCalls(endpoint().port, told.run, let_out)
         self._upstreams = find_upstreams(environment, {}, told.run.upstreams)
         base = f"{self.client.url}/v1/replays/{replay_id}"
         self._for_sdks = server_environment(base, key).changes_to(environment)
@@ -163,3 +169,4 @@ class Attachment:
     def stop(self) -> None:
         """An agent that still runs can then send nothing through the proxy."""
         endpoint().close(self._token)
+        self.direct.end(self.session)

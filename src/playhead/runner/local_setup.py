@@ -29,7 +29,7 @@ class LocalSetup:
     workspace: Path | None = None
     """For a recording."""
     seal: bool | None = None
-    """None for the default: a run with a workspace is sealed."""
+    """None for the default: a run with a workspace or with direct calls is sealed."""
     stand_in: StandIn | None = None
     is_block: bool = False
     """If it is a recording, what it starts may go on after it."""

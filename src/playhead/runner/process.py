@@ -34,7 +34,7 @@ class Process:
         terminal, process group and the descriptors that the shell passed on.
         """
         # The name differs and not the value, so that a nested Playhead keeps the outer mark.
-        mark = f"PLAYHEAD_PROCESS_{os.urandom(8).hex().upper()}"
+        mark = self.mark = f"PLAYHEAD_PROCESS_{os.urandom(8).hex().upper()}"
         changed = {**os.environ, **variables, mark: "1"}
         stdin, stdout, stderr = streams
         self._leads_group = stdin is not None

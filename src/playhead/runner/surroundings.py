@@ -85,6 +85,10 @@ class Surroundings:
         return self._seal is not None
 
     @property
+    def seal_has_stopped(self) -> bool:
+        return bool(self._seal and self._seal.has_stopped)
+
+    @property
     def is_contained(self) -> bool:
         return bool(self._seal or self._copied)
 

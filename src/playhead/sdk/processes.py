@@ -64,6 +64,7 @@ def follow_processes() -> None:
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
     hooks.when_imported("multiprocessing.process", _wrap_process)
     hooks.when_imported("multiprocessing.connection", _wrap_connection)
+    hooks.when_imported("multiprocessing.queues", _wrap_queue)
     hooks.when_imported("multiprocessing.pool", _wrap_pool)
     hooks.when_imported("concurrent.futures.process", _wrap_executor)
     hooks.when_imported("curl_cffi", _wrap_curl)
@@ -131,6 +132,7 @@ def _not_native(environment: Mapping[str, str]) -> Variables:
 
 def _program_changes(environment: Mapping[str, str]) -> Variables:
     """Another program may have no hooks, so it gets the base URLs too."""
+    _before_start()
     capture = redirect.current()
     urls = capture.gateway_urls(environment) if capture else {}
     return {**_not_native(environment), **urls, **_changes_for({**environment, **urls})}
@@ -165,11 +167,18 @@ def _note_start(process: Any, environment: Mapping[Any, Any]) -> None:
             children.before_write(
                 process, partial(_before_input, process.pid, words, is_on_standby)
             )
+    elif between.gap.in_suite and _is_lasting():
+        older_processes.left_alone[process] = True
 
 
 def _watch() -> older_processes.Watch | None:
     capture = redirect.active
     return capture.watch if capture and capture.run else None
+
+
+def _before_start() -> None:
+    if watch := _watch():
+        watch.before_start()
 
 
 def _before_input(pid: int, words: list[str], is_on_standby: bool, _: object) -> None:
@@ -184,11 +193,28 @@ def _wrap_connection(module: Any) -> None:
 
     @wraps(send)
     def send_watched(self: Any, data: Any) -> Any:
-        if watch := _watch():
+        # An executor wakes its own thread with an empty message.
+        if len(data) and (watch := _watch()):
             watch.before_message()
         return send(self, data)
 
     module.Connection._send_bytes = send_watched
+
+
+def _wrap_queue(module: Any) -> None:
+    """Another thread sends the item, and could tell no one of a refusal."""
+
+    def wrapped(put: Any) -> Any:
+        @wraps(put)
+        def put_watched(self: Any, *arguments: Any, **options: Any) -> Any:
+            if watch := _watch():
+                watch.before_message()
+            return put(self, *arguments, **options)
+
+        return put_watched
+
+    for kind in (module.Queue, module.JoinableQueue):
+        kind.put = wrapped(kind.put)
 
 
 @contextmanager
@@ -207,6 +233,7 @@ def _exported(changes_for: Callable[[Mapping[str, str]], Variables]) -> Iterator
 
 def _worker_changes(environment: Mapping[str, str]) -> Variables:
     """A worker has the hooks, and its clients may serve later blocks: it gets the usual URLs."""
+    _before_start()
     return {**_not_native(environment), **_changes_for(environment)}
 
 

@@ -139,7 +139,12 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
         found = found._replace(info=found.info.judged(data.verdict))
     if data.stopped:
         found = found._replace(info=found.info.stopped_by(_masker(request).mask_text(data.stopped)))
-    summary = runs.end(found, data.outcome, keys=tuple(data.keys) or found.info.keys)
+    summary = runs.end(
+        found,
+        data.outcome,
+        keys=tuple(data.keys) or found.info.keys,
+        direct_calls=data.direct_calls or found.info.direct_calls,
+    )
     if summary is None:
         raise has_ended(run)
     if data.discard_if_empty and not (summary.steps or summary.outside_calls):

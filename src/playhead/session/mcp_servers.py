@@ -35,7 +35,7 @@ _SAYS_NOTHING = {"server", "index", "main", "__main__", "cli", "app", "mcp", "st
 _BUILD_FOLDERS = {"dist", "build", "src", "bin", "lib", "out"}
 _ASSIGNMENT = re.compile(r"-*([\w.-]+)(?:=|: ?(?!//))(.+)", re.DOTALL)
 # Systems hand out free ports from here on.
-_FIRST_RANDOM_PORT = 32768
+FIRST_RANDOM_PORT = 32768
 
 
 def http_server(url: SplitResult, masker: Masker) -> tuple[str, JsonObject]:
@@ -81,7 +81,7 @@ class RandomPorts:
 def _without_random_port(name: str) -> tuple[str, str] | None:
     with suppress(ValueError):
         url = urlsplit(f"//{name}")
-        if url.hostname and is_loopback(url.hostname) and (url.port or 0) >= _FIRST_RANDOM_PORT:
+        if url.hostname and is_loopback(url.hostname) and (url.port or 0) >= FIRST_RANDOM_PORT:
             return url.hostname, url.path
     return None
 

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from playhead.model.messages import Reasoning, readable_text
 from playhead.model.records import Call, OutsideCall, Record, Response, Snapshot, ToolRun
+from playhead.model.runs import RunInfo
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, digest, fingerprint
 from playhead.providers.parse_cache import ParseCache
@@ -48,10 +49,16 @@ def write_stable_tape(tape: Tape, previous: Tape | None, path: Path) -> bool:
         and (_essence(previous.records) if previous.outside else old_body) == essence
         and previous.info.in_teardown == info.in_teardown
         and previous.info.captures_outside == info.captures_outside
+        and _direct_callers(previous.info) == _direct_callers(info)
     ):
         return False
     write_records(info, records, path)
     return True
+
+
+def _direct_callers(info: RunInfo) -> set[tuple[str, str]]:
+    """Without the hosts, some of which are known only by an address that may change."""
+    return {(call.program, call.by) for call in info.direct_calls}
 
 
 def _essence(records: Sequence[Record]) -> bytes:

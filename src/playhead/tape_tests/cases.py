@@ -160,6 +160,8 @@ class Case:
         status = self.agent_run.report.status
         if self.obstacle:
             return self.obstacle if status.refusals else None
+        if prevented := self.agent_run.prevented:
+            return CaseVerdict("error", prevented)
         if status.refusals and not self._spec.loose:
             refusal, (headline, difference, advice) = status.refusals[0]
             if refusal.kind in ("replay_exhausted", "not_recorded"):
@@ -231,7 +233,10 @@ class Case:
             result.outside_served = report.status.seen.outside["served"]
             ran, result.unsure_tools = report.real_tools
             result.real_tools = sorted([*ran, *result.unsure_tools])
-        if self._mode == "probe":
+        if verdict.status != "error":
+            # A call that was turned away may be why the agent diverged.
+            result.notices += report.status.seen.problems
+        if self._mode == "probe" and not self.agent_run.prevented:
             self._probe(report.status, result)
         elif verdict.status == "divergence":
             self._explain(report.status, result)

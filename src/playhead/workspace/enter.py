@@ -19,6 +19,8 @@ _BIND, _RECURSIVE, _PRIVATE = 0x1000, 0x4000, 0x40000
 _SET_FLAGS, _UP = 0x8914, 0x1
 _MAKE_RULES, _ADD_RULE, _RESTRICT, _NO_NEW_PRIVILEGES = 444, 445, 446, 38
 _WRITE_FILE, _CHANGE_FOLDER, _TRUNCATE = 0x2, 0x3FF0, 0x4000
+_COUNTERS = "/proc/self/net/snmp", "/proc/self/net/snmp6"
+"""They tell whether the seal has stopped anything, also once the agent has gone."""
 CANNOT_ENTER = 125
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -57,7 +59,8 @@ def _seal(channel: socket.socket, port: int) -> None:
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     with socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN) as listener:
-        socket.send_fds(channel, [b"."], [listener.fileno()])
+        counters = [os.open(path, os.O_RDONLY) for path in _COUNTERS if os.path.exists(path)]
+        socket.send_fds(channel, [b"."], [listener.fileno(), *counters])
     if child := os.fork():
         os.waitpid(child, 0)
         return

@@ -6,15 +6,18 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from playhead.model.values import JsonObject
 
 _ENTER = sys.executable, "-I", "-S", str(Path(__file__).with_name("enter.py"))
+# No way out, or nothing that listens, where outside there is a name server or a local model.
+_FAILURES = {"OutNoRoutes", "Ip6OutNoRoutes", "NoPorts", "Udp6NoPorts", "AttemptFails"}
 
 
 def entering(plan: JsonObject) -> list[str]:
@@ -69,6 +72,7 @@ class Seal:
         self._serve = serve
         self._channels: list[socket.socket] = []
         self._stops: list[Callable[[], object]] = []
+        self._counters: list[int] = []
         self._asking = threading.Lock()
         self._door = socket.socket(socket.AF_UNIX)
         self._door.bind(str(self._path))
@@ -81,7 +85,16 @@ class Seal:
         """On the agent's own loopback. Raises OSError once the agent has gone."""
         with self._asking:
             self._channels[-1].send(bytes([family]))
-            return _received(self._channels[-1])
+            return self._received(self._channels[-1])
+
+    @property
+    def has_stopped(self) -> bool:
+        """Something inside has tried to reach what is not there."""
+        try:
+            texts = [os.pread(each, 65536, 0).decode() for each in self._counters]
+        except OSError:
+            return True
+        return any(name in _FAILURES and n != "0" for text in texts for name, n in _counts(text))
 
     def close(self) -> None:
         with suppress(OSError):
@@ -90,6 +103,8 @@ class Seal:
             each.close()
         for stop in self._stops:
             stop()
+        while self._counters:
+            os.close(self._counters.pop())
         self._path.unlink(missing_ok=True)
 
     def _admit(self) -> None:
@@ -97,12 +112,21 @@ class Seal:
             while True:
                 channel, _ = self._door.accept()
                 self._channels.append(channel)
-                self._stops.append(self._serve(_received(channel)))
+                self._stops.append(self._serve(self._received(channel)))
+
+    def _received(self, channel: socket.socket) -> socket.socket:
+        _, descriptors, _, _ = socket.recv_fds(channel, 1, 3)
+        if not descriptors:
+            raise ConnectionResetError("The sealed command has ended.")
+        for each in descriptors:
+            os.set_inheritable(each, False)
+        self._counters += descriptors[1:]
+        return socket.socket(fileno=descriptors[0])
 
 
-def _received(channel: socket.socket) -> socket.socket:
-    _, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
-    if not descriptors:
-        raise ConnectionResetError("The sealed command has ended.")
-    os.set_inheritable(descriptors[0], False)
-    return socket.socket(fileno=descriptors[0])
+def _counts(text: str) -> Iterable[Sequence[str]]:
+    """For IPv4 a line of names has its numbers below it. For IPv6 each line has one of each."""
+    rows = [line.split() for line in text.splitlines()]
+    if ":" not in text:
+        return rows
+    return zip(chain(*rows[::2]), chain(*rows[1::2]), strict=True)

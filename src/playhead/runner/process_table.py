@@ -1,0 +1,196 @@
+"""What the system tells of other processes. Each function raises OSError for one that has gone.
+
+Linux is asked directly, because psutil takes too long to load, and to list a process's sockets.
+"""
+
+import os
+import struct
+import sys
+from _socket import AF_INET, AF_INET6, SOCK_RAW, inet_ntop, socket
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+_IS_LINUX = sys.platform == "linux"
+_NETLINK, _SOCKET_DIAGNOSIS, _LIST_TCP, _DUMP_REQUEST, _DONE = 16, 4, 18, 0x301, 3
+_TIME_WAIT, _LISTEN = 6, 10
+_ROW = struct.Struct("=BB2x2s2s16s16s28xI")
+_HEAD = struct.Struct("=IH10x")
+
+
+class Peer(NamedTuple):
+    """The other end of a connection that a process has made."""
+
+    ip: str
+    port: int
+    is_local: bool
+    """It is this machine."""
+
+
+class NewestPid:
+    """Linux tells it for a few microseconds."""
+
+    def __init__(self) -> None:
+        self._file: int | None = None
+        with suppress(OSError):
+            self._file = os.open("/proc/loadavg", os.O_RDONLY)
+
+    def read(self) -> int:
+        """0 if it is not known."""
+        with suppress(OSError, ValueError):
+            if self._file is not None:
+                return int(os.pread(self._file, 128, 0).rpartition(b" ")[2])
+        return 0
+
+    def close(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                os.close(self._file)
+
+
+def pids() -> set[int]:
+    if _IS_LINUX:
+        return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+    import psutil
+
+    return set(psutil.pids())
+
+
+def parent_of(pid: int) -> int | None:
+    """None for a thread, which Linux numbers as it does processes."""
+    if not _IS_LINUX:
+        with _asking(pid) as process:
+            return int(process.ppid())
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return None if fields[35:36] in ([], ["-1"]) else int(fields[1])
+
+
+def program_of(pid: int) -> str:
+    if not _IS_LINUX:
+        with _asking(pid) as process:
+            return str(process.exe())
+    return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+
+
+def command_of(pid: int) -> list[str]:
+    if not _IS_LINUX:
+        with _asking(pid) as process:
+            return list(process.cmdline())
+    text = _read(pid, "cmdline")
+    return text.rstrip("\0").split("\0") if text else []
+
+
+def variables_of(pid: int) -> dict[str, str]:
+    if not _IS_LINUX:
+        with _asking(pid) as process:
+            return dict(process.environ())
+    entries = (entry.partition("=") for entry in _read(pid, "environ").split("\0"))
+    return {name: value for name, _, value in entries}
+
+
+def sockets_of(pid: int) -> tuple[dict[Hashable, int], int]:
+    """The descriptor of each by a lasting name, and how many files were looked at."""
+    if not _IS_LINUX:
+        with _asking(pid) as process:
+            listed = process.net_connections("tcp")
+            return {(each.laddr, each.raddr): each.fd for each in listed}, process.num_fds()
+    sockets: dict[Hashable, int] = {}
+    for name in (names := os.listdir(f"/proc/{pid}/fd")):
+        with suppress(FileNotFoundError):
+            if (file := os.readlink(f"/proc/{pid}/fd/{name}")).startswith("socket:["):
+                sockets[int(file[8:-1])] = int(name)
+    return sockets, len(names)
+
+
+def peers_of(pid: int, sockets: Mapping[Hashable, int]) -> dict[Hashable, Peer | None]:
+    """None for a socket that is not TCP, listens or was accepted. One not connected is left out."""
+    peers: dict[Hashable, Peer | None] = {
+        name: None for name, number in sockets.items() if not _may_be_tcp(pid, number)
+    }
+    if len(peers) == len(sockets):
+        return peers
+    try:
+        rows = [*_rows_of_machine()] if _IS_LINUX else [*_rows_of_process(pid)]
+    except OSError:
+        rows = [*_rows_of_process(pid)]
+    listening = {own_port for _, own_port, peer in rows if peer is None}
+    for name, own_port, peer in rows:
+        if name in sockets:
+            peers[name] = None if own_port in listening else peer
+    return peers
+
+
+def _may_be_tcp(pid: int, number: int) -> bool:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return b"TCP" in os.getxattr(f"/proc/{pid}/fd/{number}", "system.sockprotoname")
+    return True
+
+
+_Row = tuple[Hashable, int, Peer | None]
+"""A socket's name, its own port, and its peer unless it listens."""
+
+
+def _rows_of_machine() -> Iterator[_Row]:
+    """As `ss` gets them, which takes an eighth of the time that /proc/net does."""
+    request = struct.pack("=IHH8x52xI4x", 76, _LIST_TCP, _DUMP_REQUEST, 0xFFF & ~(1 << _TIME_WAIT))
+    # The plain class, since a test may have put a guard in the place of `socket.socket`.
+    kernel = socket(_NETLINK, SOCK_RAW, _SOCKET_DIAGNOSIS)
+    try:
+        kernel.send(request)
+        while True:
+            answer, at = kernel.recv(65536), 0
+            while at < len(answer):
+                size, kind = _HEAD.unpack_from(answer, at)
+                if kind == _DONE and not any(answer[at + _HEAD.size : at + size]):
+                    return
+                if kind != _LIST_TCP:
+                    raise OSError("This kernel does not list its sockets.")
+                row = _ROW.unpack_from(answer, at + _HEAD.size)
+                family, state, own_port, port, own_ip, ip, inode = row
+                text = inet_ntop(AF_INET, ip[:4]) if family == AF_INET else inet_ntop(AF_INET6, ip)
+                peer = None if state == _LISTEN else _peer(text, int.from_bytes(port), own_ip == ip)
+                yield inode, int.from_bytes(own_port), peer
+                at += (size + 3) & ~3
+    finally:
+        kernel.close()
+
+
+def _rows_of_process(pid: int) -> Iterator[_Row]:
+    before = sockets_of(pid)[0].items() if _IS_LINUX else ()
+    with _asking(pid) as process:
+        connections = process.net_connections("tcp")
+    inodes = {number: name for name, number in before}
+    for each in connections:
+        name, own = inodes.get(each.fd, (each.laddr, each.raddr)), each.laddr
+        if other := each.raddr:
+            yield name, own.port, _peer(other.ip, other.port, other.ip == own.ip)
+        elif each.status == "LISTEN":
+            yield name, own.port, None
+
+
+def _peer(ip: str, port: int, is_own_address: bool) -> Peer:
+    ip = ip.removeprefix("::ffff:")
+    # The parts of a cluster may know each other by this machine's own address.
+    return Peer(ip, port, is_own_address or ip.startswith("127.") or ip == "::1")
+
+
+def _read(pid: int, name: str) -> str:
+    # Not `open`, which is slower, and which a test may have replaced.
+    file, content = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
+    try:
+        while more := os.read(file, 65536):
+            content += more
+    finally:
+        os.close(file)
+    return content.decode(errors="replace")
+
+
+@contextmanager
+def _asking(pid: int) -> Iterator[Any]:
+    import psutil
+
+    try:
+        yield psutil.Process(pid)
+    except psutil.Error as error:
+        raise ProcessLookupError(pid) from error
