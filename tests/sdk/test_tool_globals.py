@@ -10,11 +10,13 @@ import uuid
 import pytest
 
 import playhead
+from playhead.compare.mismatch import Comparer
 from tests.support.wire import everything_stored
 
 IMPORTS = """
-import contextvars, functools, logging, os, random, tempfile, threading, time, types, uuid
-import playhead
+import contextvars, dataclasses, datetime, functools, json, logging, os, pathlib, random, sys
+import tempfile, threading, time, types, uuid
+import playhead, pydantic
 """
 
 
@@ -52,7 +54,8 @@ READS = {
     "class-attribute": ("class Bank: user = None", "Bank.user", "Bank.user = who"),
     "another-module": ("import settings", "settings.USER", "settings.USER = who"),
     "object": (
-        "class Visit:\n  def __init__(self, user): self.user, self.at = user, time.time()",
+        "class Visit:\n  def __init__(self, user): self.user, self.at = user, time.time()\n"
+        "VISIT = Visit(None)",
         "VISIT.at and VISIT.user",
         "VISIT = Visit(who)",
     ),
@@ -84,7 +87,7 @@ def test_each_call_gets_its_own_result(start, setup, expression, choice):
     ("setup", "expression"),
     [
         ("USER = os.environ['WHO']", "USER"),
-        ("import sys\nUSER = sys.argv[1]", "USER"),
+        ("USER = sys.argv[1]", "USER"),
         ("import settings", "settings.USER"),
     ],
 )
@@ -106,6 +109,122 @@ def test_a_refusal_names_the_global_and_the_way_out(start, monkeypatch, setup, e
         assert ask(2, mark=mark) == recorded
 
 
+LOAD = """
+HERE = pathlib.Path(__file__).parent
+def load():
+    began = time.time()
+    return (HERE / "who").read_text()
+"""
+ROW = (
+    "@dataclasses.dataclass\nclass Row:\n  id: str = dataclasses.field(default_factory=uuid.uuid4)"
+)
+QUESTIONS = {
+    "file": ("X = load()", "X"),
+    "long-text": ("X = 'x' * 20_000 + load()", "len(X)"),
+    "named-as-a-setting": ("FILE = sys.argv[1]", "FILE"),
+    "in-a-folder": ("PATH = HERE / sys.argv[1]", "PATH"),
+    "in-a-url": ("URL = f\"{os.getenv('SHOP_URL', 'x')}/{load()}\"", "URL"),
+    "spelled-in-a-url": ("U = '<who>'\nURL = os.getenv('SHOP_URL', 'x') + U", "URL"),
+    "variable": ("LEVEL = os.environ['LEVEL']", "LEVEL"),
+    "words-in-a-key": ("BY = os.environ['SORT_KEY']", "BY"),
+    "or-drawn": ("X = load() or uuid.uuid4().hex", "X"),
+    "set-or-drawn": ("X = os.getenv('LEVEL') or uuid.uuid4().hex", "X"),
+    "drawn-elsewhere": ("X = '<who>'\ndef guest():\n  global X\n  X = uuid.uuid4().hex", "X"),
+    "drawn-by-default": (f"{ROW}\nNEW, X = Row(), Row(**{{'id': load()}})", "X.id"),
+    "drawn-in-another-class": (f'{ROW}\nX = json.loads(\'{{"id": "<who>"}}\')', "X['id']"),
+    "sum": ("X = 0\nX += ord(load()[-1])", "X"),
+    "counted-on": ("X = ord(load()[-1])\nX += 1", "X"),
+    "list": ("X = [load()]", "'a' in X"),
+    "set": ("X = set()\nX.add(load())", "len(X)"),
+    "emptied": ("CART = []\nCART.append(load())", "CART.pop()"),
+    "computed-key": ("X = {'user': load(), 'at': time.time()}\nK = 'user'", "X[K]"),
+    "keys": ("X = {load(): 1}", "[*X]"),
+    "rows": ("X = [{'user': load(), 'at': time.time()}]", "X[0]"),
+    "table": ("X = {'o-1': {'user': load(), 'at': time.time()}}", "X.values()"),
+    "many-keys": ("X = dict.fromkeys(range(50), load())", "X[1]"),
+    "handed-on": (f"{ROW}\nX = Row(load())", "dataclasses.asdict(X)"),
+    "token": ("TOKEN = 'zq7Xk29f' + load()", "len(TOKEN)"),
+    "header": ("H = {'Authorization': 'Bearer zq7' + load()}", "len(H)"),
+    "secret": ("X = pydantic.SecretStr('zq7' + load())", "X"),
+    "own-variable": ("X = os.environ['<who>_TOKEN'.upper()]", "len(X)"),
+}
+
+
+SURPLUS = ("words-in-a-key", "header", "secret", "own-variable", "keys", "many-keys", "sum", "set")
+
+
+@pytest.mark.parametrize(
+    ("setup", "expression"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.whole] * (name in SURPLUS))
+        for name, case in QUESTIONS.items()
+    ],
+)
+def test_a_computed_global_is_compared(start, monkeypatch, tmp_path, setup, expression):
+    def ask(who):
+        (tmp_path / "who").write_text(who)
+        monkeypatch.setattr(sys, "argv", ["agent", who])
+        for name in re.findall("LEVEL|SORT_KEY", setup):
+            monkeypatch.setenv(name, who)
+        monkeypatch.setenv(f"{who}_TOKEN".upper(), f"zq7{who * 10}")
+        return start(LOAD + setup.replace("<who>", who), expression).look()
+
+    with playhead.record("run"):
+        recorded = ask("u41")
+    with playhead.replay("run"):
+        assert ask("u41") == recorded
+    with (
+        pytest.raises(playhead.TapeMismatch, match=r"context\.global") as no,
+        playhead.replay("run"),
+    ):
+        ask("u42")
+    assert b"zq7" not in everything_stored() + str(no.value).encode()
+
+
+@pytest.mark.filterwarnings("ignore:.*given a marker")
+@pytest.mark.parametrize("read", ["os.environ['CRM_KEY']", "dict(os.environ).pop('CRM_KEY')"])
+def test_a_key_follows_the_variable_that_it_came_from(start, monkeypatch, read):
+    for mode, key in [("record", "zq7Xk29fLq0zq7Xk29fLq0"), ("replay", "dummy")]:
+        monkeypatch.setenv("CRM_KEY", key)
+        agent = start(
+            f"K = {read}\nHEADERS = {{'Authorization': 'Bearer ' + K}}", "(len(K), HEADERS)"
+        )
+        with getattr(playhead, mode)("run"):
+            assert agent.look().startswith("(22,")
+    assert b"zq7" not in everything_stored()
+
+
+@pytest.mark.filterwarnings("ignore:.*given a marker")
+def test_a_replayed_login_tells_its_users_apart(start):
+    setup = "@playhead.tool\ndef login(who): return {'access_token': 'zq7Xk29f' + who}"
+
+    def ask(*users):
+        agent = start(setup, "len(TOKEN)")
+        tokens = {who: agent.login(who)["access_token"] for who in ("al", "bob")}
+        for who in users:
+            agent.TOKEN = tokens[who]
+            yield agent.look()
+
+    with playhead.record("run"):
+        assert [*ask("al", "bob")] == ["10", "11"]
+    with playhead.replay("run"):
+        assert [*ask("bob", "al")] == ["11", "10"]
+
+
+def test_calls_out_of_order_are_found_by_their_globals(start, monkeypatch):
+    def ask(users):
+        agent = start("", "USER")
+        return [agent.look() for agent.USER in users]
+
+    with playhead.record("run"):
+        recorded = ask(range(30))
+    compared, values = [], Comparer.values
+    monkeypatch.setattr(Comparer, "values", lambda *given: compared.append(1) or values(*given))
+    with playhead.replay("run"):
+        assert ask(range(30)[::-1]) == recorded[::-1]
+    assert len(compared) <= 30 * 6
+
+
 def test_credentials_tell_calls_apart_and_are_not_stored(start):
     def ask(*keys):
         agent = start("", "len(API_KEY)")
@@ -122,7 +241,7 @@ def test_credentials_tell_calls_apart_and_are_not_stored(start):
 UNCHANGED = """
 import httpx, itertools
 START, FOLDER = time.time(), tempfile.mkdtemp(dir=os.environ["SCRATCH"])
-NUMBER, RUN = int(os.environ["CHANCE"]), uuid.uuid4().hex
+NUMBER, RUN = random.randrange(10**9), uuid.uuid4().hex
 LETTERS = "".join(chr(97 + byte % 26) for byte in os.urandom(8))
 BROWSER = random.Random(NUMBER).choice(["chrome", "edge", "firefox"])
 KEY, HOST, ENV = os.getenv("SHOP_API_KEY", "dummy"), os.getenv("SERVER"), os.getenv("SERVER")
@@ -134,10 +253,38 @@ ROWS = {str(n): n for n in range(50_000)}
 SIGNING, LOGIN, DSN = "zq7Xk29fLq0", {"password": "zqseven"}, "db://app:zq7pw@host/x"
 COUNT, TURN, LEDGER, STATUS = 0, 0, [], {"o-1": "paid"}
 LAST, SEEN, IS_READY = "nothing", {"order": "none"}, False
+HISTORY, CACHE, DATA = [], {}, pathlib.Path(FOLDER, "data").resolve()
+ORDERS = {"o-1": {"due": datetime.date.today() + datetime.timedelta(seconds=NUMBER)}}
+
+class Crm:
+    def __init__(self, settings, key, run=None):
+        self.address, self.login = settings.db_host.rstrip("/"), ("api", key)
+        self.run = run or new_id()
+
+    def ask(self):
+        return self.address, self.login, self.run
+
+class BaseSettings(pydantic.BaseModel): ...
+
+class Settings(BaseSettings):
+    db_host: str = HOST
+    started: float = pydantic.Field(default_factory=lambda: time.time())
+
+def new_id():
+    made = uuid.uuid4()
+    return f"run-{made.hex[:8]}"
+
+SETTINGS = Settings()
+CRM = Crm(SETTINGS, key=KEY)
+
+def in_another_test(address):
+    return Crm(address, "key"), Settings(started=address)
 
 def turn():
     global TURN
     TURN += 1
+    HISTORY.append(TURN)
+    CACHE[TURN] = "seen"
 
 def refund(order):
     global COUNT, LAST, IS_READY
@@ -146,6 +293,7 @@ def refund(order):
     STATUS[order], SEEN["order"] = "refunded", order
     [START, FOLDER, NUMBER, RUN, LETTERS, BROWSER, KEY, HOST, ENV, IS_CI, REQUEST.get(), TURN]
     [LOG, CLIENT, LOCK, ROWS["1"], SIGNING, LOGIN["password"], DSN]
+    [len(HISTORY), CACHE.get(order), DATA, ORDERS[order], CRM.ask(), SETTINGS.model_dump()]
     return len(LEDGER)
 """
 
@@ -155,8 +303,7 @@ def test_an_unchanged_agent_replays(start, monkeypatch, tmp_path, after_another_
     monkeypatch.setenv("SCRATCH", str(tmp_path))
     monkeypatch.setenv("SHOP_API_KEY", "zq7-0123456789abcdef")
     results = []
-    for mode, chance, server in [("record", "1", "localhost"), ("replay", "5", "postgres")]:
-        monkeypatch.setenv("CHANCE", chance)
+    for mode, server in [("record", "localhost"), ("replay", "postgres")]:
         monkeypatch.setenv("SERVER", server)
         agent = start(UNCHANGED, "refund('o-1')")
         if mode == after_another_test:

@@ -5,22 +5,57 @@ from playhead.secrets.markers import NOT_COMPARED as NOT_COMPARED
 
 GLOBALS = "global"
 """The part of a context that holds them. As a keyword, it is no argument's name."""
-GIVEN, COMPUTED = "given", "computed"
-"""Each global is `{GIVEN: digest}`, or `{COMPUTED: digest}` if it may differ from run to run."""
+
+# The fields of a global's entry, each of which it may lack.
+DIGEST = "digest"
+CREDENTIAL = "api_key"
+"""Under this name, the session stores a marker in its place."""
+VARIES = "varies"
+"""It may differ from run to run. A digest of the literals that it is made from, or empty."""
+WORDS = "words"
+"""It is from a variable such as `SORT_KEY` that holds plain words: data, or else a dummy key."""
+MASKED = "masked"
+"""It holds a marker that a replay gave it, with which no digest can be compared."""
 
 
 def comparable(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
-    """What must be equal in the two. Of the globals, that is those that were given in both."""
-    old, new = _digests(recorded, GIVEN), _digests(got, GIVEN)
-    shared = [name for name in old if name in new]
-    return _comparable(
-        recorded | {GLOBALS: {name: f"<digest {old[name]}>" for name in shared}},
-        got | {GLOBALS: {name: f"<digest {new[name]}>" for name in shared}},
+    """What must be equal in the two, apart from their globals."""
+    return _comparable(recorded | {GLOBALS: None}, got | {GLOBALS: None})
+
+
+def comparable_globals(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
+    old, new = _entries(recorded), _entries(got)
+    pairs = {name: pair for name in old if name in new if (pair := _pair(old[name], new[name]))}
+    return (
+        {GLOBALS: {name: pair[0] for name, pair in pairs.items()}},
+        {GLOBALS: {name: pair[1] for name, pair in pairs.items()}},
     )
 
 
-def globals_in(context: JsonObject | None) -> dict[str, str]:
-    return _digests(context or {}, GIVEN) | _digests(context or {}, COMPUTED)
+def _pair(old: JsonObject, new: JsonObject) -> tuple[Json, Json] | None:
+    """None if the two are the same, or need not be."""
+    both = old.keys() & new.keys()
+    if DIGEST in both and old[DIGEST] == new[DIGEST]:
+        return None
+    if WORDS not in both:
+        if CREDENTIAL in both:
+            return old[CREDENTIAL], new[CREDENTIAL]
+        if VARIES in both and (old[VARIES] == new[VARIES] or "" in (old[VARIES], new[VARIES])):
+            return None
+    return None if MASKED in old or MASKED in new else (_shown(old), _shown(new))
+
+
+def _shown(entry: JsonObject) -> str:
+    return f"<digest {entry[DIGEST]}>" if DIGEST in entry else "<a credential>"
+
+
+def globals_in(context: JsonObject | None, only_fixed: bool = False) -> dict[str, str]:
+    """Their digests."""
+    return {
+        name: str(entry[DIGEST])
+        for name, entry in _entries(context or {}).items()
+        if DIGEST in entry and not (only_fixed and entry.keys() != {DIGEST})
+    }
 
 
 def is_closer(one: dict[str, str], other: dict[str, str], asked: dict[str, str]) -> bool:
@@ -29,10 +64,10 @@ def is_closer(one: dict[str, str], other: dict[str, str], asked: dict[str, str])
     return sum((one[name] == asked[name]) - (other[name] == asked[name]) for name in shared) > 0
 
 
-def _digests(context: JsonObject, kind: str) -> dict[str, str]:
+def _entries(context: JsonObject) -> dict[str, JsonObject]:
     held = context.get(GLOBALS)
     entries = held.items() if isinstance(held, dict) else ()
-    return {name: str(it[kind]) for name, it in entries if isinstance(it, dict) and kind in it}
+    return {name: entry for name, entry in entries if isinstance(entry, dict)}
 
 
 def _comparable(recorded: Json, got: Json) -> tuple[Json, Json]:

@@ -12,7 +12,7 @@ from playhead.compare.matching import Match, volatile_cure
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
 from playhead.compare.shortlist import Shortlist
-from playhead.compare.tool_context import comparable, globals_in, is_closer
+from playhead.compare.tool_context import comparable, comparable_globals, globals_in, is_closer
 from playhead.compare.walker import first
 from playhead.model.records import Record
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
@@ -56,6 +56,11 @@ def _arguments_of(step: ToolStep) -> Json:
     return step.run.arguments if step.run and own else step.call.arguments or {}
 
 
+def _with_globals(step: ToolStep) -> Json:
+    context = step.run.context if step.run else None
+    return [_arguments_of(step), globals_in(context, only_fixed=True)]
+
+
 def _calls_in_order(tape: Tape, plan: Plan | None) -> Iterator[ToolStep]:
     """The tool calls that the agent will be given. One that only an edit makes has no index."""
     edits = plan.answers if plan else {}
@@ -92,7 +97,7 @@ class ToolTrack:
         for step in tape.tool_steps:
             self._unserved[step.call.name][step] = None
         self._shortlists = {
-            name: Shortlist(steps, _arguments_of, renaming)
+            name: [Shortlist(steps, by, renaming) for by in (_with_globals, _arguments_of)]
             for name, steps in self._unserved.items()
         }
         self._globals = {s: globals_in(s.run.context if s.run else None) for s in tape.tool_steps}
@@ -150,7 +155,7 @@ class ToolTrack:
             if match.difference is not None:
                 continue
             best = step, match
-            # A computed global refuses no call, but a later one may have had the same value.
+            # A global that varies refuses no call, but a later one may have had the same value.
             if all(held[each] == wanted[each] for each in held.keys() & wanted.keys()):
                 break
         if best:
@@ -204,8 +209,12 @@ class ToolTrack:
         unserved = self._unserved.get(asked.tool, {})
         if due := next(self._candidates(unserved), None):
             yield due
-            likely = self._shortlists[asked.tool].of(asked.arguments)
-            yield from self._candidates(s for s in likely if s in unserved and s is not due)
+            tried = {due}
+            # The second list has the calls with a global that is no longer compared.
+            for shortlist in self._shortlists[asked.tool]:
+                likely = shortlist.of([asked.arguments, globals_in(asked.context)])
+                yield from self._candidates(s for s in likely if s in unserved and s not in tried)
+                tried.update(likely)
 
     def _candidates(self, steps: Iterable[ToolStep]) -> Iterator[ToolStep]:
         """A call that another tool had made comes last, and not once that tool is served."""
@@ -254,7 +263,11 @@ class ToolTrack:
         found = first(compare.values("arguments", recorded, asked.arguments))
         context = step.run.context if step.run else None
         if found is None and context is not None and asked.context is not None:
-            found = first(compare.values("context", *comparable(context, asked.context)))
+            found = first(
+                compare.values("context", *comparable(context, asked.context)),
+                # A digest may look like a volatile value.
+                compare.exact().values("context", *comparable_globals(context, asked.context)),
+            )
         return Match.of(found, compare)
 
     def _result(self, step: ToolStep) -> Json:

@@ -106,6 +106,10 @@ class Snapshot:
         _, changed = _changed.get(id(holder), (None, ()))
         return {name: parts[name] for name in parts if name not in changed} if changed else parts
 
+    def is_changed(self, holder: object) -> bool:
+        self._watch(holder)
+        return id(holder) in _changed
+
     def _note_changes(self, by_another: bool = False) -> None:
         for key, (holder, before) in self._parts.items():
             if by_another and isinstance(holder, PER_CALLER):
@@ -122,7 +126,7 @@ class Snapshot:
         if value is None or type(value) in (bool, int):
             return value if value is None or abs(value) < 2**53 else str(value)
         if isinstance(value, str | PurePath) and not isinstance(value, Enum):
-            return _shortened(_anywhere(mend(str(value))))
+            return _shortened(anywhere(mend(str(value))))
         if isinstance(value, bytes):
             return _shortened(repr(value))
         if isinstance(value, _SCALARS):
@@ -252,7 +256,7 @@ def _shortened(state: Json) -> Json:
     return NOT_COMPARED if NOT_COMPARED.encode() in data else f"<digest {digest(data).hex()}>"
 
 
-def _anywhere(text: str) -> str:
+def anywhere(text: str) -> str:
     """Without what only says where this run takes place: its folder, and local ports."""
     if "/" not in text:
         return text

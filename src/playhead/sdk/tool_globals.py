@@ -3,34 +3,36 @@
 import re
 import sys
 from argparse import Namespace
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from datetime import date
 from enum import Enum
-from functools import cached_property, lru_cache, partial
-from numbers import Number
-from pathlib import PurePath
+from functools import cached_property, partial, reduce
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
-from uuid import UUID
 
-from playhead.compare.tool_context import COMPUTED, GIVEN, GLOBALS
-from playhead.model.values import JsonObject, digest
-from playhead.sdk.code_names import names_in
-from playhead.sdk.given_values import is_counter, is_given, own_source
+from playhead.compare.tool_context import GLOBALS
+from playhead.model.values import JsonObject
+from playhead.sdk.code_names import GROWERS, names_in
+from playhead.sdk.global_entries import (
+    COLLECTIONS,
+    LEAVES,
+    MOST_ITEMS,
+    EntryReader,
+    Found,
+    short_digest,
+)
 from playhead.sdk.object_state import PER_CALLER, Snapshot, is_from_library
-from playhead.secrets.markers import check_value
-from playhead.secrets.rules import is_secret_name
+from playhead.sdk.own_source import owner_within
 
 # These keep a call cheap, however large the program and its data are.
 _MOST_FUNCTIONS = 200
 _MOST_VALUES = 200
-_MOST_ITEMS = 1000
-_LONGEST_TEXT = 10_000
+_MOST_KEYS = 20
+"""A dict with more has one entry, and a refusal does not name the key."""
 
-_LEAVES = (type(None), str, bytes, Number, Enum, date, UUID, PurePath)
+_TAKERS = ("pop", "popleft", "remove", "discard", "clear")
 _HOLDERS = (dict, SimpleNamespace, Namespace, *PER_CALLER)
 _CALLED_UNNAMED = ("__init__", "__post_init__", "__call__", "__enter__", "__getitem__")
 _FUNCTION_IN = {
@@ -39,7 +41,6 @@ _FUNCTION_IN = {
     **dict.fromkeys((MethodType, classmethod, staticmethod), "__func__"),
     **dict.fromkeys((partial, cached_property), "func"),
 }
-_MAY_HOLD_PASSWORD = re.compile(r"://.*[@?]|password=", re.IGNORECASE)
 
 # A tool that assigns the value that was there already changes nothing that could be seen. But in a
 # replay, another value may be there. By id, as in `object_state`.
@@ -50,17 +51,18 @@ def read_globals(
     snapshot: Snapshot, tool: Callable[..., Any], beside: Iterable[object], ignore: Collection[str]
 ) -> JsonObject:
     """By path. Never raises: recording must not break a tool that works."""
-    found: JsonObject = {}
+    entries: JsonObject = {}
     with suppress(Exception):
         left_out = tuple(f"{path}." for path in ignore)
-        values = _Search(snapshot, tool).values(beside)
-        source = own_source() if values else ()
-        for path, value in values.items():
-            is_count = type(value) is int and is_counter(source, path.rpartition(".")[2])
-            if not (is_count or f"{GLOBALS}.{path}.".startswith(left_out)):
-                kind = GIVEN if not _is_secret(path) and is_given(source, path, value) else COMPUTED
-                found[path] = {kind: _digest(path, value)}
-    return found
+        search = _Search(snapshot, tool)
+        if values := search.values(beside):
+            reader = EntryReader(search.is_changed, search.assigns)
+            for found in values:
+                is_wanted = not f"{GLOBALS}.{found.path}.".startswith(left_out)
+                if is_wanted and (entry := reader.entry(found)):
+                    entries[found.path] = entry
+        search.note_takings()
+    return entries
 
 
 class _Search:
@@ -77,12 +79,14 @@ class _Search:
         self._open: dict[int, object] = {}
         """The holders whose fields count. A function's own module is read by its globals."""
         self._fields = {"", *_CALLED_UNNAMED}
-        self._assigns: set[str] = set()
+        self.assigns: set[str] = set()
+        self._uses: defaultdict[str, set[str]] = defaultdict(set)
+        self._whole: set[int] = set()
         self._taken: set[tuple[int, str]] = set()
-        self._found: list[tuple[object, str, str, object]] = []
+        self._found: list[tuple[object, Any, Found]] = []
         self._functions_left = _MOST_FUNCTIONS
 
-    def values(self, beside: Iterable[object]) -> dict[str, object]:
+    def values(self, beside: Iterable[object]) -> list[Found]:
         for each in (self._tool, *beside):
             self._follow(each)
         for holder, parts in self._snapshot.watched():
@@ -95,15 +99,74 @@ class _Search:
                     self._visit(self._waiting.popleft())
             for key, holder in list(self._open.items()):
                 self._take(holder, self._fields & self._holders[key][2].keys())
+            if not self._waiting:
+                self._take_wholes()
         for key, (path, holder, parts) in self._holders.items():
-            is_whole = path.rpartition(".")[2] in self._assigns
-            if names := parts.keys() if is_whole else self._assigns & parts.keys():
+            is_whole = path.rpartition(".")[2] in self.assigns
+            if names := parts.keys() if is_whole else self.assigns & parts.keys():
                 _assigned.setdefault(key, (holder, set()))[1].update(names)
-        return {
-            path: value
-            for holder, name, path, value in self._found[:_MOST_VALUES]
+        self._note_uses((*GROWERS, "setdefault"))
+        return [
+            found
+            for holder, name, found in self._found[:_MOST_VALUES]
             if name not in _assigned.get(id(holder), (None, ()))[1]
-        }
+        ]
+
+    def note_takings(self) -> None:
+        """What a tool empties, such as a cart, still is the question of its first call."""
+        self._note_uses(_TAKERS)
+
+    def is_changed(self, value: object) -> bool:
+        return self._snapshot.is_changed(value) or id(value) in _assigned
+
+    def _note_uses(self, methods: Iterable[str]) -> None:
+        held = [(path, holder) for path, holder, _ in self._holders.values()]
+        for path, value in (*held, *((found.path, found.value) for *_, found in self._found)):
+            name = path.rpartition(".")[2]
+            is_used = name in self.assigns or not self._uses[name].isdisjoint(methods)
+            if is_used and issubclass(type(value), (dict, list, deque, set)):
+                keys = value.keys() if isinstance(value, dict) else ()
+                _assigned.setdefault(id(value), (value, set()))[1].update(keys)
+
+    def _take_wholes(self) -> None:
+        """The code may read any part of what it hands on, or reads by a key that it computes."""
+        for key, holder in list(self._open.items()):
+            path, _, parts = self._holders[key]
+            if key in self._whole or not self._is_used_whole(path, holder):
+                continue
+            self._whole.add(key)
+            if is_dict := issubclass(type(holder), dict):
+                is_large = len(parts) > _MOST_KEYS
+                outer, _, name = path.rpartition(".")
+                found = Found(path, self._owner(outer), name, holder, keys_only=not is_large)
+                self._found.append((None, None, found))
+                if is_large:
+                    continue
+            for name in sorted(parts, key=str):
+                if (key, name) in self._taken:
+                    self._uses[str(name)].add("")
+                elif is_dict or not str(name).startswith("_"):
+                    self._taken.add((key, name))
+                    self._add(holder, name, f"{path}.{_label(name)}", parts[name])
+            # Another round, for the parts that are holders themselves.
+            self._waiting.append(None)
+
+    def _is_used_whole(self, path: str, holder: object) -> bool:
+        kind = type(holder)
+        if issubclass(kind, (type, ContextVar)) or "__name__" in self._holders[id(holder)][2]:
+            return False
+        for use in self._uses[path.rpartition(".")[2]]:
+            maker = next((each for each in kind.__mro__ if use in vars(each)), None)
+            if not use or (maker and is_from_library(maker.__module__)):
+                return True
+        return False
+
+    def _add(self, holder: object, key: object, path: str, value: object) -> None:
+        owner = self._owner(self._holders[id(holder)][0])
+        self._found.append((holder, key, Found(path, owner, str(key), value)))
+
+    def _owner(self, path: str) -> str:
+        return reduce(owner_within, path.split("."), self._tool.__module__.rpartition(".")[2])
 
     def _follow(self, value: Any, path: str | None = None) -> None:
         """With no path, only its code is of interest."""
@@ -113,7 +176,7 @@ class _Search:
         if path is not None and _is_holder(value):
             with suppress(Exception):
                 self._hold(path or kind.__name__, value)
-        if id(value) not in self._seen and not issubclass(kind, _LEAVES):
+        if id(value) not in self._seen and not issubclass(kind, LEAVES):
             self._seen[id(value)] = value
             self._waiting.append(value)
 
@@ -157,7 +220,10 @@ class _Search:
         self._functions_left -= 1
         names = names_in(function.__code__)
         self._fields |= names.fields
-        self._assigns |= names.assigned
+        self.assigns |= names.assigned
+        for use in names.uses:
+            name, _, attribute = use.rpartition(".")
+            self._uses[name].add(attribute)
         self._hold_module(module, is_open=False)
         self._take(module, names.globals)
         for name in sorted(names.imported):
@@ -172,47 +238,27 @@ class _Search:
             if name in parts and (id(holder), name) not in self._taken:
                 self._taken.add((id(holder), name))
                 path, value = f"{prefix}.{name}".strip("."), parts[name]
+                kind = type(value)
                 if name.startswith("__") or len(self._found) >= _MOST_VALUES:
                     self._follow(value)
-                elif _is_plain(value):
-                    self._found.append((holder, name, path, value))
+                elif issubclass(kind, (*LEAVES, *COLLECTIONS)) or hasattr(kind, "get_secret_value"):
+                    self._add(holder, name, path, value)
                 else:
                     self._follow(value, path)
-                    if type(holder) is ContextVar and id(value) in self._holders:
-                        # It is often handed on whole, so that the code names none of its fields.
-                        self._take(value, filter(_is_name, self._holders[id(value)][2]))
+                    if type(holder) is ContextVar:
+                        # Its value is often handed on, so that the code names none of its fields.
+                        self._uses[path.rpartition(".")[2]].add("")
 
 
-def _is_name(key: object) -> bool:
-    return type(key) is str and bool(re.fullmatch(r"[a-z_]{1,20}", key))
-
-
-def _is_plain(value: Any) -> bool:
-    kind = type(value)
-    if issubclass(kind, tuple):
-        return len(value) <= _MOST_VALUES and all(type(each) in (str, int, UUID) for each in value)
-    is_long = issubclass(kind, str | bytes) and len(value) > _LONGEST_TEXT
-    return issubclass(kind, _LEAVES) and not is_long
+def _label(key: object) -> str:
+    """A key that the code does not spell may itself be private."""
+    is_name = type(key) is str and re.fullmatch(r"[A-Za-z][a-z_]*(-[A-Z][a-z]*)*|[A-Z_]+", key)
+    return str(key) if is_name and len(str(key)) <= 30 else f"#{short_digest(str(key))}"
 
 
 def _is_holder(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, _HOLDERS):
-        return not issubclass(kind, dict) or len(value) <= _MOST_ITEMS
-    is_other = issubclass(kind, (type, Collection, *_LEAVES)) or hasattr(kind, "shape")
+        return not issubclass(kind, dict) or len(value) <= MOST_ITEMS
+    is_other = issubclass(kind, (type, Collection, *LEAVES)) or hasattr(kind, "shape")
     return not (is_other or is_from_library(kind.__module__))
-
-
-@lru_cache(maxsize=1024)
-def _is_secret(path: str) -> bool:
-    return any(is_secret_name(name) for name in path.split("."))
-
-
-def _digest(path: str, value: object) -> str:
-    text = str(value)
-    if _is_secret(path) or _MAY_HOLD_PASSWORD.search(text):
-        return _slow_digest(path, text)
-    return digest(text.encode(errors="replace")).hex()[:8]
-
-
-_slow_digest = lru_cache(maxsize=1024)(check_value)

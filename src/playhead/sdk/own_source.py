@@ -1,0 +1,401 @@
+"""What the user's own source assigns to each variable, attribute and key.
+
+A place is an owner and a name. The owner is the last name of a module, a class or a variable, so
+`app.config.STATE["user"]` is `("STATE", "user")`. A module is parsed only once it may matter.
+"""
+
+import ast
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from playhead.sdk.code_names import GROWERS
+from playhead.sdk.object_state import is_from_library
+
+UNKNOWN = ast.Name("<unknown>")
+STEP = ast.Name("<one more>")
+IMPORTED = ast.Name("<whether an import works>")
+_LOCAL = "@"
+_MOST_OWNERS = 20
+"""A common name may lead through all of a large program."""
+_COLLECTIONS = ("list", "set", "dict", "deque", "Counter", "OrderedDict", "defaultdict")
+_RECORDS = ("dict", "SimpleNamespace", "Namespace", "ContextVar")
+
+
+class Scope(NamedTuple):
+    module: str
+    owner: str
+    """Of the names that are assigned here."""
+    in_class: str = ""
+    function: str = ""
+    locals: tuple[tuple[str, frozenset[str]], ...] = ()
+    conditions: tuple[ast.expr, ...] = ()
+
+    def owner_of(self, name: str) -> str:
+        return next((owner for owner, names in self.locals if name in names), self.module)
+
+    def holder(self, node: ast.AST) -> str:
+        """The owner of the attributes and keys of `node`."""
+        match node:
+            case ast.Name("self" | "cls"):
+                return self.in_class
+            case ast.Name(name):
+                return _holder(self.owner_of(name), name)
+            case ast.Attribute(_, name):
+                return name
+            case ast.Subscript(inner, ast.Constant(key)):
+                return owner_within(self.holder(inner), key)
+            case ast.Call(inner) | ast.Await(inner):
+                return self.holder(inner)
+        return UNKNOWN.id
+
+    def place(self, node: ast.AST) -> tuple[str, str] | None:
+        match node:
+            case ast.Name(name):
+                return self.owner_of(name), name
+            case ast.Attribute(of, name) | ast.Subscript(of, ast.Constant(str(name))):
+                return self.holder(of), name
+        return None
+
+
+class Assigned(NamedTuple):
+    value: ast.expr
+    scope: Scope
+    parameter: tuple[str, str, int] | None = None
+    """The callable, name and position that give another value. `value` is then the default."""
+
+
+Calls = dict[str, list[tuple[ast.Call, Scope]]]
+"""By the name that is called."""
+
+
+def owner_within(owner: str, key: object) -> str:
+    """That of the fields of `owner[key]`. The rows of a table share the table's."""
+    return key if isinstance(key, str) and key.isidentifier() else owner
+
+
+def _is_empty(value: ast.expr, scope: Scope) -> bool:
+    match value:
+        case ast.Constant() | ast.List([]) | ast.Dict([]):
+            return True
+        case ast.Call(_, given) if (kind := scope.holder(value)) in _COLLECTIONS:
+            return not given or kind == "defaultdict"
+    return False
+
+
+def _is_none(value: ast.expr) -> bool:
+    return isinstance(value, ast.Constant) and value.value is None
+
+
+def _is_step(target: ast.expr, value: ast.expr) -> bool:
+    return ast.unparse(value) == f"{ast.unparse(target)} + 1"
+
+
+def _holder(owner: str, name: str) -> str:
+    return f"{owner}.{name}" if _LOCAL in owner else name
+
+
+class _Module:
+    def __init__(self, name: str, text: str) -> None:
+        self.assigned: defaultdict[tuple[str, str], list[Assigned]] = defaultdict(list)
+        self.same_as: defaultdict[str, list[str]] = defaultdict(list)
+        """Where else the fields of an owner are: in its class, or in what it was assigned."""
+        self.calls: Calls = defaultdict(list)
+        self.made_by: defaultdict[str, Calls] = defaultdict(lambda: defaultdict(list))
+        self.heirs: defaultdict[str, list[str]] = defaultdict(list)
+        self.grown: set[str] = set()
+        self.filled: set[str] = set()
+        self.functions: set[str] = set()
+        with suppress(SyntaxError, ValueError, RecursionError):
+            self._visit(ast.parse(text), Scope(name, name))
+
+    def _visit(self, node: ast.AST, scope: Scope) -> None:
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                scope = self._enter_function(node, scope)
+            case ast.ClassDef():
+                self._visit_class(node, scope)
+                return
+            case ast.If(test):
+                scope = scope._replace(conditions=(*scope.conditions, test))
+            case ast.Try(handlers=[ast.ExceptHandler(ast.expr() as caught), *_]):
+                if ast.unparse(caught) in ("ImportError", "ModuleNotFoundError"):
+                    scope = scope._replace(conditions=(*scope.conditions, IMPORTED))
+            case ast.Assign(targets, value):
+                for target in targets:
+                    self._assign(target, value, scope)
+            case ast.AnnAssign(target, _, ast.expr() as value) | ast.NamedExpr(target, value):
+                self._assign(target, value, scope)
+            case ast.withitem(value, ast.expr() as target):
+                self._assign(target, value, scope)
+            case ast.AugAssign(target, _, value):
+                if place := scope.place(target):
+                    self._put(*place, STEP if ast.unparse(value) == "1" else UNKNOWN, scope)
+                self.grown.add(scope.holder(target))
+            case ast.For(target) | ast.AsyncFor(target):
+                self._assign(target, UNKNOWN, scope)
+            case ast.Return(ast.expr() as value):
+                # A function stands for what it returns.
+                self._put(*scope.function.rpartition(" ")[::2], value, scope)
+            case ast.ImportFrom(module, names):
+                source = (module or "").rpartition(".")[2]
+                for each in names:
+                    if (name := each.asname or each.name) == "*":
+                        self.same_as[scope.module].append(source)
+                    else:
+                        value = ast.Attribute(ast.Name(source), each.name)
+                        self._put(scope.owner_of(name), name, value, Scope("", ""))
+            case ast.alias(name, str(other)):
+                self.same_as[other].append(name.rpartition(".")[2])
+            case ast.Call():
+                self._visit_call(node, scope)
+        for child in ast.iter_child_nodes(node):
+            self._visit(child, scope)
+
+    def _enter_function(self, node: ast.FunctionDef | ast.AsyncFunctionDef, outer: Scope) -> Scope:
+        if outer.owner == outer.module:
+            self.functions.add(node.name)
+        inside = list(ast.walk(node))
+        names = {n.id for n in inside if type(n) is ast.Name and type(n.ctx) is ast.Store}
+        names |= {n.arg for n in inside if type(n) is ast.arg}
+        names -= {x for n in inside if isinstance(n, ast.Global | ast.Nonlocal) for x in n.names}
+        owner = f"{outer.module}{_LOCAL}{node.lineno}"
+        scope = outer._replace(
+            owner=owner,
+            function=f"{outer.owner} {node.name}",
+            locals=((owner, frozenset(names)), *outer.locals),
+        )
+        given = node.args
+        listed = [a for a in (*given.posonlyargs, *given.args) if a.arg not in ("self", "cls")]
+        defaults = [*[None] * len(listed), *given.defaults][len(given.defaults) :]
+        called = outer.in_class if node.name == "__init__" else node.name
+        pairs = zip([*listed, *given.kwonlyargs], [*defaults, *given.kw_defaults], strict=True)
+        for at, (each, default) in enumerate(pairs):
+            parameter = called, each.arg, at
+            self.assigned[owner, each.arg].append(Assigned(default or UNKNOWN, outer, parameter))
+        return scope
+
+    def _visit_class(self, node: ast.ClassDef, outer: Scope) -> None:
+        scope = outer._replace(owner=node.name, in_class=node.name)
+        bases = [outer.holder(base) for base in node.bases]
+        self.same_as[node.name] += bases
+        for base in bases:
+            self.heirs[base].append(node.name)
+        fields = 0
+        for statement in node.body:
+            match statement:
+                case ast.AnnAssign(ast.Name(name), annotation, default):
+                    value = default or UNKNOWN
+                    self.same_as[name].append(outer.holder(annotation))
+                    self._spread(name, value, scope)
+                    if any(base.endswith("Settings") for base in bases):
+                        given = [ast.Constant(name.upper()), *filter(None, [default])]
+                        value = ast.Call(ast.Name("getenv"), given, [])
+                    # As in a dataclass. What nothing calls keeps its default.
+                    parameter = node.name, name, fields
+                    self.assigned[node.name, name].append(Assigned(value, scope, parameter))
+                    fields += 1
+                case ast.Assign([ast.Name(name)], value):
+                    self._put(node.name, name, value, scope)
+                case _:
+                    self._visit(statement, scope)
+
+    def _visit_call(self, call: ast.Call, scope: Scope) -> None:
+        self.calls[scope.holder(call.func)].append((call, scope))
+        match call:
+            case ast.Call(ast.Attribute(of, "set"), [value]):
+                self._put(scope.holder(of), "", value, scope)
+            case ast.Call(ast.Attribute(of, "setdefault"), [key, value]):
+                self._assign(ast.Subscript(of, key), value, scope)
+            case ast.Call(ast.Attribute(of, "update"), values, keywords):
+                for value in (*values, ast.Call(ast.Name("dict"), [], keywords)):
+                    self._spread(scope.holder(of), value, scope)
+            case ast.Call(ast.Attribute(of, method), [*_, value]) if method in GROWERS:
+                if place := scope.place(of):
+                    self._put(*place, ast.List([value]), scope)
+                self.grown.add(scope.holder(of))
+            case ast.Call(function, [of, ast.Constant(str(name)), value]):
+                if scope.holder(function) in ("setattr", "object"):
+                    self._put(scope.holder(of), name, value, scope)
+
+    def _assign(self, target: ast.expr, value: ast.expr, scope: Scope) -> None:
+        match target, value:
+            case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
+                for pair in zip(targets, values, strict=True):
+                    self._assign(*pair, scope)
+            case ast.Tuple(targets), _:
+                for each in targets:
+                    self._assign(each, value, scope)
+            case _ if place := scope.place(target):
+                is_step = type(value) is ast.BinOp and _is_step(target, value)
+                self._put(*place, STEP if is_step else value, scope)
+                if not _is_empty(value, scope):
+                    self.filled.add(scope.holder(target))
+            case ast.Subscript(of), _:
+                self.grown.add(scope.holder(of))
+
+    def _put(self, owner: str, name: str, value: ast.expr, scope: Scope) -> None:
+        self.assigned[owner, name].append(Assigned(value, scope))
+        self._spread(_holder(owner, name) if name.isidentifier() else owner, value, scope)
+
+    def _spread(self, owner: str, value: ast.expr, scope: Scope) -> None:
+        """Gives `owner` the fields of `value`."""
+        match value:
+            case ast.Dict(keys, values):
+                for key, each in zip(keys, values, strict=True):
+                    if key is None:
+                        self._spread(owner, each, scope)
+                    elif isinstance(key, ast.Constant):
+                        self._put(owner, str(key.value), each, scope)
+            case ast.Call(function, _, keywords) if (kind := scope.holder(function)) in _RECORDS:
+                for word in keywords:
+                    name = "" if kind == "ContextVar" else word.arg or UNKNOWN.id
+                    self._put(owner, name, word.value, scope)
+            case ast.BoolOp(_, values) | ast.List(values) | ast.Tuple(values):
+                for each in values:
+                    self._spread(owner, each, scope)
+            case ast.ListComp(item, [loop]) | ast.DictComp(_, item, [loop]):
+                self._spread(owner, loop.iter if type(item) is ast.Name else item, scope)
+            case _ if not isinstance(value, ast.Constant) and scope.holder(value) != owner:
+                self.same_as[owner].append(scope.holder(value))
+                if isinstance(value, ast.Call):
+                    self.made_by[owner][scope.holder(value)].append((value, scope))
+
+
+class Source:
+    """The modules that are loaded, and are no library's."""
+
+    def __init__(self, texts: list[tuple[str, str]]) -> None:
+        self._texts = texts
+        self._texts_naming = cache(self._search)
+
+    def assigned(
+        self, owner: str, name: str, known: Calls, passed: set[str] | None = None
+    ) -> list[Assigned]:
+        """Empty if the source does not show where the value comes from.
+
+        A parameter is what any call gives it, unless the call is `known`. Those that made `owner`
+        are added to that.
+        """
+        found = [
+            given
+            for module in self._naming(owner, name)
+            for each in module.assigned.get((owner, name), ())
+            for given in self._given(each, known)
+        ]
+        if any(owner == each.scope.module for each in found):
+            return found
+        others: set[str] = set()
+        made_by: Calls = defaultdict(list)
+        for module in self._naming(owner):
+            others.update(module.same_as.get(owner, ()))
+            for each in module.assigned.get(owner.rpartition(".")[::2], ()):
+                if each.parameter:
+                    given = self._given(each, known)
+                    others.update(x.scope.holder(x.value) for x in given if not _is_none(x.value))
+            for function, calls in module.made_by.get(owner, {}).items():
+                made_by[function] += calls
+        known |= made_by
+        passed = passed or {owner}
+        fresh = sorted(others - passed - {UNKNOWN.id})
+        passed.update(fresh)
+        if len(passed) > _MOST_OWNERS:
+            return found
+        more = [self.assigned(each, name, known, passed) for each in fresh]
+        if UNKNOWN.id in others:
+            more.append([])
+        return [*found, *(each for some in more for each in some)] if found or all(more) else []
+
+    def only_grows(self, owner: str) -> bool:
+        """It starts empty, and is added to."""
+        modules = list(self._naming(owner))
+        return any(owner in each.grown for each in modules) and not any(
+            owner in each.filled for each in modules
+        )
+
+    def defines(self, module: str, function: str) -> bool:
+        return any(
+            function in _parsed(*each).functions for each in self._texts if each[0] == module
+        )
+
+    def _given(self, assigned: Assigned, known: Calls) -> Iterator[Assigned]:
+        if assigned.parameter is None:
+            yield assigned
+            return
+        function, name, at = assigned.parameter
+        calls = self._calls(function, known)
+        if not calls:
+            # A framework may call a function with anything.
+            is_field = assigned.scope.owner == function
+            yield Assigned(assigned.value if is_field else UNKNOWN, assigned.scope)
+        for call, scope in calls:
+            words = {word.arg: word.value for word in call.keywords}
+            if name in words:
+                yield Assigned(words[name], scope)
+            elif None in words or any(type(each) is ast.Starred for each in call.args):
+                yield Assigned(UNKNOWN, scope)
+            elif at < len(call.args):
+                yield Assigned(call.args[at], scope)
+            else:
+                yield Assigned(assigned.value, assigned.scope)
+
+    def _calls(
+        self, function: str, known: Calls, passed: tuple[str, ...] = ()
+    ) -> list[tuple[ast.Call, Scope]]:
+        if function in known:
+            return known[function]
+        calls: list[tuple[ast.Call, Scope]] = []
+        for module in self._naming(function):
+            calls += module.calls.get(function, ())
+            for heir in sorted({*module.heirs.get(function, ())} - {function, *passed}):
+                calls += self._calls(heir, known, (*passed, function))
+        return calls
+
+    def _naming(self, owner: str, name: str = "") -> Iterator[_Module]:
+        return (_parsed(module, text) for module, text in self._texts_naming(owner) if name in text)
+
+    def _search(self, owner: str) -> list[tuple[str, str]]:
+        word, is_local, _ = owner.partition(_LOCAL)
+        # With the word first, the search is one for plain text.
+        named = re.compile(rf"{re.escape(word)}\b(?<!\w{re.escape(word)})")
+        return [it for it in self._texts if it[0] == word or (not is_local and named.search(it[1]))]
+
+
+_parsed = cache(_Module)
+
+
+def own_source() -> Source:
+    loaded = [*sys.modules.values()]
+    return _source_at(len(loaded), id(loaded[-1]), len(_cells()))
+
+
+@lru_cache(maxsize=1)
+def _source_at(*_: int) -> Source:
+    """Its arguments only tell when something has been imported or typed."""
+    texts = [
+        (name.rpartition(".")[2], _text_of(module))
+        for name, module in sys.modules.copy().items()
+        if type(module) is ModuleType and not is_from_library(name)
+    ]
+    return Source([*dict.fromkeys(texts), *(("__main__", cell) for cell in _cells())])
+
+
+def _cells() -> Any:
+    """The source of a notebook, or of `python -c`."""
+    if sys.argv[:1] == ["-c"]:
+        return sys.orig_argv[-len(sys.argv) :][:1]
+    return getattr(sys.modules.get("__main__"), "_ih", ())
+
+
+@cache
+def _text_of(module: ModuleType) -> str:
+    with suppress(Exception):
+        if (file := vars(module)["__file__"]).endswith(".py"):
+            return Path(file).read_text("utf-8-sig")
+    return ""
