@@ -87,6 +87,8 @@ def test_each_call_gets_its_own_result(start, setup, expression, choice):
     ("setup", "expression"),
     [
         ("USER = os.environ['WHO']", "USER"),
+        ("# WHO", "os.environ['WHO']"),
+        ("from os import getenv\ndef user(): return getenv('WHO', '')", "user()"),
         ("USER = sys.argv[1]", "USER"),
         ("import settings", "settings.USER"),
     ],
@@ -104,9 +106,23 @@ def test_a_refusal_names_the_global_and_the_way_out(start, monkeypatch, setup, e
         recorded = ask(1)
     with pytest.raises(playhead.TapeMismatch) as no, playhead.replay("run"):
         ask(2)
-    (mark,) = re.findall(r"`(@playhead.tool\(ignore=\['global\.[\w.]*USER'\]\))`", str(no.value))
+    (mark,) = re.findall(
+        r"`(@playhead.tool\(ignore=\['global\.[\w.]*(?:USER|WHO)'\]\))`", str(no.value)
+    )
     with playhead.replay("run"):
         assert ask(2, mark=mark) == recorded
+
+
+def test_the_settings_and_keys_that_a_tool_reads_itself_may_differ(start, monkeypatch):
+    def ask(machine):
+        for name in ("SHOP_URL", "SHOP_API_KEY"):
+            monkeypatch.setenv(name, f"{machine}-83c1f7a09be24d56")
+        return start("", "len(os.environ['SHOP_URL'] + os.environ['SHOP_API_KEY'])").look()
+
+    with playhead.record("run"):
+        recorded = ask("laptop")
+    with playhead.replay("run"):
+        assert ask("ci") == recorded
 
 
 LOAD = """

@@ -133,6 +133,12 @@ def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject | 
     return entry | {DIGEST: _slow_digest(path, text) if is_private else short_digest(text)}
 
 
+def variable_entry(name: str) -> JsonObject:
+    """For an environment variable that the tool itself reads."""
+    text = anywhere(os.environ[name])
+    return {DIGEST: _slow_digest(name, text) if _is_private(name, text) else short_digest(text)}
+
+
 def _key_variables() -> Keys:
     keys: Keys = {}
     for name in sorted(filter(is_secret_name, os.environ)):

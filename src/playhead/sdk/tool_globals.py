@@ -1,4 +1,4 @@
-"""The globals, class attributes and context variables that a marked tool's code names."""
+"""The globals, class attributes, and context and environment variables that a tool's code names."""
 
 import re
 import sys
@@ -22,9 +22,11 @@ from playhead.sdk.global_entries import (
     EntryReader,
     Found,
     short_digest,
+    variable_entry,
 )
 from playhead.sdk.object_state import PER_CALLER, Snapshot, is_from_library
 from playhead.sdk.own_source import owner_within
+from playhead.sdk.value_origins import is_question
 
 # These keep a call cheap, however large the program and its data are.
 _MOST_FUNCTIONS = 200
@@ -32,6 +34,7 @@ _MOST_VALUES = 200
 _MOST_KEYS = 20
 """A dict with more has one entry, and a refusal does not name the key."""
 
+_ENVIRONMENT = {"environ", "getenv"}
 _TAKERS = ("pop", "popleft", "remove", "discard", "clear")
 _HOLDERS = (dict, SimpleNamespace, Namespace, *PER_CALLER)
 _CALLED_UNNAMED = ("__init__", "__post_init__", "__call__", "__enter__", "__getitem__")
@@ -61,6 +64,9 @@ def read_globals(
                 is_wanted = not f"{GLOBALS}.{found.path}.".startswith(left_out)
                 if is_wanted and (entry := reader.entry(found)):
                     entries[found.path] = entry
+        for name in search.variables():
+            if not f"{GLOBALS}.environ.{name}.".startswith(left_out):
+                entries[f"environ.{name}"] = variable_entry(name)
         search.note_takings()
     return entries
 
@@ -85,6 +91,7 @@ class _Search:
         self._taken: set[tuple[int, str]] = set()
         self._found: list[tuple[object, Any, Found]] = []
         self._functions_left = _MOST_FUNCTIONS
+        self._reads_environment = False
 
     def values(self, beside: Iterable[object]) -> list[Found]:
         for each in (self._tool, *beside):
@@ -111,6 +118,11 @@ class _Search:
             for holder, name, found in self._found[:_MOST_VALUES]
             if name not in _assigned.get(id(holder), (None, ()))[1]
         ]
+
+    def variables(self) -> list[str]:
+        """The environment variables that the code names."""
+        named = self._fields - self.assigns if self._reads_environment else ()
+        return sorted(filter(is_question, filter(str.isidentifier, named)))
 
     def note_takings(self) -> None:
         """What a tool empties, such as a cart, still is the question of its first call."""
@@ -220,6 +232,7 @@ class _Search:
         self._functions_left -= 1
         names = names_in(function.__code__)
         self._fields |= names.fields
+        self._reads_environment |= not _ENVIRONMENT.isdisjoint(names.fields | names.globals)
         self.assigns |= names.assigned
         for use in names.uses:
             name, _, attribute = use.rpartition(".")

@@ -98,6 +98,11 @@ def _traced(
         return _DATA, frozenset()
 
 
+def is_question(variable: str) -> bool:
+    """Whether an environment variable is set, and neither a setting nor a key."""
+    return _holds_data(variable) and not _SETTING_NAME.fullmatch(variable)
+
+
 def _holds_data(variable: str) -> bool:
     is_login = variable in _LOGINS and os.environ.get(variable) == Path.home().name
     return variable in os.environ and not (is_login or is_secret_name(variable))
