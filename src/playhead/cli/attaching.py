@@ -76,8 +76,8 @@ def attach(replay: str, bypass: list[str] | None, allow_writes: list[str] | None
     attached.stop()
     for problem in (*seen.outages, *seen.problems):
         say(problem, "red")
-    for denied in seen.denied:
-        say(str(denied), "yellow")
+    for notice in (*seen.login_notices, *map(str, seen.denied)):
+        say(notice, "yellow")
     if seen.ended:
         say("the agent only repeated a refused request, so it was ended.", "yellow")
     with attached.client:
