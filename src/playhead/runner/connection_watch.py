@@ -225,7 +225,7 @@ class ConnectionWatch:
             return _IDLE_S
         if process.only_waits:
             children = (each for each in self._followed.values() if each is not process)
-            if any(process in child.lineage for child in children):
+            if any(each.pid == process.pid for child in children for each in child.lineage):
                 return _LISTING_S
         return _BUSY_S if is_busy else max(_USUAL_S, files * _PAUSE_PER_FILE_S)
 
@@ -237,13 +237,14 @@ class ConnectionWatch:
         if ((words := table.command_of(pid)), program) == (process.words, process.program):
             return process
         # What it was stays in its lineage: an MCP server's wrapper may become the server.
-        new = Followed(pid, process if process.words else process.parent, process.older)
+        new = Followed(pid, process) if process.words else process
         new.program, new.words, new.known = program, words, process.known
         new.variables = variables = table.variables_of(pid)
         if new.parent and new.is_copy:
             new.has_hooks = new.parent.has_hooks
-        elif hooks.SESSION in variables or hooks.STANDBY in variables:
-            new.has_hooks = runs_hooks(program, words)
+        else:
+            is_asked = hooks.SESSION in variables or hooks.STANDBY in variables
+            new.has_hooks = is_asked and runs_hooks(program, words)
         new.has_hooks &= not new.older
         new.only_waits = bool(re.fullmatch(_ONLY_WAITS, os.path.basename(program)))
         return new
