@@ -321,7 +321,7 @@ def test_an_unchanged_agent_replays(start, monkeypatch, tmp_path, after_another_
     results = []
     for mode, server in [("record", "localhost"), ("replay", "postgres")]:
         monkeypatch.setenv("SERVER", server)
-        agent = start(UNCHANGED, "refund('o-1')")
+        agent = start(f"import settings\n{UNCHANGED}", "refund('o-1')", "CACHE = {'a': 1}")
         if mode == after_another_test:
             agent.turn()
             agent.look()

@@ -49,6 +49,8 @@ class Found(NamedTuple):
     name: str
     """With `owner`, its place in the source."""
     value: object
+    module: str
+    """The last name of the tool's."""
     keys_only: bool = False
     """A dict whose values have entries of their own."""
 
@@ -105,9 +107,9 @@ class EntryReader:
 
 def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject | None:
     """None if it only tells what ran before."""
-    path, owner, name, value, _ = found
+    path, owner, name, value, module, _ = found
     (kind, literals), variables = origin_of(source, owner, name)
-    if kind is Kind.COUNTED or is_log(source, owner) or is_log(source, name):
+    if kind is Kind.COUNTED or is_log(source, module, owner) or is_log(source, module, name):
         return None
     bare = SCHEME.sub("", text)
     if MARKER_START in text:

@@ -112,6 +112,9 @@ class _Module:
         self.grown: set[str] = set()
         self.filled: set[str] = set()
         self.functions: set[str] = set()
+        self.name = name
+        self.homes: dict[str, str] = {}
+        """For each global, the module that it is from."""
         with suppress(SyntaxError, ValueError, RecursionError):
             self._visit(ast.parse(text), Scope(name, name))
 
@@ -151,6 +154,7 @@ class _Module:
                     else:
                         value = ast.Attribute(ast.Name(source), each.name)
                         self._put(scope.owner_of(name), name, value, Scope("", ""))
+                        self.homes[name] = source
             case ast.alias(name, str(other)):
                 self.same_as[other].append(name.rpartition(".")[2])
             case ast.Call():
@@ -233,6 +237,8 @@ class _Module:
                 for each in targets:
                     self._assign(each, value, scope)
             case _ if place := scope.place(target):
+                if place[0] == self.name:
+                    self.homes.setdefault(place[1], self.name)
                 is_step = type(value) is ast.BinOp and _is_step(target, value)
                 self._put(*place, STEP if is_step else value, scope)
                 if not _is_empty(value, scope):
@@ -312,11 +318,13 @@ class Source:
             more.append([])
         return [*found, *(each for some in more for each in some)] if found or all(more) else []
 
-    def only_grows(self, owner: str) -> bool:
-        """It starts empty, and is added to."""
-        modules = list(self._naming(owner))
-        return any(owner in each.grown for each in modules) and not any(
-            owner in each.filled for each in modules
+    def only_grows(self, module: str, name: str) -> bool:
+        """It starts empty, and is added to. Another module's global of that name has no say."""
+        modules = list(self._naming(name))
+        if home := next((each.homes.get(name) for each in modules if each.name == module), None):
+            modules = [m for m in modules if m.name == home or m.homes.get(name) != m.name]
+        return any(name in each.grown for each in modules) and not any(
+            name in each.filled for each in modules
         )
 
     def defines(self, module: str, function: str) -> bool:

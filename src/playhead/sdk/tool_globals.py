@@ -79,6 +79,7 @@ class _Search:
 
     def __init__(self, snapshot: Snapshot, tool: Callable[..., Any]) -> None:
         self._snapshot, self._tool = snapshot, tool
+        self._module = tool.__module__.rpartition(".")[2]
         self._seen: dict[int, object] = {}
         self._waiting: deque[Any] = deque()
         self._holders: dict[int, tuple[str, object, dict[Any, Any]]] = {}
@@ -150,7 +151,7 @@ class _Search:
             if is_dict := issubclass(type(holder), dict):
                 is_large = len(parts) > _MOST_KEYS
                 outer, _, name = path.rpartition(".")
-                found = Found(path, self._owner(outer), name, holder, keys_only=not is_large)
+                found = Found(path, self._owner(outer), name, holder, self._module, not is_large)
                 self._found.append((None, None, found))
                 if is_large:
                     continue
@@ -175,10 +176,10 @@ class _Search:
 
     def _add(self, holder: object, key: object, path: str, value: object) -> None:
         owner = self._owner(self._holders[id(holder)][0])
-        self._found.append((holder, key, Found(path, owner, str(key), value)))
+        self._found.append((holder, key, Found(path, owner, str(key), value, self._module)))
 
     def _owner(self, path: str) -> str:
-        return reduce(owner_within, path.split("."), self._tool.__module__.rpartition(".")[2])
+        return reduce(owner_within, path.split("."), self._module)
 
     def _follow(self, value: Any, path: str | None = None) -> None:
         """With no path, only its code is of interest."""

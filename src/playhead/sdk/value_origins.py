@@ -115,9 +115,9 @@ def _literals_assigned(source: Source, owner: str, name: str) -> list[object]:
 
 
 @lru_cache(maxsize=4096)
-def is_log(source: Source, name: str) -> bool:
+def is_log(source: Source, module: str, name: str) -> bool:
     """What a log or a cache holds depends on what ran before, such as other tests."""
-    return bool(_LOG_NAME.search(name)) and source.only_grows(name)
+    return bool(_LOG_NAME.search(name)) and source.only_grows(module, name)
 
 
 def _either(origins: Iterable[Origin]) -> Origin:
