@@ -188,6 +188,8 @@ class _Trace:
                 return self._result(node, scope)
             case ast.Name() | ast.Attribute() if _MACHINE_FACT.fullmatch(ast.unparse(node)):
                 return Origin(Kind.SETTING)
+            case ast.Attribute(ast.Name("sys")):
+                return _DATA  # Such as `sys.argv`. Nearly every module would have to be read.
             case _ if (place := scope.place(node)) and (found := self.place(*place)):
                 return found
             case ast.Attribute(inner) | ast.Subscript(inner, ast.Constant() | ast.Slice()):
