@@ -9,12 +9,13 @@ demo: .venv/product
 # Where PYTHONDONTWRITEBYTECODE is set, each process would compile the source again.
 test: .venv/dev node-packages
 	$(BIN)/python -m compileall -q src tests/support
-	$(BIN)/pytest -n auto --dist worksteal -m "not real_model and not release"
+	$(BIN)/pytest -n auto --dist worksteal -m "not real_agent and not real_model and not release"
 
-# The real coding agents, with made-up keys, a scratch home and a proxy that refuses everything.
+# The real coding agents and frameworks, with made-up keys, a scratch home and a proxy that refuses everything.
 test-agents: .venv/dev tests/agents/node_modules
 	$(BIN)/python -m compileall -q src
-	PLAYHEAD_TEST_AGENTS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup tests/agents
+	PLAYHEAD_TEST_AGENTS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -m real_agent \
+		tests/agents tests/clients tests/world
 
 # SEED=2 picks other moments.
 faults: .venv/dev

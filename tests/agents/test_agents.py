@@ -12,7 +12,7 @@ from tests.agents.user import SUB_TASK, CodingProvider, User
 from tests.support.needs import need
 from tests.workspace.conftest import contents
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.real_agent, pytest.mark.timeout(600)]
 
 PROJECT = """
     git init -qb main repository; cd repository

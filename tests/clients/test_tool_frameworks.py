@@ -8,6 +8,8 @@ import playhead
 from tests.clients.agents import OFFLINE_ENV
 from tests.support.talk import QUESTION
 
+pytestmark = pytest.mark.real_agent
+
 
 async def openai_agents(ran):
     from agents import Agent, OpenAIProvider, RunConfig, RunContextWrapper, Runner, function_tool

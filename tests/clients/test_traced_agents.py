@@ -19,6 +19,8 @@ from tests.support.team_server import TeamServer
 from tests.support.warm import quick_starts
 from tests.support.wire import command
 
+pytestmark = pytest.mark.real_agent
+
 OPENINFERENCE, OPENLLMETRY = "openinference.instrumentation", "opentelemetry.instrumentation"
 NO_SDK_SPANS = {"ANTHROPIC_OPEN_TELEMETRY": "false"}
 SDK_CONTENT = {"ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": "content"}

@@ -14,6 +14,8 @@ from tests.support.provider import Provider
 from tests.support.wire import command, says, steps
 from tests.world.answers import calls
 
+pytestmark = pytest.mark.real_agent
+
 
 def final(text):
     return calls(("final_answer", {"answer": text}))

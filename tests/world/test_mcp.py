@@ -110,6 +110,7 @@ async def use(client, tool, city=None, **options):
     return ("error: " if result.is_error else "") + result.content[0].text
 
 
+@pytest.mark.real_agent
 @pytest.mark.parametrize(
     ("framework", "kind"),
     [
