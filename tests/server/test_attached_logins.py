@@ -22,7 +22,8 @@ def test_an_attached_fork_needs_its_login_and_matches_quick_markers(client, cli,
         made = client.create_replay("run", live_after=0, live=True)
         run(command, client.environment(made, **options))
         assert "playhead-" not in str(shop.visits)
-        assert client.replay_status(made.id).outside.served == 3
+        outside = client.replay_status(made.id).outside
+        assert (outside.served, outside.live, len(outside.denied)) == (3, len(options), not options)
         return [visit.path for visit in shop.visits]
 
     assert visits_of_fork() == []

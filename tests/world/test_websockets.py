@@ -7,6 +7,7 @@ import ssl
 import sys
 
 import agents
+import httpx
 import openai
 import pytest
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
@@ -20,7 +21,7 @@ from tests.tape_tests.conftest import Project
 from tests.world import socket_agent
 from tests.world.socket_agent import talk, talk_async
 
-pytestmark = pytest.mark.filterwarnings("ignore:(the calls to|refused|the fork made no)")
+pytestmark = pytest.mark.filterwarnings("ignore:(the calls to|refused|withheld|the fork made no)")
 
 KEY = "made-up-openai-key-0123456789abcdef"
 
@@ -268,6 +269,28 @@ def test_any_other_websocket(agent, shop, far, tmp_path):
         assert "HTTP 403" in said
         assert f"such a connection. To leave it alone, use `--bypass {far.host}`" in said
     assert len(far.handshakes) == 1
+
+
+def test_a_fork_opens_no_websocket_with_a_marker(model, shop, tmp_path):
+    tokens = iter(f"zq7-token-{n}-83c1f7a09be24d56" for n in range(2))
+    shop.routes["/login"] = lambda handler: handler.reply({"access_token": next(tokens)})
+
+    def agent():
+        token = httpx.post(f"{shop.url}/login").json()["access_token"]
+        talk(openai.OpenAI())
+        return echoed(far.echo_url, additional_headers={"authorization": f"Bearer {token}"})
+
+    with SocketProvider(tmp_path, outside_address()) as far:
+        with playhead.record("run"):
+            agent()
+        far.handshakes.clear()
+        with pytest.raises(InvalidStatus), playhead.fork("run", at=0, allow_writes=[far.host]):
+            agent()
+        assert far.handshakes == []
+        told = pytest.warns(UserWarning, match="/login again")
+        with told, playhead.fork("run", at=0, allow_writes=["all"]):
+            assert agent() == "hello"
+    assert [each.headers["authorization"][:18] for each in far.handshakes] == ["Bearer zq7-token-1"]
 
 
 def test_loopback_and_bypassed_hosts_are_untouched(model, far, tmp_path):

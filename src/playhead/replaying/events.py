@@ -123,6 +123,8 @@ class OutsideMade(Struct, frozen=True, omit_defaults=True, tag="outside"):
     names: tuple[Name, ...] = ()
     denied: tuple[str, str] | None = None
     """The name of a call that was not sent, and the reason."""
+    was_live: bool = False
+    """It had been let out, and was then found to carry a marker."""
 
 
 class OutsideKept(Struct, frozen=True, tag="outside_kept"):

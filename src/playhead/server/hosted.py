@@ -22,7 +22,7 @@ from playhead.server.event_log import SqlEventLog
 from playhead.server.forwarding import ServerRouting
 from playhead.server.settings import ServerSettings
 from playhead.server.tapes import SharedTape, TapeCache
-from playhead.session.outside import LiveOutside, OutsideRoutes
+from playhead.session.outside import LiveOutside, OutsideRoutes, withheld_for_marker
 from playhead.session.routing import Incoming
 from playhead.session.session import Live, LoadedRun, Reply, Session
 from playhead.session.status import Status
@@ -150,8 +150,10 @@ class HostedReplay:
             raise self.write_failure
 
     def add_outside(self, call: OutsideCall, order: int, start_us: int) -> None:
-        """One that the agent's own machine has sent."""
+        """One that the agent's own machine has sent, or has had to withhold."""
         self.session.claim(OutsideKept(order))
+        if call.fate == "withheld":
+            self._log.append(self.session.replay, withheld_for_marker(call.request.name))
         live = LiveOutside(call.request, order, min(start_us, self._log.now_us()), None)
         self.outside.save(live, call.response, call.fate)
         if self.write_failure:

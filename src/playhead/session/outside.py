@@ -66,6 +66,7 @@ class OutsideRoutes:
         replay, seen = self._session.replay, self._session.seen
         if event.denied:
             seen.denied[Denied(event.fate, *event.denied)] += 1
+            seen.outside -= Counter(live=event.was_live)
             return
         seen.outside[event.fate] += 1
         if event.call is not None:
@@ -127,10 +128,9 @@ class OutsideRoutes:
         try:
             await self.logins.renew(made)
         except NoCredential as cause:
-            seen, name = self._session.seen, self._session.masker.mask_text(made.asked.name)
-            seen.problems[str(cause)] = None
-            seen.denied[Denied("withheld", name, "it carries a marker for a credential.")] += 1
-            seen.outside -= Counter(live=1)
+            name = self._session.masker.mask_text(made.asked.name)
+            self._session.seen.problems[str(cause)] = None
+            self._session.claim(withheld_for_marker(name))
             message = _denial("withheld", name)
             response = error_response(403, "outside_withheld", message)
             if live:
@@ -237,6 +237,11 @@ class OutsideRoutes:
         if deny.fate == "withheld":
             return f"{cause}. To send it, {allowing}."
         return f"{cause}. Record again, or leave it alone with {option('bypass', asked.target)}."
+
+
+def withheld_for_marker(name: str) -> OutsideMade:
+    denied = name, "it carries a marker for a credential."
+    return OutsideMade("withheld", denied=denied, was_live=True)
 
 
 def _denial(fate: Fate, name: str) -> str:
