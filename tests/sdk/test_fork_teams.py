@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import pytest
 
@@ -273,6 +274,51 @@ def test_an_edit_reaches_the_fields_that_the_agent_passes_on(write, steady):
     with playhead.replay(fork.run):
         reporter(write)
     assert told(steady) == [write(DECLINED)]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [str, lambda result: " ".join(f"{name}={value!r}" for name, value in result.items())],
+    ids=["dict", "object"],
+)
+@pytest.mark.parametrize(
+    "write", [partial(json.dumps, indent=2), "Status: {status}".format_map], ids=["whole", "field"]
+)
+def test_an_edit_reaches_a_result_that_the_framework_has_printed(sent, write, steady):
+    def agent():
+        Chat().run(lambda city: sent(REFUND))
+        Chat(write(REFUND), tools=False).ask()
+
+    record(steady, agent, calls("Paris"), says("Done."), says("Dear buyer"))
+    with playhead.fork("parent", at=1, tool_result=DECLINED | {"items": ["mug"]}):
+        agent()
+    assert told(steady) == [write(DECLINED | {"items": ["mug"]})]
+
+
+@pytest.mark.parametrize(
+    "text", ["The order was {status}.", "A-7 status: {status}, B-9 status: refunded"]
+)
+def test_a_fork_stops_where_a_word_may_or_may_not_be_the_results(text, steady):
+    record(steady, lambda: reporter(text.format_map), calls("Paris"), says("Done."), says("Yes."))
+    with (
+        pytest.raises(Refused, match=r"passes on 'refunded'.* unless it has that text from"),
+        playhead.fork("parent", at=1, tool_result=DECLINED),
+    ):
+        reporter(text.format_map)
+    assert told(steady) == []
+
+
+def test_the_users_next_question_may_name_a_field(steady):
+    def agent():
+        talk = Chat()
+        talk.run(lambda city: json.dumps(REFUND))
+        talk.say("Why was it refunded?").ask()
+
+    record(steady, agent, calls("Paris"), says("Done."), says("Late."))
+    steady.script(says("No."))
+    with playhead.fork("parent", at=1, tool_result=DECLINED):
+        agent()
+    assert steady.requests[-1].json["messages"][-1]["content"] == "Why was it refunded?"
 
 
 LOG = "2 tests failed in 14 files\nAssertionError: expected 4, got 5 in test_totals\nexit 1"

@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import playhead
-from tests.support.talk import Chat, Refused, post, weather_call
+from tests.support.talk import Chat, Refused, calls, post, weather_call
 
 
 @dataclass
@@ -176,6 +176,42 @@ def test_equal_calls_are_answered_in_recorded_order():
     for block in (playhead.record("run"), playhead.replay("run")):
         with block:
             assert [take(), take()] == [0, 1]
+
+
+@pytest.mark.parametrize("offered", ["sky-get_weather", "sky__get_weather", "Get Weather"])
+def test_a_framework_may_offer_it_under_a_longer_name(offered, steady, get_weather, ran):
+    asking = calls("Paris")
+    asking.body = asking.body.replace(b"get_weather", offered.encode())
+    steady.script(asking)
+    with playhead.record("run"):
+        Chat().run(get_weather)
+    with playhead.fork("run", at=1, tool_result="sun"):
+        assert Chat().run(get_weather) == "The weather: sun"
+    assert (playhead.diff("run", "run").a.steps, ran) == (3, ["Paris"])
+
+
+@pytest.mark.parametrize(
+    ("change", "answer", "is_run"),
+    [
+        ({"at": 1, "tool_result": "sun"}, "sun", False),
+        ({"at": 2, "tool_result": "sun"}, "SUN", False),
+        ({"at": 2}, "HAIL", True),
+    ],
+    ids=["outer-edit", "inner-edit", "rewind"],
+)
+def test_a_fork_of_a_tool_that_calls_a_marked_function(change, answer, is_run, steady):
+    skies = ["hail", "rain"]
+
+    @playhead.tool(ignore=["skies"])
+    def look_up(city: str) -> str:
+        return skies.pop()
+
+    with playhead.record("run"):
+        Chat().run(lambda city: look_up(city).upper())
+    for block in (playhead.fork("run", name="fork", **change), playhead.replay("fork")):
+        with block:
+            assert Chat().run(lambda city: look_up(city).upper()) == f"The weather: {answer}"
+    assert skies == ["hail"] * (not is_run)
 
 
 def test_outside_playhead_it_just_runs(get_weather, ran):

@@ -1,4 +1,4 @@
-"""The model calls that a tool may have made, as a sub-agent does."""
+"""The calls that a tool may have made: to a model, as a sub-agent does, or to a marked function."""
 
 from playhead.model.messages import Text
 from playhead.model.tape import ModelStep, Tape, ToolStep
@@ -16,6 +16,14 @@ def calls_within(tape: Tape, tool: ToolStep) -> list[ModelStep]:
         if isinstance(step, ModelStep) and (step.parent in within or not _only_reports(step)):
             within[step] = None
     return list(within)
+
+
+def marked_within(tape: Tape, tool: ToolStep) -> list[ToolStep]:
+    """Those that no answer asked for, before the result of a tool that is not marked itself."""
+    if tool.issuer is None or tool.carrier is None or tool.is_marked:
+        return []
+    between = tape.steps[tool.index + 1 : tool.carrier.index]
+    return [s for s in between if isinstance(s, ToolStep) and s.is_marked and s.issuer is None]
 
 
 def _only_reports(step: ModelStep) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
@@ -121,6 +123,11 @@ class ToolStep:
     def is_marked(self) -> bool:
         """It is a call of a function marked with `@playhead.tool`."""
         return self.run is not None and self.trace is None
+
+    @property
+    def function(self) -> str:
+        """The name that a marked function asks for it by."""
+        return self.run.name if self.run and self.is_marked else self.call.name
 
     @property
     def edited(self) -> bool:
@@ -260,7 +267,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
             named = awaiting_result.get(tries.call_id) if tries.call_id else None
             if named and named.run is None and named.call.name == tries.name:
                 named.run = tries
-            elif tries.kind == "agent" or not _merge_run(tries, awaiting_run[tries.name]):
+            elif tries.kind == "agent" or not _merge_run(tries, awaiting_run[_letters(tries.name)]):
                 steps.append(ToolStep(ToolCall("", tries.name, tries.arguments), run=tries))
             continue
         call = tries.pop()
@@ -287,7 +294,8 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
         limits.check_steps_and_pending(len(steps) + len(calls))
         for position, tool_call in enumerate(calls):
             tool = awaiting_result[tool_call.id] = ToolStep(tool_call, step, position)
-            awaiting_run[tool_call.name].append(tool)
+            for name in _function_names(tool_call.name):
+                awaiting_run[name].append(tool)
             step.tools.append(tool)
         steps += step.tools
         if calls and (turns := step.request.history.recent):
@@ -363,6 +371,17 @@ def _carry(step: ModelStep, tool: ToolStep, result: ToolResult, place: ReplyPlac
     step.carried.append(tool)
 
 
+@lru_cache(maxsize=256)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+@lru_cache(maxsize=256)
+def _function_names(tool: str) -> frozenset[str]:
+    """A framework may offer `get_order` as `shop-get_order`, `shop__get_order` or `Get Order`."""
+    return frozenset(map(_letters, (tool, re.split(r"__|[-.:/]", tool)[-1])))
+
+
 def _merge_run(run: ToolRun, waiting: deque[ToolStep]) -> bool:
     while waiting and (waiting[0].reply or waiting[0].run):
         waiting.popleft()
@@ -374,7 +393,8 @@ def _merge_run(run: ToolRun, waiting: deque[ToolStep]) -> bool:
         if isinstance(asked := tool.call.arguments or {}, dict)
         and all(run.arguments.get(name, value) == value for name, value in asked.items())
     ]
-    chosen = agreeing or (unanswered if len(unanswered) == 1 else [])
+    named = [tool for tool in unanswered if tool.call.name == run.name]
+    chosen = agreeing or (named if len(named) == 1 else [])
     if chosen:
-        chosen[0].run = run
+        min(chosen, key=lambda tool: tool.call.name != run.name).run = run
     return bool(chosen)

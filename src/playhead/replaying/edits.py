@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from playhead.model.errors import UsageError
 from playhead.model.messages import Answer
-from playhead.model.sub_agents import calls_within
+from playhead.model.sub_agents import calls_within, marked_within
 from playhead.model.tape import ModelStep, Tape, ToolStep
 from playhead.model.values import Json
 
@@ -42,8 +42,14 @@ class Plan:
             for tool in tape.tool_steps
             if tool.carrier and tool.carrier.index > self.cut and not self.is_live(tool.index)
             if any(self.is_live(s.index) or self.changes(s) for s in calls_within(tape, tool))
+            or any(
+                self.is_live(s.index) or s.index in self.results for s in marked_within(tape, tool)
+            )
         }
-        """Those with a live or edited model call inside, whose results follow from that."""
+        """Those with a live or edited call inside, whose results follow from that."""
+        edited = (tool for tool in tape.tool_steps if tool.index in self.results)
+        self.edited_away = {step for tool in edited for step in marked_within(tape, tool)}
+        """The marked functions that an edited tool calls. They must not run for it."""
 
     @classmethod
     def repairing(cls, tape: Tape) -> "Plan":

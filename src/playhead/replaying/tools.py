@@ -95,7 +95,7 @@ class ToolTrack:
         self._cursor = dict.fromkeys(_calls_in_order(tape, plan))
         self._unserved: defaultdict[str, dict[ToolStep, None]] = defaultdict(dict)
         for step in tape.tool_steps:
-            self._unserved[step.call.name][step] = None
+            self._unserved[step.function][step] = None
         self._shortlists = {
             name: [Shortlist(steps, by, renaming) for by in (_with_globals, _arguments_of)]
             for name, steps in self._unserved.items()
@@ -197,7 +197,7 @@ class ToolTrack:
         if event.by_cursor:
             del self._cursor[step]
         else:
-            del self._unserved[step.call.name][step]
+            del self._unserved[step.function][step]
         self.inside |= dict.fromkeys(self._steps_inside(step), step)
         return self.calls_inside(step)
 
@@ -279,7 +279,7 @@ class ToolTrack:
         plan = self._plan
         if plan is None or plan.live_after is None:
             return False
-        return step is None or plan.is_live(step.index)
+        return step is None or (plan.is_live(step.index) and step not in plan.edited_away)
 
     def _answer(self, step: ToolStep, names: tuple[Name, ...] = ()) -> ServeTool | Refuse:
         """For a marked function. What the model was told of a cancelled one is not its result."""

@@ -59,11 +59,16 @@ class FollowedResult:
             self._pieces.add(result, self._edit)
             self._likely_in.cache_clear()
 
-    def quotes_in(self, new: list[Passage]) -> list[list[Quote]]:
-        """For each of the texts that one request adds."""
+    def quotes_in(self, new: list[Passage], is_task: bool) -> list[list[Quote]]:
+        """For each of the texts that one request adds. A task opens a conversation."""
         found: list[list[Quote]] = [[] for _ in new]
         own = [each for each in zip(new, found, strict=True) if each[0].speaker in self.speakers]
-        likely = {piece: None for passage, _ in own for piece in self._likely_in(passage.text)}
+        likely = {
+            piece: None
+            for passage, _ in own
+            for piece in self._likely_in(passage.text)
+            if is_task or not piece.is_common
+        }
         # Where pieces overlap, the longest that has a replacement counts.
         for piece in sorted(likely, key=lambda piece: (piece.new is None, -len(piece.old))):
             places = [
@@ -77,7 +82,8 @@ class FollowedResult:
             for number, (passage, quotes, start, end) in enumerate(places):
                 is_edited = edited is None or number in edited
                 # Instructions often show such a field as an example.
-                is_sure = edited is not None and not (piece.label and passage.speaker == SYSTEM)
+                may_be_chance = piece.is_common or (piece.label and passage.speaker == SYSTEM)
+                is_sure = edited is not None and not may_be_chance
                 quotes.append(Quote(start, end, piece.new, is_edited, is_sure))
         for passage, quotes in own:
             quotes += () if quotes else self._in_recorded_place(passage)

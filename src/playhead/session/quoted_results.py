@@ -113,8 +113,11 @@ class QuotedResults:
             if not (each.speaker == MODEL and each.text in self._answers)
         ]
         groups = self._prompts(request), messages
-        for new in groups:
-            found = [followed.quotes_in(new) for followed in self._followed]
+        opens = not (
+            turn.start or request.envelope.previous_answer or request.envelope.conversation
+        )
+        for new, is_task in zip(groups, (False, opens), strict=True):
+            found = [followed.quotes_in(new, is_task) for followed in self._followed]
             for passage, *quotes in zip(new, *found, strict=True):
                 pairs = zip(self._followed, quotes, strict=True)
                 self._judge(passage, [(quote, by) for by, own in pairs for quote in own])

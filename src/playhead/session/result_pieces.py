@@ -2,11 +2,14 @@
 
 import json
 import re
+from ast import literal_eval
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple, TypeAlias
+
+from msgspec.json import format as format_json
 
 from playhead.model.messages import readable_text
 from playhead.model.values import Json, as_text, parse
@@ -17,10 +20,15 @@ Path: TypeAlias = tuple[str | tuple[int, int], ...]
 # Anything shorter may stand in another text by chance.
 _DISTINCTIVE = 16
 _DISTINCTIVE_LINE = 24
+_SHORTEST_WORD = 4
 _HEAD = 64
 _NUMBERED = re.compile(r"(?=.{6})(?=(?:.*\d){3})(?!\d{4}-\d\d-\d\d|\d+0000$)\S+")
 _ASSIGNS = r"""[\\"'*]{0,3}+ ?[:=][ \\"'*]{0,4}+"""
 _WORD = re.compile(r"\w+")
+_PRINTED_OBJECT = re.compile(r"\[?[A-Z]\w*\(\w+=|\w+=\S.* \w+=")
+_ATTRIBUTE = re.compile(
+    r"""(\w++)=('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d[\d.]*+|True|False)"""
+)
 _WHOLE_WORDS = re.compile(r".*\w(?=\W)", re.DOTALL)
 
 
@@ -31,6 +39,8 @@ class Piece(NamedTuple):
     is_whole: bool = False
     label: str = ""
     """The field's name, if it must stand before the value."""
+    is_common: bool = False
+    """A short value with no label, which may be there by chance."""
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         if self.old not in text:
@@ -61,10 +71,11 @@ class Pieces:
     def add(self, result: Json, edit: Json) -> None:
         if isinstance(result, tuple):
             result = "\n".join(map(readable_text, result))
-        forms = _forms(result, edit)
+        data, edited_data = _as_data(result), _as_data(edit)
+        forms = _forms(result, edit, data, edited_data)
         self.whole |= {Piece(old, new, True): None for old, new in forms.items() if old != new}
-        edited = dict(_leaves(_as_data(edit)))
-        parts = [*_fields(_as_data(result), edited)]
+        edited = dict(_leaves(edited_data))
+        parts = [*_fields(data, edited)]
         parts += [*_heads([*self.whole, *parts], [*forms.values(), *edited.values()])]
         words = [_WORD.findall(piece.old) for piece in parts]
         counts = Counter(chain.from_iterable(words))
@@ -78,24 +89,41 @@ class Pieces:
 
 
 def _as_data(value: Json) -> Json:
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return parse(value.encode(errors="replace"))
+    """A framework sends a result as JSON, or as Python prints it."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return parse(value.encode(errors="replace"))
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if _PRINTED_OBJECT.match(value):
+            fields = [(name, literal_eval(text)) for name, text in _ATTRIBUTE.findall(value)]
+            return dict(fields) if len(dict(fields)) == len(fields) else [*map(dict, zip(fields))]
+        if value.startswith(("{", "[", "(")):
+            return parse(json.dumps(literal_eval(value)).encode())
     return value
 
 
-def _forms(result: Json, edit: Json) -> dict[str, str]:
+def _forms(result: Json, edit: Json, data: Json, edited: Json) -> dict[str, str]:
     """How a program may write the result, each with the edit written that way."""
     forms = {as_text(result): as_text(edit)}
-    if isinstance(data := _as_data(result), dict | list):
-        for write in (str, json.dumps):
-            forms.setdefault(write(data), edit if isinstance(edit, str) else write(edit))
+    if isinstance(data, dict | list):
+        for old, new in zip(_written(data), _written(edited), strict=True):
+            forms.setdefault(old, edit if isinstance(edited, str) else new)
     escaped = {
         json.dumps(old, ensure_ascii=only)[1:-1]: json.dumps(new, ensure_ascii=only)[1:-1]
         for old, new in forms.items()
         for only in (True, False)
     }
     return {old: new for old, new in (escaped | forms).items() if old}
+
+
+def _written(data: Json) -> Iterator[str]:
+    yield str(data)
+    for only in (True, False):
+        yield (text := json.dumps(data, ensure_ascii=only))
+        # Half a surrogate pair cannot be formatted.
+        text = text.encode(errors="replace").decode()
+        yield from (format_json(text, indent=indent) for indent in (-1, 2, 4))
 
 
 def _fields(result: Json, edited: dict[Path, str]) -> Iterator[Piece]:
@@ -110,8 +138,13 @@ def _fields(result: Json, edited: dict[Path, str]) -> Iterator[Piece]:
             changes[key] = new if changes.get(key, new) == new else None
         elif new is not None:
             changes[key] = None  # Nothing tells this value from its twin.
+    values = set(edited.values())
     for (label, old), new in changes.items():
         yield Piece(old, new, label=label)
+        # A word that the edit merely leaves out is too likely to be anywhere.
+        is_telling = len(old) >= _SHORTEST_WORD and (new is not None or " " in old)
+        if label and is_telling and old not in ("true", "false") and old not in values:
+            yield Piece(old, None, is_common=True)
         if old in ("true", "false"):
             yield Piece(old.title(), new and new.title(), label=label)
 

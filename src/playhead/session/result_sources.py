@@ -120,7 +120,9 @@ class Sources:
         if self.edited not in due:
             return range(0) if count <= len(due) or len(due) == 1 else None
         if len(due) == 1:
-            return range(count) if count == 1 or len(givers) == 1 else None
+            # A second `status: open` may be that of something else.
+            is_alone = len(givers) == 1 and not self.piece.label
+            return range(count) if count == 1 or is_alone else None
         if count == len(due):
             return range(place := due.index(self.edited), place + 1)
         # A model that has seen another call's result may well have written it.
