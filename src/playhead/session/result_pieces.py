@@ -106,8 +106,9 @@ def _as_data(value: Json) -> Json:
 def _forms(result: Json, edit: Json, data: Json, edited: Json) -> dict[str, str]:
     """How a program may write the result, each with the edit written that way."""
     forms = {as_text(result): as_text(edit)}
-    if isinstance(data, dict | list):
-        for old, new in zip(_written(data), _written(edited), strict=True):
+    written = zip(_written(data), _written(edited), strict=True)
+    with suppress(ValueError):  # JSON has no infinity.
+        for old, new in written if isinstance(data, dict | list) else ():
             forms.setdefault(old, edit if isinstance(edited, str) else new)
     escaped = {
         json.dumps(old, ensure_ascii=only)[1:-1]: json.dumps(new, ensure_ascii=only)[1:-1]
