@@ -101,6 +101,46 @@ def test_a_live_call_is_withheld_or_gets_a_fresh_token(shop, tokens, way):
     assert tokens[-1][5:].encode() not in everything_stored()
 
 
+@pytest.mark.parametrize(
+    ("path", "body"), [("/charge", {"amount": 20}), ("/users", {"password": "zq7-Pass-word"})]
+)
+def test_a_write_that_is_no_login_is_never_sent_again(shop, upstream, path, body):
+    link = f"{shop.url}/receipt?sig={secrets.token_hex(16)}"
+    shop.routes[path] = lambda handler: handler.reply({"url": link})
+
+    def agent():
+        receipt = httpx.post(shop.url + path, json=body).json()["url"]
+        Chat("Hello.", tools=False).ask()
+        httpx.get(receipt)
+
+    with playhead.record("run"):
+        agent()
+    shop.visits.clear()
+    stopped = pytest.raises(RecordingError, match="no login, so it is not sent again")
+    with stopped, playhead.fork("run", at=0, allow_writes=["all"]):
+        agent()
+    assert paths(shop) == []
+
+
+@pytest.mark.parametrize("form", ["json", "data"])
+def test_a_recorded_write_is_answered_whatever_its_anti_forgery_token(shop, upstream, form):
+    shop.routes["/csrf"] = lambda handler: handler.reply({"csrf_token": secrets.token_hex(16)})
+
+    def agent(order=7):
+        Chat("Hello.", tools=False).ask()
+        fields = httpx.get(f"{shop.url}/csrf").json() | {"order": order}
+        return httpx.post(f"{shop.url}/refund", **{form: fields}).status_code
+
+    with playhead.record("run"):
+        status = agent()
+    shop.visits.clear()
+    with playhead.fork("run", at=0):
+        assert agent() == status
+    with playhead.fork("run", at=0):
+        assert agent(order=8) == 403 != status
+    assert paths(shop) == ["/csrf", "/csrf"]
+
+
 def test_a_login_that_only_reads_is_sent_again_unasked(shop, tokens):
     with playhead.record("run"):
         signed_in(shop, method="GET")

@@ -1,5 +1,6 @@
 """Answering outside calls from the tape, and deciding which of the others may leave."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
@@ -18,6 +19,12 @@ from playhead.model.values import Json, fingerprint
 from playhead.replaying.events import Forward, Refuse
 from playhead.replaying.machine import Replay
 from playhead.secrets.masker import Masker
+
+# A fork fetches a new one, and the write that carries it is still the recorded one.
+_ANTI_FORGERY = re.compile(
+    r"_?(anti[-_]?)?[cx]srf([-_]?(middleware)?token)?|authenticity_token|__RequestVerificationToken",
+    re.IGNORECASE,
+)
 
 
 class ServeOutside(NamedTuple):
@@ -153,12 +160,11 @@ class OutsideTrack:
         self, call: OutsideCall, asked: OutsideRequest, renaming: Renaming | None
     ) -> Match:
         compare, recorded = Comparer(self._masker, renaming and renaming.draft()), call.request
-        address, body = ("url", "body") if asked.protocol == "http" else ("name", "params")
-        found = (
-            first(compare.values(address, recorded.address, asked.address))
-            or first(compare.values("query", recorded.query, asked.query))
-            or first(compare.values(body, recorded.body, asked.body))
+        names = (
+            ("url", "query", "body") if asked.protocol == "http" else ("name", "query", "params")
         )
+        parts = zip(names, _compared(recorded), _compared(asked), strict=True)
+        found = next(filter(None, (first(compare.values(*each)) for each in parts)), None)
         return Match.of(found, compare)
 
     def _divergence(self, asked: OutsideRequest, key: bytes, explained: bool) -> Refuse | None:
@@ -198,11 +204,17 @@ class OutsideTrack:
 
 
 def _key(request: OutsideRequest) -> bytes:
-    return fingerprint((*_kind(request), request.address, request.query, request.body))
+    return fingerprint((*_kind(request), *_compared(request)))
 
 
-def _compared(request: OutsideRequest) -> Json:
-    return [request.address, request.query, request.body]
+def _compared(request: OutsideRequest) -> list[Json]:
+    return [request.address, *map(_without_anti_forgery, (request.query, request.body))]
+
+
+def _without_anti_forgery(fields: Json) -> Json:
+    if not isinstance(fields, dict):
+        return fields
+    return {name: value for name, value in fields.items() if not _ANTI_FORGERY.fullmatch(name)}
 
 
 def _kind(request: OutsideRequest) -> tuple[str, str]:

@@ -38,7 +38,8 @@ OLDER_CAUSE = (
     "that process calls a provider or another machine, and started before the block or in a test"
     " with no tape. Start it inside the block, or in a fixture that the marked test asks for"
 )
-_CAUSE = "that program ignores the proxy variables. Make it use HTTPS_PROXY and SSL_CERT_FILE"
+_CURE = "Make it use HTTPS_PROXY and SSL_CERT_FILE (for an MCP server, use `playhead mcp wrap`)"
+_CAUSE = f"that program ignores the proxy variables, or was started without them. {_CURE}"
 
 
 def to_prevent(info: RunInfo, spec: RunSpec, *, is_block: bool) -> list[DirectCall]:
@@ -86,8 +87,8 @@ def _ways(calls: Sequence[DirectCall], shell: Shell) -> str:
     bypass = option_text(shell, "bypass", *dict.fromkeys(call.to for call in calls))
     no_seal = "`--no-seal` on `replay` and `fork`, " if shell == "cli" else ""
     return (
-        "Make it use HTTPS_PROXY and SSL_CERT_FILE, and record anew. Or let its calls go out for"
-        f" real, with {bypass}, {no_seal}or the setting `seal = false`."
+        f"{_CURE}, and record anew. Or let its calls go out for real, with {bypass}, {no_seal}or"
+        " the setting `seal = false`."
     )
 
 

@@ -30,6 +30,11 @@ _LOGIN_PATH = re.compile(
     r"(?![a-z])[^/]*/?$",
     re.IGNORECASE,
 )
+# These have a password or such a name too, but a second one is another account or payment.
+_MAKES_SOMETHING = re.compile(
+    r"(?<![a-z])(regist|sign[-_]?up|create|reset|change|checkout|pay|billing|(user|account)s?/?$)",
+    re.IGNORECASE,
+)
 
 
 class Made(NamedTuple):
@@ -141,7 +146,7 @@ class Logins:
             login, asked = issue.login, issue.login.made.asked
             if made.outgoing.is_signed:
                 raise self._lacking(login, "The agent has signed the call, so it cannot be changed")
-            if asked.writes and issue.is_beside_answer and not _may_be_login(asked):
+            if asked.writes and not _may_be_login(asked):
                 raise self._lacking(login, "That is a write and no login, so it is not sent again")
             if asked.writes and not self._is_allowed(asked):
                 raise NoCredential(
@@ -254,6 +259,8 @@ def _has_password(asked: OutsideRequest) -> bool:
 
 
 def _may_be_login(asked: OutsideRequest) -> bool:
+    if _MAKES_SOMETHING.search(urlsplit(asked.address).path):
+        return False
     return _is_named_login(asked) or _has_password(asked)
 
 
