@@ -8,7 +8,7 @@ import shlex
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -131,6 +131,7 @@ class AgentRun:
         self._to_prevent: Sequence[DirectCall] = ()
         self.prevented: str | None = None
         """That the seal stopped a direct call, which explains any other fault."""
+        self._agent: Process | None = None
         self._direct: DirectCalls | None = None
         self._making_direct = threading.Lock()
         try:
@@ -268,6 +269,7 @@ class AgentRun:
             stand_in=self._setup.stand_in,
         )
         self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
+        self.app.has_process = self._has_process
         self.surroundings.attach(self.session, self.app)
         if self._setup.meter and not self.surroundings.is_sealed:
             self.app.metered = self._metered
@@ -298,8 +300,20 @@ class AgentRun:
 
     def follow(self, agent: Process) -> None:
         """Look for its direct calls from now on, which may be before the run has started."""
+        self._agent = agent
         if not self.surroundings.is_sealed:
             self.direct.watch.follow_agent(agent.child.pid, agent.mark)
+
+    def _has_process(self, pid: int) -> bool:
+        from playhead.transport.process_table import network_of
+
+        if pid == os.getpid():
+            return self._setup.is_block
+        if self._agent and self.surroundings.is_sealed:
+            with suppress(OSError):
+                sealed = network_of(self._agent.child.pid)
+                return network_of(pid) == sealed != network_of(os.getpid())
+        return self._direct is not None and self._direct.watch.is_new_child(pid)
 
     @property
     def direct(self) -> DirectCalls:

@@ -164,7 +164,9 @@ class Attachment:
             shell=self._shell,
         )
         hosted = Hosted(self.client, self._id, self._key, self._shell, self._told)
-        endpoint().serve(self._token, AttachedApp(self.session, self.url, limits, hosted))
+        app = AttachedApp(self.session, self.url, limits, hosted)
+        app.has_process = self.direct.watch.is_new_child
+        endpoint().serve(self._token, app)
 
     def stop(self) -> None:
         """An agent that still runs can then send nothing through the proxy."""

@@ -17,8 +17,8 @@ from time import monotonic, sleep
 
 from playhead import hooks
 from playhead.hooks.standby import BARS_HOOKS, RUNS_HOOKS
-from playhead.runner import process_table as table
-from playhead.runner.process_table import Peer
+from playhead.transport import process_table as table
+from playhead.transport.process_table import Peer
 
 # A program takes about this long to load, so it is found before it connects.
 _TICK_S = 0.005

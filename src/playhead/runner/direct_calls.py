@@ -22,8 +22,8 @@ from playhead.session.upstreams import Upstream, is_loopback
 
 if TYPE_CHECKING:
     from playhead.runner.connection_watch import Followed
-    from playhead.runner.process_table import Peer
     from playhead.session.session import Session
+    from playhead.transport.process_table import Peer
 
 # SSH, mail, DNS, LDAP, and the usual databases and queues. Those are no business of a tape.
 _NOT_HTTP = {22, 25, 53, 88, 389, 465, 587, 636, 853, 993, 1433, 1521, 1883, 3306, 4222, 5432}

@@ -33,6 +33,7 @@ _UPSTREAM_OPTION = {
 
 
 _FAILURES_TOLD = 3
+_HOSTS_TOLD_APART = 3
 _DENIED_TOLD = 10
 
 
@@ -200,10 +201,15 @@ class Report:
         if rest := len(denied[_DENIED_TOLD:]):
             notices.append(f"{rest} other outside calls were not sent either.")
         notices += seen.login_notices
-        return notices + [
-            f"the calls to {host} were not recorded, and a replay will refuse them: {cause}."
-            for host, cause in seen.tunnelled.items()
-        ]
+        for cause in dict.fromkeys(seen.tunnelled.values()):
+            hosts = [host for host, each in seen.tunnelled.items() if each == cause]
+            # One page in a browser may call dozens.
+            for named in hosts if len(hosts) <= _HOSTS_TOLD_APART else [", ".join(hosts)]:
+                notices.append(
+                    f"the calls to {named} were not recorded, and a replay will refuse them:"
+                    f" {cause}."
+                )
+        return notices
 
     @property
     def notices(self) -> list[str]:

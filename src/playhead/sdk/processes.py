@@ -19,6 +19,7 @@ from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
 from playhead.sdk.redirect import Capture
 from playhead.sdk.threads import bound, holding
+from playhead.transport import callers
 from playhead.transport.standing import standing
 
 Variables = Mapping[str, str | None]
@@ -56,7 +57,7 @@ def set_variables(variables: Variables) -> None:
 @cache
 def follow_processes() -> None:
     children.rules.insert(0, lambda _, environment: _for_program(environment))
-    children.observers.append(_note_start)
+    children.observers += (_note_start, callers.note_start)
     standby.for_children = _standby_for_children
     standby.follow_children()
     system = holding(children.is_awaited, True)(_exported(_program_changes)(os.system))

@@ -48,6 +48,8 @@ class SessionApp:
         self.limits = limits
         self.metered: Callable[[dict[str, str]], dict[str, str]] | None = None
         """Under a cap: changes an MCP server's variables, so that its own model calls count."""
+        self.has_process: Callable[[int], bool] = lambda pid: False
+        """Whether it is known as the agent's, for one whose variables do not tell."""
         self._base_url = base_url
         self._limit = limits.max_body_mib * MIB
         self._most_values = limits.max_body_values

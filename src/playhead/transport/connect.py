@@ -14,6 +14,7 @@ from playhead.transport.addresses import is_provider_host
 from playhead.transport.app import SessionApp
 from playhead.transport.asgi import Scope, Send
 from playhead.transport.authority import Authority
+from playhead.transport.browsers import BROWSER, is_browsers_own_host
 from playhead.transport.http_client import Origin
 from playhead.transport.playback import send_whole
 from playhead.transport.protocol import TAKE_OVER, Service
@@ -26,6 +27,7 @@ _HTTP = re.compile(rb"[A-Z]{3,10} (/|https?:|\*)")
 _ONLY_HTTP2 = re.compile(rb"\x00\x10\x00(\x05\x00\x03|\x0e\x00\x0c\x08grpc-exp)\x02h2")
 _PLAIN_HTTP2 = b"PRI * HTTP/2"
 _SPEAKS_HTTP2 = "its client speaks only HTTP/2"
+_DISTRUSTING_BROWSER = "a browser made them, and it does not trust Playhead's certificate"
 # In some protocols that are not HTTP, the server speaks first.
 _CLIENT_SILENT_S = 2
 
@@ -45,14 +47,15 @@ async def open_tunnel(
         await send_whole(error_response(400, "invalid_request", "CONNECT takes HOST:PORT."), send)
         return
     transport, early = scope["extensions"][TAKE_OVER]["take"]()
-    tunnel = _Tunnel(app, origin, transport, early)
+    tunnel = _Tunnel(app, origin, transport, early, scope.get(BROWSER))
     adopted = False
     with app.in_flight(), suppress(OSError, ValueError):
         transport.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
         if readable := await tunnel.open(authority):
             scheme, inner, received = readable
             base = f"{scheme}://{origin._replace(scheme=scheme).authority().decode()}"
-            service.adopt(inner, received, {"origin": base, "token": token})
+            browser = {BROWSER: scope[BROWSER]} if BROWSER in scope else {}
+            service.adopt(inner, received, {"origin": base, "token": token, **browser})
             adopted = True
     if not adopted:
         transport.close()
@@ -70,8 +73,15 @@ class _Early(asyncio.Protocol):
 
 class _Tunnel:
     def __init__(
-        self, app: SessionApp, origin: Origin, transport: asyncio.Transport, early: bytes
+        self,
+        app: SessionApp,
+        origin: Origin,
+        transport: asyncio.Transport,
+        early: bytes,
+        browser_trusts: bool | None,
     ) -> None:
+        """`browser_trusts` is None for any other client."""
+        self._browser_trusts = browser_trusts
         self._app, self._origin, self._transport, self._early = app, origin, transport, early
         self._session, self._host = app.session, origin.authority().decode()
         self._is_model = is_provider_host(self._session.routing.upstreams, self._host)
@@ -87,6 +97,9 @@ class _Tunnel:
         if self._app.outside.is_idle and is_unread and is_wanted:
             with standing.until_next_block(self._app, self._transport):
                 await self._pass_bytes()
+        elif self._browser_trusts is not None and is_browsers_own_host(self._origin.host):
+            if self._session.spec.is_live or self._is_left_alone:
+                await self._pass_bytes()
         elif greeting.startswith(_PLAIN_HTTP2):
             await self._give_up(_SPEAKS_HTTP2)
         elif _HTTP.match(greeting):
@@ -95,6 +108,9 @@ class _Tunnel:
             await self._pass_bytes(may_be_http=not greeting)
         elif not self._is_model and self._is_left_alone:
             await self._pass_bytes()
+        elif self._browser_trusts is False:
+            # It would fail its first page, and not try again.
+            await self._give_up(_DISTRUSTING_BROWSER)
         elif _ONLY_HTTP2.search(greeting):
             await self._give_up(_SPEAKS_HTTP2)
         elif cause := self._app.proxy.unreadable.get(self._host) or await self._distrust():

@@ -22,6 +22,7 @@ class Gateway(Protocol):
     outside: OutsideRoutes
     limits: Limits
     metered: Callable[[dict[str, str]], dict[str, str]] | None
+    has_process: Callable[[int], bool]
 
     @property
     def deciding(self) -> AbstractContextManager[object]:

@@ -88,6 +88,8 @@ class HttpProtocol(asyncio.Protocol):
             "asgi": _ASGI,
             "scheme": "http",
             "root_path": "",
+            # The application may add what holds for all of its requests.
+            "connection": {"transport": transport},
             **{
                 end: (transport.get_extra_info(name) or ())[:2] or None
                 for end, name in ends.items()

@@ -26,6 +26,7 @@ from playhead.transport.addresses import (
     was_model_call,
 )
 from playhead.transport.asgi import Receive, Scope, Send, read_request
+from playhead.transport.browsers import BROWSER, is_browsers_own
 from playhead.transport.gateway import Gateway
 from playhead.transport.mcp_http import McpOverHttp, may_be_mcp
 from playhead.transport.mcp_sse import IsMcpStream, SsePipe, is_stream_request, watching
@@ -84,8 +85,10 @@ class Proxy:
                 await send_whole(self.relay.send_alone(url.netloc, cause), send)
                 return
         agent = session.agent
-        if agent and agent.is_background(url, headers):
-            # A coding agent's own look-ups. Given an error, it keeps what it has cached.
+        if (agent and agent.is_background(url, headers)) or (
+            BROWSER in scope and is_browsers_own(url, headers) and not self._is_untouched(url)
+        ):
+            # A program's own look-ups. Given an error, it keeps what it has cached.
             offline = error_response(404, "offline", "This is a replay.")
             await self._only_live(url, offline, scope, receive, send)
             return
@@ -104,6 +107,9 @@ class Proxy:
 
     def _is_bypassed(self, url: SplitResult) -> bool:
         return self._app.outside.passes(http_server(url, self._session.masker)[0])
+
+    def _is_untouched(self, url: SplitResult) -> bool:
+        return is_loopback(url.hostname or "") or self._app.outside.passes(url.netloc)
 
     async def _sort_others(
         self,
@@ -134,7 +140,7 @@ class Proxy:
         elif is_websocket:
             is_model = is_provider_host(session.routing.upstreams, url.netloc)
             await pass_or_refuse(app, self.relay, url, is_model, scope, send)
-        elif is_loopback(url.hostname or "") or app.outside.passes(url.netloc):
+        elif self._is_untouched(url):
             await self.relay.pass_on(url, scope, receive, send)
         elif session.spec.is_live and fetches_credentials(session.replay.tape, url):
             # The recorded ones are masked, and a fork's live calls need real ones.

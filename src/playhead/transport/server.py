@@ -17,6 +17,8 @@ from playhead.session.refusals import error_response
 from playhead.session.session import Reply
 from playhead.transport.app import SessionApp
 from playhead.transport.asgi import Receive, Scope, Send, header
+from playhead.transport.browsers import BROWSER, is_browser
+from playhead.transport.callers import Caller, Callers
 from playhead.transport.playback import play
 from playhead.transport.protocol import Service
 from playhead.transport.standing import standing
@@ -39,6 +41,7 @@ class EmbeddedServer:
         """`apps` are the open sessions, by the unguessable token in their path or proxy URL."""
         self._apps, self._authority, self._turned_away = apps, authority, turned_away
         self._own_origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self._callers = Callers(listener.getsockname()[1], apps)
         self._loop = uvloop.new_event_loop()
         # It has no idle limit: closing a connection would race with the agent's next request.
         self._service = Service(self._handle)
@@ -77,8 +80,17 @@ class EmbeddedServer:
 
     async def _proxy(self, url: str, scope: Scope, receive: Receive, send: Send) -> None:
         token = scope.get("token") or _password(header(scope, b"proxy-authorization"))
+        caller = Caller() if token else self._caller(scope)
+        if caller.token:
+            token = scope["token"] = caller.token
+            if is_browser(caller.program, header(scope, b"user-agent")):
+                scope[BROWSER] = False
         if (app := self._app_at(token)) is None:
+            from playhead.transport.unreadable import note_turned_away
+
             self._turned_away(token, scope["method"], url)
+            for each in [*self._apps.values()]:
+                note_turned_away(each, scope["method"], url, caller)
             refusal = error_response(407, "not_found", _STRANGER)
             challenge = {"proxy-authenticate": 'Basic realm="Playhead"'}
             refusal = structs.replace(refusal, headers=refusal.headers | challenge)
@@ -89,6 +101,15 @@ class EmbeddedServer:
             await open_tunnel(app, scope, send, self._service, self._authority, token)
         else:
             await app.handle_proxied(url, None, scope, receive, send)
+
+    def _caller(self, scope: Scope) -> Caller:
+        connection = scope["connection"]
+        if "caller" not in connection:
+            transport = connection["transport"]
+            is_gone = transport.is_closing()
+            found = Caller() if is_gone else self._callers.at(transport.get_extra_info("socket"))
+            connection["caller"] = found
+        return cast("Caller", connection["caller"])
 
 
 def _password(credentials: bytes) -> bytes:

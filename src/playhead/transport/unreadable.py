@@ -1,11 +1,17 @@
 """Traffic that Playhead cannot record: who may pass, and what the run says of it."""
 
+from contextlib import suppress
+from urllib.parse import urlsplit
+
 from playhead.model.records import OutsideRequest, Response
 from playhead.session.outside import OutsideReply
 from playhead.session.refusals import option_text
 from playhead.session.upstreams import is_loopback
+from playhead.transport.browsers import is_browsers_own_host
+from playhead.transport.callers import Caller
 from playhead.transport.gateway import Gateway
 from playhead.transport.http_client import Origin
+from playhead.transport.telemetry import is_telemetry
 
 
 def is_left_alone(app: Gateway, origin: Origin, is_model: bool) -> bool:
@@ -13,6 +19,27 @@ def is_left_alone(app: Gateway, origin: Origin, is_model: bool) -> bool:
     if is_model:
         return app.outside.is_bypassed(host)
     return is_loopback(origin.host) or app.outside.passes(host)
+
+
+def note_turned_away(app: Gateway, method: str, target: str, caller: Caller) -> None:
+    """Of a 407, which the agent may take for the host's answer. A stranger cannot fail a run."""
+    session, host = app.session, "a host"
+    with suppress(ValueError):
+        url = urlsplit(f"//{target}" if method == "CONNECT" else target)
+        if is_telemetry(method, url) or is_browsers_own_host(url.hostname or ""):
+            return
+        host = url.hostname or host
+    if app.outside.is_between_blocks:
+        return
+    name = session.masker.mask_text(f"{host} by {caller.program}" if caller.program else host)
+    # Its sender chose this text, and a terminal will show it.
+    name = "".join(filter(str.isprintable, name[:200]))
+    cause = "the proxy answered 407, since their sender is not known as a part of this run"
+    if caller.is_descendant and not caller.token:
+        message = f"The calls to {name} were not sent: {cause}. Start that program inside the run."
+        session.seen.problems[message] = None
+    else:
+        session.seen.tunnelled[name] = cause
 
 
 def admit_older(

@@ -15,6 +15,7 @@ _IS_LINUX = sys.platform == "linux"
 _NETLINK, _SOCKET_DIAGNOSIS, _LIST_TCP, _DUMP_REQUEST, _DONE = 16, 4, 18, 0x301, 3
 _TIME_WAIT, _LISTEN = 6, 10
 _ROW = struct.Struct("=BB2x2s2s16s16s28xI")
+_MAPPED = "0000000000000000FFFF0000"
 _HEAD = struct.Struct("=IH10x")
 
 
@@ -118,6 +119,42 @@ def peers_of(pid: int, sockets: Mapping[Hashable, int]) -> dict[Hashable, Peer |
         if name in sockets:
             peers[name] = None if own_port in listening else peer
     return peers
+
+
+def network_of(pid: int) -> str:
+    """Its namespace, on Linux."""
+    return os.readlink(f"/proc/{pid}/ns/net")
+
+
+def holder_of_other_end(accepted: Any, likely: int) -> int | None:
+    """For a socket of this process, which may have been accepted inside a seal."""
+    candidates = [likely, *sorted(pids(), reverse=True)]
+    name: Hashable = accepted.getpeername(), accepted.getsockname()
+    own_inode, by_network = os.fstat(accepted.fileno()).st_ino, {}
+    for pid in candidates:
+        with suppress(OSError):
+            if _IS_LINUX:
+                if (network := network_of(pid)) not in by_network:
+                    by_network[network] = _other_end(own_inode, pid)
+                name = by_network[network]
+            if name and name in sockets_of(pid)[0]:
+                return pid
+    return None
+
+
+def _other_end(inode: int, pid: int) -> int | None:
+    """None if that socket is not in the network of this process."""
+    inodes: dict[tuple[str, str], int] = {}
+    # A reading may skip a row while others come and go.
+    for name in ("tcp", "tcp6", "tcp", "tcp6"):
+        with suppress(FileNotFoundError):
+            rows = (line.split() for line in _read(pid, f"net/{name}").splitlines()[1:])
+            ends = ((r[1].removeprefix(_MAPPED), r[2].removeprefix(_MAPPED), r[9]) for r in rows)
+            inodes |= {(own, other): int(number) for own, other, number in ends}
+        for (own, other), number in inodes.items():
+            if number == inode and (other, own) in inodes:
+                return inodes[other, own]
+    return None
 
 
 def _may_be_tcp(pid: int, number: int) -> bool:
