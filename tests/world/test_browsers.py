@@ -84,6 +84,25 @@ def test_a_browser_that_distrusts_the_proxy_is_tunnelled_and_then_refused(agent,
     assert (bypassed.returncode, '"path": "/home"' in bypassed.stdout) == (0, True)
 
 
+PLAYWRIGHT = """
+import sys
+from playwright.sync_api import sync_playwright
+with sync_playwright() as playwright:
+    page = playwright.chromium.launch(executable_path=sys.argv[1]).new_page()
+    page.goto(sys.argv[2])
+    print(page.evaluate("fetch('/refund', {method: 'POST'}).then(answer => answer.text())"))
+"""
+
+
+@pytest.mark.whole
+def test_the_pages_of_playwright_are_recorded_over_https(agent, shop):
+    tool = shell(shlex.join([sys.executable, "-c", PLAYWRIGHT, chromium(), shop.url]))
+    assert '"path": "/refund"' in agent(*RECORD, tool=tool).stdout
+    shop.visits.clear()
+    replayed = agent(*REPLAY, tool=tool)
+    assert (replayed.returncode, shop.visits) == (0, []), replayed.stderr
+
+
 @pytest.mark.whole
 def test_a_browsers_own_calls_fail_no_replay(agent, plain):
     agent(*RECORD, tool="1")

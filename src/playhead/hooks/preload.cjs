@@ -9,6 +9,8 @@ const WRAPPED = Symbol.for("playhead.wrapped");
 // Set by the TypeScript client, whose replays share one process: it gives the caller's variables.
 const CHOSEN = Symbol.for("playhead.variables");
 
+// Before the standby, so that it sees the variables which that gives a child.
+require("./chromium.cjs");
 const unhooked = require("./unhooked.cjs");
 const untrusted = new Set();
 const inherited = sessionIn(process.env);

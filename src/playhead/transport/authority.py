@@ -3,13 +3,20 @@
 import ipaddress
 import os
 import ssl
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from hashlib import sha256
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _VALID = timedelta(days=30)
@@ -27,6 +34,10 @@ class Authority:
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(x509.KeyUsage(*only_signs), critical=True)
         )
+        public = self._host_key.public_key()
+        encoded = public.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        self.spki = b64encode(sha256(encoded).digest()).decode()
+        """Chromium's name for the key that each host's certificate has."""
         self.context_for = lru_cache(maxsize=256)(self._context_for)
 
     def _context_for(self, host: str) -> ssl.SSLContext:

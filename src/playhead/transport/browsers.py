@@ -23,6 +23,8 @@ _OWN_HOSTS = re.compile(
         ]
     )
 )
+SHARED_HOSTS = ("accounts.google.com", "www.google.com", "www.gstatic.com", "www.googleapis.com")
+"""Chromium calls these unasked, but so may a page. Only the requests would tell which it was."""
 
 
 def is_browser(program: str, user_agent: bytes) -> bool:

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from playhead.session.refusals import error_response
+from playhead.session.refusals import error_response, option_text
 from playhead.session.upstreams import is_loopback
 from playhead.transport.addresses import is_provider_host
 from playhead.transport.app import SessionApp
 from playhead.transport.asgi import Scope, Send
 from playhead.transport.authority import Authority
-from playhead.transport.browsers import BROWSER, is_browsers_own_host
+from playhead.transport.browsers import BROWSER, SHARED_HOSTS, is_browsers_own_host
 from playhead.transport.http_client import Origin
 from playhead.transport.playback import send_whole
 from playhead.transport.protocol import TAKE_OVER, Service
@@ -109,8 +109,7 @@ class _Tunnel:
         elif not self._is_model and self._is_left_alone:
             await self._pass_bytes()
         elif self._browser_trusts is False:
-            # It would fail its first page, and not try again.
-            await self._give_up(_DISTRUSTING_BROWSER)
+            await self._give_up_on_browser()
         elif _ONLY_HTTP2.search(greeting):
             await self._give_up(_SPEAKS_HTTP2)
         elif cause := self._app.proxy.unreadable.get(self._host) or await self._distrust():
@@ -179,6 +178,16 @@ class _Tunnel:
     async def _give_up(self, cause: str) -> None:
         if self._admits(cause):
             await self._pass_bytes()
+
+    async def _give_up_on_browser(self) -> None:
+        """It would fail its first page on Playhead's certificate, and not try again."""
+        session = self._session
+        if session.replay.is_recording or self._origin.host not in SHARED_HOSTS:
+            await self._give_up(_DISTRUSTING_BROWSER)
+            return
+        bypass = option_text(session.shell, "bypass", self._host)
+        cause = f"they may be a browser's own. If a page needs them, use {bypass}"
+        session.seen.tunnelled[self._host] = cause
 
     def _admits(self, cause: str) -> bool:
         return not admit_unreadable(self._app, self._origin, self._host, cause, self._is_model)

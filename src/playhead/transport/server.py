@@ -84,7 +84,7 @@ class EmbeddedServer:
         if caller.token:
             token = scope["token"] = caller.token
             if is_browser(caller.program, header(scope, b"user-agent")):
-                scope[BROWSER] = False
+                scope[BROWSER] = self._authority().spki in caller.command
         if (app := self._app_at(token)) is None:
             from playhead.transport.unreadable import note_turned_away
 

@@ -32,6 +32,7 @@ def proxy_variables(
     # A model or an MCP server may be on this machine too.
     variables |= {"NO_PROXY": address, "ALL_PROXY": None}
     variables |= {name.lower(): value for name, value in variables.items()}
+    variables["PLAYHEAD_CAPTURE_SPKI"] = endpoint.authority.spki
     system = ssl.get_default_verify_paths().openssl_cafile
     usual = environment.get("SSL_CERT_FILE") or system
     try:
