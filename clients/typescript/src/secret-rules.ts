@@ -13,12 +13,13 @@ const ENDS_AS_PASSWORD = /(PASS(WORD|WD|PHRASE)?|PWD?)$/i;
 const KEY_VARIABLE = /^[A-Z0-9_]*(?<!MAX_|EOS_|PAD_)(KEY|TOKEN|SECRET)$/;
 const SWITCH = /^(?:true|false|yes|no|on|off|none|null)$/i;
 const PLACEHOLDER = /^(?:pass(word|wd)?|pwd?|x+|[^\p{L}\p{N}_]+|[$<{%].*|your.*)$/iu;
-// In a shell, code, YAML and JSON, which may itself be in a string. A bare quote is JSON's own, and
-// a marker after that needs quotes.
+// In a shell, code, ODBC, YAML and JSON, which may itself be in a string. A bare quote is JSON's
+// own, and a marker after that needs quotes.
 const SIGNS = [
   ...["=", " = ", ": "].flatMap((sign) => ["", "'", '"', '\\"'].map((quote) => sign + quote)),
   ...[":", ": "].flatMap((sign) => ["'", '"', '\\"', '\\\\\\"'].map((q) => q + sign + q)),
   ...[":", ": "].flatMap((sign) => ["'", '\\"'].map((quote) => quote + sign)),
+  "={",
 ];
 const CREDENTIAL_NAME =
   /(API|ACCESS|AUTH|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE|SECRET)_?KEY|(OPENAI|ANTHROPIC|GEMINI|PROVIDER)[._]KEY|(TOKEN|SECRETS?)(?![A-Z0-9])/i;

@@ -2,6 +2,7 @@
 
 import { randomUUID, scryptSync } from "node:crypto";
 import { unescape } from "node:querystring";
+import { heldBy } from "./connection-strings.js";
 import * as rules from "./secret-rules.js";
 
 const SHORTEST_ENCODED = 12;
@@ -50,7 +51,22 @@ export class Masker {
       if (secretIn.length > 0) this.#add(names.join(","), value);
       for (const name of secretIn) this.#learnParts(name, value);
     }
-    for (const [name, value] of pairs) if (value.includes("://")) this.#learnUrl(name, value);
+    for (const [name, value] of pairs) {
+      if (value.includes("://")) this.#learnUrl(name, value);
+      this.#learnSettings(name, value);
+    }
+  }
+
+  #learnSettings(name: string, text: string): void {
+    const byField = new Map<string, Set<string>>();
+    for (const [field, value] of heldBy(text)) {
+      const values = byField.get(field) ?? new Set();
+      if (values.has(value)) continue;
+      byField.set(field, values.add(value));
+      // Two passwords of one source would each match the other's marker.
+      const source = values.size === 1 ? `${name}.${field}` : `${name}.${values.size}.${field}`;
+      if (!rules.isOrdinary(`.${field}`, value)) this.learn(source, value);
+    }
   }
 
   #learnParts(name: string, value: string): void {

@@ -7,6 +7,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from playhead.model.values import Json, parse
+from playhead.secrets import connection_strings
 from playhead.secrets.markers import MARKER_START, NOT_COMPARED
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_path, is_plain_words
 
@@ -39,7 +40,7 @@ _URL_ONLY = re.compile(r"(?i)key|sig|(.*[-_])?signature")
 def hidden_fields(value: Json, hide: Hide, name: str = "") -> Json:
     """`value` with `hide` applied to each credential, at any depth."""
     if isinstance(value, str):
-        may_hold_one = _kind(name) or "://" in value or value.startswith(("{", "["))
+        may_hold_one = _kind(name) or "=" in value or "://" in value or value.startswith(("{", "["))
         return _text(name, value, hide) if may_hold_one and value != NOT_COMPARED else value
     if isinstance(value, list | tuple):
         if len(value) == 2 and not _kind(name) and _is_header(value[0]):
@@ -121,6 +122,8 @@ def _text(name: str, text: str, hide: Hide) -> str:
     if text.startswith(("{", "[")):
         with suppress(ValueError):
             hidden_fields(parse(text.encode()), hide)
+    for field, secret in connection_strings.shown_in(text):
+        hide(field, secret)
     if "://" in text:
         for password, parameter, given in _IN_URL.findall(text):
             field = "token" if _URL_ONLY.fullmatch(parameter) else parameter or "password"

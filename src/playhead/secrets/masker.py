@@ -3,14 +3,14 @@
 import json
 import re
 from base64 import b64encode
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from urllib.parse import unquote
 
 from playhead.model.values import Json
-from playhead.secrets import rules, search
+from playhead.secrets import connection_strings, rules, search
 from playhead.secrets.condensing import condensed
 from playhead.secrets.fields import hidden_fields
 from playhead.secrets.forms import JSON_NUMBER, forms_of, kept_forms_of
@@ -98,9 +98,7 @@ class Masker:
             return
         # Another thread may remove a variable meanwhile. The next look will do.
         with suppress(KeyError):
-            self.learn_variables(
-                {n: watched[n] for n in watched if rules.is_secret_name(n) or rules.may_be_url(n)}
-            )
+            self.learn_variables({n: watched[n] for n in filter(rules.is_watched, watched)})
 
     def learn_variables(self, variables: Mapping[str, str]) -> None:
         fresh = sorted(variables.items() - self._read)
@@ -121,6 +119,17 @@ class Masker:
         for name, value in pairs:
             if "://" in value:
                 self._learn_url(source_name(name), value)
+            if rules.may_have_parts(value):
+                self._learn_settings(source_name(name), value)
+
+    def _learn_settings(self, name: str, text: str) -> None:
+        counts: Counter[str] = Counter()
+        for field, value in dict.fromkeys(connection_strings.held_by(text)):
+            counts[field] += 1
+            # Two passwords of one source would each match the other's marker.
+            source = f"{name}.{field}" if counts[field] == 1 else f"{name}.{counts[field]}.{field}"
+            if not rules.is_ordinary(f".{field}", value):
+                self.learn(source, value)
 
     def _learn_parts(self, name: str, value: str) -> None:
         if not rules.is_password_name(name) and name.upper().endswith("S") and "," in value:

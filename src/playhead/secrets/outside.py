@@ -39,6 +39,7 @@ _FORM = re.compile(rb"[\w.%+-]++=[^&\s]*+(?:&[\w.%+-]++=[^&\s]*+)*+\s*")
 _JSON_LINE = re.compile(rb"^(data: ?)?(\{[^\r\n]*\})(?=\r?$)", re.MULTILINE)
 _MAY_HOLD_FIELD = re.compile(
     rb"(?:token|secret(?:string)?|passw(?:or)?d|key(?:data)?|authorization|cookie)s?\\*[\"=]"
+    rb"|pwd=|sharedaccesssignature="
 )
 _XML_FIELD = re.compile(
     rb"<(?:[\w.-]++:)?([\w.-]++)(?:(?<=token)|(?<=secret)|(?<=password)|(?<=key))(?:\s[^<>]*+)?>"

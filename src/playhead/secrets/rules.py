@@ -13,6 +13,7 @@ from playhead.secrets.markers import FOUND, MARKER_START
 # A shorter value, such as a key of "ollama", would be found in ordinary text.
 SHORTEST_KEY = 16
 SHORTEST_PASSWORD = 8
+_SHORTEST_PASSPHRASE = 12
 SHADOWED = " in .env"
 """Ends the name under which a variable's second value, that of the `.env` file, is given."""
 
@@ -24,12 +25,13 @@ _ENDS_AS_PASSWORD = re.compile(r"(PASS(WORD|WD|PHRASE)?|PWD?)$", re.I)
 _KEY_VARIABLE = re.compile(r"[A-Z0-9_]*(?<!MAX_)(?<!EOS_)(?<!PAD_)(KEY|TOKEN|SECRET)")
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null", re.I)
 _PLACEHOLDER = re.compile(r"pass(word|wd)?|pwd?|x+|\W+|[$<{%].*|your.*", re.I)
-# In a shell, code, YAML and JSON, which may itself be in a string. A bare quote is JSON's own, and
-# a marker after that needs quotes: see `forms`.
+# In a shell, code, ODBC, YAML and JSON, which may itself be in a string. A bare quote is JSON's
+# own, and a marker after that needs quotes: see `forms`.
 _SIGNS = (
     *(sign + quote for sign in ("=", " = ", ": ") for quote in ("", "'", '"', '\\"')),
     *(quote + sign + quote for sign in (":", ": ") for quote in ("'", '"', '\\"', '\\\\\\"')),
     *(quote + sign for sign in (":", ": ") for quote in ("'", '\\"')),
+    "={",
 )
 # In a form, and in a tool call's arguments, which may be JSON in a string.
 _FOUND_PASSWORD_LABELS = (
@@ -59,6 +61,7 @@ URL_KEY = re.compile(
     r"(?<=[?&])([\w.-]*(?:apikey|token|secret|password)|(?:[\w.-]*[-_])?(?:key|auth|sig))=([^&#]+)",
     re.IGNORECASE,
 )
+_CONNECTION_ENDINGS = ("URL", "URI", "DSN", "CONN", "CONNECTION", "STRING", "CONNSTR", "CONNINFO")
 _URL_PARTS = re.compile(r"[\w+]+://(?:([^/?#@:]+)@)?[^/?#]*([^?#]*)")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])[\w=:-]{20,}", re.ASCII)
 _HEX = re.compile(r"[0-9a-f-]{32,}")
@@ -97,10 +100,33 @@ _ISSUED_PREFIX = re.compile(
 )
 # An example in documentation repeats one character.
 _EXAMPLE = re.compile(rb"(.)\1{7}")
+_STANDS_IN = re.compile(
+    r"(?i)example|placeholder|redacted|changeme|(?<![a-z0-9])(your|dummy|fake)(?![a-z0-9])"
+    r"|x{6}|\*{3}|\.{3}|…"
+)
+_CALL_ID = re.compile(r"(call|toolu|srvtoolu|tooluse|fc|rs|msg|resp|chatcmpl)[_-]")
+_KEY = re.compile(r"[\w+/=.~:|!*%-]++|-----BEGIN [A-Z ]++-----[\w\s+/=:,-]{64,}", re.ASCII)
+# What remarks and placeholders are made of, and passphrases seldom are.
+_REMARK_WORDS = frozenset(
+    """a an the this that it is are was be been has have must should will can cannot may do does not
+    no none n to of in on at by for from with as or and if via see ask use used enter insert put
+    type choose provide provided replace change changed here goes same set unset reset sent stored
+    saved given left leave blank empty missing required optional unknown hidden masked omitted
+    removed withheld encrypted hashed generated auto random default invalid incorrect wrong expired
+    too short long weak strong secure least min max minimum characters chars letters match field
+    value string str text new old current temporary some test sample todo tbd user admin db database
+    login env environment variable vault available configured defined applicable only please
+    password passwd passphrase pass pwd secret credentials key""".split()  # noqa: SIM905
+)
 
 
 def may_hold_secret(name: str, value: str) -> bool:
-    return is_secret_name(name.removesuffix(SHADOWED)) or "://" in value or is_issued(value)
+    return is_secret_name(name.removesuffix(SHADOWED)) or may_have_parts(value) or is_issued(value)
+
+
+def may_have_parts(value: str) -> bool:
+    """Such as a URL, a connection string or JSON."""
+    return "=" in value or "://" in value or "@" in value or value.lstrip().startswith(("{", "["))
 
 
 @lru_cache(maxsize=1024)
@@ -117,9 +143,12 @@ def is_password_name(name: str) -> bool:
     return _PASSWORD_NAME.search(name) is not None
 
 
-def may_be_url(name: str) -> bool:
+@lru_cache(maxsize=1024)
+def is_watched(name: str) -> bool:
+    """Whether a variable is read again for each call, in case the agent has set it since."""
     # Inside a block, a provider's base URL is the gateway's own.
-    return name.endswith(("URL", "URI", "DSN")) and not name.endswith("_BASE_URL")
+    is_connection = name.endswith(_CONNECTION_ENDINGS) and not name.endswith("_BASE_URL")
+    return is_connection or is_secret_name(name)
 
 
 def shortest_for(source: str) -> int:
@@ -158,9 +187,34 @@ def is_long_number(source: str, value: str) -> bool:
 def is_telling_password(value: str) -> bool:
     """Neither a remark nor a placeholder, and rare enough to be masked in any text."""
     is_words = not any(map(str.isdigit, value)) and is_plain_words(value.strip("[]"))
-    if is_words or " " in value or _PLACEHOLDER.fullmatch(value):
+    if _PLACEHOLDER.fullmatch(value) or ((is_words or " " in value) and not _is_passphrase(value)):
         return False
     return bool(_LONG_NUMBER.fullmatch(value)) or worth_searching(value, SHORTEST_PASSWORD)
+
+
+def _is_passphrase(value: str) -> bool:
+    """Several words that are no remark, placeholder or name in code."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*", value)]
+    common = sum(word in _REMARK_WORDS for word in words)
+    if " " in value:
+        is_phrase = len(value) >= SHORTEST_KEY and re.fullmatch(r"[\w!&-]+( [\w!&-]+){2,11}", value)
+        return bool(is_phrase) and 3 * common < len(words)
+    if len(value) < _SHORTEST_PASSPHRASE or len(words) < 2 or not re.fullmatch(r"[\w.-]+", value):
+        return False
+    is_name = "-" not in value and (value.isupper() or words[-1] in _REMARK_WORDS)
+    return not is_name and 2 * common < len(words)
+
+
+def is_telling_key(value: str, shortest: int) -> bool:
+    return (
+        _KEY.fullmatch(value) is not None
+        and worth_searching(value, shortest)
+        and not (is_plain_words(value) or _CALL_ID.match(value))
+    )
+
+
+def is_example(value: str) -> bool:
+    return _STANDS_IN.search(value) is not None
 
 
 def is_plain_words(value: str) -> bool:

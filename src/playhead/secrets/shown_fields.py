@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import accumulate, pairwise
 
 from playhead.model.values import Json, parse
-from playhead.secrets import rules, search
+from playhead.secrets import connection_strings, rules, search
 from playhead.secrets.fields import SCHEME, hidden_fields, is_ambiguous, is_password_field
 
 _SHORTEST_KEY = 12
@@ -22,21 +22,24 @@ _DROPPED = b"\\\"' _-"
 _ENDINGS = (
     *("password", "passwd", "passphrase", "secret", "secretstring", "authorization", "auth", "jwt"),
     *("credential", "credentials", "apikey", "apikeys", "accesskey", "secretkey", "privatekey"),
-    *("privatekeydata", "subscriptionkey", "signingkey"),
+    *("privatekeydata", "subscriptionkey", "signingkey", "accountkey", "accesssignature"),
 )
+_OTHER_ENDS = {"ken", "kie", "ies", "lue", "pwd"}
 # It starts at the colon, and the three letters before that rule out nearly all. An object is a
-# schema, and a short token is a word with its log probability.
+# schema, and a short token is a word with its log probability. In a connection string,
+# braces enclose a password, and `PWD` is no folder.
 _NAMED = re.compile(
     rb":(?<=(?:%b):)(?:(?<=token:)[^,{}\n]{12}|(?<=cookie:)|(?<=cookies:)"
+    rb"|(?<=;password:)|(?<=;pwd:)|(?<=pwd:)[^;\n]{8,128}+;"
     rb"|(?<=(?:key|ken|ret|ord|ion),value:)|(?!\{)(?:%b))"
     % (
-        "|".join(sorted({end[-3:] for end in _ENDINGS} | {"ken", "kie", "ies", "lue"})).encode(),
+        "|".join(sorted({end[-3:] for end in _ENDINGS} | _OTHER_ENDS)).encode(),
         "|".join(f"(?<={end}:)" for end in _ENDINGS).encode(),
     )
 )
 _LOGIN = re.compile(rb"://[^/:@]*+:[^/@]{8,}+@")
 
-_VALUE = r"(?:[Bb]earer |Basic )?[^\s\\]+?"
+_VALUE = r"(?:[Bb]earer |Basic )?[^\s\\]+?|\w++(?: \w++){2,11}+"
 _QUOTED = re.compile(
     rf"""(?:["']([\w-]++)["']: ?|\b(\w++)=)(?:(["'])({_VALUE})\3|([0-9]++)(?!\.[0-9]))"""
 )
@@ -52,12 +55,6 @@ _HEADER = re.compile(r"(?i)\b(authorization|x-api-key): ((?:bearer |basic )?[\w+
 _IDENTIFIER = re.compile(r"(?:[A-Z]{0,5}+[a-z]{3,15}+\d{0,3}+|[_.])++")
 _URL = re.compile(r"[\w+]++://\S++")
 _SIGNED_LINK = re.compile(r"(?i)[?&](token|sig|signature|x-amz-[\w-]+|x-goog-[\w-]+)=")
-_PLACEHOLDER = re.compile(
-    r"(?i)example|placeholder|redacted|changeme|(?<![a-z0-9])(your|dummy|fake)(?![a-z0-9])"
-    r"|x{6}|\*{3}|\.{3}|…"
-)
-_CALL_ID = re.compile(r"(call|toolu|srvtoolu|tooluse|fc|rs|msg|resp|chatcmpl)[_-]")
-_KEY = re.compile(r"[\w+/=.~:|!*%-]++|-----BEGIN [A-Z ]++-----[\w\s+/=:,-]{64,}", re.ASCII)
 
 
 def may_name_one(text: bytes) -> bool:
@@ -89,9 +86,12 @@ def credentials_in(data: Json, messages: Iterable[str] = ()) -> dict[str, str]:
 def credential_arguments(arguments: Json) -> dict[str, str]:
     """Those that are a whole argument of a tool call. One inside a text or a file is no such.
 
-    Nor is a number: a tool that takes one would reject the marker that a replay gave it.
+    Nor is a number: a tool that takes one would reject the marker that a replay gave it. That of a
+    connection string counts, if the string is a whole argument.
     """
     whole = {SCHEME.sub("", text) for text in _strings(arguments)}
+    for text in [*filter(connection_strings.is_connection_string, whole)]:
+        whole.update(value for _, value in connection_strings.shown_in(text))
     return {value: name for value, name in credentials_in(arguments).items() if value in whole}
 
 
@@ -104,16 +104,11 @@ def _strings(value: Json) -> Iterator[str]:
 
 
 def _is_telling(name: str, value: str) -> bool:
-    if _PLACEHOLDER.search(value):
+    if rules.is_example(value):
         return False
     if is_password_field(name):
         return rules.is_telling_password(value)
-    shortest = rules.SHORTEST_KEY if is_ambiguous(name) else _SHORTEST_KEY
-    return (
-        _KEY.fullmatch(value) is not None
-        and rules.worth_searching(value, shortest)
-        and not (rules.is_plain_words(value) or _CALL_ID.match(value))
-    )
+    return rules.is_telling_key(value, rules.SHORTEST_KEY if is_ambiguous(name) else _SHORTEST_KEY)
 
 
 def _as_data(value: Json) -> Json:
@@ -131,7 +126,10 @@ def _as_data(value: Json) -> Json:
         # A try must be able to send the link to an image again.
         return None if _SIGNED_LINK.search(value) else value
     # A login in a URL may stand in any text, such as a manual or a test's code.
-    return [None if "://" in value else value, *_printed_fields(value)]
+    if "://" in value:
+        settings = ({name: secret} for name, secret in connection_strings.shown_in(value))
+        return [*settings, *_printed_fields(value)]
+    return [value, *_printed_fields(value)]
 
 
 def _printed_fields(text: str) -> Iterator[Json]:
