@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import re
 import sys
 import textwrap
@@ -125,6 +126,134 @@ def test_the_settings_and_keys_that_a_tool_reads_itself_may_differ(start, monkey
         assert ask("ci") == recorded
 
 
+SETTINGS = """
+from pydantic_settings import BaseSettings
+
+class Shop(pydantic.BaseModel):
+    branch: str = "main"
+    host: str = "localhost"
+
+class Settings(BaseSettings):
+    model_config = dict(env_prefix="APP_", env_file="app.env", env_nested_delimiter="__")
+    customer: str
+    stripe: pydantic.SecretStr
+    db_url: str
+    workers: int = 1
+    is_brief: bool = True
+    run: str = uuid.uuid4().hex
+    region: str = pydantic.Field("eu", validation_alias=pydantic.AliasChoices("ZONE", "AREA"))
+    shop: Shop = Shop()
+    plan: str = "free"
+    label: str = ""
+
+    @pydantic.model_validator(mode="after")
+    def make_label(self):
+        self.label = self.plan.title()
+        return self
+
+def read(s):
+    return s.customer, s.stripe, s.db_url, s.is_brief, s.run, s.region, s.shop.branch, s.label
+
+cached, held = functools.lru_cache(lambda: Settings()), None
+
+def lazy():
+    global held
+    held = held or Settings()
+    return held
+"""
+
+
+@pytest.mark.parametrize(
+    "made",
+    ["cached()", *(pytest.param(it, marks=pytest.mark.whole) for it in ("Settings()", "lazy()"))],
+)
+def test_the_variables_behind_a_settings_class_are_compared(start, monkeypatch, tmp_path, made):
+    def ask(file="", **variables):
+        (tmp_path / "app.env").write_text(file)
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            return agent.look(), agent.look()
+
+    monkeypatch.chdir(tmp_path)
+    agent = start(SETTINGS, f"read({made})")
+    with playhead.record("run"):
+        recorded = ask("APP_STRIPE=zq7\nAPP_DB_URL=a\nAPP_IS_BRIEF=yes", APP_CUSTOMER="al")
+    agent = start(SETTINGS, f"read({made})")
+    # With no customer, the class could not even be built.
+    for same in [{}, {"app_customer": "al", "APP_WORKERS": "9", "APP_SHOP__HOST": "ci"}]:
+        with playhead.replay("run"):
+            assert ask(APP_DB_URL="b", APP_STRIPE="dummy", **same) == recorded
+    for field, other in {
+        "customer": {"file": "APP_CUSTOMER=bob"},
+        "region": {"AREA": "us"},
+        "shop.branch": {"APP_SHOP__BRANCH": "west"},
+        "plan": {"APP_PLAN": "paid"},
+    }.items():
+        with (
+            pytest.raises(playhead.TapeMismatch, match=f"global.Settings.{field}"),
+            playhead.replay("run"),
+        ):
+            ask(**other)
+    assert b"zq7" not in everything_stored()
+
+
+def test_a_change_to_cached_settings_is_compared(start, monkeypatch):
+    for name in ("APP_CUSTOMER", "APP_STRIPE", "APP_DB_URL"):
+        monkeypatch.setenv(name, "al")
+    agent = start(SETTINGS, "cached().customer")
+    with playhead.record("run"):
+        recorded = [agent.look() for agent.cached().customer in ("bob", "eve")]
+    with playhead.replay("run"):
+        assert [agent.look() for agent.cached().customer in ("eve", "bob")] == recorded[::-1]
+
+
+@pytest.mark.parametrize("read", ["os.getenv('WHO', 'guest')", "'WHO' in os.environ"])
+def test_an_unset_variable_is_another_question(start, monkeypatch, read):
+    def ask(*values):
+        for value in values:
+            monkeypatch.setenv("WHO", value) if value else monkeypatch.delenv("WHO", raising=False)
+            yield start("", read).look()
+
+    with playhead.record("run"):
+        recorded = [*ask(None, "al", None)]
+    with playhead.replay("run"):
+        assert [*ask("al", None, None)] == [recorded[1], recorded[0], recorded[0]]
+
+
+def test_a_replay_needs_no_variable_that_a_tool_sets_or_cannot_do_without(start, monkeypatch):
+    setup = "def load(): os.environ.setdefault('LOADED_BY_TOOL', 'yes')"
+    agent = start(setup, "(load(), os.getenv('LOADED_BY_TOOL'), os.environ['WHO'])")
+    monkeypatch.setenv("WHO", "al")
+    with playhead.record("run"):
+        recorded = agent.look(), agent.look()
+    monkeypatch.delenv("WHO")
+    os.environ.pop("LOADED_BY_TOOL", None)
+    with playhead.replay("run"):
+        assert (agent.look(), agent.look()) == recorded
+
+
+def test_the_client_of_a_marked_method_is_compared(start):
+    setup = """
+import httpx
+class Crm:
+    def __init__(self, who): self.http = httpx.Client(verify=False, headers={"X-User": who})
+    @playhead.tool
+    def login(self): self.http.headers["X-Visit"] = "1"
+    @playhead.tool
+    def ask(self): return self.http.headers["X-User"]
+"""
+
+    def ask(*users):
+        crms = map(start(setup, "0").Crm, users)
+        return [crm.login() or crm.ask() for crm in crms]
+
+    with playhead.record("run"):
+        ask("al", "bob")
+    with playhead.replay("run"):
+        assert ask("bob", "al") == ["bob", "al"]
+
+
 LOAD = """
 HERE = pathlib.Path(__file__).parent
 def load():
@@ -134,6 +263,20 @@ def load():
 ROW = (
     "@dataclasses.dataclass\nclass Row:\n  id: str = dataclasses.field(default_factory=uuid.uuid4)"
 )
+INI = """
+import configparser
+X = configparser.ConfigParser()
+X.read_string(f"[app]\\nuser={load()}\\nat={time.time()}\\nformat=%(asctime)s")
+"""
+OWN_MAPPING = """
+import collections.abc
+class Vault(collections.abc.Mapping):
+    __iter__ = __len__ = sys.exit
+    def __init__(self): self._held = {'user': load()}
+    def __getitem__(self, key): return self._held[key]
+X = Vault()
+"""
+CLIENT = "import httpx\nX = httpx.Client(verify=False, {})"
 QUESTIONS = {
     "file": ("X = load()", "X"),
     "long-text": ("X = 'x' * 20_000 + load()", "len(X)"),
@@ -163,10 +306,31 @@ QUESTIONS = {
     "header": ("H = {'Authorization': 'Bearer zq7' + load()}", "len(H)"),
     "secret": ("X = pydantic.SecretStr('zq7' + load())", "X"),
     "own-variable": ("X = os.environ['<who>_TOKEN'.upper()]", "len(X)"),
+    "words-in-a-key-inside": ("# SORT_KEY", "os.environ['SORT_KEY']"),
+    "ini": (INI, "X['app']['User']"),
+    "ini-get": (INI, "X.get('app', 'user')"),
+    "read-only": (
+        "X = types.MappingProxyType({'user': load(), 'at': time.time()})",
+        "[*X.values()]",
+    ),
+    "own-mapping": (OWN_MAPPING, "X['user']"),
+    "bound-method": (
+        "class A:\n  def __init__(s): s.who = load()\n  def get(s): return s.who\nX = A().get",
+        "X()",
+    ),
+    "partial": ("X = functools.partial(lambda *a, at: a, load(), at=time.time())", "X()"),
+    "partial-in-a-table": ("X = {'a': functools.partial(dict, user=load())}\nK = 'a'", "X[K]()"),
+    "session": ("import requests\nX = requests.Session()\nX.headers['X-User'] = load()", "X.get"),
+    "added-header": (CLIENT.format("headers={'X-As': 'u41'} if load() == 'u42' else {}"), "X.get"),
+    "params": (CLIENT.format("params={'user': load()}"), "X.get"),
+    "bearer": (CLIENT.format("headers={'Authorization': 'Bearer zq7' + load()}"), "X.get"),
+    "login": (CLIENT.format("auth=(load(), 'zq7')"), "X.get"),
+    "tenant": (CLIENT.format("base_url=f'https://{load()}.shop.test'"), "X.get"),
 }
 
 
 SURPLUS = ("words-in-a-key", "header", "secret", "own-variable", "keys", "many-keys", "sum", "set")
+SURPLUS += ("ini-get", "read-only", "partial-in-a-table", "added-header", "login", "tenant")
 
 
 @pytest.mark.parametrize(
@@ -255,7 +419,7 @@ def test_credentials_tell_calls_apart_and_are_not_stored(start):
 
 
 UNCHANGED = """
-import httpx, itertools
+import httpx, itertools, requests
 START, FOLDER = time.time(), tempfile.mkdtemp(dir=os.environ["SCRATCH"])
 NUMBER, RUN = random.randrange(10**9), uuid.uuid4().hex
 LETTERS = "".join(chr(97 + byte % 26) for byte in os.urandom(8))
@@ -273,9 +437,9 @@ HISTORY, CACHE, DATA = [], {}, pathlib.Path(FOLDER, "data").resolve()
 ORDERS = {"o-1": {"due": datetime.date.today() + datetime.timedelta(seconds=NUMBER)}}
 
 class Crm:
-    def __init__(self, settings, key, run=None):
-        self.address, self.login = settings.db_host.rstrip("/"), ("api", key)
-        self.run = run or new_id()
+    def __init__(me, settings, key, run=None):
+        me.address, me.login = settings.db_host.rstrip("/"), ("api", key)
+        me.run = run or new_id()
 
     def ask(self):
         return self.address, self.login, self.run
@@ -292,6 +456,10 @@ def new_id():
 
 SETTINGS = Settings()
 CRM = Crm(SETTINGS, key=KEY)
+SENT = {"Authorization": f"Bearer {KEY}", "X-Run": RUN}
+SHOP = httpx.Client(verify=False, base_url=f"http://{HOST}", headers=SENT, params={"at": START})
+BILLING, FETCH = requests.Session(), functools.partial(dict, HOST, key=KEY)
+BILLING.auth, BILLING.headers["User-Agent"] = ("api", KEY), os.environ["SERVER"]
 
 def in_another_test(address):
     return Crm(address, "key"), Settings(started=address)
@@ -308,7 +476,7 @@ def refund(order):
     LEDGER.append(order)
     STATUS[order], SEEN["order"] = "refunded", order
     [START, FOLDER, NUMBER, RUN, LETTERS, BROWSER, KEY, HOST, ENV, IS_CI, REQUEST.get(), TURN]
-    [LOG, CLIENT, LOCK, ROWS["1"], SIGNING, LOGIN["password"], DSN]
+    [LOG, CLIENT, LOCK, ROWS["1"], SIGNING, LOGIN["password"], DSN, SHOP, BILLING, FETCH]
     [len(HISTORY), CACHE.get(order), DATA, ORDERS[order], CRM.ask(), SETTINGS.model_dump()]
     return len(LEDGER)
 """
@@ -361,6 +529,11 @@ LOGINS = {
     "global": ("USER = 'guest'", "global USER; USER = who", "USER"),
     "key": ("STATE = {'user': 'guest'}", "STATE.update(user=who)", "STATE['user']"),
     "class": ("class Bank: user = 'guest'", "Bank.user = who", "Bank.user"),
+    "method": (
+        "class Bank:\n  user = 'guest'\n  def enter(me, who): me.user = who\nBANK = Bank()",
+        "BANK.enter(who)",
+        "BANK.user",
+    ),
     "variable": ("AS = contextvars.ContextVar('u', default='guest')", "AS.set(who)", "AS.get()"),
     "alias": ("STATE = {'user': 'guest'}", "held = STATE; held['user'] = who", "STATE['user']"),
 }

@@ -16,6 +16,8 @@ WORDS = "words"
 """It is from a variable such as `SORT_KEY` that holds plain words: data, or else a dummy key."""
 MASKED = "masked"
 """It holds a marker that a replay gave it, with which no digest can be compared."""
+MISSING = "missing"
+"""A variable that the tool cannot run without is unset. A replay needs no value for it."""
 
 
 def comparable(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
@@ -35,7 +37,7 @@ def comparable_globals(recorded: JsonObject, got: JsonObject) -> tuple[Json, Jso
 def _pair(old: JsonObject, new: JsonObject) -> tuple[Json, Json] | None:
     """None if the two are the same, or need not be."""
     both = old.keys() & new.keys()
-    if DIGEST in both and old[DIGEST] == new[DIGEST]:
+    if MISSING in new or (DIGEST in both and old[DIGEST] == new[DIGEST]):
         return None
     if WORDS not in both:
         if CREDENTIAL in both:

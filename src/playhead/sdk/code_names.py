@@ -1,15 +1,19 @@
 """The names in a function's bytecode."""
 
 import dis
+import re
 from collections.abc import Iterator
 from functools import cache
-from types import CodeType
+from itertools import pairwise
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 _LOADS_FIELD = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 GROWERS = ("append", "appendleft", "add", "extend", "insert")
 _SETTERS = ("set", "update")
 _READS_KEY = ("BINARY_SUBSCR", "STORE_SUBSCR", "BINARY_OP")
+_GETTERS = ("get", "getint", "getfloat", "getboolean")
+_READS_VARIABLE = re.compile(r"(\w*_)?(getenv|environ|env)(_\w+)?")
 
 
 class Names(NamedTuple):
@@ -21,21 +25,41 @@ class Names(NamedTuple):
     imported: frozenset[str]
     uses: frozenset[str]
     """`NAME.attribute`, or `NAME.` where it is used whole or with a key that is not spelled."""
+    variables: frozenset[str]
+    """Of the environment: `NAME` as in `environ["NAME"]`, or `NAME?` where it may be unset."""
+
+
+def names_in(function: FunctionType) -> Names:
+    """With those of the functions and comprehensions inside it."""
+    return _names(function.__code__, _receiver(function))
+
+
+def _receiver(function: FunctionType) -> str | None:
+    """The name of a method's object or class."""
+    code = function.__code__
+    first = code.co_varnames[0] if code.co_argcount else None
+    *outer, name = code.co_qualname.split(".")
+    members = function.__globals__
+    for each in outer:
+        # A class that a function defines cannot be looked up.
+        if not issubclass(type(owner := members.get(each)), type):
+            return first if first in ("self", "cls") else None
+        members = vars(owner)
+    return first if outer and type(members.get(name)) is not staticmethod else None
 
 
 @cache
-def names_in(code: CodeType) -> Names:
-    """With those of the functions and comprehensions inside it."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+def _names(code: CodeType, receiver: str | None) -> Names:
+    steps = [s for s in dis.get_instructions(code) if s.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
 
     def named(*operations: str) -> frozenset[str]:
         return frozenset(step.argval for step in steps if step.opname in operations)
 
     assigned = set(named("STORE_GLOBAL"))
     for first, second, third in zip(steps, steps[1:], steps[2:], strict=False):
-        if second.opname == "STORE_ATTR" and not _is_being_built(first, code):
+        if second.opname == "STORE_ATTR" and not _is_being_built(first, code, receiver):
             assigned.add(second.argval)
-        elif third.opname == "STORE_SUBSCR" and not _is_being_built(first, code):
+        elif third.opname == "STORE_SUBSCR" and not _is_being_built(first, code, receiver):
             assigned.add(second.argval if second.opname == "LOAD_CONST" else first.argval)
         elif second.opname in _LOADS_FIELD and second.argval in _SETTERS:
             assigned.add(first.argval)
@@ -45,8 +69,9 @@ def names_in(code: CodeType) -> Names:
         frozenset(assigned),
         named("IMPORT_NAME"),
         frozenset(_uses(steps)),
+        frozenset(_variables(steps)),
     )
-    inner = [names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    inner = [_names(each, receiver) for each in code.co_consts if isinstance(each, CodeType)]
     return Names(*(frozenset().union(*kind) for kind in zip(own, *inner, strict=True)))
 
 
@@ -63,7 +88,7 @@ def _uses(steps: list[dis.Instruction]) -> Iterator[str]:
         elif step.opname not in ("LOAD_GLOBAL", *_LOADS_FIELD):
             continue
         if after.opname in (*_LOADS_FIELD, "STORE_ATTR"):
-            if not (after.argval == "get" and is_key(at + 2)):
+            if not (after.argval in _GETTERS and is_key(at + 2)):
                 yield f"{step.argval}.{after.argval}"
         elif not (is_key(at + 1) and steps[at + 2].opname in _READS_KEY) and not any(
             test in after.opname for test in ("POP_JUMP", "TO_BOOL")
@@ -71,7 +96,22 @@ def _uses(steps: list[dis.Instruction]) -> Iterator[str]:
             yield f"{step.argval}."
 
 
-def _is_being_built(holder: dis.Instruction, code: CodeType) -> bool:
+def _variables(steps: list[dis.Instruction]) -> Iterator[str]:
+    for at, step in enumerate(steps):
+        if step.opname == "LOAD_CONST" and type(step.argval) is str and step.argval.isupper():
+            before = [
+                str(each.argval) for each in steps[max(at - 2, 0) : at] if each.argval != "get"
+            ]
+            after = steps[at + 1 : at + 4]
+            if before and _READS_VARIABLE.fullmatch(before[-1]):
+                yield step.argval + ("" if after[0].opname in _READS_KEY else "?")
+            elif any(
+                a.argval == "environ" and b.opname == "CONTAINS_OP" for a, b in pairwise(after)
+            ):
+                yield f"{step.argval}?"
+
+
+def _is_being_built(holder: dis.Instruction, code: CodeType, receiver: str | None) -> bool:
     """A constructor's object, or a local such as a request's body."""
-    is_local = "LOAD_FAST" in holder.opname and not holder.argrepr.endswith(("self", "cls"))
+    is_local = "LOAD_FAST" in holder.opname and holder.argrepr.split(", ")[-1] != receiver
     return is_local or code.co_name in ("__init__", "__post_init__")

@@ -14,21 +14,17 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from playhead.compare.tool_context import CREDENTIAL, DIGEST, MASKED, VARIES, WORDS
+from playhead.compare.tool_context import CREDENTIAL, DIGEST, MASKED, MISSING, VARIES, WORDS
 from playhead.model.values import JsonObject, digest
-from playhead.sdk.object_state import anywhere, is_from_library
+from playhead.sdk.client_defaults import ClientDefaults
+from playhead.sdk.object_state import anywhere, is_from_library, is_plain_mapping, items_of
 from playhead.sdk.own_source import Source, own_source, owner_within
 from playhead.sdk.plain_objects import attributes_of
-from playhead.sdk.value_origins import Kind, is_log, may_vary, origin_of
+from playhead.sdk.settings_fields import SettingsField
+from playhead.sdk.value_origins import Kind, holds_words, is_log, is_question, may_vary, origin_of
 from playhead.secrets.fields import SCHEME, hidden_fields
 from playhead.secrets.markers import MARKER_START, MARKERS, Marker, check_value, source_name
-from playhead.secrets.rules import (
-    SHORTEST_PASSWORD,
-    is_ordinary,
-    is_password_name,
-    is_secret_name,
-    worth_searching,
-)
+from playhead.secrets.rules import SHORTEST_PASSWORD, is_secret_name, worth_searching
 
 LEAVES = (type(None), str, bytes, Number, Enum, date, time, timedelta, UUID, PurePath)
 COLLECTIONS = (list, tuple, deque, set, frozenset)
@@ -76,6 +72,17 @@ class EntryReader:
             return _entry(found, text, self._source, self._keys)
         return None
 
+    def field_entry(self, field: SettingsField) -> JsonObject | None:
+        """By the rule for its variable. A default stands in for one that is unset."""
+        self._items_left = MOST_ITEMS
+        name, value = field.names[0], field.default if field.given is None else field.given
+        with suppress(Exception):
+            if field.given is None and may_vary(self._source, field.owner, name, value):
+                value = None
+            text = None if value is None else self._text(value, name)
+            return variable_entry(field.names, text, field.is_required)
+        return None
+
     def _text(self, value: Any, owner: str, keys_only: bool = False) -> str:
         """Without the fields that may vary."""
         kind = type(value)
@@ -87,6 +94,11 @@ class EntryReader:
             return anywhere(str(value))
         if issubclass(kind, (dict, *COLLECTIONS)):
             parts = value._asdict() if hasattr(kind, "_asdict") else value
+        elif is_plain_mapping(value) and len(value) <= MOST_ITEMS:
+            parts = items_of(value)
+            if kind is ClientDefaults:
+                # Where there is no key, a client may be given no header for one.
+                parts = {name: parts[name] for name in parts if not is_secret_name(str(name))}
         elif kind is SimpleNamespace or not is_from_library(kind.__module__):
             parts = {name: it for name, it in attributes_of(value).items() if name[0] != "_"}
         else:
@@ -120,7 +132,8 @@ def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject | 
     if may_vary(source, owner, name, value):
         entry[VARIES] = short_digest(repr(literals)) if literals and not is_private else ""
     holders = keys.get(bare, [])
-    if any(map(_holds_words, holders or (() if kind is Kind.DRAWN else variables))):
+    read_from = holders or (() if kind is Kind.DRAWN else variables)
+    if any(holds_words(each, os.environ.get(each, "")) for each in read_from):
         entry[WORDS] = True
     if holders:
         # Made here, since a server does not know this machine's variables.
@@ -135,10 +148,16 @@ def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject | 
     return entry | {DIGEST: _slow_digest(path, text) if is_private else short_digest(text)}
 
 
-def variable_entry(name: str) -> JsonObject:
-    """For an environment variable that the tool itself reads."""
-    text = anywhere(os.environ[name])
-    return {DIGEST: _slow_digest(name, text) if _is_private(name, text) else short_digest(text)}
+def variable_entry(
+    names: tuple[str, ...], text: str | None, is_required: bool
+) -> JsonObject | None:
+    """For an environment variable that the tool itself reads. None for a setting or a key."""
+    if not all(is_question(name, text or "") for name in names):
+        return None
+    if text is None:
+        return {DIGEST: "unset"} | ({MISSING: True} if is_required else {})
+    text, is_private = anywhere(text), _is_private(".".join(names), text)
+    return {DIGEST: _slow_digest(names[0], text) if is_private else short_digest(text)}
 
 
 def _key_variables() -> Keys:
@@ -156,14 +175,6 @@ def short_digest(text: str) -> str:
 @lru_cache(maxsize=16)
 def _long_digest(text: str | bytes) -> str:
     return digest(text.encode(errors="replace") if isinstance(text, str) else text).hex()
-
-
-def _holds_words(variable: str) -> bool:
-    value = os.environ.get(variable, "")
-    is_amount = (
-        value.isdigit() and len(value) < SHORTEST_PASSWORD and not is_password_name(variable)
-    )
-    return is_secret_name(variable) and (is_amount or is_ordinary(variable, value))
 
 
 def _is_credential(name: str, value: object) -> bool:

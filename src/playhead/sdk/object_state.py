@@ -19,7 +19,7 @@ from functools import cache, partial
 from numbers import Number
 from pathlib import PurePath
 from sys import modules
-from types import CellType, GeneratorType
+from types import CellType, GeneratorType, MethodType
 from typing import Any
 from uuid import UUID
 
@@ -40,6 +40,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 # No tool runs in a replay, so what one has changed is not compared from then on. Holding each
 # object keeps its id from passing to another.
 _changed: dict[int, tuple[object, set[object]]] = {}
+_changed_variables: set[str] = set()
 _open: set["Snapshot"] = set()
 
 
@@ -60,6 +61,11 @@ def is_plain_json(value: object, depth: int = 0) -> bool:
     return value is None or isinstance(value, (str, bytes, PurePath, *_SCALARS))
 
 
+def is_set_by_tool(variable: str) -> bool:
+    """As by a `load_dotenv()` inside it."""
+    return variable in _changed_variables
+
+
 class Snapshot:
     """What one call could read. While it is entered, changes to that count as the tool's."""
 
@@ -71,11 +77,15 @@ class Snapshot:
         self._in_library = 0
 
     def __enter__(self) -> None:
+        self._environment = dict(os.environ)
         _open.add(self)
 
     def __exit__(self, *_: object) -> None:
         self._note_changes()
         _open.discard(self)
+        _changed_variables.update(
+            name for name, _ in self._environment.items() ^ os.environ.items()
+        )
 
     def of(self, value: object) -> Json:
         """Never raises: recording must not break a tool that works."""
@@ -193,8 +203,11 @@ class _Items(list[Any]):
 
 def _parts_of(value: Any) -> dict[Any, Any]:
     """By key or attribute. What has neither is one part."""
-    if isinstance(value, Mapping):
-        return {} if value is os.environ else dict(value)
+    if isinstance(value, Mapping) and not is_own_mapping(type(value)):
+        return {} if value is os.environ else items_of(value)
+    if isinstance(value, partial):
+        bound = {"func": value.func} if type(value.func) is MethodType else {}
+        return dict(enumerate(value.args)) | value.keywords | bound
     if isinstance(value, (*_SEQUENCES, set, frozenset)):
         return {_WHOLE: _Items(value)}
     if isinstance(value, type | threading.local):
@@ -225,6 +238,34 @@ def _parts_of(value: Any) -> dict[Any, Any]:
         if hasattr(type(value), method):
             return {_WHOLE: digest(ascii(getattr(value, method)()).encode()).hex()}
     return _attributes(value)
+
+
+def is_plain_mapping(value: Any) -> bool:
+    """Whether it holds data that can be read with no effect, unlike a shelf or an LRU cache."""
+    kind = type(value)
+    if issubclass(kind, dict) or not issubclass(kind, Mapping):
+        return issubclass(kind, dict)
+    if is_own_mapping(kind) or kind is type(os.environ) or kind.__name__.endswith("Cache"):
+        return False
+    return not any(map(is_handle, (value, *attributes_of(value).values())))
+
+
+def is_own_mapping(kind: type) -> bool:
+    """The user's code looks its keys up, and may fetch them. It is read by its attributes."""
+    if issubclass(kind, dict) or not issubclass(kind, Mapping):
+        return False
+    maker = next(each for each in kind.__mro__ if "__getitem__" in vars(each))
+    return not is_from_library(maker.__module__)
+
+
+def items_of(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    try:
+        return dict(mapping)
+    except Exception:
+        if type(mapping).__name__ != "SectionProxy":
+            raise
+        # One `%` that a `ConfigParser` cannot fill in must not hide the other options.
+        return {name: mapping.get(name, raw=True) for name in mapping}  # type: ignore[call-overload]
 
 
 def _attributes(value: object) -> dict[str, Any]:

@@ -11,21 +11,27 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import takewhile
 from pathlib import Path
+from string import digits
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from playhead.sdk.client_defaults import CLIENT_NAMES, DEFAULTS
 from playhead.sdk.code_names import GROWERS
 from playhead.sdk.object_state import is_from_library
 
 UNKNOWN = ast.Name("<unknown>")
 STEP = ast.Name("<one more>")
 IMPORTED = ast.Name("<whether an import works>")
+CLIENT_DEFAULT = ":"
+"""The owner of a client's headers is such as `http:headers`."""
 _LOCAL = "@"
 _MOST_OWNERS = 20
 """A common name may lead through all of a large program."""
 _COLLECTIONS = ("list", "set", "dict", "deque", "Counter", "OrderedDict", "defaultdict")
-_RECORDS = ("dict", "SimpleNamespace", "Namespace", "ContextVar")
+_RECORDS = ("dict", "SimpleNamespace", "Namespace", "ContextVar", "partial")
+_WRAPPERS = ("MappingProxyType", "ChainMap", "UserDict", "CaseInsensitiveDict")
 
 
 class Scope(NamedTuple):
@@ -36,6 +42,8 @@ class Scope(NamedTuple):
     function: str = ""
     locals: tuple[tuple[str, frozenset[str]], ...] = ()
     conditions: tuple[ast.expr, ...] = ()
+    receiver: str = ""
+    """The name of a method's object or class."""
 
     def owner_of(self, name: str) -> str:
         return next((owner for owner, names in self.locals if name in names), self.module)
@@ -43,7 +51,7 @@ class Scope(NamedTuple):
     def holder(self, node: ast.AST) -> str:
         """The owner of the attributes and keys of `node`."""
         match node:
-            case ast.Name("self" | "cls"):
+            case ast.Name(self.receiver):
                 return self.in_class
             case ast.Name(name):
                 return _holder(self.owner_of(name), name)
@@ -170,13 +178,18 @@ class _Module:
         names |= {n.arg for n in inside if type(n) is ast.arg}
         names -= {x for n in inside if isinstance(n, ast.Global | ast.Nonlocal) for x in n.names}
         owner = f"{outer.module}{_LOCAL}{node.lineno}"
+        given = node.args
+        listed = [*given.posonlyargs, *given.args]
+        receiver = "" if outer.receiver in names else outer.receiver
+        is_static = any(outer.holder(each) == "staticmethod" for each in node.decorator_list)
+        if listed and outer.owner == outer.in_class and not is_static:
+            receiver = listed.pop(0).arg
         scope = outer._replace(
+            receiver=receiver,
             owner=owner,
             function=f"{outer.owner} {node.name}",
             locals=((owner, frozenset(names)), *outer.locals),
         )
-        given = node.args
-        listed = [a for a in (*given.posonlyargs, *given.args) if a.arg not in ("self", "cls")]
         defaults = [*[None] * len(listed), *given.defaults][len(given.defaults) :]
         called = outer.in_class if node.name == "__init__" else node.name
         pairs = zip([*listed, *given.kwonlyargs], [*defaults, *given.kw_defaults], strict=True)
@@ -213,13 +226,18 @@ class _Module:
     def _visit_call(self, call: ast.Call, scope: Scope) -> None:
         self.calls[scope.holder(call.func)].append((call, scope))
         match call:
+            case ast.Call(function, _, words) if scope.holder(function) in CLIENT_NAMES:
+                for word in words:
+                    self._give_client("", word.arg, word.value, scope)
             case ast.Call(ast.Attribute(of, "set"), [value]):
                 self._put(scope.holder(of), "", value, scope)
             case ast.Call(ast.Attribute(of, "setdefault"), [key, value]):
                 self._assign(ast.Subscript(of, key), value, scope)
-            case ast.Call(ast.Attribute(of, "update"), values, keywords):
+            case ast.Call(ast.Attribute(of, "update" | "read_dict"), values, keywords):
                 for value in (*values, ast.Call(ast.Name("dict"), [], keywords)):
                     self._spread(scope.holder(of), value, scope)
+                    if type(of) is ast.Attribute:
+                        self._give_client(scope.holder(of.value), of.attr, value, scope)
             case ast.Call(ast.Attribute(of, method), [*_, value]) if method in GROWERS:
                 if place := scope.place(of):
                     self._put(*place, ast.List([value]), scope)
@@ -229,6 +247,11 @@ class _Module:
                     self._put(scope.holder(of), name, value, scope)
 
     def _assign(self, target: ast.expr, value: ast.expr, scope: Scope) -> None:
+        match target:
+            case ast.Attribute(of, name):
+                self._give_client(scope.holder(of), name, value, scope)
+            case ast.Subscript(ast.Attribute(of, name), key):
+                self._give_client(scope.holder(of), name, ast.Dict([key], [value]), scope)
         match target, value:
             case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
                 for pair in zip(targets, values, strict=True):
@@ -250,6 +273,28 @@ class _Module:
         self.assigned[owner, name].append(Assigned(value, scope))
         self._spread(_holder(owner, name) if name.isidentifier() else owner, value, scope)
 
+    def _give_client(self, client: str, default: str | None, value: ast.expr, scope: Scope) -> None:
+        """Notes `value` under an owner of its own, if it is such as a client's headers."""
+        if default not in DEFAULTS:
+            return
+        owner = f"{self.name}{_LOCAL}{default}{len(self.assigned)}"
+        # A closure knows a local by its bare name.
+        for each in {client, client.rpartition(".")[2], default} - {""}:
+            self.assigned[each, f"<{default}>"].append(Assigned(ast.Name(owner), scope))
+        match default, value:
+            case "base_url", _:
+                self._number(owner, [value], scope)
+            case "auth", ast.Tuple(login) | ast.Call(_, login):
+                self._number(owner, login, scope)
+            case _:
+                self._spread(owner, value, scope)
+        self.assigned.setdefault((owner, ""), [])
+
+    def _number(self, owner: str, values: list[ast.expr], scope: Scope) -> None:
+        """Gives `owner` fields that go by position."""
+        for at, each in enumerate(takewhile(lambda it: type(it) is not ast.Starred, values)):
+            self._put(owner, str(at), each, scope)
+
     def _spread(self, owner: str, value: ast.expr, scope: Scope) -> None:
         """Gives `owner` the fields of `value`."""
         match value:
@@ -259,7 +304,12 @@ class _Module:
                         self._spread(owner, each, scope)
                     elif isinstance(key, ast.Constant):
                         self._put(owner, str(key.value), each, scope)
-            case ast.Call(function, _, keywords) if (kind := scope.holder(function)) in _RECORDS:
+            case ast.Call(function, given) if scope.holder(function) in _WRAPPERS:
+                self._spread(owner, ast.Tuple(given), scope)
+            case ast.Call(function, given, keywords) if (
+                kind := scope.holder(function)
+            ) in _RECORDS:
+                self._number(owner, given[1:] if kind == "partial" else [], scope)
                 for word in keywords:
                     name = "" if kind == "ContextVar" else word.arg or UNKNOWN.id
                     self._put(owner, name, word.value, scope)
@@ -272,6 +322,10 @@ class _Module:
                 self.same_as[owner].append(scope.holder(value))
                 if isinstance(value, ast.Call):
                     self.made_by[owner][scope.holder(value)].append((value, scope))
+                for made in (value.body, value.orelse) if type(value) is ast.IfExp else [value]:
+                    if type(made) is ast.Call and scope.holder(made) in CLIENT_NAMES:
+                        for word in made.keywords:
+                            self._give_client(owner, word.arg, word.value, scope)
 
 
 class Source:
@@ -289,6 +343,12 @@ class Source:
         A parameter is what any call gives it, unless the call is `known`. Those that made `owner`
         are added to that.
         """
+        if CLIENT_DEFAULT in owner:
+            client, _, default = owner.partition(CLIENT_DEFAULT)
+            # Where the client cannot be traced, it may be any of the program's.
+            given_to = [self.assigned(each, f"<{default}>", known) for each in (client, default)]
+            owners = [ast.unparse(each.value) for each in given_to[0] or given_to[1]]
+            return [each for owner in owners for each in self.assigned(owner, name, known)]
         found = [
             given
             for module in self._naming(owner, name)
@@ -326,6 +386,16 @@ class Source:
         return any(name in each.grown for each in modules) and not any(
             name in each.filled for each in modules
         )
+
+    def options_given(self, settings: str) -> dict[str, Any]:
+        """Such as `env_file` for `Settings(_env_file="prod.env")`."""
+        return {
+            word.arg[1:]: word.value.value
+            for call, _ in self._calls(settings, {})
+            for word in call.keywords
+            if word.arg and word.arg[0] == "_" and type(word.value) is ast.Constant
+            if word.value.value is not None
+        }
 
     def defines(self, module: str, function: str) -> bool:
         return any(
@@ -366,7 +436,8 @@ class Source:
         return calls
 
     def _naming(self, owner: str, name: str = "") -> Iterator[_Module]:
-        return (_parsed(module, text) for module, text in self._texts_naming(owner) if name in text)
+        word = name.strip("<>").lstrip(digits)  # A position is not spelled.
+        return (_parsed(module, text) for module, text in self._texts_naming(owner) if word in text)
 
     def _search(self, owner: str) -> list[tuple[str, str]]:
         word, is_local, _ = owner.partition(_LOCAL)

@@ -1,10 +1,11 @@
 """The globals, class attributes, and context and environment variables that a tool's code names."""
 
+import os
 import re
 import sys
 from argparse import Namespace
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
@@ -14,6 +15,7 @@ from typing import Any
 
 from playhead.compare.tool_context import GLOBALS
 from playhead.model.values import JsonObject
+from playhead.sdk.client_defaults import ClientDefaults, defaults_of, is_client
 from playhead.sdk.code_names import GROWERS, names_in
 from playhead.sdk.global_entries import (
     COLLECTIONS,
@@ -24,9 +26,23 @@ from playhead.sdk.global_entries import (
     short_digest,
     variable_entry,
 )
-from playhead.sdk.object_state import PER_CALLER, Snapshot, is_from_library
-from playhead.sdk.own_source import owner_within
-from playhead.sdk.value_origins import is_question
+from playhead.sdk.object_state import (
+    PER_CALLER,
+    Snapshot,
+    is_from_library,
+    is_own_mapping,
+    is_plain_mapping,
+    is_set_by_tool,
+)
+from playhead.sdk.own_source import CLIENT_DEFAULT, own_source, owner_within
+from playhead.sdk.plain_objects import is_handle
+from playhead.sdk.settings_fields import (
+    SettingsField,
+    cached_settings,
+    is_settings_class,
+    settings_fields,
+    validators,
+)
 
 # These keep a call cheap, however large the program and its data are.
 _MOST_FUNCTIONS = 200
@@ -36,7 +52,7 @@ _MOST_KEYS = 20
 
 _ENVIRONMENT = {"environ", "getenv"}
 _TAKERS = ("pop", "popleft", "remove", "discard", "clear")
-_HOLDERS = (dict, SimpleNamespace, Namespace, *PER_CALLER)
+_HOLDERS = (SimpleNamespace, Namespace, partial, *PER_CALLER)
 _CALLED_UNNAMED = ("__init__", "__post_init__", "__call__", "__enter__", "__getitem__")
 _FUNCTION_IN = {
     CellType: "cell_contents",
@@ -55,18 +71,23 @@ def read_globals(
 ) -> JsonObject:
     """By path. Never raises: recording must not break a tool that works."""
     entries: JsonObject = {}
+    left_out = tuple(f"{path}." for path in ignore)
+
+    def keep(path: str, entry: JsonObject | None) -> None:
+        if entry and not f"{GLOBALS}.{path}.".startswith(left_out):
+            entries[path] = entry
+
     with suppress(Exception):
-        left_out = tuple(f"{path}." for path in ignore)
         search = _Search(snapshot, tool)
-        if values := search.values(beside):
+        values, fields = search.values(beside), [*search.settings_fields()]
+        if values or fields:
             reader = EntryReader(search.is_changed, search.assigns)
             for found in values:
-                is_wanted = not f"{GLOBALS}.{found.path}.".startswith(left_out)
-                if is_wanted and (entry := reader.entry(found)):
-                    entries[found.path] = entry
-        for name in search.variables():
-            if not f"{GLOBALS}.environ.{name}.".startswith(left_out):
-                entries[f"environ.{name}"] = variable_entry(name)
+                keep(found.path, reader.entry(found))
+            for field in fields:
+                keep(field.path, reader.field_entry(field))
+        for name, is_required in search.variables():
+            keep(f"environ.{name}", variable_entry((name,), os.environ.get(name), is_required))
         search.note_takings()
     return entries
 
@@ -93,20 +114,32 @@ class _Search:
         self._found: list[tuple[object, Any, Found]] = []
         self._functions_left = _MOST_FUNCTIONS
         self._reads_environment = False
+        self._variables: set[str] = set()
+        self._settings: dict[type, Any] = {}
+        """The classes that the code names, and so may build. Each with its cached object."""
 
     def values(self, beside: Iterable[object]) -> list[Found]:
         for each in (self._tool, *beside):
             self._follow(each)
+        clients: defaultdict[str, list[object]] = defaultdict(list)
         for holder, parts in self._snapshot.watched():
             self._follow(holder)
             for name, each in parts.items():
+                if name and is_client(each) and not _is_library_handle(holder):
+                    clients[name] += [each] if name in self._snapshot.unchanged(holder) else []
                 self._follow(each, str(name) if issubclass(type(each), PER_CALLER) else None)
         while self._waiting:
             while self._waiting:
                 with suppress(Exception):
                     self._visit(self._waiting.popleft())
             for key, holder in list(self._open.items()):
-                self._take(holder, self._fields & self._holders[key][2].keys())
+                self._take(holder, self._named(holder, self._holders[key][2]))
+            for name in sorted(self._fields & clients.keys()):
+                for at, client in enumerate(clients[name]):
+                    self._follow(client, f"{name}{at or ''}")
+            for settings in [*self._settings]:
+                for each in validators(settings, self._fields):
+                    self._follow(each)
             if not self._waiting:
                 self._take_wholes()
         for key, (path, holder, parts) in self._holders.items():
@@ -120,10 +153,25 @@ class _Search:
             if name not in _assigned.get(id(holder), (None, ()))[1]
         ]
 
-    def variables(self) -> list[str]:
-        """The environment variables that the code names."""
-        named = self._fields - self.assigns if self._reads_environment else ()
-        return sorted(filter(is_question, filter(str.isidentifier, named)))
+    def variables(self) -> Iterator[tuple[str, bool]]:
+        """The environment variables that the code names, and whether it needs each to be set."""
+        if self._reads_environment:
+            named = {name for name in self._fields if name.isidentifier() and name in os.environ}
+            named |= {name.rstrip("?") for name in self._variables}
+            for name in sorted(named - self.assigns):
+                if not is_set_by_tool(name):
+                    yield name, f"{name}?" not in self._variables
+
+    def settings_fields(self) -> Iterator[SettingsField]:
+        for settings, built in self._settings.items():
+            held = self._snapshot.unchanged(built) if built else {}
+            options = own_source().options_given(settings.__name__)
+            for field in settings_fields(settings, self._fields, options):
+                if not is_set_by_tool(field.names[-1].upper()):
+                    yield field
+                name = field.path.partition(".")[2]
+                if name in held and name in built.model_fields_set:
+                    yield field._replace(path=f"{field.path}.cached", given=held[name])
 
     def note_takings(self) -> None:
         """What a tool empties, such as a cart, still is the question of its first call."""
@@ -132,13 +180,20 @@ class _Search:
     def is_changed(self, value: object) -> bool:
         return self._snapshot.is_changed(value) or id(value) in _assigned
 
+    def _named(self, holder: object, parts: dict[Any, Any]) -> set[str]:
+        if issubclass(type(holder), dict) or not is_plain_mapping(holder):
+            return self._fields & parts.keys()
+        # The keys of headers and of a `ConfigParser` are read in any case.
+        named = {name.lower() for name in self._fields}
+        return {name for name in parts if type(name) is str and name.lower() in named}
+
     def _note_uses(self, methods: Iterable[str]) -> None:
         held = [(path, holder) for path, holder, _ in self._holders.values()]
         for path, value in (*held, *((found.path, found.value) for *_, found in self._found)):
             name = path.rpartition(".")[2]
             is_used = name in self.assigns or not self._uses[name].isdisjoint(methods)
-            if is_used and issubclass(type(value), (dict, list, deque, set)):
-                keys = value.keys() if isinstance(value, dict) else ()
+            if is_used and (is_plain_mapping(value) or issubclass(type(value), (list, deque, set))):
+                keys = value.keys() if isinstance(value, Mapping) else ()
                 _assigned.setdefault(id(value), (value, set()))[1].update(keys)
 
     def _take_wholes(self) -> None:
@@ -148,7 +203,7 @@ class _Search:
             if key in self._whole or not self._is_used_whole(path, holder):
                 continue
             self._whole.add(key)
-            if is_dict := issubclass(type(holder), dict):
+            if is_dict := is_plain_mapping(holder):
                 is_large = len(parts) > _MOST_KEYS
                 outer, _, name = path.rpartition(".")
                 found = Found(path, self._owner(outer), name, holder, self._module, not is_large)
@@ -160,12 +215,18 @@ class _Search:
                     self._uses[str(name)].add("")
                 elif is_dict or not str(name).startswith("_"):
                     self._taken.add((key, name))
-                    self._add(holder, name, f"{path}.{_label(name)}", parts[name])
+                    inner, value = f"{path}.{_label(name)}", parts[name]
+                    if is_client(value) or callable(value):
+                        self._follow(value, inner)
+                    if not is_client(value):
+                        self._add(holder, name, inner, value)
             # Another round, for the parts that are holders themselves.
             self._waiting.append(None)
 
     def _is_used_whole(self, path: str, holder: object) -> bool:
         kind = type(holder)
+        if issubclass(kind, (partial, ClientDefaults)):
+            return True
         if issubclass(kind, (type, ContextVar)) or "__name__" in self._holders[id(holder)][2]:
             return False
         for use in self._uses[path.rpartition(".")[2]]:
@@ -175,7 +236,9 @@ class _Search:
         return False
 
     def _add(self, holder: object, key: object, path: str, value: object) -> None:
-        owner = self._owner(self._holders[id(holder)][0])
+        owner = self._owner(outer := self._holders[id(holder)][0])
+        if type(holder) is ClientDefaults:
+            owner = self._owner(outer.rpartition(".")[0]) + CLIENT_DEFAULT + owner
         self._found.append((holder, key, Found(path, owner, str(key), value, self._module)))
 
     def _owner(self, path: str) -> str:
@@ -186,10 +249,21 @@ class _Search:
         kind = type(value)
         if kind is ContextVar and not path:
             path = value.name
-        if path is not None and _is_holder(value):
+        if is_settings_class(value):
+            self._settings.setdefault(value)
+        self._settings |= {type(each): each for each in cached_settings(value)}
+        if path is not None:
             with suppress(Exception):
-                self._hold(path or kind.__name__, value)
-        if id(value) not in self._seen and not issubclass(kind, LEAVES):
+                if _is_holder(value):
+                    self._hold(path or kind.__name__, value)
+                for name, each in defaults_of(value).items() if is_client(value) else ():
+                    self._follow(each, f"{path}.{name}")
+                if kind is MethodType:
+                    self._follow(value.__self__, f"{path}.{type(value.__self__).__name__}")
+        self._queue(value)
+
+    def _queue(self, value: Any) -> None:
+        if id(value) not in self._seen and not issubclass(type(value), LEAVES):
             self._seen[id(value)] = value
             self._waiting.append(value)
 
@@ -214,14 +288,14 @@ class _Search:
             if not (is_from_library(value.__module__) or issubclass(value, Enum)):
                 self._hold(value.__name__, value)
                 for base in value.__bases__:
-                    self._follow(base)
+                    self._queue(base)
         elif kind in _FUNCTION_IN:
             self._follow(getattr(value, _FUNCTION_IN[kind]))
         elif kind is dict and len(value) <= _MOST_FUNCTIONS:
             for each in filter(callable, value.values()):
                 self._follow(each)
         else:
-            self._follow(kind)
+            self._queue(kind)
         if callable(value) and not issubclass(kind, type):
             self._follow(object.__getattribute__(value, "__dict__").get("__wrapped__"))
 
@@ -231,9 +305,10 @@ class _Search:
         if not self._functions_left or (not is_own and is_from_library(module["__name__"])):
             return
         self._functions_left -= 1
-        names = names_in(function.__code__)
+        names = names_in(function)
         self._fields |= names.fields
         self._reads_environment |= not _ENVIRONMENT.isdisjoint(names.fields | names.globals)
+        self._variables |= names.variables
         self.assigns |= names.assigned
         for use in names.uses:
             name, _, attribute = use.rpartition(".")
@@ -243,8 +318,12 @@ class _Search:
         for name in sorted(names.imported):
             self._follow(sys.modules.get(name))
             self._follow(sys.modules.get(f"{module.get('__package__')}.{name}".rstrip(".")))
-        for cell in function.__closure__ or ():
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
             self._follow(cell)
+            for each in filter(is_client, self._snapshot.unchanged(cell).values()):
+                self._follow(each, name)
 
     def _take(self, holder: object, names: Iterable[str]) -> None:
         prefix, _, parts = self._holders[id(holder)]
@@ -267,12 +346,23 @@ class _Search:
 def _label(key: object) -> str:
     """A key that the code does not spell may itself be private."""
     is_name = type(key) is str and re.fullmatch(r"[A-Za-z][a-z_]*(-[A-Z][a-z]*)*|[A-Z_]+", key)
-    return str(key) if is_name and len(str(key)) <= 30 else f"#{short_digest(str(key))}"
+    is_position = type(key) is int and 0 <= key < 10
+    return (
+        str(key)
+        if is_position or (is_name and len(str(key)) <= 30)
+        else f"#{short_digest(str(key))}"
+    )
+
+
+def _is_library_handle(value: object) -> bool:
+    return is_from_library(type(value).__module__) and is_handle(value)
 
 
 def _is_holder(value: Any) -> bool:
     kind = type(value)
-    if issubclass(kind, _HOLDERS):
-        return not issubclass(kind, dict) or len(value) <= MOST_ITEMS
+    if is_plain_mapping(value):
+        return len(value) <= MOST_ITEMS
+    if issubclass(kind, _HOLDERS) or is_own_mapping(kind):
+        return True
     is_other = issubclass(kind, (type, Collection, *LEAVES)) or hasattr(kind, "shape")
     return not (is_other or is_from_library(kind.__module__))

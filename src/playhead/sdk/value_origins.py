@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from playhead.sdk.own_source import IMPORTED, STEP, Assigned, Calls, Scope, Source
-from playhead.secrets.rules import is_secret_name
+from playhead.secrets.rules import SHORTEST_PASSWORD, is_ordinary, is_password_name, is_secret_name
 
 
 class Kind(IntEnum):
@@ -98,14 +98,28 @@ def _traced(
         return _DATA, frozenset()
 
 
-def is_question(variable: str) -> bool:
-    """Whether an environment variable is set, and neither a setting nor a key."""
-    return _holds_data(variable) and not _SETTING_NAME.fullmatch(variable)
+def is_question(variable: str, value: str) -> bool:
+    """Whether an environment variable is neither a setting nor a key."""
+    if _SETTING_NAME.fullmatch(variable) or _is_login(variable, value):
+        return False
+    return not is_secret_name(variable) or holds_words(variable, value)
+
+
+def holds_words(variable: str, value: str) -> bool:
+    """Whether it is named as a key, but may be data."""
+    is_amount = (
+        value.isdigit() and len(value) < SHORTEST_PASSWORD and not is_password_name(variable)
+    )
+    return is_secret_name(variable) and (is_amount or is_ordinary(variable, value))
+
+
+def _is_login(variable: str, value: str) -> bool:
+    return variable.upper() in _LOGINS and value == Path.home().name
 
 
 def _holds_data(variable: str) -> bool:
-    is_login = variable in _LOGINS and os.environ.get(variable) == Path.home().name
-    return variable in os.environ and not (is_login or is_secret_name(variable))
+    value = os.environ.get(variable)
+    return value is not None and not (_is_login(variable, value) or is_secret_name(variable))
 
 
 @lru_cache(maxsize=4096)
