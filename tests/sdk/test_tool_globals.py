@@ -319,6 +319,7 @@ QUESTIONS = {
         "X()",
     ),
     "partial": ("X = functools.partial(lambda *a, at: a, load(), at=time.time())", "X()"),
+    "closure": ("def make(user): return lambda: user\nX = make(load())", "X()"),
     "partial-in-a-table": ("X = {'a': functools.partial(dict, user=load())}\nK = 'a'", "X[K]()"),
     "session": ("import requests\nX = requests.Session()\nX.headers['X-User'] = load()", "X.get"),
     "added-header": (CLIENT.format("headers={'X-As': 'u41'} if load() == 'u42' else {}"), "X.get"),

@@ -75,6 +75,13 @@ def _names(code: CodeType, receiver: str | None) -> Names:
     return Names(*(frozenset().union(*kind) for kind in zip(own, *inner, strict=True)))
 
 
+@cache
+def rebound_in(code: CodeType) -> frozenset[str]:
+    """The variables around it that it gives a value."""
+    steps = dis.get_instructions(code)
+    return frozenset(step.argval for step in steps if step.opname == "STORE_DEREF")
+
+
 def _uses(steps: list[dis.Instruction]) -> Iterator[str]:
     def is_key(at: int) -> bool:
         return steps[at].opname == "LOAD_CONST" and type(steps[at].argval) is str

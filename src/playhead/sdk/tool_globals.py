@@ -16,7 +16,7 @@ from typing import Any
 from playhead.compare.tool_context import GLOBALS
 from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults, defaults_of, is_client
-from playhead.sdk.code_names import GROWERS, names_in
+from playhead.sdk.code_names import GROWERS, names_in, rebound_in
 from playhead.sdk.global_entries import (
     COLLECTIONS,
     LEAVES,
@@ -260,7 +260,21 @@ class _Search:
                     self._follow(each, f"{path}.{name}")
                 if kind is MethodType:
                     self._follow(value.__self__, f"{path}.{type(value.__self__).__name__}")
+                if kind is FunctionType and not is_from_library(value.__globals__["__name__"]):
+                    self._take_closure(value, path)
         self._queue(value)
+
+    def _take_closure(self, function: FunctionType, path: str) -> None:
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name in rebound_in(code) or (id(cell), name) in self._taken:
+                continue
+            self._taken.add((id(cell), name))
+            if issubclass(type(value := cell.cell_contents), LEAVES):
+                found = Found(f"{path}.{name}", self._owner(path), name, value, self._module)
+                self._found.append((None, None, found))
+            elif not callable(value):
+                self._follow(value, f"{path}.{name}")
 
     def _queue(self, value: Any) -> None:
         if id(value) not in self._seen and not issubclass(type(value), LEAVES):
