@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -39,6 +40,7 @@ class Caller(NamedTuple):
     command: str = ""
     is_descendant: bool = False
     """Of this process."""
+    has_hung_up: bool = False
 
 
 class Callers:
@@ -59,7 +61,7 @@ class Callers:
                 own = lineage[: lineage.index(os.getpid())] if is_descendant else lineage
                 token = self._given_to(own) or self._follower_of(own)
                 return Caller(token, program, " ".join(table.command_of(pid)), is_descendant)
-        return Caller()
+        return Caller(has_hung_up=_has_hung_up(connection))
 
     def _given_to(self, lineage: list[int]) -> bytes:
         noted = {each.pid: given for each, given in [*_started.items()] if each.returncode is None}
@@ -74,6 +76,15 @@ class Callers:
     def _follower_of(self, lineage: list[int]) -> bytes:
         apps = [*self._apps.items()]
         return next((token for pid in lineage for token, app in apps if app.has_process(pid)), b"")
+
+
+def _has_hung_up(connection: Any) -> bool:
+    try:
+        with socket.fromfd(connection.fileno(), connection.family, connection.type) as duplicate:
+            duplicate.setblocking(False)
+            return not duplicate.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
 
 
 def _lineage(pid: int | None) -> Iterator[int]:

@@ -106,9 +106,9 @@ class EmbeddedServer:
         connection = scope["connection"]
         if "caller" not in connection:
             transport = connection["transport"]
-            is_gone = transport.is_closing()
-            found = Caller() if is_gone else self._callers.at(transport.get_extra_info("socket"))
-            connection["caller"] = found
+            if transport.is_closing():
+                return Caller(has_hung_up=True)
+            connection["caller"] = self._callers.at(transport.get_extra_info("socket"))
         return cast("Caller", connection["caller"])
 
 

@@ -29,7 +29,8 @@ def note_turned_away(app: Gateway, method: str, target: str, caller: Caller) -> 
         if is_telemetry(method, url) or is_browsers_own_host(url.hostname or ""):
             return
         host = url.hostname or host
-    if app.outside.is_between_blocks:
+    # A browser that exits leaves such tunnels, through which it has sent nothing.
+    if app.outside.is_between_blocks or (caller.has_hung_up and method == "CONNECT"):
         return
     name = session.masker.mask_text(f"{host} by {caller.program}" if caller.program else host)
     # Its sender chose this text, and a terminal will show it.
