@@ -10,7 +10,7 @@ import pytest
 import playhead
 from playhead.workspace.namespaces import may_seal
 from tests.faults.outside import proxied
-from tests.support.needs import chromium, need, slow
+from tests.support.needs import chromium, need
 from tests.support.shop import Shop
 
 pytestmark = pytest.mark.usefixtures("upstream")
@@ -39,7 +39,8 @@ def browse(url):
     return shell(f"{shlex.join(browser(url))} 2>/dev/null")
 
 
-@pytest.mark.parametrize("options", [(), slow(("--seal",))], ids=["open", "sealed"])
+@pytest.mark.whole
+@pytest.mark.parametrize("options", [(), ("--seal",)], ids=["open", "sealed"])
 def test_a_program_that_drops_the_credentials_is_recorded(agent, shop, options):
     need(not options or may_seal(os.environ), "needs a network namespace")
     tool = shell(f"{CURL} -d 5 {shop.url}/refund")
