@@ -124,10 +124,15 @@ def connection_of(link: Any, tls_name: str | bytes | None) -> Connection | None:
         return None
     try:
         is_tcp = link.family in (_socket.AF_INET, _socket.AF_INET6)
-        is_tcp = is_tcp and link.type == _socket.SOCK_STREAM
-        return Connection(link, None if tls_name is None else _name(tls_name)) if is_tcp else None
+        if not (is_tcp and link.type == _socket.SOCK_STREAM) or _is_session(link.getpeername()):
+            return None
+        return Connection(link, None if tls_name is None else _name(tls_name))
     except (OSError, AttributeError):
         return None  # It has no peer, so nothing leaves.
+
+
+def _is_session(peer: Any) -> bool:
+    return (session_url() or "").startswith(f"{origin('http', _name(peer[0]), peer[1])}/")
 
 
 def _cut(descriptor: int, inode: int) -> None:
@@ -146,8 +151,6 @@ def is_ours() -> bool:
 def _refusal(request: _Request, peer: tuple[str, int]) -> str:
     method, url, headers, is_http = request
     reached, session = origin("http", *peer), session_url() or ""
-    if session.startswith(f"{reached}/"):
-        return ""
     try:
         found = route(method or "GET", url, headers)
     except ValueError:
