@@ -97,14 +97,17 @@ class ResultEdits:
         holders, system = self._scan.over(entries)[-1], leading_system(entries)
         # System prompts that no result's call had are all alike here.
         known = self._digests & {system_digest(system), *(it.digest for it in system[-1:])}
-        changed = holders.changed.made(
-            (dialect, self._issued.revision, self._twins.revision, frozenset(known)),
-            lambda: self._changed(dialect, entries, under_system(system, holders.turns)),
-        )
-        entries = entries.copy()
+        key = dialect, self._issued.revision, frozenset(known)
+
+        def make() -> dict[int, Entry]:
+            return self._changed(dialect, entries, under_system(system, holders.turns))
+
+        # Any later turn may hold a twin.
+        changed = make() if self._twins else holders.changed.made(key, make)
+        edited = entries.copy()
         for place, entry in changed.items():
-            entries[place] = entry
-        return entries
+            edited[place] = entry
+        return edited
 
     def _step(self, holders: _Holders, turn: Turn) -> _Holders:
         # The first turn's anchor may be a system message, which the scan does not follow.

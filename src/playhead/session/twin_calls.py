@@ -34,9 +34,8 @@ class TwinCalls:
         self._edited += [_Edited(edit, _opening(history), waiting) for edit in edits]
         self._unanswered[history.digest] += bool(calls)
 
-    @property
-    def revision(self) -> int:
-        return sum(each.twins for each in self._edited if not each.edit.is_named)
+    def __bool__(self) -> bool:
+        return any(each.twins and not each.edit.is_named for each in self._edited)
 
     def may_own(self, edit: Replacement, found: PairedResult, entries: list[Entry]) -> bool:
         """Whether the result that was found may be a twin's.
