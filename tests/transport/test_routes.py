@@ -184,10 +184,12 @@ def test_the_gateway_goes_through_the_proxy_and_the_agent_does_not(upstream, mon
 
 
 def test_the_gateway_answers_only_behind_its_own_path(upstream):
-    with playhead.record() as block:
-        origin, _, token = block.url.rpartition("/")
-        assert send(Q, base=f"{origin}/guess/openai/v1").status == 404
-        send(Q)
+    for opening in (playhead.record, playhead.replay):
+        with opening("run") as block:
+            origin, _, token = block.url.rpartition("/")
+            assert send(Q, base=f"{origin}/guess/openai/v1").status == 404
+            send(Q)
+    # Only the replay's: a recording's leads on if any thread has left something running.
     assert send(Q, base=f"{block.url}/openai/v1").status == 404
     assert len(token) >= 22
     assert len(upstream.requests) == 1
