@@ -7,15 +7,17 @@ demo: .venv/product
 	$(BIN)/playhead demo
 
 # Where PYTHONDONTWRITEBYTECODE is set, each process would compile the source again.
+# There is one worker more than cores, because some tests wait for a limit to pass.
 test: .venv/dev node-packages
 	$(BIN)/python -m compileall -q src tests/support
-	$(BIN)/pytest -n auto --dist worksteal -m "not real_agent and not real_model and not release"
+	$(BIN)/pytest -n $$(($$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal \
+		-m "not real_agent and not real_model and not release"
 
 # The real coding agents and frameworks, with made-up keys, a scratch home and a proxy that refuses everything.
 test-agents: .venv/dev tests/agents/node_modules
 	$(BIN)/python -m compileall -q src
 	PLAYHEAD_TEST_AGENTS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -m real_agent \
-		tests/agents tests/clients tests/world
+		tests/agents tests/blame tests/clients tests/server/console tests/world
 
 # SEED=2 picks other moments.
 faults: .venv/dev

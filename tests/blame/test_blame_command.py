@@ -47,6 +47,7 @@ def error(status, message):
     return json_reply({"error": {"message": message, "type": "error"}}, status)
 
 
+@pytest.mark.real_agent
 def test_a_real_sdk_from_the_recording_to_the_guilty_step(cli, player, tmp_path):
     (tmp_path / "agent.py").write_text(SDK_AGENT)
     agent = "--", *SDKS.command("agent.py")

@@ -140,6 +140,7 @@ def test_from_the_demo_to_its_runs_by_the_printed_link(page, cli, tmp_path):
         page.goto("about:blank")
 
 
+@pytest.mark.real_agent
 def test_an_sdk_agent_runs_on_the_copied_command(page, local, model):
     tool = {
         "name": "get_weather",
