@@ -63,6 +63,16 @@ def test_a_server_keeps_a_runs_direct_calls(client, cli, shop):
     assert len(shop.writes) == 1
 
 
+@pytest.mark.whole
+def test_a_new_direct_call_does_not_leave(client, cli, shop):
+    cli("record", "--name", "run", "--", *agent("0"))
+    command = agent("os.system('curl -sk --noproxy \\* -d1 $SHOP_URL/refund') * 0")
+    done = cli("attach", client.create_replay("run").id, "--", *command)
+    assert (done.returncode, "curl was not let through" in done.stderr) == (1, True), done.stderr
+    run(command, client.environment(made := client.create_replay("run")))
+    assert (client.replay_status(made.id).remaining, shop.visits) == (0, [])
+
+
 def test_the_consoles_command_serves_outside_calls(recorded, local, shop, model, tmp_path):
     visitor = Visitor.of(local.with_scope("read"))
     made = visitor.post("/replay", run="run")

@@ -20,11 +20,11 @@ def outside_address():
     return _host()[1]
 
 
-def listening_socket(address):
-    """At any free port. A socket stays in the namespace of the thread that made it."""
+def listening_socket(address, port=0):
+    """By default at any free port. A socket stays in the namespace of the thread that made it."""
     if address.startswith("127."):
-        return socket.create_server((address, 0))
-    return _host()[0].submit(socket.create_server, (address, 0)).result()
+        return socket.create_server((address, port))
+    return _host()[0].submit(socket.create_server, (address, port)).result()
 
 
 @cache

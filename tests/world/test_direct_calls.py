@@ -97,9 +97,9 @@ def test_whatever_runs_it_again_is_sealed(agent, shop):
     [CURL, f"(setsid {CURL} &); sleep 0.5", f"sleep 0.3; exec {CURL}"],
     ids=["child", "daemon", "exec"],
 )
-def test_a_replay_fails_for_a_new_one(agent, script):
+def test_with_no_filter_a_replay_fails_for_a_new_one(agent, script):
     agent("record", tool=running("true"))
-    replayed = agent("replay", tool=running(script))
+    replayed = agent("replay", tool=running(script), env={"PLAYHEAD_CONNECT_FILTER": "0"})
     assert (replayed.returncode, "curl made a live call" in replayed.stderr) == (1, True), (
         replayed.stderr
     )

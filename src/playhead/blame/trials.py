@@ -252,6 +252,7 @@ class TrialRunner:
                 self.subject.timeout,
                 leaves_nothing=agent_run.is_contained,
                 started=agent_run.watch,
+                spawn=agent_run.spawn,
             )
         except UsageError:
             agent_run.finish("unknown")

@@ -59,7 +59,7 @@ def attach(replay: str, bypass: list[str] | None, allow_writes: list[str] | None
     )
     for notice in attached.notices:
         say(notice, "yellow")
-    signals, agent = Signals(), Process(command, attached.variables)
+    signals, agent = Signals(), Process(command, attached.variables, spawn=attached.spawn)
     signals.pass_to(agent.child)
     attached.direct.watch.follow_agent(agent.child.pid, agent.mark)
     # Only now, so that the agent keeps the limit that it was given.

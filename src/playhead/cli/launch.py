@@ -56,7 +56,7 @@ def launch(agent_run: AgentRun) -> NoReturn:
     try:
         command, variables = agent_run.launch()
         streams = None, errors.stdout, errors.stderr
-        agent = Process(command, {**variables, **errors.variables}, streams)
+        agent = Process(command, {**variables, **errors.variables}, streams, agent_run.spawn)
     except UsageError:
         agent_run.abandon()
         raise

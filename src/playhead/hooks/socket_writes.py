@@ -2,11 +2,16 @@
 
 Only what is written tells HTTP from another protocol, and from a check that a port is open. An
 audit hook would see only `connect`, and halves the speed of such code as `copy.deepcopy`.
+
+On Linux each such socket gets a flag that means nothing to it, and that another process can read.
+One with no flag is native code's.
 """
 
 from __future__ import annotations
 
 import _socket
+import os
+from fcntl import F_GETFL, F_SETFL, fcntl
 from functools import wraps
 from weakref import WeakValueDictionary, ref
 
@@ -26,6 +31,7 @@ _FIRST_BYTES = {*b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", _TLS, 4, 5}
 _HEAD_BYTES = 16384
 _RANDOM = slice(11, 43)
 """Of a TLS greeting."""
+_MARK = getattr(os, "O_NOATIME", 0)
 
 _connections: dict[ref[Any], Connection | None] = {}
 """By what is written to. None is left alone."""
@@ -45,12 +51,14 @@ def _watch_library(module: Any) -> None:
     if name == "socket":
         # A test tool may have put a class of its own in the module.
         kinds = (kind for kind in _socket.socket.__subclasses__() if kind.__module__ == name)
-        _watch([*kinds][-1], "send sendall sendmsg", _plain)
+        _watch(kind := [*kinds][-1], "send sendall sendmsg", _plain)
+        _mark_new(kind)
     elif name == "trio":
         # It keeps the method of `socket` that it found as it was imported.
         _watch(module._socket._SocketType, "send", _plain, lambda link: link._sock)
     elif name == "gevent.socket":
         _watch(module.socket, "send sendall", _plain)
+        _mark_new(module.socket)
     elif name in ("ssl", "gevent.ssl"):
         _watch(module.SSLSocket, "send write", lambda link: (link, link.server_hostname or ""))
         if name == "ssl":
@@ -59,6 +67,26 @@ def _watch_library(module: Any) -> None:
         _watch_pyopenssl(module.Connection)
     else:
         _watch_uvloop(module.Loop)
+
+
+def _mark_new(kind: Any) -> None:
+    make = kind.__init__
+
+    @wraps(make)
+    def make_marked(self: Any, *arguments: Any, **options: Any) -> None:
+        make(self, *arguments, **options)
+        if self.family != _socket.AF_UNIX:
+            _mark(self)
+
+    if _MARK:
+        kind.__init__ = make_marked
+
+
+def _mark(link: Any) -> None:
+    try:
+        fcntl(link.fileno(), F_SETFL, fcntl(link.fileno(), F_GETFL) | _MARK)
+    except (OSError, ValueError, TypeError, AttributeError):
+        return  # It is closed, or a test tool's stand-in.
 
 
 def _plain(link: Any) -> Ends:
@@ -212,10 +240,17 @@ def _watch_uvloop(loop: Any) -> None:
     ) -> Any:
         from playhead.hooks.unhooked import is_ours
 
-        if is_ours():
-            return await connect(self, protocol_factory, *arguments, **options)
-        _, opened = await connect(self, lambda: Opening(protocol_factory()), *arguments, **options)
-        return opened.transport, opened.protocol
+        factory = protocol_factory if is_ours() else lambda: Opening(protocol_factory())
+        # Its socket cannot be marked until it has connected. A marked Unix one stands for it.
+        _mark(sign := _socket.socket(_socket.AF_UNIX))
+        try:
+            transport, opened = await connect(self, factory, *arguments, **options)
+            _mark(transport.get_extra_info("socket"))
+        finally:
+            sign.close()
+        if isinstance(opened, Opening):
+            return opened.transport, opened.protocol
+        return transport, opened
 
     @wraps(start)
     async def start_tls(self: Any, transport: Any, *arguments: Any, **options: Any) -> Any:

@@ -14,13 +14,12 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from playhead.hooks import ASK_IN_DOUBT, ASK_UNHOOKED
+from playhead.hooks import ASK_IN_DOUBT, ASK_UNHOOKED, WEB_PORTS
 from playhead.hooks.routing import THIS_MACHINE, is_routed, lower_case, origin, route, session_url
 
 REFUSED = 409
 
 _ENDED = "This call was not sent: its recording or replay has ended."
-_HTTP_PORTS = (80, 443, 8000, 8080, 8443)
 _REQUEST = re.compile(rb"([A-Z]{3,10}) (\S+) HTTP/[12]\.")
 _BEGUN = re.compile(rb"(GET|HEAD|POST|PUT|PATCH|DELETE)(?: (/\S*)? ?)?")
 _PART_OF_METHOD = re.compile(rb"[A-Z]{1,7}")
@@ -89,7 +88,7 @@ class Connection:
         elif not self._is_http and _TLS_GREETING.match(head):
             # Of a library that `socket_writes.py` does not know, so this is all that is seen.
             self.begin_tls(head)
-            is_http = self._peer[1] in _HTTP_PORTS or self._peer in _proxies or b"http/1.1" in head
+            is_http = self._peer[1] in WEB_PORTS or self._peer in _proxies or b"http/1.1" in head
             request = _Request("", self._origin("") + "/", {}, is_http)
             self._lasting = request if is_http else None
             return request

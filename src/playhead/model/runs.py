@@ -91,8 +91,9 @@ class DirectCall(Struct, frozen=True, order=True, omit_defaults=True):
     program: Annotated[str, Meta(max_length=200)]
     to: Annotated[str, Meta(max_length=300)]
     """The host, with its port unless that is a random one."""
-    by: Literal["agent", "tool", "older"] = "agent"
-    """A marked tool started the program, or it is older than the block."""
+    by: Literal["agent", "tool", "older", "root"] = "agent"
+    """A marked tool started the program, or it is older than the block. Or it gained rights, as
+    `sudo` does, and then nothing is known of its calls."""
 
 
 class RunInfo(Struct, frozen=True, omit_defaults=True):

@@ -54,6 +54,8 @@ from playhead.tape_files.writer import Destination, Nowhere, RunWriter
 from playhead.transport.endpoint import endpoint
 
 if TYPE_CHECKING:
+    from subprocess import Popen
+
     from playhead.runner.direct_calls import DirectCalls
     from playhead.transport.app import SessionApp
     from playhead.transport.in_memory import Answered
@@ -133,7 +135,7 @@ class AgentRun:
         """That the seal stopped a direct call, which explains any other fault."""
         self._agent: Process | None = None
         self._direct: DirectCalls | None = None
-        self._making_direct = threading.Lock()
+        self._making_direct, self._has_started = threading.Lock(), threading.Event()
         try:
             self._open_surroundings(self._seal)
             if spec.writes:
@@ -164,6 +166,10 @@ class AgentRun:
             self._check_seal("this system allows no network namespace to seal it in")
         elif tape.records and setup.command:
             self.surroundings.open_seal(seal)
+        if tape.info.direct_calls and self.is_filtered:
+            from playhead.runner.direct_calls import filter_notices
+
+            self.surroundings.notices += filter_notices(tape.info)
 
     def _check_seal(self, obstacle: str) -> None:
         if self._to_prevent and not self.surroundings.is_sealed:
@@ -275,6 +281,11 @@ class AgentRun:
             self.app.metered = self._metered
         endpoint().serve(self._token, self.app)
         self.surroundings.admit()
+        self._has_started.set()
+
+    def _started(self) -> Session:
+        self._has_started.wait()
+        return self.session
 
     def note_exit(self, status: int, error_output: str) -> None:
         """For the new run's header. What a run that succeeds prints is only noise."""
@@ -292,6 +303,18 @@ class AgentRun:
         self._of_servers.append(run)
         run.start()
         return {n: v for n, v in (variables | run.capture_variables).items() if v is not None}
+
+    @property
+    def is_filtered(self) -> bool:
+        """Its processes' direct calls are to be refused as they connect."""
+        if self.surroundings.is_sealed or (self.spec.is_live and not self.tape.records):
+            return False
+        from playhead.runner.direct_calls import may_filter
+
+        return may_filter(self.tape.info, self._environment)
+
+    def spawn(self, start: Callable[[], Popen[bytes]]) -> Popen[bytes]:
+        return self.direct.spawn(start) if self.is_filtered else start()
 
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
@@ -323,12 +346,12 @@ class AgentRun:
             if self._direct is None:
                 let_out = self.tape.info.direct_calls if self._seal is False else ()
                 info = self.spec.writes or self.tape.info
-                self._direct = DirectCalls(endpoint().port, info, let_out)
+                self._direct = DirectCalls(endpoint().port, info, let_out, self._started)
             return self._direct
 
     def _note_direct_calls(self) -> None:
         if self._direct:
-            made = self._direct.end(self.session)
+            made = self._direct.end()
             if writes := self.spec.writes:
                 calls = tuple(sorted(made.union(writes.direct_calls)))
                 writes = structs.replace(writes, direct_calls=calls)
@@ -372,6 +395,8 @@ class AgentRun:
 
     def abandon(self) -> None:
         """For a run whose agent never started."""
+        if self._direct:
+            self._direct.end()
         self.surroundings.close(is_kept=False)
         if self._writer and self._runs:
             with closing(self._runs):

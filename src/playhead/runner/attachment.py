@@ -7,9 +7,11 @@ so the server connects to no host that a caller names, and sees the call only ma
 import os
 import re
 import secrets
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from operator import call
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -25,7 +27,8 @@ from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.reader import RequestReader
 from playhead.runner.catalog import secrets_in
-from playhead.runner.direct_calls import DirectCalls, cannot_prevent, to_prevent
+from playhead.runner.direct_calls import DirectCalls, cannot_prevent, may_filter, to_prevent
+from playhead.runner.process import Spawn
 from playhead.runner.project_settings import read_settings
 from playhead.runner.writes_ahead import writes_ahead
 from playhead.secrets.masker import Masker
@@ -81,7 +84,10 @@ class Attachment:
             if not let_out and (calls := to_prevent(told.run, self._spec, is_block=False)):
                 obstacle = "only `playhead replay` or `fork` can seal it"
                 raise UsageError(cannot_prevent(calls, shell, obstacle))
-        self.direct = DirectCalls(endpoint().port, told.run, let_out)
+        self.direct = DirectCalls(endpoint().port, told.run, let_out, self._started)
+        self._has_started = threading.Event()
+        self.is_filtered = may_filter(told.run, environment)
+        self.spawn: Spawn = self.direct.spawn if self.is_filtered else call
         self._upstreams = find_upstreams(environment, {}, told.run.upstreams)
         base = f"{self.client.url}/v1/replays/{replay_id}"
         self._for_sdks = server_environment(base, key).changes_to(environment)
@@ -167,8 +173,13 @@ class Attachment:
         app = AttachedApp(self.session, self.url, limits, hosted)
         app.has_process = self.direct.watch.is_new_child
         endpoint().serve(self._token, app)
+        self._has_started.set()
+
+    def _started(self) -> Session:
+        self._has_started.wait()
+        return self.session
 
     def stop(self) -> None:
         """An agent that still runs can then send nothing through the proxy."""
         endpoint().close(self._token)
-        self.direct.end(self.session)
+        self.direct.end()

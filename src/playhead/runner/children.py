@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from operator import call
 from typing import IO, NamedTuple, Self
 
-from playhead.runner.process import Process, exit_code
+from playhead.runner.process import Process, Spawn, exit_code
 
 _OUTPUT_KEPT = 1024 * 1024
 
@@ -53,6 +54,7 @@ class Children:
         stdin: bytes = b"",
         started: Callable[[Process], None] = lambda _: None,
         leaves_nothing: bool = False,
+        spawn: Spawn = call,
     ) -> Finished:
         """`variables` change this process's environment, and None removes one."""
         # Files, because a grandchild that holds a pipe open would keep its reader waiting.
@@ -64,7 +66,7 @@ class Children:
             given.write(stdin)
             given.seek(0)
             began = time.monotonic()
-            process = Process(command, variables, (given, stdout, stderr))
+            process = Process(command, variables, (given, stdout, stderr), spawn)
             started(process)
             status = self._wait(process.child, timeout)
             seconds = time.monotonic() - began

@@ -1,8 +1,8 @@
 """Follows an agent's processes, and notes the connections of those that have no hooks.
 
 A connection counts only if it is seen in the hands of such a process. A closed one has no owner,
-and may have been any program's. A filter or a tracer would miss none, but would break `sudo` or
-debuggers in a recording. So a process is looked at often while it is new or has just had work.
+and may have been any program's. `connect_filter` misses none, but would break `sudo` in a
+recording. So a process is looked at often while it is new or has just had work.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from time import monotonic, sleep
@@ -44,7 +44,7 @@ class Followed:
         """The name of the process that it is or descends from, if that is older than the block."""
         self.program = ""
         self.words: list[str] = []
-        self.variables: Mapping[str, str] = {}
+        self.variables: dict[str, str] = {}
         self.has_hooks = self.only_waits = False
         self.known: set[Hashable] = set()
         """The sockets that need no further look."""
@@ -73,6 +73,8 @@ class ConnectionWatch:
         self._own_port = own_port
         self._followed: dict[int, Followed] = {}
         self._found: dict[tuple[Followed, Peer], None] = {}
+        self.privileged: set[str] = set()
+        """The programs that have gained rights."""
         self._awaited: list[Followed] = []
         self._mark = ""
         self._listed: set[int] = set()
@@ -116,6 +118,23 @@ class ConnectionWatch:
             if os.getpid() in self._followed:
                 self._discover_all()
             return pid in self._followed and not self._followed[pid].older
+
+    def described(self, pid: int) -> Followed:
+        """A process that is known to be the agent's, whether it has been found yet or not."""
+        with self._lock:
+            return self._with_ancestors(pid)
+
+    def _with_ancestors(self, pid: int) -> Followed:
+        if (process := self._followed.get(pid)) is None:
+            process = Followed(pid, None)
+            with suppress(OSError):
+                if (parent := table.parent_of(pid) or 1) not in (1, os.getpid()):
+                    # What adopts an orphan is older than this process, and none of the agent's.
+                    is_agents = parent in self._followed or table.is_newer(parent, os.getpid())
+                    process = Followed(pid, self._with_ancestors(parent) if is_agents else None)
+            self._add(process)
+        process = self._followed[pid] = self._described(process)
+        return process
 
     def expect_calls(self, older: str) -> None:
         """That process is about to be given work."""
@@ -212,6 +231,8 @@ class ConnectionWatch:
                 self._found |= {(process, peer): None for peer in peers}
         except OSError:
             del self._followed[process.pid]
+            with suppress(OSError):
+                self.privileged |= {*filter(None, [table.privileged_name(process.pid)])}
             for each in process.lineage:
                 if each.only_waits:
                     each.busy_until, each.next_look = monotonic() + _BUSY_FOR_S, 0

@@ -9,8 +9,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from operator import call
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +21,9 @@ _WATCH = 'read -r pid; read -r released || exec "$@" $pid'
 _KILL_ORPHANS = sys.executable, "-P", str(Path(__file__).with_name("orphans.py"))
 _GRACE_S = 5
 
+Spawn = Callable[[Callable[[], subprocess.Popen[bytes]]], subprocess.Popen[bytes]]
+"""Calls the function that starts a process, on any thread."""
+
 
 class Process:
     def __init__(
@@ -27,6 +31,7 @@ class Process:
         command: Sequence[str],
         variables: Mapping[str, str | None],
         streams: tuple[IO[bytes] | None, IO[bytes] | None, IO[bytes] | None] = (None, None, None),
+        spawn: Spawn = call,
     ) -> None:
         """`variables` change this process's environment, and None removes one.
 
@@ -50,8 +55,9 @@ class Process:
             )
         except OSError as error:
             raise UsageError(f"Cannot run /bin/sh: {error.strerror}.") from error
-        try:
-            self.child = subprocess.Popen(
+
+        def start() -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
                 command,
                 env={name: value for name, value in changed.items() if value is not None},
                 stdin=stdin,
@@ -60,6 +66,9 @@ class Process:
                 close_fds=self._leads_group,
                 start_new_session=self._leads_group,
             )
+
+        try:
+            self.child = spawn(start)
         except (OSError, ValueError) as error:
             self._watcher.communicate(b"\n\n")
             cause = getattr(error, "strerror", None) or error

@@ -11,7 +11,7 @@ from playhead import hooks
 from playhead.api import bodies as api
 from playhead.api import client
 from playhead.hooks.routing import SessionRouting
-from playhead.sdk.attached import routings
+from playhead.sdk.attached import filtered, routings
 from playhead.session.environment import server_environment
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ class Client(client.Client):
         from playhead.runner.attachment import Attachment
         from playhead.runner.local_setup import listed
         from playhead.sdk import redirect
+        from playhead.sdk.filtered_children import filter_children
 
         attachment = Attachment(
             self.url, self._key, made.id, own, "python", listed(bypass), listed(allow_writes)
@@ -88,6 +89,9 @@ class Client(client.Client):
         # For a caller that puts them in its own environment, where no hook is loaded at the start.
         routings[attachment.url] = SessionRouting(capturing)
         redirect.install()
+        if attachment.is_filtered:
+            filtered[attachment.url] = attachment.direct
+            filter_children()
         return attachment.variables
 
 
@@ -96,6 +100,7 @@ def _detach(replay_id: str | None) -> None:
     for url, (attachment, made, before) in list(_attached.items()):
         is_over = made.id == replay_id or made.expires_at_ns < time.time_ns()
         if is_over and _attached.pop(url, None) is not None:
+            filtered.pop(url, None)
             attachment.stop()
             attachment.client.close()
             del routings[url]

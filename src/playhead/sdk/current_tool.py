@@ -1,8 +1,8 @@
 """Which marked tool is running here, so that the calls that it makes can say so."""
 
 import os
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ class RunningTool(NamedTuple):
 
 
 _running: ContextVar[RunningTool | None] = inherited_variable("playhead_running_tool")
+observers: list[Callable[[bool], None]] = []
+"""Each is told when a tool begins, and with False when it ends."""
 
 
 def running_order(session_url: str) -> int | None:
@@ -25,8 +27,16 @@ def running_order(session_url: str) -> int | None:
     return without_tool_mark(os.environ.get(TOOL, "").removeprefix(session_url))[1]
 
 
-def running(tool: RunningTool) -> AbstractContextManager[None]:
-    return holding(_running, tool)
+@contextmanager
+def running(tool: RunningTool) -> Iterator[None]:
+    for tell in observers:
+        tell(True)
+    try:
+        with holding(_running, tool):
+            yield
+    finally:
+        for tell in observers:
+            tell(False)
 
 
 def marked_url(url: str) -> str | None:

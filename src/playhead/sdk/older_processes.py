@@ -101,7 +101,7 @@ class Watch:
 
     def end(self) -> None:
         if self._watched:
-            self._run.direct.end(self._run.session)
+            self._run.direct.end()
             for process, name in self._watched.items():
                 _calls[process] = self._calls_of(process, name)
 
@@ -115,15 +115,15 @@ class Watch:
             self._watched[process] = name
             held = direct.watch.follow_older(name, [each.pid for each in _tree(process)])
             # Nothing shows whether a server uses a connection that it has already.
-            judged = (direct.judged(*each, run.session) for each in held if is_server)
+            judged = (direct.judged(*each) for each in held if is_server)
             _calls.setdefault(process, []).extend(filter(None, judged))
-        direct.take_note(run.session)
+        direct.take_note()
         direct.watch.expect_calls(name)
         for call in self._calls_of(process, name) + self._on_tape(name):
             if is_bypassed(call, run.spec.bypass):
                 continue
             if run.session.replay.is_recording:
-                direct.note(call, run.session)
+                direct.note(call)
             else:
                 self._admit(name, f"the process {name}, which calls {call.to},", OLDER_CAUSE)
 

@@ -17,6 +17,7 @@ from playhead.hooks import children, standby
 from playhead.sdk import older_processes, redirect
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
+from playhead.sdk.filtered_children import filter_children
 from playhead.sdk.redirect import Capture
 from playhead.sdk.threads import bound, holding
 from playhead.transport import callers
@@ -35,7 +36,7 @@ _POOL_METHODS = (
 )
 
 # These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
-_NATIVE_CLIENTS = ("curl_cffi", "impit", "primp", "pycurl", "pyqwest", "pyreqwest", "rnet")
+_NATIVE_CLIENTS = ("curl_cffi", "grpc", "impit", "primp", "pycurl", "pyqwest", "pyreqwest", "rnet")
 
 _told_natively: set[str] = set()
 _ever_changed: set[str] = set()
@@ -56,6 +57,7 @@ def set_variables(variables: Variables) -> None:
 
 @cache
 def follow_processes() -> None:
+    filter_children()
     children.rules.insert(0, lambda _, environment: _for_program(environment))
     children.observers += (_note_start, callers.note_start)
     standby.for_children = _standby_for_children

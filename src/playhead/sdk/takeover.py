@@ -16,6 +16,7 @@ from playhead.runner.catalog import RunCatalog
 from playhead.runner.report import Report
 from playhead.sdk import redirect
 from playhead.sdk.between import Gap, between
+from playhead.sdk.native_connections import native_connections
 from playhead.sdk.older_connections import guard_older_connections
 from playhead.sdk.older_processes import Watch
 from playhead.sdk.processes import Variables, follow_processes, set_variables, update_native_clients
@@ -78,6 +79,7 @@ class Takeover:
             with real_sockets():
                 self.agent_run = prepare(catalog)
                 self.agent_run.start()
+                native_connections.begin(self.agent_run)
         except BaseException:
             _only_one.release()
             raise
@@ -118,6 +120,7 @@ class Takeover:
         """Before the run is stored, so that a thread that goes on calls no closed session."""
         try:
             between.leave()
+            native_connections.end()
             self._watch.end()
         finally:
             redirect.switch_to(None)

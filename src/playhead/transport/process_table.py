@@ -6,9 +6,9 @@ Linux is asked directly, because psutil takes too long to load, and to list a pr
 import os
 import struct
 import sys
-from _socket import AF_INET, AF_INET6, SOCK_RAW, inet_ntop, socket
+from _socket import AF_INET, AF_INET6, SOCK_DGRAM, SOCK_RAW, inet_ntop, socket
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 _IS_LINUX = sys.platform == "linux"
@@ -17,6 +17,7 @@ _TIME_WAIT, _LISTEN = 6, 10
 _ROW = struct.Struct("=BB2x2s2s16s16s28xI")
 _MAPPED = "0000000000000000FFFF0000"
 _HEAD = struct.Struct("=IH10x")
+ADDRESS_BYTES = 28
 
 
 class Peer(NamedTuple):
@@ -64,6 +65,31 @@ def parent_of(pid: int) -> int | None:
             return int(process.ppid())
     fields = _read(pid, "stat").rpartition(")")[2].split()
     return None if fields[35:36] in ([], ["-1"]) else int(fields[1])
+
+
+def is_newer(pid: int, other: int) -> bool:
+    """On Linux."""
+    began, other_began = (
+        int(_read(p, "stat").rpartition(")")[2].split()[19]) for p in (pid, other)
+    )
+    return began > other_began
+
+
+def process_of(thread: int) -> int:
+    """On Linux."""
+    return int(_status(thread)["Tgid"])
+
+
+def privileged_name(pid: int) -> str | None:
+    """Its name, if it has gained rights as `sudo` does. The rest of it cannot be read then."""
+    if not _IS_LINUX:
+        return None
+    status = _status(pid)
+    # Anyone may have all rights in a namespace of their own.
+    is_outside = _read(pid, "uid_map") == _read(os.getpid(), "uid_map")
+    more = int(status["CapPrm"], 16) & ~int(_status(os.getpid())["CapPrm"], 16)
+    has_gained = is_outside and ("0" in status["Uid"].split() or more)
+    return status["Name"].strip() if has_gained and os.geteuid() else None
 
 
 def program_of(pid: int) -> str:
@@ -121,6 +147,54 @@ def peers_of(pid: int, sockets: Mapping[Hashable, int]) -> dict[Hashable, Peer |
     return peers
 
 
+def peer_asked_for(thread: int, descriptor: int, address: int, size: int) -> Peer | None:
+    """From the arguments of a `connect` that is being held. None unless it is for TCP."""
+    if not _may_be_tcp(thread, descriptor):
+        return None
+    memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
+    try:
+        return peer_in(os.pread(memory, min(size, ADDRESS_BYTES), address))
+    finally:
+        os.close(memory)
+
+
+def peer_in(address: bytes) -> Peer | None:
+    """Reads a `sockaddr` of Linux."""
+    family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
+    if family == AF_INET and len(address) >= 8:
+        ip = inet_ntop(family, address[4:8])
+    elif family == AF_INET6 and len(address) >= 24:
+        ip = inet_ntop(family, address[8:24]).removeprefix("::ffff:")
+    else:
+        return None
+    peer = _peer(ip, port, is_own_address=ip in ("0.0.0.0", "::"))
+    return peer if peer.is_local else peer._replace(is_local=_is_own(ip))
+
+
+def _is_own(ip: str) -> bool:
+    with suppress(OSError), closing(socket(AF_INET6 if ":" in ip else AF_INET, SOCK_DGRAM)) as way:
+        # This only picks a route, and sends nothing.
+        way.connect((ip, 9))
+        return bool(way.getsockname()[0] == ip)
+    return False
+
+
+def is_shown_to_hooks(pid: int, descriptor: int) -> bool:
+    """`hooks.socket_writes` has marked this socket, or may be about to."""
+    if _is_marked(pid, descriptor):
+        return True
+    for number in sockets_of(pid)[0].values():
+        with suppress(OSError):
+            if _protocol(pid, number).startswith(b"UNIX") and _is_marked(pid, number):
+                return True
+    return _is_marked(pid, descriptor)
+
+
+def _is_marked(pid: int, descriptor: int) -> bool:
+    flags = _read(pid, f"fdinfo/{descriptor}").partition("flags:")[2].split()[0]
+    return bool(int(flags, 8) & getattr(os, "O_NOATIME", 0))
+
+
 def network_of(pid: int) -> str:
     """Its namespace, on Linux."""
     return os.readlink(f"/proc/{pid}/ns/net")
@@ -158,10 +232,15 @@ def _other_end(inode: int, pid: int) -> int | None:
 
 
 def _may_be_tcp(pid: int, number: int) -> bool:
-    if sys.platform == "linux":
-        with suppress(OSError):
-            return b"TCP" in os.getxattr(f"/proc/{pid}/fd/{number}", "system.sockprotoname")
+    with suppress(OSError):
+        return b"TCP" in _protocol(pid, number)
     return True
+
+
+def _protocol(pid: int, number: int) -> bytes:
+    if sys.platform != "linux":
+        raise OSError("Only Linux tells it.")
+    return os.getxattr(f"/proc/{pid}/fd/{number}", "system.sockprotoname")
 
 
 _Row = tuple[Hashable, int, Peer | None]
@@ -210,6 +289,10 @@ def _peer(ip: str, port: int, is_own_address: bool) -> Peer:
     ip = ip.removeprefix("::ffff:")
     # The parts of a cluster may know each other by this machine's own address.
     return Peer(ip, port, is_own_address or ip.startswith("127.") or ip == "::1")
+
+
+def _status(pid: int) -> dict[str, str]:
+    return dict(line.partition(":")[::2] for line in _read(pid, "status").splitlines())
 
 
 def _read(pid: int, name: str) -> str:

@@ -1,0 +1,127 @@
+"""Notes the connections that native code makes in a block's own process, which has no filter.
+
+Every test pays for it, so one thread serves all blocks, and a look costs few system calls.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import socket
+import sys
+from _socket import SO_TYPE, SOCK_STREAM, SOL_SOCKET
+from _thread import allocate_lock, start_new_thread
+from contextlib import suppress
+from fcntl import F_GETFL, fcntl
+from functools import cache
+from posix import listdir
+from time import sleep
+from typing import TYPE_CHECKING
+
+from playhead.sdk import current_tool
+from playhead.transport import process_table as table
+from playhead.transport.endpoint import endpoint
+
+if TYPE_CHECKING:
+    from playhead.runner.agent_run import AgentRun
+
+# A call to another machine takes longer, and most clients keep their connection afterwards.
+_TICK_S = 0.01
+_PORT = slice(2, 4)
+_MARK = getattr(os, "O_NOATIME", 0)
+
+# Not `socket`: an object for another's descriptor may change it, and a duplicate may unlock a file.
+_libc = ctypes.PyDLL(None)
+
+
+class _NativeConnections:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._run: AgentRun | None = None
+        self._known: set[tuple[int, bytes, bytes]] = set()
+        self._tools = 0
+        self._looking, self._is_idle, self._has_thread = allocate_lock(), allocate_lock(), False
+
+    def begin(self, run: AgentRun) -> None:
+        if not _has_marks():
+            return
+        with self._looking:
+            self._known, self._run = _connections(), run
+        if not self._has_thread:
+            self._has_thread = True
+            start_new_thread(self._keep_looking, ())
+        with suppress(RuntimeError):
+            self._is_idle.release()
+
+    def end(self) -> None:
+        with self._looking:
+            self._look()
+            self._run = None
+
+    def note_tool(self, begins: bool) -> None:
+        """Nothing tells who made a connection, so while a marked tool runs it is that tool's."""
+        with self._looking:
+            if not begins:
+                self._look()
+            self._tools += 1 if begins else -1
+
+    def _keep_looking(self) -> None:
+        while self._run or self._is_idle.acquire():
+            sleep(_TICK_S)
+            with self._looking:
+                self._look()
+
+    def _look(self) -> None:
+        if (run := self._run) is None:
+            return
+        own_port, now = endpoint().port.to_bytes(2), _connections()
+        for each in now - self._known:
+            descriptor, own, other = each
+            if own_port in (own[_PORT], other[_PORT]) or not _is_stream(descriptor):
+                continue
+            with suppress(OSError):
+                if table.is_shown_to_hooks(os.getpid(), descriptor):
+                    # uvloop may have been connecting another.
+                    now.discard(each)
+                elif (peer := table.peer_in(other)) and _ends(descriptor) == each:
+                    run.direct.note_native(peer, in_tool=self._tools > 0)
+        self._known = now
+
+
+def _connections() -> set[tuple[int, bytes, bytes]]:
+    """Those that are not marked."""
+    with suppress(OSError):
+        return {ends for name in listdir("/proc/self/fd") if (ends := _ends(int(name)))}
+    return set()
+
+
+def _ends(descriptor: int) -> tuple[int, bytes, bytes] | None:
+    own, other = (ctypes.create_string_buffer(table.ADDRESS_BYTES) for _ in range(2))
+    size = ctypes.c_int(table.ADDRESS_BYTES)
+    if _libc.getpeername(descriptor, other, ctypes.byref(size)) or size.value < 16:
+        return None
+    if _libc.fcntl(descriptor, F_GETFL) & _MARK:
+        return None
+    _libc.getsockname(descriptor, own, ctypes.byref(ctypes.c_int(table.ADDRESS_BYTES)))
+    return descriptor, own.raw, other.raw
+
+
+def _is_stream(descriptor: int) -> bool:
+    kind, size = ctypes.c_int(), ctypes.c_int(4)
+    _libc.getsockopt(descriptor, SOL_SOCKET, SO_TYPE, ctypes.byref(kind), ctypes.byref(size))
+    return kind.value == SOCK_STREAM
+
+
+@cache
+def _has_marks() -> bool:
+    """Without them, every connection would pass for native code's."""
+    with suppress(Exception), socket.socket() as any_socket:
+        return sys.platform == "linux" and bool(fcntl(any_socket, F_GETFL) & _MARK)
+    return False
+
+
+native_connections = _NativeConnections()
+current_tool.observers.append(native_connections.note_tool)
+os.register_at_fork(after_in_child=native_connections.reset)
