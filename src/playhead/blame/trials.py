@@ -71,6 +71,8 @@ class TrialRunner:
         self.reference = str(run or self.tape.info.run)
         self._paid: list[tuple[int, Spent]] = []
         """The cut and the spending of each live trial that has counted."""
+        self.login_notices: dict[str, None] = {}
+        """Of the logins that trials sent again."""
         self.children = Children()
         """Stopping them interrupts the experiment."""
         if not self.tape.model_steps:
@@ -207,6 +209,7 @@ class TrialRunner:
         outcome: Outcome = "failure" if agent.status else "success"
         cut_short = self.children.stopped or meter.refused
         report = agent_run.finish("unknown" if cut_short else outcome, give_verdict)
+        self.login_notices |= dict.fromkeys(report.status.seen.login_notices)
         if judgement is None or report.store_error:
             # The trial is empty or its verdict was not stored, so no later search could count it.
             judgement = Judgement(
@@ -252,7 +255,7 @@ class TrialRunner:
                 self.subject.timeout,
                 leaves_nothing=agent_run.is_contained,
                 started=agent_run.watch,
-                spawn=agent_run.spawn,
+                spawn=agent_run.restraint.spawn,
             )
         except UsageError:
             agent_run.finish("unknown")

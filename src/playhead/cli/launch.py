@@ -56,7 +56,9 @@ def launch(agent_run: AgentRun) -> NoReturn:
     try:
         command, variables = agent_run.launch()
         streams = None, errors.stdout, errors.stderr
-        agent = Process(command, {**variables, **errors.variables}, streams, agent_run.spawn)
+        agent = Process(
+            command, {**variables, **errors.variables}, streams, agent_run.restraint.spawn
+        )
     except UsageError:
         agent_run.abandon()
         raise
@@ -64,7 +66,7 @@ def launch(agent_run: AgentRun) -> NoReturn:
     # Loading would else hold the watch up for 5 ms at each of its system calls.
     usual_interval = sys.getswitchinterval()
     sys.setswitchinterval(_SHORT_TURN_S)
-    agent_run.follow(agent)
+    agent_run.restraint.follow(agent)
     _load_behind_agent(agent_run)
     sys.setswitchinterval(usual_interval)
     agent_run.watch(agent)

@@ -6,9 +6,8 @@ import os
 import secrets
 import shlex
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +20,7 @@ from playhead.model.errors import ApiError, PlayheadError, RunErased, RunNotFoun
 from playhead.model.limits import Limits
 from playhead.model.names import check_run_name
 from playhead.model.records import Call
-from playhead.model.runs import DirectCall, Outcome, RunInfo, TrialVerdict
+from playhead.model.runs import Outcome, RunInfo, TrialVerdict
 from playhead.model.tape import Tape
 from playhead.profiles.loading import usual_kinds
 from playhead.profiles.steps import with_task
@@ -33,6 +32,7 @@ from playhead.runner.process import Process
 from playhead.runner.profile_run import ProfileRun
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
+from playhead.runner.restraint import Restraint
 from playhead.runner.surroundings import Launch, Surroundings
 from playhead.secrets.masker import Masker
 from playhead.session.accounts import Account, accounts_in, login_advice
@@ -54,9 +54,6 @@ from playhead.tape_files.writer import Destination, Nowhere, RunWriter
 from playhead.transport.endpoint import endpoint
 
 if TYPE_CHECKING:
-    from subprocess import Popen
-
-    from playhead.runner.direct_calls import DirectCalls
     from playhead.transport.app import SessionApp
     from playhead.transport.in_memory import Answered
 
@@ -129,15 +126,11 @@ class AgentRun:
             check_run_name(spec.writes.run)
         self.surroundings = Surroundings(known, environment, self._limits)
         self._of_servers: list[AgentRun] = []
-        self._seal = settings.seal if setup.seal is None else setup.seal
-        self._to_prevent: Sequence[DirectCall] = ()
-        self.prevented: str | None = None
-        """That the seal stopped a direct call, which explains any other fault."""
-        self._agent: Process | None = None
-        self._direct: DirectCalls | None = None
-        self._making_direct, self._has_started = threading.Lock(), threading.Event()
+        seal = settings.seal if setup.seal is None else setup.seal
+        self.restraint = Restraint(tape, setup, self.surroundings, environment, seal)
         try:
-            self._open_surroundings(self._seal)
+            self._open_workspace()
+            self.restraint.open(self.spec)
             if spec.writes:
                 self._open_writer(spec.writes)
         except BaseException:
@@ -150,32 +143,13 @@ class AgentRun:
             file.write(content)
         return path
 
-    def _open_surroundings(self, seal: bool | None) -> None:
+    def _open_workspace(self) -> None:
         setup, tape = self._setup, self.tape
         if not tape.records and self.spec.fork is None:
             if folder := setup.workspace or (repository_root() if self.profile else None):
                 self.surroundings.open_folder(folder)
         elif tape.info.workspace:
             self.surroundings.open_copy(tape, setup.command, self.masker)
-        if tape.info.direct_calls and seal is not False:
-            from playhead.runner.direct_calls import to_prevent
-
-            self._to_prevent = to_prevent(tape.info, self.spec, is_block=not setup.command)
-        if self._to_prevent and setup.command:
-            self.surroundings.open_seal(True)
-            self._check_seal("this system allows no network namespace to seal it in")
-        elif tape.records and setup.command:
-            self.surroundings.open_seal(seal)
-        if tape.info.direct_calls and self.is_filtered:
-            from playhead.runner.direct_calls import filter_notices
-
-            self.surroundings.notices += filter_notices(tape.info)
-
-    def _check_seal(self, obstacle: str) -> None:
-        if self._to_prevent and not self.surroundings.is_sealed:
-            from playhead.runner.direct_calls import cannot_prevent
-
-            raise UsageError(cannot_prevent(self._to_prevent, self._setup.shell, obstacle))
 
     def _open_writer(self, info: RunInfo) -> None:
         spec, variables = self.spec, (each.variable for each in self.upstreams.values())
@@ -255,7 +229,7 @@ class AgentRun:
 
         try:
             # Not sooner: a test whose run cannot be made still runs, against an empty tape.
-            self._check_seal("only a command, such as `playhead replay`, can seal it")
+            self.restraint.check_seal("only a command, such as `playhead replay`, can seal it")
         except UsageError:
             self.abandon()
             raise
@@ -275,17 +249,13 @@ class AgentRun:
             stand_in=self._setup.stand_in,
         )
         self.app: SessionApp = SessionApp(self.session, self.base_url, self._limits)
-        self.app.has_process = self._has_process
+        self.app.has_process = self.restraint.has_process
         self.surroundings.attach(self.session, self.app)
         if self._setup.meter and not self.surroundings.is_sealed:
             self.app.metered = self._metered
         endpoint().serve(self._token, self.app)
         self.surroundings.admit()
-        self._has_started.set()
-
-    def _started(self) -> Session:
-        self._has_started.wait()
-        return self.session
+        self.restraint.start(self.session)
 
     def note_exit(self, status: int, error_output: str) -> None:
         """For the new run's header. What a run that succeeds prints is only noise."""
@@ -304,63 +274,10 @@ class AgentRun:
         run.start()
         return {n: v for n, v in (variables | run.capture_variables).items() if v is not None}
 
-    @property
-    def is_filtered(self) -> bool:
-        """Its processes' direct calls are to be refused as they connect."""
-        if self.surroundings.is_sealed or (self.spec.is_live and not self.tape.records):
-            return False
-        from playhead.runner.direct_calls import may_filter
-
-        return may_filter(self.tape.info, self._environment)
-
-    def spawn(self, start: Callable[[], Popen[bytes]]) -> Popen[bytes]:
-        return self.direct.spawn(start) if self.is_filtered else start()
-
     def watch(self, agent: Process) -> None:
         """End the agent once it only repeats a refused request. For a run that has started."""
-        self.follow(agent)
+        self.restraint.follow(agent)
         self.session.end_agent = agent.end
-
-    def follow(self, agent: Process) -> None:
-        """Look for its direct calls from now on, which may be before the run has started."""
-        self._agent = agent
-        if not self.surroundings.is_sealed:
-            self.direct.watch.follow_agent(agent.child.pid, agent.mark)
-
-    def _has_process(self, pid: int) -> bool:
-        from playhead.transport.process_table import network_of
-
-        if pid == os.getpid():
-            return self._setup.is_block
-        if self._agent and self.surroundings.is_sealed:
-            with suppress(OSError):
-                sealed = network_of(self._agent.child.pid)
-                return network_of(pid) == sealed != network_of(os.getpid())
-        return self._direct is not None and self._direct.watch.is_new_child(pid)
-
-    @property
-    def direct(self) -> DirectCalls:
-        from playhead.runner.direct_calls import DirectCalls
-
-        with self._making_direct:
-            if self._direct is None:
-                let_out = self.tape.info.direct_calls if self._seal is False else ()
-                info = self.spec.writes or self.tape.info
-                self._direct = DirectCalls(endpoint().port, info, let_out, self._started)
-            return self._direct
-
-    def _note_direct_calls(self) -> None:
-        if self._direct:
-            made = self._direct.end()
-            if writes := self.spec.writes:
-                calls = tuple(sorted(made.union(writes.direct_calls)))
-                writes = structs.replace(writes, direct_calls=calls)
-                self.spec = structs.replace(self.spec, writes=writes)
-        if self._to_prevent and self.surroundings.seal_has_stopped:
-            from playhead.runner.direct_calls import were_prevented
-
-            self.prevented = were_prevented(self._to_prevent, self._setup.shell)
-            self.session.seen.problems[self.prevented] = None
 
     @cached_property
     def answers_at_once(self) -> bool:
@@ -395,8 +312,7 @@ class AgentRun:
 
     def abandon(self) -> None:
         """For a run whose agent never started."""
-        if self._direct:
-            self._direct.end()
+        self.restraint.end()
         self.surroundings.close(is_kept=False)
         if self._writer and self._runs:
             with closing(self._runs):
@@ -409,7 +325,10 @@ class AgentRun:
         endpoint().close(self._token)
         for run in self._of_servers:
             run.finish("unknown")
-        self._note_direct_calls()
+        if (made := self.restraint.end()) and (writes := self.spec.writes):
+            calls = tuple(sorted(made.union(writes.direct_calls)))
+            writes = structs.replace(writes, direct_calls=calls)
+            self.spec = structs.replace(self.spec, writes=writes)
         report = self.report
         try:
             report.files = self.surroundings.finish(has_failed=outcome == "failure")

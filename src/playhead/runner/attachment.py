@@ -84,7 +84,7 @@ class Attachment:
             if not let_out and (calls := to_prevent(told.run, self._spec, is_block=False)):
                 obstacle = "only `playhead replay` or `fork` can seal it"
                 raise UsageError(cannot_prevent(calls, shell, obstacle))
-        self.direct = DirectCalls(endpoint().port, told.run, let_out, self._started)
+        self.direct = DirectCalls(endpoint().port, let_out, self._started)
         self._has_started = threading.Event()
         self.is_filtered = may_filter(told.run, environment)
         self.spawn: Spawn = self.direct.spawn if self.is_filtered else call

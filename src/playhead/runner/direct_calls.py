@@ -128,12 +128,11 @@ def _ways(calls: Sequence[DirectCall], shell: Shell) -> str:
 
 
 class DirectCalls:
-    """Those of one run. `info` is the run that it writes, or else the one that it replays."""
+    """Those of one run."""
 
     def __init__(
         self,
         own_port: int,
-        info: RunInfo,
         let_out: Sequence[DirectCall],
         started: Callable[[], Session],
     ) -> None:
@@ -142,7 +141,7 @@ class DirectCalls:
 
         self.watch = ConnectionWatch(own_port)
         self.made: set[DirectCall] = set()
-        self._own_port, self._info, self._let_out, self._started = own_port, info, let_out, started
+        self._own_port, self._let_out, self._started = own_port, let_out, started
         self._filter: ConnectFilter | None = None
 
     def spawn(self, start: Callable[[], T]) -> T:
@@ -239,7 +238,7 @@ class DirectCalls:
         if _is_other_protocol(process, peer, given) or _is_telemetry(process, peer):
             return None
         # A run from before outside calls were recorded lets all but model calls pass.
-        if not self._info.holds_writes:
+        if not (session.spec.writes or session.replay.tape.info).holds_writes:
             return _host_at(peer, providers)
         # Native code in Python or Node is most often a database's driver.
         may_be_http = not process.has_hooks or peer.port in hooks.WEB_PORTS

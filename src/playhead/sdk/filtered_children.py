@@ -44,7 +44,7 @@ def filter_children() -> None:
 def _filter_for(environment: Mapping[Any, Any] | None) -> ConnectFilter | None:
     run = (capture := redirect.active) and capture.run
     is_attached = (environment or os.environ).get(hooks.SESSION) in attached.filtered
-    if not (is_attached or (run and run.is_filtered)):
+    if not (is_attached or (run and run.restraint.is_filtered)):
         return None
     from playhead.runner.connect_filter import ConnectFilter
 
@@ -63,7 +63,7 @@ def _admits(attempt: Attempt) -> bool:
     if direct := attached.filtered.get(url):
         return direct.admits(attempt)
     if (capture := redirect.active) and (run := capture.run):
-        return not run.is_filtered or run.direct.admits(attempt)
+        return not run.restraint.is_filtered or run.restraint.direct.admits(attempt)
     has_outlived = url and not standing.has(url.rpartition("/")[2])
     return not ((has_outlived or between.gap.is_shut) and is_for_web(attempt))
 

@@ -86,7 +86,7 @@ class _NativeConnections:
                     # uvloop may have been connecting another.
                     now.discard(each)
                 elif (peer := table.peer_in(other)) and _ends(descriptor) == each:
-                    run.direct.note_native(peer, in_tool=self._tools > 0)
+                    run.restraint.direct.note_native(peer, in_tool=self._tools > 0)
         self._known = now
 
 

@@ -53,7 +53,7 @@ class Watch:
 
     def before_start(self) -> None:
         """Of a program inside the block, which may ignore the proxy."""
-        self._run.direct.watch.follow_new_children()
+        self._run.restraint.direct.watch.follow_new_children()
 
     def before_message(self) -> None:
         """For what `multiprocessing` is about to send. Nothing tells which worker will read it."""
@@ -92,7 +92,9 @@ class Watch:
         from playhead.session.mcp_servers import program_name
 
         with suppress(psutil.Error):
-            if server in self._watched or not self._run.direct.watch.is_new_child(server.pid):
+            if server in self._watched or not self._run.restraint.direct.watch.is_new_child(
+                server.pid
+            ):
                 # Its port may be another in each run.
                 name = self._watched.get(server) or program_name(
                     server.cmdline() or ["server"], "."
@@ -101,14 +103,14 @@ class Watch:
 
     def end(self) -> None:
         if self._watched:
-            self._run.direct.end()
+            self._run.restraint.direct.end()
             for process, name in self._watched.items():
                 _calls[process] = self._calls_of(process, name)
 
     def _before_work(self, process: Process, name: str, *, is_server: bool) -> None:
         from playhead.runner.direct_calls import OLDER_CAUSE, is_bypassed
 
-        run, direct = self._run, self._run.direct
+        run, direct = self._run, self._run.restraint.direct
         if run.app.outside.passes(name):
             return
         if process not in self._watched:
@@ -128,7 +130,7 @@ class Watch:
                 self._admit(name, f"the process {name}, which calls {call.to},", OLDER_CAUSE)
 
     def _calls_of(self, process: Process, name: str) -> list[DirectCall]:
-        made = (call for call in [*self._run.direct.made] if call.program == name)
+        made = (call for call in [*self._run.restraint.direct.made] if call.program == name)
         return sorted({*_calls.get(process, ()), *(call for call in made if call.by == "older")})
 
     def _on_tape(self, name: str) -> list[DirectCall]:

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import structs
 
-from playhead.compare.volatile import NOISE, OF_PROFILE, Volatile
+from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, RunErased, RunNotFound
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Step, Tape
@@ -160,7 +160,7 @@ class Case:
         status = self.agent_run.report.status
         if self.obstacle:
             return self.obstacle if status.refusals else None
-        if prevented := self.agent_run.prevented:
+        if prevented := self.agent_run.restraint.prevented:
             return CaseVerdict("error", prevented)
         if status.refusals and not self._spec.loose:
             refusal, (headline, difference, advice) = status.refusals[0]
@@ -236,7 +236,7 @@ class Case:
         if verdict.status != "error":
             # A call that was turned away may be why the agent diverged.
             result.notices += report.status.seen.problems
-        if self._mode == "probe" and not self.agent_run.prevented:
+        if self._mode == "probe" and not self.agent_run.restraint.prevented:
             self._probe(report.status, result)
         elif verdict.status == "divergence":
             self._explain(report.status, result)
@@ -278,8 +278,7 @@ class Case:
     @property
     def _users_kinds(self) -> tuple[str, ...]:
         """A profile's do not belong in a setting that is offered."""
-        kinds = self.agent_run.volatile.kinds
-        return tuple(kind for kind in kinds if not kind.startswith((NOISE, OF_PROFILE)))
+        return self.agent_run.volatile.users_kinds
 
     def _about_values(self, refusal: Refuse) -> str:
         if refusal.clash:

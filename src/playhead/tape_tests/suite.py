@@ -155,7 +155,7 @@ class Suite:
                     self.timeout,
                     leaves_nothing=agent_run.is_contained,
                     started=agent_run.watch,
-                    spawn=agent_run.spawn,
+                    spawn=agent_run.restraint.spawn,
                 )
                 agent_run.note_exit(finished.status, finished.stderr)
                 own = self._failure(finished)
