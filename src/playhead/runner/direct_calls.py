@@ -7,20 +7,15 @@ Where the system has a filter, a run that is no recording refuses each one as it
 from __future__ import annotations
 
 import os
-import re
-import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import urlsplit
 
 from playhead import hooks
 from playhead.model.runs import DirectCall, RunInfo
-from playhead.replaying.outside import is_named
+from playhead.runner.direct_rules import direct_call, is_bypassed, is_same, is_telemetry
 from playhead.session.refusals import Shell, option_text
 from playhead.session.spec import RunSpec
-from playhead.session.upstreams import Upstream, is_loopback
 
 if TYPE_CHECKING:
     from playhead.runner.connect_filter import Attempt, ConnectFilter
@@ -30,16 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# SSH, mail, DNS, LDAP, and the usual databases and queues. Those are no business of a tape.
-_NOT_HTTP = {22, 25, 53, 88, 389, 465, 587, 636, 853, 993, 1433, 1521, 1883, 3306, 4222, 5432}
-_NOT_HTTP |= {5671, 5672, 6379, 6380, 6432, 6543, 7687, 8883, 9042, 9092, 9418, 11211, 26257, 27017}
-_SPEAKS_NO_HTTP = r"ssh|rsync|psql|pg_\w+|pgb\w+|postgres|(mysql|mariadb|mongo|redis-|valkey-)\S*"
-_PORT_VARIABLE = r"(.*_)?(PG|POSTGRES\w*|MYSQL\w*|MONGO\w*|REDIS|DB|DATABASE|SSH|SMTP)_?PORT"
-_FOR_TELEMETRY = r"OTEL_EXPORTER_\w*ENDPOINT|SENTRY_DSN"
-_URL = r"\b([a-z][\w+.-]{0,30})://(?:[^\s/]*@)?(\[[\da-f:]+\]|[\w.-]+)(?::(\d{1,5}))?"
-_WEB_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _RUN_AS_ROOT = "sudo", "sudo-rs", "su", "doas", "pkexec"
-_IP = r"[\d.]+|[\da-f]*:[\da-f:]*"
 
 OLDER_CAUSE = (
     "that process calls a provider or another machine, and started before the block or in a test"
@@ -47,8 +33,6 @@ OLDER_CAUSE = (
 )
 _CURE = "Make it use HTTPS_PROXY and SSL_CERT_FILE (for an MCP server, use `playhead mcp wrap`)"
 _CAUSE = f"it ignores the proxy variables, or was started without them. {_CURE}"
-_NATIVE = "native code"
-"""In a process that has the hooks."""
 
 
 def to_prevent(info: RunInfo, spec: RunSpec, *, is_block: bool) -> list[DirectCall]:
@@ -87,19 +71,6 @@ def filter_notices(info: RunInfo) -> list[str]:
 def _privileged(info: RunInfo) -> set[str]:
     """Root has nothing to gain."""
     return {call.program for call in info.direct_calls if call.by == "root" and os.geteuid()}
-
-
-def is_bypassed(call: DirectCall, names: Sequence[str]) -> bool:
-    names = [name.lower() for name in names]
-    if is_named(call.program, names):
-        return True
-    # A random port is not kept, and an address is all that is known of some hosts.
-    host, port = _parts(call.to)
-    return any(
-        (None in (port, other_port) or port == other_port)
-        and (other == host or (_is_ip(host) and host in _addresses(other)))
-        for other, other_port in map(_parts, names)
-    )
 
 
 def cannot_prevent(calls: Sequence[DirectCall], shell: Shell, obstacle: str) -> str:
@@ -165,7 +136,7 @@ class DirectCalls:
         if process.has_hooks and is_node and thread == process.pid:
             return True
         if (call := self.judged(process, peer)) is None:
-            return not _is_telemetry(process, peer)
+            return not is_telemetry(process, peer)
         if self._is_let_out(call):
             return True
         self._fail(f"{call.program} was not let through to {call.to}", call)
@@ -204,124 +175,16 @@ class DirectCalls:
             self._fail(f"{call.program} made a live call to {call.to}", call)
 
     def _is_let_out(self, call: DirectCall) -> bool:
-        return any(_is_same(call, each) for each in self._let_out)
+        return any(is_same(call, each) for each in self._let_out)
+
+    def judged(self, process: Followed, peer: Peer) -> DirectCall | None:
+        return direct_call(process, peer, self._started())
 
     def _fail(self, event: str, call: DirectCall) -> None:
         session = self._started()
         bypass = option_text(session.shell, "bypass", call.to)
         session.seen.problems[f"{event}: {_cause(call)} and record again, or use {bypass}."] = None
 
-    def judged(self, process: Followed, peer: Peer) -> DirectCall | None:
-        """None for a connection that is to be left alone."""
-        from playhead.session.mcp_servers import FIRST_RANDOM_PORT
-
-        host = self._host_of(process, peer, session := self._started())
-        if host is None or _is_left_alone(process, peer, host, session):
-            return None
-        to = f"[{host}]" if ":" in host else host
-        to += f":{peer.port}" if peer.port < FIRST_RANDOM_PORT else ""
-        program = _NATIVE if process.has_hooks else os.path.basename(process.program)
-        return DirectCall(
-            session.masker.mask_text(process.older or program)[:200],
-            session.masker.mask_text(to)[:300],
-            "older" if process.older else "tool" if hooks.TOOL in process.variables else "agent",
-        )
-
-    def _host_of(self, process: Followed, peer: Peer, session: Session) -> str | None:
-        """A name where the program was given one, since an address may change."""
-        providers = [*_urls_in(each.url for each in tuple(session.routing.upstreams.values()))]
-        if peer.is_local:
-            proxies = (session.environment.get(name, "") for name in ("HTTPS_PROXY", "https_proxy"))
-            hosts = (h for _, h, port in (*providers, *_urls_in(proxies)) if port == peer.port)
-            return next(filter(is_loopback, hosts), None)
-        given = [*_urls_in([*process.words, *process.variables.values()])]
-        if _is_other_protocol(process, peer, given) or _is_telemetry(process, peer):
-            return None
-        # A run from before outside calls were recorded lets all but model calls pass.
-        if not (session.spec.writes or session.replay.tape.info).holds_writes:
-            return _host_at(peer, providers)
-        # Native code in Python or Node is most often a database's driver.
-        may_be_http = not process.has_hooks or peer.port in hooks.WEB_PORTS
-        return _host_at(peer, [*given, *providers]) or (peer.ip if may_be_http else None)
-
 
 def _cause(call: DirectCall) -> str:
     return OLDER_CAUSE if call.by == "older" else _CAUSE
-
-
-def _is_other_protocol(process: Followed, peer: Peer, urls: list[tuple[str, str, int]]) -> bool:
-    """Nothing shows what a connection carries, so this goes by what the program was told."""
-    return (
-        peer.port in _NOT_HTTP
-        or bool(re.fullmatch(_SPEAKS_NO_HTTP, os.path.basename(process.program)))
-        or any(port == peer.port and scheme not in _WEB_PORTS for scheme, _, port in urls)
-        or any(
-            value == str(peer.port) and re.fullmatch(_PORT_VARIABLE, name)
-            for name, value in process.variables.items()
-        )
-    )
-
-
-def _is_telemetry(process: Followed, peer: Peer) -> bool:
-    """It is not sent in a replay, and does not fail it."""
-    urls = (url for name, url in process.variables.items() if re.fullmatch(_FOR_TELEMETRY, name))
-    return not peer.is_local and _host_at(peer, [*_urls_in(urls)]) is not None
-
-
-def _is_left_alone(process: Followed, peer: Peer, host: str, session: Session) -> bool:
-    from playhead.hooks.mcp_unwrapped import is_wrapped
-    from playhead.session.mcp_servers import program_name
-
-    server = Upstream("", "", session.environment.get("PLAYHEAD_URL", "")).host
-    names = [name.lower() for name in (*session.spec.bypass, server) if name]
-    for each in process.lineage:
-        # A replay does not start a stdio MCP server, whose calls are its own.
-        if is_wrapped(each.words):
-            return True
-        known_as = program_name(each.words or ["program"], "."), os.path.basename(each.program)
-        if not each.has_hooks and any(is_named(n, names) for n in (*known_as, each.older)):
-            return True
-    return any(
-        port in (None, peer.port) and (name == host or peer.ip in _addresses(name))
-        for name, port in map(_parts, names)
-    )
-
-
-def _is_same(call: DirectCall, other: DirectCall) -> bool:
-    """A host may have another address each time."""
-    is_unnamed = any(_is_ip(_parts(each.to)[0]) for each in (call, other))
-    return call.program == other.program and (call.to == other.to or is_unnamed)
-
-
-def _urls_in(texts: Iterable[str]) -> Iterator[tuple[str, str, int]]:
-    """The scheme, host and port of each."""
-    for text in texts:
-        for scheme, host, port in re.findall(_URL, text.lower()) if "://" in text else ():
-            yield scheme, host.strip("[]"), int(port or _WEB_PORTS.get(scheme, 0))
-
-
-def _host_at(peer: Peer, urls: list[tuple[str, str, int]]) -> str | None:
-    return next((h for _, h, port in urls if port == peer.port and peer.ip in _addresses(h)), None)
-
-
-def _parts(address: str) -> tuple[str, int | None]:
-    with suppress(ValueError):
-        parts = urlsplit(f"//{address}")
-        return parts.hostname or "", parts.port
-    return address, None
-
-
-def _is_ip(host: str) -> bool:
-    return bool(re.fullmatch(_IP, host))
-
-
-_resolved: dict[str, set[str | int]] = {}
-
-
-def _addresses(host: str) -> set[str | int]:
-    if host not in _resolved:
-        _resolved[host] = set()
-        # A test's guard against the network may raise anything.
-        with suppress(Exception):
-            _resolved[host] = {each[4][0] for each in socket.getaddrinfo(host, None)}
-    return _resolved[host]

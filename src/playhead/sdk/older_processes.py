@@ -108,7 +108,8 @@ class Watch:
                 _calls[process] = self._calls_of(process, name)
 
     def _before_work(self, process: Process, name: str, *, is_server: bool) -> None:
-        from playhead.runner.direct_calls import OLDER_CAUSE, is_bypassed
+        from playhead.runner.direct_calls import OLDER_CAUSE
+        from playhead.runner.direct_rules import is_bypassed
 
         run, direct = self._run, self._run.restraint.direct
         if run.app.outside.passes(name):
