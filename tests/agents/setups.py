@@ -43,12 +43,18 @@ def _claude_files(url, proxy, server_variables, repository):
     # With these, its calls would go round Playhead.
     variables = {"ANTHROPIC_BASE_URL": url, "HTTPS_PROXY": proxy, "NO_PROXY": "127.0.0.1"}
     allowed = ["Bash", "Agent", "mcp__notes__add_note"]
+    said = [
+        '[ "$REVERSED" ] && sleep 0.2; echo Hello',
+        '[ "$REVERSED" ] || sleep 0.2; echo Welcome',
+    ]
     return {
         ".claude.json": {"projects": {repository: {"mcpServers": {"notes": server}}}},
         ".claude/settings.json": {
             "env": variables | {"ANTHROPIC_API_KEY": KEY},
             "permissions": {"allow": allowed, "defaultMode": "default"},
-            "hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "echo Hello"}]}]},
+            "hooks": {
+                "SessionStart": [{"hooks": [{"type": "command", "command": c} for c in said]}]
+            },
         },
     }
 
@@ -74,7 +80,13 @@ def _codex_files(url, proxy, server_variables, repository):
 def _gemini_files(url, proxy, server_variables, repository):
     server = {"command": SERVER[0], "args": SERVER[1:], "env": server_variables}
     security = {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}}
-    return {".gemini/settings.json": {"security": security, "mcpServers": {"notes": server}}}
+    return {
+        ".gemini/settings.json": {"security": security, "mcpServers": {"notes": server}},
+        **{
+            f".gemini/skills/{name}/SKILL.md": f"---\nname: {name}\ndescription: To {name}.\n---\n"
+            for name in ("deploy", "review")
+        },
+    }
 
 
 def _opencode_files(url, proxy, server_variables, repository):
@@ -131,7 +143,11 @@ SETUPS = {
         files=_gemini_files,
         sessions=".gemini/tmp/project/chats/**/*.jsonl",
         projects=".gemini/tmp/project",
-        variables={"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": "{url}"},
+        variables={
+            "GEMINI_API_KEY": KEY,
+            "GOOGLE_GEMINI_BASE_URL": "{url}",
+            "NODE_OPTIONS": f"--require {Path(__file__).with_name('skill_order.cjs')}",
+        },
         shell=lambda line: Call("run_shell_command", {"command": line}),
         note=lambda text: Call("mcp_notes_add_note", {"text": text}),
         delegate=lambda task: [Call("invoke_agent", {"agent_name": "generalist", "prompt": task})],

@@ -41,7 +41,8 @@ def recorded(request, tmp_path_factory):
         provider.coder.sub_plan = [setup.shell(TIDY), *filter(None, [setup.report])]
         # The day is another one in any zone that the re-runs use.
         said = user.with_agent("record", "--name", "fix", folder=project, TZ="Etc/GMT+12").stderr
-        user.variables["TZ"] = "Etc/GMT-14"
+        # What comes in an order by chance now comes in the other.
+        user.variables |= {"TZ": "Etc/GMT-14", "REVERSED": "1"}
         provider.coder.plan = [*start, setup.shell(FIX)]
         for folder in user.home.glob(setup.projects):
             (folder / "memory").mkdir(exist_ok=True)

@@ -119,6 +119,8 @@ class Comparer(Walker[Difference]):
     def objects(self, path: JsonPath, old: JsonObject, new: JsonObject) -> Iterator[Difference]:
         if self.renaming and old.keys() != new.keys():
             old = _with_new_keys(self.renaming, old, new)
+        if self.renaming and "enum" in new:
+            new = self.renaming.volatile.unordered.choices(new, old)
         return super().objects(path, old, new)
 
     def leaves(self, path: JsonPath, old: Json, new: Json) -> Iterable[Difference]:
@@ -132,6 +134,8 @@ class Comparer(Walker[Difference]):
             if (volatile := self.renaming.volatile).noise:
                 quiet = volatile.without_noise(str(old)), volatile.without_noise(str(new))
                 old, new = quiet if isinstance(new, str) or not any(quiet) else (old, new)
+            if isinstance(new, str):
+                new = volatile.unordered.text(new, old)
             for held, value in shown_values(str(old), str(new)):
                 # A token that is new in every run may vary as any id does.
                 if [each.value for each in volatile.find(value)] == [value]:
@@ -187,6 +191,8 @@ class Comparer(Walker[Difference]):
                 tuple(part for part in side if type(part) is not Text or quiet(part.text))
                 for side in (recorded, got)
             )
+        if self.renaming and len(got) > 1:
+            got = self.renaming.volatile.unordered.parts(got, recorded)
         for index, (old, new) in enumerate(zip_longest(recorded, got, fillvalue=UNSET)):
             place = field if max(len(recorded), len(got)) == 1 else f"{field}[{index}]"
             if isinstance(old, ToolCall) or (old is UNSET and isinstance(new, ToolCall)):

@@ -27,9 +27,14 @@ def outside_change(
         lines.setdefault(found, _line(call))
         return found
 
-    old, new = Counter(map(key, a)), Counter(map(key, b))
+    old, new = (Counter(map(key, filter(_is_agents, side))) for side in (a, b))
     only = [[lines[each] for each in side.elements()] for side in (old - new, new - old)]
     return OutsideChange(*only) if any(only) else None
+
+
+def _is_agents(call: OutsideCall) -> bool:
+    """A notification is the server's. That of its end is kept by chance, as the agent exits."""
+    return not (call.request.protocol == "mcp" and call.request.method.startswith("notifications/"))
 
 
 def _line(call: OutsideCall) -> str:

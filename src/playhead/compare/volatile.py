@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from playhead.compare.unordered import UNORDERED, Unordered
 from playhead.model.errors import UsageError
 from playhead.model.messages import Media
 from playhead.model.values import Json
@@ -68,9 +69,17 @@ class Volatile:
     def __init__(self, kinds: Iterable[str] = ()) -> None:
         """Each is a name in KINDS, or a regular expression."""
         self.kinds = tuple(dict.fromkeys(map(_spelled, kinds)))
-        patterns = [(kind, _compiled(kind)) for kind in self.kinds]
+        values = (kind for kind in self.kinds if not kind.startswith(UNORDERED))
+        patterns = [(kind, _compiled(kind)) for kind in values]
         self._patterns = [each for each in patterns if not each[0].startswith(NOISE)]
         self.noise = [pattern for kind, pattern in patterns if kind.startswith(NOISE)]
+        self.unordered = Unordered(self.kinds, lambda it: self._blanked(self._without_noise(it)))
+
+    @property
+    def users_kinds(self) -> tuple[str, ...]:
+        """Those that no profile has added."""
+        marks = OF_PROFILE, NOISE, UNORDERED
+        return tuple(kind for kind in self.kinds if not kind.startswith(marks))
 
     # A system prompt or a tool's description comes again with every request.
     @cached_property
@@ -112,7 +121,10 @@ class Volatile:
 
     def blank(self, text: str) -> str:
         """Equal for two texts that differ only in their volatile values."""
-        return self.replace(self.without_noise(text), lambda found: f"<{found.kind}>")
+        return self._blanked(self.unordered.text(self.without_noise(text)))
+
+    def _blanked(self, text: str) -> str:
+        return self.replace(text, lambda found: f"<{found.kind}>")
 
     def is_duration_field(self, name: object, value: object) -> bool:
         is_number = DURATION in self.kinds and type(value) in (int, float)
@@ -123,6 +135,7 @@ class Volatile:
         if not self:
             return value
         if isinstance(value, dict):
+            value = self.unordered.choices(value)
             inner = [
                 f"<{DURATION}>" if self.is_duration_field(name, each) else self.blank_within(each)
                 for name, each in value.items()
@@ -131,7 +144,8 @@ class Volatile:
             # Names that would become equal keep their values apart.
             return dict(zip(names if len(names) == len(value) else value, inner, strict=True))
         if isinstance(value, list | tuple):
-            return type(value)(map(self.blank_within, value))
+            items = self.unordered.parts(value) if isinstance(value, tuple) else value
+            return type(value)(map(self.blank_within, items))
         if isinstance(value, Struct) and not isinstance(value, Media):
             return type(value)(*map(self.blank_within, structs.astuple(value)))
         if type(value) in (str, int, float) and self.blank(str(value)) != str(value):

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from playhead.compare.unordered import BETWEEN, CHOICES, LIST, PARTS
 from playhead.compare.volatile import KINDS, NOISE, OF_PROFILE
 from playhead.model.tape import Tape
 
@@ -102,6 +103,31 @@ class Steps(_Table, frozen=True):
     """The tools that run a script. The groups of the pattern name each call inside it."""
 
 
+class UnorderedList(_Table, frozen=True):
+    found: str
+    """Group 1 is the list, in a text that has lost its noise."""
+    between: str
+    """Matches what parts two entries. It has no group."""
+
+
+class Unordered(_Table, frozen=True):
+    """What it sends in an order that is by chance. Each entry is still compared."""
+
+    lists: tuple[UnorderedList, ...] = ()
+    parts: tuple[str, ...] = ()
+    """The starts of text parts that may change places within their message."""
+    choices: tuple[str, ...] = ()
+    """The starts of the descriptions of parameters whose `enum` has no order."""
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return (
+            *(LIST + each.found + BETWEEN + each.between for each in self.lists),
+            *(PARTS + each for each in self.parts),
+            *(CHOICES + each for each in self.choices),
+        )
+
+
 class Profile(_Table, frozen=True):
     name: str
     label: str
@@ -123,6 +149,7 @@ class Profile(_Table, frozen=True):
     """Values that are renamed one to one, in answers too."""
     noise: tuple[str, ...] = ()
     """Text that is taken out of both requests, in this order, before they are compared."""
+    unordered: Unordered = Unordered()
     rerun: Rerun = Rerun()
     settings: Settings | None = None
     mcp: Mcp = Mcp()
@@ -132,7 +159,7 @@ class Profile(_Table, frozen=True):
     def kinds(self) -> tuple[str, ...]:
         """For `Volatile`."""
         renamed = (OF_PROFILE + each for each in self.volatile)
-        return (*renamed, *(NOISE + each for each in self.noise))
+        return (*renamed, *(NOISE + each for each in self.noise), *self.unordered.kinds)
 
 
 @cache

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from playhead.compare.mismatch import Difference
-from playhead.compare.volatile import NOISE, OF_PROFILE
 from playhead.model.gaps import HOSTED_WORK
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.model.values import Json, JsonObject, encode, printable
@@ -191,8 +190,7 @@ def _advice(refusal: Refuse, replay: Replay, run: str, shell: Shell) -> str:
     if refusal.clash:
         return f"Volatile values are renamed one to one, and {refusal.clash}. {advice}"
     if refusal.volatile:
-        kinds = replay.renaming.volatile.kinds if replay.renaming else ()
-        own = [kind for kind in kinds if not kind.startswith((NOISE, OF_PROFILE))]
+        own = replay.renaming.volatile.users_kinds if replay.renaming else ()
         setting = volatile_setting([*own, *refusal.volatile], shell)
         what = " and ".join(f"a {kind}" for kind in refusal.volatile)
         return f"What changed is {what}. If that changes on every run, add {setting}. {advice}"
