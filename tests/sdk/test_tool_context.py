@@ -11,7 +11,7 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -59,6 +59,21 @@ class Letter:
     body: io.StringIO
 
 
+class Link:
+    def __init__(self, to):
+        self.to = to
+
+    def close(self):
+        pass
+
+
+def mesh(who):
+    links = [Link(who) for _ in range(20)]
+    for each in links:
+        each.near = links[:]
+    return links[0]
+
+
 class RunContext(SimpleNamespace):
     pass
 
@@ -87,6 +102,9 @@ CALLS = {
     "iterator": with_argument(lambda who: iter([who])),
     "partial": with_argument(lambda who: partial(print, who)),
     "long-text": with_argument(lambda who: Page("x" * 5000 + who)),
+    "deep": with_argument(lambda who: reduce(lambda inner, _: Link(inner), range(50), who)),
+    "mesh": with_argument(mesh),
+    "image": with_argument(lambda who: pytest.importorskip("PIL.Image").new("L", (2, 2), len(who))),
     "dependencies": with_argument(lambda who: RunContext(deps=who, run_id=time.time())),
 }
 

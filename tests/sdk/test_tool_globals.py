@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import os
 import re
+import subprocess
 import sys
 import textwrap
 import uuid
@@ -277,6 +278,19 @@ class Vault(collections.abc.Mapping):
 X = Vault()
 """
 CLIENT = "import httpx\nX = httpx.Client(verify=False, {})"
+MANY = [f"v{number}" for number in range(250)]
+CHAIN = "\n".join(f"def f{number}(): return f{number + 1}()" for number in range(250))
+OWN_COLLECTION = """
+class Team:
+    __iter__ = __len__ = sys.exit
+    def __init__(self): self.names = [load()]
+    def __contains__(self, name): return name in self.names
+X = Team()
+"""
+DOCUMENT = """
+from langchain_core.documents import Document
+X = Document(page_content=load(), metadata={"at": time.time()}, id=str(uuid.uuid4()))
+"""
 QUESTIONS = {
     "file": ("X = load()", "X"),
     "long-text": ("X = 'x' * 20_000 + load()", "len(X)"),
@@ -326,12 +340,33 @@ QUESTIONS = {
     "params": (CLIENT.format("params={'user': load()}"), "X.get"),
     "bearer": (CLIENT.format("headers={'Authorization': 'Bearer zq7' + load()}"), "X.get"),
     "login": (CLIENT.format("auth=(load(), 'zq7')"), "X.get"),
+    "long-list": ("X = [*range(5000), load()]", "X[-1]"),
+    "long-table": ("X = [{'at': time.time(), 'user': load()} for _ in range(2000)]", "X[9]"),
+    "large-dict": (
+        "X = {f'u{n}': {'at': time.time(), 'is': load()} for n in range(2000)}",
+        "len(X)",
+    ),
+    "key-of-a-large-dict": ("X = dict.fromkeys(map(str, range(2000)), load())", "X['7']"),
+    "many-values": (f"{' = '.join(MANY)} = 0\nz = load()", f"[{', '.join(MANY)}, z]"),
+    "many-functions": (f"X = load()\n{CHAIN}\ndef f250(): return X", "f0()"),
+    "deep": ("X = load()\nfor _ in range(1500): X = [X]", "len(X)"),
+    "circle": ("X = [{'user': load()} for _ in range(99)]\nfor x in X: x['all'] = X", "len(X)"),
+    "private-field": ("class A:\n  def __init__(s): s._who = load()\nX = [A()]", "len(X)"),
+    "own-collection": (OWN_COLLECTION, "'u41' in X"),
+    "method-of-a-row": ("U = load()\nclass A:\n  def who(s): return U\nX = [A()]", "X[0].who()"),
+    "array": ("import numpy\nX = numpy.arange(5000)\nX[2500] = ord(load()[-1])", "X.sum()"),
+    "bytearray": ("X = bytearray(load().encode())", "X"),
+    "pattern": ("import re\nX = re.compile('a' * 300 + load())", "X.match('a')"),
+    "address": ("import ipaddress\nX = ipaddress.ip_network(f'10.{load()[1:]}.0.0/16')", "X"),
+    "url": ("import httpx\nX = httpx.URL(f'https://app:zq7{load()}@shop.test')", "X.host"),
+    "library-model": (DOCUMENT, "X.page_content"),
     "tenant": (CLIENT.format("base_url=f'https://{load()}.shop.test'"), "X.get"),
 }
 
 
 SURPLUS = ("words-in-a-key", "header", "secret", "own-variable", "keys", "many-keys", "sum", "set")
 SURPLUS += ("ini-get", "read-only", "partial-in-a-table", "added-header", "login", "tenant")
+SURPLUS += ("key-of-a-large-dict", "deep", "bytearray", "address", "url", "method-of-a-row")
 
 
 @pytest.mark.parametrize(
@@ -376,20 +411,120 @@ def test_a_key_follows_the_variable_that_it_came_from(start, monkeypatch, read):
 
 
 @pytest.mark.filterwarnings("ignore:.*given a marker")
-def test_a_replayed_login_tells_its_users_apart(start):
+@pytest.mark.parametrize(
+    ("name", "form"), [("TOKEN", "{}"), ("VISIT", "{}"), ("LINK", "/me/{}/orders")]
+)
+def test_a_replayed_login_tells_its_users_apart(start, name, form):
     setup = "@playhead.tool\ndef login(who): return {'access_token': 'zq7Xk29f' + who}"
 
     def ask(*users):
-        agent = start(setup, "len(TOKEN)")
+        agent = start(setup, f"len({name})")
         tokens = {who: agent.login(who)["access_token"] for who in ("al", "bob")}
         for who in users:
-            agent.TOKEN = tokens[who]
+            setattr(agent, name, form.format(tokens.get(who, who)))
             yield agent.look()
 
     with playhead.record("run"):
-        assert [*ask("al", "bob")] == ["10", "11"]
+        recorded = [*ask("guest", "al", "bob")]
     with playhead.replay("run"):
-        assert [*ask("bob", "al")] == ["11", "10"]
+        assert [*ask("bob", "al", "guest")] == recorded[::-1]
+    assert len(set(recorded)) == 3
+    assert b"zq7" not in everything_stored()
+
+
+@pytest.mark.parametrize(
+    ("setup", "change"),
+    [
+        ("ROWS = [{'stock': 5} for _ in range(2000)]\nROW = ROWS[7]", "row.clear()"),
+        ("import numpy\nROW = ROWS = numpy.zeros(5000)", "row.fill(1)"),
+    ],
+    ids=["table", "array"],
+)
+def test_a_change_in_place_counts_unless_a_tool_made_it(start, setup, change):
+    setup += f"\ndef change(row): {change}\n@playhead.tool\ndef sell(): change(ROW)"
+
+    def ask(between):
+        agent = start(setup, "len(ROWS)")
+        agent.look()
+        between(agent)
+        agent.look()
+
+    for block in (playhead.record("by-a-tool"), playhead.replay("by-a-tool")):
+        with block:
+            ask(lambda agent: agent.sell())
+    with playhead.record("run"):
+        ask(id)
+    with pytest.raises(playhead.TapeMismatch, match=r"global\.ROWS"), playhead.replay("run"):
+        ask(lambda agent: agent.change(agent.ROW))
+
+
+@pytest.mark.whole
+def test_a_large_global_is_the_same_in_every_process_and_small_on_the_tape(tmp_path):
+    (agent := tmp_path / "agent.py").write_text(
+        "import playhead, sys\n"
+        "WORDS = {f'w{n}' for n in range(20_000)}\n"
+        "X = [WORDS, dict.fromkeys(WORDS), {frozenset(w) for w in WORDS}, {(1, 'a'), ('b', 2)}]\n"
+        "@playhead.tool\n"
+        "def look(): return len(X)\n"
+        "with getattr(playhead, sys.argv[1])('run'): look()\n"
+    )
+    for seed, mode in enumerate(["record", "replay"]):
+        environment = os.environ | {"PYTHONHASHSEED": str(seed)}
+        subprocess.run([sys.executable, agent, mode], env=environment, check=True)
+    assert b"w19" not in everything_stored()
+
+
+def test_a_global_that_cannot_be_read_refuses_the_call(start):
+    setup = "class Price(decimal.Decimal): __str__ = None\nX = [Price()]"
+    with playhead.record("run"):
+        start(f"import decimal\n{setup}", "len(X)").look()
+    expected = r"could not be read.*ignore=\['global.X'\]"
+    with pytest.raises(playhead.TapeMismatch, match=expected), playhead.replay("run"):
+        start(f"import decimal\n{setup}", "len(X)").look()
+    with playhead.replay("run"):
+        start(f"import decimal\n{setup}", "len(X)", mark="@playhead.tool(ignore='global.X')").look()
+
+
+CUSTOM_SOURCE = """
+from pydantic_settings import BaseSettings, InitSettingsSource
+class Settings(BaseSettings):
+    name: str
+    @classmethod
+    def settings_customise_sources(cls, *_, **__):
+        return (InitSettingsSource(cls, {"name": os.getenv("APP_USER")}),)
+def user(): return Settings().name
+"""
+IN_SETTINGS = """
+from pydantic_settings import BaseSettings
+class Settings(BaseSettings, env_prefix="APP_"):
+    user: str
+USER = Settings().user
+"""
+IMPORTS_LATE = "def user():\n    import settings\n    return settings.USER"
+
+
+@pytest.mark.parametrize(
+    ("setup", "settings"),
+    [
+        (IMPORTS_LATE, "USER = '<who>'"),
+        (IMPORTS_LATE, "def read(): return os.getenv('APP_USER')\nUSER = read().title()"),
+        (IMPORTS_LATE, IN_SETTINGS),
+        (CUSTOM_SOURCE, ""),
+    ],
+    ids=["constant", "variable", "settings", "custom-source"],
+)
+def test_what_only_the_tool_would_load_is_compared(start, monkeypatch, setup, settings):
+    def ask(who):
+        monkeypatch.setenv("APP_USER", who)
+        agent = start(setup, "user()", settings.replace("<who>", who))
+        return agent.look(), agent.look()
+
+    with playhead.record("run"):
+        recorded = ask("al")
+    with playhead.replay("run"):
+        assert ask("al") == recorded
+    with pytest.raises(playhead.TapeMismatch, match=r"context\.global"), playhead.replay("run"):
+        ask("bob")
 
 
 def test_calls_out_of_order_are_found_by_their_globals(start, monkeypatch):
@@ -431,6 +566,8 @@ REQUEST = contextvars.ContextVar("request")
 REQUEST.set(uuid.uuid4())
 LOG, CLIENT, LOCK = logging.getLogger(RUN), httpx.Client(verify=False), threading.Lock()
 ROWS = {str(n): n for n in range(50_000)}
+WORKERS = [LOG, CLIENT, LOCK, random.Random()]
+ADDRESS = httpx.URL(f"http://{HOST}")
 SIGNING, LOGIN, DSN = "zq7Xk29fLq0", {"password": "zqseven"}, "db://app:zq7pw@host/x"
 COUNT, TURN, LEDGER, STATUS = 0, 0, [], {"o-1": "paid"}
 LAST, SEEN, IS_READY = "nothing", {"order": "none"}, False
@@ -479,6 +616,7 @@ def refund(order):
     [START, FOLDER, NUMBER, RUN, LETTERS, BROWSER, KEY, HOST, ENV, IS_CI, REQUEST.get(), TURN]
     [LOG, CLIENT, LOCK, ROWS["1"], SIGNING, LOGIN["password"], DSN, SHOP, BILLING, FETCH]
     [len(HISTORY), CACHE.get(order), DATA, ORDERS[order], CRM.ask(), SETTINGS.model_dump()]
+    [WORKERS, ADDRESS]
     return len(LEDGER)
 """
 

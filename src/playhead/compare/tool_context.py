@@ -1,7 +1,17 @@
 """Comparing the data that a marked tool can read beside its arguments."""
 
-from playhead.model.values import Json, JsonObject
+from typing import TYPE_CHECKING
+
+from playhead.model.values import Json, JsonObject, encode
+from playhead.secrets.markers import MARKER_START, slow_digest
 from playhead.secrets.markers import NOT_COMPARED as NOT_COMPARED
+
+if TYPE_CHECKING:
+    from playhead.secrets.masker import Masker
+
+UNREADABLE = "[could not be read]"
+"""Stands for data that raised an error. It equals nothing, not even itself."""
+_UNREAD = "data to compare", UNREADABLE
 
 GLOBALS = "global"
 """The part of a context that holds them. As a keyword, it is no argument's name."""
@@ -14,10 +24,32 @@ VARIES = "varies"
 """It may differ from run to run. A digest of the literals that it is made from, or empty."""
 WORDS = "words"
 """It is from a variable such as `SORT_KEY` that holds plain words: data, or else a dummy key."""
+TEXT = "text"
+"""It may hold a token, under any name. Never stored: see `with_tokens_masked`."""
 MASKED = "masked"
-"""It holds a marker that a replay gave it, with which no digest can be compared."""
+"""A digest of its text with markers, which is how a replayed login leaves it."""
+FOREIGN = "foreign"
+"""It holds a marker from an earlier replay, whose secret this recording may not have known."""
 MISSING = "missing"
 """A variable that the tool cannot run without is unset. A replay needs no value for it."""
+
+
+def with_tokens_masked(context: JsonObject | None, masker: "Masker") -> JsonObject | None:
+    """Only a session knows which values are secrets, and that a replay has markers for them."""
+    entries = _entries(context or {})
+    if context is None or not entries:
+        return context
+    return context | {GLOBALS: {name: _masked(entry, masker) for name, entry in entries.items()}}
+
+
+def _masked(entry: JsonObject, masker: "Masker") -> JsonObject:
+    entry = dict(entry)
+    text = str(entry.pop(TEXT, ""))
+    if text and MARKER_START in (masked := masker.mask_text(text)):
+        entry[MASKED] = slow_digest("password.masked", masked)
+        if not masker.unrestored.keys() >= {*masker.lacking(encode(text))}:
+            entry[FOREIGN] = True
+    return entry
 
 
 def comparable(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
@@ -37,24 +69,29 @@ def comparable_globals(recorded: JsonObject, got: JsonObject) -> tuple[Json, Jso
 def _pair(old: JsonObject, new: JsonObject) -> tuple[Json, Json] | None:
     """None if the two are the same, or need not be."""
     both = old.keys() & new.keys()
-    if MISSING in new or (DIGEST in both and old[DIGEST] == new[DIGEST]):
+    if UNREADABLE in (old.get(DIGEST), new.get(DIGEST)):
+        return _UNREAD
+    if MISSING in new or any(old[each] == new[each] for each in both & {DIGEST, MASKED}):
         return None
     if WORDS not in both:
         if CREDENTIAL in both:
             return old[CREDENTIAL], new[CREDENTIAL]
         if VARIES in both and (old[VARIES] == new[VARIES] or "" in (old[VARIES], new[VARIES])):
             return None
-    return None if MASKED in old or MASKED in new else (_shown(old), _shown(new))
+    if MASKED not in both and FOREIGN in old | new:
+        return None
+    return _shown(old), _shown(new)
 
 
 def _shown(entry: JsonObject) -> str:
-    return f"<digest {entry[DIGEST]}>" if DIGEST in entry else "<a credential>"
+    shown = entry.get(MASKED, entry.get(DIGEST))
+    return "<a credential>" if shown is None else f"<digest {shown}>"
 
 
 def globals_in(context: JsonObject | None, only_fixed: bool = False) -> dict[str, str]:
     """Their digests."""
     return {
-        name: str(entry[DIGEST])
+        name: str(entry.get(MASKED, entry[DIGEST]))
         for name, entry in _entries(context or {}).items()
         if DIGEST in entry and not (only_fixed and entry.keys() != {DIGEST})
     }
@@ -76,6 +113,8 @@ def _comparable(recorded: Json, got: Json) -> tuple[Json, Json]:
     """Both values without the parts that either side leaves out."""
     if NOT_COMPARED in (recorded, got):
         return None, None
+    if UNREADABLE in (recorded, got):
+        return _UNREAD
     if isinstance(recorded, dict) and isinstance(got, dict):
         old, new = {}, {}
         for name in recorded | got:

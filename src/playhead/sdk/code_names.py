@@ -23,6 +23,7 @@ class Names(NamedTuple):
     assigned: frozenset[str]
     """The globals and fields that it gives a value."""
     imported: frozenset[str]
+    """What may be modules, with a dot before each for each level of a relative import."""
     uses: frozenset[str]
     """`NAME.attribute`, or `NAME.` where it is used whole or with a key that is not spelled."""
     variables: frozenset[str]
@@ -67,7 +68,7 @@ def _names(code: CodeType, receiver: str | None) -> Names:
         named("LOAD_GLOBAL", "STORE_GLOBAL"),
         named("STORE_ATTR", *_LOADS_FIELD) | {each for each in code.co_consts if type(each) is str},
         frozenset(assigned),
-        named("IMPORT_NAME"),
+        frozenset(_imports(steps)),
         frozenset(_uses(steps)),
         frozenset(_variables(steps)),
     )
@@ -80,6 +81,14 @@ def rebound_in(code: CodeType) -> frozenset[str]:
     """The variables around it that it gives a value."""
     steps = dis.get_instructions(code)
     return frozenset(step.argval for step in steps if step.opname == "STORE_DEREF")
+
+
+def _imports(steps: list[dis.Instruction]) -> Iterator[str]:
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield (module := "." * level.argval + step.argval)
+            for member in members.argval or ():
+                yield f"{module}.{member}" if step.argval else module + member
 
 
 def _uses(steps: list[dis.Instruction]) -> Iterator[str]:

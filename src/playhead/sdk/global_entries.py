@@ -2,41 +2,59 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from datetime import date, time, timedelta
-from enum import Enum
-from functools import lru_cache
-from numbers import Number
-from pathlib import PurePath
-from types import SimpleNamespace
+from datetime import datetime
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
-from uuid import UUID
 
-from playhead.compare.tool_context import CREDENTIAL, DIGEST, MASKED, MISSING, VARIES, WORDS
-from playhead.model.values import JsonObject, digest
+from playhead.compare.tool_context import (
+    CREDENTIAL,
+    DIGEST,
+    MISSING,
+    TEXT,
+    UNREADABLE,
+    VARIES,
+    WORDS,
+)
+from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults
-from playhead.sdk.object_state import anywhere, is_from_library, is_plain_mapping, items_of
+from playhead.sdk.data_text import (
+    ABSENT,
+    LONGEST_TEXT,
+    Batch,
+    Changed,
+    Contents,
+    DataText,
+    anywhere,
+    has_parts,
+    may_hold_secret,
+    scalar_text,
+    short_digest,
+    stored_digest,
+)
+from playhead.sdk.library_data import data_in, is_data
+from playhead.sdk.object_state import Snapshot, is_plain_mapping, is_stream
 from playhead.sdk.own_source import Source, own_source, owner_within
-from playhead.sdk.plain_objects import attributes_of
+from playhead.sdk.plain_objects import LEAVES, is_from_library
 from playhead.sdk.settings_fields import SettingsField
-from playhead.sdk.value_origins import Kind, holds_words, is_log, is_question, may_vary, origin_of
+from playhead.sdk.value_origins import (
+    Kind,
+    holds_words,
+    is_log,
+    is_question,
+    may_vary,
+    origin_of,
+    spelled_values,
+)
 from playhead.secrets.fields import SCHEME, hidden_fields
-from playhead.secrets.markers import MARKER_START, MARKERS, Marker, check_value, source_name
+from playhead.secrets.markers import MARKERS, Marker, slow_digest, source_name
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_secret_name, worth_searching
-
-LEAVES = (type(None), str, bytes, Number, Enum, date, time, timedelta, UUID, PurePath)
-COLLECTIONS = (list, tuple, deque, set, frozenset)
-MOST_ITEMS = 1000
-_LONGEST_TEXT = 10_000
 
 Keys = dict[str, list[str]]
 """The names of the variables that hold each key."""
-_MAY_HOLD_PASSWORD = re.compile(
-    r"://[^\s@?]*[@?]|(pass(word|wd)?|secret|token|key)['\"]*[=:]", re.IGNORECASE
-)
-_slow_digest = lru_cache(maxsize=1024)(check_value)
+_NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
+_ID_FIELD = re.compile(r"(.*_)?id_?")
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}")
 
 
 class Found(NamedTuple):
@@ -51,83 +69,128 @@ class Found(NamedTuple):
     """A dict whose values have entries of their own."""
 
 
-class _NotCompared(Exception):
-    """It is too large, or a marked tool has changed it."""
+class Uses(NamedTuple):
+    """What the tool's code does."""
+
+    named: Collection[str]
+    assigned: Collection[str]
+    """The fields that it names, and those that it gives a value."""
+    assigns_to: Callable[[Batch], bool]
+    """Whether any marked tool does so in one of these objects."""
 
 
 class EntryReader:
-    """For one call."""
+    """For one call. One value that cannot be read does not hide the others."""
 
-    def __init__(self, is_changed: Callable[[object], bool], assigned: Collection[str]) -> None:
-        """`assigned` are the names of the fields that the tool gives a value."""
-        self._is_changed, self._assigned = is_changed, assigned
+    def __init__(self, snapshot: Snapshot, uses: Uses) -> None:
+        self._snapshot, self._uses = snapshot, uses
         self._source, self._keys = own_source(), _key_variables()
-        self._items_left = 0
 
     def entry(self, found: Found) -> JsonObject | None:
-        self._items_left = MOST_ITEMS
-        # One value that cannot be read must not hide the others.
-        with suppress(Exception):
-            text = self._text(found.value, owner_within(found.owner, found.name), found.keys_only)
-            return _entry(found, text, self._source, self._keys)
-        return None
+        """None if it only tells what ran before."""
+        source, (_, owner, name, value, module, keys_only) = self._source, found
+        try:
+            is_counted = origin_of(source, owner, name)[0].kind is Kind.COUNTED
+            if is_counted or is_log(source, module, owner) or is_log(source, module, name):
+                return None
+            text = self._text(value, owner_within(owner, name), keys_only)
+            return _entry(found, text, source, self._keys)
+        except Changed:
+            return None
+        except Exception:
+            return {DIGEST: UNREADABLE}
 
     def field_entry(self, field: SettingsField) -> JsonObject | None:
         """By the rule for its variable. A default stands in for one that is unset."""
-        self._items_left = MOST_ITEMS
         name, value = field.names[0], field.default if field.given is None else field.given
-        with suppress(Exception):
+        try:
             if field.given is None and may_vary(self._source, field.owner, name, value):
                 value = None
             text = None if value is None else self._text(value, name)
             return variable_entry(field.names, text, field.is_required)
-        return None
+        except Changed:
+            return None
+        except Exception:
+            return {DIGEST: UNREADABLE}
 
     def _text(self, value: Any, owner: str, keys_only: bool = False) -> str:
-        """Without the fields that may vary."""
         kind = type(value)
         if hasattr(kind, "get_secret_value"):
             return str(value.get_secret_value())
-        if issubclass(kind, str | bytes) and len(value) > _LONGEST_TEXT:
-            return _long_digest(value)
-        if issubclass(kind, LEAVES):
-            return anywhere(str(value))
-        if issubclass(kind, (dict, *COLLECTIONS)):
-            parts = value._asdict() if hasattr(kind, "_asdict") else value
-        elif is_plain_mapping(value) and len(value) <= MOST_ITEMS:
-            parts = items_of(value)
-            if kind is ClientDefaults:
-                # Where there is no key, a client may be given no header for one.
-                parts = {name: parts[name] for name in parts if not is_secret_name(str(name))}
-        elif kind is SimpleNamespace or not is_from_library(kind.__module__):
-            parts = {name: it for name, it in attributes_of(value).items() if name[0] != "_"}
-        else:
-            return ""
-        self._items_left -= len(parts)
-        if self._items_left < 0 or self._is_changed(value):
-            raise _NotCompared
-        if not isinstance(parts, dict) or keys_only:
-            items = [self._text(each, owner) for each in parts]
-            return repr(items if issubclass(kind, list | tuple | deque) else sorted(items))
-        fields = [
-            f"{self._text(name, owner)}={self._text(each, owner_within(owner, name))!r}"
-            for name, each in parts.items()
-            if not (name in self._assigned or may_vary(self._source, owner, str(name), each))
-        ]
-        return repr(sorted(fields))
+        is_long = issubclass(kind, str | bytes) and len(value) > LONGEST_TEXT
+        if issubclass(kind, LEAVES) and not is_long:
+            return anywhere(scalar_text(value))
+        reader = _GlobalText(self._snapshot, self._source, self._uses)
+        if keys_only:
+            value = set(reader.parts(value))
+        elif is_data(value) and not has_parts(value) and self._has_varying_field(owner):
+            reader.parts(value)  # So that a change to it is seen.
+            value = data_in(value)
+        return reader.of(value, owner)
+
+    def _has_varying_field(self, owner: str) -> bool:
+        """Such as a frame's column of random numbers."""
+        source = self._source
+        return any(may_vary(source, owner, name, None) for name in source.fields_of(owner))
 
 
-def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject | None:
-    """None if it only tells what ran before."""
-    path, owner, name, value, module, _ = found
+class _GlobalText(DataText):
+    """Without the fields that may vary."""
+
+    def __init__(self, snapshot: Snapshot, source: Source, uses: Uses) -> None:
+        super().__init__()
+        self._snapshot, self._source, self._uses = snapshot, source, uses
+
+    def watch(self, contents: Contents) -> None:
+        self._snapshot.watch_all(contents)
+        if self._uses.assigns_to(contents.holders):
+            raise Changed
+
+    def parts(self, holder: object) -> dict[Any, Any]:
+        parts = self._snapshot.unchanged(holder)
+        if self._snapshot.is_changed(holder) or self._uses.assigns_to([holder]):
+            raise Changed
+        if type(holder) is ClientDefaults:
+            # Where there is no key, a client may be given no header for one.
+            return {name: parts[name] for name in parts if not is_secret_name(str(name))}
+        return parts
+
+    def stand_in(self, value: Any) -> object:
+        if is_plain_mapping(value) or is_stream(value) or is_data(value):
+            return self.parts(value)
+        return value.__name__ if issubclass(type(value), _NAMED) else None
+
+    def ruled_names(self, owner: str) -> Collection[str]:
+        return {*self._uses.assigned, *self._source.fields_of(owner)}
+
+    def column(self, owner: str, name: str, values: Batch, of: type) -> tuple[str, Batch] | None:
+        if name in self._uses.assigned or self._is_librarys_own(name, values[0], of):
+            return None
+        if may_vary(self._source, owner, name, None):
+            spelled = spelled_values(self._source, owner, name)
+            if not any(type(each) is str and each in spelled for each in values if spelled):
+                return None
+            values = [each if type(each) is str and each in spelled else ABSENT for each in values]
+        return owner_within(owner, name), values
+
+    def _is_librarys_own(self, name: str, value: object, of: type) -> bool:
+        """A library may give its record an id or a time where the source does not show it."""
+        if of is dict or name in self._uses.named or not is_from_library(of.__module__):
+            return False
+        if issubclass(type(value), datetime):
+            fields = getattr(of, "__pydantic_fields__", getattr(of, "__dataclass_fields__", {}))
+            return isinstance(getattr(fields.get(name), "default_factory", None), _NAMED)
+        return bool(_ID_FIELD.fullmatch(name) and _RANDOM_ID.search(str(value)))
+
+
+def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject:
+    path, owner, name, value, *_ = found
     (kind, literals), variables = origin_of(source, owner, name)
-    if kind is Kind.COUNTED or is_log(source, module, owner) or is_log(source, module, name):
-        return None
     bare = SCHEME.sub("", text)
-    if MARKER_START in text:
-        return {MASKED: True} | ({CREDENTIAL: text} if MARKERS.fullmatch(bare) else {})
+    if MARKERS.fullmatch(bare):
+        return {CREDENTIAL: text, TEXT: text}
     is_secret = hasattr(type(value), "get_secret_value")
-    is_private = is_secret or _is_private(f"{path}.{name}", text)
+    is_private = is_secret or _has_secret_name(*path.split("."), name) or may_hold_secret(text)
     entry: JsonObject = {}
     if may_vary(source, owner, name, value):
         entry[VARIES] = short_digest(repr(literals)) if literals and not is_private else ""
@@ -138,14 +201,16 @@ def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject | 
     if holders:
         # Made here, since a server does not know this machine's variables.
         held_by = ",".join(map(source_name, holders))
-        marker = Marker(held_by, _slow_digest(held_by, bare))
+        marker = Marker(held_by, slow_digest(held_by, bare))
         entry[CREDENTIAL] = text.removesuffix(bare) + str(marker)
         # Other data may happen to equal a dummy key such as "test".
         if WORDS not in entry and worth_searching(bare, SHORTEST_PASSWORD):
             return entry
     elif VARIES not in entry and (is_secret or _is_credential(name or owner, value)):
         return {CREDENTIAL: text}
-    return entry | {DIGEST: _slow_digest(path, text) if is_private else short_digest(text)}
+    if not holders and len(text) >= SHORTEST_PASSWORD:
+        entry[TEXT] = text
+    return entry | {DIGEST: stored_digest(text, path, is_private)}
 
 
 def variable_entry(
@@ -156,8 +221,7 @@ def variable_entry(
         return None
     if text is None:
         return {DIGEST: "unset"} | ({MISSING: True} if is_required else {})
-    text, is_private = anywhere(text), _is_private(".".join(names), text)
-    return {DIGEST: _slow_digest(names[0], text) if is_private else short_digest(text)}
+    return {DIGEST: stored_digest(anywhere(text), names[0], _has_secret_name(*names))}
 
 
 def _key_variables() -> Keys:
@@ -168,19 +232,10 @@ def _key_variables() -> Keys:
     return keys
 
 
-def short_digest(text: str) -> str:
-    return digest(text.encode(errors="replace")).hex()[:8]
-
-
-@lru_cache(maxsize=16)
-def _long_digest(text: str | bytes) -> str:
-    return digest(text.encode(errors="replace") if isinstance(text, str) else text).hex()
-
-
 def _is_credential(name: str, value: object) -> bool:
     """As in the rest of a tool's data."""
     return type(value) is str and hidden_fields(value, lambda *_: "", name) != value
 
 
-def _is_private(path: str, text: str) -> bool:
-    return any(map(is_secret_name, path.split("."))) or bool(_MAY_HOLD_PASSWORD.search(text))
+def _has_secret_name(*names: str) -> bool:
+    return any(map(is_secret_name, names))

@@ -3,39 +3,50 @@
 import inspect
 import io
 import os
-import re
-import site
-import sysconfig
-import tempfile
 import threading
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import is_dataclass
-from datetime import date, time, timedelta
 from enum import Enum
-from functools import cache, partial
-from numbers import Number
+from functools import partial
+from itertools import chain
 from pathlib import PurePath
-from sys import modules
 from types import CellType, GeneratorType, MethodType
 from typing import Any
-from uuid import UUID
 
-from playhead.compare.tool_context import NOT_COMPARED
+from playhead.compare.tool_context import NOT_COMPARED, UNREADABLE
 from playhead.model.surrogates import mend
 from playhead.model.values import Json, JsonObject, digest, encode
-from playhead.sdk.plain_objects import attributes_of, is_handle
+from playhead.sdk.data_text import (
+    Changed,
+    Contents,
+    DataText,
+    anywhere,
+    are_same,
+    has_parts,
+    scalar_text,
+    stored_digest,
+)
+from playhead.sdk.library_data import is_data, is_record
+from playhead.sdk.plain_objects import (
+    COLLECTIONS,
+    LEAVES,
+    SCALARS,
+    attribute_reader,
+    attributes_of,
+    is_from_library,
+    is_handle,
+)
 
-_SCALARS = (Number, Enum, date, time, timedelta, UUID)
 PER_CALLER = (ContextVar, threading.local)
 """Each thread or task sees a value of its own in these."""
-_SEQUENCES = (list, tuple, deque)
+# Past these, data is compared by a digest, and a refusal does not show where it differs.
 _LONGEST_SHOWN = 2000
-_DEEPEST = 40
+_MOST_SHOWN = 100
+_DEEPEST_SHOWN = 12
+_MOST_CIRCLES = 1000
 _WHOLE = ""
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 # No tool runs in a replay, so what one has changed is not compared from then on. Holding each
 # object keeps its id from passing to another.
@@ -48,17 +59,38 @@ class _Opaque(Exception):
     """A library's object holds something that is not data."""
 
 
-def is_plain_json(value: object, depth: int = 0) -> bool:
+class _Mesh(Exception):
+    """So many ways lead back to an object that showing them all would never end."""
+
+
+def is_plain_json(value: object) -> bool:
     """Whether the stored form of an argument says all there is to it."""
-    if depth > _DEEPEST:
-        return False
-    if isinstance(value, dict):
-        return all(is_plain_json(inner, depth + 1) for inner in value.values())
-    if isinstance(value, (*_SEQUENCES, set, frozenset)):
-        return all(is_plain_json(inner, depth + 1) for inner in value)
-    if is_dataclass(value) or hasattr(type(value), "model_fields"):
-        return all(is_plain_json(inner, depth + 1) for inner in _attributes(value).values())
-    return value is None or isinstance(value, (str, bytes, PurePath, *_SCALARS))
+    level = [value]
+    seen: set[int] = set()
+    for _ in range(_DEEPEST_SHOWN):
+        kinds = {kind for kind in set(map(type, level)) if not issubclass(kind, LEAVES)}
+        if not kinds:
+            return True
+        holders = {id(each): each for each in level if type(each) in kinds}
+        if not all(map(_is_json_holder, kinds)) or holders.keys() <= seen:
+            return False
+        seen |= holders.keys()
+        level = [*chain.from_iterable(map(_held_by, holders.values()))]
+    return False
+
+
+def _is_json_holder(kind: type) -> bool:
+    return (
+        issubclass(kind, (dict, *COLLECTIONS))
+        or is_dataclass(kind)
+        or hasattr(kind, "model_fields")
+    )
+
+
+def _held_by(holder: Any) -> Collection[object]:
+    if isinstance(holder, COLLECTIONS):
+        return holder
+    return (holder if isinstance(holder, dict) else _attributes(holder)).values()
 
 
 def is_set_by_tool(variable: str) -> bool:
@@ -73,7 +105,9 @@ class Snapshot:
         for running in list(_open):
             running._note_changes(by_another=True)
         self._parts: dict[int, tuple[object, dict[Any, Any]]] = {}
-        self._above: list[int] = []
+        self._contents: list[Contents] = []
+        self._above: dict[int, object] = {}
+        self._circles = 0
         self._in_library = 0
 
     def __enter__(self) -> None:
@@ -89,10 +123,11 @@ class Snapshot:
 
     def of(self, value: object) -> Json:
         """Never raises: recording must not break a tool that works."""
+        self._circles = 0
         try:
             return self._state(value)
         except Exception:
-            return _placeholder(value)
+            return UNREADABLE
 
     def of_receiver(self, value: object, names: Collection[str] | None) -> Json:
         if isinstance(value, type):
@@ -117,37 +152,89 @@ class Snapshot:
         return {name: parts[name] for name in parts if name not in changed} if changed else parts
 
     def is_changed(self, holder: object) -> bool:
-        self._watch(holder)
         return id(holder) in _changed
 
+    def watch_all(self, contents: Contents) -> None:
+        self._contents.append(contents)
+        if _changed and not _changed.keys().isdisjoint(map(id, contents.holders)):
+            raise Changed
+
+    def kinds_watched(self) -> list[type]:
+        """Of what `watched` does not list one by one."""
+        return [type(contents.holders[0]) for contents in self._contents]
+
     def _note_changes(self, by_another: bool = False) -> None:
-        for key, (holder, before) in self._parts.items():
-            if by_another and isinstance(holder, PER_CALLER):
-                continue
+        for holder, before in list(self._parts.values()):
+            if not (by_another and isinstance(holder, PER_CALLER)):
+                with suppress(Exception):
+                    _note_change(holder, before, _parts_of(holder))
+        for contents in self._contents:
             with suppress(Exception):
-                now = _parts_of(holder)
-                if names := {n for n in before | now if not _is_same(before.get(n), now.get(n))}:
-                    _changed.setdefault(key, (holder, set()))[1].update(names)
+                for holder, old, new in contents.changes():
+                    if type(old) is list:
+                        old, new = {_WHOLE: _Items(old)}, {_WHOLE: _Items(new)}
+                    _note_change(holder, old, new)
 
     def _watch(self, holder: object) -> dict[Any, Any]:
-        return self._parts.setdefault(id(holder), (holder, _parts_of(holder)))[1]
+        if id(holder) not in self._parts:
+            self._parts[id(holder)] = holder, _parts_of(holder)
+        return self._parts[id(holder)][1]
 
     def _state(self, value: Any) -> Json:
-        if value is None or type(value) in (bool, int):
+        kind = type(value)
+        if value is None or kind in (bool, int):
             return value if value is None or abs(value) < 2**53 else str(value)
-        if isinstance(value, str | PurePath) and not isinstance(value, Enum):
+        if kind is _Content:
+            return _digest_of(value)
+        if issubclass(kind, str | PurePath) and not issubclass(kind, Enum):
             return _shortened(anywhere(mend(str(value))))
-        if isinstance(value, bytes):
+        if issubclass(kind, bytes):
             return _shortened(repr(value))
-        if isinstance(value, _SCALARS):
-            return str(value)
-        if id(value) in self._above or len(self._above) > _DEEPEST:
+        if issubclass(kind, SCALARS):
+            return scalar_text(value)
+        if id(value) in self._above:
+            self._count_circles(1)
             return _placeholder(value)
-        self._above.append(id(value))
+        self._above[id(value)] = value
         try:
-            return self._compound(value)
+            return self._shown_or_digest(value)
+        except _Opaque:
+            raise
+        except Exception as error:
+            if _is_machinery(value):
+                return _placeholder(value)
+            if type(error) is _Mesh:
+                raise
+            return UNREADABLE
         finally:
-            self._above.pop()
+            del self._above[id(value)]
+
+    def _shown_or_digest(self, value: Any) -> Json:
+        if not has_parts(value):
+            return self._compound(value)
+        if issubclass(type(value), (dict, *COLLECTIONS)) and len(value) > _MOST_SHOWN:
+            return self._digest(value)
+        try:
+            if len(self._above) > _DEEPEST_SHOWN:
+                self._count_circles(_MOST_CIRCLES // 4)  # This digest may cover all of a mesh.
+                return self._digest(value)
+            return self._compound(value)
+        except _Mesh:
+            if sum(map(has_parts, self._above.values())) > 1:
+                raise
+            return self._digest(value)
+
+    def _count_circles(self, more: int) -> None:
+        self._circles += more
+        if self._circles > _MOST_CIRCLES:
+            self._circles = 0
+            raise _Mesh
+
+    def _digest(self, value: object) -> str:
+        try:
+            return _digest_of(_StateText(self, self._state).of(value))
+        except Changed:
+            return NOT_COMPARED
 
     def _compound(self, value: Any) -> Json:
         if inspect.isfunction(value) and not is_from_library(value.__module__):
@@ -166,8 +253,10 @@ class Snapshot:
             is_set = isinstance(value, set | frozenset) and isinstance(state, list)
             return _shortened(sorted(state, key=encode) if is_set else state)
         if isinstance(value, Mapping):
-            fields = self._fields(value, parts, self._state)
-            return _shortened(fields) if len(fields) > 100 else fields
+            is_large = len(parts) > _MOST_SHOWN
+            if is_large and id(value) in _changed:
+                return NOT_COMPARED
+            return self._digest(parts) if is_large else self._fields(value, parts, self._state)
         return self._object(value, parts)
 
     def _object(self, value: object, parts: dict[str, Any]) -> Json:
@@ -197,8 +286,24 @@ class Snapshot:
         return fields | dict.fromkeys(map(str, changed), NOT_COMPARED)
 
 
+class _StateText(DataText):
+    def __init__(self, snapshot: Snapshot, state: Callable[[Any], Json]) -> None:
+        super().__init__()
+        self._snapshot, self._state = snapshot, state
+
+    def watch(self, contents: Contents) -> None:
+        self._snapshot.watch_all(contents)
+
+    def stand_in(self, value: Any) -> object:
+        return encode(self._state(value)).decode()
+
+
 class _Items(list[Any]):
     """The items of a collection at one moment."""
+
+
+class _Content(str):
+    """The text of a library's data object, which is stored only as a digest."""
 
 
 def _parts_of(value: Any) -> dict[Any, Any]:
@@ -208,7 +313,7 @@ def _parts_of(value: Any) -> dict[Any, Any]:
     if isinstance(value, partial):
         bound = {"func": value.func} if type(value.func) is MethodType else {}
         return dict(enumerate(value.args)) | value.keywords | bound
-    if isinstance(value, (*_SEQUENCES, set, frozenset)):
+    if isinstance(value, COLLECTIONS):
         return {_WHOLE: _Items(value)}
     if isinstance(value, type | threading.local):
         return dict(vars(value))
@@ -220,7 +325,7 @@ def _parts_of(value: Any) -> dict[Any, Any]:
         with suppress(ValueError):
             return {_WHOLE: value.cell_contents}
         return {_WHOLE: None}
-    if isinstance(value, io.StringIO | io.BytesIO):
+    if is_stream(value):
         return {_WHOLE: None if value.closed else value.getvalue()[value.tell() :]}
     if isinstance(value, io.IOBase):
         return {_WHOLE: _file_digest(value)}
@@ -229,15 +334,23 @@ def _parts_of(value: Any) -> dict[Any, Any]:
         return {_WHOLE: _Items(frame.f_locals.values() if frame else ())}
     if isinstance(value, Iterator) and type(value).__module__ == "builtins":
         return {_WHOLE: _Items(value.__reduce__()[1:])}
-    if isinstance(value, bytearray | range):
-        return {_WHOLE: repr(value)}
     if hasattr(type(value), "get_secret_value"):
         return {"secret": value.get_secret_value()}
-    # Arrays and data frames leave their middle out of their repr.
-    for method in ("tolist", "to_json") if hasattr(type(value), "shape") else ():
-        if hasattr(type(value), method):
-            return {_WHOLE: digest(ascii(getattr(value, method)()).encode()).hex()}
+    if not is_record(type(value)) and is_data(value):
+        return {_WHOLE: _Content(DataText().of(value))}
     return _attributes(value)
+
+
+def _is_machinery(value: object) -> bool:
+    """Such as a closed shelf, or a proxy for what is not there. No data is lost with it."""
+    module = type(value).__module__
+    is_wrapper = module in ("builtins", "functools")
+    return is_from_library(module) and not (is_wrapper or is_data(value) or has_parts(value))
+
+
+def is_stream(value: object) -> bool:
+    """One that is held in memory."""
+    return issubclass(type(value), io.StringIO | io.BytesIO)
 
 
 def is_plain_mapping(value: Any) -> bool:
@@ -269,10 +382,7 @@ def items_of(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _attributes(value: object) -> dict[str, Any]:
-    held = attributes_of(value)
-    for name in ("__pydantic_extra__", "__pydantic_private__"):
-        held |= held.get(name) or {}
-    return {name: inner for name, inner in held.items() if not name.startswith("__")}
+    return dict(attribute_reader(type(value))(value))
 
 
 def _file_digest(file: Any) -> str:
@@ -283,40 +393,31 @@ def _file_digest(file: Any) -> str:
     return _placeholder(file)
 
 
+def _note_change(holder: object, before: dict[Any, Any], now: dict[Any, Any]) -> None:
+    if are_same(before, now) and are_same(before.values(), now.values()):
+        return
+    if names := {name for name in before | now if not _is_same(before.get(name), now.get(name))}:
+        _changed.setdefault(id(holder), (holder, set()))[1].update(names)
+
+
 def _is_same(before: object, now: object) -> bool:
     if type(before) is _Items and type(now) is _Items:
-        return len(before) == len(now) and all(map(_is_same, before, now))
+        return are_same(before, now) or (
+            len(before) == len(now) and all(map(_is_same, before, now))
+        )
     is_scalar = type(before) is type(now) and isinstance(now, str | bytes | int | float)
     return before is now or (is_scalar and before == now)
 
 
 def _shortened(state: Json) -> Json:
     data = encode(state)
-    if len(data) <= _LONGEST_SHOWN:
-        return state
-    return NOT_COMPARED if NOT_COMPARED.encode() in data else f"<digest {digest(data).hex()}>"
+    return state if len(data) <= _LONGEST_SHOWN else _digest_of(data.decode())
 
 
-def anywhere(text: str) -> str:
-    """Without what only says where this run takes place: its folder, and local ports."""
-    if "/" not in text:
-        return text
-    if len(folder := os.getcwd()) > 1:
-        text = re.sub(rf"{re.escape(folder)}(?![^/])", ".", text)
-    if session := os.environ.get("PLAYHEAD_REPLAY_URL"):
-        text = text.replace(session, "<playhead>")
-    scratch = r"/(pytest-of-[^/]+/pytest-\d+(/popen-gw\d+)?|tmp\w{8})"
-    text = re.sub(re.escape(tempfile.gettempdir()) + scratch, "<temporary>", text)
-    return re.sub(r"(//(localhost|127\.0\.0\.1)):\d+", r"\1", text)
+def _digest_of(text: str) -> str:
+    signs = (sign for sign in (UNREADABLE, NOT_COMPARED) if sign in text)
+    return next(signs, None) or f"<digest {stored_digest(text)}>"
 
 
 def _placeholder(value: object) -> str:
     return f"<{type(value).__qualname__}>"
-
-
-@cache
-def is_from_library(module: str) -> bool:
-    file = getattr(modules.get(module), "__file__", None)
-    if file is None:
-        return module != "__main__" and module in modules
-    return bool(file.startswith(_LIBRARIES)) or module.startswith("playhead.")

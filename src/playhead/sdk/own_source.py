@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 
 from playhead.sdk.client_defaults import CLIENT_NAMES, DEFAULTS
 from playhead.sdk.code_names import GROWERS
-from playhead.sdk.object_state import is_from_library
+from playhead.sdk.library_data import is_record
+from playhead.sdk.plain_objects import is_from_library
 
 UNKNOWN = ast.Name("<unknown>")
 STEP = ast.Name("<one more>")
@@ -31,7 +32,7 @@ _MOST_OWNERS = 20
 """A common name may lead through all of a large program."""
 _COLLECTIONS = ("list", "set", "dict", "deque", "Counter", "OrderedDict", "defaultdict")
 _RECORDS = ("dict", "SimpleNamespace", "Namespace", "ContextVar", "partial")
-_WRAPPERS = ("MappingProxyType", "ChainMap", "UserDict", "CaseInsensitiveDict")
+_WRAPPERS = ("MappingProxyType", "ChainMap", "UserDict", "CaseInsensitiveDict", "DataFrame")
 
 
 class Scope(NamedTuple):
@@ -105,6 +106,11 @@ def _is_step(target: ast.expr, value: ast.expr) -> bool:
     return ast.unparse(value) == f"{ast.unparse(target)} + 1"
 
 
+def _is_library_record(module: str, name: str) -> bool:
+    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return issubclass(type(kind), type) and is_record(kind) and is_from_library(module)  # type: ignore[arg-type]
+
+
 def _holder(owner: str, name: str) -> str:
     return f"{owner}.{name}" if _LOCAL in owner else name
 
@@ -120,6 +126,8 @@ class _Module:
         self.grown: set[str] = set()
         self.filled: set[str] = set()
         self.functions: set[str] = set()
+        self._records: set[str] = set()
+        """The imported dataclasses and pydantic models of libraries."""
         self.name = name
         self.homes: dict[str, str] = {}
         """For each global, the module that it is from."""
@@ -163,6 +171,8 @@ class _Module:
                         value = ast.Attribute(ast.Name(source), each.name)
                         self._put(scope.owner_of(name), name, value, Scope("", ""))
                         self.homes[name] = source
+                        if _is_library_record(module or "", each.name):
+                            self._records.add(name)
             case ast.alias(name, str(other)):
                 self.same_as[other].append(name.rpartition(".")[2])
             case ast.Call():
@@ -268,10 +278,15 @@ class _Module:
                     self.filled.add(scope.holder(target))
             case ast.Subscript(of), _:
                 self.grown.add(scope.holder(of))
+                if type(value) is ast.Dict:
+                    self._spread(scope.holder(of), value, scope)
 
     def _put(self, owner: str, name: str, value: ast.expr, scope: Scope) -> None:
         self.assigned[owner, name].append(Assigned(value, scope))
         self._spread(_holder(owner, name) if name.isidentifier() else owner, value, scope)
+
+    def _makes_record(self, call: ast.Call) -> bool:
+        return type(call.func) is ast.Name and call.func.id in self._records
 
     def _give_client(self, client: str, default: str | None, value: ast.expr, scope: Scope) -> None:
         """Notes `value` under an owner of its own, if it is such as a client's headers."""
@@ -322,6 +337,9 @@ class _Module:
                 self.same_as[owner].append(scope.holder(value))
                 if isinstance(value, ast.Call):
                     self.made_by[owner][scope.holder(value)].append((value, scope))
+                    # No source shows where a library's record keeps what it is given.
+                    for word in value.keywords if self._makes_record(value) else ():
+                        self._put(owner, word.arg or UNKNOWN.id, word.value, scope)
                 for made in (value.body, value.orelse) if type(value) is ast.IfExp else [value]:
                     if type(made) is ast.Call and scope.holder(made) in CLIENT_NAMES:
                         for word in made.keywords:
@@ -334,6 +352,7 @@ class Source:
     def __init__(self, texts: list[tuple[str, str]]) -> None:
         self._texts = texts
         self._texts_naming = cache(self._search)
+        self.fields_of = cache(self._fields_of)
 
     def assigned(
         self, owner: str, name: str, known: Calls, passed: set[str] | None = None
@@ -377,6 +396,12 @@ class Source:
         if UNKNOWN.id in others:
             more.append([])
         return [*found, *(each for some in more for each in some)] if found or all(more) else []
+
+    def _fields_of(self, owner: str) -> set[str]:
+        """The names for which `assigned` may find something."""
+        self.assigned(owner, UNKNOWN.id, {}, owners := {owner})
+        places = (it for each in owners for module in self._naming(each) for it in module.assigned)
+        return {name for of, name in places if of in owners}
 
     def only_grows(self, module: str, name: str) -> bool:
         """It starts empty, and is added to. Another module's global of that name has no say."""

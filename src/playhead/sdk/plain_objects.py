@@ -1,15 +1,27 @@
-"""Spelling out an instance of a plain class, so that a replay can tell it from another."""
+"""What sort of thing an object is, and the attributes that it holds."""
 
 import re
+import site
+import sys
+import sysconfig
 from collections import deque
-from datetime import date, time, timedelta
+from collections.abc import Callable
+from datetime import date, time, timedelta, tzinfo
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from numbers import Number
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
+T = TypeVar("T")
+
+SCALARS = (Number, Enum, date, time, timedelta, tzinfo, UUID)
+LEAVES = (type(None), str, bytes, PurePath, *SCALARS)
+"""Their text says all that there is to them."""
+COLLECTIONS = (list, tuple, deque, set, frozenset)
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _HANDLE_METHODS = ("close", "aclose", "connect", "__enter__", "__aenter__")
 _HANDLE_NAME = re.compile(r"(Client|Connection)$")
 _CREDENTIAL = re.compile(r"(api_?key|authorization|password|secret(_key)?|token)$", re.IGNORECASE)
@@ -17,6 +29,22 @@ _CREDENTIAL = re.compile(r"(api_?key|authorization|password|secret(_key)?|token)
 
 class _NotPlain(Exception):
     pass
+
+
+def per_class(ask: Callable[[Any], T]) -> Callable[[Any], T]:
+    return lru_cache(maxsize=1024)(ask)
+
+
+@cache
+def is_from_library(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file is None:
+        return module != "__main__" and module in sys.modules
+    return is_library_file(file) or module.startswith("playhead.")
+
+
+def is_library_file(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
 
 
 def is_handle(value: object) -> bool:
@@ -40,6 +68,27 @@ def attributes_of(value: object) -> dict[str, Any]:
         # A tool that fills a cache in a recording does not run in the replay.
         if not isinstance(getattr(type(value), name, None), cached_property)
     }
+
+
+@per_class
+def attribute_reader(kind: Any) -> Callable[[Any], dict[str, Any]]:
+    """It gives the data among an object's attributes, and is `vars` where that will do."""
+    members = [it for each in kind.__mro__ for it in vars(each).values()]
+    if is_from_library(kind.__module__) and not hasattr(kind, "__dataclass_fields__"):
+        is_simple = False
+    else:
+        is_simple = not any(getattr(each, "__slots__", ()) for each in kind.__mro__)
+    if hasattr(kind, "__private_attributes__"):
+        is_simple = not kind.__private_attributes__ and kind.model_config.get("extra") != "allow"
+    is_simple &= kind.__dictoffset__ != 0 and kind.__getattribute__ is object.__getattribute__
+    return vars if is_simple and cached_property not in map(type, members) else _data_attributes
+
+
+def _data_attributes(value: object) -> dict[str, Any]:
+    held = attributes_of(value)
+    for name in ("__pydantic_extra__", "__pydantic_private__"):
+        held |= held.get(name) or {}
+    return {name: inner for name, inner in held.items() if not name.startswith("__")}
 
 
 def spelled_out(value: object) -> str | None:

@@ -84,7 +84,8 @@ def cached_settings(function: object) -> list[Any]:
 
 
 def validators(settings: Any, named: Collection[str]) -> Iterator[object]:
-    """Those that may make a `named` field from others."""
+    """The code that may give a `named` field its value: custom sources, and validators."""
+    yield settings.settings_customise_sources.__func__
     decorators = settings.__pydantic_decorators__
     for each in decorators.field_validators.values():
         if any(name in named for name in each.info.fields):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from argparse import Namespace
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -10,32 +9,27 @@ from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from functools import cached_property, partial, reduce
+from importlib.util import resolve_name
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from playhead.compare.tool_context import GLOBALS
+from playhead.compare.tool_context import DIGEST, GLOBALS, UNREADABLE
 from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults, defaults_of, is_client
 from playhead.sdk.code_names import GROWERS, names_in, rebound_in
-from playhead.sdk.global_entries import (
-    COLLECTIONS,
-    LEAVES,
-    MOST_ITEMS,
-    EntryReader,
-    Found,
-    short_digest,
-    variable_entry,
-)
+from playhead.sdk.data_text import short_digest
+from playhead.sdk.global_entries import EntryReader, Found, Uses, variable_entry
+from playhead.sdk.library_data import is_data
 from playhead.sdk.object_state import (
     PER_CALLER,
     Snapshot,
-    is_from_library,
     is_own_mapping,
     is_plain_mapping,
     is_set_by_tool,
+    is_stream,
 )
 from playhead.sdk.own_source import CLIENT_DEFAULT, own_source, owner_within
-from playhead.sdk.plain_objects import is_handle
+from playhead.sdk.plain_objects import COLLECTIONS, LEAVES, is_from_library, is_handle
 from playhead.sdk.settings_fields import (
     SettingsField,
     cached_settings,
@@ -43,10 +37,8 @@ from playhead.sdk.settings_fields import (
     settings_fields,
     validators,
 )
+from playhead.sdk.unloaded_modules import module_named
 
-# These keep a call cheap, however large the program and its data are.
-_MOST_FUNCTIONS = 200
-_MOST_VALUES = 200
 _MOST_KEYS = 20
 """A dict with more has one entry, and a refusal does not name the key."""
 
@@ -66,6 +58,10 @@ _FUNCTION_IN = {
 _assigned: dict[int, tuple[object, set[str]]] = {}
 
 
+def _assigns_to(holders: list[object]) -> bool:
+    return bool(_assigned) and not _assigned.keys().isdisjoint(map(id, holders))
+
+
 def read_globals(
     snapshot: Snapshot, tool: Callable[..., Any], beside: Iterable[object], ignore: Collection[str]
 ) -> JsonObject:
@@ -73,22 +69,29 @@ def read_globals(
     entries: JsonObject = {}
     left_out = tuple(f"{path}." for path in ignore)
 
+    def counts(path: str) -> bool:
+        return not f"{GLOBALS}.{path}.".startswith(left_out)
+
     def keep(path: str, entry: JsonObject | None) -> None:
-        if entry and not f"{GLOBALS}.{path}.".startswith(left_out):
+        if entry and counts(path):
             entries[path] = entry
 
-    with suppress(Exception):
+    try:
         search = _Search(snapshot, tool)
         values, fields = search.values(beside), [*search.settings_fields()]
         if values or fields:
-            reader = EntryReader(search.is_changed, search.assigns)
+            reader = EntryReader(snapshot, search.uses())
             for found in values:
-                keep(found.path, reader.entry(found))
+                keep(found.path, reader.entry(found) if counts(found.path) else None)
             for field in fields:
                 keep(field.path, reader.field_entry(field))
         for name, is_required in search.variables():
             keep(f"environ.{name}", variable_entry((name,), os.environ.get(name), is_required))
+        for path in search.unreadable:
+            keep(path, {DIGEST: UNREADABLE})
         search.note_takings()
+    except Exception:
+        keep("others", {DIGEST: UNREADABLE})
     return entries
 
 
@@ -112,7 +115,7 @@ class _Search:
         self._whole: set[int] = set()
         self._taken: set[tuple[int, str]] = set()
         self._found: list[tuple[object, Any, Found]] = []
-        self._functions_left = _MOST_FUNCTIONS
+        self.unreadable: list[str] = []
         self._reads_environment = False
         self._variables: set[str] = set()
         self._settings: dict[type, Any] = {}
@@ -121,6 +124,8 @@ class _Search:
     def values(self, beside: Iterable[object]) -> list[Found]:
         for each in (self._tool, *beside):
             self._follow(each)
+        for kind in self._snapshot.kinds_watched():
+            self._queue(kind)
         clients: defaultdict[str, list[object]] = defaultdict(list)
         for holder, parts in self._snapshot.watched():
             self._follow(holder)
@@ -130,8 +135,7 @@ class _Search:
                 self._follow(each, str(name) if issubclass(type(each), PER_CALLER) else None)
         while self._waiting:
             while self._waiting:
-                with suppress(Exception):
-                    self._visit(self._waiting.popleft())
+                self._visit(self._waiting.popleft())
             for key, holder in list(self._open.items()):
                 self._take(holder, self._named(holder, self._holders[key][2]))
             for name in sorted(self._fields & clients.keys()):
@@ -149,7 +153,7 @@ class _Search:
         self._note_uses((*GROWERS, "setdefault"))
         return [
             found
-            for holder, name, found in self._found[:_MOST_VALUES]
+            for holder, name, found in self._found
             if name not in _assigned.get(id(holder), (None, ()))[1]
         ]
 
@@ -177,8 +181,8 @@ class _Search:
         """What a tool empties, such as a cart, still is the question of its first call."""
         self._note_uses(_TAKERS)
 
-    def is_changed(self, value: object) -> bool:
-        return self._snapshot.is_changed(value) or id(value) in _assigned
+    def uses(self) -> Uses:
+        return Uses(self._fields, self.assigns, _assigns_to)
 
     def _named(self, holder: object, parts: dict[Any, Any]) -> set[str]:
         if issubclass(type(holder), dict) or not is_plain_mapping(holder):
@@ -213,7 +217,7 @@ class _Search:
             for name in sorted(parts, key=str):
                 if (key, name) in self._taken:
                     self._uses[str(name)].add("")
-                elif is_dict or not str(name).startswith("_"):
+                elif is_dict or not str(name).startswith("__"):
                     self._taken.add((key, name))
                     inner, value = f"{path}.{_label(name)}", parts[name]
                     if is_client(value) or callable(value):
@@ -253,16 +257,22 @@ class _Search:
             self._settings.setdefault(value)
         self._settings |= {type(each): each for each in cached_settings(value)}
         if path is not None:
-            with suppress(Exception):
-                if _is_holder(value):
-                    self._hold(path or kind.__name__, value)
-                for name, each in defaults_of(value).items() if is_client(value) else ():
-                    self._follow(each, f"{path}.{name}")
-                if kind is MethodType:
-                    self._follow(value.__self__, f"{path}.{type(value.__self__).__name__}")
-                if kind is FunctionType and not is_from_library(value.__globals__["__name__"]):
-                    self._take_closure(value, path)
+            try:
+                self._follow_data(value, path or kind.__name__)
+            except Exception:
+                self.unreadable.append(path)
         self._queue(value)
+
+    def _follow_data(self, value: Any, path: str) -> None:
+        kind = type(value)
+        if _is_holder(value):
+            self._hold(path, value)
+        for name, each in defaults_of(value).items() if is_client(value) else ():
+            self._follow(each, f"{path}.{name}")
+        if kind is MethodType:
+            self._follow(value.__self__, f"{path}.{type(value.__self__).__name__}")
+        if kind is FunctionType and not is_from_library(value.__globals__.get("__name__", "sys")):
+            self._take_closure(value, path)
 
     def _take_closure(self, function: FunctionType, path: str) -> None:
         code = function.__code__
@@ -270,7 +280,9 @@ class _Search:
             if name in rebound_in(code) or (id(cell), name) in self._taken:
                 continue
             self._taken.add((id(cell), name))
-            if issubclass(type(value := cell.cell_contents), LEAVES):
+            if (value := self._snapshot.unchanged(cell).get("", cell)) is cell:
+                continue
+            if _is_value(value):
                 found = Found(f"{path}.{name}", self._owner(path), name, value, self._module)
                 self._found.append((None, None, found))
             elif not callable(value):
@@ -304,21 +316,30 @@ class _Search:
                 for base in value.__bases__:
                     self._queue(base)
         elif kind in _FUNCTION_IN:
-            self._follow(getattr(value, _FUNCTION_IN[kind]))
-        elif kind is dict and len(value) <= _MOST_FUNCTIONS:
-            for each in filter(callable, value.values()):
-                self._follow(each)
+            with suppress(ValueError):  # An empty cell.
+                self._follow(getattr(value, _FUNCTION_IN[kind]))
         else:
             self._queue(kind)
+            if issubclass(kind, (dict, *COLLECTIONS)):
+                self._visit_items(value.values() if issubclass(kind, dict) else value)
         if callable(value) and not issubclass(kind, type):
-            self._follow(object.__getattribute__(value, "__dict__").get("__wrapped__"))
+            with suppress(AttributeError, TypeError):
+                self._follow(object.__getattribute__(value, "__dict__").get("__wrapped__"))
+
+    def _visit_items(self, items: Collection[object]) -> None:
+        """The functions in a table may be called, and so may the methods of its rows."""
+        kinds = [kind for kind in set(map(type, items)) if not issubclass(kind, LEAVES)]
+        for kind in sorted(kinds, key=lambda kind: kind.__name__):
+            self._queue(kind)
+        for each in filter(callable, items) if kinds else ():
+            self._follow(each)
 
     def _visit_function(self, function: FunctionType) -> None:
         module = function.__globals__
-        is_own = module["__name__"] == self._tool.__module__
-        if not self._functions_left or (not is_own and is_from_library(module["__name__"])):
+        # Generated code, such as that of a named tuple, may have no module.
+        name = module.get("__name__") or "builtins"
+        if name != self._tool.__module__ and is_from_library(name):
             return
-        self._functions_left -= 1
         names = names_in(function)
         self._fields |= names.fields
         self._reads_environment |= not _ENVIRONMENT.isdisjoint(names.fields | names.globals)
@@ -330,8 +351,8 @@ class _Search:
         self._hold_module(module, is_open=False)
         self._take(module, names.globals)
         for name in sorted(names.imported):
-            self._follow(sys.modules.get(name))
-            self._follow(sys.modules.get(f"{module.get('__package__')}.{name}".rstrip(".")))
+            with suppress(ImportError):
+                self._follow(module_named(resolve_name(name, module.get("__package__"))))
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -345,11 +366,11 @@ class _Search:
             if name in parts and (id(holder), name) not in self._taken:
                 self._taken.add((id(holder), name))
                 path, value = f"{prefix}.{name}".strip("."), parts[name]
-                kind = type(value)
-                if name.startswith("__") or len(self._found) >= _MOST_VALUES:
+                if name.startswith("__"):
                     self._follow(value)
-                elif issubclass(kind, (*LEAVES, *COLLECTIONS)) or hasattr(kind, "get_secret_value"):
+                elif _is_value(value):
                     self._add(holder, name, path, value)
+                    self._queue(value)
                 else:
                     self._follow(value, path)
                     if type(holder) is ContextVar:
@@ -372,11 +393,16 @@ def _is_library_handle(value: object) -> bool:
     return is_from_library(type(value).__module__) and is_handle(value)
 
 
+def _is_value(value: object) -> bool:
+    """It counts as a whole, where a holder counts by the parts that the code names."""
+    kind = type(value)
+    if issubclass(kind, (*LEAVES, *COLLECTIONS)) or hasattr(kind, "get_secret_value"):
+        return True
+    return is_stream(value) or (not issubclass(kind, _HOLDERS) and is_data(value))
+
+
 def _is_holder(value: Any) -> bool:
     kind = type(value)
-    if is_plain_mapping(value):
-        return len(value) <= MOST_ITEMS
-    if issubclass(kind, _HOLDERS) or is_own_mapping(kind):
+    if is_plain_mapping(value) or issubclass(kind, _HOLDERS) or is_own_mapping(kind):
         return True
-    is_other = issubclass(kind, (type, Collection, *LEAVES)) or hasattr(kind, "shape")
-    return not (is_other or is_from_library(kind.__module__))
+    return not (issubclass(kind, (type, *COLLECTIONS, *LEAVES)) or is_from_library(kind.__module__))

@@ -59,10 +59,15 @@ _RESHAPES = re.compile(
     r"str|int|float|bool|round|abs|min|max|chr|list|tuple|(frozen)?set|sorted|range|timedelta|UUID"
     r"|Path|resolve|absolute|expanduser|(abs|real|norm)path|(dir|base)name|quote|url(join|parse)"
     r"|hex(digest)?|md5|sha\d+|b64encode|decode|SecretStr|get_secret_value|"
+    r"URL|\w*Url|make_url|ip_(address|network)|ZoneInfo|compile|(as|byte)?array|"
+    r"date_range|to_datetime|Timestamp|"
     + "|".join(name for kind in (str, datetime, PurePath) for name in dir(kind))
 )
 _LOCATES = ("expanduser", "resolve", "absolute", "abspath", "realpath")
-_IN_MODULE = re.compile(r"(os|pathlib|datetime|date|dt|uuid|hashlib|base64|urllib)(\.\w+)+$")
+_IN_MODULE = re.compile(
+    r"(os|pathlib|datetime|date|dt|uuid|hashlib|base64|urllib|re|ipaddress|zoneinfo|httpx|yarl"
+    r"|pydantic|np|numpy|pd)(\.\w+)+$"
+)
 _LOG_NAME = re.compile(
     r"(?<![a-z])(logs?|cache|memo|history|audit|seen|calls|traces?|metrics|stats)(?![a-z])",
     re.IGNORECASE,
@@ -72,11 +77,15 @@ _MOST_STEPS = 2000
 
 
 def may_vary(source: Source, owner: str, name: str, value: object) -> bool:
+    is_spelled = type(value) is str and value in spelled_values(source, owner, name)
     kind = origin_of(source, owner, name)[0].kind
-    if kind is Kind.DRAWN and type(value) is str and value:
-        # It is drawn in one place, but this is what another place assigns.
-        return value not in _literals_assigned(source, owner, name)
-    return kind in (Kind.SETTING, Kind.DRAWN, Kind.COUNTED)
+    return kind in (Kind.SETTING, Kind.DRAWN, Kind.COUNTED) and not is_spelled
+
+
+def spelled_values(source: Source, owner: str, name: str) -> list[object]:
+    """For what is drawn in one place, the texts that other places assign."""
+    is_drawn = origin_of(source, owner, name)[0].kind is Kind.DRAWN
+    return _literals_assigned(source, owner, name) if is_drawn else []
 
 
 def origin_of(source: Source, owner: str, name: str) -> tuple[Origin, frozenset[str]]:
@@ -125,7 +134,7 @@ def _holds_data(variable: str) -> bool:
 @lru_cache(maxsize=4096)
 def _literals_assigned(source: Source, owner: str, name: str) -> list[object]:
     values = (each.value for each in source.assigned(owner, name, {}))
-    return [value.value for value in values if isinstance(value, ast.Constant)]
+    return [value.value for value in values if isinstance(value, ast.Constant) and value.value]
 
 
 @lru_cache(maxsize=4096)

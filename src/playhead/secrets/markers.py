@@ -81,3 +81,6 @@ def check_value(source: str, value: str) -> str:
     cost = 2**14 if is_guessable(source, value) else 2**4
     data, salt = value.encode(errors="replace"), (MARKER_START + source).encode()
     return scrypt(data, salt=salt, n=cost, r=8, p=1, dklen=4).hex()
+
+
+slow_digest = lru_cache(maxsize=1024)(check_value)

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct, structs
 
+from playhead.compare.tool_context import with_tokens_masked
 from playhead.model.records import JSON_HEADERS, Response, ToolError, ToolRun
 from playhead.model.surrogates import restore_json
 from playhead.model.values import Json, encode, parse
@@ -108,7 +109,8 @@ class ToolRoutes:
     def _call(self, asked: ToolAsked) -> Response:
         session = self._session
         replay, journal = session.replay, session.journal
-        asked = structs.replace(asked, inside=self._order_of(asked.inside))
+        context = with_tokens_masked(asked.context, session.masker)
+        asked = structs.replace(asked, context=context, inside=self._order_of(asked.inside))
         stored = self._without_credentials(asked)
         decision = replay.decide_tool(asked)
         if isinstance(decision, Refuse):

@@ -1,0 +1,155 @@
+"""Which objects of a library are data, and what they hold.
+
+It goes by the protocols that a class has, so no library is named or imported.
+"""
+
+import copyreg
+import inspect
+from collections.abc import Collection, Iterator, Mapping, MappingView, Set
+from contextlib import suppress
+from logging import Logger
+from string import Template
+from typing import Any
+
+from playhead.model.values import digest
+from playhead.sdk.plain_objects import (
+    COLLECTIONS,
+    LEAVES,
+    attribute_reader,
+    is_from_library,
+    is_handle,
+    per_class,
+)
+
+_LIST_METHODS = ("tolist", "to_list", "to_pylist")
+_BUFFERS = (bytearray, memoryview)
+_CLIENT_FIELDS = ("api_key", "_api_key")
+
+
+def is_record(kind: type) -> bool:
+    """Its fields are all that there is to it."""
+    return any(
+        hasattr(kind, mark)
+        for mark in ("__dataclass_fields__", "__pydantic_fields__", "__attrs_attrs__")
+    )
+
+
+def is_data(value: object, above: tuple[int, ...] = ()) -> bool:
+    """Whether it is a library's array or value, and no client, model or other worker."""
+    kind = type(value)
+    if not _is_data_class(kind):
+        return False
+    if _is_array(kind):
+        # These stand for a file or a computation, which the tool fetches.
+        is_stored = hasattr(kind, "file") or kind.__name__ == "memmap"
+        return not (is_stored or ("chunks" in dir(kind) and type(value.chunks) is tuple))  # type: ignore[attr-defined]
+    if id(value) in above:
+        return True
+    above, held = (*above, id(value)), attribute_reader(kind)(value)
+    if is_record(kind):
+        return not any(name in held for name in _CLIENT_FIELDS) and not any(
+            map(_is_connection, held.values())
+        )
+    return all(
+        issubclass(type(each), (dict, *COLLECTIONS, *LEAVES)) or is_data(each, above)
+        for each in held.values()
+    )
+
+
+def data_in(value: Any) -> object:
+    """What `value`, which `is_data`, holds: plain data, or further objects of that sort."""
+    kind = type(value)
+    if issubclass(kind, _BUFFERS):
+        return bytes(value)
+    if kind.__name__.lower().endswith(("url", "uri")):
+        return str(value)  # As text, its loopback port may differ and its password is seen.
+    if issubclass(kind, Set | MappingView):
+        return set(value) if issubclass(kind, Set) and kind.__module__ != "builtins" else [*value]
+    if _is_array(kind):
+        return _array(value)
+    return _pickled(value)
+
+
+@per_class
+def _is_data_class(kind: Any) -> bool:
+    if not is_from_library(kind.__module__) or issubclass(kind, type | Mapping | Iterator):
+        return False
+    if _is_array(kind) or issubclass(kind, (*_BUFFERS, Template)):
+        return True
+    if kind.__eq__ is object.__eq__ and not issubclass(kind, Collection):
+        return False
+    members = {name: it for each in kind.__mro__[::-1] for name, it in vars(each).items()}
+    # Settings say where the program runs, and what can be called or awaited does work.
+    return not (
+        members.keys() & {"__call__", "close", "__enter__", "settings_customise_sources"}
+        or kind.__name__.endswith(("Client", "Connection", "Cache"))
+        or any(
+            inspect.isfunction(it) and inspect.iscoroutinefunction(it) for it in members.values()
+        )
+    )
+
+
+@per_class
+def _is_array(kind: Any) -> bool:
+    """Or a table or an image."""
+    return any(hasattr(kind, mark) for mark in ("__array__", "__array_interface__", "to_pylist"))
+
+
+def _is_connection(value: object) -> bool:
+    kind = type(value)
+    if issubclass(kind, (dict, *COLLECTIONS, *LEAVES)) or _is_array(kind):
+        return False
+    is_secret = hasattr(kind, "get_secret_value")
+    return is_secret or issubclass(kind, Logger) or is_handle(value)
+
+
+def _array(value: Any) -> object:
+    kind = type(value)
+    if hasattr(kind, "column_names"):
+        held = [*zip(value.column_names, value.columns, strict=True)]
+    elif hasattr(kind, "columns") and hasattr(kind, "items"):
+        held = [(name, _cells(column)) for name, column in value.items()]
+    elif hasattr(kind, "columns"):
+        held = [(name, value[name]) for name in value.columns]
+    else:
+        held = [(getattr(value, "name", None), _cells(value))]
+    labels = [_cells(value.index), [*value.index.names]] if hasattr(kind, "iloc") else []
+    # As a key, a column's name shows whether it holds passwords.
+    return [*({name: column} for name, column in held), labels, getattr(value, "coords", None)]
+
+
+def _cells(value: Any) -> object:
+    dtype: Any = getattr(value, "dtype", None)
+    is_numpy = hasattr(type(dtype), "hasobject")
+    if is_numpy and not hasattr(value, "hardmask"):
+        with suppress(AttributeError):
+            value = value.__array__()
+        # Other types have padding or pointers among their bytes.
+        if dtype.kind in "biufmM" and dtype.itemsize <= 8:
+            data = value if value.flags.c_contiguous and dtype.kind not in "mM" else value.tobytes()
+            return [dtype.str, value.shape, digest(data).hex()]
+    if getattr(dtype, "tz", None):
+        return [str(dtype), _cells(value.values)]  # A list would make an object of each time.
+    for method in _LIST_METHODS:
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    return _cells(value.__array__()) if hasattr(type(value), "__array__") else _pickled(value)
+
+
+def _pickled(value: Any) -> object:
+    """What `pickle` would keep, but nothing is built and no cached property is kept."""
+    kind = type(value)
+    if reducer := copyreg.dispatch_table.get(kind):
+        return reducer(value)[1:]
+    methods = ("__reduce_ex__", "__reduce__", "__getstate__")
+    held = attribute_reader(kind)(value)
+    if held and all(getattr(kind, name) is getattr(object, name) for name in methods):
+        return held
+    try:
+        reduced = value.__reduce_ex__(4)
+    except TypeError:
+        # It cannot be pickled. A default repr holds an address.
+        return held or (None if " at 0x" in (text := repr(value)) else text)
+    if isinstance(reduced, str):
+        return reduced
+    return [[*part] if isinstance(part, Iterator) else part for part in reduced[1:]]
