@@ -304,8 +304,13 @@ def test_servers_on_random_ports_of_this_machine(server, log):
 
 
 def test_one_program_as_two_servers_in_any_order(log):
+    async def refund(shop, session):
+        # Claude Code gives each server its session's id.
+        async with Client(stdio([*PLAIN, shop], SESSION=session)) as client:
+            return await use(client, "refund")
+
     def run(*shops):
-        return {shop: talk([*PLAIN, shop], lambda client: use(client, "refund")) for shop in shops}
+        return {shop: asyncio.run(refund(shop, shops[0])) for shop in shops}
 
     with playhead.record("run"):
         recorded = run("north", "south")

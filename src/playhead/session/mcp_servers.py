@@ -18,7 +18,10 @@ from playhead.session.session import Session
 from playhead.session.upstreams import PLACEHOLDER, is_loopback
 
 COMMAND_HINT = "playhead-command"
-"""A stored header that tells apart two servers of one program. Too short to give a secret."""
+"""A stored header that tells apart two servers of one program.
+
+It has a digest of each setting, too short to give a secret.
+"""
 
 _LAUNCHER = re.compile(
     r"(python|pypy)[\d.]*|node(js)?|npx|npm|pnpm|pnpx|yarn|bunx?|deno|tsx|ts-node|uvx?|pipx|poetry"
@@ -163,20 +166,23 @@ class StdioServers:
         for name, value in settings:
             if not value.startswith("-"):
                 masker.learn_variables({name: value})
-        plain = [
-            value.rpartition("/")[2]
-            for name, value in settings
+        hint = " ".join(
+            fingerprint([name if name in own else at, value.rpartition("/")[2]]).hex()[:4]
+            for at, (name, value) in enumerate(settings)
             if not is_secret_name(name) and not name.endswith(("PATH", "OPTIONS", "PWD"))
-        ]
-        hint = fingerprint(plain).hex()[:4]
+        )
         identity = fingerprint([program, list(command), own, folder])
         if identity not in self._names:
             self._names[identity] = self._free_name(program, hint)
         return self._names[identity], hint
 
     def _free_name(self, program: str, hint: str) -> str:
-        # Servers that start together connect in any order.
+        # Servers that start together connect in any order. The nearest counts, since an agent
+        # may give them all a variable that is new in each run, such as its session's id.
+        def distance(name: str) -> tuple[int, str]:
+            return len({*hint.split()} ^ {*self._recorded[name].split()}), name
+
         family = re.compile(rf"{re.escape(program)}(-\d+)?")
-        same = (n for n, each in self._recorded.items() if each == hint and family.fullmatch(n))
-        names = chain(same, [program], (f"{program}-{number}" for number in count(2)))
+        nearest = sorted(filter(family.fullmatch, self._recorded), key=distance)
+        names = chain(nearest, [program], (f"{program}-{number}" for number in count(2)))
         return next(name for name in names if name not in self._names.values())
