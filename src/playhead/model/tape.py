@@ -212,7 +212,7 @@ class Tape:
         """The store's summary, if it has one, so that steps need not be priced again."""
         self.is_try = info.fork is not None and info.fork.is_try
         self.records = sorted(records, key=attrgetter("order"))
-        self.steps = _derive_steps(self.records, self.is_try, limits)
+        self.steps = _derive_steps(self.records, self.is_try, limits, info.holds_writes)
         self.model_steps = [step for step in self.steps if isinstance(step, ModelStep)]
         self.tool_steps = [
             step for step in self.steps if isinstance(step, ToolStep) and step.kind == "tool"
@@ -254,7 +254,10 @@ def _window(tool: ToolStep, following: dict[ModelStep, int]) -> ToolWindow:
     return ToolWindow(tool.index, tool.call, None, tool.issuer.call.order, closes)
 
 
-def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[Step]:
+def _derive_steps(
+    records: list[Record], is_try: bool, limits: Limits, is_by_letters: bool
+) -> list[Step]:
+    """A run from before outside calls were kept joins only equal names, so its numbers stay."""
     steps: list[Step] = []
     lineage: Lineage[ModelStep] = Lineage()
     awaiting_result: dict[str, ToolStep] = {}
@@ -265,9 +268,10 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
     for tries in group_tries(records):
         if isinstance(tries, ToolRun):
             named = awaiting_result.get(tries.call_id) if tries.call_id else None
+            name = _letters(tries.name) if is_by_letters else tries.name
             if named and named.run is None and named.call.name == tries.name:
                 named.run = tries
-            elif tries.kind == "agent" or not _merge_run(tries, awaiting_run[_letters(tries.name)]):
+            elif tries.kind == "agent" or not _merge_run(tries, awaiting_run[name]):
                 steps.append(ToolStep(ToolCall("", tries.name, tries.arguments), run=tries))
             continue
         call = tries.pop()
@@ -294,7 +298,7 @@ def _derive_steps(records: list[Record], is_try: bool, limits: Limits) -> list[S
         limits.check_steps_and_pending(len(steps) + len(calls))
         for position, tool_call in enumerate(calls):
             tool = awaiting_result[tool_call.id] = ToolStep(tool_call, step, position)
-            for name in _function_names(tool_call.name):
+            for name in _function_names(tool_call.name) if is_by_letters else [tool_call.name]:
                 awaiting_run[name].append(tool)
             step.tools.append(tool)
         steps += step.tools
