@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from itertools import count
 from random import Random
 from statistics import median
@@ -12,7 +13,7 @@ from msgspec import structs
 
 from playhead.model.errors import UsageError
 from playhead.model.lineage import Trail
-from playhead.model.records import Call, Response
+from playhead.model.records import JSON_HEADERS, Call, Response
 from playhead.model.runs import new_run
 from playhead.model.tape import Tape
 from playhead.providers.parse_cache import ParseCache
@@ -139,6 +140,26 @@ def test_a_late_call_takes_no_more_steps_than_an_early_one(api, kind):
 
     assert b"Be long." in fork.sent(rewriter, 55).body
     assert median(lines[-15:]) < 1.4 * median(lines[3:18])
+
+
+def test_nor_does_it_once_an_edited_call_has_a_twin():
+    def asks(messages):
+        return "/chat/completions", json.dumps({"model": "gpt-4o", "messages": messages}).encode()
+
+    call = {"id": "", "type": "function", "function": {"name": "poll", "arguments": "{}"}}
+    said = {"role": "assistant", "tool_calls": [call]}
+    answer = Response(200, JSON_HEADERS, json.dumps({"choices": [{"message": said}]}).encode())
+    reader, messages, lines = RequestReader(ParseCache()), [{"role": "user", "content": "Go"}], []
+    rewriter = ForkRewriter(Tape(new_run(None)), Overrides(), reader.parse_cache)
+    for order in range(60):
+        request = reader.read("openai", "POST", *asks(messages))
+        lines.append(lines_run(partial(rewriter.rewrite, request, *asks(messages))))
+        made = Call(order=order, start_us=order, duration_us=0, request=request, response=answer)
+        rewriter.note(structs.replace(made, edited_results={} if order else {0: "edited"}))
+        messages += [said, {"role": "tool", "tool_call_id": "", "content": f"busy {order}"}]
+
+    assert rewriter.applied
+    assert median(lines[-10:]) < 1.2 * median(lines[5:15])
 
 
 def lines_run(work):

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from playhead.compare.edited_results import Issued, Replacement, edit_identity
-from playhead.model.history import Entry, Turn, leading_system, system_digest, under_system
+from playhead.model.history import (
+    Entry,
+    PairedResult,
+    Turn,
+    leading_system,
+    system_digest,
+    under_system,
+)
 from playhead.model.messages import Answer
 from playhead.model.observations import labelled_like, pieces
 from playhead.model.records import Call, Request
@@ -32,6 +39,8 @@ class _Holders:
     turns: tuple[Turn, ...] = ()
     changed: Recent[dict[int, Entry]] = field(default_factory=Recent)
     """Their new messages by place, for each state of what else that depends on."""
+    located: Recent[list[PairedResult | None]] = field(default_factory=Recent)
+    """Where each edit's result stands, for the same states."""
 
 
 class ResultEdits:
@@ -102,10 +111,17 @@ class ResultEdits:
         def make() -> dict[int, Entry]:
             return self._changed(dialect, entries, under_system(system, holders.turns))
 
-        # Any later turn may hold a twin.
-        changed = make() if self._twins else holders.changed.made(key, make)
+        def locate() -> list[PairedResult | None]:
+            turns = under_system(system, holders.turns)
+            return [edit.locate(turns) for edit in self._edits]
+
+        # Any later turn may hold a twin, so this is asked on every call.
+        if self._twins:
+            for edit, found in zip(self._edits, holders.located.made(key, locate), strict=True):
+                if found and self._twins.may_own(edit, found, entries):
+                    raise EditLost(None, _HAS_TWIN.format(edit.call.name))
         edited = entries.copy()
-        for place, entry in changed.items():
+        for place, entry in holders.changed.made(key, make).items():
             edited[place] = entry
         return edited
 
@@ -139,8 +155,6 @@ class ResultEdits:
                 observed[pair.message][pair.ordinal] = restoration.replacement.result
         for edit in self._edits:
             if found := edit.locate(turns):
-                if self._twins.may_own(edit, found, entries):
-                    raise EditLost(None, _HAS_TWIN.format(edit.call.name))
                 set_edited_result(self._tape, dialect, item(found.message), found, edit)
             elif self._may_observe and (found := edit.locate_observation(turns)):
                 texts, text = observed[found.message], as_text(edit.result)

@@ -1,11 +1,15 @@
 """Tool calls with no id of their own that a later request cannot tell from an edited one."""
 
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
 
 from playhead.compare.edited_results import Replacement
-from playhead.model.history import Entry, History, PairedResult
+from playhead.model.history import Entry, History, PairedResult, Turn
 from playhead.model.messages import ToolCall
+from playhead.model.turn_scan import TurnScan
 
 
 @dataclass
@@ -13,6 +17,22 @@ class _Edited:
     edit: Replacement
     opening: list[bytes]
     twins: int
+
+    def alike_after(self, place: int, entries: list[Entry]) -> int:
+        """How many answers in the turns that follow a message make a call like the edited one."""
+        counts = self._scan.over(entries)
+        return counts[-1][1] - counts[bisect_right(counts, place, key=itemgetter(0)) - 1][1]
+
+    @cached_property
+    def _scan(self) -> TurnScan[tuple[int, int]]:
+        """Gives each turn's start, and the count up to its end."""
+
+        def step(before: tuple[int, int], turn: Turn) -> tuple[int, int]:
+            asks = self.edit.call.asks
+            alike = sum(any(call.asks == asks for call in entry.calls) for entry in turn.entries)
+            return turn.start, before[1] + alike
+
+        return TurnScan((0, 0), step)
 
 
 class TwinCalls:
@@ -43,10 +63,10 @@ class TwinCalls:
         A twin that does not follow it is in a conversation just like this one, or a sliding window
         has moved it into the edited call's place.
         """
-        if edit.is_named or not (twins := next(e.twins for e in self._edited if e.edit is edit)):
+        own = next(each for each in self._edited if each.edit is edit)
+        if edit.is_named or not own.twins:
             return False
-        later = (entry.calls for entry in entries[found.message :])
-        return twins > sum(any(call.asks == edit.call.asks for call in calls) for calls in later)
+        return own.twins > own.alike_after(found.message, entries)
 
 
 def _opening(history: History) -> list[bytes]:
