@@ -9,7 +9,7 @@ from playhead.providers.headers import UPLOAD_URL
 from playhead.server.access import require, require_owner
 from playhead.server.host import Host
 from playhead.server.hosted import HostedReplay
-from playhead.session.holding import ASK_AGAIN_S, RunsAhead
+from playhead.session.holding import once_decided
 from playhead.session.routing import Incoming
 from playhead.session.session import Live, Reply
 from playhead.store.keys import Key
@@ -111,11 +111,7 @@ class Calls:
                 return hosted.receive(key, incoming, may_wait=False)
             except WouldWait:
                 pass
-        while True:
-            try:
-                return await asyncio.to_thread(hosted.receive, key, incoming)
-            except RunsAhead:
-                await asyncio.sleep(ASK_AGAIN_S)
+        return await once_decided(lambda: asyncio.to_thread(hosted.receive, key, incoming))
 
 
 def _base(scope: Scope, replay_id: str, path: str, incoming: Incoming) -> str:

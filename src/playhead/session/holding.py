@@ -1,13 +1,26 @@
 """Holds back a fork's branch that has run ahead of another, since replayed answers take no time."""
 
+import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 PATIENCE_S = 10.0
-ASK_AGAIN_S = 0.02
+_ASK_AGAIN_S = 0.02
 
 
 class RunsAhead(Exception):
-    """The request is not decided yet. Ask again after `ASK_AGAIN_S`."""
+    """The request is not decided yet. `once_decided` asks again."""
+
+
+async def once_decided(ask: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await ask()
+        except RunsAhead:
+            await asyncio.sleep(_ASK_AGAIN_S)
 
 
 class Patience:

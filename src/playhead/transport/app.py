@@ -15,7 +15,7 @@ from playhead.model.limits import MIB, Limits, check_values
 from playhead.model.records import JSON_HEADERS, Response
 from playhead.model.values import encode
 from playhead.session.environment import TOKEN_PATH
-from playhead.session.holding import ASK_AGAIN_S, RunsAhead
+from playhead.session.holding import RunsAhead, once_decided
 from playhead.session.outside import OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.routing import Incoming
@@ -104,8 +104,10 @@ class SessionApp:
                 with self.in_flight():
                     await serve_model_socket(self, self.proxy.relay, incoming, scope, receive, send)
                 return
-            outcome = self._decide_now(incoming)
-            if outcome is None:
+            outcome: Reply | Live | None
+            try:
+                outcome = await self._decide_now(incoming)
+            except RunsAhead:
                 with self.in_flight():
                     outcome = await self.decide(incoming)
                 if outcome is None:
@@ -127,16 +129,11 @@ class SessionApp:
                 await relay(self.provider_client, session, outcome, base, receive, send)
 
     async def decide(self, incoming: Incoming) -> Reply | Live:
-        while (outcome := self._decide_now(incoming)) is None:
-            await asyncio.sleep(ASK_AGAIN_S)
-        return outcome
+        return await once_decided(lambda: self._decide_now(incoming))
 
-    def _decide_now(self, incoming: Incoming) -> Reply | Live | None:
-        try:
-            with self.deciding:
-                return self.session.receive(incoming, self.session.read(incoming), may_hold=True)
-        except RunsAhead:
-            return None
+    async def _decide_now(self, incoming: Incoming) -> Reply | Live:
+        with self.deciding:
+            return self.session.receive(incoming, self.session.read(incoming), may_hold=True)
 
     async def handle_proxied(
         self, url: str, inside: int | None, scope: Scope, receive: Receive, send: Send
