@@ -260,6 +260,15 @@ def test_a_trial_that_needs_a_login_is_not_counted(agent, shop, tokens):
     assert paths(shop) == ["/login", "/me"]
 
 
+@whole
+def test_blame_says_that_its_trials_logged_in_again(agent, shop, tokens):
+    code = {"before": "call('/login', {})", "tool": "call('/me')"}
+    assert agent("record", "--name", "run", **code).returncode == 0
+    options = "--check", "false", "--max-calls", 6, "--allow-writes", shop.host, "--yes"
+    said = agent("blame", "run", *options, **code).stderr
+    assert said.count(f"trials sent POST {shop.url}/login again") == 1, said
+
+
 @pytest.mark.parametrize(
     "kind", ["http", pytest.param("sse", marks=whole), pytest.param("stdio", marks=whole)]
 )

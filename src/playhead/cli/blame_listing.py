@@ -134,6 +134,11 @@ def print_search_progress(search: BlameSearch, result: TrialResult) -> None:
     print_progress(result, search.budget, f"; suspect: {suspect}")
 
 
+def print_logins(runner: TrialRunner) -> None:
+    for notice in runner.login_notices:
+        say(f"trials {notice}", "yellow")
+
+
 def print_stop(stop: Stop | None, can_resume: bool) -> None:
     if stop:
         advice = _HOW_TO_RESUME.get(stop.cause, "") if can_resume else ""
