@@ -173,6 +173,12 @@ def test_an_sdk_agent_runs_on_the_copied_command(page, local, model):
     expect(page.locator("[data-mark=served]")).to_have_count(3)
     expect(page.locator("#progress")).to_contain_text("Replayed in full")
 
+    def answer_after_a_poll(route):
+        response = route.fetch(max_redirects=0)
+        page.wait_for_timeout(1500)
+        route.fulfill(response=response)
+
+    page.route("**/replay", answer_after_a_poll, times=1)
     with page.expect_navigation():
         click(page, "Start over")
     page.get_by_text("On a machine without Playhead").click()

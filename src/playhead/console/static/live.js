@@ -3,6 +3,10 @@ const LEAST_WAIT_MS = 1000;
 // The regions as the server sent them. This script must run before any that changes the page.
 const shown = new Map([...document.querySelectorAll("[data-region]")].map((each) => [each.id, each.outerHTML]));
 let asked = 0;
+// A form may remove what the page shows, and a reload would cut off the way to the next page.
+let isLeaving = false;
+addEventListener("submit", (event) => (isLeaving = !event.defaultPrevented));
+addEventListener("pageshow", () => (isLeaving = false));
 
 export const trouble = (detail) => document.dispatchEvent(new CustomEvent("trouble", { detail }));
 export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
@@ -66,8 +70,9 @@ async function refresh(url) {
     const page = parse(await response.text());
     if (ours !== asked) return;
     // The session has ended or the run is gone. Reloading shows which.
-    if (response.redirected || [404, 410].includes(response.status)) location.reload();
-    else if (response.ok) swapRegions(page);
+    if (response.redirected || [404, 410].includes(response.status)) {
+      if (!isLeaving) location.reload();
+    } else if (response.ok) swapRegions(page);
     else trouble(problemOf(response, page));
   } catch {
     trouble("The server does not answer. Trying again.");
