@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from playhead import hooks
 from playhead.model.runs import DirectCall, RunInfo
-from playhead.runner.direct_rules import direct_call, is_bypassed, is_same, is_telemetry
+from playhead.runner.direct_rules import direct_call, is_bypassed, is_same, is_telemetry, may_count
 from playhead.session.refusals import Shell, option_text
 from playhead.session.spec import RunSpec
 
@@ -128,7 +128,7 @@ class DirectCalls:
         thread, descriptor, peer = attempt
         if peer.is_local and peer.port == self._own_port:
             return True
-        if table.is_shown_to_hooks(thread, descriptor):
+        if not may_count(peer, self._started()) or table.is_shown_to_hooks(thread, descriptor):
             return True
         process = self.watch.described(table.process_of(thread))
         # The hooks see what Node's own thread writes, but cannot mark its sockets.

@@ -50,13 +50,27 @@ def direct_call(process: Followed, peer: Peer, session: Session) -> DirectCall |
     )
 
 
+def may_count(peer: Peer, session: Session) -> bool:
+    """Most connections are known by their port, whichever process makes them."""
+    return _local_host(peer, session) is not None if peer.is_local else peer.port not in _NOT_HTTP
+
+
+def _provider_urls(session: Session) -> list[str]:
+    return [each.url for each in tuple(session.routing.upstreams.values())]
+
+
+def _local_host(peer: Peer, session: Session) -> str | None:
+    """That of a provider or of the user's own proxy."""
+    proxies = (session.environment.get(name, "") for name in ("HTTPS_PROXY", "https_proxy"))
+    urls = _urls_in([*_provider_urls(session), *proxies])
+    return next((h for _, h, port in urls if port == peer.port and is_loopback(h)), None)
+
+
 def _host_of(process: Followed, peer: Peer, session: Session) -> str | None:
     """A name where the program was given one, since an address may change."""
-    providers = [*_urls_in(each.url for each in tuple(session.routing.upstreams.values()))]
     if peer.is_local:
-        proxies = (session.environment.get(name, "") for name in ("HTTPS_PROXY", "https_proxy"))
-        hosts = (h for _, h, port in (*providers, *_urls_in(proxies)) if port == peer.port)
-        return next(filter(is_loopback, hosts), None)
+        return _local_host(peer, session)
+    providers = [*_urls_in(_provider_urls(session))]
     given = [*_urls_in([*process.words, *process.variables.values()])]
     if _is_other_protocol(process, peer, given) or is_telemetry(process, peer):
         return None

@@ -59,10 +59,12 @@ def _admits(attempt: Attempt) -> bool:
     from playhead.runner.connect_filter import is_for_web
     from playhead.transport.process_table import variables_of
 
-    url = variables_of(attempt.thread).get(hooks.SESSION, "")
+    run = (capture := redirect.active) and capture.run
+    is_blocks = run and not attached.filtered
+    url = "" if is_blocks else variables_of(attempt.thread).get(hooks.SESSION, "")
     if direct := attached.filtered.get(url):
         return direct.admits(attempt)
-    if (capture := redirect.active) and (run := capture.run):
+    if run:
         return not run.restraint.is_filtered or run.restraint.direct.admits(attempt)
     has_outlived = url and not standing.has(url.rpartition("/")[2])
     return not ((has_outlived or between.gap.is_shut) and is_for_web(attempt))

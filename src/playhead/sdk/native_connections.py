@@ -11,6 +11,7 @@ import socket
 import sys
 from _socket import SO_TYPE, SOCK_STREAM, SOL_SOCKET
 from _thread import allocate_lock, start_new_thread
+from collections.abc import Callable
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
 from functools import cache
@@ -27,11 +28,12 @@ if TYPE_CHECKING:
 
 # A call to another machine takes longer, and most clients keep their connection afterwards.
 _TICK_S = 0.01
-_PORT = slice(2, 4)
+_PORT, _SHORTEST_ADDRESS = slice(2, 4), 16
 _MARK = getattr(os, "O_NOATIME", 0)
 
 # Not `socket`: an object for another's descriptor may change it, and a duplicate may unlock a file.
 _libc = ctypes.PyDLL(None)
+_buffer, _size = ctypes.create_string_buffer(table.ADDRESS_BYTES), (ctypes.c_int * 1)()
 
 
 class _NativeConnections:
@@ -98,14 +100,15 @@ def _connections() -> set[tuple[int, bytes, bytes]]:
 
 
 def _ends(descriptor: int) -> tuple[int, bytes, bytes] | None:
-    own, other = (ctypes.create_string_buffer(table.ADDRESS_BYTES) for _ in range(2))
-    size = ctypes.c_int(table.ADDRESS_BYTES)
-    if _libc.getpeername(descriptor, other, ctypes.byref(size)) or size.value < 16:
+    other = _address(_libc.getpeername, descriptor)
+    if len(other) < _SHORTEST_ADDRESS or _libc.fcntl(descriptor, F_GETFL) & _MARK:
         return None
-    if _libc.fcntl(descriptor, F_GETFL) & _MARK:
-        return None
-    _libc.getsockname(descriptor, own, ctypes.byref(ctypes.c_int(table.ADDRESS_BYTES)))
-    return descriptor, own.raw, other.raw
+    return descriptor, _address(_libc.getsockname, descriptor), other
+
+
+def _address(ask: Callable[..., int], descriptor: int) -> bytes:
+    _size[0] = table.ADDRESS_BYTES
+    return b"" if ask(descriptor, _buffer, _size) else _buffer.raw[: _size[0]]
 
 
 def _is_stream(descriptor: int) -> bool:
