@@ -17,6 +17,7 @@ from types import SimpleNamespace
 
 import httpx
 import openai
+import pydantic
 import pytest
 import requests
 
@@ -57,6 +58,10 @@ class Bank:
 @dataclass
 class Letter:
     body: io.StringIO
+
+
+class Ticket(pydantic.BaseModel):
+    owner: str = pydantic.Field(exclude=True)
 
 
 class Link:
@@ -103,6 +108,7 @@ CALLS = {
     "partial": with_argument(lambda who: partial(print, who)),
     "long-text": with_argument(lambda who: Page("x" * 5000 + who)),
     "deep": with_argument(lambda who: reduce(lambda inner, _: Link(inner), range(50), who)),
+    "field-not-in-json": with_argument(lambda who: Ticket(owner=who)),
     "mesh": with_argument(mesh),
     "image": with_argument(lambda who: pytest.importorskip("PIL.Image").new("L", (2, 2), len(who))),
     "dependencies": with_argument(lambda who: RunContext(deps=who, run_id=time.time())),

@@ -355,6 +355,9 @@ QUESTIONS = {
     "own-collection": (OWN_COLLECTION, "'u41' in X"),
     "method-of-a-row": ("U = load()\nclass A:\n  def who(s): return U\nX = [A()]", "X[0].who()"),
     "array": ("import numpy\nX = numpy.arange(5000)\nX[2500] = ord(load()[-1])", "X.sum()"),
+    "closure-in-a-list": ("def make(user): return lambda: user\nX = [make(load())]", "X[0]()"),
+    "labelled-list": ("class Cart(list): ...\nX = Cart()\nX.user = load()", "X.user"),
+    "response": ("import httpx\nX = httpx.Response(200, text=load())", "X.text"),
     "bytearray": ("X = bytearray(load().encode())", "X"),
     "pattern": ("import re\nX = re.compile('a' * 300 + load())", "X.match('a')"),
     "address": ("import ipaddress\nX = ipaddress.ip_network(f'10.{load()[1:]}.0.0/16')", "X"),
@@ -367,6 +370,7 @@ QUESTIONS = {
 SURPLUS = ("words-in-a-key", "header", "secret", "own-variable", "keys", "many-keys", "sum", "set")
 SURPLUS += ("ini-get", "read-only", "partial-in-a-table", "added-header", "login", "tenant")
 SURPLUS += ("key-of-a-large-dict", "deep", "bytearray", "address", "url", "method-of-a-row")
+SURPLUS += ("closure-in-a-list", "labelled-list", "response", "large-dict", "own-collection")
 
 
 @pytest.mark.parametrize(

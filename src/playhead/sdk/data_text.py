@@ -26,7 +26,9 @@ from playhead.sdk.plain_objects import (
     COLLECTIONS,
     LEAVES,
     attribute_reader,
+    attributes_of,
     is_from_library,
+    is_own_collection,
     per_class,
 )
 from playhead.secrets.markers import MARKER_START, NOT_COMPARED, slow_digest
@@ -88,7 +90,7 @@ def are_same(before: Collection[object], now: Collection[object]) -> bool:
 
 
 class DataText:
-    """Reads one value. A subclass says what to leave out. An owner is as in `own_source`."""
+    """Reads one value. A subclass says what to leave out. An owner is as in `module_source`."""
 
     def __init__(self) -> None:
         self._waiting: deque[tuple[str, Batch]] = deque()
@@ -96,6 +98,7 @@ class DataText:
         self._read: list[Batch] = []
         """Holding each object keeps its id from passing to another."""
         self._seen: set[int] = set()
+        self._labelled: set[int] = set()
         self._repeats_left = _MOST_REPEATED
         self._numbers: dict[int, int] = {}
 
@@ -128,6 +131,8 @@ class DataText:
         if kinds <= _SCALARS:
             self._pieces.append(_scalars_text(batch))
             return
+        if labelled := set(filter(is_own_collection, kinds)):
+            self._attributes(owner, [each for each in batch if type(each) in labelled])
         families = {kind: _family(kind) for kind in kinds}
         if len(found := set(families.values())) == 1:
             self._take(owner, batch, found.pop())
@@ -137,6 +142,14 @@ class DataText:
         self._pieces.append(f"mixed{_scalars_text([*map(numbers.__getitem__, each_family)])}")
         for family in numbers:
             self._take(owner, [*compress(batch, map(is_, each_family, repeat(family)))], family)
+
+    def _attributes(self, owner: str, collections: Batch) -> None:
+        """Those of the user's own kind of list or dict, beside its items. Each comes once."""
+        unread = {id(each): each for each in collections if id(each) not in self._labelled}
+        self._labelled.update(unread)
+        if any(map(attributes_of, unread.values())):
+            self.watch(contents := Contents([*unread.values()], attributes_of))
+            self._fields(owner, contents, dict)
 
     def _take(self, owner: str, batch: Batch, family: Any) -> None:
         if family is str:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection
 from datetime import datetime
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from playhead.compare.tool_context import (
 )
 from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults
+from playhead.sdk.code_names import rebound_in
 from playhead.sdk.data_text import (
     ABSENT,
     LONGEST_TEXT,
@@ -33,8 +35,9 @@ from playhead.sdk.data_text import (
     stored_digest,
 )
 from playhead.sdk.library_data import data_in, is_data
+from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_state import Snapshot, is_plain_mapping, is_stream
-from playhead.sdk.own_source import Source, own_source, owner_within
+from playhead.sdk.own_source import Source, own_source
 from playhead.sdk.plain_objects import LEAVES, is_from_library
 from playhead.sdk.settings_fields import SettingsField
 from playhead.sdk.value_origins import (
@@ -156,8 +159,18 @@ class _GlobalText(DataText):
         return parts
 
     def stand_in(self, value: Any) -> object:
-        if is_plain_mapping(value) or is_stream(value) or is_data(value):
+        kind = type(value)
+        if kind is partial or is_plain_mapping(value) or is_stream(value) or is_data(value):
             return self.parts(value)
+        if kind is MethodType:
+            return value.__name__, value.__self__
+        if kind is FunctionType and not is_from_library(str(value.__globals__.get("__name__"))):
+            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            return value.__name__, {
+                name: self.parts(cell)[""]
+                for name, cell in cells
+                if name not in rebound_in(value.__code__)
+            }
         return value.__name__ if issubclass(type(value), _NAMED) else None
 
     def ruled_names(self, owner: str) -> Collection[str]:

@@ -5,9 +5,11 @@ It goes by the protocols that a class has, so no library is named or imported.
 
 import copyreg
 import inspect
-from collections.abc import Collection, Iterator, Mapping, MappingView, Set
+import re
+from collections.abc import Collection, Iterator, Mapping, MappingView, Set, Sized
 from contextlib import suppress
 from logging import Logger
+from operator import attrgetter, itemgetter
 from string import Template
 from typing import Any
 
@@ -23,6 +25,8 @@ from playhead.sdk.plain_objects import (
 
 _LIST_METHODS = ("tolist", "to_list", "to_pylist")
 _BUFFERS = (bytearray, memoryview)
+_VALUES = (Template, BaseException, re.Match, attrgetter, itemgetter)
+"""Data, although no protocol says so."""
 _CLIENT_FIELDS = ("api_key", "_api_key")
 
 
@@ -38,7 +42,7 @@ def is_data(value: object, above: tuple[int, ...] = ()) -> bool:
     """Whether it is a library's array or value, and no client, model or other worker."""
     kind = type(value)
     if not _is_data_class(kind):
-        return False
+        return _is_read_response(value)
     if _is_array(kind):
         # These stand for a file or a computation, which the tool fetches.
         is_stored = hasattr(kind, "file") or kind.__name__ == "memmap"
@@ -51,7 +55,9 @@ def is_data(value: object, above: tuple[int, ...] = ()) -> bool:
             map(_is_connection, held.values())
         )
     return all(
-        issubclass(type(each), (dict, *COLLECTIONS, *LEAVES)) or is_data(each, above)
+        issubclass(type(each), (dict, *COLLECTIONS, *LEAVES))
+        or _is_stateless(each)
+        or is_data(each, above)
         for each in held.values()
     )
 
@@ -61,6 +67,10 @@ def data_in(value: Any) -> object:
     kind = type(value)
     if issubclass(kind, _BUFFERS):
         return bytes(value)
+    if kind is re.Match:
+        return value.string, value.regs
+    if _is_read_response(value):
+        return value.status_code, value._content
     if kind.__name__.lower().endswith(("url", "uri")):
         return str(value)  # As text, its loopback port may differ and its password is seen.
     if issubclass(kind, Set | MappingView):
@@ -74,10 +84,15 @@ def data_in(value: Any) -> object:
 def _is_data_class(kind: Any) -> bool:
     if not is_from_library(kind.__module__) or issubclass(kind, type | Mapping | Iterator):
         return False
-    if _is_array(kind) or issubclass(kind, (*_BUFFERS, Template)):
+    if _is_array(kind) or issubclass(kind, (*_BUFFERS, *_VALUES)):
         return True
-    if kind.__eq__ is object.__eq__ and not issubclass(kind, Collection):
+    has_items = issubclass(kind, Collection) or (
+        issubclass(kind, Sized) and hasattr(kind, "__getitem__")
+    )
+    if kind.__eq__ is object.__eq__ and not has_items:
         return False
+    if is_record(kind) and hasattr(kind, "format"):
+        return True  # A prompt template, which can also be awaited in a chain.
     members = {name: it for each in kind.__mro__[::-1] for name, it in vars(each).items()}
     # Settings say where the program runs, and what can be called or awaited does work.
     return not (
@@ -93,6 +108,22 @@ def _is_data_class(kind: Any) -> bool:
 def _is_array(kind: Any) -> bool:
     """Or a table or an image."""
     return any(hasattr(kind, mark) for mark in ("__array__", "__array_interface__", "to_pylist"))
+
+
+def _is_read_response(value: object) -> bool:
+    """Of an HTTP client. It can be closed, but its body is all there."""
+    kind = type(value)
+    if kind.__name__ != "Response" or not is_from_library(kind.__module__):
+        return False
+    return type(getattr(value, "__dict__", {}).get("_content")) is bytes
+
+
+def _is_stateless(value: object) -> bool:
+    """Such as a policy."""
+    kind = type(value)
+    if kind.__new__ is not object.__new__ or callable(value) or is_handle(value):
+        return False
+    return not attribute_reader(kind)(value)
 
 
 def _is_connection(value: object) -> bool:

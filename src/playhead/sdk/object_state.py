@@ -37,6 +37,7 @@ from playhead.sdk.plain_objects import (
     attributes_of,
     is_from_library,
     is_handle,
+    is_own_collection,
 )
 
 PER_CALLER = (ContextVar, threading.local)
@@ -79,12 +80,13 @@ def is_plain_json(value: object) -> bool:
     return False
 
 
-def _is_json_holder(kind: type) -> bool:
-    return (
-        issubclass(kind, (dict, *COLLECTIONS))
-        or is_dataclass(kind)
-        or hasattr(kind, "model_fields")
-    )
+def _is_json_holder(kind: Any) -> bool:
+    """Whether its JSON leaves out none of its parts."""
+    if issubclass(kind, (dict, *COLLECTIONS)):
+        return not (is_own_collection(kind) and kind.__dictoffset__)
+    if not hasattr(kind, "__private_attributes__"):
+        return is_dataclass(kind)
+    return not (kind.__private_attributes__ or any(it.exclude for it in kind.model_fields.values()))
 
 
 def _held_by(holder: Any) -> Collection[object]:
@@ -214,6 +216,8 @@ class Snapshot:
             return self._compound(value)
         if issubclass(type(value), (dict, *COLLECTIONS)) and len(value) > _MOST_SHOWN:
             return self._digest(value)
+        if is_own_collection(type(value)) and not isinstance(value, dict) and attributes_of(value):
+            return self._digest(value)
         try:
             if len(self._above) > _DEEPEST_SHOWN:
                 self._count_circles(_MOST_CIRCLES // 4)  # This digest may cover all of a mesh.
@@ -309,7 +313,8 @@ class _Content(str):
 def _parts_of(value: Any) -> dict[Any, Any]:
     """By key or attribute. What has neither is one part."""
     if isinstance(value, Mapping) and not is_own_mapping(type(value)):
-        return {} if value is os.environ else items_of(value)
+        held = attributes_of(value) if is_own_collection(type(value)) else {}
+        return {} if value is os.environ else _items_of(value) | held
     if isinstance(value, partial):
         bound = {"func": value.func} if type(value.func) is MethodType else {}
         return dict(enumerate(value.args)) | value.keywords | bound
@@ -371,7 +376,12 @@ def is_own_mapping(kind: type) -> bool:
     return not is_from_library(maker.__module__)
 
 
-def items_of(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+def _items_of(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    # A query or a form may have a key more than once.
+    for method in ("getall", "get_list"):
+        if get_all := getattr(type(mapping), method, None):
+            found = {name: get_all(mapping, name) for name in mapping}
+            return {name: it[0] if len(it) == 1 else repr(it) for name, it in found.items()}
     try:
         return dict(mapping)
     except Exception:

@@ -47,6 +47,11 @@ def is_library_file(file: str) -> bool:
     return file.startswith(_LIBRARIES)
 
 
+def is_own_collection(kind: type) -> bool:
+    """The user's subclass of a list, set or dict, which may have attributes too."""
+    return issubclass(kind, (dict, *COLLECTIONS)) and not is_from_library(kind.__module__)
+
+
 def is_handle(value: object) -> bool:
     """A connection or a client: its state says nothing of the call, and may hold a key."""
     kind = type(value)

@@ -20,6 +20,7 @@ from playhead.sdk.code_names import GROWERS, names_in, rebound_in
 from playhead.sdk.data_text import short_digest
 from playhead.sdk.global_entries import EntryReader, Found, Uses, variable_entry
 from playhead.sdk.library_data import is_data
+from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_state import (
     PER_CALLER,
     Snapshot,
@@ -28,7 +29,7 @@ from playhead.sdk.object_state import (
     is_set_by_tool,
     is_stream,
 )
-from playhead.sdk.own_source import CLIENT_DEFAULT, own_source, owner_within
+from playhead.sdk.own_source import CLIENT_DEFAULT, own_source
 from playhead.sdk.plain_objects import COLLECTIONS, LEAVES, is_from_library, is_handle
 from playhead.sdk.settings_fields import (
     SettingsField,

@@ -13,7 +13,8 @@ from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from playhead.sdk.own_source import IMPORTED, STEP, Assigned, Calls, Scope, Source
+from playhead.sdk.module_source import IMPORTED, STEP, Assigned, Calls, Scope
+from playhead.sdk.own_source import Source
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_ordinary, is_password_name, is_secret_name
 
 
