@@ -478,6 +478,18 @@ def test_a_large_global_is_the_same_in_every_process_and_small_on_the_tape(tmp_p
     assert b"w19" not in everything_stored()
 
 
+def test_a_call_from_after_a_tools_change_does_not_stand_in_for_one_from_before(start):
+    def agent(price):
+        halve = "def half(x): x[0] /= 2\n@playhead.tool\ndef halve(): half(X)"
+        return start(f"X = [{price}]\n{halve}", "X[0]")
+
+    with playhead.record("run"):
+        shop = agent(8)
+        assert [shop.look(), shop.halve(), shop.look()] == ["8", None, "4.0"]
+    with pytest.raises(playhead.TapeMismatch, match=r"global\.X"), playhead.replay("run"):
+        pytest.fail(f"It was served {agent(10).look()}")
+
+
 def test_a_global_that_cannot_be_read_refuses_the_call(start):
     setup = "class Price(decimal.Decimal): __str__ = None\nX = [Price()]"
     with playhead.record("run"):

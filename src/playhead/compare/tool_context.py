@@ -97,6 +97,13 @@ def globals_in(context: JsonObject | None, only_fixed: bool = False) -> dict[str
     }
 
 
+def leaves_out(recorded: JsonObject | None, got: JsonObject | None) -> bool:
+    if recorded is None or got is None:
+        return False
+    lacks_global = not _entries(got).keys() <= _entries(recorded).keys()
+    return lacks_global or NOT_COMPARED.encode() in encode(recorded)
+
+
 def is_closer(one: dict[str, str], other: dict[str, str], asked: dict[str, str]) -> bool:
     """Whether, of the globals that all three have, `one` has more as they are asked for."""
     shared = one.keys() & other.keys() & asked.keys()

@@ -12,7 +12,13 @@ from playhead.compare.matching import Match, volatile_cure
 from playhead.compare.mismatch import Comparer, Difference
 from playhead.compare.renaming import Name, Renaming, texts_in
 from playhead.compare.shortlist import Shortlist
-from playhead.compare.tool_context import comparable, comparable_globals, globals_in, is_closer
+from playhead.compare.tool_context import (
+    comparable,
+    comparable_globals,
+    globals_in,
+    is_closer,
+    leaves_out,
+)
 from playhead.compare.walker import first
 from playhead.model.records import Record
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
@@ -152,7 +158,7 @@ class ToolTrack:
             if best and not is_closer(held, self._globals[best[0]], wanted):
                 continue
             match = self._compare(step, asked, self._renaming)
-            if match.difference is not None:
+            if match.difference is not None or self._hides_difference(step, asked):
                 continue
             best = step, match
             # A global that varies refuses no call, but a later one may have had the same value.
@@ -203,6 +209,20 @@ class ToolTrack:
 
     def calls_inside(self, step: ToolStep) -> list[ModelStep]:
         return [each for each in self._steps_inside(step) if isinstance(each, ModelStep)]
+
+    def _hides_difference(self, step: ToolStep, asked: ToolAsked) -> bool:
+        """Whether it matches only since a tool had changed the data by then, and so the data was
+        left out. The same call from before that change shows that it differs."""
+        unserved, context = self._unserved[asked.tool], step.run.context if step.run else None
+        if step is next(iter(unserved)) or not leaves_out(context, asked.context):
+            return False
+        recorded = ToolAsked(asked.tool, _arguments_of(step), context)
+        alike = self._shortlists[asked.tool][-1].of([asked.arguments, {}])
+        return any(
+            self._compare(each, recorded, None).difference is None
+            and self._compare(each, asked, self._renaming).difference is not None
+            for each in self._candidates(s for s in alike if s in unserved and s.index < step.index)
+        )
 
     def _likely(self, asked: ToolAsked) -> Iterator[ToolStep]:
         """The next one, which it nearly always is, and then the others that may match."""
