@@ -17,8 +17,9 @@ _MARK_BYTES = _MARK.encode()
 _SHIFT = 0xE000 - 0xD800
 
 _ANY_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+# It starts at a backslash, since a search for one byte is many times quicker.
 _ESCAPE = re.compile(
-    rb"(?<!\\)((?:\\\\)*+)\\u"
+    rb"\\(?<!\\\\)((?:\\\\)*+)u"
     rb"(?i:d[89ab][0-9a-f]{2}\\(?-i:u)d[c-f][0-9a-f]{2}|(d[89a-f][0-9a-f]{2}))"
 )
 _HALF = re.compile("[\ud800-\udfff]")
