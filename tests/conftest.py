@@ -14,6 +14,8 @@ from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
 MEMORY = "/dev/shm"
 # `make faults` runs the `whole` cases of these folders.
 FAULT_SUITES = [Path(__file__).parent / name for name in ("faults", "world", "limits")]
+# These test how a store is made, among other things.
+MAKE_OWN_STORES = [Path(__file__).parent / name for name in ("faults", "limits", "store")]
 PROVIDER_PREFIXES = (
     "OPENAI_",
     "AZURE_OPENAI_",
@@ -74,10 +76,20 @@ def isolated_environment(monkeypatch, folder_of_stores):
     for name in list(os.environ):
         if name.startswith(PROVIDER_PREFIXES + SERVICE_PREFIXES) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
+    # Each run would learn its password, and search for that.
+    monkeypatch.delenv("PLAYHEAD_TEST_POSTGRES", raising=False)
     store = tempfile.mkdtemp(dir=folder_of_stores)
     monkeypatch.setenv("PLAYHEAD_STORE", store)
     yield
     shutil.rmtree(store, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def copied_stores(request, monkeypatch):
+    if not any(map(request.path.is_relative_to, MAKE_OWN_STORES)):
+        from tests.support.empty_store import Database, install_from_copy
+
+        monkeypatch.setattr(Database, "_install", install_from_copy)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from tests.support.needs import CLUSTER
 from tests.test_release import ROOT, UV, run
 
 pytestmark = pytest.mark.release
@@ -82,9 +83,9 @@ def test_the_lowest_versions_work(tmp_path, steady, monkeypatch):
         assert (refused.returncode, line[-2:]) == (2, ["-e", f"{ROOT}[{extra}]"]), refused.stderr
     lowest = ["--resolution", "lowest-direct", "--upgrade"]
     run(shutil.which(line[0], path=UV.parent), *line[1:], "-e", f"{ROOT}[postgres]", *lowest)
-    if postgres := os.environ.get("PLAYHEAD_TEST_POSTGRES"):
+    if CLUSTER:
         code = "import psycopg, sys; psycopg.connect(sys.argv[1]).close()"
-        run(tmp_path / "venv/bin/python", "-c", code, postgres)
+        run(tmp_path / "venv/bin/python", "-c", code, CLUSTER)
 
     log = tmp_path / "log"
     with log.open("w") as file:

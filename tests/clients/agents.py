@@ -55,12 +55,12 @@ class Agent:
 
     def need_runtime(self):
         if self.is_node:
-            need(_node_major_version() >= 22, "needs Node 22 or later on PATH")
+            need(node_major_version() >= 22, "needs Node 22 or later on PATH")
             need((EXAMPLES / "node/node_modules").is_dir(), "needs `npm ci` in examples/node")
 
 
 @cache
-def _node_major_version():
+def node_major_version():
     if not shutil.which("node"):
         return 0
     version = subprocess.check_output(["node", "--version"], text=True)

@@ -1,12 +1,12 @@
 """Runs the TypeScript client's own tests against a real server and the stand-in provider."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.clients.agents import node_major_version
 from tests.support.needs import need
 from tests.support.team_server import TeamServer
 
@@ -28,8 +28,7 @@ def node():
 
 
 def need_node():
-    major = run("node", "-p", "parseInt(process.versions.node)") if shutil.which("node") else 0
-    need(int(major) >= 22, "Node 22 is not on PATH")
+    need(node_major_version() >= 22, "Node 22 is not on PATH")
     need(TSC.exists(), "run `npm ci` in clients/typescript")
 
 

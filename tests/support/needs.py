@@ -8,6 +8,7 @@ WHOLE = os.environ.get("PLAYHEAD_TEST_FAULTS") == "all"
 # The slowest tests take a sample of their cases, and leave out `whole` ones, unless this is set.
 UNSAMPLED = os.environ.get("PLAYHEAD_TEST_SAMPLE") == "all"
 SEED = os.environ.get("PLAYHEAD_TEST_SEED", "1")
+CLUSTER = os.environ.get("PLAYHEAD_TEST_POSTGRES")
 
 
 def slow(*values, id=None):

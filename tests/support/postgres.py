@@ -1,25 +1,23 @@
 """Throwaway databases in the cluster that PLAYHEAD_TEST_POSTGRES names."""
 
-import os
 import secrets
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import psycopg
 
-from .needs import need
+from .needs import CLUSTER, need
 
 
 @contextmanager
 def postgres_database():
     """Gives the URL of an empty database."""
-    cluster = os.environ.get("PLAYHEAD_TEST_POSTGRES")
-    need(cluster, "needs PLAYHEAD_TEST_POSTGRES, the URL of a cluster; .ci/run starts one")
+    need(CLUSTER, "needs PLAYHEAD_TEST_POSTGRES, the URL of a cluster; .ci/run starts one")
     name = f"playhead_test_{secrets.token_hex(6)}"
-    with psycopg.connect(cluster, autocommit=True) as connection:
+    with psycopg.connect(CLUSTER, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
         try:
-            yield urlsplit(cluster)._replace(path=f"/{name}").geturl()
+            yield urlsplit(CLUSTER)._replace(path=f"/{name}").geturl()
         finally:
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 

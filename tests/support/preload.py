@@ -7,7 +7,7 @@ import hashlib
 import os
 import pkgutil
 from contextlib import closing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
@@ -22,7 +22,7 @@ from playhead.profiles.loading import profiles
 from playhead.providers.parse_cache import ParseCache
 from playhead.providers.pricing import warm_up
 from playhead.providers.reader import RequestReader
-from playhead.secrets import markers
+from playhead.secrets import markers, search
 from playhead.secrets.masker import Masker
 from playhead.store import database
 from playhead.store.runs import Runs
@@ -49,7 +49,7 @@ class _Statements(dict):
 
 
 def share_results():
-    """Test after test would compile the same SQL, and hash the same made-up passwords."""
+    """Test after test would compile the same SQL, and hash and index the same made-up keys."""
     folder, statements = scratch(), _Statements()
 
     def create_engine(url, **options):
@@ -68,6 +68,7 @@ def share_results():
         return answer
 
     database.create_engine, markers.scrypt = create_engine, scrypt
+    search.literal_of, search.blocks_of = map(lru_cache, (search.literal_of, search.blocks_of))
 
 
 def share_templates():

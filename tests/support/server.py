@@ -12,6 +12,12 @@ from .exchange import Request
 POLL_SECONDS = 0.01
 
 
+def start_serving(server):
+    # Each poll takes a turn from the test's own thread.
+    pause = 1 if sys.platform == "linux" else POLL_SECONDS
+    threading.Thread(target=server.serve_forever, args=(pause,), daemon=True).start()
+
+
 def stop_serving(server):
     # On Linux this wakes the server, which would otherwise sleep until it next polls.
     with suppress(OSError):
@@ -28,7 +34,7 @@ class Server(ThreadingHTTPServer):
         self.answer = answer
         self.stopped = threading.Event()
         self._connections = set()
-        threading.Thread(target=self.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
+        start_serving(self)
 
     def stop(self):
         self.stopped.set()

@@ -3,7 +3,6 @@
 import gzip
 import json
 import ssl
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import trustme
 
 from .far_host import listening_socket, outside_address
-from .server import stop_serving
+from .server import start_serving, stop_serving
 
 TOKEN = "made-up-access-token-7Hq2LmX9"
 COOKIE = "made-up-cookie-4Zr8TkW1"
@@ -50,7 +49,7 @@ class Shop(ThreadingHTTPServer):
             self.env["SSL_CERT_FILE"] = str(self.authority)
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        start_serving(self)
         return self
 
     def __exit__(self, *exception):

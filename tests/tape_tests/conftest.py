@@ -1,6 +1,7 @@
 """Sample projects, on which pytest is run."""
 
 import contextlib
+import importlib.metadata
 import io
 import json
 import os
@@ -8,14 +9,18 @@ import re
 import subprocess
 import sys
 import textwrap
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
 # Looking for unraisable exceptions collects garbage five times, which takes longer than the rest.
-QUICK = "-p no:unraisableexception -p no:cacheprovider -p no:faulthandler --assert=plain"
+_UNUSED = "unraisableexception cacheprovider faulthandler doctest logging pastebin"
+QUICK = " ".join([*(f"-p no:{name}" for name in _UNUSED.split()), "--assert=plain"])
+_FIXTURE_CHECK = "_pytest.fixtures.FixtureManager._check_for_wrapped_fixture"
 PRELUDE = """
 import os, pytest
 from tests.support.wire import chat, send
@@ -35,6 +40,16 @@ def test(name):
         base = f"{os.environ['PLAYHEAD_REPLAY_URL']}/{provider}"
         assert send(body, path, base=base).status != 409
 """
+
+
+class _Distribution(importlib.metadata.PathDistribution):
+    entry_points = cached_property(importlib.metadata.Distribution.entry_points.fget)
+
+
+@cache
+def _installed(**wanted):
+    """For each plugin that it is given, pytest would read the files of every package."""
+    return [_Distribution(it._path) for it in _Distribution.discover(**wanted)]
 
 
 class Ran(NamedTuple):
@@ -90,14 +105,19 @@ class Project:
 
     def pytest(self, *arguments):
         """In this process, which spares loading the SDKs and Playhead again."""
-        out, path = io.StringIO(), list(sys.path)
+        out, path, loaded = io.StringIO(), list(sys.path), set(sys.modules)
         try:
-            with contextlib.redirect_stdout(out):
+            with (
+                contextlib.redirect_stdout(out),
+                mock.patch.object(importlib.metadata, "distributions", _installed),
+                # It looks for a misplaced decorator on every attribute of pytest's own plugins.
+                mock.patch(_FIXTURE_CHECK, lambda *_, **__: None, create=True),  # noqa: PT008
+            ):
                 status = pytest.main(["--capture=sys", *arguments])
         finally:
             sys.path[:] = path
-            for name, module in list(sys.modules.items()):
-                if str(vars(module).get("__file__")).startswith(str(self.folder)):
+            for name in sys.modules.keys() - loaded:
+                if str(vars(sys.modules[name]).get("__file__")).startswith(str(self.folder)):
                     del sys.modules[name]
         return Ran(status, out.getvalue())
 

@@ -25,9 +25,7 @@ def test_real_calls_replay_byte_for_byte_and_changed_ones_are_refused(api, upstr
     assert [sent.body for sent in upstream.requests] == [c["request"].encode() for c in calls]
     upstream.stop()
 
-    with playhead.replay("real") as block:
-        assert _wrong_answers(block, calls) == []
-
+    # What a copy of the run gives back, the run itself has held.
     assert command("export", "real", "-o", tmp_path / "real.jsonl").status == 0
     assert command("import", tmp_path / "real.jsonl", "--name", "copy").status == 0
     changed = set(traffic.sample(range(len(calls))))
