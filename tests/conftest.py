@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 import tempfile
+from hashlib import scrypt
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,17 @@ def copied_stores(request, monkeypatch):
         from tests.support.empty_store import Database, install_from_copy
 
         monkeypatch.setattr(Database, "_install", install_from_copy)
+
+
+@pytest.fixture
+def quick_hashes(monkeypatch):
+    """For tests of many different passwords, whose markers no other process makes or reads."""
+    from playhead.secrets import markers
+
+    monkeypatch.setattr(markers, "scrypt", lambda data, **how: scrypt(data, **how | {"n": 2}))
+    markers.slow_digest.cache_clear()
+    yield
+    markers.slow_digest.cache_clear()
 
 
 @pytest.fixture

@@ -37,6 +37,7 @@ def test_a_very_long_key_is_not_stored(upstream):
     assert b"zq7" not in everything_stored()
 
 
+@pytest.mark.usefixtures("quick_hashes")
 def test_an_agent_that_sends_many_passwords_replays(upstream):
     @playhead.tool
     def add_accounts(rows):

@@ -19,6 +19,8 @@ from tests.support.wire import (
     send,
 )
 
+pytestmark = pytest.mark.usefixtures("quick_hashes")
+
 # Each has `#` where its secret is.
 SHOWN = [
     "SQL=Server=db;User Id=app;Password=#;",

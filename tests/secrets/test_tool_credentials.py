@@ -13,6 +13,8 @@ from playhead.secrets.masker import Masker
 from playhead.secrets.outside import hidden_response
 from tests.support.wire import chat, exported, record, says, send, steps
 
+pytestmark = pytest.mark.usefixtures("quick_hashes")
+
 ALICE, BOB = "zq7alice-01", "zq7bob-0002"
 
 
