@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pty
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -122,6 +123,35 @@ def test_a_block_refuses_it_however_the_program_starts(recorded, shop, way):
     assert len(shop.visits) == 2
 
 
+def test_a_child_inherits_from_the_thread_that_starts_it(recorded):
+    def blocked():
+        return subprocess.check_output(["grep", "SigBlk", "/proc/self/status"])
+
+    with playhead.replay("run"):
+        note("first")
+        usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        while_blocked = blocked()
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+        afterwards = blocked()
+    assert while_blocked != afterwards == blocked()
+
+
+AMID_SIGNALS = """
+import signal, socket
+server = socket.create_server(("127.0.0.1", 0))
+signal.signal(signal.SIGALRM, lambda *_: None), signal.setitimer(signal.ITIMER_REAL, 1e-4, 3e-4)
+for timeout in [None, 5] * 150:
+    with socket.create_connection(server.getsockname(), timeout) as client:
+        client.send(b"."), server.accept()[0].close()
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+
+
+def test_a_signal_does_not_break_a_connection_that_is_held(recorded):
+    with playhead.replay("run"):
+        note("first"), subprocess.run([sys.executable, "-c", AMID_SIGNALS], check=True)
+
+
 def test_a_program_that_is_missing_raises_as_usual(recorded):
     with playhead.replay("run"), pytest.raises(FileNotFoundError):
         note("first"), subprocess.run(["no-such-program"])
@@ -153,6 +183,8 @@ async def probe():
     (await asyncio.open_connection(host, port))[1].close()
 asyncio.run(probe()), uvloop.run(probe())
 subprocess.run(["node", "-e", f"net.connect({port}, '{host}', process.exit)"], check=True)
+probe = f"require('net').connect({port}, '{host}', process.exit)"
+subprocess.run(["node", "-e", f"new worker_threads.Worker({probe!r}, {{eval: true}})"], check=True)
 """
 
 
@@ -160,13 +192,30 @@ subprocess.run(["node", "-e", f"net.connect({port}, '{host}', process.exit)"], c
 def test_other_connections_are_untouched(agent, shop, tmp_path):
     need(shutil.which("node"), "needs Node")
     with Shop(tmp_path, tls=False) as database, Shop(tmp_path, False, "127.0.0.1") as own:
+        anywhere = running(f"curl -s http://0.0.0.0:{own.server_address[1]}")
         natives = "; ".join(
             f"assert __import__('native').refund({each.host!r})" for each in (database, own)
         )
         for verb in ("record", "replay"):
-            ran = agent(verb, tool=f"exec({PROBES + natives!r}, {{}})")
+            ran = agent(verb, tool=f"exec({PROBES + natives!r}, {{}}) or {anywhere}")
             assert (ran.returncode, "not recorded" in ran.stderr) == (0, False), ran.stderr
-        assert (len(database.visits), len(own.visits)) == (2, 2)
+        assert (len(database.visits), len(own.visits)) == (2, 4)
+
+
+@pytest.mark.whole
+def test_the_variable_that_breaks_duckdb_is_not_set(agent):
+    ran = agent("record", tool="[name in os.environ for name in ('HTTP_PROXY', 'http_proxy')]")
+    assert "[False, True]" in ran.stdout
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize(("thread", "said"), [(True, "gevent has patched them"), (False, REFUSED)])
+def test_a_block_under_gevent(recorded, shop, thread, said):
+    script = f"""import gevent.monkey; gevent.monkey.patch_all(thread={thread})
+import playhead, subprocess
+with playhead.replay("run"): subprocess.run({CURL!r}, shell=True)"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (said in ran.stderr, "LoopExit" in ran.stderr, shop.visits) == (True, False, []), ran
 
 
 @pytest.mark.whole

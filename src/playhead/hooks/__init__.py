@@ -43,7 +43,8 @@ STANDBY = "PLAYHEAD_CAPTURE_STANDBY"
 """In place of the others, as `standby.py` says."""
 ASK_UNHOOKED, ASK_IN_DOUBT = "/unhooked", "/maybe-unhooked"
 """Where `unhooked.py` asks the session: of HTTP, and of what matters only if it is a provider's."""
-WEB_PORTS = (80, 443, 8000, 8080, 8443)
+WEB_PORTS = (80, 443, 8000, 8080, 8443, 50051)
+"""The last is gRPC's."""
 # Read at the start, because an agent may clear or overwrite its environment.
 INHERITED = {name: os.environ.get(name, "") for name in (SESSION, WATCHED, BYPASSED, TOOL, STANDBY)}
 if INHERITED[SESSION]:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import _socket
 import os
+from errno import EINTR, ENOTCONN
 from fcntl import F_GETFL, F_SETFL, fcntl
 from functools import wraps
 from weakref import WeakValueDictionary, ref
@@ -51,8 +52,11 @@ def _watch_library(module: Any) -> None:
     if name == "socket":
         # A test tool may have put a class of its own in the module.
         kinds = (kind for kind in _socket.socket.__subclasses__() if kind.__module__ == name)
-        _watch(kind := [*kinds][-1], "send sendall sendmsg", _plain)
+        kind: Any = [*kinds][-1]
+        _watch(kind, "send sendall sendmsg", _plain)
         _mark_new(kind)
+        if _MARK:
+            kind.connect, kind.connect_ex = map(_despite_signals, (kind.connect, kind.connect_ex))
     elif name == "trio":
         # It keeps the method of `socket` that it found as it was imported.
         _watch(module._socket._SocketType, "send", _plain, lambda link: link._sock)
@@ -87,6 +91,36 @@ def _mark(link: Any) -> None:
         fcntl(link.fileno(), F_SETFL, fcntl(link.fileno(), F_GETFL) | _MARK)
     except (OSError, ValueError, TypeError, AttributeError):
         return  # It is closed, or a test tool's stand-in.
+
+
+def _despite_signals(connect: Any) -> Any:
+    """A signal may end a `connect` that a filter holds. Python then takes it to have begun."""
+
+    @wraps(connect)
+    def connect_again(self: Any, *arguments: Any, **options: Any) -> Any:
+        while True:
+            before = _ends(self)
+            try:
+                error = connect(self, *arguments, **options)
+            except InterruptedError:
+                if before and _ends(self) == before:
+                    continue
+                raise
+            if not (error in (None, 0, EINTR) and before and _ends(self) == before):
+                return error
+
+    return connect_again
+
+
+def _ends(link: Any) -> Any:
+    """What a `connect` that has begun would change. None for one that has a peer."""
+    try:
+        _socket.socket.getpeername(link)
+    except OSError as error:
+        return error.errno == ENOTCONN and [_socket.socket.getsockname(link)]
+    except TypeError:
+        return None
+    return None
 
 
 def _plain(link: Any) -> Ends:

@@ -23,7 +23,7 @@ from playhead.migrating.observed import (
 from playhead.migrating.recorders import Recorders
 from playhead.pytest_plugin.names import MARKER
 from playhead.pytest_plugin.paths import TapePaths
-from playhead.session.upstreams import is_loopback
+from playhead.session.upstreams import stays_here
 
 _MENTIONS = re.compile(rb"vcr|cassette", re.IGNORECASE)
 _OPENS = re.compile(rb"use_cassette|vcr_cassette\b|VCRTestCase|VCRMixin")
@@ -38,7 +38,7 @@ def _stay_on_this_machine(patch: pytest.MonkeyPatch) -> None:
 
     def check(host: Any) -> None:
         name = host.decode() if isinstance(host, bytes) else host
-        if name and name != "0.0.0.0" and not is_loopback(name):
+        if name and not stays_here(name):
             raise OSError(f"`playhead migrate` lets no test reach {name}")
 
     look_up, connect = socket.getaddrinfo, socket.socket.connect

@@ -1,25 +1,28 @@
 """Linux holds each `connect` of an agent's processes until Playhead has allowed it.
 
-A seccomp filter binds one thread and all that it starts. So a thread of its own starts the agent,
+A seccomp filter binds one thread and all that it starts. So a new thread starts each process,
 and Playhead stays free. With no one to answer, every `connect` fails, so what outlives Playhead is
 handed to this module as a script: `connect_filter LISTENERS ADDRESS...`.
 """
 
 import ctypes
-import fcntl
 import os
 import re
 import socket
 import struct
 import sys
-from _socket import AF_UNIX, MSG_CMSG_CLOEXEC, SOCK_SEQPACKET, socketpair
-from _thread import get_native_id, start_new_thread
+from _queue import SimpleQueue
+from _socket import AF_UNIX, CMSG_SPACE, MSG_CMSG_CLOEXEC, SOCK_SEQPACKET, socketpair
+from _thread import start_new_thread
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from contextvars import copy_context
 from errno import EACCES, ECONNREFUSED, EINVAL
-from queue import SimpleQueue
-from select import POLLHUP, POLLIN, poll
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from fcntl import F_DUPFD_CLOEXEC
+from posix import waitid
+from select import POLLHUP, POLLIN
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar, cast
 
 from playhead.hooks import WEB_PORTS
 from playhead.transport import process_table as table
@@ -33,9 +36,10 @@ _LOAD, _IF_EQUAL, _RETURN, _ASK, _ALLOW = 0x20, 0x15, 0x06, 0x7FC00000, 0x7FFF00
 _SET_FILTER, _KEEP_SPEED, _NEW_LISTENER, _IGNORE_SIGNALS, _NO_NEW_PRIVILEGES = 1, 4, 8, 32, 38
 _RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1
 _QUESTION, _ANSWER = struct.Struct("=QI20xi4xQI28x"), struct.Struct("=QqiI")
+_POLLED = struct.Struct("ihh")
 _FIRST_KERNEL = 5, 9
 """It tells when a filter has no process left."""
-_THREAD_END_MS = 50
+_THREAD_END_S, _LOWEST_DESCRIPTOR, _OWN_CHILDREN, _END = 0.05, 100, 0x20000000, b"end"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,49 +60,42 @@ def is_for_web(attempt: Attempt) -> bool:
 
 
 class ConnectFilter:
+    """Where the system has no such filter, or another program is using it, all just starts."""
+
     def __init__(self, admits: Callable[[Attempt], bool]) -> None:
         self._admits = admits
         self._reached: set[str] = set()
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[_Outcome]] | None] = (
-            SimpleQueue()
-        )
-        self._left: SimpleQueue[list[int]] = SimpleQueue()
-        self._sending, self._receiving = socketpair(AF_UNIX, SOCK_SEQPACKET)
         self._listeners: list[int] = []
-
-    @classmethod
-    def open(cls, admits: Callable[[Attempt], bool]) -> Self | None:
-        """None where the system has no such filter, or another program is using it."""
-        made, caller = cls(admits), get_native_id()
-        # Not `threading`: a test may look for threads that are left, or pass its context on.
-        start_new_thread(made._work, ())
-        # Under gevent, that may have been no thread.
-        if made.run(lambda: get_native_id() != caller and made.enter()):
-            start_new_thread(made._serve, ())
-            return made
-        made._jobs.put(None)
-        made.forget()
-        return None
+        self._sending, self._receiving = socketpair(AF_UNIX, SOCK_SEQPACKET)
+        self._has_ended: SimpleQueue[None] = SimpleQueue()
+        # Not `threading`: a test may look for threads that are left.
+        start_new_thread(self._serve, ())
 
     def run(self, start: Callable[[], T]) -> T:
-        """What `start` starts is filtered."""
+        """What `start` starts is filtered. A new thread inherits the caller's signal mask."""
         done: SimpleQueue[_Outcome] = SimpleQueue()
-        self._jobs.put((start, done))
-        return cast(T, _result_of(done))
+        start_new_thread(copy_context().run, (self._start, start, done))
+        result, error = done.get()
+        if error:
+            raise error
+        return cast(T, result)
 
-    def run_apart(self, start: Callable[[], T]) -> T:
-        """For one that waits for its process."""
-        done: SimpleQueue[_Outcome] = SimpleQueue()
-        self.run(lambda: start_new_thread(_do, (start, done)))
-        return cast(T, _result_of(done))
+    def _start(self, start: Callable[[], object], done: SimpleQueue[_Outcome]) -> None:
+        try:
+            if (listener := _install()) is not None:
+                self._sending.send(b"%d" % listener)
+            done.put((start(), None))
+        except BaseException as error:
+            done.put((None, error))
+        # A process may have asked to end with the thread that started it.
+        with suppress(ChildProcessError):
+            waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | _OWN_CHILDREN)
 
-    def enter(self) -> bool:
-        """Filters the calling thread, which may be that of a forked process."""
-        if (listener := _install()) is None:
-            return False
-        socket.send_fds(self._sending, [b"."], [listener])  # type: ignore[arg-type]
-        os.close(listener)
-        return True
+    def enter(self) -> None:
+        """In a forked process."""
+        if (listener := _install()) is not None:
+            socket.send_fds(self._sending, [b"."], [listener])  # type: ignore[arg-type]
+            os.close(listener)
 
     def forget(self) -> None:
         """In a forked process, which has none of the threads."""
@@ -108,41 +105,24 @@ class ConnectFilter:
             os.close(self._listeners.pop())
 
     def close(self) -> None:
-        self._jobs.put(None)
-        self._sending.send(b".")
-        if used := [each for each in self._left.get() if not _is_unused(each)]:
+        self._sending.send(_END)
+        self._has_ended.get()
+        deadline = monotonic() + _THREAD_END_S
+        if used := [each for each in self._listeners if not _is_unused(each, deadline)]:
             with suppress(OSError):
                 _hand_over(used, self._reached)
         self.forget()
 
-    def _work(self) -> None:
-        # It stays, because a process may have asked to end with the thread that started it.
-        while job := self._jobs.get():
-            _do(*job)
-            del job
-
     def _serve(self) -> None:
-        _serve(self._listeners, self._admit, self._receiving)
-        self._left.put(self._listeners)
+        try:
+            _serve(self._listeners, self._admit, self._receiving)
+        finally:
+            self._has_ended.put(None)
 
     def _admit(self, attempt: Attempt) -> bool:
         if is_admitted := self._admits(attempt):
             self._reached.add(attempt.peer.ip)
         return is_admitted
-
-
-def _do(job: Callable[[], Any], done: SimpleQueue[_Outcome]) -> None:
-    try:
-        done.put((job(), None))
-    except BaseException as error:
-        done.put((None, error))
-
-
-def _result_of(done: SimpleQueue[_Outcome]) -> Any:
-    result, error = done.get()
-    if error:
-        raise error
-    return result
 
 
 def _install() -> int | None:
@@ -172,56 +152,60 @@ def _install() -> int | None:
     if (listener := installed(_IGNORE_SIGNALS)) < 0 and ctypes.get_errno() == EACCES:
         _libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         listener = installed(_IGNORE_SIGNALS)
-    return listener if listener >= 0 else None
+    return _out_of_the_way(listener) if listener >= 0 else None
+
+
+def _out_of_the_way(listener: int) -> int:
+    """A program may close its lowest descriptors, and expect to get the same numbers again."""
+    if (moved := _libc.fcntl(listener, F_DUPFD_CLOEXEC, _LOWEST_DESCRIPTOR)) < 0:
+        return listener
+    _libc.close(listener)
+    return int(moved)
 
 
 def _serve(listeners: list[int], admits: Callable[[Attempt], bool], channel: Any = None) -> None:
-    """More listeners come over `channel`, until a message has none."""
-    waiting = poll()
-    for each in (*listeners, *filter(None, [channel])):
-        waiting.register(each, POLLIN)
+    """It calls nothing that a test or gevent may have replaced. `channel` brings listeners."""
+    others = [channel.fileno()] if channel else []
     while listeners or channel:
-        for ready, events in waiting.poll():
+        for ready, events in _poll([*listeners, *others], POLLIN, -1):
             if ready not in listeners:
-                if not (more := _received(channel)):
+                message, sent, _, _ = channel.recvmsg(16, CMSG_SPACE(4), MSG_CMSG_CLOEXEC)
+                if message in (_END, b""):
                     return
-                listeners.append(more)
-                waiting.register(more, POLLIN)
+                if sent or message.isdigit():
+                    given = sent and _out_of_the_way(int.from_bytes(sent[0][2], sys.byteorder))
+                    listeners.append(given or int(message))
             elif events & POLLIN:
-                # Its process may have ended meanwhile.
-                with suppress(OSError):
-                    _answer(ready, admits)
+                _answer(ready, admits)
             else:
-                waiting.unregister(ready)
                 listeners.remove(ready)
-                os.close(ready)
-
-
-def _received(channel: Any) -> int | None:
-    _, sent, _, _ = channel.recvmsg(1, socket.CMSG_SPACE(4), MSG_CMSG_CLOEXEC)
-    return int.from_bytes(sent[0][2], sys.byteorder) if sent else None
+                _libc.close(ready)
 
 
 def _answer(listener: int, admits: Callable[[Attempt], bool]) -> None:
-    number, thread, descriptor, address, size = _QUESTION.unpack(
-        fcntl.ioctl(listener, _RECEIVE, bytes(_QUESTION.size))
-    )
-    try:
-        peer = table.peer_asked_for(thread, descriptor, address, size)
-    except OSError:
-        # The system may keep a daemon's memory from its ancestors. It is still watched.
-        peer = None
-    is_admitted = False
+    question = ctypes.create_string_buffer(_QUESTION.size)
+    if _libc.ioctl(listener, ctypes.c_ulong(_RECEIVE), question):
+        return  # Its process has ended, or has got a signal.
+    number, thread, descriptor, address, size = _QUESTION.unpack(question)
+    peer, is_admitted = None, False
+    # The system may keep a daemon's memory from its ancestors. It is still watched.
     with suppress(Exception):
+        peer = table.peer_asked_for(thread, descriptor, address, size)
+    with suppress(BaseException):
         is_admitted = peer is None or admits(Attempt(thread, descriptor, peer))
     answer = (0, _GO_ON) if is_admitted else (-ECONNREFUSED, 0)
-    fcntl.ioctl(listener, _SEND, _ANSWER.pack(number, 0, *answer))
+    _libc.ioctl(listener, ctypes.c_ulong(_SEND), _ANSWER.pack(number, 0, *answer))
 
 
-def _is_unused(listener: int) -> bool:
-    waiting = poll()
-    waiting.register(listener, POLLHUP)
-    return bool(waiting.poll(_THREAD_END_MS))
+def _is_unused(listener: int, deadline: float) -> bool:
+    return bool(_poll([listener], POLLHUP, int(max(0, deadline - monotonic()) * 1000)))
+
+
+def _poll(descriptors: list[int], wanted: int, milliseconds: int) -> list[tuple[int, int]]:
+    asked = b"".join(_POLLED.pack(each, wanted, 0) for each in descriptors)
+    polled = ctypes.create_string_buffer(asked, len(asked))
+    _libc.poll(polled, ctypes.c_ulong(len(descriptors)), milliseconds)
+    return [(each, events) for each, _, events in _POLLED.iter_unpack(polled) if events]
 
 
 def _hand_over(listeners: list[int], reached: Collection[str]) -> None:

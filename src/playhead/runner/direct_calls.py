@@ -119,8 +119,8 @@ class DirectCalls:
         """Starts the agent under a filter that lasts until `end`, if the system has one."""
         from playhead.runner.connect_filter import ConnectFilter
 
-        self._filter = self._filter or ConnectFilter.open(self.admits)
-        return self._filter.run(start) if self._filter else start()
+        self._filter = self._filter or ConnectFilter(self.admits)
+        return self._filter.run(start)
 
     def admits(self, attempt: Attempt) -> bool:
         from playhead.transport import process_table as table
@@ -131,9 +131,7 @@ class DirectCalls:
         if not may_count(peer, self._started()) or table.is_shown_to_hooks(thread, descriptor):
             return True
         process = self.watch.described(table.process_of(thread))
-        # The hooks see what Node's own thread writes, but cannot mark its sockets.
-        is_node = os.path.basename(process.program).startswith("node")
-        if process.has_hooks and is_node and thread == process.pid:
+        if process.has_hooks and _runs_javascript(process, thread):
             return True
         if (call := self.judged(process, peer)) is None:
             return not is_telemetry(process, peer)
@@ -184,6 +182,14 @@ class DirectCalls:
         session = self._started()
         bypass = option_text(session.shell, "bypass", call.to)
         session.seen.problems[f"{event}: {_cause(call)} and record again, or use {bypass}."] = None
+
+
+def _runs_javascript(process: Followed, thread: int) -> bool:
+    """The hooks see what it writes, but cannot mark its sockets. A library names its threads."""
+    from playhead.transport.process_table import name_of
+
+    name, is_node = name_of(thread), os.path.basename(process.program).startswith("node")
+    return is_node and (name == name_of(process.pid) or name in ("node", "WorkerThread"))
 
 
 def _cause(call: DirectCall) -> str:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _ENVIRONMENT_POSITION = 5
 """Among the arguments of `fork_exec`."""
 
-_opened: list[ConnectFilter | None] = []
+_opened: list[ConnectFilter] = []
 _opening = threading.Lock()
 _for_fork: ConnectFilter | None = None
 
@@ -50,7 +50,7 @@ def _filter_for(environment: Mapping[Any, Any] | None) -> ConnectFilter | None:
 
     with _opening:
         if not _opened:
-            _opened.append(ConnectFilter.open(_admits))
+            _opened.append(ConnectFilter(_admits))
             atexit.register(_close)
     return _opened[0]
 
@@ -71,8 +71,8 @@ def _admits(attempt: Attempt) -> bool:
 
 
 def _close() -> None:
-    if _opened and (closing := _opened.pop()):
-        closing.close()
+    if _opened:
+        _opened.pop().close()
 
 
 def _spawning(start: Callable[..., int]) -> Callable[..., int]:
@@ -86,7 +86,7 @@ def _spawning(start: Callable[..., int]) -> Callable[..., int]:
 def _waiting(system: Callable[[Any], int]) -> Callable[[Any], int]:
     def system_filtered(command: Any) -> int:
         job = partial(system, command)
-        return under.run_apart(job) if (under := _filter_for(None)) else job()
+        return under.run(job) if (under := _filter_for(None)) else job()
 
     return system_filtered
 
@@ -133,6 +133,6 @@ def _after_fork() -> None:
     global _opening
     if _for_fork:
         _for_fork.enter()
-    if _opened and (left := _opened.pop()):
-        left.forget()
+    if _opened:
+        _opened.pop().forget()
     _opening = threading.Lock()

@@ -36,7 +36,17 @@ _POOL_METHODS = (
 )
 
 # These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
-_NATIVE_CLIENTS = ("curl_cffi", "grpc", "impit", "primp", "pycurl", "pyqwest", "pyreqwest", "rnet")
+_NATIVE_CLIENTS = (
+    "curl_cffi",
+    "duckdb",
+    "grpc",
+    "impit",
+    "primp",
+    "pycurl",
+    "pyqwest",
+    "pyreqwest",
+    "rnet",
+)
 
 _told_natively: set[str] = set()
 _ever_changed: set[str] = set()

@@ -25,7 +25,7 @@ from playhead.sdk.current_tool import marked_url
 from playhead.sdk.mocks import follow_mocks, is_respx_open, without_vcr
 from playhead.sdk.socket_guards import let_through
 from playhead.sdk.threads import follow_threads, inherited_variable
-from playhead.session.upstreams import PLACEHOLDER, Upstream, is_loopback, real_key
+from playhead.session.upstreams import PLACEHOLDER, Upstream, real_key, stays_here
 from playhead.transport.addresses import gateway_path
 from playhead.transport.endpoint import endpoint
 from playhead.transport.telemetry import is_telemetry
@@ -161,7 +161,7 @@ def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Rou
 
 def _let_pass(capture: Capture, url: SplitResult) -> None:
     host = url.hostname or ""
-    if capture.watch and capture.run and url.port and (is_loopback(host) or host == "0.0.0.0"):
+    if capture.watch and capture.run and url.port and stays_here(host):
         capture.watch.before_call(url.netloc.rpartition("@")[2], url.port)
 
 

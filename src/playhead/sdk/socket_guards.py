@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from playhead.hooks.in_place import copy_of, divert
 
-_SOCKET: Any = next(kind for kind in socket.socket.__mro__ if kind.__module__ == "socket")
+_SOCKET: Any = [kind for kind in _socket.socket.__subclasses__() if kind.__module__ == "socket"][-1]
 _CONNECT_GUARDS = ("pytest_recording.network", "pytest_socket")
 
 _sessions: set[tuple[str | None, int | None]] = set()

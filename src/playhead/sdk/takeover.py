@@ -1,6 +1,7 @@
 """Pointing this whole process at one agent run, and back again."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -68,6 +69,11 @@ class Takeover:
     _current: "Takeover | None" = None
 
     def __init__(self, prepare: Callable[[RunCatalog], AgentRun], *, is_test: bool = False) -> None:
+        if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("threading"):
+            raise UsageError(
+                "A block or a tape test needs a real thread, and gevent has patched them. Use"
+                " `playhead record` and `playhead replay`, or `patch_all(thread=False)`."
+            )
         if not _only_one.acquire(blocking=False):
             raise UsageError(
                 "Another Playhead block is open in this process, or this is a test marked `tape`."

@@ -135,6 +135,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def stays_here(host: str) -> bool:
+    """For a host that is connected to. Clients also use the address that a server listens on."""
+    return is_loopback(host) or host in ("0.0.0.0", "::")
+
+
 def proxy_for(upstream: Upstream, environment: Mapping[str, str]) -> str | None:
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -145,7 +150,7 @@ def proxy_for(upstream: Upstream, environment: Mapping[str, str]) -> str | None:
     provider = provider_named(upstream.name)
     proxy = environment.get(provider.proxy_variable) if provider else None
     bypassed = proxy_bypass_environment(upstream.host, {"no": setting("no_proxy")})
-    if is_loopback(url.hostname or "") or (bypassed and not proxy):
+    if stays_here(url.hostname or "") or (bypassed and not proxy):
         return None
     proxy = proxy or setting(f"{url.scheme}_proxy") or setting("all_proxy")
     return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None

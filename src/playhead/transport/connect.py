@@ -9,7 +9,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from playhead.session.refusals import error_response, option_text
-from playhead.session.upstreams import is_loopback
+from playhead.session.upstreams import stays_here
 from playhead.transport.addresses import is_provider_host
 from playhead.transport.app import SessionApp
 from playhead.transport.asgi import Scope, Send
@@ -121,7 +121,7 @@ class _Tunnel:
     @property
     def _is_left_alone(self) -> bool:
         # A coding agent's own config may name a provider on this machine.
-        is_local = is_loopback(self._origin.host) and self._session.agent is None
+        is_local = stays_here(self._origin.host) and self._session.agent is None
         return is_local or self._app.outside.is_bypassed(self._host)
 
     async def _peek(self) -> bytes:

@@ -20,7 +20,7 @@ from playhead.session.moved_root import RenamedStream
 from playhead.session.outside import LiveOutside, OutsideRoutes
 from playhead.session.refusals import error_response
 from playhead.session.session import Session
-from playhead.session.upstreams import Upstream, is_loopback, proxy_for
+from playhead.session.upstreams import Upstream, proxy_for, stays_here
 from playhead.transport.asgi import (
     Receive,
     Scope,
@@ -191,7 +191,7 @@ class OutsideRelay:
             self.distrust_cause(error),
         )
         response = error_response(502, "untrusted_host", f"{host} was not called. {cause}.")
-        if not (is_loopback(origin.host) or self._outside.passes(host)):
+        if not (stays_here(origin.host) or self._outside.passes(host)):
             if not session.replay.is_recording:
                 session.seen.outages[f"{host} was not called. {cause}."] = False
                 return response

@@ -80,6 +80,11 @@ def process_of(thread: int) -> int:
     return int(_status(thread)["Tgid"])
 
 
+def name_of(thread: int) -> str:
+    """On Linux."""
+    return _read(thread, "comm").strip()
+
+
 def privileged_name(pid: int) -> str | None:
     """Its name, if it has gained rights as `sudo` does. The rest of it cannot be read then."""
     if not _IS_LINUX:
@@ -89,7 +94,7 @@ def privileged_name(pid: int) -> str | None:
     is_outside = _read(pid, "uid_map") == _read(os.getpid(), "uid_map")
     more = int(status["CapPrm"], 16) & ~int(_status(os.getpid())["CapPrm"], 16)
     has_gained = is_outside and ("0" in status["Uid"].split() or more)
-    return status["Name"].strip() if has_gained and os.geteuid() else None
+    return name_of(pid) if has_gained and os.geteuid() else None
 
 
 def program_of(pid: int) -> str:

@@ -18,7 +18,7 @@ from playhead.session.outside import OutsideReply
 from playhead.session.refusals import error_response
 from playhead.session.session import Reply
 from playhead.session.tool_marks import with_tool_mark
-from playhead.session.upstreams import is_loopback
+from playhead.session.upstreams import stays_here
 from playhead.transport.addresses import (
     fetches_credentials,
     gateway_path,
@@ -109,7 +109,7 @@ class Proxy:
         return self._app.outside.passes(http_server(url, self._session.masker)[0])
 
     def _is_untouched(self, url: SplitResult) -> bool:
-        return is_loopback(url.hostname or "") or self._app.outside.passes(url.netloc)
+        return stays_here(url.hostname or "") or self._app.outside.passes(url.netloc)
 
     async def _sort_others(
         self,

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from playhead.model.records import OutsideRequest, Response
 from playhead.session.outside import OutsideReply
 from playhead.session.refusals import option_text
-from playhead.session.upstreams import is_loopback
+from playhead.session.upstreams import stays_here
 from playhead.transport.browsers import is_browsers_own_host
 from playhead.transport.callers import Caller
 from playhead.transport.gateway import Gateway
@@ -18,7 +18,7 @@ def is_left_alone(app: Gateway, origin: Origin, is_model: bool) -> bool:
     host = origin.authority().decode()
     if is_model:
         return app.outside.is_bypassed(host)
-    return is_loopback(origin.host) or app.outside.passes(host)
+    return stays_here(origin.host) or app.outside.passes(host)
 
 
 def note_turned_away(app: Gateway, method: str, target: str, caller: Caller) -> None:
