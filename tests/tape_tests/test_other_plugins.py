@@ -123,3 +123,16 @@ def test_mocks_answer_what_they_mock_and_the_tape_the_rest(project, steady, shop
 
     replayed = project.pytest(*options)
     assert (replayed.status, len(steady.requests), len(shop.visits)) == (0, 30, 3), replayed.out
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize("guard", ["disable_socket", "block_network"])
+def test_a_child_reaches_this_machine_past_a_guard(project, tmp_path, guard):
+    with Shop(tmp_path, tls=False, address="127.0.0.1") as own:
+        call = f"subprocess.run(['curl', '-sf', {own.url!r}], check=True)"
+        marks = f"@pytest.mark.tape\n@pytest.mark.{guard}"
+        project.write("test_a.py", f"import subprocess\n{marks}\ndef test(): {call}, ask('Hi')")
+        for mode in ("new", "replay"):
+            ran = project.pytest(*PLUGINS, f"--tape={mode}")
+            assert ran.status == 0, ran.out
+        assert len(own.visits) == 2

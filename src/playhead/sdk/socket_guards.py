@@ -1,6 +1,6 @@
 """Test plugins that block the network let a client reach its session, which stands in for it.
 
-Only a session that was asked to record may go on from there.
+Only a session that was asked to record may go on from there to another machine.
 """
 
 import _socket
@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from playhead.hooks.in_place import copy_of, divert
+from playhead.session.upstreams import stays_here
 
 _SOCKET: Any = [kind for kind in _socket.socket.__subclasses__() if kind.__module__ == "socket"][-1]
 _CONNECT_GUARDS = ("pytest_recording.network", "pytest_socket")
@@ -45,14 +46,17 @@ def let_through(session_url: str, is_live: bool) -> None:
         _open_disabled(socket.socket)
 
 
-def _is_live_call() -> bool:
-    return _is_recording and threading.current_thread().name == "playhead"
+def _is_sessions_own(host: object = None) -> bool:
+    """A child process meets no guard, but its calls to this machine come through the proxy."""
+    may_go = _is_recording or host is None or stays_here(str(host))
+    return may_go and threading.current_thread().name == "playhead"
 
 
 def _connecting_to_sessions(guarded: Any) -> Any:
     def connect(self: Any, address: Any) -> None:
-        is_session = isinstance(address, tuple) and address in _sessions
-        (_socket.socket.connect if is_session or _is_live_call() else guarded)(self, address)
+        is_pair = isinstance(address, tuple)
+        is_free = (is_pair and address in _sessions) or _is_sessions_own(is_pair and address[0])
+        (_socket.socket.connect if is_free else guarded)(self, address)
 
     return connect
 
@@ -70,7 +74,7 @@ def _open_disabled(guard: Any) -> None:
 
     def new(kind: type, *arguments: Any, **options: Any) -> Any:
         wanted = (*arguments, options.get("family"), options.get("type"))[:2]
-        if wanted == (socket.AF_INET, socket.SOCK_STREAM) or _is_live_call():
+        if wanted == (socket.AF_INET, socket.SOCK_STREAM) or _is_sessions_own():
             return limited(*arguments, **options)
         return create(kind, *arguments, **options)
 
@@ -83,6 +87,7 @@ def _open_disabled(guard: Any) -> None:
         def getaddrinfo(*arguments: Any, **options: Any) -> Any:
             if arguments[:2] in _sessions:
                 return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", arguments[:2])]
-            return (_socket.getaddrinfo if _is_live_call() else look_up)(*arguments, **options)
+            is_free = _is_sessions_own(arguments[0] if arguments else "")
+            return (_socket.getaddrinfo if is_free else look_up)(*arguments, **options)
 
         divert(guarded, getaddrinfo)

@@ -140,8 +140,7 @@ class Takeover:
 
     def pass_socket_guards(self) -> None:
         """A hook does this with each call, but the calls of a child process meet no hook here."""
-        if self._capture.is_live:
-            let_through(self._capture.url, is_live=True)
+        let_through(self._capture.url, self._capture.is_live)
 
     def read_base_urls(self) -> None:
         """A tape knows a provider by its variable, also where a fixture has set that."""
