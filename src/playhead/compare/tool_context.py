@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from playhead.model.values import Json, JsonObject, encode
-from playhead.secrets.markers import MARKER_START, slow_digest
+from playhead.secrets.markers import MARKER_START, MARKERS, slow_digest
 from playhead.secrets.markers import NOT_COMPARED as NOT_COMPARED
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ VARIES = "varies"
 WORDS = "words"
 """It is from a variable such as `SORT_KEY` that holds plain words: data, or else a dummy key."""
 TEXT = "text"
-"""It may hold a token, under any name. Never stored: see `with_tokens_masked`."""
+"""It may hold a token, under any name. Never stored, nor sent to a server."""
 MASKED = "masked"
 """A digest of its text with markers, which is how a replayed login leaves it."""
 FOREIGN = "foreign"
@@ -42,11 +42,22 @@ def with_tokens_masked(context: JsonObject | None, masker: "Masker") -> JsonObje
     return context | {GLOBALS: {name: _masked(entry, masker) for name, entry in entries.items()}}
 
 
+def without_global_values(context: JsonObject, masker: "Masker") -> JsonObject:
+    """For a server. Of a text it gets the markers alone, to tell which of them it gave out."""
+    entries = {}
+    for name, entry in _entries(context).items():
+        entries[name] = sent = _masked(entry, masker)
+        sent.pop(FOREIGN, None)
+        if markers := MARKERS.findall(entry.get(TEXT, "")):
+            sent[TEXT] = " ".join(markers)
+    return context | {GLOBALS: masker.hide_credentials(entries)} if entries else context
+
+
 def _masked(entry: JsonObject, masker: "Masker") -> JsonObject:
     entry = dict(entry)
     text = str(entry.pop(TEXT, ""))
     if text and MARKER_START in (masked := masker.mask_text(text)):
-        entry[MASKED] = slow_digest("password.masked", masked)
+        entry.setdefault(MASKED, slow_digest("password.masked", masked))
         if not masker.unrestored.keys() >= {*masker.lacking(encode(text))}:
             entry[FOREIGN] = True
     return entry

@@ -21,7 +21,8 @@ from msgspec import msgpack
 
 from playhead.compare.tool_context import UNREADABLE
 from playhead.model.values import digest
-from playhead.sdk.library_data import data_in, is_data, is_record
+from playhead.sdk.library_data import data_in, is_data, is_record, is_row
+from playhead.sdk.orm_rows import is_orm_row
 from playhead.sdk.plain_objects import (
     COLLECTIONS,
     LEAVES,
@@ -255,6 +256,8 @@ def _family(kind: Any) -> Any:
         return str
     if issubclass(kind, tuple):
         return kind if hasattr(kind, "_asdict") else tuple
+    if is_row(kind):
+        return tuple
     if issubclass(kind, list | deque):
         return list
     return set if issubclass(kind, set | frozenset) else dict if issubclass(kind, dict) else kind
@@ -267,7 +270,7 @@ def has_parts(value: object) -> bool:
 
 def _has_fields(value: object) -> bool:
     kind = type(value)
-    if is_from_library(kind.__module__):
+    if is_from_library(kind.__module__) and not is_orm_row(kind):
         return issubclass(kind, SimpleNamespace | Namespace) or (is_record(kind) and is_data(value))
     return not issubclass(kind, type)
 

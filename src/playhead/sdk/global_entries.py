@@ -1,9 +1,7 @@
 """What a marked tool's record holds of one global: a digest or a marker, never the value."""
 
 import os
-import re
 from collections.abc import Callable, Collection
-from datetime import datetime
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -12,6 +10,7 @@ from playhead.compare.tool_context import (
     CREDENTIAL,
     DIGEST,
     MISSING,
+    NOT_COMPARED,
     TEXT,
     UNREADABLE,
     VARIES,
@@ -34,7 +33,7 @@ from playhead.sdk.data_text import (
     short_digest,
     stored_digest,
 )
-from playhead.sdk.library_data import data_in, is_data
+from playhead.sdk.library_data import DrawnFields, data_in, is_data
 from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_state import Snapshot, is_plain_mapping, is_stream
 from playhead.sdk.own_source import Source, own_source
@@ -56,8 +55,6 @@ from playhead.secrets.rules import SHORTEST_PASSWORD, is_secret_name, worth_sear
 Keys = dict[str, list[str]]
 """The names of the variables that hold each key."""
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
-_ID_FIELD = re.compile(r"(.*_)?id_?")
-_RANDOM_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}")
 
 
 class Found(NamedTuple):
@@ -97,7 +94,7 @@ class EntryReader:
             if is_counted or is_log(source, module, owner) or is_log(source, module, name):
                 return None
             text = self._text(value, owner_within(owner, name), keys_only)
-            return _entry(found, text, source, self._keys)
+            return None if NOT_COMPARED in text else _entry(found, text, source, self._keys)
         except Changed:
             return None
         except Exception:
@@ -143,6 +140,7 @@ class _GlobalText(DataText):
     def __init__(self, snapshot: Snapshot, source: Source, uses: Uses) -> None:
         super().__init__()
         self._snapshot, self._source, self._uses = snapshot, source, uses
+        self._drawn = DrawnFields(uses.named)
 
     def watch(self, contents: Contents) -> None:
         self._snapshot.watch_all(contents)
@@ -177,7 +175,7 @@ class _GlobalText(DataText):
         return {*self._uses.assigned, *self._source.fields_of(owner)}
 
     def column(self, owner: str, name: str, values: Batch, of: type) -> tuple[str, Batch] | None:
-        if name in self._uses.assigned or self._is_librarys_own(name, values[0], of):
+        if name in self._uses.assigned or self._drawn.leaves_out(of, name, values[0]):
             return None
         if may_vary(self._source, owner, name, None):
             spelled = spelled_values(self._source, owner, name)
@@ -185,15 +183,6 @@ class _GlobalText(DataText):
                 return None
             values = [each if type(each) is str and each in spelled else ABSENT for each in values]
         return owner_within(owner, name), values
-
-    def _is_librarys_own(self, name: str, value: object, of: type) -> bool:
-        """A library may give its record an id or a time where the source does not show it."""
-        if of is dict or name in self._uses.named or not is_from_library(of.__module__):
-            return False
-        if issubclass(type(value), datetime):
-            fields = getattr(of, "__pydantic_fields__", getattr(of, "__dataclass_fields__", {}))
-            return isinstance(getattr(fields.get(name), "default_factory", None), _NAMED)
-        return bool(_ID_FIELD.fullmatch(name) and _RANDOM_ID.search(str(value)))
 
 
 def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject:
@@ -220,7 +209,8 @@ def _entry(found: Found, text: str, source: Source, keys: Keys) -> JsonObject:
         if WORDS not in entry and worth_searching(bare, SHORTEST_PASSWORD):
             return entry
     elif VARIES not in entry and (is_secret or _is_credential(name or owner, value)):
-        return {CREDENTIAL: text}
+        # Its marker depends on where the masker first met it, and a server's is not this machine's.
+        return {CREDENTIAL: text, DIGEST: stored_digest(text, path, is_secret=True)}
     if not holders and len(text) >= SHORTEST_PASSWORD:
         entry[TEXT] = text
     return entry | {DIGEST: stored_digest(text, path, is_private)}

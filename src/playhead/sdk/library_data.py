@@ -6,14 +6,17 @@ It goes by the protocols that a class has, so no library is named or imported.
 import copyreg
 import inspect
 import re
-from collections.abc import Collection, Iterator, Mapping, MappingView, Set, Sized
+from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence, Set, Sized
 from contextlib import suppress
+from dataclasses import MISSING
+from datetime import datetime
 from logging import Logger
 from operator import attrgetter, itemgetter
 from string import Template
 from typing import Any
 
 from playhead.model.values import digest
+from playhead.sdk.orm_rows import is_stamped
 from playhead.sdk.plain_objects import (
     COLLECTIONS,
     LEAVES,
@@ -28,6 +31,64 @@ _BUFFERS = (bytearray, memoryview)
 _VALUES = (Template, BaseException, re.Match, attrgetter, itemgetter)
 """Data, although no protocol says so."""
 _CLIENT_FIELDS = ("api_key", "_api_key")
+_ID_FIELD = re.compile(r"(.*_)?id_?")
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}")
+
+
+class DrawnFields:
+    """A library may give its record an id or a time where the user's source does not show it."""
+
+    def __init__(self, named: Collection[str] = ()) -> None:
+        self.named = named
+        """The fields that the tool's code names, which always count."""
+        self.left_out: set[str] = set()
+        self._drawing: set[str] = set()
+        """The libraries that have drawn an id. Their other records may refer to such ids."""
+
+    def leaves_out(self, kind: type, name: str, value: object) -> bool:
+        if self._is_drawn(kind, name, value) and name not in self.named:
+            self.left_out.add(name)
+            return True
+        return False
+
+    def _is_drawn(self, kind: type, name: str, value: object) -> bool:
+        if not (is_from_library(kind.__module__) and is_record(kind)):
+            return is_stamped(kind, name, value)
+        is_time = issubclass(type(value), datetime)
+        if not (is_time or (_ID_FIELD.fullmatch(name) and is_random_id(value))):
+            return False
+        fields = getattr(kind, "__pydantic_fields__", getattr(kind, "__dataclass_fields__", {}))
+        field, library = fields.get(name), kind.__module__.partition(".")[0]
+        has_maker = getattr(field, "default_factory", None) not in (None, MISSING)
+        if is_time:
+            return has_maker
+        # An id that must be given, or that names something else, is part of the question.
+        if has_maker or (name == "id" and getattr(field, "default", MISSING) is None):
+            self._drawing.add(library)
+        return library in self._drawing
+
+
+def is_random_id(value: object) -> bool:
+    return issubclass(type(value), LEAVES) and bool(_RANDOM_ID.search(str(value)))
+
+
+def is_fitted(kind: type) -> bool:
+    """A model of machine learning. Its weights follow chance and the machine's arithmetic."""
+    return hasattr(kind, "fit")
+
+
+@per_class
+def is_row(kind: Any) -> bool:
+    """Of a query's result. It also holds its cursor's state, which is no data."""
+    return (
+        kind.__name__ == "Row" and issubclass(kind, Sequence) and is_from_library(kind.__module__)
+    )
+
+
+@per_class
+def _is_markup(kind: Any) -> bool:
+    """Part of a parsed page, which links to every other part."""
+    return hasattr(kind, "prettify") and is_from_library(kind.__module__)
 
 
 def is_record(kind: type) -> bool:
@@ -41,6 +102,8 @@ def is_record(kind: type) -> bool:
 def is_data(value: object, above: tuple[int, ...] = ()) -> bool:
     """Whether it is a library's array or value, and no client, model or other worker."""
     kind = type(value)
+    if is_row(kind) or _is_markup(kind):
+        return True
     if not _is_data_class(kind):
         return _is_read_response(value)
     if _is_array(kind):
@@ -67,6 +130,10 @@ def data_in(value: Any) -> object:
     kind = type(value)
     if issubclass(kind, _BUFFERS):
         return bytes(value)
+    if is_row(kind):
+        return tuple(value)
+    if _is_markup(kind):
+        return str(value)
     if kind is re.Match:
         return value.string, value.regs
     if _is_read_response(value):

@@ -19,6 +19,7 @@ from playhead.compare.tool_context import NOT_COMPARED, UNREADABLE
 from playhead.model.surrogates import mend
 from playhead.model.values import Json, JsonObject, digest, encode
 from playhead.sdk.data_text import (
+    Batch,
     Changed,
     Contents,
     DataText,
@@ -28,7 +29,8 @@ from playhead.sdk.data_text import (
     scalar_text,
     stored_digest,
 )
-from playhead.sdk.library_data import is_data, is_record
+from playhead.sdk.library_data import DrawnFields, is_data, is_fitted, is_random_id, is_record
+from playhead.sdk.orm_rows import can_expire, is_emptied, key_fields
 from playhead.sdk.plain_objects import (
     COLLECTIONS,
     LEAVES,
@@ -111,6 +113,7 @@ class Snapshot:
         self._above: dict[int, object] = {}
         self._circles = 0
         self._in_library = 0
+        self.drawn = DrawnFields()
 
     def __enter__(self) -> None:
         self._environment = dict(os.environ)
@@ -136,6 +139,11 @@ class Snapshot:
             return value.__qualname__
         parts = self._watch(value)
         kept = {name: parts[name] for name in parts if names is None or name in names}
+        if can_expire(type(value)):
+            is_keyed = is_emptied(type(value), kept.values())
+            for name in key_fields(type(value)):
+                kept.setdefault(name, parts.get(name) if is_keyed else NOT_COMPARED)
+        kept = self._undrawn(type(value), kept)
         return {"class": type(value).__qualname__} | self._fields(value, kept, self.of)
 
     def of_closure(self, function: object) -> JsonObject:
@@ -214,6 +222,8 @@ class Snapshot:
     def _shown_or_digest(self, value: Any) -> Json:
         if not has_parts(value):
             return self._compound(value)
+        if self._in_library and issubclass(type(value), dict) and self._is_store(value):
+            raise _Opaque
         if issubclass(type(value), (dict, *COLLECTIONS)) and len(value) > _MOST_SHOWN:
             return self._digest(value)
         if is_own_collection(type(value)) and not isinstance(value, dict) and attributes_of(value):
@@ -228,11 +238,15 @@ class Snapshot:
                 raise
             return self._digest(value)
 
+    def _is_store(self, table: object) -> bool:
+        """A library that files things under random ids is a database, as a vector store is."""
+        return is_random_id(next(iter(self.unchanged(table)), None))
+
     def _count_circles(self, more: int) -> None:
         self._circles += more
         if self._circles > _MOST_CIRCLES:
             self._circles = 0
-            raise _Mesh
+            raise _Opaque if self._in_library else _Mesh
 
     def _digest(self, value: object) -> str:
         try:
@@ -265,18 +279,24 @@ class Snapshot:
 
     def _object(self, value: object, parts: dict[str, Any]) -> Json:
         """A library's object counts only if it is all data. The rest is its own business."""
-        in_library = is_from_library(type(value).__module__)
+        kind = type(value)
+        in_library = is_from_library(kind.__module__) and not has_parts(value)
         self._in_library += in_library
         try:
-            if in_library and (is_handle(value) or not parts):
+            is_deep = self._in_library > _DEEPEST_SHOWN
+            if in_library and (is_handle(value) or is_fitted(kind) or is_deep or not parts):
                 raise _Opaque
-            return {"class": type(value).__qualname__} | self._fields(value, parts, self._state)
+            kept = self._undrawn(kind, parts)
+            return {"class": kind.__qualname__} | self._fields(value, kept, self._state)
         except _Opaque:
             if self._in_library > 1 or not in_library:
                 raise
             return _placeholder(value)
         finally:
             self._in_library -= in_library
+
+    def _undrawn(self, kind: type, parts: dict[str, Any]) -> dict[str, Any]:
+        return {name: it for name, it in parts.items() if not self.drawn.leaves_out(kind, name, it)}
 
     def _fields(
         self, holder: object, parts: Mapping[Any, Any], state: Callable[[Any], Json]
@@ -300,6 +320,9 @@ class _StateText(DataText):
 
     def stand_in(self, value: Any) -> object:
         return encode(self._state(value)).decode()
+
+    def column(self, owner: str, name: str, values: Batch, of: type) -> tuple[str, Batch] | None:
+        return None if self._snapshot.drawn.leaves_out(of, name, values[0]) else (owner, values)
 
 
 class _Items(list[Any]):

@@ -8,11 +8,13 @@ from collections import deque
 from collections.abc import Callable
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from numbers import Number
 from pathlib import PurePath
 from typing import Any, TypeVar
 from uuid import UUID
+
+from playhead.sdk.orm_rows import can_expire, with_expired
 
 T = TypeVar("T")
 
@@ -86,7 +88,8 @@ def attribute_reader(kind: Any) -> Callable[[Any], dict[str, Any]]:
     if hasattr(kind, "__private_attributes__"):
         is_simple = not kind.__private_attributes__ and kind.model_config.get("extra") != "allow"
     is_simple &= kind.__dictoffset__ != 0 and kind.__getattribute__ is object.__getattribute__
-    return vars if is_simple and cached_property not in map(type, members) else _data_attributes
+    read = vars if is_simple and cached_property not in map(type, members) else _data_attributes
+    return partial(with_expired, read) if can_expire(kind) else read
 
 
 def _data_attributes(value: object) -> dict[str, Any]:

@@ -37,10 +37,27 @@ def read_context(
     ignore: Collection[str],
 ) -> JsonObject:
     """`unlisted` are the arguments that are not stored as such: `self`, `cls` and run contexts."""
-    plain = inspect.unwrap(getattr(function, "__func__", function))
-    context = snapshot.of_closure(plain)
     if inspect.ismethod(function):
         unlisted = {"self": function.__self__, **unlisted}
+    context = _given_data(snapshot, function, arguments, unlisted)
+    named = read_globals(snapshot, function, unlisted.values(), ignore)
+    # Only the search for globals finds all the code, and it starts from what was read above.
+    if not snapshot.drawn.left_out.isdisjoint(snapshot.drawn.named):
+        context = _given_data(snapshot, function, arguments, unlisted)
+    for path in ignore:
+        if path.partition(".")[0] != GLOBALS:
+            _leave_out(context, path.split("."))
+    return context | {GLOBALS: named} if named else context
+
+
+def _given_data(
+    snapshot: Snapshot,
+    function: Callable[..., Any],
+    arguments: Mapping[str, object],
+    unlisted: Mapping[str, object],
+) -> JsonObject:
+    plain = inspect.unwrap(getattr(function, "__func__", function))
+    context = snapshot.of_closure(plain)
     for name, value in unlisted.items():
         if name in ("self", "cls"):
             owner: Any = type(value)
@@ -51,11 +68,6 @@ def read_context(
         state = snapshot.of(value)
         if not is_plain_json(value):
             context[name] = state
-    for path in ignore:
-        if path.partition(".")[0] != GLOBALS:
-            _leave_out(context, path.split("."))
-    if named := read_globals(snapshot, function, unlisted.values(), ignore):
-        context[GLOBALS] = named
     return context
 
 

@@ -19,7 +19,7 @@ from playhead.sdk.client_defaults import ClientDefaults, defaults_of, is_client
 from playhead.sdk.code_names import GROWERS, names_in, rebound_in
 from playhead.sdk.data_text import short_digest
 from playhead.sdk.global_entries import EntryReader, Found, Uses, variable_entry
-from playhead.sdk.library_data import is_data
+from playhead.sdk.library_data import DrawnFields, is_data
 from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_state import (
     PER_CALLER,
@@ -29,6 +29,7 @@ from playhead.sdk.object_state import (
     is_set_by_tool,
     is_stream,
 )
+from playhead.sdk.orm_rows import is_emptied, is_orm_row, key_fields
 from playhead.sdk.own_source import CLIENT_DEFAULT, own_source
 from playhead.sdk.plain_objects import COLLECTIONS, LEAVES, is_from_library, is_handle
 from playhead.sdk.settings_fields import (
@@ -80,6 +81,7 @@ def read_globals(
     try:
         search = _Search(snapshot, tool)
         values, fields = search.values(beside), [*search.settings_fields()]
+        snapshot.drawn.named = search.uses().named
         if values or fields:
             reader = EntryReader(snapshot, search.uses())
             for found in values:
@@ -131,7 +133,12 @@ class _Search:
         for holder, parts in self._snapshot.watched():
             self._follow(holder)
             for name, each in parts.items():
-                if name and is_client(each) and not _is_library_handle(holder):
+                if (
+                    type(name) is str
+                    and name
+                    and is_client(each)
+                    and not _is_library_handle(holder)
+                ):
                     clients[name] += [each] if name in self._snapshot.unchanged(holder) else []
                 self._follow(each, str(name) if issubclass(type(each), PER_CALLER) else None)
         while self._waiting:
@@ -187,7 +194,9 @@ class _Search:
 
     def _named(self, holder: object, parts: dict[Any, Any]) -> set[str]:
         if issubclass(type(holder), dict) or not is_plain_mapping(holder):
-            return self._fields & parts.keys()
+            named = self._fields & parts.keys()
+            is_keyed = is_emptied(type(holder), map(parts.get, named))
+            return named | {*key_fields(type(holder))} if is_keyed else named
         # The keys of headers and of a `ConfigParser` are read in any case.
         named = {name.lower() for name in self._fields}
         return {name for name in parts if type(name) is str and name.lower() in named}
@@ -203,6 +212,7 @@ class _Search:
 
     def _take_wholes(self) -> None:
         """The code may read any part of what it hands on, or reads by a key that it computes."""
+        drawn = DrawnFields(self._fields)
         for key, holder in list(self._open.items()):
             path, _, parts = self._holders[key]
             if key in self._whole or not self._is_used_whole(path, holder):
@@ -218,6 +228,8 @@ class _Search:
             for name in sorted(parts, key=str):
                 if (key, name) in self._taken:
                     self._uses[str(name)].add("")
+                elif drawn.leaves_out(type(holder), str(name), parts[name]):
+                    continue
                 elif is_dict or not str(name).startswith("__"):
                     self._taken.add((key, name))
                     inner, value = f"{path}.{_label(name)}", parts[name]
@@ -270,6 +282,8 @@ class _Search:
             self._hold(path, value)
         for name, each in defaults_of(value).items() if is_client(value) else ():
             self._follow(each, f"{path}.{name}")
+        if kind.__name__ == "SimpleLazyObject":  # Such as Django's `request.user`. It is not woken.
+            self._follow(object.__getattribute__(value, "__dict__").get("_wrapped"), path)
         if kind is MethodType:
             self._follow(value.__self__, f"{path}.{type(value.__self__).__name__}")
         if kind is FunctionType and not is_from_library(value.__globals__.get("__name__", "sys")):
@@ -405,5 +419,7 @@ def _is_value(value: object) -> bool:
 def _is_holder(value: Any) -> bool:
     kind = type(value)
     if is_plain_mapping(value) or issubclass(kind, _HOLDERS) or is_own_mapping(kind):
+        return True
+    if is_orm_row(kind):
         return True
     return not (issubclass(kind, (type, *COLLECTIONS, *LEAVES)) or is_from_library(kind.__module__))

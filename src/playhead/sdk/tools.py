@@ -120,6 +120,12 @@ class _Call:
         self._url, self._marked = url, marked
         self._snapshot = Snapshot()
         asked = marked.describe(args, kwargs, self._snapshot) | {"inside": running_order(url)}
+        self._masking = None
+        if _is_on_server(url):
+            from playhead.sdk.server_masking import masking_for
+
+            self._masking = masking_for(url)
+            asked = self._masking.of_call(asked)
         self._reply = _post(url, "call", asked)
         self.must_run = "ticket" in self._reply
         cancelled_after = self._reply.get("cancelled_after_s")
@@ -148,6 +154,8 @@ class _Call:
         self._done({"result": result} | ({"result_types": types} if types else {}))
 
     def _done(self, outcome: JsonObject) -> None:
+        if self._masking:
+            outcome = self._masking.of_outcome(outcome)
         # A session that has ended meanwhile has recorded the call as abandoned.
         with suppress(_SessionEnded):
             _post(self._url, "done", {"ticket": self._reply["ticket"], **outcome})
@@ -308,10 +316,14 @@ def _rebuild(error: JsonObject) -> BaseException:
     return cast(Exception, twin(error["message"]))
 
 
+def _is_on_server(url: str) -> bool:
+    return "/v1/replays/" in urlsplit(url).path
+
+
 def _post(url: str, route: str, body: JsonObject) -> JsonObject:
     base = urlsplit(url)
     # A server's replay asks for the project key. The embedded gateway's address is its secret.
-    key = os.environ.get("PLAYHEAD_API_KEY") if "/v1/replays/" in base.path else None
+    key = os.environ.get("PLAYHEAD_API_KEY") if _is_on_server(url) else None
     headers = {"authorization": f"Bearer {key}"} if key else {}
     connect = HTTPSConnection if base.scheme == "https" else HTTPConnection
     with closing(connect(base.netloc)) as connection:
