@@ -144,7 +144,9 @@ def test_the_seal_lets_through_only_the_agents_own_servers(run, project, tmp_pat
             "print(urllib.request.urlopen(f'http://127.0.0.1:{own.server_port}/notes.txt').read())\n"
             f"print('reached', socket.socket().connect_ex({(host, port)}) == 0)"
         )
-        assert "reached True" in record(run, [f"{sys.executable} -S {script}"]).stdout
+        # Only its URL tells that the port is not for HTTP.
+        command = f"{sys.executable} -S {script} ssh://{host}:{port}"
+        assert "reached True" in record(run, [command]).stdout
         replay = run("replay", "fix")
         assert f"b'old\\n'\nreached {system == 'plain'}" in replay.stdout, replay.stderr
         assert "reached True" in run("replay", "fix", "--no-seal").stdout
