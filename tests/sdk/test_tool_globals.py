@@ -314,6 +314,7 @@ QUESTIONS = {
     "keys": ("X = {load(): 1}", "[*X]"),
     "rows": ("X = [{'user': load(), 'at': time.time()}]", "X[0]"),
     "table": ("X = {'o-1': {'user': load(), 'at': time.time()}}", "X.values()"),
+    "private-key": ('X = json.loads(\'{"Zqname": {"Zqcity": "<who>"}}\')', "len(X)"),
     "many-keys": ("X = dict.fromkeys(range(50), load())", "X[1]"),
     "handed-on": (f"{ROW}\nX = Row(load())", "dataclasses.asdict(X)"),
     "token": ("TOKEN = 'zq7Xk29f' + load()", "len(TOKEN)"),
@@ -398,7 +399,7 @@ def test_a_computed_global_is_compared(start, monkeypatch, tmp_path, setup, expr
         playhead.replay("run"),
     ):
         ask("u42")
-    assert b"zq7" not in everything_stored() + str(no.value).encode()
+    assert not re.search(b"zq7|Zq(name|city)", everything_stored() + str(no.value).encode())
 
 
 @pytest.mark.filterwarnings("ignore:.*given a marker")

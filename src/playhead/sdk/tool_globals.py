@@ -44,6 +44,7 @@ from playhead.sdk.unloaded_modules import module_named
 _MOST_KEYS = 20
 """A dict with more has one entry, and a refusal does not name the key."""
 
+_WORD = re.compile(r"[A-Za-z][a-z_]*(-[A-Z][a-z]*)*|[A-Z_]+")
 _ENVIRONMENT = {"environ", "getenv"}
 _TAKERS = ("pop", "popleft", "remove", "discard", "clear")
 _HOLDERS = (SimpleNamespace, Namespace, partial, *PER_CALLER)
@@ -85,13 +86,14 @@ def read_globals(
         if values or fields:
             reader = EntryReader(snapshot, search.uses())
             for found in values:
-                keep(found.path, reader.entry(found) if counts(found.path) else None)
+                path = search.shown(found.path)
+                keep(path, reader.entry(found) if counts(path) and counts(found.path) else None)
             for field in fields:
                 keep(field.path, reader.field_entry(field))
         for name, is_required in search.variables():
             keep(f"environ.{name}", variable_entry((name,), os.environ.get(name), is_required))
         for path in search.unreadable:
-            keep(path, {DIGEST: UNREADABLE})
+            keep(search.shown(path), {DIGEST: UNREADABLE})
         search.note_takings()
     except Exception:
         keep("others", {DIGEST: UNREADABLE})
@@ -119,6 +121,8 @@ class _Search:
         self._taken: set[tuple[int, str]] = set()
         self._found: list[tuple[object, Any, Found]] = []
         self.unreadable: list[str] = []
+        self._unspelled: set[str] = set()
+        """The paths of keys that came with the data, and so may be private."""
         self._reads_environment = False
         self._variables: set[str] = set()
         self._settings: dict[type, Any] = {}
@@ -185,6 +189,13 @@ class _Search:
                 if name in held and name in built.model_fields_set:
                     yield field._replace(path=f"{field.path}.cached", given=held[name])
 
+    def shown(self, path: str) -> str:
+        names = path.split(".")
+        return ".".join(
+            _hidden(name) if ".".join(names[: at + 1]) in self._unspelled else name
+            for at, name in enumerate(names)
+        )
+
     def note_takings(self) -> None:
         """What a tool empties, such as a cart, still is the question of its first call."""
         self._note_uses(_TAKERS)
@@ -233,12 +244,17 @@ class _Search:
                 elif is_dict or not str(name).startswith("__"):
                     self._taken.add((key, name))
                     inner, value = f"{path}.{_label(name)}", parts[name]
+                    if is_dict and _is_word(name) and not self._spells(path, holder, name):
+                        self._unspelled.add(inner)
                     if is_client(value) or callable(value):
                         self._follow(value, inner)
                     if not is_client(value):
                         self._add(holder, name, inner, value)
             # Another round, for the parts that are holders themselves.
             self._waiting.append(None)
+
+    def _spells(self, path: str, holder: object, key: str) -> bool:
+        return type(holder) is ClientDefaults or key in own_source().fields_of(self._owner(path))
 
     def _is_used_whole(self, path: str, holder: object) -> bool:
         kind = type(holder)
@@ -394,14 +410,17 @@ class _Search:
 
 
 def _label(key: object) -> str:
-    """A key that the code does not spell may itself be private."""
-    is_name = type(key) is str and re.fullmatch(r"[A-Za-z][a-z_]*(-[A-Z][a-z]*)*|[A-Z_]+", key)
+    """As a part of a path."""
     is_position = type(key) is int and 0 <= key < 10
-    return (
-        str(key)
-        if is_position or (is_name and len(str(key)) <= 30)
-        else f"#{short_digest(str(key))}"
-    )
+    return str(key) if is_position or _is_word(key) else _hidden(key)
+
+
+def _is_word(key: object) -> bool:
+    return type(key) is str and len(key) <= 30 and bool(_WORD.fullmatch(key))
+
+
+def _hidden(key: object) -> str:
+    return f"#{short_digest(str(key))}"
 
 
 def _is_library_handle(value: object) -> bool:
