@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import os
 import socket
+import struct
 import sys
 from _socket import SO_TYPE, SOCK_STREAM, SOL_SOCKET
 from _thread import allocate_lock, start_new_thread
@@ -15,7 +16,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
 from functools import cache
-from posix import listdir
+from itertools import count
+from select import POLLNVAL
 from time import sleep
 from typing import TYPE_CHECKING
 
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 
 # A call to another machine takes longer, and most clients keep their connection afterwards.
 _TICK_S = 0.01
-_PORT, _SHORTEST_ADDRESS = slice(2, 4), 16
+_PORT, _SHORTEST_ADDRESS, _AT_ONCE = slice(2, 4), 16, 64
 _MARK = getattr(os, "O_NOATIME", 0)
 
 # Not `socket`: an object for another's descriptor may change it, and a duplicate may unlock a file.
@@ -94,9 +96,28 @@ class _NativeConnections:
 
 def _connections() -> set[tuple[int, bytes, bytes]]:
     """Those that are not marked."""
-    with suppress(OSError):
-        return {ends for name in listdir("/proc/self/fd") if (ends := _ends(int(name)))}
-    return set()
+    found: set[tuple[int, bytes, bytes]] = set()
+    # A new descriptor is the lowest that is free, so none is far above the others.
+    for first in count(0, _AT_ONCE):
+        if not (opened := _open_from(first)):
+            break
+        found.update(filter(None, map(_ends, opened)))
+    return found
+
+
+def _open_from(first: int) -> list[int]:
+    """Listing /proc would take a descriptor, and let other threads run at each entry."""
+    polled = _to_poll(first)
+    if _libc.poll(polled, ctypes.c_ulong(_AT_ONCE), 0) < 0:
+        return []
+    answers = memoryview(polled).cast("B").cast("h")[3::4]
+    return [number for number, answer in enumerate(answers, first) if answer != POLLNVAL]
+
+
+@cache
+def _to_poll(first: int) -> ctypes.Array[ctypes.c_char]:
+    asked = b"".join(struct.pack("i4x", first + each) for each in range(_AT_ONCE))
+    return ctypes.create_string_buffer(asked, len(asked))
 
 
 def _ends(descriptor: int) -> tuple[int, bytes, bytes] | None:
