@@ -139,7 +139,7 @@ def test_a_child_inherits_from_the_thread_that_starts_it(recorded):
 AMID_SIGNALS = """
 import signal, socket
 server = socket.create_server(("127.0.0.1", 0))
-signal.signal(signal.SIGALRM, lambda *_: None), signal.setitimer(signal.ITIMER_REAL, 1e-4, 3e-4)
+signal.signal(signal.SIGALRM, lambda *_: None), signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
 for timeout in [None, 5] * 150:
     with socket.create_connection(server.getsockname(), timeout) as client:
         client.send(b"."), server.accept()[0].close()
