@@ -24,7 +24,7 @@ from playhead.transport.process_table import Peer
 _TICK_S = 0.005
 _BUSY_S, _USUAL_S, _IDLE_S, _LISTING_S = 0.001, 0.01, 0.1, 0.5
 _BUSY_FOR_S, _PAUSE_PER_FILE_S = 0.2, 0.0002
-_MOST_NEW_PIDS = 4096
+_MOST_NEW_PIDS, _TRIES = 4096, 20
 _ONLY_WAITS = r"(ba|da|z|k)?sh|uvx?|pixi|make|just|time(out)?|xargs"
 
 
@@ -78,6 +78,8 @@ class ConnectionWatch:
         self._awaited: list[Followed] = []
         self._mark = ""
         self._listed: set[int] = set()
+        self._unread: dict[int, int] = {}
+        """A process shows no variables while it becomes another program. With the tries left."""
         self._sessions: set[int] = set()
         self._newest, self._next_listing, self._next_look = 0, 0.0, 0.0
         self._lock = threading.Lock()
@@ -171,7 +173,8 @@ class ConnectionWatch:
     def _run(self, newest: table.NewestPid) -> None:
         while not self._has_ended:
             latest, now = newest.read(), monotonic()
-            if latest != self._newest or now >= self._next_look or self._is_awaited_gone():
+            is_due = latest != self._newest or now >= self._next_look or self._unread
+            if is_due or self._is_awaited_gone():
                 with self._lock:
                     self._look(latest, now)
             sleep(max(_BUSY_S, min(_TICK_S, self._next_look - monotonic())))
@@ -188,6 +191,10 @@ class ConnectionWatch:
         return False
 
     def _look(self, latest: int, now: float) -> None:
+        unread, self._unread = self._unread, {}
+        for pid, tries in unread.items():
+            with suppress(OSError):
+                self._discover(pid, tries)
         if now >= self._next_listing or not 0 <= latest - self._newest <= _MOST_NEW_PIDS:
             self._discover_all()
             self._next_listing = now + (_LISTING_S if latest else _IDLE_S / 2)
@@ -211,11 +218,15 @@ class ConnectionWatch:
                 with suppress(OSError):
                     self._discover(pid)
 
-    def _discover(self, pid: int) -> None:
+    def _discover(self, pid: int, tries: int = _TRIES) -> None:
         if pid in self._followed or (parent := table.parent_of(pid)) is None:
             return
-        if parent in self._followed or (self._mark and self._mark in table.variables_of(pid)):
-            self._add(Followed(pid, self._followed.get(parent)))
+        if parent in self._followed:
+            self._add(Followed(pid, self._followed[parent]))
+        elif self._mark and self._mark in (variables := table.variables_of(pid)):
+            self._add(Followed(pid, None))
+        elif self._mark and not variables and tries:
+            self._unread[pid] = tries - 1
 
     def _add(self, process: Followed) -> None:
         self._followed[process.pid], self._next_look = process, 0

@@ -117,7 +117,7 @@ def variables_of(pid: int) -> dict[str, str]:
         with _asking(pid) as process:
             return dict(process.environ())
     entries = (entry.partition("=") for entry in _read(pid, "environ").split("\0"))
-    return {name: value for name, _, value in entries}
+    return {name: value for name, _, value in entries if name}
 
 
 def sockets_of(pid: int) -> tuple[dict[Hashable, int], int]:
