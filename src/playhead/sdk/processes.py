@@ -19,6 +19,7 @@ from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
 from playhead.sdk.filtered_children import filter_children
 from playhead.sdk.redirect import Capture
+from playhead.sdk.socket_guards import let_through
 from playhead.sdk.threads import bound, holding
 from playhead.transport import callers
 from playhead.transport.standing import standing
@@ -190,8 +191,10 @@ def _watch() -> older_processes.Watch | None:
 
 
 def _before_start() -> None:
-    if watch := _watch():
+    if (capture := redirect.active) and (watch := _watch()):
         watch.before_start()
+        # The test itself may have put up a guard by now.
+        let_through(capture.url, capture.is_live)
 
 
 def _before_input(pid: int, words: list[str], is_on_standby: bool, _: object) -> None:
