@@ -45,6 +45,8 @@ ASK_UNHOOKED, ASK_IN_DOUBT = "/unhooked", "/maybe-unhooked"
 """Where `unhooked.py` asks the session: of HTTP, and of what matters only if it is a provider's."""
 WEB_PORTS = (80, 443, 8000, 8080, 8443, 50051)
 """The last is gRPC's."""
+SOCKET_MARK = getattr(os, "O_NOATIME", 0)
+"""The flag of a socket whose writes the hooks see. Only Linux has it."""
 # Read at the start, because an agent may clear or overwrite its environment.
 INHERITED = {name: os.environ.get(name, "") for name in (SESSION, WATCHED, BYPASSED, TOOL, STANDBY)}
 if INHERITED[SESSION]:

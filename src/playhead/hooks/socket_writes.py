@@ -10,11 +10,12 @@ One with no flag is native code's.
 from __future__ import annotations
 
 import _socket
-import os
 from errno import EINTR, ENOTCONN
 from fcntl import F_GETFL, F_SETFL, fcntl
 from functools import wraps
 from weakref import WeakValueDictionary, ref
+
+from playhead.hooks import SOCKET_MARK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ _FIRST_BYTES = {*b"ABCDEFGHIJKLMNOPQRSTUVWXYZ", _TLS, 4, 5}
 _HEAD_BYTES = 16384
 _RANDOM = slice(11, 43)
 """Of a TLS greeting."""
-_MARK = getattr(os, "O_NOATIME", 0)
 
 _connections: dict[ref[Any], Connection | None] = {}
 """By what is written to. None is left alone."""
@@ -55,7 +55,7 @@ def _watch_library(module: Any) -> None:
         kind: Any = [*kinds][-1]
         _watch(kind, "send sendall sendmsg", _plain)
         _mark_new(kind)
-        if _MARK:
+        if SOCKET_MARK:
             kind.connect, kind.connect_ex = map(_despite_signals, (kind.connect, kind.connect_ex))
     elif name == "trio":
         # It keeps the method of `socket` that it found as it was imported.
@@ -82,13 +82,13 @@ def _mark_new(kind: Any) -> None:
         if self.family != _socket.AF_UNIX:
             _mark(self)
 
-    if _MARK:
+    if SOCKET_MARK:
         kind.__init__ = make_marked
 
 
 def _mark(link: Any) -> None:
     try:
-        fcntl(link.fileno(), F_SETFL, fcntl(link.fileno(), F_GETFL) | _MARK)
+        fcntl(link.fileno(), F_SETFL, fcntl(link.fileno(), F_GETFL) | SOCKET_MARK)
     except (OSError, ValueError, TypeError, AttributeError):
         return  # It is closed, or a test tool's stand-in.
 

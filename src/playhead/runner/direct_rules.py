@@ -27,7 +27,7 @@ _SPEAKS_NO_HTTP = r"ssh|rsync|psql|pg_\w+|pgb\w+|postgres|(mysql|mariadb|mongo|r
 _PORT_VARIABLE = r"(.*_)?(PG|POSTGRES\w*|MYSQL\w*|MONGO\w*|REDIS|DB|DATABASE|SSH|SMTP)_?PORT"
 _FOR_TELEMETRY = r"OTEL_EXPORTER_\w*ENDPOINT|SENTRY_DSN"
 _URL = r"\b([a-z][\w+.-]{0,30})://(?:[^\s/]*@)?(\[[\da-f:]+\]|[\w.-]+)(?::(\d{1,5}))?"
-_WEB_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+_WEB_SCHEMES = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _IP = r"[\d.]+|[\da-f]*:[\da-f:]*"
 _NATIVE = "native code"
 """In a process that has the hooks."""
@@ -99,7 +99,7 @@ def _is_other_protocol(process: Followed, peer: Peer, urls: list[tuple[str, str,
     return (
         peer.port in _NOT_HTTP
         or bool(re.fullmatch(_SPEAKS_NO_HTTP, os.path.basename(process.program)))
-        or any(port == peer.port and scheme not in _WEB_PORTS for scheme, _, port in urls)
+        or any(port == peer.port and scheme not in _WEB_SCHEMES for scheme, _, port in urls)
         or any(
             value == str(peer.port) and re.fullmatch(_PORT_VARIABLE, name)
             for name, value in process.variables.items()
@@ -142,7 +142,7 @@ def _urls_in(texts: Iterable[str]) -> Iterator[tuple[str, str, int]]:
     """The scheme, host and port of each."""
     for text in texts:
         for scheme, host, port in re.findall(_URL, text.lower()) if "://" in text else ():
-            yield scheme, host.strip("[]"), int(port or _WEB_PORTS.get(scheme, 0))
+            yield scheme, host.strip("[]"), int(port or _WEB_SCHEMES.get(scheme, 0))
 
 
 def _host_at(peer: Peer, urls: list[tuple[str, str, int]]) -> str | None:

@@ -75,18 +75,20 @@ def _close() -> None:
         _opened.pop().close()
 
 
+def _started(start: Callable[[], int], environment: Mapping[Any, Any] | None = None) -> int:
+    return under.run(start) if (under := _filter_for(environment)) else start()
+
+
 def _spawning(start: Callable[..., int]) -> Callable[..., int]:
     def start_filtered(path: Any, argv: Any, env: Any, **options: Any) -> int:
-        job = partial(start, path, argv, env, **options)
-        return under.run(job) if (under := _filter_for(env)) else job()
+        return _started(partial(start, path, argv, env, **options), env)
 
     return start_filtered
 
 
 def _waiting(system: Callable[[Any], int]) -> Callable[[Any], int]:
     def system_filtered(command: Any) -> int:
-        job = partial(system, command)
-        return under.run(job) if (under := _filter_for(None)) else job()
+        return _started(partial(system, command))
 
     return system_filtered
 
@@ -99,8 +101,7 @@ def _wrap_subprocess(subprocess: Any) -> None:
     @wraps(start)
     def fork_exec(*arguments: Any) -> Any:
         given = _as_mapping(arguments[_ENVIRONMENT_POSITION]) if attached.filtered else None
-        job = partial(start, *arguments)
-        return under.run(job) if (under := _filter_for(given)) else job()
+        return _started(partial(start, *arguments), given)
 
     native.fork_exec = subprocess._fork_exec = fork_exec
 

@@ -21,6 +21,7 @@ from select import POLLNVAL
 from time import sleep
 from typing import TYPE_CHECKING
 
+from playhead.hooks import SOCKET_MARK
 from playhead.sdk import current_tool
 from playhead.transport import process_table as table
 from playhead.transport.endpoint import endpoint
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 # A call to another machine takes longer, and most clients keep their connection afterwards.
 _TICK_S = 0.01
 _PORT, _SHORTEST_ADDRESS, _AT_ONCE = slice(2, 4), 16, 64
-_MARK = getattr(os, "O_NOATIME", 0)
 
 # Not `socket`: an object for another's descriptor may change it, and a duplicate may unlock a file.
 _libc = ctypes.PyDLL(None)
@@ -122,7 +122,7 @@ def _to_poll(first: int) -> ctypes.Array[ctypes.c_char]:
 
 def _ends(descriptor: int) -> tuple[int, bytes, bytes] | None:
     other = _address(_libc.getpeername, descriptor)
-    if len(other) < _SHORTEST_ADDRESS or _libc.fcntl(descriptor, F_GETFL) & _MARK:
+    if len(other) < _SHORTEST_ADDRESS or _libc.fcntl(descriptor, F_GETFL) & SOCKET_MARK:
         return None
     return descriptor, _address(_libc.getsockname, descriptor), other
 
@@ -142,7 +142,7 @@ def _is_stream(descriptor: int) -> bool:
 def _has_marks() -> bool:
     """Without them, every connection would pass for native code's."""
     with suppress(Exception), socket.socket() as any_socket:
-        return sys.platform == "linux" and bool(fcntl(any_socket, F_GETFL) & _MARK)
+        return sys.platform == "linux" and bool(fcntl(any_socket, F_GETFL) & SOCKET_MARK)
     return False
 
 

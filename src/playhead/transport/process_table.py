@@ -11,6 +11,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
+from playhead.hooks import SOCKET_MARK
+
 _IS_LINUX = sys.platform == "linux"
 _NETLINK, _SOCKET_DIAGNOSIS, _LIST_TCP, _DUMP_REQUEST, _DONE = 16, 4, 18, 0x301, 3
 _TIME_WAIT, _LISTEN = 6, 10
@@ -197,7 +199,7 @@ def is_shown_to_hooks(pid: int, descriptor: int) -> bool:
 
 def _is_marked(pid: int, descriptor: int) -> bool:
     flags = _read(pid, f"fdinfo/{descriptor}").partition("flags:")[2].split()[0]
-    return bool(int(flags, 8) & getattr(os, "O_NOATIME", 0))
+    return bool(int(flags, 8) & SOCKET_MARK)
 
 
 def network_of(pid: int) -> str:
