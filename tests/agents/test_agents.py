@@ -160,3 +160,17 @@ def test_a_replay_finds_its_own_background_command(name, tmp_path):
         user.with_agent("record", "--name", "job", folder=project)
         user.with_agent("replay", "job", "--results", "strict", folder=project)
         user.leave()
+
+
+def test_the_order_that_the_user_gives_opencodes_instructions_is_compared(tmp_path):
+    project = tmp_path / "project"
+    with CodingProvider() as provider:
+        user = User(SETUPS["opencode"], tmp_path / "ada", provider, tmp_path / "repository")
+        user.sh(f"{PROJECT}\necho A > ~/a.md; echo B > ~/b.md", tmp_path)
+        settings = user.home / ".config/opencode/opencode.jsonc"
+        settings.write_text('{"instructions": ["~/a.md", "~/b.md",]}')
+        user.with_agent("record", "--name", "fix", folder=project)
+        user.with_agent("replay", "fix", folder=project)
+        settings.write_text('{"instructions": ["~/b.md", "~/a.md",]}')
+        user.with_agent("replay", "fix", folder=project, status=3)
+        user.leave()

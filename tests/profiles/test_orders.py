@@ -87,7 +87,7 @@ QUICK = "gemini-cli skills", "gemini-cli enum", "claude-code hooks", "claude-cod
 
 @pytest.mark.parametrize("case", [case if case in QUICK else slow(case) for case in LISTS])
 def test_the_order_may_differ_but_no_entry(case, steady):
-    body, kinds = LISTS[case], profiles()[case.split()[0]].kinds
+    body, kinds = LISTS[case], profiles()[case.split()[0]].kinds(True)
     record(body(["b", "a", "c"]))
     assert is_served(body(["c", "b", "a"]), kinds)
     for names in ["c", "x", "a"], ["c", "b"], ["c", "b", "a", "a"]:
@@ -104,14 +104,14 @@ def test_other_lists_keep_their_order(steady):
         return chat(user(each("'NAME'", ", ", names)))
 
     record(body("ab"))
-    assert not is_served(body("ba"), profiles()["gemini-cli"].kinds)
+    assert not is_served(body("ba"), profiles()["gemini-cli"].kinds(True))
 
 
 def test_an_entry_may_begin_with_a_secret(steady, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", SECRET)
     body = LISTS["claude-code context"]
     record(body([SECRET, "A"]))
-    assert is_served(body(["A", SECRET]), profiles()["claude-code"].kinds)
+    assert is_served(body(["A", SECRET]), profiles()["claude-code"].kinds(True))
 
 
 def test_it_is_no_difference_that_a_server_ended_before_its_agent():
@@ -119,3 +119,15 @@ def test_it_is_no_difference_that_a_server_ended_before_its_agent():
     call = OutsideCall(order=0, start_us=0, duration_us=0, request=ended, response=Response(200))
     info = RunInfo("run", "", 0, captures_outside=True)
     assert compare_runs(Tape(info, [call]), Tape(info)).outside_of_runs() is None
+
+
+def test_the_lines_of_a_lone_hook_keep_their_order(steady):
+    body = listing("Stop hook success: Do:\n", "NAME", "\n", "\n\n# Environment\n")
+    record(body("ab"))
+    assert not is_served(body("ba"), profiles()["claude-code"].kinds(True))
+
+
+def test_changed_hooks_may_still_end_in_any_order(steady):
+    body = listing("", "Stop hook success: NAME\n\nmore", "\n\n", "\n\n# Environment\n")
+    record(body("ab"))
+    assert is_served(body("ba"), profiles()["claude-code"].kinds(False))

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from playhead.profiles.commands import recognise
+from tests.support.needs import slow
 from tests.support.provider import Reply
 from tests.support.warm import PLAYHEAD
 
@@ -128,3 +129,30 @@ def test_a_replay_does_not_resume_a_stored_session(claude):
     refused = claude("replay", "fix", words=["-p", "--continue"])
     assert refused.returncode == 2
     assert "`--continue` goes on from a stored session" in refused.stderr
+
+
+@pytest.mark.parametrize("edited", ["hook.sh", slow("settings.json")])
+def test_an_order_is_compared_once_the_user_has_changed_what_decides_it(
+    claude, cli, tmp_path, edited
+):
+    def set_up(folder, command):
+        (folder / ".claude").mkdir()
+        hooks = {"Stop": [{"hooks": [{"type": "command", "command": command}]}]}
+        (folder / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+        (folder / ".claude/hook.sh").write_text("echo one two")
+
+    def edit(folder):
+        file = folder / ".claude" / edited
+        file.write_text(file.read_text().replace("one two", "two one"))
+
+    set_up(Path.home(), "sh ~/.claude/hook.sh one two")
+    set_up(tmp_path, '"$CLAUDE_PROJECT_DIR"/.claude/hook.sh one two')
+    said, swapped = ([[f"Stop hook additional context: {it}"]] for it in ("a\nb", "b\na"))
+    claude("record", "--name", "fix", says=said)
+    # The replay has the project's files as they were.
+    edit(tmp_path)
+    assert claude("replay", "fix", says=swapped).returncode == 0
+    claude("record", "--name", "again", says=swapped)
+    assert json.loads(cli("diff", "fix", "again", "--json").stdout)["aligned"][0]["why"] == "input"
+    edit(Path.home())
+    assert claude("replay", "fix", says=swapped).returncode == 3

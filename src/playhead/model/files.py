@@ -65,6 +65,8 @@ class AgentInfo(Struct, frozen=True, omit_defaults=True):
     version: str = ""
     unrepeatable: str = ""
     """Why the run cannot be replayed, if it cannot."""
+    order_setting: str = ""
+    """A digest of the setting by which the user orders a part of its prompt."""
 
 
 class Around(Struct, frozen=True, omit_defaults=True):

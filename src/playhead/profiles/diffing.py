@@ -4,13 +4,15 @@ from collections.abc import Iterable
 
 from playhead.compare.run_diff import Comparison
 from playhead.model.tape import Tape
-from playhead.profiles.loading import profile_of, usual_kinds
+from playhead.profiles.loading import agent_of, profile_of, usual_kinds
 
 
 def compare_runs(
     a: Tape, b: Tape, ignore: Iterable[str] = (), volatile: Iterable[str] = ()
 ) -> Comparison:
     volatile = (*volatile, *usual_kinds(a), *usual_kinds(b))
+    settings = {agent.order_setting for agent in map(agent_of, (a, b)) if agent}
     for profile in filter(None, map(profile_of, (a, b))):
-        ignore, volatile = (*ignore, *profile.ignore), (*volatile, *profile.kinds)
+        kinds = profile.kinds(has_same_setting=len(settings) == 1)
+        ignore, volatile = (*ignore, *profile.ignore), (*volatile, *kinds)
     return Comparison(a, b, ignore, volatile)

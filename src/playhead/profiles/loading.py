@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from playhead.compare.unordered import BETWEEN, CHOICES, LIST, PARTS
 from playhead.compare.volatile import KINDS, NOISE, OF_PROFILE
+from playhead.model.files import AgentInfo
 from playhead.model.tape import Tape
 
 # Only a date that the text calls today's. Any other may be part of the task.
@@ -108,6 +109,18 @@ class UnorderedList(_Table, frozen=True):
     """Group 1 is the list, in a text that has lost its noise."""
     between: str
     """Matches what parts two entries. It has no group."""
+    follows_setting: bool = False
+    """The user decides part of its order, so it is compared once the `setting` has changed."""
+
+
+class OrderSetting(_Table, frozen=True):
+    """A key in JSON files. It has also changed if a script that it names has."""
+
+    key: str
+    files: tuple[str, ...]
+    """A relative one is below the working folder, or a folder above that in the workspace."""
+    variables: tuple[str, ...] = ()
+    """Those that hold such JSON themselves."""
 
 
 class Unordered(_Table, frozen=True):
@@ -118,11 +131,12 @@ class Unordered(_Table, frozen=True):
     """The starts of text parts that may change places within their message."""
     choices: tuple[str, ...] = ()
     """The starts of the descriptions of parameters whose `enum` has no order."""
+    setting: OrderSetting | None = None
 
-    @property
-    def kinds(self) -> tuple[str, ...]:
+    def kinds(self, has_same_setting: bool) -> tuple[str, ...]:
+        lists = (each for each in self.lists if has_same_setting or not each.follows_setting)
         return (
-            *(LIST + each.found + BETWEEN + each.between for each in self.lists),
+            *(LIST + each.found + BETWEEN + each.between for each in lists),
             *(PARTS + each for each in self.parts),
             *(CHOICES + each for each in self.choices),
         )
@@ -155,11 +169,11 @@ class Profile(_Table, frozen=True):
     mcp: Mcp = Mcp()
     steps: Steps = Steps()
 
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        """For `Volatile`."""
+    def kinds(self, has_same_setting: bool) -> tuple[str, ...]:
+        """For `Volatile`. The setting is that of `unordered`, in the two runs to be compared."""
         renamed = (OF_PROFILE + each for each in self.volatile)
-        return (*renamed, *(NOISE + each for each in self.noise), *self.unordered.kinds)
+        noise = (NOISE + each for each in self.noise)
+        return (*renamed, *noise, *self.unordered.kinds(has_same_setting))
 
 
 @cache
@@ -176,5 +190,9 @@ def usual_kinds(tape: Tape) -> tuple[str, ...]:
 
 def profile_of(tape: Tape) -> Profile | None:
     """That of the agent which made the run."""
-    workspace = tape.info.workspace
-    return profiles().get(workspace.agent.profile) if workspace and workspace.agent else None
+    agent = agent_of(tape)
+    return profiles().get(agent.profile) if agent else None
+
+
+def agent_of(tape: Tape) -> AgentInfo | None:
+    return tape.info.workspace.agent if tape.info.workspace else None

@@ -34,14 +34,14 @@ def why_unrepeatable(command: AgentCommand, has_terminal: bool) -> str:
 
 
 def private_folders(command: AgentCommand, environment: Mapping[str, str]) -> list[Path]:
-    folders = (_path(each, environment) for each in command.profile.rerun.private)
+    folders = (settings_path(each, environment) for each in command.profile.rerun.private)
     return [folder.resolve() for folder in folders if folder.is_dir()]
 
 
 def make_folders(command: AgentCommand, environment: Mapping[str, str]) -> None:
     for each in command.profile.rerun.made:
         with suppress(OSError):
-            _path(each, environment).mkdir(mode=0o700, exist_ok=True)
+            settings_path(each, environment).mkdir(mode=0o700, exist_ok=True)
 
 
 def own_variables(command: AgentCommand, environment: Mapping[str, str]) -> dict[str, str]:
@@ -52,9 +52,9 @@ def own_variables(command: AgentCommand, environment: Mapping[str, str]) -> dict
     for file in settings.files:
         # The agent reports a file that it cannot read.
         with suppress(OSError, ValueError):
-            tables.append(json.loads(_path(file, environment).read_bytes()))
+            tables.append(json.loads(settings_path(file, environment).read_bytes()))
     found: dict[str, str] = {}
-    for table in [*tables, _given_settings(command)]:
+    for table in [*tables, given_settings(command)]:
         if isinstance(table, dict) and isinstance(held := table.get(settings.key), dict):
             found |= {name: str(value) for name, value in held.items()}
     return found
@@ -75,7 +75,7 @@ def with_project_setting(
     """Gives the copy at `root` what the user has set for the first of `projects` that has it."""
     if (setting := command.profile.rerun.project) is None:
         return command
-    file = _path(setting.file, environment)
+    file = settings_path(setting.file, environment)
     try:
         held = (msgspec.toml if file.suffix == ".toml" else msgspec.json).decode(file.read_bytes())
     except (OSError, ValueError, msgspec.DecodeError):
@@ -122,7 +122,7 @@ def prepare(
         if command.given(profile.headless):
             added += [each for each in profile.rerun.arguments if not command.given([each])]
     if settings := profile.settings:
-        given = _given_settings(command)
+        given = given_settings(command)
         given[settings.key] = given.get(settings.key, {}) | {n: v or "" for n, v in forced.items()}
         (folder / "settings.json").write_text(json.dumps(given))
         added += [settings.option, str(folder / "settings.json")]
@@ -159,7 +159,7 @@ def _script(path: Path, text: str) -> str:
     return str(path)
 
 
-def _given_settings(command: AgentCommand) -> JsonObject:
+def given_settings(command: AgentCommand) -> JsonObject:
     settings = command.profile.settings
     assert settings is not None
     for option, value in command.values([settings.option])[-1:]:
@@ -171,7 +171,7 @@ def _given_settings(command: AgentCommand) -> JsonObject:
     return {}
 
 
-def _path(text: str, environment: Mapping[str, str]) -> Path:
+def settings_path(text: str, environment: Mapping[str, str]) -> Path:
     """It may hold `${VARIABLE:-default}`."""
     text = re.sub(r"\$\{(\w+):-(.*?)\}", lambda found: environment.get(found[1]) or found[2], text)
     return Path(os.path.expanduser(text))

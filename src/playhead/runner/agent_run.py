@@ -84,10 +84,7 @@ class AgentRun:
         self._catalog, self._loaded, self._setup = catalog, loaded, setup
         settings = read_settings(setup.folder)
         self.profile = known = ProfileRun.of(setup.command, tape, environment)
-        if known:
-            spec = spec.adding(known.profile.ignore, known.profile.kinds)
-        else:
-            spec = spec.adding((), usual_kinds(tape))
+        spec = spec.adding(known.profile.ignore) if known else spec.adding((), usual_kinds(tape))
         self.volatile = Volatile((*settings.volatile, *spec.volatile))
         self.spec = structs.replace(
             spec,
@@ -130,6 +127,9 @@ class AgentRun:
         self.restraint = Restraint(tape, setup, self.surroundings, environment, seal)
         try:
             self._open_workspace()
+            if known:
+                self.spec = self.spec.adding((), known.kinds(self.surroundings.folders))
+                self.volatile = Volatile(self.spec.volatile)
             self.restraint.open(self.spec)
             if spec.writes:
                 self._open_writer(spec.writes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,9 +12,9 @@ from typing import TYPE_CHECKING
 from playhead.model.errors import UsageError
 from playhead.model.files import AgentInfo
 from playhead.model.tape import Tape
-from playhead.profiles import starting
+from playhead.profiles import order_setting, starting
 from playhead.profiles.commands import recognise
-from playhead.profiles.loading import Profile, profile_of
+from playhead.profiles.loading import Profile, agent_of, profile_of
 from playhead.session.known_agent import KnownAgent
 from playhead.transport.endpoint import endpoint
 
@@ -35,12 +36,14 @@ class ProfileRun:
         self, profile: Profile, command: Sequence[str], tape: Tape, environment: Mapping[str, str]
     ) -> None:
         """Raises UsageError for a re-run that cannot work."""
-        recorded = tape.info.workspace.agent if tape.info.workspace else None
+        self._recorded = recorded = agent_of(tape)
         self.profile, self.agent = profile, KnownAgent(profile, recorded)
         self._environment, self._is_rerun = environment, bool(tape.records)
         self.own_variables: dict[str, str] = {}
-        self._unrepeatable = ""
+        self._unrepeatable = self._order_setting = self._given_settings = ""
         if found := recognise(command):
+            if profile.settings:
+                self._given_settings = json.dumps(starting.given_settings(found))
             self.own_variables = starting.own_variables(found, environment)
             self._unrepeatable = starting.why_unrepeatable(found, os.isatty(0) and os.isatty(1))
         if recorded and recorded.unrepeatable:
@@ -50,6 +53,15 @@ class ProfileRun:
             )
         if self._is_rerun and self._unrepeatable:
             raise UsageError(f"This command cannot replay a run, because {self._unrepeatable}.")
+
+    def kinds(self, folders: Sequence[Path]) -> tuple[str, ...]:
+        """What may vary, for the agent as it is set up in `folders` and in the user's home."""
+        if setting := self.profile.unordered.setting:
+            self._order_setting = order_setting.digest_of(
+                setting, self._environment, folders, self._given_settings
+            )
+        recorded = self._recorded
+        return self.profile.kinds(not recorded or recorded.order_setting == self._order_setting)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -61,7 +73,8 @@ class ProfileRun:
 
     @property
     def info(self) -> AgentInfo:
-        return AgentInfo(self.profile.name, self.agent.version, self._unrepeatable)
+        name, version = self.profile.name, self.agent.version
+        return AgentInfo(name, version, self._unrepeatable, self._order_setting)
 
     @property
     def warning(self) -> str:

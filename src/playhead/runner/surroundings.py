@@ -81,6 +81,14 @@ class Surroundings:
         return structs.replace(info, agent=self._profile.info) if info and self._profile else info
 
     @property
+    def folders(self) -> list[Path]:
+        """Where the agent's files are: its working folder, and those above it in the workspace."""
+        if self._workspace is None or (cwd := self._workspace.info.cwd) is None:
+            return [Path.cwd()]
+        root = self._copied.copy.folder if self._copied else Path(self._workspace.info.root)
+        return [root / each for each in (Path(cwd), *Path(cwd).parents)]
+
+    @property
     def is_sealed(self) -> bool:
         return self._seal is not None
 
