@@ -9,6 +9,7 @@ from playhead.model.records import LOST, Response
 from playhead.providers.routes import route
 from playhead.traces.conventions.dispatch import read_span
 from playhead.traces.decoded import RawSpan
+from playhead.traces.spans import Longest
 from tests.importers.otlp_forms import lacks_alone, records
 from tests.support import traffic
 from tests.support.spans import attributes, chat_span, said, span, trace_id
@@ -43,7 +44,7 @@ def generation(answer, tokens):
     return {f"langfuse.observation.{name}": value for name, value in fields.items()}
 
 
-BOTH = ["request", "answer"]
+BOTH, UNPROVEN = ["request", "answer"], ["proof"]
 STOPS, THOUGHT = "gen_ai.request.stop_sequences", "gen_ai.completion.0.reasoning"
 RAW = json.dumps({"choices": [{"message": {"refusal": ESSAY}}]})
 DESCRIBED = {
@@ -65,35 +66,39 @@ CASES = {
         ),
         ["request"],
     ),
-    "whole": (indexed(ESSAY.strip()), []),
-    "no-full-stop": (indexed(ESSAY[:765] + "TERMINATE", tokens=175), []),
+    "whole": (indexed(ESSAY.strip()), UNPROVEN),
+    "no-full-stop": (indexed(ESSAY[:765] + "TERMINATE", tokens=175), UNPROVEN),
     "command-and-too-many-tokens": (indexed(ESSAY[:765] + "TERMINATE", tokens=220), ["answer"]),
     "last-words-missing": (indexed(ESSAY[:783], tokens=180), ["answer"]),
-    "stop-sequence": (indexed(ESSAY[:783], tokens=180) | {STOPS: "[]"}, []),
+    "stop-sequence": (indexed(ESSAY[:783], tokens=180) | {STOPS: "[]"}, UNPROVEN),
     "open-bracket": (flattened(ESSAY[:765] + "See [this](https://exam"), ["answer"]),
     "list-item": (flattened(f"{ESSAY[:764]}\n- It pours.\n- It dri"), ["answer"]),
-    "bare-list": (flattened(f"{ESSAY[:764]}\n- Spain\n- Portugal"), []),
-    "verdict": (flattened(f"{ESSAY[:764]}\nConfidence: high"), []),
-    "signature": (flattened(f"{ESSAY[:764]}\n\nYours,\nEliza"), []),
+    "bare-list": (flattened(f"{ESSAY[:764]}\n- Spain\n- Portugal"), UNPROVEN),
+    "verdict": (flattened(f"{ESSAY[:764]}\nConfidence: high"), UNPROVEN),
+    "signature": (flattened(f"{ESSAY[:764]}\n\nYours,\nEliza"), UNPROVEN),
     "paragraph-break": (flattened(ESSAY[:764] + "\n\n"), ["answer"]),
     "half-missing": (indexed(ESSAY[:764], tokens=340), ["answer"]),
     "langfuse": (generation(ESSAY[:764], tokens=1300), ["answer"]),
-    "whole-in-langfuse": (generation(ESSAY[:764], tokens=175), []),
+    "whole-in-langfuse": (generation(ESSAY[:764], tokens=175), UNPROVEN),
     "longer-in-utf-16": (indexed("😀" + ESSAY[:1021] + ".", ESSAY[:1024], 240), BOTH),
     "longer-in-bytes": (indexed("雨" * 333 + ".", ESSAY[:899], 300), ["answer"]),
     "only-reasoning": (indexed("Yes.", tokens=300) | {THOUGHT: ESSAY[:1024]}, []),
     "only-the-raw-answer": (flattened("Yes.") | {"output.value": RAW[:777]}, []),
     "refusal-in-the-raw-answer": (flattened("") | {"output.value": RAW[:777]}, ["answer"]),
     "tool-description": (indexed("a", tokens=1) | DESCRIBED, ["request"]),
-    "hidden-reasoning": (indexed(ESSAY[:764], model="o3-mini"), []),
-    "unknown-model": (indexed(ESSAY[:764], model="mine"), []),
+    "hidden-reasoning": (indexed(ESSAY[:764], model="o3-mini"), UNPROVEN),
+    "unknown-model": (indexed(ESSAY[:764], model="mine"), UNPROVEN),
     "tokens-alone": (indexed(ESSAY[:764]), ["answer"]),
     "mid-sentence": (indexed(ESSAY[:777], model="o3-mini"), ["answer"]),
-    "out-of-tokens": (flattened(ESSAY[:777]) | {"llm.finish_reason": "length"}, []),
+    "out-of-tokens": (flattened(ESSAY[:777]) | {"llm.finish_reason": "length"}, UNPROVEN),
     "open-code": (flattened("```\n" + "f(x);\n" * 33), ["answer"]),
     "two-alike": (indexed(ESSAY[:764], ESSAY[3:767], model="o3"), ["request", "answer"]),
-    "chinese": (indexed("雨" * 777, tokens=1000), []),
+    "chinese": (indexed("雨" * 777, tokens=1000), UNPROVEN),
     "something-is-longer": (indexed(ESSAY[:1024], ESSAY.strip()), []),
+    "odd-limit-at-a-full-stop": (tool(ESSAY[:764]), UNPROVEN),
+    "odd-limit-in-bytes": (indexed("雨" * 333 + "。", ESSAY[:899], 300), UNPROVEN),
+    "tiny-limit": (indexed(ESSAY[:64]), UNPROVEN),
+    "short": (indexed(ESSAY[:44], tokens=10), []),
     "whole-json": (tool(json.dumps({"a": "b" * 1015})), []),
 }
 
@@ -103,12 +108,13 @@ def test_a_cut_is_a_gap(given, lacking):
     assert lacks_alone(given) == lacking
 
 
-def test_a_cut_in_an_event_is_a_gap():
+@pytest.mark.parametrize(("limit", "lacking"), [(1024, ["answer"]), (764, UNPROVEN)])
+def test_a_cut_in_an_event_is_a_gap(limit, lacking):
     events = [
         {"name": "gen_ai.user.message", "attributes": attributes({"content": "q"})},
-        {"name": "gen_ai.choice", "attributes": attributes({"message": ESSAY[:1024]})},
+        {"name": "gen_ai.choice", "attributes": attributes({"message": ESSAY[:limit]})},
     ]
-    assert lacks_alone({"gen_ai.operation.name": "chat"}, events=events) == ["answer"]
+    assert lacks_alone({"gen_ai.operation.name": "chat"}, events=events) == lacking
 
 
 def test_a_hosted_call_is_not_the_agents_where_only_the_raw_answer_was_cut():
@@ -145,9 +151,12 @@ def test_an_answer_in_parts_is_read_as_its_text():
     assert json.loads(call.response.body)["choices"][0]["message"]["content"] == "Four."
 
 
-@pytest.mark.parametrize(("is_same_trace", "lacking"), [(True, []), (False, ["answer"])])
-def test_a_longer_string_clears_a_doubt_if_one_process_sent_both(is_same_trace, lacking):
-    doubted = span(trace_id(), 0, indexed(ESSAY[:1024]))
+@pytest.mark.parametrize(
+    ("limit", "is_same_trace", "lacking"),
+    [(1024, True, []), (1024, False, ["answer"]), (764, True, []), (764, False, UNPROVEN)],
+)
+def test_a_longer_string_clears_a_doubt_if_one_process_sent_both(limit, is_same_trace, lacking):
+    doubted = span(trace_id(), 0, indexed(ESSAY[:limit], tokens=175))
     longer = span(doubted["traceId"] if is_same_trace else trace_id(), 10, tool(ESSAY.strip()))
     call, _ = records(doubted, longer)
     assert [gap.part for gap in call.trace.gaps] == lacking
@@ -170,7 +179,7 @@ def real_answers():
                 yield answer
 
 
-def seems_cut(answer, limit=None):
+def longest_of(answer, limit=None):
     """In the worst case: the answer is its span's longest string, and reasoning is not counted."""
     tokens = answer.usage.output if answer.usage else 0
     given = indexed(answer.message.text[:limit], tokens=tokens, model=answer.model)
@@ -178,7 +187,11 @@ def seems_cut(answer, limit=None):
     for at, call in enumerate(answer.message.calls):
         given[f"gen_ai.completion.0.tool_calls.{at}.name"] = call.name
     read = read_span(RawSpan(trace_id="1" * 32, span_id="1" * 16, attributes=given))
-    return bool(read.longest and read.longest.doubt)
+    return read.longest or Longest(0)
+
+
+def seems_cut(answer, limit=None):
+    return bool(longest_of(answer, limit).doubt)
 
 
 def test_real_answers_are_seldom_taken_for_cut_and_always_when_they_are():
@@ -189,5 +202,6 @@ def test_real_answers_are_seldom_taken_for_cut_and_always_when_they_are():
     for limit in (333, 777, 1234):
         found = [seems_cut(a, limit) for a in answers if len(a.message.text) > limit]
         assert sum(found) > len(found) * 0.9
+        assert all(longest_of(a, limit).unproven for a in answers if len(a.message.text) > limit)
     for limit in (128, 256, 500, 1000, 1024, 2048, 4095):
         assert {seems_cut(a, limit) for a in answers if len(a.message.text) > limit} == {True}

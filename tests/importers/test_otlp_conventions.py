@@ -260,7 +260,7 @@ def test_two_texts_of_one_round_length_were_cut():
         texts = {name: text + end for name, text in texts.items()}
         return lacks_alone(under("gen_ai.", texts))
 
-    assert (lacks(1024), lacks(1030)) == (["request", "answer"], [])
+    assert (lacks(1024), lacks(1030)) == (["request", "answer"], ["proof"])
     assert lacks(1030, end="x") == ["request", "answer"]
 
 

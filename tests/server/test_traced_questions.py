@@ -298,6 +298,19 @@ def test_a_longer_string_in_its_batch_shows_that_an_answer_is_whole(local):
     assert [local.steps(run, "status") for run in ("s", "later")] == [[("ok",)], [("lost",)]]
 
 
+ONE_CALL = {f"gen_ai.completion.0.tool_calls.0.{name}": "f" for name in ("id", "name")}
+
+
+@pytest.mark.parametrize(
+    "given", [answered(PROSE[:779]), {"gen_ai.prompt.0.content": "q"} | ONE_CALL]
+)
+def test_a_replay_names_an_answer_that_cannot_be_shown_to_be_whole(local, given):
+    export(local, given, scope=OPENLLMETRY)
+    gaps = local.post("/v1/replays", {"run": "s"})["gaps"]
+    assert [gap["steps"] for gap in gaps if gap["part"] == "proof"] == [[0]]
+    assert local.steps("s", "status")[0] == ("ok",)
+
+
 @pytest.mark.parametrize(("arguments", "ids"), [("{}", ["c1", "c2"]), ('{"a": "\ud83d', None)])
 def test_calls_that_an_older_openllmetry_lost_are_taken_from_the_next_request(
     local, arguments, ids

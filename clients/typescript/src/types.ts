@@ -50,7 +50,7 @@ export interface RecordingMade extends SessionMade {
 /** Something that a run's trace lacks. */
 export interface Gap {
   steps: number[];
-  part: "request" | "tools" | "answer" | "result";
+  part: "request" | "tools" | "answer" | "result" | "proof";
   what: string;
   effect: string;
   /** Names the setting that would keep it. */

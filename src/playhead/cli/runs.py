@@ -95,7 +95,7 @@ def diff(
 
         print_diff(comparison, view)
         for tape in (first, second):
-            if gaps_of(tape):
+            if any(gap.part != "proof" for gap in gaps_of(tape)):
                 say(
                     f"the trace of {tape.info.run} lacks parts that could not be compared."
                     " `playhead show` lists them.",

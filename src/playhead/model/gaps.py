@@ -1,13 +1,12 @@
 """What a run's trace lacks, grouped so that each cause is reported once."""
 
 from collections import defaultdict
-from typing import Literal
 
 from msgspec import Struct
 
 from playhead.model.figures import named_steps
 from playhead.model.hosted_tools import hosted_tools
-from playhead.model.records import Call, Gap, Request
+from playhead.model.records import Call, Gap, GapPart, Request
 from playhead.model.tape import Tape, ToolStep
 
 _EFFECTS = {
@@ -15,6 +14,7 @@ _EFFECTS = {
     "tools": "A replay cannot compare them, and the playground cannot send them.",
     "answer": "A replay stops there.",
     "result": "The tape cannot answer that tool.",
+    "proof": "A replay serves it as it is.",
 }
 WHOLE_CALLS = (
     "This instrumentation has no setting for it. OpenInference's for OpenAI or Anthropic keeps "
@@ -25,7 +25,7 @@ HOSTED_WORK = Gap("answer", "parts of the answer, such as a hosted tool's work",
 
 class GapSummary(Struct, frozen=True):
     steps: list[int]
-    part: Literal["request", "tools", "answer", "result"]
+    part: GapPart
     what: str
     effect: str
     remedy: str
@@ -48,7 +48,7 @@ def answer_gap(call: Call, asked: Request) -> Gap | None:
 def _is_harmless(gap: Gap, step: ToolStep) -> bool:
     """True for an agent's span, which is never replayed, and where a model call fills the gap."""
     known = step.has_result if gap.part == "result" else step.issuer is not None
-    return known or step.kind == "agent"
+    return (known and gap.part != "proof") or step.kind == "agent"
 
 
 def gaps_of(tape: Tape) -> list[GapSummary]:

@@ -137,10 +137,14 @@ LOST_MESSAGES = "[playhead-lost-messages]"
 """The text of a user message that stands for any number of messages that the trace lacks."""
 
 
+# Without `proof`, an answer or a result is served, though it cannot be shown to be whole.
+GapPart = Literal["request", "tools", "answer", "result", "proof"]
+
+
 class Gap(Struct, frozen=True):
     """Something that a trace lacks."""
 
-    part: Literal["request", "tools", "answer", "result"]
+    part: GapPart
     what: str
     """Completes "The trace lacks ...", with the cause."""
     remedy: str

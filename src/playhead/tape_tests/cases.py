@@ -11,6 +11,7 @@ from msgspec import structs
 
 from playhead.compare.volatile import Volatile
 from playhead.model.errors import PlayheadError, RunErased, RunNotFound
+from playhead.model.gaps import gaps_of
 from playhead.model.records import Request
 from playhead.model.tape import ModelStep, Step, Tape
 from playhead.providers.parse_cache import ParseCache
@@ -226,7 +227,7 @@ class Case:
         if self.agent_run.spec.is_live:
             result.notices = report.outside_notices
         else:
-            result.notices = report.notices
+            result.notices = [*map(str, gaps_of(self.agent_run.tape)), *report.notices]
             if self._spec.loose and self._mode != "probe":
                 result.notices += findings.loose_mismatches(report.status)
             result.passes_outside = self.passes_outside

@@ -30,8 +30,7 @@ def assemble(info: RunInfo, stored_spans: Iterable[StoredSpan]) -> Tape:
     groups = [[group[key] for key in sorted(group)] for _, group in sorted(by_span.items())]
     limits = RunLimits(each.header.longest for group in groups for each in group)
     spans = [found for group in groups if (found := _whole_span(group))]
-    if limits.lengths:
-        spans = [SpanRecord(h, limits.with_cuts(record, h.longest)) for h, record in spans]
+    spans = [SpanRecord(h, limits.with_cuts(record, h.longest)) for h, record in spans]
     recorded = without_duplicates(with_echoed_calls(spans))
     recorded.sort(key=lambda each: (each.header.start_ns, -each.header.end_ns, each.header.span_id))
     start_us = recorded[0].header.start_ns // 1000 if recorded else 0

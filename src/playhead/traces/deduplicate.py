@@ -22,7 +22,7 @@ def completeness(record: Record) -> tuple[bool, ...]:
     trace = record.trace
     assert trace is not None
     kept = [not trace.gap(part) for part in ("answer", "result", "request")]
-    return (*kept, trace.exact, not trace.gap("tools"))
+    return (*kept, trace.exact, not trace.gap("tools"), not trace.gap("proof"))
 
 
 @dataclass(eq=False)

@@ -11,10 +11,15 @@ from playhead.model.values import encode, parse
 from playhead.providers.openai import CHAT
 from playhead.traces.conventions import remedies
 from playhead.traces.deduplicate import SpanRecord
-from playhead.traces.stored_span import Header, lacking
+from playhead.traces.stored_span import Header, lacking, unproven
 
 _SCOPE = "opentelemetry.instrumentation.anthropic"
 _LOST_CALLS = Gap("answer", "all of the answer's tool calls but the last", remedies.UPGRADE)
+_NO_ECHO = Gap(
+    "proof",
+    "proof that the answer had only one tool call, as no later request repeats it",
+    f"It is whole unless it was streamed. {remedies.UPGRADE}",
+)
 
 
 def may_lack_calls(header: Header, record: Record | None) -> bool:
@@ -27,9 +32,9 @@ def with_echoed_calls(spans: list[SpanRecord]) -> list[SpanRecord]:
     doubtful = [record for header, record in spans if may_lack_calls(header, record)]
     entries = {e for call in doubtful if isinstance(call, Call) for e in call.request.history.tail}
     # Of the echoes of one answer, a whole one comes last, whichever span arrived first.
-    echoes = sorted((e for e in entries if len(e.calls) > 1), key=lambda e: (_is_whole(e), e.raw))
+    echoes = sorted((e for e in entries if e.calls), key=_fullness)
     by_last_call = {echo.calls[-1].id: echo for echo in echoes}
-    if not by_last_call:
+    if not doubtful:
         return spans
     return [
         SpanRecord(header, _restored(record, by_last_call))
@@ -39,13 +44,21 @@ def with_echoed_calls(spans: list[SpanRecord]) -> list[SpanRecord]:
     ]
 
 
+def _fullness(echo: Entry) -> tuple[bool, bool, bytes]:
+    return len(echo.calls) > 1, _is_whole(echo), echo.raw
+
+
 def _is_whole(echo: Entry) -> bool:
     return LOST.encode() not in encode(parse(echo.raw)["tool_calls"])
 
 
 def _restored(call: Call, by_last_call: dict[str, Entry]) -> Call:
     held = CHAT.read_answer(call.response).message.calls
-    if len(held) != 1 or (echo := by_last_call.get(held[0].id)) is None:
+    if len(held) != 1:
+        return call
+    if (echo := by_last_call.get(held[0].id)) is None:
+        return unproven(call, _NO_ECHO)
+    if len(echo.calls) == 1:
         return call
     if not _is_whole(echo):
         return lacking(call, _LOST_CALLS)

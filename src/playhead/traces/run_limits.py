@@ -15,10 +15,10 @@ from playhead.model.values import Json, encode, parse
 from playhead.providers.openai import CHAT
 from playhead.providers.parse_cache import ParseCache
 from playhead.traces.conventions import remedies
-from playhead.traces.conventions.cuts import sizes
+from playhead.traces.conventions.cuts import UNPROVEN, sizes
 from playhead.traces.conventions.transcript import cut_text
 from playhead.traces.spans import Longest
-from playhead.traces.stored_span import lacking
+from playhead.traces.stored_span import lacking, unproven
 
 _CUT_RESULT = Gap("result", "the tool's result, which was cut", remedies.LENGTH)
 # Few enough that a limit is soon forgotten once it has been raised.
@@ -38,7 +38,9 @@ def _outgrown(strings: Collection[Longest]) -> set[Longest]:
     reach: defaultdict[int, int] = defaultdict(int)
     for each in strings:
         reach[each.process] = max(reach[each.process], each.length)
-    return {e for e in strings if e.process and reach[e.process] > max(e.length, e.doubt)}
+    return {
+        e for e in strings if e.process and reach[e.process] > max(e.length, e.doubt, e.unproven)
+    }
 
 
 class RunLimits:
@@ -48,12 +50,17 @@ class RunLimits:
         strings = {each for each in longest if each}
         self._whole = _outgrown(strings)
         strings -= self._whole
-        self.lengths = limits_of(strings) | {each.length for each in strings if each.doubt}
+        self._lengths = limits_of(strings) | {each.length for each in strings if each.doubt}
         self._parse_cache = ParseCache()
 
     def with_cuts(self, record: Record, longest: Longest | None) -> Record:
-        if longest is None or longest.length not in self.lengths or longest in self._whole:
+        if longest is None or longest in self._whole or not isinstance(record, Call | ToolRun):
             return record
+        if longest.length in self._lengths:
+            record = self._cut_at_limit(record, longest)
+        return unproven(record, UNPROVEN) if longest.unproven else record
+
+    def _cut_at_limit(self, record: Call | ToolRun, longest: Longest) -> Call | ToolRun:
         # With proof of its own, a span's outputs were marked as it was read.
         in_output = longest.in_output and not longest.is_cut
         if isinstance(record, Call):
@@ -62,7 +69,7 @@ class RunLimits:
             return (
                 lacking(record, cut_text("answer")) if in_output and record.response.ok else record
             )
-        if isinstance(record, ToolRun) and in_output and not record.error:
+        if in_output and not record.error:
             record = structs.replace(record, result=None)
             return lacking(record, _CUT_RESULT) if record.kind == "tool" else record
         return record
@@ -105,7 +112,9 @@ class ServiceLimits:
     def weigh(self, batch: Sequence[Longest | None]) -> dict[Longest, Longest]:
         """Those of a batch that it settles, or puts in doubt, each with what it becomes."""
         strings = [each for each in batch if each]
-        unsettled = {e for e in strings if (e.in_input or e.in_output) and not e.is_cut}
+        unsettled = {
+            e for e in strings if (e.in_input or e.in_output or e.unproven) and not e.is_cut
+        }
         weighed = self._weighed(unsettled, strings) if unsettled else {}
         self._latest.extend(strings)
         return weighed
@@ -121,7 +130,9 @@ class ServiceLimits:
         weighed = {}
         for each in unsettled:
             if each in whole:
-                weighed[each] = structs.replace(each, in_input=False, in_output=False, doubt=0)
-            elif each.length in limits.get(each.service, ()):
+                weighed[each] = structs.replace(
+                    each, in_input=False, in_output=False, doubt=0, unproven=0
+                )
+            elif (each.in_input or each.in_output) and each.length in limits.get(each.service, ()):
                 weighed[each] = structs.replace(each, doubt=each.doubt or each.length)
         return weighed

@@ -92,6 +92,8 @@ class Longest(Struct, frozen=True, array_like=True, omit_defaults=True):
     """A hash that spans share only if they had one limit, or 0."""
     doubt: int = 0
     """Unless 0, it counts as cut until its process sends a string that is longer than this."""
+    unproven: int = 0
+    """The same for an output with no sign of a cut, which is served with a notice until then."""
 
 
 class Span(Struct, frozen=True, kw_only=True):

@@ -95,6 +95,15 @@ def lacking(record: Step, gap: Gap) -> Step:
     return structs.replace(record, trace=structs.replace(trace, gaps=(*trace.gaps, gap)))
 
 
+def unproven(record: Step, gap: Gap) -> Step:
+    """With a gap in its proof, unless it has no output to serve."""
+    trace: Traced | None = record.trace
+    assert trace is not None
+    has_failed = not record.response.ok if isinstance(record, Call) else record.error
+    is_lost = trace.gap("answer") or trace.gap("result")
+    return record if has_failed or is_lost else lacking(record, gap)
+
+
 def header_of(span: Span) -> Header:
     gaps = None
     if isinstance(span.content, Events):

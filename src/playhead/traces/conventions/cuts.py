@@ -1,7 +1,8 @@
 """Marks the strings that a limit on the length of attributes has cut. It leaves no mark itself.
 
 Only a span's longest strings can have been cut. JSON that ends early proves it. Any other sign
-leaves a doubt, which `run_limits` settles with the help of other spans.
+leaves a doubt, which `run_limits` settles with the help of other spans. With no sign at all, an
+output is unproven until a longer string turns up.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -9,7 +10,7 @@ from zlib import crc32
 
 from msgspec import structs
 
-from playhead.model.records import LOST
+from playhead.model.records import LOST, Gap
 from playhead.model.values import Json, JsonObject, encode
 from playhead.traces.conventions.attributes import JsonState, json_state
 from playhead.traces.conventions.cut_answers import ANSWERS, answers_among, goes_on, stops_short
@@ -36,16 +37,25 @@ _INPUTS = (
     "llm.request.functions.",
 )
 _SHORTEST_LIMIT = 100
+# A limit below this would cut ids and models' names too.
+_SHORTEST_UNPROVEN = 32
 _USUAL_STEP = 500
 _COUNT_IN_UTF16 = ("nodejs", "webjs", "java", "dotnet")
+UNPROVEN = Gap(
+    "proof",
+    "proof that the output is whole, as it is plain text and its process sent nothing longer",
+    "It is whole unless a collector or OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT limits the length of"
+    " attributes, which neither does by default.",
+)
 
 
 def read_marked(
     span: RawSpan, read: Callable[[RawSpan], Content | None]
 ) -> tuple[Content | None, Longest | None]:
     """Reads the span with LOST after each cut string, but for an output that is only in doubt."""
-    if span.events:
-        span = _with_marked_events(span)
+    with_events = _with_events(span) if span.events else {}
+    if with_events:
+        span = _with_marked_events(span, with_events)
     texts = _texts(span.attributes)
     measure = _utf16 if span.resource.get("telemetry.sdk.language") in _COUNT_IN_UTF16 else len
     length, longest = _longest(texts, measure)
@@ -53,11 +63,16 @@ def read_marked(
     cut = _cut(span, texts, longest, state)
     waiting = () if state == "cut" else [name for name in cut if name.startswith(_OUTPUTS)]
     content = read(_mark(span, {name: cut[name] for name in cut.keys() - waiting}))
-    if content is None or length < _SHORTEST_LIMIT:
+    if content is None:
+        return None, None
+    if with_events and isinstance(content, Exchange):
+        content = _noting_unproven(span, with_events, content, but=texts)
+    unproven = _unproven(span, texts, content)
+    if length < _SHORTEST_LIMIT and not unproven:
         return content, None
     service, process = _source(span)
-    if state == "whole" and not cut:
-        return content, Longest(length, service=service, process=process)
+    if length < _SHORTEST_LIMIT or (state == "whole" and not cut):
+        return content, Longest(length, service=service, process=process, unproven=unproven)
     at_limit = cut or longest
     outputs = [
         t for name, t in at_limit.items() if name.startswith(_OUTPUTS) and _serves(content, t)
@@ -71,7 +86,34 @@ def read_marked(
         service=service,
         process=process,
         doubt=max(map(_utf8, outputs)) if outputs and waiting else 0,
+        unproven=unproven,
     )
+
+
+def _unproven(
+    span: RawSpan, texts: dict[str, str], content: Content, but: Collection[str] = ()
+) -> int:
+    """The size in bytes of a plain output that no string outgrows in every unit, or else 0."""
+    is_ascii = all(map(str.isascii, texts.values()))
+    for measure in (len,) if is_ascii else (len, _utf16, _utf8):
+        length, longest = _longest(texts, measure)
+        for name, text in longest.items() if length >= _SHORTEST_UNPROVEN else ():
+            if name in but or not name.startswith(_OUTPUTS) or name.endswith(_LABELS):
+                continue
+            if json_state(text) == "whole" or not _serves(content, text):
+                continue
+            if length >= _SHORTEST_LIMIT or stops_short(text) or goes_on(span, texts, text, True):
+                return _utf8(text)
+    return 0
+
+
+def _noting_unproven(
+    span: RawSpan, texts: dict[str, str], read: Exchange, but: Collection[str] = ()
+) -> Exchange:
+    """For an answer that no other span bears on."""
+    if any(gap.part == "answer" for gap in read.gaps) or not _unproven(span, texts, read, but):
+        return read
+    return structs.replace(read, gaps=(*read.gaps, UNPROVEN))
 
 
 def _serves(content: Content, output: str) -> bool:
@@ -81,8 +123,12 @@ def _serves(content: Content, output: str) -> bool:
 
 def marked_alone(span: RawSpan) -> RawSpan:
     """For a log record, whose limit is not that of any span. A doubt counts as a cut."""
-    span = _with_marked_events(span) if span.events else span
+    span = _with_marked_events(span, _with_events(span)) if span.events else span
     return _mark(span, _cut_among(span, _texts(span.attributes)))
+
+
+def read_alone(span: RawSpan, read: Callable[[RawSpan], Exchange]) -> Exchange:
+    return _noting_unproven(span, _texts(span.attributes), read(marked_alone(span)))
 
 
 def sizes(text: str) -> set[int]:
@@ -90,14 +136,19 @@ def sizes(text: str) -> set[int]:
     return {len(text), _utf16(text), _utf8(text)}
 
 
-def _with_marked_events(span: RawSpan) -> RawSpan:
-    """An event's limit may not be that of the span's attributes, so no other span is asked."""
+def _with_events(span: RawSpan) -> dict[str, str]:
+    """Its texts, and those of its events."""
     texts = _texts(span.attributes)
     for at, event in enumerate(span.events):
         if event.name == DETAILS:
             texts |= _texts(event.attributes)
         elif event.name != "exception":
             texts.update(_strings(f"{event.name}.{at}", event.attributes))
+    return texts
+
+
+def _with_marked_events(span: RawSpan, texts: dict[str, str]) -> RawSpan:
+    """An event's limit may not be that of the span's attributes, so no other span is asked."""
     cut = set(_cut_among(span, texts).values())
     events = [structs.replace(e, attributes=_with_lost(e.attributes, cut)) for e in span.events]
     return structs.replace(span, events=events)

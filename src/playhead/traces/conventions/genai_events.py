@@ -11,7 +11,7 @@ from playhead.model.records import LOST, LOST_MESSAGES
 from playhead.model.values import Json, JsonObject, encode
 from playhead.traces.conventions import exchanges, genai, remedies
 from playhead.traces.conventions.attributes import load_list, load_object
-from playhead.traces.conventions.cuts import marked_alone
+from playhead.traces.conventions.cuts import marked_alone, read_alone
 from playhead.traces.conventions.exchanges import CUT, NOT_CAPTURED
 from playhead.traces.conventions.transcript import Transcript
 from playhead.traces.decoded import DETAILS, STATUS_ERROR, RawEvent, RawSpan, whole_number
@@ -36,7 +36,7 @@ def read_details(record: RawEvent) -> Exchange:
         attributes=record.attributes,
         scope=record.scope,
     )
-    return genai.read_chat(marked_alone(span))
+    return read_alone(span, genai.read_chat)
 
 
 def read_records(records: list[RawEvent]) -> Events:
