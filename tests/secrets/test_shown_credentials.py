@@ -55,6 +55,8 @@ RESULTS = {
     "login": json.dumps({"database": f"postgres://app:{KEY}@db/shop"}),
     "link": json.dumps({"url": f"https://shop.test/stock?api_key={KEY}"}),
     "pem": json.dumps({"private_key": PEM}),
+    "prose": f"Welcome back. The API key for your shop is {KEY}.",
+    "markdown": f"- **User:** ada\n- **Password:** `{KEY}`, for one day",
     "beside-data": json.dumps({"image": "Ab1/" * 20_000, "api_key": KEY}),
 }
 
@@ -81,6 +83,8 @@ SURVIVORS = [
     json.dumps({"api_key": "sk-xxxxxxxxxxxxxxxxxxxx", "auth": "oauth2-client-credentials"}),
     f'import shop\n\nclient = shop.Client(api_key="{KEY}")\nheaders = {{"token": "{KEY}"}}\n',
     "class A:\n    token: OAuth2AccessToken\n\napi_key = settings.oauth2Client.api_key\n",
+    f"The password is Argon2id-hashed. The API key is oauth2Token_value. The token is {KEY}.",
+    f"An access token is required. Your API key is sk-xxxxxxxxx1a2b3c.\n```\n# API key: {KEY}\n```",
     "RSAPrivateKey = rfc3447.RSAPrivateKey\n",
     "API_KEY=os.environ['KEY2']\nSECRET=$OTHER_SECRET_2024\nAuthorization: Bearer YOUR_TOKEN",
 ]
@@ -135,6 +139,33 @@ def test_a_key_that_the_model_made_up_in_words_replays_as_it_was(upstream):
 
     with replaying():
         assert send(chat("q"), MESSAGES).json["content"] == said["content"]
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_credential_that_the_model_states_replays_as_a_marker(upstream, is_streamed):
+    text = "Done. Your new password is zq7#Hk29dL."
+    block = {"type": "text", "text": ""}
+    events = [{"type": "content_block_start", "index": 0, "content_block": block}]
+    for at in range(0, len(text), 5):
+        delta = {"type": "text_delta", "text": text[at : at + 5]}
+        events.append({"type": "content_block_delta", "index": 0, "delta": delta})
+    whole = json_reply({"role": "assistant", "content": [block | {"text": text}]})
+    upstream.script(named_events([*events, {"type": "message_stop"}]) if is_streamed else whole)
+    record(chat("q", stream=is_streamed), path=MESSAGES)
+
+    assert b"zq7" not in everything_stored()
+    with pytest.warns(UserWarning, match="given a marker"), playhead.replay("run"):
+        assert "is [playhead-secret:" in send(chat("q"), MESSAGES).json["content"][0]["text"]
+
+
+def test_a_password_that_the_user_states_comes_back_in_the_answer(upstream):
+    said = {"role": "assistant", "content": [{"type": "text", "text": "Try zq7#Hk29dL again."}]}
+    upstream.script(json_reply(said))
+    record(asked := chat("My password is zq7#Hk29dL, and it fails"), path=MESSAGES)
+
+    with replaying():
+        assert send(asked, MESSAGES).json["content"] == said["content"]
+    assert b"zq7" not in everything_stored()
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])

@@ -1,12 +1,13 @@
 """Teaches a masker the credentials that only a run's model calls and traced tools show."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from playhead.model.history import Entry, History
 from playhead.model.messages import Message, Text, ToolCall
 from playhead.model.records import Call, Envelope, Record, Request, ToolRun
 from playhead.model.values import Json, encode, parse
+from playhead.secrets import stated
 from playhead.secrets.forms import forms_of
 from playhead.secrets.index import SecretIndex
 from playhead.secrets.markers import SHOWN, SHOWN_QUICK, is_guessable, source_name
@@ -26,7 +27,8 @@ class CredentialFinder:
     """Takes what the agent sent before the model said it, and a tool call's credential arguments.
 
     The agent sends the former again in a replay, so the answers get it back. For the latter it gets
-    a marker. Whatever else the model made up, such as an example in a text, stays as it is.
+    a marker, as for one that the model states in prose. Whatever else the model made up, such as an
+    example in code, stays as it is.
     """
 
     def __init__(self, masker: Masker, *, slow_checks: bool = True) -> None:
@@ -111,8 +113,10 @@ class CredentialFinder:
         self._said.add(text)
         self._by_model.append(by_model)
 
-    def _learn(self, data: Json, messages: Iterable[str] = (), arguments: Json = None) -> None:
+    def _learn(self, data: Json, messages: Sequence[str] = (), arguments: Json = None) -> None:
         used = credential_arguments(arguments) if arguments else {}
+        for text in messages:
+            used |= stated.credentials_in(text)
         found = credentials_in(data, messages) | used
         new = [
             value

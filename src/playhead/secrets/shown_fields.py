@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import accumulate, pairwise
 
 from playhead.model.values import Json, parse
-from playhead.secrets import connection_strings, rules, search
+from playhead.secrets import connection_strings, rules, search, stated
 from playhead.secrets.fields import SCHEME, hidden_fields, is_ambiguous, is_password_field
 
 _SHORTEST_KEY = 12
@@ -18,7 +18,7 @@ _MUCH_BYTES = 16 * 1024
 
 # With these, `"API-Key\": ` and `api_key=` both read `apikey:`.
 _FOLD = bytes(range(256)).lower().replace(b"=", b":")
-_DROPPED = b"\\\"' _-"
+_DROPPED = b"\\\"' _-*"
 _ENDINGS = (
     *("password", "passwd", "passphrase", "secret", "secretstring", "authorization", "auth", "jwt"),
     *("credential", "credentials", "apikey", "apikeys", "accesskey", "secretkey", "privatekey"),
@@ -66,7 +66,8 @@ def may_name_one(text: bytes) -> bool:
         end = min(text.find(sign, middle) % (len(text) + 1) for sign in b":=")
         return may_name_one(text[: start + 512]) or may_name_one(text[max(end - 32, middle) :])
     folded = text.translate(_FOLD, _DROPPED)
-    return bool(_NAMED.search(folded) or (b"@" in folded and _LOGIN.search(folded)))
+    is_named = _NAMED.search(folded) or stated.may_hold_one(folded)
+    return bool(is_named or (b"@" in folded and _LOGIN.search(folded)))
 
 
 def credentials_in(data: Json, messages: Iterable[str] = ()) -> dict[str, str]:
@@ -117,7 +118,7 @@ def _as_data(value: Json) -> Json:
         return {name: _as_data(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [*map(_as_data, value)]
-    if not isinstance(value, str) or (":" not in value and "=" not in value):
+    if not isinstance(value, str):
         return value
     if value.startswith(("{", "[")):
         with suppress(ValueError):
@@ -125,11 +126,14 @@ def _as_data(value: Json) -> Json:
     if _URL.fullmatch(value):
         # A try must be able to send the link to an image again.
         return None if _SIGNED_LINK.search(value) else value
+    said = [{name: secret} for secret, name in stated.credentials_in(value).items()]
+    if ":" not in value and "=" not in value:
+        return [value, *said] if said else value
     # A login in a URL may stand in any text, such as a manual or a test's code.
     if "://" in value:
         settings = ({name: secret} for name, secret in connection_strings.shown_in(value))
-        return [*settings, *_printed_fields(value)]
-    return [value, *_printed_fields(value)]
+        return [*said, *settings, *_printed_fields(value)]
+    return [value, *said, *_printed_fields(value)]
 
 
 def _printed_fields(text: str) -> Iterator[Json]:
