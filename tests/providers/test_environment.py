@@ -23,7 +23,7 @@ def test_the_builder_sets_the_listed_variables():
 
 
 @pytest.mark.parametrize("is_inherited", [False, True])
-@pytest.mark.parametrize("label", ["All SDKs", "Python"])
+@pytest.mark.parametrize("label", ["Shell", "Python"])
 def test_pasted_lines_set_them_too(label, is_inherited):
     lines = dict(replay_snippets(ORIGIN, "one", KEY))[label]
     command = [sys.executable, "-c", f"{lines}\n{PRINT}"]

@@ -65,21 +65,9 @@ def attach_command(origin: str, replay_id: str, ticket: str) -> str:
 
 
 def replay_snippets(origin: str, replay_id: str, ticket: str) -> list[Snippet]:
-    """For a machine without Playhead. They hold back no tool.
-
-    The first covers every SDK, so that the obvious choice leaves none calling its provider.
-    """
-    base = f"{origin}/v1/replays/{replay_id}"
-    every = server_environment(base, ticket)
-    return [
-        Snippet("All SDKs", _exports(every)),
-        *(
-            Snippet(provider.label, _exports(server_environment(base, ticket, [provider])))
-            for provider in PROVIDERS
-            if provider.variables
-        ),
-        Snippet("Python", _python(every)),
-    ]
+    """For a machine without Playhead. They cover every SDK, but hold back no tool."""
+    every = server_environment(f"{origin}/v1/replays/{replay_id}", ticket)
+    return [Snippet("Shell", _exports(every)), Snippet("Python", _python(every))]
 
 
 def lines_suffice(tape: Tape) -> bool:

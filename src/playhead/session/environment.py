@@ -1,12 +1,11 @@
 """The variables that point an agent's SDKs at Playhead, on this machine or on a server."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from playhead.model.runs import RunInfo
 from playhead.model.tape import Tape
 from playhead.providers.interception import OfflineAgent
-from playhead.providers.provider import Provider
 from playhead.providers.registry import PROVIDERS
 from playhead.session.upstreams import PLACEHOLDER, Upstream
 
@@ -37,7 +36,7 @@ def agent_variables(
     """
     urls = {each.variable: f"{base}/{segment}{each.suffix}" for segment, each in upstreams.items()}
     keys = _keys_for_replay(offline_for) if offline_for else None
-    built = _build(base, PROVIDERS, urls, keys, lambda name: PLACEHOLDER + name)
+    built = _build(base, urls, keys, lambda name: PLACEHOLDER + name)
     changes = built.always | _no_proxy(environment)
     changes |= {name: value for name, value in built.if_set.items() if name in environment}
     if offline_for:
@@ -61,31 +60,26 @@ def login_stand_ins(
     return changes
 
 
-def server_environment(
-    base: str, key: str, providers: Sequence[Provider] = PROVIDERS
-) -> AgentEnvironment:
+def server_environment(base: str, key: str) -> AgentEnvironment:
     """For an agent of a server's replay.
 
     No client may send the project's key anywhere else, or a provider's key to the server.
     """
     urls = {
         variable: f"{base}/{provider.name}{provider.suffix}"
-        for provider in providers
+        for provider in PROVIDERS
         for variable in provider.variables
     }
     # One variable for each key, since google-genai warns when it finds both of its own.
-    built = _build(
-        base, providers, urls, [each.keys[-1] for each in providers if each.keys], lambda _: key
-    )
+    built = _build(base, urls, [each.keys[-1] for each in PROVIDERS if each.keys], lambda _: key)
     clouds = {
-        host.variable: f"{base}/{each.name}" for each in providers for host in each.cloud_hosts
+        host.variable: f"{base}/{each.name}" for each in PROVIDERS for host in each.cloud_hosts
     }
     return AgentEnvironment(built.always | {"PLAYHEAD_API_KEY": key}, clouds | built.if_set)
 
 
 def _build(
     base: str,
-    providers: Sequence[Provider],
     urls: dict[str, str],
     keys: Iterable[str] | None,
     value_of_key: Callable[[str], str],
@@ -94,10 +88,10 @@ def _build(
     # Without PLAYHEAD_REPLAY_URL, functions marked with `@playhead.tool` would run.
     always = urls | {"PLAYHEAD_REPLAY_URL": base}
     # LangChain sends even loopback calls to these proxies.
-    if_set = {each.proxy_variable: "" for each in providers if each.proxy_variable}
+    if_set = {each.proxy_variable: "" for each in PROVIDERS if each.proxy_variable}
     if keys is not None:
         always |= {name: value_of_key(name) for name in keys}
-        known = (name for each in providers for name in (*each.keys, *each.other_keys))
+        known = (name for each in PROVIDERS for name in (*each.keys, *each.other_keys))
         if_set |= {name: value_of_key(name) for name in known if name not in always}
     return AgentEnvironment(always, if_set)
 

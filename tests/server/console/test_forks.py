@@ -134,9 +134,7 @@ def test_playhead_gets_the_users_own_variables_where_lines_were_pasted(
     local, visitor, tmp_path, shell
 ):
     local.record()
-    pasted = [
-        snippets_of(visitor.follow(visitor.post("/replay", run="weather")))[n] for n in (2, 1)
-    ]
+    pasted = [snippets_of(visitor.follow(visitor.post("/replay", run="weather")))[1] for _ in "ab"]
     (tmp_path / "playhead").write_text("#!/bin/sh\nenv\n")
     (tmp_path / "playhead").chmod(0o755)
     own = {"OPENAI_API_KEY": "it's $mine", "OPENAI_PROXY": "p", "PATH": f"{tmp_path}:/usr/bin:/bin"}

@@ -304,16 +304,16 @@ def test_what_a_trace_lacks_is_told_on_the_run_and_its_replay(local, visitor):
 
 
 @pytest.mark.parametrize(
-    ("tab", "path", "body", "header", "variable"),
+    ("path", "body", "header", "variable"),
     [
-        (2, MESSAGES, chat("q", max_tokens=9), "x-api-key", "ANTHROPIC_API_KEY"),
-        (3, GEMINI, {"contents": []}, "x-goog-api-key", "GEMINI_API_KEY"),
+        (MESSAGES, chat("q", max_tokens=9), "x-api-key", "ANTHROPIC_API_KEY"),
+        (GEMINI, {"contents": []}, "x-goog-api-key", "GEMINI_API_KEY"),
     ],
 )
-def test_the_lines_of_the_other_sdks(local, visitor, tab, path, body, header, variable):
+def test_the_lines_of_the_other_sdks(local, visitor, path, body, header, variable):
     provider = "anthropic" if path == MESSAGES else "gemini"
     recorded = local.call("POST", f"/v1/replays/{local.recording('run')}/{provider}{path}", body)
-    lines = exported_by(snippets_of(visitor.follow(visitor.post("/replay", run="run")))[tab + 1])
+    lines = exported_by(snippets_of(visitor.follow(visitor.post("/replay", run="run")))[1])
     got = send(body, path, base=lines[variable_for(path)], headers={header: lines[variable]})
     assert (got.status, got.body) == (200, recorded.body)
 
