@@ -23,6 +23,9 @@ async function overMcp() {
 }
 
 const byFetch = () => fetch(`${SHOP_URL}/refund`, { method: "POST" }).then((got) => got.text(), failure);
+// Taken before any replay, as a CommonJS agent would.
+const { execFileSync } = require("node:child_process");
+const byProgram = () => String(execFileSync("curl", ["-sXPOST", `${SHOP_URL}/ship`]));
 const byHttp = () =>
   new Promise((done, fail) => request(`${SHOP_URL}/mail`, { method: "POST" }, done).on("error", fail).end())
     .then(text, failure);
@@ -34,7 +37,7 @@ async function agent(options, run = (tool) => tool()) {
   const ask = async () => (await completions.create({ model: "gpt-4o", messages, tools })).choices[0].message;
   const { tool_calls } = await ask();
   const results = [await byHttp(), await run(byFetch)];
-  if (SHOP_LOG) results.push(await overMcp());
+  if (SHOP_LOG) results.push(await overMcp(), byProgram());
   console.log(results.join("\n"));
   messages.push({ role: "assistant", content: null, tool_calls });
   messages.push({ role: "tool", tool_call_id: tool_calls[0].id, content: results.join() });

@@ -11,6 +11,7 @@ import pytest
 
 import playhead
 from tests.clients.test_typescript import PACKAGE, TSC, need_node
+from tests.sdk.test_providers import hosts  # noqa: F401
 from tests.server.caller import verdict, with_header
 from tests.server.console.visitor import Visitor, snippets_of, text_of
 from tests.support.needs import need
@@ -231,10 +232,10 @@ def node(client, built, tmp_path, monkeypatch):
 def test_the_typescript_client_holds_them_back(node, cli, log, way):
     shop, command = node
     first = cli("record", "--name", "node", "--", *command, "alone")
-    assert (len(shop.writes), log()) == (2, ["refund Paris"]), first.stderr
+    assert (len(shop.writes), log()) == (3, ["refund Paris"]), first.stderr
     done = run([*command, way], {"PLAYHEAD_COMMAND": str(PLAYHEAD)})
     assert (done.returncode, done.stdout, log()) == (0, first.stdout, []), done.stderr
-    assert [visit.path for visit in shop.visits[2:]] == ["/afterwards"] * (way == "fork")
+    assert [visit.path for visit in shop.visits[3:]] == ["/afterwards"] * (way == "fork")
 
     done = run([*command, way], {"PLAYHEAD_COMMAND": "no-such-command"})
     assert (done.stdout, "takes the `playhead` command" in done.stderr) == ("", True)
@@ -245,3 +246,17 @@ def test_the_typescript_client_alone_refuses_a_write(node):
     assert run([*command, "record"], {}).returncode == 0
     done = run([*command, "test"], {"PLAYHEAD_COMMAND": "no-such-command"})
     assert (done.stdout.count("Playhead refused a POST"), len(shop.visits)) == (2, 2), done.stderr
+
+
+def test_an_attached_agents_hosts_keep_their_own_answers(client, cli, hosts):
+    asks = """import json, sys, urllib.request as u
+for url in sys.argv[1:]:
+    body = b'{"model": "m", "messages": [{"role": "user", "content": "Who?"}]}'
+    headers = {"content-type": "application/json", "authorization": "Bearer unused"}
+    answer = json.load(u.urlopen(u.Request(url + "/v1/chat/completions", body, headers)))
+    print(answer["choices"][0]["message"]["content"])"""
+    cli("record", "--name", "run", "--", sys.executable, "-c", asks, *hosts)
+    done = cli(
+        "attach", client.create_replay("run").id, "--", sys.executable, "-c", asks, *hosts[::-1]
+    )
+    assert (done.returncode, done.stdout) == (0, "B\nA\n"), done.stderr

@@ -1,4 +1,4 @@
-/** Keeps an agent's tools from acting on the world again, in this process and under `env()`. */
+/** Keeps an agent's tools from acting on the world again, in this process and in its children. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { spawn } from "node:child_process";
@@ -7,6 +7,7 @@ import { createRequire } from "node:module";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
+import { followChildren } from "./children.js";
 import { PlayheadError } from "./errors.js";
 import type { ReplayMade } from "./types.js";
 import { globalDispatchers, refuseWrites } from "./write-guard.js";
@@ -40,6 +41,8 @@ function current(): Attachment | undefined {
 interface Means {
   /** From the `playhead` command, which serves the calls. */
   variables?: Variables;
+  /** Those of them that any child gets: no key, and no address that takes one. */
+  forChildren?: Variables;
   stop?: () => void;
   /** Without the command, writes are refused, but for those to these hosts. */
   spared?: readonly string[];
@@ -90,10 +93,12 @@ export async function attach(
   ];
   const url = `${server.url}/v1/replays/${made.id}`;
   const before = { ...process.env };
-  const child = spawn(
-    process.env.PLAYHEAD_COMMAND || "playhead",
-    ["attach", url, ...flags, "--", process.execPath, "-e", STAND_IN],
-    { env: { ...before, PLAYHEAD_API_KEY: server.key } },
+  const child = unattached(() =>
+    spawn(
+      process.env.PLAYHEAD_COMMAND || "playhead",
+      ["attach", url, ...flags, "--", process.execPath, "-e", STAND_IN],
+      { env: { ...before, PLAYHEAD_API_KEY: server.key } },
+    ),
   );
   try {
     await once(child, "spawn");
@@ -110,7 +115,12 @@ export async function attach(
   for (const pipe of [child.stdin, child.stdout, child.stderr]) (pipe as Socket).unref();
   const variables = changes(before, JSON.parse(line));
   loadHooks(variables);
-  return new Attachment({ variables, stop: () => child.stdin.on("error", () => {}).end() });
+  followChildren(() => current()?.means.forChildren);
+  const forChildren = Object.fromEntries(
+    Object.entries(variables).filter(([, value]) => value !== server.key && !value.startsWith(url)),
+  );
+  const stop = () => child.stdin.on("error", () => {}).end();
+  return new Attachment({ variables, forChildren, stop });
 }
 
 function changes(before: NodeJS.ProcessEnv, after: Variables): Variables {

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from playhead.model.records import Call
+
+_HEADER = b"x-playhead-provider"
+_LONGEST_HEADER = 2048
 
 
 class Caller(NamedTuple):
@@ -20,6 +24,17 @@ class Caller(NamedTuple):
     """The order of the marked tool that made the request."""
     retry: bool = False
     """The SDK marked it as a retry."""
+
+    def as_header(self) -> tuple[bytes, bytes]:
+        """By which an attached agent's proxy tells a server whose call it passes on."""
+        names = self.provider, self.variable, self.address
+        return _HEADER, " ".join(map(quote, names)).encode()
+
+    def told_by(self, headers: Iterable[tuple[bytes, bytes]]) -> "Caller":
+        told = next((value for name, value in headers if name == _HEADER), b"")
+        names = map(unquote, told[:_LONGEST_HEADER].decode("latin-1").split(" "))
+        provider, variable, address, *_ = *names, "", ""
+        return self._replace(provider=provider, variable=variable, address=address)
 
 
 def _is_variable(provider: str) -> bool:

@@ -16,6 +16,7 @@ from playhead.model.runs import new_run
 from playhead.model.tape import Tape
 from playhead.providers.headers import FORWARDED_HEADERS
 from playhead.providers.registry import provider_named
+from playhead.replaying.provider_identity import ProviderMap
 from playhead.secrets.outside import hidden_request
 from playhead.session.outside import LiveOutside, OutsideReply, OutsideRoutes
 from playhead.session.routing import Incoming
@@ -100,6 +101,7 @@ class AttachedApp(SessionApp):
         query = "&".join(each for each in query.split("&") if not each.startswith("key="))
         lines = [line for line in scope["headers"] if line[0].startswith(_FOR_SERVER)]
         lines.append((b"authorization", f"Bearer {hosted.key}".encode()))
+        lines.append(self.session.routing.caller(call, ProviderMap(())).as_header())
         url = f"{hosted.client.url}/v1/replays/{hosted.id}/{provider.name}{provider.suffix}{path}"
         return url + (query and f"?{query}"), {**scope, "headers": lines}
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from playhead.model.errors import UsageError
 from playhead.model.records import Request
 from playhead.providers.headers import FORWARDED_HEADERS
+from playhead.providers.pricing import vendor_at
 from playhead.providers.registry import PROVIDERS
 from playhead.providers.rendering import dialect_of
 from playhead.providers.routes import route
@@ -27,8 +28,11 @@ class ServerRouting(NamedTuple):
     upstreams: dict[str, Upstream] = _UPSTREAMS
 
     def caller(self, incoming: Incoming, providers: ProviderMap) -> Caller:
-        """A server has one address for each API, whichever provider the agent had called."""
-        return Caller(inside=incoming.inside, retry=incoming.retry)
+        """A server has one address for each API. Only `attach` knows which provider was meant."""
+        caller = Caller(inside=incoming.inside, retry=incoming.retry).told_by(incoming.headers)
+        if caller.address and caller.provider not in providers.recorded:
+            return caller._replace(vendor=vendor_at(f"https://{caller.address}/"))
+        return caller
 
     def outbound(self, incoming: Incoming, request: Request) -> Incoming | None:
         if not self.spec.forwards:
