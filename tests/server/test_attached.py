@@ -248,6 +248,7 @@ def test_the_typescript_client_alone_refuses_a_write(node):
     assert (done.stdout.count("Playhead refused a POST"), len(shop.visits)) == (2, 2), done.stderr
 
 
+@pytest.mark.whole
 def test_an_attached_agents_hosts_keep_their_own_answers(client, cli, hosts):
     asks = """import json, sys, urllib.request as u
 for url in sys.argv[1:]:
