@@ -1,6 +1,7 @@
 """A direct call that no tape knows of. The shop answers at once, so no watch could see it."""
 
 import asyncio
+import ctypes
 import multiprocessing
 import os
 import pty
@@ -13,10 +14,12 @@ import time
 import warnings
 from pathlib import Path
 
+import psutil
 import pytest
 import uvloop
 
 import playhead
+from playhead.transport import process_table
 from tests.support.far_host import listening_socket, outside_address
 from tests.support.needs import need, slow
 from tests.support.shop import Shop
@@ -32,6 +35,7 @@ NATIVE = "__import__('native').refund() * 0"
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 AS_NOBODY += [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
 REFUSED = "curl was not let through"
+ONLY_WATCHED = "were only watched for, and not held back: PLAYHEAD_CONNECT_FILTER is 0."
 
 
 @pytest.fixture
@@ -203,9 +207,14 @@ def test_other_connections_are_untouched(agent, shop, tmp_path):
 
 
 @pytest.mark.whole
-def test_the_variable_that_breaks_duckdb_is_not_set(agent):
+def test_the_variable_that_duckdb_reads_has_no_password(agent, shop):
     ran = agent("record", tool="[name in os.environ for name in ('HTTP_PROXY', 'http_proxy')]")
     assert "[False, True]" in ran.stdout
+    only_colon = "${HTTP_PROXY#*//}", "*:*:*"
+    script = "case {} in {}) ;; *) curl -sx $HTTP_PROXY $SHOP_URL/a;; esac".format(*only_colon)
+    env = {"HTTP_PROXY": "http://127.0.0.1:9", "NO_PROXY": shop.server_address[0]}
+    ran = agent("record", tool=running(f"export NO_PROXY= no_proxy=; {script}"), env=env)
+    assert ("1 outside call" in ran.stderr, len(shop.visits)) == (True, 1), ran.stderr
 
 
 @pytest.mark.whole
@@ -285,3 +294,180 @@ def test_a_program_that_gains_rights(upstream, name, in_replay):
         ]
     assert [each.split()[0] for each in ran] == ["0", in_replay], ran
     assert ("the recording ran sudo" in ran[1]) == (name == "sudo")
+    assert ("snap-confine gained rights in the recording" in ran[1]) == (name != "sudo")
+
+
+def test_a_summary_says_what_was_only_watched(recorded, monkeypatch, caplog):
+    for setting in ("1", "0"):
+        monkeypatch.setenv("PLAYHEAD_CONNECT_FILTER", setting)
+        with playhead.replay("run"):
+            note("first"), subprocess.run(["sleep", "0.05"])
+    assert caplog.messages == [f"direct calls by sleep {ONLY_WATCHED}"]
+
+
+@pytest.mark.whole
+def test_every_summary_says_so_once(agent, project):  # noqa: F811
+    def said(*words, tool=running("sleep 0.1")):  # noqa: B008
+        ran = agent(*words, tool=tool, env={"PLAYHEAD_CONNECT_FILTER": "0"})
+        return " ".join((ran.stdout + ran.stderr).split()).count(ONLY_WATCHED)
+
+    assert said("record", "--name", "run") == said("replay", "run", "--seal") == 0
+    assert said("replay", "run", tool="0") == said("replay", "run", "--bypass", "sleep") == 0
+    assert said("replay", "run") == said("test", "run") == said("fork", "run", "--at", "0") == 1
+    assert said("blame", "run", "--check", "false", "--max-calls", "8") == 1
+
+
+HIDDEN = """
+import ctypes, os, socket, sys, urllib.request
+ctypes.CDLL(None).prctl(4, 0)
+for family, address in (socket.AF_UNIX, f"\\0{os.getpid()}"), (socket.AF_INET, ("127.0.0.1", 0)):
+    (server := socket.socket(family)).bind(address), server.listen()
+    socket.socket(family).connect(server.getsockname())
+socket.socket(type=socket.SOCK_DGRAM).connect((os.environ["SHOP_URL"][7:].partition(":")[0], 80))
+print("local ones work", file=sys.stderr, flush=True)
+if sys.argv[1:]:
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(sys.argv[1], b"1", 5)
+"""
+
+
+@pytest.mark.whole
+def test_a_process_whose_memory_cannot_be_read(agent, shop, tmp_path):
+    (hidden := tmp_path / "hidden.py").write_text(HIDDEN)
+    agent("record", "--name", "run", tool=running("true"))
+
+    def replay(url, *options):
+        # As in a container, where root may not look into every process either.
+        lesser = ["setpriv", "--bounding-set=-sys_ptrace"] * (os.geteuid() == 0)
+        tool = running(f"{sys.executable} -I {hidden} {url}")
+        command = sys.executable, Path(__file__).with_name("shop_agent.py"), tool, ""
+        words = *lesser, PLAYHEAD, "replay", "run", *options, "--", *command
+        ran = subprocess.run(words, capture_output=True, text=True)
+        assert "local ones work" in ran.stderr
+        return ran.returncode, "was killed as it connected" in ran.stderr, len(shop.visits)
+
+    assert replay("") == (0, False, 0)
+    assert replay(shop.url) == (1, True, 0)
+    assert replay(shop.url, "--bypass", shop.host) == (0, False, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_under_yama_orphans_are_adopted_and_only_they_are_reaped(recorded, monkeypatch):
+    monkeypatch.setattr(process_table, "shows_only_descendants", lambda: True)
+
+    def orphan():
+        script = "setsid sleep 30 >/dev/null & echo $!"
+        return psutil.Process(int(subprocess.check_output(script, shell=True)))
+
+    with playhead.replay("run"):
+        note("first")
+        older = subprocess.Popen("read line; exit 2", shell=True, stdin=subprocess.PIPE)
+    with playhead.replay("run"):
+        note("first"), subprocess.run("true"), older.stdin.close()
+        child, forked = subprocess.Popen("exit 3", shell=True), os.fork() or os._exit(4)
+        native_child = ctypes.PyDLL(None).fork() or os._exit(5)
+        daemons = [orphan(), orphan()]
+        assert [each.ppid() for each in daemons] == [os.getpid()] * 2
+        daemons[0].kill()
+        while daemons[0].is_running():
+            time.sleep(0.005)
+    others = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in (forked, native_child)]
+    assert [older.wait(), child.wait(), *others] == [2, 3, 4, 5]
+    later = orphan()
+    assert later.ppid() != os.getpid()
+    later.kill(), daemons[1].kill()
+    while daemons[1].is_running():
+        time.sleep(0.005)
+
+
+SHARED = """
+import subprocess
+
+def start(*before):
+    words = [*before, "sh", "-c", 'while read -r line; do eval "$line" >&2; echo $?; done']
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    shell = subprocess.Popen(words, text=True, bufsize=1, **pipes)
+    return lambda line: shell.stdin.write(line + "\\n") and int(shell.stdout.readline())
+
+at_import, IS_FREE = start(), "grep -q 'Seccomp_filters:.{filters}' /proc/self/status"
+
+@pytest.fixture(scope="module")
+def shared(): return start()
+
+def test_unmarked(shared):
+    assert at_import(os.environ["CALL"]) == shared(os.environ["CALL"]) == 0
+    assert start()(IS_FREE) == os.system(IS_FREE) == 0
+
+@pytest.mark.tape
+def test_marked(shared):
+    ask("Hello")
+    at_import(os.getenv("IN_TEST", "")), shared(os.getenv("IN_TEST", ""))
+
+at_import(os.getenv("AT_IMPORT", ""))
+"""
+
+
+@pytest.mark.parametrize("when", ["IN_TEST", slow("AT_IMPORT")])
+def test_what_a_suite_shares_is_filtered(project, shop, monkeypatch, when):  # noqa: F811
+    project.write("test_a.py", SHARED.format(filters=process_table.filters_of(os.getpid())))
+    monkeypatch.setenv("CALL", CURL)
+    assert project.pytest("--tape=new", "-k", "test_marked").status == 0
+    monkeypatch.setenv(when, CURL)
+    ran = project.pytest()
+    said = REFUSED if when == "IN_TEST" else f"the tests share called {shop.server_address[0]}"
+    assert (ran.status, said in ran.out, len(shop.visits)) == (1, True, 2), ran.out
+    assert ran.outcomes["test_unmarked"] == "passed"
+
+
+NEEDS_RIGHTS = """
+import pytest, subprocess
+from tests.support.wire import chat, send
+
+def start(command):
+    return subprocess.Popen(command, shell=True, stdout=subprocess.PIPE)
+
+named, hidden = start("A=1 exec ./helper -pc 'id -u'"), start("sh ./script")
+
+def test_named(): assert named.stdout.read() == b"0\\n"
+def test_hidden(): assert hidden.stdout.read() == b"0\\n"
+
+@pytest.mark.tape
+def test_marked():
+    send(chat("Hello")), subprocess.run(__import__("os").getenv("IN_TEST", ""), shell=True)
+"""
+
+
+@pytest.mark.whole
+def test_a_shared_program_that_needs_rights(project):  # noqa: F811
+    need(os.geteuid() == 0, "needs root, to become another user")
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, 65534, 65534)
+        Path(shutil.copy("/bin/sh", Path(home, "helper"))).chmod(0o4755)
+        Path(home, "script").write_text("./helper -pc 'sleep 0.1; id -u'")
+        Path(home, "test_a.py").write_text(NEEDS_RIGHTS)
+
+        def suite(*options, **variables):
+            words = *AS_NOBODY, sys.executable, "-m", "pytest", "-q", "-p", "playhead", *options
+            env = os.environ | {"HOME": home, "PLAYHEAD_STORE": f"{home}/store", **variables}
+            return subprocess.run(words, env=env, cwd=home, capture_output=True, text=True).stdout
+
+        assert "3 passed" in suite("--tape=new")
+        assert "1 failed, 2 passed" in (said := suite())
+        assert "FAILED test_a.py::test_hidden" in said
+        assert "set PLAYHEAD_CONNECT_FILTER=0" in said
+        assert "3 passed" in suite(PLAYHEAD_CONNECT_FILTER="0")
+        assert "3 passed" in suite("--tape=all", IN_TEST="sh ./script")
+        assert "3 passed" in suite()
+
+
+@pytest.mark.whole
+def test_a_daemon_still_connects_once_its_block_has_been_killed(recorded, shop, tmp_path):
+    go, done = tmp_path / "go", tmp_path / "done"
+    late = f"until [ -e {go} ]; do sleep 0.02; done; {CURL}; echo $? >{go}; mv {go} {done}"
+    script = f"""import os, playhead, subprocess, time
+with playhead.replay("run"):
+    subprocess.Popen({late!r}, shell=True), time.sleep(0.05), os.kill(os.getpid(), 9)"""
+    subprocess.run([sys.executable, "-c", script], stdout=subprocess.DEVNULL)
+    go.touch()
+    while not done.exists():
+        time.sleep(0.02)
+    assert (done.read_text(), len(shop.visits)) == ("0\n", 1)

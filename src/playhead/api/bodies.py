@@ -277,6 +277,8 @@ class End(Body, frozen=True):
     """For a try: why it did not send all of its steps."""
     direct_calls: tuple[DirectCall, ...] = ()
     """The calls that the agent's programs made past the proxy."""
+    privileged: tuple[Annotated[str, Meta(max_length=200)], ...] = ()
+    """Those of its programs that gained rights."""
 
 
 class Trials(Struct, frozen=True):

@@ -209,13 +209,15 @@ class Client:
         verdict: TrialVerdict | None = None,
         stopped: str | None = None,
         direct_calls: Iterable[DirectCall] = (),
+        privileged: Iterable[str] = (),
         trace_id: str | None = None,
     ) -> Summary:
+        watched = tuple(direct_calls), tuple(privileged)
         return self._call(
             Summary,
             "POST",
             _path("runs", run, "end"),
-            api.End(outcome, list(keys), discard_if_empty, verdict, stopped, tuple(direct_calls)),
+            api.End(outcome, list(keys), discard_if_empty, verdict, stopped, *watched),
             trace_id=trace_id,
         )
 

@@ -172,6 +172,7 @@ class _Upload:
             keys=info.keys,
             verdict=verdict,
             direct_calls=info.direct_calls,
+            privileged=info.privileged,
             stopped=info.tried.stopped if info.tried else None,
             trace_id=self._trace_id,
         )

@@ -18,6 +18,7 @@ from playhead.runner.children import Children, Finished
 from playhead.runner.local_setup import LocalSetup
 from playhead.runner.project_settings import read_settings
 from playhead.runner.report import Report
+from playhead.runner.unfiltered import Unfiltered
 from playhead.session.budget import ASK_FOR_CALLS, Budget, Meter, known_cost, rounded_up, usage_of
 from playhead.session.fork_rewriter import Overrides
 from playhead.session.forks import ForkRequest
@@ -72,6 +73,7 @@ class TrialRunner:
         self._paid: list[tuple[int, Spent]] = []
         """The cut and the spending of each live trial that has counted."""
         self.login_notices: dict[str, None] = {}
+        self.unfiltered: list[Unfiltered | None] = []
         """Of the logins that trials sent again."""
         self.children = Children()
         """Stopping them interrupts the experiment."""
@@ -210,6 +212,7 @@ class TrialRunner:
         cut_short = self.children.stopped or meter.refused
         report = agent_run.finish("unknown" if cut_short else outcome, give_verdict)
         self.login_notices |= dict.fromkeys(report.status.seen.login_notices)
+        self.unfiltered.append(report.unfiltered)
         if judgement is None or report.store_error:
             # The trial is empty or its verdict was not stored, so no later search could count it.
             judgement = Judgement(

@@ -78,6 +78,8 @@ def attach(replay: str, bypass: list[str] | None, allow_writes: list[str] | None
         say(problem, "red")
     for notice in (*seen.login_notices, *map(str, seen.denied)):
         say(notice, "yellow")
+    if unfiltered := attached.unfiltered:
+        say(str(unfiltered), "yellow")
     if seen.ended:
         say("the agent only repeated a refused request, so it was ended.", "yellow")
     with attached.client:

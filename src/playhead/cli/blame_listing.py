@@ -14,6 +14,7 @@ from playhead.cli.text import Text
 from playhead.model.figures import count, dollars
 from playhead.model.gaps import gaps_of
 from playhead.model.values import printable
+from playhead.runner.unfiltered import merged
 from playhead.session.budget import Budget, spending
 from playhead.views.intervals import Rate
 from playhead.views.steps import output_noun, step_name
@@ -134,9 +135,11 @@ def print_search_progress(search: BlameSearch, result: TrialResult) -> None:
     print_progress(result, search.budget, f"; suspect: {suspect}")
 
 
-def print_logins(runner: TrialRunner) -> None:
+def print_notices(runner: TrialRunner) -> None:
     for notice in runner.login_notices:
         say(f"trials {notice}", "yellow")
+    for unfiltered in merged(runner.unfiltered):
+        say(str(unfiltered), "yellow")
 
 
 def print_stop(stop: Stop | None, can_resume: bool) -> None:

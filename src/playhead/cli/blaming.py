@@ -113,7 +113,7 @@ def blame(
         print_json(found)
     else:
         listing.print_blame(found, runner)
-    listing.print_logins(runner)
+    listing.print_notices(runner)
     listing.print_stop(found.stopped, can_resume=True)
     _exit(found.stopped)
 
@@ -142,7 +142,7 @@ def sample(
         print_json(found)
     else:
         listing.print_samples(found)
-    listing.print_logins(runner)
+    listing.print_notices(runner)
     listing.print_stop(found.stopped, can_resume=False)
     _exit(found.stopped)
 

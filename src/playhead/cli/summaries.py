@@ -23,6 +23,8 @@ def print_report(report: Report, interrupted: bool) -> None:
         say(problem, "red")
     for notice in report.notices:
         say(notice, "yellow")
+    if report.unfiltered:
+        say(str(report.unfiltered), "yellow")
     ending = " Interrupted." if interrupted else ""
     if report.written and report.written.info.fork:
         _print_fork(report, report.written, ending)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import cache, partial, wraps
 from itertools import takewhile
@@ -18,14 +19,23 @@ if TYPE_CHECKING:
     from typing import Any
 
     Environment = Mapping[Any, Any] | None
+    Starter = Callable[[Callable[[], Any]], Any]
 
 _ENVIRONMENT_POSITION = 10
 """Of `env`, among the arguments of `Popen`."""
+_ENTRIES_POSITION = 5
+"""The same for `fork_exec`."""
 
 rules: list[Callable[[list[str], Environment], Environment]] = []
 """Each takes a command and its environment, and gives the environment to start it with."""
 observers: list[Callable[[Any, Mapping[Any, Any]], None]] = []
 """Each is told of a `Popen` that has started, and of its environment."""
+exports: list[Callable[[list[str]], Any]] = []
+"""For `os.system`, which takes no environment. Each gives a context that changes this one's."""
+starter_for: Callable[[list[str], Environment], Starter | None] = lambda *_: None  # noqa: E731
+"""Gives what is to call the function that starts this command."""
+starting: ContextVar[list[str] | None] = ContextVar("playhead_starting", default=None)
+"""The command for which this process is about to fork."""
 is_awaited = ContextVar("playhead_is_awaited", default=False)
 """The process that is starting will have ended when its caller goes on."""
 is_mcp_server = ContextVar("playhead_is_mcp_server", default=False)
@@ -52,10 +62,18 @@ def inherited() -> dict[str, str]:
     return {name: value for name, _, value in pairs if name}
 
 
-def _ruled(command: Any, environment: Environment) -> Environment:
+def ruled(command: Any, environment: Environment) -> Environment:
     for rule in rules:
         environment = rule(words_of(command), environment)
     return environment
+
+
+def _started(start: Callable[[], Any], words: list[str], environment: Environment) -> Any:
+    starter, token = starter_for(words, environment), starting.set(words)
+    try:
+        return starter(start) if starter else start()
+    finally:
+        starting.reset(token)
 
 
 def wrap(subprocess: Any) -> None:
@@ -70,9 +88,9 @@ def wrap(subprocess: Any) -> None:
         try:
             if len(listed) > _ENVIRONMENT_POSITION:
                 given = listed[_ENVIRONMENT_POSITION]
-                given = listed[_ENVIRONMENT_POSITION] = _ruled(command, given)
+                given = listed[_ENVIRONMENT_POSITION] = ruled(command, given)
             else:
-                given = options["env"] = _ruled(command, options.get("env"))
+                given = options["env"] = ruled(command, options.get("env"))
             start(self, *listed, **options)
         finally:
             is_awaited.reset(token)
@@ -130,10 +148,25 @@ def _wrap_asyncio(module: Any) -> None:
     module.WriteSubprocessPipeProto.connection_made = connection_made
 
 
+def wrap_fork_exec(subprocess: Any) -> None:
+    """Only for `starter_for`. `multiprocessing` starts its workers with the same function."""
+    native: Any = sys.modules["_posixsubprocess"]
+    start = native.fork_exec
+
+    @wraps(start)
+    def fork_exec(*arguments: Any) -> Any:
+        entries = arguments[_ENTRIES_POSITION]
+        given = entries and dict(os.fsdecode(entry).partition("=")[::2] for entry in entries)
+        return _started(partial(start, *arguments), words_of(arguments[0]), given or None)
+
+    native.fork_exec = subprocess._fork_exec = fork_exec
+
+
 @cache
 def wrap_others() -> None:
-    """The ways that do without `Popen`. They matter only where there are rules."""
-    replace_in_os(posix_spawn=with_rules(os.posix_spawn), posix_spawnp=with_rules(os.posix_spawnp))
+    """The ways that do without `Popen`."""
+    spawns = {name: _spawning(getattr(os, name)) for name in ("posix_spawn", "posix_spawnp")}
+    replace_in_os(system=_in_shell(os.system), **spawns)
     when_imported("uvloop", _wrap_uvloop)
 
 
@@ -144,21 +177,39 @@ def replace_in_os(**functions: Any) -> None:
         setattr(os, name, function)
 
 
-def with_rules(start: Any) -> Any:
-    """For a function of `os` that takes a path, a command and an environment."""
-
+def _spawning(start: Any) -> Any:
     def start_process(path: Any, argv: Any, env: Any, **options: Any) -> Any:
-        return start(path, argv, _ruled(argv, env), **options)
+        env = ruled(argv, env)
+        return _started(partial(start, path, argv, env, **options), words_of(argv), env)
 
     return start_process
+
+
+def _in_shell(system: Any) -> Any:
+    def run_in_shell(command: Any) -> Any:
+        words = words_of(command)
+        with ExitStack() as changes:
+            changes.callback(is_awaited.reset, is_awaited.set(True))
+            for exporting in exports:
+                changes.enter_context(exporting(words))
+            return _started(partial(system, command), ["sh", *words], None)
+
+    return run_in_shell
 
 
 def _wrap_uvloop(module: Any) -> None:
     def wrapped(start: Any) -> Any:
         @wraps(start)
-        def start_process(*arguments: Any, env: Any = None, **options: Any) -> Any:
-            command = " ".join(words_of(arguments))
-            return start(*arguments, env=_ruled(command, env), **options)
+        async def start_process(*arguments: Any, env: Any = None, **options: Any) -> Any:
+            words = " ".join(words_of(arguments)).split()
+            env, token = ruled(words, env), starting.set(["sh", *words])
+            try:
+                # It forks, but tells Python so only if it has a function to run in the child.
+                if not options.get("preexec_fn") and starter_for(["sh", *words], env):
+                    options["preexec_fn"] = int
+                return await start(*arguments, env=env, **options)
+            finally:
+                starting.reset(token)
 
         return start_process
 

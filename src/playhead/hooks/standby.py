@@ -16,11 +16,12 @@ from playhead.hooks import INHERITED, SESSION, STANDBY, when_imported
 
 # To import the module from its package would import Playhead, which this Python may lack.
 from playhead.hooks.children import (
+    exports,
     inherited,
     is_mcp_server,
     replace_in_os,
+    ruled,
     rules,
-    with_rules,
     words_of,
     wrap_others,
 )
@@ -94,17 +95,18 @@ def follow_children() -> None:
 def follow_as_standby() -> None:
     """Also into a program that it waits for, or becomes, as `poetry run` does."""
     follow_children()
-    system, execv = os.system, os.execv
-
-    def run_in_shell(command: Any) -> int:
-        with _exporting(words_of(command)):
-            return system(command)
+    exports.append(_exporting)
+    execv, execve = os.execv, os.execve
 
     def become(path: Any, argv: Any) -> None:
         with _exporting(words_of(argv)):
             execv(path, argv)
 
-    replace_in_os(system=run_in_shell, execv=become, execve=with_rules(os.execve))
+    def become_with(path: Any, argv: Any, env: Any) -> None:
+        given: Any = ruled(argv, env)
+        execve(path, argv, given)
+
+    replace_in_os(execv=become, execve=become_with)
 
 
 def _passed_on(words: list[str], given: Environment) -> Environment:

@@ -91,9 +91,8 @@ class DirectCall(Struct, frozen=True, order=True, omit_defaults=True):
     program: Annotated[str, Meta(max_length=200)]
     to: Annotated[str, Meta(max_length=300)]
     """The host, with its port unless that is a random one."""
-    by: Literal["agent", "tool", "older", "root"] = "agent"
-    """A marked tool started the program, or it is older than the block. Or it gained rights, as
-    `sudo` does, and then nothing is known of its calls."""
+    by: Literal["agent", "tool", "older"] = "agent"
+    """A marked tool started the program, or it is older than the block."""
 
 
 class RunInfo(Struct, frozen=True, omit_defaults=True):
@@ -118,6 +117,8 @@ class RunInfo(Struct, frozen=True, omit_defaults=True):
     """A server or a trace made it, which see none. Its replays let only the reads pass."""
     direct_calls: tuple[DirectCall, ...] = ()
     """What the run lacks, and whatever runs it again must prevent."""
+    privileged: tuple[Annotated[str, Meta(max_length=200)], ...] = ()
+    """The programs that gained rights, as `sudo` does. Nothing is known of their calls."""
     workspace: Workspace | None = None
     exit_code: int | None = None
     """Of an agent that Playhead started, as a shell gives it."""

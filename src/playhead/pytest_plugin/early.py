@@ -1,6 +1,7 @@
 """Whether a suite or a test uses tapes, as far as that can be told before its code has run."""
 
 import os
+from collections.abc import Iterator
 from inspect import unwrap
 from pathlib import Path
 
@@ -20,17 +21,18 @@ def runs_tests_here(config: pytest.Config) -> bool:
 
 
 def uses_tapes(config: pytest.Config) -> bool:
-    options = config.known_args_namespace
-    if getattr(options, "tape", "replay") != "replay":
-        return True
-    given = [Path(word.partition("::")[0]) for word in options.file_or_dir]
+    is_recording = getattr(config.known_args_namespace, "tape", "replay") != "replay"
+    return is_recording or any(tapes_nearby(config))
+
+
+def tapes_nearby(config: pytest.Config) -> Iterator[Path]:
+    given = [Path(word.partition("::")[0]) for word in config.known_args_namespace.file_or_dir]
     places = given or [config.rootpath / path for path in config.getini("testpaths")] or [Path()]
     folders = [*dict.fromkeys(place if os.path.isdir(place) else place.parent for place in places)]
     for _ in range(_DEPTH):
-        if any(_has_tapes(folder) for folder in folders):
-            return True
+        for tapes in filter(os.path.isdir, (folder / "tapes" for folder in folders)):
+            yield from tapes.rglob("*.jsonl")
         folders = [inner for folder in folders for inner in _folders_in(folder)][:_MOST_FOLDERS]
-    return False
 
 
 def names_used_by(item: pytest.Item) -> set[str]:
@@ -39,10 +41,6 @@ def names_used_by(item: pytest.Item) -> set[str]:
     functions = [getattr(item, "function", None), *(each[-1].func for each in known.values())]
     codes = (getattr(unwrap(each), "__code__", None) for each in functions if each)
     return {name for code in codes if code for name in code.co_names}
-
-
-def _has_tapes(folder: Path) -> bool:
-    return os.path.isdir(tapes := folder / "tapes") and any(tapes.rglob("*.jsonl"))
 
 
 def _folders_in(folder: Path) -> list[Path]:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -11,12 +12,14 @@ import pytest
 
 import playhead
 from playhead.model.errors import UsageError
-from playhead.pytest_plugin.early import names_used_by
+from playhead.model.figures import some_of
+from playhead.pytest_plugin.early import names_used_by, tapes_nearby
 from playhead.pytest_plugin.late_calls import LateCalls
 from playhead.pytest_plugin.names import MARKER
 from playhead.runner.local_setup import listed
 from playhead.runner.project_settings import read_settings
 from playhead.sdk.between import Gap, between
+from playhead.sdk.filtered_children import without_rights
 from playhead.sdk.takeover import expect_blocks, set_gap
 from playhead.tape_tests.probes import Probe
 
@@ -36,6 +39,7 @@ class Gaps:
         # A marked test reports bad settings.
         with suppress(UsageError):
             self._bypass.update(read_settings(config.rootpath).bypass)
+        self._tapes_need_rights = cache(partial(_tapes_need_rights, config))
         self._outer = between.gap
         self._is_leading = expect_blocks(is_own_run=probe is not None)
         self._is_replaying = probe is not None or given.isdisjoint(("new", "update", "all"))
@@ -45,7 +49,8 @@ class Gaps:
     def _set(self, *, leads: bool, is_shut: bool) -> None:
         if self._is_leading:
             bypass, expects = tuple(sorted(self._bypass)), self._has_marked or self._may_share_all
-            set_gap(Gap(True, leads, is_shut and self._is_replaying, bypass, expects))
+            replays, need_rights = self._is_replaying, self._tapes_need_rights
+            set_gap(Gap(True, leads, is_shut and replays, bypass, expects, replays, need_rights))
 
     def _end(self) -> None:
         """It stays shut for the handlers that run when Python exits."""
@@ -101,6 +106,15 @@ class Gaps:
         if fixturedef.scope != "function":
             between.forget(fixturedef.argname)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        report = yield
+        if report.failed and (advice := take_rights_advice()):
+            report.sections.append(("playhead", advice))
+        return report
+
+    pytest_make_collect_report = pytest_runtest_makereport
+
     @contextmanager
     def _meanwhile(self, *, leads: bool, is_shut: bool) -> Iterator[None]:
         before = between.gap
@@ -109,6 +123,26 @@ class Gaps:
             yield
         finally:
             set_gap(before)
+
+
+def take_rights_advice() -> str:
+    """For the first failure after such a program has started, which may be its cause."""
+    names = [*without_rights]
+    without_rights.clear()
+    advice = (
+        f"What the tests share ({some_of(names)}) runs under Playhead's connect filter, where"
+        " `sudo` and snaps fail. If it needs them, set PLAYHEAD_CONNECT_FILTER=0."
+    )
+    return advice if names else ""
+
+
+def _tapes_need_rights(config: pytest.Config) -> bool:
+    """A process may start before any test is known, so this goes by all of the headers."""
+    for tape in tapes_nearby(config):
+        with suppress(OSError), tape.open("rb") as lines:
+            if b'"privileged":' in lines.readline():
+                return True
+    return False
 
 
 def _may_open_blocks() -> bool:

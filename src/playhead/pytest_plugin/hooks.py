@@ -79,6 +79,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         advice = _key_advice(f"{type(cause).__name__}: {cause}")
         if path and cause and advice and any(path.parent.rglob("tapes/*/*.jsonl")):
             cause.add_note(advice)
+        if cause and early_config.pluginmanager.get_plugin(_GAPS):
+            from playhead.pytest_plugin.gaps import take_rights_advice
+
+            if advice := take_rights_advice():
+                cause.add_note(advice)
         raise
 
 

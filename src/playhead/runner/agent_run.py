@@ -160,6 +160,7 @@ class AgentRun:
             captures_outside=captures,
             misses_outside=info.misses_outside and not captures,
             direct_calls=self.tape.info.direct_calls,
+            privileged=self.tape.info.privileged,
             workspace=self.surroundings.info,
             # A repair starts from the old header, but ends in its own way.
             exit_code=None,
@@ -325,11 +326,11 @@ class AgentRun:
         endpoint().close(self._token)
         for run in self._of_servers:
             run.finish("unknown")
-        if (made := self.restraint.end()) and (writes := self.spec.writes):
-            calls = tuple(sorted(made.union(writes.direct_calls)))
-            writes = structs.replace(writes, direct_calls=calls)
-            self.spec = structs.replace(self.spec, writes=writes)
+        self.restraint.end()
+        if self.spec.writes:
+            self.spec = structs.replace(self.spec, writes=self.restraint.noted_in(self.spec.writes))
         report = self.report
+        report.unfiltered = self.restraint.unfiltered
         try:
             report.files = self.surroundings.finish(has_failed=outcome == "failure")
             report.escape = self.surroundings.escape()

@@ -30,6 +30,7 @@ from playhead.runner.catalog import secrets_in
 from playhead.runner.direct_calls import DirectCalls, cannot_prevent, may_filter, to_prevent
 from playhead.runner.process import Spawn
 from playhead.runner.project_settings import read_settings
+from playhead.runner.unfiltered import Unfiltered
 from playhead.runner.writes_ahead import writes_ahead
 from playhead.secrets.masker import Masker
 from playhead.session.environment import server_environment
@@ -183,3 +184,7 @@ class Attachment:
         """An agent that still runs can then send nothing through the proxy."""
         endpoint().close(self._token)
         self.direct.end()
+
+    @property
+    def unfiltered(self) -> Unfiltered | None:
+        return self.direct.only_watched(self._told.run, self._environment)

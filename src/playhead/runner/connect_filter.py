@@ -1,8 +1,7 @@
 """Linux holds each `connect` of an agent's processes until Playhead has allowed it.
 
 A seccomp filter binds one thread and all that it starts. So a new thread starts each process,
-and Playhead stays free. With no one to answer, every `connect` fails, so what outlives Playhead is
-handed to this module as a script: `connect_filter LISTENERS ADDRESS...`.
+and Playhead stays free. For what outlives Playhead, `filter_heir` runs this module as a script.
 """
 
 import ctypes
@@ -14,28 +13,34 @@ import sys
 from _queue import SimpleQueue
 from _socket import AF_UNIX, CMSG_SPACE, MSG_CMSG_CLOEXEC, SOCK_SEQPACKET, socketpair
 from _thread import start_new_thread
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from errno import EACCES, ECONNREFUSED, EINVAL
 from fcntl import F_DUPFD_CLOEXEC
-from posix import waitid
+from functools import cache, partial
+from posix import kill, waitid
 from select import POLLHUP, POLLIN
+from signal import SIGKILL
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar, cast
 
 from playhead.hooks import WEB_PORTS
+from playhead.runner import unread_connect
+from playhead.runner.adoption import adoption
+from playhead.runner.filter_heir import Heir, inheritance
 from playhead.transport import process_table as table
 
 T = TypeVar("T")
 _Outcome = tuple[Any, BaseException | None]
 
-# By machine: its name in a filter, and the numbers of `seccomp` and `connect`.
-_MACHINES = {"x86_64": (0xC000003E, 317, 42), "aarch64": (0xC00000B7, 277, 203)}
+# By machine: its name in a filter, and the numbers of `seccomp`, `connect` and `getsockopt`.
+_MACHINES = {"x86_64": (0xC000003E, 317, 42, 55), "aarch64": (0xC00000B7, 277, 203, 209)}
+_CONNECTS = {numbers[2] for numbers in _MACHINES.values()}
 _LOAD, _IF_EQUAL, _RETURN, _ASK, _ALLOW = 0x20, 0x15, 0x06, 0x7FC00000, 0x7FFF0000
 _SET_FILTER, _KEEP_SPEED, _NEW_LISTENER, _IGNORE_SIGNALS, _NO_NEW_PRIVILEGES = 1, 4, 8, 32, 38
 _RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1
-_QUESTION, _ANSWER = struct.Struct("=QI20xi4xQI28x"), struct.Struct("=QqiI")
+_QUESTION, _ANSWER = struct.Struct("=QI4xi12xi4xQI28x"), struct.Struct("=QqiI")
 _POLLED = struct.Struct("ihh")
 _FIRST_KERNEL = 5, 9
 """It tells when a filter has no process left."""
@@ -50,20 +55,41 @@ class Attempt(NamedTuple):
     thread: int
     descriptor: int
     peer: table.Peer
+    is_its_own: Callable[[], bool] | None = None
+    """For one that has begun, as `unread_connect` says. To refuse that is to kill its process."""
+
+    @property
+    def is_for_others(self) -> bool:
+        """The hooks decide it, or it is another process's after all."""
+        if self.is_its_own and not self.is_its_own():
+            return True
+        with suppress(PermissionError):
+            return table.is_shown_to_hooks(self.thread, self.descriptor)
+        return False
 
 
 def is_for_web(attempt: Attempt) -> bool:
-    """All that can be said once its run has ended. Hooks decide for themselves."""
-    thread, descriptor, peer = attempt
-    is_web = peer.port in WEB_PORTS and not peer.is_local
-    return is_web and not table.is_shown_to_hooks(thread, descriptor)
+    """All that can be said once its run has ended."""
+    is_web = attempt.peer.port in WEB_PORTS and not attempt.peer.is_local
+    return is_web and not attempt.is_for_others
+
+
+@cache
+def is_available() -> bool:
+    """Only trying tells, and that binds the thread."""
+    installed: SimpleQueue[int | None] = SimpleQueue()
+    start_new_thread(lambda: installed.put(_install()), ())
+    return (listener := installed.get()) is not None and not _libc.close(listener)
 
 
 class ConnectFilter:
     """Where the system has no such filter, or another program is using it, all just starts."""
 
-    def __init__(self, admits: Callable[[Attempt], bool]) -> None:
+    def __init__(self, admits: Callable[[Attempt], bool], *, may_be_killed: bool = False) -> None:
+        """With `may_be_killed`, its processes are to go on even then."""
         self._admits = admits
+        # Nothing outlives the first process of a container.
+        self._heir = Heir() if may_be_killed and os.getpid() != 1 else None
         self._reached: set[str] = set()
         self._listeners: list[int] = []
         self._sending, self._receiving = socketpair(AF_UNIX, SOCK_SEQPACKET)
@@ -71,22 +97,25 @@ class ConnectFilter:
         # Not `threading`: a test may look for threads that are left.
         start_new_thread(self._serve, ())
 
-    def run(self, start: Callable[[], T]) -> T:
+    def run(self, start: Callable[[], T], *, is_filtered: bool = True) -> T:
         """What `start` starts is filtered. A new thread inherits the caller's signal mask."""
         done: SimpleQueue[_Outcome] = SimpleQueue()
-        start_new_thread(copy_context().run, (self._start, start, done))
+        start_new_thread(copy_context().run, (self._start, start, is_filtered, done))
         result, error = done.get()
         if error:
             raise error
         return cast(T, result)
 
-    def _start(self, start: Callable[[], object], done: SimpleQueue[_Outcome]) -> None:
+    def _start(
+        self, start: Callable[[], object], is_filtered: bool, done: SimpleQueue[_Outcome]
+    ) -> None:
         try:
-            if (listener := _install()) is not None:
+            if is_filtered and (listener := _install()) is not None:
                 self._sending.send(b"%d" % listener)
             done.put((start(), None))
         except BaseException as error:
             done.put((None, error))
+        adoption.note_children()
         # A process may have asked to end with the thread that started it.
         with suppress(ChildProcessError):
             waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | _OWN_CHILDREN)
@@ -101,6 +130,8 @@ class ConnectFilter:
         """In a forked process, which has none of the threads."""
         self._sending.close()
         self._receiving.close()
+        if self._heir:
+            self._heir.close()
         while self._listeners:
             os.close(self._listeners.pop())
 
@@ -108,21 +139,28 @@ class ConnectFilter:
         self._sending.send(_END)
         self._has_ended.get()
         deadline = monotonic() + _THREAD_END_S
-        if used := [each for each in self._listeners if not _is_unused(each, deadline)]:
-            with suppress(OSError):
-                _hand_over(used, self._reached)
+        if not all(_is_unused(each, deadline) for each in self._listeners):
+            self._heir = self._heir or Heir()
+            self._tell_heir()
+        elif self._heir:
+            self._heir.dismiss()
         self.forget()
 
     def _serve(self) -> None:
         try:
-            _serve(self._listeners, self._admit, self._receiving)
+            _serve(self._listeners, self._admit, self._receiving, self._tell_heir)
         finally:
             self._has_ended.put(None)
 
     def _admit(self, attempt: Attempt) -> bool:
-        if is_admitted := self._admits(attempt):
+        if (is_admitted := self._admits(attempt)) and attempt.peer.ip not in self._reached:
             self._reached.add(attempt.peer.ip)
+            self._tell_heir()
         return is_admitted
+
+    def _tell_heir(self) -> None:
+        if self._heir:
+            self._heir.leave(self._listeners, self._reached)
 
 
 def _install() -> int | None:
@@ -130,12 +168,18 @@ def _install() -> int | None:
     version = tuple(map(int, re.findall(r"\d+", system.release)[:2]))
     if system.machine not in _MACHINES or version < _FIRST_KERNEL:
         return None
-    machine, seccomp, connect = _MACHINES[system.machine]
+    machine, seccomp, connect, getsockopt = _MACHINES[system.machine]
     rules = (
         (_LOAD, 0, 0, 4),
-        (_IF_EQUAL, 0, 3, machine),
+        (_IF_EQUAL, 0, 8, machine),
         (_LOAD, 0, 0, 0),
-        (_IF_EQUAL, 0, 1, connect),
+        (_IF_EQUAL, 5, 0, connect),
+        # This asks whether a socket has connected. `unread_connect` needs it to wait its turn.
+        (_IF_EQUAL, 0, 5, getsockopt),
+        (_LOAD, 0, 0, 24),
+        (_IF_EQUAL, 0, 3, socket.SOL_SOCKET),
+        (_LOAD, 0, 0, 32),
+        (_IF_EQUAL, 0, 1, socket.SO_ERROR),
         (_RETURN, 0, 0, _ASK),
         (_RETURN, 0, 0, _ALLOW),
     )
@@ -163,7 +207,12 @@ def _out_of_the_way(listener: int) -> int:
     return int(moved)
 
 
-def _serve(listeners: list[int], admits: Callable[[Attempt], bool], channel: Any = None) -> None:
+def _serve(
+    listeners: list[int],
+    admits: Callable[[Attempt], bool],
+    channel: Any = None,
+    on_listener: Callable[[], object] = bool,
+) -> None:
     """It calls nothing that a test or gevent may have replaced. `channel` brings listeners."""
     others = [channel.fileno()] if channel else []
     while listeners or channel:
@@ -175,6 +224,7 @@ def _serve(listeners: list[int], admits: Callable[[Attempt], bool], channel: Any
                 if sent or message.isdigit():
                     given = sent and _out_of_the_way(int.from_bytes(sent[0][2], sys.byteorder))
                     listeners.append(given or int(message))
+                    on_listener()
             elif events & POLLIN:
                 _answer(ready, admits)
             else:
@@ -186,13 +236,25 @@ def _answer(listener: int, admits: Callable[[Attempt], bool]) -> None:
     question = ctypes.create_string_buffer(_QUESTION.size)
     if _libc.ioctl(listener, ctypes.c_ulong(_RECEIVE), question):
         return  # Its process has ended, or has got a signal.
-    number, thread, descriptor, address, size = _QUESTION.unpack(question)
-    peer, is_admitted = None, False
-    # The system may keep a daemon's memory from its ancestors. It is still watched.
-    with suppress(Exception):
-        peer = table.peer_asked_for(thread, descriptor, address, size)
+    number, thread, call, descriptor, address, size = _QUESTION.unpack(question)
+    reply, peer, is_admitted = partial(_reply, listener, number), None, False
+    try:
+        if call in _CONNECTS:
+            peer = table.peer_asked_for(thread, descriptor, address, size)
+    except PermissionError:
+        with suppress(BaseException):
+            begun = unread_connect.begun(thread, descriptor, size, partial(reply, True))
+            if begun and not admits(Attempt(thread, descriptor, *begun)):
+                kill(thread, SIGKILL)
+        return
+    except Exception:
+        pass  # It has ended, or the system is going to refuse these arguments.
     with suppress(BaseException):
         is_admitted = peer is None or admits(Attempt(thread, descriptor, peer))
+    reply(is_admitted)
+
+
+def _reply(listener: int, number: int, is_admitted: bool) -> None:
     answer = (0, _GO_ON) if is_admitted else (-ECONNREFUSED, 0)
     _libc.ioctl(listener, ctypes.c_ulong(_SEND), _ANSWER.pack(number, 0, *answer))
 
@@ -208,25 +270,6 @@ def _poll(descriptors: list[int], wanted: int, milliseconds: int) -> list[tuple[
     return [(each, events) for each, _, events in _POLLED.iter_unpack(polled) if events]
 
 
-def _hand_over(listeners: list[int], reached: Collection[str]) -> None:
-    import subprocess
-
-    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    command = [sys.executable, "-SPm", __name__, ",".join(map(str, listeners)), *reached]
-    subprocess.call(
-        ["/bin/sh", "-c", '"$@" &', "playhead-filter", *command],
-        env={**os.environ, "PYTHONPATH": os.path.dirname(package)},
-        cwd=os.sep,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        pass_fds=listeners,
-        start_new_session=True,
-    )
-
-
 if __name__ == "__main__":
-    _serve(
-        [*map(int, sys.argv[1].split(","))],
-        lambda attempt: attempt.peer.ip in sys.argv[2:] or not is_for_web(attempt),
-    )
+    inherited, reached = inheritance()
+    _serve(inherited, lambda attempt: attempt.peer.ip in reached or not is_for_web(attempt))

@@ -25,6 +25,7 @@ _TICK_S = 0.005
 _BUSY_S, _USUAL_S, _IDLE_S, _LISTING_S = 0.001, 0.01, 0.1, 0.5
 _BUSY_FOR_S, _PAUSE_PER_FILE_S = 0.2, 0.0002
 _MOST_NEW_PIDS, _TRIES = 4096, 20
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _ONLY_WAITS = r"(ba|da|z|k)?sh|uvx?|pixi|make|just|time(out)?|xargs"
 
 
@@ -33,6 +34,11 @@ def runs_hooks(program: str, words: Sequence[str]) -> bool:
     options = takewhile(lambda word: word.startswith("-"), words[1:])
     is_isolated = any(re.match(BARS_HOOKS, option) for option in options)
     return not is_isolated and bool(re.fullmatch(RUNS_HOOKS, os.path.basename(program)))
+
+
+def _only_starts(words: Sequence[str]) -> bool:
+    """It is about to become another program, as the script that enters a workspace is."""
+    return os.path.basename(words[0]) == "env" or any(w.startswith(_PACKAGE) for w in words[1:4])
 
 
 class Followed:
@@ -75,6 +81,8 @@ class ConnectionWatch:
         self._found: dict[tuple[Followed, Peer], None] = {}
         self.privileged: set[str] = set()
         """The programs that have gained rights."""
+        self.unhooked: set[str] = set()
+        """Those whose calls only a filter or a seal could hold back."""
         self._awaited: list[Followed] = []
         self._mark = ""
         self._listed: set[int] = set()
@@ -124,18 +132,11 @@ class ConnectionWatch:
     def described(self, pid: int) -> Followed:
         """A process that is known to be the agent's, whether it has been found yet or not."""
         with self._lock:
-            return self._with_ancestors(pid)
+            return self._known(pid)
 
-    def _with_ancestors(self, pid: int) -> Followed:
-        if (process := self._followed.get(pid)) is None:
-            process = Followed(pid, None)
-            with suppress(OSError):
-                if (parent := table.parent_of(pid) or 1) not in (1, os.getpid()):
-                    # What adopts an orphan is older than this process, and none of the agent's.
-                    is_agents = parent in self._followed or table.is_newer(parent, os.getpid())
-                    process = Followed(pid, self._with_ancestors(parent) if is_agents else None)
-            self._add(process)
-        process = self._followed[pid] = self._described(process)
+    def _known(self, pid: int) -> Followed:
+        self._discover(pid, is_agents=True)
+        process = self._followed[pid] = self._described(self._followed[pid])
         return process
 
     def expect_calls(self, older: str) -> None:
@@ -218,11 +219,16 @@ class ConnectionWatch:
                 with suppress(OSError):
                     self._discover(pid)
 
-    def _discover(self, pid: int, tries: int = _TRIES) -> None:
+    def _discover(self, pid: int, tries: int = _TRIES, *, is_agents: bool = False) -> None:
         if pid in self._followed or (parent := table.parent_of(pid)) is None:
             return
-        if parent in self._followed:
-            self._add(Followed(pid, self._followed[parent]))
+        if is_agents and parent != os.getpid():
+            with suppress(OSError):
+                # What else adopts an orphan is older than this process, and none of the agent's.
+                if parent in self._followed or table.is_newer(parent, os.getpid()):
+                    self._known(parent)
+        if is_agents or parent in self._followed:
+            self._add(Followed(pid, self._followed.get(parent)))
         elif self._mark and self._mark in (variables := table.variables_of(pid)):
             self._add(Followed(pid, None))
         elif self._mark and not variables and tries:
@@ -238,6 +244,8 @@ class ConnectionWatch:
         try:
             process = self._followed[process.pid] = self._described(process)
             if process.words and not process.has_hooks:
+                if not (process.only_waits or process.is_copy or _only_starts(process.words)):
+                    self.unhooked.add(os.path.basename(process.program))
                 peers, files = self._new_peers(process)
                 self._found |= {(process, peer): None for peer in peers}
         except OSError:
@@ -263,7 +271,10 @@ class ConnectionWatch:
 
     def _described(self, process: Followed) -> Followed:
         """Another, if it has become another program."""
-        program = table.program_of(pid := process.pid)
+        try:
+            program = table.program_of(pid := process.pid)
+        except PermissionError:
+            program = table.name_of(pid)
         if program == process.program and process.words and not process.is_copy:
             return process
         if ((words := table.command_of(pid)), program) == (process.words, process.program):
@@ -271,7 +282,10 @@ class ConnectionWatch:
         # What it was stays in its lineage: an MCP server's wrapper may become the server.
         new = Followed(pid, process) if process.words else process
         new.program, new.words, new.known = program, words, process.known
-        new.variables = variables = table.variables_of(pid)
+        try:
+            new.variables = variables = table.variables_of(pid)
+        except PermissionError:
+            new.variables = variables = new.parent.variables if new.parent else {}
         if new.parent and new.is_copy:
             new.has_hooks = new.parent.has_hooks
         else:

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from playhead import hooks
 from playhead.model.runs import DirectCall, RunInfo
+from playhead.replaying.outside import is_named
 from playhead.runner.direct_rules import direct_call, is_bypassed, is_same, is_telemetry, may_count
+from playhead.runner.unfiltered import Unfiltered
 from playhead.session.refusals import Shell, option_text
 from playhead.session.spec import RunSpec
 
@@ -41,22 +43,26 @@ def to_prevent(info: RunInfo, spec: RunSpec, *, is_block: bool) -> list[DirectCa
         call
         for call in info.direct_calls
         # A block sends an older process nothing, and only a live fork runs a recorded tool.
-        if call.by != "root"
-        and not (call.by == "older" and is_block)
+        if not (call.by == "older" and is_block)
         and (call.by != "tool" or (spec.is_live and not spec.repairs))
         and not is_bypassed(call, spec.bypass)
     ]
 
 
+def is_filter_wanted(environment: Mapping[str, str]) -> bool:
+    return sys.platform == "linux" and environment.get("PLAYHEAD_CONNECT_FILTER") != "0"
+
+
 def may_filter(info: RunInfo, environment: Mapping[str, str]) -> bool:
+    return is_filter_wanted(environment) and not _helpers(info)
+
+
+def _helpers(info: RunInfo) -> set[str]:
     """No program gains rights under a filter, and a snap cannot start without a helper that does.
 
     `sudo` may as well fail, since nothing could watch what it starts.
     """
-    is_wanted = environment.get("PLAYHEAD_CONNECT_FILTER") != "0"
-    privileged = _privileged(info)
-    needs_helper = privileged and privileged.isdisjoint(_RUN_AS_ROOT)
-    return sys.platform == "linux" and is_wanted and not needs_helper
+    return privileged if (privileged := _privileged(info)).isdisjoint(_RUN_AS_ROOT) else set()
 
 
 def filter_notices(info: RunInfo) -> list[str]:
@@ -70,7 +76,7 @@ def filter_notices(info: RunInfo) -> list[str]:
 
 def _privileged(info: RunInfo) -> set[str]:
     """Root has nothing to gain."""
-    return {call.program for call in info.direct_calls if call.by == "root" and os.geteuid()}
+    return set(info.privileged if os.geteuid() else ())
 
 
 def cannot_prevent(calls: Sequence[DirectCall], shell: Shell, obstacle: str) -> str:
@@ -112,6 +118,11 @@ class DirectCalls:
 
         self.watch = ConnectionWatch(own_port)
         self.made: set[DirectCall] = set()
+        self.on_refusal: Callable[[DirectCall], None] | None = None
+        """In place of failing the run."""
+        self._is_adopting = False
+        self._killed: set[DirectCall] = set()
+        """The watch may see these too."""
         self._own_port, self._let_out, self._started = own_port, let_out, started
         self._filter: ConnectFilter | None = None
 
@@ -120,34 +131,71 @@ class DirectCalls:
         from playhead.runner.connect_filter import ConnectFilter
 
         self._filter = self._filter or ConnectFilter(self.admits)
+        self.adopt_orphans()
         return self._filter.run(start)
+
+    def adopt_orphans(self) -> None:
+        """Until `end`."""
+        from playhead.runner.adoption import adoption
+
+        self._is_adopting = True
+        adoption.begin(self)
 
     def admits(self, attempt: Attempt) -> bool:
         from playhead.transport import process_table as table
 
-        thread, descriptor, peer = attempt
+        thread, _, peer, has_begun = attempt
         if peer.is_local and peer.port == self._own_port:
             return True
-        if not may_count(peer, self._started()) or table.is_shown_to_hooks(thread, descriptor):
+        if not may_count(peer, self._started()) or attempt.is_for_others:
             return True
         process = self.watch.described(table.process_of(thread))
         if process.has_hooks and _runs_javascript(process, thread):
             return True
         if (call := self.judged(process, peer)) is None:
-            return not is_telemetry(process, peer)
+            return bool(has_begun) or not is_telemetry(process, peer)
         if self._is_let_out(call):
             return True
-        self._fail(f"{call.program} was not let through to {call.to}", call)
+        if self.on_refusal:
+            self.on_refusal(call)
+        elif has_begun:
+            self._killed.add(call)
+            self._fail(f"{call.program} was killed as it connected to {call.to}", call)
+        else:
+            self._fail(f"{call.program} was not let through to {call.to}", call)
         return False
 
-    def end(self) -> set[DirectCall]:
+    def end(self) -> None:
+        if self._is_adopting:
+            from playhead.runner.adoption import adoption
+
+            adoption.end(self)
         if closing := self._filter:
             self._filter = None
             closing.close()
         self.watch.end()
         self.take_note()
-        self.made |= {DirectCall(name, "", "root") for name in self.watch.privileged}
-        return self.made
+
+    def only_watched(self, info: RunInfo, environment: Mapping[str, str]) -> Unfiltered | None:
+        """For a run that has ended, and was neither a recording nor sealed."""
+        seen = self.watch.unhooked
+        if not (names := [name for name in seen if not is_named(name, self._bypassed)]):
+            return None
+        if sys.platform == "linux" and not is_filter_wanted(environment):
+            return Unfiltered("PLAYHEAD_CONNECT_FILTER is 0", names)
+        if sys.platform == "linux":
+            from playhead.runner.connect_filter import is_available
+
+            if helpers := " and ".join(sorted(_helpers(info))):
+                cause = f"{helpers} gained rights in the recording, which a filter would prevent"
+                return Unfiltered(cause, names)
+            if is_available():
+                return None
+        return Unfiltered("this system allows no connect filter", names)
+
+    @property
+    def _bypassed(self) -> list[str]:
+        return [name.lower() for name in self._started().spec.bypass]
 
     def take_note(self) -> None:
         """Of what the watch has found by now."""
@@ -169,7 +217,7 @@ class DirectCalls:
         self.made.add(call)
         if (session := self._started()).replay.is_recording:
             session.seen.tunnelled[f"{call.to} by {call.program}"] = _cause(call)
-        elif not self._is_let_out(call):
+        elif not (self._is_let_out(call) or call in self._killed):
             self._fail(f"{call.program} made a live call to {call.to}", call)
 
     def _is_let_out(self, call: DirectCall) -> bool:

@@ -12,6 +12,7 @@ from playhead.model.runs import Summary
 from playhead.model.tape import ModelStep, Step, Tape, ToolStep
 from playhead.providers.references import held_references
 from playhead.replaying.outside import is_named
+from playhead.runner.unfiltered import Unfiltered
 from playhead.session.refusals import Explanation, Shell
 from playhead.session.spec import RunSpec
 from playhead.session.status import Status
@@ -60,6 +61,7 @@ class Report:
     setup_notices: Sequence[str] = ()
     escape: str | None = None
     """That the user's own files have changed."""
+    unfiltered: Unfiltered | None = None
 
     @property
     def is_silent(self) -> bool:

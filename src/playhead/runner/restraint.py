@@ -8,12 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from playhead.model.errors import UsageError
-from playhead.model.runs import DirectCall
+from playhead.model.runs import DirectCall, RunInfo
 from playhead.model.tape import Tape
 from playhead.runner.local_setup import LocalSetup
 from playhead.runner.process import Process
 from playhead.runner.surroundings import Surroundings
+from playhead.runner.unfiltered import Unfiltered
 from playhead.session.session import Session
 from playhead.session.spec import RunSpec
 from playhead.transport.endpoint import endpoint
@@ -56,7 +59,7 @@ class Restraint:
             self.check_seal("this system allows no network namespace to seal it in")
         elif tape.records and command:
             self._surroundings.open_seal(self._seal)
-        if tape.info.direct_calls and self.is_filtered:
+        if tape.info.privileged and self.is_filtered:
             from playhead.runner.direct_calls import filter_notices
 
             self._surroundings.notices += filter_notices(tape.info)
@@ -76,8 +79,13 @@ class Restraint:
         return self._session
 
     @property
+    def _needs_filter(self) -> bool:
+        is_recording = self._spec.is_live and not self._tape.records
+        return not (is_recording or self._surroundings.is_sealed)
+
+    @property
     def is_filtered(self) -> bool:
-        if self._surroundings.is_sealed or (self._spec.is_live and not self._tape.records):
+        if not self._needs_filter:
             return False
         from playhead.runner.direct_calls import may_filter
 
@@ -113,11 +121,27 @@ class Restraint:
                 return network_of(pid) == sealed != network_of(os.getpid())
         return self._direct is not None and self._direct.watch.is_new_child(pid)
 
-    def end(self) -> set[DirectCall]:
-        """Gives the direct calls that were made."""
+    def end(self) -> None:
         if self._to_prevent and self._surroundings.seal_has_stopped:
             from playhead.runner.direct_calls import were_prevented
 
             self.prevented = were_prevented(self._to_prevent, self._setup.shell)
             self._session.seen.problems[self.prevented] = None
-        return self._direct.end() if self._direct else set()
+        if self._direct:
+            self._direct.end()
+
+    @property
+    def unfiltered(self) -> Unfiltered | None:
+        if self._direct is None or not self._needs_filter:
+            return None
+        return self._direct.only_watched(self._tape.info, self._environment)
+
+    def noted_in(self, info: RunInfo) -> RunInfo:
+        """A new run's header, with what the watch has found."""
+        if (direct := self._direct) is None:
+            return info
+        return structs.replace(
+            info,
+            direct_calls=tuple(sorted(direct.made.union(info.direct_calls))),
+            privileged=tuple(sorted(direct.watch.privileged.union(info.privileged))),
+        )

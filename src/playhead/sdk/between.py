@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,6 +27,7 @@ from playhead.transport.trust_variables import TRUST_VARIABLES
 
 if TYPE_CHECKING:
     from playhead.runner.agent_run import AgentRun
+    from playhead.runner.direct_calls import DirectCalls
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _DECIDE_THE_WAY = (
@@ -53,6 +54,10 @@ class Gap(NamedTuple):
     bypass: tuple[str, ...] = ()
     expects_blocks: bool = False
     """What starts now and gets no address is put on standby."""
+    is_replaying: bool = False
+    """The suite's marked tests record nothing, so what they share may be filtered."""
+    tapes_need_rights: Callable[[], bool] = bool
+    """A program gained rights in one of its recordings."""
 
 
 class _Between:
@@ -91,6 +96,15 @@ class _Between:
         self._lead()
         if gap.is_shut and not self._block:
             standing.cut_unread()
+
+    @property
+    def direct_calls(self) -> DirectCalls | None:
+        """What decides for a shared process that is filtered, while it is shut."""
+        if not (self.gap.is_shut and self._shut):
+            return None
+        direct = self._shut.restraint.direct
+        direct.on_refusal = lambda call: self._refused.append(f"{call.to} (by {call.program})")
+        return direct
 
     def take_refused(self) -> list[str]:
         """What was called while it was shut, since this was last asked."""

@@ -116,6 +116,11 @@ class Block:
         report = self._report = self._takeover.end(outcome)
         for notice in report.notices:
             warnings.warn(printable(notice), stacklevel=2)
+        if report.unfiltered:
+            import logging
+
+            # On macOS an ordinary agent gets this, so `-W error` must not make it a failure.
+            logging.getLogger("playhead").warning(printable(str(report.unfiltered)))
         if outcome != "unknown":
             failed = outcome == "failure"
             _raise_for(self._ended(report, failed), error if failed else None)

@@ -10,12 +10,13 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial, wraps
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from playhead import hooks
 from playhead.hooks import children
+from playhead.runner.adoption import adoption
 from playhead.sdk import attached, redirect
 from playhead.sdk.between import between
 from playhead.transport.standing import standing
@@ -23,8 +24,8 @@ from playhead.transport.standing import standing
 if TYPE_CHECKING:
     from playhead.runner.connect_filter import Attempt, ConnectFilter
 
-_ENVIRONMENT_POSITION = 5
-"""Among the arguments of `fork_exec`."""
+without_rights: dict[str, None] = {}
+"""The shared programs in which the filter keeps `sudo` from working."""
 
 _opened: list[ConnectFilter] = []
 _opening = threading.Lock()
@@ -34,40 +35,83 @@ _for_fork: ConnectFilter | None = None
 @cache
 def filter_children() -> None:
     if sys.platform == "linux":
-        spawns = {name: _spawning(getattr(os, name)) for name in ("posix_spawn", "posix_spawnp")}
-        children.replace_in_os(system=_waiting(os.system), **spawns)
-        hooks.when_imported("subprocess", _wrap_subprocess)
-        hooks.when_imported("uvloop", _wrap_uvloop)
-        os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+        children.starter_for = _starter_for
+        children.wrap_others()
+        hooks.when_imported("subprocess", children.wrap_fork_exec)
+        os.register_at_fork(
+            before=_before_fork, after_in_parent=adoption.after_fork, after_in_child=_after_fork
+        )
+
+
+def _starter_for(words: list[str], environment: children.Environment) -> children.Starter | None:
+    if (under := _filter_for(environment)) and _keeps_rights(words, environment):
+        return partial(under.run, is_filtered=False)
+    return under.run if under else None
 
 
 def _filter_for(environment: Mapping[Any, Any] | None) -> ConnectFilter | None:
     run = (capture := redirect.active) and capture.run
-    is_attached = (environment or os.environ).get(hooks.SESSION) in attached.filtered
-    if not (is_attached or (run and run.restraint.is_filtered)):
+    direct = attached.filtered.get((environment or os.environ).get(hooks.SESSION, ""))
+    if run and run.restraint.is_filtered:
+        direct = direct or run.restraint.direct
+    if not (direct or _is_shared_by_replays()):
         return None
     from playhead.runner.connect_filter import ConnectFilter
 
     with _opening:
         if not _opened:
-            _opened.append(ConnectFilter(_admits))
+            _opened.append(ConnectFilter(_admits, may_be_killed=True))
             atexit.register(_close)
+    if direct:
+        direct.adopt_orphans()
     return _opened[0]
+
+
+def _is_shared_by_replays() -> bool:
+    if not (between.gap.is_replaying and redirect.is_lasting()):
+        return False
+    from playhead.runner.direct_calls import is_filter_wanted
+
+    return is_filter_wanted(os.environ)
+
+
+def _keeps_rights(words: list[str], environment: Mapping[Any, Any] | None) -> bool:
+    """What a suite shares also serves the tests that have no tape. Root has nothing to gain."""
+    if not (os.geteuid() and between.gap.in_suite and redirect.is_lasting()):
+        return False
+    from playhead.runner.connect_filter import is_available
+    from playhead.runner.rights import gains_rights
+
+    if gains_rights(words, environment) or between.gap.tapes_need_rights():
+        return True
+    if is_available():
+        without_rights[os.path.basename(words[0] if words else sys.executable)] = None
+    return False
 
 
 def _admits(attempt: Attempt) -> bool:
     from playhead.runner.connect_filter import is_for_web
-    from playhead.transport.process_table import variables_of
 
     run = (capture := redirect.active) and capture.run
-    is_blocks = run and not attached.filtered
-    url = "" if is_blocks else variables_of(attempt.thread).get(hooks.SESSION, "")
+    url = "" if run and not attached.filtered else _session_of(attempt.thread)
     if direct := attached.filtered.get(url):
         return direct.admits(attempt)
     if run:
         return not run.restraint.is_filtered or run.restraint.direct.admits(attempt)
     has_outlived = url and not standing.has(url.rpartition("/")[2])
+    if not has_outlived and (direct := between.direct_calls):
+        return direct.admits(attempt)
     return not ((has_outlived or between.gap.is_shut) and is_for_web(attempt))
+
+
+def _session_of(pid: int) -> str:
+    from playhead.transport.process_table import parent_of, process_of, variables_of
+
+    try:
+        return variables_of(pid).get(hooks.SESSION, "")
+    except PermissionError:
+        parent = parent_of(process_of(pid))
+        return _session_of(parent) if parent and parent != os.getpid() else ""
 
 
 def _close() -> None:
@@ -75,63 +119,16 @@ def _close() -> None:
         _opened.pop().close()
 
 
-def _started(start: Callable[[], int], environment: Mapping[Any, Any] | None = None) -> int:
-    return under.run(start) if (under := _filter_for(environment)) else start()
-
-
-def _spawning(start: Callable[..., int]) -> Callable[..., int]:
-    def start_filtered(path: Any, argv: Any, env: Any, **options: Any) -> int:
-        return _started(partial(start, path, argv, env, **options), env)
-
-    return start_filtered
-
-
-def _waiting(system: Callable[[Any], int]) -> Callable[[Any], int]:
-    def system_filtered(command: Any) -> int:
-        return _started(partial(system, command))
-
-    return system_filtered
-
-
-def _wrap_subprocess(subprocess: Any) -> None:
-    """`multiprocessing` starts its workers with the same function."""
-    native: Any = sys.modules["_posixsubprocess"]
-    start = native.fork_exec
-
-    @wraps(start)
-    def fork_exec(*arguments: Any) -> Any:
-        given = _as_mapping(arguments[_ENVIRONMENT_POSITION]) if attached.filtered else None
-        return _started(partial(start, *arguments), given)
-
-    native.fork_exec = subprocess._fork_exec = fork_exec
-
-
-def _wrap_uvloop(module: Any) -> None:
-    """It forks, but tells Python so only if it has a function to run in the child."""
-
-    def wrapped(start: Any) -> Any:
-        @wraps(start)
-        def start_filtered(*arguments: Any, preexec_fn: Any = None, **options: Any) -> Any:
-            in_child = preexec_fn or (int if _filter_for(None) else None)
-            return start(*arguments, preexec_fn=in_child, **options)
-
-        return start_filtered
-
-    for name in ("subprocess_exec", "subprocess_shell"):
-        setattr(module.Loop, name, wrapped(getattr(module.Loop, name)))
-
-
-def _as_mapping(entries: Sequence[bytes] | None) -> dict[str, str]:
-    return dict(os.fsdecode(entry).partition("=")[::2] for entry in entries or ())
-
-
 def _before_fork() -> None:
     global _for_fork
-    _for_fork = _filter_for(None)
+    adoption.before_fork()
+    under = _filter_for(None)
+    _for_fork = None if under and _keeps_rights(children.starting.get() or [], None) else under
 
 
 def _after_fork() -> None:
     global _opening
+    adoption.reset()
     if _for_fork:
         _for_fork.enter()
     if _opened:

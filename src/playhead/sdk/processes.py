@@ -20,7 +20,7 @@ from playhead.sdk.current_tool import marked_variables
 from playhead.sdk.filtered_children import filter_children
 from playhead.sdk.redirect import Capture
 from playhead.sdk.socket_guards import let_through
-from playhead.sdk.threads import bound, holding
+from playhead.sdk.threads import bound
 from playhead.transport import callers
 from playhead.transport.standing import standing
 
@@ -73,8 +73,7 @@ def follow_processes() -> None:
     children.observers += (_note_start, callers.note_start)
     standby.for_children = _standby_for_children
     standby.follow_children()
-    system = holding(children.is_awaited, True)(_exported(_program_changes)(os.system))
-    children.replace_in_os(system=system)
+    children.exports.insert(0, lambda _: _exported(_program_changes))
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
     hooks.when_imported("multiprocessing.process", _wrap_process)
     hooks.when_imported("multiprocessing.connection", _wrap_connection)
@@ -121,15 +120,10 @@ def update_native_clients() -> None:
             os.putenv(name, value)
 
 
-def _is_lasting() -> bool:
-    may_end_first = children.is_awaited.get() and not standing.fixture
-    return between.is_leading and not (may_end_first or redirect.outlived())
-
-
 def _changes_for(environment: Mapping[Any, Any]) -> Variables:
     changes: Variables = {}
     capture = redirect.current()
-    if _is_lasting():
+    if redirect.is_lasting():
         if environment.get(hooks.SESSION) != between.url:
             _ever_changed.update(changes := between.variables_for(environment))
     elif capture and environment.get(hooks.SESSION) != capture.url:
@@ -153,7 +147,7 @@ def _program_changes(environment: Mapping[str, str]) -> Variables:
 
 
 def _for_program(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
-    if not (redirect.current() or _is_lasting() or marked_variables({})):
+    if not (redirect.current() or redirect.is_lasting() or marked_variables({})):
         if given is not None or not _told_natively:
             return given
         merged = {**children.inherited(), **_not_native(os.environ)}
@@ -181,7 +175,7 @@ def _note_start(process: Any, environment: Mapping[Any, Any]) -> None:
             children.before_write(
                 process, partial(_before_input, process.pid, words, is_on_standby)
             )
-    elif between.gap.in_suite and _is_lasting():
+    elif between.gap.in_suite and redirect.is_lasting():
         older_processes.left_alone[process] = True
 
 
@@ -261,7 +255,7 @@ def _before_fork() -> None:
     global _for_lasting_fork, _standby_for_fork
     older_processes.forget_ports()
     _standby_for_fork = _standby_for_children()
-    _for_lasting_fork = {**os.environ, **_changes_for(os.environ)} if _is_lasting() else {}
+    _for_lasting_fork = {**os.environ, **_changes_for(os.environ)} if redirect.is_lasting() else {}
     if not _for_lasting_fork and (capture := redirect.active) and capture.run:
         capture.variables = {**capture.variables, **_changes_for(os.environ)}
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
 
 from playhead import hooks
-from playhead.hooks import routing
+from playhead.hooks import children, routing
 from playhead.hooks.routing import STAND_IN, Route, SessionRouting, routing_for
 from playhead.providers.headers import KEY_HEADERS
 from playhead.sdk.attached import applied
@@ -28,6 +28,7 @@ from playhead.sdk.threads import follow_threads, inherited_variable
 from playhead.session.upstreams import PLACEHOLDER, Upstream, real_key, stays_here
 from playhead.transport.addresses import gateway_path
 from playhead.transport.endpoint import endpoint
+from playhead.transport.standing import standing
 from playhead.transport.telemetry import is_telemetry
 
 if TYPE_CHECKING:
@@ -139,6 +140,12 @@ def outlived() -> Capture | None:
 def current() -> Capture | None:
     """The block that this thread's or task's calls belong to."""
     return outlived() or active
+
+
+def is_lasting() -> bool:
+    """The process that is starting may serve a later block."""
+    may_end_first = children.is_awaited.get() and not standing.fixture
+    return between.is_leading and not (may_end_first or outlived())
 
 
 def _route(method: str, url: str, headers: Mapping[str, str], proxy: str) -> Route | None:

@@ -144,6 +144,7 @@ def end_run(request: Request, run: RunName, data: api.End, trace_id: TraceId = N
         data.outcome,
         keys=tuple(data.keys) or found.info.keys,
         direct_calls=data.direct_calls or found.info.direct_calls,
+        privileged=data.privileged or found.info.privileged,
     )
     if summary is None:
         raise has_ended(run)

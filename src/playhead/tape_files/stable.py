@@ -49,6 +49,7 @@ def write_stable_tape(tape: Tape, previous: Tape | None, path: Path) -> bool:
         and (_essence(previous.records) if previous.outside else old_body) == essence
         and previous.info.in_teardown == info.in_teardown
         and previous.info.captures_outside == info.captures_outside
+        and previous.info.privileged == info.privileged
         and _direct_callers(previous.info) == _direct_callers(info)
     ):
         return False

@@ -223,7 +223,7 @@ class Case:
         result = CaseResult(name=self.name, tape=self.location.tape, **structs.asdict(verdict))
         if self.tape:
             result.steps, result.stale_steps = len(self.tape.steps), stale_steps(self.tape)
-        result.renamed_steps = report.status.renamed
+        result.renamed_steps, result.unfiltered = report.status.renamed, report.unfiltered
         if self.agent_run.spec.is_live:
             result.notices = report.outside_notices
         else:

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from playhead.compare.mismatch import Difference
+from playhead.runner.unfiltered import Unfiltered
 from playhead.tape_tests.changes import RequestChange
 
 Status: TypeAlias = Literal[
@@ -83,6 +84,7 @@ class CaseResult(Struct, kw_only=True, omit_defaults=True):
     """The tape did not record outside calls, so those of its tools are sent for real."""
     outside_served: int = 0
     notices: list[str] = []
+    unfiltered: Unfiltered | None = None
     output: str = ""
     """The end of what a failed command printed."""
     changes: list[RequestChange] = []

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from playhead.model.figures import count, dollars, named_steps
 from playhead.model.values import printable
+from playhead.runner.unfiltered import merged
 from playhead.session.refusals import Explanation, Shell, volatile_setting
 from playhead.tape_tests.causes import Cause, edits_of
 from playhead.tape_tests.results import CaseResult, CaseVerdict
@@ -51,6 +52,8 @@ def _remarks(results: Sequence[CaseResult]) -> Iterator[Line]:
     yield from (Line(printable(notice), "yellow") for notice in noticed[:_TAPES_SHOWN])
     if len(noticed) > _TAPES_SHOWN:
         yield Line(f"And {count(len(noticed) - _TAPES_SHOWN, 'more notice')}.", "yellow")
+    for told in map(str, merged(result.unfiltered for result in results)):
+        yield Line(printable(told[0].upper() + told[1:]), "yellow")
     renamed = [f"{r.name} ({named_steps(r.renamed_steps)})" for r in results if r.renamed_steps]
     if renamed:
         yield Line(printable(f"Volatile values were renamed in answers: {_some_of(renamed)}."))

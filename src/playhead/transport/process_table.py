@@ -7,7 +7,7 @@ import os
 import struct
 import sys
 from _socket import AF_INET, AF_INET6, SOCK_DGRAM, SOCK_RAW, inet_ntop, socket
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -87,6 +87,29 @@ def name_of(thread: int) -> str:
     return _read(thread, "comm").strip()
 
 
+def activity_of(thread: int) -> tuple[bool, int]:
+    """On Linux: whether it wants to run, and for how many ticks it has."""
+    fields = _read(thread, f"task/{thread}/stat").rpartition(")")[2].split()
+    return fields[0] in "RD", int(fields[11]) + int(fields[12])
+
+
+def children_of(thread: int) -> set[int]:
+    """On Linux."""
+    return {*map(int, _read(thread, f"task/{thread}/children").split())}
+
+
+def filters_of(pid: int) -> int:
+    """How many seccomp filters it is under."""
+    return int(_status(pid).get("Seccomp_filters", 0))
+
+
+def shows_only_descendants() -> bool:
+    """Yama keeps the memory of any other process from this one, as on Ubuntu."""
+    with suppress(OSError):
+        return _read("sys", "kernel/yama/ptrace_scope").strip() == "1"
+    return False
+
+
 def privileged_name(pid: int) -> str | None:
     """Its name, if it has gained rights as `sudo` does. The rest of it cannot be read then."""
     if not _IS_LINUX:
@@ -134,6 +157,43 @@ def sockets_of(pid: int) -> tuple[dict[Hashable, int], int]:
             if (file := os.readlink(f"/proc/{pid}/fd/{name}")).startswith("socket:["):
                 sockets[int(file[8:-1])] = int(name)
     return sockets, len(names)
+
+
+def socket_at(pid: int, descriptor: int) -> int:
+    """Its inode, on Linux."""
+    return os.stat(f"/proc/{pid}/fd/{descriptor}").st_ino
+
+
+def readable_sockets() -> set[Any]:
+    """Those of all the processes that this one may look into."""
+    names: set[Hashable] = set()
+    for pid in pids():
+        with suppress(OSError):
+            names.update(sockets_of(pid)[0])
+    return names
+
+
+def connections_around(pid: int, tables: Iterable[str]) -> dict[int, Peer]:
+    """By inode, those that its user has made in its network. Linux tells this of any process."""
+    user, rows = _status(pid)["Uid"].split()[-1], [*_listed(pid, tables)]
+    listening = {row[1][-4:] for row in rows if int(row[3], 16) == _LISTEN}
+    return {
+        int(inode): _peer(_ip_in(other), int(other[-4:], 16), own[:-4] == other[:-4])
+        for _, own, other, _, _, _, _, owner, _, inode, *_ in rows
+        if owner == user and inode != "0" and own[-4:] not in listening
+    }
+
+
+def _listed(pid: int, tables: Iterable[str]) -> Iterator[list[str]]:
+    for name in tables:
+        with suppress(FileNotFoundError):
+            yield from (line.split() for line in _read(pid, f"net/{name}").splitlines()[1:])
+
+
+def _ip_in(end: str) -> str:
+    words = (int(end[at : at + 8], 16) for at in range(0, end.index(":"), 8))
+    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
+    return inet_ntop(AF_INET if len(packed) == 4 else AF_INET6, packed)
 
 
 def peers_of(pid: int, sockets: Mapping[Hashable, int]) -> dict[Hashable, Peer | None]:
@@ -228,10 +288,9 @@ def _other_end(inode: int, pid: int) -> int | None:
     inodes: dict[tuple[str, str], int] = {}
     # A reading may skip a row while others come and go.
     for name in ("tcp", "tcp6", "tcp", "tcp6"):
-        with suppress(FileNotFoundError):
-            rows = (line.split() for line in _read(pid, f"net/{name}").splitlines()[1:])
-            ends = ((r[1].removeprefix(_MAPPED), r[2].removeprefix(_MAPPED), r[9]) for r in rows)
-            inodes |= {(own, other): int(number) for own, other, number in ends}
+        rows = _listed(pid, [name])
+        ends = ((r[1].removeprefix(_MAPPED), r[2].removeprefix(_MAPPED), r[9]) for r in rows)
+        inodes |= {(own, other): int(number) for own, other, number in ends}
         for (own, other), number in inodes.items():
             if number == inode and (other, own) in inodes:
                 return inodes[other, own]
@@ -302,7 +361,7 @@ def _status(pid: int) -> dict[str, str]:
     return dict(line.partition(":")[::2] for line in _read(pid, "status").splitlines())
 
 
-def _read(pid: int, name: str) -> str:
+def _read(pid: int | str, name: str) -> str:
     # Not `open`, which is slower, and which a test may have replaced.
     file, content = os.open(f"/proc/{pid}/{name}", os.O_RDONLY), b""
     try:

@@ -113,7 +113,9 @@ class EmbeddedServer:
 
 
 def _password(credentials: bytes) -> bytes:
+    """Or the user's name, if there is none."""
     try:
-        return b64decode(credentials.partition(b" ")[2]).partition(b":")[2]
+        user, _, password = b64decode(credentials.partition(b" ")[2]).partition(b":")
+        return password or user
     except binascii.Error:
         return b""

@@ -32,8 +32,9 @@ def proxy_variables(
     # A model or an MCP server may be on this machine too.
     variables |= {"NO_PROXY": address, "ALL_PROXY": None}
     variables |= {name.lower(): value for name, value in variables.items()}
+    # DuckDB itself reads this spelling, and fails on a second colon. Other clients read both.
+    variables["HTTP_PROXY"] = f"http://{token}@{address}"
     if not environment.get("HTTP_PROXY"):
-        # DuckDB reads only this spelling, and fails on the credentials. Other clients read both.
         del variables["HTTP_PROXY"]
     variables["PLAYHEAD_CAPTURE_SPKI"] = endpoint.authority.spki
     system = ssl.get_default_verify_paths().openssl_cafile
