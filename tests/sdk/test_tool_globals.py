@@ -307,6 +307,12 @@ QUESTIONS = {
     "drawn-in-another-class": (f'{ROW}\nX = json.loads(\'{{"id": "<who>"}}\')', "X['id']"),
     "sum": ("X = 0\nX += ord(load()[-1])", "X"),
     "counted-on": ("X = ord(load()[-1])\nX += 1", "X"),
+    "counter": ("PAGE = 0\nfor _ in range(int(load()[1:])): PAGE += 1", "PAGE"),
+    "history": ("HISTORY = []\nHISTORY.append(load())", "HISTORY[-1]"),
+    "added-to": ("X = [load()]", "X.append(1) or X"),
+    "missing-key": ("X = json.loads('{\"u41\": 1}'.replace(load(), 'user'))", "X.get('user')"),
+    "no-object": ("class A: n = 1\nX = A() if load() == 'u41' else None", "X and X.n"),
+    "iterator": ("X = map(str, [load()])", "next(X)"),
     "list": ("X = [load()]", "'a' in X"),
     "set": ("X = set()\nX.add(load())", "len(X)"),
     "emptied": ("CART = []\nCART.append(load())", "CART.pop()"),
@@ -586,7 +592,7 @@ ROWS = {str(n): n for n in range(50_000)}
 WORKERS = [LOG, CLIENT, LOCK, random.Random()]
 ADDRESS = httpx.URL(f"http://{HOST}")
 SIGNING, LOGIN, DSN = "zq7Xk29fLq0", {"password": "zqseven"}, "db://app:zq7pw@host/x"
-COUNT, TURN, LEDGER, STATUS = 0, 0, [], {"o-1": "paid"}
+COUNT, LEDGER, STATUS = 0, [], {"o-1": "paid"}
 LAST, SEEN, IS_READY = "nothing", {"order": "none"}, False
 HISTORY, CACHE, DATA = [], {}, pathlib.Path(FOLDER, "data").resolve()
 ORDERS = {"o-1": {"due": datetime.date.today() + datetime.timedelta(seconds=NUMBER)}}
@@ -620,19 +626,22 @@ def in_another_test(address):
     return Crm(address, "key"), Settings(started=address)
 
 def turn():
-    global TURN
-    TURN += 1
-    HISTORY.append(TURN)
-    CACHE[TURN] = "seen"
+    HISTORY.append(time.time())
+    price(len(HISTORY))
+
+def price(item):
+    if item not in CACHE:
+        CACHE[item] = 5
+    return CACHE[item]
 
 def refund(order):
     global COUNT, LAST, IS_READY
     COUNT, LAST, IS_READY = COUNT + 1, "refund", True
     LEDGER.append(order)
     STATUS[order], SEEN["order"] = "refunded", order
-    [START, FOLDER, NUMBER, RUN, LETTERS, BROWSER, KEY, HOST, ENV, IS_CI, REQUEST.get(), TURN]
+    [START, FOLDER, NUMBER, RUN, LETTERS, BROWSER, KEY, HOST, ENV, IS_CI, REQUEST.get()]
     [LOG, CLIENT, LOCK, ROWS["1"], SIGNING, LOGIN["password"], DSN, SHOP, BILLING, FETCH]
-    [len(HISTORY), CACHE.get(order), DATA, ORDERS[order], CRM.ask(), SETTINGS.model_dump()]
+    [HISTORY.append(order), price(order), DATA, ORDERS[order], CRM.ask(), SETTINGS.model_dump()]
     [WORKERS, ADDRESS]
     return len(LEDGER)
 """
@@ -648,7 +657,6 @@ def test_an_unchanged_agent_replays(start, monkeypatch, tmp_path, after_another_
         agent = start(f"import settings\n{UNCHANGED}", "refund('o-1')", "CACHE = {'a': 1}")
         if mode == after_another_test:
             agent.turn()
-            agent.look()
         with getattr(playhead, mode)("run"):
             results.append([agent.turn() or agent.look() for _ in range(3)])
         monkeypatch.delenv("SHOP_API_KEY", raising=False)
@@ -662,6 +670,8 @@ BY_THE_MACHINE = {
     "ci": "SET = 5\nif os.getenv('CI'):\n    OTHER = 1\n\n    SET = 30",
     "key": "if 'SHOP_API_KEY' in os.environ:\n    SET = True\nelse:\n    SET = False",
     "inline": "SET = 'cpu' if os.getenv('CI') else 'cuda'",
+    "client": "import openai\nKEY = os.getenv('SHOP_API_KEY')\n"
+    "SET = openai.OpenAI(api_key=KEY) if KEY else None",
     "import": "try:\n    __import__(os.getenv('CI', 'os'))\n    SET = True\n"
     "except ImportError:\n    SET = False",
 }
@@ -695,18 +705,23 @@ LOGINS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("kind", "was_set"), [*((kind, True) for kind in [*LOGINS][:-1]), ("alias", False)]
-)
-def test_what_another_marked_tool_sets_is_not_compared(start, kind, was_set):
-    setup, statement, expression = LOGINS[kind]
+@pytest.mark.parametrize(("setup", "statement", "expression"), LOGINS.values(), ids=LOGINS)
+def test_what_another_marked_tool_sets_counts_only_if_it_ran_outside(
+    start, setup, statement, expression
+):
+    setup += f"\n@playhead.tool\ndef login(who): {statement}"
     for mode in ("record", "replay"):
-        agent = start(f"{setup}\n@playhead.tool\ndef login(who): {statement}", expression)
-        if was_set and mode == "record":
-            agent.login("alice")
-        with getattr(playhead, mode)("run"):
+        agent = start(setup, expression)
+        with getattr(playhead, mode)("inside"):
             agent.login("alice")
             assert agent.look() == "alice"
+
+    (agent := start(setup, expression)).login("alice")
+    with playhead.record("outside"):
+        agent.look()
+    (agent := start(setup, expression)).login("bob")
+    with pytest.raises(playhead.TapeMismatch, match=r"context\.global"), playhead.replay("outside"):
+        agent.look()
 
 
 def test_tasks_that_overlap_are_told_apart_by_a_context_variable(start):

@@ -1,17 +1,23 @@
 """What a library keeps around a marked tool tells its calls apart, and refuses no unchanged one."""
 
+import queue
 import sqlite3
 import uuid
 from contextlib import closing
 from datetime import datetime
 from types import SimpleNamespace
 
+import httpx
+import httpx2
+import jinja2
+import openai
 import pytest
 import sqlalchemy
 from langchain_core.documents import Document
 from sqlalchemy import orm
 
 import playhead
+from tests.support.wire import everything_stored
 
 
 class Base(orm.DeclarativeBase):
@@ -46,12 +52,16 @@ def first_id(documents):
     return documents[0].id
 
 
-HELD = None
+HELD, HTTP = None, httpx2.Client(verify=False)
+
+
+def plan_held():
+    return HELD.plan
 
 
 @playhead.tool
 def look():
-    return uuid.uuid4().hex if bool(HELD) else ""
+    return uuid.uuid4().hex if id(HELD) else ""
 
 
 def in_self(held):
@@ -99,7 +109,29 @@ def with_store(_, who):
     from langchain_core.embeddings import DeterministicFakeEmbedding
     from langchain_core.vectorstores import InMemoryVectorStore
 
-    return [who, InMemoryVectorStore.from_texts(["a"], DeterministicFakeEmbedding(size=2))]
+    return InMemoryVectorStore.from_texts([who], DeterministicFakeEmbedding(size=2))
+
+
+def with_agent(_, who):
+    from pydantic_ai import Agent
+
+    return Agent("test", instructions=f"You serve {who}")
+
+
+def with_chain(_, who):
+    from langchain_core.prompts import ChatPromptTemplate
+    from langchain_openai import ChatOpenAI
+
+    return ChatPromptTemplate([("system", who)]) | ChatOpenAI(api_key="unused")
+
+
+def client(**options):
+    return openai.OpenAI(http_client=HTTP, **{"api_key": "unused"} | options)
+
+
+def queued(_, who):
+    (waiting := queue.SimpleQueue()).put(who)
+    return waiting
 
 
 def with_mesh(_, who):
@@ -122,23 +154,63 @@ HOLDINGS = {
     "documents": lambda _, who: documents(who, 2),
     "many-documents": lambda _, who: documents(who, 200),
     "mesh": with_mesh,
+    "template": lambda _, who: jinja2.Template(f"Dear {who}, {{{{ text }}}}"),
+    "select": lambda _, who: sqlalchemy.select(User).filter_by(name=who),
+    "query": lambda session, who: session.query(User).filter_by(name=who),
+    "queue": queued,
+    "request": lambda _, who: httpx.Request("GET", f"http://localhost/{who}"),
+    "clients-key": lambda _, who: client(api_key=f"zq7Xk29fLq0{who}"),
+    "clients-project": lambda _, who: client(project=who),
+    "clients-host": lambda _, who: client(base_url=f"https://{who}.shop.test"),
+    "vector-store": with_store,
+    "agent": with_agent,
+    "chain": with_chain,
 }
-GLOBAL = ("emptied-row", "stamped-row", "sqlite-rows")
+SLOW = ("vector-store", "agent", "chain")
 
 
+@pytest.mark.parametrize("ask", [in_self, in_a_global])
 @pytest.mark.parametrize(
-    ("hold", "ask"),
-    [
-        *(pytest.param(it, in_self, id=n) for n, it in HOLDINGS.items()),
-        *(pytest.param(HOLDINGS[n], in_a_global, id=f"global-{n}") for n in GLOBAL),
-        pytest.param(with_store, in_self, id="vector-store", marks=pytest.mark.whole),
-    ],
+    "hold",
+    [pytest.param(it, id=n, marks=[pytest.mark.whole] * (n in SLOW)) for n, it in HOLDINGS.items()],
 )
 def test_each_call_gets_its_own_result(session, hold, ask):
     with playhead.record("run"):
         recorded = [ask(hold(session, who)) for who in ("al", "bob")]
     with playhead.replay("run"):
         assert [ask(hold(session, who)) for who in ("bob", "al")] == recorded[::-1]
+    assert b"zq7" not in everything_stored()
+
+
+@pytest.mark.parametrize("ask", [in_self, in_a_global])
+def test_a_client_may_be_set_up_otherwise_on_another_machine(monkeypatch, ask):
+    laptop = {"OPENAI_API_KEY": "zq7Xk29fLq0zq7Xk29fLq0", "OPENAI_ORG_ID": "org-1"}
+    ci = {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": "https://gateway.shop.test/v1"}
+    results = []
+    for block, variables in [(playhead.record("run"), laptop), (playhead.replay("run"), ci)]:
+        with monkeypatch.context() as patch:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            held = client(api_key=None)
+            with block:
+                results.append(ask(held))
+    assert results[0] == results[1]
+
+
+def test_a_row_that_a_tools_commit_emptied_is_known_by_its_key(session):
+    save, plan = playhead.tool(name="save")(lambda: session.commit()), playhead.tool(plan_held)
+
+    def agent(who):
+        global HELD
+        HELD = stamped(session, who)
+        return save(), plan()
+
+    with playhead.record("run"):
+        agent("al")
+    with playhead.replay("run"):
+        agent("al")
+    with pytest.raises(playhead.TapeMismatch, match=r"HELD\.name"), playhead.replay("run"):
+        agent("bob")
 
 
 def test_a_random_id_counts_if_the_code_names_it():

@@ -1,6 +1,6 @@
 """Comparing the data that a marked tool can read beside its arguments."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from playhead.model.values import Json, JsonObject, encode
 from playhead.secrets.markers import MARKER_START, MARKERS, slow_digest
@@ -15,6 +15,7 @@ _UNREAD = "data to compare", UNREADABLE
 
 GLOBALS = "global"
 """The part of a context that holds them. As a keyword, it is no argument's name."""
+_CHANGED = "*"
 
 # The fields of a global's entry, each of which it may lack.
 DIGEST = "digest"
@@ -63,18 +64,45 @@ def _masked(entry: JsonObject, masker: "Masker") -> JsonObject:
     return entry
 
 
+def with_changed(context: JsonObject, as_changed: JsonObject) -> JsonObject:
+    """Beside each part that has tools' changes undone, that part as it is, under `*NAME`.
+
+    Other code may have given it the very value that a tool had left, and does so in a replay too.
+    """
+
+    def beside(parts: JsonObject, others: JsonObject) -> JsonObject:
+        differing = (name for name in others if name != GLOBALS and others[name] != parts.get(name))
+        return parts | {_CHANGED + name: others[name] for name in differing}
+
+    entries = beside(_entries(context), _entries(as_changed))
+    return beside(context, as_changed) | ({GLOBALS: entries} if entries else {})
+
+
 def comparable(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
     """What must be equal in the two, apart from their globals."""
-    return _comparable(recorded | {GLOBALS: None}, got | {GLOBALS: None})
+    return _comparable(_both_ways(recorded | {GLOBALS: None}), _both_ways(got | {GLOBALS: None}))
 
 
 def comparable_globals(recorded: JsonObject, got: JsonObject) -> tuple[Json, Json]:
-    old, new = _entries(recorded), _entries(got)
-    pairs = {name: pair for name in old if name in new if (pair := _pair(old[name], new[name]))}
+    old, new = _both_ways(_entries(recorded)), _both_ways(_entries(got))
+    pairs = {}
+    for name in old[0] | new[0]:
+        tried = [_pair(a[name], b[name]) for a in old for b in new if name in a and name in b]
+        if tried and not any(pair is None or pair[0] == pair[1] for pair in tried):
+            pairs[name] = cast("tuple[Json, Json]", tried[0])
     return (
         {GLOBALS: {name: pair[0] for name, pair in pairs.items()}},
         {GLOBALS: {name: pair[1] for name, pair in pairs.items()}},
     )
+
+
+def _both_ways(parts: JsonObject) -> list[JsonObject]:
+    """With tools' changes undone, and then as it is, if that differs."""
+    changed = {name[1:]: parts[name] for name in parts if name.startswith(_CHANGED)}
+    if not changed:
+        return [parts]
+    undone = {name: parts[name] for name in parts if not name.startswith(_CHANGED)}
+    return [undone, undone | changed]
 
 
 def _pair(old: JsonObject, new: JsonObject) -> tuple[Json, Json] | None:
@@ -104,15 +132,9 @@ def globals_in(context: JsonObject | None, only_fixed: bool = False) -> dict[str
     return {
         name: str(entry.get(MASKED, entry[DIGEST]))
         for name, entry in _entries(context or {}).items()
-        if DIGEST in entry and not (only_fixed and entry.keys() != {DIGEST})
+        if DIGEST in entry and not name.startswith(_CHANGED)
+        if not (only_fixed and entry.keys() != {DIGEST})
     }
-
-
-def leaves_out(recorded: JsonObject | None, got: JsonObject | None) -> bool:
-    if recorded is None or got is None:
-        return False
-    lacks_global = not _entries(got).keys() <= _entries(recorded).keys()
-    return lacks_global or NOT_COMPARED.encode() in encode(recorded)
 
 
 def is_closer(one: dict[str, str], other: dict[str, str], asked: dict[str, str]) -> bool:
@@ -127,23 +149,29 @@ def _entries(context: JsonObject) -> dict[str, JsonObject]:
     return {name: entry for name, entry in entries if isinstance(entry, dict)}
 
 
-def _comparable(recorded: Json, got: Json) -> tuple[Json, Json]:
-    """Both values without the parts that either side leaves out."""
+def _comparable(old: list[Json], new: list[Json]) -> tuple[Json, Json]:
+    """The first of each, without the parts that either side leaves out or that have a match."""
+    recorded, got = old[0], new[0]
     if NOT_COMPARED in (recorded, got):
         return None, None
     if UNREADABLE in (recorded, got):
         return _UNREAD
+    if recorded != got and any(each in new for each in old):
+        return None, None
     if isinstance(recorded, dict) and isinstance(got, dict):
-        old, new = {}, {}
-        for name in recorded | got:
-            if name in recorded and name in got:
-                old[name], new[name] = _comparable(recorded[name], got[name])
-            elif recorded.get(name, NOT_COMPARED) != NOT_COMPARED:
-                old[name] = recorded[name]
-            elif got.get(name, NOT_COMPARED) != NOT_COMPARED:
-                new[name] = got[name]
-        return old, new
+        pairs = {name: _comparable(_at(old, name), _at(new, name)) for name in recorded | got}
+        return (
+            {name: pair[0] for name, pair in pairs.items() if pair[0] is not ...},
+            {name: pair[1] for name, pair in pairs.items() if pair[1] is not ...},
+        )
     if isinstance(recorded, list) and isinstance(got, list) and len(recorded) == len(got):
-        pairs = list(map(_comparable, recorded, got))
-        return [old for old, _ in pairs], [new for _, new in pairs]
+        rows = [_comparable(_at(old, at), _at(new, at)) for at in range(len(got))]
+        return [one for one, _ in rows], [other for _, other in rows]
     return recorded, got
+
+
+def _at(values: list[Json], key: str | int) -> list[Json]:
+    """`...` stands for a part that a dict lacks."""
+    if isinstance(key, str):
+        return [each.get(key, ...) for each in values if isinstance(each, dict)]
+    return [each[key] for each in values if isinstance(each, list) and len(each) == len(values[0])]

@@ -17,7 +17,6 @@ from playhead.compare.tool_context import (
     comparable_globals,
     globals_in,
     is_closer,
-    leaves_out,
 )
 from playhead.compare.walker import first
 from playhead.model.records import Record
@@ -158,7 +157,7 @@ class ToolTrack:
             if best and not is_closer(held, self._globals[best[0]], wanted):
                 continue
             match = self._compare(step, asked, self._renaming)
-            if match.difference is not None or self._hides_difference(step, asked):
+            if match.difference is not None:
                 continue
             best = step, match
             # A global that varies refuses no call, but a later one may have had the same value.
@@ -210,27 +209,13 @@ class ToolTrack:
     def calls_inside(self, step: ToolStep) -> list[ModelStep]:
         return [each for each in self._steps_inside(step) if isinstance(each, ModelStep)]
 
-    def _hides_difference(self, step: ToolStep, asked: ToolAsked) -> bool:
-        """Whether it matches only since a tool had changed the data by then, and so the data was
-        left out. The same call from before that change shows that it differs."""
-        unserved, context = self._unserved[asked.tool], step.run.context if step.run else None
-        if step is next(iter(unserved)) or not leaves_out(context, asked.context):
-            return False
-        recorded = ToolAsked(asked.tool, _arguments_of(step), context)
-        alike = self._shortlists[asked.tool][-1].of([asked.arguments, {}])
-        return any(
-            self._compare(each, recorded, None).difference is None
-            and self._compare(each, asked, self._renaming).difference is not None
-            for each in self._candidates(s for s in alike if s in unserved and s.index < step.index)
-        )
-
     def _likely(self, asked: ToolAsked) -> Iterator[ToolStep]:
         """The next one, which it nearly always is, and then the others that may match."""
         unserved = self._unserved.get(asked.tool, {})
         if due := next(self._candidates(unserved), None):
             yield due
             tried = {due}
-            # The second list has the calls with a global that is no longer compared.
+            # The second list has the calls that lack one of these globals.
             for shortlist in self._shortlists[asked.tool]:
                 likely = shortlist.of([asked.arguments, globals_in(asked.context)])
                 yield from self._candidates(s for s in likely if s in unserved and s not in tried)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 _LOADS_FIELD = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 GROWERS = ("append", "appendleft", "add", "extend", "insert")
+TESTED = "?"
+"""As an attribute in `Names.uses`: it is a condition."""
 _SETTERS = ("set", "update")
 _READS_KEY = ("BINARY_SUBSCR", "STORE_SUBSCR", "BINARY_OP")
 _GETTERS = ("get", "getint", "getfloat", "getboolean")
@@ -76,13 +78,6 @@ def _names(code: CodeType, receiver: str | None) -> Names:
     return Names(*(frozenset().union(*kind) for kind in zip(own, *inner, strict=True)))
 
 
-@cache
-def rebound_in(code: CodeType) -> frozenset[str]:
-    """The variables around it that it gives a value."""
-    steps = dis.get_instructions(code)
-    return frozenset(step.argval for step in steps if step.opname == "STORE_DEREF")
-
-
 def _imports(steps: list[dis.Instruction]) -> Iterator[str]:
     for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
@@ -106,9 +101,9 @@ def _uses(steps: list[dis.Instruction]) -> Iterator[str]:
         if after.opname in (*_LOADS_FIELD, "STORE_ATTR"):
             if not (after.argval in _GETTERS and is_key(at + 2)):
                 yield f"{step.argval}.{after.argval}"
-        elif not (is_key(at + 1) and steps[at + 2].opname in _READS_KEY) and not any(
-            test in after.opname for test in ("POP_JUMP", "TO_BOOL")
-        ):
+        elif any(test in after.opname for test in ("POP_JUMP", "TO_BOOL")):
+            yield f"{step.argval}.{TESTED}"
+        elif not (is_key(at + 1) and steps[at + 2].opname in _READS_KEY):
             yield f"{step.argval}."
 
 

@@ -32,6 +32,7 @@ from playhead.sdk.plain_objects import (
     is_own_collection,
     per_class,
 )
+from playhead.sdk.tool_changes import Items, Members, are_same
 from playhead.secrets.markers import MARKER_START, NOT_COMPARED, slow_digest
 
 LONGEST_TEXT = 10_000
@@ -55,10 +56,6 @@ Read = Callable[[Any], dict[Any, Any]]
 Batch = list[Any]
 
 
-class Changed(Exception):
-    """A marked tool has changed some of the data."""
-
-
 class Contents:
     """What some lists, sets, dicts or objects hold at one moment."""
 
@@ -79,29 +76,28 @@ class Contents:
                     yield holder, self._whole(*old), self._whole(*new)
 
     def _whole(self, keys: Batch, items: Batch) -> object:
-        return items if self.keys is None else dict(zip(keys, items, strict=True))
+        if self.keys is None:
+            return (Members if issubclass(type(self.held[0]), set) else Items)(items)
+        return dict(zip(keys, items, strict=True))
 
     def _each(self) -> Iterator[tuple[Batch, Batch]]:
         keys, items = iter(self.keys or ()), iter(self.items)
         return (([*islice(keys, size)], [*islice(items, size)]) for size in self.sizes)
 
 
-def are_same(before: Collection[object], now: Collection[object]) -> bool:
-    return len(before) == len(now) and all(map(is_, before, now))
-
-
 class DataText:
     """Reads one value. A subclass says what to leave out. An owner is as in `module_source`."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_repeat: bool = True) -> None:
         self._waiting: deque[tuple[str, Batch]] = deque()
         self._pieces: list[str] = []
         self._read: list[Batch] = []
         """Holding each object keeps its id from passing to another."""
         self._seen: set[int] = set()
         self._labelled: set[int] = set()
-        self._repeats_left = _MOST_REPEATED
+        self._repeats_left = _MOST_REPEATED if may_repeat else -1
         self._numbers: dict[int, int] = {}
+        self.passed_over: Batch = []
 
     def of(self, value: object, owner: str = "") -> str:
         self._waiting.append((owner, [value]))
@@ -112,12 +108,26 @@ class DataText:
         text = " ".join(self._pieces)
         return text if len(text) <= LONGEST_TEXT else _in_short(text.encode(errors="replace"))
 
-    def watch(self, contents: Contents) -> None:
-        """May raise `Changed`."""
+    def contents(self, holders: Batch, read: Read | None = None) -> Contents:
+        """Of what can change."""
+        return Contents(holders, read)
+
+    def reader(self, sample: object) -> Read | None:
+        """For objects that are read by their fields."""
+        return attribute_reader(type(sample)) if _has_fields(sample) else None
+
+    def scalars(self, batch: Batch) -> Batch:
+        return batch
+
+    def stand_ins(self, owner: str, batch: Batch) -> Batch:
+        return [*map(self.stand_in, batch)]
 
     def stand_in(self, value: Any) -> object:
         """For what is neither plain data nor read by its fields."""
-        return data_in(value) if is_data(value) else None
+        if is_data(value):
+            return data_in(value)
+        self.passed_over.append(value)
+        return None
 
     def ruled_names(self, owner: str) -> Collection[str]:
         """The keys of a table that `column` must be asked about."""
@@ -130,7 +140,7 @@ class DataText:
     def _split(self, owner: str, batch: Batch) -> None:
         kinds = set(map(type, batch))
         if kinds <= _SCALARS:
-            self._pieces.append(_scalars_text(batch))
+            self._pieces.append(_scalars_text(self.scalars(batch)))
             return
         if labelled := set(filter(is_own_collection, kinds)):
             self._attributes(owner, [each for each in batch if type(each) in labelled])
@@ -149,13 +159,12 @@ class DataText:
         unread = {id(each): each for each in collections if id(each) not in self._labelled}
         self._labelled.update(unread)
         if any(map(attributes_of, unread.values())):
-            self.watch(contents := Contents([*unread.values()], attributes_of))
-            self._fields(owner, contents, dict)
+            self._fields(owner, self.contents([*unread.values()], attributes_of), dict)
 
     def _take(self, owner: str, batch: Batch, family: Any) -> None:
         if family is str:
             plain = [each if type(each) in _SCALARS else _scalar(each) for each in batch]
-            self._pieces.append(_scalars_text(plain))
+            self._pieces.append(_scalars_text(self.scalars(plain)))
         elif family is type(ABSENT):
             self._pieces.append("absent")
         elif family is tuple:
@@ -165,16 +174,14 @@ class DataText:
         elif not (batch := self._unrepeated(batch)):
             return
         elif family is list or family is set:
-            self.watch(contents := Contents(batch))
-            self._items(owner, contents, is_set=family is set)
-        elif family is dict or _has_fields(batch[0]):
-            self.watch(
-                contents := Contents(batch, None if family is dict else attribute_reader(family))
-            )
-            self._fields(owner, contents, family)
+            self._items(owner, self.contents(batch), is_set=family is set)
+        elif family is dict:
+            self._fields(owner, self.contents(batch), dict)
+        elif read := self.reader(batch[0]):
+            self._fields(owner, self.contents(batch, read), family)
         else:
             self._pieces.append("other")
-            self._waiting.append((owner, [*map(self.stand_in, batch)]))
+            self._waiting.append((owner, self.stand_ins(owner, batch)))
 
     def _unrepeated(self, batch: Batch) -> Batch:
         """Equal data may share more parts or fewer. So only in a circle or a mesh, where reading
@@ -205,7 +212,7 @@ class DataText:
     def _fields(self, owner: str, contents: Contents, kind: type) -> None:
         rows = contents.held
         keys = rows[0].keys() if len(rows) == 1 else set(contents.keys or ())
-        if len(keys) > _MOST_COLUMNS:
+        if len(keys) > _MOST_COLUMNS and kind is dict:
             names = {name for name in self.ruled_names(owner) if name in keys}
         else:
             names = {key for key in keys if issubclass(type(key), str | int)}
@@ -240,10 +247,10 @@ class DataText:
         if issubclass(family, tuple | list | set):
             keys = [self._sort_key(owner, each, depth - 1) for each in value]
             return ",".join(sorted(keys) if family is set else keys)
-        if family is not dict and not _has_fields(value):
+        if (read := dict if family is dict else self.reader(value)) is None:
             name = getattr(value, "__name__", "") if callable(value) else ""
-            return str(name) + self._sort_key(owner, self.stand_in(value), depth - 1)
-        fields = value if family is dict else attribute_reader(family)(value)
+            return str(name) + self._sort_key(owner, self.stand_ins(owner, [value])[0], depth - 1)
+        fields = read(value)
         columns = (self.column(owner, str(name), [it], family) for name, it in fields.items())
         keys = [self._sort_key(it[0], it[1][0], depth - 1) for it in columns if it]
         return ",".join([family.__name__, *keys])

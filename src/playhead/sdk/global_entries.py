@@ -1,9 +1,9 @@
 """What a marked tool's record holds of one global: a digest or a marker, never the value."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from playhead.compare.tool_context import (
@@ -18,14 +18,10 @@ from playhead.compare.tool_context import (
 )
 from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults
-from playhead.sdk.code_names import rebound_in
 from playhead.sdk.data_text import (
     ABSENT,
     LONGEST_TEXT,
     Batch,
-    Changed,
-    Contents,
-    DataText,
     anywhere,
     has_parts,
     may_hold_secret,
@@ -34,16 +30,19 @@ from playhead.sdk.data_text import (
     stored_digest,
 )
 from playhead.sdk.library_data import DrawnFields, data_in, is_data
+from playhead.sdk.library_text import SnapshotText
 from playhead.sdk.module_source import owner_within
-from playhead.sdk.object_state import Snapshot, is_plain_mapping, is_stream
+from playhead.sdk.object_parts import NAMED, is_plain_mapping, is_source
 from playhead.sdk.own_source import Source, own_source
 from playhead.sdk.plain_objects import LEAVES, is_from_library
 from playhead.sdk.settings_fields import SettingsField
+from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.value_origins import (
     Kind,
     holds_words,
-    is_log,
+    is_cache,
     is_question,
+    may_be_unbuilt,
     may_vary,
     origin_of,
     spelled_values,
@@ -51,10 +50,14 @@ from playhead.sdk.value_origins import (
 from playhead.secrets.fields import SCHEME, hidden_fields
 from playhead.secrets.markers import MARKERS, Marker, slow_digest, source_name
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_secret_name, worth_searching
+from playhead.session.upstreams import PLACEHOLDER
 
 Keys = dict[str, list[str]]
 """The names of the variables that hold each key."""
-_NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
+
+
+class Shape(str):
+    """The value of an object whose parts have entries of their own."""
 
 
 class Found(NamedTuple):
@@ -67,6 +70,8 @@ class Found(NamedTuple):
     """The last name of the tool's."""
     keys_only: bool = False
     """A dict whose values have entries of their own."""
+    is_spare: bool = False
+    """It counts only against a call that has nothing else, as a row's primary key does."""
 
 
 class Uses(NamedTuple):
@@ -75,8 +80,6 @@ class Uses(NamedTuple):
     named: Collection[str]
     assigned: Collection[str]
     """The fields that it names, and those that it gives a value."""
-    assigns_to: Callable[[Batch], bool]
-    """Whether any marked tool does so in one of these objects."""
 
 
 class EntryReader:
@@ -87,18 +90,36 @@ class EntryReader:
         self._source, self._keys = own_source(), _key_variables()
 
     def entry(self, found: Found) -> JsonObject | None:
-        """None if it only tells what ran before."""
-        source, (_, owner, name, value, module, keys_only) = self._source, found
+        """None if it need not be compared."""
+        source, (_, owner, name, value, module, keys_only, is_spare) = self._source, found
         try:
-            is_counted = origin_of(source, owner, name)[0].kind is Kind.COUNTED
-            if is_counted or is_log(source, module, owner) or is_log(source, module, name):
+            filled = (each for each in (owner, name) if each in self._uses.assigned)
+            if any(is_cache(source, module, each) for each in filled):
                 return None
+            if value is None and may_be_unbuilt(source, owner, name, name in self._uses.assigned):
+                return None
+            if type(value) is Shape:
+                return {DIGEST: short_digest(value)} | (
+                    {VARIES: ""} if may_vary(source, owner, name, None) else {}
+                )
             text = self._text(value, owner_within(owner, name), keys_only)
-            return None if NOT_COMPARED in text else _entry(found, text, source, self._keys)
-        except Changed:
-            return None
+            if NOT_COMPARED in text:
+                return None
+            return _entry(found, text, source, self._keys) | ({VARIES: ""} if is_spare else {})
         except Exception:
             return {DIGEST: UNREADABLE}
+
+    def library_entries(self) -> Iterator[tuple[str, JsonObject]]:
+        """For the addresses and credentials in libraries' objects. A dummy key has none."""
+        for path, texts in self._snapshot.addresses.items():
+            yield path, {DIGEST: stored_digest(" ".join(map(anywhere, texts)), path)}
+        for path, texts in self._snapshot.credentials.items():
+            for at, text in enumerate(texts):
+                bare = SCHEME.sub("", text)
+                is_real = worth_searching(bare, SHORTEST_PASSWORD) and PLACEHOLDER not in text
+                if is_real or MARKERS.fullmatch(bare):
+                    found = Found(f"{path}{at or ''}", "", CREDENTIAL, text, "")
+                    yield found.path, _entry(found, text, self._source, self._keys)
 
     def field_entry(self, field: SettingsField) -> JsonObject | None:
         """By the rule for its variable. A default stands in for one that is unset."""
@@ -108,8 +129,6 @@ class EntryReader:
                 value = None
             text = None if value is None else self._text(value, name)
             return variable_entry(field.names, text, field.is_required)
-        except Changed:
-            return None
         except Exception:
             return {DIGEST: UNREADABLE}
 
@@ -134,23 +153,16 @@ class EntryReader:
         return any(may_vary(source, owner, name, None) for name in source.fields_of(owner))
 
 
-class _GlobalText(DataText):
+class _GlobalText(SnapshotText):
     """Without the fields that may vary."""
 
     def __init__(self, snapshot: Snapshot, source: Source, uses: Uses) -> None:
-        super().__init__()
-        self._snapshot, self._source, self._uses = snapshot, source, uses
+        super().__init__(snapshot)
+        self._source = source
         self._drawn = DrawnFields(uses.named)
 
-    def watch(self, contents: Contents) -> None:
-        self._snapshot.watch_all(contents)
-        if self._uses.assigns_to(contents.holders):
-            raise Changed
-
     def parts(self, holder: object) -> dict[Any, Any]:
-        parts = self._snapshot.unchanged(holder)
-        if self._snapshot.is_changed(holder) or self._uses.assigns_to([holder]):
-            raise Changed
+        parts = self._snapshot.parts(holder)
         if type(holder) is ClientDefaults:
             # Where there is no key, a client may be given no header for one.
             return {name: parts[name] for name in parts if not is_secret_name(str(name))}
@@ -158,24 +170,23 @@ class _GlobalText(DataText):
 
     def stand_in(self, value: Any) -> object:
         kind = type(value)
-        if kind is partial or is_plain_mapping(value) or is_stream(value) or is_data(value):
+        if kind is partial or is_plain_mapping(value) or is_source(value) or is_data(value):
             return self.parts(value)
         if kind is MethodType:
             return value.__name__, value.__self__
         if kind is FunctionType and not is_from_library(str(value.__globals__.get("__name__"))):
             cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-            return value.__name__, {
-                name: self.parts(cell)[""]
-                for name, cell in cells
-                if name not in rebound_in(value.__code__)
-            }
-        return value.__name__ if issubclass(type(value), _NAMED) else None
+            return value.__name__, {name: self.parts(cell)[""] for name, cell in cells}
+        return value.__name__ if issubclass(type(value), NAMED) else None
+
+    def varies(self, owner: str, name: str) -> bool:
+        return name in self._source.fields_of(owner) and may_vary(self._source, owner, name, None)
 
     def ruled_names(self, owner: str) -> Collection[str]:
-        return {*self._uses.assigned, *self._source.fields_of(owner)}
+        return self._source.fields_of(owner)
 
     def column(self, owner: str, name: str, values: Batch, of: type) -> tuple[str, Batch] | None:
-        if name in self._uses.assigned or self._drawn.leaves_out(of, name, values[0]):
+        if self._drawn.leaves_out(of, name, values[0]):
             return None
         if may_vary(self._source, owner, name, None):
             spelled = spelled_values(self._source, owner, name)

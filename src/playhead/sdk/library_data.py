@@ -21,6 +21,7 @@ from playhead.sdk.plain_objects import (
     COLLECTIONS,
     LEAVES,
     attribute_reader,
+    attributes_of,
     is_from_library,
     is_handle,
     per_class,
@@ -32,7 +33,7 @@ _VALUES = (Template, BaseException, re.Match, attrgetter, itemgetter)
 """Data, although no protocol says so."""
 _CLIENT_FIELDS = ("api_key", "_api_key")
 _ID_FIELD = re.compile(r"(.*_)?id_?")
-_RANDOM_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}")
+RANDOM_ID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[0-9a-f]{4}-?[0-9a-f]{12}")
 
 
 class DrawnFields:
@@ -69,12 +70,7 @@ class DrawnFields:
 
 
 def is_random_id(value: object) -> bool:
-    return issubclass(type(value), LEAVES) and bool(_RANDOM_ID.search(str(value)))
-
-
-def is_fitted(kind: type) -> bool:
-    """A model of machine learning. Its weights follow chance and the machine's arithmetic."""
-    return hasattr(kind, "fit")
+    return issubclass(type(value), LEAVES) and bool(RANDOM_ID.search(str(value)))
 
 
 @per_class
@@ -89,6 +85,10 @@ def is_row(kind: Any) -> bool:
 def _is_markup(kind: Any) -> bool:
     """Part of a parsed page, which links to every other part."""
     return hasattr(kind, "prettify") and is_from_library(kind.__module__)
+
+
+def is_url(kind: type) -> bool:
+    return kind.__name__.lower().endswith(("url", "uri"))
 
 
 def is_record(kind: type) -> bool:
@@ -125,6 +125,14 @@ def is_data(value: object, above: tuple[int, ...] = ()) -> bool:
     )
 
 
+def is_plain_value(value: object) -> bool:
+    """Data whose attributes are all that there is to it."""
+    kind = type(value)
+    return (
+        not (can_pickle(kind) or _is_array(kind)) and is_data(value) and bool(attributes_of(value))
+    )
+
+
 def data_in(value: Any) -> object:
     """What `value`, which `is_data`, holds: plain data, or further objects of that sort."""
     kind = type(value)
@@ -138,13 +146,13 @@ def data_in(value: Any) -> object:
         return value.string, value.regs
     if _is_read_response(value):
         return value.status_code, value._content
-    if kind.__name__.lower().endswith(("url", "uri")):
+    if is_url(kind):
         return str(value)  # As text, its loopback port may differ and its password is seen.
     if issubclass(kind, Set | MappingView):
         return set(value) if issubclass(kind, Set) and kind.__module__ != "builtins" else [*value]
     if _is_array(kind):
         return _array(value)
-    return _pickled(value)
+    return pickled(value)
 
 
 @per_class
@@ -231,17 +239,22 @@ def _cells(value: Any) -> object:
     for method in _LIST_METHODS:
         if hasattr(type(value), method):
             return getattr(value, method)()
-    return _cells(value.__array__()) if hasattr(type(value), "__array__") else _pickled(value)
+    return _cells(value.__array__()) if hasattr(type(value), "__array__") else pickled(value)
 
 
-def _pickled(value: Any) -> object:
+def can_pickle(kind: type) -> bool:
+    """In a way of its own."""
+    methods = ("__reduce_ex__", "__reduce__", "__getstate__")
+    return any(getattr(kind, name) is not getattr(object, name) for name in methods)
+
+
+def pickled(value: Any) -> object:
     """What `pickle` would keep, but nothing is built and no cached property is kept."""
     kind = type(value)
     if reducer := copyreg.dispatch_table.get(kind):
         return reducer(value)[1:]
-    methods = ("__reduce_ex__", "__reduce__", "__getstate__")
     held = attribute_reader(kind)(value)
-    if held and all(getattr(kind, name) is getattr(object, name) for name in methods):
+    if held and not can_pickle(kind):
         return held
     try:
         reduced = value.__reduce_ex__(4)

@@ -13,11 +13,9 @@ from typing import NamedTuple
 
 from playhead.sdk.client_defaults import CLIENT_NAMES, DEFAULTS
 from playhead.sdk.code_names import GROWERS
-from playhead.sdk.library_data import is_record
 from playhead.sdk.plain_objects import is_from_library
 
 UNKNOWN = ast.Name("<unknown>")
-STEP = ast.Name("<one more>")
 IMPORTED = ast.Name("<whether an import works>")
 LOCAL = "@"
 _COLLECTIONS = ("list", "set", "dict", "deque", "Counter", "OrderedDict", "defaultdict")
@@ -88,13 +86,9 @@ def _is_empty(value: ast.expr, scope: Scope) -> bool:
     return False
 
 
-def _is_step(target: ast.expr, value: ast.expr) -> bool:
-    return ast.unparse(value) == f"{ast.unparse(target)} + 1"
-
-
-def _is_library_record(module: str, name: str) -> bool:
+def _is_library_class(module: str, name: str) -> bool:
     kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    return issubclass(type(kind), type) and is_record(kind) and is_from_library(module)  # type: ignore[arg-type]
+    return issubclass(type(kind), type) and is_from_library(module)
 
 
 def _holder(owner: str, name: str) -> str:
@@ -112,8 +106,7 @@ class ModuleSource:
         self.grown: set[str] = set()
         self.filled: set[str] = set()
         self.functions: set[str] = set()
-        self._records: set[str] = set()
-        """The imported dataclasses and pydantic models of libraries."""
+        self._library_classes: set[str] = set()
         self.name = name
         self.homes: dict[str, str] = {}
         """For each global, the module that it is from."""
@@ -139,9 +132,9 @@ class ModuleSource:
                 self._assign(target, value, scope)
             case ast.withitem(value, ast.expr() as target):
                 self._assign(target, value, scope)
-            case ast.AugAssign(target, _, value):
+            case ast.AugAssign(target):
                 if place := scope.place(target):
-                    self._put(*place, STEP if ast.unparse(value) == "1" else UNKNOWN, scope)
+                    self._put(*place, UNKNOWN, scope)
                 self.grown.add(scope.holder(target))
             case ast.For(target) | ast.AsyncFor(target):
                 self._assign(target, UNKNOWN, scope)
@@ -157,8 +150,8 @@ class ModuleSource:
                         value = ast.Attribute(ast.Name(source), each.name)
                         self._put(scope.owner_of(name), name, value, Scope("", ""))
                         self.homes[name] = source
-                        if _is_library_record(module or "", each.name):
-                            self._records.add(name)
+                        if _is_library_class(module or "", each.name):
+                            self._library_classes.add(name)
             case ast.alias(name, str(other)):
                 self.same_as[other].append(name.rpartition(".")[2])
             case ast.Call():
@@ -258,8 +251,7 @@ class ModuleSource:
             case _ if place := scope.place(target):
                 if place[0] == self.name:
                     self.homes.setdefault(place[1], self.name)
-                is_step = type(value) is ast.BinOp and _is_step(target, value)
-                self._put(*place, STEP if is_step else value, scope)
+                self._put(*place, value, scope)
                 if not _is_empty(value, scope):
                     self.filled.add(scope.holder(target))
             case ast.Subscript(of), _:
@@ -271,8 +263,13 @@ class ModuleSource:
         self.assigned[owner, name].append(Assigned(value, scope))
         self._spread(_holder(owner, name) if name.isidentifier() else owner, value, scope)
 
-    def _makes_record(self, call: ast.Call) -> bool:
-        return type(call.func) is ast.Name and call.func.id in self._records
+    def _builds_library_object(self, call: ast.Call) -> bool:
+        match call.func:
+            case ast.Attribute(ast.Name(module), name) if _is_library_class(module, name):
+                return True
+            case ast.Name(name) | ast.Attribute(ast.Name(name)):
+                return name in self._library_classes
+        return False
 
     def _give_client(self, client: str, default: str | None, value: ast.expr, scope: Scope) -> None:
         """Notes `value` under an owner of its own, if it is such as a client's headers."""
@@ -323,8 +320,8 @@ class ModuleSource:
                 self.same_as[owner].append(scope.holder(value))
                 if isinstance(value, ast.Call):
                     self.made_by[owner][scope.holder(value)].append((value, scope))
-                    # No source shows where a library's record keeps what it is given.
-                    for word in value.keywords if self._makes_record(value) else ():
+                    # No source shows where a library's object keeps what it is given.
+                    for word in value.keywords if self._builds_library_object(value) else ():
                         self._put(owner, word.arg or UNKNOWN.id, word.value, scope)
                 for made in (value.body, value.orelse) if type(value) is ast.IfExp else [value]:
                     if type(made) is ast.Call and scope.holder(made) in CLIENT_NAMES:

@@ -12,9 +12,10 @@ from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
-from playhead.compare.tool_context import GLOBALS, NOT_COMPARED
+from playhead.compare.tool_context import GLOBALS, NOT_COMPARED, with_changed
 from playhead.model.values import JsonObject
-from playhead.sdk.object_state import Snapshot, is_plain_json
+from playhead.sdk.object_state import StateReader, is_plain_json
+from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_globals import read_globals
 
 _CONTEXT_CLASSES = ("RunContext", "RunContextWrapper", "ToolRuntime")
@@ -39,6 +40,20 @@ def read_context(
     """`unlisted` are the arguments that are not stored as such: `self`, `cls` and run contexts."""
     if inspect.ismethod(function):
         unlisted = {"self": function.__self__, **unlisted}
+    context = _read(snapshot, function, arguments, unlisted, ignore)
+    if not snapshot.has_met_changes:
+        return context
+    snapshot.keep_changes()
+    return with_changed(context, _read(snapshot, function, arguments, unlisted, ignore))
+
+
+def _read(
+    snapshot: Snapshot,
+    function: Callable[..., Any],
+    arguments: Mapping[str, object],
+    unlisted: Mapping[str, object],
+    ignore: Collection[str],
+) -> JsonObject:
     context = _given_data(snapshot, function, arguments, unlisted)
     named = read_globals(snapshot, function, unlisted.values(), ignore)
     # Only the search for globals finds all the code, and it starts from what was read above.
@@ -57,15 +72,16 @@ def _given_data(
     unlisted: Mapping[str, object],
 ) -> JsonObject:
     plain = inspect.unwrap(getattr(function, "__func__", function))
-    context = snapshot.of_closure(plain)
+    reader = StateReader(snapshot)
+    context = reader.of_closure(plain)
     for name, value in unlisted.items():
         if name in ("self", "cls"):
             owner: Any = type(value)
-            context[name] = snapshot.of_receiver(value, _attributes_read(owner, plain))
+            context[name] = reader.of_receiver(value, _attributes_read(owner, plain))
         else:
-            context[name] = snapshot.of(_dependencies(value))
+            context[name] = reader.of(_dependencies(value))
     for name, value in arguments.items():
-        state = snapshot.of(value)
+        state = reader.of(value)
         if not is_plain_json(value):
             context[name] = state
     return context

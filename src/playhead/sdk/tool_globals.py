@@ -4,7 +4,7 @@ import os
 import re
 from argparse import Namespace
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
@@ -16,20 +16,20 @@ from typing import Any
 from playhead.compare.tool_context import DIGEST, GLOBALS, UNREADABLE
 from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults, defaults_of, is_client
-from playhead.sdk.code_names import GROWERS, names_in, rebound_in
+from playhead.sdk.code_names import GROWERS, TESTED, names_in
 from playhead.sdk.data_text import short_digest
-from playhead.sdk.global_entries import EntryReader, Found, Uses, variable_entry
+from playhead.sdk.global_entries import EntryReader, Found, Shape, Uses, variable_entry
 from playhead.sdk.library_data import DrawnFields, is_data
+from playhead.sdk.library_objects import is_machinery
 from playhead.sdk.module_source import owner_within
-from playhead.sdk.object_state import (
+from playhead.sdk.object_parts import (
     PER_CALLER,
-    Snapshot,
+    is_library_object,
     is_own_mapping,
     is_plain_mapping,
-    is_set_by_tool,
-    is_stream,
+    is_source,
 )
-from playhead.sdk.orm_rows import is_emptied, is_orm_row, key_fields
+from playhead.sdk.orm_rows import can_expire, is_emptied, is_orm_row, key_fields
 from playhead.sdk.own_source import CLIENT_DEFAULT, own_source
 from playhead.sdk.plain_objects import COLLECTIONS, LEAVES, is_from_library, is_handle
 from playhead.sdk.settings_fields import (
@@ -39,14 +39,17 @@ from playhead.sdk.settings_fields import (
     settings_fields,
     validators,
 )
+from playhead.sdk.snapshot import Snapshot, is_set_by_tool
+from playhead.sdk.tool_changes import Parts
 from playhead.sdk.unloaded_modules import module_named
+from playhead.secrets.rules import is_secret_name
 
 _MOST_KEYS = 20
 """A dict with more has one entry, and a refusal does not name the key."""
 
 _WORD = re.compile(r"[A-Za-z][a-z_]*(-[A-Z][a-z]*)*|[A-Z_]+")
 _ENVIRONMENT = {"environ", "getenv"}
-_TAKERS = ("pop", "popleft", "remove", "discard", "clear")
+_ADDERS = {*GROWERS, "put", "put_nowait", "write", "flush"}
 _HOLDERS = (SimpleNamespace, Namespace, partial, *PER_CALLER)
 _CALLED_UNNAMED = ("__init__", "__post_init__", "__call__", "__enter__", "__getitem__")
 _FUNCTION_IN = {
@@ -55,14 +58,6 @@ _FUNCTION_IN = {
     **dict.fromkeys((MethodType, classmethod, staticmethod), "__func__"),
     **dict.fromkeys((partial, cached_property), "func"),
 }
-
-# A tool that assigns the value that was there already changes nothing that could be seen. But in a
-# replay, another value may be there. By id, as in `object_state`.
-_assigned: dict[int, tuple[object, set[str]]] = {}
-
-
-def _assigns_to(holders: list[object]) -> bool:
-    return bool(_assigned) and not _assigned.keys().isdisjoint(map(id, holders))
 
 
 def read_globals(
@@ -83,18 +78,19 @@ def read_globals(
         search = _Search(snapshot, tool)
         values, fields = search.values(beside), [*search.settings_fields()]
         snapshot.drawn.named = search.uses().named
-        if values or fields:
+        if values or fields or snapshot.credentials or snapshot.addresses:
             reader = EntryReader(snapshot, search.uses())
             for found in values:
                 path = search.shown(found.path)
                 keep(path, reader.entry(found) if counts(path) and counts(found.path) else None)
             for field in fields:
                 keep(field.path, reader.field_entry(field))
+            for path, entry in reader.library_entries():
+                keep(path, entry)
         for name, is_required in search.variables():
             keep(f"environ.{name}", variable_entry((name,), os.environ.get(name), is_required))
         for path in search.unreadable:
             keep(search.shown(path), {DIGEST: UNREADABLE})
-        search.note_takings()
     except Exception:
         keep("others", {DIGEST: UNREADABLE})
     return entries
@@ -119,7 +115,7 @@ class _Search:
         self._uses: defaultdict[str, set[str]] = defaultdict(set)
         self._whole: set[int] = set()
         self._taken: set[tuple[int, str]] = set()
-        self._found: list[tuple[object, Any, Found]] = []
+        self._found: list[Found] = []
         self.unreadable: list[str] = []
         self._unspelled: set[str] = set()
         """The paths of keys that came with the data, and so may be private."""
@@ -143,7 +139,7 @@ class _Search:
                     and is_client(each)
                     and not _is_library_handle(holder)
                 ):
-                    clients[name] += [each] if name in self._snapshot.unchanged(holder) else []
+                    clients[name] += [each]
                 self._follow(each, str(name) if issubclass(type(each), PER_CALLER) else None)
         while self._waiting:
             while self._waiting:
@@ -158,16 +154,9 @@ class _Search:
                     self._follow(each)
             if not self._waiting:
                 self._take_wholes()
-        for key, (path, holder, parts) in self._holders.items():
-            is_whole = path.rpartition(".")[2] in self.assigns
-            if names := parts.keys() if is_whole else self.assigns & parts.keys():
-                _assigned.setdefault(key, (holder, set()))[1].update(names)
-        self._note_uses((*GROWERS, "setdefault"))
-        return [
-            found
-            for holder, name, found in self._found
-            if name not in _assigned.get(id(holder), (None, ()))[1]
-        ]
+        held = (each for key in self._open if (each := self._shape(*self._holders[key])))
+        found = {each.path: each for each in (*held, *self._found)}
+        return [each for each in found.values() if not self._is_only_added_to(each)]
 
     def variables(self) -> Iterator[tuple[str, bool]]:
         """The environment variables that the code names, and whether it needs each to be set."""
@@ -180,7 +169,7 @@ class _Search:
 
     def settings_fields(self) -> Iterator[SettingsField]:
         for settings, built in self._settings.items():
-            held = self._snapshot.unchanged(built) if built else {}
+            held = self._snapshot.parts(built) if built else {}
             options = own_source().options_given(settings.__name__)
             for field in settings_fields(settings, self._fields, options):
                 if not is_set_by_tool(field.names[-1].upper()):
@@ -196,30 +185,34 @@ class _Search:
             for at, name in enumerate(names)
         )
 
-    def note_takings(self) -> None:
-        """What a tool empties, such as a cart, still is the question of its first call."""
-        self._note_uses(_TAKERS)
-
     def uses(self) -> Uses:
-        return Uses(self._fields, self.assigns, _assigns_to)
+        return Uses(self._fields, self.assigns)
 
     def _named(self, holder: object, parts: dict[Any, Any]) -> set[str]:
+        if is_library_object(holder):
+            return self._uses[self._holders[id(holder)][0].rpartition(".")[2]] & parts.keys()
         if issubclass(type(holder), dict) or not is_plain_mapping(holder):
-            named = self._fields & parts.keys()
-            is_keyed = is_emptied(type(holder), map(parts.get, named))
-            return named | {*key_fields(type(holder))} if is_keyed else named
+            keys = key_fields(type(holder)) if can_expire(type(holder)) else ()
+            return {*(self._fields & parts.keys()), *keys}
         # The keys of headers and of a `ConfigParser` are read in any case.
         named = {name.lower() for name in self._fields}
         return {name for name in parts if type(name) is str and name.lower() in named}
 
-    def _note_uses(self, methods: Iterable[str]) -> None:
-        held = [(path, holder) for path, holder, _ in self._holders.values()]
-        for path, value in (*held, *((found.path, found.value) for *_, found in self._found)):
-            name = path.rpartition(".")[2]
-            is_used = name in self.assigns or not self._uses[name].isdisjoint(methods)
-            if is_used and (is_plain_mapping(value) or issubclass(type(value), (list, deque, set))):
-                keys = value.keys() if isinstance(value, Mapping) else ()
-                _assigned.setdefault(id(value), (value, set()))[1].update(keys)
+    def _shape(self, path: str, holder: object, parts: Parts) -> Found | None:
+        """That it is there, with the keys that the code names. Its parts alone do not show that."""
+        outer, _, name = path.rpartition(".")
+        if issubclass(type(holder), (type, ClientDefaults, ContextVar)) or "__name__" in parts:
+            return None
+        is_keyed = is_plain_mapping(holder) or issubclass(type(holder), _HOLDERS)
+        keys = self._named(holder, parts) - self.assigns if is_keyed else ()
+        shape = " ".join(sorted(key for key in keys if not is_secret_name(key)))
+        return Found(path, self._owner(outer), name, Shape(shape), self._module)
+
+    def _is_only_added_to(self, found: Found) -> bool:
+        """Such as a log. What it holds cannot change the result."""
+        uses = self._uses[found.name]
+        is_own = not is_from_library(type(found.value).__module__)
+        return bool(uses) and uses <= _ADDERS and not is_own
 
     def _take_wholes(self) -> None:
         """The code may read any part of what it hands on, or reads by a key that it computes."""
@@ -229,11 +222,11 @@ class _Search:
             if key in self._whole or not self._is_used_whole(path, holder):
                 continue
             self._whole.add(key)
-            if is_dict := is_plain_mapping(holder):
-                is_large = len(parts) > _MOST_KEYS
+            if (is_dict := is_plain_mapping(holder)) or is_library_object(holder):
+                is_large = len(parts) > _MOST_KEYS or not is_dict
                 outer, _, name = path.rpartition(".")
                 found = Found(path, self._owner(outer), name, holder, self._module, not is_large)
-                self._found.append((None, None, found))
+                self._found.append(found)
                 if is_large:
                     continue
             for name in sorted(parts, key=str):
@@ -260,6 +253,9 @@ class _Search:
         kind = type(holder)
         if issubclass(kind, (partial, ClientDefaults)):
             return True
+        if is_library_object(holder):
+            uses = self._uses[path.rpartition(".")[2]]
+            return not uses or not uses - {TESTED} <= self._holders[id(holder)][2].keys()
         if issubclass(kind, (type, ContextVar)) or "__name__" in self._holders[id(holder)][2]:
             return False
         for use in self._uses[path.rpartition(".")[2]]:
@@ -272,7 +268,14 @@ class _Search:
         owner = self._owner(outer := self._holders[id(holder)][0])
         if type(holder) is ClientDefaults:
             owner = self._owner(outer.rpartition(".")[0]) + CLIENT_DEFAULT + owner
-        self._found.append((holder, key, Found(path, owner, str(key), value, self._module)))
+        is_spare = key not in self._fields and self._has_fields_left(holder)
+        self._found.append(Found(path, owner, str(key), value, self._module, is_spare=is_spare))
+
+    def _has_fields_left(self, row: object) -> bool:
+        """Whether it is an ORM's row that no commit has emptied, and is read by named fields."""
+        if not can_expire(type(row)) or id(row) in self._whole:
+            return False
+        return not is_emptied(type(row), map(self._holders[id(row)][2].get, self._fields))
 
     def _owner(self, path: str) -> str:
         return reduce(owner_within, path.split("."), self._module)
@@ -298,8 +301,6 @@ class _Search:
             self._hold(path, value)
         for name, each in defaults_of(value).items() if is_client(value) else ():
             self._follow(each, f"{path}.{name}")
-        if kind.__name__ == "SimpleLazyObject":  # Such as Django's `request.user`. It is not woken.
-            self._follow(object.__getattribute__(value, "__dict__").get("_wrapped"), path)
         if kind is MethodType:
             self._follow(value.__self__, f"{path}.{type(value.__self__).__name__}")
         if kind is FunctionType and not is_from_library(value.__globals__.get("__name__", "sys")):
@@ -308,15 +309,15 @@ class _Search:
     def _take_closure(self, function: FunctionType, path: str) -> None:
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if name in rebound_in(code) or (id(cell), name) in self._taken:
+            if (id(cell), name) in self._taken:
                 continue
             self._taken.add((id(cell), name))
-            if (value := self._snapshot.unchanged(cell).get("", cell)) is cell:
+            if (value := self._snapshot.parts(cell).get("", cell)) is cell:
                 continue
             if _is_value(value):
                 found = Found(f"{path}.{name}", self._owner(path), name, value, self._module)
-                self._found.append((None, None, found))
-            elif not callable(value):
+                self._found.append(found)
+            elif not callable(value) or is_library_object(value):
                 self._follow(value, f"{path}.{name}")
 
     def _queue(self, value: Any) -> None:
@@ -326,7 +327,7 @@ class _Search:
 
     def _hold(self, path: str, holder: object, is_open: bool = True) -> None:
         if id(holder) not in self._holders:
-            self._holders[id(holder)] = path, holder, self._snapshot.unchanged(holder)
+            self._holders[id(holder)] = path, holder, self._snapshot.parts(holder)
         if is_open:
             self._open[id(holder)] = holder
 
@@ -388,7 +389,7 @@ class _Search:
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
             self._follow(cell)
-            for each in filter(is_client, self._snapshot.unchanged(cell).values()):
+            for each in filter(is_client, self._snapshot.parts(cell).values()):
                 self._follow(each, name)
 
     def _take(self, holder: object, names: Iterable[str]) -> None:
@@ -396,7 +397,7 @@ class _Search:
         for name in sorted(names):
             if name in parts and (id(holder), name) not in self._taken:
                 self._taken.add((id(holder), name))
-                path, value = f"{prefix}.{name}".strip("."), parts[name]
+                path, value = f"{prefix}.{name}".strip("."), self._snapshot.behind(parts[name])
                 if name.startswith("__"):
                     self._follow(value)
                 elif _is_value(value):
@@ -432,13 +433,13 @@ def _is_value(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, (*LEAVES, *COLLECTIONS)) or hasattr(kind, "get_secret_value"):
         return True
-    return is_stream(value) or (not issubclass(kind, _HOLDERS) and is_data(value))
+    return is_source(value) or (not issubclass(kind, _HOLDERS) and is_data(value))
 
 
 def _is_holder(value: Any) -> bool:
     kind = type(value)
     if is_plain_mapping(value) or issubclass(kind, _HOLDERS) or is_own_mapping(kind):
         return True
-    if is_orm_row(kind):
+    if is_orm_row(kind) or (is_library_object(value) and not is_machinery(kind)):
         return True
     return not (issubclass(kind, (type, *COLLECTIONS, *LEAVES)) or is_from_library(kind.__module__))

@@ -20,9 +20,9 @@ from playhead.model.errors import PlayheadError, UsageError
 from playhead.model.surrogates import mend, restore, restore_json
 from playhead.model.values import Json, JsonObject, as_text, encode, parse
 from playhead.sdk.current_tool import RunningTool, running, running_order
-from playhead.sdk.object_state import Snapshot
 from playhead.sdk.plain_objects import is_handle, spelled_out
 from playhead.sdk.result_types import adapter_for, imported_class, name_of, rebuilt, types_in
+from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_context import is_run_context, read_context
 
 P = ParamSpec("P")
@@ -270,7 +270,7 @@ def _to_json(value: object) -> msgspec.Raw:
             data = to_json(_ordered(value), **options)
         except ValueError:  # Half a surrogate pair is not UTF-8.
             data = to_json(mend(to_jsonable_python(mend(_ordered(value)), **options)), **options)
-    except (RecursionError, ValueError):
+    except Exception:
         data = encode(f"<{type(value).__qualname__}>")
     return msgspec.Raw(data)
 
@@ -283,7 +283,7 @@ def _describe(value: object) -> str:
         return state
     # The default repr holds an address, which no replay could match.
     text = repr(value)
-    return placeholder if " at 0x" in text else text
+    return placeholder if " at 0x" in text or f"{id(value):x}" in text else text
 
 
 def _ordered(value: object) -> object:

@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from playhead.sdk.module_source import IMPORTED, STEP, Assigned, Calls, Scope
+from playhead.sdk.module_source import IMPORTED, Assigned, Calls, Scope
 from playhead.sdk.own_source import Source
 from playhead.secrets.rules import SHORTEST_PASSWORD, is_ordinary, is_password_name, is_secret_name
 
@@ -26,8 +26,7 @@ class Kind(IntEnum):
     """It says where the program runs."""
     DRAWN = 2
     """From the clock or by chance."""
-    COUNTED = 3
-    DATA = 4
+    DATA = 3
 
 
 class Origin(NamedTuple):
@@ -69,10 +68,7 @@ _IN_MODULE = re.compile(
     r"(os|pathlib|datetime|date|dt|uuid|hashlib|base64|urllib|re|ipaddress|zoneinfo|httpx|yarl"
     r"|pydantic|np|numpy|pd)(\.\w+)+$"
 )
-_LOG_NAME = re.compile(
-    r"(?<![a-z])(logs?|cache|memo|history|audit|seen|calls|traces?|metrics|stats)(?![a-z])",
-    re.IGNORECASE,
-)
+_CACHE_NAME = re.compile(r"(?<![a-z])(cache|memo)(?![a-z])", re.IGNORECASE)
 _LOGINS = ("USER", "USERNAME", "LOGNAME")
 _MOST_STEPS = 2000
 
@@ -80,7 +76,7 @@ _MOST_STEPS = 2000
 def may_vary(source: Source, owner: str, name: str, value: object) -> bool:
     is_spelled = type(value) is str and value in spelled_values(source, owner, name)
     kind = origin_of(source, owner, name)[0].kind
-    return kind in (Kind.SETTING, Kind.DRAWN, Kind.COUNTED) and not is_spelled
+    return kind in (Kind.SETTING, Kind.DRAWN) and not is_spelled
 
 
 def spelled_values(source: Source, owner: str, name: str) -> list[object]:
@@ -108,9 +104,13 @@ def _traced(
         return _DATA, frozenset()
 
 
+def is_setting(variable: str) -> bool:
+    return bool(_SETTING_NAME.fullmatch(variable))
+
+
 def is_question(variable: str, value: str) -> bool:
     """Whether an environment variable is neither a setting nor a key."""
-    if _SETTING_NAME.fullmatch(variable) or _is_login(variable, value):
+    if is_setting(variable) or _is_login(variable, value):
         return False
     return not is_secret_name(variable) or holds_words(variable, value)
 
@@ -139,9 +139,16 @@ def _literals_assigned(source: Source, owner: str, name: str) -> list[object]:
 
 
 @lru_cache(maxsize=4096)
-def is_log(source: Source, module: str, name: str) -> bool:
-    """What a log or a cache holds depends on what ran before, such as other tests."""
-    return bool(_LOG_NAME.search(name)) and source.only_grows(module, name)
+def is_cache(source: Source, module: str, name: str) -> bool:
+    """What it holds depends on what ran before, and the tool would fetch the rest."""
+    return bool(_CACHE_NAME.search(name)) and source.only_grows(module, name)
+
+
+@lru_cache(maxsize=4096)
+def may_be_unbuilt(source: Source, owner: str, name: str, is_set_by_tool: bool) -> bool:
+    """Whether None only means that the tool has yet to build it, or that this machine does not."""
+    assigned, trace = source.assigned(owner, name, {}), _Trace(source, frozenset())
+    return (is_set_by_tool and len(assigned) <= 2) or any(map(trace.is_picked, assigned))
 
 
 def _either(origins: Iterable[Origin]) -> Origin:
@@ -185,6 +192,12 @@ class _Trace:
         self._open.remove((owner, name))
         return _either(origins)
 
+    def is_picked(self, assigned: Assigned) -> bool:
+        value, scope, _ = assigned
+        if type(value) is ast.IfExp:
+            scope = scope._replace(conditions=(*scope.conditions, value.test))
+        return self._picked(Assigned(value, scope)).kind is Kind.SETTING
+
     def _picked(self, assigned: Assigned) -> Origin:
         kinds = {self._of(test, assigned.scope).kind for test in assigned.scope.conditions}
         return Origin(Kind.SETTING if kinds & {Kind.SETTING, Kind.DRAWN} else Kind.SPELLED)
@@ -197,8 +210,8 @@ class _Trace:
         match node:
             case _ if self._steps_left < 0:
                 return _DATA
-            case _ if node is STEP or node is IMPORTED:
-                return Origin(Kind.COUNTED if node is STEP else Kind.SETTING)
+            case _ if node is IMPORTED:
+                return Origin(Kind.SETTING)
             case ast.Constant(value):
                 return Origin(Kind.SPELLED, (repr(value),))
             case (
@@ -235,7 +248,7 @@ class _Trace:
         return _DATA
 
     def _variable(self, variable: str) -> Origin:
-        if any(map(_SETTING_NAME.fullmatch, (variable, self._names[-1]))):
+        if any(map(is_setting, (variable, *self._names[-1:]))):
             return Origin(Kind.SETTING)
         self.variables.add(variable)
         if variable in self._with_data:
@@ -260,10 +273,6 @@ class _Trace:
             if _ASKS_MACHINE.fullmatch(called):
                 return Origin(Kind.SETTING)
         match call:
-            case ast.Call(ast.Name("next"), [counter]):
-                values = self._source.assigned(*scope.place(counter) or ("", ""), {})
-                if any(each.scope.holder(each.value) == "count" for each in values):
-                    return Origin(Kind.COUNTED)
             case ast.Call(ast.Attribute(holder, "get"), [] | [ast.Constant(), *_] as keys):
                 key = next((each.value for each in keys if isinstance(each, ast.Constant)), "")
                 return self.place(scope.holder(holder), str(key)) or _DATA

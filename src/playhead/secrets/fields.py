@@ -76,6 +76,10 @@ def _is_header(name: Json) -> bool:
     )
 
 
+def is_credential_field(name: str) -> bool:
+    return bool(_kind(name))
+
+
 def is_ambiguous(name: str) -> bool:
     return _kind(name) == "ambiguous"
 

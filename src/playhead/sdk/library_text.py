@@ -1,0 +1,150 @@
+"""The text of libraries' objects, without what differs between two runs of the same question."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any
+
+from playhead.sdk.data_text import ABSENT, Batch, Contents, DataText, Read
+from playhead.sdk.library_data import RANDOM_ID, is_data, is_plain_value, is_random_id, is_url
+from playhead.sdk.library_fields import Machine, is_bookkeeping
+from playhead.sdk.library_objects import (
+    ADDRESS_FIELD,
+    is_lazy,
+    library_attributes,
+    library_parts,
+    parameters_of,
+)
+from playhead.sdk.object_parts import NAMED, WHOLE, is_library_object, is_plain_mapping, is_source
+from playhead.sdk.snapshot import Snapshot
+from playhead.secrets.fields import is_credential_field
+
+
+class SnapshotText(DataText):
+    """Of the data around a tool. It leaves libraries' objects to `_LibraryText`."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__()
+        self._snapshot = snapshot
+
+    def contents(self, holders: Batch, read: Read | None = None) -> Contents:
+        return self._snapshot.contents(holders, read)
+
+    def stand_ins(self, owner: str, batch: Batch) -> Batch:
+        if all(map(is_library_object, batch)):
+            return [library_text(self._snapshot, batch, partial(self.varies, owner))]
+        return super().stand_ins(owner, batch)
+
+    def varies(self, owner: str, name: str) -> bool:
+        """Whether the source shows that a field may differ."""
+        return False
+
+
+def library_text(
+    snapshot: Snapshot, objects: Batch, varies: Callable[[str], bool] = lambda _: False
+) -> str:
+    """Their credentials and addresses go to the snapshot, since another machine may have none."""
+    filed: set[str] = set()
+    text = (first := _LibraryText(snapshot, varies, filed)).of(objects)
+    return (
+        text if filed.isdisjoint(first.kept) else _LibraryText(snapshot, varies, filed).of(objects)
+    )
+
+
+class _LibraryText(DataText):
+    """It leaves out the random ids under which something is `filed`, as in a vector store."""
+
+    def __init__(self, snapshot: Snapshot, varies: Callable[[str], bool], filed: set[str]) -> None:
+        super().__init__(may_repeat=False)
+        self._snapshot, self._varies, self._filed = snapshot, varies, filed
+        self._machine = Machine()
+        self.kept: set[str] = set()
+        """The other random ids. It may have met one before it came to the store."""
+
+    def contents(self, holders: Batch, read: Read | None = None) -> Contents:
+        contents = self._snapshot.contents(holders, read)
+        if read or not any(map(_is_store, contents.held)):
+            return contents
+        self._filed.update(_id_in(key) for key in contents.keys or () if is_random_id(key))
+        # Their order stands in for the ids.
+        stores = (dict(enumerate(it.values())) if _is_store(it) else it for it in contents.held)
+        return Contents([*stores])
+
+    def reader(self, sample: object) -> Read | None:
+        kind = type(sample)
+        if is_lazy(kind) or self._snapshot.behind(sample) is not sample:
+            return None
+        if is_library_object(sample):
+            return library_parts
+        # A library's value inside another of its objects may hold its bookkeeping too.
+        return super().reader(sample) or (library_attributes if is_plain_value(sample) else None)
+
+    def stand_in(self, value: Any) -> object:
+        kind = type(value)
+        if (behind := self._snapshot.behind(value)) is not value:
+            return behind
+        if kind is FunctionType and value.__closure__:
+            # An agent may keep its prompt nowhere else.
+            cells = zip(value.__code__.co_freevars, value.__closure__, strict=True)
+            return {name: self._snapshot.parts(cell)[WHOLE] for name, cell in cells}
+        if is_lazy(kind):
+            return self._snapshot.parts(value)["_setupfunc"]
+        if kind is partial or is_source(value) or is_plain_mapping(value) or is_data(value):
+            return self._snapshot.parts(value)
+        return value.__name__ if issubclass(kind, NAMED) and kind is not ModuleType else None
+
+    def column(self, owner: str, name: str, values: Batch, of: type) -> tuple[str, Batch] | None:
+        name, drawn = name.rpartition("__")[2], self._snapshot.drawn
+        if self._varies(name.lstrip("_")) or drawn.leaves_out(of, name, values[0]):
+            return None
+        if name not in drawn.named and is_bookkeeping(of, name, values[0]):
+            return None
+        if is_credential_field(name):
+            values = [self._without_credential(of, name, each) for each in values]
+        elif ADDRESS_FIELD.fullmatch(name):
+            values = [self._without_address(of, name, each) for each in values]
+        kept = [ABSENT if self._machine.explains(of, name, it) else it for it in values]
+        return (owner, kept) if any(each is not ABSENT for each in kept) else None
+
+    def scalars(self, batch: Batch) -> Batch:
+        if str not in map(type, batch):
+            return batch
+        return [RANDOM_ID.sub(self._blank, it) if type(it) is str else it for it in batch]
+
+    def _blank(self, found: re.Match[str]) -> str:
+        if found[0] in self._filed:
+            return ""
+        self.kept.add(found[0])
+        return found[0]
+
+    def _without_credential(self, of: type, name: str, value: Any) -> object:
+        is_secret = hasattr(type(value), "get_secret_value")
+        if not (is_secret or type(value) is str):
+            return ABSENT if value is None else value
+        # What can be refreshed has another token each hour.
+        is_passing = hasattr(of, "refresh") and "refresh" not in name
+        if not is_passing and (of is dict or name.lstrip("_") in (*parameters_of(of), "api_key")):
+            text = str(value.get_secret_value() if is_secret else value)
+            self._snapshot.credentials[_label(of, name)][text] = None
+        return ABSENT
+
+    def _without_address(self, of: type, name: str, value: object) -> object:
+        if not (type(value) is str or is_url(type(value))):
+            return ABSENT if value is None else value
+        if not self._machine.explains(of, name, address := str(value)):
+            for part, text in self._machine.unexplained_in(name, address):
+                self._snapshot.addresses[f"{_label(of, name)}.{part}"][text] = None
+        return ABSENT
+
+
+def _label(of: type, name: str) -> str:
+    return f"{of.__name__}.{name.strip('_')}"
+
+
+def _is_store(held: object) -> bool:
+    return issubclass(type(held), dict) and is_random_id(next(iter(held), None))  # type: ignore[call-overload]
+
+
+def _id_in(key: object) -> str:
+    return RANDOM_ID.findall(str(key))[0]  # type: ignore[no-any-return]
