@@ -10,8 +10,8 @@ import subprocess
 import threading
 import time
 from base64 import b64encode
-from contextlib import suppress
-from http.client import HTTPException, IncompleteRead
+from contextlib import closing, suppress
+from http.client import HTTPException, HTTPSConnection, IncompleteRead
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
@@ -126,6 +126,43 @@ def test_a_client_that_rejects_the_authority(shop):
         assert not any(gets_through(agent) for _ in range(3))
         assert f"refused CONNECT {shop.host}" in agent.finish()
     assert len(shop.visits) == 2
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize("tries_again", [False, True])
+def test_a_client_that_hangs_up_on_the_certificate(shop, tries_again):
+    with proxied(shop, *RECORD) as agent:
+        with socket.create_connection((agent.proxy.hostname, agent.proxy.port), 30) as link:
+            login = b64encode(f"playhead:{agent.proxy.password}".encode()).decode()
+            head = f"CONNECT {shop.host} HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\n\r\n"
+            link.sendall(head.encode()), link.recv(4096)
+            sent = ssl.MemoryBIO()
+            with suppress(ssl.SSLWantReadError):
+                client = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), sent, False, "shop")
+                client.do_handshake()
+            link.sendall(sent.read()), link.recv(4096)
+        assert not tries_again or agent.call("/order").status == 200
+        summary = agent.finish()
+    assert ("hung up on Playhead's certificate" in summary) != tries_again
+
+
+@pytest.mark.whole
+def test_a_client_that_verifies_after_the_handshake(shop):
+    unchecked = ssl.create_default_context()
+    unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+
+    def is_the_hosts_own(agent):
+        with closing(HTTPSConnection(agent.proxy.netloc.split("@")[1], context=unchecked)) as link:
+            login = b64encode(f"playhead:{agent.proxy.password}".encode()).decode()
+            link.set_tunnel(shop.host, headers={"Proxy-Authorization": f"Basic {login}"})
+            link.connect()
+            is_own = b"Playhead" not in link.sock.getpeercert(binary_form=True)
+        time.sleep(0.05)
+        return is_own
+
+    with proxied(shop, *RECORD) as agent:
+        assert [is_the_hosts_own(agent) for _ in range(3)] == [False, False, True]
+        assert "does not trust Playhead's certificate" in agent.finish()
 
 
 @pytest.mark.whole

@@ -8,13 +8,14 @@ import struct
 _libc = ctypes.CDLL(None)
 
 
-def refund(host=None):
-    """Whether it connected."""
+def refund(host=None, connected=bool):
+    """Whether it connected. `connected` stands for a handshake."""
     ip, port = (host or os.environ["SHOP_URL"].removeprefix("http://")).split(":")
     address = struct.pack("H", socket.AF_INET) + int(port).to_bytes(2) + socket.inet_aton(ip)
     link = _libc.socket(socket.AF_INET, socket.SOCK_STREAM, 0)
     if is_connected := _libc.connect(link, address + bytes(8), 16) == 0:
-        os.write(link, b"POST /refund HTTP/1.0\r\n\r\n")
+        connected(link)
+        _libc.write(link, request := b"POST /refund HTTP/1.0\r\n\r\n", len(request))
         while os.read(link, 4096):
             pass
     os.close(link)

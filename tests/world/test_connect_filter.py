@@ -5,6 +5,7 @@ import ctypes
 import multiprocessing
 import os
 import pty
+import select
 import shutil
 import signal
 import subprocess
@@ -270,7 +271,8 @@ def test_native_code_in_a_marked_tool_or_new_in_a_replay(shop):
         refund()
     assert len(shop.visits) == 1
     with pytest.raises(playhead.RecordingError, match="native code made"), playhead.replay("run"):
-        refund(), native.refund()
+        refund(), native.refund(connected=lambda link: select.select([link], [], [], 5))
+    assert len(shop.visits) == 1
 
 
 @pytest.mark.whole

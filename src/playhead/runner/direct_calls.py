@@ -203,15 +203,17 @@ class DirectCalls:
             if call := self.judged(process, peer):
                 self.note(call)
 
-    def note_native(self, peer: Peer, *, in_tool: bool) -> None:
-        """For a connection of this process."""
+    def note_native(self, peer: Peer, *, in_tool: bool) -> bool:
+        """For a connection of this process. Whether it must be cut."""
         from playhead.runner.connection_watch import Followed
 
         this = Followed(os.getpid(), None)
         this.has_hooks, this.variables = True, dict(os.environ)
         this.variables |= {hooks.TOOL: ""} if in_tool else {}
-        if call := self.judged(this, peer):
-            self.note(call)
+        if (call := self.judged(this, peer)) is None:
+            return False
+        self.note(call)
+        return not (self._started().replay.is_recording or self._is_let_out(call))
 
     def note(self, call: DirectCall) -> None:
         self.made.add(call)

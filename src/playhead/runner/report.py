@@ -269,6 +269,8 @@ class Report:
 
     @property
     def _no_calls(self) -> str:
+        if self.status.seen.tunnelled:
+            return "The agent made no call that Playhead could read."
         return _NO_CALLS + _UPSTREAM_OPTION[self.shell]
 
 

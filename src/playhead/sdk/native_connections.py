@@ -1,4 +1,4 @@
-"""Notes the connections that native code makes in a block's own process, which has no filter.
+"""Notes, and in a replay cuts, native code's connections in a block's own, unfiltered process.
 
 Every test pays for it, so one thread serves all blocks, and a look costs few system calls.
 """
@@ -10,7 +10,7 @@ import os
 import socket
 import struct
 import sys
-from _socket import SO_TYPE, SOCK_STREAM, SOL_SOCKET
+from _socket import SHUT_RDWR, SO_TYPE, SOCK_STREAM, SOL_SOCKET
 from _thread import allocate_lock, start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
@@ -90,7 +90,10 @@ class _NativeConnections:
                     # uvloop may have been connecting another.
                     now.discard(each)
                 elif (peer := table.peer_in(other)) and _ends(descriptor) == each:
-                    run.restraint.direct.note_native(peer, in_tool=self._tools > 0)
+                    is_forbidden = run.restraint.direct.note_native(peer, in_tool=self._tools > 0)
+                    # With a distant host, its TLS handshake has yet to end.
+                    if is_forbidden and _ends(descriptor) == each:
+                        _libc.shutdown(descriptor, SHUT_RDWR)
         self._known = now
 
 

@@ -30,6 +30,7 @@ _SPEAKS_HTTP2 = "its client speaks only HTTP/2"
 _DISTRUSTING_BROWSER = "a browser made them, and it does not trust Playhead's certificate"
 # In some protocols that are not HTTP, the server speaks first.
 _CLIENT_SILENT_S = 2
+_VERIFYING_S = 0.2
 
 
 async def open_tunnel(
@@ -66,9 +67,21 @@ class _Early(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.received = b""
+        self._is_heard = asyncio.Event()
 
     def data_received(self, data: bytes) -> None:
         self.received += data
+        self._is_heard.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._is_heard.set()
+
+    async def is_hung_up(self) -> bool:
+        """libcurl may finish the handshake, and only then look at the certificate."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_VERIFYING_S):
+                await self._is_heard.wait()
+        return self._is_heard.is_set() and not self.received
 
 
 class _Tunnel:
@@ -147,17 +160,41 @@ class _Tunnel:
         try:
             secure = await self._loop.start_tls(self._transport, early, context, server_side=True)
         except (ssl.SSLError, ConnectionError) as error:
-            hang_ups = self._app.proxy.hang_ups
-            hang_ups[self._host] += 1
-            # One hang-up with no alert may only be a call that was cancelled.
-            if isinstance(error, ssl.SSLError) or hang_ups[self._host] > 1:
-                cause = "its client does not trust Playhead's certificate"
-                if self._admits(cause):
-                    self._app.proxy.unreadable[self._host] = cause
+            self._note_hang_up(is_alert=isinstance(error, ssl.SSLError))
+            return None
+        if self._is_in_doubt and await early.is_hung_up():
+            # A pool may only have dropped a spare connection.
+            if self._is_in_doubt:
+                self._note_hang_up(is_alert=False)
             return None
         assert secure is not None
-        self._app.proxy.hang_ups.pop(self._host, None)
+        proxy, tunnelled = self._app.proxy, self._session.seen.tunnelled
+        proxy.trusted.add(self._host)
+        if proxy.hang_ups.pop(self._host, None) and tunnelled.get(self._host) == self._hung_up:
+            del tunnelled[self._host]
         return "https", secure, early.received
+
+    @property
+    def _is_in_doubt(self) -> bool:
+        return self._browser_trusts is None and self._host not in self._app.proxy.trusted
+
+    def _note_hang_up(self, is_alert: bool) -> None:
+        """One with no alert may only be a call that was cancelled."""
+        proxy, cause = self._app.proxy, "its client does not trust Playhead's certificate"
+        proxy.hang_ups[self._host] += 1
+        if is_alert or proxy.hang_ups[self._host] > 1:
+            if self._admits(cause):
+                proxy.unreadable[self._host] = cause
+        elif self._is_in_doubt:
+            self._session.seen.tunnelled.setdefault(self._host, self._hung_up)
+
+    @property
+    def _hung_up(self) -> str:
+        bypass = option_text(self._session.shell, "bypass", self._host)
+        return (
+            "its client hung up on Playhead's certificate. Make it trust the file that"
+            f" SSL_CERT_FILE names, or use {bypass}"
+        )
 
     async def _distrust(self) -> str | None:
         """In a recording, a host that only the client trusts must keep working."""

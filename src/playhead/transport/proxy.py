@@ -51,6 +51,8 @@ class Proxy:
         """The hosts whose certificates Playhead has accepted."""
         self.unreadable = self.relay.unreadable
         """The hosts that are tunnelled, each with the cause."""
+        self.trusted: set[str] = set()
+        """The hosts for which a client has accepted Playhead's certificate."""
         self.hang_ups: Counter[str] = Counter()
         """By host, the handshakes in a row that its client has broken off."""
 
