@@ -443,6 +443,44 @@ def test_trials_of_other_code_are_not_pooled(bad, edited, in_git, resumes):
     assert (again.json["trials"], "starts afresh" in again.err) == (int(resumes), not resumes)
 
 
+@pytest.mark.parametrize(
+    ("change", "resumes"),
+    [
+        ("REGION", False),
+        ("site/tool-1.dist-info/RECORD", False),
+        *(
+            pytest.param(*each, marks=pytest.mark.whole)
+            for each in [
+                ("SSH_CONNECTION", True),
+                ("OPENAI_API_KEY", True),
+                (".env", False),
+                ("agent.yaml", False),
+                ("node_modules/@a/tool/package.json", False),
+                ("site/tool.py", False),
+            ]
+        ),
+    ],
+)
+def test_trials_in_other_surroundings_only_count_towards_the_cap(bad, monkeypatch, change, resumes):
+    def set_to(value):
+        if change.isupper():
+            monkeypatch.setenv(change, value * 20)
+        else:
+            Path(change).parent.mkdir(parents=True, exist_ok=True)
+            Path(change).write_text(f"A={value}")
+
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
+    set_to("1")
+    first = blame("bad", "--json", "--max-calls", 2).json
+    set_to("2")
+    done = blame("bad", "--json", "--max-calls", first["live_calls"])
+    again = done.json
+
+    assert (first["trials"], again["trials"]) == (1, int(resumes))
+    assert ("ran with other variables" in done.err) != resumes
+    assert again["live_calls"] == first["live_calls"] == len(bad.requests)
+
+
 def test_the_trials_of_a_fork_have_its_model_and_system_prompt(bad):
     bad.play = lambda turn: "wrong"
     with playhead.fork("bad", at=1, name="other", model="gpt-4o", system="Be brief."):

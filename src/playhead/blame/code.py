@@ -11,19 +11,28 @@ from pathlib import Path
 from playhead.workspace.git import LOCATING_VARIABLES
 
 # Any other file may be one that the trials themselves write.
-_CODE = re.compile(r"\.(py|[mc]?[jt]sx?|sh|bash|go|rs|rb|java|kt|cs|php|jar)")
+CODE = re.compile(r".*\.(py|[mc]?[jt]sx?|sh|bash|go|rs|rb|java|kt|cs|php|jar)")
 
 
-def code_digest(words: Iterable[str], folder: Path, workspace: Path | None) -> str:
-    """Of the scripts that `words` name, and of the source files around `folder`.
+def code_digest(
+    words: Iterable[str],
+    folder: Path,
+    workspace: Path | None,
+    kind: re.Pattern[str] = CODE,
+    depth: str = "*",
+) -> str:
+    """Of the scripts that `words` name, and of the files of that `kind` around `folder`.
 
+    Outside a repository, `depth` finds them.
     Trials get the files of a `workspace` from the recording, so these do not count.
     """
-    named = {(folder / name).resolve() for name in _names_in(words) if _is_script(folder / name)}
+    named = {(folder / name).resolve() for name in names_in(words) if _is_script(folder / name)}
     listed = _in_repository(folder)
     if listed is None:
-        listed = [path for each in {folder, *(n.parent for n in named)} for path in each.glob("*")]
-    around = {path.resolve() for path in listed if _CODE.fullmatch(path.suffix)}
+        listed = [
+            path for each in {folder, *(n.parent for n in named)} for path in each.glob(depth)
+        ]
+    around = {path.resolve() for path in listed if kind.fullmatch(path.name)}
     around = {path for path in around if not (workspace and path.is_relative_to(workspace))}
     contents = []
     for path in filter(Path.is_file, named | around):
@@ -33,7 +42,7 @@ def code_digest(words: Iterable[str], folder: Path, workspace: Path | None) -> s
     return hashlib.sha256(b"".join(sorted(contents))).hexdigest()[:12]
 
 
-def _names_in(words: Iterable[str]) -> Iterator[str]:
+def names_in(words: Iterable[str]) -> Iterator[str]:
     for word in words:
         # A word may be a whole line for a shell.
         yield from {word, *word.split()}
@@ -43,7 +52,7 @@ def _is_script(path: Path) -> bool:
     with suppress(OSError, ValueError):
         if path.is_file():
             with path.open("rb") as file:
-                return bool(_CODE.fullmatch(path.suffix)) or file.read(2) == b"#!"
+                return bool(CODE.fullmatch(path.name)) or file.read(2) == b"#!"
     return False
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from playhead.blame.code import code_digest
 from playhead.blame.curves import Evidence, searches
+from playhead.blame.installed import installed_digest
 from playhead.blame.judging import ending
 from playhead.blame.trials import Stop, TrialOrder, TrialResult, TrialRunner
 from playhead.compare.plain import system_parts
@@ -65,19 +66,30 @@ class BlameSearch:
         self._inexact: list[str] = []
         self.budget = runner.budget(max_usd, max_calls)
         setup = _setup(runner)
-        with_code = f"{setup}-{_code(runner)}"
+        code, installed = _digests(runner)
+        with_code = f"{setup}-{code}"
         with runner.catalog.runs() as runs:
             stored = runs.trials_of(tape.info.trace_id)
             alike = [] if fresh else [each for each in searches(stored) if each.startswith(setup)]
             earlier = [each for each in alike if each.startswith(with_code)]
             self.code_has_changed = bool(alike) and not earlier
-            experiment = earlier[-1] if earlier else f"{with_code}-{secrets.token_hex(4)}"
+            # A variable may change unnoticed, which must not give the search its cap anew.
+            capped = (
+                "-".join(earlier[-1].split("-")[:3])
+                if earlier
+                else f"{with_code}-{secrets.token_hex(4)}"
+            )
+            experiment = f"{capped}-{installed}"
             self.evidence = Evidence(tape, experiment, stored)
-            self.budget.spent = self.evidence.spent
+            others = {each for each in earlier if each.startswith(capped)} - {experiment}
+            stale = [Evidence(tape, each, stored) for each in sorted(others)]
+            self.stale_trials = sum(len(each.tried) for each in stale)
+            """Those that ran with other variables or packages. They count only towards the cap."""
+            self.budget.spent = sum((each.spent for each in stale), self.evidence.spent)
             for fork in (each.fork for each in stored if each.fork):
                 if fork.trial and fork.trial.experiment == experiment and fork.trial.verdict:
                     runner.learn_cost(fork.step, fork.trial.verdict)
-            for name in self.evidence.unfinished:
+            for name in (name for each in (self.evidence, *stale) for name in each.unfinished):
                 steps = runs.load(name, ParseCache()).model_steps
                 self.budget.add_unfinished(steps, tape.model_steps[-1].call)
 
@@ -169,10 +181,11 @@ def _setup(runner: TrialRunner) -> str:
     return hashlib.sha256(said.encode()).hexdigest()[:16]
 
 
-def _code(runner: TrialRunner) -> str:
+def _digests(runner: TrialRunner) -> tuple[str, str]:
     subject, workspace = runner.subject, runner.tape.info.workspace
     words = [*subject.command, *(subject.check or ())]
-    return code_digest(words, Path.cwd(), users_folder(workspace) if workspace else None)
+    folder = users_folder(workspace) if workspace else None
+    return code_digest(words, Path.cwd(), folder), installed_digest(words, folder)
 
 
 def _overrides_of(tape: Tape) -> Overrides:

@@ -67,8 +67,14 @@ def announce(runner: TrialRunner, budget: Budget, yes: bool) -> None:
 
 
 def announce_resuming(search: BlameSearch) -> None:
+    if stale := search.stale_trials:
+        say(
+            f"{count(stale, 'earlier trial')} ran with other variables, settings or packages, and"
+            " cannot be used. The cost still counts towards the cap, unless you add --fresh.",
+            "yellow",
+        )
     if earlier := len(search.evidence.tried):
-        spent = spending(search.budget.spent)
+        spent = spending(search.evidence.spent if stale else search.budget.spent)
         say(
             f"resuming from {count(earlier, 'stored trial')}. Their {spent} count"
             " towards the cap. --fresh starts again."
