@@ -49,6 +49,11 @@ def rows(diff):
     return [(each.op, each.why, each.a, each.b) for each in diff.aligned]
 
 
+def limit_for(other):
+    """Anthropic's API demands one."""
+    return {"max_tokens": 2048} if other is Anthropic else {}
+
+
 def singles(questions):
     return [(question, question.upper()) for question in questions]
 
@@ -244,7 +249,7 @@ def test_marked_tools_compare_by_arguments_and_result(diff):
 )
 def test_dialects_compare(other, diff):
     def agent(client, weather):
-        return lambda: client(model="m").run(lambda city: weather)
+        return lambda: client(model="m", **limit_for(other)).run(lambda city: weather)
 
     same = diff(agent(Chat, "rain"), agent(other, "rain"))
     first = diff(agent(Chat, "rain"), agent(other, "sun")).first_divergence
@@ -256,6 +261,54 @@ def test_dialects_compare(other, diff):
         "decision" if other is Gemini else None,
     ]
     assert (first.a, first.kind) == (1, "decision")
+
+
+SCHEMA = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
+AS_SCHEMA = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA, "strict": True}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "other", "alike"),
+    [
+        ({"max_completion_tokens": 50}, Responses, {"max_output_tokens": 50}),
+        ({"reasoning_effort": "low"}, Responses, {"reasoning": {"effort": "low"}}),
+        (
+            {"seed": 1, "stop": "."},
+            Gemini,
+            {"generationConfig": {"seed": 1, "stopSequences": ["."]}},
+        ),
+        ({"tool_choice": "required"}, Anthropic, {"tool_choice": {"type": "any"}}),
+        (
+            {"response_format": AS_SCHEMA},
+            Anthropic,
+            {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
+        ),
+        ({"logit_bias": {"1": 5}}, Responses, None),
+    ],
+)
+def test_every_parameter_counts_across_apis(fields, other, alike, diff):
+    def why(others):
+        limit = limit_for(other)
+        ours, theirs = Chat(model="m", **fields, **limit), other(model="m", **others, **limit)
+        return diff(ours.ask, theirs.ask).aligned[0].why
+
+    assert why({}) == "config"
+    assert alike is None or why(alike) != "config"
+
+
+def test_a_hosted_tool_and_an_images_detail_count_across_apis(diff):
+    def asked(detail="low", **fields):
+        image = {"type": "input_image", "image_url": "https://a.test/a.png", "detail": detail}
+        body = {"model": "m", "input": [{"role": "user", "content": [image]}], **fields}
+        return [(body, json_reply({"output": []}), RESPONSES)]
+
+    image = {"type": "image_url", "image_url": {"url": "https://a.test/a.png", "detail": "low"}}
+    body = {"model": "m", "messages": [{"role": "user", "content": [image]}]}
+    others = asked(), asked("high"), asked(tools=[{"type": "web_search"}])
+    firsts = [diff([(body, "x")], each).first_divergence for each in others]
+
+    assert [first.kind for first in firsts] == ["decision", "input", "config"]
+    assert "web_search" in str(firsts[2].difference.got)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -302,7 +355,7 @@ def test_item_reference_is_the_item_that_it_names(other, calls_too, diff):
             return {"id": item["id"]} if calls_too else super()._echo(item)
 
     def agent(client, **state):
-        talk = client("Oslo, Rome", model="m", **state)
+        talk = client("Oslo, Rome", model="m", **state, **limit_for(other))
         return lambda: (talk.run(str.upper), talk.say("Paris").ask())
 
     assert diff(agent(Referring, state="reference"), agent(other)).first_divergence is None

@@ -14,8 +14,6 @@ from playhead.model.records import JSON_HEADERS, Envelope, Response, Setup
 from playhead.model.tape import ModelStep, Tape
 from playhead.model.values import Json, JsonObject, digest, encode, fingerprint
 
-# Parameters that mean the same in every dialect.
-_PORTABLE = ("temperature", "top_p", "stop")
 _CHOICE_COUNTS = ("n", "candidateCount")
 
 
@@ -116,9 +114,9 @@ class RunSummary:
             if not envelope.api.conversational:
                 parameters = {}
             elif self._view.portable:
-                shared = ("name", "description", "parameters")
-                tools = [{name: tool.get(name) for name in shared} for tool in tools]
-                parameters = {name: parameters[name] for name in _PORTABLE if name in parameters}
+                shared = envelope.api.shared_settings(setup)
+                tools = shared.pop("tools")
+                parameters = {n: value for n, value in shared.items() if n not in self._ignore}
             else:
                 parameters = {"path": envelope.compared[":path"].value, **parameters}
             model = {} if "model" in self._ignore else {"model": envelope.model}

@@ -25,7 +25,7 @@ from playhead.model.messages import (
 )
 from playhead.model.observations import labelled_like, observations, pieces, with_pieces
 from playhead.model.records import LOST_MESSAGES, RestoredResult
-from playhead.model.values import Json, as_text, digest, fingerprint
+from playhead.model.values import Json, JsonObject, as_text, digest, fingerprint
 
 Numbered: TypeAlias = list[tuple[int, Message]]
 """Messages, each with its index as sent."""
@@ -189,8 +189,14 @@ class View:
 
     def _part(self, part: Part) -> Part:
         if self.portable and isinstance(part, Text | Media):
-            return structs.replace(part, extra={})
+            return structs.replace(part, extra=_image_detail(part.extra))
         return part
+
+
+def _image_detail(extra: JsonObject) -> JsonObject:
+    inner = extra.get("image_url")
+    detail = (inner if isinstance(inner, dict) else extra).get("detail", "auto")
+    return {} if detail == "auto" else {"detail": detail}
 
 
 def _with_edited_pieces(message: Message, edits: dict[int, Json]) -> Message:

@@ -42,6 +42,9 @@ class Api(Protocol):
 
     def read_setup(self, settings: JsonObject) -> Setup: ...
 
+    def shared_settings(self, setup: Setup) -> JsonObject:
+        """All its tools and parameters, each spelled alike for the APIs that have it."""
+
 
 class Setting(NamedTuple):
     """One top-level field of a request, normalised."""

@@ -17,6 +17,7 @@ from playhead.providers.fit import Fit
 from playhead.providers.framing import Framing
 from playhead.providers.framing.sse import SSE
 from playhead.providers.prompt import PORTABLE_TOOL_NAME, Prompts
+from playhead.providers.shared_settings import shared_settings
 
 # What reading raises when JSON is not of the shape that its API documents.
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)
@@ -229,6 +230,12 @@ class Dialect:
             return Setup(parameters=settings)
         is_shaped = all(isinstance(tool, dict) for tool in setup.tools)
         return setup if is_shaped else Setup(parameters=settings)
+
+    def shared_settings(self, setup: Setup) -> JsonObject:
+        try:
+            return shared_settings(setup, self.prompts)
+        except MISSHAPEN:
+            return {"tools": list(setup.tools), **setup.parameters}
 
     def whole_body(self, response: Response) -> JsonObject:
         """The answer as one JSON object; empty if it is not one."""

@@ -20,10 +20,11 @@ from playhead.model.messages import (
     ToolResult,
 )
 from playhead.model.records import Envelope
-from playhead.model.values import Json, JsonObject, as_text
+from playhead.model.values import JsonObject, as_text
 from playhead.providers.prompt import Attachment, Piece, Prompt, PromptResult, Speech, Tool
 from playhead.providers.registry import PROVIDERS
 from playhead.providers.rendering import dialect_of
+from playhead.providers.shared_settings import json_schema
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _DATA_URL = re.compile(r"data:([^;,]*+)[^,]*;base64,")
@@ -63,7 +64,7 @@ def read_settings(envelope: Envelope, model: str) -> Prompt:
     for tool in setup.tools:
         _add_tool(prompt, tool)
     dialect_of(envelope).prompts.read_options(prompt)
-    prompt.answer_schema = _json_schema(prompt.answer_schema)
+    prompt.answer_schema = json_schema(prompt.answer_schema)
     if prompt.forced_tool and prompt.forced_tool not in [tool.name for tool in prompt.tools]:
         prompt.lose(f"the choice of the tool {prompt.forced_tool}")
         prompt.forced_tool = None
@@ -81,28 +82,10 @@ def _add_tool(prompt: Prompt, tool: JsonObject) -> None:
     for name in tool.keys() - {"name", "description", "parameters", "strict"}:
         if tool[name]:
             prompt.lose(f"the tool setting {name}")
-    schema = {"type": "object", "properties": {}} | _json_schema(tool.get("parameters") or {})
+    schema = {"type": "object", "properties": {}} | json_schema(tool.get("parameters") or {})
     prompt.tools.append(
         Tool(tool["name"], tool.get("description"), schema, bool(tool.get("strict")))
     )
-
-
-def _json_schema(schema: Json) -> Json:
-    """Gemini's own schema form writes its types in capitals."""
-    if isinstance(schema, list):
-        return [_json_schema(inner) for inner in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {name: _schema_value(name, value) for name, value in schema.items()}
-
-
-def _schema_value(name: str, value: Json) -> Json:
-    if name == "type" and isinstance(value, str):
-        return value.lower()
-    if name == "properties" and isinstance(value, dict):
-        # These names are the user's, and one may well be `default`.
-        return {field: _json_schema(inner) for field, inner in value.items()}
-    return value if name in ("const", "default", "enum", "examples") else _json_schema(value)
 
 
 def add_turn(prompt: Prompt, turn: Turn, used: UsedIds) -> tuple[list[str], UsedIds]:
