@@ -105,6 +105,9 @@ def replace_file(path: Path, pieces: Iterable[bytes], mode: int = 0o666) -> None
         try:
             with draft.open("wb") as file:
                 file.writelines(pieces)
+                # Else a power cut could leave an empty file in the place of the old one.
+                file.flush()
+                os.fsync(file)
             if target.exists():
                 shutil.copymode(target, draft)
             os.replace(draft, target)
