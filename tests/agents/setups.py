@@ -23,8 +23,10 @@ class Setup:
     """By path below HOME."""
     sessions: str
     """Matches the files below HOME in which it keeps them."""
-    projects: str = "none"
-    """Matches its folders for projects, each of which may have a memory."""
+    memory: str = ""
+    """Matches the folder below HOME that has its `memory` of the project."""
+    user_memory: str
+    """A file below HOME."""
     variables: dict = field(default_factory=dict)
     shell: Callable[[str], Call]
     note: Callable[[str], Call]
@@ -108,7 +110,8 @@ SETUPS = {
         other_model="claude-haiku-4-5",
         files=_claude_files,
         sessions=".claude/projects/**/*.jsonl",
-        projects=".claude/projects/*",
+        memory=".claude/projects/*-repository",
+        user_memory=".claude/CLAUDE.md",
         shell=lambda line: Call("Bash", {"command": line}),
         note=lambda text: Call("mcp__notes__add_note", {"text": text}),
         delegate=lambda task: [
@@ -122,6 +125,7 @@ SETUPS = {
         other_model="gpt-5-mini",
         files=_codex_files,
         sessions=".codex/sessions/**/*.jsonl",
+        user_memory=".codex/AGENTS.md",
         variables={"OWN_API_KEY": KEY},
         shell=lambda line: _script("exec_command", cmd=line, login=False),
         note=lambda text: _script("mcp__notes__add_note", text=text),
@@ -142,7 +146,8 @@ SETUPS = {
         other_model="gemini-2.5-flash-lite",
         files=_gemini_files,
         sessions=".gemini/tmp/project/chats/**/*.jsonl",
-        projects=".gemini/tmp/project",
+        memory=".gemini/tmp/project",
+        user_memory=".gemini/GEMINI.md",
         variables={
             "GEMINI_API_KEY": KEY,
             "GOOGLE_GEMINI_BASE_URL": "{url}",
@@ -162,6 +167,7 @@ SETUPS = {
         other_model="claude-haiku-4-5",
         files=_opencode_files,
         sessions=".local/share/opencode/*.db*",
+        user_memory=".config/opencode/AGENTS.md",
         shell=lambda line: Call("bash", {"command": line}),
         note=lambda text: Call("notes_add_note", {"text": text}),
         delegate=lambda task: [

@@ -9,6 +9,7 @@ import pytest
 from playhead.workspace.namespaces import may_mount, may_seal
 from tests.agents.setups import KEY, SETUPS, TASK
 from tests.agents.user import SUB_TASK, CodingProvider, User
+from tests.support.model import Call
 from tests.support.needs import need
 from tests.workspace.conftest import contents
 
@@ -44,7 +45,7 @@ def recorded(request, tmp_path_factory):
         # What comes in an order by chance now comes in the other.
         user.variables |= {"TZ": "Etc/GMT-14", "REVERSED": "1"}
         provider.coder.plan = [*start, setup.shell(FIX)]
-        for folder in user.home.glob(setup.projects):
+        for folder in user.home.glob(setup.memory or "none"):
             (folder / "memory").mkdir(exist_ok=True)
             (folder / "memory/MEMORY.md").write_text("- Ada likes tabs.\n")
         user.sh("echo later > lib/app.py; git rm -q logo.bin; git commit -qam Later", project)
@@ -159,6 +160,64 @@ def test_a_replay_finds_its_own_background_command(name, tmp_path):
         provider.coder.plan = [setup.start_job, setup.read_job]
         user.with_agent("record", "--name", "job", folder=project)
         user.with_agent("replay", "job", "--results", "strict", folder=project)
+        user.leave()
+
+
+@pytest.mark.parametrize(
+    ("name", "elsewhere"), [("claude", False), ("claude", True), ("gemini", False)]
+)
+def test_a_rerun_has_the_recorded_memory_to_itself(name, elsewhere, tmp_path):
+    setup, project = SETUPS[name], tmp_path / "project"
+    with CodingProvider() as provider:
+        user = User(setup, tmp_path / "ada", provider, tmp_path / "repository")
+        user.sh(PROJECT, tmp_path)
+        user.with_agent("record", folder=project)
+        folder = next(user.home.glob(setup.memory)) / "memory"
+        if elsewhere:
+            folder, file = user.home / "notes", user.home / ".claude/settings.json"
+            moved = {"autoMemoryDirectory": str(folder)}
+            file.write_text(json.dumps(json.loads(file.read_text()) | moved))
+        folder.mkdir(exist_ok=True)
+        (folder / "MEMORY.md").write_text(f"- [Tabs](tabs.md)\n- Her key is {KEY}\n")
+        (folder / "tabs.md").write_text("Ada likes tabs.\n")
+        write = Call("Write" if name == "claude" else "write_file", {"content": "Spaces.\n"})
+        write.arguments["file_path"] = f"{folder}/new.md"
+        provider.coder.plan = [setup.shell(f"cat {folder}/tabs.md"), write]
+        user.with_agent("record", "--name", "fix", folder=project)
+        user.playhead("export", "fix", "-o", tmp_path / "fix.jsonl", folder=project)
+        assert KEY not in (tmp_path / "fix.jsonl").read_text()
+        (folder / "new.md").unlink()
+        (folder / "MEMORY.md").write_text("- Learnt later.\n")
+        for namespaces in "100":
+            options = {"folder": project, "PLAYHEAD_NAMESPACES": namespaces}
+            user.with_agent("replay", "fix", "--results", "strict", **options)
+        provider.requests.clear()
+        user.with_agent("fork", "fix", "--at", 4, "--name", "fork", **options)
+        asked = json.dumps([each.json for each in provider.requests])
+        assert ("[Tabs]" in asked, "Learnt later" in asked) == (True, False)
+        user.with_agent("replay", "fork", folder=project)
+        user.playhead("diff", "fix", "fork", folder=project)
+        assert [each.parent for each in user.home.rglob("MEMORY.md")] == [folder]
+        assert not [each for each in user.home.rglob("new.md") if ".cache" not in each.parts]
+        user.leave()
+
+
+@pytest.mark.parametrize("name", SETUPS)
+def test_a_rerun_leaves_the_users_memory_alone(name, tmp_path):
+    need(may_mount({}, tmp_path), "no namespaces are allowed")
+    setup, project = SETUPS[name], tmp_path / "project"
+    with CodingProvider() as provider:
+        user = User(setup, tmp_path / "ada", provider, tmp_path / "repository")
+        user.sh(PROJECT, tmp_path)
+        (file := user.home / setup.user_memory).write_text("Be kind.\n")
+        (tmp_path / "remember").write_text(f"echo More >> {file}")
+        provider.coder.plan = [setup.shell(f"sh {tmp_path}/remember")]
+        user.with_agent("record", "--name", "fix", folder=project)
+        assert file.read_text() == "Be kind.\nMore\n"
+        file.write_text("Be kind.\n")
+        user.with_agent("replay", "fix", folder=project)
+        user.with_agent("replay", "fix", folder=project, status=2, PLAYHEAD_NAMESPACES="0")
+        assert file.read_text() == "Be kind.\n"
         user.leave()
 
 

@@ -70,7 +70,7 @@ def test_only_what_the_profile_declares_may_vary(claude):
     claude("record", "--name", "fix", says=[[today, "Due 2027-01-02, with ID: b12345678"]])
     tomorrow = today.replace("-02", "-03")
     task = "Due 2027-01-02, with ID: babcdefgh"
-    replayed = claude("replay", "fix", says=[[MEMORY, tomorrow, task]], VERSION="2.2.0")
+    replayed = claude("replay", "fix", says=[[tomorrow, task]], VERSION="2.2.0")
     assert replayed.returncode == 0, replayed.stderr
     # The id is this run's, and the date is as the model wrote it.
     assert replayed.stdout == f"You said: {today}{task}\n"
@@ -78,6 +78,11 @@ def test_only_what_the_profile_declares_may_vary(claude):
     assert refused.returncode == 3
     assert "(?#" not in refused.stderr
     assert "recorded with" not in refused.stderr
+
+
+def test_another_memory_is_another_question(claude):
+    claude("record", "--name", "fix", says=[[MEMORY, "Go"]])
+    assert claude("replay", "fix", says=[[MEMORY.replace("Tabs", "Spaces"), "Go"]]).returncode == 3
 
 
 def test_a_refusal_names_a_changed_version(claude):

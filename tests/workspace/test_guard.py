@@ -1,5 +1,7 @@
 """Without mounts, a script that spells out the user's folder still cannot write there unnoticed."""
 
+import sys
+
 import pytest
 
 from playhead.workspace.guard import may_guard
@@ -29,6 +31,19 @@ def test_the_write_is_denied(run, project, script, tmp_path):
     assert fork.returncode == 0, fork.stderr
     assert contents(project) == before
     assert (beside / "log").read_text() == "1\n1\n"
+
+
+def test_a_changed_mode_is_put_back_and_fails_the_run(run, project, script, tmp_path):
+    need(may_guard({}) and sys.platform == "linux", "this system has no Landlock")
+    (tmp_path / "script").write_text(f"chmod 700 {project}/notes.txt {project}/src")
+    paths = project / "notes.txt", project / "src"
+    before = [path.stat().st_mode for path in paths]
+    record(run, [script, "git checkout -q ."])
+    for path, mode in zip(paths, before, strict=True):
+        path.chmod(mode)
+    replay = run("replay", "fix")
+    assert [path.stat().st_mode for path in paths] == before
+    assert (replay.returncode, f"{project}/notes.txt (to 700)" in replay.stderr) == (1, True)
 
 
 def test_with_no_guard_the_write_fails_the_run(run, project, script, monkeypatch, upstream):

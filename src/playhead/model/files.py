@@ -58,6 +58,14 @@ class GitState(Struct, frozen=True, omit_defaults=True):
     """By path, the submodules and other repositories inside the workspace, at any depth."""
 
 
+class Memory(Struct, frozen=True, omit_defaults=True):
+    """What a coding agent had noted of the project at the start, outside the workspace."""
+
+    folder: str = ""
+    index: str = ""
+    """The text of the file that its prompt shows."""
+
+
 class AgentInfo(Struct, frozen=True, omit_defaults=True):
     """A coding agent that has a profile."""
 
@@ -67,6 +75,9 @@ class AgentInfo(Struct, frozen=True, omit_defaults=True):
     """Why the run cannot be replayed, if it cannot."""
     order_setting: str = ""
     """A digest of the setting by which the user orders a part of its prompt."""
+    memory: Memory | None = None
+    written: tuple[str, ...] = ()
+    """The entries of its profile's `user_memory` that changed during the recording."""
 
 
 class Around(Struct, frozen=True, omit_defaults=True):

@@ -1,5 +1,6 @@
 """The form of a profile's file. Strings that are searched for are regular expressions."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from playhead.model.tape import Tape
 
 # Only a date that the text calls today's. Any other may be part of the task.
 _TODAY = rf"\b(?i:today(?:.s date)?|current date)(?: is:?|:) +{KINDS['date']}"
+OWN_NAME = "-playhead-"
+"""How the name of a folder starts that is made for a re-run, among an agent's projects."""
 
 
 class _Table(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
@@ -42,6 +45,25 @@ class Rerun(_Table, frozen=True):
     has_sandbox: bool = False
     """By default it confines its commands itself, in a way that fails inside another sandbox."""
     project: ProjectSetting | None = None
+
+
+class ProjectMemory(_Table, frozen=True):
+    """Its notes on one project, which it keeps outside of that."""
+
+    found: str
+    """In a request's JSON. Group 1 is the notes' folder."""
+    projects: str
+    """Has a folder for each project."""
+    folder: str
+    """The notes' folder, within that."""
+    index: str
+    """The note that its prompt shows."""
+    setting: str = ""
+    """The key in its `settings` that names another folder for the notes."""
+    names: str = ""
+    """Or a JSON file whose `projects` has the name of each project's folder, by path."""
+    marker: str = ""
+    """With that, the file in a project's folder that holds the path."""
 
 
 class Settings(_Table, frozen=True):
@@ -164,6 +186,9 @@ class Profile(_Table, frozen=True):
     noise: tuple[str, ...] = ()
     """Text that is taken out of both requests, in this order, before they are compared."""
     unordered: Unordered = Unordered()
+    project_memory: ProjectMemory | None = None
+    user_memory: tuple[str, ...] = ()
+    """The files and folders that it reads, and may write, in every project."""
     rerun: Rerun = Rerun()
     settings: Settings | None = None
     mcp: Mcp = Mcp()
@@ -186,6 +211,15 @@ def profiles() -> dict[str, Profile]:
 def usual_kinds(tape: Tape) -> tuple[str, ...]:
     """What varies for a coding agent that has no profile."""
     return (NOISE + _TODAY,) if tape.info.workspace and not profile_of(tape) else ()
+
+
+def memory_kinds(profile: Profile, agent: AgentInfo | None) -> tuple[str, ...]:
+    """Lets a re-run's memory stand for one that the user has put in an unusual place."""
+    kept, folder = profile.project_memory, agent.memory.folder if agent and agent.memory else ""
+    if not (kept and folder) or any(re.search(each, folder) for each in profile.volatile):
+        return ()
+    own = rf"(?<![\w./-])(?:/[\w.@+-]+)+/{OWN_NAME}\w+/{kept.folder}"
+    return (rf"{OF_PROFILE}{re.escape(folder)}\b|{own}",)
 
 
 def profile_of(tape: Tape) -> Profile | None:

@@ -33,11 +33,6 @@ def why_unrepeatable(command: AgentCommand, has_terminal: bool) -> str:
     return ""
 
 
-def private_folders(command: AgentCommand, environment: Mapping[str, str]) -> list[Path]:
-    folders = (settings_path(each, environment) for each in command.profile.rerun.private)
-    return [folder.resolve() for folder in folders if folder.is_dir()]
-
-
 def make_folders(command: AgentCommand, environment: Mapping[str, str]) -> None:
     for each in command.profile.rerun.made:
         with suppress(OSError):
@@ -102,6 +97,7 @@ def prepare(
     folder: Path,
     wrapper: Sequence[str],
     is_rerun: bool,
+    memory: Path | None,
 ) -> tuple[list[str], Variables]:
     """The command and the variables to start it with. `folder` takes this run's small files.
 
@@ -124,6 +120,8 @@ def prepare(
     if settings := profile.settings:
         given = given_settings(command)
         given[settings.key] = given.get(settings.key, {}) | {n: v or "" for n, v in forced.items()}
+        if memory and profile.project_memory and profile.project_memory.setting:
+            given[profile.project_memory.setting] = str(memory)
         (folder / "settings.json").write_text(json.dumps(given))
         added += [settings.option, str(folder / "settings.json")]
     command = command.adding(added)

@@ -10,16 +10,18 @@ from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
 from playhead.model.errors import UsageError
-from playhead.model.files import AgentInfo
+from playhead.model.files import AgentInfo, Memory
 from playhead.model.tape import Tape
-from playhead.profiles import order_setting, starting
+from playhead.profiles import memory, order_setting, starting
 from playhead.profiles.commands import recognise
-from playhead.profiles.loading import Profile, agent_of, profile_of
+from playhead.profiles.loading import Profile, agent_of, memory_kinds, profile_of
+from playhead.secrets.masker import Masker
 from playhead.session.known_agent import KnownAgent
 from playhead.transport.endpoint import endpoint
 
 if TYPE_CHECKING:
     from playhead.runner.workspace_run import CopiedWorkspace
+    from playhead.workspace.guard import Witness
 
 
 class ProfileRun:
@@ -39,6 +41,9 @@ class ProfileRun:
         self._recorded = recorded = agent_of(tape)
         self.profile, self.agent = profile, KnownAgent(profile, recorded)
         self._environment, self._is_rerun = environment, bool(tape.records)
+        self._memory = self._memory_of(tape)
+        self._memory_folder: Path | None = None
+        self._witnesses: dict[str, Witness] = {}
         self.own_variables: dict[str, str] = {}
         self._unrepeatable = self._order_setting = self._given_settings = ""
         if found := recognise(command):
@@ -54,6 +59,31 @@ class ProfileRun:
         if self._is_rerun and self._unrepeatable:
             raise UsageError(f"This command cannot replay a run, because {self._unrepeatable}.")
 
+    def _memory_of(self, tape: Tape) -> Memory | None:
+        if self._recorded and self._recorded.memory:
+            return self._recorded.memory
+        # A recording that was killed has not stored it.
+        if kept := self.profile.project_memory:
+            asked = (b"".join(s.request.envelope.fields.values()) for s in tape.model_steps[:3])
+            return memory.named_in(b"".join(asked), kept)
+        return None
+
+    def begin_recording(self) -> None:
+        from playhead.workspace.guard import Witness
+
+        for each in self.profile.user_memory:
+            self._witnesses[each] = Witness([starting.settings_path(each, self._environment)])
+
+    def begin_rerun(self, workspace: CopiedWorkspace, masker: Masker) -> None:
+        from playhead.runner.agent_state import give_memory, keep_apart
+
+        profile, environment, held = self.profile, self._environment, self._memory or Memory()
+        held = Memory(held.folder, masker.restored(held.index.encode()).decode())
+        self._memory_folder = give_memory(profile, held, environment, workspace)
+        keep_apart(
+            profile, self._recorded.written if self._recorded else (), environment, workspace
+        )
+
     def kinds(self, folders: Sequence[Path]) -> tuple[str, ...]:
         """What may vary, for the agent as it is set up in `folders` and in the user's home."""
         if setting := self.profile.unordered.setting:
@@ -61,7 +91,8 @@ class ProfileRun:
                 setting, self._environment, folders, self._given_settings
             )
         recorded = self._recorded
-        return self.profile.kinds(not recorded or recorded.order_setting == self._order_setting)
+        kinds = self.profile.kinds(not recorded or recorded.order_setting == self._order_setting)
+        return kinds + memory_kinds(self.profile, recorded)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -71,10 +102,17 @@ class ProfileRun:
         replaced = {name.upper() for name in own}
         return {n: v for n, v in self._environment.items() if n.upper() not in replaced} | own
 
-    @property
-    def info(self) -> AgentInfo:
-        name, version = self.profile.name, self.agent.version
-        return AgentInfo(name, version, self._unrepeatable, self._order_setting)
+    def info(self, masker: Masker | None) -> AgentInfo:
+        """The memory is left out until there is a `masker`."""
+        name, version, held = (
+            self.profile.name,
+            self.agent.version,
+            self._memory or self.agent.memory,
+        )
+        held = Memory(held.folder, masker.mask_text(held.index)) if held and masker else None
+        written = tuple(each for each, witness in self._witnesses.items() if witness.written())
+        written += self._recorded.written if self._recorded else ()
+        return AgentInfo(name, version, self._unrepeatable, self._order_setting, held, written)
 
     @property
     def warning(self) -> str:
@@ -96,7 +134,6 @@ class ProfileRun:
             return command, variables
         environment, folder = self._environment, Path(mkdtemp(dir=endpoint().folder))
         if workspace:
-            workspace.private_folders = starting.private_folders(found, environment)
             if workspace.guarded:
                 starting.make_folders(found, environment)
             projects = [users_folder(workspace.info)]
@@ -109,5 +146,11 @@ class ProfileRun:
         # Without the server's name, which the agent's side adds.
         wrapper = wrapped_command([])[:-1]
         return starting.prepare(
-            found, variables, environment, folder=folder, wrapper=wrapper, is_rerun=self._is_rerun
+            found,
+            variables,
+            environment,
+            folder=folder,
+            wrapper=wrapper,
+            is_rerun=self._is_rerun,
+            memory=self._memory_folder,
         )

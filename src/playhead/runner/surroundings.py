@@ -39,6 +39,7 @@ class Surroundings:
         self._workspace: WorkspaceRun | None = None
         self._copied: CopiedWorkspace | None = None
         self._seal: Seal | None = None
+        self._masker: Masker | None = None
         self.notices: list[str] = []
 
     def open_folder(self, folder: Path) -> None:
@@ -47,6 +48,8 @@ class Surroundings:
 
         self._workspace = recorded = RecordedWorkspace(folder, self._environment, self._limits)
         self.notices += recorded.notices
+        if self._profile:
+            self._profile.begin_recording()
 
     def open_copy(self, tape: Tape, command: Sequence[str], masker: Masker) -> None:
         from playhead.runner.workspace_run import CopiedWorkspace
@@ -60,7 +63,9 @@ class Surroundings:
         self._copied = CopiedWorkspace(
             tape, command, self._environment, self._limits, masker, has_sandbox
         )
-        self._workspace = self._copied
+        self._workspace, self._masker = self._copied, masker
+        if self._profile:
+            self._profile.begin_rerun(self._copied, masker)
 
     def open_seal(self, wanted: bool | None) -> None:
         """By default, a run with a workspace is sealed."""
@@ -78,7 +83,9 @@ class Surroundings:
     @property
     def info(self) -> Workspace | None:
         info = self._workspace.info if self._workspace else None
-        return structs.replace(info, agent=self._profile.info) if info and self._profile else info
+        if info and self._profile:
+            return structs.replace(info, agent=self._profile.info(self._masker))
+        return info
 
     @property
     def folders(self) -> list[Path]:
@@ -101,6 +108,7 @@ class Surroundings:
         return bool(self._seal or self._copied)
 
     def attach(self, session: Session, app: SessionApp) -> None:
+        self._masker = session.masker
         if self._workspace:
             self._workspace.attach(session)
         if self._seal:
@@ -131,7 +139,15 @@ class Surroundings:
 
     def escape(self) -> str | None:
         """Says which of the user's own files have changed, if any have."""
-        if not (paths := self._copied.escaped() if self._copied else []):
+        if self._copied is None:
+            return None
+        if modes := self._copied.put_modes_back():
+            return (
+                "Modes of your own files changed during the run, and were put back:"
+                f" {some_of(modes)}. Unless it was you, a command of the run has reached outside"
+                " its copy."
+            )
+        if not (paths := self._copied.escaped()):
             return None
         return (
             f"Your own files changed during the run: {some_of(paths)}. Nothing here could prevent"

@@ -104,8 +104,6 @@ class RecordedWorkspace(WorkspaceRun):
 
 class CopiedWorkspace(WorkspaceRun):
     copy: PrivateCopy
-    private_folders: Sequence[Path] = ()
-    """Outside the workspace. What the agent writes to them is dropped."""
 
     def __init__(
         self,
@@ -144,20 +142,64 @@ class CopiedWorkspace(WorkspaceRun):
         self.tracker.resume(history.files(0), history.git(0), objects)
         listing.watch(copy.folders)
         self.guarded: list[Path] = []
-        self._witness: guard.Witness | None = None
+        self._witnesses: list[guard.Witness] = []
+        self._modes: guard.Modes | None = None
+        self._private_folders: list[Path] = []
+        self._stand_ins: dict[Path, Path] = {}
+        """By the path outside the workspace at which each is mounted."""
+        self._own_folders: list[Path] = []
         if self._mounts:
             return
         gits = filter(None, [self._around, *map(repository_at, self._covered)])
         users = [*self._covered, *(git.common_folder for git in gits)]
         users = [each.resolve() for each in dict.fromkeys(users) if each.is_dir()]
+        apart = [self._source / path for path in stores]
         if not has_sandbox and guard.may_guard(environment):
             self.guarded = users
+            self._modes = guard.Modes.of(users, apart) if guard.locked(users) else None
         else:
-            self._witness = guard.Witness(users, [self._source / path for path in stores])
+            self._witnesses.append(guard.Witness(users, apart))
+
+    def drop_writes_to(self, path: Path) -> bool:
+        """For a file or folder outside the workspace. False if that cannot be done."""
+        if not (self._mounts and path.exists()):
+            return False
+        if path.is_dir():
+            self._private_folders.append(path.resolve())
+        else:
+            shutil.copyfile(path, self._stand_in(path))
+        return True
+
+    def own_folder_at(self, path: Path) -> Path:
+        """Where to fill a new folder that the agent finds at `path`, for this run only.
+
+        Without mounts, whatever is there is removed.
+        """
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._mounts:
+            return self._stand_in(path)
+        places.remove(path)
+        self._own_folders.append(path)
+        return path
+
+    def _stand_in(self, path: Path) -> Path:
+        (folder := self.copy.scratch / "overlays").mkdir(exist_ok=True)
+        return self._stand_ins.setdefault(path, folder / f"own-{len(self._stand_ins)}")
+
+    @property
+    def is_started_apart(self) -> bool:
+        """What the agent keeps for its working folder need not be the user's."""
+        return self._mounts or Path(self.cwd).is_relative_to(self.copy.scratch)
+
+    def watch(self, path: Path) -> None:
+        self._witnesses.append(guard.Witness([path]))
+
+    def put_modes_back(self) -> list[str]:
+        return self._modes.put_back() if self._modes else []
 
     def escaped(self) -> list[str]:
         """The user's own files that have changed since the start, where nothing prevents that."""
-        return self._witness.written() if self._witness else []
+        return [path for witness in self._witnesses for path in witness.written()]
 
     def attach(self, session: Session) -> None:
         super().attach(session)
@@ -172,11 +214,14 @@ class CopiedWorkspace(WorkspaceRun):
             # A check may have run since the last snapshot.
             tracker.take()
         super().close(is_kept)
+        self._modes = None
+        for folder in self._own_folders:
+            places.remove(folder)
         self.copy.release(touched, tracker.files, tracker.base_files)
 
     def plan(self) -> JsonObject:
         """For `namespaces.entering`."""
-        copy, plan = self.copy, {"cwd": self._cwd}
+        copy, plan = self.copy, {"cwd": self.cwd}
         if not self._mounts:
             return plan | {"read_only": guard.locked(self.guarded)}
         pairs = [(self._source / path, copy.folder / path) for path in copy.mounted]
@@ -184,7 +229,7 @@ class CopiedWorkspace(WorkspaceRun):
             # A linked worktree's repository is elsewhere.
             if (git := repository_at(folder)) and not git.common_folder.is_relative_to(folder):
                 pairs += [(git.common_folder, git.common_folder)]
-        pairs += [(folder, folder) for folder in self.private_folders]
+        pairs += [(folder, folder) for folder in self._private_folders]
         if around := self._around:
             # An overlay cannot hold its own upper layer, as that of a repository at home would.
             whole = [] if copy.scratch.is_relative_to(around.root) else [around.root]
@@ -195,7 +240,8 @@ class CopiedWorkspace(WorkspaceRun):
             (str(lower), str(copy.scratch / "overlays" / str(number)), str(target))
             for number, (lower, target) in enumerate(dict.fromkeys(pairs))
         ]
-        binds = [(str(copy.folder), str(folder)) for folder in self._covered]
+        binds = [(str(own), str(path)) for path, own in self._stand_ins.items()]
+        binds += [(str(copy.folder), str(folder)) for folder in self._covered]
         if around and (own := copy.top / ".git").is_dir():
             if (around.root / ".git").is_file():
                 # That of a linked worktree or a submodule.
@@ -211,12 +257,12 @@ class CopiedWorkspace(WorkspaceRun):
         moved = [self._moved_argument(word) for word in words]
         if self._mounts or seal or guard.locked(self.guarded):
             return [*namespaces.entering(self.plan() | {"seal": seal}), *moved]
-        return [*guard.sandboxed(self.guarded), *_CHANGE_FOLDER, self._cwd, *moved]
+        return [*guard.sandboxed(self.guarded), *_CHANGE_FOLDER, self.cwd, *moved]
 
     @property
     def variables(self) -> dict[str, str | None]:
         changed: dict[str, str | None] = dict.fromkeys(LOCATING_VARIABLES)
-        changed["PWD"] = self._cwd
+        changed["PWD"] = self.cwd
         # Else git in a plain folder could find a repository around it, which is the user's.
         changed["GIT_CEILING_DIRECTORIES"] = str(
             self.root.parent if self._mounts else self.copy.scratch
@@ -241,7 +287,7 @@ class CopiedWorkspace(WorkspaceRun):
         return moved | changed | {"PLAYHEAD_MOVED_ROOT": f"{self._source}\n{self.root}"}
 
     @property
-    def _cwd(self) -> str:
+    def cwd(self) -> str:
         here = Path.cwd()
         if not here.is_relative_to(self._source):
             return str(here)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from urllib.parse import SplitResult
 
-from playhead.model.files import AgentInfo
+from playhead.model.files import AgentInfo, Memory
 from playhead.profiles.loading import Profile
+from playhead.profiles.memory import named_in
 from playhead.session.refusals import Explanation
 from playhead.session.routing import Headers
 
@@ -15,8 +16,12 @@ class KnownAgent:
         self.profile, self._recorded = profile, recorded
         self.version = ""
         """From its first model call, since asking the program would delay the start."""
+        self.memory: Memory | None = None
+        """In a recording, as it was before any tool could write to it."""
 
-    def note(self, headers: Headers) -> None:
+    def note(self, headers: Headers, body: bytes) -> None:
+        if (kept := self.profile.project_memory) and not (self.memory or self._recorded):
+            self.memory = named_in(body, kept)
         if not self.version:
             sender = dict(headers).get(b"user-agent", b"").decode("latin-1")
             found = re.search(self.profile.user_agent, sender)

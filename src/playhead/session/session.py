@@ -178,7 +178,7 @@ class Session:
     def receive(self, incoming: Incoming, request: Request, may_hold: bool = False) -> Reply | Live:
         """If it `may_hold`, raises RunsAhead while the agent's other branches catch up."""
         if self.agent:
-            self.agent.note(incoming.headers)
+            self.agent.note(incoming.headers, incoming.body)
         caller = self.routing.caller(incoming, self.replay.providers)
         decision = self.replay.decide(request, caller)
         if self.journal or _missed(decision):

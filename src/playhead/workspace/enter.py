@@ -124,6 +124,8 @@ def main(plan_text: str, *command: str) -> None:
         for overlay in plan.get("overlays", ()):
             _overlay(*overlay)
         for source, target in plan.get("binds", ()):
+            if not os.path.exists(target):
+                os.mkdir(target)
             _mount(source, target, _BIND | _RECURSIVE)
         if folders := plan.get("read_only"):
             _forbid_writes(folders)
