@@ -38,6 +38,7 @@ async function agent(options, run = (tool) => tool()) {
   const { tool_calls } = await ask();
   const results = [await byHttp(), await run(byFetch)];
   if (SHOP_LOG) results.push(await overMcp(), byProgram());
+  else results.push(await Promise.resolve().then(byProgram).catch(failure));
   console.log(results.join("\n"));
   messages.push({ role: "assistant", content: null, tool_calls });
   messages.push({ role: "tool", tool_call_id: tool_calls[0].id, content: results.join() });

@@ -241,11 +241,13 @@ def test_the_typescript_client_holds_them_back(node, cli, log, way):
     assert (done.stdout, "takes the `playhead` command" in done.stderr) == ("", True)
 
 
-def test_the_typescript_client_alone_refuses_a_write(node):
+@pytest.mark.parametrize("way", ["test", pytest.param("env", marks=pytest.mark.whole)])
+def test_the_typescript_client_alone_refuses_a_write(node, way):
     shop, command = node
     assert run([*command, "record"], {}).returncode == 0
-    done = run([*command, "test"], {"PLAYHEAD_COMMAND": "no-such-command"})
-    assert (done.stdout.count("Playhead refused a POST"), len(shop.visits)) == (2, 2), done.stderr
+    done = run([*command, way], {"PLAYHEAD_COMMAND": "no-such-command"})
+    assert (done.stdout.count("Playhead refused a POST"), len(shop.visits)) == (2, 3), done.stderr
+    assert "Playhead refused to start curl" in done.stdout
 
 
 @pytest.mark.whole

@@ -10,10 +10,10 @@ import { text } from "node:stream/consumers";
 import { followChildren } from "./children.js";
 import { PlayheadError } from "./errors.js";
 import type { ReplayMade } from "./types.js";
-import { globalDispatchers, refuseWrites } from "./write-guard.js";
+import { globalDispatchers, guardVariables, refuseWrites } from "./write-guard.js";
 
 export interface AttachOptions {
-  /** Hosts and MCP servers whose calls are left alone. */
+  /** Hosts and MCP servers whose calls are left alone. Without the command, also programs. */
   bypass?: readonly string[];
   /** Where a fork's writes past the cut are sent for real: a host, a server, a tool or `all`. */
   allowWrites?: readonly string[];
@@ -44,7 +44,7 @@ interface Means {
   /** Those of them that any child gets: no key, and no address that takes one. */
   forChildren?: Variables;
   stop?: () => void;
-  /** Without the command, writes are refused, but for those to these hosts. */
+  /** Without the command, writes are refused, but for these hosts and programs. */
   spared?: readonly string[];
 }
 
@@ -59,6 +59,12 @@ export class Attachment {
   run<T>(agent: () => T): T {
     if (this.means.variables || this.means.spared) entered.add(this);
     return scope.run({ attachment: this, lasts: true }, agent);
+  }
+
+  /** For the agent, if it is a child process. */
+  get agentVariables(): Variables {
+    const { variables = {}, spared } = this.means;
+    return spared ? guardVariables(spared) : variables;
   }
 
   /** For what the caller goes on to do. */

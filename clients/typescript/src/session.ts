@@ -72,7 +72,7 @@ export abstract class Session implements AsyncDisposable {
     const { openai, anthropic, gemini } = this.#made.base_urls;
     const each = (value: string, ...names: string[]) => names.map((name) => [name, value]);
     return Object.fromEntries([
-      ...Object.entries(this.attachment.means.variables ?? {}),
+      ...Object.entries(this.attachment.agentVariables),
       ...each(url + openai, "OPENAI_BASE_URL", "OPENAI_API_BASE"),
       ...each(url + anthropic, "ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
       ...each(url + gemini, "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),

@@ -7,7 +7,7 @@ import { client, record, setEnv } from "./support.ts";
 const file = new URL("../../../tests/providers/server_variables.json", import.meta.url);
 
 test("env() sets the same variables as the Python client", async (t) => {
-  const replay = await client.replay((await record()).run);
+  const replay = await client.replay((await record()).run, { attach: false });
   const { always, if_set } = JSON.parse(
     readFileSync(file, "utf8")
       .replaceAll("{base}", `${client.url}/v1/replays/${replay.id}`)
