@@ -447,12 +447,12 @@ def test_trials_of_other_code_are_not_pooled(bad, edited, in_git, resumes):
     ("change", "resumes"),
     [
         ("REGION", False),
-        ("site/tool-1.dist-info/RECORD", False),
         *(
             pytest.param(*each, marks=pytest.mark.whole)
             for each in [
                 ("SSH_CONNECTION", True),
                 ("OPENAI_API_KEY", True),
+                ("site/tool-1.dist-info/RECORD", False),
                 (".env", False),
                 ("agent.yaml", False),
                 ("node_modules/@a/tool/package.json", False),

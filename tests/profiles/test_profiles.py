@@ -80,6 +80,7 @@ def test_only_what_the_profile_declares_may_vary(claude):
     assert "recorded with" not in refused.stderr
 
 
+@pytest.mark.whole
 def test_another_memory_is_another_question(claude):
     claude("record", "--name", "fix", says=[[MEMORY, "Go"]])
     assert claude("replay", "fix", says=[[MEMORY.replace("Tabs", "Spaces"), "Go"]]).returncode == 3
