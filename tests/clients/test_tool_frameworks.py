@@ -74,3 +74,26 @@ def test_tool_runs_only_in_the_recording(agent, steady, monkeypatch):
             assert "sun" in runner.run(agent(ran))
 
     assert (ran, recording.summary.steps) == (["Paris"], 3)
+
+
+@pytest.mark.whole
+def test_what_langgraph_keeps_for_a_tool_refuses_only_another_user():
+    from langchain_core.callbacks import CallbackManagerForToolRun
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import MessagesState, StateGraph
+    from langgraph.store.memory import InMemoryStore
+
+    def agent(who):
+        builder = StateGraph(MessagesState).add_node("idle", lambda _: {}).set_entry_point("idle")
+        graph, store = builder.compile(checkpointer=InMemorySaver()), InMemoryStore()
+        graph.invoke({"messages": ["Hello"]}, {"configurable": {"thread_id": "1"}})
+        store.put(("users",), "name", {"name": who})
+        look = playhead.tool(name="look")(lambda store, run_manager: graph.name)
+        look(store, CallbackManagerForToolRun.get_noop_manager())
+
+    with playhead.record("run"):
+        agent("alice")
+    with playhead.replay("run"):
+        agent("alice")
+    with pytest.raises(playhead.TapeMismatch, match=r"context\.store"), playhead.replay("run"):
+        agent("bob")

@@ -3,6 +3,8 @@
 import asyncio
 import queue
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -81,6 +83,115 @@ def test_the_rest_is_still_compared(hold, build, by_tool, by_agent):
         assert agent("alice") == recorded
     with pytest.raises(playhead.TapeMismatch, match="step 1"), playhead.replay("run"):
         agent("bob")
+
+
+class Meter:
+    def __init__(self):
+        self.tokens_spent, self.dollars_spent, self.seat_taken = 0, 0.0, 0
+
+    def spend(self, tokens):
+        self.tokens_spent += tokens
+        self.dollars_spent += tokens * 1.3e-6
+
+    @playhead.tool
+    def ask(self) -> None:
+        self.spend(17)
+
+    @playhead.tool
+    def move_up(self) -> None:
+        self.seat_taken += 1
+
+
+def test_a_count_is_compared_without_the_tools_share():
+    def agent(tokens):
+        meter = Meter()
+        for each in (11, 13, tokens):
+            meter.spend(each)
+            meter.ask()
+
+    with playhead.record("run"):
+        agent(7)
+    with playhead.replay("run"):
+        agent(7)
+    with pytest.raises(playhead.TapeMismatch, match="_spent"), playhead.replay("run"):
+        agent(8)
+
+
+def test_a_number_that_other_code_assigns_is_no_count():
+    def agent(seat):
+        (meter := Meter()).move_up()
+        meter.seat_taken = seat
+        meter.move_up()
+
+    with playhead.record("run"):
+        agent(7)
+    with pytest.raises(playhead.TapeMismatch, match="seat_taken"), playhead.replay("run"):
+        agent(6)
+
+
+def test_gathered_calls_all_begin_before_one_is_answered():
+    async def agent():
+        done = {}
+
+        @playhead.tool
+        async def look(number: int) -> int:
+            await asyncio.sleep(0)
+            return len(done)
+
+        async def note(number):
+            done[number] = await look(number)
+
+        await asyncio.gather(note(1), note(2))
+        return done
+
+    with playhead.record("run"):
+        recorded = asyncio.run(agent())
+    with playhead.replay("run"):
+        assert asyncio.run(agent()) == recorded
+
+
+def test_a_tool_may_change_data_while_another_call_reads_it():
+    began, reading, written, counted = (threading.Event() for _ in range(4))
+
+    class Slow:
+        def get_secret_value(self):
+            if began.is_set():
+                reading.set()
+                written.wait(5)
+            return ""
+
+    def agent():
+        rows = []
+
+        @playhead.tool
+        def write() -> None:
+            began.set()
+            reading.wait(5)
+            rows.append("pen")
+            written.set()
+            counted.wait(5)
+
+        data = [Slow(), rows]
+        count = playhead.tool(name="count")(lambda: len(data[1]))
+        with ThreadPoolExecutor() as pool:
+            writing = pool.submit(write)
+            began.wait(5)
+            count()
+            counted.set()
+            writing.result()
+
+    with playhead.record("run"):
+        agent()
+    with playhead.replay("run"):
+        agent()
+
+
+def test_refusal_names_the_call_that_had_the_same_arguments():
+    with playhead.record("run"):
+        Shop(["al"]).apply("1")
+        Shop(["al"]).apply("2")
+    with pytest.raises(playhead.TapeMismatch, match=r"step 1 .*self\.rows"), playhead.replay():
+        Shop(["bob"]).apply("2")
 
 
 @pytest.mark.parametrize("seed", range(6))

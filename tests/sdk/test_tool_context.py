@@ -83,6 +83,11 @@ class RunContext(SimpleNamespace):
     pass
 
 
+def with_state(who):
+    whose = playhead.tool(name="whose")(lambda runtime: runtime.state["user"])
+    return whose(RunContext(context=None, state={"user": who}))
+
+
 def closing_over(owner):
     return playhead.tool(name="whose")(lambda: owner)()
 
@@ -98,6 +103,7 @@ ANSWERS = map(str, range(1000))
 CALLS = {
     "self": lambda who: Account(who).balance(),
     "closure": closing_over,
+    "state": with_state,
     "bound-method": lambda who: playhead.tool(Page(who).fetch)(),
     "string-io": with_argument(io.StringIO),
     "bytes-io": with_argument(lambda who: io.BytesIO(who.encode())),

@@ -1,20 +1,28 @@
 """What a library keeps around a marked tool tells its calls apart, and refuses no unchanged one."""
 
+import io
+import pickle
 import queue
+import shelve
 import sqlite3
 import uuid
+import zipfile
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
+from tempfile import SpooledTemporaryFile
 from types import SimpleNamespace
 
 import httpx
 import httpx2
 import jinja2
 import openai
+import pydantic
 import pytest
 import sqlalchemy
 from langchain_core.documents import Document
 from sqlalchemy import orm
+from starlette.datastructures import UploadFile
+from starlette.websockets import WebSocket
 
 import playhead
 from tests.support.wire import everything_stored
@@ -134,9 +142,21 @@ def queued(_, who):
     return waiting
 
 
+def zipped(_, who):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("note"), who)
+    return zipfile.ZipFile(data)
+
+
+def of_a_library(**fields):
+    held = type("Node", (), {"__module__": "json"})()
+    vars(held).update(fields)
+    return held
+
+
 def with_mesh(_, who):
-    """A library's objects, with 2**40 ways to the last."""
-    kind, node = type("Node", (), {"__module__": "json"}), None
+    """With 2**40 ways to the last object."""
+    kind, node = type(of_a_library()), None
     for _ in range(40):
         node, after = kind(), node
         node.child = node.sibling = after
@@ -158,6 +178,11 @@ HOLDINGS = {
     "select": lambda _, who: sqlalchemy.select(User).filter_by(name=who),
     "query": lambda session, who: session.query(User).filter_by(name=who),
     "queue": queued,
+    "upload": lambda _, who: UploadFile(io.BytesIO(who.encode()), filename="note"),
+    "archive": zipped,
+    "websocket": lambda _, who: WebSocket({"type": "websocket", "path": who}, None, None),
+    "names-among-ids": lambda _, who: of_a_library(rows={str(uuid.uuid4()): 1, who: 2}),
+    "validator": lambda _, who: [who, pydantic.TypeAdapter(pydantic.create_model("Order"))],
     "request": lambda _, who: httpx.Request("GET", f"http://localhost/{who}"),
     "clients-key": lambda _, who: client(api_key=f"zq7Xk29fLq0{who}"),
     "clients-project": lambda _, who: client(project=who),
@@ -195,6 +220,29 @@ def test_a_client_may_be_set_up_otherwise_on_another_machine(monkeypatch, ask):
             with block:
                 results.append(ask(held))
     assert results[0] == results[1]
+
+
+def test_what_a_library_fills_in_as_it_runs_is_not_compared():
+    now = datetime.now(UTC)
+    used = of_a_library(_client=client(), created=int(now.timestamp()), events=[int, str])
+    fresh = of_a_library(_client=None, created=1_700_000_000, events=[str, int])
+    with playhead.record("run"):
+        recorded = in_self(used)
+    with playhead.replay("run"):
+        assert in_self(fresh) == recorded
+
+
+def test_a_mapping_that_fetches_its_values_is_not_read():
+    shelf = shelve.Shelf({b"user": pickle.dumps("al")}, writeback=True)
+    with playhead.record("run"):
+        in_a_global(shelf)
+    assert not shelf.cache
+
+
+def test_a_spooled_file_stays_in_memory():
+    with SpooledTemporaryFile() as file, playhead.record("run"):
+        in_self(file)
+        assert file.name is None
 
 
 def test_a_row_that_a_tools_commit_emptied_is_known_by_its_key(session):

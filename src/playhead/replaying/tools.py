@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import takewhile
+from functools import cached_property, partial
+from itertools import pairwise, takewhile
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -132,6 +132,17 @@ class ToolTrack:
         steps = self._tape.tool_steps
         return [s for s in steps if s.is_marked and s not in self.served and s not in self.inside]
 
+    @cached_property
+    def overlapped(self) -> set[ToolStep]:
+        """The calls of marked tools that were still running when their caller made the next."""
+        runs = [(s.run, s) for s in self._tape.tool_steps if s.run and s.is_marked]
+        runs.sort(key=lambda pair: (str(pair[0].inside), pair[0].start_us))
+        return {
+            step
+            for (run, step), (later, _) in pairwise(runs)
+            if run.inside == later.inside and later.start_us < run.start_us + run.duration_us
+        }
+
     def next(self, name: str | None) -> ServeTool | Refuse:
         """The next tool step in recorded order, or the next of one tool."""
         asked = name or "tools/next"
@@ -150,6 +161,7 @@ class ToolTrack:
         """The recorded call of a marked function with these arguments."""
         name = asked.tool
         best: tuple[ToolStep, Match] | None = None
+        nearest: ToolStep | None = None
         # A value that no recorded call had tells none of them apart.
         wanted = dict(globals_in(asked.context).items() & self._global_values)
         for step in self._likely(asked):
@@ -158,6 +170,8 @@ class ToolTrack:
                 continue
             match = self._compare(step, asked, self._renaming)
             if match.difference is not None:
+                if match.difference.field.startswith("context"):
+                    nearest = nearest or step
                 continue
             best = step, match
             # A global that varies refuses no call, but a later one may have had the same value.
@@ -168,7 +182,7 @@ class ToolTrack:
             return Forward() if self._is_live(step) else self._answer(step, match.names)
         if may_run:
             return Forward()
-        nearest = next(self._candidates(self._unserved.get(name, ())), None)
+        nearest = nearest or next(self._candidates(self._unserved.get(name, ())), None)
         if nearest and self._loose:
             return self._answer(nearest)
         key = fingerprint((name, asked.arguments, asked.context))
@@ -265,8 +279,12 @@ class ToolTrack:
         if (recorded := _arguments_of(step)) is None:
             return Match(None)
         compare = Comparer(self._masker, renaming and renaming.draft())
-        found = first(compare.values("arguments", recorded, asked.arguments))
         context = step.run.context if step.run else None
+        if context is None and isinstance(recorded, dict):
+            # A tape of version 0.1 spells out an injected store, which is now only named.
+            stores = {name: it for name, it in asked.arguments.items() if it == "<InMemoryStore>"}
+            recorded = recorded | {name: stores[name] for name in stores if name in recorded}
+        found = first(compare.values("arguments", recorded, asked.arguments))
         if found is None and context is not None and asked.context is not None:
             found = first(
                 compare.values("context", *comparable(context, asked.context)),

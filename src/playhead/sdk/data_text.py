@@ -144,6 +144,9 @@ class DataText:
             return
         if labelled := set(filter(is_own_collection, kinds)):
             self._attributes(owner, [each for each in batch if type(each) in labelled])
+        if all(issubclass(kind, float) and not issubclass(kind, Enum) for kind in kinds):
+            self._pieces.append(_scalars_text([*map(float, batch)]))
+            return
         families = {kind: _family(kind) for kind in kinds}
         if len(found := set(families.values())) == 1:
             self._take(owner, batch, found.pop())
@@ -211,7 +214,7 @@ class DataText:
 
     def _fields(self, owner: str, contents: Contents, kind: type) -> None:
         rows = contents.held
-        keys = rows[0].keys() if len(rows) == 1 else set(contents.keys or ())
+        keys = set(contents.keys or ())
         if len(keys) > _MOST_COLUMNS and kind is dict:
             names = {name for name in self.ruled_names(owner) if name in keys}
         else:
@@ -295,6 +298,8 @@ def _scalar(value: Any) -> object:
 
 def scalar_text(value: object) -> str:
     """A class with no text of its own shows an address."""
+    if type(value) is float and not value.is_integer():
+        value = float(f"{value:.13g}")  # A sum's last digits depend on the order of its terms.
     text = str(value)
     return type(value).__name__ if text.startswith("<") and " object at 0x" in text else text
 

@@ -47,10 +47,13 @@ class DrawnFields:
         """The libraries that have drawn an id. Their other records may refer to such ids."""
 
     def leaves_out(self, kind: type, name: str, value: object) -> bool:
-        if self._is_drawn(kind, name, value) and name not in self.named:
+        return self._is_drawn(kind, name, value) and not self.asks(name)
+
+    def asks(self, name: str) -> bool:
+        """For a field that counts only if the code names it."""
+        if name not in self.named:
             self.left_out.add(name)
-            return True
-        return False
+        return name in self.named
 
     def _is_drawn(self, kind: type, name: str, value: object) -> bool:
         if not (is_from_library(kind.__module__) and is_record(kind)):
@@ -115,7 +118,7 @@ def is_data(value: object, above: tuple[int, ...] = ()) -> bool:
     above, held = (*above, id(value)), attribute_reader(kind)(value)
     if is_record(kind):
         return not any(name in held for name in _CLIENT_FIELDS) and not any(
-            map(_is_connection, held.values())
+            map(_shows_a_client, held.values())
         )
     return all(
         issubclass(type(each), (dict, *COLLECTIONS, *LEAVES))
@@ -201,7 +204,8 @@ def _is_stateless(value: object) -> bool:
     return not attribute_reader(kind)(value)
 
 
-def _is_connection(value: object) -> bool:
+def _shows_a_client(value: object) -> bool:
+    """A record that holds such a thing does work, and is more than data."""
     kind = type(value)
     if issubclass(kind, (dict, *COLLECTIONS, *LEAVES)) or _is_array(kind):
         return False
@@ -225,6 +229,9 @@ def _array(value: Any) -> object:
 
 
 def _cells(value: Any) -> object:
+    if hasattr(type(value), "detach"):
+        with suppress(TypeError):  # NumPy lacks some of a tensor's types.
+            value = value.detach().cpu().numpy()
     dtype: Any = getattr(value, "dtype", None)
     is_numpy = hasattr(type(dtype), "hasobject")
     if is_numpy and not hasattr(value, "hardmask"):

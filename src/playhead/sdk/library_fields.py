@@ -5,7 +5,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from inspect import Parameter
 from pathlib import PurePath
@@ -21,8 +21,15 @@ from playhead.session.upstreams import is_loopback
 
 _BOOKKEEPING = re.compile(
     r"(.*_)?(caches?|cached|memo|locks?|logger|callbacks?|stats|metrics|usage|pid|timeout|versions?"
-    r"|creation_(order|counter)|prox(y|ies)|user_agent|expires)|_hash|_code|_mmarker"
+    r"|creation_(order|counter)|prox(y|ies)|user_agent|expires|monitor)|_hash|_code|_mmarker"
 )
+# Made from the other fields, some on first use. So an earlier test may have filled them.
+_DERIVED = re.compile(
+    r"\w*(template_vars|core_schema|openapi_schema|middleware_stack|router_indices|broker_config"
+    r"|runtime_locked|validation_result|approval_identity|interrupt_switch|step_number)"
+)
+# A replayed answer has the times of its recording, which are no longer this process's.
+_ANSWERED_AT = re.compile(r"created(_at)?|completed_at")
 _OF_THE_SENDER = re.compile(r"(.*[-_])?(user[-_]agent|port)|\w+_versions", re.IGNORECASE)
 _OWN_ID = re.compile(r"_*(id|uid|uuid)_?")
 _IN_MEMORY = re.compile(r"[\w:<. ]{,80}0x[0-9a-f]{9,12}>?")
@@ -36,10 +43,17 @@ _CONTAINERS = (list, tuple, dict, set, frozenset)
 def is_bookkeeping(of: type, name: str, value: object) -> bool:
     if _OF_THE_SENDER.fullmatch(name) or (name == "expiry" and hasattr(of, "refresh")):
         return True
+    if name == "client" and of is dict and type(value) is tuple:  # The peer in an ASGI scope.
+        return [*map(type, value)] == [str, int]
+    if _DERIVED.fullmatch(name) and of is not dict:
+        return True
+    if name == "_name" and hasattr(of, "_infer_name"):  # From its variable, when it first runs.
+        return True
+    if _ANSWERED_AT.fullmatch(name) and type(value) in (int, float):
+        return True
     default = parameters_of(of).get(name.lstrip("_"), ABSENT)
     if _OWN_ID.fullmatch(name) and default is not ABSENT and default is not Parameter.empty:
         return is_random_id(value)
-
     may_be_given = default is not ABSENT and (type(value) is str or name == "version")
     return of is not dict and not may_be_given and bool(_BOOKKEEPING.fullmatch(name))
 
@@ -86,8 +100,10 @@ def _is_recent(value: Any) -> bool:
     """A reading of a clock, taken by this process."""
     kind, now = type(value), time.time()
     if kind is datetime and value.year > 1970:
-        value = value.timestamp()
-    elif kind is float and 1 < value < 1e9 and round(value, 4) != value:
+        # One with no zone may be local, or from `utcnow`.
+        zones = (value.tzinfo, value.tzinfo or UTC)
+        return any(_is_recent(value.replace(tzinfo=zone).timestamp()) for zone in zones)
+    if kind is float and 1 < value < 1e9 and round(value, 4) != value:
         value += now - time.monotonic()
     elif kind not in (int, float):
         return False

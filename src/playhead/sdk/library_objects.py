@@ -8,11 +8,13 @@ import inspect
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from io import BytesIO, StringIO
+from tempfile import SpooledTemporaryFile
 from types import CodeType
 from typing import Any
 
 from playhead.sdk.data_text import DataText
-from playhead.sdk.library_data import can_pickle, is_url, pickled
+from playhead.sdk.library_data import can_pickle, is_random_id, is_url, pickled
 from playhead.sdk.plain_objects import LEAVES, attributes_of, is_from_library, per_class
 from playhead.sdk.tool_changes import Items
 from playhead.secrets.fields import is_credential_field, is_password_field
@@ -21,12 +23,14 @@ from playhead.secrets.fields import is_credential_field, is_password_field
 _MACHINERY = re.compile(
     r"(loguru|structlog|tqdm|prometheus_client|opentelemetry|statsd|sentry_sdk|logfire\w*|langfuse"
     r"|_thread|concurrent|multiprocessing|selectors|_?socket|_?ssl|_?weakref\w*|typing\w*|fsspec"
-    r"|unittest|mock|_?pytest\w*|playhead|_?random|numpy\.random|faker|tenacity)\..*"
+    r"|unittest|mock|_?pytest\w*|playhead|_?random|numpy\.random|faker|tenacity"
+    r"|workflows\.runtime)\..*"
     r"|logging\.Filterer|.*(Lock|Semaphore|Condition|Thread|Loop|Task|Limiter|Logger|LoggerAdapter"
-    r"|Tracer|Pool|Popen|_Environ|Console|Progress|CallbackManager|CallbackHandler)"
+    r"|Tracer|Pool|Popen|_Environ|Console|Progress|CallbackManager|CallbackHandler|RunManager"
+    r"|Dispatcher|SchemaValidator|SchemaSerializer)"
 )
-_CONNECTION = re.compile(r"Client|Connection|Session")
-_MESSAGE = re.compile(r"Request|Response|Message|Dataset")
+_CONNECTION = re.compile(r"Client|Connection|Session|CheckpointSaver")
+_MESSAGE = re.compile(r"Request|Response|Message|Dataset|Workbook")
 _IDENTITY = re.compile(
     r"_*(default_)?(user|account|tenant|org(anization)?|team|project|workspace|customer|collection"
     r"|index|namespace|bucket|table|model|file|name)(_?(s?id|name))?"
@@ -34,6 +38,7 @@ _IDENTITY = re.compile(
 ADDRESS_FIELD = re.compile(
     r"(.*_)?(base_url|api_base|endpoint|host|server|dsn|ur[li])", re.IGNORECASE
 )
+_FILE_FIELDS = ("file", "stream", "fp")
 _DEEPEST_CREDENTIAL = 3
 
 
@@ -44,7 +49,7 @@ def library_parts(value: Any) -> dict[str, Any]:
     if (content := _content(value)) is not None:
         return content
     held = _attributes(value)
-    if _is_connection(kind):
+    if is_connection(kind):
         return _identity(kind, held)
     if kind.__name__.endswith("Collection") and "_client" in held:  # That of a database.
         return {"name": getattr(value, "name", None)}
@@ -117,6 +122,10 @@ def _content(value: Any) -> dict[str, Any] | None:
             return {"query": type(error).__name__}
     if hasattr(kind, "get_queryset"):
         return {name: attributes_of(value).get(name) for name in ("model", "name", "instance")}
+    if hasattr(kind, "request_confirmation"):  # The context that Google's ADK gives a tool.
+        return {"state": value.session.state, "user": value.user_id}
+    if hasattr(kind, "collect_events") and hasattr(kind, "store"):  # That of LlamaIndex.
+        return {"store": value.store}
     if kind.__module__.startswith(("sqlalchemy.", "sqlmodel.")):
         return _statement(value)
     return None
@@ -155,7 +164,7 @@ def _constants(code: CodeType) -> Iterator[object]:
 
 
 @per_class
-def _is_connection(kind: Any) -> bool:
+def is_connection(kind: Any) -> bool:
     """What it gives is fetched, so only whom it acts for counts."""
     if _MESSAGE.search(kind.__name__):
         return False
@@ -169,10 +178,22 @@ def _identity(kind: type, held: dict[str, Any]) -> dict[str, Any]:
     named = {name: it for name, it in held.items() if _IDENTITY.fullmatch(name)}
     parts = {name: it for name, it in named.items() if issubclass(type(it), LEAVES)}
     parts |= {name: it for name, it in held.items() if _is_address(name, it)}
+    parts |= {name: _in_memory(held[name]) for name in _FILE_FIELDS if name in held.keys() - parts}
+    if "session_id" in parameters_of(kind) and not is_random_id(held.get("session_id")):
+        parts["session"] = held.get("session_id")
+    if type(scope := held.get("scope")) is dict:  # That of a WebSocket.
+        parts |= {name: scope.get(name) for name in ("path", "query_string")}
     # One that finds its own credentials, as a cloud's SDK does, has the machine's.
     if any(_is_key_field(name) or name == "options" for name in parameters_of(kind)):
         parts["api_key"] = _credential(held)
     return parts
+
+
+def _in_memory(file: object) -> object:
+    """The content of an upload or an archive that is not fetched from a disk."""
+    if issubclass(type(file), BytesIO | StringIO):
+        return None if file.closed else file.getvalue()  # type: ignore[attr-defined]
+    return file if type(file) is SpooledTemporaryFile else None
 
 
 def _is_address(name: str, value: object) -> bool:
@@ -186,7 +207,7 @@ def _credential(held: dict[Any, Any]) -> object:
             is_text = type(value) is str or hasattr(type(value), "get_secret_value")
             if is_text and type(name) is str and _is_key_field(name):
                 return value
-        level = [pair for _, value in level for pair in _inner(value).items()]
+        level = [pair for _, value in level for pair in [*_inner(value).items()]]
     return None
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -11,7 +12,9 @@ from playhead.sdk.library_data import RANDOM_ID, is_data, is_plain_value, is_ran
 from playhead.sdk.library_fields import Machine, is_bookkeeping
 from playhead.sdk.library_objects import (
     ADDRESS_FIELD,
+    is_connection,
     is_lazy,
+    is_machinery,
     library_attributes,
     library_parts,
     parameters_of,
@@ -64,12 +67,10 @@ class _LibraryText(DataText):
 
     def contents(self, holders: Batch, read: Read | None = None) -> Contents:
         contents = self._snapshot.contents(holders, read)
-        if read or not any(map(_is_store, contents.held)):
+        if read or not any(map(is_store, contents.held)):
             return contents
         self._filed.update(_id_in(key) for key in contents.keys or () if is_random_id(key))
-        # Their order stands in for the ids.
-        stores = (dict(enumerate(it.values())) if _is_store(it) else it for it in contents.held)
-        return Contents([*stores])
+        return Contents([_by_order(it) if is_store(it) else it for it in contents.held])
 
     def reader(self, sample: object) -> Read | None:
         kind = type(sample)
@@ -98,14 +99,27 @@ class _LibraryText(DataText):
         name, drawn = name.rpartition("__")[2], self._snapshot.drawn
         if self._varies(name.lstrip("_")) or drawn.leaves_out(of, name, values[0]):
             return None
-        if name not in drawn.named and is_bookkeeping(of, name, values[0]):
+        if is_bookkeeping(of, name, values[0]) and not drawn.asks(name):
             return None
         if is_credential_field(name):
             values = [self._without_credential(of, name, each) for each in values]
         elif ADDRESS_FIELD.fullmatch(name):
             values = [self._without_address(of, name, each) for each in values]
-        kept = [ABSENT if self._machine.explains(of, name, it) else it for it in values]
+        elif type(values[0]) is list:
+            values = [*map(_classes_by_name, values)]
+        kept = [
+            ABSENT if self._machine.explains(of, name, it) or self._is_blank(owner, it) else it
+            for it in values
+        ]
         return (owner, kept) if any(each is not ABSENT for each in kept) else None
+
+    def _is_blank(self, owner: str, value: object) -> bool:
+        """A client or a loop of which nothing counts. Many are None until their first use."""
+        kind = type(value)
+        if not ((is_machinery(kind) or is_connection(kind)) and is_library_object(value)):
+            return False
+        parts = self.contents([value], library_parts).held[0]
+        return not [name for name in parts if self.column(owner, name, [parts[name]], kind)]
 
     def scalars(self, batch: Batch) -> Batch:
         if str not in map(type, batch):
@@ -138,12 +152,28 @@ class _LibraryText(DataText):
         return ABSENT
 
 
+def _classes_by_name(value: Any) -> object:
+    """A list that was made from a set has them by their addresses."""
+    if type(value) is list and value and all(issubclass(type(each), type) for each in value):
+        return tuple(sorted(each.__name__ for each in value))
+    return value
+
+
 def _label(of: type, name: str) -> str:
     return f"{of.__name__}.{name.strip('_')}"
 
 
-def _is_store(held: object) -> bool:
-    return issubclass(type(held), dict) and is_random_id(next(iter(held), None))  # type: ignore[call-overload]
+def is_store(held: Any) -> bool:
+    """A dict that files things under random ids."""
+    return issubclass(type(held), dict) and any(
+        map(is_random_id, [*islice(held, 1), *islice(reversed(held), 1)])
+    )
+
+
+def _by_order(store: dict[Any, Any]) -> dict[Any, Any]:
+    """Their order stands in for the ids."""
+    pairs = enumerate([*store.items()])
+    return {f"#{at}" if is_random_id(key) else key: value for at, (key, value) in pairs}
 
 
 def _id_in(key: object) -> str:

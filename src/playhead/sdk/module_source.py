@@ -105,6 +105,9 @@ class ModuleSource:
         self.heirs: defaultdict[str, list[str]] = defaultdict(list)
         self.grown: set[str] = set()
         self.filled: set[str] = set()
+        self.summed: set[str] = set()
+        self.overwritten: set[str] = set()
+        """The names that are given a computed value after they are set up."""
         self.functions: set[str] = set()
         self._library_classes: set[str] = set()
         self.name = name
@@ -132,9 +135,11 @@ class ModuleSource:
                 self._assign(target, value, scope)
             case ast.withitem(value, ast.expr() as target):
                 self._assign(target, value, scope)
-            case ast.AugAssign(target):
+            case ast.AugAssign(target, operator):
                 if place := scope.place(target):
                     self._put(*place, UNKNOWN, scope)
+                    is_sum = isinstance(operator, ast.Add | ast.Sub)
+                    (self.summed if is_sum else self.overwritten).add(place[1])
                 self.grown.add(scope.holder(target))
             case ast.For(target) | ast.AsyncFor(target):
                 self._assign(target, UNKNOWN, scope)
@@ -254,6 +259,9 @@ class ModuleSource:
                 self._put(*place, value, scope)
                 if not _is_empty(value, scope):
                     self.filled.add(scope.holder(target))
+                    is_local = type(target) is ast.Name and LOCAL in place[0]
+                    if not (is_local or scope.function.endswith(" __init__")):
+                        self.overwritten.add(place[1])
             case ast.Subscript(of), _:
                 self.grown.add(scope.holder(of))
                 if type(value) is ast.Dict:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
+from tempfile import SpooledTemporaryFile
 from types import BuiltinFunctionType, CellType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
@@ -30,6 +31,7 @@ PER_CALLER = (ContextVar, threading.local)
 WHOLE = ""
 NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 """Code, which is known by its name."""
+_CHUNK = 2**20
 _READ_OTHERWISE = (*LEAVES, *PER_CALLER, type, partial, io.IOBase)
 
 
@@ -39,11 +41,11 @@ class Content(str):
 
 def parts_of(value: Any) -> dict[Any, Any]:
     """By key or attribute. What has neither is one part."""
-    if is_library_object(value) and not issubclass(type(value), Mapping):
+    if is_library_object(value):
         return library_attributes(value)
     if isinstance(value, Mapping) and not is_own_mapping(type(value)):
         held = attributes_of(value) if is_own_collection(type(value)) else {}
-        return {} if value is os.environ else _entries_of(value) | held
+        return _entries_of(value) | held
     if isinstance(value, partial):
         bound = {"func": value.func} if type(value.func) is MethodType else {}
         return dict(enumerate(value.args)) | value.keywords | bound
@@ -59,6 +61,8 @@ def parts_of(value: Any) -> dict[Any, Any]:
         with suppress(ValueError):
             return {WHOLE: value.cell_contents}
         return {WHOLE: None}
+    if isinstance(value, SpooledTemporaryFile):
+        return parts_of(value._file)  # Asking for its descriptor would move it to the disk.
     if _is_stream(value):
         return {WHOLE: None if value.closed else value.getvalue()[value.tell() :]}
     if isinstance(value, io.IOBase):
@@ -141,5 +145,7 @@ def _file_digest(file: Any) -> str:
     """Of what a file that is open for reading holds, without moving its position."""
     with suppress(OSError, ValueError):
         if file.readable() and file.seekable():
-            return digest(os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0)).hex()
+            starts = range(0, os.fstat(file.fileno()).st_size, _CHUNK)
+            chunks = (os.pread(file.fileno(), _CHUNK, start) for start in starts)
+            return digest(b"".join(map(digest, chunks))).hex()
     return f"<{type(file).__qualname__}>"

@@ -90,6 +90,13 @@ class Source:
             name in each.filled for each in modules
         )
 
+    def is_tally(self, name: str) -> bool:
+        """Once it is set up, it is only added to, taken from or reset."""
+        modules = list(self._naming(name))
+        return any(name in each.summed for each in modules) and not any(
+            name in each.overwritten for each in modules
+        )
+
     def options_given(self, settings: str) -> dict[str, Any]:
         """Such as `env_file` for `Settings(_env_file="prod.env")`."""
         return {

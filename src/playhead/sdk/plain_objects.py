@@ -24,6 +24,7 @@ LEAVES = (type(None), str, bytes, PurePath, *SCALARS)
 COLLECTIONS = (list, tuple, deque, set, frozenset)
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_INSTALLED = re.compile(r"/[^\n]*?/(site|dist)-packages/")
 _HANDLE_METHODS = ("close", "aclose", "connect", "__enter__", "__aenter__")
 _HANDLE_NAME = re.compile(r"(Client|Connection)$")
 _CREDENTIAL = re.compile(r"(api_?key|authorization|password|secret(_key)?|token)$", re.IGNORECASE)
@@ -46,7 +47,8 @@ def is_from_library(module: str) -> bool:
 
 
 def is_library_file(file: str) -> bool:
-    return file.startswith(_LIBRARIES)
+    """A `.pth` file may add another environment's packages, as `uv run --with` does."""
+    return file.startswith(_LIBRARIES) or bool(_INSTALLED.match(file))
 
 
 def is_own_collection(kind: type) -> bool:

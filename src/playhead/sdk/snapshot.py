@@ -1,6 +1,7 @@
 """The data that one call of a marked tool could read, and what the tool then changes in it."""
 
 import os
+import threading
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,8 @@ from playhead.sdk.tool_changes import (
 
 _left_in_variables: dict[str, str | None] = {}
 _open: set["Snapshot"] = set()
+_noting = threading.RLock()
+os.register_at_fork(after_in_child=_noting._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def is_set_by_tool(variable: str) -> bool:
@@ -31,13 +34,21 @@ def is_set_by_tool(variable: str) -> bool:
 class Snapshot:
     """While it is entered, changes to what has been read through it count as the tool's."""
 
+    _changes_noted = 0
+
     def __init__(self) -> None:
-        for running in list(_open):
-            running._note_changes(by_another=True)
+        self._changes_at_start = self._catch_up()
         self._parts: dict[int, tuple[object, Parts]] = {}
         self._contents: list[Contents] = []
         self._earlier: dict[int, Changes] = {}
-        self._undoes_changes = True
+        self.begin_reading(undoes_changes=True)
+
+    def begin_reading(self, undoes_changes: bool) -> None:
+        """Each begins as a replay's does. What an earlier one has read stays watched."""
+        self._undoes_changes = undoes_changes
+        self._holders_read: dict[int, object] = {}
+        self.kinds_read: list[type] = []
+        """Of what `holders_read` does not list one by one."""
         self.drawn = DrawnFields()
         self.credentials: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self.addresses: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -48,25 +59,32 @@ class Snapshot:
         _open.add(self)
 
     def __exit__(self, *_: object) -> None:
-        self._note_changes()
-        _open.discard(self)
+        with _noting:
+            self._note_changes()
+            _open.discard(self)
         for name, _value in self._environment.items() ^ os.environ.items():
             _left_in_variables[name] = os.environ.get(name)
+
+    def is_overtaken(self) -> bool:
+        """Whether a tool in another thread has changed some data since this began to read."""
+        return self._catch_up() != self._changes_at_start
+
+    @staticmethod
+    def _catch_up() -> int:
+        with _noting:
+            for running in list(_open):
+                running._note_changes(by_another=True)
+            return Snapshot._changes_noted
 
     @property
     def has_met_changes(self) -> bool:
         """Those of earlier calls."""
         return bool(self._earlier)
 
-    def keep_changes(self) -> None:
-        """From now on it gives the data as it is."""
-        self._undoes_changes = False
-        self.credentials.clear()
-        self.addresses.clear()
-
     def parts(self, holder: object) -> Parts:
         if id(holder) not in self._parts:
             self._parts[id(holder)] = holder, parts_of(holder)
+        self._holders_read[id(holder)] = holder
         return self._seen(holder, self._parts[id(holder)][1])
 
     def behind(self, value: Any) -> Any:
@@ -82,6 +100,7 @@ class Snapshot:
 
     def contents(self, holders: Batch, read: Read | None = None) -> Contents:
         self._contents.append(now := Contents(holders, read))
+        self.kinds_read.append(type(holders[0]))
         if not changed or changed.keys().isdisjoint(map(id, holders)):
             return now
         held = [
@@ -90,12 +109,8 @@ class Snapshot:
         ]
         return Contents(held)
 
-    def watched(self) -> list[tuple[object, Parts]]:
-        return [(holder, self.parts(holder)) for holder, _ in list(self._parts.values())]
-
-    def kinds_watched(self) -> list[type]:
-        """Of what `watched` does not list one by one."""
-        return [type(contents.holders[0]) for contents in self._contents]
+    def holders_read(self) -> list[tuple[object, Parts]]:
+        return [(holder, self.parts(holder)) for holder in [*self._holders_read.values()]]
 
     def _seen(self, holder: object, parts: Parts) -> Parts:
         if id(holder) not in changed:
@@ -121,4 +136,6 @@ class Snapshot:
                     self._note(holder, old, new)
 
     def _note(self, holder: object, before: Parts, now: Parts) -> None:
-        note_change(holder, self._earlier.get(id(holder), {}), before, now)
+        Snapshot._changes_noted += note_change(
+            holder, self._earlier.get(id(holder), {}), before, now
+        )

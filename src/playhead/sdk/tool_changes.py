@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from operator import is_
 from typing import Any
 
+from playhead.sdk.own_source import own_source
+
 Parts = dict[Any, Any]
 """Of one object, by key or attribute."""
 Changes = Mapping[Any, tuple[Any, Any]]
@@ -49,14 +51,17 @@ def undone(parts: Parts, changes: Changes) -> Parts:
             parts[name] = before
         elif all(map(_is_items, (now, before, left))):
             parts[name] = type(now)(_undone_items(now, before, left))
+        elif _is_tally(name, now, before, left):
+            parts[name] = now - left + before
     return {name: part for name, part in parts.items() if part is not _ABSENT}
 
 
-def note_change(holder: object, earlier: Changes, before: Parts, now: Parts) -> None:
-    """`earlier` are the changes that were known when `before` was read."""
+def note_change(holder: object, earlier: Changes, before: Parts, now: Parts) -> bool:
+    """Whether it is news. `earlier` are the changes that were known when `before` was read."""
     if are_same(before, now) and are_same(before.values(), now.values()):
-        return
-    origin, changes = undone(before, earlier), dict(changes_in(holder))
+        return False
+    origin, known = undone(before, earlier), changes_in(holder)
+    changes = dict(known)
     for name in origin | before | now:
         changes[name] = pair = origin.get(name, _ABSENT), now.get(name, _ABSENT)
         if _is_same(*pair):
@@ -64,6 +69,15 @@ def note_change(holder: object, earlier: Changes, before: Parts, now: Parts) -> 
     changed[id(holder)] = holder, changes
     if not changes:
         del changed[id(holder)]
+    return changes.keys() != known.keys() or not all(
+        _is_same(known[name][1], left) for name, (_, left) in changes.items()
+    )
+
+
+def _is_tally(name: object, *values: object) -> bool:
+    """Such as a count of tokens, to which both a tool and other code add."""
+    is_number = {*map(type, values)} <= {int, float}
+    return is_number and type(name) is str and name != "" and own_source().is_tally(name)
 
 
 def _undone_items(now: Items, before: Items, left: Items) -> list[Any]:

@@ -14,11 +14,15 @@ from typing import Any
 
 from playhead.compare.tool_context import GLOBALS, NOT_COMPARED, with_changed
 from playhead.model.values import JsonObject
+from playhead.sdk.library_data import DrawnFields
 from playhead.sdk.object_state import StateReader, is_plain_json
 from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_globals import read_globals
 
 _CONTEXT_CLASSES = ("RunContext", "RunContextWrapper", "ToolRuntime")
+_INJECTED_CLASSES = {("langgraph", "BaseStore"), ("langchain_core", "BaseRunManager")}
+_IF_NAMED = ("state", "store", "config")
+_MOST_READINGS = 5
 _DIFFERS_BY_RUN = ("__", "checkpoint", "run_id", "thread_id")
 
 
@@ -30,21 +34,29 @@ def is_run_context(value: object, parameter: inspect.Parameter) -> bool:
     )
 
 
+def is_injected(value: object) -> bool:
+    """LangChain adds these to the model's arguments. Their text would show ids and times."""
+    names = ((str(it.__module__).partition(".")[0], it.__name__) for it in type(value).__mro__)
+    return not _INJECTED_CLASSES.isdisjoint(names)
+
+
 def read_context(
-    snapshot: Snapshot,
     function: Callable[..., Any],
     arguments: Mapping[str, object],
     unlisted: Mapping[str, object],
     ignore: Collection[str],
-) -> JsonObject:
+) -> tuple[JsonObject, Snapshot]:
     """`unlisted` are the arguments that are not stored as such: `self`, `cls` and run contexts."""
     if inspect.ismethod(function):
         unlisted = {"self": function.__self__, **unlisted}
-    context = _read(snapshot, function, arguments, unlisted, ignore)
-    if not snapshot.has_met_changes:
-        return context
-    snapshot.keep_changes()
-    return with_changed(context, _read(snapshot, function, arguments, unlisted, ignore))
+    for _ in range(_MOST_READINGS):
+        context = _read(snapshot := Snapshot(), function, arguments, unlisted, ignore)
+        if not snapshot.is_overtaken():
+            break
+    if snapshot.has_met_changes:
+        snapshot.begin_reading(undoes_changes=False)
+        context = with_changed(context, _read(snapshot, function, arguments, unlisted, ignore))
+    return context, snapshot
 
 
 def _read(
@@ -79,7 +91,7 @@ def _given_data(
             owner: Any = type(value)
             context[name] = reader.of_receiver(value, _attributes_read(owner, plain))
         else:
-            context[name] = reader.of(_dependencies(value))
+            context[name] = reader.of(_dependencies(value, snapshot.drawn))
     for name, value in arguments.items():
         state = reader.of(value)
         if not is_plain_json(value):
@@ -87,13 +99,18 @@ def _given_data(
     return context
 
 
-def _dependencies(run_context: object) -> object:
+def _dependencies(run_context: object, drawn: DrawnFields) -> object:
     """What the application put into a framework's context."""
     if isinstance(run_context, Mapping):
         given = run_context.get("configurable", {})
         return {name: given[name] for name in given if not name.startswith(_DIFFERS_BY_RUN)}
     held = vars(run_context)
-    return held.get("deps", held.get("context"))
+    given = held.get("deps", held.get("context"))
+    if not (named := {name: held[name] for name in _IF_NAMED if name in held and drawn.asks(name)}):
+        return given
+    if "config" in named:
+        named["config"] = _dependencies(named["config"], drawn)
+    return named | {"context": given}
 
 
 def _leave_out(context: JsonObject, path: list[str]) -> None:

@@ -21,6 +21,7 @@ from playhead.sdk.data_text import short_digest
 from playhead.sdk.global_entries import EntryReader, Found, Shape, Uses, variable_entry
 from playhead.sdk.library_data import DrawnFields, is_data
 from playhead.sdk.library_objects import is_machinery
+from playhead.sdk.library_text import is_store
 from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_parts import (
     PER_CALLER,
@@ -127,10 +128,10 @@ class _Search:
     def values(self, beside: Iterable[object]) -> list[Found]:
         for each in (self._tool, *beside):
             self._follow(each)
-        for kind in self._snapshot.kinds_watched():
+        for kind in self._snapshot.kinds_read:
             self._queue(kind)
         clients: defaultdict[str, list[object]] = defaultdict(list)
-        for holder, parts in self._snapshot.watched():
+        for holder, parts in self._snapshot.holders_read():
             self._follow(holder)
             for name, each in parts.items():
                 if (
@@ -190,7 +191,8 @@ class _Search:
 
     def _named(self, holder: object, parts: dict[Any, Any]) -> set[str]:
         if is_library_object(holder):
-            return self._uses[self._holders[id(holder)][0].rpartition(".")[2]] & parts.keys()
+            uses = self._uses[self._holders[id(holder)][0].rpartition(".")[2]]
+            return {name for name in uses & parts.keys() if not is_store(parts[name])}
         if issubclass(type(holder), dict) or not is_plain_mapping(holder):
             keys = key_fields(type(holder)) if can_expire(type(holder)) else ()
             return {*(self._fields & parts.keys()), *keys}
@@ -250,13 +252,13 @@ class _Search:
         return type(holder) is ClientDefaults or key in own_source().fields_of(self._owner(path))
 
     def _is_used_whole(self, path: str, holder: object) -> bool:
-        kind = type(holder)
+        kind, parts = type(holder), self._holders[id(holder)][2]
         if issubclass(kind, (partial, ClientDefaults)):
             return True
         if is_library_object(holder):
             uses = self._uses[path.rpartition(".")[2]]
-            return not uses or not uses - {TESTED} <= self._holders[id(holder)][2].keys()
-        if issubclass(kind, (type, ContextVar)) or "__name__" in self._holders[id(holder)][2]:
+            return not uses or bool(uses - {TESTED} - self._named(holder, parts))
+        if issubclass(kind, (type, ContextVar)) or "__name__" in parts:
             return False
         for use in self._uses[path.rpartition(".")[2]]:
             maker = next((each for each in kind.__mro__ if use in vars(each)), None)
@@ -363,7 +365,7 @@ class _Search:
         kinds = [kind for kind in set(map(type, items)) if not issubclass(kind, LEAVES)]
         for kind in sorted(kinds, key=lambda kind: kind.__name__):
             self._queue(kind)
-        for each in filter(callable, items) if kinds else ():
+        for each in [*filter(callable, items)] if kinds else ():
             self._follow(each)
 
     def _visit_function(self, function: FunctionType) -> None:

@@ -23,7 +23,7 @@ from playhead.sdk.current_tool import RunningTool, running, running_order
 from playhead.sdk.plain_objects import is_handle, spelled_out
 from playhead.sdk.result_types import adapter_for, imported_class, name_of, rebuilt, types_in
 from playhead.sdk.snapshot import Snapshot
-from playhead.sdk.tool_context import is_run_context, read_context
+from playhead.sdk.tool_context import is_injected, is_run_context, read_context
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -95,7 +95,7 @@ def _wrap(function: Callable[P, R], name: str | None, ignore: list[str]) -> Call
             with asked.recording():
                 asked.result = await run(*args, **kwargs)
             return asked.result
-        if asked.wait_s:
+        if asked.wait_s or asked.was_overlapped:
             await asyncio.sleep(asked.wait_s)
         return asked.recorded()
 
@@ -118,8 +118,8 @@ class _Call:
         self, url: str, marked: "_Tool", args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         self._url, self._marked = url, marked
-        self._snapshot = Snapshot()
-        asked = marked.describe(args, kwargs, self._snapshot) | {"inside": running_order(url)}
+        asked, self._snapshot = marked.describe(args, kwargs)
+        asked["inside"] = running_order(url)
         self._masking = None
         if _is_on_server(url):
             from playhead.sdk.server_masking import masking_for
@@ -131,6 +131,8 @@ class _Call:
         cancelled_after = self._reply.get("cancelled_after_s")
         self.wait_s = 0 if cancelled_after is None else cancelled_after + _CANCEL_GRACE_S
         """How long the agent has to give up a call that it gave up in the recording."""
+        self.was_overlapped = self._reply.get("overlapped")
+        """The calls beside it must begin before its caller goes on, or they find other data."""
         self.result: Any = None
 
     @contextmanager
@@ -174,8 +176,8 @@ class _Tool:
         self._signature = inspect.signature(function)
 
     def describe(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], snapshot: Snapshot
-    ) -> JsonObject:
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[JsonObject, Snapshot]:
         arguments: dict[str, Any] = {}
         unlisted = {}
         for name, value in self._signature.bind(*args, **kwargs).arguments.items():
@@ -186,11 +188,12 @@ class _Tool:
                 unlisted[name] = value
             else:
                 arguments[name] = value
-        return {
-            "tool": self.name,
-            "arguments": {name: _to_json(value) for name, value in arguments.items()},
-            "context": read_context(snapshot, self._function, arguments, unlisted, self._ignore),
+        stored = {
+            name: f"<{type(value).__qualname__}>" if is_injected(value) else _to_json(value)
+            for name, value in arguments.items()
         }
+        context, snapshot = read_context(self._function, arguments, unlisted, self._ignore)
+        return {"tool": self.name, "arguments": stored, "context": context}, snapshot
 
     def types_in(self, value: object, recorded: msgspec.Raw) -> Json:
         """Never raises. An annotation says all that is needed."""

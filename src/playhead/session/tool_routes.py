@@ -128,8 +128,11 @@ class ToolRoutes:
         run = decision.step.run
         if decision.cancelled and run:
             return _json({"step": decision.step.index, "cancelled_after_s": run.duration_us / 1e6})
-        types = {"result_types": run.result_types if run else None}
-        return self._restored(structs.asdict(self._answer(decision)) | types)
+        extras = {
+            "result_types": run.result_types if run else None,
+            "overlapped": decision.step in replay.tools.overlapped,
+        }
+        return self._restored(structs.asdict(self._answer(decision)) | extras)
 
     def _without_credentials(self, asked: ToolAsked) -> ToolAsked:
         hide = self._session.masker.hide_credentials
