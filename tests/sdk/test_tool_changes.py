@@ -1,10 +1,12 @@
 """What marked tools change does not refuse a replay, and hides no other difference."""
 
 import asyncio
+import copy
 import queue
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -184,6 +186,29 @@ def test_a_tool_may_change_data_while_another_call_reads_it():
         agent()
     with playhead.replay("run"):
         agent()
+
+
+def test_a_sessions_state_may_be_copied_between_turns():
+    """As Google's ADK does."""
+    kind = type("Context", (), {"__module__": "json", "request_confirmation": None, "user_id": "u"})
+
+    @playhead.tool
+    def add(context) -> None:
+        context.session.state.setdefault("cart", []).append("pen")
+
+    def agent(who):
+        state = {"user": who}
+        for _ in range(3):
+            context, state = kind(), copy.deepcopy(state)
+            context.session = SimpleNamespace(user_id="u", id="s", state=state)
+            add(context)
+
+    with playhead.record("run"):
+        agent("alice")
+    with playhead.replay("run"):
+        agent("alice")
+    with pytest.raises(playhead.TapeMismatch, match="step 0"), playhead.replay("run"):
+        agent("bob")
 
 
 def test_refusal_names_the_call_that_had_the_same_arguments():
