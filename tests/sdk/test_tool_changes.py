@@ -219,6 +219,23 @@ def test_refusal_names_the_call_that_had_the_same_arguments():
         Shop(["bob"]).apply("2")
 
 
+def test_what_a_tool_only_adds_to_counts_for_the_tool_that_reads_it():
+    global ROWS
+    calls = []
+
+    @playhead.tool
+    def add(item):
+        ROWS.append(item), calls.append(item)
+
+    for block in (playhead.record("run"), playhead.replay("run")):
+        ROWS = []
+        add("outside")
+        with block:
+            add("pen")
+            assert dump() == "['outside', 'pen']"
+    assert calls == ["outside", "pen", "outside"]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_tools_and_other_code_may_take_turns(seed):
     def agent(last):

@@ -1,7 +1,6 @@
 """A direct call that no tape knows of. The shop answers at once, so no watch could see it."""
 
 import asyncio
-import ctypes
 import multiprocessing
 import os
 import pty
@@ -366,7 +365,7 @@ def test_under_yama_orphans_are_adopted_and_only_they_are_reaped(recorded, monke
     with playhead.replay("run"):
         note("first"), subprocess.run("true"), older.stdin.close()
         child, forked = subprocess.Popen("exit 3", shell=True), os.fork() or os._exit(4)
-        native_child = ctypes.PyDLL(None).fork() or os._exit(5)
+        native_child = native.spawn(b"exit 5")
         daemons = [orphan(), orphan()]
         assert [each.ppid() for each in daemons] == [os.getpid()] * 2
         daemons[0].kill()

@@ -2,16 +2,19 @@
 
 import dis
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cache
 from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
+from playhead.sdk.plain_objects import is_from_library
+
 _LOADS_FIELD = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 GROWERS = ("append", "appendleft", "add", "extend", "insert")
 TESTED = "?"
 """As an attribute in `Names.uses`: it is a condition."""
+_ADDERS = {*GROWERS, "put", "put_nowait", "write", "flush"}
 _SETTERS = ("set", "update")
 _READS_KEY = ("BINARY_SUBSCR", "STORE_SUBSCR", "BINARY_OP")
 _GETTERS = ("get", "getint", "getfloat", "getboolean")
@@ -35,6 +38,11 @@ class Names(NamedTuple):
 def names_in(function: FunctionType) -> Names:
     """With those of the functions and comprehensions inside it."""
     return _names(function.__code__, _receiver(function))
+
+
+def is_only_added_to(value: object, attributes: Set[str]) -> bool:
+    """As a log is, if the code uses these. What it holds cannot change the result."""
+    return bool(attributes) and attributes <= _ADDERS and is_from_library(type(value).__module__)
 
 
 def _receiver(function: FunctionType) -> str | None:
@@ -96,7 +104,7 @@ def _uses(steps: list[dis.Instruction]) -> Iterator[str]:
         after = steps[at + 1]
         if is_key(at) and after.opname in _READS_KEY:
             at, after = at + 1, steps[at + 2]
-        elif step.opname not in ("LOAD_GLOBAL", *_LOADS_FIELD):
+        elif step.opname not in ("LOAD_GLOBAL", "LOAD_DEREF", *_LOADS_FIELD):
             continue
         if after.opname in (*_LOADS_FIELD, "STORE_ATTR"):
             if not (after.argval in _GETTERS and is_key(at + 2)):

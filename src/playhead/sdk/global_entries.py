@@ -1,7 +1,7 @@
 """What a marked tool's record holds of one global: a digest or a marker, never the value."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from playhead.compare.tool_context import (
 )
 from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults
+from playhead.sdk.code_names import is_only_added_to
 from playhead.sdk.data_text import (
     ABSENT,
     LONGEST_TEXT,
@@ -80,6 +81,8 @@ class Uses(NamedTuple):
     named: Collection[str]
     assigned: Collection[str]
     """The fields that it names, and those that it gives a value."""
+    attributes: Mapping[str, set[str]]
+    """Those that it uses, by the name that it takes them from."""
 
 
 class EntryReader:
@@ -93,8 +96,12 @@ class EntryReader:
         """None if it need not be compared."""
         source, (_, owner, name, value, module, keys_only, is_spare) = self._source, found
         try:
+            # What is left out is read too, so that the tool's change to it is seen.
+            text = self._text(value, owner_within(owner, name), keys_only)
             filled = (each for each in (owner, name) if each in self._uses.assigned)
             if any(is_cache(source, module, each) for each in filled):
+                return None
+            if NOT_COMPARED in text or is_only_added_to(value, self._uses.attributes[name]):
                 return None
             if value is None and may_be_unbuilt(source, owner, name, name in self._uses.assigned):
                 return None
@@ -102,9 +109,6 @@ class EntryReader:
                 return {DIGEST: short_digest(value)} | (
                     {VARIES: ""} if may_vary(source, owner, name, None) else {}
                 )
-            text = self._text(value, owner_within(owner, name), keys_only)
-            if NOT_COMPARED in text:
-                return None
             return _entry(found, text, source, self._keys) | ({VARIES: ""} if is_spare else {})
         except Exception:
             return {DIGEST: UNREADABLE}

@@ -12,6 +12,7 @@ from typing import Any
 from playhead.compare.tool_context import NOT_COMPARED, UNREADABLE
 from playhead.model.surrogates import mend
 from playhead.model.values import Json, JsonObject, encode
+from playhead.sdk.code_names import is_only_added_to, names_in
 from playhead.sdk.data_text import (
     Batch,
     anywhere,
@@ -105,7 +106,13 @@ class StateReader:
         if not inspect.isfunction(function):
             return {}
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        return {name: self.of(cell) for name, cell in cells}
+        uses, states = [each.rpartition(".") for each in names_in(function).uses], {}
+        for name, cell in cells:
+            states[name] = self.of(cell)
+            attributes = {attribute for of, _, attribute in uses if of == name}
+            if is_only_added_to(self._snapshot.parts(cell)[WHOLE], attributes):
+                states[name] = NOT_COMPARED
+        return states
 
     def _state(self, value: Any) -> Json:
         kind = type(value := self._snapshot.behind(value))

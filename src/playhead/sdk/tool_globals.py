@@ -16,7 +16,7 @@ from typing import Any
 from playhead.compare.tool_context import DIGEST, GLOBALS, UNREADABLE
 from playhead.model.values import JsonObject
 from playhead.sdk.client_defaults import ClientDefaults, defaults_of, is_client
-from playhead.sdk.code_names import GROWERS, TESTED, names_in
+from playhead.sdk.code_names import TESTED, names_in
 from playhead.sdk.data_text import short_digest
 from playhead.sdk.global_entries import EntryReader, Found, Shape, Uses, variable_entry
 from playhead.sdk.library_data import DrawnFields, is_data
@@ -50,7 +50,6 @@ _MOST_KEYS = 20
 
 _WORD = re.compile(r"[A-Za-z][a-z_]*(-[A-Z][a-z]*)*|[A-Z_]+")
 _ENVIRONMENT = {"environ", "getenv"}
-_ADDERS = {*GROWERS, "put", "put_nowait", "write", "flush"}
 _HOLDERS = (SimpleNamespace, Namespace, partial, *PER_CALLER)
 _CALLED_UNNAMED = ("__init__", "__post_init__", "__call__", "__enter__", "__getitem__")
 _FUNCTION_IN = {
@@ -156,8 +155,7 @@ class _Search:
             if not self._waiting:
                 self._take_wholes()
         held = (each for key in self._open if (each := self._shape(*self._holders[key])))
-        found = {each.path: each for each in (*held, *self._found)}
-        return [each for each in found.values() if not self._is_only_added_to(each)]
+        return [*{each.path: each for each in (*held, *self._found)}.values()]
 
     def variables(self) -> Iterator[tuple[str, bool]]:
         """The environment variables that the code names, and whether it needs each to be set."""
@@ -187,7 +185,7 @@ class _Search:
         )
 
     def uses(self) -> Uses:
-        return Uses(self._fields, self.assigns)
+        return Uses(self._fields, self.assigns, self._uses)
 
     def _named(self, holder: object, parts: dict[Any, Any]) -> set[str]:
         if is_library_object(holder):
@@ -209,12 +207,6 @@ class _Search:
         keys = self._named(holder, parts) - self.assigns if is_keyed else ()
         shape = " ".join(sorted(key for key in keys if not is_secret_name(key)))
         return Found(path, self._owner(outer), name, Shape(shape), self._module)
-
-    def _is_only_added_to(self, found: Found) -> bool:
-        """Such as a log. What it holds cannot change the result."""
-        uses = self._uses[found.name]
-        is_own = not is_from_library(type(found.value).__module__)
-        return bool(uses) and uses <= _ADDERS and not is_own
 
     def _take_wholes(self) -> None:
         """The code may read any part of what it hands on, or reads by a key that it computes."""
