@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-agents faults fuzz lint docs bench test-live test-real-model test-release test-lowest lock node-packages
+.PHONY: demo test test-docs test-agents faults fuzz lint docs bench test-live test-real-model test-release test-lowest lock node-packages
 
 demo: .venv/product
 	$(BIN)/playhead demo
@@ -11,7 +11,11 @@ demo: .venv/product
 test: .venv/dev node-packages
 	$(BIN)/python -m compileall -q src tests/support
 	$(BIN)/pytest -n $$(($$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal \
-		-m "not real_agent and not real_model and not release"
+		-m "not real_agent and not real_model and not release" --ignore tests/docs
+
+# The manual's links, commands and examples.
+test-docs: .venv/dev node-packages
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not real_agent" tests/docs
 
 # The real coding agents and frameworks, with made-up keys, a scratch home and a proxy that refuses everything.
 test-agents: .venv/dev tests/agents/node_modules
