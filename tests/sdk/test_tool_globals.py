@@ -443,6 +443,21 @@ def test_a_replayed_login_tells_its_users_apart(start, name, form):
     assert b"zq7" not in everything_stored()
 
 
+@pytest.mark.filterwarnings("ignore:.*given a marker")
+def test_a_token_from_an_earlier_replay_stands_for_no_other_value(start):
+    setup = "@playhead.tool\ndef login(who): return {'access_token': 'zq7Xk29f' + who}"
+    agent = start(setup, "len(LINK)")
+    with playhead.record("login"):
+        agent.login("bob")
+    agent.LINK = "/me/guest/orders"
+    with playhead.record("run"):
+        agent.look()
+    with playhead.replay("login"):
+        agent.LINK = f"/me/{agent.login('bob')['access_token']}/orders"
+    with pytest.raises(playhead.TapeMismatch, match=r"global\.LINK"), playhead.replay("run"):
+        agent.look()
+
+
 @pytest.mark.parametrize(
     ("setup", "change"),
     [

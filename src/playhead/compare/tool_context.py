@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, cast
 
-from playhead.model.values import Json, JsonObject, encode
-from playhead.secrets.markers import MARKER_START, MARKERS, slow_digest
+from playhead.model.values import Json, JsonObject
+from playhead.secrets.markers import MARKER_START, slow_digest
 from playhead.secrets.markers import NOT_COMPARED as NOT_COMPARED
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ TEXT = "text"
 """It may hold a token, under any name. Never stored, nor sent to a server."""
 MASKED = "masked"
 """A digest of its text with markers, which is how a replayed login leaves it."""
-FOREIGN = "foreign"
-"""It holds a marker from an earlier replay, whose secret this recording may not have known."""
 MISSING = "missing"
 """A variable that the tool cannot run without is unset. A replay needs no value for it."""
 
@@ -44,13 +42,8 @@ def with_tokens_masked(context: JsonObject | None, masker: "Masker") -> JsonObje
 
 
 def without_global_values(context: JsonObject, masker: "Masker") -> JsonObject:
-    """For a server. Of a text it gets the markers alone, to tell which of them it gave out."""
-    entries = {}
-    for name, entry in _entries(context).items():
-        entries[name] = sent = _masked(entry, masker)
-        sent.pop(FOREIGN, None)
-        if markers := MARKERS.findall(entry.get(TEXT, "")):
-            sent[TEXT] = " ".join(markers)
+    """For a server."""
+    entries = {name: _masked(entry, masker) for name, entry in _entries(context).items()}
     return context | {GLOBALS: masker.hide_credentials(entries)} if entries else context
 
 
@@ -58,9 +51,7 @@ def _masked(entry: JsonObject, masker: "Masker") -> JsonObject:
     entry = dict(entry)
     text = str(entry.pop(TEXT, ""))
     if text and MARKER_START in (masked := masker.mask_text(text)):
-        entry.setdefault(MASKED, slow_digest("password.masked", masked))
-        if not masker.unrestored.keys() >= {*masker.lacking(encode(text))}:
-            entry[FOREIGN] = True
+        entry[MASKED] = slow_digest("password.masked", masked)
     return entry
 
 
@@ -117,8 +108,6 @@ def _pair(old: JsonObject, new: JsonObject) -> tuple[Json, Json] | None:
             return old[CREDENTIAL], new[CREDENTIAL]
         if VARIES in both and (old[VARIES] == new[VARIES] or "" in (old[VARIES], new[VARIES])):
             return None
-    if MASKED not in both and FOREIGN in old | new:
-        return None
     return _shown(old), _shown(new)
 
 
