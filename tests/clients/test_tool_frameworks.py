@@ -97,3 +97,18 @@ def test_what_langgraph_keeps_for_a_tool_refuses_only_another_user():
         agent("alice")
     with pytest.raises(playhead.TapeMismatch, match=r"context\.store"), playhead.replay("run"):
         agent("bob")
+
+
+@pytest.mark.whole
+def test_an_empty_store_that_a_tool_fills_replays():
+    from langgraph.store.memory import InMemoryStore
+
+    @playhead.tool
+    def remember(name, store) -> int:
+        store.put(("users",), name, {})
+        return len(store.search(("users",)))
+
+    for block in (playhead.record("run"), playhead.replay("run")):
+        store = InMemoryStore()
+        with block:
+            assert [remember("alice", store), remember("bob", store)] == [1, 2]

@@ -280,10 +280,13 @@ class ToolTrack:
             return Match(None)
         compare = Comparer(self._masker, renaming and renaming.draft())
         context = step.run.context if step.run else None
-        if context is None and isinstance(recorded, dict):
-            # A tape of version 0.1 spells out an injected store, which is now only named.
-            stores = {name: it for name, it in asked.arguments.items() if it == "<InMemoryStore>"}
-            recorded = recorded | {name: stores[name] for name in stores if name in recorded}
+        if context and asked.context and isinstance(recorded, dict):
+            # A store is only named once it holds something, and the context compares it.
+            recorded = recorded | {
+                name: asked.arguments[name]
+                for name in recorded.keys() & asked.arguments.keys() & context.keys()
+                if "<InMemoryStore>" in (recorded[name], asked.arguments[name])
+            }
         found = first(compare.values("arguments", recorded, asked.arguments))
         if found is None and context is not None and asked.context is not None:
             found = first(

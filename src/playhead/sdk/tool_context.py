@@ -37,7 +37,8 @@ def is_run_context(value: object, parameter: inspect.Parameter) -> bool:
 def is_injected(value: object) -> bool:
     """LangChain adds these to the model's arguments. Their text would show ids and times."""
     names = ((str(it.__module__).partition(".")[0], it.__name__) for it in type(value).__mro__)
-    return not _INJECTED_CLASSES.isdisjoint(names)
+    # An empty store shows neither, and the tapes of version 0.1 have its text.
+    return not _INJECTED_CLASSES.isdisjoint(names) and getattr(value, "_data", None) != {}
 
 
 def read_context(
