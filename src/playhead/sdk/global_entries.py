@@ -35,7 +35,7 @@ from playhead.sdk.library_text import SnapshotText
 from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_parts import NAMED, is_plain_mapping, is_source
 from playhead.sdk.own_source import Source, own_source
-from playhead.sdk.plain_objects import LEAVES, is_from_library
+from playhead.sdk.plain_objects import LEAVES, cells_of, is_from_library
 from playhead.sdk.settings_fields import SettingsField
 from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.value_origins import (
@@ -179,7 +179,7 @@ class _GlobalText(SnapshotText):
         if kind is MethodType:
             return value.__name__, value.__self__
         if kind is FunctionType and not is_from_library(str(value.__globals__.get("__name__"))):
-            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            cells = cells_of(value).items()
             return value.__name__, {name: self.parts(cell)[""] for name, cell in cells}
         return value.__name__ if issubclass(type(value), NAMED) else None
 

@@ -20,6 +20,7 @@ from playhead.sdk.library_objects import (
     parameters_of,
 )
 from playhead.sdk.object_parts import NAMED, WHOLE, is_library_object, is_plain_mapping, is_source
+from playhead.sdk.plain_objects import cells_of
 from playhead.sdk.snapshot import Snapshot
 from playhead.secrets.fields import is_credential_field
 
@@ -87,7 +88,7 @@ class _LibraryText(DataText):
             return behind
         if kind is FunctionType and value.__closure__:
             # An agent may keep its prompt nowhere else.
-            cells = zip(value.__code__.co_freevars, value.__closure__, strict=True)
+            cells = cells_of(value).items()
             return {name: self._snapshot.parts(cell)[WHOLE] for name, cell in cells}
         if is_lazy(kind):
             return self._snapshot.parts(value)["_setupfunc"]

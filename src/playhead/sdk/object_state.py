@@ -28,6 +28,7 @@ from playhead.sdk.plain_objects import (
     LEAVES,
     SCALARS,
     attributes_of,
+    cells_of,
     is_from_library,
     is_own_collection,
 )
@@ -105,9 +106,8 @@ class StateReader:
     def of_closure(self, function: object) -> JsonObject:
         if not inspect.isfunction(function):
             return {}
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         uses, states = [each.rpartition(".") for each in names_in(function).uses], {}
-        for name, cell in cells:
+        for name, cell in cells_of(function).items():
             states[name] = self.of(cell)
             attributes = {attribute for of, _, attribute in uses if of == name}
             if is_only_added_to(self._snapshot.parts(cell)[WHOLE], attributes):

@@ -11,6 +11,7 @@ from enum import Enum
 from functools import cache, cached_property, lru_cache, partial
 from numbers import Number
 from pathlib import PurePath
+from types import CellType, FunctionType
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -62,6 +63,11 @@ def is_handle(value: object) -> bool:
     return bool(_HANDLE_NAME.search(kind.__name__)) or any(
         callable(getattr(kind, name, None)) for name in _HANDLE_METHODS
     )
+
+
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    """The variables that it closes over."""
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 def attributes_of(value: object) -> dict[str, Any]:

@@ -32,7 +32,7 @@ from playhead.sdk.object_parts import (
 )
 from playhead.sdk.orm_rows import can_expire, is_emptied, is_orm_row, key_fields
 from playhead.sdk.own_source import CLIENT_DEFAULT, own_source
-from playhead.sdk.plain_objects import COLLECTIONS, LEAVES, is_from_library, is_handle
+from playhead.sdk.plain_objects import COLLECTIONS, LEAVES, cells_of, is_from_library, is_handle
 from playhead.sdk.settings_fields import (
     SettingsField,
     cached_settings,
@@ -301,8 +301,7 @@ class _Search:
             self._take_closure(value, path)
 
     def _take_closure(self, function: FunctionType, path: str) -> None:
-        code = function.__code__
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        for name, cell in cells_of(function).items():
             if (id(cell), name) in self._taken:
                 continue
             self._taken.add((id(cell), name))
@@ -379,9 +378,7 @@ class _Search:
         for name in sorted(names.imported):
             with suppress(ImportError):
                 self._follow(module_named(resolve_name(name, module.get("__package__"))))
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        for name, cell in cells_of(function).items():
             self._follow(cell)
             for each in filter(is_client, self._snapshot.parts(cell).values()):
                 self._follow(each, name)
