@@ -26,7 +26,8 @@ class Setup:
     memory: str = ""
     """Matches the folder below HOME that has its `memory` of the project."""
     user_memory: str
-    """A file below HOME."""
+    skill_file: str
+    """Both are below HOME."""
     variables: dict = field(default_factory=dict)
     shell: Callable[[str], Call]
     note: Callable[[str], Call]
@@ -112,6 +113,7 @@ SETUPS = {
         sessions=".claude/projects/**/*.jsonl",
         memory=".claude/projects/*-repository",
         user_memory=".claude/CLAUDE.md",
+        skill_file=".claude/skills/tidy/notes.txt",
         shell=lambda line: Call("Bash", {"command": line}),
         note=lambda text: Call("mcp__notes__add_note", {"text": text}),
         delegate=lambda task: [
@@ -126,6 +128,7 @@ SETUPS = {
         files=_codex_files,
         sessions=".codex/sessions/**/*.jsonl",
         user_memory=".codex/AGENTS.md",
+        skill_file=".codex/skills/tidy/notes.txt",
         variables={"OWN_API_KEY": KEY},
         shell=lambda line: _script("exec_command", cmd=line, login=False),
         note=lambda text: _script("mcp__notes__add_note", text=text),
@@ -148,6 +151,7 @@ SETUPS = {
         sessions=".gemini/tmp/project/chats/**/*.jsonl",
         memory=".gemini/tmp/project",
         user_memory=".gemini/GEMINI.md",
+        skill_file=".gemini/skills/tidy/notes.txt",
         variables={
             "GEMINI_API_KEY": KEY,
             "GOOGLE_GEMINI_BASE_URL": "{url}",
@@ -168,6 +172,7 @@ SETUPS = {
         files=_opencode_files,
         sessions=".local/share/opencode/*.db*",
         user_memory=".config/opencode/AGENTS.md",
+        skill_file=".agents/skills/tidy/notes.txt",
         shell=lambda line: Call("bash", {"command": line}),
         note=lambda text: Call("notes_add_note", {"text": text}),
         delegate=lambda task: [

@@ -202,14 +202,16 @@ def test_a_rerun_has_the_recorded_memory_to_itself(name, elsewhere, tmp_path):
         user.leave()
 
 
+@pytest.mark.parametrize("kept", ["user_memory", "skill_file"])
 @pytest.mark.parametrize("name", SETUPS)
-def test_a_rerun_leaves_the_users_memory_alone(name, tmp_path):
+def test_a_rerun_leaves_the_users_memory_and_skills_alone(name, kept, tmp_path):
     need(may_mount({}, tmp_path), "no namespaces are allowed")
     setup, project = SETUPS[name], tmp_path / "project"
     with CodingProvider() as provider:
         user = User(setup, tmp_path / "ada", provider, tmp_path / "repository")
         user.sh(PROJECT, tmp_path)
-        (file := user.home / setup.user_memory).write_text("Be kind.\n")
+        (file := user.home / getattr(setup, kept)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("Be kind.\n")
         (tmp_path / "remember").write_text(f"echo More >> {file}")
         provider.coder.plan = [setup.shell(f"sh {tmp_path}/remember")]
         user.with_agent("record", "--name", "fix", folder=project)
@@ -218,6 +220,17 @@ def test_a_rerun_leaves_the_users_memory_alone(name, tmp_path):
         user.with_agent("replay", "fix", folder=project)
         user.with_agent("replay", "fix", folder=project, status=2, PLAYHEAD_NAMESPACES="0")
         assert file.read_text() == "Be kind.\n"
+        user.leave()
+
+
+def test_gemini_is_not_run_again_on_its_own_memory_of_another_folder(tmp_path):
+    with CodingProvider() as provider:
+        user = User(SETUPS["gemini"], tmp_path / "ada", provider, tmp_path / "repository")
+        user.sh(f"{PROJECT}\nmkdir {tmp_path}/elsewhere", tmp_path)
+        options = {"folder": tmp_path / "elsewhere", "PROJECT": str(tmp_path / "repository")}
+        user.with_agent("record", "--workspace", options["PROJECT"], **options)
+        refused = user.with_agent("replay", status=2, PLAYHEAD_NAMESPACES="0", **options)
+        assert "your own memory of" in refused.stderr
         user.leave()
 
 

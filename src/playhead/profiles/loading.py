@@ -188,7 +188,9 @@ class Profile(_Table, frozen=True):
     unordered: Unordered = Unordered()
     project_memory: ProjectMemory | None = None
     user_memory: tuple[str, ...] = ()
-    """The files and folders that it reads, and may write, in every project."""
+    """The files and folders that it reads, and may write, in every project: notes and skills."""
+    unpacked: tuple[str, ...] = ()
+    """Folders among those that it fills by itself as it starts."""
     rerun: Rerun = Rerun()
     settings: Settings | None = None
     mcp: Mcp = Mcp()

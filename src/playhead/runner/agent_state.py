@@ -9,7 +9,13 @@ from playhead.profiles import memory
 from playhead.profiles.loading import Profile
 from playhead.profiles.starting import settings_path
 from playhead.runner.workspace_run import CopiedWorkspace
-from playhead.workspace.guard import is_lifted
+from playhead.workspace.guard import Witness, is_lifted
+
+
+def witness_of(entry: str, profile: Profile, environment: Mapping[str, str]) -> Witness:
+    """`entry` is one of the profile's `user_memory`."""
+    unpacked = [settings_path(each, environment) for each in profile.unpacked]
+    return Witness([settings_path(entry, environment)], unpacked)
 
 
 def keep_apart(
@@ -32,7 +38,7 @@ def keep_apart(
                 " place only if it exists, and Linux allows namespaces. To allow the change, set"
                 " PLAYHEAD_WRITE_GUARD=0."
             )
-        workspace.watch(path)
+        workspace.watch(witness_of(each, profile, environment))
 
 
 def give_memory(
@@ -45,8 +51,13 @@ def give_memory(
     name = memory.own_name(workspace.copy.scratch)
     if kept.names:
         if not workspace.is_started_apart:
-            workspace.watch(Path(held.folder, kept.index))
-            return None
+            if is_lifted(environment):
+                return None
+            raise UsageError(
+                f"{profile.label} would use and change your own memory of {cwd}: this system cannot"
+                " mount a copy there. Record it from within its workspace. To allow the change, set"
+                " PLAYHEAD_WRITE_GUARD=0."
+            )
         names = settings_path(kept.names, environment)
         name = memory.registered_name(names, projects, kept.marker, cwd) or memory.own_name(
             Path(cwd)

@@ -69,10 +69,10 @@ class ProfileRun:
         return None
 
     def begin_recording(self) -> None:
-        from playhead.workspace.guard import Witness
+        from playhead.runner.agent_state import witness_of
 
         for each in self.profile.user_memory:
-            self._witnesses[each] = Witness([starting.settings_path(each, self._environment)])
+            self._witnesses[each] = witness_of(each, self.profile, self._environment)
 
     def begin_rerun(self, workspace: CopiedWorkspace, masker: Masker) -> None:
         from playhead.runner.agent_state import give_memory, keep_apart

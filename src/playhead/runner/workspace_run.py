@@ -191,8 +191,8 @@ class CopiedWorkspace(WorkspaceRun):
         """What the agent keeps for its working folder need not be the user's."""
         return self._mounts or Path(self.cwd).is_relative_to(self.copy.scratch)
 
-    def watch(self, path: Path) -> None:
-        self._witnesses.append(guard.Witness([path]))
+    def watch(self, witness: guard.Witness) -> None:
+        self._witnesses.append(witness)
 
     def put_modes_back(self) -> list[str]:
         return self._modes.put_back() if self._modes else []
