@@ -22,7 +22,6 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from playhead.model.errors import StoreError
 from playhead.model.extras import require_extra
-from playhead.store import flushing
 from playhead.store.migrations import STORE_VERSION, upgrade, version_of
 from playhead.tape_files.locations import make_private_folder
 
@@ -45,7 +44,6 @@ class Database:
         self.settling: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         """By project. Held while its runs are digested."""
         self._cleanup = ExitStack()
-        self._log = ""
         if self.is_sqlite:
             self._open_folder(Path(location).expanduser().absolute(), create)
         else:
@@ -58,21 +56,8 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 yield connection
-                # Python's driver begins a transaction only to write.
-                has_written = self._log and connection.connection.in_transaction
         except (DBAPIError, PoolTimeout) as error:
             raise self.failure(error) from error
-        if has_written:
-            self.flush_soon()
-
-    def flush_soon(self) -> None:
-        """After a commit. PostgreSQL has flushed its own."""
-        if self._log:
-            flushing.flush_soon(self._log)
-
-    def flush(self) -> None:
-        if self._log:
-            flushing.flush(self._log)
 
     @contextmanager
     def alone(self, *kinds: str) -> Iterator[Connection]:
@@ -133,7 +118,6 @@ class Database:
                 os.access(each, os.W_OK) for each in (folder, file)
             )
             _prepare(folder)
-            self._log = f"{file.resolve()}-wal"
             self.engine = (
                 _read_only(file)
                 if self.is_read_only
@@ -233,8 +217,8 @@ def _sqlite(path: str, **query: str) -> Engine:
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
-    # In WAL mode, NORMAL loses no commit when a process dies, and `flushing` spares it the fsync.
-    for pragma in ("synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"):
+    # With the first two, a commit outlasts a power cut. macOS would leave it in the drive's cache.
+    for pragma in ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -158,7 +158,10 @@ class Replays:
     def _connection_without_wait(self) -> Connection:
         if self._without_wait is None:
             self._without_wait = self._direct.connect()
-            self._without_wait.exec_driver_sql("PRAGMA busy_timeout=0")
+            # Out of the pool, since its settings suit only a replay that writes no run.
+            self._without_wait.detach()
+            for pragma in ("busy_timeout=0", "synchronous=NORMAL"):
+                self._without_wait.exec_driver_sql(f"PRAGMA {pragma}")
         return self._without_wait
 
     def news(self, pk: int, known: int, key_id: str) -> News:

@@ -323,7 +323,6 @@ class OpenRun:
                 self._segment.cut(connection, stored)
             self._segment.write(connection, lines, stored)
             connection.commit()
-            database.flush_soon()
             self._is_in_doubt = False
         except (DBAPIError, PoolTimeout) as error:
             # The commit may have gone through, and only its reply been lost.
@@ -342,7 +341,6 @@ class OpenRun:
         with self._runs.database.begin() as connection:
             _mark_ended(connection, self._segment.run_pk, tape.info)
             digest.save(connection, self._segment.run_pk)
-        self._runs.database.flush()
         return digest.summary
 
     def discard(self) -> None:
