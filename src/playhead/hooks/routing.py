@@ -49,8 +49,7 @@ class Route(NamedTuple):
 
     def keeps_connection(self, asked: str) -> bool:
         """Only the path differs, so the client's own proxy and trust still hold."""
-        is_same_host = urlsplit(self.url)[:2] == urlsplit(asked)[:2]
-        return is_same_host and not (self.is_local or self.headers)
+        return not (self.is_local or self.headers) and urlsplit(self.url)[:2] == urlsplit(asked)[:2]
 
 
 class Routing(Protocol):
@@ -154,8 +153,9 @@ def route(method: str, url: str, headers: Mapping[str, str], proxy: str = "") ->
 
 def should_go_alone(url: str, status: int, headers: Any) -> bool:
     """The session did not send this request. Those to its host may be left alone from now on."""
-    key = session_url(), _address(urlsplit(url))
-    if status != 502 or UNTRUSTED not in headers or key in _untrusted:
+    if status != 502 or UNTRUSTED not in headers:
+        return False
+    if (key := (session_url(), _address(urlsplit(url)))) in _untrusted:
         return False
     if headers[UNTRUSTED] != ONCE:
         _untrusted.add(key)

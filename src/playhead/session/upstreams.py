@@ -128,6 +128,7 @@ def check_url(variable: str, url: str) -> None:
         raise UsageError(f"{variable} must be a URL that starts with http:// or https://.")
 
 
+@lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -34,6 +34,15 @@ _ADVISORY_LOCK = 0x706C6179
 _NO_FOLDER = re.compile(r"://|^postgres(ql)?:|(^|\s)password\s*=")
 # The first with RETURNING.
 _OLDEST_SQLITE = (3, 35)
+_PRAGMAS = (
+    # With these two, a commit outlasts a power cut. macOS would leave it in the drive's cache.
+    "synchronous=FULL",
+    "fullfsync=ON",
+    # A log that is written over flushes in half the time of one that still grows.
+    "wal_autocheckpoint=128",
+    "foreign_keys=ON",
+    "secure_delete=ON",
+)
 
 
 class Database:
@@ -217,8 +226,7 @@ def _sqlite(path: str, **query: str) -> Engine:
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
-    # With the first two, a commit outlasts a power cut. macOS would leave it in the drive's cache.
-    for pragma in ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "secure_delete=ON"):
+    for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
 
 

@@ -65,7 +65,7 @@ def _shrink_table(connection: Connection) -> None:
 
 
 class IdleLog:
-    """SQLite moves commits from its log to the database file only every 4 MB, or as the last
+    """SQLite moves commits from its log to the database file only every 512 KB, or as the last
     connection closes. A copy of that file alone would lack the rest."""
 
     def __init__(self, database: Database) -> None:

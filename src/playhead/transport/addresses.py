@@ -31,8 +31,8 @@ def watched_pattern(upstreams: tuple[Upstream, ...]) -> str:
 
     Hooks in Python and Node look for it in these lines: `//HOST/PATH`, the path, and each header.
     """
-    bases = {each.url for each in upstreams if each.url} | {each.public_url for each in PROVIDERS}
-    below = sorted(re.sub(r"^[^/]*//([^/]*@)?|/*(\?.*)?$", "", base) for base in bases - {""})
+    bases = {base for _, base in _known_bases(upstreams)}
+    below = sorted(re.sub(r"^[^/]*//([^/]*@)?|/*(\?.*)?$", "", base) for base in bases)
     headers = [*_SDK_HEADERS, *(name for each in PROVIDERS for name in each.identifying_headers)]
     return "|".join(
         [
@@ -47,6 +47,12 @@ def watched_pattern(upstreams: tuple[Upstream, ...]) -> str:
     )
 
 
+@lru_cache(maxsize=16)
+def _known_bases(upstreams: tuple[Upstream, ...]) -> list[tuple[str, str]]:
+    known = [(each.name, each.url.rstrip("/")) for each in upstreams if each.url]
+    return known + [(each.name, each.public_url) for each in PROVIDERS if each.public_url]
+
+
 def provider_root(
     upstreams: Iterable[Upstream], method: str, url: str, headers: Mapping[str, str]
 ) -> tuple[str, str] | None:
@@ -55,9 +61,7 @@ def provider_root(
     for name, interception in _INTERCEPTED.items():
         if base := interception.base_url(parts, headers):
             return name, base
-    known = [(each.name, each.url.rstrip("/")) for each in upstreams if each.url]
-    known += [(provider.name, provider.public_url) for provider in PROVIDERS if provider.public_url]
-    under = [(name, base) for name, base in known if url.startswith(f"{base}/")]
+    under = [each for each in _known_bases(tuple(upstreams)) if url.startswith(f"{each[1]}/")]
     if under:
         # One host may serve several APIs, and the longest base URL may then be another API's.
         others = {provider.name for provider in PROVIDERS}
@@ -78,7 +82,7 @@ def gateway_path(
 ) -> str | None:
     """For a model call, the path below the session's URL. An address that is new gets a route."""
     whole = url.geturl()
-    root = provider_root(list(upstreams.values()), method, whole, headers)
+    root = provider_root(upstreams.values(), method, whole, headers)
     if root is None and method == "POST" and UNMISTAKABLE.search(url.path):
         root = guess_root(method, whole, headers)
     if root is None and is_expected and MODEL_ROUTE.search(url.path):

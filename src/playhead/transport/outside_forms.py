@@ -9,7 +9,7 @@ from playhead.secrets.outside import COOKIE_SEPARATOR
 
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _HEADER_NAME = re.compile(rb"[a-z0-9-]+")
-_PRINTABLE = bytes(range(32, 127))
+_UNPRINTABLE = re.compile(rb"[^ -~]+")
 
 
 def plain_url(url: str) -> SplitResult:
@@ -32,7 +32,8 @@ def stored_headers(
     headers: dict[str, str] = {}
     for name, value in lines:
         if _HEADER_NAME.fullmatch(name):
-            key, text = name.decode(), quote(value.strip(), _PRINTABLE)
+            key = name.decode()
+            text = _UNPRINTABLE.sub(lambda found: quote(found[0]).encode(), value.strip()).decode()
             if key != "set-cookie" and is_credential_header(key):
                 text = hide(name, value)
             separator = COOKIE_SEPARATOR if key == "set-cookie" else ", "
