@@ -79,11 +79,15 @@ def _mark_new(kind: Any) -> None:
     @wraps(make)
     def make_marked(self: Any, *arguments: Any, **options: Any) -> None:
         make(self, *arguments, **options)
-        if self.family != _socket.AF_UNIX:
-            _mark(self)
+        _mark_unless_unix(self)
 
     if SOCKET_MARK:
         kind.__init__ = make_marked
+
+
+def _mark_unless_unix(link: Any) -> None:
+    if SOCKET_MARK and getattr(link, "family", _socket.AF_UNIX) != _socket.AF_UNIX:
+        _mark(link)
 
 
 def _mark(link: Any) -> None:
@@ -167,6 +171,8 @@ def _show(writer: Any, head: bytes, ends_of: Callable[[Any], Ends]) -> None:
     if connection is None:
         if (ends := ends_of(writer)) is None:
             return
+        # It may be older than the hooks.
+        _mark_unless_unix(ends[0])
         if head[0] in _FIRST_BYTES:
             from playhead.hooks.unhooked import connection_of
 

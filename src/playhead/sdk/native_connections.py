@@ -10,7 +10,7 @@ import os
 import socket
 import struct
 import sys
-from _socket import SHUT_RDWR, SO_TYPE, SOCK_STREAM, SOL_SOCKET
+from _socket import IPPROTO_TCP, SHUT_RDWR, SO_TYPE, SOCK_STREAM, SOL_SOCKET
 from _thread import allocate_lock, start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 # A call to another machine takes longer, and most clients keep their connection afterwards.
 _TICK_S = 0.01
 _PORT, _SHORTEST_ADDRESS, _AT_ONCE = slice(2, 4), 16, 64
+# An idle connection only pings, in fewer bytes.
+_SHORTEST_REQUEST = 100
+_TCP_INFO, _BYTES_TAKEN = 11, 15
+_Ends = tuple[int, bytes, bytes]
 
 # Not `socket`: an object for another's descriptor may change it, and a duplicate may unlock a file.
 _libc = ctypes.PyDLL(None)
@@ -44,7 +48,9 @@ class _NativeConnections:
 
     def reset(self) -> None:
         self._run: AgentRun | None = None
-        self._known: set[tuple[int, bytes, bytes]] = set()
+        self._known: set[_Ends] = set()
+        self._unused: dict[_Ends, int] = {}
+        """Those from before the block, each with the bytes that it has sent."""
         self._tools = 0
         self._looking, self._is_idle, self._has_thread = allocate_lock(), allocate_lock(), False
 
@@ -53,6 +59,7 @@ class _NativeConnections:
             return
         with self._looking:
             self._known, self._run = _connections(), run
+            self._unused = {each: _bytes_sent(each[0]) for each in self._known}
         if not self._has_thread:
             self._has_thread = True
             start_new_thread(self._keep_looking, ())
@@ -81,7 +88,7 @@ class _NativeConnections:
         if (run := self._run) is None:
             return
         own_port, now = endpoint().port.to_bytes(2), _connections()
-        for each in now - self._known:
+        for each in (now - self._known) | self._newly_used(now):
             descriptor, own, other = each
             if own_port in (own[_PORT], other[_PORT]) or not _is_stream(descriptor):
                 continue
@@ -96,10 +103,16 @@ class _NativeConnections:
                         _libc.shutdown(descriptor, SHUT_RDWR)
         self._known = now
 
+    def _newly_used(self, now: set[_Ends]) -> set[_Ends]:
+        before = self._unused
+        sent = {each: _bytes_sent(each[0]) for each in now & before.keys()}
+        self._unused = {each: n for each, n in sent.items() if n - before[each] < _SHORTEST_REQUEST}
+        return sent.keys() - self._unused.keys()
 
-def _connections() -> set[tuple[int, bytes, bytes]]:
+
+def _connections() -> set[_Ends]:
     """Those that are not marked."""
-    found: set[tuple[int, bytes, bytes]] = set()
+    found: set[_Ends] = set()
     # A new descriptor is the lowest that is free, so none is far above the others.
     for first in count(0, _AT_ONCE):
         if not (opened := _open_from(first)):
@@ -123,7 +136,7 @@ def _to_poll(first: int) -> ctypes.Array[ctypes.c_char]:
     return ctypes.create_string_buffer(asked, len(asked))
 
 
-def _ends(descriptor: int) -> tuple[int, bytes, bytes] | None:
+def _ends(descriptor: int) -> _Ends | None:
     other = _address(_libc.getpeername, descriptor)
     if len(other) < _SHORTEST_ADDRESS or _libc.fcntl(descriptor, F_GETFL) & SOCKET_MARK:
         return None
@@ -133,6 +146,14 @@ def _ends(descriptor: int) -> tuple[int, bytes, bytes] | None:
 def _address(ask: Callable[..., int], descriptor: int) -> bytes:
     _size[0] = table.ADDRESS_BYTES
     return b"" if ask(descriptor, _buffer, _size) else _buffer.raw[: _size[0]]
+
+
+def _bytes_sent(descriptor: int) -> int:
+    """Those that the other end has taken."""
+    numbers = (ctypes.c_uint64 * (_BYTES_TAKEN + 1))()
+    size = ctypes.c_int(ctypes.sizeof(numbers))
+    _libc.getsockopt(descriptor, IPPROTO_TCP, _TCP_INFO, numbers, ctypes.byref(size))
+    return int(numbers[_BYTES_TAKEN])
 
 
 def _is_stream(descriptor: int) -> bool:

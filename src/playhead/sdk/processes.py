@@ -1,11 +1,9 @@
 """Takes a block along into the processes that it starts, and the pools that it gives work to.
 
-The proxy's variables are not in the block's own environment. Its authority takes time to make, and
-a client that read them would be left with a dead proxy when the block ends.
+Only native code in the block's own process gets the proxy's variables. Python's clients have hooks.
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +12,7 @@ from typing import Any
 
 from playhead import hooks
 from playhead.hooks import children, standby
-from playhead.sdk import older_processes, redirect
+from playhead.sdk import native_clients, older_processes, redirect
 from playhead.sdk.between import between
 from playhead.sdk.current_tool import marked_variables
 from playhead.sdk.filtered_children import filter_children
@@ -34,19 +32,6 @@ _POOL_METHODS = (
     "starmap_async",
     "imap",
     "imap_unordered",
-)
-
-# These speak HTTP in native code, which no hook reaches. They read the proxy's variables.
-_NATIVE_CLIENTS = (
-    "curl_cffi",
-    "duckdb",
-    "grpc",
-    "impit",
-    "primp",
-    "pycurl",
-    "pyqwest",
-    "pyreqwest",
-    "rnet",
 )
 
 _told_natively: set[str] = set()
@@ -80,34 +65,16 @@ def follow_processes() -> None:
     hooks.when_imported("multiprocessing.queues", _wrap_queue)
     hooks.when_imported("multiprocessing.pool", _wrap_pool)
     hooks.when_imported("concurrent.futures.process", _wrap_executor)
-    hooks.when_imported("curl_cffi", _wrap_curl)
-    for name in _NATIVE_CLIENTS:
-        hooks.when_imported(name, lambda module: update_native_clients())
-
-
-def _wrap_curl(module: Any) -> None:
-    """It names the file of authorities by itself."""
-    set_option = module.Curl.setopt
-
-    @wraps(set_option)
-    def setopt(self: Any, option: Any, value: Any) -> Any:
-        if option == module.CurlOpt.CAINFO and (capture := redirect.active):
-            value = capture.variables_for({"SSL_CERT_FILE": os.fsdecode(value)})["SSL_CERT_FILE"]
-        return set_option(self, option, value)
-
-    module.Curl.setopt = setopt
-    update_native_clients()
+    native_clients.follow(update_native_clients)
 
 
 def update_native_clients() -> None:
     """Give them the open block's variables, or else the usual ones. `os.environ` sees no change."""
     changes: dict[str, str | None] = {}
-    has_client = any(name in sys.modules for name in _NATIVE_CLIENTS)
-    if between.gap.leads or (between.gap.in_suite and has_client):
-        # A client may read them only once, and serve many tests.
+    gap, block = between.gap, redirect.active
+    if gap.leads or (block and block.run) or (gap.in_suite and native_clients.is_any_loaded()):
+        # A client may read them only once, and serve many blocks.
         changes = between.native_variables()
-    elif redirect.active and has_client:
-        changes = dict(_changes_for(os.environ))
     # Native code that reads a base URL, or starts a process, needs no proxy.
     changes |= redirect.active.gateway_urls(os.environ) if redirect.active else {}
     before = set(_told_natively)

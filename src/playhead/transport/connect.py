@@ -181,6 +181,8 @@ class _Tunnel:
     def _note_hang_up(self, is_alert: bool) -> None:
         """One with no alert may only be a call that was cancelled."""
         proxy, cause = self._app.proxy, "its client does not trust Playhead's certificate"
+        cause += ". Make it trust the file that SSL_CERT_FILE names"
+        cause += ", or have it read its base URL from the environment" if self._is_model else ""
         proxy.hang_ups[self._host] += 1
         if is_alert or proxy.hang_ups[self._host] > 1:
             if self._admits(cause):
