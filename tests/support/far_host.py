@@ -20,6 +20,10 @@ def outside_address():
     return _host()[1]
 
 
+def far_socket():
+    return _host()[0].submit(socket.socket).result()
+
+
 def listening_socket(address, port=0):
     """By default at any free port. A socket stays in the namespace of the thread that made it."""
     if address.startswith("127."):

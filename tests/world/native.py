@@ -15,12 +15,17 @@ def spawn(script):
     return pid.value
 
 
+def connects(host, link=None):
+    ip, port = host.split(":")
+    address = struct.pack("H", socket.AF_INET) + int(port).to_bytes(2) + socket.inet_aton(ip)
+    link = link or _libc.socket(socket.AF_INET, socket.SOCK_STREAM, 0)
+    return _libc.connect(link, address + bytes(8), 16) == 0
+
+
 def refund(host=None, connected=bool):
     """Whether it connected. `connected` stands for a handshake."""
-    ip, port = (host or os.environ["SHOP_URL"].removeprefix("http://")).split(":")
-    address = struct.pack("H", socket.AF_INET) + int(port).to_bytes(2) + socket.inet_aton(ip)
     link = _libc.socket(socket.AF_INET, socket.SOCK_STREAM, 0)
-    if is_connected := _libc.connect(link, address + bytes(8), 16) == 0:
+    if is_connected := connects(host or os.environ["SHOP_URL"].removeprefix("http://"), link):
         connected(link)
         _libc.write(link, request := b"POST /refund HTTP/1.0\r\n\r\n", len(request))
         while os.read(link, 4096):

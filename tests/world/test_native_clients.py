@@ -3,17 +3,20 @@
 import ctypes.util
 import fcntl
 import os
+import select
 import socket
 import sys
+import time
 
 import pytest
 
 import playhead
-from tests.support.far_host import listening_socket, outside_address
+from tests.support.far_host import far_socket, listening_socket, outside_address
 from tests.support.needs import need
 from tests.support.shop import Shop
 from tests.support.wire import steps
 from tests.world.test_hooks import output
+from tests.world.test_left_running import answer_slowly
 from tests.world.test_next_block import note
 
 # Playhead does not know this client by any name. Its handle lasts from block to block.
@@ -106,3 +109,56 @@ def test_an_older_connection_may_ping_or_be_pythons(older_connection):
     with playhead.replay("run"):
         note("first"), older_connection.sendall(bytes(200))
     assert older_connection.send(b"not cut") == 7
+
+
+def test_a_connection_that_native_code_has_accepted_is_no_call(older_connection):
+    near = older_connection.getsockname()[0]
+    with socket.create_server((near, 0)) as server, far_socket() as client:
+        client.bind(("", 7701))
+        with playhead.record("run"):
+            note("first")
+        with playhead.replay("run"):
+            client.connect(server.getsockname())
+            note("first"), (accepted := server._accept()[0])
+    os.close(accepted)
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    with Shop(tmp_path, tls=False) as shop:
+        monkeypatch.setenv("SHOP_URL", shop.url)
+        shop.routes["/refund"] = lambda handler: (time.sleep(0.2), answer_slowly(handler))
+        yield shop
+
+
+def test_a_request_that_has_left_is_not_cut_since_its_client_would_repeat_it(older_connection):
+    def agent():
+        note("first"), os.write(older_connection.fileno(), bytes(200)), time.sleep(0.05)
+        raise KeyError("its own")
+
+    with playhead.record("run"):
+        note("first")
+    with pytest.raises(KeyError, match="native code made a live call"), playhead.replay("run"):
+        agent()
+    assert older_connection.send(b"not cut") == 7
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize(
+    ("port", "library", "is_refused"),
+    [(7700, "json", True), (7700, "psycopg", False), (9000, "psycopg", True)],
+)
+def test_an_unusual_port_is_left_only_to_a_databases_driver(agent, port, library, is_refused):
+    with listening_socket(outside_address(), port) as host:
+        connect = f"__import__('native').connects('{outside_address()}:{port}') * 0"
+        agent("record", tool="0")
+        ran = agent("replay", tool=f"__import__({library!r}) and {connect}")
+        assert ("was not let through" in ran.stderr) == is_refused, ran.stderr
+        assert bool(select.select([host], [], [], 0)[0]) != is_refused
+
+
+@pytest.mark.whole
+def test_a_recording_names_the_native_calls_of_its_agent(agent, shop):
+    said = agent("record", tool="__import__('native').refund() * 0").stderr
+    assert f"{outside_address()} by native code were not recorded" in said
+    assert "by native code" not in agent("record", tool="call('/refund', {})").stderr

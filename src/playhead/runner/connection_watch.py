@@ -1,4 +1,4 @@
-"""Follows an agent's processes, and notes the connections of those that have no hooks.
+"""Follows an agent's processes, and notes the connections that no hook has seen.
 
 A connection counts only if it is seen in the hands of such a process. A closed one has no owner,
 and may have been any program's. `connect_filter` misses none, but would break `sudo` in a
@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from time import monotonic, sleep
@@ -41,6 +41,20 @@ def _only_starts(words: Sequence[str]) -> bool:
     return os.path.basename(words[0]) == "env" or any(w.startswith(_PACKAGE) for w in words[1:4])
 
 
+def _passing(
+    test: Callable[[int, int], bool], pid: int, sockets: Mapping[Hashable, int]
+) -> Iterator[Hashable]:
+    for name, descriptor in sockets.items():
+        # It may have been closed.
+        with suppress(OSError):
+            if test(pid, descriptor):
+                yield name
+
+
+def _is_native(pid: int, descriptor: int) -> bool:
+    return not table.is_shown_to_hooks(pid, descriptor)
+
+
 class Followed:
     """A process, while it runs one program."""
 
@@ -64,6 +78,12 @@ class Followed:
         while each:
             yield each
             each = each.parent
+
+    @property
+    def marks_sockets(self) -> bool:
+        """Any other socket of it is native code's. A block watches its own process more closely."""
+        is_python = self.has_hooks and not os.path.basename(self.program).startswith("node")
+        return is_python and bool(hooks.SOCKET_MARK) and self.pid != os.getpid()
 
     @property
     def is_copy(self) -> bool:
@@ -243,9 +263,10 @@ class ConnectionWatch:
         files = 0
         try:
             process = self._followed[process.pid] = self._described(process)
-            if process.words and not process.has_hooks:
-                if not (process.only_waits or process.is_copy or _only_starts(process.words)):
-                    self.unhooked.add(os.path.basename(process.program))
+            is_harmless = process.has_hooks or process.only_waits or process.is_copy
+            if process.words and not (is_harmless or _only_starts(process.words)):
+                self.unhooked.add(os.path.basename(process.program))
+            if process.words and (not process.has_hooks or process.marks_sockets):
                 peers, files = self._new_peers(process)
                 self._found |= {(process, peer): None for peer in peers}
         except OSError:
@@ -262,7 +283,7 @@ class ConnectionWatch:
         if is_busy and (process.is_copy or not process.words):
             return _BUSY_S
         if process.has_hooks:
-            return _IDLE_S
+            return max(_IDLE_S, files * _PAUSE_PER_FILE_S)
         if process.only_waits:
             children = (each for each in self._followed.values() if each is not process)
             if any(each.pid == process.pid for child in children for each in child.lineage):
@@ -300,6 +321,9 @@ class ConnectionWatch:
         (sockets, files), now = table.sockets_of(process.pid), monotonic()
         process.known &= sockets.keys()
         new = {name: sockets[name] for name in sockets.keys() - process.known}
+        for name in [*_passing(table.is_marked, process.pid, new)] if process.has_hooks else ():
+            process.known.add(name)
+            del new[name]
         if new.keys() <= process.unconnected.keys() and (not new or now < process.next_listing):
             return [], files
         peers = table.peers_of(process.pid, new)
@@ -308,6 +332,9 @@ class ConnectionWatch:
         # Listing them takes a millisecond, and a socket may stay unconnected for good.
         process.next_listing = now + min(1, (now - max(process.unconnected.values() or [now])) / 4)
         made = {name: p for name, p in peers.items() if p and not self._is_playhead(p)}
+        if process.has_hooks:
+            far = {name: sockets[name] for name in made}
+            made = {name: made[name] for name in _passing(_is_native, process.pid, far)}
         # It may only have inherited them.
         for holder in {os.getpid(), *(each.pid for each in process.lineage)} - {process.pid}:
             with suppress(OSError):

@@ -14,7 +14,14 @@ from typing import TYPE_CHECKING, TypeVar
 from playhead import hooks
 from playhead.model.runs import DirectCall, RunInfo
 from playhead.replaying.outside import is_named
-from playhead.runner.direct_rules import direct_call, is_bypassed, is_same, is_telemetry, may_count
+from playhead.runner.direct_rules import (
+    NATIVE,
+    direct_call,
+    is_bypassed,
+    is_same,
+    is_telemetry,
+    may_count,
+)
 from playhead.runner.unfiltered import Unfiltered
 from playhead.session.refusals import Shell, option_text
 from playhead.session.spec import RunSpec
@@ -35,6 +42,8 @@ OLDER_CAUSE = (
 )
 _CURE = "Make it use HTTPS_PROXY and SSL_CERT_FILE (for an MCP server, use `playhead mcp wrap`)"
 _CAUSE = f"it ignores the proxy variables, or was started without them. {_CURE}"
+_NATIVE_CURE = "Build its client inside the block or the test, have it use HTTPS_PROXY"
+_NATIVE_CAUSE = f"it ignores the proxy variables, or had read them earlier. {_NATIVE_CURE}"
 
 
 def to_prevent(info: RunInfo, spec: RunSpec, *, is_block: bool) -> list[DirectCall]:
@@ -98,8 +107,9 @@ def _recorded(calls: Sequence[DirectCall]) -> str:
 def _ways(calls: Sequence[DirectCall], shell: Shell) -> str:
     bypass = option_text(shell, "bypass", *dict.fromkeys(call.to for call in calls))
     no_seal = "`--no-seal` on `replay` and `fork`, " if shell == "cli" else ""
+    cure = _NATIVE_CURE if all(_is_in_block(call, shell) for call in calls) else _CURE
     return (
-        f"{_CURE}, and record anew. Or let its calls go out for real, with {bypass}, {no_seal}or"
+        f"{cure}, and record anew. Or let its calls go out for real, with {bypass}, {no_seal}or"
         " the setting `seal = false`."
     )
 
@@ -201,7 +211,8 @@ class DirectCalls:
         """Of what the watch has found by now."""
         for process, peer in self.watch.take_found():
             if call := self.judged(process, peer):
-                self.note(call)
+                # Native code may have run in a marked tool, which nothing here would tell.
+                self.note(call, is_kept=not process.has_hooks)
 
     def note_native(self, peer: Peer, *, in_tool: bool) -> bool:
         """For a connection of this process. Whether it must be cut."""
@@ -215,10 +226,11 @@ class DirectCalls:
         self.note(call)
         return not (self._started().replay.is_recording or self._is_let_out(call))
 
-    def note(self, call: DirectCall) -> None:
-        self.made.add(call)
+    def note(self, call: DirectCall, *, is_kept: bool = True) -> None:
+        if is_kept:
+            self.made.add(call)
         if (session := self._started()).replay.is_recording:
-            session.seen.tunnelled[f"{call.to} by {call.program}"] = _cause(call)
+            session.seen.tunnelled[f"{call.to} by {call.program}"] = _cause(call, session.shell)
         elif not (self._is_let_out(call) or call in self._killed):
             self._fail(f"{call.program} made a live call to {call.to}", call)
 
@@ -231,7 +243,8 @@ class DirectCalls:
     def _fail(self, event: str, call: DirectCall) -> None:
         session = self._started()
         bypass = option_text(session.shell, "bypass", call.to)
-        session.seen.problems[f"{event}: {_cause(call)} and record again, or use {bypass}."] = None
+        cause = _cause(call, session.shell)
+        session.seen.problems[f"{event}: {cause} and record again, or use {bypass}."] = None
 
 
 def _runs_javascript(process: Followed, thread: int) -> bool:
@@ -242,5 +255,11 @@ def _runs_javascript(process: Followed, thread: int) -> bool:
     return is_node and (name == name_of(process.pid) or name in ("node", "WorkerThread"))
 
 
-def _cause(call: DirectCall) -> str:
-    return OLDER_CAUSE if call.by == "older" else _CAUSE
+def _cause(call: DirectCall, shell: Shell) -> str:
+    if call.by == "older":
+        return OLDER_CAUSE
+    return _NATIVE_CAUSE if _is_in_block(call, shell) else _CAUSE
+
+
+def _is_in_block(call: DirectCall, shell: Shell) -> bool:
+    return call.program == NATIVE and shell == "python"

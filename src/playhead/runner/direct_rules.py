@@ -29,7 +29,13 @@ _FOR_TELEMETRY = r"OTEL_EXPORTER_\w*ENDPOINT|SENTRY_DSN"
 _URL = r"\b([a-z][\w+.-]{0,30})://(?:[^\s/]*@)?(\[[\da-f:]+\]|[\w.-]+)(?::(\d{1,5}))?"
 _WEB_SCHEMES = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _IP = r"[\d.]+|[\da-f]*:[\da-f:]*"
-_NATIVE = "native code"
+# Those of MinIO and LocalStack too.
+_NATIVE_WEB_PORTS = {*hooks.WEB_PORTS, 9000, 4566}
+_DRIVERS = (
+    r"libpq|psycopg|mysql|maria|odbc|oracle|clntsh|sybdb|mssql|adbc|connectorx|prisma|cassandra"
+    r"|couchbase|aerospike|glide|rdkafka|pulsar|zmq|zeromq|libtorch|raylet|libmpi|libjvm"
+)
+NATIVE = "native code"
 """In a process that has the hooks."""
 
 
@@ -42,7 +48,7 @@ def direct_call(process: Followed, peer: Peer, session: Session) -> DirectCall |
         return None
     to = f"[{host}]" if ":" in host else host
     to += f":{peer.port}" if peer.port < FIRST_RANDOM_PORT else ""
-    program = _NATIVE if process.has_hooks else os.path.basename(process.program)
+    program = NATIVE if process.has_hooks else os.path.basename(process.program)
     return DirectCall(
         session.masker.mask_text(process.older or program)[:200],
         session.masker.mask_text(to)[:300],
@@ -77,9 +83,23 @@ def _host_of(process: Followed, peer: Peer, session: Session) -> str | None:
     # A run from before outside calls were recorded lets all but model calls pass.
     if not (session.spec.writes or session.replay.tape.info).holds_writes:
         return _host_at(peer, providers)
-    # Native code in Python or Node is most often a database's driver.
-    may_be_http = not process.has_hooks or peer.port in hooks.WEB_PORTS
-    return _host_at(peer, [*given, *providers]) or (peer.ip if may_be_http else None)
+    named = _host_at(peer, [*given, *providers])
+    return named or (peer.ip if _may_be_http(process, peer) else None)
+
+
+def _may_be_http(process: Followed, peer: Peer) -> bool:
+    """Native code in Python or Node may be the driver of a database, a queue or a cluster."""
+    from playhead.session.mcp_servers import FIRST_RANDOM_PORT
+    from playhead.transport.process_table import libraries_of
+
+    if not process.has_hooks or peer.port in _NATIVE_WEB_PORTS:
+        return True
+    with suppress(OSError):
+        native = (path for path in libraries_of(process.pid) if re.search(r"\.(so|node)\b", path))
+        # The folders above a package are the user's, and may have any name.
+        names = ("/".join(path.split("/")[-3:]) for path in native)
+        return peer.port < FIRST_RANDOM_PORT and not any(re.search(_DRIVERS, n) for n in names)
+    return False
 
 
 def is_bypassed(call: DirectCall, names: Sequence[str]) -> bool:

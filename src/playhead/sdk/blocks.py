@@ -153,7 +153,11 @@ def _raise_for(report: Report, error: BaseException | None) -> None:
         raise mismatch from error
     if report.failures and error is None:
         raise RecordingError(" ".join(report.failures))
-    if report.store_error and error is not None:
+    if error is None:
+        return
+    for problem in report.status.seen.problems:
+        error.add_note(f"Playhead: {problem}")
+    if report.store_error:
         error.add_note(f"Playhead: the recording is incomplete. {report.store_error}")
 
 

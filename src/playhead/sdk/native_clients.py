@@ -13,14 +13,19 @@ from playhead.sdk import redirect
 _NAMES = (
     "baml_py",
     "curl_cffi",
+    "deltalake",
     "duckdb",
     "grpc",
     "impit",
+    "lancedb",
+    "obstore",
+    "polars",
     "primp",
     "pycurl",
     "pyqwest",
     "pyreqwest",
     "rnet",
+    "tensorzero",
 )
 _BAML_CALLS = ("call_function", "call_function_sync", "stream_function", "stream_function_sync")
 

@@ -10,13 +10,13 @@ import os
 import socket
 import struct
 import sys
-from _socket import IPPROTO_TCP, SHUT_RDWR, SO_TYPE, SOCK_STREAM, SOL_SOCKET
+from _socket import IPPROTO_TCP, SHUT_RDWR, SO_ACCEPTCONN, SO_TYPE, SOCK_STREAM, SOL_SOCKET
 from _thread import allocate_lock, start_new_thread
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fcntl import F_GETFL, fcntl
 from functools import cache
-from itertools import count
+from itertools import chain, count, takewhile
 from select import POLLNVAL
 from time import sleep
 from typing import TYPE_CHECKING
@@ -34,7 +34,8 @@ _TICK_S = 0.01
 _PORT, _SHORTEST_ADDRESS, _AT_ONCE = slice(2, 4), 16, 64
 # An idle connection only pings, in fewer bytes.
 _SHORTEST_REQUEST = 100
-_TCP_INFO, _BYTES_TAKEN = 11, 15
+_TCP_INFO, _RECEIVED, _SENT = 11, 16, 25
+_TLS_PORTS = (443, 8443)
 _Ends = tuple[int, bytes, bytes]
 
 # Not `socket`: an object for another's descriptor may change it, and a duplicate may unlock a file.
@@ -59,7 +60,7 @@ class _NativeConnections:
             return
         with self._looking:
             self._known, self._run = _connections(), run
-            self._unused = {each: _bytes_sent(each[0]) for each in self._known}
+            self._unused = {each: _counts(each[0])[_SENT] for each in self._known}
         if not self._has_thread:
             self._has_thread = True
             start_new_thread(self._keep_looking, ())
@@ -88,9 +89,12 @@ class _NativeConnections:
         if (run := self._run) is None:
             return
         own_port, now = endpoint().port.to_bytes(2), _connections()
+        served = None
         for each in (now - self._known) | self._newly_used(now):
             descriptor, own, other = each
             if own_port in (own[_PORT], other[_PORT]) or not _is_stream(descriptor):
+                continue
+            if own[_PORT] in (served := _served_ports() if served is None else served):
                 continue
             with suppress(OSError):
                 if table.is_shown_to_hooks(os.getpid(), descriptor):
@@ -98,27 +102,31 @@ class _NativeConnections:
                     now.discard(each)
                 elif (peer := table.peer_in(other)) and _ends(descriptor) == each:
                     is_forbidden = run.restraint.direct.note_native(peer, in_tool=self._tools > 0)
-                    # With a distant host, its TLS handshake has yet to end.
-                    if is_forbidden and _ends(descriptor) == each:
+                    # A client whose request has left would only send it again.
+                    if is_forbidden and _ends(descriptor) == each and _is_early(descriptor, peer):
                         _libc.shutdown(descriptor, SHUT_RDWR)
         self._known = now
 
     def _newly_used(self, now: set[_Ends]) -> set[_Ends]:
         before = self._unused
-        sent = {each: _bytes_sent(each[0]) for each in now & before.keys()}
+        sent = {each: _counts(each[0])[_SENT] for each in now & before.keys()}
         self._unused = {each: n for each, n in sent.items() if n - before[each] < _SHORTEST_REQUEST}
         return sent.keys() - self._unused.keys()
 
 
 def _connections() -> set[_Ends]:
     """Those that are not marked."""
-    found: set[_Ends] = set()
+    return {*filter(None, map(_ends, _descriptors()))}
+
+
+def _served_ports() -> set[bytes]:
+    listening = (each for each in _descriptors() if _option(each, SO_ACCEPTCONN))
+    return {_address(_libc.getsockname, each)[_PORT] for each in listening}
+
+
+def _descriptors() -> Iterator[int]:
     # A new descriptor is the lowest that is free, so none is far above the others.
-    for first in count(0, _AT_ONCE):
-        if not (opened := _open_from(first)):
-            break
-        found.update(filter(None, map(_ends, opened)))
-    return found
+    return chain.from_iterable(takewhile(bool, map(_open_from, count(0, _AT_ONCE))))
 
 
 def _open_from(first: int) -> list[int]:
@@ -148,18 +156,28 @@ def _address(ask: Callable[..., int], descriptor: int) -> bytes:
     return b"" if ask(descriptor, _buffer, _size) else _buffer.raw[: _size[0]]
 
 
-def _bytes_sent(descriptor: int) -> int:
-    """Those that the other end has taken."""
-    numbers = (ctypes.c_uint64 * (_BYTES_TAKEN + 1))()
+def _is_early(descriptor: int, peer: table.Peer) -> bool:
+    """It has sent nothing, or only the greeting of a TLS handshake."""
+    counts = _counts(descriptor)
+    return not counts[_SENT] or (peer.port in _TLS_PORTS and not counts[_RECEIVED])
+
+
+def _counts(descriptor: int) -> list[int]:
+    """Linux's `tcp_info`, in which `_SENT` and `_RECEIVED` count bytes."""
+    numbers = (ctypes.c_uint64 * (_SENT + 1))()
     size = ctypes.c_int(ctypes.sizeof(numbers))
     _libc.getsockopt(descriptor, IPPROTO_TCP, _TCP_INFO, numbers, ctypes.byref(size))
-    return int(numbers[_BYTES_TAKEN])
+    return [*numbers]
 
 
 def _is_stream(descriptor: int) -> bool:
-    kind, size = ctypes.c_int(), ctypes.c_int(4)
-    _libc.getsockopt(descriptor, SOL_SOCKET, SO_TYPE, ctypes.byref(kind), ctypes.byref(size))
-    return kind.value == SOCK_STREAM
+    return _option(descriptor, SO_TYPE) == SOCK_STREAM
+
+
+def _option(descriptor: int, name: int) -> int:
+    value, size = ctypes.c_int(), ctypes.c_int(4)
+    _libc.getsockopt(descriptor, SOL_SOCKET, name, ctypes.byref(value), ctypes.byref(size))
+    return value.value
 
 
 @cache

@@ -27,6 +27,8 @@ _HTTP = re.compile(rb"[A-Z]{3,10} (/|https?:|\*)")
 _ONLY_HTTP2 = re.compile(rb"\x00\x10\x00(\x05\x00\x03|\x0e\x00\x0c\x08grpc-exp)\x02h2")
 _PLAIN_HTTP2 = b"PRI * HTTP/2"
 _SPEAKS_HTTP2 = "its client speaks only HTTP/2"
+_MORE_TRUST = ". Make it trust the file that SSL_CERT_FILE names"
+_OWN_TRUST = ". Give it no file of authorities, so that it reads SSL_CERT_FILE itself"
 _DISTRUSTING_BROWSER = "a browser made them, and it does not trust Playhead's certificate"
 # In some protocols that are not HTTP, the server speaks first.
 _CLIENT_SILENT_S = 2
@@ -181,7 +183,8 @@ class _Tunnel:
     def _note_hang_up(self, is_alert: bool) -> None:
         """One with no alert may only be a call that was cancelled."""
         proxy, cause = self._app.proxy, "its client does not trust Playhead's certificate"
-        cause += ". Make it trust the file that SSL_CERT_FILE names"
+        # In a block, only native code can read that variable.
+        cause += _OWN_TRUST if self._session.shell == "python" else _MORE_TRUST
         cause += ", or have it read its base URL from the environment" if self._is_model else ""
         proxy.hang_ups[self._host] += 1
         if is_alert or proxy.hang_ups[self._host] > 1:

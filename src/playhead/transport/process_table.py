@@ -145,6 +145,11 @@ def variables_of(pid: int) -> dict[str, str]:
     return {name: value for name, _, value in entries if name}
 
 
+def libraries_of(pid: int) -> set[str]:
+    """The paths of those that it has loaded, on Linux."""
+    return {line[line.index("/") :] for line in _read(pid, "maps").splitlines() if "/" in line}
+
+
 def sockets_of(pid: int) -> tuple[dict[Hashable, int], int]:
     """The descriptor of each by a lasting name, and how many files were looked at."""
     if not _IS_LINUX:
@@ -248,16 +253,16 @@ def _is_own(ip: str) -> bool:
 
 def is_shown_to_hooks(pid: int, descriptor: int) -> bool:
     """`hooks.socket_writes` has marked this socket, or may be about to."""
-    if _is_marked(pid, descriptor):
+    if is_marked(pid, descriptor):
         return True
     for number in sockets_of(pid)[0].values():
         with suppress(OSError):
-            if _protocol(pid, number).startswith(b"UNIX") and _is_marked(pid, number):
+            if _protocol(pid, number).startswith(b"UNIX") and is_marked(pid, number):
                 return True
-    return _is_marked(pid, descriptor)
+    return is_marked(pid, descriptor)
 
 
-def _is_marked(pid: int, descriptor: int) -> bool:
+def is_marked(pid: int, descriptor: int) -> bool:
     flags = _read(pid, f"fdinfo/{descriptor}").partition("flags:")[2].split()[0]
     return bool(int(flags, 8) & SOCKET_MARK)
 
