@@ -46,7 +46,7 @@ def test_a_temporary_folder_that_is_full_is_named(tmp_path):
         "import playhead, resource, subprocess\n"
         "with playhead.record():\n"
         "    resource.setrlimit(resource.RLIMIT_FSIZE, (64, -1))\n"
-        "    subprocess.run(['true'])"
+        "    subprocess.run(['/bin/true'], env={'SSL_CERT_FILE': 'another.pem'})"
     )
     environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
     ran = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
