@@ -15,7 +15,7 @@ from uuid import uuid4
 import playhead
 
 AGAIN = sys.argv[3:] == ["again"]
-PROXY, GATEWAY = (urlsplit(os.environ[name]) for name in ("HTTP_PROXY", "OPENAI_BASE_URL"))
+PROXY, GATEWAY = (urlsplit(os.environ[name]) for name in ("http_proxy", "OPENAI_BASE_URL"))
 connection = cache(HTTPConnection)
 messages = ['{"role": "user", "content": "Look at each order."}']
 

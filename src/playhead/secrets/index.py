@@ -30,6 +30,9 @@ class SecretIndex:
         """Has them all, from when it is first needed."""
         self._starts = _Starts()
 
+    def __len__(self) -> int:
+        return len(self._all)
+
     def add(self, secret: Secret) -> None:
         self._all.append(secret)
         if self._crowd:

@@ -56,7 +56,9 @@ class CredentialFinder:
             for secret in forms_of(sys.maxsize, source, source, value):
                 self._lent.add(secret)
         self._not_lent.clear()
-        masker.borrow(self._lent)
+        # A batch may hold hundreds of runs, and each index would be asked for each text.
+        if self._lent:
+            masker.borrow(self._lent)
 
     def learn_from(self, records: Iterable[Record]) -> None:
         for record in records:
