@@ -146,7 +146,7 @@ def test_a_tape_test_that_starts_it_is_not_run_again(project, shop):  # noqa: F8
 @pytest.mark.whole
 def test_a_marked_tool_may_start_it(shop):
     refund = playhead.tool(lambda: subprocess.call(CURL, shell=True))
-    with pytest.warns(UserWarning, match="by curl"), playhead.record("run"):
+    with pytest.warns(UserWarning, match="by curl.* outside a marked tool"), playhead.record("run"):
         note("first"), refund()
     with playhead.replay("run"):
         note("first"), refund()

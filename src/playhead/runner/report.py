@@ -203,13 +203,15 @@ class Report:
         if rest := len(denied[_DENIED_TOLD:]):
             notices.append(f"{rest} other outside calls were not sent either.")
         notices += seen.login_notices
+        # A replay does not run a marked tool.
+        where = " outside a marked tool" if seen.tools_run else ""
         for cause in dict.fromkeys(seen.tunnelled.values()):
             hosts = [host for host, each in seen.tunnelled.items() if each == cause]
             # One page in a browser may call dozens.
             for named in hosts if len(hosts) <= _HOSTS_TOLD_APART else [", ".join(hosts)]:
                 notices.append(
-                    f"the calls to {named} were not recorded, and a replay will refuse them:"
-                    f" {cause}."
+                    f"the calls to {named} were not recorded, and a replay will refuse them"
+                    f"{where}: {cause}."
                 )
         return notices
 
