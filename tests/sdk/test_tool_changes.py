@@ -4,9 +4,10 @@ import asyncio
 import copy
 import queue
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -188,9 +189,11 @@ def test_a_tool_may_change_data_while_another_call_reads_it():
         agent()
 
 
-def test_a_sessions_state_may_be_copied_between_turns():
+def test_a_sessions_state_may_be_copied_between_turns(monkeypatch):
     """As Google's ADK does."""
-    kind = type("Context", (), {"__module__": "json", "request_confirmation": None, "user_id": "u"})
+    monkeypatch.setitem(sys.modules, "google.adk", ModuleType("google.adk"))
+    kind = type("Context", (), {"__module__": "google.adk", "request_confirmation": None})
+    session = type("Session", (SimpleNamespace,), {"__module__": "google.adk"})
 
     @playhead.tool
     def add(context) -> None:
@@ -200,7 +203,7 @@ def test_a_sessions_state_may_be_copied_between_turns():
         state = {"user": who}
         for _ in range(3):
             context, state = kind(), copy.deepcopy(state)
-            context.session = SimpleNamespace(user_id="u", id="s", state=state)
+            context.session = session(user_id="u", id="s", state=state)
             add(context)
 
     with playhead.record("run"):

@@ -117,6 +117,7 @@ CALLS = {
     "field-not-in-json": with_argument(lambda who: Ticket(owner=who)),
     "mesh": with_argument(mesh),
     "image": with_argument(lambda who: pytest.importorskip("PIL.Image").new("L", (2, 2), len(who))),
+    "own-context": with_argument(lambda who: RunContext(payer=who, run_id=time.time())),
     "dependencies": with_argument(lambda who: RunContext(deps=who, run_id=time.time())),
 }
 

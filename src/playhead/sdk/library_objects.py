@@ -16,7 +16,7 @@ from typing import Any
 from playhead.sdk.data_text import DataText
 from playhead.sdk.library_data import can_pickle, is_random_id, is_url, pickled
 from playhead.sdk.plain_objects import LEAVES, attributes_of, is_from_library, per_class
-from playhead.sdk.session_state import state_of
+from playhead.sdk.run_contexts import context_data, is_adk_context
 from playhead.sdk.tool_changes import Items
 from playhead.secrets.fields import is_credential_field, is_password_field
 
@@ -123,8 +123,8 @@ def _content(value: Any) -> dict[str, Any] | None:
             return {"query": type(error).__name__}
     if hasattr(kind, "get_queryset"):
         return {name: attributes_of(value).get(name) for name in ("model", "name", "instance")}
-    if hasattr(kind, "request_confirmation"):  # The context that Google's ADK gives a tool.
-        return {"state": state_of(value.session), "user": value.user_id}
+    if is_adk_context(value):
+        return context_data(value, lambda _: False)
     if hasattr(kind, "collect_events") and hasattr(kind, "store"):  # That of LlamaIndex.
         return {"store": value.store}
     if kind.__module__.startswith(("sqlalchemy.", "sqlmodel.")):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from types import FunctionType, ModuleType
@@ -90,11 +91,15 @@ class _LibraryText(DataText):
             # An agent may keep its prompt nowhere else.
             cells = cells_of(value).items()
             return {name: self._snapshot.parts(cell)[WHOLE] for name, cell in cells}
+        if kind is ContextVar:  # Such as what an agent's `override` sets.
+            return self._snapshot.parts(value)[WHOLE]
         if is_lazy(kind):
             return self._snapshot.parts(value)["_setupfunc"]
         if kind is partial or is_source(value) or is_plain_mapping(value) or is_data(value):
             return self._snapshot.parts(value)
-        return value.__name__ if issubclass(kind, NAMED) and kind is not ModuleType else None
+        return (
+            value.__name__ if issubclass(kind, NAMED) and not issubclass(kind, ModuleType) else None
+        )
 
     def column(self, owner: str, name: str, values: Batch, of: type) -> tuple[str, Batch] | None:
         name, drawn = name.rpartition("__")[2], self._snapshot.drawn

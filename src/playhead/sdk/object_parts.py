@@ -23,6 +23,7 @@ from playhead.sdk.plain_objects import (
     is_from_library,
     is_handle,
     is_own_collection,
+    per_class,
 )
 from playhead.sdk.tool_changes import Items, items_of
 
@@ -32,7 +33,7 @@ WHOLE = ""
 NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 """Code, which is known by its name."""
 _CHUNK = 2**20
-_READ_OTHERWISE = (*LEAVES, *PER_CALLER, type, partial, io.IOBase)
+_READ_OTHERWISE = (*LEAVES, *PER_CALLER, type, ModuleType, partial, io.IOBase)
 
 
 class Content(str):
@@ -93,6 +94,19 @@ def is_library_object(value: object) -> bool:
     if kind.__module__ == "builtins" or hasattr(kind, "get_secret_value"):
         return False
     return not (has_parts(value) or is_plain_mapping(value) or is_data(value))
+
+
+@per_class
+def is_local(kind: Any) -> bool:
+    """That of asgiref or Werkzeug, which keeps its attributes in a context variable."""
+    bases = (each for each in kind.__mro__ if each.__name__ in ("Local", "LocalStack"))
+    return any(is_from_library(each.__module__) for each in bases)
+
+
+def variable_in(local: object) -> object:
+    held = [*attributes_of(local).values()]
+    held += [each for part in held for each in attributes_of(part).values()]
+    return next((each for each in held if issubclass(type(each), PER_CALLER)), None)
 
 
 def is_source(value: object) -> bool:

@@ -32,6 +32,7 @@ from playhead.sdk.plain_objects import (
     is_from_library,
     is_own_collection,
 )
+from playhead.sdk.run_contexts import context_data
 from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_changes import Items, Parts
 
@@ -88,6 +89,12 @@ class StateReader:
         self._circles = 0
         try:
             return self._state(value)
+        except Exception:
+            return UNREADABLE
+
+    def of_context(self, context: object) -> Json:
+        try:
+            return self.of(context_data(context, self._snapshot.drawn.asks))
         except Exception:
             return UNREADABLE
 

@@ -9,7 +9,7 @@ from typing import Any
 from playhead.sdk.data_text import Batch, Contents, Read
 from playhead.sdk.library_data import DrawnFields
 from playhead.sdk.library_objects import is_lazy
-from playhead.sdk.object_parts import PER_CALLER, WHOLE, parts_of
+from playhead.sdk.object_parts import PER_CALLER, WHOLE, is_local, parts_of, variable_in
 from playhead.sdk.tool_changes import (
     Changes,
     Parts,
@@ -92,6 +92,9 @@ class Snapshot:
         if is_lazy(type(value)):
             wrapped = self.parts(value)["_wrapped"]
             return value if type(wrapped) is object else wrapped
+        if is_local(type(value)) and (variable := variable_in(value)):
+            held = (parts := self.parts(variable)).get(WHOLE, parts)
+            return getattr(held, "data", held) or {}  # Without its thread's id.
         if type(value).__name__ == "LocalProxy":
             with suppress(RuntimeError):
                 return value._get_current_object()

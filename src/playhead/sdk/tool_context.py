@@ -14,24 +14,13 @@ from typing import Any
 
 from playhead.compare.tool_context import GLOBALS, NOT_COMPARED, with_changed
 from playhead.model.values import JsonObject
-from playhead.sdk.library_data import DrawnFields
 from playhead.sdk.object_state import StateReader, is_plain_json
+from playhead.sdk.run_contexts import is_adk_context
 from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_globals import read_globals
 
-_CONTEXT_CLASSES = ("RunContext", "RunContextWrapper", "ToolRuntime")
 _INJECTED_CLASSES = {("langgraph", "BaseStore"), ("langchain_core", "BaseRunManager")}
-_IF_NAMED = ("state", "store", "config")
 _MOST_READINGS = 5
-_DIFFERS_BY_RUN = ("__", "checkpoint", "run_id", "thread_id")
-
-
-def is_run_context(value: object, parameter: inspect.Parameter) -> bool:
-    """Frameworks pass tools a context whose ids and counters differ on every run."""
-    # LangChain's is a plain dict, which only its annotation gives away.
-    return "RunnableConfig" in str(parameter.annotation) or any(
-        kind.__name__ in _CONTEXT_CLASSES for kind in type(value).__mro__
-    )
 
 
 def is_injected(value: object) -> bool:
@@ -92,26 +81,12 @@ def _given_data(
             owner: Any = type(value)
             context[name] = reader.of_receiver(value, _attributes_read(owner, plain))
         else:
-            context[name] = reader.of(_dependencies(value, snapshot.drawn))
+            context[name] = reader.of_context(value)
     for name, value in arguments.items():
-        state = reader.of(value)
+        state = reader.of_context(value) if is_adk_context(value) else reader.of(value)
         if not is_plain_json(value):
             context[name] = state
     return context
-
-
-def _dependencies(run_context: object, drawn: DrawnFields) -> object:
-    """What the application put into a framework's context."""
-    if isinstance(run_context, Mapping):
-        given = run_context.get("configurable", {})
-        return {name: given[name] for name in given if not name.startswith(_DIFFERS_BY_RUN)}
-    held = vars(run_context)
-    given = held.get("deps", held.get("context"))
-    if not (named := {name: held[name] for name in _IF_NAMED if name in held and drawn.asks(name)}):
-        return given
-    if "config" in named:
-        named["config"] = _dependencies(named["config"], drawn)
-    return named | {"context": given}
 
 
 def _leave_out(context: JsonObject, path: list[str]) -> None:

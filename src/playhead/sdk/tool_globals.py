@@ -22,6 +22,7 @@ from playhead.sdk.global_entries import EntryReader, Found, Shape, Uses, variabl
 from playhead.sdk.library_data import DrawnFields, is_data
 from playhead.sdk.library_objects import is_machinery
 from playhead.sdk.library_text import is_store
+from playhead.sdk.library_variables import getter_values, has_settings, settings_among
 from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_parts import (
     PER_CALLER,
@@ -154,6 +155,8 @@ class _Search:
                     self._follow(each)
             if not self._waiting:
                 self._take_wholes()
+        for name, value in getter_values(self._snapshot, self._seen.values(), self._fields).items():
+            self._found.append(Found(name, "", name, value, self._module))
         held = (each for key in self._open if (each := self._shape(*self._holders[key])))
         return [*{each.path: each for each in (*held, *self._found)}.values()]
 
@@ -191,6 +194,8 @@ class _Search:
         if is_library_object(holder):
             uses = self._uses[self._holders[id(holder)][0].rpartition(".")[2]]
             return {name for name in uses & parts.keys() if not is_store(parts[name])}
+        if type(holder) is dict and has_settings(module := str(parts.get("__name__"))):
+            return settings_among(module, self._fields & parts.keys())
         if issubclass(type(holder), dict) or not is_plain_mapping(holder):
             keys = key_fields(type(holder)) if can_expire(type(holder)) else ()
             return {*(self._fields & parts.keys()), *keys}
@@ -332,8 +337,8 @@ class _Search:
         kind = type(value)
         if kind is FunctionType:
             self._visit_function(value)
-        elif kind is ModuleType:
-            if not is_from_library(value.__name__):
+        elif issubclass(kind, ModuleType):
+            if not is_from_library(value.__name__) or has_settings(value.__name__):
                 self._hold_module(vars(value), is_open=True)
         elif issubclass(kind, type):
             if not (is_from_library(value.__module__) or issubclass(value, Enum)):

@@ -22,8 +22,9 @@ from playhead.model.values import Json, JsonObject, as_text, encode, parse
 from playhead.sdk.current_tool import RunningTool, running, running_order
 from playhead.sdk.plain_objects import is_handle, spelled_out
 from playhead.sdk.result_types import adapter_for, imported_class, name_of, rebuilt, types_in
+from playhead.sdk.run_contexts import is_run_context
 from playhead.sdk.snapshot import Snapshot
-from playhead.sdk.tool_context import is_injected, is_run_context, read_context
+from playhead.sdk.tool_context import is_injected, read_context
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -146,7 +147,7 @@ class _Call:
             with self._snapshot, running(RunningTool(self._url, self._reply["ticket"]["order"])):
                 yield
         except (Exception, SystemExit) as error:
-            self._done({"error": _failure(error)})
+            self._done(_failure(error))
             raise
         except BaseException:
             self._done({"cancelled": True})
@@ -206,7 +207,7 @@ class _Tool:
         from pydantic import ValidationError
 
         if error := reply["error"]:
-            raise _rebuild(error)
+            raise _rebuild(error, reply.get("result_types"))
         result = reply["result"]
         if self._signature.return_annotation is inspect.Signature.empty:
             try:
@@ -303,15 +304,20 @@ def _ordered(value: object) -> object:
 
 
 def _failure(error: BaseException) -> JsonObject:
-    return {"type": name_of(type(error)), "message": str(error), "args": _to_json(error.args)}
+    """`result_types` are those of its arguments, such as LangGraph's `Interrupt`."""
+    args, types = _to_json(error.args), None
+    with suppress(Exception):
+        types = types_in([*error.args], parse(bytes(args), exact=True))
+    failure = {"error": {"type": name_of(type(error)), "message": str(error), "args": args}}
+    return failure | ({"result_types": types} if types else {})
 
 
-def _rebuild(error: JsonObject) -> BaseException:
+def _rebuild(error: JsonObject, types: Json) -> BaseException:
     kind = imported_class(error["type"])
     if not (kind and issubclass(kind, Exception | SystemExit)):
         return RecordedToolError(error["message"])
     with suppress(Exception):
-        if str(same := kind(*error["args"])) == error["message"]:
+        if str(same := kind(*rebuilt(error["args"], types))) == error["message"]:
             return same
     # The constructor takes something else, but the agent may catch the class and send the text.
     plain = {"__init__": Exception.__init__, "__str__": Exception.__str__}

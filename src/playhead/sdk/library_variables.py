@@ -1,0 +1,153 @@
+"""What a tool reads in a library's modules: by name, or through a getter such as `get_runtime()`.
+
+The variables behind a getter are found by the names in its code, none of which is run.
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from importlib.util import resolve_name
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from playhead.sdk.code_names import names_in
+from playhead.sdk.object_parts import PER_CALLER, WHOLE, is_local
+from playhead.sdk.plain_objects import attributes_of, is_from_library
+from playhead.sdk.run_contexts import ambient_data
+from playhead.sdk.snapshot import Snapshot
+
+# Other functions, such as one that runs an agent, read the library's own bookkeeping.
+_GETTER = re.compile(
+    r"(?!.*(span|trac|run_tree|logger|writer|async))"
+    r"((\w*_)?(a?get|current|active|authenticated)(_\w+)?|\w*gettext|local(time|date)"
+    r"|ensure_config|interrupt)"
+)
+_MOST_CALLS = 5
+"""From the tool to the function that reads the variable."""
+_METHODS = (MethodType, classmethod, staticmethod)
+_TEST_RUNNERS = re.compile(r"playhead|_?pytest\w*")
+
+
+def has_settings(module: str) -> bool:
+    return module == "sys" or _is_third_party(module)
+
+
+def settings_among(module: str, names: Set[str]) -> set[str]:
+    """Those that count as globals do, such as `flask.g`. The rest of `sys` is the machine's."""
+    return {it for it in names if (it == "argv" if module == "sys" else not it.startswith("_"))}
+
+
+def _is_third_party(module: str) -> bool:
+    package = module.partition(".")[0]
+    is_spared = package in sys.stdlib_module_names or _TEST_RUNNERS.fullmatch(package)
+    return not is_spared and is_from_library(module)
+
+
+def getter_values(
+    snapshot: Snapshot, followed: Iterable[object], fields: Set[str]
+) -> dict[str, list[object]]:
+    """By the name of the function that reads them. `fields` are the attributes that code names."""
+    values: dict[str, list[object]] = {}
+    for each in followed:
+        for getter, owner in _getters(each, fields):
+            for variable in _variables(getter, owner, len(sys.modules)):
+                held = ambient_data(_value(snapshot, variable), getter.__name__, fields)
+                values.setdefault(getter.__name__, []).append(held)
+    return values
+
+
+def _getters(value: Any, fields: Set[str]) -> Iterator[tuple[FunctionType, type | None]]:
+    """Each with its class. The methods of an object read that object, which is compared."""
+    if not _package(value):
+        return
+    kind = type(value)
+    found: list[tuple[Any, type | None]] = [(value, None)]
+    if issubclass(kind, type):
+        members = _members(value, fields)
+        found = [(each.__func__, value) for each in members if type(each) in _METHODS]
+    elif kind is not FunctionType and kind.__dictoffset__ and not attributes_of(value):
+        found = [(each, kind) for each in _members(kind, fields)]
+    for each, owner in found:
+        if type(each) is FunctionType and _package(each) and _GETTER.fullmatch(each.__name__):
+            yield each, owner
+
+
+def _value(snapshot: Snapshot, variable: object) -> object:
+    if not issubclass(type(variable), PER_CALLER):
+        return snapshot.behind(variable)
+    parts = snapshot.parts(variable)
+    return parts[WHOLE] if type(variable) is ContextVar else parts
+
+
+@lru_cache(maxsize=1024)
+def _variables(getter: FunctionType, owner: type | None, _modules: int) -> tuple[object, ...]:
+    """Sought again after an import, since a library may load the variable's module late."""
+    found: dict[int, object] = {}
+    calls: dict[FunctionType, tuple[object, Set[str]]] = {getter: (owner, frozenset())}
+    for _ in range(_MOST_CALLS):
+        callers, calls = calls, {}
+        for caller, (receiver, passed) in callers.items():
+            fields = names_in(caller).fields | passed
+            for each, holder in _named_by(caller, receiver, fields):
+                if _is_variable(each):
+                    found[id(each)] = each
+                elif type(each) is FunctionType and _package(each) == _package(getter):
+                    calls[each] = holder, fields if each.__name__ == "__getattr__" else frozenset()
+    if not found and "current" in getter.__name__:  # It may ask through a signal or a registry.
+        return tuple(
+            it for it in [*getter.__globals__.values()] if issubclass(type(it), PER_CALLER)
+        )
+    return tuple(found.values())
+
+
+def _named_by(
+    function: FunctionType, receiver: object, fields: Set[str]
+) -> Iterator[tuple[Any, object]]:
+    """Each with what it is an attribute of."""
+    names, module = names_in(function), function.__globals__
+    named: list[tuple[Any, object]] = [(receiver, None)]
+    named += [(module[name], None) for name in sorted(names.globals & module.keys())]
+    for name in sorted(names.imported):
+        with suppress(ImportError, KeyError):
+            named.append((sys.modules[resolve_name(name, module.get("__package__"))], None))
+    seen = set()
+    for value, holder in named:
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield (value.__func__ if type(value) in _METHODS else value), holder
+            if type(value).__name__ == "LazyProxy":
+                named.append((object.__getattribute__(value, "_func"), None))
+            if _package(value) == _package(function) and not _is_variable(value):
+                named += [(each, value) for each in _members(value, fields)]
+
+
+def _members(holder: Any, fields: Set[str]) -> list[Any]:
+    kind = type(holder)
+    if issubclass(kind, ModuleType):
+        spaces = [vars(holder)]
+    elif issubclass(kind, type):
+        spaces = [vars(each) for each in holder.__mro__]
+    else:
+        fields = {*fields, "__getattr__"}
+        spaces = [attributes_of(holder), *map(vars, kind.__mro__)]
+    return [each[name] for each in spaces for name in sorted(each.keys() & fields)]
+
+
+def _package(value: Any) -> str | None:
+    """The third party's that it is from."""
+    kind = type(value)
+    if kind is FunctionType:
+        module = value.__globals__.get("__name__")
+    elif issubclass(kind, ModuleType):
+        module = vars(value).get("__name__")
+    else:
+        module = (value if issubclass(kind, type) else kind).__module__
+    return str(module).partition(".")[0] if _is_third_party(str(module)) else None
+
+
+def _is_variable(value: object) -> bool:
+    kind = type(value)
+    return issubclass(kind, PER_CALLER) or is_local(kind) or kind.__name__ == "LocalProxy"

@@ -1,0 +1,193 @@
+"""What a framework keeps for the caller refuses another user, and lets the same user replay."""
+
+import asyncio
+import sys
+import uuid
+from dataclasses import dataclass
+
+import pytest
+
+import playhead
+
+pytestmark = pytest.mark.real_agent
+
+
+def pydantic_ai(tool, prompt="Pay", **options):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.test import TestModel
+
+    agent = Agent(TestModel())
+    agent.tool(playhead.tool(tool))
+    return asyncio.run(agent.run(prompt, **options)).output
+
+
+def prompt(who):
+    def pay(context) -> str:
+        return context.prompt
+
+    return pydantic_ai(pay, prompt=who)
+
+
+def metadata_in_a_helper(who):
+    def payer(context):
+        return context.metadata["payer"]
+
+    def pay(context) -> str:
+        return payer(context)
+
+    return pydantic_ai(pay, metadata={"payer": who})
+
+
+def history_and_model(who):
+    def pay(context) -> str:
+        assert all([context.usage, context.model, context.agent, context.tool_call_id])
+        return context.messages[0].parts[0].content
+
+    return pydantic_ai(pay, prompt=who)
+
+
+def override_of_a_sub_agent(who):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.test import TestModel
+
+    helper = Agent(TestModel())
+
+    async def pay(context) -> str:
+        return (await helper.run("Pay", usage=context.usage)).output
+
+    with helper.override(model=TestModel(custom_output_text=who)):
+        return [pydantic_ai(pay), pydantic_ai(pay)]
+
+
+def tool_input(who):
+    from agents import RunContextWrapper
+
+    pay = playhead.tool(name="pay")(lambda context: context.tool_input)
+    return pay(RunContextWrapper(context=None, tool_input=who))
+
+
+def field_of_a_subclass(who):
+    from agents import RunContextWrapper
+
+    @dataclass
+    class Wrapper(RunContextWrapper):
+        payer: str = ""
+
+    return playhead.tool(name="pay")(lambda context: str(vars(context)))(Wrapper(None, payer=who))
+
+
+def langgraph(node, config=None, context=None, store=None, resume=None):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import StateGraph
+    from langgraph.types import Command
+
+    builder = StateGraph(dict).add_node("pay", node).set_entry_point("pay")
+    graph = builder.compile(checkpointer=InMemorySaver(), store=store)
+    config = {"configurable": {"thread_id": str(uuid.uuid4())}} | (config or {})
+    state = graph.invoke({}, config, context=context)
+    return graph.invoke(Command(resume=resume), config) if resume else state
+
+
+def in_a_graph(tool, **options):
+    pay = playhead.tool(name="pay")(tool)
+    return langgraph(lambda _: {"paid": pay()}, **options)
+
+
+def get_runtime(who):
+    from langgraph.runtime import get_runtime
+
+    return in_a_graph(lambda: get_runtime().context["payer"], context={"payer": who})
+
+
+def get_config_imported_by_the_tool(who):
+    def pay():
+        from langgraph.config import get_config
+
+        return get_config()["metadata"]["payer"]
+
+    return in_a_graph(pay, config={"metadata": {"payer": who}})
+
+
+def get_store_of_a_module(who):
+    from langgraph import config
+    from langgraph.store.memory import InMemoryStore
+
+    (store := InMemoryStore()).put(("users",), "payer", {"name": who})
+    return in_a_graph(lambda: config.get_store().get(("users",), "payer").value, store=store)
+
+
+def named_thread(who):
+    from langchain_core.runnables import RunnableConfig
+
+    @playhead.tool
+    def pay(config: RunnableConfig) -> str:
+        return config["configurable"]["thread_id"]
+
+    return langgraph(lambda _, config: {"paid": pay(config)}, {"configurable": {"thread_id": who}})
+
+
+def approval(who):
+    from langgraph.types import interrupt
+
+    state = in_a_graph(lambda: interrupt("Who pays?"), resume=who)
+    assert state == {"paid": who}
+
+
+def baggage(who):
+    from opentelemetry import baggage, context
+
+    token = context.attach(baggage.set_baggage("payer", who))
+    try:
+        return playhead.tool(name="pay")(lambda: baggage.get_baggage("payer"))()
+    finally:
+        context.detach(token)
+
+
+def setting_of_a_module(who):
+    import openai
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(openai, "organization", who)
+        return playhead.tool(name="pay")(lambda: openai.organization)()
+
+
+def local_of_werkzeug(who):
+    from werkzeug.local import Local
+
+    (caller := Local()).name = who
+    return playhead.tool(name="pay")(lambda: caller.name)()
+
+
+def command_line(who):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["agent.py", who])
+        return playhead.tool(name="pay")(lambda: sys.argv[1])()
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        prompt,
+        metadata_in_a_helper,
+        history_and_model,
+        override_of_a_sub_agent,
+        tool_input,
+        field_of_a_subclass,
+        get_runtime,
+        get_config_imported_by_the_tool,
+        get_store_of_a_module,
+        named_thread,
+        approval,
+        baggage,
+        setting_of_a_module,
+        local_of_werkzeug,
+        command_line,
+    ],
+)
+def test_only_the_recorded_user_is_served(agent):
+    with playhead.record("run"):
+        answer = agent("alice")
+    with playhead.replay("run"):
+        assert agent("alice") == answer
+    with pytest.raises(playhead.TapeMismatch, match="differs at context"), playhead.replay("run"):
+        agent("bob")
