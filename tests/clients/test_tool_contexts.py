@@ -151,6 +151,14 @@ def setting_of_a_module(who):
         return playhead.tool(name="pay")(lambda: openai.organization)()
 
 
+def key_of_a_module(who):
+    import openai
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(openai, "api_key", f"key-of-{who}-0123456789")
+        return playhead.tool(name="pay")(lambda: bool(openai.files))()
+
+
 def local_of_werkzeug(who):
     from werkzeug.local import Local
 
@@ -180,6 +188,7 @@ def command_line(who):
         approval,
         baggage,
         setting_of_a_module,
+        key_of_a_module,
         local_of_werkzeug,
         command_line,
     ],

@@ -5,7 +5,7 @@ The variables behind a getter are found by the names in its code, none of which 
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -28,6 +28,8 @@ _GETTER = re.compile(
 _MOST_CALLS = 5
 """From the tool to the function that reads the variable."""
 _METHODS = (MethodType, classmethod, staticmethod)
+_ACCOUNT = ("api_key", "organization", "project")
+"""Where a module is the client, as `stripe` is, it reads these for itself."""
 _TEST_RUNNERS = re.compile(r"playhead|_?pytest\w*")
 
 
@@ -35,9 +37,12 @@ def has_settings(module: str) -> bool:
     return module == "sys" or _is_third_party(module)
 
 
-def settings_among(module: str, names: Set[str]) -> set[str]:
+def settings_in(module: Mapping[str, object], named: Set[str]) -> set[str]:
     """Those that count as globals do, such as `flask.g`. The rest of `sys` is the machine's."""
-    return {it for it in names if (it == "argv" if module == "sys" else not it.startswith("_"))}
+    if module["__name__"] == "sys":
+        return {"argv"} & set(named)
+    acting_for = {name for name in _ACCOUNT if type(module.get(name)) is str}
+    return acting_for | {name for name in module.keys() & named if not name.startswith("_")}
 
 
 def _is_third_party(module: str) -> bool:

@@ -22,7 +22,7 @@ from playhead.sdk.global_entries import EntryReader, Found, Shape, Uses, variabl
 from playhead.sdk.library_data import DrawnFields, is_data
 from playhead.sdk.library_objects import is_machinery
 from playhead.sdk.library_text import is_store
-from playhead.sdk.library_variables import getter_values, has_settings, settings_among
+from playhead.sdk.library_variables import getter_values, has_settings, settings_in
 from playhead.sdk.module_source import owner_within
 from playhead.sdk.object_parts import (
     PER_CALLER,
@@ -194,8 +194,8 @@ class _Search:
         if is_library_object(holder):
             uses = self._uses[self._holders[id(holder)][0].rpartition(".")[2]]
             return {name for name in uses & parts.keys() if not is_store(parts[name])}
-        if type(holder) is dict and has_settings(module := str(parts.get("__name__"))):
-            return settings_among(module, self._fields & parts.keys())
+        if type(holder) is dict and has_settings(str(parts.get("__name__"))):
+            return settings_in(parts, self._fields)
         if issubclass(type(holder), dict) or not is_plain_mapping(holder):
             keys = key_fields(type(holder)) if can_expire(type(holder)) else ()
             return {*(self._fields & parts.keys()), *keys}
