@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 import uuid
 from dataclasses import dataclass
 
@@ -166,6 +167,26 @@ def local_of_werkzeug(who):
     return playhead.tool(name="pay")(lambda: caller.name)()
 
 
+def state_of_a_websocket(who):
+    from starlette.websockets import WebSocket
+
+    socket = WebSocket({"type": "websocket", "path": "/", "state": {"payer": who}}, None, None)
+    return playhead.tool(name="pay")(lambda: socket.state.payer)()
+
+
+def info_of_a_database_session(who):
+    from sqlalchemy.orm import Session
+
+    session = Session(info={"payer": who})
+    return playhead.tool(name="pay")(lambda: session.info["payer"])()
+
+
+def attribute_of_the_thread(who):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threading.current_thread(), "payer", who, raising=False)
+        return playhead.tool(name="pay")(lambda: threading.current_thread().payer)()
+
+
 def command_line(who):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "argv", ["agent.py", who])
@@ -190,6 +211,9 @@ def command_line(who):
         setting_of_a_module,
         key_of_a_module,
         local_of_werkzeug,
+        state_of_a_websocket,
+        info_of_a_database_session,
+        attribute_of_the_thread,
         command_line,
     ],
 )

@@ -39,6 +39,8 @@ _IDENTITY = re.compile(
 ADDRESS_FIELD = re.compile(
     r"(.*_)?(base_url|api_base|endpoint|host|server|dsn|ur[li])", re.IGNORECASE
 )
+_KEPT_FOR_USER = ("state", "metadata", "data")
+_OF_A_SCOPE = ("path", "query_string", "state", "user", "session")
 _FILE_FIELDS = ("file", "stream", "fp")
 _DEEPEST_CREDENTIAL = 3
 
@@ -123,6 +125,9 @@ def _content(value: Any) -> dict[str, Any] | None:
             return {"query": type(error).__name__}
     if hasattr(kind, "get_queryset"):
         return {name: attributes_of(value).get(name) for name in ("model", "name", "instance")}
+    if hasattr(kind, "cycle_key"):  # Django's session, which is fetched on first use.
+        loaded = attributes_of(value).get("_session_cache")
+        return {"session_key": value.session_key} if loaded is None else {"data": loaded}
     if is_adk_context(value):
         return context_data(value, lambda _: False)
     if hasattr(kind, "collect_events") and hasattr(kind, "store"):  # That of LlamaIndex.
@@ -150,7 +155,7 @@ def _statement(value: Any) -> dict[str, Any]:
     if hasattr(kind, "to_metadata"):
         return {"table": value.fullname}
     if not hasattr(type(statement), "compile"):
-        return {}
+        return {"info": vars(value).get("info")} if hasattr(kind, "expunge_all") else {}
     compiled = statement.compile()
     return {"query": str(compiled), "values": tuple((compiled.params or {}).values())}
 
@@ -182,8 +187,9 @@ def _identity(kind: type, held: dict[str, Any]) -> dict[str, Any]:
     parts |= {name: _in_memory(held[name]) for name in _FILE_FIELDS if name in held.keys() - parts}
     if "session_id" in parameters_of(kind) and not is_random_id(held.get("session_id")):
         parts["session"] = held.get("session_id")
+    parts |= {name: held[name] for name in _KEPT_FOR_USER if type(held.get(name)) is dict}
     if type(scope := held.get("scope")) is dict:  # That of a WebSocket.
-        parts |= {name: scope.get(name) for name in ("path", "query_string")}
+        parts |= {name: scope.get(name) for name in _OF_A_SCOPE}
     # One that finds its own credentials, as a cloud's SDK does, has the machine's.
     if any(_is_key_field(name) or name == "options" for name in parameters_of(kind)):
         parts["api_key"] = _credential(held)

@@ -5,16 +5,17 @@ The variables behind a getter are found by the names in its code, none of which 
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from importlib.util import resolve_name
+from threading import current_thread
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from playhead.sdk.code_names import names_in
-from playhead.sdk.object_parts import PER_CALLER, WHOLE, is_local
+from playhead.sdk.object_parts import PER_CALLER, WHOLE, is_local, is_plain_mapping
 from playhead.sdk.plain_objects import attributes_of, is_from_library
 from playhead.sdk.run_contexts import ambient_data
 from playhead.sdk.snapshot import Snapshot
@@ -23,10 +24,11 @@ from playhead.sdk.snapshot import Snapshot
 _GETTER = re.compile(
     r"(?!.*(span|trac|run_tree|logger|writer|async))"
     r"((\w*_)?(a?get|current|active|authenticated)(_\w+)?|\w*gettext|local(time|date)"
-    r"|ensure_config|interrupt)"
+    r"|ensure_config|interrupt|__getattr__)"
 )
 _MOST_CALLS = 5
 """From the tool to the function that reads the variable."""
+_PROXY = "__getattr__"
 _METHODS = (MethodType, classmethod, staticmethod)
 _ACCOUNT = ("api_key", "organization", "project")
 """Where a module is the client, as `stripe` is, it reads these for itself."""
@@ -52,16 +54,33 @@ def _is_third_party(module: str) -> bool:
 
 
 def getter_values(
-    snapshot: Snapshot, followed: Iterable[object], fields: Set[str]
+    snapshot: Snapshot, followed: Collection[object], fields: Set[str]
 ) -> dict[str, list[object]]:
     """By the name of the function that reads them. `fields` are the attributes that code names."""
     values: dict[str, list[object]] = {}
+    if "current_thread" in fields or any(each is current_thread for each in followed):
+        values["current_thread"] = [_named_keys(snapshot, vars(current_thread()), fields)]
     for each in followed:
         for getter, owner in _getters(each, fields):
-            for variable in _variables(getter, owner, len(sys.modules)):
-                held = ambient_data(_value(snapshot, variable), getter.__name__, fields)
-                values.setdefault(getter.__name__, []).append(held)
+            variables = _variables(getter, owner, len(sys.modules))
+            held = [_value(snapshot, variable) for variable in variables]
+            if owner and getter.__name__ == _PROXY:
+                name, held = owner.__name__, [_named_keys(snapshot, it, fields) for it in held]
+            else:
+                name, held = (
+                    getter.__name__,
+                    [ambient_data(it, getter.__name__, fields) for it in held],
+                )
+            if held:
+                values.setdefault(name, []).extend(held)
     return values
+
+
+def _named_keys(snapshot: Snapshot, held: object, fields: Set[str]) -> object:
+    if not is_plain_mapping(held):
+        return held
+    parts = snapshot.parts(held)
+    return {key: parts[key] for key in parts.keys() & fields if not key.startswith("_")}
 
 
 def _getters(value: Any, fields: Set[str]) -> Iterator[tuple[FunctionType, type | None]]:
@@ -74,7 +93,7 @@ def _getters(value: Any, fields: Set[str]) -> Iterator[tuple[FunctionType, type 
         members = _members(value, fields)
         found = [(each.__func__, value) for each in members if type(each) in _METHODS]
     elif kind is not FunctionType and kind.__dictoffset__ and not attributes_of(value):
-        found = [(each, kind) for each in _members(kind, fields)]
+        found = [(each, kind) for each in _members(kind, {*fields, _PROXY})]
     for each, owner in found:
         if type(each) is FunctionType and _package(each) and _GETTER.fullmatch(each.__name__):
             yield each, owner
@@ -97,10 +116,14 @@ def _variables(getter: FunctionType, owner: type | None, _modules: int) -> tuple
         for caller, (receiver, passed) in callers.items():
             fields = names_in(caller).fields | passed
             for each, holder in _named_by(caller, receiver, fields):
-                if _is_variable(each):
+                # A proxy such as `dspy.settings` falls back on a dict of its module.
+                is_default = (
+                    caller is getter and getter.__name__ == _PROXY and is_plain_mapping(each)
+                )
+                if _is_variable(each) or is_default:
                     found[id(each)] = each
                 elif type(each) is FunctionType and _package(each) == _package(getter):
-                    calls[each] = holder, fields if each.__name__ == "__getattr__" else frozenset()
+                    calls[each] = holder, fields if each.__name__ == _PROXY else frozenset()
     if not found and "current" in getter.__name__:  # It may ask through a signal or a registry.
         return tuple(
             it for it in [*getter.__globals__.values()] if issubclass(type(it), PER_CALLER)
@@ -136,7 +159,7 @@ def _members(holder: Any, fields: Set[str]) -> list[Any]:
     elif issubclass(kind, type):
         spaces = [vars(each) for each in holder.__mro__]
     else:
-        fields = {*fields, "__getattr__"}
+        fields = {*fields, _PROXY}
         spaces = [attributes_of(holder), *map(vars, kind.__mro__)]
     return [each[name] for each in spaces for name in sorted(each.keys() & fields)]
 
