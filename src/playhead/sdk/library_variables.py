@@ -67,10 +67,8 @@ def getter_values(
             if owner and getter.__name__ == _PROXY:
                 name, held = owner.__name__, [_named_keys(snapshot, it, fields) for it in held]
             else:
-                name, held = (
-                    getter.__name__,
-                    [ambient_data(it, getter.__name__, fields) for it in held],
-                )
+                name = getter.__name__
+                held = [ambient_data(it, name, fields) for it in held]
             if held:
                 values.setdefault(name, []).extend(held)
     return values
@@ -110,6 +108,7 @@ def _value(snapshot: Snapshot, variable: object) -> object:
 def _variables(getter: FunctionType, owner: type | None, _modules: int) -> tuple[object, ...]:
     """Sought again after an import, since a library may load the variable's module late."""
     found: dict[int, object] = {}
+    is_proxy = getter.__name__ == _PROXY
     calls: dict[FunctionType, tuple[object, Set[str]]] = {getter: (owner, frozenset())}
     for _ in range(_MOST_CALLS):
         callers, calls = calls, {}
@@ -117,10 +116,7 @@ def _variables(getter: FunctionType, owner: type | None, _modules: int) -> tuple
             fields = names_in(caller).fields | passed
             for each, holder in _named_by(caller, receiver, fields):
                 # A proxy such as `dspy.settings` falls back on a dict of its module.
-                is_default = (
-                    caller is getter and getter.__name__ == _PROXY and is_plain_mapping(each)
-                )
-                if _is_variable(each) or is_default:
+                if _is_variable(each) or (is_proxy and caller is getter and is_plain_mapping(each)):
                     found[id(each)] = each
                 elif type(each) is FunctionType and _package(each) == _package(getter):
                     calls[each] = holder, fields if each.__name__ == _PROXY else frozenset()
