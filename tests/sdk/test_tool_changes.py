@@ -12,6 +12,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 import playhead
+from tests.support.wire import everything_stored
 
 ROWS = None
 ROW_CHANGE = "X['rows'][{1}].update(status={0})"
@@ -200,7 +201,7 @@ def test_a_sessions_state_may_be_copied_between_turns(monkeypatch):
         context.session.state.setdefault("cart", []).append("pen")
 
     def agent(who):
-        state = {"user": who}
+        state = {"user": who, "db": {"password": "v8Lq2xTz41"}}
         for _ in range(3):
             context, state = kind(), copy.deepcopy(state)
             context.session = session(user_id="u", id="s", state=state)
@@ -212,6 +213,7 @@ def test_a_sessions_state_may_be_copied_between_turns(monkeypatch):
         agent("alice")
     with pytest.raises(playhead.TapeMismatch, match="step 0"), playhead.replay("run"):
         agent("bob")
+    assert b"v8Lq2xTz41" not in everything_stored()
 
 
 def test_refusal_names_the_call_that_had_the_same_arguments():

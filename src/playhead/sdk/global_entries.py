@@ -1,7 +1,7 @@
 """What a marked tool's record holds of one global: a digest or a marker, never the value."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Set
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -78,7 +78,7 @@ class Found(NamedTuple):
 class Uses(NamedTuple):
     """What the tool's code does."""
 
-    named: Collection[str]
+    named: Set[str]
     assigned: Collection[str]
     """The fields that it names, and those that it gives a value."""
     attributes: Mapping[str, set[str]]

@@ -43,6 +43,8 @@ _CONTAINERS = (list, tuple, dict, set, frozenset)
 def is_bookkeeping(of: type, name: str, value: object) -> bool:
     if _OF_THE_SENDER.fullmatch(name) or (name == "expiry" and hasattr(of, "refresh")):
         return True
+    if of is dict and _is_of_a_login(name, value):
+        return True
     if name == "client" and of is dict and type(value) is tuple:  # The peer in an ASGI scope.
         return [*map(type, value)] == [str, int]
     if _DERIVED.fullmatch(name) and of is not dict:
@@ -56,6 +58,13 @@ def is_bookkeeping(of: type, name: str, value: object) -> bool:
         return is_random_id(value)
     may_be_given = default is not ABSENT and (type(value) is str or name == "version")
     return of is not dict and not may_be_given and bool(_BOOKKEEPING.fullmatch(name))
+
+
+def _is_of_a_login(name: str, value: object) -> bool:
+    """In a JWT or a web session, where it differs each time that the same user signs in."""
+    if name in ("iat", "nbf", "exp"):
+        return type(value) is int and value > 10**9
+    return name in ("jti", "csrf", "csrf_token", "_csrftoken", "CSRF_COOKIE", "_auth_user_hash")
 
 
 class Machine:

@@ -15,6 +15,7 @@ from typing import Any
 
 from playhead.sdk.data_text import DataText
 from playhead.sdk.library_data import can_pickle, is_random_id, is_url, pickled
+from playhead.sdk.parameter_uses import Reads
 from playhead.sdk.plain_objects import LEAVES, attributes_of, is_from_library, per_class
 from playhead.sdk.run_contexts import context_data, is_adk_context
 from playhead.sdk.tool_changes import Items
@@ -129,7 +130,9 @@ def _content(value: Any) -> dict[str, Any] | None:
         loaded = attributes_of(value).get("_session_cache")
         return {"session_key": value.session_key} if loaded is None else {"data": loaded}
     if is_adk_context(value):
-        return context_data(value, lambda _: False)
+        return context_data(value, Reads(lambda _: False))
+    if hasattr(kind, "find_object"):  # That of Click and Typer.
+        return {name: getattr(value, name) for name in ("obj", "params", "parent")}
     if hasattr(kind, "collect_events") and hasattr(kind, "store"):  # That of LlamaIndex.
         return {"store": value.store}
     if kind.__module__.startswith(("sqlalchemy.", "sqlmodel.")):

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from importlib.util import resolve_name
 from threading import current_thread
@@ -15,9 +15,12 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from playhead.sdk.code_names import names_in
+from playhead.sdk.global_entries import Uses
+from playhead.sdk.library_data import is_random_id
 from playhead.sdk.object_parts import PER_CALLER, WHOLE, is_local, is_plain_mapping
+from playhead.sdk.parameter_uses import Reads
 from playhead.sdk.plain_objects import attributes_of, is_from_library
-from playhead.sdk.run_contexts import ambient_data
+from playhead.sdk.run_contexts import config_data_for, context_data, is_run_context
 from playhead.sdk.snapshot import Snapshot
 
 # Other functions, such as one that runs an agent, read the library's own bookkeeping.
@@ -54,10 +57,11 @@ def _is_third_party(module: str) -> bool:
 
 
 def getter_values(
-    snapshot: Snapshot, followed: Collection[object], fields: Set[str]
+    snapshot: Snapshot, followed: Collection[object], uses: Uses
 ) -> dict[str, list[object]]:
-    """By the name of the function that reads them. `fields` are the attributes that code names."""
+    """By the name of the function that reads them."""
     values: dict[str, list[object]] = {}
+    fields = uses.named
     if "current_thread" in fields or any(each is current_thread for each in followed):
         values["current_thread"] = [_named_keys(snapshot, vars(current_thread()), fields)]
     for each in followed:
@@ -68,10 +72,47 @@ def getter_values(
                 name, held = owner.__name__, [_named_keys(snapshot, it, fields) for it in held]
             else:
                 name = getter.__name__
-                held = [ambient_data(it, name, fields) for it in held]
+                held = [_what_counts(snapshot, it, name, uses) for it in held]
+            if "copy_context" in names_in(getter).fields | names_in(getter).globals:
+                held.append(_prefixed(snapshot, f"{_package(getter)}_", fields))
             if held:
                 values.setdefault(name, []).extend(held)
     return values
+
+
+def _what_counts(snapshot: Snapshot, value: Any, getter: str, uses: Uses) -> object:
+    """Of a library's variable, which a tool reads through the function `getter`."""
+    kind, reads = type(value), Reads(lambda name: name in uses.named or getter == f"get_{name}")
+    if kind is dict and "configurable" in value:
+        return config_data_for(getter, value, reads)
+    if kind.__module__.startswith("opentelemetry."):  # Beside its spans.
+        return [value[key] for key in value if key.startswith("baggage")]
+    if kind.__name__ == "ChainlitContext":
+        return _chainlit_data(snapshot, value.session, uses)
+    return context_data(value, reads) if is_run_context(value) else value
+
+
+def _chainlit_data(snapshot: Snapshot, session: Any, uses: Uses) -> dict[str, object]:
+    own = attributes_of(session)
+    sessions = sys.modules["chainlit.user_session"].user_sessions
+    stored = snapshot.parts(snapshot.parts(sessions).get(session.id, {}))
+    # `get` copies some of the session's own fields to those that the application stores.
+    kept = stored.keys() - own.keys() - {"env"}
+    is_key_computed = bool(uses.attributes["user_session"] - {"set"})
+    held = stored | own | {"env": own.get("user_env")}
+    names = (held.keys() & uses.named) | (kept if is_key_computed else set())
+    return {name: held[name] for name in sorted(names - {"id"}, key=str)}
+
+
+def _prefixed(snapshot: Snapshot, prefix: str, fields: Set[str]) -> list[object]:
+    """The context variables that a library makes for each key, as structlog does."""
+    variables = (each for each in copy_context() if each.name.startswith(prefix))
+    held = {each.name.removeprefix(prefix): _value(snapshot, each) for each in variables}
+    return [
+        (name, it)
+        for name, it in sorted(held.items())
+        if it is not ... and (name in fields or not is_random_id(it))
+    ]
 
 
 def _named_keys(snapshot: Snapshot, held: object, fields: Set[str]) -> object:
@@ -87,7 +128,9 @@ def _getters(value: Any, fields: Set[str]) -> Iterator[tuple[FunctionType, type 
         return
     kind = type(value)
     found: list[tuple[Any, type | None]] = [(value, None)]
-    if issubclass(kind, type):
+    if kind.__name__ == "LazyProxy":
+        found = [(object.__getattribute__(value, "_func"), None)]
+    elif issubclass(kind, type):
         members = _members(value, fields)
         found = [(each.__func__, value) for each in members if type(each) in _METHODS]
     elif kind is not FunctionType and kind.__dictoffset__ and not attributes_of(value):

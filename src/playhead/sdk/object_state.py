@@ -23,6 +23,7 @@ from playhead.sdk.data_text import (
 from playhead.sdk.library_text import SnapshotText, library_text
 from playhead.sdk.object_parts import PER_CALLER, WHOLE, Content, is_library_object, parts_of
 from playhead.sdk.orm_rows import can_expire, is_emptied, key_fields
+from playhead.sdk.parameter_uses import Reads
 from playhead.sdk.plain_objects import (
     COLLECTIONS,
     LEAVES,
@@ -32,9 +33,11 @@ from playhead.sdk.plain_objects import (
     is_from_library,
     is_own_collection,
 )
-from playhead.sdk.run_contexts import context_data
+from playhead.sdk.run_contexts import Private, context_data
 from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_changes import Items, Parts
+from playhead.secrets.fields import hidden_fields, is_credential_field
+from playhead.secrets.markers import MARKER_START
 
 # Past these, data is compared by a digest, and a refusal does not show where it differs.
 _LONGEST_SHOWN = 2000
@@ -92,9 +95,9 @@ class StateReader:
         except Exception:
             return UNREADABLE
 
-    def of_context(self, context: object) -> Json:
+    def of_context(self, context: object, reads: Reads) -> Json:
         try:
-            return self.of(context_data(context, self._snapshot.drawn.asks))
+            return self.of(context_data(context, reads))
         except Exception:
             return UNREADABLE
 
@@ -125,6 +128,8 @@ class StateReader:
         kind = type(value := self._snapshot.behind(value))
         if value is None or kind in (bool, int):
             return value if value is None or abs(value) < 2**53 else str(value)
+        if kind is Private:
+            return _concealed(self._state(value.held))
         if kind is Content:
             return _digest_of(value)
         if issubclass(kind, str | PurePath) and not issubclass(kind, Enum):
@@ -223,6 +228,17 @@ class _StateText(SnapshotText):
 
     def column(self, owner: str, name: str, values: Batch, of: type) -> tuple[str, Batch] | None:
         return None if self._snapshot.drawn.leaves_out(of, name, values[0]) else (owner, values)
+
+
+def _concealed(state: Json, name: str = "") -> Json:
+    """With a digest for each text, but for a credential, for which the session stores a marker."""
+    if isinstance(state, dict):
+        return {key: _concealed(inner, key) for key, inner in state.items()}
+    if isinstance(state, list):
+        return [_concealed(inner, name) for inner in state]
+    if not isinstance(state, str) or (MARKER_START in state and is_credential_field(name)):
+        return state
+    return _digest_of(state) if hidden_fields(state, lambda *_: "", name) == state else state
 
 
 def _shortened(state: Json) -> Json:

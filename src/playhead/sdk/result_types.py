@@ -1,11 +1,13 @@
 """The types within the result of a tool that has no return annotation, to rebuild it in a replay.
 
 They are kept as JSON: None for plain JSON, "module:Name" for a class, and for a container
-`{kind: its items' types}`. One type in a list stands for all items.
+`{kind: its items' types}`. One type in a list stands for all items. A dataclass that `holds_any`
+is a dict with its "class".
 """
 
 import dataclasses
 import sys
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -16,6 +18,7 @@ from uuid import UUID
 
 from playhead.model.surrogates import restore
 from playhead.model.values import Json, encode
+from playhead.sdk.plain_objects import is_from_library
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _VALUES = (bytes, bytearray, date, time, timedelta, Decimal, Enum, PurePath, UUID)
@@ -44,9 +47,21 @@ def adapter_for(hint: Any) -> Any:
         return TypeAdapter(hint)
 
 
+def holds_any(kind: type) -> bool:
+    """A library's dataclass whose annotations hide what it holds, as LangGraph's `Command`."""
+    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_validator__"):
+        return False
+    fields = dataclasses.fields(kind)
+    is_open = any("Any" in str(field.type) for field in fields)
+    return is_open and all(field.init for field in fields) and is_from_library(kind.__module__)
+
+
 def types_in(value: object, recorded: Json) -> Json:
     """`recorded` is the value as JSON."""
     kind = type(value)
+    if holds_any(kind) and isinstance(recorded, dict):
+        fields = {name: types_in(getattr(value, name), got) for name, got in recorded.items()}
+        return {"class": name_of(kind), "dict": {name: it for name, it in fields.items() if it}}
     if _is_data(kind):
         return name_of(kind)
     if value is None or isinstance(value, str | int | float):
@@ -74,6 +89,11 @@ def rebuilt(result: Json, types: Json) -> Any:
         case None, _:
             return result
         case str(name), _:
+            return _instance(name, result)
+        case {"class": str(name), "dict": inner}, dict():
+            if (dataclass := imported_class(name)) and holds_any(dataclass):
+                with suppress(ValueError, TypeError):
+                    return dataclass(**rebuilt(result, {"dict": inner}))
             return _instance(name, result)
         case {"dict": dict(inner)}, dict():
             return {key: rebuilt(each, inner.get(key)) for key, each in result.items()}

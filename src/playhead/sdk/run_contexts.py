@@ -6,17 +6,15 @@ fields count, and any other that the tool's code names.
 
 import inspect
 import re
-import sys
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
-from playhead.sdk.library_data import is_record
-from playhead.sdk.plain_objects import attribute_reader, attributes_of, is_from_library, per_class
+from playhead.sdk.library_data import is_random_id, is_record
+from playhead.sdk.parameter_uses import Reads
+from playhead.sdk.plain_objects import LEAVES, attribute_reader, is_from_library, per_class
 from playhead.sdk.session_state import state_of
-
-IsNamed = Callable[[str], bool]
 
 _CLASSES = ("RunContext", "RunContextWrapper", "ToolRuntime")
 _INNER_CLASSES = (
@@ -26,10 +24,17 @@ _INNER_CLASSES = (
     "strands.Agent",
 )
 _GIVEN = ("deps", "context", "dependencies", "user_id")
+_SHOWN = ("deps", "context", "config", "messages")
 _OF_THE_RUN = re.compile(r"(__|checkpoint|langgraph_|ls_|event_loop_).*|(run|thread)_id")
 _STAMP = re.compile(r"(\w*_)?id|created_at|metrics|usage|provider_\w+|_\w*")
 _OF_THE_AGENT = ("agent", "model", "messages")
 _ADDED_TO_BY_TOOLS = "usage"
+
+
+class Private(NamedTuple):
+    """Its texts are stored as digests, since an application keeps keys there under any name."""
+
+    held: object
 
 
 def is_run_context(value: object, parameter: inspect.Parameter | None = None) -> bool:
@@ -44,57 +49,50 @@ def is_adk_context(value: object) -> bool:
     return hasattr(type(value), "request_confirmation") and _maker(type(value)) == "google"
 
 
-def context_data(context: Any, is_named: IsNamed) -> dict[str, object]:
+def context_data(context: Any, reads: Reads) -> dict[str, object]:
     if isinstance(context, Mapping):
-        return _config_data(context, is_named)
+        return _config_data(context, reads)
     kind = type(context)
     held = attribute_reader(kind)(context)
     given = {*_GIVEN, *_own_fields(kind, held)}
-    data = {name: held[name] for name in held if name in given or is_named(name)}
+    data = {name: held[name] for name in held if name in given or reads(name)}
     for name in _properties(kind):
-        if name in given or is_named(name):
+        if name in given or reads(name):
             # One may hold only in some runs, as that of a realtime session does.
             with suppress(Exception):
                 data[name] = getattr(context, name)
     data.pop(_ADDED_TO_BY_TOOLS, None)
-    return {name: _part(kind, name, data[name], is_named) for name in data} | _state(context, data)
+    parts = {name: _part(kind, name, data[name], reads.within(name)) for name in data}
+    shown = (*_SHOWN, "state") if kind.__name__ == "ToolRuntime" else _SHOWN
+    return {
+        name: it if name in shown or issubclass(type(it), LEAVES) else Private(it)
+        for name, it in (parts | _state(context, data)).items()
+    }
 
 
-def ambient_data(value: Any, getter: str, fields: Set[str]) -> object:
-    """What counts of a library's variable, which a tool reads through the function `getter`."""
-
-    def is_named(name: str) -> bool:
-        return name in fields or getter == f"get_{name}"
-
-    kind = type(value)
-    if kind is dict and "configurable" in value:  # LangChain's, where LangGraph keeps its own.
-        data, own = _config_data(value, is_named), value["configurable"]
-        if runtime := own.get("__pregel_runtime"):
-            data["runtime"] = context_data(runtime, is_named)
-        if getter == "interrupt" and (pad := own.get("__pregel_scratchpad")):
-            data["resume"] = [*pad.resume, pad.get_null_resume(False)]
-        return data
-    if kind.__module__.startswith("opentelemetry."):  # Beside its spans.
-        return [value[key] for key in value if key.startswith("baggage")]
-    if kind.__name__ == "ChainlitContext":
-        stored = sys.modules["chainlit.user_session"].user_sessions.get(value.session.id, {})
-        held = stored | attributes_of(value.session)
-        return {name: held[name] for name in held if is_named(name)}
-    return context_data(value, is_named) if is_run_context(value) else value
+def config_data_for(getter: str, config: Mapping[str, Any], reads: Reads) -> object:
+    """What that function gives of LangChain's configuration, where LangGraph keeps its own."""
+    own = config["configurable"]
+    runtime, pad = own.get("__pregel_runtime"), own.get("__pregel_scratchpad")
+    if getter == "interrupt":
+        return pad and [*pad.resume, pad.get_null_resume(False)]
+    if getter in ("get_runtime", "get_store"):
+        return runtime and context_data(runtime, reads)
+    return _config_data(config, reads)
 
 
-def _part(of: type, name: str, value: object, is_named: IsNamed) -> object:
+def _part(of: type, name: str, value: object, reads: Reads) -> object:
     if name == "config" and isinstance(value, Mapping) and "configurable" in value:
-        return _config_data(value, is_named)
+        return _config_data(value, reads)
     if name == "invocation_state" and type(value) is dict:  # That of Strands.
-        return _given_in({key: value[key] for key in value if key not in _OF_THE_AGENT}, is_named)
+        return _given_in({key: value[key] for key in value if key not in _OF_THE_AGENT}, reads)
     if name == "messages" and type(value) is list and _maker(of):
-        return _said(value, is_named)
+        return _said(value, reads.is_named)
     is_inner = _label(type(value)) in _INNER_CLASSES
-    return context_data(value, is_named) if is_inner and name not in _GIVEN else value
+    return context_data(value, reads) if is_inner and name not in _GIVEN else value
 
 
-def _said(value: Any, is_named: IsNamed) -> object:
+def _said(value: Any, is_named: Callable[[str], bool]) -> object:
     """A conversation, without what each run stamps on its messages."""
     kind = type(value)
     if kind is list:
@@ -128,19 +126,27 @@ def _maker(kind: type) -> str | None:
     return kind.__module__.partition(".")[0] if is_from_library(kind.__module__) else None
 
 
-def _config_data(config: Mapping[str, Any], is_named: IsNamed) -> dict[str, object]:
-    kept = {name: config[name] for name in config if name == "configurable" or is_named(name)}
-    return {
-        name: _given_in(it, is_named) if isinstance(it, Mapping) else it
-        for name, it in kept.items()
-    }
+def _config_data(config: Mapping[str, Any], reads: Reads) -> dict[str, object]:
+    kept = {name: config[name] for name in config if name == "configurable" or reads(name)}
+    data: dict[str, object] = {}
+    for name, it in kept.items():
+        given = _given_in(it, reads.within(name), reads(name)) if isinstance(it, Mapping) else it
+        data[name] = given if name == "configurable" else Private(given)
+    return data
 
 
-def _given_in(values: Mapping[str, object], is_named: IsNamed) -> dict[str, object]:
+def _given_in(
+    values: Mapping[str, object], reads: Reads, is_read: bool = False
+) -> dict[str, object]:
+    def counts(name: str) -> bool:
+        if name == "thread_id" and is_read and reads.is_handed_on:
+            return not is_random_id(values[name]) or reads(name)
+        return not _OF_THE_RUN.fullmatch(str(name)) or reads(name)
+
+    # LangGraph's users put two underscores before what must stay out of traces.
     return {
-        name: values[name]
-        for name in values
-        if not _OF_THE_RUN.fullmatch(str(name)) or is_named(name)
+        name: Private(values[name]) if str(name).startswith("__") else values[name]
+        for name in filter(counts, values)
     }
 
 

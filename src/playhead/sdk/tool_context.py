@@ -4,17 +4,15 @@ That is its object's attributes, the variables that it closes over, a framework'
 state of the objects among its arguments, and the globals that it names.
 """
 
-import ast
 import inspect
-import textwrap
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
 from playhead.compare.tool_context import GLOBALS, NOT_COMPARED, with_changed
-from playhead.model.values import JsonObject
+from playhead.model.values import Json, JsonObject
 from playhead.sdk.object_state import StateReader, is_plain_json
+from playhead.sdk.parameter_uses import Reads, attributes_named, paths_from
 from playhead.sdk.run_contexts import is_adk_context
 from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_globals import read_globals
@@ -73,17 +71,21 @@ def _given_data(
     arguments: Mapping[str, object],
     unlisted: Mapping[str, object],
 ) -> JsonObject:
-    plain = inspect.unwrap(getattr(function, "__func__", function))
+    plain = inspect.unwrap(unbound := getattr(function, "__func__", function))
     reader = StateReader(snapshot)
+
+    def of_context(name: str, value: object) -> Json:
+        return reader.of_context(value, Reads(snapshot.drawn.asks, paths_from(unbound, name)))
+
     context = reader.of_closure(plain)
     for name, value in unlisted.items():
         if name in ("self", "cls"):
             owner: Any = type(value)
             context[name] = reader.of_receiver(value, _attributes_read(owner, plain))
         else:
-            context[name] = reader.of_context(value)
+            context[name] = of_context(name, value)
     for name, value in arguments.items():
-        state = reader.of_context(value) if is_adk_context(value) else reader.of(value)
+        state = of_context(name, value) if is_adk_context(value) else reader.of(value)
         if not is_plain_json(value):
             context[name] = state
     return context
@@ -102,7 +104,7 @@ def _attributes_read(owner: Any, method: Callable[..., Any]) -> Collection[str] 
     names: set[str] = set()
     waiting = [method]
     while waiting:
-        if (named := _attributes_named(waiting.pop())) is None:
+        if (named := attributes_named(waiting.pop())) is None:
             return None
         for name in named - names:
             member = inspect.getattr_static(owner, name, None)
@@ -116,20 +118,3 @@ def _attributes_read(owner: Any, method: Callable[..., Any]) -> Collection[str] 
                 return None  # A private name is stored under another, and so may a descriptor's be.
         names |= named
     return None if hasattr(owner, "__getattr__") else names
-
-
-def _attributes_named(method: Callable[..., Any]) -> set[str] | None:
-    """None if the method hands its object on, or has no source."""
-    with suppress(OSError, TypeError, SyntaxError, IndexError, AttributeError):
-        receiver = method.__code__.co_varnames[0]
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method)))))
-        uses = [n for n in nodes if isinstance(n, ast.Name) and n.id in (receiver, "super")]
-        named = [
-            node.attr
-            for node in nodes
-            if isinstance(node, ast.Attribute)
-            if isinstance(node.value, ast.Name) and node.value.id == receiver
-        ]
-        if len(named) == len(uses):
-            return set(named)
-    return None

@@ -155,7 +155,7 @@ class _Search:
                     self._follow(each)
             if not self._waiting:
                 self._take_wholes()
-        for name, value in getter_values(self._snapshot, self._seen.values(), self._fields).items():
+        for name, value in getter_values(self._snapshot, self._seen.values(), self.uses()).items():
             self._found.append(Found(name, "", name, value, self._module))
         held = (each for key in self._open if (each := self._shape(*self._holders[key])))
         return [*{each.path: each for each in (*held, *self._found)}.values()]
@@ -254,7 +254,7 @@ class _Search:
             return True
         if is_library_object(holder):
             uses = self._uses[path.rpartition(".")[2]]
-            return not uses or bool(uses - {TESTED} - self._named(holder, parts))
+            return not uses or bool(uses - {TESTED, "logger"} - self._named(holder, parts))
         if issubclass(kind, (type, ContextVar)) or "__name__" in parts:
             return False
         for use in self._uses[path.rpartition(".")[2]]:

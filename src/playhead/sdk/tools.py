@@ -21,7 +21,14 @@ from playhead.model.surrogates import mend, restore, restore_json
 from playhead.model.values import Json, JsonObject, as_text, encode, parse
 from playhead.sdk.current_tool import RunningTool, running, running_order
 from playhead.sdk.plain_objects import is_handle, spelled_out
-from playhead.sdk.result_types import adapter_for, imported_class, name_of, rebuilt, types_in
+from playhead.sdk.result_types import (
+    adapter_for,
+    holds_any,
+    imported_class,
+    name_of,
+    rebuilt,
+    types_in,
+)
 from playhead.sdk.run_contexts import is_run_context
 from playhead.sdk.snapshot import Snapshot
 from playhead.sdk.tool_context import is_injected, read_context
@@ -175,6 +182,7 @@ class _Tool:
         self.name = name
         self._ignore = ignore
         self._signature = inspect.signature(function)
+        self._is_unannotated = self._signature.return_annotation is inspect.Signature.empty
 
     def describe(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -197,8 +205,8 @@ class _Tool:
         return {"tool": self.name, "arguments": stored, "context": context}, snapshot
 
     def types_in(self, value: object, recorded: msgspec.Raw) -> Json:
-        """Never raises. An annotation says all that is needed."""
-        if self._signature.return_annotation is inspect.Signature.empty:
+        """Never raises. An annotation mostly says all that is needed."""
+        if self._is_unannotated or holds_any(type(value)):
             with suppress(Exception):
                 return types_in(value, parse(bytes(recorded), exact=True))
         return None
@@ -209,13 +217,13 @@ class _Tool:
         if error := reply["error"]:
             raise _rebuild(error, reply.get("result_types"))
         result = reply["result"]
-        if self._signature.return_annotation is inspect.Signature.empty:
+        types = reply.get("result_types")
+        if types and (self._is_unannotated or self._is_annotated_with(types)):
             try:
-                if types := reply.get("result_types"):
-                    return rebuilt(result, types)
+                return rebuilt(result, types)
             except ValueError as cause:
                 # An edit may be of another type on purpose.
-                if not reply["edited"]:
+                if self._is_unannotated and not reply["edited"]:
                     raise self._cannot_rebuild(cause) from None
         validate = partial(self._result_type.validate_json, by_alias=True, by_name=True)
         try:
@@ -231,6 +239,10 @@ class _Tool:
                 f"The result of step {reply['step']} does not fit what {self.name} returns. "
                 f"Change the result or the annotation. {invalid}"
             ) from None
+
+    def _is_annotated_with(self, types: Json) -> bool:
+        name = types.get("class") if isinstance(types, dict) else None
+        return bool(name) and str(name).rpartition(":")[2] in str(self._signature.return_annotation)
 
     @cached_property
     def _result_type(self) -> Any:
@@ -248,9 +260,9 @@ class _Tool:
         )
 
     def _return_hint(self) -> Any:
-        annotation = self._signature.return_annotation
-        if annotation is inspect.Signature.empty:
+        if self._is_unannotated:
             return Any
+        annotation = self._signature.return_annotation
         # Resolved alone, because a parameter's annotation may name what only a type checker sees.
         holder = type("Result", (), {"__annotations__": {"result": annotation}})
         function = inspect.unwrap(self._function)
