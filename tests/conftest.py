@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.far_host import start_host
 from tests.support.needs import UNSAMPLED, WHOLE
 from tests.support.provider import Provider
 from tests.support.warm import COMMANDS, PLAYHEAD, quick_starts
@@ -52,12 +53,15 @@ def pytest_collection_modifyitems(items):
     items[:] = filter(is_wanted, items)
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
     # Only now, since a process that merely hands out tests has no use for the product.
     from tests.support.preload import share_results, share_templates
 
     share_results()
     share_templates()
+    # Chromium drops its requests when the machine gains an address, as from another worker's host.
+    if any(item.path.name.startswith("test_browser") for item in session.items):
+        start_host()
     gc.freeze()
 
 

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from ipaddress import IPv4Address
+from pathlib import Path
 
 from .needs import need
 
@@ -31,20 +32,25 @@ def listening_socket(address, port=0):
     return _host()[0].submit(socket.create_server, (address, port)).result()
 
 
-@cache
 def _host():
-    """The namespace and its link end with this process."""
+    need(host := start_host(), "a test host needs Linux, root and `ip`")
+    return host
+
+
+@cache
+def start_host():
+    """None where it cannot be made. The namespace and its link end with this process."""
     inside = ThreadPoolExecutor(1)
     unshare = getattr(ctypes.CDLL(None), "unshare", None)
     is_made = shutil.which("ip") and unshare and inside.submit(unshare, _NEW_NETWORK).result() == 0
-    need(is_made, "a test host needs Linux, root and `ip`")
+    if not is_made:
+        return None
     thread = inside.submit(threading.get_native_id).result()
     near, link = _RANGE + thread % 32768 * 4 + 1, f"playhead{thread}"
-    _ip(
-        f"link add {link} type veth peer name far netns {thread}",
-        f"address add {near}/30 dev {link}",
-        f"link set {link} up",
-    )
+    _ip(f"link add {link} type veth peer name far netns {thread}")
+    if Path("/proc/net/if_inet6").exists():  # An IPv6 address would come seconds later.
+        _ip(f"link set {link} addrgenmode none")
+    _ip(f"address add {near}/30 dev {link}", f"link set {link} up")
     inside.submit(_ip, f"address add {near + 1}/30 dev far", "link set far up").result()
     return inside, str(near + 1)
 
