@@ -27,7 +27,8 @@ from playhead.tape_files.locations import replace_file
 
 FORMAT_VERSION = 2
 
-_CONFLICT = re.compile(rb"^(?:<{7}|>{7}|={7})", re.MULTILINE)
+# A search for a newline is many times quicker than one for the start of a line.
+_CONFLICT = re.compile(rb"\n(?:<{7}|>{7}|={7})")
 _REPAIR = (
     "Record it again (for a test, `pytest --tape=all`), or take one branch's whole file with "
     "`git checkout BRANCH -- FILE` and run `pytest --tape=update`."
@@ -120,8 +121,8 @@ def _parse(
 
 
 def _refuse_conflict(data: bytes, name: str) -> None:
-    if found := _CONFLICT.search(data):
-        number = data.count(b"\n", 0, found.start()) + 1
+    if found := _CONFLICT.search(lines := b"\n" + data):
+        number = lines.count(b"\n", 0, found.end())
         raise DamagedTape(
             f"{name}, line {number}: the tape has a git conflict marker. Two branches changed it, "
             f"and their lines cannot be combined. {_REPAIR}"
