@@ -193,6 +193,13 @@ def variable_of_a_logger(who):
         return playhead.tool(name="pay")(lambda: get_contextvars()["payer"])()
 
 
+def random_id_among_all_variables_of_a_logger(who):
+    from structlog.contextvars import bound_contextvars, get_contextvars
+
+    with bound_contextvars(payer=str(uuid.UUID(bytes=who.encode().ljust(16), version=4))):
+        return playhead.tool(name="pay")(lambda: str(get_contextvars()))()
+
+
 def new_login_in_flask(who):
     import flask
     import flask_jwt_extended as jwt
@@ -297,6 +304,7 @@ def command_line(who):
         runtime_beside_a_random_configuration,
         object_of_a_command,
         variable_of_a_logger,
+        random_id_among_all_variables_of_a_logger,
         new_login_in_flask,
         approval,
         baggage,

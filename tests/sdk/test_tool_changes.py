@@ -216,6 +216,40 @@ def test_a_sessions_state_may_be_copied_between_turns(monkeypatch):
     assert b"v8Lq2xTz41" not in everything_stored()
 
 
+CHAT_LIBRARY = """
+from contextvars import ContextVar
+current, user_sessions = ContextVar("chainlit"), {}
+class ChainlitContext: ...
+def get_stored():
+    return user_sessions[current.get().session.id]
+"""
+
+
+def test_a_chat_sessions_stored_key_is_not_hidden_by_a_field_of_that_name(monkeypatch):
+    """As Chainlit keeps them."""
+    monkeypatch.setitem(sys.modules, "chainlit.user_session", ModuleType("chainlit.user_session"))
+    exec(CHAT_LIBRARY, library := vars(sys.modules["chainlit.user_session"]))
+    get_stored = library["get_stored"]
+
+    @playhead.tool
+    def count():
+        get_stored()["calls"] += 1
+        return get_stored()["token"]
+
+    def agent(coin):
+        library["current"].set(context := library["ChainlitContext"]())
+        context.session = SimpleNamespace(id=str(random.random()), token=None, user_env={})
+        library["user_sessions"][context.session.id] = {"token": coin, "calls": 0}
+        return count(), count()
+
+    with playhead.record("run"):
+        agent("gold")
+    with playhead.replay("run"):
+        assert agent("gold") == ("gold", "gold")
+    with pytest.raises(playhead.TapeMismatch, match="step 0"), playhead.replay("run"):
+        agent("silver")
+
+
 def test_refusal_names_the_call_that_had_the_same_arguments():
     with playhead.record("run"):
         Shop(["al"]).apply("1")

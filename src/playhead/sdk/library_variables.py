@@ -16,7 +16,6 @@ from typing import Any
 
 from playhead.sdk.code_names import names_in
 from playhead.sdk.global_entries import Uses
-from playhead.sdk.library_data import is_random_id
 from playhead.sdk.object_parts import PER_CALLER, WHOLE, is_local, is_plain_mapping
 from playhead.sdk.parameter_uses import Reads
 from playhead.sdk.plain_objects import attributes_of, is_from_library
@@ -35,6 +34,9 @@ _PROXY = "__getattr__"
 _METHODS = (MethodType, classmethod, staticmethod)
 _ACCOUNT = ("api_key", "organization", "project")
 """Where a module is the client, as `stripe` is, it reads these for itself."""
+_CHAINLIT_COPIES = {"id", "env", "chat_settings", "user", "chat_profile", "client_type"}
+"""The fields of a session that `user_session.get` copies to what is stored."""
+_OF_A_REQUEST = re.compile(r"(request|trace|span|correlation|run)(_?id)?")
 _TEST_RUNNERS = re.compile(r"playhead|_?pytest\w*")
 
 
@@ -92,16 +94,18 @@ def _what_counts(snapshot: Snapshot, value: Any, getter: str, uses: Uses) -> obj
     return context_data(value, reads) if is_run_context(value) else value
 
 
-def _chainlit_data(snapshot: Snapshot, session: Any, uses: Uses) -> dict[str, object]:
-    own = attributes_of(session)
+def _chainlit_data(snapshot: Snapshot, session: Any, uses: Uses) -> list[object]:
+    """The session's own fields, and those that the application stores."""
+    own = attributes_of(session) | {"env": session.user_env}
     sessions = sys.modules["chainlit.user_session"].user_sessions
     stored = snapshot.parts(snapshot.parts(sessions).get(session.id, {}))
-    # `get` copies some of the session's own fields to those that the application stores.
-    kept = stored.keys() - own.keys() - {"env"}
     is_key_computed = bool(uses.attributes["user_session"] - {"set"})
-    held = stored | own | {"env": own.get("user_env")}
-    names = (held.keys() & uses.named) | (kept if is_key_computed else set())
-    return {name: held[name] for name in sorted(names - {"id"}, key=str)}
+    keys = (stored.keys() if is_key_computed else stored.keys() & uses.named) - _CHAINLIT_COPIES
+    fields = (own.keys() & uses.named) | (_CHAINLIT_COPIES if is_key_computed else set())
+    return [
+        {name: own.get(name) for name in sorted(fields - {"id"})},
+        {key: stored[key] for key in sorted(keys, key=str)},
+    ]
 
 
 def _prefixed(snapshot: Snapshot, prefix: str, fields: Set[str]) -> list[object]:
@@ -111,7 +115,7 @@ def _prefixed(snapshot: Snapshot, prefix: str, fields: Set[str]) -> list[object]
     return [
         (name, it)
         for name, it in sorted(held.items())
-        if it is not ... and (name in fields or not is_random_id(it))
+        if it is not ... and (name in fields or not _OF_A_REQUEST.fullmatch(name))
     ]
 
 

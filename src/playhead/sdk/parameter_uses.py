@@ -50,17 +50,15 @@ def _paths(code: CodeType, parameter: str) -> Paths:
 
 
 def _path(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> tuple[str, ...]:
-    match parent := parents[node], parents.get(parent):
-        case ast.Attribute(attr=name), ast.Call(func=called, args=given) as call if (
-            called is parent
-        ):
-            match name, given:
-                case "get", [ast.Constant(value=str(key)), *_]:
-                    return key, *_path(call, parents)
-        case ast.Attribute(attr=name), _:
+    parent = parents[node]
+    if isinstance(call := parents.get(parent), ast.Call) and call.func is parent:
+        match parent, call.args:
+            case ast.Attribute(attr="get"), [ast.Constant(value=str(key)), *_]:
+                return key, *_path(call, parents)
+        return ()
+    match parent:
+        case ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(value=str(name))):
             return name, *_path(parent, parents)
-        case ast.Subscript(slice=ast.Constant(value=str(key))), _:
-            return key, *_path(parent, parents)
     return ()
 
 

@@ -1,4 +1,4 @@
-"""The types within the result of a tool that has no return annotation, to rebuild it in a replay.
+"""The types within the result of a tool that its annotation does not give, to rebuild it.
 
 They are kept as JSON: None for plain JSON, "module:Name" for a class, and for a container
 `{kind: its items' types}`. One type in a list stands for all items. A dataclass that `holds_any`
@@ -18,7 +18,7 @@ from uuid import UUID
 
 from playhead.model.surrogates import restore
 from playhead.model.values import Json, encode
-from playhead.sdk.plain_objects import is_from_library
+from playhead.sdk.plain_objects import is_from_library, per_class
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _VALUES = (bytes, bytearray, date, time, timedelta, Decimal, Enum, PurePath, UUID)
@@ -47,7 +47,8 @@ def adapter_for(hint: Any) -> Any:
         return TypeAdapter(hint)
 
 
-def holds_any(kind: type) -> bool:
+@per_class
+def holds_any(kind: Any) -> bool:
     """A library's dataclass whose annotations hide what it holds, as LangGraph's `Command`."""
     if not dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_validator__"):
         return False
